@@ -1,0 +1,30 @@
+import json
+import os
+from pathlib import Path
+
+import hypothesis
+import jax
+import pytest
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=40
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real public files, which are not ours to redistribute."""
+    folder = os.environ.get("HAMFLOW_TEST_DATA")
+    if not folder:
+        pytest.skip("HAMFLOW_TEST_DATA does not name the folder of real files")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """Load values that were computed independently of hamflow."""
+    return lambda name: json.loads((Path(__file__).parent / "reference" / name).read_text())
