@@ -1,11 +1,19 @@
 """The names by which `shoot` and the command know the solvers."""
 
 from collections.abc import Callable
+from functools import partial
 
 import diffrax
 
+from ._composition import Composition
+from ._gauss_legendre import GaussLegendre
 from ._rk4 import RK4
+from ._stormer_verlet import StormerVerlet
+from ._symmetric_projection import SymmetricProjection
+from ._symplectic_euler import SymplecticEuler
+from ._tao import Tao
 
+# A number at the end of a name is the order.
 NAMES: dict[str, Callable[[], diffrax.AbstractSolver]] = {
     "euler": diffrax.Euler,
     "heun": diffrax.Heun,
@@ -16,6 +24,17 @@ NAMES: dict[str, Callable[[], diffrax.AbstractSolver]] = {
     "tsit5": diffrax.Tsit5,
     "dopri5": diffrax.Dopri5,
     "dopri8": diffrax.Dopri8,
+    "symplectic-euler": SymplecticEuler,
+    "symplectic-euler-adjoint": partial(SymplecticEuler, implicit="q"),
+    "stormer-verlet": StormerVerlet,
+    "leapfrog": StormerVerlet,
+    **{f"verlet{n}": partial(Composition, StormerVerlet(), order=n) for n in (4, 6, 8)},
+    "implicit-midpoint": partial(GaussLegendre, stages=1),
+    **{f"gauss{n}": partial(GaussLegendre, stages=n // 2) for n in (2, 4, 6, 8)},
+    "tao": Tao,
+    **{f"tao{n}": partial(Tao, order=n) for n in (4, 6, 8)},
+    "projection": SymmetricProjection,
+    **{f"projection{n}": partial(Composition, SymmetricProjection(), order=n) for n in (4, 6, 8)},
 }
 
 

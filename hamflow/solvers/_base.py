@@ -1,0 +1,158 @@
+"""What the geometric solvers share: diffrax's protocol, compensated summation, dense output."""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, ClassVar, NamedTuple, Self
+
+import diffrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ._trees import Scalar, Tree, add, narrowest_dtype, subtract, zeros_like
+
+
+class SolverState(NamedTuple):
+    """What one step hands to the next. It does not depend on the time."""
+
+    remainder: Tree  # what rounding has kept out of the state so far
+    memory: Tree  # the method's own, such as a first guess
+    evaluations: Array  # of the field, iterations included and dense output not
+
+
+class Advance(NamedTuple):
+    """The outcome of a step or a substep. If it failed, the increment is NaN."""
+
+    increment: Tree
+    memory: Tree
+    evaluations: Scalar
+    stage_slopes: Tree = None  # for a method with dense output of its own
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """A step of size h from y0, or the substep of size `weight`·h that begins `start`·h into it.
+
+    Increments are kept apart from y0 and added to it last, so that they keep their low digits.
+    """
+
+    field: Callable[[Array, Tree], Tree]
+    h: Array
+    y0: Tree
+    offset: Tree
+    start: Scalar = 0.0
+    weight: Scalar = 1.0
+
+    @property
+    def dtype(self) -> jnp.dtype:
+        return self.h.dtype
+
+    def at(self, increment: Tree) -> Tree:
+        """The state that lies `increment` from the start of this substep."""
+        return add(self.y0, add(self.offset, increment))
+
+    def slope(self, node: Scalar, y: Tree) -> Tree:
+        """h f(t, y), where h is the whole step and t is `node` of the way through this substep."""
+        return self.field(jnp.asarray(self.start + node * self.weight, self.dtype), y)
+
+    def part(self, start: Scalar, weight: Scalar, increment: Tree) -> "Step":
+        """A fraction `weight` of this step, beginning at node `start`, `increment` further on."""
+        return dataclasses.replace(
+            self,
+            offset=add(self.offset, increment),
+            start=self.start + start * self.weight,
+            weight=weight * self.weight,
+        )
+
+
+class AbstractGeometricSolver(diffrax.AbstractSolver[SolverState]):
+    """A fixed-step method, defined by the increment that it makes in a step.
+
+    Increments are added by compensated summation. A step that does not converge, or that leaves
+    the finite numbers, returns `diffrax.RESULTS.nonlinear_divergence`.
+    """
+
+    term_structure: ClassVar[Any] = diffrax.AbstractTerm
+    interpolation_cls: ClassVar[Any] = diffrax.ThirdOrderHermitePolynomialInterpolation
+
+    @property
+    @abc.abstractmethod
+    def symplectic(self) -> bool:
+        """Whether a step keeps dq ∧ dp."""
+
+    @property
+    @abc.abstractmethod
+    def symmetric(self) -> bool:
+        """Whether a step of −h, from a fresh `init`, undoes a step of h."""
+
+    @abc.abstractmethod
+    def order(self, terms: Any) -> int:
+        """The order of convergence."""
+
+    @abc.abstractmethod
+    def _initial_memory(self, y0: Tree) -> Tree:
+        """The memory before the first step. Raises if the method cannot take such a state."""
+
+    @abc.abstractmethod
+    def _advance(self, step: Step, memory: Tree) -> Advance:
+        """Take one step."""
+
+    def _advance_composed(self, step: Step, memory: Tree, weights: tuple[float, ...]) -> Advance:
+        """Take one step as substeps whose sizes are these fractions of it."""
+
+        def substep(done: Advance, span: Array) -> tuple[Advance, None]:
+            new = self._advance(step.part(span[0], span[1], done.increment), done.memory)
+            increment = add(done.increment, new.increment)
+            return Advance(increment, new.memory, done.evaluations + new.evaluations), None
+
+        spans = np.column_stack([np.cumsum(weights) - weights, weights]).astype(step.dtype)
+        nothing = Advance(zeros_like(step.y0), memory, jnp.zeros((), int))
+        return lax.scan(substep, nothing, spans)[0]
+
+    def _dense_info(self, step: Step, y1: Tree, advance: Advance) -> dict[str, Tree]:
+        """The arguments of `interpolation_cls`. They cost nothing under `jit` unless used."""
+        return {"y0": step.y0, "y1": y1, "k0": step.slope(0.0, step.y0), "k1": step.slope(1.0, y1)}
+
+    def _for_separable(self) -> Self:
+        """The same method, made explicit if it can be, for H = T(p) + U(q)."""
+        return self
+
+    def init(self, terms: Any, t0: Scalar, t1: Scalar, y0: Tree, args: Any) -> SolverState:
+        return SolverState(zeros_like(y0), self._initial_memory(y0), jnp.zeros((), int))
+
+    def step(
+        self,
+        terms: Any,
+        t0: Scalar,
+        t1: Scalar,
+        y0: Tree,
+        args: Any,
+        solver_state: SolverState,
+        made_jump: Any,
+    ) -> tuple[Tree, None, dict[str, Tree], SolverState, diffrax.RESULTS]:
+        h = jnp.asarray(terms.contr(t0, t1), narrowest_dtype(y0))
+
+        @jax.jit  # so that the field is traced once, however many loops and rules call it
+        def field(node: Array, y: Tree) -> Tree:
+            return terms.vf_prod(t0 + node * (t1 - t0), y, args, h)
+
+        step = Step(field, h, y0, solver_state.remainder)
+        advance = self._advance(step, solver_state.memory)
+
+        owed = add(advance.increment, solver_state.remainder)
+        y1 = add(y0, owed)
+        remainder = lax.stop_gradient(subtract(owed, subtract(y1, y0)))
+        evaluations = solver_state.evaluations + advance.evaluations
+
+        finite = reduce(jnp.logical_and, [jnp.isfinite(y).all() for y in jax.tree.leaves(y1)])
+        result = diffrax.RESULTS.where(
+            finite, diffrax.RESULTS.successful, diffrax.RESULTS.nonlinear_divergence
+        )
+        state = SolverState(remainder, advance.memory, evaluations)
+        return y1, None, self._dense_info(step, y1, advance), state, result
+
+    def func(self, terms: Any, t0: Scalar, y0: Tree, args: Any) -> Tree:
+        return terms.vf(t0, y0, args)

@@ -1,0 +1,27 @@
+"""Checks of the solvers' options and states."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ._trees import Tree
+
+
+def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
+    """Require one of the choices, and of their type: 2.0 is no order, and True no stage count."""
+    plain = value.item() if getattr(value, "shape", None) == () else value
+    if type(plain) is not type(choices[0]) or plain not in choices:
+        allowed = ", ".join(map(repr, choices[:-1]))
+        raise ValueError(f"`{name}` must be {allowed} or {choices[-1]!r}; got {value!r}.")
+
+
+def check_phase_space(solver: object, y: Tree) -> None:
+    """Require a state (q, p) or (q, p, z) in which q and p have the same shape."""
+    shapes = jax.tree.map(jnp.shape, y)
+    if type(y) is not tuple or len(y) not in (2, 3) or shapes[0] != shapes[1]:
+        raise ValueError(
+            f"{type(solver).__name__} needs the state to be a tuple (q, p) or (q, p, carried) with "
+            f"q and p of the same shape; got shapes {shapes}. For any other state, such as the one "
+            "that diffrax.BacksolveAdjoint makes, use GaussLegendre."
+        )

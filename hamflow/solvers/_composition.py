@@ -1,0 +1,83 @@
+from collections.abc import Sequence
+from typing import Any, final
+
+import equinox as eqx
+
+from ._base import AbstractGeometricSolver, Advance, Step
+from ._checks import check_choice
+from ._schemes import coefficients
+from ._trees import Tree
+
+
+@final
+class Composition(AbstractGeometricSolver):
+    """A symmetric method Φ, raised to a higher order by substeps of chosen sizes.
+
+        Ψ(h) = Φ(γ_s h) ∘ … ∘ Φ(γ_1 h),    Σ γ_i = 1,    γ_i = γ_(s+1−i)
+
+    It is symmetric, and symplectic if Φ is. For Φ of order 2 the schemes have these numbers of
+    substeps; the defaults, which are starred, have the smallest error for their cost.
+
+        order                   4     6     8
+        "triple-jump"           3     9    27
+        "suzuki"                5*   25   125
+        "yoshida"                     7
+        "kahan-li"                    9    17
+        "sofroniou-spaletta"         13*   21*
+
+    The first two start from the order that Φ has, and "suzuki" is the default whenever two orders
+    are to be gained. Some substeps go backward, and some evaluate the field at times just outside
+    the step.
+
+    Args:
+        base: `StormerVerlet`, `SymmetricProjection`, `GaussLegendre` or another composition.
+        order: 4, 6 or 8, and more than the order of `base`.
+        scheme: A name from the table, or all the coefficients γ. Of the order conditions, only
+            those on sums of powers are checked.
+    """
+
+    base: AbstractGeometricSolver
+    coefficients: tuple[float, ...] = eqx.field(static=True)
+    _order: int = eqx.field(static=True)
+
+    def __init__(
+        self,
+        base: AbstractGeometricSolver,
+        *,
+        order: int = 4,
+        scheme: str | Sequence[float] | None = None,
+    ) -> None:
+        if not isinstance(base, AbstractGeometricSolver) or not base.symmetric:
+            raise ValueError(
+                f"Only a symmetric method can be composed; got {base!r}. Use StormerVerlet(), "
+                "SymmetricProjection() or GaussLegendre(). Tao takes an `order` of its own."
+            )
+        check_choice("order", order, (4, 6, 8))
+        if order <= base.order(None):
+            raise ValueError(
+                f"The base already has order {base.order(None)}, so order={order} gains nothing. "
+                "Ask for a higher order, or use the base alone."
+            )
+        self.base = base
+        self.coefficients = coefficients(scheme, int(order), base.order(None))
+        self._order = int(order)
+
+    @property
+    def symplectic(self) -> bool:
+        return self.base.symplectic
+
+    @property
+    def symmetric(self) -> bool:
+        return True
+
+    def order(self, terms: Any) -> int:
+        return self._order
+
+    def _for_separable(self) -> "Composition":
+        return Composition(self.base._for_separable(), order=self._order, scheme=self.coefficients)
+
+    def _initial_memory(self, y0: Tree) -> Tree:
+        return self.base._initial_memory(y0)
+
+    def _advance(self, step: Step, memory: Tree) -> Advance:
+        return self.base._advance_composed(step, memory, self.coefficients)

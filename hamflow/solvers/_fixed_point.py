@@ -1,0 +1,115 @@
+"""Matrix-free fixed-point iteration to round-off, with implicit derivatives."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ._trees import Tree, add, narrowest_dtype, subtract
+
+_MAX_ITERATIONS = 200
+_MAX_STALLS = 32
+
+
+def fixed_point(
+    update: Callable[[Tree], Tree], guess: Tree, points: Callable[[Tree], Tree]
+) -> tuple[Tree, Array]:
+    """Solve x = update(x). Return x, and how many times `update` was called.
+
+    `points(x)`, shaped like x, is where `update` evaluates the field. Convergence is judged
+    there: once the rounded points stand still, a further call could only repeat the last one.
+
+    Derivatives follow from the implicit function theorem, by the same iteration on the linearised
+    equation. If either iteration fails, what it should have given is NaN.
+    """
+    eps = float(jnp.finfo(narrowest_dtype(guess)).eps)
+
+    def solve(_: Callable[[Tree], Tree], start: Tree) -> tuple[Tree, Array]:
+        # What is left of the iteration has the same sign at each step, so it would make the energy
+        # drift in proportion to time unless it is well below the rounding error.
+        x, calls = _iterate(update, start, points, negligible=eps / 64, shared_scale=0.0)
+        return x, calls.astype(jnp.float32)  # custom_root cannot differentiate past an integer
+
+    def solve_linear(matvec: Callable[[Tree], Tree], b: Tree) -> Tree:
+        # A symmetry can make a leaf of a tangent vanish. It then holds nothing but the rounding
+        # errors of the other leaves, and never settles relative to its own size.
+        return _iterate(
+            lambda x: add(x, subtract(b, matvec(x))),
+            b,
+            lambda x: x,
+            negligible=eps,
+            shared_scale=64 * eps**0.5,
+        )[0]
+
+    x, calls = lax.custom_root(
+        lambda x: subtract(x, update(x)),
+        lax.stop_gradient(guess),
+        solve,
+        partial(lax.custom_linear_solve, solve=solve_linear, transpose_solve=solve_linear),
+        has_aux=True,
+    )
+    return x, calls.astype(int)
+
+
+class _Progress(NamedTuple):
+    x: Tree
+    calls: Array
+    correction: Array
+    smallest: Array
+    stalls: Array  # calls since the smallest correction
+    converged: Array
+
+
+def _iterate(
+    update: Callable[[Tree], Tree],
+    start: Tree,
+    points: Callable[[Tree], Tree],
+    *,
+    negligible: float,
+    shared_scale: float,
+) -> tuple[Tree, Array]:
+    """Iterate until the correction is negligible, or has stopped shrinking at round-off.
+
+    How large round-off is depends on the field: a long sum, or positions far from the origin,
+    raise it by orders of magnitude. One correction that fails to shrink proves little, since
+    convergence need not be monotone. So the level that counts as round-off starts at 4 eps and is
+    multiplied by 4 for each further call without progress, up to √eps. Above 4 eps a correction
+    must also have stopped growing, which tells noise from slow divergence.
+    """
+    dtype = narrowest_dtype(start)
+    eps = float(jnp.finfo(dtype).eps)
+
+    def unfinished(state: _Progress) -> Array:
+        hopeful = (state.calls < _MAX_ITERATIONS) & (state.stalls < _MAX_STALLS)
+        return hopeful & ~state.converged & ~jnp.isnan(state.correction)
+
+    def advance(state: _Progress) -> _Progress:
+        x = update(state.x)
+        correction = _relative_change(points(state.x), points(x), x, shared_scale).astype(dtype)
+        stalls = jnp.where(correction < state.smallest, 0, state.stalls + 1)
+        noise = jnp.minimum(eps * jnp.exp2(2 * stalls.astype(dtype)), eps**0.5)
+        noise = jnp.where(correction > state.correction, 4 * eps, noise)
+        converged = correction <= jnp.where(stalls > 0, noise, negligible)
+        smallest = jnp.minimum(correction, state.smallest)
+        return _Progress(x, state.calls + 1, correction, smallest, stalls, converged)
+
+    zero, infinity = jnp.zeros((), jnp.int32), jnp.full((), jnp.inf, dtype)
+    first = _Progress(start, zero, infinity, infinity, zero, jnp.array(False))
+    last = lax.while_loop(unfinished, advance, first)
+    return jax.tree.map(lambda x: jnp.where(last.converged, x, jnp.nan), last.x), last.calls
+
+
+def _relative_change(old: Tree, new: Tree, increment: Tree, shared_scale: float) -> Array:
+    """The largest change of any leaf, over its size plus `shared_scale` of the largest size."""
+    dtype = jnp.result_type(*jax.tree.leaves(new))
+    changes, sizes = [], []
+    for a, b, step in zip(*map(jax.tree.leaves, (old, new, increment)), strict=True):
+        changes.append(jnp.max(jnp.abs(b - a), initial=0))
+        sizes.append(jnp.max(jnp.abs(b) + jnp.abs(step), initial=0))
+    floor = jnp.finfo(dtype).tiny
+    if shared_scale:
+        floor += shared_scale * reduce(jnp.maximum, sizes)
+    return reduce(jnp.maximum, [c / (s + floor) for c, s in zip(changes, sizes, strict=True)])

@@ -1,0 +1,151 @@
+import functools
+from typing import Any, ClassVar, NamedTuple, final
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpy.polynomial import legendre, polynomial
+
+from ._base import AbstractGeometricSolver, Advance, Step
+from ._checks import check_choice
+from ._fixed_point import fixed_point
+from ._trees import Scalar, Tree, add, scale, subtract, zeros_like
+
+
+class _Tableau(NamedTuple):
+    nodes: np.ndarray
+    weights: np.ndarray
+    mu: np.ndarray
+    extrapolation: np.ndarray  # from the stage increments of one step to those of the next
+
+
+def _lagrange(nodes: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """The Lagrange polynomials of the nodes at x, along a new last axis."""
+    others = [np.delete(nodes, j) for j in range(len(nodes))]
+    factors = [(x[..., None] - rest) / (c - rest) for c, rest in zip(nodes, others, strict=True)]
+    return np.stack(factors, axis=-2).prod(axis=-1)
+
+
+@functools.cache
+def _tableau(stages: int, dtype: np.dtype) -> _Tableau:
+    roots, doubled = legendre.leggauss(stages)
+    c, b = (roots + 1) / 2, doubled / 2
+    mu = c[:, None] * np.einsum("k,ikj->ij", b, _lagrange(c, np.outer(c, c))) / b
+    # Symmetry asks for equal entries across the antidiagonal. Those below the diagonal lie in
+    # [1/2, 2], so that 1 − μ is exact in the dtype to which μ has been rounded.
+    lower = np.tril((mu + mu[::-1, ::-1].T) / 2, -1).astype(dtype)
+    mu = lower + np.triu(1 - lower.T, 1) + np.eye(stages) / 2
+    extrapolation = b[:, None] * _lagrange(c, 1 + c) / b
+    return _Tableau(*(x.astype(dtype) for x in (c, b, mu, extrapolation)))
+
+
+def _combine(matrix: Any, stages: Tree) -> Tree:
+    """Σ_j matrix[..., j] stages[j], written out so that it fuses and keeps its precision."""
+
+    def combine(leaf: Array) -> Array:
+        terms = [
+            jnp.expand_dims(matrix[..., j], range(matrix.ndim - 1, matrix.ndim + leaf.ndim - 2))
+            * jnp.expand_dims(leaf[j], range(matrix.ndim - 1))
+            for j in range(len(leaf))
+        ]
+        return functools.reduce(jnp.add, terms)
+
+    return jax.tree.map(combine, stages)
+
+
+@final
+class _Interpolation(diffrax.AbstractLocalInterpolation):
+    """The polynomial from y0 that has the given slopes at both ends and at the stages between.
+
+    With s ≥ 2 stages it ends at y1, by Gauss quadrature, and its error is O(h^(s+2)).
+    """
+
+    t0: Scalar
+    t1: Scalar
+    y0: Tree
+    slopes: Tree
+
+    def evaluate(self, t0: Scalar, t1: Scalar | None = None, left: bool = True) -> Tree:
+        if t1 is not None:
+            return subtract(self.evaluate(t1), self.evaluate(t0))
+        leaf = jax.tree.leaves(self.slopes)[0]
+        # On [−1, 1] the monomials are well enough conditioned for float32.
+        nodes = np.r_[-1.0, legendre.leggauss(len(leaf) - 2)[0], 1.0]
+        basis = np.linalg.inv(polynomial.polyvander(nodes, len(nodes) - 1))
+        integrals = polynomial.polyint(basis, lbnd=-1, scl=0.5)
+        length = jnp.where(self.t1 == self.t0, 1, self.t1 - self.t0)
+        x = (2 * (t0 - self.t0) / length - 1).astype(leaf.dtype)
+        weights = functools.reduce(lambda w, row: w * x + row, integrals[::-1].astype(leaf.dtype))
+        return add(self.y0, _combine(weights, self.slopes))
+
+
+def _interpolate(*, k: Tree = None, **hermite: Tree) -> diffrax.AbstractLocalInterpolation:
+    """Cubic Hermite interpolation, improved by the stages' slopes k where they are given."""
+    if k is None:
+        return diffrax.ThirdOrderHermitePolynomialInterpolation(**hermite)
+    slopes = jax.tree.map(
+        lambda k0, k, k1: jnp.concatenate([k0[None], k, k1[None]]), hermite["k0"], k, hermite["k1"]
+    )
+    return _Interpolation(hermite["t0"], hermite["t1"], hermite["y0"], slopes)
+
+
+@final
+class GaussLegendre(AbstractGeometricSolver):
+    """Collocation at s Gauss points: symplectic, symmetric and of order 2s, for any state.
+
+        L_i = h b_i f(y + Σ_j μ_ij L_j),    y′ = y + Σ_i L_i,    μ_ij = a_ij / b_j
+
+    It keeps every quadratic invariant, such as angular momentum. One stage is the implicit
+    midpoint rule. The condition for both, μ_ij + μ_ji = 1, holds exactly in floating point
+    (the form of Antoñana, Makazaga and Murua), so rounded coefficients cause no drift.
+
+    Dense output has order 2, 4, 5 and 6 for 1 to 4 stages.
+
+    Args:
+        stages: 1, 2, 3 or 4.
+    """
+
+    stages: int = eqx.field(static=True)
+    interpolation_cls: ClassVar[Any] = staticmethod(_interpolate)
+
+    def __init__(self, *, stages: int = 2) -> None:
+        check_choice("stages", stages, (1, 2, 3, 4))
+        self.stages = int(stages)
+
+    @property
+    def symplectic(self) -> bool:
+        return True
+
+    @property
+    def symmetric(self) -> bool:
+        return True
+
+    def order(self, terms: Any) -> int:
+        return 2 * self.stages
+
+    def _initial_memory(self, y0: Tree) -> Tree:
+        return zeros_like(y0, self.stages)
+
+    def _advance(self, step: Step, memory: Tree) -> Advance:
+        tableau = _tableau(self.stages, step.dtype)
+
+        def points(increments: Tree) -> Tree:
+            return jax.vmap(step.at)(scale(step.weight, _combine(tableau.mu, increments)))
+
+        def stage(node: Array, weight: Array, y: Tree) -> Tree:
+            return scale(weight, step.slope(node, y))
+
+        increments, calls = fixed_point(
+            lambda x: jax.vmap(stage)(tableau.nodes, tableau.weights, points(x)), memory, points
+        )
+        total = scale(step.weight, _combine(np.ones_like(tableau.weights), increments))
+        guess = lax.stop_gradient(_combine(tableau.extrapolation, increments))
+        slopes = _combine(np.diag(1 / tableau.weights), increments)
+        return Advance(total, guess, self.stages * calls, slopes)
+
+    def _dense_info(self, step: Step, y1: Tree, advance: Advance) -> dict[str, Tree]:
+        hermite = super()._dense_info(step, y1, advance)
+        return hermite if self.stages <= 2 else {**hermite, "k": advance.stage_slopes}

@@ -1,0 +1,60 @@
+from typing import Any, Literal, final
+
+import equinox as eqx
+
+from ._base import AbstractGeometricSolver, Advance, Step
+from ._checks import check_choice, check_phase_space
+from ._splitting import implicit_euler, is_explicit, merge, moved
+from ._trees import Tree, scale, zeros_like
+
+
+@final
+class SymplecticEuler(AbstractGeometricSolver):
+    """The symplectic Euler method, of order 1, for any H(q, p).
+
+        implicit="p":   p′ = p − h ∂H/∂q(q, p′),    q′ = q + h ∂H/∂p(q, p′)
+        implicit="q":   q′ = q + h ∂H/∂p(q′, p),    p′ = p − h ∂H/∂q(q′, p)
+
+    Neither variant is symmetric: each is undone by a step of −h of the other.
+
+    Args:
+        implicit: The variable that is solved for.
+        separable: A promise that H = T(p) + U(q), which makes the step explicit unless points are
+            carried. It then counts as one evaluation: one of ∂U/∂q and one of ∂T/∂p.
+    """
+
+    implicit: Literal["p", "q"] = eqx.field(static=True)
+    separable: bool = eqx.field(static=True)
+
+    def __init__(self, *, implicit: Literal["p", "q"] = "p", separable: bool = False) -> None:
+        check_choice("implicit", implicit, ("p", "q"))
+        check_choice("separable", separable, (False, True))
+        self.implicit = implicit
+        self.separable = bool(separable)
+
+    @property
+    def symplectic(self) -> bool:
+        return True
+
+    @property
+    def symmetric(self) -> bool:
+        return False
+
+    def order(self, terms: Any) -> int:
+        return 1
+
+    def _for_separable(self) -> "SymplecticEuler":
+        return SymplecticEuler(implicit=self.implicit, separable=True)
+
+    def _initial_memory(self, y0: Tree) -> Tree:
+        check_phase_space(self, y0)
+        return None if is_explicit(self.separable, y0) else zeros_like(y0)
+
+    def _advance(self, step: Step, memory: Tree) -> Advance:
+        node = 1.0 if self.implicit == "q" else 0.0  # time moves with the positions
+        if not is_explicit(self.separable, step.y0):
+            return implicit_euler(step, node, memory, self.implicit)
+        first = step.slope(node, step.at(zeros_like(step.y0)))
+        second = step.slope(node, moved(step, first, self.implicit))
+        slope = merge(first, second) if self.implicit == "q" else merge(second, first)
+        return Advance(scale(step.weight, slope), None, 1)
