@@ -1,0 +1,88 @@
+"""Step through a file that mixes lines of text with blocks of numbers."""
+
+import codecs
+import itertools
+import re
+
+import numpy as np
+
+from ._numbers import quoted, to_count, to_floats
+from ._source import RECOPY, Source
+
+_WORD = re.compile(rb"\S+")
+_LINE = re.compile(rb"([^\r\n]*)(?:\r?\n|\r|\Z)")
+
+
+class Cursor:
+    """A position in a file. Line numbers are worked out only for a message."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        utf16 = source.data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        self.data = source.text.encode() if utf16 else source.data.removeprefix(codecs.BOM_UTF8)
+        self.position = 0
+        self.mark = 0  # where the last line that was read starts
+
+    def error(self, message: str, position: int | None = None) -> ValueError:
+        """An error at `position`, or else at the last line that was read."""
+        end = self.mark if position is None else position
+        return self.source.error(message, self.data.count(b"\n", 0, end) + 1)
+
+    def word_error(self, start: int, index: int, message: str) -> ValueError:
+        """An error at the word that stands `index` words after `start`."""
+        word = next(itertools.islice(_WORD.finditer(self.data, start), index, None), None)
+        return self.error(message, word.start() if word else len(self.data.rstrip()))
+
+    def line(self) -> str:
+        """The rest of the current line."""
+        match = _LINE.match(self.data, self.position)
+        assert match is not None
+        self.mark, self.position = match.span()
+        return match[1].decode("latin-1")
+
+    def words(self) -> list[str]:
+        """The words of the next line that has any; none at the end of the file."""
+        while word := _WORD.search(self.data, self.position):
+            self.position = word.start()
+            if words := self.line().split():
+                return words
+        return []
+
+    def count(self, text: str) -> int:
+        """A count from the last line, refused if the file is too small for it."""
+        count = to_count(text)
+        if count is None:
+            raise self.error(f"{quoted(text)} is not a count. {RECOPY}")
+        if count > len(self.data):
+            raise self.error(f"the file is too small to hold {count} items. {RECOPY}")
+        return count
+
+    def binary(self, count: int, dtype: str) -> np.ndarray:
+        """The next `count` binary numbers, as float64."""
+        size = count * np.dtype(dtype).itemsize
+        if size > len(self.data) - self.position:
+            raise self.error(f"the file ends within the {count} numbers announced here. {RECOPY}")
+        values = np.frombuffer(self.data, dtype, count, self.position)
+        self.position += size
+        return values.astype(np.float64)
+
+    def text(self, count: int | None = None) -> np.ndarray:
+        """The next `count` numbers written as text, or all that are left."""
+        start = self.position
+        if count is None:
+            words, self.position = self.data[start:].decode("latin-1").split(), len(self.data)
+        else:
+            span = 32 * count + 32  # only a window is copied, so many small blocks stay cheap
+            while True:
+                window = self.data[start : start + span].decode("latin-1")
+                words = window.split(maxsplit=count)
+                if len(words) > count or len(window) < span:
+                    break
+                span *= 2
+            if len(words) < count:
+                raise self.error(
+                    f"the file ends after {len(words)} of the {count} numbers announced here. "
+                    + RECOPY
+                )
+            self.position += len(window) - (len(words.pop()) if len(words) > count else 0)
+        return to_floats(words, lambda i, why: self.word_error(start, i, f"{why} {RECOPY}"))

@@ -1,0 +1,274 @@
+"""Cut a text table into cells: find its delimiter, its header and its decimal mark."""
+
+import collections
+import csv
+import dataclasses
+import re
+from collections.abc import Sequence
+
+from . import _header
+from ._numbers import MISSING, is_number, quoted, to_count
+from ._source import Source, option
+
+_DELIMITERS = "\t;|, "  # in order of preference; a space stands for any white space
+_SAMPLE = 40  # rows, from each end, that decide the dialect
+# "#3,…", "#,…" and "#N/A,…" are rows, not comments.
+_COMMENT = re.compile(r"\s*(?:%|//|#(?!(?:\d*|N/A|[A-Z/0]+[!?])[,;\t]|N/A|\d+ ))")
+_NEARLY_NUMBER = re.compile(r"(?![23][dD]\b|\d{1,4}[-/.]\d\d?[-/.]\d{2,4})[-+−.(\[$']*\d")
+_UNIT_OR_RULE = re.compile(r"[(\[]?(?:[mcµμun]?m|px|pixels?|in)[)\]]?|[-=:_]*")
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """The data rows of a table, all of one width, with the line that each stands on."""
+
+    names: list[str] | None
+    rows: list[list[str]]
+    lines: list[int]
+    delimiter: str
+    empty_lines: list[int]  # lines among the data that hold only delimiters
+
+
+def split(line: str, delimiter: str) -> list[str]:
+    """The cells of one line, without their quotes and padding."""
+    if '"' not in line:
+        return line.split() if delimiter == " " else [c.strip() for c in line.split(delimiter)]
+    if delimiter == " ":
+        line = " ".join(line.split())
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:  # a cell of enormous length
+        return [line]
+    return [cell.strip() for cell in cells]
+
+
+def is_nearly_number(cell: str) -> bool:
+    """Whether `cell` is a number, or could be a damaged one such as 1.2x."""
+    return is_number(cell) or (bool(_NEARLY_NUMBER.match(cell)) and sum(map(str.isalpha, cell)) < 4)
+
+
+def sample(rows: Sequence) -> Sequence:
+    """Rows from both ends of a table."""
+    return rows if len(rows) <= 2 * _SAMPLE else [*rows[:_SAMPLE], *rows[-_SAMPLE:]]
+
+
+def numeric_columns(rows: Sequence[Sequence[str]], width: int) -> list[int]:
+    """The columns in which numbers are at least as common as text."""
+    numeric = []
+    for column in range(width):
+        cells = (row[column] for row in rows if column < len(row))
+        filled = [cell for cell in cells if cell.lower() not in MISSING]
+        if 2 * sum(map(is_number, filled)) >= len(filled):
+            numeric.append(column)
+    return numeric
+
+
+def cut(source: Source) -> Grid:
+    """Find the data rows and the column names of a text table."""
+    delimiter, texts = source.options.delimiter, source.lines
+    hint = re.fullmatch(r'"?sep=(.)"?', texts[0].strip(" "))  # Excel's
+    lines = [
+        number
+        for number, text in enumerate(texts, 1)
+        if text.strip() and not _COMMENT.match(text) and not (hint and number == 1)
+    ]
+    if delimiter is None:
+        delimiter = _find_delimiter(source, [texts[number - 1] for number in sample(lines)])
+    rows = [split(texts[number - 1], delimiter) for number in lines]
+    empty = [number for number, row in zip(lines, rows, strict=True) if not any(row)]
+    if empty:
+        lines = [number for number, row in zip(lines, rows, strict=True) if any(row)]
+        rows = [row for row in rows if any(row)]
+    data = [row for row in sample(rows) if any(map(is_number, row))]
+    data = data or [row for row in sample(rows) if all(c.lower() in MISSING for c in row[-1:])]
+    if not data:
+        raise source.error(
+            "no row has numbers. If there are some, name what separates them, as in "
+            f"{option('delimiter', ';')}."
+        )
+    width = collections.Counter(map(len, reversed(data))).most_common(1)[0][0]
+    width = min(width, max(map(_filled, rows)))
+    names, start = _find_header(source, rows, lines, numeric_columns(data, width), width)
+    rows, lines = rows[start:], lines[start:]
+    if not rows:
+        raise source.error("there is a header but no data. Add one row for each point.")
+    if names is None and source.options.header is not False and lines[0] > 1:
+        above = split(texts[lines[0] - 2].lstrip("#%/ "), delimiter)  # as numpy.savetxt writes it
+        known = _header.are_all_known(above) or _header.role("".join(above[:1])) in _header.LABELS
+        if len(above) == width and known and any(above) and not any(map(is_number, above)):
+            names = above
+    if names is not None:
+        if len(names) == width - 1 and _are_row_names([row[0] for row in rows]):
+            names = ["", *names]  # R's write.table gives that column no name
+        width = len(names)
+    _make_even(source, rows, lines, width, delimiter)
+    return Grid(names, rows, lines, delimiter, [n for n in empty if lines[0] < n < lines[-1]])
+
+
+def _filled(row: list[str]) -> int:
+    """The length of `row` without its empty tail."""
+    length = len(row)
+    while length and not row[length - 1]:
+        length -= 1
+    return length
+
+
+def _are_row_names(cells: list[str]) -> bool:
+    named = all(to_count(cell) is not None or not is_number(cell) for cell in cells)
+    return named and len(set(cells)) == len(cells)
+
+
+def _find_delimiter(source: Source, texts: list[str]) -> str:
+    """Each line votes for the delimiter that leaves most of its digits in numbers."""
+    decimals = source.options.decimal or ".,"
+    votes: collections.Counter[str] = collections.Counter()
+    for text in reversed(texts):
+        scores = {}
+        for delimiter in _DELIMITERS:
+            cells = split(text[:2000], delimiter)
+            if len(cells) > 1 and not (delimiter == decimals and '"' not in text):
+                scores[delimiter] = sum(
+                    sum(map(str.isdigit, cell)) or 1
+                    for cell in cells
+                    if (is_number(cell, decimals) or cell.lower() == "nan")
+                    and not (delimiter == "," and " " in cell and '"' not in text)
+                )
+        if any(scores.values()):
+            votes[max(scores, key=scores.__getitem__)] += 1
+    best = votes.most_common(1)[0][0] if votes else " "
+    if best == "\t" and len({len(text.split()) for text in texts}) == 1:
+        aligned = len({text.count("\t") for text in texts}) > 1  # tabs as padding
+        return " " if aligned else best
+    if best == "," and source.options.decimal is None:
+        pairs = [re.fullmatch(r"-?\d+(,\d+)?", text.strip()) for text in texts]
+        one_name = re.fullmatch(r"[xqp]\d?", texts[0].strip(), re.IGNORECASE)
+        padded = any(pair and re.match(r",0\d", pair[1] or "") for pair in pairs)
+        if all(pairs[1:]) and (one_name or padded):
+            raise source.error(
+                f"{quoted(texts[-1])} is one number with a decimal comma, or two numbers. "
+                f"Say which with {option('decimal', ',')} or {option('delimiter', ',')}."
+            )
+    return best
+
+
+def _find_header(
+    source: Source, rows: list[list[str]], lines: list[int], numeric: list[int], width: int
+) -> tuple[list[str] | None, int]:
+    """The column names, if there are any, and the index of the first data row."""
+    wanted = source.options.header
+
+    def is_data(row: list[str]) -> bool:
+        cells = [row[column] for column in numeric if column < len(row)]
+        fits = all(is_number(cell) or cell.lower() in MISSING for cell in cells)
+        return fits and any(cells) and len(row) >= width
+
+    first = next((i for i, row in enumerate(rows) if is_data(row)), len(rows))
+    headers = []
+    for index, row in enumerate(rows[:first] if wanted is not False else []):
+        names = row[: _filled(row)]
+        if _header.are_all_known(names):
+            headers.append((2, index))
+        elif len(names) == width and (wanted or not any(map(is_nearly_number, names))):
+            headers.append((int(bool(_header.axis_groups(names))), index))
+    if headers:
+        while len(headers) > 1 and all(map(_UNIT_OR_RULE.fullmatch, rows[headers[-1][1]])):
+            headers.pop()
+        index = max(headers)[1]
+        start = index + 1
+        while start < first and all(map(_UNIT_OR_RULE.fullmatch, rows[start])):
+            start += 1
+        return rows[index][: _filled(rows[index])], start
+
+    for index, row in enumerate(rows[:first]):
+        is_count = _filled(row) == 1 and to_count(row[0]) == len(rows) - index - 1
+        if is_count or _is_title(row, numeric, width):
+            continue
+        if len(row) == width:
+            raise source.error(
+                f"{quoted(' '.join(row))} is not a row of numbers. Correct it; if it is a title, "
+                f"start it with #; if it names the columns, give {option('header', True)}.",
+                lines[index],
+            )
+        return None, index
+    if first < len(rows) and (
+        wanted or (wanted is None and _numbers_the_columns(source, rows[first:], lines[first]))
+    ):
+        return rows[first][:width], first + 1
+    return None, first
+
+
+def _is_title(row: list[str], numeric: list[int], width: int) -> bool:
+    numbers = sum(map(is_nearly_number, row))
+    words = sum(map(bool, row)) - numbers
+    if not numbers:
+        return _filled(row) != width or width == 1
+    return words > numbers and words > width - len(numeric) + 1 and not is_number(row[0])
+
+
+def _numbers_the_columns(source: Source, rows: list[list[str]], line: int) -> bool:
+    """Whether the first row is 0, 1, 2, …, the header that pandas gives to an array."""
+    top = rows[0]
+    counted = [str(column) for column in range(len(top))]
+    if len(rows) > 1 and len(top) > 1 and top == ["", *counted[:-1]]:
+        return True
+    if len(rows) < 3 or top != counted:
+        return False
+    whole = any(to_count(cell.lstrip("-")) is not None for row in sample(rows[1:]) for cell in row)
+    if not whole or len(top) > 4:
+        raise source.error(
+            f"{quoted(' '.join(top))} numbers the columns, or is the first point. Say which "
+            f"with {option('header', True)} or {option('header', False)}.",
+            line,
+        )
+    return False
+
+
+def _make_even(
+    source: Source, rows: list[list[str]], lines: list[int], width: int, delimiter: str
+) -> None:
+    for row, line in zip(rows, lines, strict=True):
+        if len(row) == width:
+            continue
+        if len(row) < width or any(row[width:]):
+            raise source.error(
+                f"the row has {len(row)} value(s) but the table has {width} column(s). Correct "
+                "the row, or start it with # if it is a comment. If the values are not separated "
+                f"by {delimiter!r}, say by what, as in {option('delimiter', ';')}.",
+                line,
+            )
+        del row[width:]
+
+
+def find_decimal(source: Source, cells: list[str], lines: list[int], delimiter: str) -> str:
+    """The decimal mark of `cells`, which stand equally many to a line on `lines`."""
+    if source.options.decimal is not None:
+        return source.options.decimal
+    if "," not in "".join(cells):
+        return "."
+    proof: dict[str, int] = {}  # a cell that is a number with this decimal mark only
+    either: dict[str, int] = {}  # a cell such as 1,234
+    for index, cell in enumerate(cells):
+        if "," in cell or "." in cell:
+            marks = [mark for mark in ".," if is_number(cell, mark)]
+            if len(marks) == 1:
+                proof.setdefault(marks[0], index)
+            elif marks:
+                either.setdefault("," if "," in cell else ".", index)
+    seen = proof or either
+    fail = source.at_lines(lines, len(cells) // len(lines))
+    remedy = f"{option('decimal', ',')} or {option('decimal', '.')}"
+    if len(seen) == 2:
+        early, late = sorted(seen.values())
+        raise fail(
+            late,
+            f"{quoted(cells[late])} and {quoted(cells[early])} have different decimal marks. "
+            f"Use one throughout, or if one groups thousands, give {remedy}.",
+        )
+    decimal = next(iter(seen), ".")
+    doubtful = either.get("," if decimal == "." else ".")
+    if doubtful is not None:
+        source.warn(f"{quoted(cells[doubtful])} is read as thousands. Confirm it with {remedy}.")
+    elif either and not proof and delimiter != ";":
+        example = quoted(cells[either[decimal]])
+        source.warn(f"{example} is read as a decimal, not as thousands. Settle it with {remedy}.")
+    return decimal

@@ -1,0 +1,63 @@
+"""Specimen names come from files, so they stay text: never a path, never a formula."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+
+from ._numbers import is_number
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+_MAX_NAME_BYTES = 120
+
+
+def one_line(text: str) -> str:
+    """Replace line breaks and other control characters with spaces."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", " ", text)
+
+
+def safe_cell(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would evaluate. Numbers stay numbers."""
+    text = one_line(text)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) and not is_number(text) else text
+
+
+def plain_cell(text: str) -> str:
+    """Undo `safe_cell`."""
+    return text[1:] if text[:1] == "'" and text[1:].lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def distinct(names: Iterable[str], key: Callable[[str], str] = str) -> list[str]:
+    """Number the second and later names that share a `key`: a, a_2, a_3."""
+    names = list(names)
+    taken = {key(name) for name in names}
+    last: dict[str, int] = {}
+    result = []
+    for name in names:
+        shared = key(name)
+        if shared in last:
+            while key(numbered := f"{name}_{last[shared] + 1}") in taken:
+                last[shared] += 1
+            taken.add(key(numbered))
+            result.append(numbered)
+        else:
+            last[shared] = 1
+            result.append(name)
+    return result
+
+
+def safe_file_names(names: Iterable[str]) -> list[str]:
+    """One file name for each name: valid everywhere, inside its folder, distinct in any case."""
+    return distinct(map(_file_name, names), key=lambda name: name.upper().casefold())
+
+
+def _file_name(name: str) -> str:
+    name = re.sub(r"[^\w.-]+", "_", unicodedata.normalize("NFKC", name))
+    name = name.encode()[:_MAX_NAME_BYTES].decode(errors="ignore").strip("._-") or "shape"
+    return f"_{name}" if _WINDOWS_DEVICE.match(name) else name
+
+
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    """Sort as people do: s2 before S10."""
+    parts = re.split(r"([0-9]{1,30})", name.casefold())
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], name

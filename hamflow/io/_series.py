@@ -1,0 +1,46 @@
+"""Write a moving shape as a series that ParaView plays."""
+
+import dataclasses
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._shape import Shape, first_bad_point, real_array
+from ._write import store, write
+
+
+def write_series(
+    folder: str | os.PathLike[str], shape: Shape, frames: ArrayLike, times: ArrayLike
+) -> Path:
+    """Write one .vtk file for each time, and the index `path.vtk.series` for ParaView.
+
+    Args:
+        folder: Where the files go. It is made if it is missing.
+        shape: Gives the cells, which all frames share.
+        frames: The shape's points at each time, `(T, N, d)`.
+        times: The `T` times.
+
+    Returns:
+        The index, which is written last and so never lists a frame that is not there.
+    """
+    if not isinstance(shape, Shape):
+        raise ValueError("A series needs a Shape. Wrap an array as hamflow.io.Shape(points).")
+    frames, times = real_array(frames, "frames"), real_array(times, "times")
+    if times.ndim != 1 or not times.size or not np.isfinite(times).all():
+        raise ValueError("times must be a list of one or more finite numbers.")
+    expected = (len(times), *shape.points.shape)
+    if frames.shape != expected:
+        raise ValueError(f"frames must have shape (times, N, d) = {expected}, not {frames.shape}.")
+    if bad := first_bad_point(frames.reshape(-1, expected[2])):
+        raise ValueError(f"In frames[{bad[0] // expected[1]}], {bad[1]}")
+    digits = max(3, len(str(len(times) - 1)))
+    names = [f"path_{index:0{digits}}.vtk" for index in range(len(times))]
+    for name, points in zip(names, frames, strict=True):
+        write(Path(folder, name), dataclasses.replace(shape, points=points))
+    files = [{"name": n, "time": t} for n, t in zip(names, times.tolist(), strict=True)]
+    index = Path(folder, "path.vtk.series")
+    store(index, json.dumps({"file-series-version": "1.0", "files": files}, indent=2) + "\n")
+    return index

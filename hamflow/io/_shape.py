@@ -1,0 +1,132 @@
+"""What a file holds: shapes and images."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What a writer needs to give a shape its format back. Formats extend it."""
+
+    suffix: str
+    notes: tuple[str, ...] = ()
+    ras: bool = False
+    binary: bool = False
+
+
+def real_array(values: Any, what: str) -> np.ndarray:
+    """Copy `values` to float64, refusing text, complex numbers and ragged lists."""
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise ValueError(f"The rows of {what} differ in length. Give a full array.") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{what} must hold real numbers, not {array.dtype}.")
+    with np.errstate(invalid="ignore", over="ignore"):
+        return array.astype(np.float64, order="C")
+
+
+def first_bad_point(points: np.ndarray) -> tuple[int, str] | None:
+    """The first row that is neither finite nor wholly missing, and what is wrong with it."""
+    bad = np.flatnonzero(~(np.isfinite(points).all(axis=1) | np.isnan(points).all(axis=1)))
+    if not bad.size:
+        return None
+    infinite = np.isinf(points[bad[0]]).any()
+    cause = "a coordinate is infinite" if infinite else "only some coordinates are missing"
+    return int(bad[0]), f"{cause}. Give finite numbers, or NaN throughout for a missing point."
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Shape:
+    """Landmarks, a curve or a surface.
+
+    `dataclasses.replace(shape, points=new)` keeps the labels, column names and coordinate system
+    of the file that the shape came from, and `write` puts them back.
+
+    Attributes:
+        points: `(N, d)` float64. A row of NaN is a missing landmark.
+        cells: Indices into `points`: `(M, 2)` segments, `(M, 3)` triangles, or None.
+        name: The specimen's name, or else the file's.
+    """
+
+    points: np.ndarray
+    cells: np.ndarray | None = None
+    name: str = ""
+    _origin: Origin | None = dataclasses.field(default=None, repr=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        points = real_array(self.points, "points")
+        if points.ndim != 2 or not points.size:
+            raise ValueError(f"points must have shape (N, d) with N, d ≥ 1, not {points.shape}.")
+        if bad := first_bad_point(points):
+            raise ValueError(f"In points[{bad[0]}], {bad[1]}")
+        object.__setattr__(self, "points", points)
+        object.__setattr__(self, "name", str(self.name))
+        if self.cells is not None:
+            object.__setattr__(self, "cells", _checked_cells(self.cells, len(points)))
+
+
+def _checked_cells(values: Any, count: int) -> np.ndarray | None:
+    cells = real_array(values, "cells")
+    if not cells.size:
+        return None
+    if cells.ndim != 2 or cells.shape[1] not in (2, 3):
+        raise ValueError(f"cells must have shape (M, 2) or (M, 3), not {cells.shape}.")
+    if not are_indices(cells, count).all():
+        raise ValueError(f"cells must hold indices of points: whole numbers from 0 to {count - 1}.")
+    return cells.astype(np.int64)
+
+
+def are_indices(values: np.ndarray, count: int) -> np.ndarray:
+    """Which of `values` are whole numbers in [0, count)."""
+    return (values >= 0) & (values < count) & (values == np.floor(values))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Image:
+    """Grey values on a grid of pixels or voxels.
+
+    Attributes:
+        values: `(H, W)` or `(D, H, W)` float64. A PNG's run from 0 (black) to 1 (white).
+        name: The file's name.
+    """
+
+    values: np.ndarray
+    name: str = ""
+    _origin: Origin | None = dataclasses.field(default=None, repr=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        values = real_array(self.values, "values")
+        if values.ndim not in (2, 3) or not values.size:
+            raise ValueError(f"An image has shape (H, W) or (D, H, W), not {values.shape}.")
+        if not np.isfinite(values).all():
+            raise ValueError("The image has NaN or infinite values. Replace them with numbers.")
+        object.__setattr__(self, "values", values)
+        object.__setattr__(self, "name", str(self.name))
+
+    @functools.cached_property
+    def points(self) -> np.ndarray:
+        """The pixels' indices in axis order: row i belongs to `values.ravel()[i]`."""
+        return np.indices(self.values.shape, dtype=np.float64).reshape(self.values.ndim, -1).T
+
+    @property
+    def cells(self) -> None:
+        """An image has no cells."""
+        return None
+
+
+def suffix_of(shape: Shape | Image) -> str:
+    """The suffix of the format that `shape` came in, or else of one that holds all of it."""
+    if shape._origin is not None:
+        return shape._origin.suffix
+    if isinstance(shape, Image):
+        return ".npy"
+    return ".csv" if shape.cells is None else ".vtk"
+
+
+def notes_of(shape: Shape | Image) -> tuple[str, ...]:
+    """Facts about how `shape` was read, such as its coordinate system."""
+    return () if shape._origin is None else shape._origin.notes

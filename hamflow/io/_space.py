@@ -1,0 +1,40 @@
+"""Slicer's two coordinate systems, and formats that always store three coordinates."""
+
+import numpy as np
+
+from ._shape import Shape
+
+
+def flip(points: np.ndarray, ras: bool) -> np.ndarray:
+    """Turn RAS into LPS or back, if `ras`."""
+    return points * np.array([-1.0, -1.0, 1.0]) + 0.0 if ras else points
+
+
+def space_note(ras: bool) -> str:
+    """What to tell the user of a file that declares its coordinate system."""
+    return "coordinates are LPS" + (", converted from the file's RAS" if ras else "")
+
+
+def is_ras(shape: Shape) -> bool:
+    """Whether the file that `shape` came from was in RAS."""
+    return shape._origin is not None and shape._origin.ras
+
+
+def stored_points(shape: Shape) -> np.ndarray:
+    """The points as `(N, 3)`, padded with zeros, in the system that they came in."""
+    dim = shape.points.shape[1]
+    if dim > 3:
+        raise ValueError(f"This format holds up to 3 dimensions, not {dim}. Use .csv or .npy.")
+    return flip(padded(shape.points), is_ras(shape))
+
+
+def padded(points: np.ndarray) -> np.ndarray:
+    """Add zero coordinates to make three. Missing points stay missing."""
+    result = np.pad(points, ((0, 0), (0, 3 - points.shape[1])))
+    result[np.isnan(points[:, 0])] = np.nan
+    return result
+
+
+def is_flat(points: np.ndarray) -> bool:
+    """Whether the points are 3-D with z = 0 throughout."""
+    return points.shape[1] == 3 and not np.nan_to_num(points[:, 2]).any()

@@ -1,0 +1,92 @@
+"""Sort the rows of a table into specimens."""
+
+from collections.abc import Sequence
+
+from . import _header
+from ._numbers import is_number, quoted
+from ._source import Source
+
+Labels = dict[int, Sequence[str]]
+"""The cells of the columns that are not coordinates, by position."""
+
+
+def _named(names: list[str] | None, labels: Labels, roles: Sequence[str]) -> list[int]:
+    """The label columns that have one of `roles`, in the order of `roles`."""
+    found = {column: _header.role(names[column]) for column in labels} if names else {}
+    return [column for role in roles for column in found if found[column] == role]
+
+
+def name_column(names: list[str] | None, labels: Labels) -> int | None:
+    """The column that names the rows of a wide table."""
+    unique = [c for c, cells in labels.items() if len(set(cells)) == len(cells)]
+    return next(iter(_named(names, labels, _header.SPECIMEN + _header.EITHER) + unique), None)
+
+
+def key_columns(
+    source: Source, names: list[str] | None, labels: Labels
+) -> tuple[int | None, int | None]:
+    """The columns of a long table that give each row's specimen and its landmark."""
+    sizes = {column: len(set(cells)) for column, cells in labels.items()}
+    repeats = [column for column, cells in labels.items() if sizes[column] < len(cells)]
+    landmark = next(iter(_named(names, labels, _header.LANDMARK)), None)
+    specimen = next(iter(_named(names, labels, _header.SPECIMEN)), None)
+
+    def identify_rows(one: int, other: int) -> bool:
+        return len(set(zip(labels[one], labels[other], strict=True))) == len(labels[one])
+
+    if specimen is None:
+        vague = [c for c in _named(names, labels, _header.EITHER[:-1]) if c in repeats]
+        if landmark in repeats:
+            vague = [c for c in vague + repeats if c != landmark and identify_rows(c, landmark)]
+        else:
+            vague = [c for c in vague if 1 < sizes[c] <= len(labels[c]) // 2 and landmark is None]
+        specimen = next(iter(vague), None)
+    if specimen is None:
+        for column in repeats:
+            text = not is_number(labels[column][0]) and all(labels[column])
+            if column == landmark or (
+                landmark is None and text and 1 < sizes[column] <= len(labels[column]) // 2
+            ):
+                source.warn(
+                    f"the labels in column {column} (counting from 0) repeat, but all rows are "
+                    "read as one shape. If there are several, name their column 'specimen'."
+                )
+                break
+    elif landmark is None:
+        if specimen not in repeats:
+            return None, None
+        vague = _named(names, labels, _header.EITHER + _header.COUNTER)
+        landmark = next((c for c in vague if c in repeats and identify_rows(c, specimen)), None)
+    return specimen, landmark
+
+
+def group_rows(
+    source: Source, specimens: Sequence[str], landmarks: Sequence[str] | None, lines: list[int]
+) -> dict[str, list[int]]:
+    """Each specimen's rows, with landmarks in one order and -1 for those that it lacks."""
+    groups: dict[str, dict[str, int]] = {}
+    current = ""
+    for row, specimen in enumerate(specimens):
+        current = specimen or current  # merged cells name only the first row
+        group = groups.setdefault(current, {})
+        label = landmarks[row] if landmarks and landmarks[row] else f"\0{len(group)}"
+        if label in group:
+            raise source.error(
+                f"specimen {quoted(current)} has landmark {quoted(label)} twice. Remove one row, "
+                "or give each specimen a name of its own.",
+                lines[row],
+            )
+        group[label] = row
+    longest = max(groups.values(), key=len)
+    order = list(longest)
+    if any(list(group) != order[: len(group)] for group in groups.values()):
+        known = dict.fromkeys(order)
+        known.update(dict.fromkeys(label for group in groups.values() for label in group))
+        # Labels that the specimens mostly do not share say nothing of which points correspond.
+        if len(known) < len(specimens) and len(known) * len(groups) <= 4 * len(specimens):
+            if len(known) > len(order) and all(label.isdigit() for label in known):
+                known = dict.fromkeys(sorted(known, key=lambda label: (len(label), label)))
+            if len(known) * len(groups) > len(specimens):
+                source.warn("some specimens have no row for a landmark, which is read as missing.")
+            return {name: [group.get(k, -1) for k in known] for name, group in groups.items()}
+    return {name: list(group.values()) for name, group in groups.items()}
