@@ -1,13 +1,15 @@
 """Decide which columns of a table are coordinates."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from . import _header
 from ._grid import Grid, is_nearly_number, numeric_columns, sample
+from ._names import natural_key
 from ._numbers import is_number, quoted, to_count
 from ._source import Source, option, some
+from ._space import is_flat
 
 Layout = tuple[list[int], int]
 """The coordinates' columns and the dimension. With more columns than that, a row is a shape."""
@@ -22,11 +24,12 @@ def find_layout(source: Source, grid: Grid, load: Callable[[list[int]], np.ndarr
         return layout
     rows = sample(grid.rows)
     filled = [c for c in range(width) if any(row[c] for row in grid.rows)]
-    labels = {c for c, name in enumerate(names or []) if _header.role(name) in _header.LABELS}
     numeric = set(numeric_columns(rows, width))
+    labels = _label_columns(source, names, rows, numeric.intersection(filled)) if names else set()
+    left, right = min(numeric, default=0), max(numeric, default=0)
     for column in set(filled) - numeric - labels:
         cells = [row[column] for row in rows]
-        among = bool(numeric) and min(numeric) < column < max(numeric)
+        among = left < column < right
         if all(map(is_nearly_number, cells)) or (among and any(map(is_number, cells))):
             numeric.add(column)  # damaged numbers are reported, not taken for labels
     columns = [c for c in filled if c in numeric and c not in labels]
@@ -43,6 +46,28 @@ def find_layout(source: Source, grid: Grid, load: Callable[[list[int]], np.ndarr
             f"confirm with {option('dim', len(columns))}."
         )
     return layout_by_values(source, columns, load(columns), whole=whole, named=named)
+
+
+def _label_columns(
+    source: Source, names: list[str], rows: Sequence[list[str]], numeric: set[int]
+) -> set[int]:
+    """The columns named as labels. The numbers must agree, since a title can pass for a header."""
+    labels = {c for c, name in enumerate(names) if _header.role(name) in _header.LABELS}
+    measured = {
+        c for c in labels & numeric if any(is_number(r[c]) and not r[c].isdigit() for r in rows)
+    }
+    rest = sorted(numeric - labels)
+    if measured and len(rest) > 1:
+        source.warn(
+            f"the column {quoted(names[min(measured)])} is read as a coordinate. If it is a label, "
+            f"give {option('columns', rest)}."
+        )
+    elif len(rest) == 1 < len(numeric) and not measured and not _header.is_axis(names[rest[0]]):
+        source.warn(
+            f"only the column {quoted(names[rest[0]])} is read as a coordinate. If "
+            f"{quoted(' '.join(names))} is a title, give {option('columns', sorted(numeric))}."
+        )
+    return labels - measured
 
 
 def chosen_layout(source: Source, names: list[str] | None, width: int) -> Layout:
@@ -88,7 +113,10 @@ def _layout_by_names(source: Source, names: list[str]) -> Layout | None:
     labelled = _header.role(names[0]) in _header.LABELS
     even = all(len(group) == len(first) for group in groups.values())
     if even and not repeated and (numbered or labelled or len(groups) > 2 or source.options.dim):
-        return [column for group in groups.values() for column in group], len(first)
+        keys = list(groups)
+        if numbered and len({rest.strip("0123456789") for rest in keys if rest}) == 1:
+            keys.sort(key=natural_key)  # a sorted sheet puts x10 before x2
+        return [column for rest in keys for column in groups[rest]], len(first)
     if repeated and source.options.dim:
         return None
     raise source.error(
@@ -109,6 +137,8 @@ def layout_by_values(
     count, width = values.shape
     if dim := source.options.dim:
         indexed = width > dim and (width - 1) % dim == 0 and _counts(values[:, 0])
+        if dim == 2 and is_flat(values) and not (indexed and count > 3):
+            return columns[:2], 2
         return _in_dimension(source, columns[1:] if indexed else columns)
     if width == 1 or count == 1:
         return columns, width

@@ -3,6 +3,7 @@
 import collections
 import csv
 import dataclasses
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -65,7 +66,7 @@ def numeric_columns(rows: Sequence[Sequence[str]], width: int) -> list[int]:
 
 def cut(source: Source) -> Grid:
     """Find the data rows and the column names of a text table."""
-    delimiter, texts = source.options.delimiter, source.lines
+    delimiter, texts = source.options.delimiter, _join_quoted_lines(source.lines)
     hint = re.fullmatch(r'"?sep=(.)"?', texts[0].strip(" "))  # Excel's
     lines = [
         number
@@ -105,6 +106,17 @@ def cut(source: Source) -> Grid:
     return Grid(names, rows, lines, delimiter, [n for n in empty if lines[0] < n < lines[-1]])
 
 
+def _join_quoted_lines(texts: list[str]) -> list[str]:
+    """Put a row whose quoted cell has line breaks on its first line, and leave the rest blank."""
+    texts = list(texts)
+    odd = [index for index, text in enumerate(texts) if text.count('"') % 2]
+    for start, end in itertools.pairwise(odd):
+        opens = re.search(r'(?:^|[,;\t])"[^"]*$', texts[start]) and not _COMMENT.match(texts[start])
+        if opens and end - start < 10 and re.match(r'[^"]*"(?:$|[,;\t])', texts[end]):
+            texts[start : end + 1] = [" ".join(texts[start : end + 1])] + [""] * (end - start)
+    return texts
+
+
 def _filled(row: list[str]) -> int:
     """The length of `row` without its empty tail."""
     length = len(row)
@@ -141,7 +153,7 @@ def _find_delimiter(source: Source, texts: list[str]) -> str:
         return " " if aligned else best
     if best == "," and source.options.decimal is None:
         pairs = [re.fullmatch(r"-?\d+(,\d+)?", text.strip()) for text in texts]
-        one_name = re.fullmatch(r"[xqp]\d?", texts[0].strip(), re.IGNORECASE)
+        one_name = "," not in texts[0] and _header.is_axis(texts[0])
         padded = any(pair and re.match(r",0\d", pair[1] or "") for pair in pairs)
         if all(pairs[1:]) and (one_name or padded):
             raise source.error(
@@ -170,6 +182,8 @@ def _find_header(
             headers.append((2, index))
         elif len(names) == width and (wanted or not any(map(is_nearly_number, names))):
             headers.append((int(bool(_header.axis_groups(names))), index))
+        elif len(names) == width - 1 > 1 and _header.are_one_family(names):
+            headers.append((0, index))
     if headers:
         while len(headers) > 1 and all(map(_UNIT_OR_RULE.fullmatch, rows[headers[-1][1]])):
             headers.pop()

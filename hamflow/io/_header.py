@@ -24,6 +24,11 @@ def role(name: str) -> str:
     return stem if stem in SPECIMEN + LANDMARK + OTHER else bare
 
 
+def is_axis(name: str) -> bool:
+    """Whether `name` is a usual one for the only coordinate of a 1-D table."""
+    return re.fullmatch(r"[xqp]\d?", _bare(name)) is not None
+
+
 def is_ras(names: Sequence[str]) -> bool:
     """Whether these are the coordinates of a table that Slicer exported in RAS."""
     return [_bare(name) for name in names] == ["r", "a", "s"]
@@ -49,7 +54,7 @@ def axis_groups(names: Sequence[str]) -> dict[str, list[int]]:
 def are_one_family(names: Sequence[str]) -> bool:
     """Whether the names differ only by a number, as q1 and q2 do."""
     stems = {_bare(name).rstrip("0123456789") for name in names}
-    return len(stems) == 1 and all(names)
+    return len(stems) == 1 and "" not in stems
 
 
 def are_all_known(names: Sequence[str]) -> bool:

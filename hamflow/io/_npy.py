@@ -2,7 +2,6 @@
 
 import io
 import math
-import tokenize
 
 import numpy as np
 
@@ -29,9 +28,7 @@ def read(source: Source) -> list[Shape] | list[Image]:
     columns, dim = list(range(width)), width
     if source.options.columns is not None:
         columns, dim = chosen_layout(source, None, width)
-    elif array.ndim < 3 and (
-        width > 3 or source.options.dim not in (None, 2, 3) or _indexed(values)
-    ):
+    elif array.ndim < 3:
         columns, dim = layout_by_values(source, columns, values, whole=False)
     points = values[:, columns].reshape(-1, dim)
     if bad := first_bad_point(points):
@@ -44,11 +41,6 @@ def read(source: Source) -> list[Shape] | list[Image]:
     ]
 
 
-def _indexed(values: np.ndarray) -> bool:
-    """Whether three columns may be an index and two coordinates."""
-    return values.shape[1] == 3 and bool((np.diff(values[:, 0]) == 1).all())
-
-
 def _load(source: Source) -> np.ndarray:
     """The array, once its header has been checked against the file's size. Never unpickles."""
     stream, npy = io.BytesIO(source.data), np.lib.format
@@ -56,7 +48,7 @@ def _load(source: Source) -> np.ndarray:
         first = npy.read_magic(stream) == (1, 0)
         read_header = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
         shape, fortran, dtype = read_header(stream)
-    except (ValueError, SyntaxError, TypeError, IndexError, RecursionError, tokenize.TokenError):
+    except Exception:  # NumPy evaluates the header as Python, which fails in many ways
         raise source.error(f"there is no valid .npy header. {RECOPY}") from None
     if dtype.kind not in "biuf":
         raise source.error(f"the array holds {dtype}, not real numbers. Save it as float64.")

@@ -1,10 +1,11 @@
 """Sort the rows of a table into specimens."""
 
+import unicodedata
 from collections.abc import Sequence
 
 from . import _header
 from ._numbers import is_number, quoted
-from ._source import Source
+from ._source import Source, some
 
 Labels = dict[int, Sequence[str]]
 """The cells of the columns that are not coordinates, by position."""
@@ -60,10 +61,19 @@ def key_columns(
     return specimen, landmark
 
 
+def _one_spelling(cells: Sequence[str]) -> list[str]:
+    first: dict[str, str] = {}
+    return [first.setdefault(unicodedata.normalize("NFKC", c).casefold(), c) for c in cells]
+
+
 def group_rows(
     source: Source, specimens: Sequence[str], landmarks: Sequence[str] | None, lines: list[int]
 ) -> dict[str, list[int]]:
     """Each specimen's rows, with landmarks in one order and -1 for those that it lacks."""
+    if landmarks:  # "Nose" is "nose", unless that would give a specimen a landmark twice
+        unified = _one_spelling(specimens), _one_spelling(landmarks)
+        if len(set(zip(*unified, strict=True))) == len(specimens):
+            specimens, landmarks = unified
     groups: dict[str, dict[str, int]] = {}
     current = ""
     for row, specimen in enumerate(specimens):
@@ -86,7 +96,10 @@ def group_rows(
         if len(known) < len(specimens) and len(known) * len(groups) <= 4 * len(specimens):
             if len(known) > len(order) and all(label.isdigit() for label in known):
                 known = dict.fromkeys(sorted(known, key=lambda label: (len(label), label)))
-            if len(known) * len(groups) > len(specimens):
-                source.warn("some specimens have no row for a landmark, which is read as missing.")
+            if short := [quoted(name) for name, group in groups.items() if len(group) < len(known)]:
+                source.warn(
+                    f"some landmarks of {some(short)} have no row and are read as missing. Check "
+                    "the names' spelling, or add rows of NaN."
+                )
             return {name: [group.get(k, -1) for k in known] for name, group in groups.items()}
     return {name: list(group.values()) for name, group in groups.items()}

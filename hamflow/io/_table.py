@@ -16,6 +16,7 @@ from ._space import flip, space_note
 from ._specimens import Labels, group_rows, key_columns, name_column
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": " "}
+_SUMMARIES = ("total", "totals", "grand total", "sum", "average")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,11 +70,14 @@ def read(source: Source) -> list[Shape]:
             grid.empty_lines[0],
         )
 
+    if any(cells[-1].lower().rstrip(":") in _SUMMARIES for cells in labels.values()):
+        source.warn("this row is read as data. If it sums up the rest, remove it.", grid.lines[-1])
+
     wide = len(columns) > dim
     specimen, groups = _find_specimens(source, grid, labels, wide)
     names = tuple(grid.names) if grid.names else None
     form = _Form(names, tuple(columns), dim, specimen, grid.delimiter, decimal)
-    ras = names is not None and _header.is_ras([names[c] for c in columns])
+    ras = names is not None and dim == 3 and _header.is_ras([names[c] for c in columns])
     notes = _notes(form) + ((space_note(ras),) if ras else ())
     if names and not wide and source.options.columns is None:
         _warn_of_unused_numbers(source, form, labels, groups[0][1])

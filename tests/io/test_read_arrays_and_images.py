@@ -1,0 +1,111 @@
+import struct
+
+import numpy as np
+import PIL.Image
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from hamflow import HamflowWarning, io
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(array, suffix=".npy", **options):
+        path = tmp_path / f"a{suffix}"
+        if suffix == ".png":
+            PIL.Image.fromarray(array).save(path)
+        else:
+            np.save(path, array)
+        return io.read(path, **options)
+
+    return read
+
+
+def noise(*shape):
+    return np.random.default_rng(0).random(shape)
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [((5,), (1, 5, 1)), ((50, 3), (1, 50, 3)), ((10, 784), (1, 10, 784)), ((4, 9, 2), (4, 9, 2))],
+)
+def test_arrays_of_points(read, shape, expected):
+    array = np.asfortranarray(noise(*shape)).astype(">f4")
+    assert_array_equal([s.points for s in read(array)], array.reshape(expected))
+
+
+def test_kind_settles_an_ambiguous_array(read):
+    array = noise(28, 28)
+    with pytest.raises(ValueError, match=r"--kind image \(kind='image'"):
+        read(array)
+    assert_array_equal(read(array, kind="image")[0].values, array)
+    assert_array_equal(read(array, kind="points")[0].points, array)
+
+
+def test_a_volume_is_an_image(read):
+    assert read(noise(8, 9, 10))[0].values.shape == (8, 9, 10)
+
+
+def test_an_index_column_in_an_array_is_pointed_out(read):
+    array = np.column_stack([np.arange(6), noise(6, 2)])
+    with pytest.warns(HamflowWarning, match="looks like an index"):
+        read(array)
+    assert_array_equal(read(array, columns=[1, 2])[0].points, array[:, 1:])
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        (np.array([{}]), "not real numbers"),
+        (np.ones(3, complex), "not real numbers"),
+        (np.empty((0, 2)), "shape"),
+        (np.array([[1, np.inf]]), "infinite"),
+    ],
+)
+def test_bad_arrays_are_refused(read, array, message):
+    with pytest.raises(ValueError, match=rf"a\.npy.*{message}"):
+        read(array)
+
+
+def test_an_array_larger_than_its_file_is_refused(tmp_path):
+    with open(tmp_path / "a.npy", "wb") as file:
+        header = {"descr": "<f8", "fortran_order": False, "shape": (10**12, 3)}
+        np.lib.format.write_array_header_1_0(file, header)
+    with pytest.raises(ValueError, match="too small"):
+        io.read(tmp_path / "a.npy")
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_png_runs_from_0_to_1_and_keeps_its_depth(read, tmp_path, dtype):
+    white = np.iinfo(dtype).max
+    pixels = np.array([[0, 1, 2], [3, 4, white]], dtype)
+    (image,) = read(pixels, ".png")
+    assert_array_equal(image.values, pixels / white)
+    assert image.points.tolist() == [[0, 0], [0, 1], [0, 2], [1, 0], [1, 1], [1, 2]]
+    assert image.cells is None
+    io.write(tmp_path / "b.png", image)
+    with PIL.Image.open(tmp_path / "b.png") as written:
+        assert_array_equal(np.asarray(written), pixels)
+
+
+def test_colour_becomes_brightness(read):
+    with pytest.warns(HamflowWarning, match="brightness"):
+        (image,) = read(np.uint8([[[255, 0, 0], [255, 255, 255]]]), ".png")
+    assert_allclose(image.values, [[0.299, 1]])
+
+
+@pytest.mark.parametrize(("ink", "expected"), [(0, [[0, 1]]), (255, [[1, 0]])])
+def test_a_drawing_on_a_transparent_ground_stays_visible(read, ink, expected):
+    assert read(np.uint8([[[ink, 255], [ink, 0]]]), ".png")[0].values.tolist() == expected
+
+
+def test_huge_and_truncated_pngs_are_refused(tmp_path):
+    path = tmp_path / "a.png"
+    io.write(path, io.Image(noise(9, 9)))
+    content = path.read_bytes()
+    path.write_bytes(content[:16] + struct.pack(">II", 10**5, 10**5) + content[24:])
+    with pytest.raises(ValueError, match="exceed the limit"):
+        io.read(path)
+    path.write_bytes(content[:-30])
+    with pytest.raises(ValueError, match="cut short"):
+        io.read(path)

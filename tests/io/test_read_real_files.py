@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from hamflow import HamflowWarning, io
+from hamflow.io._shape import suffix_of
+
+COUNTS = {
+    "csv/apes.csv": (167, 8, 2, None),
+    "csv/digit3.csv": (30, 13, 2, None),
+    "csv/mice_outlines.csv": (76, 60, 2, None),
+    "tps/dolphin-crania-unscaled.TPS": (77, 28, 2, None),
+    "tps/trilobite_cephala_first100.tps": (100, 88, 2, None),
+    "tps/sceloporine_maxilla_missing.TPS": (62, 11, 2, None),
+    "tps/scallops_LM3.tps": (18, 202, 3, None),
+    "slicer/Gorilla_template_LM1.fcsv": (1, 41, 3, None),
+    "slicer/Gorilla_template_LM1.mrk.json": (1, 41, 3, None),
+    "slicer/4074_S_lm1.fcsv": (1, 55, 3, None),
+    "mesh/skull_template.vtk": (1, 150, 2, (144, 2)),
+    "mesh/skull_neandertalis.vtk": (1, 196, 2, (190, 2)),
+    "mesh/hippo1.vtk": (1, 1195, 3, (2386, 3)),
+    "mesh/hippo2.vtk": (1, 1083, 3, (2162, 3)),
+    "mesh/human.ply": (1, 127, 3, (250, 3)),
+    "mesh/spot_triangulated_reduced.obj": (1, 1645, 3, (3286, 3)),
+    "deformetrica/DeterministicAtlas__EstimatedParameters__Momenta.txt": (4, 30, 3, None),
+    "deformetrica/control_points.txt": (1, 24, 2, None),
+    "deformetrica/momenta.txt": (1, 24, 2, None),
+    "deformetrica/grid.vtk": (1, 783, 2, None),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*trilobite.*SCALE:hamflow.HamflowWarning")
+@pytest.mark.parametrize("name", COUNTS)
+def test_counts_and_round_trip(data, tmp_path, name):
+    shapes = io.read(data / name)
+    points, cells = np.array([shape.points for shape in shapes]), shapes[0].cells
+    assert (*points.shape, None if cells is None else cells.shape) == COUNTS[name]
+    copy = tmp_path / ((data / name).name.split(".")[0] + suffix_of(shapes[0]))
+    io.write(copy, shapes)
+    again = io.read(copy)
+    assert_array_equal([shape.points for shape in again], points)
+    assert_array_equal(again[0].cells, cells)
+    assert [shape.name for shape in again] == [shape.name for shape in shapes]
+
+
+def test_ras_and_lps_files_load_equal(data):
+    ras, lps = (io.read(data / f"slicer/Gorilla_template_LM1.{s}")[0] for s in ("fcsv", "mrk.json"))
+    assert_allclose(ras.points, lps.points, rtol=1e-12)
+
+
+def test_missing_and_coincident_landmarks(data):
+    lizards = io.read(data / "tps/sceloporine_maxilla_missing.TPS")
+    assert sum(np.isnan(shape.points[:, 0]).sum() for shape in lizards) == 64
+    dolphins = io.read(data / "tps/dolphin-crania-unscaled.TPS")
+    assert sum(len(np.unique(shape.points, axis=0)) < 28 for shape in dolphins) == 20
+
+
+def test_two_trilobites_lack_a_scale(data):
+    with pytest.warns(HamflowWarning, match="for '[^']+', '[^']+', whose"):
+        io.read(data / "tps/trilobite_cephala_first100.tps")
