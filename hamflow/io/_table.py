@@ -74,7 +74,7 @@ def read(source: Source) -> list[Shape]:
         source.warn("this row is read as data. If it sums up the rest, remove it.", grid.lines[-1])
 
     wide = len(columns) > dim
-    specimen, groups = _find_specimens(source, grid, labels, wide)
+    specimen, landmark, groups = _find_specimens(source, grid, labels, wide)
     names = tuple(grid.names) if grid.names else None
     form = _Form(names, tuple(columns), dim, specimen, grid.delimiter, decimal)
     ras = names is not None and dim == 3 and _header.is_ras([names[c] for c in columns])
@@ -82,10 +82,14 @@ def read(source: Source) -> list[Shape]:
     if names and not wide and source.options.columns is None:
         _warn_of_unused_numbers(source, form, labels, groups[0][1])
     values = np.vstack([flip(values, ras), np.full(len(columns), np.nan)])  # row -1 is missing
+    somewhere = {place: row for _, rows in groups for place, row in enumerate(rows) if row >= 0}
     shapes = []
     for name, rows in groups:
         points = values[rows].reshape(-1, dim)
         own: Labels = {c: [v[r] if r >= 0 else "" for r in rows] for c, v in labels.items()}
+        if landmark is not None:  # an absent landmark has the label that other specimens give it
+            known = (row if row >= 0 else somewhere[place] for place, row in enumerate(rows))
+            own[landmark] = [labels[landmark][row] for row in known]
         origin = _TableOrigin(
             suffix=source.suffix, notes=notes, ras=ras, form=form, size=len(points), labels=own
         )
@@ -95,18 +99,18 @@ def read(source: Source) -> list[Shape]:
 
 def _find_specimens(
     source: Source, grid: Grid, labels: Labels, wide: bool
-) -> tuple[int | None, list[tuple[str, list[int]]]]:
-    """The column of the specimens' names, and each one's name and rows."""
+) -> tuple[int | None, int | None, list[tuple[str, list[int]]]]:
+    """The columns that name specimens and landmarks, and each specimen's name and rows."""
     rows = range(len(grid.rows))
     if wide:
         column = name_column(grid.names, labels)
         names = [f"{source.name}_{row}" for row in rows] if column is None else labels[column]
-        return column, [(names[row], [row]) for row in rows]
+        return column, None, [(names[row], [row]) for row in rows]
     column, landmark = key_columns(source, grid.names, labels)
     if column is None:
-        return None, [(source.name, list(rows))]
+        return None, None, [(source.name, list(rows))]
     landmarks = None if landmark is None else labels[landmark]
-    return column, list(group_rows(source, labels[column], landmarks, grid.lines).items())
+    return column, landmark, list(group_rows(source, labels[column], landmarks, grid.lines).items())
 
 
 def _notes(form: _Form) -> tuple[str, ...]:

@@ -86,6 +86,14 @@ def test_moved_points_go_back_in_the_form_they_came_in(tmp_path, suffix, templat
     assert out.read_text() == template.format(6)
 
 
+def test_an_absent_row_is_written_as_a_missing_landmark(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("specimen,lm,x,y\na,ear,1,2\nb,nose,3,4\nb,ear,5,6\n")
+    with pytest.warns(HamflowWarning, match="'a' have no row"):
+        io.write(path, io.read(path))
+    assert path.read_text().splitlines()[1:3] == ["a,nose,nan,nan", "a,ear,1.0,2.0"]
+
+
 def test_markups_keep_their_labels_and_system(tmp_path):
     path, control = tmp_path / "a.mrk.json", {"label": "nose", "position": [1, 2, 3]}
     markup = {"type": "Curve", "coordinateSystem": "RAS", "controlPoints": [control]}
