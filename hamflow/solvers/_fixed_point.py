@@ -1,22 +1,23 @@
 """Matrix-free fixed-point iteration to round-off, with implicit derivatives."""
 
 from collections.abc import Callable
-from functools import partial, reduce
-from typing import NamedTuple
+from functools import reduce
+from typing import NamedTuple, TypeAlias
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ._trees import Tree, add, narrowest_dtype, subtract
+from ._trees import Tree, add, narrowest_dtype, subtract, zeros_like
+
+_Map: TypeAlias = Callable[[Tree], Tree]
 
 _MAX_ITERATIONS = 200
 _MAX_STALLS = 32
 
 
-def fixed_point(
-    update: Callable[[Tree], Tree], guess: Tree, points: Callable[[Tree], Tree]
-) -> tuple[Tree, Array]:
+def fixed_point(update: _Map, guess: Tree, points: _Map) -> tuple[Tree, Array]:
     """Solve x = update(x). Return x, and how many times `update` was called.
 
     `points(x)`, shaped like x, is where `update` evaluates the field. Convergence is judged
@@ -25,33 +26,49 @@ def fixed_point(
     Derivatives follow from the implicit function theorem, by the same iteration on the linearised
     equation. If either iteration fails, what it should have given is NaN.
     """
-    eps = float(jnp.finfo(narrowest_dtype(guess)).eps)
-
-    def solve(_: Callable[[Tree], Tree], start: Tree) -> tuple[Tree, Array]:
-        # What is left of the iteration has the same sign at each step, so it would make the energy
-        # drift in proportion to time unless it is well below the rounding error.
-        x, calls = _iterate(update, start, points, negligible=eps / 64, shared_scale=0.0)
-        return x, calls.astype(jnp.float32)  # custom_root cannot differentiate past an integer
-
-    def solve_linear(matvec: Callable[[Tree], Tree], b: Tree) -> Tree:
-        # A symmetry can make a leaf of a tangent vanish. It then holds nothing but the rounding
-        # errors of the other leaves, and never settles relative to its own size.
-        return _iterate(
-            lambda x: add(x, subtract(b, matvec(x))),
-            b,
-            lambda x: x,
-            negligible=eps,
-            shared_scale=64 * eps**0.5,
-        )[0]
-
-    x, calls = lax.custom_root(
-        lambda x: subtract(x, update(x)),
-        lax.stop_gradient(guess),
-        solve,
-        partial(lax.custom_linear_solve, solve=solve_linear, transpose_solve=solve_linear),
-        has_aux=True,
+    # lax.custom_root would do the same, but it traces the derivative even where none is taken.
+    guess = jax.tree.map(lambda x: lax.stop_gradient(x).astype(x.dtype), guess)
+    return _solve(
+        eqx.filter_closure_convert(update, guess), eqx.filter_closure_convert(points, guess), guess
     )
-    return x, calls.astype(int)
+
+
+@eqx.filter_custom_jvp
+def _solve(update: _Map, points: _Map, guess: Tree) -> tuple[Tree, Array]:
+    # What is left of the iteration has the same sign at each step, so it would make the energy
+    # drift in proportion to time unless it is well below the rounding error.
+    return _iterate(update, guess, points, negligible=_eps(guess) / 64, shared_scale=0.0)
+
+
+@_solve.def_jvp
+def _solve_jvp(primals: tuple, tangents: tuple) -> tuple[tuple[Tree, Array], tuple[Tree, None]]:
+    update = primals[0]
+    x, calls = _solve(*primals)
+    if not jax.tree.leaves(tangents[0]):
+        return (x, calls), (zeros_like(x), None)
+    _, forcing = eqx.filter_jvp(lambda update: update(x), (update,), tangents[:1])
+    forcing = eqx.combine(forcing, zeros_like(x))
+    _, jacobian = jax.linearize(update, x)
+    dx = lax.custom_linear_solve(
+        lambda v: subtract(v, jacobian(v)), forcing, _solve_linear, _solve_linear
+    )
+    return (x, calls), (dx, None)
+
+
+def _solve_linear(matvec: _Map, b: Tree) -> Tree:
+    # A symmetry can make a leaf of a tangent vanish. It then holds nothing but the rounding
+    # errors of the other leaves, and never settles relative to its own size.
+    return _iterate(
+        lambda x: add(x, subtract(b, matvec(x))),
+        b,
+        lambda x: x,
+        negligible=_eps(b),
+        shared_scale=64 * _eps(b) ** 0.5,
+    )[0]
+
+
+def _eps(x: Tree) -> float:
+    return float(jnp.finfo(narrowest_dtype(x)).eps)
 
 
 class _Progress(NamedTuple):
@@ -64,9 +81,9 @@ class _Progress(NamedTuple):
 
 
 def _iterate(
-    update: Callable[[Tree], Tree],
+    update: _Map,
     start: Tree,
-    points: Callable[[Tree], Tree],
+    points: _Map,
     *,
     negligible: float,
     shared_scale: float,
@@ -79,8 +96,7 @@ def _iterate(
     multiplied by 4 for each further call without progress, up to √eps. Above 4 eps a correction
     must also have stopped growing, which tells noise from slow divergence.
     """
-    dtype = narrowest_dtype(start)
-    eps = float(jnp.finfo(dtype).eps)
+    dtype, eps = narrowest_dtype(start), _eps(start)
 
     def unfinished(state: _Progress) -> Array:
         hopeful = (state.calls < _MAX_ITERATIONS) & (state.stalls < _MAX_STALLS)
@@ -96,7 +112,7 @@ def _iterate(
         smallest = jnp.minimum(correction, state.smallest)
         return _Progress(x, state.calls + 1, correction, smallest, stalls, converged)
 
-    zero, infinity = jnp.zeros((), jnp.int32), jnp.full((), jnp.inf, dtype)
+    zero, infinity = jnp.zeros((), int), jnp.full((), jnp.inf, dtype)
     first = _Progress(start, zero, infinity, infinity, zero, jnp.array(False))
     last = lax.while_loop(unfinished, advance, first)
     return jax.tree.map(lambda x: jnp.where(last.converged, x, jnp.nan), last.x), last.calls

@@ -12,7 +12,7 @@ from numpy.polynomial import legendre, polynomial
 from ._base import AbstractGeometricSolver, Advance, Step
 from ._checks import check_choice
 from ._fixed_point import fixed_point
-from ._trees import Scalar, Tree, add, scale, subtract, zeros_like
+from ._trees import Scalar, Tree, add, combine, scale, subtract, zeros_like
 
 
 class _Tableau(NamedTuple):
@@ -42,20 +42,6 @@ def _tableau(stages: int, dtype: np.dtype) -> _Tableau:
     return _Tableau(*(x.astype(dtype) for x in (c, b, mu, extrapolation)))
 
 
-def _combine(matrix: Any, stages: Tree) -> Tree:
-    """Σ_j matrix[..., j] stages[j], written out so that it fuses and keeps its precision."""
-
-    def combine(leaf: Array) -> Array:
-        terms = [
-            jnp.expand_dims(matrix[..., j], range(matrix.ndim - 1, matrix.ndim + leaf.ndim - 2))
-            * jnp.expand_dims(leaf[j], range(matrix.ndim - 1))
-            for j in range(len(leaf))
-        ]
-        return functools.reduce(jnp.add, terms)
-
-    return jax.tree.map(combine, stages)
-
-
 @final
 class _Interpolation(diffrax.AbstractLocalInterpolation):
     """The polynomial from y0 that has the given slopes at both ends and at the stages between.
@@ -79,7 +65,7 @@ class _Interpolation(diffrax.AbstractLocalInterpolation):
         length = jnp.where(self.t1 == self.t0, 1, self.t1 - self.t0)
         x = (2 * (t0 - self.t0) / length - 1).astype(leaf.dtype)
         weights = functools.reduce(lambda w, row: w * x + row, integrals[::-1].astype(leaf.dtype))
-        return add(self.y0, _combine(weights, self.slopes))
+        return add(self.y0, combine(weights, self.slopes))
 
 
 def _interpolate(*, k: Tree = None, **hermite: Tree) -> diffrax.AbstractLocalInterpolation:
@@ -133,7 +119,7 @@ class GaussLegendre(AbstractGeometricSolver):
         tableau = _tableau(self.stages, step.dtype)
 
         def points(increments: Tree) -> Tree:
-            return jax.vmap(step.at)(scale(step.weight, _combine(tableau.mu, increments)))
+            return jax.vmap(step.at)(scale(step.weight, combine(tableau.mu, increments)))
 
         def stage(node: Array, weight: Array, y: Tree) -> Tree:
             return scale(weight, step.slope(node, y))
@@ -141,9 +127,9 @@ class GaussLegendre(AbstractGeometricSolver):
         increments, calls = fixed_point(
             lambda x: jax.vmap(stage)(tableau.nodes, tableau.weights, points(x)), memory, points
         )
-        total = scale(step.weight, _combine(np.ones_like(tableau.weights), increments))
-        guess = lax.stop_gradient(_combine(tableau.extrapolation, increments))
-        slopes = _combine(np.diag(1 / tableau.weights), increments)
+        total = scale(step.weight, combine(np.ones_like(tableau.weights), increments))
+        guess = lax.stop_gradient(combine(tableau.extrapolation, increments))
+        slopes = combine(np.diag(1 / tableau.weights), increments)
         return Advance(total, guess, self.stages * calls, slopes)
 
     def _dense_info(self, step: Step, y1: Tree, advance: Advance) -> dict[str, Tree]:

@@ -2,7 +2,12 @@ from collections.abc import Callable
 from typing import Any, ClassVar, final
 
 import diffrax
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
+
+from ._trees import Scalar, Tree, add, combine, narrowest_dtype, scale, zeros_like
 
 _WEIGHTS = np.array([1 / 6, 1 / 3, 1 / 3, 1 / 6])
 _MIDPOINT_WEIGHTS = np.array([0.0, 1.0, 0.0, 0.0])
@@ -34,3 +39,27 @@ class RK4(diffrax.AbstractERK):
 
     def error_order(self, terms: Any) -> int:
         return 3
+
+    def step(
+        self,
+        terms: Any,
+        t0: Scalar,
+        t1: Scalar,
+        y0: Tree,
+        args: Any,
+        solver_state: Any,
+        made_jump: Any,
+    ) -> tuple[Tree, Tree, dict[str, Tree], None, diffrax.RESULTS]:
+        # The inherited step has forward or reverse derivatives, but not both. Here each stage needs
+        # only the one before it, so a plain scan will do.
+        dtype = narrowest_dtype(y0)
+        control = jax.tree.map(lambda x: jnp.asarray(x, dtype), terms.contr(t0, t1))
+
+        def stage(k: Tree, node: Array) -> tuple[Tree, Tree]:
+            k = terms.vf_prod(t0 + node * (t1 - t0), add(y0, scale(node, k)), args, control)
+            return k, k
+
+        _, ks = lax.scan(stage, zeros_like(y0), np.r_[0.0, self.tableau.c].astype(dtype))
+        y1 = add(y0, combine(self.tableau.b_sol, ks))
+        error = combine(self.tableau.b_error, ks)
+        return y1, error, {"y0": y0, "y1": y1, "k": ks}, None, diffrax.RESULTS.successful

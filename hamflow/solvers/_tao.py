@@ -24,19 +24,20 @@ class Tao(AbstractGeometricSolver):
     solver's state. The method is symplectic and symmetric in the doubled space only. It nearly
     keeps H̄, and so H for as long as the copies stay close. It keeps linear invariants, but not
     dq ∧ dp or quadratic invariants, and a fresh start from the result does not retrace its steps.
-    `SymmetricProjection` keeps all of these.
+    `SymmetricProjection` has none of these faults.
 
     Args:
-        omega: The strength ω of the coupling, in units of 1/time. If it is too weak for the
-            problem the copies drift apart; the error grows with it, and the order shows only when
-            ωh is well below 1. The default suits times, positions and momenta of order 1.
+        omega: The strength ω of the coupling. It must outweigh the second derivatives of H, or
+            the copies fly apart and nothing reports it but the energy: Kepler's problem at
+            eccentricity 0.6 is stable at 20 and not at 10. Above order 2 the error grows with ω,
+            and the order shows only once ωh is below 1.
         order: 2, 4, 6 or 8, by `Composition`'s default schemes.
     """
 
     omega: float = eqx.field(static=True)
     _order: int = eqx.field(static=True)
 
-    def __init__(self, *, omega: float = 5.0, order: int = 2) -> None:
+    def __init__(self, *, omega: float = 20.0, order: int = 2) -> None:
         if not isinstance(omega, numbers.Real) or not 0 < omega < math.inf:
             raise ValueError(f"`omega` must be a positive, finite number; got {omega!r}.")
         check_choice("order", order, (2, 4, 6, 8))
