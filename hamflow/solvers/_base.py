@@ -110,7 +110,7 @@ class AbstractGeometricSolver(diffrax.AbstractSolver[SolverState]):
 
         spans = np.column_stack([np.cumsum(weights) - weights, weights]).astype(step.dtype)
         nothing = Advance(zeros_like(step.y0), memory, jnp.zeros((), int))
-        return lax.scan(substep, nothing, spans)[0]
+        return lax.scan(substep, nothing, jnp.asarray(spans))[0]
 
     def _dense_info(self, step: Step, y1: Tree, advance: Advance) -> dict[str, Tree]:
         """The arguments of `interpolation_cls`. They cost nothing under `jit` unless used."""

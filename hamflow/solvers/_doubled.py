@@ -8,6 +8,7 @@ the other stands still is explicit and exact. The copies are held as their mean 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -56,4 +57,4 @@ def run(
         return (add(mean, half), couple(add(gap, scale(sign, half)), coupling)), None
 
     rows = np.column_stack([copies, weights, couplings, nodes]).astype(step.dtype)
-    return lax.scan(move, (zeros_like(gap), gap), rows)[0]
+    return lax.scan(move, (zeros_like(gap), gap), jnp.asarray(rows))[0]

@@ -125,7 +125,7 @@ def _relative_change(old: Tree, new: Tree, increment: Tree, shared_scale: float)
     for a, b, step in zip(*map(jax.tree.leaves, (old, new, increment)), strict=True):
         changes.append(jnp.max(jnp.abs(b - a), initial=0))
         sizes.append(jnp.max(jnp.abs(b) + jnp.abs(step), initial=0))
-    floor = jnp.finfo(dtype).tiny
+    floor = jnp.asarray(jnp.finfo(dtype).tiny)
     if shared_scale:
         floor += shared_scale * reduce(jnp.maximum, sizes)
     return reduce(jnp.maximum, [c / (s + floor) for c, s in zip(changes, sizes, strict=True)])

@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from numpy.polynomial import legendre, polynomial
 
 from ._base import AbstractGeometricSolver, Advance, Step
@@ -49,8 +49,8 @@ class _Interpolation(diffrax.AbstractLocalInterpolation):
     With s ≥ 2 stages it ends at y1, by Gauss quadrature, and its error is O(h^(s+2)).
     """
 
-    t0: Scalar
-    t1: Scalar
+    t0: Scalar  # type: ignore[misc]  # diffrax shows its abstract fields to checkers as ClassVar
+    t1: Scalar  # type: ignore[misc]
     y0: Tree
     slopes: Tree
 
@@ -121,7 +121,7 @@ class GaussLegendre(AbstractGeometricSolver):
         def points(increments: Tree) -> Tree:
             return jax.vmap(step.at)(scale(step.weight, combine(tableau.mu, increments)))
 
-        def stage(node: Array, weight: Array, y: Tree) -> Tree:
+        def stage(node: Scalar, weight: Scalar, y: Tree) -> Tree:
             return scale(weight, step.slope(node, y))
 
         increments, calls = fixed_point(

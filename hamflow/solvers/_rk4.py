@@ -49,7 +49,7 @@ class RK4(diffrax.AbstractERK):
         args: Any,
         solver_state: Any,
         made_jump: Any,
-    ) -> tuple[Tree, Tree, dict[str, Tree], None, diffrax.RESULTS]:
+    ) -> tuple[Tree, Tree, dict[str, Tree], None, Any]:
         # The inherited step has forward or reverse derivatives, but not both. Here each stage needs
         # only the one before it, so a plain scan will do.
         dtype = narrowest_dtype(y0)

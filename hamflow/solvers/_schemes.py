@@ -64,11 +64,11 @@ def coefficients(
         return _checked(scheme, order, base_order)
     name = scheme.lower().replace("_", "-")
     if name in _RECURSIVE:
-        side, weights = _RECURSIVE[name], np.ones(1)
+        side, weights = _RECURSIVE[name], [1.0]
         for reached in range(base_order, order, 2):
             outer = 1 / (2 * side - (2 * side) ** (1 / (reached + 1)))
-            weights = np.kron(_mirrored((outer,) * side), weights)
-        return tuple(weights.tolist())
+            weights = [g * w for g in _mirrored((outer,) * side) for w in weights]
+        return tuple(weights)
     if order not in _PUBLISHED.get(name, {}):
         known = [*_RECURSIVE, *(key for key, orders in _PUBLISHED.items() if order in orders)]
         raise ValueError(
