@@ -1,0 +1,162 @@
+"""Turn what users pass into arrays, and refuse what cannot be right.
+
+Values that are being traced cannot be inspected. An invalid one becomes NaN, so that it fails
+the computation instead of giving a plausible result.
+"""
+
+import math
+import operator
+import warnings
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
+
+from ._errors import HamflowWarning
+
+Tree = TypeVar("Tree")
+
+
+def concrete(value: Any) -> np.ndarray | None:
+    """The numbers in `value`, or None under `jit` and `vmap`."""
+    if isinstance(value, jax.core.Tracer):
+        value = value.to_concrete_value()
+    return None if value is None else np.asarray(value)
+
+
+def cast(tree: Tree, dtype: DTypeLike) -> Tree:
+    """Give every floating array in `tree` the type `dtype`."""
+    return jax.tree.map(lambda x: jnp.asarray(x, dtype) if eqx.is_inexact_array(x) else x, tree)
+
+
+def real_arrays(**named: Any) -> list[Any]:
+    """Finite arrays of one floating type, in the order given. None stays None.
+
+    Floating arrays set the type. Lists and integers follow them, or else JAX's default.
+    """
+    arrays = {name: _real(name, value) for name, value in named.items() if value is not None}
+    typed = [
+        array.dtype
+        for name, array in arrays.items()
+        if hasattr(named[name], "dtype") and jnp.issubdtype(array.dtype, jnp.floating)
+    ]
+    wanted = np.dtype("float32" if typed and all(t.itemsize < 8 for t in typed) else "float64")
+    dtype = jax.dtypes.canonicalize_dtype(wanted)
+    if typed and dtype != wanted:
+        warnings.warn(
+            "The input is float64, but JAX is set to compute in float32. Call "
+            "jax.config.update('jax_enable_x64', True) first, or pass float32 arrays.",
+            HamflowWarning,
+            stacklevel=3,
+        )
+    for name, array in arrays.items():
+        _require_finite(name, array, dtype)
+    return [jnp.asarray(arrays[name], dtype) if name in arrays else None for name in named]
+
+
+def _real(name: str, value: Any) -> Any:
+    if not isinstance(value, jax.Array):
+        try:
+            traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(value))
+            value = jnp.asarray(value) if traced else np.asarray(value)
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"{name} is not a rectangular array of numbers. Give every row the same length."
+            ) from None
+    if not (jnp.issubdtype(value.dtype, jnp.floating) or jnp.issubdtype(value.dtype, jnp.integer)):
+        raise ValueError(f"{name} must hold real numbers, but its type is {value.dtype}.")
+    return value
+
+
+def _require_finite(name: str, array: Any, dtype: DTypeLike) -> None:
+    values = concrete(array)
+    if values is None:
+        return
+    with np.errstate(over="ignore"):
+        good = np.isfinite(values.astype(dtype, copy=False))
+    if not good.all():
+        where = f", first in row {np.argwhere(~good)[0, 0]} (from 0)" if good.ndim else ""
+        raise ValueError(
+            f"{name} holds NaN or infinite values in {np.dtype(dtype)}{where}. "
+            "Remove or replace them."
+        )
+
+
+def require_points(name: str, x: Array, *, dim: int | None = None, empty: bool = False) -> None:
+    """Refuse anything but an (N, d) array, with d = `dim` if that is given."""
+    if x.size == 0 and not (empty and x.ndim == 2 and x.shape[1] > 0):
+        raise ValueError(f"{name} has no points: its shape is {x.shape}. Give at least one.")
+    if x.ndim != 2:
+        remedy = (
+            "Use reshape(-1, 1) for points on a line, or reshape(1, -1) for one point."
+            if x.ndim < 2
+            else "Use jax.vmap for a batch, or reshape(N, -1) to flatten each point."
+        )
+        raise ValueError(f"{name} must have the shape (N, d), not {x.shape}. {remedy}")
+    if dim is not None and x.shape[1] != dim:
+        raise ValueError(
+            f"{name} has {x.shape[1]} coordinates a point, where {dim} are needed. "
+            "Give all points in one dimension."
+        )
+
+
+def require_momenta(q: Array, p: Array, names: tuple[str, str] = ("q", "p")) -> None:
+    """Refuse momenta that do not pair off with the positions."""
+    if q.shape != p.shape:
+        raise ValueError(
+            f"{names[0]} has the shape {q.shape} and {names[1]} has {p.shape}. "
+            "Give one momentum for each point, in the same dimension."
+        )
+
+
+def scalar(name: str, value: Any, dtype: DTypeLike) -> Any:
+    """One finite number as an array, which stays concrete under `jit` if it was."""
+    array = _real(name, value)
+    if array.ndim != 0:
+        raise ValueError(f"{name} must be one number, but its shape is {array.shape}.")
+    _require_finite(name, array, dtype)
+    return array.astype(dtype) if isinstance(array, jax.core.Tracer) else np.asarray(array, dtype)
+
+
+def positive(name: str, value: Any, *, or_zero: bool = False) -> Array:
+    """A positive scalar as an array, so that it has a gradient and causes no retracing."""
+    array = _real(name, value)
+    need = "zero or more" if or_zero else "greater than zero"
+    if array.ndim != 0:
+        raise ValueError(f"{name} must be one number, {need}, but its shape is {array.shape}.")
+    number = concrete(array)
+    if number is not None and not (np.isfinite(number) and (number > 0 or or_zero and number == 0)):
+        raise ValueError(f"{name} must be finite and {need}, not {number}.")
+    array = jnp.asarray(array, float)
+    if number is None:
+        array = array * jnp.where(array >= 0 if or_zero else array > 0, 1.0, jnp.nan)
+    return array
+
+
+def count(name: str, value: Any, *, least: int = 1) -> int:
+    """A Python integer that is at least `least`."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        number = None
+    if number is None or isinstance(value, bool) or not least <= number < 2**31 - 1:
+        raise ValueError(
+            f"{name} must be a whole number from {least} to about 2e9, and static under jit, "
+            f"not {value!r}."
+        )
+    return number
+
+
+def tolerance(name: str, value: Any) -> float:
+    """A Python float that is finite and not negative."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise ValueError(f"{name} must be a finite number, zero or more, not {value!r}.")
+    return number

@@ -1,0 +1,129 @@
+"""Check the options of a shot, and fill in their defaults."""
+
+from typing import Any
+
+import diffrax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .. import _checks
+from ..solvers import RK4, GaussLegendre
+from ..solvers._base import AbstractGeometricSolver
+from ..solvers._names import resolve
+
+_ADAPTIVE_SAVES = 33
+_TOLERANCES = {32: 1e-5, 64: 1e-9}
+
+
+def choose_solver(
+    solver: str | diffrax.AbstractSolver | None, steps: int | None, separable: bool, dtype: Any
+) -> diffrax.AbstractSolver:
+    if solver is None:
+        if steps is not None:
+            return RK4()
+        return diffrax.Dopri8() if jnp.finfo(dtype).bits == 64 else diffrax.Tsit5()
+    solver = resolve(solver)
+    name = type(solver).__name__
+    if solver.term_structure is not diffrax.AbstractTerm:
+        raise ValueError(
+            f"{name} needs its equation split into several terms, and a Hamiltonian gives one. "
+            "Use another solver; 'symplectic-euler' and 'stormer-verlet' split any Hamiltonian."
+        )
+    if steps is None and (
+        isinstance(solver, RK4) or not isinstance(solver, diffrax.AbstractAdaptiveSolver)
+    ):
+        raise ValueError(
+            f"{name} takes fixed steps. Give their number with steps= (--steps), "
+            "or choose an adaptive solver such as 'tsit5' or 'dopri8'."
+        )
+    if separable and isinstance(solver, AbstractGeometricSolver):
+        return solver._for_separable()
+    return solver
+
+
+def choose_adjoint(
+    adjoint: str | diffrax.AbstractAdjoint | None, solver: diffrax.AbstractSolver
+) -> str | diffrax.AbstractAdjoint:
+    """One of diffrax's adjoints, or the name of one that needs no `diffeqsolve` at fixed steps."""
+    name = type(solver).__name__
+    geometric = isinstance(solver, AbstractGeometricSolver)
+    if adjoint == "continuous":
+        adjoint = diffrax.BacksolveAdjoint()
+    partitioned = geometric and not isinstance(solver, GaussLegendre)
+    if isinstance(adjoint, diffrax.BacksolveAdjoint) and partitioned:
+        raise ValueError(
+            f"The continuous adjoint cannot be stepped by {name}, which needs a state (q, p). "
+            "Use adjoint='reversible', which also needs constant memory, or GaussLegendre."
+        )
+    if adjoint == "reversible" and not (geometric and getattr(solver, "symmetric", False)):
+        raise ValueError(
+            f"adjoint='reversible' retraces the steps, which {name} cannot do. Use a symmetric "
+            "solver at fixed steps, such as 'gauss4', 'stormer-verlet' or 'projection'."
+        )
+    if adjoint is None:
+        return "checkpoint"
+    if isinstance(adjoint, diffrax.AbstractAdjoint) or adjoint in (
+        "checkpoint",
+        "forward",
+        "reversible",
+    ):
+        return adjoint
+    raise ValueError(
+        f"Unknown adjoint {adjoint!r}. Give 'checkpoint', 'continuous', 'forward', 'reversible' "
+        "or an instance of one of diffrax's adjoints."
+    )
+
+
+def choose_tolerances(rtol: Any, atol: Any, steps: int | None, dtype: Any) -> np.ndarray | None:
+    """(rtol, atol). Where one is given, the other follows it."""
+    if steps is not None:
+        if rtol is not None or atol is not None:
+            raise ValueError(
+                "rtol and atol control adaptive steps, and steps= fixes them. Give one or the other."
+            )
+        return None
+    if rtol is None:
+        rtol = atol or _TOLERANCES[jnp.finfo(dtype).bits]
+    rtol = _checks.tolerance("rtol", rtol)
+    atol = _checks.tolerance("atol", rtol if atol is None else atol)
+    eps = float(jnp.finfo(dtype).eps)
+    if max(rtol, atol) < eps or atol == 0:
+        raise ValueError(
+            f"rtol={rtol:g} and atol={atol:g} ask for more than {np.dtype(dtype)} holds. "
+            f"Make atol positive, and one of the two at least {eps:.1e}."
+        )
+    return np.array([rtol, atol], dtype)
+
+
+def choose_times(save: Any, t1: Array, steps: int | None) -> tuple[np.ndarray, np.ndarray | None]:
+    """The saved times as fractions of t1, from 0 to 1; and the times themselves, if given."""
+    if isinstance(save, str):
+        if save not in ("steps", "end"):
+            raise ValueError(f"save must be 'steps', 'end' or an array of times, not {save!r}.")
+        count = 2 if save == "end" else _ADAPTIVE_SAVES if steps is None else steps + 1
+        return np.arange(count) / (count - 1), None
+    try:
+        given, end = _checks.concrete(save), _checks.concrete(t1)
+        times = None if given is None else np.atleast_1d(given.astype(float))
+    except (TypeError, ValueError):
+        times = None
+    if times is None or end is None or times.ndim != 1:
+        raise ValueError(
+            "To save at given times, pass them as a list or a NumPy vector, and t1 as a Python "
+            "number: their count sets the shapes, so neither can be traced."
+        )
+    fractions = times / float(end) if end != 0 else np.where(times == 0, 0.0, np.nan)
+    slack = 4 * float(max(jnp.finfo(t1.dtype).eps, _epsilon(given)))
+    fractions = np.where(np.abs(fractions - 1) <= slack, 1.0, fractions)
+    if not np.all((fractions >= 0) & (fractions <= 1)) or np.any(np.diff(fractions) <= 0):
+        raise ValueError(
+            f"The times to save must run in order from 0 towards t1 = {float(end):g}, with none "
+            "repeated or beyond it. Sort them, or change t1."
+        )
+    inside = (fractions > 0) & (fractions < 1)
+    return np.r_[0.0, fractions[inside], 1.0], np.r_[0.0, times[inside], float(end)]
+
+
+def _epsilon(values: Any) -> float:
+    return float(np.finfo(values.dtype).eps) if values.dtype.kind == "f" else 0.0

@@ -1,0 +1,55 @@
+"""Progress bars on standard error, for work that turns out to be long."""
+
+import contextlib
+import contextvars
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+_DELAY = 2.0  # seconds before a bar appears
+
+_watching = contextvars.ContextVar("watching", default=False)
+_bars: list[Any] = []  # compiled code reports from its own threads, which have their own context
+
+
+def bar(description: str, *, total: float | None, show: bool = True, **options: Any) -> Any:
+    """A tqdm bar. In a log file, where it cannot redraw itself, it writes seldom."""
+    from tqdm import tqdm
+
+    return tqdm(
+        desc=description,
+        total=total,
+        disable=not show,
+        delay=_DELAY,
+        mininterval=0.1 if sys.stderr.isatty() else 10.0,
+        miniters=0,
+        leave=False,
+        **options,
+    )
+
+
+@contextlib.contextmanager
+def watching_shots(description: str) -> Iterator[None]:
+    """Show how far each shot in the block has come.
+
+    Such shots call back to the host, which keeps them out of the persistent compilation cache.
+    """
+    layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+    token = _watching.set(True)
+    with bar(description, total=1.0, bar_format=layout) as shown:
+        _bars.append(shown)
+        try:
+            yield
+        finally:
+            _bars.pop()
+            _watching.reset(token)
+
+
+def current_report() -> Callable[[Any], None] | None:
+    """What a shot should tell its progress to, if anything."""
+    return _report if _watching.get() else None
+
+
+def _report(fraction: Any) -> None:
+    for shown in _bars[-1:]:
+        shown.update(max(min(float(fraction), 1.0) - shown.n, 0.0))

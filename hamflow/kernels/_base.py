@@ -1,0 +1,178 @@
+"""What every kernel is, and the sums and multiples of kernels."""
+
+import abc
+from typing import Any, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from .. import _checks
+from . import _derivatives, _tiles
+
+
+class AbstractKernel(eqx.Module):
+    """A symmetric positive semi-definite kernel Γ(x, y).
+
+    To make one, subclass this and write `evaluate`. Sums are then tiled, in both directions of
+    differentiation. `AbstractRadialKernel` and `AbstractFeatureKernel` are faster where they fit.
+    """
+
+    @abc.abstractmethod
+    def evaluate(self, x: Array, y: Array) -> Array:
+        """Γ(x, y) for two points of shape (d,): a scalar k, meaning k·I, or a (d, d) matrix."""
+
+    def apply(self, x: ArrayLike, y: ArrayLike, p: ArrayLike) -> Array:
+        """Σ_j Γ(x_i, y_j) p_j for x (N, d), y (M, d) and p (M, m), without an N×M array."""
+        x_, y_, p_ = _checks.real_arrays(x=x, y=y, p=p)
+        _checks.require_points("y", y_)
+        _checks.require_points("x", x_, dim=y_.shape[1], empty=True)
+        _checks.require_points("p", p_)
+        if len(p_) != len(y_):
+            raise ValueError(f"y has {len(y_)} points and p has {len(p_)}. Give one p for each y.")
+        return _compiled_apply(self, x_, y_, p_)
+
+    def __add__(self, other: "AbstractKernel") -> "AbstractKernel":
+        return Sum(self, other) if isinstance(other, AbstractKernel) else NotImplemented
+
+    def __radd__(self, other: Any) -> "AbstractKernel":
+        return self if type(other) is int and other == 0 else NotImplemented  # for sum()
+
+    def __mul__(self, factor: ArrayLike) -> "AbstractKernel":
+        return NotImplemented if isinstance(factor, AbstractKernel) else Multiple(factor, self)
+
+    __rmul__ = __mul__
+    __array_ufunc__ = None  # makes NumPy's scalars defer to __rmul__
+
+    # The four quantities that flows and losses need. `_derivatives` defines them.
+
+    def _apply(self, x: Array, y: Array, p: Array) -> Array:
+        kernel, (x, y), _ = self._normalised(x, y)
+        return _derivatives.apply(kernel, x, y, p)
+
+    def _gradient(self, q: Array, p: Array) -> tuple[Array, Array]:
+        kernel, (q,), unit = self._normalised(q)
+        in_q, in_p = _derivatives.gradient(kernel, q, p)
+        return in_q / unit, in_p
+
+    def _energy(self, q: Array, p: Array) -> Array:
+        kernel, (q,), _ = self._normalised(q)
+        return _derivatives.energy(kernel, q, p)
+
+    def _pairing(self, x: Array, a: Array, y: Array, p: Array) -> Array:
+        kernel, (x, y), _ = self._normalised(x, y)
+        return _derivatives.pairing(kernel, x, a, y, p)
+
+    def _normalised(self, *points: Array) -> tuple["AbstractKernel", tuple[Array, ...], Any]:
+        """An equal kernel and points on which to take the tiled sums, and their unit of length."""
+        return self, points, 1.0
+
+    def _sum(self, x: Array, y: Array, p: Array) -> Array:
+        return _tiles.sum_pairs(self._tile, x, y, p, x.shape[1])
+
+    def _pull(self, x: Array, a: Array, y: Array, p: Array) -> tuple[Array, Array]:
+        def tile(rows: tuple[Array, Array], y: Array, p: Array) -> tuple[Array, Array]:
+            v, pullback = jax.vjp(lambda x: self._tile(x, y, p), rows[0])
+            return v, pullback(rows[1])[0]
+
+        return _tiles.sum_pairs(tile, (x, a), y, p, x.shape[1])
+
+    def _tile(self, x: Array, y: Array, p: Array) -> Array:
+        values = self._matrix(x, y)
+        return jnp.einsum(
+            "ij,jb->ib" if values.ndim == 2 else "ijab,jb->ia", values, p, precision="highest"
+        )
+
+    def _matrix(self, x: Array, y: Array) -> Array:
+        """All pairs at once: (N, M), or (N, M, d, d)."""
+        values = jax.vmap(lambda a: jax.vmap(lambda b: self.evaluate(a, b))(y))(x)
+        if values.shape[2:] not in [(), (x.shape[1],) * 2]:
+            raise ValueError(
+                f"{type(self).__name__}.evaluate must return a scalar or a (d, d) matrix, "
+                f"not the shape {values.shape[2:]}."
+            )
+        return values.astype(x.dtype)
+
+    def _alpha(self, q: Array, p: Array) -> Array | None:
+        """Σ_j p_j φ(q_j)ᵀ, if the kernel has features."""
+        return None
+
+    def _parts(self) -> tuple["AbstractKernel", ...]:
+        """The kernels of which this one is a weighted sum."""
+        return (self,)
+
+
+@eqx.filter_jit
+def _compiled_apply(kernel: AbstractKernel, x: Array, y: Array, p: Array) -> Array:
+    return _checks.cast(kernel, x.dtype)._apply(x, y, p)
+
+
+@final
+class Sum(AbstractKernel):
+    """Γ₁ + Γ₂, made by `first + second`. Its features are those of both, if both have them."""
+
+    first: AbstractKernel
+    second: AbstractKernel
+
+    def evaluate(self, x: Array, y: Array) -> Array:
+        a, b = self.first.evaluate(x, y), self.second.evaluate(x, y)
+        if jnp.ndim(a) == jnp.ndim(b):
+            return a + b
+        scalar, matrix = (a, b) if jnp.ndim(a) == 0 else (b, a)
+        return matrix + scalar * jnp.eye(len(x), dtype=matrix.dtype)
+
+    def _apply(self, x: Array, y: Array, p: Array) -> Array:
+        return self.first._apply(x, y, p) + self.second._apply(x, y, p)
+
+    def _gradient(self, q: Array, p: Array) -> tuple[Array, Array]:
+        return jax.tree.map(jnp.add, self.first._gradient(q, p), self.second._gradient(q, p))
+
+    def _energy(self, q: Array, p: Array) -> Array:
+        return self.first._energy(q, p) + self.second._energy(q, p)
+
+    def _pairing(self, x: Array, a: Array, y: Array, p: Array) -> Array:
+        return self.first._pairing(x, a, y, p) + self.second._pairing(x, a, y, p)
+
+    def _alpha(self, q: Array, p: Array) -> Array | None:
+        a, b = self.first._alpha(q, p), self.second._alpha(q, p)
+        return None if a is None or b is None else jnp.concatenate([a, b], axis=1)
+
+    def _parts(self) -> tuple[AbstractKernel, ...]:
+        return self.first._parts() + self.second._parts()
+
+
+@final
+class Multiple(AbstractKernel):
+    """c·Γ for c ≥ 0, made by `c * kernel`. Its features are √c times the kernel's."""
+
+    factor: Array
+    kernel: AbstractKernel
+
+    def __init__(self, factor: ArrayLike, kernel: AbstractKernel) -> None:
+        self.factor = _checks.positive("A kernel's factor", factor, or_zero=True)
+        self.kernel = kernel
+
+    def evaluate(self, x: Array, y: Array) -> Array:
+        return self.factor * self.kernel.evaluate(x, y)
+
+    def _apply(self, x: Array, y: Array, p: Array) -> Array:
+        return self.factor * self.kernel._apply(x, y, p)
+
+    def _gradient(self, q: Array, p: Array) -> tuple[Array, Array]:
+        in_q, in_p = self.kernel._gradient(q, p)
+        return self.factor * in_q, self.factor * in_p
+
+    def _energy(self, q: Array, p: Array) -> Array:
+        return self.factor * self.kernel._energy(q, p)
+
+    def _pairing(self, x: Array, a: Array, y: Array, p: Array) -> Array:
+        return self.factor * self.kernel._pairing(x, a, y, p)
+
+    def _alpha(self, q: Array, p: Array) -> Array | None:
+        alpha = self.kernel._alpha(q, p)
+        return None if alpha is None else jnp.sqrt(self.factor) * alpha
+
+    def _parts(self) -> tuple[AbstractKernel, ...]:
+        return self.kernel._parts()

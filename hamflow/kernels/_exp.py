@@ -1,0 +1,45 @@
+"""An exponential that XLA vectorises well on the CPU, where it is most of a kernel sum's cost."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+
+@functools.cache
+def _coefficients(bits: int) -> tuple[float, ...]:
+    """A polynomial for 2^r on [−½, ½] that is right to round-off, and exactly 1 at 0."""
+    terms = 11 if bits == 64 else 6
+    nodes = np.cos(np.pi * (np.arange(64) + 0.5) / 64) / 2
+    # Fitting only what Taylor's polynomial leaves keeps the fit's own round-off negligible.
+    taylor = [math.log(2) ** k / math.factorial(k) for k in range(terms + 16)]
+    rest = sum(c * nodes ** (k - 1) for k, c in enumerate(taylor) if k > terms)
+    fit = np.polynomial.Polynomial.fit(nodes, rest, terms - 1).convert().coef
+    return (1.0, *(float(a + b) for a, b in zip(taylor[1 : terms + 1], fit, strict=True)))
+
+
+@jax.custom_jvp
+def _polynomial_decay(x: Array) -> Array:
+    info = jnp.finfo(x.dtype)
+    bias = info.maxexp - 1
+    power = jnp.maximum(x * -math.log2(math.e), -float(bias))  # 2^−bias gets the bits of zero
+    whole = jnp.floor(power + 0.5)
+    fraction = power - whole
+    *lower, highest = _coefficients(info.bits)
+    value = jnp.full_like(x, highest)
+    for coefficient in reversed(lower):
+        value = value * fraction + coefficient
+    # Adding 2^mantissa leaves the integer in the lowest bits, from where it shifts to the exponent.
+    bits = lax.bitcast_convert_type(whole + (bias + 2.0**info.nmant), f"int{info.bits}")
+    return value * lax.bitcast_convert_type(bits << info.nmant, x.dtype)
+
+
+_polynomial_decay.defjvps(lambda dx, value, x: -value * dx)
+
+
+def decay(x: Array) -> Array:
+    """exp(−x) for x ≥ 0."""
+    return _polynomial_decay(x) if jax.default_backend() == "cpu" else jnp.exp(-x)

@@ -1,0 +1,89 @@
+"""A linear map whose transpose is given by hand.
+
+JAX transposes a tiled sum into products with transposed tiles, which are several times slower
+than the sum itself. `jax.custom_vjp` would avoid that but forbids forward mode. A `custom_jvp`
+whose tangent is this primitive has both modes, to any order.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+Map = Callable[[Sequence[Array], Sequence[Array]], Sequence[Array]]
+
+_primitive = Primitive("hamflow_linear_map")
+_primitive.multiple_results = True
+
+
+def linear_map(
+    forward: Map, backward: Map, fixed: Sequence[Array], vectors: Sequence[Array]
+) -> list[Array]:
+    """`forward(fixed, vectors)`, linear in `vectors`, whose transpose is `backward(fixed, ·)`.
+
+    Neither function may close over traced values.
+    """
+    return _primitive.bind(*fixed, *vectors, forward=forward, backward=backward, split=len(fixed))
+
+
+def _run(*args: Array, forward: Map, backward: Map, split: int) -> list[Array]:
+    return list(forward(args[:split], args[split:]))
+
+
+def _shapes(*avals: Any, **params: Any) -> list[Any]:
+    return jax.make_jaxpr(lambda *args: _run(*args, **params))(*avals).out_avals
+
+
+def _jvp(args: Sequence[Array], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+    split = params["split"]
+    moving = [i for i in range(split) if not isinstance(tangents[i], ad.Zero)]
+    terms = []
+    if not all(isinstance(t, ad.Zero) for t in tangents[split:]):
+        vectors = map(ad.instantiate_zeros, tangents[split:])
+        terms.append(_primitive.bind(*args[:split], *vectors, **params))
+    if moving:
+
+        def at(*values: Array) -> list[Array]:
+            moved = dict(zip(moving, values, strict=True))
+            return _run(*(moved.get(i, arg) for i, arg in enumerate(args)), **params)
+
+        terms.append(jax.jvp(at, [args[i] for i in moving], [tangents[i] for i in moving])[1])
+    return _primitive.bind(*args, **params), jax.tree.map(lambda *t: sum(t[1:], t[0]), *terms)
+
+
+def _transpose(
+    cotangents: Sequence[Any], *args: Any, forward: Map, backward: Map, split: int
+) -> list[Array | None]:
+    cotangents = [ad.instantiate_zeros(c) for c in cotangents]
+    pulled = linear_map(backward, forward, args[:split], cotangents)
+    wanted = [ad.is_undefined_primal(arg) for arg in args[split:]]
+    return [None] * split + [v if w else None for v, w in zip(pulled, wanted, strict=True)]
+
+
+def _batch(
+    args: Sequence[Array], axes: Sequence[int | None], *, forward: Map, backward: Map, split: int
+) -> tuple[list[Array], list[int]]:
+    pairs = list(zip(args, axes, strict=True))
+    size = next(arg.shape[axis] for arg, axis in pairs if axis is not None)
+    vectors = [
+        jnp.broadcast_to(v, (size, *v.shape)) if axis is None else jnp.moveaxis(v, axis, 0)
+        for v, axis in pairs[split:]
+    ]
+
+    def batched(function: Map) -> Map:
+        return lambda fixed, v: jax.vmap(function, (tuple(axes[:split]), 0))(tuple(fixed), v)
+
+    results = linear_map(batched(forward), batched(backward), args[:split], vectors)
+    return results, [0] * len(results)
+
+
+_primitive.def_impl(_run)
+_primitive.def_abstract_eval(_shapes)
+mlir.register_lowering(_primitive, mlir.lower_fun(_run, multiple_results=True))
+ad.primitive_jvps[_primitive] = _jvp
+ad.primitive_transposes[_primitive] = _transpose
+batching.primitive_batchers[_primitive] = _batch

@@ -1,0 +1,126 @@
+"""The tiled sums of a kernel f(s) of the squared distance s, for centred points of unit width.
+
+With f′ the slope of f, the two results are
+
+    v_i = Σ_j f(s_ij) p_j        g_i = 2 Σ_j f′(s_ij) (a_i·p_j) (x_i − y_j).
+
+Every sum runs along the rows of a tile. Visiting each pair once needs sums down the columns as
+well, and XLA takes longer over those than over evaluating the kernel twice.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from . import _tiles
+
+Profile = Callable[[Array], Array]
+ProfileAndSlope = Callable[[Array], tuple[Array, Array]]
+
+_LOW_DIMENSION = 8  # up to which distances are summed coordinate by coordinate
+_MOMENTS = 32  # columns up to which one product with [p, p⊗y] is the fastest way to g
+_FEW_PAIRS = 32**2  # up to which a matrix product costs more to call than to compute
+
+_matmul = functools.partial(jnp.matmul, precision="highest")
+
+
+def _by_coordinate(x: Array) -> Any:
+    """Points as the tiles take them: a contiguous array for each coordinate, if there are few."""
+    return tuple(x.T) if x.shape[1] <= _LOW_DIMENSION else x
+
+
+def _differences(x: Any, y: Any) -> list[Array]:
+    return [a[:, None] - b[None, :] for a, b in zip(x, y, strict=True)]
+
+
+def _squared_distances(x: Any, y: Any) -> Array:
+    if isinstance(x, tuple):
+        return functools.reduce(jnp.add, [z * z for z in _differences(x, y)])
+    sizes = jnp.sum(x * x, 1)[:, None] + jnp.sum(y * y, 1)[None, :]
+    s = sizes - 2 * _matmul(x, y.T)
+    # What is left between coincident points is round-off. Zero the value and keep the derivatives.
+    return s - lax.stop_gradient(jnp.where(s < 8 * jnp.finfo(s.dtype).eps * sizes, s, 0))
+
+
+def _inner_products(a: Any, p: Any) -> Array:
+    if isinstance(a, tuple):
+        terms = [b[:, None] * c[None, :] for b, c in zip(a, p, strict=True)]
+        return functools.reduce(jnp.add, terms)
+    return _matmul(a, p.T)
+
+
+def values(profile: Profile, x: Array, y: Array, p: Array) -> Array:
+    """v."""
+
+    def tile(x: Any, y: Any, p: Array) -> Array:
+        return _matmul(profile(_squared_distances(x, y)), p)
+
+    return _tiles.sum_pairs(tile, _by_coordinate(x), _by_coordinate(y), p)
+
+
+def values_and_gradient(
+    both: ProfileAndSlope,
+    x: Array,
+    a: Array,
+    y: Array,
+    p: Array,
+    *,
+    ratio: float | None,
+    steep: bool,
+) -> tuple[Array, Array]:
+    """v and g. `ratio` is f′/f if that is constant; `steep` says that f′ is unbounded."""
+    d, m = y.shape[1], p.shape[1]
+    if max(d, m) <= _LOW_DIMENSION and (steep or len(x) * len(y) <= _FEW_PAIRS):
+        return _by_differences(both, x, a, y, p)
+    if d <= _LOW_DIMENSION and m * (d + 1) <= _MOMENTS:
+        return _by_moments(both, x, a, y, p, ratio)
+    return _by_weights(both, x, a, y, p)
+
+
+def _by_differences(both: ProfileAndSlope, x: Array, a: Array, y: Array, p: Array) -> Any:
+    """The formulas as they stand, which lose no digits where f′ is large."""
+
+    def tile(rows: Any, y: Any, p: Any) -> tuple[Array, Array]:
+        x, a = rows
+        value, slope = both(_squared_distances(x, y))
+        weights = 2 * slope * _inner_products(a, p)
+        v = [jnp.sum(value * column[None, :], 1) for column in p]
+        g = [jnp.sum(weights * z, 1) for z in _differences(x, y)]
+        return jnp.stack(v, 1), jnp.stack(g, 1)
+
+    return _tiles.sum_pairs(tile, (tuple(x.T), tuple(a.T)), tuple(y.T), tuple(p.T))
+
+
+def _by_moments(
+    both: ProfileAndSlope, x: Array, a: Array, y: Array, p: Array, ratio: float | None
+) -> tuple[Array, Array]:
+    """g from the sums of f′ p and f′ p⊗y, so that a tile holds nothing but the kernel."""
+    d, m = y.shape[1], p.shape[1]
+
+    def tile(x: Any, y: Any, columns: Array) -> tuple[Array | None, Array]:
+        value, slope = both(_squared_distances(x, y))
+        if ratio is None:
+            return _matmul(value, columns[:, :m]), _matmul(slope, columns)
+        return None, _matmul(value, columns)
+
+    columns = jnp.concatenate([p] + [p * y[:, k, None] for k in range(d)], axis=1)
+    v, sums = _tiles.sum_pairs(tile, tuple(x.T), tuple(y.T), columns)
+    moments = jnp.sum(sums.reshape(len(x), d + 1, m) * a[:, None, :], axis=2)
+    g = 2 * (x * moments[:, :1] - moments[:, 1:])
+    return (v, g) if ratio is None else (sums[:, :m], ratio * g)
+
+
+def _by_weights(both: ProfileAndSlope, x: Array, a: Array, y: Array, p: Array) -> Any:
+    """g from the weights f′∘(a pᵀ), with matrix products that stay efficient in any dimension."""
+
+    def tile(rows: Any, points: Any, p: Array) -> tuple[Array, Array]:
+        (x, x_split, a), (y, y_split) = rows, points
+        value, slope = both(_squared_distances(x_split, y_split))
+        weights = 2 * slope * _inner_products(a, _by_coordinate(p))
+        return _matmul(value, p), x * jnp.sum(weights, 1, keepdims=True) - _matmul(weights, y)
+
+    rows = x, _by_coordinate(x), _by_coordinate(a)
+    return _tiles.sum_pairs(tile, rows, (y, _by_coordinate(y)), p)
