@@ -10,28 +10,41 @@ from ._errors import HamflowWarning, SolveError
 from ._version import __version__
 
 if TYPE_CHECKING:
-    from . import io, kernels, plot, solvers
+    from . import io, kernels, losses, plot, problems, solvers, studies
+    from ._fitting import FitResult, fit
+    from ._flows import GeodesicFlow, align
     from ._hamiltonians import Hamiltonian, KernelHamiltonian
     from ._integration import Path, shoot
 
 __all__ = [
+    "FitResult",
+    "GeodesicFlow",
     "HamflowWarning",
     "Hamiltonian",
     "KernelHamiltonian",
     "Path",
     "SolveError",
     "__version__",
+    "align",
+    "fit",
     "io",
     "kernels",
+    "losses",
     "plot",
+    "problems",
     "shoot",
     "solvers",
+    "studies",
 ]
 
 _HOMES = {
+    "FitResult": "_fitting",
+    "GeodesicFlow": "_flows",
     "Hamiltonian": "_hamiltonians",
     "KernelHamiltonian": "_hamiltonians",
     "Path": "_integration",
+    "align": "_flows",
+    "fit": "_fitting",
     "shoot": "_integration",
 }
 

@@ -33,10 +33,11 @@ def cast(tree: Tree, dtype: DTypeLike) -> Tree:
     return jax.tree.map(lambda x: jnp.asarray(x, dtype) if eqx.is_inexact_array(x) else x, tree)
 
 
-def real_arrays(**named: Any) -> list[Any]:
+def real_arrays(*, missing_rows: bool = False, **named: Any) -> list[Any]:
     """Finite arrays of one floating type, in the order given. None stays None.
 
     Floating arrays set the type. Lists and integers follow them, or else JAX's default.
+    With `missing_rows`, a row may also be NaN throughout.
     """
     arrays = {name: _real(name, value) for name, value in named.items() if value is not None}
     typed = [
@@ -54,7 +55,7 @@ def real_arrays(**named: Any) -> list[Any]:
             stacklevel=3,
         )
     for name, array in arrays.items():
-        _require_finite(name, array, dtype)
+        _require_finite(name, array, dtype, missing_rows)
     return [jnp.asarray(arrays[name], dtype) if name in arrays else None for name in named]
 
 
@@ -72,12 +73,14 @@ def _real(name: str, value: Any) -> Any:
     return value
 
 
-def _require_finite(name: str, array: Any, dtype: DTypeLike) -> None:
+def _require_finite(name: str, array: Any, dtype: DTypeLike, missing_rows: bool = False) -> None:
     values = concrete(array)
     if values is None:
         return
     with np.errstate(over="ignore"):
         good = np.isfinite(values.astype(dtype, copy=False))
+    if missing_rows and values.ndim == 2:
+        good |= np.isnan(values).all(axis=1, keepdims=True)
     if not good.all():
         where = f", first in row {np.argwhere(~good)[0, 0]} (from 0)" if good.ndim else ""
         raise ValueError(

@@ -58,7 +58,7 @@ def equal_steps(
     t1: Array,
     fractions: Array,
     *,
-    steps: int,
+    steps: int | Array,
     adjoint: diffrax.AbstractAdjoint | None,
     report: Report | None,
 ) -> tuple[State, Outcome]:
@@ -71,9 +71,9 @@ def equal_steps(
 
     if isinstance(solver, diffrax.AbstractImplicitSolver):
         solver = _with_tolerances(solver, t1.dtype)
-    controller = _EqualSteps()
+    controller, most = _EqualSteps(), steps if isinstance(steps, int) else None
     return _solve(
-        solver, scaled_field, y0, span, span / steps, fractions, controller, steps, adjoint, report
+        solver, scaled_field, y0, span, span / steps, fractions, controller, most, adjoint, report
     )
 
 
@@ -118,14 +118,14 @@ def _solve(
     dt0: Any,
     fractions: Array,
     controller: diffrax.AbstractStepSizeController,
-    max_steps: int,
+    max_steps: int | None,
     adjoint: diffrax.AbstractAdjoint | None,
     report: Report | None,
 ) -> tuple[State, Outcome]:
     dtype = y0[0].dtype
     if adjoint is None:
         size = sum(x.nbytes for x in jax.tree.leaves(y0))
-        checkpoints = min(max(_MEMORY // (2 * size), 8), _CHECKPOINTS, max_steps)
+        checkpoints = min(max(_MEMORY // (2 * size), 8), _CHECKPOINTS, max_steps or _CHECKPOINTS)
         adjoint = diffrax.RecursiveCheckpointAdjoint(checkpoints)
         if isinstance(solver, diffrax.AbstractRungeKutta) and solver.scan_kind is None:
             # The default loop over stages has no forward mode, which Hessians need.

@@ -3,6 +3,7 @@
 from typing import Any
 
 import diffrax
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -75,7 +76,7 @@ def choose_adjoint(
     )
 
 
-def choose_tolerances(rtol: Any, atol: Any, steps: int | None, dtype: Any) -> np.ndarray | None:
+def choose_tolerances(rtol: Any, atol: Any, steps: int | None, dtype: Any) -> Any:
     """(rtol, atol). Where one is given, the other follows it."""
     if steps is not None:
         if rtol is not None or atol is not None:
@@ -83,6 +84,8 @@ def choose_tolerances(rtol: Any, atol: Any, steps: int | None, dtype: Any) -> np
                 "rtol and atol control adaptive steps, and steps= fixes them. Give one or the other."
             )
         return None
+    if isinstance(rtol, jax.core.Tracer) or isinstance(atol, jax.core.Tracer):
+        return jnp.array([atol if rtol is None else rtol, rtol if atol is None else atol], dtype)
     if rtol is None:
         rtol = atol or _TOLERANCES[jnp.finfo(dtype).bits]
     rtol = _checks.tolerance("rtol", rtol)

@@ -24,6 +24,7 @@ _FOR_ONE: dict[str, Callable[[Shape], str | bytes]] = {
     ".obj": _obj.write,
     ".stl": _stl.write,
 }
+SUFFIXES = (*_FOR_MANY, *_FOR_ONE)
 
 
 def write(path: str | os.PathLike[str], shapes: Shape | Image | Iterable[Shape | Image]) -> None:
@@ -64,7 +65,7 @@ def _encode(items: list[Shape | Image], suffix: str) -> str | bytes:
     if suffix in _FOR_MANY:
         return _FOR_MANY[suffix](shapes, suffix)
     if suffix not in _FOR_ONE:
-        known = ", ".join([*_FOR_MANY, *_FOR_ONE])
+        known = ", ".join(SUFFIXES)
         raise ValueError(f"Shapes cannot be written as {suffix!r}. Use one of {known}.")
     if len(shapes) > 1:
         raise ValueError(f"A {suffix} file holds one shape, not {len(shapes)}. Write a file each.")

@@ -1,0 +1,102 @@
+"""`hamflow apply`."""
+
+import argparse
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from .. import io
+from ..io._names import safe_file_names
+from ..io._shape import suffix_of
+from ..io._write import SUFFIXES
+from . import _inputs, _output, _runtime
+from ._output import PICTURES, say
+
+
+def run(args: argparse.Namespace) -> None:
+    inputs = args.model, args.points
+    folder = args.out is not None and _output.names_a_folder(args.out)
+    suffixes = None if folder else (*SUFFIXES, ".png")
+    _output.check_destination(args.out, "--out", inputs, suffixes=suffixes)
+    _output.check_destination(args.plot, "--plot", inputs, suffixes=PICTURES)
+    items = _inputs.read(args.points, args)
+    if args.specimen is not None:
+        items = [_inputs.pick(items, args.specimen, "--specimen")]
+    images = any(isinstance(item, io.Image) for item in items)
+    if images and args.out is None and args.plot is None:
+        raise ValueError("A warped image cannot be printed. Give --out or --plot.")
+    _runtime.start()
+    flow = io.load(args.model)
+    for item in items:
+        _inputs.require_dimension(item, flow.points.shape[1], item.name, "the model")
+    size = len(flow.control_points)
+    with _runtime.watching("warping", 100 * size * (size + sum(len(i.points) for i in items))):
+        warped = _warp(flow, items, args.time, args.inverse)
+
+    if args.out is not None and folder:
+        for name, item in zip(safe_file_names(i.name for i in warped), warped, strict=True):
+            io.write(args.out / f"{name}{suffix_of(item)}", item)
+    elif args.out is not None:
+        io.write(args.out, warped)
+    if args.plot is not None:
+        _plot(args.plot, items, warped)
+    for written in filter(None, (args.out, args.plot)):
+        say(f"wrote {written}")
+    shapes = [item for item in warped if isinstance(item, io.Shape)]
+    if args.json:
+        listed = [{"name": shape.name, "points": _output.listed(shape.points)} for shape in shapes]
+        _output.print_json(
+            {"points": [x for one in listed for x in one["points"]], "shapes": listed}
+        )
+    elif args.out is None:
+        for shape in shapes:
+            _output.print_points(shape.points)
+
+
+def warp_image(
+    flow: Any, image: io.Image, like: io.Image, t: float = 1.0, inverse: bool = False
+) -> io.Image:
+    """image∘φ⁻¹, or image∘φ for the inverse, on the pixels of `like`."""
+    from ..losses._image import interpolate
+
+    dtype = flow.points.dtype
+    origins = (flow if inverse else flow.inverse)(like.points.astype(dtype), t)
+    values = np.asarray(interpolate(image.values.astype(origins.dtype), origins))
+    # Cubic interpolation overshoots at sharp edges.
+    values = np.clip(values, image.values.min(), image.values.max())
+    return dataclasses.replace(image, values=values.reshape(like.values.shape))
+
+
+def _warp(flow: Any, items: list[_inputs.Item], t: float, inverse: bool) -> list[_inputs.Item]:
+    """All shapes go in one shot. Missing points stay missing."""
+    shapes = [item for item in items if isinstance(item, io.Shape)]
+    pieces = []
+    if shapes:
+        points = np.concatenate([shape.points for shape in shapes])
+        kept = ~np.isnan(points[:, 0])
+        moved = _inputs.refill((flow.inverse if inverse else flow)(points[kept], t), kept)
+        pieces = np.split(moved, np.cumsum([len(shape.points) for shape in shapes])[:-1])
+    return [
+        dataclasses.replace(item, points=pieces.pop(0))
+        if isinstance(item, io.Shape)
+        else warp_image(flow, item, item, t, inverse)
+        for item in items
+    ]
+
+
+def _plot(file: Any, items: list[_inputs.Item], warped: list[_inputs.Item]) -> None:
+    from .. import plot
+    from ..plot._axes import MOVED, SOURCE, add_axes
+
+    figure = _output.new_figure(10, 5)
+    dim = 2 if isinstance(items[0], io.Image) else items[0].points.shape[1]
+    for cell, shown, color, title in [
+        (121, items, SOURCE, "Given"),
+        (122, warped, MOVED, "Warped"),
+    ]:
+        ax = add_axes(figure, cell, dim)
+        for item in shown:
+            plot.shape(item, ax=ax, color=color)
+        ax.set_title(title)
+    _output.save_figure(figure, file)

@@ -1,0 +1,183 @@
+"""What `register` chooses where the user does not: the loss, the widths, ν and control points.
+
+Every choice is made from lengths in the data, so it follows a change of units and ignores the
+origin.
+"""
+
+import argparse
+import dataclasses
+from typing import Any
+
+import numpy as np
+import scipy.ndimage
+import scipy.spatial
+
+from .. import io, losses
+from .._flows._align import radius
+from . import _inputs
+from ._inputs import Item
+
+_WIDTH = 0.4  # of the source's radius
+_REACH = 1.0  # widths that a point should have to travel, at most
+_LOSS_WIDTH = 0.5  # of the least width
+_SOFTNESS = 0.003  # ν against the loss's stiffness: about the share of a difference that remains
+_IMAGE_SOFTNESS = 0.02  # images never match exactly
+_MOST_CONTROL_POINTS = 2000
+_SAMPLE = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class Choices:
+    loss: str
+    width: float
+    loss_width: float | None
+    nu: float
+    control_points: np.ndarray | None
+    blurs: tuple[float, ...]  # coarser scales, at which a short fit goes first
+
+
+def choose_loss(args: argparse.Namespace, source: Item, targets: list[Item]) -> str:
+    meshes = source.cells is not None and any(target.cells is not None for target in targets)
+    natural = "image" if isinstance(source, io.Image) else "varifold" if meshes else "landmarks"
+    loss = args.loss or natural
+    if args.loss_width is not None and loss in ("landmarks", "image"):
+        raise ValueError(f"The {loss} loss has no width. Leave out --loss-width, or give --loss.")
+    if args.align != "none" and loss == "image":
+        raise ValueError("Images cannot be aligned. Leave out --align.")
+    check_item(source, source, loss, "The source")
+    return loss
+
+
+def check_item(item: Item, source: Item, loss: str, name: str) -> None:
+    """Refuse what this loss cannot match with the source."""
+    if isinstance(item, io.Image) != (loss == "image"):
+        raise ValueError(
+            f"{name} is {'not ' * (loss == 'image')}an image, but the loss is '{loss}'. Give two "
+            "images or two shapes; --loss and, for a .npy file, --kind say which."
+        )
+    _inputs.require_dimension(item, source.points.shape[1], name, "the source")
+    if not (_inputs.present(item)).any():
+        raise ValueError(f"{name} has only missing points.")
+    if loss == "landmarks" and len(item.points) != len(source.points):
+        meshes = item.cells is not None and source.cells is not None
+        raise ValueError(
+            f"{name} has {len(item.points)} landmarks and the source has {len(source.points)}. "
+            f"For points that do not correspond, give --loss {'varifold' if meshes else 'cloud'}."
+        )
+    if loss == "landmarks" and not (_inputs.present(item) & _inputs.present(source)).any():
+        raise ValueError(f"{name} has no landmark that the source has too.")
+    if loss in ("varifold", "current"):
+        if item.cells is None or source.cells is None:
+            raise ValueError(
+                f"{name} has no segments or triangles, which a {loss} needs. "
+                "Give --loss landmarks or --loss cloud."
+            )
+        if item.cells.shape[1] != source.cells.shape[1]:
+            raise ValueError(
+                f"Of {name} and the source, one is a curve and one a surface. Give --loss cloud."
+            )
+        if not _inputs.present(item).all():
+            raise ValueError(
+                f"{name} has missing points, which a {loss} cannot. Give --loss cloud."
+            )
+
+
+def make_loss(kind: str, source: Item, target: Item, width: float | None, dtype: str) -> Any:
+    """The loss of the source's points that are present. For images, `width` blurs them."""
+    if isinstance(source, io.Image) and isinstance(target, io.Image):
+        pair = (scipy.ndimage.gaussian_filter(i.values, width or 0) for i in (source, target))
+        return losses.Image(*(values.astype(dtype) for values in pair))
+    y = target.points.astype(dtype)
+    if width is None:
+        return losses.Landmarks(y[_inputs.present(source)])
+    if kind == "cloud":
+        return losses.PointCloud(y[_inputs.present(target)], width=width)
+    measure = losses.Varifold if kind == "varifold" else losses.Current
+    return measure((source.points.astype(dtype), source.cells), (y, target.cells), width=width)
+
+
+def choose(
+    args: argparse.Namespace, loss: str, source: Item, targets: list[Item], dtype: str
+) -> Choices:
+    """One set of choices for all targets, so that their distances and momenta compare."""
+    x = source.points[_inputs.present(source)]
+    travel = max(_travel(loss, source, target) for target in targets)
+    size = radius(x) or travel or 1.0
+    width = args.width or max(_WIDTH * size, travel / _REACH)
+    loss_width, blurs = args.loss_width, ()
+    if loss == "image":
+        blurs = tuple(blur for blur in (width / 2, width / 6) if blur > 1)
+    elif loss != "landmarks" and loss_width is None:
+        loss_width = max(
+            _LOSS_WIDTH * min(width, _WIDTH * size), *map(_spacing, [source, *targets])
+        )
+        doublings = int(np.log2(max(travel / loss_width, 1)) + 1)
+        blurs = tuple(loss_width * 2.0**k for k in range(doublings, 0, -1))
+    nu = default_nu(loss, source, width, loss_width, dtype) if args.nu is None else args.nu
+    return Choices(loss, width, loss_width, nu, _control_points(args, source, x, width), blurs)
+
+
+def default_nu(
+    loss: str, source: Item, width: float, loss_width: float | None, dtype: str
+) -> float:
+    """A fixed fraction of what the loss charges for a bump in the source of energy 1.
+
+    The whole source moved by δ costs stiffness·δ². A bump as wide as the kernel moves a share of it.
+    """
+    x = source.points[_inputs.present(source)]
+    sample = x[np.random.default_rng(0).permutation(len(x))[:_SAMPLE]]
+    share = np.mean(np.exp(-scipy.spatial.distance.cdist(sample, sample, "sqeuclidean") / width**2))
+    if loss == "landmarks":
+        return float(_SOFTNESS * share * len(x))
+    delta = (loss_width or 1.0) / 4
+    to_itself = make_loss(loss, source, source, loss_width, dtype)
+    costs = [float(to_itself((x + delta * axis).astype(dtype))) for axis in np.eye(x.shape[1])[:3]]
+    softness = _IMAGE_SOFTNESS if loss == "image" else _SOFTNESS
+    return float(softness * share * np.mean(costs) / delta**2)
+
+
+def _travel(loss: str, source: Item, target: Item) -> float:
+    """About how far the points must go."""
+    if loss == "image":
+        return 0.0
+    if loss == "landmarks":
+        return float(np.sqrt(np.nanmean(np.sum((source.points - target.points) ** 2, axis=1))))
+    x, y = (item.points[_inputs.present(item)] for item in (source, target))
+    gaps = [scipy.spatial.KDTree(a).query(b)[0] for a, b in [(x, y), (y, x)]]
+    return float(
+        max(
+            np.linalg.norm(x.mean(axis=0) - y.mean(axis=0)), *(np.sqrt(np.mean(g**2)) for g in gaps)
+        )
+    )
+
+
+def _spacing(shape: Item) -> float:
+    """The size of a cell, or the gap between points. A narrower loss would see only those."""
+    if shape.cells is not None:
+        edges = shape.points[shape.cells[:, 1]] - shape.points[shape.cells[:, 0]]
+        return float(np.median(np.linalg.norm(edges, axis=1)))
+    x = shape.points[_inputs.present(shape)]
+    return float(np.median(scipy.spatial.KDTree(x).query(x, 2)[0][:, 1])) if len(x) > 1 else 0.0
+
+
+def _control_points(
+    args: argparse.Namespace, source: Item, x: np.ndarray, width: float
+) -> np.ndarray | None:
+    if args.control_points is not None:
+        given = _inputs.read_points(args.control_points, args)
+        _inputs.require_complete(given, args.control_points)
+        _inputs.require_dimension(given, x.shape[1], args.control_points, "the source")
+        return given.points
+    if args.control_spacing is not None:
+        return _thinned(x, args.control_spacing)
+    if isinstance(source, io.Image):
+        return _thinned(x, 0.7 * width)
+    return None if len(x) <= _MOST_CONTROL_POINTS else _thinned(x, width / 3)
+
+
+def _thinned(x: np.ndarray, spacing: float) -> np.ndarray:
+    """The mean of the points in each cube of this side."""
+    _, cube, counts = np.unique(
+        np.floor((x - x.min(axis=0)) / spacing), axis=0, return_inverse=True, return_counts=True
+    )
+    return np.stack([np.bincount(cube.ravel(), column) / counts for column in x.T], axis=1)

@@ -1,0 +1,127 @@
+"""Results go to standard output and to files; all else goes to standard error."""
+
+import csv
+import io
+import json
+import math
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from .._atomic import replacing
+
+FAILED, BAD_INPUT = 1, 2
+PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
+
+
+def say(message: str) -> None:
+    if "tqdm" in sys.modules:  # it clears and redraws any bar
+        sys.modules["tqdm"].tqdm.write(f"hamflow: {message}", file=sys.stderr)
+    else:
+        print(f"hamflow: {message}", file=sys.stderr)
+
+
+def plain(value: Any) -> Any:
+    """The same in JSON's types, with null for what is not finite."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return str(value) if isinstance(value, Path) else value
+
+
+def listed(points: Any) -> list[Any]:
+    """Points as lists, with null for a missing one."""
+    return [None if math.isnan(row[0]) else row for row in points.tolist()]
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(plain(value)))
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(text.encode(errors="backslashreplace"))
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(plain(value), indent=2) + "\n")
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Write a table in which no text can be taken for a formula. None is an empty cell."""
+    from ..io._names import safe_cell
+
+    text = io.StringIO()
+    cells = ([safe_cell(c) if isinstance(c, str) else c for c in plain(list(row))] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows([header, *cells])
+    write_text(path, text.getvalue())
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: int = 6) -> None:
+    from ..io._names import one_line
+
+    def text(cell: Any) -> str:
+        return (
+            "-"
+            if cell is None
+            else f"{cell:.{digits}g}"
+            if isinstance(cell, float)
+            else one_line(str(cell))
+        )
+
+    lines = [list(header), *([text(cell) for cell in plain(list(row))] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(cell.ljust(w) for cell, w in zip(line, widths, strict=True)).rstrip())
+
+
+def print_points(points: Any) -> None:
+    """One point a line, in full precision, as `hamflow` reads them."""
+    for row in points.tolist():
+        print(*row)
+
+
+def new_figure(width: float = 7, height: float = 6) -> Any:
+    """A figure that needs no screen."""
+    from matplotlib.figure import Figure
+
+    return Figure((width, height), layout="constrained")
+
+
+def save_figure(figure: Any, path: Path) -> None:
+    with replacing(path) as scratch:
+        figure.savefig(scratch, dpi=130)
+
+
+def check_destination(
+    path: Path | None,
+    option: str,
+    inputs: Iterable[Path | None] = (),
+    *,
+    suffixes: Sequence[str] | None = None,
+) -> None:
+    """Refuse, before any work, a place that cannot be written. No `suffixes` means a folder."""
+    if path is None:
+        return
+    if suffixes is not None and not path.name.lower().endswith(tuple(suffixes)):
+        raise ValueError(f"{option} {path}: the name must end in one of {', '.join(suffixes)}.")
+    if path.exists() and path.is_dir() != (suffixes is None):
+        need = "folder" if suffixes is None else "file"
+        raise ValueError(f"{option} {path}: this exists and is not a {need}. Choose another name.")
+    if path.exists() and any(given and given.exists() and path.samefile(given) for given in inputs):
+        raise ValueError(f"{option} {path} is also an input. Choose another name, to keep it.")
+    home = path.absolute() if suffixes is None else path.absolute().parent
+    existing = next(folder for folder in (home, *home.parents) if folder.exists())
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        raise ValueError(f"{option} {path}: {existing} is not a folder that can be written to.")
+
+
+def names_a_folder(path: Path) -> bool:
+    return path.is_dir() or not path.suffix

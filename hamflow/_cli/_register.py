@@ -1,0 +1,227 @@
+"""`hamflow register`: read, align, choose the settings, and fit each target in turn."""
+
+import argparse
+import dataclasses
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import io
+from .._errors import HamflowWarning, SolveError
+from .._progress import bar
+from ..io._names import safe_file_names
+from ..io._read import files_in
+from ..io._shape import notes_of
+from . import _inputs, _output, _runtime
+from ._inputs import Item
+from ._output import BAD_INPUT, FAILED, PICTURES, say
+
+_COARSE_EVALUATIONS = 20
+_RESERVED = ["report.json", "distances.csv", "momenta.csv", "control_points.csv"]
+
+
+@dataclasses.dataclass
+class Target:
+    """One target, and what became of it."""
+
+    name: str
+    item: Item | None = None
+    aligned: Item | None = None  # in the source's frame
+    alignment: np.ndarray | None = None  # from that frame back to its own
+    error: Exception | None = None
+    row: dict[str, Any] = dataclasses.field(default_factory=dict)
+    momenta: np.ndarray | None = None
+
+
+def run(args: argparse.Namespace) -> int:
+    inputs = [args.source, *args.target]
+    _output.check_destination(args.out, "--out", inputs)
+    _output.check_destination(args.plot, "--plot", inputs, suffixes=PICTURES)
+    source, targets = _read_source(args), _read_targets(args)
+    dtype = _runtime.start(float32=args.float32)
+    from . import _choices, _register_output
+
+    kind = _choices.choose_loss(args, source, [t.item for t in targets if t.item is not None])
+    for target in targets:
+        _prepare(target, source, kind, args.align)
+    usable = [target.aligned for target in targets if target.aligned is not None]
+    if not usable:
+        raise targets[0].error or ValueError("There is no target.")
+    if args.plot is not None and source.points.shape[1] > 3:
+        raise ValueError("Shapes in more than 3 dimensions cannot be drawn. Leave out --plot.")
+    choices = _choices.choose(args, kind, source, usable, dtype)
+    fitter = Fitter(args, source, choices, dtype, usable)
+    settings = _register_output.settings(args, source, choices, fitter.flow)
+    say(_register_output.describe(settings))
+
+    several = len(targets) > 1
+    names = safe_file_names([*_RESERVED, *(target.name for target in targets)])[len(_RESERVED) :]
+    interrupted = False
+    with bar("registering", total=len(targets), show=several, unit="target") as progress:
+        for target, name in zip(targets, names, strict=True):
+            try:
+                if target.error is None and not interrupted:
+                    result = fitter.fit(target)
+                    interrupted = result.status == "interrupted"
+                    _register_output.record(
+                        args, source, target, result, settings, name if several else None
+                    )
+            except (SolveError, ValueError) as error:
+                target.error = error
+            except KeyboardInterrupt:
+                interrupted = True
+            if target.error is not None and not several:
+                raise target.error
+            if target.error is not None:
+                say(f"error: {target.name} is left out: {target.error}")
+            progress.update()
+    _register_output.finish(args, targets, settings, fitter.flow)
+    errors = [target.error for target in targets if target.error is not None]
+    if interrupted:
+        return 130
+    return BAD_INPUT if any(isinstance(e, ValueError) for e in errors) else FAILED if errors else 0
+
+
+def _read_source(args: argparse.Namespace) -> Item:
+    items = _inputs.read(args.source, args)
+    source = items[0]
+    if args.source_specimen is not None:
+        source = _inputs.pick(items, args.source_specimen, "--source-specimen")
+    elif len(items) > 1:
+        say(f"the source is {source.name}, the first of {len(items)}; see --source-specimen")
+    for note in notes_of(source):
+        say(f"note: {note}")
+    if missing := int(np.sum(~_inputs.present(source))):
+        say(
+            f"warning: the source lacks {missing} of its landmarks, so no target's are matched there"
+        )
+    return source
+
+
+def _read_targets(args: argparse.Namespace) -> list[Target]:
+    files: list[Path] = []
+    for path in args.target:
+        files += files_in(path) if path.is_dir() else [path]
+    targets = []
+    for file in files:
+        try:
+            targets += [Target(item.name, item) for item in _inputs.read(file, args)]
+        except ValueError as error:
+            targets.append(Target(file.stem, error=error))
+    if all(target.item is None for target in targets):
+        raise targets[0].error or ValueError("There is no target.")
+    if args.target_specimen:
+        return [
+            dataclasses.replace(_inputs.pick(targets, key, "--target-specimen"))
+            for key in args.target_specimen
+        ]
+    return targets
+
+
+def _prepare(target: Target, source: Item, kind: str, how: str) -> None:
+    """Check the target, and bring it to the source's frame, where all momenta then compare."""
+    from .. import align
+    from ._choices import check_item
+
+    if target.item is None:
+        return
+    try:
+        check_item(target.item, source, kind, f"The target {target.name}")
+        aligned = target.item
+        if how != "none" and isinstance(aligned, io.Shape):
+            matrix = align(source, aligned, scale=how == "similarity", matched=kind == "landmarks")
+            back = (aligned.points - matrix[:-1, -1]) @ np.linalg.inv(matrix[:-1, :-1]).T
+            aligned, target.alignment = dataclasses.replace(aligned, points=back), matrix
+        target.aligned = aligned
+    except ValueError as error:
+        target.error = error
+
+
+class Fitter:
+    """Fits targets with one flow and losses of one shape, so that all share their compilation."""
+
+    def __init__(
+        self, args: argparse.Namespace, source: Item, choices: Any, dtype: str, targets: list[Item]
+    ) -> None:
+        from .. import GeodesicFlow
+
+        self.args, self.source, self.choices, self.dtype = args, source, choices, dtype
+        control = choices.control_points
+        self.flow = GeodesicFlow(
+            _runtime.hamiltonian(args, choices.width),
+            source.points[_inputs.present(source)].astype(dtype),
+            control_points=None if control is None else control.astype(dtype),
+            steps=args.steps,
+            solver=args.solver,
+        )
+        self.centres = max(
+            len(t.points if t.cells is None or choices.loss == "cloud" else t.cells)
+            for t in targets
+        )
+
+    def fit(self, target: Target) -> Any:
+        """Fit at each coarser scale briefly, and then at the true one."""
+        from .. import fit
+        from ._choices import default_nu
+
+        args, choices = self.args, self.choices
+        flow, history = self.flow, []
+        blurs = (
+            choices.blurs
+            if args.max_evaluations >= 2 * _COARSE_EVALUATIONS * len(choices.blurs)
+            else ()
+        )
+        tol = args.tol or (None if choices.loss == "landmarks" else 1e-3)
+        with (
+            bar(target.name, total=None, unit=" evaluations") as progress,
+            warnings.catch_warnings(),
+        ):
+            warnings.filterwarnings("ignore", "The fit", HamflowWarning)  # `record` reports it
+
+            def show(_: int, objective: float) -> None:
+                progress.set_postfix_str(f"objective {objective:.6g}", refresh=False)
+                progress.update()
+
+            options = {"optimizer": args.optimizer, "tol": tol, "callback": show}
+            for blur in blurs:
+                nu = default_nu(choices.loss, self.source, choices.width, blur, self.dtype)
+                rough = fit(
+                    flow,
+                    self._loss(target, blur),
+                    nu=nu,
+                    max_evaluations=_COARSE_EVALUATIONS,
+                    **options,
+                )
+                flow = rough.flow
+                history += list(rough.history)
+                if rough.status == "interrupted":
+                    break
+            stopped = bool(blurs) and rough.status == "interrupted"
+            result = fit(
+                flow,
+                self._loss(target, choices.loss_width),
+                nu=choices.nu,
+                max_evaluations=1 if stopped else args.max_evaluations - len(history),
+                restarts=0 if stopped else args.restarts,
+                seed=args.seed,
+                **options,
+            )
+        start = (
+            self._loss(target, choices.loss_width)(self.flow.points)
+            if history
+            else result.history[0]
+        )
+        target.row = {
+            "initial_objective": float(start),
+            "evaluations": len(history) + result.evaluations,
+        }
+        return dataclasses.replace(result, status="interrupted") if stopped else result
+
+    def _loss(self, target: Target, width: float | None) -> Any:
+        from ._choices import make_loss
+
+        assert target.aligned is not None
+        loss = make_loss(self.choices.loss, self.source, target.aligned, width, self.dtype)
+        return loss._padded(self.centres) if hasattr(loss, "_padded") else loss

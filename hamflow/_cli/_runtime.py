@@ -1,0 +1,54 @@
+"""Set up JAX for the command, and build a Hamiltonian from its arguments."""
+
+import argparse
+import contextlib
+import os
+from typing import Any
+
+import platformdirs
+
+from .._progress import watching_shots
+
+_LONG = 2e9  # pairs times evaluations, from which a shot takes seconds
+
+
+def start(*, float32: bool = False) -> str:
+    """Choose the precision and the cache of compiled code, and return the floating type's name."""
+    # Equinox's checks would otherwise call back to Python, and such code cannot be cached.
+    os.environ.setdefault("EQX_ON_ERROR", "nan")
+    import jax
+
+    jax.config.update("jax_enable_x64", not float32)
+    if jax.config.jax_compilation_cache_dir is None:
+        folder = platformdirs.user_cache_path("hamflow") / "jax"
+        with contextlib.suppress(OSError):  # a cache only saves time
+            folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    return "float32" if float32 else "float64"
+
+
+def watching(description: str, work: float) -> Any:
+    """A context that shows the progress of shots, if they have this much `work` to do."""
+    return watching_shots(description) if work > _LONG else contextlib.nullcontext()
+
+
+def hamiltonian(args: argparse.Namespace, width: float | None) -> Any:
+    from .. import KernelHamiltonian, kernels
+
+    name = args.kernel
+    radial = name in ("gaussian", "cauchy") or name.startswith("matern")
+    if radial and width is None:
+        raise ValueError(f"The {name} kernel needs a width, in the points' units. Give --width.")
+    if not radial and width is not None:
+        raise ValueError(f"The {name} kernel has no width. Leave out --width.")
+    kernel: kernels.AbstractKernel
+    if width is None:
+        kernel = kernels.Linear() if name == "linear" else kernels.Activation(name)
+    elif name.startswith("matern"):
+        kernel = kernels.Matern(width, smoothness=int(name[-2]) / 2)
+    else:
+        kernel = kernels.Gaussian(width) if name == "gaussian" else kernels.Cauchy(width)
+    mean_field = getattr(args, "mean_field", False)
+    return KernelHamiltonian(kernel, nugget=args.nugget, mean_field=mean_field)

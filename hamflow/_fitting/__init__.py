@@ -1,0 +1,4 @@
+"""Minimise ν E/2 + loss over a flow's parameters."""
+
+from ._fit import fit as fit
+from ._result import FitResult as FitResult

@@ -1,0 +1,92 @@
+"""L-BFGS that starts each estimate of the inverse Hessian from the flow's metric.
+
+This is plain L-BFGS in z = (K + εI)^½ p, without the square root. It runs on the host because the
+libraries' versions report success, or never return, when trial steps blow up.
+"""
+
+import collections
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ._objective import Objective, Point, dot
+
+_MEMORY = 100  # pairs; they cost little beside a shot, and save many
+_MEMORY_BYTES = 2**27
+_TRIALS = 40
+_DECREASE, _CURVATURE = 1e-4, 0.9  # Wolfe's constants
+
+
+def iterate(objective: Objective, point: Point) -> Iterator[Point]:
+    """Yield each new point, until no step lowers the objective."""
+    size = int(np.clip(_MEMORY_BYTES // (2 * point.x.nbytes), 5, _MEMORY))
+    pairs: collections.deque[tuple[np.ndarray, np.ndarray, float]] = collections.deque(maxlen=size)
+    scale = None
+    while point.gradient.any():
+        if scale is None:
+            # Half the step that would bring a linear objective to zero has the right units.
+            scale = (abs(point.value) or 1.0) / objective.steepness(point) / 2
+        new = _line_search(objective, point, _direction(objective, point, pairs, scale))
+        if new is None:
+            if not pairs:
+                return
+            pairs.clear()
+            continue
+        s, y = new.x - point.x, new.gradient - point.gradient
+        if (curvature := dot(s, y)) > 0 and (length := dot(y, objective.precondition(y))) > 0:
+            pairs.append((s, y, curvature))
+            scale = curvature / length
+        point = new
+        yield point
+
+
+def _direction(
+    objective: Objective,
+    point: Point,
+    pairs: collections.deque[tuple[np.ndarray, np.ndarray, float]],
+    scale: float,
+) -> np.ndarray:
+    direction, shares = -point.gradient, []
+    for s, y, curvature in reversed(pairs):
+        shares.append(dot(s, direction) / curvature)
+        direction = direction - shares[-1] * y
+    direction = scale * objective.precondition(direction)
+    for (s, y, curvature), share in zip(pairs, reversed(shares), strict=True):
+        direction = direction + (share - dot(y, direction) / curvature) * s
+    return direction
+
+
+def _line_search(objective: Objective, start: Point, direction: np.ndarray) -> Point | None:
+    """A point that meets Wolfe's conditions, or else one that is at least lower, or None."""
+    slope = dot(start.gradient, direction)
+    if not slope < 0:
+        return None
+    low, low_point, low_slope = 0.0, start, slope
+    high, step = math.inf, 1.0
+    for _ in range(_TRIALS):
+        trial = objective(start.x + step * direction)
+        trial_slope = dot(trial.gradient, direction)
+        rise = trial.value - start.value
+        # Where values differ by round-off alone, the slopes still tell a decrease (Hager, Zhang).
+        level = abs(rise) <= start.noise
+        if trial_slope <= -0.8 * slope if level else rise <= _DECREASE * step * slope:
+            if trial_slope >= _CURVATURE * slope:
+                return trial
+            low, low_point, low_slope = step, trial, trial_slope
+            step = 4 * step if high == math.inf else (low + high) / 2
+        else:
+            high = step
+            step = low + (high - low) * _fraction(
+                trial.value - low_point.value, low_slope * (high - low)
+            )
+        if np.array_equal((start.x + step * direction).astype(objective.dtype), trial.x):
+            break
+        if level and high < math.inf and high < 1e-2:
+            break
+    return low_point if low_point.value < start.value - start.noise else None
+
+
+def _fraction(rise: float, slope: float) -> float:
+    """Where on [0, 1] a parabola with this rise and starting slope is least, within safe bounds."""
+    return min(max(-slope / (2 * (rise - slope)), 0.1), 0.5) if rise > slope else 0.5

@@ -1,0 +1,79 @@
+"""Levenberg–Marquardt for sums of squares, damped in the flow's metric."""
+
+from collections.abc import Iterator
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+from jax import Array
+
+from .._flows import AbstractFlow
+from ..losses import AbstractLoss
+from ._objective import Objective, Point
+
+_MOST_PARAMETERS = 3000
+_MOST_ENTRIES = 2**26  # of the Jacobian
+_TANGENTS = 64  # solved at one time
+_REJECTIONS = 12
+
+
+def check(flow: AbstractFlow, loss: AbstractLoss) -> None:
+    residuals = eqx.filter_eval_shape(lambda: loss._residuals(flow._end()))
+    if residuals is None:
+        raise ValueError(
+            "Levenberg–Marquardt needs a sum of squares, such as the landmark loss. "
+            "Use the default optimizer, 'lbfgs'."
+        )
+    count = flow._parameters().size
+    if count > _MOST_PARAMETERS or count * residuals.size > _MOST_ENTRIES:
+        raise ValueError(
+            f"Levenberg–Marquardt would need a Jacobian of {residuals.size} by {count}, with a "
+            "tangent solve for each column. Use the default optimizer, 'lbfgs', at this size."
+        )
+
+
+@eqx.filter_jit
+def _gauss_newton(x: Array, flow: AbstractFlow, loss: AbstractLoss, nu: Array) -> Array:
+    def column(direction: Array) -> tuple[Array, Array]:
+        def both(x: Array) -> tuple[Array | None, Array]:
+            in_energy = jax.grad(lambda x: flow._with(x)._energy())(x)
+            return loss._residuals(flow._with(x)._end()), in_energy.ravel()
+
+        return jax.jvp(both, (x,), (direction.reshape(x.shape),))[1]
+
+    jacobian, hessian = jax.lax.map(column, jnp.eye(x.size, dtype=x.dtype), batch_size=_TANGENTS)
+    return nu * hessian / 2 + 2 * jnp.matmul(jacobian, jacobian.T, precision="highest")
+
+
+def iterate(objective: Objective, point: Point) -> Iterator[Point]:
+    """Yield each new point, until no step lowers the objective."""
+    rows, d = point.x.shape
+    # In z, with x = root z, the metric is the identity.
+    root = np.kron(np.linalg.cholesky(objective.precondition(np.eye(rows))), np.eye(d))
+    damping = None
+    while point.gradient.any():
+        x = point.x.astype(objective.dtype)
+        hessian = np.asarray(_gauss_newton(x, objective.flow, objective.loss, objective.nu), float)
+        values, vectors = scipy.linalg.eigh(root.T @ hessian @ root)
+        values, vectors = np.maximum(values, 0), root @ vectors
+        slopes = vectors.T @ point.gradient.ravel()
+        damping = damping or 1e-2 * values[-1]
+        for rejections in range(_REJECTIONS):
+            step = -slopes / (values + damping)
+            trial = objective(point.x + (vectors @ step).reshape(rows, d))
+            predicted = -slopes @ step - values @ step**2 / 2
+            if abs(point.value - trial.value) <= point.noise:
+                gain = float(objective.steepness(trial) < objective.steepness(point))
+            else:
+                gain = (point.value - trial.value) / predicted
+            if gain > 0:
+                damping *= max(0.1, 1 - (2 * min(gain, 1) - 1) ** 3)
+                break
+            damping *= 2 ** (rejections + 1)
+        else:
+            return
+        damping = max(damping, 1e-14 * values[-1])
+        point = trial
+        yield point

@@ -1,0 +1,111 @@
+"""The objective as the optimisers see it: evaluated on request, counted, and never NaN."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .._flows import AbstractFlow
+from ..losses import AbstractLoss
+
+
+class OutOfEvaluations(Exception):
+    """The budget is spent."""
+
+
+class Point(NamedTuple):
+    """Parameters, and what is known there. Where the flow fails, the value is infinite."""
+
+    x: np.ndarray
+    value: float
+    gradient: np.ndarray
+    noise: float  # the round-off in the value
+
+
+class Parts(NamedTuple):
+    objective: Array
+    energy: Array
+    loss: Array
+    noise: Array
+    end: Array
+
+
+def parts(flow: AbstractFlow, loss: AbstractLoss, nu: Array) -> Parts:
+    end, energy = flow._end(), flow._energy()
+    misfit = loss._value(end)
+    size = nu * energy / 2 + jnp.abs(misfit) + loss._cancelled(end)
+    return Parts(
+        nu * energy / 2 + misfit, energy, misfit, 16 * jnp.finfo(end.dtype).eps * size, end
+    )
+
+
+compiled_parts = eqx.filter_jit(parts)
+
+
+@eqx.filter_jit
+def _evaluate(x: Array, flow: AbstractFlow, loss: AbstractLoss, nu: Array) -> Any:
+    def value(x: Array) -> tuple[Array, Array]:
+        found = parts(flow._with(x), loss, nu)
+        return found.objective, found.noise
+
+    return jax.value_and_grad(value, has_aux=True)(x)
+
+
+def dot(a: np.ndarray, b: np.ndarray) -> float:
+    # Not BLAS, whose threads would spin on the cores that XLA needs next.
+    return float(np.sum(a * b))
+
+
+class Objective:
+    """J = ν E/2 + loss, with the record of its evaluations."""
+
+    def __init__(
+        self,
+        flow: AbstractFlow,
+        loss: AbstractLoss,
+        nu: Array,
+        callback: Callable[[int, float], object] | None,
+    ) -> None:
+        self.flow, self.loss, self.nu = flow, loss, nu
+        self.dtype = flow._parameters().dtype
+        self.metric = flow._metric()
+        self.history: list[float] = []
+        self.limit = 0
+        self.best: Point | None = None
+        self._callback = callback
+
+    def search_with(self, flow: AbstractFlow) -> None:
+        """Change the discretisation. Values from before no longer compare."""
+        self.flow, self.best = flow, None
+
+    def __call__(self, x: np.ndarray) -> Point:
+        if len(self.history) >= self.limit:
+            raise OutOfEvaluations
+        point = self.uncounted(x)
+        if self.best is None or point.value <= self.best.value:
+            self.best = point
+        self.history.append(self.best.value)
+        if self._callback is not None:
+            self._callback(len(self.history), self.best.value)
+        return point
+
+    def uncounted(self, x: np.ndarray) -> Point:
+        with np.errstate(over="ignore"):
+            rounded = x.astype(self.dtype)
+        (value, noise), gradient = _evaluate(rounded, self.flow, self.loss, self.nu)
+        gradient = np.asarray(gradient, float)
+        if not (math.isfinite(value) and np.isfinite(gradient).all()):
+            return Point(x, math.inf, np.zeros_like(x), 0.0)
+        return Point(rounded.astype(float), float(value), gradient, float(noise))
+
+    def precondition(self, gradient: np.ndarray) -> np.ndarray:
+        return np.asarray(self.metric(jnp.asarray(gradient, self.dtype)), float)
+
+    def steepness(self, point: Point) -> float:
+        """The gradient's squared length in the flow's metric."""
+        return dot(point.gradient, self.precondition(point.gradient))

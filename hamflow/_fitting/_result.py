@@ -1,0 +1,61 @@
+"""What a fit returns."""
+
+import dataclasses
+from typing import Generic, Literal, TypeVar
+
+import numpy as np
+from jax import Array
+
+from .._flows import AbstractFlow
+
+Flow = TypeVar("Flow", bound=AbstractFlow)
+Status = Literal["converged", "max_evaluations", "stalled", "inaccurate", "interrupted"]
+
+_MESSAGES: dict[Status, str] = {
+    "converged": "The fit converged.",
+    "max_evaluations": "The fit had not converged when its evaluations ran out. Raise "
+    "max_evaluations (--max-evaluations), or loosen tol (--tol).",
+    "stalled": "The fit has not converged, but no step lowers the objective. The loss may have a "
+    "corner or the flow be about to blow up; try a larger nu, a wider kernel, or float64.",
+    "inaccurate": "The fit has not converged to a geodesic: an accurate shot of its momenta gives "
+    "another objective. Take more steps, or use a larger nu or a wider kernel.",
+    "interrupted": "The fit was interrupted, and holds the best point so far.",
+}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class FitResult(Generic[Flow]):
+    """What `fit` found.
+
+    Attributes:
+        flow: The fitted flow.
+        points: Where it takes its points.
+        objective: ν·energy/2 + loss, for that flow.
+        energy: E.
+        loss: The loss at `points`.
+        status: "converged", "max_evaluations", "stalled", "inaccurate" or "interrupted".
+        history: The least objective so far after each evaluation. It can rise where the search
+            moves to finer steps or to another start.
+    """
+
+    flow: Flow = dataclasses.field(repr=False)
+    points: Array = dataclasses.field(repr=False)
+    objective: float
+    energy: float
+    loss: float
+    status: Status
+    history: np.ndarray = dataclasses.field(repr=False)
+
+    @property
+    def converged(self) -> bool:
+        return self.status == "converged"
+
+    @property
+    def evaluations(self) -> int:
+        """Of the objective and its gradient, over all starts."""
+        return len(self.history)
+
+    @property
+    def message(self) -> str:
+        """The status in words, with a remedy."""
+        return _MESSAGES[self.status]

@@ -1,0 +1,135 @@
+"""Run an optimiser, judge its convergence, and check its result against an accurate shot."""
+
+import collections
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from .._errors import SolveError
+from .._flows import AbstractFlow
+from ._objective import Objective, OutOfEvaluations, Parts, Point, compiled_parts
+from ._result import FitResult, Status
+
+Optimizer = Callable[[Objective, Point], Iterator[Point]]
+
+_WINDOW = 10  # iterations over which progress is measured
+_FIRST_CHECK = 64  # evaluations after which the steps are first checked; then at twice as many
+_ROUGH = 0.03  # error in the objective that is borne while the search goes on
+
+
+class Search:
+    """One start, followed through finer and finer steps until they are accurate."""
+
+    def __init__(self, flow: Any, objective: Objective, iterate: Optimizer, tol: float) -> None:
+        self.flow, self.objective, self.iterate, self.tol = flow, objective, iterate, tol
+        self.level = 0
+        self.next_check = len(objective.history) + _FIRST_CHECK
+        self.kept: Point | None = None  # the best point of the last level that had one
+        self.checked: tuple[Point, Parts] | None = None
+
+    def run(self, x: np.ndarray) -> FitResult[Any]:
+        status: Status
+        try:
+            status = self._descend_and_refine(x)
+        except OutOfEvaluations:
+            status = "max_evaluations"
+        except KeyboardInterrupt:
+            if self._best() is None:
+                raise
+            status = "interrupted"
+        point = self._best()
+        if point is None:
+            raise SolveError(
+                "The objective or its gradient is not finite at the start. Start from smaller "
+                "momenta, and check that the loss is differentiable there."
+            )
+        return self._result(point, status)
+
+    def _best(self) -> Point | None:
+        best = self.objective.best
+        return best if best is not None and best.value < math.inf else self.kept
+
+    def _descend_and_refine(self, x: np.ndarray) -> Status:
+        status: Status = "stalled"
+        while (approximation := self.flow._approximation(self.level)) is not None:
+            self.objective.search_with(approximation)
+            point = self.objective(x)
+            if self.level == 0:
+                self.origin = self.objective.uncounted(0 * x) if x.any() else point
+            if point.value == math.inf and not x.any():
+                break
+            if point.value < math.inf:
+                status, point = self._descend(point)
+                self.kept = self.objective.best = point
+                if status != "inaccurate" and self._is_accurate(point, self.tol**0.5):
+                    return status
+                status, x = "inaccurate", point.x
+            self.level += 1
+        return status
+
+    def _descend(self, point: Point) -> tuple[Status, Point]:
+        """Run the optimiser at one discretisation."""
+        if abs(point.value) <= point.noise and abs(self.origin.value) <= self.origin.noise:
+            return "converged", point
+        recent = collections.deque([point.value], maxlen=_WINDOW + 1)
+        can_refine = self.flow._approximation(self.level + 1) is not None
+        for point in self.iterate(self.objective, point):  # noqa: B020
+            recent.append(point.value)
+            settled = max(recent) - min(recent) <= self._slack(point, self.tol)
+            if len(recent) > _WINDOW and settled and self._is_flat(point):
+                return "converged", self._last_unless_worse(point)
+            if can_refine and len(self.objective.history) >= self.next_check:
+                self.next_check += len(self.objective.history)
+                if not self._is_accurate(point, _ROUGH):
+                    return "inaccurate", self._last_unless_worse(point)
+        point = self._last_unless_worse(point)
+        return "converged" if self._is_flat(point) else "stalled", point
+
+    def _last_unless_worse(self, point: Point) -> Point:
+        """Where values differ by round-off, the last point has the smaller gradient."""
+        best = self.objective.best
+        return best if best is not None and best.value < point.value - point.noise else point
+
+    def _slack(self, point: Point, fraction: float) -> float:
+        """That fraction of J, with a floor for fits whose J tends to zero."""
+        start = abs(self.origin.value) if self.origin.value < math.inf else 0
+        return fraction * abs(point.value) + fraction**2 * self.tol * start + point.noise
+
+    def _is_flat(self, point: Point) -> bool:
+        return self.objective.steepness(point) <= self.tol * self.objective.steepness(self.origin)
+
+    def _parts(self, flow: AbstractFlow, point: Point) -> Parts:
+        x = jnp.asarray(point.x, self.objective.dtype)
+        return compiled_parts(flow._with(x), self.objective.loss, self.objective.nu)
+
+    def _accurate_parts(self, point: Point) -> Parts:
+        if self.checked is None or self.checked[0] is not point:
+            self.checked = point, self._parts(self.flow._exact(), point)
+        return self.checked[1]
+
+    def _is_accurate(self, point: Point, fraction: float) -> bool:
+        error = abs(float(self._accurate_parts(point).objective) - point.value)
+        return error <= self._slack(point, fraction)
+
+    def _result(self, point: Point, status: Status) -> FitResult[Any]:
+        if status == "max_evaluations" and not self._is_accurate(point, _ROUGH):
+            status = "inaccurate"
+        exact = self.flow._exact() is self.flow
+        found = self._accurate_parts(point) if exact else self._parts(self.flow, point)
+        if not math.isfinite(found.objective):
+            raise SolveError(
+                "The fitted momenta make the true flow blow up, though coarse steps passed over "
+                "it. Use a larger nu, a wider or smoother kernel, or a nugget."
+            )
+        return FitResult(
+            flow=self.flow._with(jnp.asarray(point.x, self.objective.dtype)),
+            points=found.end,
+            objective=float(found.objective),
+            energy=float(found.energy),
+            loss=float(found.loss),
+            status=status,
+            history=np.array(self.objective.history),
+        )

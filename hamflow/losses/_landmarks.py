@@ -1,0 +1,55 @@
+"""The loss for points that correspond one to one."""
+
+from typing import Any, final
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .. import _checks
+from ._base import AbstractLoss, require_shape
+
+
+@final
+class Landmarks(AbstractLoss):
+    """Σ_i weight_i |q_i − y_i|².
+
+    Args:
+        target: The points y, of shape (N, d), or a shape that has them. A row of NaN is a missing
+            landmark, and has weight 0.
+        weights: N numbers, zero or more. The default is 1 for each.
+    """
+
+    target: Array
+    weights: Array
+
+    def __init__(self, target: Any, *, weights: Any = None) -> None:
+        points = getattr(target, "points", target)
+        (y,) = _checks.real_arrays(target=points, missing_rows=True)
+        _checks.require_points("target", y)
+        (w,) = _checks.real_arrays(weights=[1] * len(y) if weights is None else weights)
+        if w.shape != (len(y),):
+            raise ValueError(f"weights must have the shape ({len(y)},), not {w.shape}.")
+        missing = jnp.isnan(y).all(axis=1)
+        self.target = jnp.where(missing[:, None], 0, y)
+        self.weights = jnp.where(missing, 0, jnp.where(w < 0, jnp.nan, w)).astype(y.dtype)
+        known = _checks.concrete(self.weights)
+        if known is not None and np.isnan(known).any():
+            raise ValueError("weights must be zero or more.")
+        if known is not None and not known.any():
+            raise ValueError("Every landmark is missing or has weight 0, so nothing is to match.")
+
+    def _differences(self, q: Array) -> Array:
+        remedy = "For points that do not correspond, use PointCloud or Varifold."
+        require_shape(self, q, self.target.shape, remedy)
+        return q - self.target
+
+    def _value(self, q: Array) -> Array:
+        return jnp.sum(self.weights[:, None] * self._differences(q) ** 2)
+
+    def _residuals(self, q: Array) -> Array:
+        return (jnp.sqrt(self.weights)[:, None] * self._differences(q)).ravel()
+
+    def _cancelled(self, q: Array) -> Array:
+        errors = jnp.abs(self._differences(q)) + jnp.finfo(q.dtype).eps * jnp.abs(q)
+        return 2 * jnp.sum(self.weights[:, None] * errors * jnp.abs(q))

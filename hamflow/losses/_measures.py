@@ -1,0 +1,172 @@
+"""Losses for shapes without correspondence: kernel distances between measures.
+
+Each shape is a set of centres c_a with features f_a, and
+
+    loss = ⟨S,S⟩ − 2⟨S,T⟩ + ⟨T,T⟩,    ⟨S,T⟩ = Σ_ab exp(−|c_a − c_b|²/2σ²) f_a·f_b.
+"""
+
+import abc
+import itertools
+from typing import Any, Self, final
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from .. import _checks
+from ..kernels import AbstractKernel, Gaussian
+from ._base import AbstractLoss, require_shape
+
+
+class _AbstractMeasure(AbstractLoss):
+    _kernel: AbstractKernel
+    _centres: Array
+    _features: Array
+    _constant: Array
+
+    @abc.abstractmethod
+    def _measure(self, q: Array) -> tuple[Array, Array]:
+        """The moving shape's centres and features."""
+
+    def _set_target(self, width: ArrayLike, centres: Array, features: Array) -> None:
+        self._kernel = _checks.cast(Gaussian(width), centres.dtype)
+        self._centres, self._features = centres, features
+        self._constant = _energy(self._kernel, centres, features)
+
+    def _value(self, q: Array) -> Array:
+        c, f = self._measure(q)
+        across = self._kernel._pairing(c, f, self._centres, self._features)
+        return self._kernel._energy(c, f) - 2 * across + self._constant
+
+    def _cancelled(self, q: Array) -> Array:
+        return 4 * self._constant
+
+    def _padded(self, count: int) -> Self:
+        """The same loss with `count` target centres, so that several share one compilation."""
+        rows = [(0, count - len(self._centres)), (0, 0)]
+        padded = np.pad(self._centres, rows, "edge"), np.pad(self._features, rows)
+        return eqx.tree_at(
+            lambda s: (s._centres, s._features), self, tuple(map(jnp.asarray, padded))
+        )
+
+
+@eqx.filter_jit
+def _energy(kernel: AbstractKernel, centres: Array, features: Array) -> Array:
+    return kernel._energy(centres, features)
+
+
+@final
+class PointCloud(_AbstractMeasure):
+    """The kernel distance between two sets of points, each with a total mass of 1.
+
+    Args:
+        target: Points of shape (M, d), or a shape that has them.
+        width: σ, the scale below which differences are hardly seen.
+    """
+
+    def __init__(self, target: Any, *, width: ArrayLike) -> None:
+        (y,) = _checks.real_arrays(target=getattr(target, "points", target))
+        _checks.require_points("target", y)
+        self._set_target(width, y, jnp.full((len(y), 1), 1 / len(y), y.dtype))
+
+    def _measure(self, q: Array) -> tuple[Array, Array]:
+        _checks.require_points("The source", q, dim=self._centres.shape[1])
+        return q, jnp.full((len(q), 1), 1 / len(q), q.dtype)
+
+
+class _AbstractMeshMeasure(_AbstractMeasure):
+    _cells: Array
+    _shape: tuple[int, ...] = eqx.field(static=True)
+
+    def __init__(self, source: Any, target: Any, *, width: ArrayLike) -> None:
+        x, cells = _mesh("source", source)
+        y, target_cells = _mesh("target", target)
+        _checks.require_points("target", y, dim=x.shape[1])
+        if cells.shape[1] != target_cells.shape[1]:
+            raise ValueError("One shape is a curve and the other a surface. Give two of a kind.")
+        self._cells, self._shape = cells, x.shape
+        self._set_target(width, *_compiled_measure(type(self), y, target_cells))
+
+    @staticmethod
+    @abc.abstractmethod
+    def _featured(n: Array) -> Array:
+        """The features of cells with these vectors."""
+
+    def _measure(self, q: Array) -> tuple[Array, Array]:
+        require_shape(self, q, self._shape, "The flow must move the source's points.")
+        return _compiled_measure(type(self), q, self._cells)
+
+
+@eqx.filter_jit
+def _compiled_measure(
+    kind: type[_AbstractMeshMeasure], q: Array, cells: Array
+) -> tuple[Array, Array]:
+    corners = q[cells]
+    n = corners[:, 1] - corners[:, 0]
+    if cells.shape[1] == 3:
+        m = corners[:, 2] - corners[:, 0]
+        planes = list(itertools.combinations(range(q.shape[1]), 2))  # in 3-D, the cross product
+        n = jnp.stack([n[:, i] * m[:, j] - n[:, j] * m[:, i] for i, j in planes], axis=1) / 2
+    return jnp.mean(corners, axis=1), kind._featured(n)
+
+
+def _mesh(name: str, shape: Any) -> tuple[Array, Array]:
+    if isinstance(shape, tuple) and len(shape) == 2:
+        points, cells = shape
+    else:
+        points, cells = getattr(shape, "points", shape), getattr(shape, "cells", None)
+    if cells is None:
+        raise ValueError(
+            f"The {name} has no segments or triangles. Give a shape with cells or a pair "
+            "(points, cells), or use PointCloud or Landmarks."
+        )
+    (x,) = _checks.real_arrays(**{name: points})
+    _checks.require_points(name, x)
+    cells = jnp.asarray(cells)
+    well_formed = cells.ndim == 2 and len(cells) and 2 <= cells.shape[1] <= min(x.shape[1] + 1, 3)
+    if not (well_formed and jnp.issubdtype(cells.dtype, jnp.integer)):
+        raise ValueError(
+            f"The {name}'s cells must be integers of shape (M, 2) for segments or (M, 3) for "
+            f"triangles, not {cells.dtype} of shape {cells.shape}."
+        )
+    known = _checks.concrete(cells)
+    if known is not None and not (known.min() >= 0 and known.max() < len(x)):
+        raise ValueError(f"The {name}'s cells must hold indices from 0 to {len(x) - 1}.")
+    return x, cells
+
+
+@final
+class Current(_AbstractMeshMeasure):
+    """The distance between two curves or surfaces as currents: f_a·f_b = n_a·n_b.
+
+    n is a segment's vector, or a triangle's normal scaled by its area. The two shapes must be
+    oriented alike; `Varifold` needs no orientation.
+
+    Args:
+        source: The shape whose points the flow moves: one from `hf.io`, or `(points, cells)`.
+        target: The same for the shape to reach.
+        width: σ, the scale below which differences are hardly seen.
+    """
+
+    @staticmethod
+    def _featured(n: Array) -> Array:
+        return n
+
+
+@final
+class Varifold(_AbstractMeshMeasure):
+    """The distance between two curves or surfaces as varifolds: f_a·f_b = (n_a·n_b)²/(|n_a||n_b|).
+
+    n is a segment's vector, or a triangle's normal scaled by its area. Cells of no size count for
+    nothing. The arguments are those of `Current`.
+    """
+
+    @staticmethod
+    def _featured(n: Array) -> Array:
+        squared = jnp.sum(n * n, axis=1)
+        length = jnp.sqrt(jnp.where(squared > 0, squared, 1))
+        pairs = itertools.combinations_with_replacement(range(n.shape[1]), 2)
+        upper = [n[:, i] * n[:, j] * (1.0 if i == j else 2**0.5) for i, j in pairs]
+        return jnp.stack(upper, axis=1) / length[:, None]
