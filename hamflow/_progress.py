@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 _DELAY = 2.0  # seconds before a bar appears
+_LOGGED_EVERY = 10.0
 
 _watching = contextvars.ContextVar("watching", default=False)
 _bars: list[Any] = []  # compiled code reports from its own threads, which have their own context
@@ -21,7 +22,7 @@ def bar(description: str, *, total: float | None, show: bool = True, **options: 
         total=total,
         disable=not show,
         delay=_DELAY,
-        mininterval=0.1 if sys.stderr.isatty() else 10.0,
+        mininterval=0.1 if sys.stderr.isatty() else _LOGGED_EVERY,
         miniters=0,
         leave=False,
         **options,

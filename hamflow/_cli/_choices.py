@@ -18,8 +18,8 @@ from . import _inputs
 from ._inputs import Item
 
 _WIDTH = 0.4  # of the source's radius
-_REACH = 1.0  # widths that a point should have to travel, at most
-_LOSS_WIDTH = 0.5  # of the least width
+_COARSE_WIDTH = 2.0  # of the radius or of the longest way to go, whichever is greater
+_LOSS_WIDTH = 0.5  # of the width
 _SOFTNESS = 0.003  # ν against the loss's stiffness: about the share of a difference that remains
 _IMAGE_SOFTNESS = 0.02  # images never match exactly
 _MOST_CONTROL_POINTS = 2000
@@ -30,6 +30,7 @@ _SAMPLE = 1000
 class Choices:
     loss: str
     width: float
+    coarse_width: float | None
     loss_width: float | None
     nu: float
     control_points: np.ndarray | None
@@ -103,7 +104,10 @@ def choose(
     x = source.points[_inputs.present(source)]
     travel = max(_travel(loss, source, target) for target in targets)
     size = radius(x) or travel or 1.0
-    width = args.width or max(_WIDTH * size, travel / _REACH)
+    width, coarse = args.width or _WIDTH * size, args.coarse_width
+    if args.width is None and coarse is None and travel > width:
+        # A narrow kernel moves a whole shape only by crushing it on the way.
+        coarse = _COARSE_WIDTH * max(size, travel)
     loss_width, blurs = args.loss_width, ()
     if loss == "image":
         blurs = tuple(blur for blur in (width / 2, width / 6) if blur > 1)
@@ -114,7 +118,9 @@ def choose(
         doublings = int(np.log2(max(travel / loss_width, 1)) + 1)
         blurs = tuple(loss_width * 2.0**k for k in range(doublings, 0, -1))
     nu = default_nu(loss, source, width, loss_width, dtype) if args.nu is None else args.nu
-    return Choices(loss, width, loss_width, nu, _control_points(args, source, x, width), blurs)
+    return Choices(
+        loss, width, coarse, loss_width, nu, _control_points(args, source, x, width), blurs
+    )
 
 
 def default_nu(

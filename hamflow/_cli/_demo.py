@@ -65,6 +65,6 @@ def _draw(source: io.Shape, target: io.Shape, flow: Any) -> Any:
         add_lines(ax, q[: k + 1, ::2].transpose(1, 0, 2), color=SOURCE, linewidth=0.8, alpha=0.6)
         ax.fill(*target.points.T, color=TARGET, alpha=0.25, linewidth=0)
         plot.shape(io.Shape(q[k], source.cells), ax=ax, color=MOVED if k else SOURCE)
-        ax.set(title=f"t = {float(path.t[k]):g}", xlim=(-1.95, 1.95), ylim=(-1.95, 1.95))
+        ax.set(title=f"t = {float(path.t[k]):g}", xlim=(-2.1, 2.1), ylim=(-2.1, 2.1))
         ax.set_axis_off()
     return figure

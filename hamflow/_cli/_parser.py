@@ -129,6 +129,13 @@ def _register(commands: Any) -> None:
     add("target", type=Path, nargs="+", metavar="TARGET", help="files, collections or folders")
     _add_kernel(parser, chosen, KERNELS[:5])
     add(
+        "--coarse-width",
+        type=_positive,
+        metavar="W",
+        help="add a Gaussian this wide to the kernel, to move the shape as a whole "
+        "(default: only without --width, and if a target lies far off)",
+    )
+    add(
         "--loss",
         type=str.lower,
         choices=["landmarks", "varifold", "current", "cloud", "image"],

@@ -150,7 +150,7 @@ class Fitter:
         self.args, self.source, self.choices, self.dtype = args, source, choices, dtype
         control = choices.control_points
         self.flow = GeodesicFlow(
-            _runtime.hamiltonian(args, choices.width),
+            _runtime.hamiltonian(args, choices.width, choices.coarse_width),
             source.points[_inputs.present(source)].astype(dtype),
             control_points=None if control is None else control.astype(dtype),
             steps=args.steps,

@@ -34,6 +34,7 @@ def settings(
         "loss": choices.loss,
         "kernel": args.kernel,
         "width": choices.width,
+        "coarse_width": choices.coarse_width,
         "loss_width": choices.loss_width,
         "nu": choices.nu,
         "nugget": args.nugget,
@@ -44,7 +45,9 @@ def settings(
 
 def describe(settings: dict[str, Any]) -> str:
     """The choices, as the options that would make them."""
-    numbers = [key for key in ("width", "loss_width", "nu") if settings[key] is not None]
+    numbers = [
+        key for key in ("width", "coarse_width", "loss_width", "nu") if settings[key] is not None
+    ]
     options = " ".join(f"--{key.replace('_', '-')} {settings[key]:.6g}" for key in numbers)
     return (
         f"using --loss {settings['loss']} {options} --align {settings['align']}, "

@@ -19,6 +19,13 @@ def start(*, float32: bool = False) -> str:
     import jax
 
     jax.config.update("jax_enable_x64", not float32)
+    _use_cache()
+    return "float32" if float32 else "float64"
+
+
+def _use_cache() -> None:
+    import jax
+
     if jax.config.jax_compilation_cache_dir is None:
         folder = platformdirs.user_cache_path("hamflow") / "jax"
         with contextlib.suppress(OSError):  # a cache only saves time
@@ -26,7 +33,6 @@ def start(*, float32: bool = False) -> str:
         if os.access(folder, os.W_OK):
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
-    return "float32" if float32 else "float64"
 
 
 def watching(description: str, work: float) -> Any:
@@ -34,7 +40,7 @@ def watching(description: str, work: float) -> Any:
     return watching_shots(description) if work > _LONG else contextlib.nullcontext()
 
 
-def hamiltonian(args: argparse.Namespace, width: float | None) -> Any:
+def hamiltonian(args: argparse.Namespace, width: float | None, coarse: float | None = None) -> Any:
     from .. import KernelHamiltonian, kernels
 
     name = args.kernel
@@ -50,5 +56,7 @@ def hamiltonian(args: argparse.Namespace, width: float | None) -> Any:
         kernel = kernels.Matern(width, smoothness=int(name[-2]) / 2)
     else:
         kernel = kernels.Gaussian(width) if name == "gaussian" else kernels.Cauchy(width)
+    if coarse is not None:
+        kernel += kernels.Gaussian(coarse)
     mean_field = getattr(args, "mean_field", False)
     return KernelHamiltonian(kernel, nugget=args.nugget, mean_field=mean_field)

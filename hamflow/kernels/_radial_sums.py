@@ -22,7 +22,7 @@ ProfileAndSlope = Callable[[Array], tuple[Array, Array]]
 
 _LOW_DIMENSION = 8  # up to which distances are summed coordinate by coordinate
 _MOMENTS = 32  # columns up to which one product with [p, p⊗y] is the fastest way to g
-_FEW_PAIRS = 32**2  # up to which a matrix product costs more to call than to compute
+_FEW_PAIRS = 20**2  # up to which a matrix product costs more to call than to compute
 
 _matmul = functools.partial(jnp.matmul, precision="highest")
 
@@ -83,15 +83,20 @@ def values_and_gradient(
 def _by_differences(both: ProfileAndSlope, x: Array, a: Array, y: Array, p: Array) -> Any:
     """The formulas as they stand, which lose no digits where f′ is large."""
 
-    def tile(rows: Any, y: Any, p: Any) -> tuple[Array, Array]:
+    def tile(rows: Any, y: Any, p: Any) -> Array:
         x, a = rows
-        value, slope = both(_squared_distances(x, y))
-        weights = 2 * slope * _inner_products(a, p)
-        v = [jnp.sum(value * column[None, :], 1) for column in p]
-        g = [jnp.sum(weights * z, 1) for z in _differences(x, y)]
-        return jnp.stack(v, 1), jnp.stack(g, 1)
+        value, slope = both(_squared_distances(y, x))
+        weights = -2 * slope * _inner_products(p, a)
+        terms = [value * column[:, None] for column in p] + [
+            weights * z for z in _differences(y, x)
+        ]
+        if value.size <= _FEW_PAIRS:  # one call in all, though each term evaluates the kernel
+            return jnp.sum(jnp.stack(terms, axis=1), axis=0).T
+        return jnp.stack([jnp.sum(term, axis=0) for term in terms], axis=1)
 
-    return _tiles.sum_pairs(tile, (tuple(x.T), tuple(a.T)), tuple(y.T), tuple(p.T))
+    d, m = y.shape[1], p.shape[1]
+    sums = _tiles.sum_pairs(tile, (tuple(x.T), tuple(a.T)), tuple(y.T), tuple(p.T), d + m)
+    return sums[:, :m], sums[:, m:]
 
 
 def _by_moments(

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-PAIRS = 2**18
-"""Pairs in a tile: enough to share among the cores, and few enough to stay in their cache."""
+PAIRS = 2**20
+"""Pairs in a tile: enough to keep all cores busy, and few enough to stay in their shared cache."""
 
 _COLUMNS = 2**12
 

@@ -1,0 +1,191 @@
+import csv
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.spatial import KDTree
+
+import hamflow as hf
+from hamflow.io import Image, Shape
+
+ANGLES = np.arange(8) * np.pi / 4
+X = np.c_[2 * np.cos(ANGLES), np.sin(ANGLES)]
+Y = X + 0.15 * np.sin(2 * X[:, ::-1] + 1)
+
+
+@pytest.fixture
+def pair(hamflow):
+    hf.io.write("x.csv", Shape(X))
+    hf.io.write("y.csv", Shape(Y))
+
+
+def points_in(path):
+    return hf.io.read(path)[0].points
+
+
+def test_register_then_apply_and_back(hamflow, pair):
+    outcome = hamflow("register x.csv y.csv --out fit --json")
+    (result,) = outcome.json["results"]
+    assert (
+        result["converged"]
+        and not result["folds"]
+        and "using --loss landmarks --width" in outcome.err
+    )
+    assert json.loads(Path("fit/report.json").read_text()) == outcome.json
+    assert {"registration.png", "path", "model.npz"} <= set(os.listdir("fit"))
+    assert_allclose(points_in("fit/warped.csv"), Y, atol=0.005)
+    assert result["loss"] == pytest.approx(np.sum((points_in("fit/warped.csv") - Y) ** 2))
+
+    warped = hamflow("apply fit/model.npz x.csv --json --out there.tps").json["points"]
+    assert_allclose(warped, points_in("fit/warped.csv"), atol=1e-8)
+    assert_allclose(
+        hamflow("apply fit/model.npz there.tps --inverse --json").json["points"], X, atol=1e-7
+    )
+    assert hamflow("info fit/model.npz --json").json["model"]["distance"] == pytest.approx(
+        result["distance"]
+    )
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1000, 0), (1, 1e6)])
+def test_the_choices_follow_the_units_and_ignore_the_origin(hamflow, pair, scale, shift):
+    plain = hamflow("register x.csv y.csv --json").json["results"][0]
+    hf.io.write("x.csv", Shape(scale * X + shift))
+    hf.io.write("y.csv", Shape(scale * Y + shift))
+    moved = hamflow("register x.csv y.csv --json").json["results"][0]
+    assert moved["distance"] == pytest.approx(scale * plain["distance"], rel=1e-6)
+
+
+def test_the_model_remembers_the_alignment(hamflow, pair):
+    far = 3 * Y @ np.array([[0, 1], [-1, 0]]) + 50
+    hf.io.write("many.csv", [Shape(far, name="far"), Shape(Y, name="near")])
+    results = hamflow("register x.csv many.csv --align similarity --out fit --json").json["results"]
+    assert results[0]["distance"] == pytest.approx(results[1]["distance"], rel=1e-6)
+    assert_allclose(points_in("fit/far/warped.csv"), far, atol=0.02)
+    assert_allclose(hamflow("apply fit/far/model.npz x.csv --json").json["points"], far, atol=0.02)
+
+
+def test_one_bad_specimen_spares_the_rest_and_names_stay_text(hamflow, pair):
+    names = ["../../escape", "=1+1", "short", "report.json"]
+    shapes = [Shape(Y[:5] if name == "short" else Y, name=name) for name in names]
+    hf.io.write("targets/all.tps", shapes)
+    Path("targets/broken.csv").write_text("1,2\n3\n")
+    outcome = hamflow("register x.csv targets --out deep/fit --json", status=2)
+    assert [r["converged"] for r in outcome.json["results"]] == [True, True, False, True, False]
+    assert "--loss cloud" in outcome.err
+    assert sorted(os.listdir()) == ["deep", "targets", "x.csv", "y.csv"] and os.listdir("deep") == [
+        "fit"
+    ]
+    assert len(list(Path("deep/fit").glob("*/model.npz"))) == 3
+    for table in ("distances.csv", "momenta.csv"):
+        rows = list(csv.reader(Path("deep/fit", table).read_text().splitlines()))
+        assert [row[0] for row in rows[1:]] == [
+            "../../escape",
+            "'=1+1",
+            "short",
+            "report.json",
+            "broken",
+        ]
+    assert_allclose(
+        np.array(rows[1][1:], float), hf.io.load("deep/fit/escape/model.npz").momenta.ravel()
+    )
+
+
+def test_specimens_are_chosen_by_name_or_index(hamflow):
+    hf.io.write("all.csv", [Shape(X, name="a"), Shape(Y, name="0"), Shape(X, name="c")])
+    line = "register all.csv all.csv --json --source-specimen 2 --target-specimen 0 --target-specimen #0"
+    report = hamflow(line).json
+    assert report["settings"]["source"] == "c"
+    assert [(r["name"], r["distance"] > 0) for r in report["results"]] == [
+        ("0", True),
+        ("a", False),
+    ]
+    assert (
+        "names are a, 0, c" in hamflow("register all.csv all.csv --source-specimen z", status=2).err
+    )
+
+
+def test_an_unconverged_fit_says_so_and_is_written(hamflow, pair):
+    outcome = hamflow("register x.csv y.csv --max-evaluations 3 --out fit --json")
+    assert (
+        not outcome.json["results"][0]["converged"]
+        and outcome.json["results"][0]["evaluations"] == 3
+    )
+    assert "--max-evaluations" in outcome.err and hf.io.load("fit/model.npz").energy > 0
+
+
+def test_a_fold_is_reported(hamflow, pair):
+    hf.io.write("y.csv", Shape(X[[1, 0, *range(2, 8)]]))
+    outcome = hamflow("register x.csv y.csv --steps 1 --solver euler --json")
+    assert outcome.json["results"][0]["folds"] and "the map folds" in outcome.err
+
+
+def test_images(hamflow):
+    rows, columns = np.indices((20, 24))
+    for name, centre in [("a.png", 10), ("b.png", 13)]:
+        hf.io.write(name, Image(np.exp(-((rows - 9) ** 2 + (columns - centre) ** 2) / 18)))
+    (result,) = hamflow("register a.png b.png --out fit --json").json["results"]
+    (warped,), (target,) = hf.io.read("fit/warped.png"), hf.io.read("b.png")
+    assert not result["folds"] and np.abs(warped.values - target.values).max() < 0.05
+    hamflow("apply fit/model.npz b.png --inverse --out back.png")
+    assert np.abs(hf.io.read("back.png")[0].values - hf.io.read("a.png")[0].values).max() < 0.05
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "message"),
+    [
+        (Shape(Y[:5]), "", "--loss cloud"),
+        (Shape(np.c_[Y, Y[:, 0]]), "", "--dim"),
+        (Shape(Y), "--loss varifold", "--loss landmarks or --loss cloud"),
+        (Shape(Y), "--loss image", "not an image"),
+        (Shape(Y), "--loss-width 1", "Leave out --loss-width"),
+        (Shape(Y), "--nu -1", "--nu"),
+        (Shape(Y), "--solver gauss4", "--steps"),
+        (Shape(Y), "--out x.csv", "not a folder"),
+        (Shape(Y * np.nan), "", "only missing"),
+    ],
+)
+def test_bad_input_names_the_option_that_helps(hamflow, pair, target, options, message):
+    hf.io.write("y.tps", target)
+    assert message in hamflow(f"register x.csv y.tps {options}", status=2).err
+
+
+def test_apply_refuses_a_damaged_model(hamflow, pair):
+    Path("model.npz").write_bytes(b"PK")
+    assert (
+        "model.npz: this is not a hamflow model" in hamflow("apply model.npz x.csv", status=2).err
+    )
+
+
+def test_the_skulls_match_with_no_options(hamflow, data):
+    files = data / "mesh/skull_template.vtk", data / "mesh/skull_neandertalis.vtk"
+    (result,) = hamflow("register --json --out fit", *files).json["results"]
+    assert result["converged"] and not result["folds"]
+    source, target, warped = map(points_in, [*files, "fit/warped.vtk"])
+    before, after = (KDTree(target).query(x)[0].mean() for x in (source, warped))
+    assert after < before / 3
+
+
+def test_the_hippocampi_reach_the_known_objective(hamflow, data):
+    line = "register --width 5 --loss varifold --loss-width 3 --nu 1 --max-evaluations 60 --json"
+    (result,) = hamflow(line, data / "mesh/hippo1.vtk", data / "mesh/hippo2.vtk").json["results"]
+    assert result["initial_objective"] == pytest.approx(12629.8, abs=0.05)
+    assert result["objective"] <= 48 and result["evaluations"] <= 60 and not result["folds"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["csv/apes.csv", "tps/dolphin-crania-unscaled.TPS", "tps/sceloporine_maxilla_missing.TPS"],
+)
+def test_real_collections_match_with_no_options(hamflow, data, name):
+    shapes = hf.io.read(data / name)
+    awkward = [
+        np.isnan(s.points).any() or len(np.unique(s.points, axis=0)) < len(s.points) for s in shapes
+    ]
+    chosen = sorted(range(1, len(shapes)), key=lambda i: not awkward[i])[:3]
+    options = " ".join(f"--target-specimen #{i}" for i in chosen)
+    for result in hamflow(f"register --json {options}", data / name, data / name).json["results"]:
+        assert result["converged"] and not result["folds"]
+        assert result["loss"] < 0.02 * result["initial_objective"]
