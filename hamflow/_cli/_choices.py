@@ -20,8 +20,9 @@ from ._inputs import Item
 _WIDTH = 0.4  # of the source's radius
 _COARSE_WIDTH = 2.0  # of the radius or of the longest way to go, whichever is greater
 _LOSS_WIDTH = 0.5  # of the width
-_SOFTNESS = 0.003  # ν against the loss's stiffness: about the share of a difference that remains
-_IMAGE_SOFTNESS = 0.02  # images never match exactly
+# ν against the loss's stiffness: about the share of a difference that is left. Less than this lets
+# curves, clouds and images wander among many nearly equal minima.
+_SOFTNESS = {"landmarks": 0.003, "surfaces": 0.005, "others": 0.02}
 _MOST_CONTROL_POINTS = 2000
 _SAMPLE = 1000
 
@@ -83,6 +84,22 @@ def check_item(item: Item, source: Item, loss: str, name: str) -> None:
             )
 
 
+def pose_advice(x: np.ndarray, y: np.ndarray) -> str | None:
+    """What is wrong with the pose of landmarks y, if a flow from x would have to wring them."""
+    both = ~np.isnan(x[:, 0] + y[:, 0])
+    x, y = (z[both] - z[both].mean(axis=0) for z in (x, y))
+    if len(x) <= x.shape[1] or not (x.any() and y.any()):
+        return None
+    u, sizes, vt = np.linalg.svd((y / np.linalg.norm(y)).T @ (x / np.linalg.norm(x)))
+    # Each misfit is half the squared distance between the shapes at unit size.
+    as_given, best = 1 - np.sum(u * sizes * vt.T), 1 - sizes.sum()
+    if np.linalg.det(u @ vt) < 0 and 2 * sizes[-1] > max(2 * best, 0.02):
+        return "looks like a mirror image of the source, which no flow can make. Reflect it."
+    if as_given > max(0.5, 2 * best):
+        return "is turned far from the source, which makes the fit hard. Give --align rigid."
+    return None
+
+
 def make_loss(kind: str, source: Item, target: Item, width: float | None, dtype: str) -> Any:
     """The loss of the source's points that are present. For images, `width` blurs them."""
     if isinstance(source, io.Image) and isinstance(target, io.Image):
@@ -134,11 +151,12 @@ def default_nu(
     sample = x[np.random.default_rng(0).permutation(len(x))[:_SAMPLE]]
     share = np.mean(np.exp(-scipy.spatial.distance.cdist(sample, sample, "sqeuclidean") / width**2))
     if loss == "landmarks":
-        return float(_SOFTNESS * share * len(x))
+        return float(_SOFTNESS[loss] * share * len(x))
     delta = (loss_width or 1.0) / 4
     to_itself = make_loss(loss, source, source, loss_width, dtype)
     costs = [float(to_itself((x + delta * axis).astype(dtype))) for axis in np.eye(x.shape[1])[:3]]
-    softness = _IMAGE_SOFTNESS if loss == "image" else _SOFTNESS
+    surface = loss != "cloud" and source.cells is not None and source.cells.shape[1] == 3
+    softness = _SOFTNESS["surfaces" if surface else "others"]
     return float(softness * share * np.mean(costs) / delta**2)
 
 

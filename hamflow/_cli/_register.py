@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import sys
 import warnings
 from pathlib import Path
 from typing import Any
@@ -123,7 +124,7 @@ def _read_targets(args: argparse.Namespace) -> list[Target]:
 def _prepare(target: Target, source: Item, kind: str, how: str) -> None:
     """Check the target, and bring it to the source's frame, where all momenta then compare."""
     from .. import align
-    from ._choices import check_item
+    from ._choices import check_item, pose_advice
 
     if target.item is None:
         return
@@ -135,6 +136,8 @@ def _prepare(target: Target, source: Item, kind: str, how: str) -> None:
             back = (aligned.points - matrix[:-1, -1]) @ np.linalg.inv(matrix[:-1, :-1]).T
             aligned, target.alignment = dataclasses.replace(aligned, points=back), matrix
         target.aligned = aligned
+        if kind == "landmarks" and (advice := pose_advice(source.points, aligned.points)):
+            say(f"warning: {target.name} {advice}")
     except ValueError as error:
         target.error = error
 
@@ -148,6 +151,7 @@ class Fitter:
         from .. import GeodesicFlow
 
         self.args, self.source, self.choices, self.dtype = args, source, choices, dtype
+        self.shows_fits = len(targets) == 1 or sys.stderr.isatty()  # a log has room for one bar
         control = choices.control_points
         self.flow = GeodesicFlow(
             _runtime.hamiltonian(args, choices.width, choices.coarse_width),
@@ -175,7 +179,7 @@ class Fitter:
         )
         tol = args.tol or (None if choices.loss == "landmarks" else 1e-3)
         with (
-            bar(target.name, total=None, unit=" evaluations") as progress,
+            bar(target.name, total=None, show=self.shows_fits, unit=" evaluations") as progress,
             warnings.catch_warnings(),
         ):
             warnings.filterwarnings("ignore", "The fit", HamflowWarning)  # `record` reports it

@@ -57,8 +57,8 @@ def _evaluate(x: Array, flow: AbstractFlow, loss: AbstractLoss, nu: Array) -> An
 
 
 def dot(a: np.ndarray, b: np.ndarray) -> float:
-    # Not BLAS, whose threads would spin on the cores that XLA needs next.
-    return float(np.sum(a * b))
+    # For long vectors BLAS starts threads, which then spin on the cores that XLA needs next.
+    return float(np.vdot(a, b) if a.size < 8000 else np.sum(a * b))
 
 
 class Objective:

@@ -116,6 +116,13 @@ def test_an_unconverged_fit_says_so_and_is_written(hamflow, pair):
     assert "--max-evaluations" in outcome.err and hf.io.load("fit/model.npz").energy > 0
 
 
+def test_turned_and_mirrored_landmarks_get_a_warning(hamflow, pair):
+    hf.io.write("y.csv", [Shape(Y, name="a"), Shape(-Y, name="b"), Shape(Y * [1, -1], name="c")])
+    said = hamflow("register x.csv y.csv --width 1 --max-evaluations 1").err
+    assert "b is turned" in said and "c looks like a mirror" in said
+    assert "a is turned" not in said and said.count("mirror") == 1
+
+
 def test_a_fold_is_reported(hamflow, pair):
     hf.io.write("y.csv", Shape(X[[1, 0, *range(2, 8)]]))
     outcome = hamflow("register x.csv y.csv --steps 1 --solver euler --json")

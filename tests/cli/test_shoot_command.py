@@ -42,7 +42,6 @@ def test_deformetricas_own_result_and_the_true_geodesic(hamflow, data):
     assert_allclose(euler.json["p"], np.loadtxt(theirs.format("Momenta", "txt")), rtol=0, atol=1e-6)
     (grid,), (their_grid,) = hf.io.read("end_carried.vtk"), hf.io.read(theirs.format("grid", "vtk"))
     assert_allclose(grid.points, their_grid.points, rtol=0, atol=1e-3)
-    assert "H drifts by" in euler.err
 
     exact = hamflow(line, *files)
     expected = true_geodesic(*map(np.loadtxt, files), WIDTH)
@@ -120,6 +119,12 @@ def test_bad_input_exits_with_2(hamflow, state, content, options, message):
         Path("q.txt").write_text(content)
     outcome = hamflow(f"{SHOOT} {options}", status=2)
     assert message in outcome.err and outcome.out == ""
+
+
+def test_a_drift_above_one_percent_gets_a_warning(hamflow, state):
+    coarse = hamflow("shoot q.txt p.txt --width 1 --steps 1 --solver euler --json")
+    assert coarse.json["drift"] > 0.01 and "warning: H drifts by" in coarse.err
+    assert hamflow(SHOOT).err == ""
 
 
 def test_a_failed_flow_exits_with_1_and_keeps_the_earlier_file(hamflow, state):
