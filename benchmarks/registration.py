@@ -27,7 +27,7 @@ class Done(Exception):
 
 
 def ours(source, target, evaluations):
-    """A whole fit: the loss, the preconditioner, the search and the accurate shot that checks it."""
+    """A whole fit, with its preconditioner and the accurate shot that checks it."""
     flow = hf.GeodesicFlow(hf.KernelHamiltonian(hf.kernels.Gaussian(WIDTH)), source)
     loss = hf.losses.Varifold(source, target, width=LOSS_WIDTH)
     with warnings.catch_warnings(action="ignore", category=hf.HamflowWarning):

@@ -132,7 +132,9 @@ def positive(name: str, value: Any, *, or_zero: bool = False) -> Array:
     if array.ndim != 0:
         raise ValueError(f"{name} must be one number, {need}, but its shape is {array.shape}.")
     number = concrete(array)
-    if number is not None and not (np.isfinite(number) and (number > 0 or (or_zero and number == 0))):
+    if number is not None and not (
+        np.isfinite(number) and (number > 0 or (or_zero and number == 0))
+    ):
         raise ValueError(f"{name} must be finite and {need}, not {number}.")
     array = jnp.asarray(array, float)
     if number is None:

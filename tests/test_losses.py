@@ -48,11 +48,11 @@ def test_measures_and_their_gradients_match_the_formula(kind, d, corners):
 
 
 @given(st.integers(0, 999))
-def test_a_varifold_ignores_rigid_motion_orientation_and_padding(seed):
+def test_a_varifold_ignores_rigid_motion_and_orientation(seed):
     (x, cells), (y, faces) = mesh(seed), mesh(seed + 1)
     turn = Rotation.random(random_state=seed).as_matrix()
     plain = float(L.Varifold((x, cells), (y, faces), width=0.7)(x))
-    moved = L.Varifold((x, cells[:, ::-1]), (y @ turn + 1e4, faces), width=0.7)._padded(33)
+    moved = L.Varifold((x, cells[:, ::-1]), (y @ turn + 1e4, faces), width=0.7)
     assert plain > 0 and moved(x @ turn + 1e4) == pytest.approx(plain, rel=1e-9)
 
 
@@ -74,7 +74,9 @@ def test_point_cloud_with_gradients_in_the_target_and_the_width():
         ]
         return means[0] - 2 * means[1] + means[2]
 
-    both = jax.value_and_grad(lambda s: L.PointCloud(y + s * v, width=0.5 + s)(x))
+    both = jax.value_and_grad(
+        lambda s: L.PointCloud(jnp.r_[np.nan * y[:1], y + s * v], width=0.5 + s)(x)
+    )
     value, slope = jax.jit(both)(0.0)
     assert value == pytest.approx(expected(y, 0.5))
     ahead, behind = (expected(y + h * v, 0.5 + h) for h in (1e-6, -1e-6))

@@ -135,7 +135,7 @@ def test_colliding_peakons_stop_at_their_collision():
 
 
 def test_an_implicit_step_that_diverges_asks_for_more_steps():
-    with pytest.raises(hf.SolveError, match="did not converge at t = 0 of 30. Take more steps"):
+    with pytest.raises(hf.SolveError, match=r"did not converge at t = 0 of 30\. Take more steps"):
         hf.shoot(hf.Hamiltonian(lambda q, p: q**2 + p**2), 1, 0, t1=30, steps=2, solver="gauss4")
 
 

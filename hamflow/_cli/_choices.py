@@ -109,7 +109,7 @@ def make_loss(kind: str, source: Item, target: Item, width: float | None, dtype:
     if width is None:
         return losses.Landmarks(y[_inputs.present(source)])
     if kind == "cloud":
-        return losses.PointCloud(y[_inputs.present(target)], width=width)
+        return losses.PointCloud(y, width=width)
     measure = losses.Varifold if kind == "varifold" else losses.Current
     return measure((source.points.astype(dtype), source.cells), (y, target.cells), width=width)
 
@@ -125,7 +125,8 @@ def choose(
     if args.width is None and coarse is None and travel > width:
         # A narrow kernel moves a whole shape only by crushing it on the way.
         coarse = _COARSE_WIDTH * max(size, travel)
-    loss_width, blurs = args.loss_width, ()
+    loss_width = args.loss_width
+    blurs: tuple[float, ...] = ()
     if loss == "image":
         blurs = tuple(blur for blur in (width / 2, width / 6) if blur > 1)
     elif loss != "landmarks" and loss_width is None:
@@ -145,7 +146,7 @@ def default_nu(
 ) -> float:
     """A fixed fraction of what the loss charges for a bump in the source of energy 1.
 
-    The whole source moved by δ costs stiffness·δ². A bump as wide as the kernel moves a share of it.
+    The whole source moved by δ costs stiffness·δ². A bump of the kernel's width moves a share.
     """
     x = source.points[_inputs.present(source)]
     sample = x[np.random.default_rng(0).permutation(len(x))[:_SAMPLE]]

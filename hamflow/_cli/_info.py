@@ -62,6 +62,11 @@ def _describe_model(args: argparse.Namespace) -> None:
         "distance": float(flow.length),
     }
     if args.json:
-        source = {"name": "source", "points": flow.points, "cells": None, "notes": []}
+        source: dict[str, Any] = {
+            "name": "source",
+            "points": flow.points,
+            "cells": None,
+            "notes": [],
+        }
         return print_json({"model": facts, "shapes": [source]})
     print_table(["model", str(args.file)], facts.items())

@@ -2,15 +2,13 @@
 
 import argparse
 import dataclasses
-import sys
-import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .. import io
-from .._errors import HamflowWarning, SolveError
+from .._errors import SolveError
 from .._progress import bar
 from ..io._names import safe_file_names
 from ..io._read import files_in
@@ -19,7 +17,6 @@ from . import _inputs, _output, _runtime
 from ._inputs import Item
 from ._output import BAD_INPUT, FAILED, PICTURES, say
 
-_COARSE_EVALUATIONS = 20
 _RESERVED = ["report.json", "distances.csv", "momenta.csv", "control_points.csv"]
 
 
@@ -43,6 +40,7 @@ def run(args: argparse.Namespace) -> int:
     source, targets = _read_source(args), _read_targets(args)
     dtype = _runtime.start(float32=args.float32)
     from . import _choices, _register_output
+    from ._fitter import Fitter
 
     kind = _choices.choose_loss(args, source, [t.item for t in targets if t.item is not None])
     for target in targets:
@@ -63,8 +61,8 @@ def run(args: argparse.Namespace) -> int:
     with bar("registering", total=len(targets), show=several, unit="target") as progress:
         for target, name in zip(targets, names, strict=True):
             try:
-                if target.error is None and not interrupted:
-                    result = fitter.fit(target)
+                if target.aligned is not None and not interrupted:
+                    result, target.row = fitter.fit(target.aligned, target.name)
                     interrupted = result.status == "interrupted"
                     _register_output.record(
                         args, source, target, result, settings, name if several else None
@@ -95,9 +93,7 @@ def _read_source(args: argparse.Namespace) -> Item:
     for note in notes_of(source):
         say(f"note: {note}")
     if missing := int(np.sum(~_inputs.present(source))):
-        say(
-            f"warning: the source lacks {missing} of its landmarks, so no target's are matched there"
-        )
+        say(f"warning: {missing} of the source's landmarks are missing, and are not matched")
     return source
 
 
@@ -140,92 +136,3 @@ def _prepare(target: Target, source: Item, kind: str, how: str) -> None:
             say(f"warning: {target.name} {advice}")
     except ValueError as error:
         target.error = error
-
-
-class Fitter:
-    """Fits targets with one flow and losses of one shape, so that all share their compilation."""
-
-    def __init__(
-        self, args: argparse.Namespace, source: Item, choices: Any, dtype: str, targets: list[Item]
-    ) -> None:
-        from .. import GeodesicFlow
-
-        self.args, self.source, self.choices, self.dtype = args, source, choices, dtype
-        self.shows_fits = len(targets) == 1 or sys.stderr.isatty()  # a log has room for one bar
-        control = choices.control_points
-        self.flow = GeodesicFlow(
-            _runtime.hamiltonian(args, choices.width, choices.coarse_width),
-            source.points[_inputs.present(source)].astype(dtype),
-            control_points=None if control is None else control.astype(dtype),
-            steps=args.steps,
-            solver=args.solver,
-        )
-        self.centres = max(
-            len(t.points if t.cells is None or choices.loss == "cloud" else t.cells)
-            for t in targets
-        )
-
-    def fit(self, target: Target) -> Any:
-        """Fit at each coarser scale briefly, and then at the true one."""
-        from .. import fit
-        from ._choices import default_nu
-
-        args, choices = self.args, self.choices
-        flow, history = self.flow, []
-        blurs = (
-            choices.blurs
-            if args.max_evaluations >= 2 * _COARSE_EVALUATIONS * len(choices.blurs)
-            else ()
-        )
-        tol = args.tol or (None if choices.loss == "landmarks" else 1e-3)
-        with (
-            bar(target.name, total=None, show=self.shows_fits, unit=" evaluations") as progress,
-            warnings.catch_warnings(),
-        ):
-            warnings.filterwarnings("ignore", "The fit", HamflowWarning)  # `record` reports it
-
-            def show(_: int, objective: float) -> None:
-                progress.set_postfix_str(f"objective {objective:.6g}", refresh=False)
-                progress.update()
-
-            options = {"optimizer": args.optimizer, "tol": tol, "callback": show}
-            for blur in blurs:
-                nu = default_nu(choices.loss, self.source, choices.width, blur, self.dtype)
-                rough = fit(
-                    flow,
-                    self._loss(target, blur),
-                    nu=nu,
-                    max_evaluations=_COARSE_EVALUATIONS,
-                    **options,
-                )
-                flow = rough.flow
-                history += list(rough.history)
-                if rough.status == "interrupted":
-                    break
-            stopped = bool(blurs) and rough.status == "interrupted"
-            result = fit(
-                flow,
-                self._loss(target, choices.loss_width),
-                nu=choices.nu,
-                max_evaluations=1 if stopped else args.max_evaluations - len(history),
-                restarts=0 if stopped else args.restarts,
-                seed=args.seed,
-                **options,
-            )
-        start = (
-            self._loss(target, choices.loss_width)(self.flow.points)
-            if history
-            else result.history[0]
-        )
-        target.row = {
-            "initial_objective": float(start),
-            "evaluations": len(history) + result.evaluations,
-        }
-        return dataclasses.replace(result, status="interrupted") if stopped else result
-
-    def _loss(self, target: Target, width: float | None) -> Any:
-        from ._choices import make_loss
-
-        assert target.aligned is not None
-        loss = make_loss(self.choices.loss, self.source, target.aligned, width, self.dtype)
-        return loss._padded(self.centres) if hasattr(loss, "_padded") else loss

@@ -26,7 +26,7 @@ def start(*, float32: bool = False) -> str:
 def _use_cache() -> None:
     import jax
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = platformdirs.user_cache_path("hamflow") / "jax"
         with contextlib.suppress(OSError):  # a cache only saves time
             folder.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
 """Levenberg–Marquardt for sums of squares, damped in the flow's metric."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -35,7 +36,7 @@ def check(flow: AbstractFlow, loss: AbstractLoss) -> None:
 
 
 @eqx.filter_jit
-def _gauss_newton(x: Array, flow: AbstractFlow, loss: AbstractLoss, nu: Array) -> Array:
+def _gauss_newton(x: Any, flow: AbstractFlow, loss: AbstractLoss, nu: Array) -> Array:
     def column(direction: Array) -> tuple[Array, Array]:
         def both(x: Array) -> tuple[Array | None, Array]:
             in_energy = jax.grad(lambda x: flow._with(x)._energy())(x)
@@ -55,7 +56,7 @@ def iterate(objective: Objective, point: Point) -> Iterator[Point]:
     damping = None
     while point.gradient.any():
         x = point.x.astype(objective.dtype)
-        hessian = np.asarray(_gauss_newton(x, objective.flow, objective.loss, objective.nu), float)
+        hessian = np.asarray(_gauss_newton(x, objective.flow, objective.loss, objective.nu))
         values, vectors = scipy.linalg.eigh(root.T @ hessian @ root)
         values, vectors = np.maximum(values, 0), root @ vectors
         slopes = vectors.T @ point.gradient.ravel()

@@ -48,7 +48,7 @@ compiled_parts = eqx.filter_jit(parts)
 
 
 @eqx.filter_jit
-def _evaluate(x: Array, flow: AbstractFlow, loss: AbstractLoss, nu: Array) -> Any:
+def _evaluate(x: Any, flow: AbstractFlow, loss: AbstractLoss, nu: Array) -> Any:
     def value(x: Array) -> tuple[Array, Array]:
         found = parts(flow._with(x), loss, nu)
         return found.objective, found.noise

@@ -1,6 +1,7 @@
 """(K + εI)⁻¹, the preconditioner for momenta."""
 
 import functools
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -62,7 +63,7 @@ def _inverse(kernel: AbstractKernel, nugget: Array, q: Array) -> Array:
 
 @eqx.filter_jit
 def _nystrom(
-    kernel: AbstractKernel, nugget: Array, q: Array, anchors: Array, probe: Array
+    kernel: AbstractKernel, nugget: Array, q: Array, anchors: Any, probe: Any
 ) -> tuple[Array, Array]:
     """G and ε such that (K + εI)⁻¹ is about (I − GGᵀ)/ε."""
     eps = float(jnp.finfo(q.dtype).eps)

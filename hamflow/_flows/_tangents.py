@@ -20,6 +20,9 @@ class WithTangents(AbstractHamiltonian):
     inner: KernelHamiltonian
     separable = False
 
+    def __init__(self, inner: KernelHamiltonian) -> None:
+        self.inner = inner
+
     def _check(self, q: Array, p: Array, z: Array | None, names: tuple[str, str]) -> None:
         self.inner._check(q, p, z, names)
 

@@ -1,5 +1,6 @@
-"""Integration by `diffrax.diffeqsolve`: adaptive steps, and any of diffrax's solvers or adjoints."""
+"""Integration by `diffrax.diffeqsolve`: adaptive steps, and any solver or adjoint."""
 
+import operator
 from typing import Any
 
 import diffrax
@@ -88,7 +89,7 @@ def _with_tolerances(solver: Any, dtype: Any) -> diffrax.AbstractSolver:
     for name, value in [("rtol", tight), ("atol", tight), ("norm", _largest)]:
         present = getattr(solver.root_finder, name)
         if not (eqx.is_array_like(present) or callable(present)):
-            solver = eqx.tree_at(lambda s, name=name: getattr(s.root_finder, name), solver, value)
+            solver = eqx.tree_at(operator.attrgetter(f"root_finder.{name}"), solver, value)
     return solver
 
 
@@ -134,7 +135,7 @@ def _solve(
             )
     continuous = isinstance(adjoint, diffrax.BacksolveAdjoint)
 
-    def vector_field(t: Array, y: State, converted: Field | None) -> State:
+    def vector_field(t: Any, y: State, converted: Field | None) -> State:
         if report is not None:
             jax.debug.callback(report, t / span)
         return (converted or field)(y)

@@ -81,7 +81,7 @@ def choose_tolerances(rtol: Any, atol: Any, steps: int | None, dtype: Any) -> An
     if steps is not None:
         if rtol is not None or atol is not None:
             raise ValueError(
-                "rtol and atol control adaptive steps, and steps= fixes them. Give one or the other."
+                "Tolerances are for adaptive steps, and steps fixes them. Give one or the other."
             )
         return None
     if isinstance(rtol, jax.core.Tracer) or isinstance(atol, jax.core.Tracer):
@@ -117,7 +117,7 @@ def choose_times(save: Any, t1: Array, steps: int | None) -> tuple[np.ndarray, n
             "number: their count sets the shapes, so neither can be traced."
         )
     fractions = times / float(end) if end != 0 else np.where(times == 0, 0.0, np.nan)
-    slack = 4 * float(max(jnp.finfo(t1.dtype).eps, _epsilon(given)))
+    slack = 4 * max(float(jnp.finfo(t1.dtype).eps), _epsilon(given))
     fractions = np.where(np.abs(fractions - 1) <= slack, 1.0, fractions)
     if not np.all((fractions >= 0) & (fractions <= 1)) or np.any(np.diff(fractions) <= 0):
         raise ValueError(

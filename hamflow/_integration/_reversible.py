@@ -33,12 +33,14 @@ def march(
 
 @eqx.filter_custom_vjp
 def _march(inputs: Any, solver: Any, marks: Array, steps: int, report: Any) -> tuple[State, Array]:
-    return _fixed.march(solver, *inputs, marks, steps=steps, report=report)
+    field, y0, h = inputs
+    return _fixed.march(solver, field, y0, h, marks, steps=steps, report=report)
 
 
 @_march.def_fwd
 def _forward(_: Any, inputs: Any, solver: Any, marks: Array, steps: int, report: Any) -> Any:
-    kept, good = _fixed.march(solver, *inputs, marks, steps=steps, report=report)
+    field, y0, h = inputs
+    kept, good = _fixed.march(solver, field, y0, h, marks, steps=steps, report=report)
     return (kept, good), kept
 
 

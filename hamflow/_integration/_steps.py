@@ -99,7 +99,7 @@ def _looped_stages(a: np.ndarray, b: np.ndarray, field: Field, y: State, h: Arra
     # Row i of `sums` gathers the increment to stage i, and the last row that of the whole step.
     columns = np.vstack([a, b]).T.astype(h.dtype)
 
-    def stage(sums: State, inputs: tuple[Array, Array]) -> tuple[State, None]:
+    def stage(sums: State, inputs: Any) -> tuple[State, None]:
         i, column = inputs
         here = jax.tree.map(lambda x, s: x + h * lax.dynamic_index_in_dim(s, i, 0, False), y, sums)
         return jax.tree.map(

@@ -16,8 +16,8 @@ def _coefficients(bits: int) -> tuple[float, ...]:
     nodes = np.cos(np.pi * (np.arange(64) + 0.5) / 64) / 2
     # Fitting only what Taylor's polynomial leaves keeps the fit's own round-off negligible.
     taylor = [math.log(2) ** k / math.factorial(k) for k in range(terms + 16)]
-    rest = sum(c * nodes ** (k - 1) for k, c in enumerate(taylor) if k > terms)
-    fit = np.polynomial.Polynomial.fit(nodes, rest, terms - 1).convert().coef
+    rest = nodes**terms * np.polyval(taylor[:terms:-1], nodes)
+    fit = np.polyfit(nodes, rest, terms - 1)[::-1]
     return (1.0, *(float(a + b) for a, b in zip(taylor[1 : terms + 1], fit, strict=True)))
 
 

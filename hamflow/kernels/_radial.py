@@ -61,6 +61,9 @@ class Gaussian(AbstractRadialKernel):
     Deformetrica and the KeOps tutorial write exp(−r²/s²), so w = s/√2.
     """
 
+    def __init__(self, width: ArrayLike) -> None:
+        self.width = _checks.positive("width", width)
+
     def profile(self, s: Array) -> Array:
         return decay(0.5 * s)
 
@@ -71,6 +74,9 @@ class Gaussian(AbstractRadialKernel):
 @final
 class Cauchy(AbstractRadialKernel):
     """1/(1 + r²/w²), with r = |x − y| and the width w."""
+
+    def __init__(self, width: ArrayLike) -> None:
+        self.width = _checks.positive("width", width)
 
     def profile(self, s: Array) -> Array:
         return 1 / (1 + s)
@@ -89,7 +95,7 @@ class Matern(AbstractRadialKernel):
     def __init__(self, width: ArrayLike, *, smoothness: float = 1.5) -> None:
         if smoothness not in tuple(_MATERN):
             raise ValueError(f"smoothness must be 0.5, 1.5 or 2.5, not {smoothness!r}.")
-        self.width = width  # type: ignore[assignment]
+        self.width = _checks.positive("width", width)
         self.smoothness = float(smoothness)
 
     def profile(self, s: Array) -> Array:

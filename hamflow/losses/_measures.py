@@ -7,11 +7,10 @@ Each shape is a set of centres c_a with features f_a, and
 
 import abc
 import itertools
-from typing import Any, Self, final
+from typing import Any, final
 
 import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -43,14 +42,6 @@ class _AbstractMeasure(AbstractLoss):
     def _cancelled(self, q: Array) -> Array:
         return 4 * self._constant
 
-    def _padded(self, count: int) -> Self:
-        """The same loss with `count` target centres, so that several share one compilation."""
-        rows = [(0, count - len(self._centres)), (0, 0)]
-        padded = np.pad(self._centres, rows, "edge"), np.pad(self._features, rows)
-        return eqx.tree_at(
-            lambda s: (s._centres, s._features), self, tuple(map(jnp.asarray, padded))
-        )
-
 
 @eqx.filter_jit
 def _energy(kernel: AbstractKernel, centres: Array, features: Array) -> Array:
@@ -62,14 +53,19 @@ class PointCloud(_AbstractMeasure):
     """The kernel distance between two sets of points, each with a total mass of 1.
 
     Args:
-        target: Points of shape (M, d), or a shape that has them.
+        target: Points of shape (M, d), or a shape that has them. Rows of NaN are left out.
         width: σ, the scale below which differences are hardly seen.
     """
 
     def __init__(self, target: Any, *, width: ArrayLike) -> None:
-        (y,) = _checks.real_arrays(target=getattr(target, "points", target))
+        (y,) = _checks.real_arrays(target=getattr(target, "points", target), missing_rows=True)
         _checks.require_points("target", y)
-        self._set_target(width, y, jnp.full((len(y), 1), 1 / len(y), y.dtype))
+        present = ~jnp.isnan(y).all(axis=1, keepdims=True)
+        known = _checks.concrete(present)
+        if known is not None and not known.any():
+            raise ValueError("Every point of the target is missing, so nothing is to match.")
+        masses = present.astype(y.dtype) / present.sum().astype(y.dtype)
+        self._set_target(width, jnp.where(present, y, y[jnp.argmax(present)][None]), masses)
 
     def _measure(self, q: Array) -> tuple[Array, Array]:
         _checks.require_points("The source", q, dim=self._centres.shape[1])
@@ -80,7 +76,7 @@ class _AbstractMeshMeasure(_AbstractMeasure):
     _cells: Array
     _shape: tuple[int, ...] = eqx.field(static=True)
 
-    def __init__(self, source: Any, target: Any, *, width: ArrayLike) -> None:
+    def _set_shapes(self, source: Any, target: Any, width: ArrayLike) -> None:
         x, cells = _mesh("source", source)
         y, target_cells = _mesh("target", target)
         _checks.require_points("target", y, dim=x.shape[1])
@@ -150,6 +146,9 @@ class Current(_AbstractMeshMeasure):
         width: σ, the scale below which differences are hardly seen.
     """
 
+    def __init__(self, source: Any, target: Any, *, width: ArrayLike) -> None:
+        self._set_shapes(source, target, width)
+
     @staticmethod
     def _featured(n: Array) -> Array:
         return n
@@ -162,6 +161,9 @@ class Varifold(_AbstractMeshMeasure):
     n is a segment's vector, or a triangle's normal scaled by its area. Cells of no size count for
     nothing. The arguments are those of `Current`.
     """
+
+    def __init__(self, source: Any, target: Any, *, width: ArrayLike) -> None:
+        self._set_shapes(source, target, width)
 
     @staticmethod
     def _featured(n: Array) -> Array:

@@ -14,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 
 from .. import _checks
 from .._errors import SolveError
-from .._hamiltonians import AbstractHamiltonian
+from .._hamiltonians import AbstractHamiltonian, State
 from .._integration import shoot
 from .._integration._options import choose_solver
 from .._integration._repeated import Repeater
@@ -59,7 +59,7 @@ class Trials:
         self.t1 = float(_checks.scalar("t1", problem.t1, float))
         if self.t1 == 0:
             raise ValueError("t1 is 0, which leaves nothing to integrate.")
-        self.start = q, p, None
+        self.start: State = q, p, None
         _, length, momentum = self.H._frame(q, p)
         self.units = float(length), float(momentum)
         self.kept = jax.jit(
@@ -181,7 +181,7 @@ class Trials:
             yield self._row(y, int(steps), tol, evaluations, seconds)
 
     def _one_large_step(self, repeater: Repeater) -> Row:
-        """For the largest step that keeps H to 10%: |MᵀJM − J| on some tangents, and the way back."""
+        """|MᵀJM − J| on some tangents, and the way back, for a step that just keeps H to 10%."""
         fresh = repeater.start(self.start)
         energy = float(self.kept(*self.start[:2])[0])
         for steps in _LARGE_STEPS:
@@ -217,7 +217,8 @@ class Trials:
         h = self.t1 / _STEPS_TO_T1
         y, memory = self.start, repeater.start(self.start)
         first, invariants = jax.device_get(self.kept(*y[:2]))
-        errors, strayed = [], 0.0
+        errors: list[float] = []
+        strayed = 0.0
         deadline = time.perf_counter() + self.budget
         while len(errors) < _SAMPLES and time.perf_counter() < deadline:
             y, memory = repeater.advance(y, memory, h, steps)

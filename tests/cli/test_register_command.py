@@ -3,6 +3,7 @@ import json
 import os
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -95,8 +96,8 @@ def test_one_bad_specimen_spares_the_rest_and_names_stay_text(hamflow, pair):
 
 def test_specimens_are_chosen_by_name_or_index(hamflow):
     hf.io.write("all.csv", [Shape(X, name="a"), Shape(Y, name="0"), Shape(X, name="c")])
-    line = "register all.csv all.csv --json --source-specimen 2 --target-specimen 0 --target-specimen #0"
-    report = hamflow(line).json
+    line = "register all.csv all.csv --json --source-specimen 2"
+    report = hamflow(f"{line} --target-specimen 0 --target-specimen #0").json
     assert report["settings"]["source"] == "c"
     assert [(r["name"], r["distance"] > 0) for r in report["results"]] == [
         ("0", True),
@@ -127,6 +128,31 @@ def test_a_fold_is_reported(hamflow, pair):
     hf.io.write("y.csv", Shape(X[[1, 0, *range(2, 8)]]))
     outcome = hamflow("register x.csv y.csv --steps 1 --solver euler --json")
     assert outcome.json["results"][0]["folds"] and "the map folds" in outcome.err
+
+
+@pytest.mark.parametrize("loss", ["current", "cloud"])
+def test_targets_of_different_sizes_share_one_compilation(hamflow, loss, caplog):
+    for count in (20, 24, 30):
+        angles, index = 2 * np.pi * np.arange(count) / count, np.arange(count)
+        points = np.c_[count / 20 * np.cos(angles), np.sin(angles)]
+        hf.io.write(f"{count}.vtk", Shape(points, np.c_[index, np.roll(index, -1)]))
+    with jax.log_compiles():
+        report = hamflow(f"register 20.vtk 24.vtk 30.vtk --loss {loss} --steps 4 --json").json
+    assert caplog.text.count("Compiling jit(_evaluate)") == 1
+    (source,), (target,), width = (
+        hf.io.read("20.vtk"),
+        hf.io.read("24.vtk"),
+        report["settings"]["loss_width"],
+    )
+    unpadded = (
+        hf.losses.PointCloud(target, width=width)
+        if loss == "cloud"
+        else hf.losses.Current(source, target, width=width)
+    )
+    assert report["results"][0]["initial_objective"] == pytest.approx(
+        float(unpadded(source.points))
+    )
+    assert all(r["loss"] < r["initial_objective"] / 10 for r in report["results"])
 
 
 def test_images(hamflow):

@@ -1,0 +1,45 @@
+"""Run the examples of each page in order, in an empty folder, and follow its links."""
+
+import re
+import shlex
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+from hamflow._cli import main
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("EQX_ON_ERROR", "raise")
+    monkeypatch.setattr("hamflow._cli._runtime._use_cache", lambda: None)
+    matplotlib.use("agg")
+    names = {"__name__": "example"}
+    for language, code in blocks(page):
+        assert language in ("python", "sh", "text")
+        if language == "python":
+            exec(compile(code, page.name, "exec"), names)
+        for line in code.replace("\\\n", "").splitlines() if language == "sh" else []:
+            program, *arguments = shlex.split(line, comments=True)
+            if not line.startswith("python3 -m venv"):  # .ci/run runs these
+                assert program == "hamflow" and main(arguments) == 0, line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text(encoding="utf-8")):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
