@@ -1,10 +1,38 @@
 """Write a file whole or not at all."""
 
 import contextlib
+import contextvars
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+_kept: contextvars.ContextVar[frozenset[tuple[int, int]]] = contextvars.ContextVar(
+    "kept", default=frozenset()
+)
+
+
+def _identity(file: Path) -> tuple[int, int]:
+    status = file.stat()
+    return status.st_dev, status.st_ino
+
+
+@contextlib.contextmanager
+def keeping(inputs: Iterable[Path]) -> Iterator[None]:
+    """Within the block, refuse to replace these files, or the files in these folders."""
+    files = (file for path in inputs for file in (path.iterdir() if path.is_dir() else [path]))
+    token = _kept.set(frozenset(_identity(file) for file in files if file.is_file()))
+    try:
+        yield
+    finally:
+        _kept.reset(token)
+
+
+def refuse_inputs(*files: Path) -> None:
+    """Raise if any of these is being kept."""
+    for file in files:
+        if file.is_file() and _identity(file) in _kept.get():
+            raise ValueError(f"{file} is also an input, and would be lost. Write to another place.")
 
 
 @contextlib.contextmanager
@@ -14,6 +42,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     The scratch file keeps the suffix, since some writers choose their format by it. Missing
     folders are made.
     """
+    refuse_inputs(Path(path))
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise ValueError(f"{path} is a folder or a device, not a file. Give the name of a file.")

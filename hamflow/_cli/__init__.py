@@ -1,11 +1,14 @@
 """The `hamflow` command: parse, dispatch, and turn every failure into a message and a status."""
 
+import argparse
 import importlib
 import os
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 
+from .._atomic import keeping
 from .._errors import HamflowWarning, SolveError
 from ._output import BAD_INPUT, FAILED, say
 from ._parser import make_parser
@@ -21,7 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.simplefilter("default", HamflowWarning)
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
         try:
-            status = importlib.import_module(f"._{args.command}", __name__).run(args)
+            with keeping(_paths_read(args)):
+                status = importlib.import_module(f"._{args.command}", __name__).run(args)
             sys.stdout.flush()
             return status or 0
         except BrokenPipeError:  # the reader has gone, as `head` does
@@ -36,6 +40,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             message, status = _describe(error)
             say(f"error: {message}")
             return status
+
+
+def _paths_read(args: argparse.Namespace) -> list[Path]:
+    given = [value for name, value in vars(args).items() if name not in ("out", "plot")]
+    flat = [item for value in given for item in (value if isinstance(value, list) else [value])]
+    return [item for item in flat if isinstance(item, Path)]
 
 
 def _describe(error: Exception) -> tuple[str, int]:

@@ -7,36 +7,49 @@ from typing import Any
 import numpy as np
 
 from .. import io
+from .._atomic import refuse_inputs
 from ..io._names import safe_file_names
 from ..io._shape import suffix_of
 from ..io._write import SUFFIXES
 from . import _inputs, _output, _runtime
 from ._output import PICTURES, say
 
+NUGGET_NOTE = (
+    "note: a nugget moves the control points alone, so what `apply` gives for them falls short of "
+    "the warped source of `register`"
+)
+
 
 def run(args: argparse.Namespace) -> None:
-    inputs = args.model, args.points
     folder = args.out is not None and _output.names_a_folder(args.out)
     suffixes = None if folder else (*SUFFIXES, ".png")
-    _output.check_destination(args.out, "--out", inputs, suffixes=suffixes)
-    _output.check_destination(args.plot, "--plot", inputs, suffixes=PICTURES)
+    _output.check_destination(args.out, "--out", suffixes=suffixes)
+    _output.check_destination(args.plot, "--plot", suffixes=PICTURES)
     items = _inputs.read(args.points, args)
     if args.specimen is not None:
         items = [_inputs.pick(items, args.specimen, "--specimen")]
     images = any(isinstance(item, io.Image) for item in items)
     if images and args.out is None and args.plot is None:
         raise ValueError("A warped image cannot be printed. Give --out or --plot.")
+    _output.check_drawable(args, items[0].points.shape[1])
+    names = safe_file_names(item.name for item in items)
+    files = [args.out / f"{n}{suffix_of(i)}" for n, i in zip(names, items, strict=True) if folder]
+    refuse_inputs(*files)
     _runtime.start()
     flow = io.load(args.model)
     for item in items:
         _inputs.require_dimension(item, flow.points.shape[1], item.name, "the model")
+        if isinstance(item, io.Image) and not np.array_equal(item.points, flow.points):
+            say(f"warning: the model was not fitted on {item.name}'s grid of pixels")
+    if flow.H.nugget > 0:
+        say(NUGGET_NOTE)
     size = len(flow.control_points)
     with _runtime.watching("warping", 100 * size * (size + sum(len(i.points) for i in items))):
         warped = _warp(flow, items, args.time, args.inverse)
 
     if args.out is not None and folder:
-        for name, item in zip(safe_file_names(i.name for i in warped), warped, strict=True):
-            io.write(args.out / f"{name}{suffix_of(item)}", item)
+        for file, item in zip(files, warped, strict=True):
+            io.write(file, item)
     elif args.out is not None:
         io.write(args.out, warped)
     if args.plot is not None:

@@ -58,7 +58,9 @@ def check_item(item: Item, source: Item, loss: str, name: str) -> None:
             "images or two shapes; --loss and, for a .npy file, --kind say which."
         )
     _inputs.require_dimension(item, source.points.shape[1], name, "the source")
-    if not (_inputs.present(item)).any():
+    if isinstance(item, io.Image) and np.ptp(item.values) == 0:
+        raise ValueError(f"{name} has one grey level throughout, so nothing in it can be matched.")
+    if not _inputs.present(item).any():
         raise ValueError(f"{name} has only missing points.")
     if loss == "landmarks" and len(item.points) != len(source.points):
         meshes = item.cells is not None and source.cells is not None
@@ -84,22 +86,6 @@ def check_item(item: Item, source: Item, loss: str, name: str) -> None:
             )
 
 
-def pose_advice(x: np.ndarray, y: np.ndarray) -> str | None:
-    """What is wrong with the pose of landmarks y, if a flow from x would have to wring them."""
-    both = ~np.isnan(x[:, 0] + y[:, 0])
-    x, y = (z[both] - z[both].mean(axis=0) for z in (x, y))
-    if len(x) <= x.shape[1] or not (x.any() and y.any()):
-        return None
-    u, sizes, vt = np.linalg.svd((y / np.linalg.norm(y)).T @ (x / np.linalg.norm(x)))
-    # Each misfit is half the squared distance between the shapes at unit size.
-    as_given, best = 1 - np.sum(u * sizes * vt.T), 1 - sizes.sum()
-    if np.linalg.det(u @ vt) < 0 and 2 * sizes[-1] > max(2 * best, 0.02):
-        return "looks like a mirror image of the source, which no flow can make. Reflect it."
-    if as_given > max(0.5, 2 * best):
-        return "is turned far from the source, which makes the fit hard. Give --align rigid."
-    return None
-
-
 def make_loss(kind: str, source: Item, target: Item, width: float | None, dtype: str) -> Any:
     """The loss of the source's points that are present. For images, `width` blurs them."""
     if isinstance(source, io.Image) and isinstance(target, io.Image):
@@ -119,7 +105,7 @@ def choose(
 ) -> Choices:
     """One set of choices for all targets, so that their distances and momenta compare."""
     x = source.points[_inputs.present(source)]
-    travel = max(_travel(loss, source, target) for target in targets)
+    travel = max(travel_between(loss, source, target) for target in targets)
     size = radius(x) or travel or 1.0
     width, coarse = args.width or _WIDTH * size, args.coarse_width
     if args.width is None and coarse is None and travel > width:
@@ -131,7 +117,7 @@ def choose(
         blurs = tuple(blur for blur in (width / 2, width / 6) if blur > 1)
     elif loss != "landmarks" and loss_width is None:
         loss_width = max(
-            _LOSS_WIDTH * min(width, _WIDTH * size), *map(_spacing, [source, *targets])
+            _LOSS_WIDTH * min(width, _WIDTH * size), *map(spacing_of, [source, *targets])
         )
         doublings = int(np.log2(max(travel / loss_width, 1)) + 1)
         blurs = tuple(loss_width * 2.0**k for k in range(doublings, 0, -1))
@@ -161,7 +147,7 @@ def default_nu(
     return float(softness * share * np.mean(costs) / delta**2)
 
 
-def _travel(loss: str, source: Item, target: Item) -> float:
+def travel_between(loss: str, source: Item, target: Item) -> float:
     """About how far the points must go."""
     if loss == "image":
         return 0.0
@@ -176,7 +162,7 @@ def _travel(loss: str, source: Item, target: Item) -> float:
     )
 
 
-def _spacing(shape: Item) -> float:
+def spacing_of(shape: Item) -> float:
     """The size of a cell, or the gap between points. A narrower loss would see only those."""
     if shape.cells is not None:
         edges = shape.points[shape.cells[:, 1]] - shape.points[shape.cells[:, 0]]

@@ -43,11 +43,11 @@ class Fitter:
             solver=args.solver,
         )
 
-    def fit(self, target: Item, name: str) -> tuple[FitResult[GeodesicFlow], dict[str, Any]]:
-        """The last stage's result, and the figures that span all stages."""
+    def fit(self, target: Item, name: str) -> tuple[FitResult[GeodesicFlow], float]:
+        """The result, with the history of all stages, and the objective of no deformation."""
         args, choices = self._args, self._choices
         affordable = args.max_evaluations >= 2 * _COARSE_EVALUATIONS * len(choices.blurs)
-        flow, spent, interrupted = self.flow, 0, False
+        flow, earlier, interrupted = self.flow, np.zeros(0), False
         progress = bar(name, total=None, show=self._shows_fits, unit=" evaluations")
 
         def show(_: int, objective: float) -> None:
@@ -62,25 +62,20 @@ class Fitter:
                 nu = default_nu(choices.loss, self._source, choices.width, blur, self._dtype)
                 loss = self._loss(target, blur)
                 rough = fit(flow, loss, nu=nu, max_evaluations=_COARSE_EVALUATIONS, **options)
-                flow, spent = rough.flow, spent + rough.evaluations
+                flow, earlier = rough.flow, np.r_[earlier, rough.history]
                 if interrupted := rough.status == "interrupted":
                     break
             loss = self._loss(target, choices.loss_width)
-            budget, restarts = (
-                (1, 0) if interrupted else (args.max_evaluations - spent, args.restarts)
-            )
-            options |= {"max_evaluations": budget, "restarts": restarts, "seed": args.seed}
-            result = fit(flow, loss, nu=choices.nu, **options)
+            options["max_evaluations"] = 1 if interrupted else args.max_evaluations - len(earlier)
+            options["restarts"] = 0 if interrupted else args.restarts
+            result = fit(flow, loss, nu=choices.nu, seed=args.seed, **options)
         if interrupted:
             result = dataclasses.replace(result, status="interrupted")
-        start = loss(self.flow.points) if spent else result.history[0]
-        return result, {
-            "initial_objective": float(start),
-            "evaluations": spent + result.evaluations,
-        }
+        start = float(loss(self.flow.points) if len(earlier) else result.history[0])
+        return dataclasses.replace(result, history=np.r_[earlier, result.history]), start
 
     def _loss(self, target: Item, width: float | None) -> Any:
-        """Targets are padded to one size with what counts for nothing: missing points, flat cells."""
+        """Targets are padded with what counts for nothing: missing points, or flat cells."""
         kind, points = self._choices.loss, target.points
         rows = [(0, self._points - len(points)), (0, 0)]
         if kind == "cloud":

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._atomic import replacing
+from .._atomic import refuse_inputs, replacing
 
 FAILED, BAD_INPUT = 1, 2
 PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
@@ -103,7 +103,6 @@ def save_figure(figure: Any, path: Path) -> None:
 def check_destination(
     path: Path | None,
     option: str,
-    inputs: Iterable[Path | None] = (),
     *,
     suffixes: Sequence[str] | None = None,
 ) -> None:
@@ -115,12 +114,16 @@ def check_destination(
     if path.exists() and path.is_dir() != (suffixes is None):
         need = "folder" if suffixes is None else "file"
         raise ValueError(f"{option} {path}: this exists and is not a {need}. Choose another name.")
-    if path.exists() and any(given and given.exists() and path.samefile(given) for given in inputs):
-        raise ValueError(f"{option} {path} is also an input. Choose another name, to keep it.")
+    refuse_inputs(path)
     home = path.absolute() if suffixes is None else path.absolute().parent
     existing = next(folder for folder in (home, *home.parents) if folder.exists())
     if not (existing.is_dir() and os.access(existing, os.W_OK)):
         raise ValueError(f"{option} {path}: {existing} is not a folder that can be written to.")
+
+
+def check_drawable(args: Any, dim: int) -> None:
+    if args.plot is not None and dim > 3:
+        raise ValueError("Shapes in more than 3 dimensions cannot be drawn. Leave out --plot.")
 
 
 def names_a_folder(path: Path) -> bool:

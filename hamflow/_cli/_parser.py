@@ -157,7 +157,11 @@ def _register(commands: Any) -> None:
     control("--control-points", type=Path, metavar="FILE", help="where the momenta sit")
     control("--control-spacing", type=_positive, metavar="D", help="thin them to one in each D")
     add(
-        "--max-evaluations", type=_count, default=1000, metavar="N", help="a target (default: 1000)"
+        "--max-evaluations",
+        type=_count,
+        default=1000,
+        metavar="N",
+        help="from each start, for each target (default: 1000)",
     )
     add("--tol", type=_positive, help="the relative change at which to stop")
     add("--optimizer", choices=["lbfgs", "levenberg-marquardt"], default="lbfgs")

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from .. import io
+from .._atomic import refuse_inputs
 from .._errors import SolveError
 from .._progress import bar
 from ..io._names import safe_file_names
 from ..io._read import files_in
-from ..io._shape import notes_of
+from ..io._shape import notes_of, suffix_of
+from ..io._source import some
 from . import _inputs, _output, _runtime
+from ._apply import NUGGET_NOTE
 from ._inputs import Item
 from ._output import BAD_INPUT, FAILED, PICTURES, say
 
@@ -34,12 +37,11 @@ class Target:
 
 
 def run(args: argparse.Namespace) -> int:
-    inputs = [args.source, *args.target]
-    _output.check_destination(args.out, "--out", inputs)
-    _output.check_destination(args.plot, "--plot", inputs, suffixes=PICTURES)
+    _output.check_destination(args.out, "--out")
+    _output.check_destination(args.plot, "--plot", suffixes=PICTURES)
     source, targets = _read_source(args), _read_targets(args)
     dtype = _runtime.start(float32=args.float32)
-    from . import _choices, _register_output
+    from . import _advice, _choices, _register_output
     from ._fitter import Fitter
 
     kind = _choices.choose_loss(args, source, [t.item for t in targets if t.item is not None])
@@ -48,21 +50,30 @@ def run(args: argparse.Namespace) -> int:
     usable = [target.aligned for target in targets if target.aligned is not None]
     if not usable:
         raise targets[0].error or ValueError("There is no target.")
-    if args.plot is not None and source.points.shape[1] > 3:
-        raise ValueError("Shapes in more than 3 dimensions cannot be drawn. Leave out --plot.")
+    _output.check_drawable(args, source.points.shape[1])
+    several = len(targets) > 1
+    names = safe_file_names([*_RESERVED, *(target.name for target in targets)])[len(_RESERVED) :]
+    folders = [args.out / (name if several else "") for name in names if args.out is not None]
+    _check_folders(args, folders, f"warped{suffix_of(source)}")
     choices = _choices.choose(args, kind, source, usable, dtype)
+    x = source.points[_inputs.present(source)]
+    _runtime.check_digits(args, x, choices.width)
     fitter = Fitter(args, source, choices, dtype, usable)
     settings = _register_output.settings(args, source, choices, fitter.flow)
     say(_register_output.describe(settings))
+    if advice := _advice.on_control_points(choices, x):
+        say(f"warning: {advice}")
+    if args.nugget and choices.control_points is None:
+        say(NUGGET_NOTE)
 
-    several = len(targets) > 1
-    names = safe_file_names([*_RESERVED, *(target.name for target in targets)])[len(_RESERVED) :]
     interrupted = False
     with bar("registering", total=len(targets), show=several, unit="target") as progress:
         for target, name in zip(targets, names, strict=True):
             try:
                 if target.aligned is not None and not interrupted:
-                    result, target.row = fitter.fit(target.aligned, target.name)
+                    result, target.row["initial_objective"] = fitter.fit(
+                        target.aligned, target.name
+                    )
                     interrupted = result.status == "interrupted"
                     _register_output.record(
                         args, source, target, result, settings, name if several else None
@@ -76,11 +87,24 @@ def run(args: argparse.Namespace) -> int:
             if target.error is not None:
                 say(f"error: {target.name} is left out: {target.error}")
             progress.update()
-    _register_output.finish(args, targets, settings, fitter.flow)
+    _register_output.finish(args, source, targets, settings, fitter.flow)
     errors = [target.error for target in targets if target.error is not None]
     if interrupted:
         return 130
     return BAD_INPUT if any(isinstance(e, ValueError) for e in errors) else FAILED if errors else 0
+
+
+def _check_folders(args: argparse.Namespace, folders: list[Path], warped: str) -> None:
+    """Refuse before fitting what could not be written after it, and point out older results."""
+    if args.out is None:
+        return
+    planned = [args.out / name for name in _RESERVED] + [folder / warped for folder in folders]
+    refuse_inputs(*planned)
+    if args.plot is not None and args.plot.resolve() in {file.resolve() for file in planned}:
+        raise ValueError(f"--plot {args.plot} is where the warped image goes. Choose another name.")
+    models = [*args.out.glob("model.npz"), *args.out.glob("*/model.npz")]
+    if older := [str(model) for model in models if model.parent not in folders]:
+        say(f"warning: these are from another run, and stay as they are: {some(older)}")
 
 
 def _read_source(args: argparse.Namespace) -> Item:
@@ -120,7 +144,8 @@ def _read_targets(args: argparse.Namespace) -> list[Target]:
 def _prepare(target: Target, source: Item, kind: str, how: str) -> None:
     """Check the target, and bring it to the source's frame, where all momenta then compare."""
     from .. import align
-    from ._choices import check_item, pose_advice
+    from ._advice import on_target
+    from ._choices import check_item
 
     if target.item is None:
         return
@@ -132,7 +157,7 @@ def _prepare(target: Target, source: Item, kind: str, how: str) -> None:
             back = (aligned.points - matrix[:-1, -1]) @ np.linalg.inv(matrix[:-1, :-1]).T
             aligned, target.alignment = dataclasses.replace(aligned, points=back), matrix
         target.aligned = aligned
-        if kind == "landmarks" and (advice := pose_advice(source.points, aligned.points)):
+        if advice := on_target(kind, source, aligned):
             say(f"warning: {target.name} {advice}")
     except ValueError as error:
         target.error = error

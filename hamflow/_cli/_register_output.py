@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import FitResult, GeodesicFlow, io
 from ..io._shape import suffix_of
-from . import _inputs, _output
+from . import _advice, _inputs, _output
 from ._apply import warp_image
 from ._choices import Choices
 from ._inputs import Item
@@ -20,9 +20,19 @@ if TYPE_CHECKING:
     from ._register import Target
 
 _COLUMNS = [
-    *["name", "distance", "energy", "loss", "objective", "initial_objective", "evaluations"],
+    *[
+        "name",
+        "distance",
+        "energy",
+        "loss",
+        "residual",
+        "objective",
+        "initial_objective",
+        "evaluations",
+    ],
     *["converged", "status", "folds", "min_jacobian", "error"],
 ]
+_PRINTED = ["name", "distance", "residual", "objective", "evaluations", "status", "folds"]
 _FRAMES = np.linspace(0, 1, 11)
 
 
@@ -66,12 +76,16 @@ def record(
     """Check one fit for folds, fill in its row, and write its files."""
     flow = result.flow
     least = float(jnp.min(flow.jacobian_determinant(flow._probes())))
-    target.momenta = np.asarray(flow.momenta)
+    target.momenta = _by_landmark(flow.momenta, flow, source)
+    assert target.aligned is not None
+    warped = io.Shape(_inputs.refill(result.points, _inputs.present(source)))
     target.row |= {
         "distance": result.energy**0.5 if result.energy > 0 else 0.0,
         "energy": result.energy,
         "loss": result.loss,
+        "residual": _advice.residual(settings["loss"], warped, target.aligned),
         "objective": result.objective,
+        "evaluations": result.evaluations,
         "converged": result.converged,
         "status": result.status,
         "folds": not least > 0,
@@ -79,8 +93,8 @@ def record(
     }
     if not result.converged:
         say(f"warning: {target.name}: {result.message}")
-    if not least > 0:
-        say(f"warning: {target.name}: the map folds. Take more --steps, or raise --nu or --width.")
+    if advice := _advice.on_result(settings["loss"], source, target.aligned, target.row):
+        say(f"warning: {target.name}: {advice}")
     if target.alignment is not None:
         flow = flow._replace(alignment=jnp.asarray(target.alignment, flow.points.dtype))
         result = dataclasses.replace(result, flow=flow, points=flow._aligned(result.points))
@@ -121,6 +135,11 @@ def _write_warped(
         io.write_series(folder / "path", shown, np.asarray(frames), _FRAMES)
 
 
+def _by_landmark(values: Any, flow: GeodesicFlow, source: Item) -> np.ndarray:
+    """A row for each control point; landmarks keep their numbers where some are missing."""
+    return np.asarray(values) if flow._carries else _inputs.refill(values, _inputs.present(source))
+
+
 def _row(target: "Target") -> dict[str, Any]:
     done = "status" in target.row
     row = {key: target.row.get(key) for key in _COLUMNS} | {"name": target.name}
@@ -130,19 +149,24 @@ def _row(target: "Target") -> dict[str, Any]:
 
 
 def finish(
-    args: argparse.Namespace, targets: list["Target"], settings: dict[str, Any], flow: GeodesicFlow
+    args: argparse.Namespace,
+    source: Item,
+    targets: list["Target"],
+    settings: dict[str, Any],
+    flow: GeodesicFlow,
 ) -> None:
     """Write the tables and the report for all targets, and print the results."""
     rows = [_row(target) for target in targets]
     report = {"settings": settings, "results": rows}
     if args.out is not None:
-        count, dim = flow.control_points.shape
+        control_points = _by_landmark(flow.control_points, flow, source)
+        count, dim = control_points.shape
         axes = "xyz"[:dim] if dim <= 3 else [f"x{k + 1}_" for k in range(dim)]
         header = ["specimen", *(f"{axis}{i + 1}" for i in range(count) for axis in axes)]
         blank = [None] * (count * dim)
         momenta = ([t.name, *(blank if t.momenta is None else t.momenta.ravel())] for t in targets)
         _output.write_csv(args.out / "momenta.csv", header, momenta)
-        io.write(args.out / "control_points.csv", io.Shape(np.asarray(flow.control_points)))
+        io.write(args.out / "control_points.csv", io.Shape(control_points))
         _output.write_csv(
             args.out / "distances.csv", _COLUMNS, (list(row.values()) for row in rows)
         )
@@ -150,16 +174,7 @@ def finish(
     if args.json:
         _output.print_json(report)
     else:
-        shown = [
-            "name",
-            "distance",
-            "initial_objective",
-            "objective",
-            "evaluations",
-            "status",
-            "folds",
-        ]
-        _output.print_table(shown, ([row[key] for key in shown] for row in rows))
+        _output.print_table(_PRINTED, ([row[key] for key in _PRINTED] for row in rows))
     say(
         "nothing was saved; give --out DIR for the model"
         if args.out is None

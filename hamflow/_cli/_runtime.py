@@ -35,6 +35,16 @@ def _use_cache() -> None:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
+def check_digits(args: argparse.Namespace, points: Any, width: float | None) -> None:
+    """Refuse float32 where it would round the points by a noticeable part of the width."""
+    farthest = abs(points).max()
+    if args.float32 and width is not None and farthest > 2000 * width:
+        raise ValueError(
+            f"The points lie {farthest / width:.2g} widths from the origin, where float32 has too "
+            "few digits. Leave out --float32, or centre them."
+        )
+
+
 def watching(description: str, work: float) -> Any:
     """A context that shows the progress of shots, if they have this much `work` to do."""
     return watching_shots(description) if work > _LONG else contextlib.nullcontext()

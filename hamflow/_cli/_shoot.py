@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import io
-from .._atomic import replacing
+from .._atomic import refuse_inputs, replacing
 from ..io._shape import suffix_of
 from ..io._source import suffix_in
 from ..io._write import SUFFIXES
@@ -20,12 +20,17 @@ _MOST_SAVED = 200  # times; more steps than this are not all kept
 
 
 def run(args: argparse.Namespace) -> None:
-    inputs = args.points, args.momenta, args.carry
     folder = args.out is not None and _output.names_a_folder(args.out)
     suffixes = None if folder else (".npz", ".json", *SUFFIXES)
-    _output.check_destination(args.out, "--out", inputs, suffixes=suffixes)
-    _output.check_destination(args.plot, "--plot", inputs, suffixes=(*PICTURES, ".gif"))
+    _output.check_destination(args.out, "--out", suffixes=suffixes)
+    _output.check_destination(args.plot, "--plot", suffixes=(*PICTURES, ".gif"))
     points, momenta, carry = _read(args)
+    if folder:
+        shapes = {"points": points, "momenta": momenta, "carried": carry}
+        refuse_inputs(
+            *(args.out / f"{k}{suffix_of(v)}" for k, v in shapes.items() if v is not None)
+        )
+    _runtime.check_digits(args, points.points, args.width)
     dtype = _runtime.start(float32=args.float32)
     from .. import shoot
 

@@ -72,7 +72,9 @@ class Search:
 
     def _descend(self, point: Point) -> tuple[Status, Point]:
         """Run the optimiser at one discretisation."""
-        if abs(point.value) <= point.noise and abs(self.origin.value) <= self.origin.noise:
+        if all(
+            8 * abs(each.value) <= each.noise for each in (point, self.origin)
+        ):  # a match already
             return "converged", point
         recent = collections.deque([point.value], maxlen=_WINDOW + 1)
         can_refine = self.flow._approximation(self.level + 1) is not None

@@ -113,7 +113,7 @@ def _load(stream: Any, path: Any) -> GeodesicFlow:
         cause = str(error).rstrip(".") or type(error).__name__
         return ValueError(
             f"{path}: this is not a hamflow model, or it is damaged ({cause}). "
-            "Copy or save it again."
+            "Give a model.npz from `register` or `hf.io.save`, or copy it again."
         )
 
     def newer(what: str) -> ValueError:
@@ -125,6 +125,8 @@ def _load(stream: Any, path: Any) -> GeodesicFlow:
     # Damage can surface in zipfile, zlib, NumPy, json or a constructor, each with its own errors.
     try:
         arrays = _read_arrays(stream)
+        if "header" not in arrays:
+            raise ValueError(f"it holds only the arrays {', '.join(list(arrays)[:8])}")
         header = json.loads(str(arrays["header"]))
         if header["format"] != FORMAT or not header["version"] >= 1:
             raise ValueError("its header is of another kind")

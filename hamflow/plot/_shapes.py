@@ -28,9 +28,11 @@ def shape(shape: Any, *, ax: Any = None, color: Any = SOURCE, label: str | None 
     x, cells = np.asarray(getattr(shape, "points", shape), float), getattr(shape, "cells", None)
     if x.ndim != 2 or not 1 <= x.shape[1] <= 3:
         raise ValueError(f"Only points of shape (N, d) with d ≤ 3 can be drawn, not {x.shape}.")
-    if x.shape[1] == 1:
-        x = np.c_[x, np.zeros(len(x))]
-    ax = axes_for(ax, x.shape[1])
+    ax, on_a_line = axes_for(ax, x.shape[1]), x.shape[1] == 1
+    if on_a_line:  # each shape gets a row of its own
+        x = np.c_[x, np.full(len(x), -len(ax.collections))]
+        ax.set_yticks([])
+        ax.margins(y=0.5)
     if cells is None:
         size = float(np.clip(2000 / len(x), 2, 30))
         ax.scatter(*x.T, s=size, color=color, label=label, alpha=0.8, linewidths=0, zorder=3)
@@ -42,7 +44,7 @@ def shape(shape: Any, *, ax: Any = None, color: Any = SOURCE, label: str | None 
         style = {"facecolors": color, "shade": True, "alpha": 0.45, "linewidths": 0}
         ax.add_collection3d(Poly3DCollection(x[cells], rasterized=True, **style))
         ax.plot([], [], [], color=color, label=label, linewidth=6, alpha=0.6)
-    ax.set_aspect("equal")
+    ax.set_aspect("auto" if on_a_line else "equal")
     return ax
 
 
@@ -85,6 +87,6 @@ def grid(flow: Callable[[Any], Any], *, bounds: Any = None, lines: int = 21, ax:
     bent = np.asarray(flow(straight.reshape(-1, len(low)))).reshape(straight.shape)
     ax = axes_for(ax, len(low))
     add_lines(ax, bent, color=GRID, linewidth=0.6, zorder=1)
-    ends = [] if points is None or len(low) == 2 else [np.asarray(points)]
+    ends = [] if points is None or len(low) == 2 else [np.asarray(flow(points))]
     frame(ax, *bounds_of(bent, *ends, margin=0.02))
     return ax

@@ -124,6 +124,40 @@ def test_turned_and_mirrored_landmarks_get_a_warning(hamflow, pair):
     assert "a is turned" not in said and said.count("mirror") == 1
 
 
+@pytest.mark.parametrize(
+    ("shift", "options", "message"),
+    [
+        (50, "", "far from the source"),
+        (1, "--width 1 --nu 100", "the match is poor"),
+        (0, "--nugget 1", "a nugget moves"),
+    ],
+)
+def test_results_that_would_mislead_get_a_warning(hamflow, pair, shift, options, message):
+    assert "warning" not in hamflow("register x.csv y.csv").err
+    hf.io.write("y.csv", Shape(Y + shift))
+    assert message in hamflow(f"register x.csv y.csv --max-evaluations 20 {options}").err
+
+
+def test_no_output_replaces_an_input_and_older_results_are_pointed_out(hamflow, pair):
+    hamflow("register x.csv y.csv y.csv --out fit")
+    before = Path("x.csv").read_text(), Path("fit/y/warped.csv").read_text()
+    for line in [
+        "apply fit/y/model.npz x.csv --out .",
+        "register fit/y/warped.csv y.csv --out fit/y",
+    ]:
+        assert "also an input" in hamflow(line, status=2).err
+    assert before == (Path("x.csv").read_text(), Path("fit/y/warped.csv").read_text())
+    assert "from another run" in hamflow("register x.csv y.csv x.csv --out fit").err
+
+
+def test_landmarks_that_the_source_lacks_keep_their_numbers(hamflow, pair):
+    hf.io.write("x.csv", Shape(np.r_[X[:2], [[np.nan, np.nan]], X[2:]]))
+    hf.io.write("y.csv", Shape(np.r_[Y[:2], [[9, 9]], Y[2:]]))
+    assert hamflow("register x.csv y.csv --out fit --json").json["results"][0]["residual"] < 0.01
+    for name in ("warped", "momenta", "control_points"):
+        assert np.flatnonzero(np.isnan(points_in(f"fit/{name}.csv")[:, 0])).tolist() == [2]
+
+
 def test_a_fold_is_reported(hamflow, pair):
     hf.io.write("y.csv", Shape(X[[1, 0, *range(2, 8)]]))
     outcome = hamflow("register x.csv y.csv --steps 1 --solver euler --json")
@@ -174,6 +208,7 @@ def test_images(hamflow):
         (Shape(Y), "--loss varifold", "--loss landmarks or --loss cloud"),
         (Shape(Y), "--loss image", "not an image"),
         (Shape(Y), "--loss-width 1", "Leave out --loss-width"),
+        (Shape(Y), "--float32 --width 1e-4", "Leave out --float32"),
         (Shape(Y), "--nu -1", "--nu"),
         (Shape(Y), "--solver gauss4", "--steps"),
         (Shape(Y), "--out x.csv", "not a folder"),

@@ -127,6 +127,12 @@ def test_a_drift_above_one_percent_gets_a_warning(hamflow, state):
     assert hamflow(SHOOT).err == ""
 
 
+def test_a_folder_of_results_does_not_replace_an_input(hamflow, state):
+    os.rename("p.txt", "momenta.txt")
+    assert "also an input" in hamflow("shoot q.txt momenta.txt --width 1 --out .", status=2).err
+    assert sorted(os.listdir()) == ["momenta.txt", "q.txt"]
+
+
 def test_a_failed_flow_exits_with_1_and_keeps_the_earlier_file(hamflow, state):
     Path("end.csv").write_text("earlier")
     np.savetxt("p.txt", 1e3 * state[1])
