@@ -21,6 +21,11 @@ from ._errors import HamflowWarning
 Tree = TypeVar("Tree")
 
 
+@jax.tree_util.register_static
+class Name(str):
+    """A string that is part of a module's structure, so that plain `jit` and `vmap` take it."""
+
+
 def concrete(value: Any) -> np.ndarray | None:
     """The numbers in `value`, or None under `jit` and `vmap`."""
     if isinstance(value, jax.core.Tracer):

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from . import _checks
 from ._errors import HamflowWarning
-from .kernels import AbstractKernel, AbstractRadialKernel, Linear
+from .kernels import AbstractKernel, AbstractRadialKernel
 
 State = tuple[Array, Array, Array | None]
 """Positions, momenta and carried points."""
@@ -155,19 +155,12 @@ class KernelHamiltonian(AbstractHamiltonian):
         return self.kernel._alpha(q, self._weight(q) * p)
 
     def _frame(self, q: Array, p: Array) -> Frame:
-        def size(x: Array) -> Array:
-            largest = jnp.max(jnp.abs(x))
-            return jnp.where(largest > 0, largest, 1)
-
         parts = self.kernel._parts()
-        lengths = [
-            size(q) if isinstance(part, Linear) else jnp.abs(getattr(part, "width", 1.0))
-            for part in parts
-        ]
         stationary = all(isinstance(part, AbstractRadialKernel) for part in parts)
         origin = jnp.mean(q, axis=0, keepdims=True) if stationary else 0.0
-        length = jnp.min(jnp.array([jnp.min(x) for x in lengths], q.dtype))
-        return lax.stop_gradient(Frame(origin, length, size(p)))
+        length = jnp.min(jnp.array([part._length(q) for part in parts], q.dtype))
+        momentum = jnp.max(jnp.abs(p))
+        return lax.stop_gradient(Frame(origin, length, jnp.where(momentum > 0, momentum, 1)))
 
     def _warn_before_shooting(self) -> None:
         if any(getattr(part, "activation", None) == "relu" for part in self.kernel._parts()):

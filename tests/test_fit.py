@@ -122,6 +122,12 @@ def test_a_step_that_blows_up_is_backed_off(optimizer):
     assert result.converged and result.points[0, 0] == pytest.approx(0.5, abs=1e-4)
 
 
+def test_a_warm_start_converges_where_the_loss_has_no_gradient_at_zero():
+    flow = hf.GeodesicFlow(H, [[0.0]], momenta=[[0.5]], steps=1)
+    result = hf.fit(flow, lambda q: jnp.linalg.norm(q) + jnp.sum((q - 2) ** 2), nu=0)
+    assert result.converged and result.points[0, 0] == pytest.approx(1.5)
+
+
 def test_a_wall_of_nan_is_not_convergence():
     with pytest.warns(hf.HamflowWarning, match="no step lowers"):
         result = hf.fit(ONE, cliff, nu=0)

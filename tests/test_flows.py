@@ -65,6 +65,17 @@ def test_a_flow_works_under_jit_vmap_and_grad_in_float32():
     assert slopes[1] == pytest.approx(float(values[2] - values[0]) / 0.04, rel=2e-3)
 
 
+@pytest.mark.parametrize("activation", ["tanh", jnp.sin])
+def test_flows_pass_through_plain_jit_and_vmap(activation):
+    network = hf.KernelHamiltonian(hf.kernels.Activation(activation))
+    flows = jax.vmap(lambda p: hf.GeodesicFlow(network, Q, momenta=p, steps=1, solver="euler"))(
+        np.stack([P, 2 * P])
+    )
+    assert_allclose(
+        jax.jit(jax.vmap(lambda flow: flow.energy))(flows), 2 * network(Q, P) * np.array([1, 4])
+    )
+
+
 def test_the_low_rank_metric_is_the_inverse_where_the_kernel_has_low_rank(monkeypatch):
     monkeypatch.setattr(_kernel_metric, "_EXACT", 0)
     monkeypatch.setattr(_kernel_metric, "_RANK", 80)

@@ -211,6 +211,30 @@ def test_second_derivative_between_coincident_particles(name, curvature, d):
     assert hessian[0, 0, 0, 0] == pytest.approx(curvature / 0.5**2, rel=1e-12)
 
 
+@pytest.mark.parametrize(("n", "d"), [(3, 1), (30, 1), (37, 2)])
+def test_coincident_peakons_exert_no_force_whatever_the_round_off(n, d):
+    H = hf.KernelHamiltonian(K.Matern(0.3, smoothness=0.5))
+
+    def field(q, p):
+        r = scipy.spatial.distance.cdist(q, q)
+        k = np.exp(-r / 0.3)
+        weights = k * (p @ p.T) / np.where(r > 0, 0.3 * r, np.inf)
+        return k @ p, np.einsum("ij,ijk->ik", weights, q[:, None] - q[None])
+
+    @jax.jit
+    def ours(q, p):
+        return -jax.grad(H)(q, p), hf.shoot(H, q, p, t1=0.1, steps=1, solver="midpoint").p[-1]
+
+    for seed in range(30):
+        q, p = normal(seed, (n, d), (n, d))
+        q += seed
+        q[1] = q[0]
+        v, force = field(q, p)
+        assert_trees_close(
+            ours(q, p), (force, p + 0.1 * field(q + v / 20, p + force / 20)[1]), 1e-9
+        )
+
+
 @pytest.mark.parametrize("d", [3, 20])
 def test_float32_keeps_its_digits_far_from_the_origin(d):
     x, p = (a.astype("float32") for a in normal(5, (100, d), (100, d)))

@@ -94,7 +94,7 @@ KERNELS = {
     "matern52": K.Matern(0.7, smoothness=2.5),
     "features": 0.2 * K.Linear()
     + 0.2 * K.Activation("softplus")
-    + K.RandomFeatures(2, features=3, key=jax.random.key(0))
+    + 0.2 * K.RandomFeatures(2, features=3, key=jax.random.key(0))
     + K.RandomFourier(2, features=4, key=jax.random.key(1)),
 }
 
@@ -131,6 +131,43 @@ def test_a_parameter_that_the_hamiltonian_closes_over(options):
 
     t = np.array([0.3, 0.515, 1.0])
     assert jax.grad(end)(4.0) == pytest.approx(np.sum(-np.sin(2 * t) * t / 4), abs=1e-7)
+
+
+def test_adaptive_steps_resolve_the_linearisation_at_an_equilibrium():
+    H = hf.Hamiltonian(lambda q, p: p**2 / 2 - jnp.cos(q))
+    slope = jax.jit(jax.grad(lambda p: hf.shoot(H, 0.0, p, t1=10, save="end").q[-1]))
+    assert_allclose([slope(0.0), slope(1e-9)], np.sin(10), atol=1e-7)
+
+
+def test_a_continuous_adjoint_that_runs_out_of_steps_on_its_way_back_says_so():
+    H = hf.Hamiltonian(lambda q, p: p * (1 + 1e-30 * jnp.sin(30 * q)))
+
+    def end(q):
+        return 1e30 * hf.shoot(H, q, 1.0, adjoint="continuous", max_steps=4, save="end").p[-1]
+
+    with pytest.warns(hf.HamflowWarning, match="way back"):
+        assert np.isnan(jax.grad(end)(0.0))
+
+
+def test_kernels_may_close_over_parameters_and_read_their_width():
+    def end(kernel):
+        return hf.shoot(hf.KernelHamiltonian(kernel), Q, P, steps=1, solver="heun").q[-1, 0, 0]
+
+    def own(a):
+        class Normalised(K.AbstractRadialKernel):
+            def profile(self, s):
+                return a * jnp.exp(-s / 2) / self.width**2
+
+        class Plain(K.AbstractKernel):
+            width: tuple = (1, 1)
+
+            def evaluate(self, x, y):
+                return jnp.exp(-jnp.sum((x - y) ** 2) / (2 * a**2))
+
+        return end(Normalised(a) + Plain())
+
+    expected = jax.jit(jax.value_and_grad(lambda a: end((1 / a + 1) * K.Gaussian(a))))(0.7)
+    assert_allclose(jax.jit(jax.value_and_grad(own))(0.7), expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize("save", ["steps", "end", [0.2, 0.5]])

@@ -59,6 +59,8 @@ class Search:
             point = self.objective(x)
             if self.level == 0:
                 self.origin = self.objective.uncounted(0 * x) if x.any() else point
+                if not self.origin.gradient.any() and point.value < math.inf:
+                    self.origin = point
             if point.value == math.inf and not x.any():
                 break
             if point.value < math.inf:

@@ -78,7 +78,7 @@ class GeodesicFlow(AbstractFlow):
         _checks.require_momenta(self.control_points, self.momenta, names)
         self.steps = None if steps is None else _checks.count("steps", steps)
         choose_solver(solver, self.steps, False, x.dtype)
-        self.solver = solver
+        self.solver = _checks.Name(solver) if isinstance(solver, str) else solver
         self.alignment = None if alignment is None else _affine(alignment, x)
 
     def __call__(self, points: Any, t: ArrayLike = 1.0) -> Array:

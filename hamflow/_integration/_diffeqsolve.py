@@ -8,9 +8,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
 from .._hamiltonians import Frame, State
-from . import _steps
+from . import _continuous, _steps
 from ._fixed import Report
 from ._path import Outcome, Status
 from ._steps import Field
@@ -30,6 +31,7 @@ def adaptive(
     rtol: Array,
     atol: Array,
     max_steps: int,
+    can_rest: bool,
     adjoint: diffrax.AbstractAdjoint | None,
     report: Report | None,
 ) -> tuple[State, Outcome]:
@@ -42,10 +44,11 @@ def adaptive(
 
     # A flow that needs steps at the round-off of time itself has met a singularity.
     smallest = 4 * float(jnp.finfo(t1.dtype).eps)
-    controller = diffrax.PIDController(
-        rtol=rtol, atol=atol, norm=_largest, dtmin=smallest, force_dtmin=False
-    )
     scaled = jax.tree.map(jnp.divide, y0, units)
+    longest = _step_at_rest(solver, scaled_field, scaled, rtol + atol) if can_rest else None
+    controller = diffrax.PIDController(
+        rtol=rtol, atol=atol, norm=_largest, dtmin=smallest, dtmax=longest, force_dtmin=False
+    )
     states, outcome = _solve(
         solver, scaled_field, scaled, 1.0, 0.1, fractions, controller, max_steps, adjoint, report
     )
@@ -76,6 +79,25 @@ def equal_steps(
     return _solve(
         solver, scaled_field, y0, span, span / steps, fractions, controller, most, adjoint, report
     )
+
+
+def _step_at_rest(solver: diffrax.AbstractSolver, field: Field, y0: State, tol: Array) -> Array:
+    """The longest step that resolves small motions about y0, if that is nearly an equilibrium.
+
+    The state there hardly moves, so its error would allow steps far too long for its derivatives.
+    """
+    y, unravel = ravel_pytree(lax.stop_gradient(y0))
+    slope, jacobian = jax.linearize(lambda y: ravel_pytree(field(unravel(y)))[0], y)
+
+    def power_step(v: Array, _: None) -> tuple[Array, Array]:
+        v = jacobian(v / jnp.linalg.norm(v))
+        return v, jnp.log(jnp.linalg.norm(v))
+
+    start = jnp.cos(jnp.arange(1, y.size + 1, dtype=y.dtype))
+    frequency = jnp.exp(jnp.mean(lax.scan(power_step, start, length=10)[1][2:]))
+    at_rest = _largest(slope) < 1e-3 * frequency * (1 + _largest(y))
+    order = solver.order(diffrax.ODETerm(lambda t, y, args: y)) or 1
+    return lax.stop_gradient(jnp.where(at_rest, 3 * tol ** (1 / order) / frequency, 1))
 
 
 def _largest(tree: Any) -> Array:
@@ -133,30 +155,36 @@ def _solve(
             solver = eqx.tree_at(
                 lambda s: s.scan_kind, solver, "bounded", is_leaf=lambda x: x is None
             )
-    continuous = isinstance(adjoint, diffrax.BacksolveAdjoint)
-
-    def vector_field(t: Any, y: State, converted: Field | None) -> State:
-        if report is not None:
-            jax.debug.callback(report, t / span)
-        return (converted or field)(y)
-
+    span = jnp.asarray(span, dtype)
     between = span * fractions[1:-1].astype(dtype) if len(fractions) > 2 else None
-    solution = diffrax.diffeqsolve(
-        diffrax.ODETerm(vector_field),
-        solver,
-        jnp.zeros((), dtype),
-        jnp.asarray(span, dtype),
-        jnp.asarray(dt0, dtype),
-        y0,
-        # The continuous adjoint sees only those parameters that are passed to the field.
-        eqx.filter_closure_convert(field, y0) if continuous else None,
-        saveat=diffrax.SaveAt(ts=between, t1=True),
-        stepsize_controller=controller,
-        adjoint=adjoint,
-        max_steps=max_steps,
-        throw=False,
-    )
-    ts, ys = jnp.asarray(solution.ts), solution.ys
+
+    def solve(slope: Any, y0: Any, args: Any) -> tuple[Any, diffrax.Solution]:
+        def vector_field(t: Any, y: Any, args: Any) -> Any:
+            if report is not None:
+                jax.debug.callback(report, t / span)
+            return slope(y, args)
+
+        solution = diffrax.diffeqsolve(
+            diffrax.ODETerm(vector_field),
+            solver,
+            jnp.zeros((), dtype),
+            span,
+            jnp.asarray(dt0, dtype),
+            y0,
+            args,
+            saveat=diffrax.SaveAt(ts=between, t1=True),
+            stepsize_controller=controller,
+            adjoint=adjoint,
+            max_steps=max_steps,
+            throw=False,
+        )
+        return solution.ys, solution
+
+    if isinstance(adjoint, diffrax.BacksolveAdjoint):
+        ys, solution = _continuous.solve_watched(solve, field, y0, span)
+    else:
+        ys, solution = solve(lambda y, _: field(y), y0, None)
+    ts = jnp.asarray(solution.ts)
     done = solution.result == diffrax.RESULTS.successful
     reached = lax.stop_gradient(jnp.max(jnp.where(jnp.isfinite(ts), ts / span, 0)))
     status = jnp.select(

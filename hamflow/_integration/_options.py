@@ -51,6 +51,8 @@ def choose_adjoint(
     geometric = isinstance(solver, AbstractGeometricSolver)
     if adjoint == "continuous":
         adjoint = diffrax.BacksolveAdjoint()
+    if isinstance(adjoint, diffrax.ImplicitAdjoint):
+        raise ValueError("ImplicitAdjoint is for steady states, not flows. Use another adjoint.")
     partitioned = geometric and not isinstance(solver, GaussLegendre)
     if isinstance(adjoint, diffrax.BacksolveAdjoint) and partitioned:
         raise ValueError(

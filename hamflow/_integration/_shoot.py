@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from .. import _checks
 from .._errors import SolveError
-from .._hamiltonians import AbstractHamiltonian, Frame, State
+from .._hamiltonians import AbstractHamiltonian, Frame, Hamiltonian, State
 from .._progress import current_report
 from . import _diffeqsolve, _fixed, _options, _reversible, _steps
 from ._path import Outcome, Path, Status, explain
@@ -179,6 +179,7 @@ def _integrate(
         rtol=plan.tolerances[0],
         atol=plan.tolerances[1],
         max_steps=plan.max_steps,
+        can_rest=isinstance(H, Hamiltonian),  # small motions of a kernel at rest are straight
         adjoint=adjoint,
         report=report,
     )

@@ -1,6 +1,7 @@
 """What every kernel is, and the sums and multiples of kernels."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, final
 
 import equinox as eqx
@@ -67,7 +68,12 @@ class AbstractKernel(eqx.Module):
 
     def _normalised(self, *points: Array) -> tuple["AbstractKernel", tuple[Array, ...], Any]:
         """An equal kernel and points on which to take the tiled sums, and their unit of length."""
-        return self, points, 1.0
+        point = jnp.zeros(points[0].shape[1:], points[0].dtype)
+        return (
+            _Closed(eqx.filter_closure_convert(lambda x, y: self.evaluate(x, y), point, point)),
+            points,
+            1.0,
+        )
 
     def _sum(self, x: Array, y: Array, p: Array) -> Array:
         return _tiles.sum_pairs(self._tile, x, y, p, x.shape[1])
@@ -90,7 +96,7 @@ class AbstractKernel(eqx.Module):
         values = jax.vmap(lambda a: jax.vmap(lambda b: self.evaluate(a, b))(y))(x)
         if values.shape[2:] not in [(), (x.shape[1],) * 2]:
             raise ValueError(
-                f"{type(self).__name__}.evaluate must return a scalar or a (d, d) matrix, "
+                "A kernel's evaluate must return a scalar or a (d, d) matrix, "
                 f"not the shape {values.shape[2:]}."
             )
         return values.astype(x.dtype)
@@ -99,9 +105,23 @@ class AbstractKernel(eqx.Module):
         """Σ_j p_j φ(q_j)ᵀ, if the kernel has features."""
         return None
 
+    def _length(self, q: Array) -> Any:
+        """The distance over which the kernel changes, for particles at q."""
+        return 1.0
+
     def _parts(self) -> tuple["AbstractKernel", ...]:
         """The kernels of which this one is a weighted sum."""
         return (self,)
+
+
+@final
+class _Closed(AbstractKernel):
+    """A kernel whose parameters are all in view, even those that it only closes over."""
+
+    function: Callable[[Array, Array], Array]
+
+    def evaluate(self, x: Array, y: Array) -> Array:
+        return self.function(x, y)
 
 
 @eqx.filter_jit

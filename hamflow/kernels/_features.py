@@ -82,13 +82,13 @@ def _activation(activation: str | Function) -> str | Function:
     """The activation's name if it has one, so that it can be saved; or else the function."""
     for name, function in _ACTIVATIONS.items():
         if activation is function or (isinstance(activation, str) and activation.lower() == name):
-            return name
+            return _checks.Name(name)
     if not callable(activation):
         raise ValueError(
             f"Unknown activation {activation!r}. Give a function or one of "
             f"{', '.join(_ACTIVATIONS)}."
         )
-    return activation
+    return activation if isinstance(activation, eqx.Module) else jax.tree_util.Partial(activation)
 
 
 def _activate(activation: str | Function, x: Array) -> Array:
@@ -115,6 +115,9 @@ class Linear(AbstractFeatureKernel):
 
     def features(self, x: Array) -> Array:
         return x
+
+    def _length(self, q: Array) -> Array:
+        return jnp.where(jnp.any(q != 0), jnp.max(jnp.abs(q)), 1)
 
 
 @final
@@ -178,3 +181,6 @@ class RandomFourier(AbstractFeatureKernel):
     def features(self, x: Array) -> Array:
         phases = _project(self.frequencies, x / self.width)
         return jnp.concatenate([jnp.cos(phases), jnp.sin(phases)]) / math.sqrt(len(phases))
+
+    def _length(self, q: Array) -> Array:
+        return jnp.abs(self.width)

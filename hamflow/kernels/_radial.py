@@ -1,6 +1,7 @@
 """Kernels that depend on the distance alone."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, final
 
 import equinox as eqx
@@ -32,8 +33,15 @@ class AbstractRadialKernel(AbstractKernel):
 
     def _normalised(self, *points: Array) -> tuple[AbstractKernel, tuple[Array, ...], Any]:
         # The width acts only here, so its gradient costs no further sum over pairs.
-        centre = lax.stop_gradient(jnp.mean(points[-1], axis=0, keepdims=True))
-        unit = eqx.tree_at(lambda kernel: kernel.width, self, jnp.ones((), self.width.dtype))
+        # A steep kernel needs a centre without round-off, so it takes one of the points.
+        y = lax.stop_gradient(points[-1])
+        centre = y[:1] if self._is_steep() else jnp.mean(y, axis=0, keepdims=True)
+        one = jnp.ones((), points[0].dtype)
+        unit: AbstractKernel
+        if isinstance(self, Gaussian | Cauchy | Matern):
+            unit = eqx.tree_at(lambda kernel: kernel.width, self, one)
+        else:
+            unit = _Closed(one, eqx.filter_closure_convert(lambda s: self.profile(s), one))
         return unit, tuple((x - centre) / self.width for x in points), self.width
 
     def _sum(self, x: Array, y: Array, p: Array) -> Array:
@@ -47,11 +55,24 @@ class AbstractRadialKernel(AbstractKernel):
             both, x, a, y, p, ratio=self._slope_ratio(), steep=self._is_steep()
         )
 
+    def _length(self, q: Array) -> Array:
+        return jnp.abs(self.width)
+
     def _slope_ratio(self) -> float | None:
         return None
 
     def _is_steep(self) -> bool:
         return False
+
+
+@final
+class _Closed(AbstractRadialKernel):
+    """A user's profile with all that it reads in view: fields, closures, and even the width."""
+
+    function: Callable[[Array], Array]
+
+    def profile(self, s: Array) -> Array:
+        return jnp.vectorize(self.function)(s)
 
 
 @final
@@ -110,7 +131,8 @@ class Matern(AbstractRadialKernel):
 
 
 def _root(t: Array) -> Array:
-    return jnp.where(t == 0, 0, jnp.sqrt(jnp.where(t == 0, 1, t)))
+    # A floor, not a test for zero: XLA may compute t twice, and round it differently each time.
+    return jnp.sqrt(jnp.maximum(t, (float(jnp.finfo(t.dtype).eps) / 4) ** 2))
 
 
 def _matern_half(t: Array) -> Array:

@@ -74,22 +74,28 @@ def values_and_gradient(
     """v and g. `ratio` is f′/f if that is constant; `steep` says that f′ is unbounded."""
     d, m = y.shape[1], p.shape[1]
     if max(d, m) <= _LOW_DIMENSION and (steep or len(x) * len(y) <= _FEW_PAIRS):
-        return _by_differences(both, x, a, y, p)
+        return _by_differences(both, x, a, y, p, steep)
     if d <= _LOW_DIMENSION and m * (d + 1) <= _MOMENTS:
         return _by_moments(both, x, a, y, p, ratio)
     return _by_weights(both, x, a, y, p)
 
 
-def _by_differences(both: ProfileAndSlope, x: Array, a: Array, y: Array, p: Array) -> Any:
+def _by_differences(
+    both: ProfileAndSlope, x: Array, a: Array, y: Array, p: Array, steep: bool
+) -> Any:
     """The formulas as they stand, which lose no digits where f′ is large."""
+    # XLA may compute a point twice, once with a fused multiply-add. A steep kernel would turn the
+    # round-off between a particle and itself into a force.
+    noise = 8 * jnp.finfo(y.dtype).eps * (1 + lax.stop_gradient(jnp.max(jnp.abs(y))))
 
     def tile(rows: Any, y: Any, p: Any) -> Array:
         x, a = rows
-        value, slope = both(_squared_distances(y, x))
+        differences = _differences(y, x)
+        if steep:
+            differences = [jnp.where(jnp.abs(z) < noise, 0, z) for z in differences]
+        value, slope = both(functools.reduce(jnp.add, [z * z for z in differences]))
         weights = -2 * slope * _inner_products(p, a)
-        terms = [value * column[:, None] for column in p] + [
-            weights * z for z in _differences(y, x)
-        ]
+        terms = [value * column[:, None] for column in p] + [weights * z for z in differences]
         if value.size <= _FEW_PAIRS:  # one call in all, though each term evaluates the kernel
             return jnp.sum(jnp.stack(terms, axis=1), axis=0).T
         return jnp.stack([jnp.sum(term, axis=0) for term in terms], axis=1)

@@ -89,7 +89,7 @@ def test_markups_are_lps_and_keep_unplaced_points(read, system, sign):
         (".fcsv", FCSV.format("IJK"), "line 1.*IJK"),
         (".fcsv", FCSV.format("LPS") + "c,1,2,3", "line 4: the row has 4"),
         (".mrk.json", '{\n"markups": [', "line 2"),
-        (".mrk.json", "[" * 5000, "too deep"),
+        pytest.param(".mrk.json", "[" * 200_000, "too deep", id="deep"),
         (".mrk.json", "[]", "markups"),
         (".mrk.json", markups({"position": [1, 2]}), "control point 0"),
         (".mrk.json", markups({"position": [1, 2, np.inf]}), "finite"),
