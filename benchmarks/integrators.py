@@ -43,7 +43,11 @@ def measure(problem, reference, name, runs):
         (y, evaluations), first, seconds = first_and_best(run, repeats=300, budget=0.3)
         error = float(np.max(np.abs(y - reference) / units))
         row = {"problem": problem.name, "solver": name, "steps": steps, "tol": tol}
-        costs = {"evaluations": evaluations, "seconds": seconds, "compiling": first - seconds}
+        costs = {
+            "evaluations": evaluations,
+            "seconds": seconds,
+            "compiling": max(first - seconds, 0),
+        }
         rows.append(row | costs | {"error": error})
         if error < (ACCURACY if name == "heyoka" else ACCURACY / 100):
             break

@@ -71,7 +71,7 @@ def _kepler(q: Array, p: Array) -> Array:
 
 
 def kepler(*, eccentricity: float = 0.6) -> Problem:
-    """H = |p|²/2 − 1/|q|: one orbit of period 2π, from its nearest point. It is separable."""
+    """H = |p|²/2 − 1/|q|: an orbit of period 2π, from its nearest point. It is separable."""
     e = eccentricity
     if not 0 <= e < 1:
         raise ValueError(f"eccentricity must be at least 0 and under 1, not {e!r}.")
@@ -86,7 +86,7 @@ def kepler(*, eccentricity: float = 0.6) -> Problem:
         Hamiltonian(_kepler, separable=True),
         np.array([1 - e, 0.0]),
         np.array([0.0, np.sqrt((1 + e) / (1 - e))]),
-        t1=2 * np.pi,
+        t1=5.0,  # not a whole period, over which first-order errors cancel
         name="kepler",
         exact=exact,
         invariants={"angular momentum": _angular_momentum},
@@ -216,6 +216,7 @@ def landmarks(*, points: int = 16, dim: int = 2, seed: int = 0) -> Problem:
         p / 2,
         name="landmarks",
         invariants={"momentum": _momentum, "angular momentum": _angular_momentum},
+        long_time=8.0,  # later, close pairs have momenta so large that H is lost in round-off
     )
 
 

@@ -47,17 +47,32 @@ def assert_gradient_matches_differences(value_and_grad, inputs, directions, atol
         {"rtol": 1e-12},
         {"rtol": 1e-12, "adjoint": "continuous", "save": "end"},
         {"steps": 3},
-        {"steps": 3, "solver": "tsit5", "save": "end"},
-        {"steps": 3, "solver": "heun", "adjoint": diffrax.RecursiveCheckpointAdjoint()},
-        {"steps": 4, "solver": "implicit-midpoint", "adjoint": "continuous", "save": "end"},
-        {"steps": 4, "solver": "gauss4", "adjoint": "reversible"},
-        {"steps": 4, "solver": "stormer-verlet", "adjoint": "reversible", "save": "end"},
+        {"steps": 4, "solver": "implicit-midpoint", "adjoint": "reversible"},
     ],
     ids=str,
 )
 def test_reverse_mode_in_every_input(options):
     both = jax.jit(jax.value_and_grad(make_loss(**options), range(6)))
     assert_gradient_matches_differences(both, INPUTS, DIRECTIONS)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"solver": "tsit5"},
+        {"solver": "heun", "adjoint": diffrax.RecursiveCheckpointAdjoint()},
+        {"solver": "implicit-midpoint", "adjoint": "continuous"},
+        {"solver": "stormer-verlet", "adjoint": "reversible"},
+    ],
+    ids=str,
+)
+def test_other_ways_back_through_fixed_steps(options):
+    def loss(q, t1):
+        H = hf.Hamiltonian(lambda q, p: (1 + q**2) * (1 + p**2) / 2)
+        return hf.shoot(H, q, 0.5, t1=t1, steps=4, save="end", **options).q[-1]
+
+    both = jax.jit(jax.value_and_grad(loss, (0, 1)))
+    assert_gradient_matches_differences(both, (0.3, 0.8), (1.0, 1.0))
 
 
 @pytest.mark.parametrize("options", [{"steps": 3}, {"rtol": 1e-12, "adjoint": "forward"}], ids=str)

@@ -29,7 +29,11 @@ _matmul = functools.partial(jnp.matmul, precision="highest")
 
 def _by_coordinate(x: Array) -> Any:
     """Points as the tiles take them: a contiguous array for each coordinate, if there are few."""
-    return tuple(x.T) if x.shape[1] <= _LOW_DIMENSION else x
+    if x.shape[1] > _LOW_DIMENSION:
+        return x
+    # XLA would fuse a plain transpose, and all that made x, into the tile, and repeat it for each
+    # pair. It does not fuse a product.
+    return tuple(_matmul(jnp.eye(x.shape[1], dtype=x.dtype), x.T))
 
 
 def _differences(x: Any, y: Any) -> list[Array]:
@@ -118,7 +122,7 @@ def _by_moments(
         return None, _matmul(value, columns)
 
     columns = jnp.concatenate([p] + [p * y[:, k, None] for k in range(d)], axis=1)
-    v, sums = _tiles.sum_pairs(tile, tuple(x.T), tuple(y.T), columns)
+    v, sums = _tiles.sum_pairs(tile, _by_coordinate(x), _by_coordinate(y), columns)
     moments = jnp.sum(sums.reshape(len(x), d + 1, m) * a[:, None, :], axis=2)
     g = 2 * (x * moments[:, :1] - moments[:, 1:])
     return (v, g) if ratio is None else (sums[:, :m], ratio * g)

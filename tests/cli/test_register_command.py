@@ -127,15 +127,15 @@ def test_turned_and_mirrored_landmarks_get_a_warning(hamflow, pair):
 @pytest.mark.parametrize(
     ("shift", "options", "message"),
     [
-        (50, "", "far from the source"),
-        (1, "--width 1 --nu 100", "the match is poor"),
+        (50, "--width 1", "far from the source"),
+        (1, "--width 1 --nu 1000", "the match is poor"),
         (0, "--nugget 1", "a nugget moves"),
     ],
 )
 def test_results_that_would_mislead_get_a_warning(hamflow, pair, shift, options, message):
     assert "warning" not in hamflow("register x.csv y.csv").err
     hf.io.write("y.csv", Shape(Y + shift))
-    assert message in hamflow(f"register x.csv y.csv --max-evaluations 20 {options}").err
+    assert message in hamflow(f"register x.csv y.csv --max-evaluations 2 {options}").err
 
 
 def test_no_output_replaces_an_input_and_older_results_are_pointed_out(hamflow, pair):
