@@ -6,7 +6,7 @@ import scipy.spatial
 from .. import io
 from .._flows._align import radius
 from . import _inputs
-from ._choices import Choices, spacing_of, travel_between
+from ._choices import Choices, spacing_of
 from ._inputs import Item
 
 _FAR = 3.0  # radii between the centres
@@ -53,11 +53,6 @@ def on_control_points(choices: Choices, x: np.ndarray) -> str | None:
         f"{beyond} of the source's points are over two widths from any control point, and can "
         "hardly be steered. Check --control-points or --control-spacing, or raise --width."
     )
-
-
-def residual(loss: str, warped: Item, target: Item) -> float | None:
-    """The RMS distance between landmarks, or else to the nearest point of the other shape."""
-    return None if loss == "image" else travel_between(loss, warped, target)
 
 
 def on_result(loss: str, source: Item, target: Item, row: dict) -> str | None:

@@ -105,7 +105,7 @@ def choose(
 ) -> Choices:
     """One set of choices for all targets, so that their distances and momenta compare."""
     x = source.points[_inputs.present(source)]
-    travel = max(travel_between(loss, source, target) for target in targets)
+    travel = max(_travel(loss, source, target) for target in targets)
     size = radius(x) or travel or 1.0
     width, coarse = args.width or _WIDTH * size, args.coarse_width
     if args.width is None and coarse is None and travel > width:
@@ -147,19 +147,22 @@ def default_nu(
     return float(softness * share * np.mean(costs) / delta**2)
 
 
-def travel_between(loss: str, source: Item, target: Item) -> float:
-    """About how far the points must go."""
+def _travel(loss: str, source: Item, target: Item) -> float:
+    """About how far the points must go. Overlapping shapes can have further than their gap."""
     if loss == "image":
         return 0.0
+    x, y = (item.points[_inputs.present(item)].mean(axis=0) for item in (source, target))
+    shift = 0.0 if loss == "landmarks" else float(np.linalg.norm(x - y))
+    return max(shift, gap_between(loss, source, target))
+
+
+def gap_between(loss: str, source: Item, target: Item) -> float:
+    """The RMS distance between landmarks, or else to the nearest point of the other shape."""
     if loss == "landmarks":
         return float(np.sqrt(np.nanmean(np.sum((source.points - target.points) ** 2, axis=1))))
     x, y = (item.points[_inputs.present(item)] for item in (source, target))
     gaps = [scipy.spatial.KDTree(a).query(b)[0] for a, b in [(x, y), (y, x)]]
-    return float(
-        max(
-            np.linalg.norm(x.mean(axis=0) - y.mean(axis=0)), *(np.sqrt(np.mean(g**2)) for g in gaps)
-        )
-    )
+    return max(float(np.sqrt(np.mean(gap**2))) for gap in gaps)
 
 
 def spacing_of(shape: Item) -> float:

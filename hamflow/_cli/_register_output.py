@@ -12,7 +12,7 @@ from .. import FitResult, GeodesicFlow, io
 from ..io._shape import suffix_of
 from . import _advice, _inputs, _output
 from ._apply import warp_image
-from ._choices import Choices
+from ._choices import Choices, gap_between
 from ._inputs import Item
 from ._output import say
 
@@ -74,7 +74,7 @@ def record(
     folder_name: str | None,
 ) -> None:
     """Check one fit for folds, fill in its row, and write its files."""
-    flow = result.flow
+    flow, kind = result.flow, settings["loss"]
     least = float(jnp.min(flow.jacobian_determinant(flow._probes())))
     target.momenta = _by_landmark(flow.momenta, flow, source)
     assert target.aligned is not None
@@ -83,7 +83,7 @@ def record(
         "distance": result.energy**0.5 if result.energy > 0 else 0.0,
         "energy": result.energy,
         "loss": result.loss,
-        "residual": _advice.residual(settings["loss"], warped, target.aligned),
+        "residual": None if kind == "image" else gap_between(kind, warped, target.aligned),
         "objective": result.objective,
         "evaluations": result.evaluations,
         "converged": result.converged,
@@ -93,7 +93,7 @@ def record(
     }
     if not result.converged:
         say(f"warning: {target.name}: {result.message}")
-    if advice := _advice.on_result(settings["loss"], source, target.aligned, target.row):
+    if advice := _advice.on_result(kind, source, target.aligned, target.row):
         say(f"warning: {target.name}: {advice}")
     if target.alignment is not None:
         flow = flow._replace(alignment=jnp.asarray(target.alignment, flow.points.dtype))

@@ -229,8 +229,9 @@ def test_apply_refuses_a_damaged_model(hamflow, pair):
 
 def test_the_skulls_match_with_no_options(hamflow, data):
     files = data / "mesh/skull_template.vtk", data / "mesh/skull_neandertalis.vtk"
-    (result,) = hamflow("register --json --out fit", *files).json["results"]
-    assert result["converged"] and not result["folds"]
+    outcome = hamflow("register --json --out fit", *files)
+    (result,) = outcome.json["results"]
+    assert result["converged"] and not result["folds"] and "warning" not in outcome.err
     source, target, warped = map(points_in, [*files, "fit/warped.vtk"])
     before, after = (KDTree(target).query(x)[0].mean() for x in (source, warped))
     assert after < before / 3
