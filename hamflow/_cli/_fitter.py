@@ -34,6 +34,11 @@ class Fitter:
         self._shows_fits = len(targets) == 1 or sys.stderr.isatty()  # a log has room for one bar
         self._points = max(len(target.points) for target in targets)
         self._cells = max(0 if target.cells is None else len(target.cells) for target in targets)
+        affordable = args.max_evaluations >= 2 * _COARSE_EVALUATIONS * len(choices.blurs)
+        self._coarse_stages = [
+            (blur, default_nu(choices.loss, source, choices.width, blur, dtype))
+            for blur in (choices.blurs if affordable else ())
+        ]
         control = choices.control_points
         self.flow = GeodesicFlow(
             _runtime.hamiltonian(args, choices.width, choices.coarse_width),
@@ -46,7 +51,6 @@ class Fitter:
     def fit(self, target: Item, name: str) -> tuple[FitResult[GeodesicFlow], float]:
         """The result, with the history of all stages, and the objective of no deformation."""
         args, choices = self._args, self._choices
-        affordable = args.max_evaluations >= 2 * _COARSE_EVALUATIONS * len(choices.blurs)
         flow, earlier, interrupted = self.flow, np.zeros(0), False
         progress = bar(name, total=None, show=self._shows_fits, unit=" evaluations")
 
@@ -58,8 +62,7 @@ class Fitter:
         options: dict[str, Any] = {"optimizer": args.optimizer, "tol": tol, "callback": show}
         with progress, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The fit", HamflowWarning)  # the caller reports it
-            for blur in choices.blurs if affordable else ():
-                nu = default_nu(choices.loss, self._source, choices.width, blur, self._dtype)
+            for blur, nu in self._coarse_stages:
                 loss = self._loss(target, blur)
                 rough = fit(flow, loss, nu=nu, max_evaluations=_COARSE_EVALUATIONS, **options)
                 flow, earlier = rough.flow, np.r_[earlier, rough.history]

@@ -20,17 +20,19 @@ if TYPE_CHECKING:
     from ._register import Target
 
 _COLUMNS = [
-    *[
-        "name",
-        "distance",
-        "energy",
-        "loss",
-        "residual",
-        "objective",
-        "initial_objective",
-        "evaluations",
-    ],
-    *["converged", "status", "folds", "min_jacobian", "error"],
+    "name",
+    "distance",
+    "energy",
+    "loss",
+    "residual",
+    "objective",
+    "initial_objective",
+    "evaluations",
+    "converged",
+    "status",
+    "folds",
+    "min_jacobian",
+    "error",
 ]
 _PRINTED = ["name", "distance", "residual", "objective", "evaluations", "status", "folds"]
 _FRAMES = np.linspace(0, 1, 11)

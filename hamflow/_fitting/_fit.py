@@ -77,7 +77,7 @@ def fit(
 
     results = []
     for start in range(restarts + 1):
-        change = flow._random_change(rng, objective.metric) if start else 0
+        change = flow._random_change(rng) if start else 0
         objective.limit = len(objective.history) + budget
         search = Search(flow, objective, iterate, tol)
         try:

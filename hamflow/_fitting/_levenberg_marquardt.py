@@ -11,6 +11,7 @@ import scipy.linalg
 from jax import Array
 
 from .._flows import AbstractFlow
+from ..kernels._tiles import matmul
 from ..losses import AbstractLoss
 from ._objective import Objective, Point
 
@@ -45,7 +46,7 @@ def _gauss_newton(x: Any, flow: AbstractFlow, loss: AbstractLoss, nu: Array) -> 
         return jax.jvp(both, (x,), (direction.reshape(x.shape),))[1]
 
     jacobian, hessian = jax.lax.map(column, jnp.eye(x.size, dtype=x.dtype), batch_size=_TANGENTS)
-    return nu * hessian / 2 + 2 * jnp.matmul(jacobian, jacobian.T, precision="highest")
+    return nu * hessian / 2 + 2 * matmul(jacobian, jacobian.T)
 
 
 def iterate(objective: Objective, point: Point) -> Iterator[Point]:

@@ -33,7 +33,7 @@ class AbstractFlow(eqx.Module):
     def _metric(self) -> Metric: ...
 
     @abc.abstractmethod
-    def _random_change(self, rng: np.random.Generator, metric: Metric) -> Array:
+    def _random_change(self, rng: np.random.Generator) -> Array:
         """A change of the parameters that is large enough to reach another minimum."""
 
     def _approximation(self, level: int) -> Self | None:

@@ -16,6 +16,7 @@ from .._errors import SolveError
 from .._hamiltonians import AbstractHamiltonian, KernelHamiltonian
 from .._integration import Path, shoot
 from .._integration._options import choose_solver
+from ..kernels._tiles import matmul
 from . import _kernel_metric, _tangents
 from ._base import AbstractFlow, Metric
 
@@ -163,7 +164,7 @@ class GeodesicFlow(AbstractFlow):
     def _aligned(self, z: Array) -> Array:
         if self.alignment is None:
             return z
-        turned = jnp.matmul(z, self.alignment[:-1, :-1].T, precision="highest")
+        turned = matmul(z, self.alignment[:-1, :-1].T)
         return turned + jnp.broadcast_to(self.alignment[:-1, -1], turned.shape)
 
     def _replace(self, **changes: Any) -> "GeodesicFlow":
@@ -190,7 +191,7 @@ class GeodesicFlow(AbstractFlow):
     def _metric(self) -> Metric:
         return _kernel_metric.inverse_metric(self.H.kernel, self.H.nugget, self.control_points)
 
-    def _random_change(self, rng: np.random.Generator, metric: Metric) -> Array:
+    def _random_change(self, rng: np.random.Generator) -> Array:
         q = self.control_points
         noise = jnp.asarray(rng.normal(size=q.shape), q.dtype)
         speed = jnp.max(jnp.abs(self.H._field((q, noise, None))[0]))

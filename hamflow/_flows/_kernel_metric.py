@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from ..kernels import AbstractKernel
-from ..kernels._tiles import map_rows
+from ..kernels._tiles import map_rows, matmul
 from ._base import Metric
 
 RIDGE = 0.01
@@ -20,13 +20,11 @@ _EXACT = 2048  # points up to which K is inverted
 _RANK = 1024
 _ENTRIES = 2**25  # of the low-rank factor
 
-_matmul = functools.partial(jnp.matmul, precision="highest")
-
 
 def inverse_metric(kernel: AbstractKernel, nugget: Array, q: Array) -> Metric:
     """Exact for a few thousand points. Beyond, K is replaced by a Nyström approximation."""
     if len(q) <= _EXACT:
-        return functools.partial(_matmul, _inverse(kernel, nugget, q))
+        return functools.partial(matmul, _inverse(kernel, nugget, q))
     rng = np.random.default_rng(0)
     rank = min(_RANK, max(_ENTRIES // len(q), 32))
     anchors = np.asarray(q)[rng.choice(len(q), rank, replace=False)]
@@ -58,7 +56,7 @@ def _inverse(kernel: AbstractKernel, nugget: Array, q: Array) -> Array:
     factor = jnp.linalg.cholesky(regularised(gram(kernel, q, q), nugget))
     # As a product of a matrix with its transpose, the result is positive whatever the round-off.
     half = jax.scipy.linalg.solve_triangular(factor, jnp.eye(len(q), dtype=q.dtype), lower=True)
-    return _matmul(half.T, half)
+    return matmul(half.T, half)
 
 
 @eqx.filter_jit
@@ -71,21 +69,21 @@ def _nystrom(
     values, vectors = jnp.linalg.eigh(small)
     kept = values > 100 * eps * values[-1]
     whitening = vectors * jnp.where(kept, jnp.abs(values) ** -0.5, 0)[None]
-    factor = map_rows(lambda x: _matmul(gram(kernel, x, anchors), whitening), q, 2**11)
+    factor = map_rows(lambda x: matmul(gram(kernel, x, anchors), whitening), q, 2**11)
 
     # What the approximation leaves out of K would be amplified by 1/ε, so ε must cover it.
     def power_step(v: Array, _: None) -> tuple[Array, Array]:
         v = v / jnp.maximum(jnp.linalg.norm(v), jnp.finfo(q.dtype).tiny)
-        v = kernel._apply(q, q, v) - _matmul(factor, _matmul(v.T, factor).T)
+        v = kernel._apply(q, q, v) - matmul(factor, matmul(v.T, factor).T)
         return v, jnp.linalg.norm(v)
 
     left_out = jax.lax.scan(power_step, probe, length=4)[1][-1]
-    values, vectors = jnp.linalg.eigh(_matmul(factor.T, factor))
+    values, vectors = jnp.linalg.eigh(matmul(factor.T, factor))
     floor = jnp.maximum(RIDGE * _size(small), 1000 * eps * values[-1])
     ridge = nugget + jnp.maximum(floor, left_out / 10)
-    return _matmul(factor, vectors * ((jnp.abs(values) + ridge) ** -0.5)[None]), ridge
+    return matmul(factor, vectors * ((jnp.abs(values) + ridge) ** -0.5)[None]), ridge
 
 
 @jax.jit
 def _woodbury(factor: Array, ridge: Array, gradient: Array) -> Array:
-    return (gradient - _matmul(factor, _matmul(gradient.T, factor).T)) / ridge
+    return (gradient - matmul(factor, matmul(gradient.T, factor).T)) / ridge

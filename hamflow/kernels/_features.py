@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 from .. import _checks
 from . import _tiles
 from ._base import AbstractKernel
+from ._tiles import matmul
 
 Function = Callable[[Array], Array]
 
@@ -26,8 +27,6 @@ _ACTIVATIONS: dict[str, Function] = {
 }
 _ENTRIES = 2**22  # of φ that are held at one time
 
-_matmul = functools.partial(jnp.matmul, precision="highest")
-
 
 class AbstractFeatureKernel(AbstractKernel):
     """k(x, y) = φ(x)·φ(y). To make one, subclass this and write `features`."""
@@ -37,7 +36,7 @@ class AbstractFeatureKernel(AbstractKernel):
         """φ(x) for one point of shape (d,): a vector."""
 
     def evaluate(self, x: Array, y: Array) -> Array:
-        return _matmul(self.features(x), self.features(y))
+        return matmul(self.features(x), self.features(y))
 
     def _rows(self, x: Array) -> int:
         shape = jax.eval_shape(self.features, jax.ShapeDtypeStruct(x.shape[1:], x.dtype)).shape
@@ -52,11 +51,11 @@ class AbstractFeatureKernel(AbstractKernel):
         return jax.vmap(self.features)(x).astype(x.dtype)
 
     def _alpha(self, q: Array, p: Array) -> Array:
-        return _tiles.sum_blocks(lambda q, p: _matmul(p.T, self._phi(q)), q, p, self._rows(q))
+        return _tiles.sum_blocks(lambda q, p: matmul(p.T, self._phi(q)), q, p, self._rows(q))
 
     def _apply(self, x: Array, y: Array, p: Array) -> Array:
         alpha = self._alpha(y, p)
-        return _tiles.map_rows(lambda x: _matmul(self._phi(x), alpha.T), x, self._rows(x))
+        return _tiles.map_rows(lambda x: matmul(self._phi(x), alpha.T), x, self._rows(x))
 
     def _gradient(self, q: Array, p: Array) -> tuple[Array, Array]:
         @functools.partial(jax.checkpoint, prevent_cse=False)
@@ -64,7 +63,7 @@ class AbstractFeatureKernel(AbstractKernel):
             alpha = self._alpha(q, p)
 
             def tile(rows: tuple[Array, Array]) -> tuple[Array, Array]:
-                v, pullback = jax.vjp(lambda x: _matmul(self._phi(x), alpha.T), rows[0])
+                v, pullback = jax.vjp(lambda x: matmul(self._phi(x), alpha.T), rows[0])
                 return pullback(rows[1])[0], v
 
             return _tiles.map_rows(tile, (q, p), self._rows(q))
@@ -101,7 +100,7 @@ def _project(weights: Array, x: Array) -> Array:
             f"The kernel was made with dim={weights.shape[1]}, but a point has the shape "
             f"{x.shape}. Make it with the points' dimension."
         )
-    return _matmul(weights, x)
+    return matmul(weights, x)
 
 
 def _normal(key: Array, shape: tuple[int, ...]) -> Array:

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from . import _tiles
+from ._tiles import matmul
 
 Profile = Callable[[Array], Array]
 ProfileAndSlope = Callable[[Array], tuple[Array, Array]]
@@ -24,8 +25,6 @@ _LOW_DIMENSION = 8  # up to which distances are summed coordinate by coordinate
 _MOMENTS = 32  # columns up to which one product with [p, p⊗y] is the fastest way to g
 _FEW_PAIRS = 20**2  # up to which a matrix product costs more to call than to compute
 
-_matmul = functools.partial(jnp.matmul, precision="highest")
-
 
 def _by_coordinate(x: Array) -> Any:
     """Points as the tiles take them: a contiguous array for each coordinate, if there are few."""
@@ -33,7 +32,7 @@ def _by_coordinate(x: Array) -> Any:
         return x
     # XLA would fuse a plain transpose, and all that made x, into the tile, and repeat it for each
     # pair. It does not fuse a product.
-    return tuple(_matmul(jnp.eye(x.shape[1], dtype=x.dtype), x.T))
+    return tuple(matmul(jnp.eye(x.shape[1], dtype=x.dtype), x.T))
 
 
 def _differences(x: Any, y: Any) -> list[Array]:
@@ -44,7 +43,7 @@ def _squared_distances(x: Any, y: Any) -> Array:
     if isinstance(x, tuple):
         return functools.reduce(jnp.add, [z * z for z in _differences(x, y)])
     sizes = jnp.sum(x * x, 1)[:, None] + jnp.sum(y * y, 1)[None, :]
-    s = sizes - 2 * _matmul(x, y.T)
+    s = sizes - 2 * matmul(x, y.T)
     # What is left between coincident points is round-off. Zero the value and keep the derivatives.
     return s - lax.stop_gradient(jnp.where(s < 8 * jnp.finfo(s.dtype).eps * sizes, s, 0))
 
@@ -53,14 +52,14 @@ def _inner_products(a: Any, p: Any) -> Array:
     if isinstance(a, tuple):
         terms = [b[:, None] * c[None, :] for b, c in zip(a, p, strict=True)]
         return functools.reduce(jnp.add, terms)
-    return _matmul(a, p.T)
+    return matmul(a, p.T)
 
 
 def values(profile: Profile, x: Array, y: Array, p: Array) -> Array:
     """v."""
 
     def tile(x: Any, y: Any, p: Array) -> Array:
-        return _matmul(profile(_squared_distances(x, y)), p)
+        return matmul(profile(_squared_distances(x, y)), p)
 
     return _tiles.sum_pairs(tile, _by_coordinate(x), _by_coordinate(y), p)
 
@@ -118,8 +117,8 @@ def _by_moments(
     def tile(x: Any, y: Any, columns: Array) -> tuple[Array | None, Array]:
         value, slope = both(_squared_distances(x, y))
         if ratio is None:
-            return _matmul(value, columns[:, :m]), _matmul(slope, columns)
-        return None, _matmul(value, columns)
+            return matmul(value, columns[:, :m]), matmul(slope, columns)
+        return None, matmul(value, columns)
 
     columns = jnp.concatenate([p] + [p * y[:, k, None] for k in range(d)], axis=1)
     v, sums = _tiles.sum_pairs(tile, _by_coordinate(x), _by_coordinate(y), columns)
@@ -135,7 +134,7 @@ def _by_weights(both: ProfileAndSlope, x: Array, a: Array, y: Array, p: Array) -
         (x, x_split, a), (y, y_split) = rows, points
         value, slope = both(_squared_distances(x_split, y_split))
         weights = 2 * slope * _inner_products(a, _by_coordinate(p))
-        return _matmul(value, p), x * jnp.sum(weights, 1, keepdims=True) - _matmul(weights, y)
+        return matmul(value, p), x * jnp.sum(weights, 1, keepdims=True) - matmul(weights, y)
 
     rows = x, _by_coordinate(x), _by_coordinate(a)
     return _tiles.sum_pairs(tile, rows, (y, _by_coordinate(y)), p)

@@ -1,5 +1,6 @@
 """Sums over all pairs of two sets of points, a tile at a time, so that no N×M array exists."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,9 @@ PAIRS = 2**20
 """Pairs in a tile: enough to keep all cores busy, and few enough to stay in their shared cache."""
 
 _COLUMNS = 2**12
+
+matmul = functools.partial(jnp.matmul, precision="highest")
+"""The matrix product in full precision, which some GPUs do not give by default."""
 
 
 def _length(tree: Any) -> int:
