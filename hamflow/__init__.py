@@ -10,42 +10,60 @@ from ._errors import HamflowWarning, SolveError
 from ._version import __version__
 
 if TYPE_CHECKING:
-    from . import io, kernels, losses, plot, problems, solvers, studies
-    from ._fitting import FitResult, fit
-    from ._flows import GeodesicFlow, align
+    from . import estimators, io, kernels, losses, mean_field, plot, problems, solvers, studies
+    from ._fitting import FitResult, Model, fit
+    from ._flows import Chain, ControlledFlow, FeatureMap, GeodesicFlow, LayerFlow, align
     from ._hamiltonians import Hamiltonian, KernelHamiltonian
-    from ._integration import Path, shoot
+    from ._integration import Path, sample_flow, sample_prior, shoot, shoot_layers
 
 __all__ = [
+    "Chain",
+    "ControlledFlow",
+    "FeatureMap",
     "FitResult",
     "GeodesicFlow",
     "HamflowWarning",
     "Hamiltonian",
     "KernelHamiltonian",
+    "LayerFlow",
+    "Model",
     "Path",
     "SolveError",
     "__version__",
     "align",
+    "estimators",
     "fit",
     "io",
     "kernels",
     "losses",
+    "mean_field",
     "plot",
     "problems",
+    "sample_flow",
+    "sample_prior",
     "shoot",
+    "shoot_layers",
     "solvers",
     "studies",
 ]
 
 _HOMES = {
+    "Chain": "_flows",
+    "ControlledFlow": "_flows",
+    "FeatureMap": "_flows",
     "FitResult": "_fitting",
     "GeodesicFlow": "_flows",
     "Hamiltonian": "_hamiltonians",
     "KernelHamiltonian": "_hamiltonians",
+    "LayerFlow": "_flows",
+    "Model": "_fitting",
     "Path": "_integration",
     "align": "_flows",
     "fit": "_fitting",
+    "sample_flow": "_integration",
+    "sample_prior": "_integration",
     "shoot": "_integration",
+    "shoot_layers": "_integration",
 }
 
 if not TYPE_CHECKING:

@@ -6,6 +6,7 @@ the computation instead of giving a plausible result.
 
 import math
 import operator
+import sys
 import warnings
 from typing import Any, TypeVar
 
@@ -33,6 +34,11 @@ def concrete(value: Any) -> np.ndarray | None:
     return None if value is None else np.asarray(value)
 
 
+def along(factors: Array, x: Array) -> Array:
+    """`factors`, shaped to multiply the leading axes of x."""
+    return factors.reshape(factors.shape + (1,) * (x.ndim - factors.ndim))
+
+
 def cast(tree: Tree, dtype: DTypeLike) -> Tree:
     """Give every floating array in `tree` the type `dtype`."""
     return jax.tree.map(lambda x: jnp.asarray(x, dtype) if eqx.is_inexact_array(x) else x, tree)
@@ -53,15 +59,26 @@ def real_arrays(*, missing_rows: bool = False, **named: Any) -> list[Any]:
     wanted = np.dtype("float32" if typed and all(t.itemsize < 8 for t in typed) else "float64")
     dtype = jax.dtypes.canonicalize_dtype(wanted)
     if typed and dtype != wanted:
-        warnings.warn(
+        warn(
             "The input is float64, but JAX is set to compute in float32. Call "
-            "jax.config.update('jax_enable_x64', True) first, or pass float32 arrays.",
-            HamflowWarning,
-            stacklevel=3,
+            "jax.config.update('jax_enable_x64', True) first, or pass float32 arrays."
         )
     for name, array in arrays.items():
         _require_finite(name, array, dtype, missing_rows)
     return [jnp.asarray(arrays[name], dtype) if name in arrays else None for name in named]
+
+
+def _outside() -> int:
+    """The `stacklevel` at which the caller's warning points to the user's own code."""
+    frame: Any = sys._getframe(1)
+    level = 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("hamflow", "equinox")):
+        frame, level = frame.f_back, level + 1
+    return level
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, HamflowWarning, stacklevel=_outside())
 
 
 def _real(name: str, value: Any) -> Any:
@@ -94,11 +111,13 @@ def _require_finite(name: str, array: Any, dtype: DTypeLike, missing_rows: bool 
         )
 
 
-def require_points(name: str, x: Array, *, dim: int | None = None, empty: bool = False) -> None:
-    """Refuse anything but an (N, d) array, with d = `dim` if that is given."""
-    if x.size == 0 and not (empty and x.ndim == 2 and x.shape[1] > 0):
+def require_points(
+    name: str, x: Array, *, dim: int | None = None, empty: bool = False, images: bool = False
+) -> None:
+    """Refuse anything but an (N, d) array, with d = `dim` if given, or (N, H, W, C) `images`."""
+    if x.size == 0 and not (empty and x.ndim >= 2 and all(x.shape[1:])):
         raise ValueError(f"{name} has no points: its shape is {x.shape}. Give at least one.")
-    if x.ndim != 2:
+    if x.ndim != 2 and not (images and x.ndim == 4):
         remedy = (
             "Use reshape(-1, 1) for points on a line, or reshape(1, -1) for one point."
             if x.ndim < 2
@@ -110,6 +129,15 @@ def require_points(name: str, x: Array, *, dim: int | None = None, empty: bool =
             f"{name} has {x.shape[1]} coordinates a point, where {dim} are needed. "
             "Give all points in one dimension."
         )
+
+
+def require_like(name: str, x: Array, like: Array) -> None:
+    """Refuse points, of which there may be none, unless each is shaped as those of `like`."""
+    if like.ndim == 2:
+        require_points(name, x, dim=like.shape[1], empty=True)
+    elif x.shape[1:] != like.shape[1:]:
+        wanted = ", ".join(map(str, like.shape[1:]))
+        raise ValueError(f"{name} must be images of the shape (N, {wanted}), not {x.shape}.")
 
 
 def require_momenta(q: Array, p: Array, names: tuple[str, str] = ("q", "p")) -> None:
@@ -147,6 +175,17 @@ def positive(name: str, value: Any, *, or_zero: bool = False) -> Array:
     return array
 
 
+def fraction(name: str, value: Any, dtype: DTypeLike) -> Any:
+    """One number from 0 to 1, as an array."""
+    array = scalar(name, value, dtype)
+    number = concrete(array)
+    if number is None:
+        return array * jnp.where((array >= 0) & (array <= 1), 1, jnp.nan).astype(dtype)
+    if not 0 <= number <= 1:
+        raise ValueError(f"{name} must be from 0 to 1, where the weights are defined, not {number}.")
+    return array
+
+
 def count(name: str, value: Any, *, least: int = 1) -> int:
     """A Python integer that is at least `least`."""
     try:
@@ -159,6 +198,15 @@ def count(name: str, value: Any, *, least: int = 1) -> int:
             f"not {value!r}."
         )
     return number
+
+
+def key(value: Any) -> Array:
+    """A JAX random key."""
+    dtype, shape = getattr(value, "dtype", int), getattr(value, "shape", None)
+    typed = jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+    if shape != (() if typed else (2,)) or not (typed or dtype == "uint32"):
+        raise ValueError(f"key must be one random key, such as jax.random.key(0), not {value!r}.")
+    return value
 
 
 def tolerance(name: str, value: Any) -> float:

@@ -1,7 +1,6 @@
 """Hamiltonians, and the vector fields that they make."""
 
 import abc
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, final
 
@@ -12,8 +11,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from . import _checks
-from ._errors import HamflowWarning
-from .kernels import AbstractKernel, AbstractRadialKernel
+from .kernels._base import AbstractKernel, require_kernel
 
 State = tuple[Array, Array, Array | None]
 """Positions, momenta and carried points."""
@@ -56,6 +54,10 @@ class AbstractHamiltonian(eqx.Module):
         return Frame()
 
     def _warn_before_shooting(self) -> None:
+        return None
+
+    def _refuse_escape(self, state: State, run: Any) -> None:
+        """After a failure, raise if points left the kernel's box. `run(H, q, p, z)` shoots again."""
         return None
 
 
@@ -121,24 +123,23 @@ class KernelHamiltonian(AbstractHamiltonian):
     def __init__(
         self, kernel: AbstractKernel, *, nugget: ArrayLike = 0.0, mean_field: bool = False
     ) -> None:
-        if not isinstance(kernel, AbstractKernel):
-            raise ValueError(
-                f"KernelHamiltonian needs a kernel, such as hf.kernels.Gaussian(width=1.0), "
-                f"not {kernel!r}."
-            )
+        require_kernel("KernelHamiltonian", kernel)
         self.kernel = kernel
         self.nugget = _checks.positive("nugget", nugget, or_zero=True)
         self.mean_field = bool(mean_field)
 
     def _check(self, q: Array, p: Array, z: Array | None, names: tuple[str, str]) -> None:
-        _checks.require_points(names[0], q)
+        self.kernel._require_points(names[0], q)
         _checks.require_momenta(q, p, names)
         if z is not None:
-            _checks.require_points("carry", z, dim=q.shape[1], empty=True)
+            self.kernel._require_points("carry", z, like=q)
 
     def _weight(self, q: Array) -> float:
         """The true momentum for each unit of the one in the state."""
-        return 1 / len(q) if self.mean_field else 1.0
+        return 1 / self._count(q)
+
+    def _count(self, q: Array) -> int:
+        return len(q) if self.mean_field else 1
 
     def _value(self, q: Array, p: Array) -> Array:
         p = self._weight(q) * p
@@ -156,17 +157,18 @@ class KernelHamiltonian(AbstractHamiltonian):
 
     def _frame(self, q: Array, p: Array) -> Frame:
         parts = self.kernel._parts()
-        stationary = all(isinstance(part, AbstractRadialKernel) for part in parts)
+        stationary = all(part._is_stationary() for part in parts)
         origin = jnp.mean(q, axis=0, keepdims=True) if stationary else 0.0
         length = jnp.min(jnp.array([part._length(q) for part in parts], q.dtype))
         momentum = jnp.max(jnp.abs(p))
         return lax.stop_gradient(Frame(origin, length, jnp.where(momentum > 0, momentum, 1)))
 
     def _warn_before_shooting(self) -> None:
-        if any(getattr(part, "activation", None) == "relu" for part in self.kernel._parts()):
-            warnings.warn(
+        def is_name(node: Any) -> bool:
+            return isinstance(node, str)
+
+        if "relu" in filter(is_name, jax.tree.leaves(self.kernel, is_leaf=is_name)):
+            _checks.warn(
                 "ReLU makes the force jump, so solvers lose their order and gradients through "
-                "the shot are biased at any step count. Use 'softplus' instead.",
-                HamflowWarning,
-                stacklevel=3,
+                "the shot are biased at any step count. Use 'softplus' instead."
             )

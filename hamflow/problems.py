@@ -128,9 +128,12 @@ def _henon_heiles(q: Array, p: Array) -> Array:
     return jnp.sum(p * p + q * q) / 2 + q[0] ** 2 * q[1] - q[1] ** 3 / 3
 
 
-def henon_heiles() -> Problem:
-    """H = (|p|² + |q|²)/2 + q₁²q₂ − q₂³/3 at H = 1/8. It is separable."""
+def henon_heiles(*, chaotic: bool = False) -> Problem:
+    """H = (|p|² + |q|²)/2 + q₁²q₂ − q₂³/3 at H = 1/8, or if `chaotic` at 1/6. It is separable."""
     H, p0 = Hamiltonian(_henon_heiles, separable=True), np.array([0.4, 0.3])
+    if chaotic:
+        q0, p0 = np.array([0, -0.1]), np.array([np.sqrt(1 / 3 - 0.01 - 0.002 / 3), 0])
+        return Problem(H, q0, p0, t1=10.0, name="henon-heiles-chaotic", long_time=2000.0)
     return Problem(H, np.zeros(2), p0, t1=10.0, name="henon-heiles", long_time=1000.0)
 
 

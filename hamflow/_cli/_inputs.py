@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .. import io
-from ..io._source import some
+from .._errors import some
 
 Item = io.Shape | io.Image
 Named = TypeVar("Named", bound=Any)

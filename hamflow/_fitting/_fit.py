@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -12,8 +11,8 @@ import numpy as np
 import optax
 
 from .. import _checks
-from .._errors import HamflowWarning, SolveError
-from .._flows import AbstractFlow
+from .._errors import SolveError
+from .._flows import AbstractFlow, Chain
 from ..losses._base import Loss, as_loss
 from . import _lbfgs, _levenberg_marquardt, _optax
 from ._objective import Objective
@@ -25,7 +24,7 @@ def fit(
     flow: Flow,
     loss: Loss,
     *,
-    nu: float,
+    nu: float | Sequence[float],
     optimizer: str | optax.GradientTransformation = "lbfgs",
     max_evaluations: int = 1000,
     tol: float | None = None,
@@ -43,7 +42,7 @@ def fit(
     Args:
         flow: The flow to fit.
         loss: One of `hf.losses`, or any function of the end points.
-        nu: ν, the price of deformation: zero or more.
+        nu: ν, the price of deformation: zero or more. A `Chain` also takes one for each flow.
         optimizer: "lbfgs" (in the kernel's metric), "levenberg-marquardt" (for up to a few hundred
             landmarks), or an optax optimiser.
         max_evaluations: The most evaluations of J and its gradient from each start.
@@ -66,13 +65,14 @@ def fit(
             "fit runs on the host, so it cannot be under jit, vmap or grad. Call it in a Python "
             "loop: problems of one shape share their compiled code."
         )
-    weight = jnp.asarray(_checks.tolerance("nu", nu), dtype)
+    weight = jnp.asarray(_prices(flow, nu), dtype)
     tol = (1e-6 if dtype == "float64" else 1e-4) if tol is None else _checks.tolerance("tol", tol)
     budget = _checks.count("max_evaluations", max_evaluations)
     rng = np.random.default_rng(_checks.count("seed", seed, least=0))
     restarts = _checks.count("restarts", restarts, least=0)
     coarsest: Any = flow._approximation(0)
     iterate = _choose(optimizer, coarsest, loss)
+    flow._warn_before_fitting()
     objective = Objective(coarsest, loss, weight, callback)
 
     results = []
@@ -95,8 +95,20 @@ def fit(
     status = "interrupted" if results[-1].status == "interrupted" else best.status
     best = dataclasses.replace(best, status=status, history=np.array(objective.history))
     if not best.converged:
-        warnings.warn(best.message, HamflowWarning, stacklevel=2)
+        _checks.warn(best.message)
+    best.flow._warn_after_fitting()
     return best
+
+
+def _prices(flow: AbstractFlow, nu: Any) -> float | list[float]:
+    if not (isinstance(flow, Chain) and np.ndim(nu) == 1):
+        return _checks.tolerance("nu", nu)
+    if len(nu) != len(flow._flows()):
+        raise ValueError(
+            f"The chain has {len(flow._flows())} flows, and nu has {len(nu)} entries. Give one "
+            "number, or one for each flow; a FeatureMap has its own ridge."
+        )
+    return [_checks.tolerance("nu", price) for price in nu]
 
 
 def _choose(optimizer: Any, flow: AbstractFlow, loss: Any) -> Optimizer:

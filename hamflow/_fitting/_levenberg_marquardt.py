@@ -22,7 +22,7 @@ _REJECTIONS = 12
 
 
 def check(flow: AbstractFlow, loss: AbstractLoss) -> None:
-    residuals = eqx.filter_eval_shape(lambda: loss._residuals(flow._end()))
+    residuals = eqx.filter_eval_shape(lambda: loss._residuals(flow._run()[0]))
     if residuals is None:
         raise ValueError(
             "Levenberg–Marquardt needs a sum of squares, such as the landmark loss. "
@@ -38,22 +38,25 @@ def check(flow: AbstractFlow, loss: AbstractLoss) -> None:
 
 @eqx.filter_jit
 def _gauss_newton(x: Any, flow: AbstractFlow, loss: AbstractLoss, nu: Array) -> Array:
+    def price(x: Array) -> Array:
+        return jnp.sum(nu * flow._with(x)._run()[1]) / 2 + flow._with(x)._penalty()
+
     def column(direction: Array) -> tuple[Array, Array]:
         def both(x: Array) -> tuple[Array | None, Array]:
-            in_energy = jax.grad(lambda x: flow._with(x)._energy())(x)
-            return loss._residuals(flow._with(x)._end()), in_energy.ravel()
+            return loss._residuals(flow._with(x)._run()[0]), jax.grad(price)(x).ravel()
 
         return jax.jvp(both, (x,), (direction.reshape(x.shape),))[1]
 
     jacobian, hessian = jax.lax.map(column, jnp.eye(x.size, dtype=x.dtype), batch_size=_TANGENTS)
-    return nu * hessian / 2 + 2 * matmul(jacobian, jacobian.T)
+    return hessian + 2 * matmul(jacobian, jacobian.T)
 
 
 def iterate(objective: Objective, point: Point) -> Iterator[Point]:
     """Yield each new point, until no step lowers the objective."""
-    rows, d = point.x.shape
+    shape, size = point.x.shape, point.x.size
     # In z, with x = root z, the metric is the identity.
-    root = np.kron(np.linalg.cholesky(objective.precondition(np.eye(rows))), np.eye(d))
+    axes = np.eye(size).reshape(size, *shape)
+    root = np.linalg.cholesky([objective.precondition(axis).ravel() for axis in axes])
     damping = None
     while point.gradient.any():
         x = point.x.astype(objective.dtype)
@@ -64,7 +67,7 @@ def iterate(objective: Objective, point: Point) -> Iterator[Point]:
         damping = damping or 1e-2 * values[-1]
         for rejections in range(_REJECTIONS):
             step = -slopes / (values + damping)
-            trial = objective(point.x + (vectors @ step).reshape(rows, d))
+            trial = objective(point.x + (vectors @ step).reshape(shape))
             predicted = -slopes @ step - values @ step**2 / 2
             if abs(point.value - trial.value) <= point.noise:
                 gain = float(objective.steepness(trial) < objective.steepness(point))

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from .._flows import AbstractFlow
+from .._flows._base import Metric
 from ..losses import AbstractLoss
 
 
@@ -36,12 +37,10 @@ class Parts(NamedTuple):
 
 
 def parts(flow: AbstractFlow, loss: AbstractLoss, nu: Array) -> Parts:
-    end, energy = flow._end(), flow._energy()
-    misfit = loss._value(end)
-    size = nu * energy / 2 + jnp.abs(misfit) + loss._cancelled(end)
-    return Parts(
-        nu * energy / 2 + misfit, energy, misfit, 16 * jnp.finfo(end.dtype).eps * size, end
-    )
+    end, energy = flow._run()
+    price, misfit = jnp.sum(nu * energy) / 2 + flow._penalty(), loss._value(end)
+    noise = 16 * jnp.finfo(end.dtype).eps * (price + jnp.abs(misfit) + loss._cancelled(end))
+    return Parts(price + misfit, jnp.sum(energy), misfit, noise, end)
 
 
 compiled_parts = eqx.filter_jit(parts)
@@ -54,6 +53,11 @@ def _evaluate(x: Any, flow: AbstractFlow, loss: AbstractLoss, nu: Array) -> Any:
         return found.objective, found.noise
 
     return jax.value_and_grad(value, has_aux=True)(x)
+
+
+@jax.jit
+def _precondition(metric: Metric, gradient: Any) -> Array:
+    return metric(gradient)
 
 
 def dot(a: np.ndarray, b: np.ndarray) -> float:
@@ -73,7 +77,7 @@ class Objective:
     ) -> None:
         self.flow, self.loss, self.nu = flow, loss, nu
         self.dtype = flow._parameters().dtype
-        self.metric = flow._metric()
+        self.metric = flow._metric(nu)
         self.history: list[float] = []
         self.limit = 0
         self.best: Point | None = None
@@ -104,7 +108,7 @@ class Objective:
         return Point(rounded.astype(float), float(value), gradient, float(noise))
 
     def precondition(self, gradient: np.ndarray) -> np.ndarray:
-        return np.asarray(self.metric(jnp.asarray(gradient, self.dtype)), float)
+        return np.asarray(_precondition(self.metric, np.asarray(gradient, self.dtype)), float)
 
     def steepness(self, point: Point) -> float:
         """The gradient's squared length in the flow's metric."""

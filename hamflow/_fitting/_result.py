@@ -1,12 +1,15 @@
 """What a fit returns."""
 
 import dataclasses
+import functools
 from typing import Generic, Literal, TypeVar
 
 import numpy as np
 from jax import Array
 
 from .._flows import AbstractFlow
+from ..losses import AbstractLoss
+from ._model import Model
 
 Flow = TypeVar("Flow", bound=AbstractFlow)
 Status = Literal["converged", "max_evaluations", "stalled", "inaccurate", "interrupted"]
@@ -30,7 +33,7 @@ class FitResult(Generic[Flow]):
     Attributes:
         flow: The fitted flow.
         points: Where it takes its points.
-        objective: ν·energy/2 + loss, for that flow.
+        objective: ν·energy/2 + loss for that flow, plus the ridge terms of a chain's maps.
         energy: E.
         loss: The loss at `points`.
         status: "converged", "max_evaluations", "stalled", "inaccurate" or "interrupted".
@@ -45,6 +48,18 @@ class FitResult(Generic[Flow]):
     loss: float
     status: Status
     history: np.ndarray = dataclasses.field(repr=False)
+    _loss: AbstractLoss | None = dataclasses.field(default=None, repr=False)
+
+    @functools.cached_property
+    def model(self) -> Model:
+        """The flow composed with the head that its loss has fitted: what predicts."""
+        head = None if self._loss is None else self._loss._head(self.points)
+        if head is None:
+            raise ValueError(
+                "Only a loss with one head gives a model: Ridge, OptimalRecovery or Hinge. "
+                "The deformation is result.flow."
+            )
+        return Model(self.flow, head)
 
     @property
     def converged(self) -> bool:

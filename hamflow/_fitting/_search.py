@@ -43,8 +43,8 @@ class Search:
         point = self._best()
         if point is None:
             raise SolveError(
-                "The objective or its gradient is not finite at the start. Start from smaller "
-                "momenta, and check that the loss is differentiable there."
+                "The objective or its gradient is not finite at the start. "
+                + self.objective.loss._remedy()
             )
         return self._result(point, status)
 
@@ -58,7 +58,8 @@ class Search:
             self.objective.search_with(approximation)
             point = self.objective(x)
             if self.level == 0:
-                self.origin = self.objective.uncounted(0 * x) if x.any() else point
+                rest = np.asarray(self.flow._at_rest(), float)
+                self.origin = point if np.array_equal(x, rest) else self.objective.uncounted(rest)
                 if not self.origin.gradient.any() and point.value < math.inf:
                     self.origin = point
             if point.value == math.inf and not x.any():
@@ -125,15 +126,17 @@ class Search:
         found = self._accurate_parts(point) if exact else self._parts(self.flow, point)
         if not math.isfinite(found.objective):
             raise SolveError(
-                "The fitted momenta make the true flow blow up, though coarse steps passed over "
+                "The fitted parameters make the true flow blow up, though coarse steps passed over "
                 "it. Use a larger nu, a wider or smoother kernel, or a nugget."
             )
+        flow = self.flow._with(jnp.asarray(point.x, self.objective.dtype))
         return FitResult(
-            flow=self.flow._with(jnp.asarray(point.x, self.objective.dtype)),
+            flow=flow._settled(self.level, self.objective.loss._value, self.objective.nu),
             points=found.end,
             objective=float(found.objective),
             energy=float(found.energy),
             loss=float(found.loss),
             status=status,
             history=np.array(self.objective.history),
+            _loss=self.objective.loss,
         )

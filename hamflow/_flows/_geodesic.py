@@ -1,6 +1,5 @@
 """The diffeomorphism that initial momenta make."""
 
-import dataclasses
 from typing import Any, final
 
 import diffrax
@@ -8,25 +7,26 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from .. import _checks
 from .._errors import SolveError
 from .._hamiltonians import AbstractHamiltonian, KernelHamiltonian
-from .._integration import Path, shoot
+from .._integration import Path, shoot, shoot_layers
 from .._integration._options import choose_solver
 from ..kernels._tiles import matmul
-from . import _kernel_metric, _tangents
-from ._base import AbstractFlow, Metric
+from . import _kernel_metric, _legendre, _newton, _tangents
+from ._base import SEARCH_STEPS, AbstractKernelFlow, Metric, require_hamiltonian
+from ._controlled import ControlledFlow
+from ._layer import LayerFlow
+from ._weighted import Control, miss
 
-_SEARCH_STEPS = (5, 10, 20, 40, 80, 160)  # of RK4
-_NEWTON_STEPS = 30
-_FOLD_PROBES = 1000
+_DEGREES = (7, 15, 31, 63)
 
 
 @final
-class GeodesicFlow(AbstractFlow):
+class GeodesicFlow(AbstractKernelFlow):
     """The deformation φ made by shooting momenta from control points.
 
     Args:
@@ -38,6 +38,7 @@ class GeodesicFlow(AbstractFlow):
             steps, in fitting and afterwards.
         solver: As in `shoot`.
         alignment: A (d + 1, d + 1) affine matrix, such as `align` returns, to apply after φ.
+        layers: L, to make the flow the network that `shoot_layers` gives, and not a continuous one.
     """
 
     H: KernelHamiltonian
@@ -47,6 +48,7 @@ class GeodesicFlow(AbstractFlow):
     steps: int | None = eqx.field(static=True)
     solver: str | diffrax.AbstractSolver | None
     alignment: Array | None
+    layers: int | None = eqx.field(static=True)
     _carries: bool = eqx.field(static=True, repr=False)
 
     def __init__(
@@ -59,31 +61,34 @@ class GeodesicFlow(AbstractFlow):
         steps: int | None = None,
         solver: str | diffrax.AbstractSolver | None = None,
         alignment: ArrayLike | None = None,
+        layers: int | None = None,
     ) -> None:
-        if not isinstance(H, KernelHamiltonian):
-            raise ValueError(
-                f"GeodesicFlow needs a KernelHamiltonian, not a {type(H).__name__}: "
-                "only a kernel moves the whole space."
-            )
+        require_hamiltonian("GeodesicFlow", H)
         x, q, p = _checks.real_arrays(
             points=getattr(points, "points", points), control_points=control_points, momenta=momenta
         )
-        _checks.require_points("points", x)
+        H.kernel._require_points("points", x)
         self.H = _checks.cast(H, x.dtype)
         self.points = x
         self._carries = q is not None
         self.control_points = x if q is None else q
-        _checks.require_points("control_points", self.control_points, dim=x.shape[1])
+        H.kernel._require_points("control_points", self.control_points)
+        _checks.require_like("control_points", self.control_points, x)
         self.momenta = jnp.zeros_like(self.control_points) if p is None else p
         names = "control_points" if self._carries else "points", "momenta"
         _checks.require_momenta(self.control_points, self.momenta, names)
         self.steps = None if steps is None else _checks.count("steps", steps)
+        self.layers = None if layers is None else _checks.count("layers", layers)
+        if layers is not None and (steps is not None or solver is not None):
+            raise ValueError("Layers take steps of their own. Leave out steps and solver.")
         choose_solver(solver, self.steps, False, x.dtype)
         self.solver = _checks.Name(solver) if isinstance(solver, str) else solver
         self.alignment = None if alignment is None else _affine(alignment, x)
 
     def __call__(self, points: Any, t: ArrayLike = 1.0) -> Array:
         """Where the flow has taken any points, of shape (M, d), at time t."""
+        if self.layers is not None:
+            return self._aligned(self._network()(points, t))
         path = self.shoot(t1=t, save="end", carry=self._checked(points))
         return self._aligned(_carried(path))
 
@@ -92,64 +97,114 @@ class GeodesicFlow(AbstractFlow):
         z = self._checked(points)
         if self.alignment is not None:
             z = jnp.linalg.solve(self.alignment[:-1, :-1], (z - self.alignment[None, :-1, -1]).T).T
+        if self.layers is not None:
+            return self._network().inverse(z, t)
         there = self.shoot(t1=t, save="end")
         options: dict[str, Any] = {"steps": self.steps, "solver": self.solver, "save": "end"}
         back = shoot(self.H, there.q[-1], there.p[-1], t1=-jnp.asarray(t), carry=z, **options)
         if self.steps is None:
             return _carried(back)
         x = _invert_steps(self, z, _carried(back), jnp.asarray(t))
-        known = _checks.concrete(x)
-        if known is not None and np.isnan(known).any():
-            raise SolveError(
-                f"The map of {self.steps} steps could not be inverted at "
-                f"{np.isnan(known).any(axis=1).sum()} of the points: it folds. Take more steps."
-            )
-        return x
+        return _newton.require_inverted(x, f"{self.steps} steps", "Take more steps.")
 
     def shoot(self, **options: Any) -> Path:
-        """The path of the control points, before any alignment. Options are those of `shoot`."""
-        return self._shoot(self.H, **options)
+        """The control points' path, before any alignment.
+
+        Options are those of `shoot`, or with `layers` those of `shoot_layers`.
+        """
+        if self.layers is None:
+            return self._shoot(self.H, **options)
+        options = {"layers": self.layers, **options}
+        return shoot_layers(self.H, self.control_points, self.momenta, **options)
 
     @property
     def energy(self) -> Array:
-        """E = 2H."""
+        """E = 2H, or with `layers` its mean over them."""
+        if self.layers is not None:
+            return self._network().energy
         return 2 * self.H(self.control_points, self.momenta)
-
-    @property
-    def length(self) -> Array:
-        """√E: the distance from the source to its image, if no other path is shorter."""
-        energy = self.energy
-        return jnp.where(energy <= 0, 0, jnp.sqrt(jnp.where(energy <= 0, 1, energy)))
 
     def jacobian_determinant(self, points: Any, t: ArrayLike = 1.0) -> Array:
         """det Dφ at each point: the factor by which volume changes there, alignment included."""
-        determinants = jnp.linalg.det(self._linearised(self._checked(points), t)[1])
+        if self.layers is not None:
+            determinants = self._network().jacobian_determinant(points, t)
+        else:
+            determinants = jnp.linalg.det(self._linearised(self._checked(points), t)[1])
         if self.alignment is None:
             return determinants
         return determinants * jnp.linalg.det(self.alignment[:-1, :-1])
 
-    def has_folds(self, points: Any = None) -> Array:
-        """Whether det Dφ ≤ 0 at any of the points.
+    def to_weights(self, *, degree: int | None = None, tol: float = 1e-6) -> Any:
+        """The same deformation by its weights, with the control points as its points.
 
-        By default these are the flow's own, and about a thousand spread over their bounding box.
-        A true geodesic has no folds unless it crushes volume below the solver's accuracy; a map of
-        too few steps can have them.
+        With `layers` that is a `LayerFlow`, exactly. Otherwise it is a `ControlledFlow`, whose end
+        points are checked.
+
+        Args:
+            degree: That of the polynomials. By default it is the first of 7, 15, 31 and 63 that
+                is accurate.
+            tol: How far an end point may lie from this flow's, as a fraction of the longest way
+                that any point goes. In float32 it is at least 1e-3.
+
+        Raises:
+            SolveError: If the polynomials miss. Under `jit` the weights are NaN instead.
         """
-        z = self._probes() if points is None else self._checked(points)
-        return ~jnp.all(jnp.linalg.det(self._linearised(z, 1.0)[1]) > 0)
+        if self.alignment is not None:
+            raise ValueError("Weights cannot hold an alignment. Make the flow without one.")
+        if self.layers is not None:
+            return self._network()
+        own = self._replace(points=self.control_points, _carries=False)
+        tol = max(_checks.tolerance("tol", tol), 1e-3 if own.points.dtype == "float32" else 0)
+        for tried in _DEGREES if degree is None else [_checks.count("degree", degree, least=0)]:
+            times, matrix = _legendre.projection(tried)
+            path = own.shoot(save=times)
+            values = jax.tree.map(lambda x: x[1:-1], own._control(path))
+            weights = jax.tree.map(lambda x: _legendre.combine(matrix, x), values)  # noqa: B023
+            flow = ControlledFlow(
+                self.H, own.points, degree=tried, momenta=self.momenta, **weights._asdict()
+            )
+            missed = miss(own, flow)
+            if (known := _checks.concrete(missed)) is None:
+                factor = jnp.where(missed <= tol, 1, jnp.nan).astype(own.points.dtype)
+                return flow._replace(**jax.tree.map(lambda x: x * factor, weights)._asdict())  # noqa: B023
+            if known <= tol:
+                return flow
+        raise SolveError(
+            f"Polynomials of degree {tried} miss the end points by {known:.2g} of the way. "
+            "Raise the degree or tol; a flow of few fixed steps is not a continuous one."
+        )
 
-    def _probes(self) -> Array:
-        d = self.points.shape[1]
-        spread = np.random.default_rng(0).random((_FOLD_PROBES, d)).astype(self.points.dtype)
-        margin = self.H._frame(self.control_points, self.momenta).length
-        low = self.points.min(axis=0, keepdims=True) - margin
-        high = self.points.max(axis=0, keepdims=True) + margin
-        return jnp.concatenate([self.points, low + spread * (high - low)])
+    def sparse(self, *, tol: float = 0.0) -> "GeodesicFlow":
+        """The flow of only those control points whose momentum is over `tol` of the largest.
 
-    def _checked(self, points: Any) -> Array:
-        (z,) = _checks.real_arrays(points=getattr(points, "points", points))
-        _checks.require_points("points", z, dim=self.points.shape[1], empty=True)
-        return z
+        After a hinge loss these are the support vectors. It cannot be traced.
+        """
+        sizes = np.abs(np.asarray(self.momenta)).reshape(len(self.momenta), -1).max(axis=1)
+        kept = sizes > _checks.tolerance("tol", tol) * sizes.max()
+        kept[np.argmax(sizes)] = True
+        q = self.control_points[kept]
+        p = self.momenta[kept] * (self.H._count(q) / self.H._count(self.control_points))
+        return self._replace(control_points=q, momenta=p, _carries=True)
+
+    def _control(self, path: Path) -> Control:
+        """The weights at each of a path's times."""
+        nugget = _checks.concrete(self.H.nugget)
+        return Control(path.alpha, None if path.alpha is not None and nugget == 0 else path.p)
+
+    def _network(self) -> LayerFlow:
+        path = self.shoot(throw=False)
+        if _checks.concrete(path.ok) is not None and not path.ok:
+            self.shoot()
+        weights = self._control(path)._asdict()
+        return LayerFlow(self.H, self.control_points, layers=len(path.p), momenta=path.p, **weights)
+
+    def _least_determinants(self, z: Array) -> Array:
+        if self.layers is not None:
+            return self._network()._least_determinants(z)
+        return jnp.linalg.det(self._linearised(z, 1.0)[1])
+
+    def _unit(self) -> Array:
+        return self.H._frame(self.control_points, self.momenta).length
 
     def _shoot(self, H: AbstractHamiltonian, **options: Any) -> Path:
         options = {"steps": self.steps, "solver": self.solver, **options}
@@ -157,7 +212,7 @@ class GeodesicFlow(AbstractFlow):
 
     def _linearised(self, z: Array, t: ArrayLike) -> tuple[Array, Array]:
         """φ and Dφ at z, before any alignment."""
-        start = _tangents.with_frames(z, self.H._frame(self.control_points, self.momenta).length)
+        start = _tangents.with_frames(z, self._unit())
         path = self._shoot(_tangents.WithTangents(self.H), t1=t, save="end", carry=start)
         return _tangents.points_and_jacobians(start, _carried(path))
 
@@ -167,47 +222,55 @@ class GeodesicFlow(AbstractFlow):
         turned = matmul(z, self.alignment[:-1, :-1].T)
         return turned + jnp.broadcast_to(self.alignment[:-1, -1], turned.shape)
 
-    def _replace(self, **changes: Any) -> "GeodesicFlow":
-        changed = object.__new__(GeodesicFlow)
-        for field in dataclasses.fields(self):
-            object.__setattr__(
-                changed, field.name, changes.get(field.name, getattr(self, field.name))
-            )
-        return changed
-
     def _parameters(self) -> Array:
         return self.momenta
 
     def _with(self, parameters: Array) -> "GeodesicFlow":
         return self._replace(momenta=parameters)
 
-    def _end(self) -> Array:
-        path = self.shoot(save="end", carry=self.points if self._carries else None, throw=False)
-        return self._aligned(_carried(path) if self._carries else path.q[-1])
+    def _run(self) -> tuple[Array, Array]:
+        options = {"carry": self.points if self._carries else None, "throw": False}
+        if self.layers is None:
+            path = self.shoot(save="end", **options)
+            energy = 2 * self.H._value(self.control_points, self.momenta)
+        else:
+            path = self.shoot(**options)
+            energy = 2 * jnp.mean(path.hamiltonian)
+        return self._aligned(_carried(path) if self._carries else path.q[-1]), energy
 
-    def _energy(self) -> Array:
-        return 2 * self.H._value(self.control_points, self.momenta)
+    def _on(self, points: Array) -> "GeodesicFlow":
+        q = self.control_points if self._carries else points
+        return self._replace(points=points, control_points=q)
 
-    def _metric(self) -> Metric:
-        return _kernel_metric.inverse_metric(self.H.kernel, self.H.nugget, self.control_points)
+    def _needs_points(self) -> bool:
+        return not self._carries
+
+    def _metric(self, nu: Array) -> Metric:
+        price = jnp.where(nu > 0, nu, 1) / self.H._count(self.control_points) ** 2
+        return _kernel_metric.for_momenta(self.H, self.control_points, price)
 
     def _random_change(self, rng: np.random.Generator) -> Array:
         q = self.control_points
         noise = jnp.asarray(rng.normal(size=q.shape), q.dtype)
         speed = jnp.max(jnp.abs(self.H._field((q, noise, None))[0]))
-        return noise * self.H._frame(q, noise).length / jnp.where(speed > 0, speed, 1)
+        return noise * self._unit() / jnp.where(speed > 0, speed, 1)
 
     def _approximation(self, level: int) -> "GeodesicFlow | None":
-        if self.steps is not None:
+        if self.steps is not None or self.layers is not None:
             return self if level == 0 else None
-        return (
-            self._replace(steps=_SEARCH_STEPS[level], solver=None)
-            if level < len(_SEARCH_STEPS)
-            else None
-        )
+        if level >= len(SEARCH_STEPS):
+            return None
+        return self._replace(steps=SEARCH_STEPS[level], solver=None)
 
     def _exact(self) -> "GeodesicFlow":
         return self if self.steps is None else self._replace(steps=None, solver=None)
+
+    def _warn_before_fitting(self) -> None:
+        self.H._warn_before_shooting()
+
+    def _warn_after_fitting(self) -> None:
+        if self.layers is not None:
+            self._network()._warn_after_fitting()
 
 
 def _carried(path: Path) -> Array:
@@ -221,7 +284,7 @@ def _affine(alignment: ArrayLike, x: Array) -> Array:
     )
     d = x.shape[1]
     known = _checks.concrete(matrix)
-    valid = matrix.shape == (d + 1, d + 1) and (
+    valid = (x.ndim, *matrix.shape) == (2, d + 1, d + 1) and (
         known is None
         or (np.array_equal(known[-1], np.eye(d + 1)[-1]) and np.linalg.det(known[:-1, :-1]) > 0)
     )
@@ -235,30 +298,4 @@ def _affine(alignment: ArrayLike, x: Array) -> Array:
 
 @eqx.filter_jit
 def _invert_steps(flow: GeodesicFlow, z: Array, guess: Array, t: Array) -> Array:
-    """Solve φ(x) = z by Newton's method, since steps backward only nearly undo those forward."""
-
-    def correction(flow: GeodesicFlow, x: Array, z: Array, t: Array) -> Array:
-        image, jacobians = flow._linearised(x, t)
-        step = jnp.linalg.solve(jacobians, (z - image)[..., None])[..., 0]
-        return step * jnp.where(jnp.linalg.det(jacobians) > 0, 1, jnp.nan)[:, None].astype(z.dtype)
-
-    frozen, *rest = jax.tree.map(
-        lambda x: lax.stop_gradient(x) if eqx.is_array(x) else x, (flow, z, t)
-    )
-    eps = float(jnp.finfo(z.dtype).eps)
-    length = flow.H._frame(flow.control_points, flow.momenta).length
-    small = eps**0.5 * length + 16 * eps * jnp.max(jnp.abs(rest[0]), initial=0)
-
-    def improve(state: Any) -> Any:
-        x, _, count = state
-        step = correction(frozen, x, *rest)
-        return x + step, jnp.abs(step).max(axis=1), count + 1
-
-    x, sizes, _ = lax.while_loop(
-        lambda state: jnp.any(state[1] > small) & (state[2] < _NEWTON_STEPS),
-        improve,
-        (lax.stop_gradient(guess), jnp.full(len(z), jnp.inf, z.dtype), 0),
-    )
-    # One more step from the solution has the derivative of the inverse.
-    x = x + correction(flow, x, z, t)
-    return x * jnp.where(sizes <= small, 1, jnp.nan)[:, None].astype(z.dtype)
+    return _newton.invert(lambda x: flow._linearised(x, t), z, guess, flow._unit())

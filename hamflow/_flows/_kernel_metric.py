@@ -1,6 +1,5 @@
-"""(K + εI)⁻¹, the preconditioner for momenta."""
+"""The preconditioners: (K + εI)⁻¹ for momenta, and one for weights."""
 
-import functools
 from typing import Any
 
 import equinox as eqx
@@ -8,8 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
+from .._hamiltonians import KernelHamiltonian
 from ..kernels import AbstractKernel
+from ..kernels._gram import scalar_gram
 from ..kernels._tiles import map_rows, matmul
 from ._base import Metric
 
@@ -21,25 +23,34 @@ _RANK = 1024
 _ENTRIES = 2**25  # of the low-rank factor
 
 
-def inverse_metric(kernel: AbstractKernel, nugget: Array, q: Array) -> Metric:
-    """Exact for a few thousand points. Beyond, K is replaced by a Nyström approximation."""
+def for_momenta(H: KernelHamiltonian, q: Array, price: Array) -> Metric:
+    """(K + εI)⁻¹/price along the first axis. Past a few thousand points, K is Nyström's."""
+    kernel = H.kernel
+    if q.ndim > 2:  # the blocks of such a kernel are far from multiples of the identity
+        return for_weights(price * (H.nugget + _mean_eigenvalue(kernel, q)))
     if len(q) <= _EXACT:
-        return functools.partial(matmul, _inverse(kernel, nugget, q))
+        return Partial(_dense, _inverse(kernel, H.nugget, q) / price)
     rng = np.random.default_rng(0)
     rank = min(_RANK, max(_ENTRIES // len(q), 32))
-    anchors = np.asarray(q)[rng.choice(len(q), rank, replace=False)]
+    anchors = q[np.sort(rng.choice(len(q), rank, replace=False))]
     probe = rng.normal(size=q.shape).astype(q.dtype)
-    return functools.partial(_woodbury, *_nystrom(kernel, nugget, q, anchors, probe))
+    factor, ridge = _nystrom(kernel, H.nugget, q, anchors, probe)
+    return Partial(_woodbury, factor, ridge * price)
 
 
-def gram(kernel: AbstractKernel, x: Array, y: Array) -> Array:
-    """The kernel between all pairs. A matrix-valued one is stood for by its mean eigenvalue."""
+def for_weights(price: Array) -> Metric:
+    """The metric in which the energy is round."""
+    return Partial(jnp.multiply, 1 / price)
 
-    def rows(x: Array) -> Array:
-        values = kernel._matrix(x, y)
-        return values if values.ndim == 2 else jnp.trace(values, axis1=2, axis2=3) / x.shape[1]
 
-    return map_rows(rows, x, max(2**22 // y.size, 1))
+@eqx.filter_jit
+def _mean_eigenvalue(kernel: AbstractKernel, q: Array) -> Array:
+    size = kernel._energy(q, jax.random.rademacher(jax.random.key(0), q.shape, q.dtype)) / q.size
+    return jnp.where(size > 0, size, 1)
+
+
+def _dense(matrix: Array, gradient: Array) -> Array:
+    return matmul(matrix, gradient.reshape(len(gradient), -1)).reshape(gradient.shape)
 
 
 def regularised(matrix: Array, nugget: Array) -> Array:
@@ -53,7 +64,7 @@ def _size(matrix: Array) -> Array:
 
 @eqx.filter_jit
 def _inverse(kernel: AbstractKernel, nugget: Array, q: Array) -> Array:
-    factor = jnp.linalg.cholesky(regularised(gram(kernel, q, q), nugget))
+    factor = jnp.linalg.cholesky(regularised(scalar_gram(kernel, q, q), nugget))
     # As a product of a matrix with its transpose, the result is positive whatever the round-off.
     half = jax.scipy.linalg.solve_triangular(factor, jnp.eye(len(q), dtype=q.dtype), lower=True)
     return matmul(half.T, half)
@@ -65,11 +76,11 @@ def _nystrom(
 ) -> tuple[Array, Array]:
     """G and ε such that (K + εI)⁻¹ is about (I − GGᵀ)/ε."""
     eps = float(jnp.finfo(q.dtype).eps)
-    small = gram(kernel, anchors, anchors)
+    small = scalar_gram(kernel, anchors, anchors)
     values, vectors = jnp.linalg.eigh(small)
     kept = values > 100 * eps * values[-1]
     whitening = vectors * jnp.where(kept, jnp.abs(values) ** -0.5, 0)[None]
-    factor = map_rows(lambda x: matmul(gram(kernel, x, anchors), whitening), q, 2**11)
+    factor = map_rows(lambda x: matmul(scalar_gram(kernel, x, anchors), whitening), q, 2**11)
 
     # What the approximation leaves out of K would be amplified by 1/ε, so ε must cover it.
     def power_step(v: Array, _: None) -> tuple[Array, Array]:
@@ -84,6 +95,6 @@ def _nystrom(
     return matmul(factor, vectors * ((jnp.abs(values) + ridge) ** -0.5)[None]), ridge
 
 
-@jax.jit
 def _woodbury(factor: Array, ridge: Array, gradient: Array) -> Array:
-    return (gradient - matmul(factor, matmul(gradient.T, factor).T)) / ridge
+    flat = gradient.reshape(len(gradient), -1)
+    return (flat - matmul(factor, matmul(flat.T, factor).T)).reshape(gradient.shape) / ridge

@@ -1,6 +1,13 @@
-"""Carry the flow's Jacobian along with each point."""
+"""Carry the flow's Jacobian along with each point.
 
-from typing import final
+The carried array holds points z, then d blocks of points z + ℓ J e_k. Those blocks move by the
+field's linearisation at z. So J comes from the same steps as z, under the same error control, and
+is the exact Jacobian of a fixed-step map.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, final
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +16,25 @@ from jax import Array
 from .._hamiltonians import AbstractHamiltonian, Frame, KernelHamiltonian, State
 
 
+def _blocks(stacked: Array) -> Array:
+    blocks = math.prod(stacked.shape[1:]) + 1
+    return stacked.reshape(blocks, len(stacked) // blocks, *stacked.shape[1:])
+
+
+def rates(velocity: Callable[[Array], Array], stacked: Array) -> Array:
+    """The carried array's rate of change in this field."""
+    blocks = _blocks(stacked)
+
+    def along(tip: Array) -> tuple[Array, Array]:
+        return jax.jvp(velocity, (blocks[0],), (tip - blocks[0],))
+
+    v, changes = jax.vmap(along, out_axes=(None, 0))(blocks[1:])
+    return jnp.concatenate([v[None], v[None] + changes]).reshape(stacked.shape)
+
+
 @final
 class WithTangents(AbstractHamiltonian):
-    """A kernel's flow whose carried array holds points z, then d blocks of points z + ℓ J e_k.
-
-    Those blocks move by the field's linearisation at z. So J comes from the same steps as z, under
-    the same error control, and is the exact Jacobian of a fixed-step map.
-    """
+    """A kernel's geodesic flow that carries such an array."""
 
     inner: KernelHamiltonian
     separable = False
@@ -32,32 +51,26 @@ class WithTangents(AbstractHamiltonian):
     def _frame(self, q: Array, p: Array) -> Frame:
         return self.inner._frame(q, p)
 
+    def _refuse_escape(self, state: State, run: Any) -> None:
+        self.inner._refuse_escape((state[0], state[1], None), run)
+
     def _field(self, state: State) -> State:
         q, p, stacked = state
         assert stacked is not None
-        blocks = stacked.reshape(q.shape[1] + 1, -1, q.shape[1])
-
-        def velocity(z: Array) -> Array:
-            return self.inner._weight(q) * self.inner.kernel._apply(z, q, p)
-
-        def along(tip: Array) -> tuple[Array, Array]:
-            return jax.jvp(velocity, (blocks[0],), (tip - blocks[0],))
-
-        v, changes = jax.vmap(along, out_axes=(None, 0))(blocks[1:])
         dq, dp, _ = self.inner._field((q, p, None))
-        return dq, dp, jnp.concatenate([v[None], v[None] + changes]).reshape(stacked.shape)
+        weight = self.inner._weight(q)
+        return dq, dp, rates(lambda z: weight * self.inner.kernel._apply(z, q, p), stacked)
 
 
 def with_frames(z: Array, length: Array) -> Array:
     """The array to carry, for J = I."""
-    d = z.shape[1]
+    d = math.prod(z.shape[1:])
     offsets = length * jnp.eye(d + 1, d, -1, dtype=z.dtype)
-    return (z[None] + offsets[:, None]).reshape(-1, d)
+    return (z[None] + offsets.reshape(d + 1, 1, *z.shape[1:])).reshape(-1, *z.shape[1:])
 
 
 def points_and_jacobians(start: Array, end: Array) -> tuple[Array, Array]:
-    """The points, (M, d), and their Jacobians, (M, d, d), from the carried array."""
-    d = end.shape[1]
-    start, end = start.reshape(d + 1, -1, d), end.reshape(d + 1, -1, d)
-    lengths = jnp.sum(start[1:] - start[:1], axis=2, keepdims=True)  # as they were rounded
-    return end[0], jnp.moveaxis((end[1:] - end[:1]) / lengths, 0, 2)
+    """The points, and their Jacobians of the shape (M, d, d), from the carried array."""
+    first, last = (b.reshape(*b.shape[:2], len(b) - 1) for b in map(_blocks, (start, end)))
+    lengths = jnp.sum(first[1:] - first[:1], axis=2, keepdims=True)  # as they were rounded
+    return _blocks(end)[0], jnp.moveaxis((last[1:] - last[:1]) / lengths, 0, 2)

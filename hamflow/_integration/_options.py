@@ -9,12 +9,24 @@ import numpy as np
 from jax import Array
 
 from .. import _checks
+from .._hamiltonians import AbstractHamiltonian, State
 from ..solvers import RK4, GaussLegendre
 from ..solvers._base import AbstractGeometricSolver
 from ..solvers._names import resolve
 
 _ADAPTIVE_SAVES = 33
 _TOLERANCES = {32: 1e-5, 64: 1e-9}
+
+
+def checked_state(caller: str, H: Any, q0: Any, p0: Any, carry: Any) -> State:
+    if not isinstance(H, AbstractHamiltonian):
+        raise ValueError(
+            f"{caller} needs a Hamiltonian, not a {type(H).__name__}. Wrap a kernel in "
+            "hf.KernelHamiltonian, or a function of (q, p) in hf.Hamiltonian."
+        )
+    q, p, z = _checks.real_arrays(q0=q0, p0=p0, carry=carry)
+    H._check(q, p, z, ("q0", "p0"))
+    return q, p, z
 
 
 def choose_solver(

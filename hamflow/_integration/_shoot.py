@@ -75,13 +75,7 @@ def shoot(
         ValueError: If the input is invalid.
         SolveError: If the flow blows up or runs out of steps, or an implicit step diverges.
     """
-    if not isinstance(H, AbstractHamiltonian):
-        raise ValueError(
-            f"shoot needs a Hamiltonian, not a {type(H).__name__}. Wrap a kernel in "
-            "hf.KernelHamiltonian, or a function of (q, p) in hf.Hamiltonian."
-        )
-    q, p, z = _checks.real_arrays(q0=q0, p0=p0, carry=carry)
-    H._check(q, p, z, ("q0", "p0"))
+    q, p, z = _options.checked_state("shoot", H, q0, p0, carry)
     end = _checks.scalar("t1", t1, q.dtype)
     steps = None if steps is None else _checks.count("steps", steps)
     solver = _options.choose_solver(solver, steps, H.separable, q.dtype)
@@ -120,7 +114,7 @@ def _compiled(H: AbstractHamiltonian, start: State, t1: Array, plan: _Plan) -> P
     valid = (outcome.status == Status.OK) | (fractions < outcome.reached) | (fractions == 0)
     # A factor, unlike a selection, makes the gradient NaN too.
     factor = jnp.where(valid, 1, jnp.nan).astype(q0.dtype)
-    q, p, z = jax.tree.map(lambda x: x * factor.reshape(-1, *[1] * (x.ndim - 1)), states)
+    q, p, z = jax.tree.map(lambda x: x * _checks.along(factor, x), states)
     energy, alpha = lax.map(lambda y: (H._value(*y), H._alpha(*y)), (q, p))
 
     overflowed = (outcome.status == Status.OK) & ~jnp.isfinite(energy).all()

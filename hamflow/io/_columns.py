@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from .._errors import some
 from . import _header
 from ._grid import Grid, is_nearly_number, numeric_columns, sample
 from ._names import natural_key
 from ._numbers import is_number, quoted, to_count
-from ._source import Source, option, some
+from ._source import Source, option
 from ._space import is_flat
 
 Layout = tuple[list[int], int]

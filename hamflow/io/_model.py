@@ -5,7 +5,7 @@ import json
 import math
 import os
 import zipfile
-from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,91 +13,61 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from .. import _checks, kernels
-from .._flows import GeodesicFlow
-from .._hamiltonians import KernelHamiltonian
+from .. import estimators
+from .._fitting import Model
+from .._flows import AbstractFlow
+from .._supervised import Trained
 from .._version import __version__
-from ..kernels._base import Multiple, Sum
-from ..solvers._names import NAMES
+from . import _model_nodes
 from ._source import MAX_BYTES
 from ._write import store
 
 FORMAT = "hamflow model"
-VERSION = 1
+VERSION = 2
 
 
-def _random_features(weights: Any, biases: Any, activation: str) -> kernels.RandomFeatures:
-    arrays = tuple(_checks.real_arrays(weights=weights, biases=biases))
-    (features,), (rows, dim) = biases.shape, weights.shape
-    if rows != features:
-        raise ValueError("the weights and the biases differ in number")
-    key = jax.random.key(0)
-    blank = kernels.RandomFeatures(dim, features=features, activation=activation, key=key)
-    return eqx.tree_at(lambda kernel: (kernel.weights, kernel.biases), blank, arrays)
-
-
-def _random_fourier(frequencies: Any, width: Any) -> kernels.RandomFourier:
-    count, dim = frequencies.shape
-    blank = kernels.RandomFourier(dim, features=2 * count, width=width, key=jax.random.key(0))
-    (array,) = _checks.real_arrays(frequencies=frequencies)
-    return eqx.tree_at(lambda kernel: kernel.frequencies, blank, array)
-
-
-def _sum(first: Any, second: Any) -> kernels.AbstractKernel:
-    return first + second
-
-
-def _multiple(factor: Any, kernel: Any) -> kernels.AbstractKernel:
-    return kernel * factor
-
-
-# For each class: its name in files, the attributes that are saved, and what rebuilds it from them.
-# Names and attributes are part of the format. Rebuilding goes through the checks of the class.
-_CLASSES: dict[type, tuple[str, str, Callable[..., Any]]] = {
-    GeodesicFlow: (
-        "GeodesicFlow",
-        "H points momenta control_points steps solver alignment",
-        GeodesicFlow,
-    ),
-    KernelHamiltonian: ("KernelHamiltonian", "kernel nugget mean_field", KernelHamiltonian),
-    kernels.Gaussian: ("Gaussian", "width", kernels.Gaussian),
-    kernels.Cauchy: ("Cauchy", "width", kernels.Cauchy),
-    kernels.Matern: ("Matern", "width smoothness", kernels.Matern),
-    kernels.Linear: ("Linear", "", kernels.Linear),
-    kernels.Activation: ("Activation", "activation", kernels.Activation),
-    kernels.RandomFeatures: ("RandomFeatures", "weights biases activation", _random_features),
-    kernels.RandomFourier: ("RandomFourier", "frequencies width", _random_fourier),
-    Sum: ("Sum", "first second", _sum),
-    Multiple: ("Multiple", "factor kernel", _multiple),
-}
-
-
-class _Unknown(Exception):
-    """The file names a class that this version lacks."""
-
-
-def save(path: str | os.PathLike[str], flow: GeodesicFlow) -> None:
-    """Write a flow to a .npz file, whole or not at all.
+def save(path: str | os.PathLike[str], flow: Any) -> None:
+    """Write a flow, a chain, a model or a fitted estimator to a .npz file, whole or not at all.
 
     Raises:
-        ValueError: The flow holds code of your own, such as a kernel, which a file cannot.
+        ValueError: It holds code of your own, such as a kernel, which a file cannot.
     """
-    if not isinstance(flow, GeodesicFlow):
-        raise ValueError(f"save needs a flow, such as result.flow, not a {type(flow).__name__}.")
+    flow = getattr(flow, "_trained", flow)
+    if not isinstance(flow, AbstractFlow | Model | Trained):
+        raise ValueError(
+            "save needs a flow, a model or a fitted estimator, such as result.flow, "
+            f"not this {type(flow).__name__}."
+        )
     arrays: dict[str, Any] = {}
-    model = _encode(flow, "flow", arrays)
+    model = _model_nodes.encode(flow, "flow", arrays)
     header = {"format": FORMAT, "version": VERSION, "hamflow": __version__, "model": model}
     buffer = io.BytesIO()
     np.savez(buffer, header=np.array(json.dumps(header)), **arrays)
+    if (size := len(buffer.getbuffer())) > MAX_BYTES:
+        raise ValueError(
+            f"{path}: the model has {size:,} bytes, and load takes up to 1 GiB. It holds its "
+            "points and their momenta: make the flow again on a few points, with the same alpha."
+        )
     store(path, buffer.getvalue())
 
 
-def load(path: str | os.PathLike[str]) -> GeodesicFlow:
-    """Read a flow that `save` wrote, in this or any earlier version of hamflow.
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read what `save` or a command wrote, in this or any earlier version of hamflow.
+
+    A model from `hamflow train` comes back as a fitted estimator.
 
     Raises:
         ValueError: The file is missing, damaged, not a model, or from a newer version.
     """
+    model = load_plain(path)
+    if not isinstance(model, Trained):
+        return model
+    kind: Any = estimators.FlowRegressor if model.classes is None else estimators.FlowClassifier
+    return kind(**vars(model.settings))._adopt(model)
+
+
+def load_plain(path: str | os.PathLike[str]) -> AbstractFlow | Model | Trained:
+    """`load`, without scikit-learn."""
     try:
         if not Path(path).is_file():
             Path(path).stat()
@@ -108,12 +78,12 @@ def load(path: str | os.PathLike[str]) -> GeodesicFlow:
         raise ValueError(f"{path}: {error.strerror}. Check the name and the path.") from None
 
 
-def _load(stream: Any, path: Any) -> GeodesicFlow:
+def _load(stream: Any, path: Any) -> AbstractFlow | Model | Trained:
     def damaged(error: Exception) -> ValueError:
         cause = str(error).rstrip(".") or type(error).__name__
         return ValueError(
             f"{path}: this is not a hamflow model, or it is damaged ({cause}). "
-            "Give a model.npz from `register` or `hf.io.save`, or copy it again."
+            "Give a model.npz from `register`, `train` or `hf.io.save`, or copy it again."
         )
 
     def newer(what: str) -> ValueError:
@@ -135,11 +105,16 @@ def _load(stream: Any, path: Any) -> GeodesicFlow:
     if header["version"] > VERSION:
         raise newer(f"format {header['version']}")
     try:
-        flow = _decode(header["model"], arrays)
-        if not isinstance(flow, GeodesicFlow):
+        # An estimator keeps its precision whatever JAX is set to.
+        with jax.enable_x64(True) if header["model"]["type"] == "Trained" else nullcontext():
+            flow = _model_nodes.decode(header["model"], arrays, header["version"])
+        if not isinstance(flow, AbstractFlow | Model | Trained):
             raise ValueError("it holds no flow")
-        eqx.filter_eval_shape(flow._energy)
-    except _Unknown as error:
+        if isinstance(flow, AbstractFlow):
+            eqx.filter_eval_shape(flow._run)
+        elif isinstance(flow, Model) and flow.flow is not None:
+            eqx.filter_eval_shape(flow, flow.flow.points)
+    except _model_nodes.Unknown as error:
         raise newer(f"a {error}") from None
     except Exception as error:
         raise damaged(error) from None
@@ -160,37 +135,3 @@ def _read_arrays(stream: Any) -> dict[str, np.ndarray]:
             data.seek(0)
             arrays[name.removesuffix(".npy")] = np.load(data, allow_pickle=False)
     return arrays
-
-
-def _encode(value: Any, key: str, arrays: dict[str, np.ndarray]) -> Any:
-    if value is None or isinstance(value, str | bool | int | float):
-        return value
-    if eqx.is_array(value):
-        arrays[key] = np.asarray(value)
-        return {"array": key}
-    if key.endswith(".solver"):
-        for name, make in NAMES.items():
-            if eqx.tree_equal(make(), value):
-                return name
-    if type(value) not in _CLASSES:
-        raise ValueError(
-            f"{key} is a {type(value).__name__}, which a model file cannot hold: it stores "
-            "hamflow's own kernels, named activations and named solvers, and no code. Save "
-            "flow.control_points and flow.momenta with NumPy instead."
-        )
-    name, attributes, _ = _CLASSES[type(value)]
-    fields = {attribute: getattr(value, attribute) for attribute in attributes.split()}
-    if isinstance(value, GeodesicFlow) and not value._carries:
-        fields["control_points"] = None
-    return {"type": name} | {k: _encode(v, f"{key}.{k}", arrays) for k, v in fields.items()}
-
-
-def _decode(node: Any, arrays: dict[str, np.ndarray]) -> Any:
-    if not isinstance(node, dict):
-        return node
-    if "array" in node:
-        return arrays[node["array"]]
-    for name, attributes, make in _CLASSES.values():
-        if name == node["type"]:
-            return make(**{key: _decode(node[key], arrays) for key in attributes.split()})
-    raise _Unknown(node["type"])

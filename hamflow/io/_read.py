@@ -10,11 +10,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._errors import HamflowWarning
+from .._errors import HamflowWarning, some
 from . import _fcsv, _markups, _npy, _obj, _ply, _png, _stl, _table, _tps, _vtk
 from ._names import natural_key
 from ._shape import Image, Shape
-from ._source import Options, Source, some, suffix_in
+from ._source import Options, Source, suffix_in
 from ._space import is_flat, padded
 
 _READERS: dict[str, Callable[[Source], Sequence[Shape | Image]]] = {

@@ -119,9 +119,3 @@ def _encoding(data: bytes) -> str:
     if zeros == [False, True, False, True]:
         return "utf-16-le"
     return "utf-16-be" if zeros == [True, False, True, False] else "utf-8"
-
-
-def some(names: Sequence[str], most: int = 8) -> str:
-    """A list of names for a message, cut to a readable length."""
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest

@@ -3,9 +3,10 @@
 import unicodedata
 from collections.abc import Sequence
 
+from .._errors import some
 from . import _header
 from ._numbers import is_number, quoted
-from ._source import Source, some
+from ._source import Source
 
 Labels = dict[int, Sequence[str]]
 """The cells of the columns that are not coordinates, by position."""

@@ -1,6 +1,7 @@
 """What every kernel is, and the sums and multiples of kernels."""
 
 import abc
+import math
 from collections.abc import Callable
 from typing import Any, final
 
@@ -28,9 +29,9 @@ class AbstractKernel(eqx.Module):
     def apply(self, x: ArrayLike, y: ArrayLike, p: ArrayLike) -> Array:
         """Σ_j Γ(x_i, y_j) p_j for x (N, d), y (M, d) and p (M, m), without an N×M array."""
         x_, y_, p_ = _checks.real_arrays(x=x, y=y, p=p)
-        _checks.require_points("y", y_)
-        _checks.require_points("x", x_, dim=y_.shape[1], empty=True)
-        _checks.require_points("p", p_)
+        self._require_points("y", y_)
+        self._require_points("x", x_, like=y_)
+        _checks.require_points("p", p_, images=y_.ndim > 2)
         if len(p_) != len(y_):
             raise ValueError(f"y has {len(y_)} points and p has {len(p_)}. Give one p for each y.")
         return _compiled_apply(self, x_, y_, p_)
@@ -94,7 +95,7 @@ class AbstractKernel(eqx.Module):
     def _matrix(self, x: Array, y: Array) -> Array:
         """All pairs at once: (N, M), or (N, M, d, d)."""
         values = jax.vmap(lambda a: jax.vmap(lambda b: self.evaluate(a, b))(y))(x)
-        if values.shape[2:] not in [(), (x.shape[1],) * 2]:
+        if values.shape[2:] not in [(), (math.prod(x.shape[1:]),) * 2]:
             raise ValueError(
                 "A kernel's evaluate must return a scalar or a (d, d) matrix, "
                 f"not the shape {values.shape[2:]}."
@@ -104,6 +105,53 @@ class AbstractKernel(eqx.Module):
     def _alpha(self, q: Array, p: Array) -> Array | None:
         """Σ_j p_j φ(q_j)ᵀ, if the kernel has features."""
         return None
+
+    def _velocity(self, alpha: Array, x: Array, pooled: bool = False) -> Array:
+        """α φ(x), the transpose of `_alpha`. `pooled` leaves out the pixels that a stride skips."""
+        raise NotImplementedError
+
+    def _phi(self, x: Array) -> Array | None:
+        """φ at each point, (N, features), if the kernel is a scalar one with features."""
+        return None
+
+    def _layer(self, alpha: Array, x: Array) -> tuple[Array, Array]:
+        """α as the weights and the biases of a network's layer."""
+        return alpha, jnp.zeros_like(alpha[:, 0])
+
+    def _feature_count(self, x: Array) -> int | None:
+        one = jax.ShapeDtypeStruct((1, *x.shape[1:]), x.dtype)
+        alpha = eqx.filter_eval_shape(lambda kernel, x: kernel._alpha(x, x), self, one)
+        return None if alpha is None else alpha.shape[1]
+
+    def _is_scalar(self, x: Array) -> bool:
+        """Whether Γ is k·I."""
+        one = jax.ShapeDtypeStruct((1, *x.shape[1:]), x.dtype)
+        return eqx.filter_eval_shape(lambda kernel, x: kernel._matrix(x, x), self, one).ndim == 2
+
+    def _is_stationary(self) -> bool:
+        """Whether Γ depends on x − y alone."""
+        return False
+
+    def _takes_images(self) -> bool:
+        return False
+
+    def _check(self, name: str, x: Array) -> None:
+        """Refuse points that this kernel cannot take."""
+        _checks.require_points(name, x, empty=True)
+
+    def _require_points(self, name: str, x: Array, like: Array | None = None) -> None:
+        """Refuse points that do not suit the kernel. There may be none if they are `like` others."""
+        if like is not None:
+            return _checks.require_like(name, x, like)
+        if x.size == 0:
+            _checks.require_points(name, x)
+        for part in self._parts():
+            part._check(name, x)
+
+    def _as_points(self, x: Array) -> Array:
+        """Images as vectors, unless the kernel takes images."""
+        keep = x.ndim <= 2 or any(part._takes_images() for part in self._parts())
+        return x if keep else x.reshape(len(x), math.prod(x.shape[1:]))
 
     def _length(self, q: Array) -> Any:
         """The distance over which the kernel changes, for particles at q."""
@@ -124,9 +172,25 @@ class _Closed(AbstractKernel):
         return self.function(x, y)
 
 
+def require_kernel(owner: str, kernel: Any) -> None:
+    if not isinstance(kernel, AbstractKernel):
+        raise ValueError(
+            f"{owner} needs a kernel, such as hf.kernels.Gaussian(width=1.0), not {kernel!r}."
+        )
+
+
 @eqx.filter_jit
 def _compiled_apply(kernel: AbstractKernel, x: Array, y: Array, p: Array) -> Array:
     return _checks.cast(kernel, x.dtype)._apply(x, y, p)
+
+
+def _added(a: Array, b: Array) -> Array:
+    """The sum of two kernels' values, of which one may be scalar and the other matrices."""
+    if jnp.ndim(a) == jnp.ndim(b):
+        return a + b
+    scalar, matrix = sorted([jnp.asarray(a), jnp.asarray(b)], key=jnp.ndim)
+    identity = jnp.eye(matrix.shape[-1], dtype=matrix.dtype)
+    return matrix + scalar[..., None, None] * jnp.broadcast_to(identity, matrix.shape)
 
 
 @final
@@ -137,11 +201,10 @@ class Sum(AbstractKernel):
     second: AbstractKernel
 
     def evaluate(self, x: Array, y: Array) -> Array:
-        a, b = self.first.evaluate(x, y), self.second.evaluate(x, y)
-        if jnp.ndim(a) == jnp.ndim(b):
-            return a + b
-        scalar, matrix = (a, b) if jnp.ndim(a) == 0 else (b, a)
-        return matrix + scalar * jnp.eye(len(x), dtype=matrix.dtype)
+        return _added(self.first.evaluate(x, y), self.second.evaluate(x, y))
+
+    def _matrix(self, x: Array, y: Array) -> Array:
+        return _added(self.first._matrix(x, y), self.second._matrix(x, y))
 
     def _apply(self, x: Array, y: Array, p: Array) -> Array:
         return self.first._apply(x, y, p) + self.second._apply(x, y, p)
@@ -157,6 +220,14 @@ class Sum(AbstractKernel):
 
     def _alpha(self, q: Array, p: Array) -> Array | None:
         a, b = self.first._alpha(q, p), self.second._alpha(q, p)
+        return None if a is None or b is None else jnp.concatenate([a, b], axis=1)
+
+    def _velocity(self, alpha: Array, x: Array, pooled: bool = False) -> Array:
+        a, b = jnp.split(alpha, [self.first._feature_count(x) or 0], axis=1)
+        return self.first._velocity(a, x, pooled) + self.second._velocity(b, x, pooled)
+
+    def _phi(self, x: Array) -> Array | None:
+        a, b = self.first._phi(x), self.second._phi(x)
         return None if a is None or b is None else jnp.concatenate([a, b], axis=1)
 
     def _parts(self) -> tuple[AbstractKernel, ...]:
@@ -177,6 +248,9 @@ class Multiple(AbstractKernel):
     def evaluate(self, x: Array, y: Array) -> Array:
         return self.factor * self.kernel.evaluate(x, y)
 
+    def _matrix(self, x: Array, y: Array) -> Array:
+        return self.factor * self.kernel._matrix(x, y)
+
     def _apply(self, x: Array, y: Array, p: Array) -> Array:
         return self.factor * self.kernel._apply(x, y, p)
 
@@ -193,6 +267,16 @@ class Multiple(AbstractKernel):
     def _alpha(self, q: Array, p: Array) -> Array | None:
         alpha = self.kernel._alpha(q, p)
         return None if alpha is None else jnp.sqrt(self.factor) * alpha
+
+    def _velocity(self, alpha: Array, x: Array, pooled: bool = False) -> Array:
+        return self.kernel._velocity(jnp.sqrt(self.factor) * alpha, x, pooled)
+
+    def _phi(self, x: Array) -> Array | None:
+        phi = self.kernel._phi(x)
+        return None if phi is None else jnp.sqrt(self.factor) * phi
+
+    def _layer(self, alpha: Array, x: Array) -> tuple[Array, Array]:
+        return self.kernel._layer(jnp.sqrt(self.factor) * alpha, x)
 
     def _parts(self) -> tuple[AbstractKernel, ...]:
         return self.kernel._parts()

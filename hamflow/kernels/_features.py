@@ -50,12 +50,21 @@ class AbstractFeatureKernel(AbstractKernel):
     def _phi(self, x: Array) -> Array:
         return jax.vmap(self.features)(x).astype(x.dtype)
 
+    def _matrix(self, x: Array, y: Array) -> Array:
+        return matmul(self._phi(x), self._phi(y).T)
+
     def _alpha(self, q: Array, p: Array) -> Array:
         return _tiles.sum_blocks(lambda q, p: matmul(p.T, self._phi(q)), q, p, self._rows(q))
 
+    def _product(self, alpha: Array, x: Array) -> Array:
+        """α φ(x) for one tile."""
+        return matmul(self._phi(x), alpha.T)
+
+    def _velocity(self, alpha: Array, x: Array, pooled: bool = False) -> Array:
+        return _tiles.map_rows(lambda x: self._product(alpha, x), x, self._rows(x))
+
     def _apply(self, x: Array, y: Array, p: Array) -> Array:
-        alpha = self._alpha(y, p)
-        return _tiles.map_rows(lambda x: matmul(self._phi(x), alpha.T), x, self._rows(x))
+        return self._velocity(self._alpha(y, p), x)
 
     def _gradient(self, q: Array, p: Array) -> tuple[Array, Array]:
         @functools.partial(jax.checkpoint, prevent_cse=False)
@@ -63,7 +72,7 @@ class AbstractFeatureKernel(AbstractKernel):
             alpha = self._alpha(q, p)
 
             def tile(rows: tuple[Array, Array]) -> tuple[Array, Array]:
-                v, pullback = jax.vjp(lambda x: matmul(self._phi(x), alpha.T), rows[0])
+                v, pullback = jax.vjp(lambda x: self._product(alpha, x), rows[0])
                 return pullback(rows[1])[0], v
 
             return _tiles.map_rows(tile, (q, p), self._rows(q))
@@ -131,6 +140,13 @@ class Activation(AbstractFeatureKernel):
     def features(self, x: Array) -> Array:
         return jnp.concatenate([_activate(self.activation, x), jnp.ones(1, x.dtype)])
 
+    def _product(self, alpha: Array, x: Array) -> Array:
+        active = jax.vmap(lambda x: _activate(self.activation, x))(x).astype(x.dtype)
+        return matmul(active, alpha[:, :-1].T) + alpha[None, :, -1]
+
+    def _layer(self, alpha: Array, x: Array) -> tuple[Array, Array]:
+        return alpha[:, :-1], alpha[:, -1]
+
 
 @final
 class RandomFeatures(AbstractFeatureKernel):
@@ -150,13 +166,19 @@ class RandomFeatures(AbstractFeatureKernel):
         key: Array,
     ) -> None:
         shape = _checks.count("features", features), _checks.count("dim", dim)
-        first, second = jax.random.split(key)
+        first, second = jax.random.split(_checks.key(key))
         self.weights = _checks.positive("scale", scale) * _normal(first, shape) / math.sqrt(dim)
         self.biases = 0.1 * _normal(second, shape[:1])
         self.activation = _activation(activation)
 
     def features(self, x: Array) -> Array:
         return _activate(self.activation, _project(self.weights, x) + self.biases)
+
+    def _phi(self, x: Array) -> Array:
+        # One product with the points in rows: under vmap they would be in columns, and be copied.
+        jax.eval_shape(self.features, jax.ShapeDtypeStruct(x.shape[1:], x.dtype))
+        inputs = matmul(x, self.weights.T) + self.biases[None]
+        return jax.vmap(lambda u: _activate(self.activation, u))(inputs).astype(x.dtype)
 
 
 @final
@@ -174,7 +196,7 @@ class RandomFourier(AbstractFeatureKernel):
     ) -> None:
         if _checks.count("features", features) % 2:
             raise ValueError(f"features must be even, to pair cosines with sines, not {features}.")
-        self.frequencies = _normal(key, (features // 2, _checks.count("dim", dim)))
+        self.frequencies = _normal(_checks.key(key), (features // 2, _checks.count("dim", dim)))
         self.width = _checks.positive("width", width)
 
     def features(self, x: Array) -> Array:

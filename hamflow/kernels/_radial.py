@@ -58,6 +58,9 @@ class AbstractRadialKernel(AbstractKernel):
     def _length(self, q: Array) -> Array:
         return jnp.abs(self.width)
 
+    def _is_stationary(self) -> bool:
+        return True
+
     def _slope_ratio(self) -> float | None:
         return None
 

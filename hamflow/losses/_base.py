@@ -21,7 +21,7 @@ class AbstractLoss(eqx.Module):
     def __call__(self, points: ArrayLike) -> Array:
         """The loss of these points, of shape (N, d)."""
         (q,) = _checks.real_arrays(points=points)
-        _checks.require_points("points", q)
+        _checks.require_points("points", q, images=True)
         return _compiled(self, q)
 
     @abc.abstractmethod
@@ -34,6 +34,14 @@ class AbstractLoss(eqx.Module):
     def _cancelled(self, q: Array) -> Any:
         """The size of the terms whose difference is the loss, which sets its round-off."""
         return 0.0
+
+    def _head(self, q: Array) -> Any:
+        """The function that the loss has fitted at these points, if there is exactly one."""
+        return None
+
+    def _remedy(self) -> str:
+        """What to do if the loss is not finite."""
+        return "Start from smaller momenta, and check that the loss is differentiable there."
 
     def __add__(self, other: "Loss") -> "AbstractLoss":
         return Sum(self, as_loss(other)) if callable(other) else NotImplemented
@@ -66,10 +74,13 @@ def as_loss(loss: Loss) -> AbstractLoss:
 
 
 def require_shape(loss: AbstractLoss, q: Array, shape: tuple[int, ...], remedy: str) -> None:
+    def dim(shape: tuple[int, ...]) -> str:
+        return "×".join(map(str, shape[1:]))
+
     if q.shape != shape:
         raise ValueError(
-            f"{type(loss).__name__} was made for {shape[0]} points in {shape[1]} dimensions, "
-            f"but got {q.shape[0]} in {q.shape[1]}. {remedy}"
+            f"{type(loss).__name__} was made for {shape[0]} points in {dim(shape)} dimensions, "
+            f"but got {q.shape[0]} in {dim(q.shape)}. {remedy}"
         )
 
 
@@ -103,6 +114,10 @@ class Sum(AbstractLoss):
     def _cancelled(self, q: Array) -> Any:
         return self.first._cancelled(q) + self.second._cancelled(q)
 
+    def _head(self, q: Array) -> Any:
+        a, b = self.first._head(q), self.second._head(q)
+        return a if b is None else b if a is None else None
+
 
 @final
 class Multiple(AbstractLoss):
@@ -124,3 +139,6 @@ class Multiple(AbstractLoss):
 
     def _cancelled(self, q: Array) -> Any:
         return self.factor * self.loss._cancelled(q)
+
+    def _head(self, q: Array) -> Any:
+        return self.loss._head(q)

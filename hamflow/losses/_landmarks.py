@@ -26,12 +26,12 @@ class Landmarks(AbstractLoss):
     def __init__(self, target: Any, *, weights: Any = None) -> None:
         points = getattr(target, "points", target)
         (y,) = _checks.real_arrays(target=points, missing_rows=True)
-        _checks.require_points("target", y)
+        _checks.require_points("target", y, images=True)
         (w,) = _checks.real_arrays(weights=[1] * len(y) if weights is None else weights)
         if w.shape != (len(y),):
             raise ValueError(f"weights must have the shape ({len(y)},), not {w.shape}.")
-        missing = jnp.isnan(y).all(axis=1)
-        self.target = jnp.where(missing[:, None], 0, y)
+        missing = jnp.isnan(y).reshape(len(y), -1).all(axis=1)
+        self.target = jnp.where(_checks.along(missing, y), 0, y)
         self.weights = jnp.where(missing, 0, jnp.where(w < 0, jnp.nan, w)).astype(y.dtype)
         known = _checks.concrete(self.weights)
         if known is not None and np.isnan(known).any():
@@ -45,11 +45,11 @@ class Landmarks(AbstractLoss):
         return q - self.target
 
     def _value(self, q: Array) -> Array:
-        return jnp.sum(self.weights[:, None] * self._differences(q) ** 2)
+        return jnp.sum(_checks.along(self.weights, q) * self._differences(q) ** 2)
 
     def _residuals(self, q: Array) -> Array:
-        return (jnp.sqrt(self.weights)[:, None] * self._differences(q)).ravel()
+        return (_checks.along(jnp.sqrt(self.weights), q) * self._differences(q)).ravel()
 
     def _cancelled(self, q: Array) -> Array:
         errors = jnp.abs(self._differences(q)) + jnp.finfo(q.dtype).eps * jnp.abs(q)
-        return 2 * jnp.sum(self.weights[:, None] * errors * jnp.abs(q))
+        return 2 * jnp.sum(_checks.along(self.weights, q) * errors * jnp.abs(q))

@@ -1,12 +1,13 @@
 """Pictures of a shot."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from matplotlib.animation import FuncAnimation
 
 from .._hamiltonians import KernelHamiltonian
-from .._integration import Path, shoot
+from .._integration import Path, shoot, shoot_layers
 from ._axes import GRID, MOMENTA, MOVED, SOURCE, add_lines, axes_for, bounds_of, frame
 from ._shapes import grid_lines
 
@@ -14,7 +15,9 @@ _MOST = 2000  # particles that are drawn
 _ARROW = 0.12  # the longest one, as a fraction of the picture
 
 
-def _one(path: Path) -> Path:
+def _one(path: Any) -> Any:
+    if not isinstance(path, Path | SimpleNamespace):  # positions alone, over the times from 0 to 1
+        return SimpleNamespace(t=np.linspace(0, 1, len(path)), q=path, p=None, carried=None)
     if np.ndim(path.t) != 1:
         raise ValueError("This is a batch of paths. Take one: jax.tree.map(lambda x: x[0], paths).")
     return path
@@ -27,8 +30,10 @@ def dimension_of(path: Path) -> int:
 
 def _particles(path: Path) -> tuple[np.ndarray, np.ndarray, bool]:
     """q and p as (times, N, d ≤ 3), and whether they were projected to get there."""
-    q, p = (np.asarray(x, float) for x in (_one(path).q, path.p))
-    q, p = (x.reshape(len(x), -1, x.shape[-1] if x.ndim > 1 else 1) for x in (q, p))
+    q = np.asarray(_one(path).q, float)
+    p = np.zeros_like(q) if path.p is None else np.asarray(path.p, float)
+    dim = 1 if q.ndim == 1 else q[0, 0].size if q.ndim == 5 else q.shape[-1]  # an image is a point
+    q, p = (x.reshape(len(x), -1, dim) for x in (q, p))
     stride = -(-q.shape[1] // _MOST)
     q, p = q[:, ::stride], p[:, ::stride]
     if q.shape[2] <= 3:
@@ -42,12 +47,17 @@ def _carried_grid(path: Path, H: KernelHamiltonian | None, save: Any) -> np.ndar
     """A grid around the path at the saved times: (times, lines, points, 2)."""
     if H is None or np.ndim(path.q) != 3 or path.q.shape[2] != 2:
         return None
+    if path.p is None:
+        raise ValueError("This path has no momenta to shoot. For its grid, use hf.plot.grid(flow).")
     width = float(H._frame(path.q[0], path.p[0]).length)
     low, high = bounds_of(path.q)
     room = min(width, np.max(high - low))
     lines = grid_lines(low - room / 2, high + room / 2, 25).astype(path.q.dtype)
     carry, t1 = lines.reshape(-1, 2), float(path.t[-1])
-    moved = shoot(H, path.q[0], path.p[0], t1=t1, carry=carry, save=save).carried
+    if len(path.p) < len(path.t):
+        moved = shoot_layers(H, path.q[0], path.p[0], layers=len(path.p), carry=carry).carried
+    else:
+        moved = shoot(H, path.q[0], path.p[0], t1=t1, carry=carry, save=save).carried
     return np.asarray(moved).reshape(-1, *lines.shape)
 
 
@@ -72,11 +82,12 @@ def path(
     2,000 particles, an even sample is drawn.
 
     Args:
-        path: What `shoot` returned.
+        path: What `shoot`, `shoot_layers`, a flow's `shoot` or `sample_flow` returned.
         H: The path's Hamiltonian. In 2-D it adds the grid that the true flow deforms.
         momenta: Whether to draw the initial momenta, all at one scale.
         ax: The axes.
     """
+    path = _one(path)
     q, p, projected = _particles(path)
     ax = axes_for(ax, dimension_of(path))
     if q.shape[2] == 1:
@@ -94,7 +105,7 @@ def path(
     add_lines(ax, q.transpose(1, 0, 2), color=SOURCE, linewidth=1, alpha=0.7, zorder=2)
     ax.scatter(*q[0].T, s=size, facecolor="white", edgecolor=SOURCE, label="start", zorder=3)
     ax.scatter(*q[-1].T, s=size, color=MOVED, label="end", zorder=3)
-    if momenta:
+    if momenta and path.p is not None:
         arrows = _arrow_scale(q, p[0]) * p[0]
         _arrows(ax, q[0], arrows)
         shown.append(q[0] + arrows)
@@ -108,7 +119,7 @@ def drift(path: Path, *, ax: Any = None, label: str | None = None) -> Any:
     """Draw (H − H₀)/|H₀| against time, or H where H₀ = 0, and return the axes."""
     energy = np.asarray(_one(path).hamiltonian, float)
     ax = axes_for(ax, 2)
-    ax.plot(np.asarray(path.t), (energy - energy[0]) / (abs(energy[0]) or 1.0), label=label)
+    ax.plot(np.asarray(path.t)[: len(energy)], (energy - energy[0]) / (abs(energy[0]) or 1.0), label=label)
     ax.set(xlabel="t", ylabel="(H − H₀)/|H₀|" if energy[0] else "H")
     return ax
 
@@ -120,6 +131,7 @@ def animation(
 
     Keep the result to show it, or call its `save("flow.gif")`.
     """
+    path = _one(path)
     q, _, projected = _particles(path)
     t = np.asarray(path.t, float)
     ax = axes_for(ax, dimension_of(path))

@@ -60,9 +60,10 @@ def _shapes(
     source: Any, target: Any, result: FitResult[Any], before: Any, after: Any, bent: Any
 ) -> None:
     flow, cells = result.flow, getattr(source, "cells", None)
-    start = Shape(np.asarray(flow._aligned(flow.points)), cells)
+    aligned = getattr(flow, "alignment", None) is not None
+    start = Shape(np.asarray(flow._aligned(flow.points) if aligned else flow.points), cells)
     end = Shape(np.asarray(result.points), cells)
-    name = "source" if flow.alignment is None else "source, aligned"
+    name = "source, aligned" if aligned else "source"
     for ax, moving, colour, label in [
         (before, start, SOURCE, name),
         (after, end, MOVED, "warped source"),

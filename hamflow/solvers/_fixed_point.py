@@ -1,7 +1,7 @@
 """Matrix-free fixed-point iteration to round-off, with implicit derivatives."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple, TypeAlias
 
 import equinox as eqx
@@ -17,8 +17,10 @@ _MAX_ITERATIONS = 200
 _MAX_STALLS = 32
 
 
-def fixed_point(update: _Map, guess: Tree, points: _Map) -> tuple[Tree, Array]:
-    """Solve x = update(x). Return x, and how many times `update` was called.
+def fixed_point(
+    update: _Map, guess: Tree, points: _Map, *, most: int = _MAX_ITERATIONS
+) -> tuple[Tree, Array]:
+    """Solve x = update(x). Return x, and how many times, up to `most`, `update` was called.
 
     `points(x)`, shaped like x, is where `update` evaluates the field. Convergence is judged
     there: once the rounded points stand still, a further call could only repeat the last one.
@@ -28,16 +30,15 @@ def fixed_point(update: _Map, guess: Tree, points: _Map) -> tuple[Tree, Array]:
     """
     # lax.custom_root would do the same, but it traces the derivative even where none is taken.
     guess = jax.tree.map(lambda x: lax.stop_gradient(x).astype(x.dtype), guess)
-    return _solve(
-        eqx.filter_closure_convert(update, guess), eqx.filter_closure_convert(points, guess), guess
-    )
+    update, points = (eqx.filter_closure_convert(f, guess) for f in (update, points))
+    return _solve(update, points, guess, most)
 
 
 @eqx.filter_custom_jvp
-def _solve(update: _Map, points: _Map, guess: Tree) -> tuple[Tree, Array]:
+def _solve(update: _Map, points: _Map, guess: Tree, most: int) -> tuple[Tree, Array]:
     # What is left of the iteration has the same sign at each step, so it would make the energy
     # drift in proportion to time unless it is well below the rounding error.
-    return _iterate(update, guess, points, negligible=_eps(guess) / 64, shared_scale=0.0)
+    return _iterate(update, guess, points, most, negligible=_eps(guess) / 64, shared_scale=0.0)
 
 
 @_solve.def_jvp
@@ -49,19 +50,19 @@ def _solve_jvp(primals: tuple, tangents: tuple) -> tuple[tuple[Tree, Array], tup
     _, forcing = eqx.filter_jvp(lambda update: update(x), (update,), tangents[:1])
     forcing = eqx.combine(forcing, zeros_like(x))
     _, jacobian = jax.linearize(update, x)
-    dx = lax.custom_linear_solve(
-        lambda v: subtract(v, jacobian(v)), forcing, _solve_linear, _solve_linear
-    )
+    solve = partial(_solve_linear, primals[3])
+    dx = lax.custom_linear_solve(lambda v: subtract(v, jacobian(v)), forcing, solve, solve)
     return (x, calls), (dx, None)
 
 
-def _solve_linear(matvec: _Map, b: Tree) -> Tree:
+def _solve_linear(most: int, matvec: _Map, b: Tree) -> Tree:
     # A symmetry can make a leaf of a tangent vanish. It then holds nothing but the rounding
     # errors of the other leaves, and never settles relative to its own size.
     return _iterate(
         lambda x: add(x, subtract(b, matvec(x))),
         b,
         lambda x: x,
+        most,
         negligible=_eps(b),
         shared_scale=64 * _eps(b) ** 0.5,
     )[0]
@@ -84,6 +85,7 @@ def _iterate(
     update: _Map,
     start: Tree,
     points: _Map,
+    most: int,
     *,
     negligible: float,
     shared_scale: float,
@@ -99,7 +101,7 @@ def _iterate(
     dtype, eps = narrowest_dtype(start), _eps(start)
 
     def unfinished(state: _Progress) -> Array:
-        hopeful = (state.calls < _MAX_ITERATIONS) & (state.stalls < _MAX_STALLS)
+        hopeful = (state.calls < most) & (state.stalls < _MAX_STALLS)
         return hopeful & ~state.converged & ~jnp.isnan(state.correction)
 
     def advance(state: _Progress) -> _Progress:

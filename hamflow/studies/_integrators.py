@@ -16,7 +16,7 @@ from ._trials import Row, Trials
 
 PROBLEMS: dict[str, Callable[[], Problem]] = {
     name.replace("_", "-"): getattr(problems, name) for name in problems.__all__ if name.islower()
-}
+} | {"henon-heiles-chaotic": lambda: problems.henon_heiles(chaotic=True)}
 _ADAPTIVE = "-adaptive"
 _DEFAULT_PROBLEMS = ("landmarks", "kepler")
 _DEFAULT_SOLVERS = (
@@ -109,7 +109,7 @@ def integrators(
     study = IntegratorStudy(rows=[], summary=[], energy=[])
     with jax.enable_x64(True):
         given = [problems] if isinstance(problems, str | Problem) else problems
-        chosen = [_problem(problem) for problem in given]
+        chosen = [find_problem(problem) for problem in given]
         if not chosen or not labelled or len({problem.name for problem in chosen}) < len(chosen):
             raise ValueError(
                 "Give one or more solvers, and one or more problems of distinct names."
@@ -129,7 +129,7 @@ def integrators(
     return study
 
 
-def _problem(problem: Any) -> Problem:
+def find_problem(problem: Any) -> Problem:
     if isinstance(problem, Problem):
         return problem
     make = PROBLEMS.get(problem.lower().replace("_", "-")) if isinstance(problem, str) else None

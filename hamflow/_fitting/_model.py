@@ -1,0 +1,76 @@
+"""A fitted flow with its head."""
+
+from typing import Any, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from .. import _checks
+from .._flows import AbstractFlow
+from ..kernels import Warped
+from ..losses import Head
+
+
+@final
+class Model(eqx.Module):
+    """f∘φ: a head f after a flow φ. `fit(...).model` makes it.
+
+    Attributes:
+        flow: φ, or None for a head alone.
+        head: f.
+    """
+
+    flow: AbstractFlow | None
+    head: Head
+
+    def __check_init__(self) -> None:
+        if not (isinstance(self.flow, AbstractFlow | None) and isinstance(self.head, Head)):
+            raise ValueError("Model needs a flow or None, and a head such as loss.head(points).")
+
+    def __call__(self, points: Any) -> Array:
+        """The predictions at any points."""
+        return self.head(self._warp(points))
+
+    @property
+    def kernel(self) -> Any:
+        """The warped kernel K(φ(x), φ(y)). Ridge regression with it gives the same predictions."""
+        return self.head.kernel if self.flow is None else Warped(self.head.kernel, self.flow)
+
+    def std(self, points: Any) -> Array:
+        """σ(x), such that |f†(x) − model(x)| ≤ σ(x)‖f†‖ in the warped kernel's space.
+
+        That holds for targets without noise, and a flow without a nugget.
+        """
+        blocks = getattr(self.flow, "blocks", [self.flow])
+        nuggets = [_checks.concrete(block.H.nugget) for block in blocks if hasattr(block, "H")]
+        if any(nugget is not None and nugget > 0 for nugget in nuggets):
+            _checks.warn(
+                "The flow has a nugget, so the head was not fitted at φ(X), and σ bounds no error. "
+                "For a bound, refit the head: hf.Model(flow, loss.head(flow(X)))."
+            )
+        return self.head.std(self._warp(points))
+
+    def worst_perturbation(self, points: Any) -> tuple[Array, Array]:
+        """For each point, the unit change of it that moves the output most, and by how much.
+
+        These are the first singular vector and value of the model's Jacobian there. The vector's
+        sign is the one that raises the output that moves most.
+        """
+        (z,) = _checks.real_arrays(points=points)
+        self(z)  # which raises, where the compiled code could only give NaN
+        return _steepest(self, z)
+
+    def _warp(self, points: Any) -> Any:
+        return points if self.flow is None else self.flow(points)
+
+
+@eqx.filter_jit
+def _steepest(model: Model, z: Array) -> tuple[Array, Array]:
+    values, pullback = jax.vjp(lambda z: model(z).reshape(len(z), -1), z)
+    axes = jnp.eye(values.shape[1], dtype=values.dtype)
+    rows = jax.lax.map(lambda axis: pullback(jnp.broadcast_to(axis, values.shape))[0], axes)
+    u, sizes, vt = jnp.linalg.svd(jnp.swapaxes(rows.reshape(len(axes), len(z), -1), 0, 1), False)
+    largest = jnp.take_along_axis(u[..., 0], jnp.abs(u[..., 0]).argmax(axis=1)[:, None], axis=1)
+    return (jnp.sign(largest) * vt[:, 0]).reshape(z.shape), sizes[:, 0]

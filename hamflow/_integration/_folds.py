@@ -1,0 +1,61 @@
+"""Jacobians of maps that move each point on its own, and the folds that they show."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .. import _checks
+from ..kernels import AbstractKernel
+from ..kernels._tiles import map_rows
+
+_ENTRIES = 2**22  # of Jacobians that are held at one time
+_WORK = 2e10  # operations that a check may take if nobody asked for it
+
+
+def linearise(step: Callable[[Array], Array], z: Array) -> tuple[Array, Array]:
+    """step(z), and the Jacobian at each point with its coordinates flattened: (M, d, d)."""
+    d = math.prod(z.shape[1:])
+
+    def along(axis: Array) -> tuple[Array, Array]:
+        return jax.jvp(step, (z,), (jnp.broadcast_to(axis.reshape(z.shape[1:]), z.shape),))
+
+    image, columns = jax.vmap(along, out_axes=(None, -1))(jnp.eye(d, dtype=z.dtype))
+    return image, columns.reshape(len(z), d, d)
+
+
+def in_pieces(function: Callable[[Array], Array], z: Array) -> Array:
+    """`function(z)`, for so few points at a time that their Jacobians fit in memory."""
+    return map_rows(function, z, max(_ENTRIES // math.prod(z.shape[1:]) ** 2, 1))
+
+
+def determinants(step: Callable[[Array], Array], z: Array) -> Array:
+    """The determinant of the Jacobian at each point. An underflow keeps its sign."""
+
+    def piece(z: Array) -> Array:
+        sign, size = jnp.linalg.slogdet(linearise(step, z)[1])
+        return sign * jnp.maximum(jnp.exp(size), jnp.finfo(z.dtype).tiny)
+
+    return in_pieces(piece, z) if len(z) else jnp.zeros(0, z.dtype)
+
+
+def affordable(z: Array, layers: int, kernel: AbstractKernel) -> Array:
+    """All the points, or as many, evenly spread, as can be checked in about a second."""
+    d = math.prod(z.shape[1:])
+    terms = kernel._feature_count(z) or 10 * len(z)
+    count = int(_WORK / (layers * d * d * (d + terms)))
+    return z[:: -(-len(z) // count)] if count else z[:0]
+
+
+def warn(values: np.ndarray) -> None:
+    """Warn of any folds among determinants of the shape (layers, points)."""
+    if (folded := values <= 0).any():
+        _checks.warn(
+            f"{folded.any(axis=1).sum()} of the {len(values)} layers fold space, at "
+            f"{folded.any(axis=0).sum()} of the {values.shape[1]} points checked: det(I + dt Dv) "
+            f"falls to {values.min():.3g}. Such a map has no inverse, and is far from any flow. "
+            "Add layers, or raise nu."
+        )

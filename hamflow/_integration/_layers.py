@@ -1,0 +1,133 @@
+"""`shoot_layers`: the discrete Hamiltonian system that a residual network's minima obey."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from .. import _checks
+from .._errors import SolveError
+from .._hamiltonians import AbstractHamiltonian, KernelHamiltonian, State
+from ..solvers._fixed_point import fixed_point
+from . import _folds, _options, _steps
+from ._path import Outcome, Path, Status
+
+_MOST_ITERATIONS = 1000  # layers are long steps, so their iteration can be slow and still converge
+
+
+def shoot_layers(
+    H: AbstractHamiltonian,
+    q0: ArrayLike,
+    p0: ArrayLike,
+    *,
+    layers: int = 8,
+    carry: ArrayLike | None = None,
+    throw: bool = True,
+) -> Path:
+    """Run L layers from their first positions and momenta. With dt = 1/L,
+
+        q^{s+1} = q^s + dt ∂H/∂p(q^s, p^s)                s = 1..L
+        p^{s+1} = p^s − dt ∂H/∂q(q^{s+1}, p^{s+1})        s = 1..L−1
+
+    The second equation can have several roots. This takes the one that fixed-point iteration
+    reaches from p^s. Layers that fold space at a particle get a warning.
+
+    Args:
+        H: A `KernelHamiltonian` or a `Hamiltonian`.
+        q0: The first positions.
+        p0: The first momenta.
+        layers: L.
+        carry: Further points, which each layer moves.
+        throw: Whether a failure raises and a fold warns. Under `jit` and `vmap` they cannot, and
+            as with False a failed path holds NaN and `ok` is False.
+
+    Returns:
+        A `Path` with L + 1 entries in `t`, `q` and `carried`, and one for each layer in `p`,
+        `hamiltonian` and `alpha`.
+
+    Raises:
+        SolveError: If the iteration diverges or the state overflows.
+    """
+    state = _options.checked_state("shoot_layers", H, q0, p0, carry)
+    layers = _checks.count("layers", layers)
+    H._warn_before_shooting()
+    path = _compiled(H, state, layers)
+    ok = _checks.concrete(path.ok) if throw else None
+    if ok is not None and not ok:
+        H._refuse_escape(state, lambda H, *y: _compiled(H, y, layers))
+        status, _, layer = path._outcome
+        what = "did not converge" if status == Status.DIVERGED else "overflowed"
+        raise SolveError(
+            f"The step to layer {int(layer)} of {layers} {what}. Add layers, so that each takes a "
+            "shorter step, or use smaller momenta."
+        )
+    if ok and isinstance(H, KernelHamiltonian):
+        known = [_checks.concrete(x) if eqx.is_array(x) else x for x in jax.tree.leaves(H)]
+        plain = jax.tree.unflatten(jax.tree.structure(H), known)
+        _folds.warn(np.asarray(_determinants(plain, *map(_checks.concrete, (path.q, path.p)))))
+    return path
+
+
+@eqx.filter_jit
+def _compiled(H: AbstractHamiltonian, start: State, layers: int) -> Path:
+    q0, p0, z0 = start
+    H, dt = _checks.cast(H, q0.dtype), 1 / layers
+    field = jax.jit(lambda y: H._field(y))
+
+    def advance(q: Array, p: Array, z: Array | None) -> tuple[Array, Array | None]:
+        dq, _, dz = field((q, p, z))
+        return jax.tree.map(lambda x, dx: x + dt * dx, (q, z), (dq, dz))
+
+    def layer(state: State, _: None) -> tuple[State, State]:
+        q, p, z = state
+        change = fixed_point(
+            lambda change: dt * field((q, p + change, None))[1],
+            jnp.zeros_like(p),
+            lambda change: p + change,
+            most=_MOST_ITERATIONS,
+        )[0]
+        q, z = advance(q, p + change, z)
+        return (q, p + change, z), (q, p + change, z)
+
+    q1, z1 = advance(q0, p0, z0)
+    _, later = lax.scan(layer, (q1, p0, z1), length=layers - 1)
+    q, p, z = jax.tree.map(_prepend, (q1, p0, z1), later)
+    energy, alpha = lax.map(lambda y: (H._value(*y), H._alpha(*y)), (_prepend(q0, q[:-1]), p))
+
+    good = jnp.cumprod(jax.vmap(_steps.finite)((q, p, z)) & jnp.isfinite(energy)).sum()
+    diverged = jnp.isnan(p[jnp.minimum(good, layers - 1)]).any()
+    failure = jnp.where(diverged, int(Status.DIVERGED), int(Status.BLEW_UP))
+    # A factor, unlike a selection, makes the gradient NaN too.
+    factor = jnp.where(jnp.arange(layers) < good, 1, jnp.nan).astype(q0.dtype)
+    q, z = jax.tree.map(lambda x: x * _checks.along(factor, x), (q, z))
+    return Path(
+        t=jnp.arange(layers + 1, dtype=q0.dtype) / layers,
+        q=_prepend(q0, q),
+        p=p,
+        hamiltonian=energy,
+        carried=jax.tree.map(_prepend, z0, z),
+        alpha=alpha,
+        ok=good == layers,
+        _outcome=Outcome(jnp.where(good == layers, 0, failure), good / layers, good + 1),
+    )
+
+
+def _prepend(first: Array, rest: Array) -> Array:
+    return jnp.concatenate([first[None], rest])
+
+
+@eqx.filter_jit
+def _determinants(H: KernelHamiltonian, q: Array, p: Array) -> Array:
+    H = _checks.cast(H, q.dtype)
+
+    def layer(state: Any) -> Array:
+        q, p_ = state
+        step = H._weight(q) / len(p)
+        probes = _folds.affordable(q, len(p), H.kernel)
+        return _folds.determinants(lambda z: z + step * H.kernel._apply(z, q, p_), probes)
+
+    return lax.map(layer, (q[:-1], p))

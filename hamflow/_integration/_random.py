@@ -1,0 +1,151 @@
+"""Random flows: the limit of a residual network with independent Gaussian weights."""
+
+import math
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from .. import _checks
+from .._errors import SolveError
+from ..kernels._base import AbstractKernel, require_kernel
+from ..kernels._gram import gram
+from ..kernels._tiles import map_rows, matmul
+
+_MOST_ROWS = 20_000  # of a kernel's matrix
+
+
+def sample_flow(
+    kernel: AbstractKernel, x: ArrayLike, *, scale: ArrayLike = 1.0, steps: int = 64, key: Array
+) -> Array:
+    """One path of dz = scale·ψᵀ(z) dB, in Itô's sense, over the times from 0 to 1.
+
+    All points share one field of noise: increments at x and y have the covariance
+    scale² Γ(x, y) dt. With features, a key gives the same flow whichever points follow it, at a
+    cost of O(N). Other kernels factorise their matrix at each step, in O(N³), and the flow depends
+    on the set of points as well.
+
+    Args:
+        kernel: Γ.
+        x: The points at t = 0.
+        scale: Zero or more. A fitted model is the most probable one for √(2λ/ν).
+        steps: The number of Euler–Maruyama steps, which are the layers of a random network.
+        key: A JAX random key.
+
+    Returns:
+        The positions, of shape (steps + 1, N, d).
+
+    Raises:
+        SolveError: If the points do not stay finite. Under `jit` they are NaN instead.
+    """
+    z = _points("sample_flow", kernel, x)
+    size = _checks.positive("scale", scale, or_zero=True)
+    return _finite(_flow(kernel, z, size, _checks.count("steps", steps), _checks.key(key)))
+
+
+def sample_prior(
+    kernel: AbstractKernel,
+    x: ArrayLike,
+    *,
+    head: AbstractKernel,
+    outputs: int = 1,
+    scale: ArrayLike = 1.0,
+    steps: int = 64,
+    key: Array,
+) -> Array:
+    """One sample of ξ∘φ at the points: a Gaussian process ξ composed with a random flow φ.
+
+    `head` is the covariance of ξ, and the other arguments are those of `sample_flow`. The result
+    has the shape (N, outputs), or that of x if the head is matrix-valued.
+    """
+    first, second = jax.random.split(_checks.key(key))
+    end = sample_flow(kernel, x, scale=scale, steps=steps, key=first)[-1]
+    require_kernel("The head", head)
+    z = _points("sample_prior", head, head._as_points(end))
+    return _finite(_head(head, z, _checks.count("outputs", outputs), second))
+
+
+def _points(caller: str, kernel: AbstractKernel, x: ArrayLike) -> Array:
+    require_kernel(caller, kernel)
+    (z,) = _checks.real_arrays(x=x)
+    kernel._require_points("x", z)
+    if kernel._feature_count(z) is None and (len(z) if kernel._is_scalar(z) else z.size) > _MOST_ROWS:
+        raise ValueError(
+            f"{caller} would factorise the kernel's matrix for {len(z)} points, which is too "
+            "large. Use a kernel with features, such as LowRankGaussian or RandomFourier."
+        )
+    return z
+
+
+def _finite(values: Array) -> Array:
+    ok = _checks.concrete(jnp.isfinite(values).all())
+    if ok is not None and not ok:
+        raise SolveError(
+            "The random flow did not stay finite. Use a smaller scale or more steps; a "
+            "LowRankGaussian needs bounds that hold the points wherever they wander."
+        )
+    return values
+
+
+def _first_twins(z: Array) -> Array:
+    """For each point, the index of the first that is equal to it."""
+    flat = lax.stop_gradient(z).reshape(len(z), -1)
+
+    def rows(some: Array) -> Array:
+        return jnp.argmax((some[:, None] == flat[None]).all(axis=2), axis=1)
+
+    return map_rows(rows, flat, max(2**22 // flat.size, 1))
+
+
+def _normal(key: Array, shape: tuple[int, ...], like: Array) -> Array:
+    # Drawn in float32, so that a key gives the same flow in both precisions.
+    return jax.random.normal(key, shape, jnp.float32).astype(like.dtype)
+
+
+def _field(kernel: AbstractKernel, z: Array, columns: int, key: Array) -> Array:
+    """A Gaussian field with the covariance Γ, at z."""
+    if (features := kernel._feature_count(z)) is not None:
+        return kernel._velocity(_normal(key, (columns, features), z), z)
+    matrix = gram(kernel, z, z)
+    scalar = len(matrix) == len(z) and z.ndim == 2
+    # K L⁻ᵀ ξ, with L Lᵀ = K + εI, has the covariance K to within ε. Unlike L ξ it is a smooth
+    # field, with no noise of its own between neighbours.
+    size = jnp.maximum(jnp.trace(matrix), jnp.finfo(z.dtype).tiny ** 0.5)
+    jitter = 4 * jnp.finfo(z.dtype).eps * size * jnp.eye(len(matrix), dtype=z.dtype)
+    noise = _normal(key, (len(matrix), columns if scalar else 1), z)
+    factor = jnp.linalg.cholesky(matrix + jitter)
+    values = matmul(matrix, jax.scipy.linalg.solve_triangular(factor, noise, trans=1, lower=True))
+    return values if scalar else values.reshape(z.shape)
+
+
+def _together(kernel: AbstractKernel, z: Array) -> Array | slice:
+    """Indices that keep round-off from parting coincident points."""
+    return _first_twins(z) if kernel._feature_count(z) is None else slice(None)
+
+
+def _same_as(values: Array, twins: Array | slice) -> Array:
+    """Each point's value replaced by its twin's. Its derivative stays its own."""
+    fixed = lax.stop_gradient(values)
+    return fixed[twins] + (values - fixed)
+
+
+@eqx.filter_jit
+def _flow(kernel: AbstractKernel, x: Array, scale: Array, steps: int, key: Array) -> Array:
+    kernel, twins = _checks.cast(kernel, x.dtype), _together(kernel, x)
+    size = scale.astype(x.dtype) / math.sqrt(steps)
+
+    def step(z: Array, key: Array) -> tuple[Array, Array]:
+        z = _same_as(z + size * _field(kernel, z, z.shape[-1], key), twins)
+        return z, z
+
+    path = lax.scan(jax.checkpoint(step, prevent_cse=False), x, jax.random.split(key, steps))[1]
+    return jnp.concatenate([x[None], path])
+
+
+@eqx.filter_jit
+def _head(kernel: AbstractKernel, z: Array, outputs: int, key: Array) -> Array:
+    kernel = _checks.cast(kernel, z.dtype)
+    columns = outputs if kernel._is_scalar(z) else z.shape[-1]
+    return _same_as(_field(kernel, z, columns, key), _together(kernel, z))

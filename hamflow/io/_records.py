@@ -1,0 +1,148 @@
+"""A table of samples, whose columns are taken by name."""
+
+import collections
+import dataclasses
+import difflib
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._errors import HamflowWarning, some
+from . import _grid, _header, _npy
+from ._numbers import MISSING, is_number, quoted, to_count, to_floats
+from ._read import _checked_options
+from ._source import Source, option, suffix_in
+
+_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".data", ".npy")
+
+
+@dataclasses.dataclass(frozen=True)
+class Records:
+    """Without a header, columns are named by their positions from 0."""
+
+    source: Source
+    names: list[str]
+    named: bool
+    columns: dict[str, Sequence[Any]]  # text, or the numbers of a .npy file
+    lines: Sequence[int | None]
+    delimiter: str
+
+    def find(self, wanted: str, flag: str) -> str:
+        """The column of that name, in any letter case, or else at that position."""
+        if (name := self.match(wanted)) is not None:
+            return name
+        index = to_count(wanted.removeprefix("-"))
+        if index is not None and index < len(self.names) + wanted.startswith("-"):
+            return self.names[int(wanted)]
+        close = difflib.get_close_matches(wanted, self.names, 1)
+        raise self.source.error(
+            f"{flag} {wanted}: there is no column {wanted!r}."
+            + (f" Did you mean {close[0]!r}?" if close else "")
+            + (
+                f" The columns are {some(self.names, 20)}."
+                if self.named
+                else f" There is no header, so give a position from 0 to {len(self.names) - 1}, or "
+                f"{option('header', True)}."
+            )
+        )
+
+    def match(self, wanted: str) -> str | None:
+        alike = [name for name in self.names if name.casefold() == wanted.strip().casefold()]
+        return wanted if wanted in self.columns else alike[0] if len(alike) == 1 else None
+
+    def is_text(self, name: str) -> bool:
+        """Whether fewer than half of the column's values are numbers."""
+        cells = _grid.sample(self.columns[name])
+        return isinstance(cells[0], str) and not _grid.numeric_columns([[c] for c in cells], 1)
+
+    def is_index(self, name: str) -> bool:
+        """Whether the column is named as one, or has no name, and numbers the rows."""
+        role, cells = _header.role(name), self.columns[name]
+        unnamed = self.named and name == "0" == self.names[0] and self.names[1:2] != ["1"]
+        if not (unnamed or role in (*_header.COUNTER, "id", "sample", "name")):
+            return False
+        whole = all(to_count(str(cell)) is not None for cell in cells)
+        if role in ("i", "n", "num", "number") and whole:  # these may be measurements
+            return self.counts(name)
+        return (whole or self.is_text(name)) and len(set(cells)) == len(cells)
+
+    def counts(self, name: str) -> bool:
+        """Whether the column is 0, 1, 2, … or 1, 2, 3, …."""
+        numbers = [to_count(str(cell)) for cell in self.columns[name]]
+        return len(numbers) > 3 and any(numbers == [*range(k, k + len(numbers))] for k in (0, 1))
+
+    def labels(self, name: str) -> np.ndarray:
+        """A column of classes: whole numbers if all are, or else text."""
+        cells = self.columns[name]
+        if not isinstance(cells[0], str) or all(map(is_number, cells)):
+            values = self.numbers([name])[:, 0]
+            whole = np.all((values == np.round(values)) & (np.abs(values) < 2**53))
+            return values.astype(int) if whole else values
+        for row, cell in enumerate(cells):
+            if cell.lower() in MISSING - {"none"}:
+                raise self._missing(name, row)
+        return np.array(cells)
+
+    def numbers(self, names: Sequence[str]) -> np.ndarray:
+        """These columns, as (rows, len(names)). Each value must be a finite number."""
+        for name in filter(self.is_text, names):
+            example = next(cell for cell in self.columns[name] if cell and not is_number(cell))
+            raise self.source.error(
+                f"the column {name!r} holds text, such as {quoted(example)}. Leave it out with "
+                f"--ignore {name!r}, or code it as columns of 0 and 1."
+            )
+        cells = [cell for row in zip(*map(self.columns.get, names), strict=True) for cell in row]  # type: ignore[call-overload]
+
+        def fail(index: int, message: str) -> ValueError:
+            row, column = divmod(index, len(names))
+            return self.source.error(f"in the column {names[column]!r}, {message}", self.lines[row])
+
+        if isinstance(cells[0], str):
+            decimal = _grid.find_decimal(self.source, cells, self.lines, self.delimiter)  # type: ignore[arg-type]
+            cells = to_floats(cells, fail, decimal)  # type: ignore[assignment]
+        values = np.asarray(cells, float).reshape(-1, len(names))
+        for row, column in np.argwhere(~np.isfinite(values))[:1]:
+            raise self._missing(names[column], row)
+        while self.source.warnings:
+            warnings.warn(self.source.warnings.pop(), HamflowWarning, stacklevel=2)
+        return values
+
+    def _missing(self, name: str, row: int) -> ValueError:
+        return self.source.error(
+            f"the column {name!r} has a missing or infinite value, in row {row + 1} of the data. "
+            "Fill it in, or remove the row or the column.",
+            self.lines[row],
+        )
+
+
+def read_records(
+    path: str | os.PathLike[str],
+    *,
+    header: bool | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+) -> Records:
+    """Read a text table or a .npy file with a row for each sample. Options are those of `read`."""
+    path, options = Path(path), _checked_options(None, header, delimiter, decimal, None, None)
+    try:
+        if path.stat() and (path.is_dir() or suffix_in(path) not in _SUFFIXES):
+            raise ValueError(f"{path}: this is not a table. Give one of {', '.join(_SUFFIXES)}.")
+        source = Source(path, options)
+    except OSError as error:
+        raise ValueError(f"{path}: {error.strerror}. Check the name and the path.") from None
+    if source.suffix == ".npy":
+        array = _npy._load(source)
+        values = array.reshape(len(array), -1).astype(float)
+        numbered = {str(k): column.tolist() for k, column in enumerate(values.T)}
+        return Records(source, list(numbered), False, numbered, [None] * len(values), "")
+    grid = _grid.cut(source)
+    names = [name or str(k) for k, name in enumerate(grid.names or [""] * len(grid.rows[0]))]
+    for name, count in collections.Counter(names).items():
+        if count > 1:
+            raise source.error(f"{count} columns are named {name!r}. Give each a name of its own.")
+    columns: dict[str, Any] = dict(zip(names, zip(*grid.rows, strict=True), strict=True))
+    return Records(source, names, grid.names is not None, columns, grid.lines, grid.delimiter)

@@ -1,0 +1,63 @@
+"""The kernel whose flows keep volume."""
+
+import functools
+from typing import Any, final
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from .. import _checks
+from ._base import AbstractKernel
+from ._exp import decay
+
+
+@final
+class DivergenceFree(AbstractKernel):
+    """[zzᵀ/w² + (d − 1 − r²/w²) I] exp(−r²/2w²)/(d − 1), with z = x − y, r = |z| and d ≥ 2.
+
+    Its velocity fields have no divergence, so its flows keep volume.
+    """
+
+    width: Array
+
+    def __init__(self, width: ArrayLike) -> None:
+        self.width = _checks.positive("width", width)
+
+    def evaluate(self, x: Array, y: Array) -> Array:
+        self._check("x", x[None])
+        z, d = (x - y) / self.width, len(x)
+        s = jnp.sum(z * z)
+        return (jnp.outer(z, z) + (d - 1 - s) * jnp.eye(d, dtype=z.dtype)) * decay(s / 2) / (d - 1)
+
+    def _check(self, name: str, x: Array) -> None:
+        super()._check(name, x)
+        if x.shape[1] < 2:
+            raise ValueError(
+                "DivergenceFree needs two or more dimensions: on a line, only a shift keeps "
+                "volume. Use Gaussian there."
+            )
+
+    def _normalised(self, *points: Array) -> tuple[AbstractKernel, tuple[Array, ...], Any]:
+        centre = jnp.mean(lax.stop_gradient(points[-1]), axis=0, keepdims=True)
+        unit = eqx.tree_at(lambda kernel: kernel.width, self, jnp.ones((), centre.dtype))
+        return unit, tuple((x - centre) / self.width for x in points), self.width
+
+    def _tile(self, x: Array, y: Array, p: Array) -> Array:
+        """For a width of 1, without a matrix for each pair."""
+        d = x.shape[1]
+        if p.shape[1] != d:
+            raise ValueError(f"DivergenceFree needs momenta of {d} coordinates, not {p.shape[1]}.")
+        z = [a[:, None] - b[None] for a, b in zip(x.T, y.T, strict=True)]
+        s = functools.reduce(jnp.add, [c * c for c in z])
+        along = functools.reduce(jnp.add, [c * b[None] for c, b in zip(z, p.T, strict=True)])
+        bell = decay(s / 2) / (d - 1)
+        terms = [bell * (along * c + (d - 1 - s) * b[None]) for c, b in zip(z, p.T, strict=True)]
+        return jnp.stack([jnp.sum(term, axis=1) for term in terms], axis=1)
+
+    def _length(self, q: Array) -> Array:
+        return jnp.abs(self.width)
+
+    def _is_stationary(self) -> bool:
+        return True

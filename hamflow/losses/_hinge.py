@@ -1,0 +1,80 @@
+"""The hinge loss, through its dual."""
+
+from typing import final
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from .. import _checks
+from ..kernels import AbstractKernel
+from . import _box_qp
+from ._head import AbstractHeadLoss, Design, Head, at_optimum
+
+_Data = tuple[Design, Array, Array, Array]  # with Y, 2Nλ and ρ
+
+
+def _solve(data: _Data) -> Array:
+    """N·a for each class, which lies in [0, 1]."""
+    design, y, scale, nugget = data
+    return lax.map(lambda signs: _box_qp.solve(design, signs, scale, nugget), y.T).T
+
+
+def _dual(data: _Data, u: Array) -> Array:
+    design, y, scale, nugget = data
+    signed = u * y
+    return jnp.sum(u - signed * (design.times(signed) + nugget * signed) / (2 * scale)) / len(y)
+
+
+@final
+class Hinge(AbstractHeadLoss):
+    """min over f of (1/N) Σ max(0, 1 − y_i f(q_i)) + λ‖f‖²: a support vector machine.
+
+    There is no intercept. Points beyond the margin do not enter the gradient at all, so only
+    support vectors have momentum.
+
+    Args:
+        targets: −1 or 1 for each point. With the shape (N, classes), each column is one class
+            against the rest, and their losses add.
+        kernel: K, a scalar kernel.
+        ridge: λ, greater than zero.
+        nugget: ρ, which is added to the diagonal of K.
+    """
+
+    ridge: Array
+
+    def __init__(
+        self,
+        targets: ArrayLike,
+        kernel: AbstractKernel,
+        *,
+        ridge: ArrayLike = 0.01,
+        nugget: ArrayLike = 0.0,
+    ) -> None:
+        self._set(targets, kernel, nugget)
+        self.ridge = _checks.positive("ridge", ridge)
+        known = _checks.concrete(self.targets)
+        if known is None:
+            valid = jnp.where(jnp.abs(self.targets) == 1, 1, jnp.nan)
+            self.targets = self.targets * valid.astype(self.targets.dtype)
+        elif not np.all(np.abs(known) == 1):
+            raise ValueError("The hinge's targets must be −1 or 1. For 0 and 1, give 2 * y - 1.")
+
+    def _data(self, q: Array) -> _Data:
+        if not self.kernel._is_scalar(self.kernel._as_points(q)):
+            raise ValueError("Hinge needs a scalar kernel, since each class has one score.")
+        q, y = self._inputs(q)
+        return Design.at(self.kernel, q), y, 2 * len(y) * self.ridge, self.nugget
+
+    def _value(self, q: Array) -> Array:
+        return at_optimum(_dual, _solve, self._data(q))
+
+    def _cancelled(self, q: Array) -> float:
+        return 16.0
+
+    def _fit(self, q: Array) -> Head:
+        data, q = self._data(q), self.kernel._as_points(q)
+        c = _solve(data) * data[1] / data[2]
+        alpha = self.kernel._alpha(q, c)
+        return Head(self.kernel, q, c.reshape(self.targets.shape), alpha, None)

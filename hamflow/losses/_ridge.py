@@ -1,0 +1,111 @@
+"""Ridge regression and optimal recovery, which are both multiples of tr Yᵀ(K + sI)⁻¹Y."""
+
+import abc
+from typing import Any, final
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from .. import _checks
+from ..kernels import AbstractKernel
+from ..kernels._tiles import matmul
+from ._head import AbstractHeadLoss, Design, Head, at_optimum
+
+_Data = tuple[Design, Array, Array]  # with Y and s
+
+
+def _solve(data: _Data) -> Array:
+    """w = (FᵀF + sI)⁻¹FᵀY or c = (K + sI)⁻¹Y; NaN where round-off leaves too few digits."""
+    design, y, shift = data
+    matrix = design.normal(shift)
+    right = y if design.features is None else matmul(y.T, design.features).T
+    factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    solution = jax.scipy.linalg.cho_solve((factor, True), right)
+    residual = jnp.linalg.norm(lax.stop_gradient(matmul(matrix, solution) - right))
+    good = residual <= jnp.finfo(y.dtype).eps ** (1 / 3) * jnp.linalg.norm(lax.stop_gradient(right))
+    return solution * jnp.where(good, 1, jnp.nan).astype(y.dtype)
+
+
+def _quadratic(data: _Data, solution: Array) -> Array:
+    design, y, shift = data
+    if design.features is None:
+        return jnp.sum(solution * (2 * y - design.times(solution) - shift * solution))
+    return jnp.sum((matmul(design.features, solution) - y) ** 2) / shift + jnp.sum(solution**2)
+
+
+class _AbstractQuadratic(AbstractHeadLoss):
+    @abc.abstractmethod
+    def _factor_and_shift(self) -> tuple[Any, Array]: ...
+
+    def _data(self, q: Array) -> _Data:
+        q, y = self._inputs(q)
+        return Design.at(self.kernel, q), y, self._factor_and_shift()[1]
+
+    def _value(self, q: Array) -> Array:
+        return self._factor_and_shift()[0] * at_optimum(_quadratic, _solve, self._data(q))
+
+    def _fit(self, q: Array) -> Head:
+        design, y, shift = data = self._data(q)
+        q, solution = self.kernel._as_points(q), _solve(data)
+        if design.features is None:
+            c = solution.reshape(self.targets.shape)
+            alpha = self.kernel._alpha(q, c.reshape(len(c), -1) if q.ndim == 2 else c)
+        else:
+            c = ((y - matmul(design.features, solution)) / shift).reshape(self.targets.shape)
+            alpha = solution.T
+        return Head(self.kernel, q, c, alpha, shift)
+
+
+@final
+class Ridge(_AbstractQuadratic):
+    """min over f of (1/N) Σ|f(q_i) − y_i|² + λ‖f‖², which is λ tr Yᵀ(K + (Nλ + ρ)I)⁻¹Y.
+
+    It costs O(N·features²) for a kernel with features, and O(N³) for any other.
+
+    Args:
+        targets: Y, of the shape (N,) or (N, outputs). For classes, give them one-hot.
+        kernel: K, the head's kernel. It takes images flattened.
+        ridge: λ, greater than zero.
+        nugget: ρ: each f(q_i) may be moved by z_i at a cost of (λ/ρ)|z_i|².
+    """
+
+    ridge: Array
+
+    def __init__(
+        self,
+        targets: ArrayLike,
+        kernel: AbstractKernel,
+        *,
+        ridge: ArrayLike = 0.01,
+        nugget: ArrayLike = 0.0,
+    ) -> None:
+        self._set(targets, kernel, nugget)
+        self.ridge = _checks.positive("ridge", ridge)
+
+    def _factor_and_shift(self) -> tuple[Array, Array]:
+        return self.ridge, len(self.targets) * self.ridge + self.nugget
+
+
+@final
+class OptimalRecovery(_AbstractQuadratic):
+    """min ‖f‖² over the f with f(q_i) = y_i, which is tr Yᵀ(K + ρI)⁻¹Y.
+
+    The arguments are those of `Ridge`. Without a nugget, K must be invertible: the points
+    distinct, and no more of them than the kernel has features.
+    """
+
+    def __init__(
+        self, targets: ArrayLike, kernel: AbstractKernel, *, nugget: ArrayLike = 0.0
+    ) -> None:
+        self._set(targets, kernel, nugget)
+
+    def _factor_and_shift(self) -> tuple[float, Array]:
+        return 1.0, self.nugget
+
+    def _remedy(self) -> str:
+        return (
+            "Optimal recovery needs an invertible kernel matrix, which coincident points, a wide "
+            "kernel or too few features deny it. Give it a nugget, such as 1e-6."
+        )

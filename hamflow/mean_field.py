@@ -1,0 +1,148 @@
+"""The mean field: particles that feel a given α(t), and the transport equation that they solve.
+
+The system itself is `hf.shoot(hf.KernelHamiltonian(kernel, mean_field=True), q0, p0)`, for samples
+(q0, p̄0) of any distribution. Its `alpha` is α(t).
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from . import _checks
+from ._hamiltonians import KernelHamiltonian
+from ._integration import Path, _options
+from ._integration._driven import Rates, drive
+
+__all__ = ["follow", "residual"]
+
+Alpha = Callable[[Array], Array]
+
+
+def follow(
+    H: KernelHamiltonian, alpha: Alpha | Path, q0: ArrayLike, p0: ArrayLike, **options: Any
+) -> Path:
+    """Test particles, which feel α(t) and do not act on it: q̇ = α φ(q), ṗ = −Dφ(q)ᵀαᵀp.
+
+    Args:
+        H: The Hamiltonian of a kernel with features. Its nugget does not reach test particles.
+        alpha: A function of the time that returns (d, features), such as a `ControlledFlow`'s
+            `alpha_at`; or a path of H, whose α is interpolated to fourth order between its times.
+        q0: The particles' positions.
+        p0: Their momenta, in any scale.
+        **options: `t1`, `steps`, `solver`, `save` and the others of `shoot`, but for `carry`.
+
+    Returns:
+        Their path, with the given α and ‖α‖²/2 as `alpha` and `hamiltonian`.
+    """
+    q, p, _ = _options.checked_state("follow", H, q0, p0, None)
+    features = H.kernel._feature_count(q) if isinstance(H, KernelHamiltonian) else None
+    if features is None:
+        raise ValueError(
+            "follow needs a kernel with features, since only those have an α. For any other, "
+            "hf.shoot(..., carry=points) moves passive points."
+        )
+    if isinstance(alpha, Path):
+        options = {"t1": alpha.t[-1], **options}
+        alpha = _interpolated(H, alpha, options["t1"])
+    if not callable(alpha) or "carry" in options:
+        raise ValueError("Give alpha as a function of the time or as a path, and no carry.")
+    if not isinstance(alpha, eqx.Module):
+        alpha = jax.tree_util.Partial(alpha)
+    shape = eqx.filter_eval_shape(lambda: jnp.asarray(alpha(jnp.zeros((), q.dtype)))).shape
+    if shape != (q.shape[-1], features):
+        raise ValueError(f"alpha(t) must have the shape {(q.shape[-1], features)}, not {shape}.")
+    # The equation is linear in p, so p can be measured as a length.
+    frame = H._frame(q, p)
+    unit = frame.momentum / frame.length
+    path = drive(_Tested(H, alpha), q, frame.length, carry=p / unit, **options)[0]
+    return dataclasses.replace(path, p=path.carried * unit, carried=None)
+
+
+def residual(H: KernelHamiltonian, path: Path, test: Callable[[Array, Array], ArrayLike]) -> Array:
+    """How far a path's empirical measure μ is from solving the transport equation, at each time:
+
+        ∫ f dμ(t) − ∫ f dμ(0) − ∫₀ᵗ ∫ ∇f·(q̇, ṗ) dμ ds,
+
+    with the field that μ itself makes. For a shot this is the error of integration. For N test
+    particles under the limit's α it falls like N^−½.
+
+    Args:
+        H: The Hamiltonian whose equation it is. It may have any kernel.
+        path: With four or more saved times, over which the integral is of fourth order.
+        test: f(q, p), a smooth function of one particle that returns a number or an array.
+    """
+    _require_continuous(path)
+    _options.checked_state("residual", H, path.q[0], path.p[0], None)
+    if len(path.t) < 4:
+        raise ValueError(f"The path has {len(path.t)} saved times. Save four or more.")
+    return _residual(H, path, test)
+
+
+class _Tested(eqx.Module):
+    H: KernelHamiltonian
+    alpha: Alpha
+
+    def __call__(self, t: Array, q: Array, p: Array | None) -> Rates:
+        alpha = jnp.asarray(self.alpha(t), q.dtype)
+        v, pullback = jax.vjp(lambda q: self.H.kernel._velocity(alpha, q), q)
+        return Rates(v, None if p is None else -pullback(p)[0], jnp.sum(alpha**2), alpha)
+
+
+class _Hermite(eqx.Module):
+    times: Array
+    values: Array
+    slopes: Array
+
+    def __call__(self, t: Array) -> Array:
+        k = jnp.sum(jnp.abs(self.times[1:-1]) <= jnp.abs(t))
+        h = self.times[k + 1] - self.times[k]
+        u = (t - self.times[k]) / h
+        (a, b), (da, db) = (lax.dynamic_slice_in_dim(x, k, 2) for x in (self.values, self.slopes))
+        bend = (1 - u) * (h * da - (b - a)) - u * (h * db - (b - a))
+        return a + u * (b - a) + u * (1 - u) * bend
+
+
+def _require_continuous(path: Path) -> None:
+    if path.p is None or np.ndim(path.t) != 1 or len(path.p) != len(path.t):
+        raise ValueError("Give one path from hf.shoot or follow, with momenta at each time.")
+
+
+def _interpolated(H: KernelHamiltonian, path: Path, t1: Any) -> Alpha:
+    _require_continuous(path)
+    if len(path.t) < 4:
+        raise ValueError(f"{len(path.t)} saved times are too few to interpolate α. Save more.")
+    end, wanted = _checks.concrete(path.t[-1]), _checks.concrete(t1)
+    if end is not None and wanted is not None and not (end and 0 <= wanted / end <= 1):
+        raise ValueError(f"The path ends at t = {end}, so it has no α at t1 = {wanted}.")
+    return _Hermite(path.t, *_alpha_and_slope(H, path.q, path.p))
+
+
+@eqx.filter_jit
+def _alpha_and_slope(H: KernelHamiltonian, q: Array, p: Array) -> Any:
+    H = _checks.cast(H, q.dtype)
+    return lax.map(lambda y: jax.jvp(H._alpha, y, H._field((*y, None))[:2]), (q, p))
+
+
+@eqx.filter_jit
+def _residual(H: KernelHamiltonian, path: Path, test: Callable[..., ArrayLike]) -> Array:
+    H, t = _checks.cast(H, path.q.dtype), path.t
+
+    def mean(q: Array, p: Array) -> Array:
+        return jnp.mean(jax.vmap(lambda q, p: jnp.asarray(test(q, p), t.dtype))(q, p), axis=0)
+
+    means, rates = lax.map(lambda y: jax.jvp(mean, y, H._field((*y, None))[:2]), (path.q, path.p))
+    # Over each interval, integrate the cubic through the four nearest times.
+    near = np.clip(np.arange(len(t) - 1) - 1, 0, len(t) - 4)[:, None] + np.arange(4)[None]
+    nodes = (t[near] - t[:-1, None]) / jnp.diff(t)[:, None]
+    powers = jnp.stack([nodes**k for k in range(4)], axis=1)
+    moments = jnp.diff(t)[:, None] / jnp.arange(1, 5, dtype=t.dtype)[None]
+    weights = jnp.linalg.solve(powers, moments[..., None])[..., 0]
+    gains = jnp.sum(_checks.along(weights, rates[near]) * rates[near], axis=1)
+    return means - means[:1] - jnp.concatenate([jnp.zeros_like(gains[:1]), gains.cumsum(axis=0)])
