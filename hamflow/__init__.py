@@ -6,7 +6,7 @@ Names are imported when first used, so that the command and the file readers sta
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ._errors import HamflowWarning, SolveError
+from ._errors import BoundsError, HamflowWarning, SolveError
 from ._version import __version__
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ._integration import Path, sample_flow, sample_prior, shoot, shoot_layers
 
 __all__ = [
+    "BoundsError",
     "Chain",
     "ControlledFlow",
     "FeatureMap",

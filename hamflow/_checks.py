@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jax.typing import DTypeLike
 
 from ._errors import HamflowWarning
@@ -31,7 +32,16 @@ def concrete(value: Any) -> np.ndarray | None:
     """The numbers in `value`, or None under `jit` and `vmap`."""
     if isinstance(value, jax.core.Tracer):
         value = value.to_concrete_value()
+    if isinstance(value, jax.Array) and not value.is_fully_addressable:  # other processes hold some
+        value = jax.device_put(value, NamedSharding(value.sharding.mesh, PartitionSpec()))  # type: ignore[attr-defined]
     return None if value is None else np.asarray(value)
+
+
+def untraced(tree: Tree) -> Any:
+    """The tree with NumPy's arrays in the place of JAX's, or None if any has no value yet."""
+    leaves, structure = jax.tree.flatten(tree)
+    known = [concrete(x) if eqx.is_array(x) else x for x in leaves]
+    return None if any(x is None for x in known) else jax.tree.unflatten(structure, known)
 
 
 def along(factors: Array, x: Array) -> Array:
@@ -92,10 +102,29 @@ def _real(name: str, value: Any) -> Any:
             ) from None
     if not (jnp.issubdtype(value.dtype, jnp.floating) or jnp.issubdtype(value.dtype, jnp.integer)):
         raise ValueError(f"{name} must hold real numbers, but its type is {value.dtype}.")
-    return value
+    return _on_automatic_axes(name, value) if isinstance(value, jax.Array) else value
+
+
+def _on_automatic_axes(name: str, x: Array) -> Array:
+    """Solvers reshape and pad freely, which JAX allows only where it chooses shardings itself."""
+    if AxisType.Explicit not in jax.typeof(x).sharding.mesh.axis_types:
+        return x
+    if isinstance(x, jax.core.Tracer) or jax.sharding.get_abstract_mesh().explicit_axes:
+        raise ValueError(
+            f"{name} is sharded over explicit axes, and hamflow needs automatic ones. Make the "
+            "mesh with jax.sharding.Mesh(jax.devices(), 'particles')."
+        )
+    given: Any = x.sharding
+    return jax.device_put(
+        x, NamedSharding(Mesh(given.mesh.devices, given.mesh.axis_names), given.spec)
+    )
 
 
 def _require_finite(name: str, array: Any, dtype: DTypeLike, missing_rows: bool = False) -> None:
+    if not isinstance(array, jax.core.Tracer) and isinstance(array, jax.Array):
+        spread = len(array.sharding.device_set) > 1 or array.device.platform != "cpu"
+        if spread and concrete(jnp.isfinite(array).all()):  # one flag comes to the host, not all
+            return
     values = concrete(array)
     if values is None:
         return
@@ -182,7 +211,9 @@ def fraction(name: str, value: Any, dtype: DTypeLike) -> Any:
     if number is None:
         return array * jnp.where((array >= 0) & (array <= 1), 1, jnp.nan).astype(dtype)
     if not 0 <= number <= 1:
-        raise ValueError(f"{name} must be from 0 to 1, where the weights are defined, not {number}.")
+        raise ValueError(
+            f"{name} must be from 0 to 1, where the weights are defined, not {number}."
+        )
     return array
 
 

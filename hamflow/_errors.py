@@ -1,10 +1,23 @@
 """What hamflow raises and warns. Bad input is a plain `ValueError`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 
 class SolveError(RuntimeError):
     """A computation failed on valid input: a flow blew up, or an iteration diverged."""
+
+
+class BoundsError(SolveError):
+    """Particles left the box of a `LowRankGaussian`.
+
+    Attributes:
+        bounds: `(lower, upper)` for a box to use instead, if one was found.
+        flow: From `fit`, the best flow so far.
+    """
+
+    bounds: Any = None
+    flow: Any = None
 
 
 class HamflowWarning(UserWarning):

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from . import _checks
 from .kernels._base import AbstractKernel, require_kernel
+from .kernels._bounds import refuse_escape
 
 State = tuple[Array, Array, Array | None]
 """Positions, momenta and carried points."""
@@ -34,6 +35,8 @@ class AbstractHamiltonian(eqx.Module):
         """H(q, p)."""
         q_, p_ = _checks.real_arrays(q=q, p=p)
         self._check(q_, p_, None, ("q", "p"))
+        for box in self.kernel._boxes() if isinstance(self, KernelHamiltonian) else ():
+            box._refuse_outside("A particle", q_)
         return _compiled_value(self, q_, p_)
 
     @abc.abstractmethod
@@ -57,7 +60,7 @@ class AbstractHamiltonian(eqx.Module):
         return None
 
     def _refuse_escape(self, state: State, run: Any) -> None:
-        """After a failure, raise if points left the kernel's box. `run(H, q, p, z)` shoots again."""
+        """After a failure, raise if points left the kernel's box. `run(H, q, p)` shoots again."""
         return None
 
 
@@ -154,6 +157,10 @@ class KernelHamiltonian(AbstractHamiltonian):
 
     def _alpha(self, q: Array, p: Array) -> Array | None:
         return self.kernel._alpha(q, self._weight(q) * p)
+
+    def _refuse_escape(self, state: State, run: Any) -> None:
+        if self.kernel._boxes():
+            refuse_escape(self, state, run)
 
     def _frame(self, q: Array, p: Array) -> Frame:
         parts = self.kernel._parts()

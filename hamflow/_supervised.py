@@ -102,7 +102,9 @@ def make_task(x: np.ndarray, y: np.ndarray, settings: Settings, *, classify: boo
         nugget=count * _checks.tolerance("nugget", s.nugget),
         mean_field=True,
     )
-    return Task(H, inputs.apply(x), kind[s.loss](targets, head, **options), inputs, outputs, classes)
+    return Task(
+        H, inputs.apply(x), kind[s.loss](targets, head, **options), inputs, outputs, classes
+    )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -36,14 +36,14 @@ def run(args: argparse.Namespace) -> None:
     files = [args.out / f"{n}{suffix_of(i)}" for n, i in zip(names, items, strict=True) if folder]
     refuse_inputs(*files)
     _runtime.start()
-    flow = io.load(args.model)
+    flow = _load(args)
     for item in items:
         _inputs.require_dimension(item, flow.points.shape[1], item.name, "the model")
         if isinstance(item, io.Image) and not np.array_equal(item.points, flow.points):
             say(f"warning: the model was not fitted on {item.name}'s grid of pixels")
-    if flow.H.nugget > 0:
+    if hasattr(flow, "H") and flow.H.nugget > 0:
         say(NUGGET_NOTE)
-    size = len(flow.control_points)
+    size = len(getattr(flow, "control_points", flow.points))
     with _runtime.watching("warping", 100 * size * (size + sum(len(i.points) for i in items))):
         warped = _warp(flow, items, args.time, args.inverse)
 
@@ -67,6 +67,26 @@ def run(args: argparse.Namespace) -> None:
             _output.print_points(shape.points)
 
 
+def _load(args: argparse.Namespace) -> Any:
+    from ..io._model import load_plain
+
+    flow: Any = load_plain(args.model)
+    if hasattr(flow, "settings"):
+        raise ValueError(f"{args.model} was trained on a table. Use `hamflow predict`.")
+    flow = getattr(flow, "flow", flow)
+    if flow is None or flow.points.ndim != 2:
+        raise ValueError(f"{args.model} holds no flow of points. Open it with hf.io.load.")
+    if not hasattr(flow, "H") and (
+        args.time != 1 or (args.inverse and not hasattr(flow, "inverse"))
+    ):
+        raise ValueError(f"{args.model} is not one flow, so leave out --time and --inverse.")
+    return flow
+
+
+def _moved(flow: Any, points: Any, t: float, inverse: bool) -> Any:
+    return (flow.inverse if inverse else flow)(points, *[t] * (t != 1))
+
+
 def warp_image(
     flow: Any, image: io.Image, like: io.Image, t: float = 1.0, inverse: bool = False
 ) -> io.Image:
@@ -74,7 +94,7 @@ def warp_image(
     from ..losses._image import interpolate
 
     dtype = flow.points.dtype
-    origins = (flow if inverse else flow.inverse)(like.points.astype(dtype), t)
+    origins = _moved(flow, like.points.astype(dtype), t, not inverse)
     values = np.asarray(interpolate(image.values.astype(origins.dtype), origins))
     # Cubic interpolation overshoots at sharp edges.
     values = np.clip(values, image.values.min(), image.values.max())
@@ -88,7 +108,7 @@ def _warp(flow: Any, items: list[_inputs.Item], t: float, inverse: bool) -> list
     if shapes:
         points = np.concatenate([shape.points for shape in shapes])
         kept = ~np.isnan(points[:, 0])
-        moved = _inputs.refill((flow.inverse if inverse else flow)(points[kept], t), kept)
+        moved = _inputs.refill(_moved(flow, points[kept], t, inverse), kept)
         pieces = np.split(moved, np.cumsum([len(shape.points) for shape in shapes])[:-1])
     return [
         dataclasses.replace(item, points=pieces.pop(0))

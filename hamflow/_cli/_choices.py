@@ -16,6 +16,7 @@ from .. import io, losses
 from .._flows._align import radius
 from . import _inputs
 from ._inputs import Item
+from ._low_rank import Gaussians
 
 _WIDTH = 0.4  # of the source's radius
 _COARSE_WIDTH = 2.0  # of the radius or of the longest way to go, whichever is greater
@@ -36,6 +37,7 @@ class Choices:
     nu: float
     control_points: np.ndarray | None
     blurs: tuple[float, ...]  # coarser scales, at which a short fit goes first
+    gaussians: Gaussians
 
 
 def choose_loss(args: argparse.Namespace, source: Item, targets: list[Item]) -> str:
@@ -86,7 +88,9 @@ def check_item(item: Item, source: Item, loss: str, name: str) -> None:
             )
 
 
-def make_loss(kind: str, source: Item, target: Item, width: float | None, dtype: str) -> Any:
+def make_loss(
+    kind: str, source: Item, target: Item, width: float | None, dtype: str, gaussians: Gaussians
+) -> Any:
     """The loss of the source's points that are present. For images, `width` blurs them."""
     if isinstance(source, io.Image) and isinstance(target, io.Image):
         pair = (scipy.ndimage.gaussian_filter(i.values, width or 0) for i in (source, target))
@@ -94,10 +98,15 @@ def make_loss(kind: str, source: Item, target: Item, width: float | None, dtype:
     y = target.points.astype(dtype)
     if width is None:
         return losses.Landmarks(y[_inputs.present(source)])
+    kernel = gaussians.make(width, _terms(kind, source), "the loss")
     if kind == "cloud":
-        return losses.PointCloud(y, width=width)
+        return losses.PointCloud(y, kernel=kernel)
     measure = losses.Varifold if kind == "varifold" else losses.Current
-    return measure((source.points.astype(dtype), source.cells), (y, target.cells), width=width)
+    return measure((source.points.astype(dtype), source.cells), (y, target.cells), kernel=kernel)
+
+
+def _terms(loss: str, source: Item) -> int:
+    return len(source.points if loss == "cloud" or source.cells is None else source.cells)
 
 
 def choose(
@@ -121,14 +130,31 @@ def choose(
         )
         doublings = int(np.log2(max(travel / loss_width, 1)) + 1)
         blurs = tuple(loss_width * 2.0**k for k in range(doublings, 0, -1))
-    nu = default_nu(loss, source, width, loss_width, dtype) if args.nu is None else args.nu
-    return Choices(
-        loss, width, coarse, loss_width, nu, _control_points(args, source, x, width), blurs
+    # The box has room for the quarter of a loss's width by which `default_nu` shifts the source.
+    room = max([width, *(blur / 3 for blur in (*blurs, loss_width or 0))])
+    control_points = _control_points(args, source, x, width)
+    shapes = [x, *(target.points for target in targets if loss != "image")]
+    gaussians = Gaussians.around(
+        args, room, *shapes, *[control_points] * (control_points is not None)
     )
+    gaussians.suggest(
+        args, *((width, len(x)) if loss_width is None else (loss_width, _terms(loss, source)))
+    )
+    nu = (
+        default_nu(loss, source, width, loss_width, dtype, gaussians)
+        if args.nu is None
+        else args.nu
+    )
+    return Choices(loss, width, coarse, loss_width, nu, control_points, blurs, gaussians)
 
 
 def default_nu(
-    loss: str, source: Item, width: float, loss_width: float | None, dtype: str
+    loss: str,
+    source: Item,
+    width: float,
+    loss_width: float | None,
+    dtype: str,
+    gaussians: Gaussians,
 ) -> float:
     """A fixed fraction of what the loss charges for a bump in the source of energy 1.
 
@@ -140,7 +166,7 @@ def default_nu(
     if loss == "landmarks":
         return float(_SOFTNESS[loss] * share * len(x))
     delta = (loss_width or 1.0) / 4
-    to_itself = make_loss(loss, source, source, loss_width, dtype)
+    to_itself = make_loss(loss, source, source, loss_width, dtype, gaussians)
     costs = [float(to_itself((x + delta * axis).astype(dtype))) for axis in np.eye(x.shape[1])[:3]]
     surface = loss != "cloud" and source.cells is not None and source.cells.shape[1] == 3
     softness = _SOFTNESS["surfaces" if surface else "others"]
@@ -186,7 +212,9 @@ def _control_points(
         return _thinned(x, args.control_spacing)
     if isinstance(source, io.Image):
         return _thinned(x, 0.7 * width)
-    return None if len(x) <= _MOST_CONTROL_POINTS else _thinned(x, width / 3)
+    if len(x) <= _MOST_CONTROL_POINTS or args.kernel_tol is not None:
+        return None
+    return _thinned(x, width / 3)
 
 
 def _thinned(x: np.ndarray, spacing: float) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from .. import io
 from ..io._shape import notes_of
 from . import _inputs, _runtime
-from ._output import listed, print_json, print_table
+from ._output import listed, print_facts, print_json, print_table
 
 
 def run(args: argparse.Namespace) -> None:
@@ -48,25 +48,43 @@ def _corner(x: np.ndarray) -> str:
 
 def _describe_model(args: argparse.Namespace) -> None:
     _runtime.start()
-    flow = io.load(args.file)
-    parts = flow.H.kernel._parts()
-    facts = {
-        "kernel": " + ".join(type(part).__name__ for part in parts),
-        "widths": [float(part.width) for part in parts if hasattr(part, "width")],
-        "nugget": float(flow.H.nugget),
-        "dim": flow.points.shape[1],
-        "control_points": len(flow.control_points),
-        "steps": flow.steps,
-        "aligned": flow.alignment is not None,
-        "energy": float(flow.energy),
-        "distance": float(flow.length),
-    }
+    from ..io._model import load_plain
+
+    model = load_plain(args.file)
+    facts, flow = _facts(model), _flow_of(model)
     if args.json:
-        source: dict[str, Any] = {
-            "name": "source",
-            "points": flow.points,
-            "cells": None,
-            "notes": [],
+        source = {"name": "source", "points": getattr(flow, "points", None), "cells": None}
+        return print_json({"model": facts, "shapes": [source | {"notes": []}] if flow else []})
+    print_facts(["model", str(args.file)], facts)
+
+
+def _flow_of(model: Any) -> Any:
+    model = getattr(model, "model", model)
+    return getattr(model, "flow", model)
+
+
+def _facts(model: Any) -> dict[str, Any]:
+    flow = _flow_of(model)
+    facts: dict[str, Any] = {"type": "none" if flow is None else type(flow).__name__}
+    if hasattr(flow, "blocks"):
+        facts["blocks"] = [type(block).__name__ for block in flow.blocks]
+    if hasattr(flow, "H"):
+        parts = flow.H.kernel._parts()
+        facts |= {
+            "kernel": " + ".join(type(part).__name__ for part in parts),
+            "widths": [float(part.width) for part in parts if hasattr(part, "width")],
+            "nugget": float(flow.H.nugget),
+            "dim": flow.points[0].size,
+            "control_points": len(getattr(flow, "control_points", flow.points)),
+            "steps": getattr(flow, "steps", None),
+            "layers": getattr(flow, "layers", None),
+            "aligned": getattr(flow, "alignment", None) is not None,
+            "energy": float(flow.energy),
+            "distance": float(flow.length),
         }
-        return print_json({"model": facts, "shapes": [source]})
-    print_table(["model", str(args.file)], facts.items())
+    if flow is not model:
+        facts["head"] = type(getattr(model, "model", model).head.kernel).__name__
+    if hasattr(model, "settings"):
+        facts |= {"inputs": model.columns, "targets": model.targets, "classes": model.classes}
+        facts |= {"objective": model.objective, "status": model.status}
+    return facts

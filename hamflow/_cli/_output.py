@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .._atomic import refuse_inputs, replacing
+from .._errors import some
 
 FAILED, BAD_INPUT = 1, 2
 PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
@@ -80,6 +81,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: in
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(cell.ljust(w) for cell, w in zip(line, widths, strict=True)).rstrip())
+
+
+def print_facts(header: Sequence[str], facts: dict[str, Any]) -> None:
+    """One line for each fact that is known."""
+    values = {key: value for key, value in plain(facts).items() if value not in (None, [])}
+    lists = {k: some(list(map(str, v)), 12) for k, v in values.items() if isinstance(v, list)}
+    print_table(header, (values | lists).items())
 
 
 def print_points(points: Any) -> None:

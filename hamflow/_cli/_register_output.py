@@ -35,6 +35,7 @@ _COLUMNS = [
     "error",
 ]
 _PRINTED = ["name", "distance", "residual", "objective", "evaluations", "status", "folds"]
+_MOST_PROBES = 20_000
 _FRAMES = np.linspace(0, 1, 11)
 
 
@@ -50,6 +51,7 @@ def settings(
         "loss_width": choices.loss_width,
         "nu": choices.nu,
         "nugget": args.nugget,
+        "kernel_tol": args.kernel_tol,
         "align": args.align,
         "control_points": len(flow.control_points),
     }
@@ -77,7 +79,8 @@ def record(
 ) -> None:
     """Check one fit for folds, fill in its row, and write its files."""
     flow, kind = result.flow, settings["loss"]
-    least = float(jnp.min(flow.jacobian_determinant(flow._probes())))
+    probes = flow._probes()
+    least = float(jnp.min(flow.jacobian_determinant(probes[:: -(-len(probes) // _MOST_PROBES)])))
     target.momenta = _by_landmark(flow.momenta, flow, source)
     assert target.aligned is not None
     warped = io.Shape(_inputs.refill(result.points, _inputs.present(source)))

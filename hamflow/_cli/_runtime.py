@@ -50,23 +50,36 @@ def watching(description: str, work: float) -> Any:
     return watching_shots(description) if work > _LONG else contextlib.nullcontext()
 
 
-def hamiltonian(args: argparse.Namespace, width: float | None, coarse: float | None = None) -> Any:
-    from .. import KernelHamiltonian, kernels
+def kernel(name: str, width: float | None, flag: str = "--width") -> Any:
+    from .. import kernels
 
-    name = args.kernel
-    radial = name in ("gaussian", "cauchy") or name.startswith("matern")
-    if radial and width is None:
-        raise ValueError(f"The {name} kernel needs a width, in the points' units. Give --width.")
-    if not radial and width is not None:
-        raise ValueError(f"The {name} kernel has no width. Leave out --width.")
-    kernel: kernels.AbstractKernel
+    radial = {
+        "gaussian": kernels.Gaussian,
+        "cauchy": kernels.Cauchy,
+        "divergence-free": kernels.DivergenceFree,
+    }
+    if name not in radial and not name.startswith("matern"):
+        if width is not None:
+            raise ValueError(f"The {name} kernel has no width. Leave out {flag}.")
+        return kernels.Linear() if name == "linear" else kernels.Activation(name)
     if width is None:
-        kernel = kernels.Linear() if name == "linear" else kernels.Activation(name)
-    elif name.startswith("matern"):
-        kernel = kernels.Matern(width, smoothness=int(name[-2]) / 2)
-    else:
-        kernel = kernels.Gaussian(width) if name == "gaussian" else kernels.Cauchy(width)
+        raise ValueError(f"The {name} kernel needs a width, in the points' units. Give {flag}.")
+    if name in radial:
+        return radial[name](width)
+    return kernels.Matern(width, smoothness=int(name[-2]) / 2)
+
+
+def hamiltonian(
+    args: argparse.Namespace, width: float | None, coarse: float | None = None, gaussian: Any = None
+) -> Any:
+    """`gaussian(width)` makes each Gaussian, if it is given."""
+    from .. import KernelHamiltonian
+
+    def part(name: str, width: float | None) -> Any:
+        return gaussian(width) if gaussian and width and name == "gaussian" else kernel(name, width)
+
+    total = part(args.kernel, width)
     if coarse is not None:
-        kernel += kernels.Gaussian(coarse)
+        total += part(args.kernel if args.kernel == "divergence-free" else "gaussian", coarse)
     mean_field = getattr(args, "mean_field", False)
-    return KernelHamiltonian(kernel, nugget=args.nugget, mean_field=mean_field)
+    return KernelHamiltonian(total, nugget=args.nugget, mean_field=mean_field)

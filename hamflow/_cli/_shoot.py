@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import io
 from .._atomic import refuse_inputs, replacing
+from .._errors import BoundsError
 from ..io._shape import suffix_of
 from ..io._source import suffix_in
 from ..io._write import SUFFIXES
@@ -32,27 +33,13 @@ def run(args: argparse.Namespace) -> None:
         )
     _runtime.check_digits(args, points.points, args.width)
     dtype = _runtime.start(float32=args.float32)
-    from .. import shoot
-
-    H = _runtime.hamiltonian(args, args.width)
     q0, p0 = points.points.astype(dtype), momenta.points.astype(dtype)
     z0 = None if carry is None else carry.points[_inputs.present(carry)].astype(dtype)
     pairs = (len(q0) + 2000) * (len(q0) + (0 if z0 is None else len(z0)))
     with _runtime.watching("shooting", pairs * (4 * args.steps if args.steps else 100)):
-        path = shoot(
-            H,
-            q0,
-            p0,
-            t1=args.time,
-            steps=args.steps,
-            solver=args.solver,
-            rtol=args.tol,
-            max_steps=args.max_steps,
-            carry=z0,
-            save=_saved_times(args),
-        )
+        H, path = _in_a_box(args, q0, p0, z0)
     drift = float(path.drift)
-    if drift > _DRIFT:
+    if drift > _DRIFT and args.layers is None:
         remedy = "Take more --steps, or leave them out" if args.steps else "Give a smaller --tol"
         say(f"warning: H drifts by {drift:.1%}, so this is not the true geodesic. {remedy}.")
     carried = None if carry is None else _inputs.refill(path.carried, _inputs.present(carry))
@@ -78,6 +65,36 @@ def run(args: argparse.Namespace) -> None:
     if args.out is None:
         print(f"# the {'points' if carried is None else 'carried points'} at t = {args.time:g}")
         _output.print_points(path.q[-1] if carried is None else carried[-1])
+
+
+def _in_a_box(args: argparse.Namespace, q0: Any, p0: Any, z0: Any) -> tuple[Any, Any]:
+    """The Hamiltonian and the path, with a low-rank kernel's box widened until it holds that."""
+    from ._low_rank import Gaussians
+
+    gaussians = Gaussians.around(args, args.width, q0)
+    gaussians.suggest(args, args.width, len(q0))
+    while True:
+        H = _runtime.hamiltonian(
+            args, args.width, None, lambda w: gaussians.make(w, len(q0), "the shot")
+        )
+        try:
+            return H, _shoot(args, H, q0, p0, z0)
+        except BoundsError as error:
+            gaussians.widen(error)
+
+
+def _shoot(args: argparse.Namespace, H: Any, q0: Any, p0: Any, z0: Any) -> Any:
+    from .. import shoot, shoot_layers
+
+    if args.layers is None:
+        options = {"steps": args.steps, "solver": args.solver, "max_steps": args.max_steps}
+        save = _saved_times(args)
+        return shoot(H, q0, p0, t1=args.time, rtol=args.tol, carry=z0, save=save, **options)
+    if (args.steps, args.solver, args.tol, args.time) != (None, None, None, 1):
+        raise ValueError(
+            "--layers takes steps of its own. Leave out --steps, --solver, --tol and --time."
+        )
+    return shoot_layers(H, q0, p0, layers=args.layers, carry=z0)
 
 
 def _read(args: argparse.Namespace) -> tuple[io.Shape, io.Shape, io.Shape | None]:

@@ -15,7 +15,7 @@ from .._errors import SolveError
 from .._flows import AbstractFlow, Chain
 from ..losses._base import Loss, as_loss
 from . import _lbfgs, _levenberg_marquardt, _optax
-from ._objective import Objective
+from ._objective import Objective, on_host
 from ._result import FitResult, Flow
 from ._search import Optimizer, Search
 
@@ -81,7 +81,7 @@ def fit(
         objective.limit = len(objective.history) + budget
         search = Search(flow, objective, iterate, tol)
         try:
-            results.append(search.run(np.asarray(flow._parameters() + change, float)))
+            results.append(search.run(on_host(flow._parameters() + change)))
         except SolveError:
             if not start:
                 raise

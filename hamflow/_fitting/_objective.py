@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .. import _checks
 from .._flows import AbstractFlow
 from .._flows._base import Metric
 from ..losses import AbstractLoss
@@ -60,6 +61,11 @@ def _precondition(metric: Metric, gradient: Any) -> Array:
     return metric(gradient)
 
 
+def on_host(x: Array) -> np.ndarray:
+    """The whole array in float64. Each of several processes gets it, and takes the same steps."""
+    return np.asarray(_checks.concrete(x), float)
+
+
 def dot(a: np.ndarray, b: np.ndarray) -> float:
     # For long vectors BLAS starts threads, which then spin on the cores that XLA needs next.
     return float(np.vdot(a, b) if a.size < 8000 else np.sum(a * b))
@@ -80,6 +86,7 @@ class Objective:
         self.metric = flow._metric(nu)
         self.history: list[float] = []
         self.limit = 0
+        self.failures = 0
         self.best: Point | None = None
         self._callback = callback
 
@@ -91,6 +98,7 @@ class Objective:
         if len(self.history) >= self.limit:
             raise OutOfEvaluations
         point = self.uncounted(x)
+        self.failures += point.value == math.inf
         if self.best is None or point.value <= self.best.value:
             self.best = point
         self.history.append(self.best.value)
@@ -102,13 +110,13 @@ class Objective:
         with np.errstate(over="ignore"):
             rounded = x.astype(self.dtype)
         (value, noise), gradient = _evaluate(rounded, self.flow, self.loss, self.nu)
-        gradient = np.asarray(gradient, float)
+        gradient = on_host(gradient)
         if not (math.isfinite(value) and np.isfinite(gradient).all()):
             return Point(x, math.inf, np.zeros_like(x), 0.0)
         return Point(rounded.astype(float), float(value), gradient, float(noise))
 
     def precondition(self, gradient: np.ndarray) -> np.ndarray:
-        return np.asarray(_precondition(self.metric, np.asarray(gradient, self.dtype)), float)
+        return on_host(_precondition(self.metric, np.asarray(gradient, self.dtype)))
 
     def steepness(self, point: Point) -> float:
         """The gradient's squared length in the flow's metric."""

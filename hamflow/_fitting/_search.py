@@ -10,7 +10,8 @@ import numpy as np
 
 from .._errors import SolveError
 from .._flows import AbstractFlow
-from ._objective import Objective, OutOfEvaluations, Parts, Point, compiled_parts
+from . import _walls
+from ._objective import Objective, OutOfEvaluations, Parts, Point, compiled_parts, on_host
 from ._result import FitResult, Status
 
 Optimizer = Callable[[Objective, Point], Iterator[Point]]
@@ -26,6 +27,7 @@ class Search:
     def __init__(self, flow: Any, objective: Objective, iterate: Optimizer, tol: float) -> None:
         self.flow, self.objective, self.iterate, self.tol = flow, objective, iterate, tol
         self.level = 0
+        self.failures_borne = objective.failures + 2
         self.next_check = len(objective.history) + _FIRST_CHECK
         self.kept: Point | None = None  # the best point of the last level that had one
         self.checked: tuple[Point, Parts] | None = None
@@ -41,12 +43,19 @@ class Search:
                 raise
             status = "interrupted"
         point = self._best()
+        if status not in ("converged", "interrupted") and self.objective.failures:
+            self._check_walls(x if point is None else point.x)
         if point is None:
             raise SolveError(
                 "The objective or its gradient is not finite at the start. "
                 + self.objective.loss._remedy()
             )
         return self._result(point, status)
+
+    def _check_walls(self, x: np.ndarray) -> None:
+        parameters = jnp.asarray(x, self.objective.dtype)
+        flows = self.objective.flow._with(parameters), self.flow._with(parameters)
+        _walls.check(flows[0], self.objective.loss, flows[1])
 
     def _best(self) -> Point | None:
         best = self.objective.best
@@ -58,10 +67,12 @@ class Search:
             self.objective.search_with(approximation)
             point = self.objective(x)
             if self.level == 0:
-                rest = np.asarray(self.flow._at_rest(), float)
+                rest = on_host(self.flow._at_rest())
                 self.origin = point if np.array_equal(x, rest) else self.objective.uncounted(rest)
                 if not self.origin.gradient.any() and point.value < math.inf:
                     self.origin = point
+            if point.value == math.inf:
+                self._check_walls(x)
             if point.value == math.inf and not x.any():
                 break
             if point.value < math.inf:
@@ -83,6 +94,9 @@ class Search:
         can_refine = self.flow._approximation(self.level + 1) is not None
         for point in self.iterate(self.objective, point):  # noqa: B020
             recent.append(point.value)
+            if self.objective.failures > self.failures_borne:
+                self.failures_borne = 2 * self.objective.failures
+                self._check_walls(point.x)
             settled = max(recent) - min(recent) <= self._slack(point, self.tol)
             if len(recent) > _WINDOW and settled and self._is_flat(point):
                 return "converged", self._last_unless_worse(point)

@@ -52,6 +52,10 @@ class AbstractFlow(eqx.Module):
     def _random_change(self, rng: np.random.Generator) -> Array:
         """A change of the parameters that is large enough to reach another minimum."""
 
+    def _track(self) -> Array:
+        """The flow's particles at times along the way, NaN from where it fails."""
+        return self.points[None]
+
     def _penalty(self) -> Any:
         """What the objective holds beside ν E/2 and the loss."""
         return 0.0
@@ -146,9 +150,13 @@ class AbstractKernelFlow(AbstractFlow):
         """The distance over which the kernel changes."""
         return self.H._frame(self.points, self.points).length
 
+    def _moves_all_space(self) -> bool:
+        return not self.H.kernel._boxes()
+
     def _probes(self) -> Array:
         shape = self.points.shape[1:]
-        count = _FOLD_PROBES if math.prod(shape) <= 32 else 0  # a box is then far from the data
+        # In many dimensions a box is far from the data.
+        count = _FOLD_PROBES if math.prod(shape) <= 32 and self._moves_all_space() else 0
         spread = np.random.default_rng(0).random((count, *shape)).astype(self.points.dtype)
         low = self.points.min(axis=0, keepdims=True) - self._unit()
         high = self.points.max(axis=0, keepdims=True) + self._unit()

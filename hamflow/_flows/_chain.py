@@ -32,7 +32,9 @@ class Chain(AbstractFlow):
         given = list(blocks) if isinstance(blocks, Sequence) else []
         if not given or not all(isinstance(block, AbstractFlow) for block in given):
             raise ValueError("Chain needs a list of flows and FeatureMaps, with at least one.")
-        flat = [b for block in given for b in (block.blocks if isinstance(block, Chain) else [block])]
+        flat = [
+            b for block in given for b in (block.blocks if isinstance(block, Chain) else [block])
+        ]
         self.blocks = _checks.cast(tuple(flat), flat[0].points.dtype)
         for k, (first, second) in enumerate(zip(self.blocks, self.blocks[1:], strict=False)):
             gives = eqx.filter_eval_shape(lambda block: block._run()[0], first).shape

@@ -38,7 +38,7 @@ class ControlledFlow(AbstractWeightedFlow):
         alpha: (degree + 1, d, features). The default is zero.
         coefficients: (degree + 1, N, d). The default is zero.
         momenta: p at t = 0, from the adjoint, which `fit` fills in.
-        steps: None for the true flow, or a number of RK4 steps.
+        steps: None for the true flow, or a number of RK4 steps, which then integrate E too.
         adjoint: As in `shoot`. Given one, a fit differentiates the adaptive solve with it, where
             by default it searches with fixed steps and checks them.
     """
@@ -127,13 +127,16 @@ class ControlledFlow(AbstractWeightedFlow):
     ) -> tuple[Path, Array]:
         """Without `own`, only those of the flow's points move that the field depends on."""
         control = self._control() if own else self._without_slack()
-        t0, q0 = start or (jnp.zeros((), self.points.dtype), self.points if own else self._driving())
+        t0, q0 = start or (
+            jnp.zeros((), self.points.dtype),
+            self.points if own else self._driving(),
+        )
         field = _Field(self.H, control, t0, own or self._needs_points(), carried)
         options = {"steps": self.steps, "adjoint": self.adjoint, **options}
         try:
             return drive(field, q0, self._unit(), **options)
         except SolveError:
-            self.H._refuse_escape((self.points, self.points, None), None)
+            self.H._refuse_escape((self.points, self.points, options.get("carry")), None)
             raise
 
     def _carry(self, z: Array, t: Array, **options: Any) -> Array:
@@ -147,14 +150,17 @@ class ControlledFlow(AbstractWeightedFlow):
 
     def _run(self) -> tuple[Array, Array]:
         path, energy = self._drive(save="end", throw=False)
-        if self.alpha is not None:  # then the basis gives it exactly
-            energy = jax.vmap(lambda c: c.rates(self.H, self.points, None, False).power)(
-                self._control()
-            ).sum()
+        # The basis gives E exactly. Fixed steps must price the weights as they sample them, though,
+        # or a fit would learn to hide speed at the times between.
+        if self.alpha is not None and self.steps is None:
+            energy = jnp.sum(jax.vmap(lambda c: c.rates(self.H, self.points, None, False).power)(self._control()))
         return path.q[-1], energy
 
     def _least_determinants(self, z: Array) -> Array:
         return self.jacobian_determinant(z)
+
+    def _track(self) -> Array:
+        return self.shoot(throw=False).q
 
     def _share(self) -> float:
         return 1.0
@@ -165,7 +171,9 @@ class ControlledFlow(AbstractWeightedFlow):
     def _approximation(self, level: int) -> "ControlledFlow | None":
         if self.steps is not None or self.adjoint is not None:
             return self if level == 0 else None
-        counts = [n for n in SEARCH_STEPS if n > 2 * self.degree] or [3 * self.degree]
+        # Near the ends of the interval, polynomials of degree k oscillate on a scale of 1/k².
+        least = max(self.degree + 1, self.degree**2 // 7)
+        counts = [n for n in SEARCH_STEPS if n >= least] or [least, 2 * least]
         return self._replace(steps=counts[level]) if level < len(counts) else None
 
     def _exact(self) -> "ControlledFlow":

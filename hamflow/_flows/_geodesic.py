@@ -203,6 +203,12 @@ class GeodesicFlow(AbstractKernelFlow):
             return self._network()._least_determinants(z)
         return jnp.linalg.det(self._linearised(z, 1.0)[1])
 
+    def _track(self) -> Array:
+        return self.shoot(throw=False).q
+
+    def _moves_all_space(self) -> bool:
+        return self.layers is None or super()._moves_all_space()
+
     def _unit(self) -> Array:
         return self.H._frame(self.control_points, self.momenta).length
 

@@ -56,7 +56,8 @@ class LayerFlow(AbstractWeightedFlow):
 
     def __call__(self, points: Any, t: ArrayLike = 1.0) -> Array:
         """Where the layers take any points by time t. Layer s acts from (s − 1)/L to s/L."""
-        return self._finite(_move(self, self._checked(points), self._time(t)))
+        z = self._checked(points)
+        return self._finite(_move(self, z, self._time(t)), z)
 
     def inverse(self, points: Any, t: ArrayLike = 1.0) -> Array:
         """The points that the layers take to these by time t."""
@@ -65,12 +66,14 @@ class LayerFlow(AbstractWeightedFlow):
 
     def jacobian_determinant(self, points: Any, t: ArrayLike = 1.0) -> Array:
         """det Dφ at each point: the factor by which volume changes there."""
-        return jnp.prod(_determinants(self, self._checked(points), self._time(t)), axis=0)
+        z = self._checked(points)
+        return jnp.prod(self._finite(_determinants(self, z, self._time(t)), z), axis=0)
 
     def shoot(self, *, carry: ArrayLike | None = None) -> Path:
         """The points after each layer, as `shoot_layers` gives them. `p` is None until fitted."""
-        path = _path(self, None if carry is None else self._checked(carry))
-        self._finite(path.q[-1] if path.carried is None else path.carried[-1])
+        z = None if carry is None else self._checked(carry)
+        path = _path(self, z)
+        self._finite(path.q[-1] if path.carried is None else path.carried[-1], z)
         return path
 
     def weights_and_biases(self) -> tuple[Array, Array]:
@@ -86,12 +89,12 @@ class LayerFlow(AbstractWeightedFlow):
             )
         return jax.vmap(lambda a: self.H.kernel._layer(a / self.layers, self.points))(self.alpha)
 
-    def _finite(self, z: Array) -> Array:
-        known = _checks.concrete(jnp.isfinite(z).all())
+    def _finite(self, values: Array, z: Array | None) -> Array:
+        known = _checks.concrete(jnp.isfinite(values).all())
         if known is not None and not known:
-            self.H._refuse_escape((self.points, self.points, None), None)
+            self.H._refuse_escape((self.points, self.points, z), None)
             raise SolveError("The layers overflowed. Add layers, or use smaller weights or points.")
-        return z
+        return values
 
     def _time(self, t: ArrayLike) -> Array:
         return _checks.fraction("t", t, self.points.dtype)
@@ -127,7 +130,10 @@ class LayerFlow(AbstractWeightedFlow):
         return end, jnp.mean(powers)
 
     def _least_determinants(self, z: Array) -> Array:
-        return jnp.min(_determinants(self, z, jnp.ones((), z.dtype)), axis=0)
+        return jnp.min(self._finite(_determinants(self, z, jnp.ones((), z.dtype)), z), axis=0)
+
+    def _track(self) -> Array:
+        return _path(self, None).q
 
     def _share(self) -> float:
         return 1 / self.layers
@@ -146,7 +152,7 @@ class LayerFlow(AbstractWeightedFlow):
         return self._replace(momenta=self._scan(layer, last, inputs, reverse=True)[1])
 
     def _warn_after_fitting(self) -> None:
-        _folds.warn(np.asarray(_own_determinants(self)))
+        _folds.warn(np.asarray(own_determinants(self)))
 
 
 @eqx.filter_jit
@@ -171,7 +177,7 @@ def _determinants(flow: LayerFlow, z: Array, t: Array) -> Array:
 
 
 @eqx.filter_jit
-def _own_determinants(flow: LayerFlow) -> Array:
+def own_determinants(flow: LayerFlow) -> Array:
     z = _folds.affordable(flow.points, flow.layers, flow.H.kernel)
     return _determinants(flow, z, jnp.ones((), z.dtype))
 

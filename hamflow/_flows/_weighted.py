@@ -83,7 +83,9 @@ class AbstractWeightedFlow(AbstractKernelFlow):
             raise ValueError("This kernel has no features, and so no alpha. Give coefficients.")
         slack = features is None or nugget is None or nugget > 0
         if not slack and c is not None:
-            raise ValueError("A kernel with features has coefficients only for a nugget. Give alpha.")
+            raise ValueError(
+                "A kernel with features has coefficients only for a nugget. Give alpha."
+            )
         shape = count, x.shape[-1], features
         self.alpha = None if features is None else _or_zeros("alpha", a, shape, x)
         self.coefficients = _or_zeros("coefficients", c, (count, *x.shape), x) if slack else None
@@ -108,7 +110,9 @@ class AbstractWeightedFlow(AbstractKernelFlow):
         missed = miss(self, flow)
         good, known = missed <= _checks.tolerance("tol", tol), _checks.concrete(missed)
         if known is not None and not good:
-            how = f"misses its end points by {known:.2g} of the way" if known < np.inf else "diverges"
+            how = (
+                f"misses its end points by {known:.2g} of the way" if known < np.inf else "diverges"
+            )
             raise SolveError(
                 f"Shooting from the first momenta {how}, so they do not stand for this flow. Fit "
                 "it with a smaller tol, and more layers or a higher degree. At a small nu a "
@@ -152,7 +156,9 @@ class AbstractWeightedFlow(AbstractKernelFlow):
 
     def _random_change(self, rng: np.random.Generator) -> Array:
         x = self.points
-        noise = jax.tree.map(lambda w: jnp.asarray(rng.normal(size=w.shape), x.dtype), self._control())
+        noise = jax.tree.map(
+            lambda w: jnp.asarray(rng.normal(size=w.shape), x.dtype), self._control()
+        )
         speed = jnp.max(jnp.abs(jax.tree.map(lambda w: w[0], noise).rates(self.H, x, None).q))
         return join(jax.tree.leaves(noise)) * self._unit() / jnp.where(speed > 0, speed, 1)
 

@@ -58,7 +58,7 @@ def shoot_layers(
     path = _compiled(H, state, layers)
     ok = _checks.concrete(path.ok) if throw else None
     if ok is not None and not ok:
-        H._refuse_escape(state, lambda H, *y: _compiled(H, y, layers))
+        H._refuse_escape(state, lambda H, q, p: _compiled(H, (q, p, None), layers))
         status, _, layer = path._outcome
         what = "did not converge" if status == Status.DIVERGED else "overflowed"
         raise SolveError(
@@ -66,9 +66,7 @@ def shoot_layers(
             "shorter step, or use smaller momenta."
         )
     if ok and isinstance(H, KernelHamiltonian):
-        known = [_checks.concrete(x) if eqx.is_array(x) else x for x in jax.tree.leaves(H)]
-        plain = jax.tree.unflatten(jax.tree.structure(H), known)
-        _folds.warn(np.asarray(_determinants(plain, *map(_checks.concrete, (path.q, path.p)))))
+        _folds.warn(np.asarray(_determinants(*_checks.untraced((H, path.q, path.p)))))
     return path
 
 

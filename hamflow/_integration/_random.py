@@ -71,7 +71,10 @@ def _points(caller: str, kernel: AbstractKernel, x: ArrayLike) -> Array:
     require_kernel(caller, kernel)
     (z,) = _checks.real_arrays(x=x)
     kernel._require_points("x", z)
-    if kernel._feature_count(z) is None and (len(z) if kernel._is_scalar(z) else z.size) > _MOST_ROWS:
+    if (
+        kernel._feature_count(z) is None
+        and (len(z) if kernel._is_scalar(z) else z.size) > _MOST_ROWS
+    ):
         raise ValueError(
             f"{caller} would factorise the kernel's matrix for {len(z)} points, which is too "
             "large. Use a kernel with features, such as LowRankGaussian or RandomFourier."

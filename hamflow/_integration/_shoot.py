@@ -97,7 +97,11 @@ def shoot(
     path = _compiled(H, (q, p, z), end, plan)
     ok = _checks.concrete(path.ok) if throw else None
     if ok is not None and not ok:
-        raise SolveError(explain(path, float(np.asarray(_checks.concrete(end))), steps))
+        time = float(np.asarray(_checks.concrete(end)))
+        again: dict[str, Any] = {"t1": time, "steps": steps, "solver": solver, "throw": False}
+        again["save"] = np.linspace(0, time, 33) if steps and steps > 32 else "steps"
+        H._refuse_escape((q, p, z), lambda H, q, p: shoot(H, q, p, max_steps=max_steps, **again))
+        raise SolveError(explain(path, time, steps))
     return path
 
 

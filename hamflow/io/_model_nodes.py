@@ -12,6 +12,7 @@ from .._fitting import Model
 from .._flows import Chain, ControlledFlow, FeatureMap, GeodesicFlow, LayerFlow
 from .._hamiltonians import KernelHamiltonian
 from .._supervised import Scaling, Settings, Trained, on_host
+from ..kernels._axis_features import AxisFeatures
 from ..kernels._base import Multiple, Sum
 from ..losses import Head
 from ..solvers._names import NAMES
@@ -36,6 +37,14 @@ def _random_fourier(frequencies: Any, width: Any) -> kernels.RandomFourier:
     blank = kernels.RandomFourier(dim, features=2 * count, width=width, key=jax.random.key(0))
     (array,) = _checks.real_arrays(frequencies=frequencies)
     return eqx.tree_at(lambda kernel: kernel.frequencies, blank, array)
+
+
+def _low_rank(_axes: Any, _half: Any, **arguments: Any) -> kernels.LowRankGaussian:
+    """The features are saved too, since weights mean nothing with others."""
+    blank = kernels.LowRankGaussian(**arguments)
+    axes = tuple(AxisFeatures(*_checks.real_arrays(**axis._asdict())) for axis in _axes)
+    (half,) = _checks.real_arrays(half=_half)
+    return eqx.tree_at(lambda kernel: (kernel._axes, kernel._half), blank, (axes, half))
 
 
 def _head(kernel: Any, **arrays: Any) -> Head:
@@ -67,7 +76,9 @@ def _trained(model: Model, classes: Any, **fields: Any) -> Trained:
 _Entry = tuple[str, str, Callable[..., Any]]
 
 
-def _entry(cls: type, attributes: str, make: Callable[..., Any] | None = None) -> tuple[type, _Entry]:
+def _entry(
+    cls: type, attributes: str, make: Callable[..., Any] | None = None
+) -> tuple[type, _Entry]:
     return cls, (cls.__name__, attributes, make or cls)
 
 
@@ -90,6 +101,8 @@ _CLASSES = dict(
         _entry(kernels.Cauchy, "width"),
         _entry(kernels.Matern, "width smoothness"),
         _entry(kernels.DivergenceFree, "width"),
+        _entry(kernels.LowRankGaussian, "width bounds tol _axes _half", _low_rank),
+        _entry(AxisFeatures, "nodes basis outer inner"),
         _entry(kernels.Linear, ""),
         _entry(kernels.Activation, "activation"),
         _entry(kernels.RandomFeatures, "weights biases activation", _random_features),

@@ -4,6 +4,7 @@ from ._base import AbstractKernel
 from ._divergence_free import DivergenceFree
 from ._features import AbstractFeatureKernel, Activation, Linear, RandomFeatures, RandomFourier
 from ._lifted import Equivariant, Warped
+from ._low_rank import LowRankGaussian
 from ._radial import AbstractRadialKernel, Cauchy, Gaussian, Matern
 from ._rem import REM
 
@@ -18,6 +19,7 @@ __all__ = [
     "Equivariant",
     "Gaussian",
     "Linear",
+    "LowRankGaussian",
     "Matern",
     "RandomFeatures",
     "RandomFourier",

@@ -34,6 +34,8 @@ class AbstractKernel(eqx.Module):
         _checks.require_points("p", p_, images=y_.ndim > 2)
         if len(p_) != len(y_):
             raise ValueError(f"y has {len(y_)} points and p has {len(p_)}. Give one p for each y.")
+        for box in self._boxes():
+            box._refuse_outside("A point of y", y_)
         return _compiled_apply(self, x_, y_, p_)
 
     def __add__(self, other: "AbstractKernel") -> "AbstractKernel":
@@ -127,6 +129,11 @@ class AbstractKernel(eqx.Module):
         """Whether Γ is k·I."""
         one = jax.ShapeDtypeStruct((1, *x.shape[1:]), x.dtype)
         return eqx.filter_eval_shape(lambda kernel, x: kernel._matrix(x, x), self, one).ndim == 2
+
+    def _boxes(self) -> tuple[Any, ...]:
+        """The parts that hold only inside a box."""
+        parts = self._parts()
+        return () if parts[0] is self else tuple(box for part in parts for box in part._boxes())
 
     def _is_stationary(self) -> bool:
         """Whether Γ depends on x − y alone."""

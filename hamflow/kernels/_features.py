@@ -45,7 +45,7 @@ class AbstractFeatureKernel(AbstractKernel):
                 f"{type(self).__name__}.features must return a vector for one point, "
                 f"not the shape {shape}."
             )
-        return max(_ENTRIES // shape[0], 1)
+        return max(_tiles.for_device(_ENTRIES) // shape[0], 1)
 
     def _phi(self, x: Array) -> Array:
         return jax.vmap(self.features)(x).astype(x.dtype)

@@ -6,11 +6,12 @@ from typing import Any, final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from .. import _checks
+from . import _convolution
 from ._base import AbstractKernel, require_kernel
-from ._features import Activation, _activate
+from ._features import _ACTIVATIONS, Activation, Function
 from ._lifted import AbstractLiftedKernel
 
 
@@ -42,7 +43,11 @@ class REM(AbstractLiftedKernel):
         stride: int | tuple[int, int] = 1,
     ) -> None:
         require_kernel("REM", kernel)
-        self.kernel, self.patch, self.stride = kernel, _pair("patch", patch), _pair("stride", stride)
+        self.kernel, self.patch, self.stride = (
+            kernel,
+            _pair("patch", patch),
+            _pair("stride", stride),
+        )
 
     def _takes_images(self) -> bool:
         return True
@@ -74,18 +79,8 @@ class REM(AbstractLiftedKernel):
         """|G|."""
         return self._lattice(x)[0] * self._lattice(x)[1]
 
-    def _wrapped(self, x: Array) -> Array:
-        margins = [((side - 1) // 2, side // 2) for side in self.patch]
-        return jnp.pad(x, [(0, 0), *margins, (0, 0)], "wrap")
-
     def _lift(self, x: Array) -> Array:
-        wrapped, (down, across), (_, height, width, channels) = self._wrapped(x), self.stride, x.shape
-        shifted = [
-            wrapped[:, i : i + height : down, j : j + width : across]
-            for i in range(self.patch[0])
-            for j in range(self.patch[1])
-        ]
-        return jnp.stack(shifted, axis=3).reshape(len(x) * self._order(x), len(shifted) * channels)
+        return _convolution.patches(x, self.patch, self.stride)
 
     def _spread(self, p: Array) -> Array:
         sites = p[:, :: self.stride[0], :: self.stride[1]]
@@ -93,11 +88,7 @@ class REM(AbstractLiftedKernel):
 
     def _gather(self, v: Array, x: Array, pooled: bool = False) -> Array:
         sites = v.reshape(len(x), *self._lattice(x), v.shape[-1]) / self._order(x)
-        return sites if pooled else self._unpooled(sites)
-
-    def _unpooled(self, sites: Array) -> Array:
-        gaps = [(0, stride - 1, stride - 1) for stride in self.stride]
-        return lax.pad(sites, jnp.zeros((), sites.dtype), [(0, 0, 0), *gaps, (0, 0, 0)])
+        return sites if pooled else _convolution.unpooled(sites, self.stride)
 
     # With an activation there is no need to copy out the patches.
 
@@ -111,22 +102,21 @@ class REM(AbstractLiftedKernel):
         if not self._convolves():
             return super()._velocity(alpha, x, pooled)
         filters, biases = self._layer(alpha, x)
-        sites = lax.conv_general_dilated(
-            _activate(self.kernel.activation, self._wrapped(x)),  # type: ignore[attr-defined]
-            filters,
-            self.stride,
-            "VALID",
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
-            precision="highest",
-        )
+        sites = _convolution.correlate(self._activation(), x, filters, self.stride)
         sites = sites + biases[None, None, None]
-        return sites if pooled else self._unpooled(sites)
+        return sites if pooled else _convolution.unpooled(sites, self.stride)
 
     def _alpha(self, q: Array, p: Array) -> Array | None:
         if not self._convolves():
             return super()._alpha(q, p)
-        zero = jnp.zeros((p.shape[3], self.patch[0] * self.patch[1] * q.shape[3] + 1), q.dtype)
-        return jax.vjp(lambda alpha: self._velocity(alpha, q), zero)[1](p)[0]
+        sites = p[:, :: self.stride[0], :: self.stride[1]]
+        weights = _convolution.filter_gradient(
+            self._activation()(q), sites, self.patch, self.stride
+        )
+        return jnp.column_stack([weights, jnp.sum(sites, axis=(0, 1, 2))]) / self._order(q)
+
+    def _activation(self) -> Function:
+        return _ACTIVATIONS[self.kernel.activation]  # type: ignore[attr-defined]
 
     def _apply(self, x: Array, y: Array, p: Array) -> Array:
         if p.shape[1:3] != y.shape[1:3]:

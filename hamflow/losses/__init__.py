@@ -8,4 +8,15 @@ from ._landmarks import Landmarks
 from ._measures import Current, PointCloud, Varifold
 from ._ridge import OptimalRecovery, Ridge
 
-__all__ = ["AbstractLoss", "Current", "Head", "Hinge", "Image", "Landmarks", "OptimalRecovery", "PointCloud", "Ridge", "Varifold",]
+__all__ = [
+    "AbstractLoss",
+    "Current",
+    "Head",
+    "Hinge",
+    "Image",
+    "Landmarks",
+    "OptimalRecovery",
+    "PointCloud",
+    "Ridge",
+    "Varifold",
+]

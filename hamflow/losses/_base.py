@@ -22,6 +22,8 @@ class AbstractLoss(eqx.Module):
         """The loss of these points, of shape (N, d)."""
         (q,) = _checks.real_arrays(points=points)
         _checks.require_points("points", q, images=True)
+        for box in self._boxes():
+            box._refuse_outside("A point", q)
         return _compiled(self, q)
 
     @abc.abstractmethod
@@ -38,6 +40,10 @@ class AbstractLoss(eqx.Module):
     def _head(self, q: Array) -> Any:
         """The function that the loss has fitted at these points, if there is exactly one."""
         return None
+
+    def _boxes(self) -> tuple[Any, ...]:
+        """The low-rank kernels that take the end points."""
+        return ()
 
     def _remedy(self) -> str:
         """What to do if the loss is not finite."""
@@ -118,6 +124,9 @@ class Sum(AbstractLoss):
         a, b = self.first._head(q), self.second._head(q)
         return a if b is None else b if a is None else None
 
+    def _boxes(self) -> tuple[Any, ...]:
+        return self.first._boxes() + self.second._boxes()
+
 
 @final
 class Multiple(AbstractLoss):
@@ -142,3 +151,6 @@ class Multiple(AbstractLoss):
 
     def _head(self, q: Array) -> Any:
         return self.loss._head(q)
+
+    def _boxes(self) -> tuple[Any, ...]:
+        return self.loss._boxes()

@@ -96,6 +96,8 @@ class Head(eqx.Module):
     def _checked(self, points: ArrayLike) -> Array:
         (z,) = _checks.real_arrays(points=points)
         _checks.require_like("points", self.kernel._as_points(z), self.points)
+        for box in self.kernel._boxes():
+            box._refuse_outside("A point", z)
         return self.kernel._as_points(z)
 
 
@@ -164,6 +166,9 @@ class AbstractHeadLoss(AbstractLoss):
 
     def _head(self, q: Array) -> Head:
         return self.head(q)
+
+    def _boxes(self) -> tuple[Any, ...]:
+        return self.kernel._boxes()
 
     def _inputs(self, q: Array) -> tuple[Array, Array]:
         """The points as the kernel takes them, and the targets with a row for each row of K."""

@@ -16,36 +16,53 @@ from jax.typing import ArrayLike
 
 from .. import _checks
 from ..kernels import AbstractKernel, Gaussian
+from ..kernels._base import require_kernel
 from ._base import AbstractLoss, require_shape
 
 
 class _AbstractMeasure(AbstractLoss):
     _kernel: AbstractKernel
-    _centres: Array
-    _features: Array
+    _target: Any  # its α if the kernel has features, or else its centres and its features
     _constant: Array
+    _dim: int = eqx.field(static=True)
 
     @abc.abstractmethod
     def _measure(self, q: Array) -> tuple[Array, Array]:
         """The moving shape's centres and features."""
 
-    def _set_target(self, width: ArrayLike, centres: Array, features: Array) -> None:
-        self._kernel = _checks.cast(Gaussian(width), centres.dtype)
-        self._centres, self._features = centres, features
-        self._constant = _energy(self._kernel, centres, features)
+    def _set_target(self, width: Any, kernel: Any, centres: Array, features: Array) -> None:
+        if (width is None) == (kernel is None):
+            raise ValueError(f"{type(self).__name__} needs a width, or else a kernel. Give one.")
+        kernel = Gaussian(width) if kernel is None else kernel
+        require_kernel(type(self).__name__, kernel)
+        kernel._require_points("target", centres)
+        if not kernel._is_scalar(centres):
+            raise ValueError(f"{type(self).__name__} needs a scalar kernel.")
+        for box in kernel._boxes():
+            box._refuse_outside("The target", centres)
+        self._kernel, self._dim = _checks.cast(kernel, centres.dtype), centres.shape[1]
+        self._target, self._constant = _prepared(self._kernel, centres, features)
 
     def _value(self, q: Array) -> Array:
         c, f = self._measure(q)
-        across = self._kernel._pairing(c, f, self._centres, self._features)
+        if not isinstance(self._target, tuple):
+            return jnp.sum((self._kernel._alpha(c, f) - self._target) ** 2)
+        across = self._kernel._pairing(c, f, *self._target)
         return self._kernel._energy(c, f) - 2 * across + self._constant
 
     def _cancelled(self, q: Array) -> Array:
         return 4 * self._constant
 
+    def _boxes(self) -> tuple[Any, ...]:
+        return self._kernel._boxes()
+
 
 @eqx.filter_jit
-def _energy(kernel: AbstractKernel, centres: Array, features: Array) -> Array:
-    return kernel._energy(centres, features)
+def _prepared(kernel: AbstractKernel, centres: Array, features: Array) -> tuple[Any, Array]:
+    alpha = kernel._alpha(centres, features)
+    if alpha is None:
+        return (centres, features), kernel._energy(centres, features)
+    return alpha, jnp.sum(alpha**2)
 
 
 @final
@@ -55,9 +72,12 @@ class PointCloud(_AbstractMeasure):
     Args:
         target: Points of shape (M, d), or a shape that has them. Rows of NaN are left out.
         width: σ, the scale below which differences are hardly seen.
+        kernel: In the place of that Gaussian. A `LowRankGaussian` makes the loss O(N).
     """
 
-    def __init__(self, target: Any, *, width: ArrayLike) -> None:
+    def __init__(
+        self, target: Any, *, width: ArrayLike | None = None, kernel: AbstractKernel | None = None
+    ) -> None:
         (y,) = _checks.real_arrays(target=getattr(target, "points", target), missing_rows=True)
         _checks.require_points("target", y)
         present = ~jnp.isnan(y).all(axis=1, keepdims=True)
@@ -65,10 +85,10 @@ class PointCloud(_AbstractMeasure):
         if known is not None and not known.any():
             raise ValueError("Every point of the target is missing, so nothing is to match.")
         masses = present.astype(y.dtype) / present.sum().astype(y.dtype)
-        self._set_target(width, jnp.where(present, y, y[jnp.argmax(present)][None]), masses)
+        self._set_target(width, kernel, jnp.where(present, y, y[jnp.argmax(present)][None]), masses)
 
     def _measure(self, q: Array) -> tuple[Array, Array]:
-        _checks.require_points("The source", q, dim=self._centres.shape[1])
+        _checks.require_points("The source", q, dim=self._dim)
         return q, jnp.full((len(q), 1), 1 / len(q), q.dtype)
 
 
@@ -76,14 +96,20 @@ class _AbstractMeshMeasure(_AbstractMeasure):
     _cells: Array
     _shape: tuple[int, ...] = eqx.field(static=True)
 
-    def _set_shapes(self, source: Any, target: Any, width: ArrayLike) -> None:
+    def _set_shapes(
+        self,
+        source: Any,
+        target: Any,
+        width: ArrayLike | None = None,
+        kernel: AbstractKernel | None = None,
+    ) -> None:
         x, cells = _mesh("source", source)
         y, target_cells = _mesh("target", target)
         _checks.require_points("target", y, dim=x.shape[1])
         if cells.shape[1] != target_cells.shape[1]:
             raise ValueError("One shape is a curve and the other a surface. Give two of a kind.")
         self._cells, self._shape = cells, x.shape
-        self._set_target(width, *_compiled_measure(type(self), y, target_cells))
+        self._set_target(width, kernel, *_compiled_measure(type(self), y, target_cells))
 
     @staticmethod
     @abc.abstractmethod
@@ -144,10 +170,18 @@ class Current(_AbstractMeshMeasure):
         source: The shape whose points the flow moves: one from `hf.io`, or `(points, cells)`.
         target: The same for the shape to reach.
         width: σ, the scale below which differences are hardly seen.
+        kernel: In the place of that Gaussian. A `LowRankGaussian` makes the loss O(N).
     """
 
-    def __init__(self, source: Any, target: Any, *, width: ArrayLike) -> None:
-        self._set_shapes(source, target, width)
+    def __init__(
+        self,
+        source: Any,
+        target: Any,
+        *,
+        width: ArrayLike | None = None,
+        kernel: AbstractKernel | None = None,
+    ) -> None:
+        self._set_shapes(source, target, width, kernel)
 
     @staticmethod
     def _featured(n: Array) -> Array:
@@ -162,8 +196,15 @@ class Varifold(_AbstractMeshMeasure):
     nothing. The arguments are those of `Current`.
     """
 
-    def __init__(self, source: Any, target: Any, *, width: ArrayLike) -> None:
-        self._set_shapes(source, target, width)
+    def __init__(
+        self,
+        source: Any,
+        target: Any,
+        *,
+        width: ArrayLike | None = None,
+        kernel: AbstractKernel | None = None,
+    ) -> None:
+        self._set_shapes(source, target, width, kernel)
 
     @staticmethod
     def _featured(n: Array) -> Array:

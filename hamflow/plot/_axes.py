@@ -53,3 +53,8 @@ def frame(ax: Any, low: np.ndarray, high: np.ndarray) -> None:
         ax.locator_params(nbins=4)
     else:
         ax.set_aspect("equal")
+
+
+def column(rows: list[dict[str, Any]], key: str) -> np.ndarray:
+    """One column of a study's table, with NaN for what was not measured."""
+    return np.array([np.nan if row[key] is None else row[key] for row in rows], float)

@@ -119,7 +119,11 @@ def drift(path: Path, *, ax: Any = None, label: str | None = None) -> Any:
     """Draw (H − H₀)/|H₀| against time, or H where H₀ = 0, and return the axes."""
     energy = np.asarray(_one(path).hamiltonian, float)
     ax = axes_for(ax, 2)
-    ax.plot(np.asarray(path.t)[: len(energy)], (energy - energy[0]) / (abs(energy[0]) or 1.0), label=label)
+    ax.plot(
+        np.asarray(path.t)[: len(energy)],
+        (energy - energy[0]) / (abs(energy[0]) or 1.0),
+        label=label,
+    )
     ax.set(xlabel="t", ylabel="(H − H₀)/|H₀|" if energy[0] else "H")
     return ax
 

@@ -1,5 +1,20 @@
-"""Measurements that compare methods. They return tables; `hf.plot` draws them."""
+"""Measurements of methods and of limits. They return tables; `hf.plot` draws them."""
 
+from ._depth import DepthStudy, depth
 from ._integrators import IntegratorStudy, integrators
+from ._mean_field import MeanFieldStudy, mean_field
+from ._robustness import RobustnessStudy, robustness
+from ._sensitivity import SensitivityStudy, sensitivity
 
-__all__ = ["IntegratorStudy", "integrators"]
+__all__ = [
+    "DepthStudy",
+    "IntegratorStudy",
+    "MeanFieldStudy",
+    "RobustnessStudy",
+    "SensitivityStudy",
+    "depth",
+    "integrators",
+    "mean_field",
+    "robustness",
+    "sensitivity",
+]

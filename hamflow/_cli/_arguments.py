@@ -1,0 +1,102 @@
+"""Types and groups of arguments that several commands take."""
+
+import argparse
+import math
+from collections.abc import Callable
+from typing import Any
+
+SHAPE_KERNELS = ["gaussian", "matern12", "matern32", "matern52", "cauchy", "divergence-free"]
+ACTIVATIONS = ["tanh", "sigmoid", "softplus", "relu"]
+KERNELS = [*SHAPE_KERNELS, "linear", *ACTIVATIONS]
+SPECIMEN = "by name, or by index from 0 (write '#3' if a name is a number too)"
+
+
+def _number(kind: type, need: str, valid: Callable[[Any], bool]) -> Callable[[str], Any]:
+    def convert(text: str) -> Any:
+        try:
+            value = kind(text)
+            if math.isfinite(value) and valid(value):
+                return value
+        except (ValueError, OverflowError):
+            pass
+        raise argparse.ArgumentTypeError(f"must be {need}, not {text!r}")
+
+    return convert
+
+
+finite = _number(float, "a finite number", lambda x: True)
+positive = _number(float, "a finite number greater than zero", lambda x: x > 0)
+not_negative = _number(float, "a finite number that is not negative", lambda x: x >= 0)
+count = _number(int, "a whole number, at least 1", lambda n: n >= 1)
+whole = _number(int, "a whole number, at least 0", lambda n: n >= 0)
+
+
+def command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
+    description = f"{summary[0].upper()}{summary[1:]}."
+    parser = commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
+    parser.add_argument("--json", action="store_true", help="print the results as JSON")
+    return parser
+
+
+def list_of(convert: Callable[[str], Any]) -> Callable[[str], list[Any]]:
+    return lambda text: [convert(item) for item in text.split(",")]
+
+
+def add_dialect(group: Any) -> None:
+    add = group.add_argument
+    add("--header", action=argparse.BooleanOptionalAction, help="whether row 1 names the columns")
+    add("--delimiter", metavar="CHAR", help="between cells: a character, 'tab' or 'space'")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, '.' or ','")
+
+
+def add_table(parser: argparse.ArgumentParser, features: int, *, dialect: bool = True) -> None:
+    """Which columns of a table to learn from, and with which features."""
+    group = parser.add_argument_group("the table", "columns go by name, or by position from 0")
+    add = group.add_argument
+    add("--target", action="append", metavar="COLUMN", help="what to predict; may be repeated")
+    add("--ignore", action="append", metavar="A,B", help="columns to leave out")
+    add("--inputs", action="append", metavar="A,B", help="the inputs (default: all the rest)")
+    add("--task", choices=["regression", "classification"], help="default: from the target")
+    add("--activation", type=str.lower, choices=ACTIVATIONS, help="default: tanh")
+    add("--features", type=count, metavar="D", help=f"of the head (default: {features})")
+    add("--ridge", type=positive, metavar="R", help="the price of the head (default: 0.01)")
+    if dialect:
+        add_dialect(group)
+
+
+def add_reading(parser: argparse.ArgumentParser, *, momenta: bool = False) -> None:
+    group = parser.add_argument_group("reading files", "needed only where a message asks for one")
+    add = group.add_argument
+    add("--columns", metavar="X,Y", help="a table's coordinates, by name or by position from 0")
+    add_dialect(group)
+    add("--dim", type=count, metavar="D", help="the points' dimension")
+    add("--kind", choices=["points", "image"], help="what a .npy file holds")
+    if momenta:
+        add("--momenta-columns", metavar="X,Y", help="--columns for MOMENTA alone")
+
+
+def add_kernel(parser: argparse.ArgumentParser, width: str, kernels: list[str]) -> None:
+    add = parser.add_argument
+    add("--width", type=positive, metavar="W", help=f"w in exp(-r^2/2w^2){width}")
+    add(
+        "--kernel",
+        type=str.lower,
+        choices=kernels,
+        default="gaussian",
+        metavar="K",
+        help=f"{', '.join(kernels)} (default: gaussian)",
+    )
+    add("--nugget", type=not_negative, default=0.0, metavar="R", help="adds R|p|^2/2 to H")
+
+
+def add_stepping(parser: argparse.ArgumentParser, default: str) -> None:
+    add = parser.add_argument
+    add(
+        "--kernel-tol",
+        type=positive,
+        metavar="E",
+        help="take the Gaussian to within E, such as 1e-4, at a cost that is linear in the points",
+    )
+    add("--steps", type=count, metavar="N", help=f"take N equal steps (default: {default})")
+    add("--solver", metavar="S", help="such as euler, ralston, rk4, dopri8 or gauss4")
+    add("--float32", action="store_true", help="compute in float32, not float64")

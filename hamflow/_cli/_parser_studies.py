@@ -1,0 +1,107 @@
+"""The arguments of `hamflow study`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from ._arguments import (
+    KERNELS,
+    SPECIMEN,
+    add_kernel,
+    add_reading,
+    add_table,
+    command,
+    count,
+    finite,
+    list_of,
+    not_negative,
+    positive,
+    whole,
+)
+
+
+def add_studies(commands: Any) -> None:
+    summary = "measure solvers, limits and sensitivity"
+    study = commands.add_parser("study", help=summary, description=f"{summary.capitalize()}.")
+    studies = study.add_subparsers(dest="study", required=True, metavar="STUDY")
+    for make in (_depth, _mean_field, _integrators, _sensitivity):
+        add = make(studies).add_argument
+        add(
+            "--out",
+            type=Path,
+            metavar="DIR",
+            help="for the tables, as CSV and JSON, and the diagrams",
+        )
+        add("--plot", type=Path, metavar="FILE", help="the diagrams, as .png, .pdf or .svg")
+
+
+def _add_shot(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("points", type=Path, nargs="?", metavar="POINTS", help="your own, as for shoot")
+    add("momenta", type=Path, nargs="?", metavar="MOMENTA", help="one for each point")
+    add_kernel(parser, ", for POINTS", KERNELS)
+    add("--specimen", metavar="NAME", help=f"which to take from a collection: {SPECIMEN}")
+    add_reading(parser, momenta=True)
+
+
+def _depth(studies: Any) -> argparse.ArgumentParser:
+    parser = command(studies, "depth", "compare L layers with their continuous limit")
+    add = parser.add_argument
+    add("table", type=Path, nargs="?", metavar="TABLE", help="your own, as for train")
+    add("--nu", type=positive, help="the price of the flow (default: 1, or 0.1 for a table)")
+    add("--layers", type=list_of(count), metavar="L,...", help="default: 2,4,8,...,256")
+    add_table(parser, 64)
+    return parser
+
+
+def _mean_field(studies: Any) -> argparse.ArgumentParser:
+    parser = command(studies, "mean-field", "compare N samples with their mean-field limit")
+    add = parser.add_argument
+    add("table", type=Path, nargs="?", metavar="TABLE", help="your own, as for train")
+    add("--nu", type=positive, help="the price of the flow (default: 0.1)")
+    add("--sizes", type=list_of(count), metavar="N,...", help="default: 128,256,...,4096")
+    add("--seeds", type=count, metavar="K", help="samples to train at each size (default: 12)")
+    add("--seed", type=whole, help="of the samples (default: 0)")
+    add_table(parser, 64)
+    return parser
+
+
+def _sensitivity(studies: Any) -> argparse.ArgumentParser:
+    parser = command(studies, "sensitivity", "measure a shot's chaos and a model's brittleness")
+    _add_shot(parser)
+    add = parser.add_argument
+    add("--problem", metavar="NAME", help="as for integrators (default: henon-heiles-chaotic)")
+    add("--time", type=finite, metavar="T", help="the end (default: the problem's, or 1)")
+    add("--steps", type=count, metavar="N", help="at least so many (default: enough for 1e-8)")
+    add("--table", type=Path, help="your own samples for the model, as for train")
+    add("--nu", type=positive, help="the price of the model's flow (default: 0.01)")
+    add("--layers", type=count, metavar="L", help="of the model (default: 4)")
+    add("--nuggets", type=list_of(not_negative), metavar="R,...", help="default: 0,0.001,...,1")
+    add("--noise", type=positive, help="in standard deviations of the inputs (default: 0.01)")
+    add("--seeds", type=count, metavar="K", help="how many perturbations (default: 4)")
+    add("--seed", type=whole, help="of the perturbations (default: 0)")
+    add_table(parser, 64, dialect=False)
+    return parser
+
+
+def _integrators(studies: Any) -> argparse.ArgumentParser:
+    parser = command(studies, "integrators", "compare solvers, and name the cheapest")
+    _add_shot(parser)
+    add = parser.add_argument
+    add(
+        "--problem",
+        action="append",
+        metavar="NAME,...",
+        help="of kepler, pendulum, double-pendulum, henon-heiles, peakons, linear, head-on, "
+        "landmarks, tanh-mean-field and henon-heiles-chaotic (default: landmarks,kepler)",
+    )
+    add(
+        "--solver",
+        action="append",
+        metavar="NAME,...",
+        help="such as rk4,gauss8,tsit5-adaptive (default: twelve of all kinds)",
+    )
+    add("--accuracy", type=positive, default=1e-8, metavar="E", help="wanted (default: 1e-8)")
+    add("--seconds", type=positive, default=1.0, metavar="S", help="for each test (default: 1)")
+    add("--time", type=finite, metavar="T", help="the end time for POINTS (default: 1)")
+    return parser

@@ -1,0 +1,82 @@
+"""`hamflow predict`."""
+
+import argparse
+import csv
+import sys
+from typing import Any
+
+import numpy as np
+
+from .._errors import some
+from ..io._records import Records
+from . import _output, _runtime, _samples, _train
+from ._output import PICTURES, say
+
+
+def run(args: argparse.Namespace) -> None:
+    _output.check_destination(args.out, "--out", suffixes=[".csv"])
+    _output.check_destination(args.plot, "--plot", suffixes=PICTURES)
+    _runtime.start()
+    from .._supervised import Trained
+    from ..io._model import load_plain
+
+    trained = load_plain(args.model)
+    if not isinstance(trained, Trained):
+        raise ValueError(f"{args.model} is not from `train` or an estimator. Use `hamflow apply`.")
+    if args.std and trained.classes is not None:
+        raise ValueError("--std is for regression, and this model classifies. Leave it out.")
+    x, y = _split(_samples.open_table(args.table, args), trained)
+    if args.plot is not None and y is None and x.shape[1] > 2:
+        raise ValueError("--plot needs the target's column, for a model of over two inputs.")
+    report: dict[str, Any] = {"predictions": trained.predict(x)}
+    if args.std:
+        report["std"] = trained.std(x)
+    columns = [column for values in report.values() for column in values.reshape(len(x), -1).T]
+    names = trained.targets or [f"y{k + 1}" for k in range(len(columns) // len(report))]
+    header = names + [f"{name}_std" for name in names if args.std]
+    rows = list(zip(*(column.tolist() for column in columns), strict=True))
+    scores = {} if y is None else _train.scores(trained, report["predictions"], y)
+    for name, score in scores.items():
+        say(f"{name} against the table's own targets: {score:.6g}")
+    if args.out is not None:
+        _output.write_csv(args.out, header, rows)
+        say(f"wrote {args.out}")
+    if args.json:
+        _output.print_json(report | scores)
+    elif args.out is None:
+        csv.writer(sys.stdout, lineterminator="\n").writerows([header, *rows])
+    known = y is None or trained.classes is None or np.isin(y, trained.classes).all()
+    _train.draw(args, trained, x, y) if known else say(
+        "warning: the table has classes unseen in training"
+    )
+
+
+def _split(table: Records, trained: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    """The inputs in the model's order, and the targets if the table has them in full."""
+    count, wanted = len(trained.inputs.mean), trained.columns
+    numbered = wanted is None or all(name.isdecimal() for name in wanted)
+    if numbered and len(table.names) == count:  # nothing but the inputs, by position
+        return table.numbers(table.names), None
+    if wanted is None:
+        raise table.source.error(
+            f"the table has the {len(table.names)} columns {some(table.names)}, and the model was "
+            f"fitted on {count} without names. Give only those, in their order."
+        )
+    found = [table.match(name) for name in wanted]
+    targets = [table.match(name) for name in trained.targets or [""]]
+    others = [repr(name) for name in table.names if name not in found + targets]
+    if missing := [repr(name) for name, here in zip(wanted, found, strict=True) if here is None]:
+        raise table.source.error(
+            f"the model needs the column {some(missing)}, which the table lacks."
+            + (f" It has {some(others)} instead." if others and table.named else "")
+            + (" Add or rename it." if table.named else " Give the table a header.")
+        )
+    if others:
+        say(f"note: these columns are not inputs of the model, and are left out: {some(others)}")
+    x, present = table.numbers([name for name in found if name]), [name for name in targets if name]
+    if len(present) < len(targets):
+        return x, None
+    try:
+        return x, table.numbers(present) if trained.classes is None else table.labels(present[0])
+    except ValueError:  # targets are often blank where they are still to be predicted
+        return x, None

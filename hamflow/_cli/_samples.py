@@ -1,0 +1,91 @@
+"""Split a table into inputs and targets, as the arguments say."""
+
+import argparse
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._errors import some
+from ..io._records import Records, read_records
+from . import _runtime
+from ._output import say
+
+_MOST_CLASSES = 10  # up to which whole numbers are taken for classes
+
+
+class Samples(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+    columns: list[str]
+    targets: list[str]
+    classify: bool
+
+
+def open_table(path: Path, args: argparse.Namespace) -> Records:
+    return read_records(path, header=args.header, delimiter=args.delimiter, decimal=args.decimal)
+
+
+def read(path: Path, args: argparse.Namespace) -> Samples:
+    table = open_table(path, args)
+    targets = _named(table, args.target, "--target")
+    if not targets:
+        raise ValueError(f"Say which column to predict with --target: {some(table.names, 20)}.")
+    left_out = targets + _named(table, args.ignore, "--ignore")
+    columns = _named(table, args.inputs, "--inputs")
+    if both := [name for name in columns if name in left_out]:
+        raise ValueError(f"The column {both[0]!r} is in --inputs, and in --target or --ignore too.")
+    if not columns:
+        columns = [name for name in table.names if name not in left_out]
+        for name in filter(table.is_index, columns[:]):
+            say(f"note: the column {name!r} labels the rows, and is left out; see --inputs")
+            columns.remove(name)
+        for name in filter(table.counts, columns[:1]):
+            say(f"warning: the input {name!r} counts the rows. If it is an index, give --ignore.")
+    if not columns:
+        raise ValueError(f"{path} has no column left as an input. Name some with --inputs.")
+    x, classify = table.numbers(columns), _classifies(table, targets, args.task)
+    y = table.labels(targets[0]) if classify else table.numbers(targets)
+    if len(x) < 2:
+        raise ValueError(f"{path} has one row, and nothing can be learned from it. Give more.")
+    return Samples(x, y[:, 0] if y.shape[1:] == (1,) else y, columns, targets, classify)
+
+
+def task_for_study(args: argparse.Namespace, path: Path | None) -> tuple[Any, ...]:
+    """Start JAX, and give a table's H, points and loss; or nothing, for the study's example."""
+    names = "target", "ignore", "inputs", "task", "activation", "features", "ridge"
+    if path is None and (given := [name for name in names if getattr(args, name) is not None]):
+        raise ValueError(f"--{given[0]} needs a table. Give one, or leave it out for the example.")
+    samples = None if path is None else read(path, args)
+    _runtime.start()
+    if samples is None:
+        return ()
+    from .._supervised import Settings, make_task
+
+    options = {name: getattr(args, name) for name in names[-3:] if getattr(args, name) is not None}
+    settings = Settings(**{"features": 64} | options)  # type: ignore[arg-type]
+    return make_task(samples.x, samples.y, settings, classify=samples.classify)[:3]
+
+
+def _named(table: Records, given: list[str] | None, flag: str) -> list[str]:
+    """Each option holds one name, which may have commas in it, or else a list."""
+    lists = [[text] if table.match(text) else text.split(",") for text in given or []]
+    return list(dict.fromkeys(table.find(name.strip(), flag) for names in lists for name in names))
+
+
+def _classifies(table: Records, targets: list[str], task: str | None) -> bool:
+    text = [name for name in targets if table.is_text(name)]
+    if len(targets) > 1 and (text or task == "classification"):
+        raise ValueError("A classifier has one target column. Train a model for each.")
+    if text and task == "regression":
+        raise ValueError(
+            f"The target {text[0]!r} holds text, which only classification can predict."
+        )
+    if task is not None or text or len(targets) > 1:
+        return bool(text) or task == "classification"
+    values = table.labels(targets[0])
+    count = len(np.unique(values))
+    classes = values.dtype.kind == "i" and 1 < count <= min(_MOST_CLASSES, len(values) / 2)
+    if classes:
+        say(f"note: {targets[0]!r} is taken for {count} classes; else give --task regression")
+    return classes

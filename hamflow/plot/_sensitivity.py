@@ -1,0 +1,45 @@
+"""The diagrams of a shot's and a model's sensitivity."""
+
+from typing import Any
+
+import numpy as np
+
+from ..studies import RobustnessStudy, SensitivityStudy
+from ._axes import MOVED, SOURCE, TARGET, column, new_figure
+
+
+def sensitivity(study: SensitivityStudy, *, figure: Any = None) -> Any:
+    """Draw the tangent map's singular values and the exponents in time; return the figure."""
+    figure = new_figure(figsize=(10, 4)) if figure is None else figure
+    left, right = figure.subplots(1, 2)
+    t, exponents = column(study.rows, "t"), column(study.rows, "exponents")
+    left.plot(t, column(study.rows, "log_singular_values") / np.log(10), color=SOURCE, linewidth=1)
+    if study.conjugate_times:
+        times = study.conjugate_times
+        label = f"conjugate points, up to t = {study.conjugate_horizon:g}"
+        left.plot(times, np.zeros(len(times)), "|", color=TARGET, markersize=12, label=label)
+        left.legend(frameon=False)
+    left.set(xlabel="t", ylabel="log₁₀ of the singular values", title=study.problem)
+    right.plot(t, exponents, color=SOURCE, linewidth=1)
+    title = f"The largest ends at {study.exponents[0]:.3g}"
+    right.set(xlabel="t", ylabel="Lyapunov exponents", title=title)
+    return figure
+
+
+def robustness(study: RobustnessStudy, *, figure: Any = None) -> Any:
+    """Draw a model's two sensitivities, and its error, against the nugget; return the figure."""
+    figure = new_figure(figsize=(10, 4)) if figure is None else figure
+    nuggets = column(study.rows, "nugget")
+    panels = [
+        ("movement", "Movement for a unit change of the data", SOURCE),
+        ("gain", "Worst gain for one input", TARGET),
+        ("error", "Training error", MOVED),
+    ]
+    for ax, (key, title, colour) in zip(figure.subplots(1, 3), panels, strict=True):
+        bars = 2 * column(study.rows, "movement_sem") if key == "movement" else None
+        ax.errorbar(nuggets, column(study.rows, key), bars, fmt="o-", color=colour, capsize=3)
+        ax.set_xscale("symlog", linthresh=min(nuggets[nuggets > 0], default=1), linscale=0.7)
+        ax.set(xlabel="nugget", ylim=(0, None))
+        ax.set_title(title, fontsize=10)
+        ax.grid(alpha=0.25)
+    return figure

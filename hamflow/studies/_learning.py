@@ -1,0 +1,76 @@
+"""What the studies of learning share: their examples, their quiet fits, and their statistics."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from .. import _checks, kernels, losses
+from .._errors import HamflowWarning
+from .._fitting import FitResult, fit
+from .._hamiltonians import KernelHamiltonian
+from ..losses._head import AbstractHeadLoss
+
+Row = dict[str, Any]
+Callback = Callable[[int, int], object] | None
+Task = tuple[KernelHamiltonian, Any, Any]
+
+
+def parabola() -> Task:
+    """The paper's synthetic problem: y = x² + x + noise at 100 points, with 10 tanh features."""
+    x = np.linspace(-5, 5, 100)
+    y = x**2 + x + np.random.default_rng(0).normal(size=len(x))
+    head = kernels.RandomFeatures(1, features=10, key=jax.random.key(2))
+    return KernelHamiltonian(kernels.Activation("tanh")), x[:, None], losses.Ridge(y, head)
+
+
+def wave(count: int) -> Task:
+    """Samples of y = sin 2x + noise for a normal x, with 16 tanh features."""
+    x, noise = np.random.default_rng(0).normal(size=(2, count))
+    head = kernels.RandomFeatures(1, features=16, key=jax.random.key(0))
+    loss = losses.Ridge(np.sin(2 * x) + 0.2 * noise, head)
+    return KernelHamiltonian(kernels.Activation("tanh")), x[:, None], loss
+
+
+def checked(H: Any, points: Any, loss: Any, example: Callable[[], Task], *, head: bool) -> Task:
+    """The user's problem in float64, or else the example."""
+    if H is None and points is None and loss is None:
+        return example()
+    if not isinstance(H, KernelHamiltonian) or points is None or loss is None:
+        raise ValueError("Give a KernelHamiltonian, points and a loss; or none, for the example.")
+    if head and not isinstance(loss, AbstractHeadLoss):
+        raise ValueError("This study needs a loss with a head, such as hf.losses.Ridge.")
+    (x,) = _checks.real_arrays(points=getattr(points, "points", points))
+    return H, np.asarray(x, float), loss
+
+
+def increasing(name: str, values: Sequence[int], *, least: int = 1) -> list[int]:
+    numbers = sorted({_checks.count(name, value, least=least) for value in np.ravel(values)})
+    if len(numbers) < 2:
+        raise ValueError(f"A rate needs two or more different {name}.")
+    return numbers
+
+
+def quiet_fit(flow: Any, loss: Any, **options: Any) -> FitResult[Any]:
+    """A fit whose status and folds the caller reports, and which passes an interrupt on."""
+    with warnings.catch_warnings(action="ignore", category=HamflowWarning):
+        result = fit(flow, loss, **options)
+    if result.status == "interrupted":
+        raise KeyboardInterrupt
+    return result
+
+
+def slope(sizes: Sequence[Any], errors: Sequence[Any]) -> float | None:
+    """Of log |error| against log size, over the errors that were measured and are not zero."""
+    pairs = [(n, abs(e)) for n, e in zip(sizes, errors, strict=True) if e and np.isfinite(e)]
+    return float(np.polyfit(*np.log(pairs).T, 1)[0]) if len(pairs) > 1 else None
+
+
+def rms(squares: Sequence[float]) -> tuple[float | None, float | None]:
+    """The root of the mean over the seeds, and its standard error."""
+    if len(squares) < 2:
+        return None, None
+    root = float(np.sqrt(np.mean(squares)))
+    return root, float(np.std(squares, ddof=1) / np.sqrt(len(squares)) / (2 * root or 1))

@@ -1,0 +1,189 @@
+"""The tangent map along a shot: Lyapunov exponents, singular values and conjugate points."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .. import _checks
+from .._errors import SolveError
+from .._integration import _options, shoot
+from .._integration._repeated import Repeater
+from ..problems import Problem
+from ..solvers import GaussLegendre
+from . import _tangent_maps
+from ._integrators import find_problem
+from ._learning import Callback, Row
+
+_MOST_COORDINATES = 256  # of q
+_ROWS = 100
+_STRETCH = 8  # steps between factorisations
+_ACCURACY = 1e-8  # of the short run, which sets the step
+_DRIFT = 1e-6
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class SensitivityStudy:
+    """What `sensitivity` measured, for the tangent map M(t) = ∂(q, p)(t)/∂(q, p)(0).
+
+    Attributes:
+        problem: The problem's name.
+        rows: One for each of 100 times: `t`, `log_singular_values` of M(t) from the largest down,
+            and `exponents`, which are those over |t|.
+        exponents: The Lyapunov exponents: those of the last row.
+        pairing_error: The largest |λ_i + λ_{2n+1−i}|, which is 0 for a symplectic map.
+        conjugate_times: Where ∂q(t)/∂p(0) is singular, once for each dimension lost. Past the
+            first, a geodesic is no longer the shortest way.
+        conjugate_horizon: The time up to which those were sought.
+        steps: The number of steps taken.
+        drift: The largest relative change of H.
+    """
+
+    problem: str
+    rows: list[Row]
+    exponents: list[float]
+    pairing_error: float
+    conjugate_times: list[float]
+    conjugate_horizon: float
+    steps: int
+    drift: float
+
+
+def sensitivity(
+    problem: str | Problem = "henon-heiles-chaotic",
+    *,
+    t1: float | None = None,
+    steps: int | None = None,
+    callback: Callback = None,
+) -> SensitivityStudy:
+    """Follow the tangent map of a shot, with Gauss–Legendre steps of order 8, in float64.
+
+    Args:
+        problem: A name from `hf.problems`, or `hf.problems.Problem(H, q0, p0)` for your own.
+            Conjugate points are sought up to its own `t1`.
+        t1: The end. The default is the problem's `long_time`, or else its `t1`.
+        steps: The least number of steps. By default they are so short that the problem's short
+            run is right to 1e-8.
+        callback: Called with the number of rows done and their total.
+
+    Raises:
+        SolveError: If the flow blows up, or the steps are too long to converge.
+    """
+    with jax.enable_x64(True):
+        problem = find_problem(problem)
+        end = float(
+            _checks.scalar("t1", (problem.long_time or problem.t1) if t1 is None else t1, float)
+        )
+        if end == 0:
+            raise ValueError("t1 is 0, where the tangent map is the identity. Give another time.")
+        tangents = _Tangents(problem)
+        horizon = float(np.sign(end) * min(abs(end), abs(problem.t1) or abs(end)))
+        needed = tangents.steps_for(horizon)
+        wanted = needed * end / horizon if steps is None else _checks.count("steps", steps)
+        each = int(np.ceil(wanted / _ROWS))
+        count = min(each, _STRETCH)
+        stretches = -(-each // count)
+        total = _ROWS * stretches * count
+
+        product, energies = _tangent_maps.Product(len(tangents.start)), [tangents.energy]
+        rows: list[Row] = []
+        for k, (matrix, energy) in enumerate(
+            tangents.maps(end / total, count, _ROWS * stretches), 1
+        ):
+            product.multiply(matrix)
+            energies.append(energy)
+            if k % stretches == 0:
+                t, logs = end * (len(rows) + 1) / _ROWS, product.log_singular_values()
+                exponents = logs / abs(t)
+                rows.append(
+                    {"t": t, "log_singular_values": logs.tolist(), "exponents": exponents.tolist()}
+                )
+                if callback is not None:
+                    callback(len(rows), _ROWS)
+        conjugate = tangents.conjugate_times(horizon, max(4 * needed, 400))
+    drift = float(np.max(np.abs(np.array(energies) - energies[0])) / (abs(energies[0]) or 1))
+    if drift > _DRIFT:
+        _checks.warn(
+            f"H drifts by {drift:.1e}, so the exponents may be those of the steps and not of the "
+            f"flow. Take more steps than {total}, or stop earlier."
+        )
+    return SensitivityStudy(
+        problem=problem.name,
+        rows=rows,
+        exponents=rows[-1]["exponents"],
+        pairing_error=float(np.abs(exponents + exponents[::-1]).max()),
+        conjugate_times=conjugate,
+        conjugate_horizon=horizon,
+        steps=total,
+        drift=drift,
+    )
+
+
+class _Tangents:
+    """Steps of one problem with their Jacobians, from one compilation."""
+
+    def __init__(self, problem: Problem) -> None:
+        given = (np.asarray(x, float) for x in (problem.q0, problem.p0))
+        q, p, _ = _options.checked_state("sensitivity", problem.H, *given, None)
+        if q.size > _MOST_COORDINATES:
+            raise ValueError(
+                f"The tangent map of {q.size} coordinates is too large to follow. "
+                f"Give at most {_MOST_COORDINATES}."
+            )
+        H = _checks.cast(problem.H, q.dtype)
+        H._warn_before_shooting()
+        self._shot, self._frame = (H, q, p), H._frame(q, p)
+        self.start, self.energy = np.r_[np.ravel(q), np.ravel(p)], float(H(q, p))
+        repeater = Repeater(H, GaussLegendre(stages=4))
+
+        def advance(flat: Any, h: Any, count: Any) -> Any:
+            y = *flat.reshape(2, *q.shape), None
+            end = repeater.advance(y, repeater.start(y), h, count)[0][:2]
+            return jnp.stack(end).ravel(), (jnp.stack(end).ravel(), H._value(*end))
+
+        self._advance = jax.jit(jax.jacfwd(advance, has_aux=True))
+
+    def maps(self, h: float, count: int, times: int) -> Iterator[tuple[np.ndarray, float]]:
+        """The Jacobian of each stretch of `count` steps, and H after it."""
+        y = self.start
+        for k in range(times):
+            matrix, (y, energy) = jax.device_get(self._advance(y, h, count))
+            if not np.isfinite(matrix).all():
+                raise SolveError(
+                    f"A step did not converge near t = {h * count * k:.6g}. Take more steps; if the "
+                    "time reached stays the same, the flow blows up there, so stop before it."
+                )
+            yield matrix, float(energy)
+
+    def steps_for(self, t: float) -> int:
+        """The first power of two at which the state and its tangent map at t have settled."""
+        earlier: Any = None
+        for count in 2 ** np.arange(2, 16):
+            matrix, (y, _) = jax.device_get(self._advance(self.start, t / count, int(count)))
+            if earlier is not None and all(
+                np.abs(new - old).max() <= 100 * _ACCURACY * np.abs(new).max()
+                for new, old in zip((matrix, y), earlier, strict=True)
+            ):
+                return int(count)
+            if count == 256 and not np.isfinite(y).all():
+                shoot(*self._shot, t1=t, save="end")  # which tells of a blow-up
+            earlier = matrix, y
+        raise SolveError(
+            f"The state at t = {t:.6g} does not settle as the steps shrink. Give the problem an "
+            "earlier t1, and a smooth Hamiltonian."
+        )
+
+    def conjugate_times(self, t: float, steps: int) -> list[float]:
+        # Any units give the same times. In these, positions and momenta turn into each other slowly.
+        n = len(self.start) // 2
+        first = next(self.maps(t / steps, 1, 1))[0]
+        pushes, pulls = np.linalg.norm(first[:n, n:], 2), np.linalg.norm(first[n:, :n], 2)
+        units = np.repeat([np.sqrt(pushes / max(pulls, 1 / steps**2 / (pushes or 1))) or 1, 1], n)
+        for count in (steps, 4 * steps, 16 * steps):
+            maps = [m * units[None] / units[:, None] for m, _ in self.maps(t / count, 1, count)]
+            if (times := _tangent_maps.conjugate_times(maps, t / count)) is not None:
+                return times
+        raise SolveError("The tangent map turns too fast to find conjugate points. Stop earlier.")

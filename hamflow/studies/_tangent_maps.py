@@ -1,0 +1,69 @@
+"""Long products of tangent maps: their singular values, and where they focus."""
+
+import numpy as np
+import scipy.linalg
+
+_WINDOW = 100.0  # of the logarithms of singular values that are found together
+
+
+class Product:
+    """M = Q diag(e^d) T, with Q orthogonal and T well conditioned.
+
+    Multiplying the maps out would lose every singular value under 1e-16 of the largest.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._q, self._d, self._t = np.eye(size), np.zeros(size), np.eye(size)
+
+    def multiply(self, matrix: np.ndarray) -> None:
+        """M becomes matrix·M."""
+        moved = matrix @ self._q
+        order = np.argsort(-self._d - np.log(np.linalg.norm(moved, axis=0)))
+        self._q, r = np.linalg.qr(moved[:, order])
+        d, sizes = self._d[order], np.abs(np.diag(r))
+        self._t = (r / sizes[:, None] * np.exp(np.triu(d[None] - d[:, None]))) @ self._t[order]
+        self._d = d + np.log(sizes)
+
+    def log_singular_values(self) -> np.ndarray:
+        """From the largest down, each to high relative accuracy."""
+        ranked, values = np.sort(self._d)[::-1], np.empty(len(self._d))
+        done = 0
+        while done < len(values):
+            # Rows far larger or smaller than a singular value hardly affect it, however far.
+            centre = ranked[done] - _WINDOW / 2
+            scales = np.exp(np.clip(self._d - centre, -_WINDOW, _WINDOW))
+            found, _, _, work, _, _ = scipy.linalg.lapack.dgejsv(
+                (scales[:, None] * self._t).T, joba=0, jobu=3, jobv=3, jobr=0, jobp=0
+            )
+            end = int(np.sum(ranked >= centre - _WINDOW / 2 - 1e-9))
+            values[done:end] = centre + np.log(np.sort(found)[::-1][done:end] * work[0] / work[1])
+            done = end
+        return values
+
+
+def conjugate_times(maps: list[np.ndarray], h: float) -> list[float] | None:
+    """Where ∂q(t)/∂p(0) is singular, once for each dimension lost; None if the steps are too long.
+
+    Its determinant would not change sign where two dimensions are lost at once. So with Q and P the
+    derivatives in p(0), this counts eigenvalues of the unitary (P + iQ)(P − iQ)⁻¹ that pass 1.
+    """
+    n = len(maps[0]) // 2
+    frame, z = np.eye(2 * n, n, -n), np.eye(n, dtype=complex)
+    phases, times = np.zeros(n), []
+    for k, step in enumerate(maps):
+        frame, r = np.linalg.qr(step @ frame)
+        frame = frame * np.sign(np.diag(r))
+        before, z = z, frame[n:] + 1j * frame[:n]
+        turns = np.angle(np.linalg.eigvals(z @ before.conj().T))
+        if np.abs(turns).max() > 0.5:
+            return None
+        # A kernel of low rank leaves some eigenvalues at 1, which round-off must not carry past it.
+        old, phases = phases, np.sort((np.angle(np.linalg.eigvals(z @ z.T)) + 1e-9) % (2 * np.pi))
+        passed = round((2 * turns.sum() - phases.sum() + old.sum()) / (2 * np.pi))
+        if passed > 0:
+            short = 2 * np.pi - old[-passed:]
+            times += list(h * (k + short / (short + phases[:passed])))
+        elif passed < 0 and k:
+            over = old[:-passed]
+            times += list(h * (k + over / (over + 2 * np.pi - phases[passed:])))
+    return sorted(map(float, times), key=abs)
