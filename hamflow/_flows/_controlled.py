@@ -153,7 +153,9 @@ class ControlledFlow(AbstractWeightedFlow):
         # The basis gives E exactly. Fixed steps must price the weights as they sample them, though,
         # or a fit would learn to hide speed at the times between.
         if self.alpha is not None and self.steps is None:
-            energy = jnp.sum(jax.vmap(lambda c: c.rates(self.H, self.points, None, False).power)(self._control()))
+            energy = jnp.sum(
+                jax.vmap(lambda c: c.rates(self.H, self.points, None, False).power)(self._control())
+            )
         return path.q[-1], energy
 
     def _least_determinants(self, z: Array) -> Array:

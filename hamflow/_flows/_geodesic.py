@@ -242,7 +242,10 @@ class GeodesicFlow(AbstractKernelFlow):
         else:
             path = self.shoot(**options)
             energy = 2 * jnp.mean(path.hamiltonian)
-        return self._aligned(_carried(path) if self._carries else path.q[-1]), energy
+        end = _carried(path) if self._carries else path.q[-1]
+        if self.H.kernel._boxes():  # the last step can end outside, where no field is evaluated
+            end = end * jnp.where(path.ok, 1, jnp.nan).astype(end.dtype)
+        return self._aligned(end), energy
 
     def _on(self, points: Array) -> "GeodesicFlow":
         q = self.control_points if self._carries else points

@@ -6,7 +6,6 @@ from typing import Any, final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -152,7 +151,7 @@ class LayerFlow(AbstractWeightedFlow):
         return self._replace(momenta=self._scan(layer, last, inputs, reverse=True)[1])
 
     def _warn_after_fitting(self) -> None:
-        _folds.warn(np.asarray(own_determinants(self)))
+        _folds.warn(_checks.untraced(own_determinants(self)))
 
 
 @eqx.filter_jit

@@ -82,8 +82,10 @@ def march(
     memory = _steps.start(solver, field, y0, h)
     first = _March(y0, memory, zero, zero, zero + 1, slots if keeps_some else None)
     size = sum(x.nbytes for x in jax.tree.leaves(y0))
-    if 2 * size * _steps.stages(solver) * steps > _MEMORY:
+    if size * steps > 2 * _MEMORY:
         last, states = _scan_in_stretches(body, first, steps)
+    elif 2 * size * _steps.stages(solver) * steps > _MEMORY:  # keep the steps, but not their stages
+        last, states = lax.scan(jax.checkpoint(body, prevent_cse=False), first, length=steps)
     else:
         last, states = lax.scan(body, first, length=steps)
     if keeps_some:

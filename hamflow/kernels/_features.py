@@ -4,7 +4,7 @@ import abc
 import functools
 import math
 from collections.abc import Callable
-from typing import final
+from typing import Any, final
 
 import equinox as eqx
 import jax
@@ -54,14 +54,20 @@ class AbstractFeatureKernel(AbstractKernel):
         return matmul(self._phi(x), self._phi(y).T)
 
     def _alpha(self, q: Array, p: Array) -> Array:
-        return _tiles.sum_blocks(lambda q, p: matmul(p.T, self._phi(q)), q, p, self._rows(q))
+        return _tiles.sum_shared(type(self)._moments, self, q, p, self._rows(q))
+
+    def _moments(self, q: Array, p: Array) -> Array:
+        """α for one tile."""
+        return matmul(p.T, self._phi(q))
 
     def _product(self, alpha: Array, x: Array) -> Array:
         """α φ(x) for one tile."""
         return matmul(self._phi(x), alpha.T)
 
     def _velocity(self, alpha: Array, x: Array, pooled: bool = False) -> Array:
-        return _tiles.map_rows(lambda x: self._product(alpha, x), x, self._rows(x))
+        return _tiles.map_shared(
+            lambda f, x: f[0]._product(f[1], x), (self, alpha), x, self._rows(x)
+        )
 
     def _apply(self, x: Array, y: Array, p: Array) -> Array:
         return self._velocity(self._alpha(y, p), x)
@@ -69,13 +75,9 @@ class AbstractFeatureKernel(AbstractKernel):
     def _gradient(self, q: Array, p: Array) -> tuple[Array, Array]:
         @functools.partial(jax.checkpoint, prevent_cse=False)
         def gradient(q: Array, p: Array) -> tuple[Array, Array]:
-            alpha = self._alpha(q, p)
-
-            def tile(rows: tuple[Array, Array]) -> tuple[Array, Array]:
-                v, pullback = jax.vjp(lambda x: self._product(alpha, x), rows[0])
-                return pullback(rows[1])[0], v
-
-            return _tiles.map_rows(tile, (q, p), self._rows(q))
+            return _tiles.map_shared(
+                _force_and_velocity, (self, self._alpha(q, p)), (q, p), self._rows(q)
+            )
 
         return gradient(q, p)
 
@@ -84,6 +86,12 @@ class AbstractFeatureKernel(AbstractKernel):
 
     def _pairing(self, x: Array, a: Array, y: Array, p: Array) -> Array:
         return jnp.sum(self._alpha(x, a) * self._alpha(y, p))
+
+
+def _force_and_velocity(fixed: Any, rows: tuple[Array, Array]) -> tuple[Array, Array]:
+    kernel, alpha = fixed
+    v, pullback = jax.vjp(lambda x: kernel._product(alpha, x), rows[0])
+    return pullback(rows[1])[0], v
 
 
 def _activation(activation: str | Function) -> str | Function:

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from .. import _checks
 from .._errors import BoundsError
-from . import _axis_features, _tiles
+from . import _axis_features, _derivatives, _tensor_product, _tiles
 from ._axis_features import RAMP, AxisFeatures
 from ._exp import decay
 from ._features import AbstractFeatureKernel
@@ -97,7 +97,7 @@ class LowRankGaussian(AbstractFeatureKernel):
         return [decay(gap * gap) for gap in gaps], u
 
     def _factors(self, x: Array) -> list[Array]:
-        """φ_k for each axis, with the points last, along which the CPU's vectors then run."""
+        """φ_k for each axis: (features, N)."""
         return [
             matmul(axis.basis, g) for axis, g in zip(self._axes, self._bells(x)[0], strict=True)
         ]
@@ -122,21 +122,49 @@ class LowRankGaussian(AbstractFeatureKernel):
         return max(_tiles.for_device(_ENTRIES) // largest, 256)
 
     def _phi(self, x: Array) -> Array:
-        return _outer(self._factors(x)).T
+        return _tensor_product.outer(self._factors(x)).T
 
     def _matrix(self, x: Array, y: Array) -> Array:
         pairs = zip(self._factors(x), self._factors(y), strict=True)
         return math.prod(matmul(a.T, b) for a, b in pairs)  # type: ignore[return-value]
 
-    def _alpha(self, q: Array, p: Array) -> Array:
-        return _tiles.sum_blocks(lambda q, p: _spread(self._factors(q), p), q, p, self._rows(q))
+    def _moments(self, q: Array, p: Array) -> Array:
+        return _tensor_product.spread(self._factors(q), p)
 
     def _product(self, alpha: Array, x: Array) -> Array:
-        return _interpolate(self._factors(x), alpha)
+        return _tensor_product.interpolate(self._factors(x), alpha)
+
+    def _gradient(self, q: Array, p: Array) -> tuple[Array, Array]:
+        return _derivatives.gradient(self, q, p)
+
+    def _pull(self, x: Array, a: Array, y: Array, p: Array) -> tuple[Array, Array]:
+        return _tiles.map_shared(
+            lambda f, rows: f[0]._tile_of_pull(f[1], *rows),
+            (self, self._alpha(y, p)),
+            (x, a),
+            self._rows(x),
+        )
+
+    def _tile_of_pull(self, alpha: Array, x: Array, a: Array) -> tuple[Array, Array]:
+        factors, slopes = [], []
+        for axis, g, u in zip(self._axes, *self._bells(x), strict=True):
+            tables = jnp.concatenate([axis.basis, axis.basis * axis.nodes[None]])
+            factor, moment = jnp.split(matmul(tables, g), 2)
+            factors.append(factor)
+            slopes.append((moment - u[None] * factor) * (2 / self.width))
+        return _tensor_product.velocity_and_force(factors, slopes, alpha, a)
 
     def _apply(self, x: Array, y: Array, p: Array) -> Array:
-        alpha = _tiles.sum_blocks(lambda y, p: _spread(self._sources(y), p), y, p, self._rows(y))
-        return _tiles.map_rows(lambda x: _interpolate(self._receivers(x), alpha), x, self._rows(x))
+        rows = self._rows(x)
+        alpha = _tiles.sum_shared(
+            lambda k, y, p: _tensor_product.spread(k._sources(y), p), self, y, p, rows
+        )
+        return _tiles.map_shared(
+            lambda f, x: _tensor_product.interpolate(f[0]._receivers(x), f[1]),
+            (self, alpha),
+            x,
+            rows,
+        )
 
     def _boxes(self) -> tuple[Any, ...]:
         return (self,)
@@ -146,30 +174,6 @@ class LowRankGaussian(AbstractFeatureKernel):
         kernel, points = _checks.untraced((self, x)) or (None, None)
         if kernel is not None and clearance(_checks.cast(kernel, x.dtype), points) < 0:
             raise error_for((kernel,), points, f"{name} is outside")
-
-
-def _outer(factors: list[Array]) -> Array:
-    """The tensor product at each point."""
-    product = factors[0]
-    for factor in factors[1:]:
-        product = (product[:, None] * factor[None]).reshape(len(product) * len(factor), -1)
-    return product
-
-
-def _spread(factors: list[Array], p: Array) -> Array:
-    """Σ_j p_j φ(q_j)ᵀ in one matrix product, without φ itself."""
-    split = min(len(factors) - 1, 1)
-    alpha = matmul(_outer([p.T, *factors[:split]]), _outer(factors[split:]).T)
-    return alpha.reshape(p.shape[1], -1)
-
-
-def _interpolate(factors: list[Array], alpha: Array) -> Array:
-    """α φ(x), the transpose of that."""
-    first, count = factors[0], factors[0].shape[1]
-    if len(factors) == 1 or not count:
-        return matmul(alpha[:, : len(first)], first).T
-    partial = matmul(alpha.reshape(len(alpha) * len(first), -1), _outer(factors[1:]))
-    return jnp.sum(partial.reshape(len(alpha), len(first), count) * first[None], axis=1).T
 
 
 def _number(value: Any) -> Any:

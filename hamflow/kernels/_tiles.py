@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -36,10 +37,18 @@ def _mesh(tree: Any) -> Any:
     return next((m for m in meshes if m.are_all_axes_auto and 1 < m.size <= _length(tree)), None)
 
 
-def _shared(function: Callable[..., Any], mesh: Any, *, summed: bool) -> Callable[..., Any]:
-    rows = PartitionSpec(mesh.axis_names)
-    results = PartitionSpec() if summed else rows
-    return jax.shard_map(function, mesh=mesh, in_specs=rows, out_specs=results, check_vma=False)
+def _on_each_device(
+    function: Callable[..., Any], mesh: Any, fixed: Any, rows: Any, out: Any
+) -> Any:
+    """`function(fixed, share)`. JAX cannot differentiate a loop in what such code closes over."""
+    arrays, rest = eqx.partition(fixed, eqx.is_array)
+    return jax.shard_map(
+        lambda arrays, share: function(eqx.combine(arrays, rest), share),
+        mesh=mesh,
+        in_specs=(PartitionSpec(), PartitionSpec(mesh.axis_names)),
+        out_specs=out,
+        check_vma=False,
+    )(arrays, rows)
 
 
 def _padded(tree: Any, length: int, mode: str) -> Any:
@@ -65,10 +74,6 @@ def _split(tree: Any, most: int, mode: str) -> Any:
 def map_rows(tile: Callable[[Any], Any], rows: Any, most: int) -> Any:
     """`tile(rows)`, computed on at most `most` rows at a time, and again on the way back."""
     length = _length(rows)
-    if mesh := _mesh(rows):
-        each = _shared(lambda rows: map_rows(tile, rows, most), mesh, summed=False)
-        results = each(_padded(rows, length + -length % mesh.size, "edge"))
-        return jax.tree.map(lambda x: x[:length], results)
     if length <= most:
         return tile(rows)
     pieces = lax.map(jax.checkpoint(tile, prevent_cse=False), _split(rows, most, "edge"))
@@ -77,14 +82,6 @@ def map_rows(tile: Callable[[Any], Any], rows: Any, most: int) -> Any:
 
 def sum_blocks(block: Callable[[Any, Any], Any], points: Any, weights: Any, most: int) -> Any:
     """`block(points, weights)`, which is linear in the weights, as a sum over short blocks."""
-    if mesh := _mesh((points, weights)):
-
-        def share(points: Any, weights: Any) -> Any:
-            return lax.psum(sum_blocks(block, points, weights, most), mesh.axis_names)
-
-        length = _length(points) + -_length(points) % mesh.size
-        padded = _padded(points, length, "edge"), _padded(weights, length, "constant")
-        return _shared(share, mesh, summed=True)(*padded)
     if _length(points) <= most:
         return block(points, weights)
     blocks = _split(points, most, "edge"), _split(weights, most, "constant")
@@ -97,6 +94,33 @@ def sum_blocks(block: Callable[[Any, Any], Any], points: Any, weights: Any, most
     return lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), blocks)[0]
 
 
+def map_shared(tile: Callable[[Any, Any], Any], fixed: Any, rows: Any, most: int) -> Any:
+    """`map_rows` of `tile(fixed, rows)`, with the rows shared among the devices."""
+
+    def each(fixed: Any, rows: Any) -> Any:
+        return map_rows(functools.partial(tile, fixed), rows, most)
+
+    if (mesh := _mesh(rows)) is None:
+        return each(fixed, rows)
+    length = _length(rows)
+    whole = _padded(rows, length + -length % mesh.size, "edge")
+    results = _on_each_device(each, mesh, fixed, whole, PartitionSpec(mesh.axis_names))
+    return jax.tree.map(lambda x: x[:length], results)
+
+
+def sum_shared(block: Callable[..., Any], fixed: Any, points: Any, weights: Any, most: int) -> Any:
+    """`sum_blocks` of `block(fixed, points, weights)`. Only its results cross between devices."""
+    if (mesh := _mesh((points, weights))) is None:
+        return sum_blocks(functools.partial(block, fixed), points, weights, most)
+
+    def each(fixed: Any, share: Any) -> Any:
+        return lax.psum(sum_shared(block, fixed, share[0], share[1], most), mesh.axis_names)
+
+    length = _length(points) + -_length(points) % mesh.size
+    whole = _padded(points, length, "edge"), _padded(weights, length, "constant")
+    return _on_each_device(each, mesh, fixed, whole, PartitionSpec())
+
+
 def sum_pairs(
     tile: Callable[[Any, Any, Any], Any], rows: Any, points: Any, weights: Any, per_pair: int = 1
 ) -> Any:
@@ -106,8 +130,8 @@ def sum_pairs(
     """
     pairs = max(for_device(PAIRS) // per_pair, 1)
     columns = min(_length(points), _COLUMNS, pairs)
-    return map_rows(
-        lambda some: sum_blocks(lambda y, w: tile(some, y, w), points, weights, columns),
-        rows,
-        pairs // columns,
-    )
+
+    def strip(fixed: Any, some: Any) -> Any:
+        return sum_blocks(functools.partial(tile, some), fixed[0], fixed[1], columns)
+
+    return map_shared(strip, (points, weights), rows, pairs // columns)

@@ -1,0 +1,106 @@
+"""`train`, `predict`, and the studies of limits and of sensitivity."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import hamflow as hf
+
+RNG = np.random.default_rng(0)
+TABLE = pd.DataFrame({"size": RNG.normal(size=40), "fixed": 3.0, "age": RNG.uniform(20, 80, 40)})
+TABLE["price"] = 100 * np.sin(2 * TABLE["size"]) + TABLE["age"]
+TRAIN = "train table.csv --target price --layers 1 --features 8 --nu 0.1 --out model.npz"
+
+
+@pytest.fixture
+def table(hamflow):
+    TABLE.to_csv("table.csv")
+
+
+def test_train_and_predict_agree_with_the_estimator(hamflow, table):
+    trained = hamflow(f"{TRAIN} --json --plot fit.png")
+    assert trained.json["inputs"] == ["size", "fixed", "age"] and "labels the rows" in trained.err
+    estimator = hf.estimators.FlowRegressor(1, features=8, nu=0.1).fit(
+        TABLE.iloc[:, :3], TABLE.price
+    )
+    mean, std = estimator.predict(TABLE.iloc[:, :3], return_std=True)
+    assert trained.json["objective"] == pytest.approx(estimator.objective_, rel=1e-9)
+    TABLE.assign(note="x").iloc[:, ::-1].rename(columns=str.upper).to_csv(
+        "other.tsv", sep=";", decimal=",", index=False
+    )
+    predicted = hamflow("predict model.npz other.tsv --std --json --out found.csv")
+    assert_allclose(predicted.json["predictions"], mean, rtol=1e-6)
+    assert (
+        predicted.json["rmse"] == pytest.approx(trained.json["rmse"]) and "'NOTE'" in predicted.err
+    )
+    assert_allclose(pd.read_csv("found.csv")[["price", "price_std"]], np.c_[mean, std], rtol=1e-6)
+    assert hamflow("info model.npz --json").json["model"]["targets"] == ["price"]
+    assert "hamflow predict" in hamflow("apply model.npz other.tsv --columns 2,3", status=2).err
+    TABLE.rename(columns={"age": "years"}).to_csv("renamed.csv", index=False)
+    error = hamflow("predict model.npz renamed.csv", status=2).err
+    assert "needs the column 'age'" in error and "'years' instead" in error
+
+
+def test_classes_without_a_header(hamflow):
+    x = TABLE[["size", "age"]]
+    x.assign(kind=np.where(x["size"] > 0, "big one", "None")).to_csv(
+        "t.csv", header=False, index=False
+    )
+    x.to_csv("new.csv", header=False, index=False)
+    report = hamflow("train t.csv --target -1 --layers 0 --out m.npz --json --plot map.png").json
+    assert report["classes"] == ["None", "big one"] and report["accuracy"] > 0.9
+    header, *found = hamflow("predict m.npz new.csv").out.splitlines()
+    assert (
+        header == "2"
+        and np.mean((np.array(found) == "big one") == (x["size"] > 0)) == report["accuracy"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        ({"age": TABLE.age.where(TABLE.index != 5)}, "", "line 7: the column 'age' has a missing"),
+        ({"price": TABLE.price.where(TABLE.index != 0)}, "", "column 'price' has a missing"),
+        ({"town": "Ely"}, "", "the column 'town' holds text, such as 'Ely'"),
+        ({"age": ["4o"] + [1] * 39}, "", "line 2: in the column 'age', '4o' is not a number"),
+        ({}, "--target prise", "no column 'prise'. Did you mean 'price'"),
+        ({}, "--kernel gaussian", "needs a width"),
+        ({}, "--loss hinge", "for classes, 'hinge'"),
+        ({}, "--inputs price", "'price' is in --inputs"),
+    ],
+)
+def test_a_fault_in_a_table_is_named(hamflow, change, options, message):
+    TABLE.assign(**change).to_csv("table.csv", index=False)
+    assert message in hamflow(f"{TRAIN} {options}", status=2).err
+    assert not Path("model.npz").exists()
+
+
+def test_the_gap_to_the_limit_falls_like_one_over_the_depth(hamflow):
+    report = hamflow("study depth --layers 2,32,64,128,256 --json --out depth").json
+    assert all(abs(report[key] + 1) < 0.15 for key in ("rate", "distance_rate", "spread_rate"))
+    assert [row["folds"] for row in report["rows"]] == [True] + [False] * 4
+    assert len(pd.read_csv("depth/rows.csv")) == 5 and Path("depth/depth.png").exists()
+
+
+def test_the_error_in_alpha_falls_like_one_over_root_n_on_a_table(hamflow, table):
+    line = (
+        "study mean-field table.csv --target price --features 8 --nu 0.5 --sizes 128,2048 --seeds 8"
+    )
+    report = hamflow(f"{line} --json --out field").json
+    assert report["rate"] == pytest.approx(-0.5, abs=0.1)
+    assert report["trained_rate"] == pytest.approx(-0.5, abs=0.2)
+    assert all(0 < row["error_sem"] < row["error"] / 5 for row in report["rows"])
+    assert Path("field/mean-field.png").exists()
+
+
+def test_sensitivity_of_a_shot_and_of_a_model(hamflow, table):
+    line = "study sensitivity --table table.csv --target price --features 8 --layers 1 --nu 0.1"
+    report = hamflow(f"{line} --nuggets 0.001,1 --seeds 2 --time 2000 --json --out chaos").json
+    assert report["exponents"][0] > 0.08 and report["pairing_error"] < 1e-3
+    assert report["rows"][-1]["t"] == 2000 and report["drift"] < 1e-8
+    stiff, relaxed = report["model"]["rows"]
+    assert relaxed["movement"] < stiff["movement"] / 2 and relaxed["error"] > stiff["error"]
+    assert Path("chaos/sensitivity.png").exists()

@@ -1,0 +1,67 @@
+"""Lyapunov exponents, singular values and conjugate points against closed forms."""
+
+import jax.numpy as jnp
+import numpy as np
+import scipy.integrate
+import scipy.optimize
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import hamflow as hf
+from hamflow.studies._tangent_maps import Product
+
+
+def test_keplers_orbit_is_not_chaotic():
+    study = hf.studies.sensitivity("kepler", t1=2000)
+    assert 0 < study.exponents[0] < 0.01 and study.pairing_error < 1e-3
+
+
+def test_a_saddle_and_two_equal_oscillators():
+    """The determinant does not change sign at their conjugate points, which are double."""
+    stiffness = np.array([-9.0, 4.0, 4.0])
+    H = hf.Hamiltonian(lambda q, p: jnp.sum(p * p + stiffness * q * q) / 2)
+    problem = hf.problems.Problem(H, np.array([0, 1.0, 0]), np.array([0, 0, 1.0]), t1=4.0)
+    study = hf.studies.sensitivity(problem, t1=400)
+    assert_allclose(study.conjugate_times, np.pi * np.array([0.5, 0.5, 1, 1]), atol=1e-5)
+    c, s = np.cos(800), np.sin(800)
+    turning = np.log(np.linalg.svd([[c, s / 2], [-2 * s, c]])[1])
+    growing = 1200 + np.log(5 / 3)  # far beyond what a float holds
+    expected = [growing, *np.repeat(turning, 2), -growing]
+    assert_allclose(study.rows[-1]["log_singular_values"], expected, atol=1e-4)
+
+
+def test_the_conjugate_point_of_two_landmarks_matches_scipy():
+    q, p = np.array([[-0.5, 0], [0.5, 0]]), np.array([[0, 3.0], [0.2, 3.0]])
+
+    def field(t, state):
+        q, p = state.reshape(2, 2, 2, -1)
+        k = np.exp(-np.sum((q[0] - q[1]) ** 2, axis=0) / 2)
+        force = k * np.sum(p[0] * p[1], axis=0) * (q[0] - q[1])
+        return np.ravel([p + k * p[::-1], [force, -force]])
+
+    # A complex step in each momentum gives ∂q/∂p(0).
+    start = np.ravel([q, p])[:, None] + 1e-30j * np.eye(8, 4, -4)
+    solution = scipy.integrate.solve_ivp(
+        field, (0, 2), start.ravel(), "DOP853", rtol=1e-12, atol=1e-12, dense_output=True
+    )
+
+    def determinant(t):
+        return np.linalg.det(solution.sol(t).reshape(8, 4)[:4].imag * 1e30)
+
+    times = np.linspace(0.01, 2, 200)
+    changes = np.flatnonzero(np.diff(np.sign([determinant(t) for t in times])))
+    expected = [scipy.optimize.brentq(determinant, *times[k : k + 2]) for k in changes]
+    problem = hf.problems.Problem(hf.KernelHamiltonian(hf.kernels.Gaussian(1.0)), q, p, t1=2.0)
+    assert expected
+    assert_allclose(hf.studies.sensitivity(problem).conjugate_times, expected, atol=1e-4)
+
+
+@given(st.integers(0, 2**31), st.integers(1, 300))
+def test_a_power_of_a_symmetric_matrix_keeps_its_small_singular_values(seed, power):
+    rng = np.random.default_rng(seed)
+    turn, logs = np.linalg.qr(rng.normal(size=(5, 5)))[0], np.sort(rng.uniform(-3, 3, 5))[::-1]
+    product = Product(5)
+    for _ in range(power):
+        product.multiply(turn * np.exp(logs) @ turn.T)
+    assert_allclose(product.log_singular_values(), power * logs, atol=1e-8)
