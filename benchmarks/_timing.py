@@ -5,9 +5,12 @@ import importlib.metadata
 import os
 import platform
 import re
+import resource
 import sys
 import time
 from pathlib import Path
+
+import jax
 
 
 def first_and_best(run, repeats, budget=20.0):
@@ -31,11 +34,36 @@ def require(*modules):
         sys.exit(f'{error.name} is missing. Install the peers with: pip install ".[benchmarks]"')
 
 
+def add_device(parser):
+    parser.add_argument("--device", default="cpu", help="JAX's back end: cpu, gpu or tpu")
+
+
+def use_device(name):
+    """Compute on this kind of device, with float64 at hand. The peers stay on the CPU."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # child processes need some
+    jax.config.update("jax_enable_x64", True)
+    try:
+        jax.config.update("jax_default_device", jax.devices(name)[0])
+    except RuntimeError as error:
+        sys.exit(f"JAX has no {name} device: {error}")
+
+
+def peak_memory():
+    """In GB: of this process, or of the accelerator in use."""
+    if statistics := jax.numpy.zeros(()).device.memory_stats():
+        return statistics["peak_bytes_in_use"] / 1e9
+    status = Path("/proc/self/status")
+    if status.exists():  # unlike getrusage, this does not start from the parent's peak
+        return int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) * 1024 / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
+
+
 def print_machine(*packages):
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
-    print(f"{model[1] if model else platform.processor()}, {os.cpu_count()} cores; {versions}\n")
+    host = f"{model[1] if model else platform.processor()}, {os.cpu_count()} cores"
+    print(f"{host}; JAX on {jax.numpy.zeros(()).device.device_kind}; {versions}\n")
 
 
 def print_row(*cells, header=False):

@@ -15,7 +15,7 @@ import _integrator_peers as peers
 import jax
 import matplotlib.figure
 import numpy as np
-from _timing import first_and_best, print_machine, print_row
+from _timing import add_device, first_and_best, print_machine, print_row, use_device
 
 import hamflow as hf
 
@@ -122,9 +122,10 @@ def main():
     parser.add_argument("--only", choices=["race", "round-off"])
     parser.add_argument("--points", type=int, nargs="+", default=[16, 256])
     parser.add_argument("--out", type=Path, default=".", help="for the diagrams")
+    add_device(parser)
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
-    jax.config.update("jax_enable_x64", True)
+    use_device(args.device)
     print_machine("jax", "scipy", "pyhamsys", "heyoka")
     if args.only != "round-off":
         header = "N", "solver", "setting", "error", "ms", "÷ our best", "÷ our symplectic"

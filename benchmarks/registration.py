@@ -13,9 +13,8 @@ import sys
 import time
 import warnings
 
-import jax
 import numpy as np
-from _timing import print_machine, print_row
+from _timing import add_device, print_machine, print_row, use_device
 
 import hamflow as hf
 
@@ -91,8 +90,9 @@ def main():
     parser.add_argument("target")
     parser.add_argument("--objective", type=float, default=56.0)
     parser.add_argument("--patience", type=float, default=3600.0, help="seconds for the peer")
+    add_device(parser)
     args = parser.parse_args()
-    jax.config.update("jax_enable_x64", True)
+    use_device(args.device)
     (source,), (target,) = hf.io.read(args.source), hf.io.read(args.target)
 
     start = time.perf_counter()

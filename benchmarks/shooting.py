@@ -7,14 +7,13 @@ to a target in the initial momenta. No time is printed unless they agree.
 """
 
 import argparse
-import resource
 import subprocess
 import sys
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from _timing import first_and_best, print_machine, print_row
+from _timing import add_device, first_and_best, peak_memory, print_machine, print_row, use_device
 
 import hamflow as hf
 
@@ -102,10 +101,7 @@ def print_peak_memory(points):
     value, gradient = in_jax(ours, *make_problem((points, 3), "float64"))()
     if not (np.isfinite(value) and np.isfinite(gradient).all()):
         sys.exit("The gradient is not finite.")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
-    print(f"Peak memory of the process at N = {points} in float64: {peak / 1e9:.2f} GB")
+    print(f"Peak memory at N = {points} in float64: {peak_memory():.2f} GB")
 
 
 def main():
@@ -113,12 +109,13 @@ def main():
     parser.add_argument("--only", choices=["speed", "wide", "batch", "memory"])
     parser.add_argument("--points", type=int, help="N (default: 2048, and 20000 for memory)")
     parser.add_argument("--no-keops", action="store_true", help="leave PyKeOps out")
+    add_device(parser)
     args = parser.parse_args()
-    jax.config.update("jax_enable_x64", True)
+    use_device(args.device)
     if args.only == "memory":
         return print_peak_memory(args.points or 20_000)
     print_machine("jax", *[] if args.no_keops else ["pykeops", "torch"])
-    if args.only is None:  # first, since a child's peak starts from its parent's
+    if args.only is None:  # in a process of its own
         subprocess.run([sys.executable, *sys.argv, "--only", "memory"], check=True)
         print()
     print_row("shape", "type", "way", "seconds", "÷ hamflow", "compiling, s", header=True)

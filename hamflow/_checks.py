@@ -122,8 +122,9 @@ def _on_automatic_axes(name: str, x: Array) -> Array:
 
 def _require_finite(name: str, array: Any, dtype: DTypeLike, missing_rows: bool = False) -> None:
     if not isinstance(array, jax.core.Tracer) and isinstance(array, jax.Array):
-        spread = len(array.sharding.device_set) > 1 or array.device.platform != "cpu"
-        if spread and concrete(jnp.isfinite(array).all()):  # one flag comes to the host, not all
+        devices = list(array.sharding.device_set)
+        elsewhere = len(devices) > 1 or devices[0].platform != "cpu"
+        if elsewhere and concrete(jnp.isfinite(array).all()):  # one flag comes to the host, not all
             return
     values = concrete(array)
     if values is None:

@@ -127,7 +127,7 @@ def _interpolated(H: KernelHamiltonian, path: Path, t1: Any) -> Alpha:
 @eqx.filter_jit
 def _alpha_and_slope(H: KernelHamiltonian, q: Array, p: Array) -> Any:
     H = _checks.cast(H, q.dtype)
-    return lax.map(lambda y: jax.jvp(H._alpha, y, H._field((*y, None))[:2]), (q, p))
+    return lax.map(lambda y: jax.jvp(H._alpha, y, H._field((y[0], y[1], None))[:2]), (q, p))
 
 
 @eqx.filter_jit
@@ -137,7 +137,9 @@ def _residual(H: KernelHamiltonian, path: Path, test: Callable[..., ArrayLike]) 
     def mean(q: Array, p: Array) -> Array:
         return jnp.mean(jax.vmap(lambda q, p: jnp.asarray(test(q, p), t.dtype))(q, p), axis=0)
 
-    means, rates = lax.map(lambda y: jax.jvp(mean, y, H._field((*y, None))[:2]), (path.q, path.p))
+    means, rates = lax.map(
+        lambda y: jax.jvp(mean, y, H._field((y[0], y[1], None))[:2]), (path.q, path.p)
+    )
     # Over each interval, integrate the cubic through the four nearest times.
     near = np.clip(np.arange(len(t) - 1) - 1, 0, len(t) - 4)[:, None] + np.arange(4)[None]
     nodes = (t[near] - t[:-1, None]) / jnp.diff(t)[:, None]

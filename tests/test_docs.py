@@ -1,5 +1,6 @@
 """Run the examples of each page in order, in an empty folder, and follow its links."""
 
+import operator
 import re
 import shlex
 from pathlib import Path
@@ -7,10 +8,11 @@ from pathlib import Path
 import matplotlib
 import pytest
 
+import hamflow as hf
 from hamflow._cli import main
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page):
@@ -43,3 +45,13 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_map_of_the_papers_names_real_functions_and_tests():
+    table = (ROOT / "docs/papers.md").read_text(encoding="utf-8").split("## Each result")[1]
+    tests = "".join(file.read_text(encoding="utf-8") for file in ROOT.glob("tests/**/test_*.py"))
+    rows = [line.split(" | ") for line in table.splitlines() if "`test_" in line]
+    assert len(rows) > 20
+    for _, functions, checks in rows:
+        assert all(operator.attrgetter(name)(hf) for name in re.findall(r"`([\w.]+)", functions))
+        assert all(f"def {name}(" in tests for name in re.findall(r"`(\w+)`", checks)), checks

@@ -132,6 +132,6 @@ def test_three_labels_of_any_kind_with_a_nugget(options):
 
 
 def test_a_missing_extra_names_its_command():
-    code = "import sys; sys.modules['sklearn'] = None; import hamflow as hf; hf.estimators.FlowRegressor"
+    code = "import sys; sys.modules['sklearn'] = None; from hamflow.estimators import *"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert 'pip install ".[sklearn]"' in result.stderr

@@ -31,30 +31,25 @@ def test_a_saddle_and_two_equal_oscillators():
     assert_allclose(study.rows[-1]["log_singular_values"], expected, atol=1e-4)
 
 
-def test_the_conjugate_point_of_two_landmarks_matches_scipy():
-    q, p = np.array([[-0.5, 0], [0.5, 0]]), np.array([[0, 3.0], [0.2, 3.0]])
-
+def test_conjugate_points_of_coupled_oscillators_match_scipy():
     def field(t, state):
-        q, p = state.reshape(2, 2, 2, -1)
-        k = np.exp(-np.sum((q[0] - q[1]) ** 2, axis=0) / 2)
-        force = k * np.sum(p[0] * p[1], axis=0) * (q[0] - q[1])
-        return np.ravel([p + k * p[::-1], [force, -force]])
+        x, y, u, v = state.reshape(4, -1)
+        return np.ravel([u, v, -x - 2 * x * y, -y - x * x + y * y])
 
     # A complex step in each momentum gives ∂q/∂p(0).
-    start = np.ravel([q, p])[:, None] + 1e-30j * np.eye(8, 4, -4)
-    solution = scipy.integrate.solve_ivp(
-        field, (0, 2), start.ravel(), "DOP853", rtol=1e-12, atol=1e-12, dense_output=True
-    )
+    problem = hf.problems.henon_heiles(chaotic=True)
+    start = np.r_[problem.q0, problem.p0][:, None] + 1e-30j * np.eye(4, 2, -2)
+    options = {"rtol": 1e-12, "atol": 1e-12, "dense_output": True}
+    solution = scipy.integrate.solve_ivp(field, (0, 10), start.ravel(), "DOP853", **options)
 
     def determinant(t):
-        return np.linalg.det(solution.sol(t).reshape(8, 4)[:4].imag * 1e30)
+        return np.linalg.det(solution.sol(t).reshape(4, 2)[:2].imag * 1e30)
 
-    times = np.linspace(0.01, 2, 200)
+    times = np.linspace(0.01, 10, 200)
     changes = np.flatnonzero(np.diff(np.sign([determinant(t) for t in times])))
     expected = [scipy.optimize.brentq(determinant, *times[k : k + 2]) for k in changes]
-    problem = hf.problems.Problem(hf.KernelHamiltonian(hf.kernels.Gaussian(1.0)), q, p, t1=2.0)
-    assert expected
-    assert_allclose(hf.studies.sensitivity(problem).conjugate_times, expected, atol=1e-4)
+    assert len(expected) == 5
+    assert_allclose(hf.studies.sensitivity(problem, t1=10).conjugate_times, expected, atol=1e-4)
 
 
 @given(st.integers(0, 2**31), st.integers(1, 300))

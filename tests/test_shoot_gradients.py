@@ -192,8 +192,9 @@ def test_recomputing_steps_gives_the_same_gradient(save, monkeypatch):
         return jax.grad(lambda q: jnp.sum(hf.shoot(H, q, 0.5, steps=11, save=save).q ** 2))(1.0)
 
     stored = float(gradient())
-    monkeypatch.setattr(_fixed, "_MEMORY", 0)
-    assert gradient() == pytest.approx(stored, rel=1e-13)
+    for memory in (500, 0):  # bytes: enough for the steps but not their stages, and for neither
+        monkeypatch.setattr(_fixed, "_MEMORY", memory)
+        assert gradient() == pytest.approx(stored, rel=1e-13)
 
 
 def scratch_bytes(H, n, **options):

@@ -48,7 +48,8 @@ class Gaussians:
         if use not in self._said:
             self._said.add(use)
             say(
-                f"note: for {count} points at the width {width:.4g}, the exact sum is cheaper, so {use} uses it"
+                f"note: for {count} points at the width {width:.4g}, the exact sum is cheaper, "
+                f"so {use} uses it"
             )
         return kernels.Gaussian(width)
 
@@ -66,5 +67,6 @@ class Gaussians:
             return
         if count > 3000 and (times := gain(count, width, self.box, _SUGGESTED_TOL)) > _WORTH_SAYING:
             say(
-                f"note: --kernel-tol {_SUGGESTED_TOL:g} would make such sums about {times:.0f} times as fast"
+                f"note: --kernel-tol {_SUGGESTED_TOL:g} would make such sums "
+                f"about {times:.0f} times as fast"
             )

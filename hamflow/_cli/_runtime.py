@@ -53,7 +53,7 @@ def watching(description: str, work: float) -> Any:
 def kernel(name: str, width: float | None, flag: str = "--width") -> Any:
     from .. import kernels
 
-    radial = {
+    radial: dict[str, Any] = {
         "gaussian": kernels.Gaussian,
         "cauchy": kernels.Cauchy,
         "divergence-free": kernels.DivergenceFree,

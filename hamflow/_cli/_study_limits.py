@@ -13,7 +13,9 @@ def depth(args: argparse.Namespace) -> Findings:
     task = _samples.task_for_study(args, args.table)
     from .. import studies
 
-    options = ({"nu": _TABLE_NU} if task else {}) | _study.given(args, "nu", "layers")
+    options = _study.given(args, "nu", "layers")
+    if task:
+        options.setdefault("nu", _TABLE_NU)
     with _study.progress("fit") as show:
         study = studies.depth(*task, **options, callback=show)
 

@@ -34,8 +34,8 @@ def measure(args: argparse.Namespace) -> Findings:
             _study.print_rows(model.rows)
             direction = _numbers(model.worst["perturbation"])
             print(
-                f"\nThe model is most sensitive at row {model.worst['index']} (from 0), with a gain "
-                f"of {model.worst['gain']:.4g} along ({direction}), in the units that it was fitted in."
+                f"\nThe model is most sensitive at row {model.worst['index']} (from 0), with a "
+                f"gain of {model.worst['gain']:.4g} along ({direction}), in its own units."
             )
 
     def draw(figure: Any) -> Any:

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
 import jax
@@ -28,7 +28,10 @@ _FOLD_PROBES = 1000
 class AbstractFlow(eqx.Module):
     """A map whose parameters `fit` can choose."""
 
-    points: eqx.AbstractVar[Array]
+    if TYPE_CHECKING:  # each flow has it as a field, and a chain as a property
+
+        @property
+        def points(self) -> Array: ...
 
     @abc.abstractmethod
     def __call__(self, points: Any) -> Array:

@@ -46,7 +46,7 @@ class Chain(AbstractFlow):
                 )
 
     @property
-    def points(self) -> Array:  # type: ignore[override]
+    def points(self) -> Array:
         return self.blocks[0].points
 
     @property

@@ -99,7 +99,7 @@ class ControlledFlow(AbstractWeightedFlow):
         if options.get("carry") is not None:
             options["carry"] = self._checked(options["carry"])
         self._time(options.get("t1", 1.0))
-        return dataclasses.replace(self._drive(**options)[0], p=None)
+        return dataclasses.replace(self._drive(**options)[0], p=None)  # type: ignore[arg-type]
 
     def alpha_at(self, t: ArrayLike) -> Array:
         """α(t), of the shape (d, features)."""
@@ -182,7 +182,7 @@ class ControlledFlow(AbstractWeightedFlow):
         return self if self.steps is None else self._replace(steps=None)
 
     def _pulled(self, level: int, momenta: Array) -> "ControlledFlow":
-        flow, one = self._finest(level), np.ones((), momenta.dtype)
+        flow, one = self._finest(level), jnp.ones((), momenta.dtype)
         options: dict[str, Any] = {"own": True, "carried": "shadows", "throw": False}
         pullback = jax.vjp(lambda z: flow._carry(z, one, **options), self.points)[1]
         return self._replace(momenta=self.H._count(self.points) * pullback(momenta)[0])

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, final
 
+import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
@@ -28,7 +29,7 @@ class _Driven(AbstractHamiltonian):
 
     rates: Callable[[Array, Array, Array | None], Rates]
     length: Array
-    separable = False
+    separable: bool = eqx.field(static=True, default=False)
 
     def _check(self, q: Array, p: Array, z: Array | None, names: tuple[str, str]) -> None:
         return None

@@ -157,7 +157,7 @@ class FlowRegressor(RegressorMixin, _FlowEstimator):
     """
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The predictions, and with `return_std` also σ(x) of `Model.std`, in the targets' units."""
+        """The predictions; with `return_std` also σ(x) of `Model.std`, in the targets' units."""
         x = self._inputs(X)
         mean = self._trained.predict(x)
         return (mean, self._trained.std(x)) if return_std else mean

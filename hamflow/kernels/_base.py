@@ -147,7 +147,7 @@ class AbstractKernel(eqx.Module):
         _checks.require_points(name, x, empty=True)
 
     def _require_points(self, name: str, x: Array, like: Array | None = None) -> None:
-        """Refuse points that do not suit the kernel. There may be none if they are `like` others."""
+        """Refuse points that do not suit the kernel. Those `like` others may be none."""
         if like is not None:
             return _checks.require_like(name, x, like)
         if x.size == 0:

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from .. import _checks
 from .._errors import BoundsError
-from . import _axis_features, _derivatives, _tensor_product, _tiles
+from . import _axis_features, _expanded, _tensor_product, _tiles
 from ._axis_features import RAMP, AxisFeatures
 from ._exp import decay
 from ._features import AbstractFeatureKernel
@@ -53,9 +53,9 @@ class LowRankGaussian(AbstractFeatureKernel):
         counts = feature_counts(self.width, box, self.tol)
         if not is_affordable(counts):
             raise ValueError(
-                f"This box needs about {math.prod(counts):,} features ({' × '.join(map(str, counts))}), "
-                f"and the limit is {MOST_FEATURES:,}, with {_MOST_ON_AN_AXIS} along a side. Use a "
-                "larger width or tol, a smaller box, or Gaussian, which is then likely to be faster."
+                f"This box needs about {' × '.join(map(str, counts))} features, and the limit is "
+                f"{MOST_FEATURES:,}, with {_MOST_ON_AN_AXIS} along a side. Use a larger width or "
+                "tol, a smaller box, or Gaussian, which is then likely to be faster."
             )
         sides = _sides(self.width, box)
         tables = [_axis_features.for_interval(side, self.tol / len(sides)) for side in sides]
@@ -91,7 +91,7 @@ class LowRankGaussian(AbstractFeatureKernel):
         u = (x.T - (low + high) / 2) / self.width
         if not anywhere:
             slack = 1 + 64 * jnp.finfo(x.dtype).eps * (1 + jnp.abs(low) / self.width)
-            inside = (x.T >= low) & (x.T <= high) & (jnp.abs(u) <= self._half[:, None] * slack)
+            inside = (low <= x.T) & (high >= x.T) & (jnp.abs(u) <= self._half[:, None] * slack)
             u = u * jnp.where(inside, 1, jnp.nan).astype(x.dtype)  # so that gradients are NaN too
         gaps = [row[None] - axis.nodes[:, None] for row, axis in zip(u, self._axes, strict=True)]
         return [decay(gap * gap) for gap in gaps], u
@@ -135,24 +135,28 @@ class LowRankGaussian(AbstractFeatureKernel):
         return _tensor_product.interpolate(self._factors(x), alpha)
 
     def _gradient(self, q: Array, p: Array) -> tuple[Array, Array]:
-        return _derivatives.gradient(self, q, p)
+        return _expanded.gradient(self, q, p)
 
-    def _pull(self, x: Array, a: Array, y: Array, p: Array) -> tuple[Array, Array]:
-        return _tiles.map_shared(
-            lambda f, rows: f[0]._tile_of_pull(f[1], *rows),
-            (self, self._alpha(y, p)),
-            (x, a),
-            self._rows(x),
-        )
+    def _velocity_and_force(self, alpha: Array, x: Array, a: Array) -> tuple[Array, Array]:
+        return self._tiled(_tensor_product.velocity_and_force, 1, alpha, x, a)
 
-    def _tile_of_pull(self, alpha: Array, x: Array, a: Array) -> tuple[Array, Array]:
-        factors, slopes = [], []
+    def _expansion(self, alpha: Array, x: Array, a: Array) -> tuple[Array, Array, Array]:
+        return self._tiled(_tensor_product.expansion, 2, alpha, x, a)
+
+    def _tiled(self, function: Any, order: int, alpha: Array, x: Array, a: Array) -> Any:
+        def tile(fixed: Any, rows: Any) -> Any:
+            return function(fixed[0]._derivatives(rows[0], order), fixed[1], rows[1])
+
+        return _tiles.map_shared(tile, (self, alpha), (x, a), self._rows(x))
+
+    def _derivatives(self, x: Array, order: int) -> list[list[Array]]:
+        """For each axis, φ_k and its derivatives up to the first or the second."""
+        axes = []
         for axis, g, u in zip(self._axes, *self._bells(x), strict=True):
-            tables = jnp.concatenate([axis.basis, axis.basis * axis.nodes[None]])
-            factor, moment = jnp.split(matmul(tables, g), 2)
-            factors.append(factor)
-            slopes.append((moment - u[None] * factor) * (2 / self.width))
-        return _tensor_product.velocity_and_force(factors, slopes, alpha, a)
+            gaps = u[None] - axis.nodes[:, None]
+            bells = [g, g * gaps * (-2 / self.width), g * (4 * gaps**2 - 2) / self.width**2]
+            axes.append([matmul(axis.basis, bell) for bell in bells[: order + 1]])
+        return axes
 
     def _apply(self, x: Array, y: Array, p: Array) -> Array:
         rows = self._rows(x)
@@ -171,9 +175,11 @@ class LowRankGaussian(AbstractFeatureKernel):
 
     def _refuse_outside(self, name: str, x: Array) -> None:
         """Raise if the points are known to be outside. Traced ones give NaN instead."""
-        kernel, points = _checks.untraced((self, x)) or (None, None)
-        if kernel is not None and clearance(_checks.cast(kernel, x.dtype), points) < 0:
-            raise error_for((kernel,), points, f"{name} is outside")
+        if (known := _checks.untraced((self, x))) is not None:
+            kernel, points = known
+            low, high = kernel.bounds.astype(x.dtype)
+            if np.any((points < low) | (points > high)):
+                raise error_for((kernel,), points, f"{name} is outside")
 
 
 def _number(value: Any) -> Any:
@@ -201,8 +207,8 @@ def _checked_box(bounds: Any) -> np.ndarray:
         )
     if not 1 <= box.shape[1] <= 3:
         raise ValueError(
-            f"LowRankGaussian is for one to three dimensions, not {box.shape[1]}: its features grow "
-            "like a power of that. Use Gaussian or RandomFourier."
+            f"LowRankGaussian is for one to three dimensions, not {box.shape[1]}: its features "
+            "grow like a power of that. Use Gaussian or RandomFourier."
         )
     return box
 
@@ -224,7 +230,7 @@ def is_affordable(counts: list[int]) -> bool:
 
 
 def box_around(*points: Any, room: float) -> np.ndarray:
-    """The box of some shapes or arrays of points, widened by `room`. Missing points are left out."""
+    """The box of some shapes or arrays, widened by `room`. Missing points are left out."""
     arrays = [np.asarray(_number(getattr(x, "points", x)), float) for x in points]
     if len({x.shape[1:] for x in arrays}) != 1 or arrays[0].ndim != 2:
         raise ValueError(

@@ -4,6 +4,8 @@ Each factor has the shape (features, points), so that a CPU's vectors run along 
 """
 
 import functools
+import itertools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -45,22 +47,51 @@ def _contract(array: Array, factor: Array) -> Array:
     return functools.reduce(jnp.add, [array[:, j] * factor[j][None] for j in range(len(factor))])
 
 
-def velocity_and_force(
-    factors: list[Array], slopes: list[Array], alpha: Array, a: Array
-) -> tuple[Array, Array]:
-    """v = α φ(x) and ∂(a·v)/∂x in two matrix products, given each factor's derivative."""
-    first, *rest = factors
+def _partial(alpha: Array, first: Array, rest: list[Array]) -> Array:
+    """α contracted with all factors but the first: (outputs, features, points)."""
     if not rest:
-        return matmul(alpha, first).T, jnp.sum(
-            a * matmul(alpha, slopes[0]).T, axis=1, keepdims=True
-        )
+        return alpha[:, :, None]
     matrix = alpha.reshape(len(alpha) * len(first), -1)
-    along_first = matmul(matrix, outer(rest)).reshape(len(alpha), len(first), len(a))
-    along_rest = matmul(matrix.T, outer([a.T, first]))
-    terms = [a.T * _contract(along_first, slopes[0])]
+    return matmul(matrix, outer(rest)).reshape(len(alpha), *first.shape)
+
+
+def _paired(alpha: Array, a: Array, first: Array, rest: list[Array]) -> Callable[..., Array]:
+    """α contracted with a and the first factor, as a function of the others."""
+    array = matmul(alpha.reshape(len(alpha) * len(first), -1).T, outer([a.T, first]))
     if len(rest) == 1:
-        terms.append(along_rest * slopes[1])
-    else:
-        plane = along_rest.reshape(len(rest[0]), len(rest[1]), len(a))
-        terms += [slopes[1] * _contract(plane, rest[1]), rest[0] * _contract(plane, slopes[2])]
-    return _contract(along_first, first).T, jnp.stack([term.sum(axis=0) for term in terms], axis=1)
+        return lambda second: jnp.sum(array * second, axis=0)
+    plane = array.reshape(len(rest[0]), *rest[1].shape)
+    return lambda second, third: jnp.sum(second * _contract(plane, third), axis=0)
+
+
+def _differentiated(axes: list[list[Array]], *along: int) -> list[Array]:
+    """The factors of a derivative of φ."""
+    return [axis[along.count(k)] for k, axis in enumerate(axes)]
+
+
+def velocity_and_force(axes: list[list[Array]], alpha: Array, a: Array) -> tuple[Array, Array]:
+    """v = α φ(x) and ∂(a·v)/∂x in two matrix products. Each axis has a factor and its slope."""
+    first, *rest = _differentiated(axes)
+    partial = _partial(alpha, first, rest)
+    force = [jnp.sum(a.T * _contract(partial, axes[0][1]), axis=0)]
+    if rest:
+        paired = _paired(alpha, a, first, rest)
+        force += [paired(*_differentiated(axes, k)[1:]) for k in range(1, len(axes))]
+    return _contract(partial, first).T, jnp.stack(force, axis=1)
+
+
+def expansion(axes: list[list[Array]], alpha: Array, a: Array) -> tuple[Array, Array, Array]:
+    """v, Dv and a·D²v at each point, in d + 1 matrix products."""
+    (first, slope, bend), d = axes[0], len(axes)
+    partials = [_partial(alpha, first, _differentiated(axes, k)[1:]) for k in range(d)]
+    columns = [_contract(partial, first if k else slope) for k, partial in enumerate(partials)]
+    curvature = {
+        (0, k): jnp.sum(a.T * _contract(partial, slope if k else bend), axis=0)
+        for k, partial in enumerate(partials)
+    }
+    if d > 1:
+        paired = _paired(alpha, a, first, _differentiated(axes)[1:])
+        for pair in itertools.combinations_with_replacement(range(1, d), 2):
+            curvature[pair] = paired(*_differentiated(axes, *pair)[1:])
+    rows = [jnp.stack([curvature[min(j, k), max(j, k)] for k in range(d)], 1) for j in range(d)]
+    return _contract(partials[0], first).T, jnp.stack(columns).T, jnp.stack(rows, axis=1)

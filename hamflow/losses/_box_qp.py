@@ -30,7 +30,7 @@ class _Problem(NamedTuple):
 
     def trace(self) -> Array:
         features, matrix = self.design
-        return (jnp.trace(matrix) if features is None else jnp.sum(features**2)) / self.scale  # type: ignore[arg-type]
+        return (jnp.trace(matrix) if features is None else jnp.sum(features**2)) / self.scale
 
     def solver(self, diagonal: Array) -> Callable[[Array], Array]:
         """(Q + diag)⁻¹, with just enough more on the diagonal to outweigh round-off."""
@@ -100,7 +100,7 @@ def _solve(problem: _Problem) -> Array:
         best = jax.tree.map(lambda new, old: jnp.where(now < least, new, old), at, best)
         return at, best, jnp.fmin(now, least), jnp.mean(at.room * at.force), count + 1
 
-    # Go on until the products are far below round-off, so that bound and free entries differ clearly.
+    # Go on until the products are far below round-off, so that bound entries stand out clearly.
     half = jnp.full((2, len(problem.signs)), 0.5, dtype)
     first = _Iterate(half, 1 + jnp.maximum(sides * problem.slope(half[0])[None], 0))
     infinite = jnp.full((), jnp.inf, dtype)

@@ -22,7 +22,7 @@ class Design(NamedTuple):
     """The kernel at the points: F with K = FFᵀ if that is the smaller matrix, or else K."""
 
     features: Array | None
-    matrix: Array | None
+    matrix: Any  # None if there are features
 
     @classmethod
     def at(cls, kernel: AbstractKernel, q: Array) -> "Design":
@@ -40,7 +40,6 @@ class Design(NamedTuple):
     def normal(self, shift: Array) -> Array:
         """FᵀF + shift·I, or K + shift·I."""
         matrix = self.matrix if self.features is None else matmul(self.features.T, self.features)
-        assert matrix is not None
         return matrix + shift * jnp.eye(len(matrix), dtype=matrix.dtype)
 
 
@@ -116,8 +115,8 @@ def _values(head: Head, z: Array) -> Array:
 def _std(head: Head, z: Array) -> Array:
     head = _checks.cast(head, z.dtype)
     kernel, design = head.kernel, Design.at(head.kernel, head.points)
-    assert head.noise is not None
-    factor = jnp.linalg.cholesky(design.normal(head.noise))
+    noise: Any = head.noise
+    factor = jnp.linalg.cholesky(design.normal(noise))
 
     def explained(columns: Any, count: int) -> Array:
         half = jax.scipy.linalg.solve_triangular(factor, columns, lower=True)
@@ -125,7 +124,7 @@ def _std(head: Head, z: Array) -> Array:
 
     def variance(z: Array) -> Array:
         if design.features is not None:  # the same, with no difference to lose digits in
-            return head.noise * explained(jnp.transpose(kernel._phi(z)), len(z))  # type: ignore[arg-type]
+            return noise * explained(jnp.transpose(kernel._phi(z)), len(z))  # type: ignore[arg-type]
         prior = jax.vmap(lambda x: jnp.trace(gram(kernel, x[None], x[None])))(z)
         left = prior - explained(gram(kernel, head.points, z), len(z))
         return jnp.maximum(left, jnp.finfo(z.dtype).eps * prior)

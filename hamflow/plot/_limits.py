@@ -52,7 +52,7 @@ def depth(study: DepthStudy, *, figure: Any = None) -> Any:
 def mean_field(study: MeanFieldStudy, *, figure: Any = None) -> Any:
     """Draw the error of α_N against N, and the cloud in phase space; return the figure.
 
-    The bars are two standard errors. Of several coordinates, the cloud shows the one that moves most.
+    The bars are two standard errors. The cloud shows the coordinate that moves most.
     """
     figure = new_figure() if figure is None else figure
     figure.set_size_inches(10, 7)
@@ -68,7 +68,8 @@ def mean_field(study: MeanFieldStudy, *, figure: Any = None) -> Any:
     ax.set(xlabel="N", ylabel="RMS of ‖α_N(t) − α(t)‖")
     ax.legend(frameon=False)
     q, p = (study.cloud[name].reshape(*study.cloud[name].shape[:2], -1) for name in "qp")
-    k, shared = np.argmax(np.std(q[-1] - q[0], axis=0)), {}
+    k = np.argmax(np.std(q[-1] - q[0], axis=0))
+    shared: dict[str, Any] = {}
     for row, t in enumerate(study.cloud["t"]):
         ax = figure.add_subplot(cells[row, 1], **shared)
         ax.scatter(q[row, :, k], p[row, :, k], c=q[0, :, k], s=3, linewidths=0, cmap="viridis")

@@ -5,10 +5,20 @@ The others need `(q, p)` or `(q, p, z)`, where z are points that are carried lik
 influence nothing.
 """
 
-from ._composition import Composition as Composition
-from ._gauss_legendre import GaussLegendre as GaussLegendre
-from ._rk4 import RK4 as RK4
-from ._stormer_verlet import StormerVerlet as StormerVerlet
-from ._symmetric_projection import SymmetricProjection as SymmetricProjection
-from ._symplectic_euler import SymplecticEuler as SymplecticEuler
-from ._tao import Tao as Tao
+from ._composition import Composition
+from ._gauss_legendre import GaussLegendre
+from ._rk4 import RK4
+from ._stormer_verlet import StormerVerlet
+from ._symmetric_projection import SymmetricProjection
+from ._symplectic_euler import SymplecticEuler
+from ._tao import Tao
+
+__all__ = [
+    "RK4",
+    "Composition",
+    "GaussLegendre",
+    "StormerVerlet",
+    "SymmetricProjection",
+    "SymplecticEuler",
+    "Tao",
+]

@@ -75,7 +75,7 @@ def depth(
         best, resolved = _limit(H, x, loss, nu)
         grid = np.unique(np.concatenate([np.arange(count + 1) / count for count in depths]))
         path = np.asarray(best.flow.shoot(save=grid).q)
-        rows = []
+        rows: list[Row] = []
         for count in depths:
             report(len(rows) + 1, len(depths) + 1)
             limit = path[np.searchsorted(grid, np.arange(count + 1) / count)]
@@ -104,7 +104,7 @@ def depth(
 
 
 def _limit(H: KernelHamiltonian, x: Any, loss: Any, nu: float) -> tuple[FitResult[Any], bool]:
-    """The continuous minimum, with the degree doubled until its last coefficients are negligible."""
+    """The continuous minimum, at a degree whose last coefficients are negligible."""
     flow = ControlledFlow(H, x, degree=_DEGREES[0])
     for degree in _DEGREES:
 

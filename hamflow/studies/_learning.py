@@ -65,7 +65,8 @@ def quiet_fit(flow: Any, loss: Any, **options: Any) -> FitResult[Any]:
 def slope(sizes: Sequence[Any], errors: Sequence[Any]) -> float | None:
     """Of log |error| against log size, over the errors that were measured and are not zero."""
     pairs = [(n, abs(e)) for n, e in zip(sizes, errors, strict=True) if e and np.isfinite(e)]
-    return float(np.polyfit(*np.log(pairs).T, 1)[0]) if len(pairs) > 1 else None
+    logs = np.log(np.reshape(pairs, (-1, 2)))
+    return float(np.polyfit(logs[:, 0], logs[:, 1], 1)[0]) if len(pairs) > 1 else None
 
 
 def rms(squares: Sequence[float]) -> tuple[float | None, float | None]:

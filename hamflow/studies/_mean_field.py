@@ -97,7 +97,7 @@ def mean_field(
         noise = float(_noise(H, x[:_CLOUD], p[:_CLOUD])) / counts[0] ** 0.5
         scale = min(1.0, 0.25 * float(flow._unit()) / (noise or 1))
         limit = shoot(H, x, scale * p, steps=2 * _STEPS)
-        rows = []
+        rows: list[Row] = []
         for n in counts:
             picks = rng.integers(len(x), size=(_FORWARD_SEEDS * seeds, n))
             forward = [float(_error(H, x[k], scale * p[k], limit)) for k in picks]
@@ -109,12 +109,8 @@ def mean_field(
             keys = "error", "error_sem", "trained_error", "trained_error_sem", "unconverged"
             rows.append({"n": n} | dict(zip(keys, values, strict=True)))
         shown = slice(None, None, -(-len(x) // _CLOUD))
-        cloud = {
-            "t": limit.t[::_STEPS],
-            "q": limit.q[::_STEPS, shown],
-            "p": limit.p[::_STEPS, shown],
-        }
-        cloud = {name: np.asarray(values) for name, values in cloud.items()}
+        cloud = {name: np.asarray(getattr(limit, name))[::_STEPS, shown] for name in "qp"}
+        cloud["t"] = np.asarray(limit.t)[::_STEPS]
     if not best.converged or any(row["unconverged"] for row in rows):
         what = (
             "some samples' fits, which are left out," if best.converged else "the population's fit"

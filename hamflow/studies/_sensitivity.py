@@ -126,8 +126,8 @@ class _Tangents:
     """Steps of one problem with their Jacobians, from one compilation."""
 
     def __init__(self, problem: Problem) -> None:
-        given = (np.asarray(x, float) for x in (problem.q0, problem.p0))
-        q, p, _ = _options.checked_state("sensitivity", problem.H, *given, None)
+        q0, p0 = (np.asarray(x, float) for x in (problem.q0, problem.p0))
+        q, p, _ = _options.checked_state("sensitivity", problem.H, q0, p0, None)
         if q.size > _MOST_COORDINATES:
             raise ValueError(
                 f"The tangent map of {q.size} coordinates is too large to follow. "
@@ -140,7 +140,7 @@ class _Tangents:
         repeater = Repeater(H, GaussLegendre(stages=4))
 
         def advance(flat: Any, h: Any, count: Any) -> Any:
-            y = *flat.reshape(2, *q.shape), None
+            y: Any = *flat.reshape(2, *q.shape), None
             end = repeater.advance(y, repeater.start(y), h, count)[0][:2]
             return jnp.stack(end).ravel(), (jnp.stack(end).ravel(), H._value(*end))
 
@@ -153,8 +153,8 @@ class _Tangents:
             matrix, (y, energy) = jax.device_get(self._advance(y, h, count))
             if not np.isfinite(matrix).all():
                 raise SolveError(
-                    f"A step did not converge near t = {h * count * k:.6g}. Take more steps; if the "
-                    "time reached stays the same, the flow blows up there, so stop before it."
+                    f"A step did not converge near t = {h * count * k:.6g}. Take more steps; if "
+                    "the time reached stays the same, the flow blows up there, so stop before it."
                 )
             yield matrix, float(energy)
 
@@ -177,7 +177,7 @@ class _Tangents:
         )
 
     def conjugate_times(self, t: float, steps: int) -> list[float]:
-        # Any units give the same times. In these, positions and momenta turn into each other slowly.
+        # Any units give the same times. In these, q and p turn into each other slowly.
         n = len(self.start) // 2
         first = next(self.maps(t / steps, 1, 1))[0]
         pushes, pulls = np.linalg.norm(first[:n, n:], 2), np.linalg.norm(first[n:, :n], 2)

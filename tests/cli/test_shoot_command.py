@@ -186,3 +186,11 @@ def test_a_study_of_the_users_files(hamflow, state):
     ]
     assert Path("study/runs.csv").read_text().startswith("problem,solver,steps,")
     assert "known solvers" in hamflow("study integrators --solver rk45", status=2).err
+
+
+def test_layers_match_the_reference(hamflow, reference):
+    case = reference("discrete_layers.json")["cases"][1]
+    np.savetxt("q.txt", case["q_first"])
+    np.savetxt("p.txt", case["p_first"])
+    found = hamflow("shoot q.txt p.txt --width 0.7 --nugget 0.1 --layers 4 --json --plot a.png")
+    np.testing.assert_allclose(found.json["q"], case["q"][-1], atol=1e-10)

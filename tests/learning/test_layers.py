@@ -205,7 +205,7 @@ def test_the_inverse_of_layers_has_a_gradient():
 
 def test_divergence_folds_and_relu_are_reported():
     H, q = hf.KernelHamiltonian(K.Gaussian(1.0)), np.array([[-0.5], [0.5]])
-    with pytest.raises(hf.SolveError, match="layer 2 of 2 did not converge. Add layers"):
+    with pytest.raises(hf.SolveError, match=r"layer 2 of 2 did not converge\. Add layers"):
         hf.shoot_layers(H, q, np.array([[5.0], [4.0]]), layers=2)
     failed = hf.shoot_layers(H, q, np.array([[5.0], [4.0]]), layers=2, throw=False)
     assert not failed.ok and np.isfinite(failed.q[1]).all() and np.isnan(failed.q[2]).all()

@@ -1,0 +1,190 @@
+"""Time, memory and error against N, for PyKeOps, the exact Gaussian and the low-rank one.
+
+python benchmarks/scaling.py [--out DIR] [--device cpu|gpu] [--no-keops] [--largest N]
+
+Each takes the value and gradient of a shot of 10 Ralston steps, in a process of its own. The points
+start in a cube of 8 widths and move up to one width; the low-rank kernel's box has 10.5. Errors are
+from the exact sum in float64: the largest in an end point, in widths, and the gradient's over
+its norm.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from _timing import add_device, first_and_best, peak_memory, print_machine, print_row, use_device
+from matplotlib.figure import Figure
+
+import hamflow as hf
+
+STEPS = 10
+BOX = np.full(3, -1.25), np.full(3, 9.25)
+# For each way: its type, its tolerance, and its sizes. The first is the reference for the rest.
+WAYS = {
+    "exact": ("float64", None, (512, 2048, 8192, 16384)),
+    "PyKeOps": ("float64", None, (512, 2048, 8192)),
+    "low-rank, 1e-7": ("float64", 1e-7, (2048, 8192)),
+    "low-rank, 1e-4": ("float64", 1e-4, (512, 2048, 8192, 16384, 65536)),
+    "low-rank, 1e-4, float32": ("float32", 1e-4, (8192, 65536, 1048576)),
+}
+
+
+def make_problem(n):
+    rng = np.random.default_rng(0)
+    q, p, noise = rng.uniform(0, 8, (n, 3)), *rng.normal(size=(2, n, 3))
+    speeds = hf.kernels.LowRankGaussian(1.0, bounds=BOX, tol=1e-7).apply(q, q, p)
+    return q, 0.9 * p / np.linalg.norm(speeds, axis=1).max(), q + 0.3 * noise
+
+
+def ours(kernel, q, p, target):
+    def loss(p, q, target, kernel):
+        H = hf.KernelHamiltonian(kernel)
+        end = hf.shoot(H, q, p, steps=STEPS, solver="ralston", save="end").q[-1]
+        return jnp.sum((end - target) ** 2), end
+
+    compiled, arrays = (
+        jax.jit(jax.value_and_grad(loss, has_aux=True)),
+        jax.device_put((p, q, target)),
+    )
+    start = time.perf_counter()
+    program = compiled.lower(*arrays, kernel).compile()
+    compiling = time.perf_counter() - start
+
+    def run():
+        (_, end), gradient = jax.block_until_ready(program(*arrays, kernel))
+        return end, gradient
+
+    return run, compiling
+
+
+def theirs(q, p, target):
+    import _keops
+
+    def run(count=None):
+        x, momenta, y = (_keops.torch.from_numpy(array[:count]) for array in (q, p, target))
+        end = _keops.shoot(x, momenta.requires_grad_(), 1.0, STEPS)
+        return end.detach().numpy(), _keops.torch.autograd.grad(((end - y) ** 2).sum(), momenta)[
+            0
+        ].numpy()
+
+    start = time.perf_counter()
+    run(16)
+    return run, time.perf_counter() - start
+
+
+def measure(way, folder, n):
+    """In the child process: print the figures, and leave the results in the folder."""
+    dtype, tol, _ = WAYS[way]
+    problem = np.load(folder / f"problem-{n}.npy").astype(dtype)
+    if way == "PyKeOps":
+        run, compiling = theirs(*problem)
+    else:
+        kernel = (
+            hf.kernels.Gaussian(1.0)
+            if tol is None
+            else hf.kernels.LowRankGaussian(1.0, bounds=BOX, tol=tol)
+        )
+        run, compiling = ours(kernel, *problem)
+    start = time.perf_counter()
+    result = run()
+    seconds = time.perf_counter() - start
+    if seconds < 10:
+        seconds = min(seconds, *first_and_best(run, repeats=4, budget=3.0)[1:])
+    peak = peak_memory()
+    np.save(folder / f"{way}-{n}.npy", result)
+    print(json.dumps({"seconds": seconds, "compiling": compiling, "peak": peak}))
+
+
+def row_for(way, n, folder, device):
+    if not (folder / f"problem-{n}.npy").exists():
+        np.save(folder / f"problem-{n}.npy", make_problem(n))
+    command = [sys.executable, __file__, "--device", device, "--child", way, str(folder), str(n)]
+    row = {"way": way, "n": n} | json.loads(subprocess.check_output(command).splitlines()[-1])
+    end, gradient = np.load(folder / f"{way}-{n}.npy")
+    if not np.isfinite([end, gradient]).all():
+        sys.exit(f"{way} is not finite at N = {n}.")
+    row["moved"] = float(
+        np.linalg.norm(end - np.load(folder / f"problem-{n}.npy")[0], axis=1).max()
+    )
+    if way != "exact" and (folder / f"exact-{n}.npy").exists():
+        exact = np.load(folder / f"exact-{n}.npy")
+        row["end"] = float(np.linalg.norm(end - exact[0], axis=1).max())
+        row["gradient"] = float(np.linalg.norm(gradient - exact[1]) / np.linalg.norm(exact[1]))
+    return row
+
+
+def draw(rows, file):
+    figure = Figure((11, 3.7), layout="constrained")
+    panels = {"seconds": "seconds", "peak": "peak memory, GB", "gradient": "error of the gradient"}
+    for ax, (key, label) in zip(figure.subplots(1, 3), panels.items(), strict=True):
+        for k, way in enumerate(WAYS):
+            points = [(row["n"], row[key]) for row in rows if row["way"] == way and key in row]
+            if points:
+                ax.loglog(*np.transpose(points), "o-", color=f"C{k}", markersize=4, label=way)
+        ax.set(xlabel="points", title=label)
+        ax.grid(alpha=0.25)
+    figure.axes[1].set(yscale="linear", ylim=(0, None))
+    handles = figure.axes[0].get_legend_handles_labels()
+    figure.legend(*handles, loc="outside lower center", ncols=5, frameon=False)
+    figure.savefig(file, dpi=90)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--out", type=Path, help="a folder for scaling.png")
+    parser.add_argument("--no-keops", action="store_true", help="leave PyKeOps out")
+    parser.add_argument("--largest", type=int, default=2**20, help="the largest N")
+    parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
+    add_device(parser)
+    args = parser.parse_args()
+    use_device(args.device)
+    if args.child:
+        return measure(args.child[0], Path(args.child[1]), int(args.child[2]))
+    print_machine("jax", *[] if args.no_keops else ["pykeops", "torch"])
+    header = (
+        "way",
+        "N",
+        "seconds",
+        "PyKeOps ÷ this",
+        "compiling, s",
+        "peak, GB",
+        "moved",
+        "end points",
+        "gradient",
+    )
+    print_row(*header, header=True)
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        for way, (_, _, sizes) in WAYS.items():
+            for n in [
+                n for n in sizes if n <= args.largest and not (args.no_keops and way == "PyKeOps")
+            ]:
+                rows.append(row := row_for(way, n, Path(folder), args.device))
+                peer = [
+                    r["seconds"] / row["seconds"]
+                    for r in rows
+                    if (r["way"], r["n"]) == ("PyKeOps", n)
+                ]
+                figures = (
+                    row["seconds"],
+                    *(peer or [None]),
+                    row["compiling"],
+                    row["peak"],
+                    row["moved"],
+                )
+                errors = [f"{row[key]:.1e}" if key in row else "" for key in ("end", "gradient")]
+                print_row(way, n, *("" if x is None else f"{x:.3g}" for x in figures), *errors)
+    if args.out is not None:
+        args.out.mkdir(parents=True, exist_ok=True)
+        draw(rows, args.out / "scaling.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,29 @@
+site_name: hamflow
+strict: true
+theme:
+  name: readthedocs
+  highlightjs: false
+  navigation_depth: 3
+markdown_extensions:
+  - toc:
+      permalink: true
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_section_style: list
+            filters: ["!^_", "^__call__$"]
+            inherited_members: true
+            merge_init_into_class: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+nav:
+  - index.md
+  - Shapes: [tutorial.md, command.md, files.md, migrating.md]
+  - Flows: [shooting.md, kernels.md, solvers.md, fitting.md]
+  - Learning: [layers.md, learning.md, examples.md, papers.md]
+  - Scale: [large.md, clusters.md, performance.md]
+  - reference.md
