@@ -28,10 +28,10 @@ STEPS = 10
 BOX = np.full(3, -1.25), np.full(3, 9.25)
 # For each way: its type, its tolerance, and its sizes. The first is the reference for the rest.
 WAYS = {
-    "exact": ("float64", None, (512, 2048, 8192, 16384)),
+    "exact": ("float64", None, (512, 2048, 8192)),
     "PyKeOps": ("float64", None, (512, 2048, 8192)),
     "low-rank, 1e-7": ("float64", 1e-7, (2048, 8192)),
-    "low-rank, 1e-4": ("float64", 1e-4, (512, 2048, 8192, 16384, 65536)),
+    "low-rank, 1e-4": ("float64", 1e-4, (512, 2048, 8192, 65536)),
     "low-rank, 1e-4, float32": ("float32", 1e-4, (8192, 65536, 1048576)),
 }
 

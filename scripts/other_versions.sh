@@ -12,5 +12,5 @@ for kind in ${1:-newest oldest}; do
     esac
     uv venv -q --clear --python "$python" ".venv-$kind"
     uv pip install -q --python ".venv-$kind" --resolution "$resolution" -e ".[test]"
-    ".venv-$kind/bin/pytest" -q -n 2 "${@:2}"
+    ".venv-$kind/bin/pytest" -q -n 2 -m "" "${@:2}"
 done

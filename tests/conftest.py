@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -11,6 +12,8 @@ OPTIMISED = bool(os.environ.get("HAMFLOW_TEST_OPTIMISED"))
 if not OPTIMISED and jax.__version__.startswith("0.10."):  # later versions lack the flag
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 jax.config.update("jax_disable_most_optimizations", not OPTIMISED)
+
+gc.set_threshold(100_000, 50, 100)  # JAX's caches grow large, and hold no garbage
 
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_enable_x64", True)

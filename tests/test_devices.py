@@ -97,10 +97,10 @@ def test_a_fit_takes_the_same_steps_on_two_devices(mesh):
     assert len(two.points.sharding.device_set) == 2 and one.history[-1] < one.history[0] / 2
 
 
-@pytest.mark.parametrize("count", [200, 201])
+@pytest.mark.parametrize("count", [200, pytest.param(201, marks=pytest.mark.slow)])
 def test_two_processes_on_the_loopback_address(count):
     command = [sys.executable, str(SCRIPT), "--processes", "2", "--particles", str(count)]
-    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
     output = subprocess.run(command, capture_output=True, text=True, timeout=300, env=environment)
     assert output.returncode == 0, output.stderr
     found = json.loads(re.search(r"\{.*\}", output.stdout)[0])

@@ -29,6 +29,7 @@ FRAME = pd.DataFrame(X, columns=["a", "b", "constant"])
 SMALL = {"layers": 1, "features": 16}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::hamflow.HamflowWarning", "ignore:Skipping check")
 @pytest.mark.parametrize("kind", [FlowRegressor, FlowClassifier])
 def test_scikit_learns_own_checks(kind):
@@ -63,6 +64,7 @@ def test_a_grid_search_compiles_once_for_all_prices(caplog):
         assert "Compiling" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.optimised
 def test_the_defaults_beat_plain_ridge_on_held_out_data():
     splits = ShuffleSplit(10, test_size=0.1, random_state=0)

@@ -60,7 +60,7 @@ def test_a_new_process_gives_the_same_output(tmp_path):
         f"print(hf.io.load('model.npz')({Z.tolist()}).tolist())"
     )
     output = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
-    assert json.loads(output) == flow(Z).tolist()
+    np.testing.assert_allclose(json.loads(output), flow(Z), rtol=1e-14)  # it compiles in full
 
 
 def test_a_file_of_format_1_still_opens():

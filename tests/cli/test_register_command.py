@@ -228,6 +228,7 @@ def test_apply_refuses_a_damaged_model(hamflow, pair):
     )
 
 
+@pytest.mark.slow
 def test_the_skulls_match_with_no_options(hamflow, data):
     files = data / "mesh/skull_template.vtk", data / "mesh/skull_neandertalis.vtk"
     outcome = hamflow("register --json --out fit", *files)
@@ -238,6 +239,7 @@ def test_the_skulls_match_with_no_options(hamflow, data):
     assert after < before / 3
 
 
+@pytest.mark.slow
 @pytest.mark.optimised
 def test_the_hippocampi_reach_the_known_objective(hamflow, data):
     line = "register --width 5 --loss varifold --loss-width 3 --nu 1 --max-evaluations 60 --json"
@@ -246,6 +248,7 @@ def test_the_hippocampi_reach_the_known_objective(hamflow, data):
     assert result["objective"] <= 48 and result["evaluations"] <= 60 and not result["folds"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     ["csv/apes.csv", "tps/dolphin-crania-unscaled.TPS", "tps/sceloporine_maxilla_missing.TPS"],

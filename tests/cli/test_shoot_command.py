@@ -149,6 +149,7 @@ def test_long_shots_show_progress(hamflow, state, monkeypatch):
     assert "shooting:  50%" in outcome.err and len(outcome.json["q"]) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="sets the cache folder as Linux does")
 def test_a_second_run_compiles_nothing_large(state, tmp_path):
     env = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache"), "JAX_LOG_COMPILES": "1"}
