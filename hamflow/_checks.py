@@ -122,7 +122,7 @@ def _on_automatic_axes(name: str, x: Array) -> Array:
 
 def _require_finite(name: str, array: Any, dtype: DTypeLike, missing_rows: bool = False) -> None:
     if not isinstance(array, jax.core.Tracer) and isinstance(array, jax.Array):
-        devices = list(array.sharding.device_set)
+        devices: list[Any] = list(array.sharding.device_set)
         elsewhere = len(devices) > 1 or devices[0].platform != "cpu"
         if elsewhere and concrete(jnp.isfinite(array).all()):  # one flag comes to the host, not all
             return
@@ -225,9 +225,9 @@ def count(name: str, value: Any, *, least: int = 1) -> int:
     except TypeError:
         number = None
     if number is None or isinstance(value, bool) or not least <= number < 2**31 - 1:
+        static = ", and static under jit" * isinstance(value, jax.core.Tracer)
         raise ValueError(
-            f"{name} must be a whole number from {least} to about 2e9, and static under jit, "
-            f"not {value!r}."
+            f"{name} must be a whole number from {least} to about 2e9{static}, not {value!r}."
         )
     return number
 

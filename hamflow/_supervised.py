@@ -51,7 +51,7 @@ class Scaling(NamedTuple):
             return cls(np.zeros(values.shape[1:]), np.ones(values.shape[1:]))
         size = np.maximum(np.abs(values).max(axis=0), np.finfo(float).tiny).astype(float)
         mean, spread = (values / size).mean(axis=0), (values / size).std(axis=0)
-        varies = spread > 8 * np.finfo(values.dtype).eps
+        varies = spread > 8 * np.finfo(float).eps
         return cls(np.asarray(size * mean), np.where(varies, size * spread, 0))
 
     def apply(self, values: np.ndarray) -> np.ndarray:
@@ -70,24 +70,29 @@ class Task(NamedTuple):
     classes: np.ndarray | None
 
 
-def make_task(x: np.ndarray, y: np.ndarray, settings: Settings, *, classify: bool) -> Task:
-    """`x` sets the floating type. `y` holds labels, or one or more columns of numbers."""
-    s, (count, dim) = settings, x.shape
-    if s.loss not in ("ridge", "recovery", *["hinge"] * classify):
+def make_task(
+    x: np.ndarray, y: np.ndarray, settings: Settings, *, classify: bool, dtype: Any = None
+) -> Task:
+    """`y` holds labels, or columns of numbers. x is rounded to `dtype` once it is standardised."""
+    s, (count, dim), dtype = settings, x.shape, dtype or x.dtype
+    if s.loss == "hinge" and not classify:
         raise ValueError(
-            f"loss must be 'ridge', 'recovery' or, for classes, 'hinge', not {s.loss!r}."
+            "The hinge loss is for classes, and the target is taken as numbers. Use "
+            "FlowClassifier (--task classification), or another loss."
         )
+    if s.loss not in ("ridge", "recovery", "hinge"):
+        raise ValueError(f"loss must be 'ridge', 'recovery' or 'hinge', not {s.loss!r}.")
     inputs, outputs, classes = Scaling.of(x, s.standardize), None, None
     if classify:
         classes, index = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise ValueError(f"There is only one class, {classes.tolist()[0]!r}. Give two or more.")
-        targets = np.eye(len(classes), dtype=x.dtype)[index]
+        targets = np.eye(len(classes), dtype=dtype)[index]
         if s.loss == "hinge":
             targets = 2 * (targets[:, 1:] if len(classes) == 2 else targets) - 1
     else:
         outputs = Scaling.of(y, s.standardize)
-        targets = outputs.apply(y).astype(x.dtype)
+        targets = outputs.apply(y).astype(dtype)
     head = s.head_kernel
     if head is None:
         key = jax.random.key(_checks.count("random_state", s.random_state, least=0))
@@ -103,7 +108,12 @@ def make_task(x: np.ndarray, y: np.ndarray, settings: Settings, *, classify: boo
         mean_field=True,
     )
     return Task(
-        H, inputs.apply(x), kind[s.loss](targets, head, **options), inputs, outputs, classes
+        H,
+        inputs.apply(x).astype(dtype),
+        kind[s.loss](targets, head, **options),
+        inputs,
+        outputs,
+        classes,
     )
 
 
@@ -120,8 +130,8 @@ class Trained:
     energy: float
     status: str
     evaluations: int
-    columns: list[str] | None = None
-    targets: list[str] | None = None
+    columns: list[Any] | None = None  # names, or else positions or a data frame's other labels
+    targets: list[Any] | None = None
 
     def warp(self, x: np.ndarray) -> np.ndarray:
         return self._at(self.model._warp, x)
@@ -160,13 +170,14 @@ def train(
     settings: Settings,
     *,
     classify: bool,
+    dtype: Any = None,
     callback: Callable[[int, float], object] | None = None,
 ) -> Trained:
     layers = settings.layers
     if layers is not None:
         layers = _checks.count("layers", layers, least=0)
     with jax.enable_x64(True):
-        task = make_task(x, y, settings, classify=classify)
+        task = make_task(x, y, settings, classify=classify, dtype=dtype)
         if layers == 0:
             model = Model(None, task.loss.head(task.points))
             outcome: Any = float(task.loss(task.points)), 0.0, "converged", 0

@@ -33,7 +33,7 @@ def follow(
     Args:
         H: The Hamiltonian of a kernel with features. Its nugget does not reach test particles.
         alpha: A function of the time that returns (d, features), such as a `ControlledFlow`'s
-            `alpha_at`; or a path of H, whose α is interpolated to fourth order between its times.
+            `alpha_at`; or a path, whose α is interpolated to fourth order between its times.
         q0: The particles' positions.
         p0: Their momenta, in any scale.
         **options: `t1`, `steps`, `solver`, `save` and the others of `shoot`, but for `carry`.
@@ -50,7 +50,7 @@ def follow(
         )
     if isinstance(alpha, Path):
         options = {"t1": alpha.t[-1], **options}
-        alpha = _interpolated(H, alpha, options["t1"])
+        alpha = _interpolated(alpha, options["t1"])
     if not callable(alpha) or "carry" in options:
         raise ValueError("Give alpha as a function of the time or as a path, and no carry.")
     if not isinstance(alpha, eqx.Module):
@@ -78,10 +78,8 @@ def residual(H: KernelHamiltonian, path: Path, test: Callable[[Array, Array], Ar
         path: With four or more saved times, over which the integral is of fourth order.
         test: f(q, p), a smooth function of one particle that returns a number or an array.
     """
-    _require_continuous(path)
+    _require_times(path, path.p, "momenta")
     _options.checked_state("residual", H, path.q[0], path.p[0], None)
-    if len(path.t) < 4:
-        raise ValueError(f"The path has {len(path.t)} saved times. Save four or more.")
     return _residual(H, path, test)
 
 
@@ -95,39 +93,35 @@ class _Tested(eqx.Module):
         return Rates(v, None if p is None else -pullback(p)[0], jnp.sum(alpha**2), alpha)
 
 
-class _Hermite(eqx.Module):
+class _Cubic(eqx.Module):
+    """The cubic through the four saved times around t."""
+
     times: Array
     values: Array
-    slopes: Array
 
     def __call__(self, t: Array) -> Array:
-        k = jnp.sum(jnp.abs(self.times[1:-1]) <= jnp.abs(t))
-        h = self.times[k + 1] - self.times[k]
-        u = (t - self.times[k]) / h
-        (a, b), (da, db) = (lax.dynamic_slice_in_dim(x, k, 2) for x in (self.values, self.slopes))
-        bend = (1 - u) * (h * da - (b - a)) - u * (h * db - (b - a))
-        return a + u * (b - a) + u * (1 - u) * bend
+        k = jnp.sum(jnp.abs(self.times[2:-2]) <= jnp.abs(t))
+        near, values = (lax.dynamic_slice_in_dim(x, k, 4) for x in (self.times, self.values))
+        same = np.eye(4, dtype=bool)
+        ratios = (t - near[None]) / jnp.where(same, 1, near[:, None] - near[None])
+        weights = jnp.prod(jnp.where(same, 1, ratios), axis=1)
+        return jnp.sum(_checks.along(weights, values) * values, axis=0)
 
 
-def _require_continuous(path: Path) -> None:
-    if path.p is None or np.ndim(path.t) != 1 or len(path.p) != len(path.t):
-        raise ValueError("Give one path from hf.shoot or follow, with momenta at each time.")
-
-
-def _interpolated(H: KernelHamiltonian, path: Path, t1: Any) -> Alpha:
-    _require_continuous(path)
+def _require_times(path: Path, values: Array | None, what: str) -> None:
+    if values is None or np.ndim(path.t) != 1 or len(values) != len(path.t):
+        raise ValueError(f"Give one path of a continuous flow, with {what} at each time.")
     if len(path.t) < 4:
-        raise ValueError(f"{len(path.t)} saved times are too few to interpolate α. Save more.")
+        raise ValueError(f"The path has {len(path.t)} saved times. Save four or more.")
+
+
+def _interpolated(path: Path, t1: Any) -> Alpha:
+    _require_times(path, path.alpha, "α")
+    assert path.alpha is not None
     end, wanted = _checks.concrete(path.t[-1]), _checks.concrete(t1)
     if end is not None and wanted is not None and not (end and 0 <= wanted / end <= 1):
         raise ValueError(f"The path ends at t = {end}, so it has no α at t1 = {wanted}.")
-    return _Hermite(path.t, *_alpha_and_slope(H, path.q, path.p))
-
-
-@eqx.filter_jit
-def _alpha_and_slope(H: KernelHamiltonian, q: Array, p: Array) -> Any:
-    H = _checks.cast(H, q.dtype)
-    return lax.map(lambda y: jax.jvp(H._alpha, y, H._field((y[0], y[1], None))[:2]), (q, p))
+    return _Cubic(path.t, path.alpha)
 
 
 @eqx.filter_jit

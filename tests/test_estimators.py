@@ -105,10 +105,14 @@ def test_columns_are_found_by_name_and_faults_are_named(fitted):
     for table, message in [
         (FRAME.rename(columns={"b": "c"}), "Missing: 'b'. Not seen in fit: 'c'"),
         (FRAME.assign(b=FRAME.b.where(FRAME.index != 3)), "Column 'b' of X has a missing .* row 3"),
+        (FRAME.assign(a=pd.Timestamp(0)), "Column 'a' of X holds times"),
         (FRAME.assign(a="red"), "Column 'a' of X holds text, such as 'red'"),
     ]:
         with pytest.raises(ValueError, match=message):
             fitted.predict(table)
+    years = pd.DataFrame(X, columns=[2019, 2020, 2021])
+    plain = FlowRegressor(0).fit(years, Y)
+    assert np.array_equal(plain.predict(years.iloc[:, ::-1]), plain.predict(X))
     with pytest.raises(ValueError, match="Column 1 of y has a missing"):
         FlowRegressor().fit(X, Y * [1, np.nan])
 

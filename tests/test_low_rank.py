@@ -137,6 +137,7 @@ def test_a_fit_that_meets_a_wall_says_so_and_keeps_its_progress():
             "pass it in",
         ),
         (lambda: BOXED.apply(Q[:, :1], Q[:, :1], P), ValueError, "where 2 are needed"),
+        (lambda: hf.losses.Ridge(P, BOXED).head(9 * Q), hf.BoundsError, "point is outside"),
         (lambda: BOXED.apply(Q, 9 * Q, P), hf.BoundsError, "y is outside"),
         (lambda: hf.KernelHamiltonian(2.0 * BOXED)(9 * Q, P), hf.BoundsError, "bounds="),
         (lambda: hf.losses.PointCloud(9 * Q, kernel=BOXED), hf.BoundsError, "target is outside"),

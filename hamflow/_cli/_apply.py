@@ -73,6 +73,8 @@ def _load(args: argparse.Namespace) -> Any:
     flow: Any = load_plain(args.model)
     if hasattr(flow, "settings"):
         raise ValueError(f"{args.model} was trained on a table. Use `hamflow predict`.")
+    if hasattr(flow, "head"):
+        say("note: this applies the model's flow, and not its head")
     flow = getattr(flow, "flow", flow)
     if flow is None or flow.points.ndim != 2:
         raise ValueError(f"{args.model} holds no flow of points. Open it with hf.io.load.")

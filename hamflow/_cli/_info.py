@@ -65,7 +65,7 @@ def _flow_of(model: Any) -> Any:
 
 def _facts(model: Any) -> dict[str, Any]:
     flow = _flow_of(model)
-    facts: dict[str, Any] = {"type": "none" if flow is None else type(flow).__name__}
+    facts: dict[str, Any] = {"type": "a head alone" if flow is None else type(flow).__name__}
     if hasattr(flow, "blocks"):
         facts["blocks"] = [type(block).__name__ for block in flow.blocks]
     if hasattr(flow, "H"):

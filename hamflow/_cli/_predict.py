@@ -22,17 +22,29 @@ def run(args: argparse.Namespace) -> None:
 
     trained = load_plain(args.model)
     if not isinstance(trained, Trained):
-        raise ValueError(f"{args.model} is not from `train` or an estimator. Use `hamflow apply`.")
+        raise ValueError(
+            f"{args.model} is not from `train` or an estimator. "
+            "`hamflow apply` takes a flow; for an hf.Model's predictions, use hf.io.load."
+        )
     if args.std and trained.classes is not None:
         raise ValueError("--std is for regression, and this model classifies. Leave it out.")
-    x, y = _split(_samples.open_table(args.table, args), trained)
+    table = _samples.open_table(args.table, args)
+    first_row = {column[0] for column in table.columns.values()}
+    if args.header is None and not table.named and first_row >= set(trained.columns or [None]):
+        args.header = True  # the model's names, which look like numbers
+        table = _samples.open_table(args.table, args)
+    x, y = _split(table, trained)
+    if y is not None and trained.classes is not None:
+        y = _as_known(y, trained.classes)
     if args.plot is not None and y is None and x.shape[1] > 2:
         raise ValueError("--plot needs the target's column, for a model of over two inputs.")
     report: dict[str, Any] = {"predictions": trained.predict(x)}
     if args.std:
         report["std"] = trained.std(x)
     columns = [column for values in report.values() for column in values.reshape(len(x), -1).T]
-    names = trained.targets or [f"y{k + 1}" for k in range(len(columns) // len(report))]
+    names = list(map(str, trained.targets or [])) or [
+        f"y{k + 1}" for k in range(len(columns) // len(report))
+    ]
     header = names + [f"{name}_std" for name in names if args.std]
     rows = list(zip(*(column.tolist() for column in columns), strict=True))
     scores = {} if y is None else _train.scores(trained, report["predictions"], y)
@@ -45,26 +57,38 @@ def run(args: argparse.Namespace) -> None:
         _output.print_json(report | scores)
     elif args.out is None:
         csv.writer(sys.stdout, lineterminator="\n").writerows([header, *rows])
-    known = y is None or trained.classes is None or np.isin(y, trained.classes).all()
-    _train.draw(args, trained, x, y) if known else say(
-        "warning: the table has classes unseen in training"
-    )
+    _train.draw(args, trained, x, y)
+
+
+def _as_known(labels: np.ndarray, classes: np.ndarray) -> np.ndarray | None:
+    """The labels as the model spells them, or None if it has not seen them all."""
+    spellings = {str(c).casefold(): c for c in classes} | {str(c): c for c in classes}
+    found = [spellings.get(str(label), spellings.get(str(label).casefold())) for label in labels]
+    if unseen := {str(label) for label, c in zip(labels, found, strict=True) if c is None}:
+        say(f"warning: the targets are ignored: the model has no class {some(sorted(unseen))}")
+        return None
+    return np.array(found)
 
 
 def _split(table: Records, trained: Any) -> tuple[np.ndarray, np.ndarray | None]:
     """The inputs in the model's order, and the targets if the table has them in full."""
-    count, wanted = len(trained.inputs.mean), trained.columns
-    numbered = wanted is None or all(name.isdecimal() for name in wanted)
-    if numbered and len(table.names) == count:  # nothing but the inputs, by position
+    count, wanted = len(trained.inputs.mean), list(map(str, trained.columns or []))
+    named = any(isinstance(name, str) for name in trained.columns or [])
+    matches = table.named and set(wanted) == set(table.names)
+    if not (named or matches) and len(table.names) == count:
+        if table.named:
+            say("note: the model's inputs have no names, so the columns are taken in their order")
         return table.numbers(table.names), None
-    if wanted is None:
+    if not wanted:
         raise table.source.error(
             f"the table has the {len(table.names)} columns {some(table.names)}, and the model was "
             f"fitted on {count} without names. Give only those, in their order."
         )
     found = [table.match(name) for name in wanted]
-    targets = [table.match(name) for name in trained.targets or [""]]
+    targets = [table.match(str(name)) for name in trained.targets or [""]]
     others = [repr(name) for name in table.names if name not in found + targets]
+    if named and not table.named:
+        found = [None] * count
     if missing := [repr(name) for name, here in zip(wanted, found, strict=True) if here is None]:
         raise table.source.error(
             f"the model needs the column {some(missing)}, which the table lacks."

@@ -17,8 +17,8 @@ _MOST_CLASSES = 10  # up to which whole numbers are taken for classes
 class Samples(NamedTuple):
     x: np.ndarray
     y: np.ndarray
-    columns: list[str]
-    targets: list[str]
+    columns: list[Any]  # names, or positions if there is no header
+    targets: list[Any]
     classify: bool
 
 
@@ -37,10 +37,11 @@ def read(path: Path, args: argparse.Namespace) -> Samples:
         raise ValueError(f"The column {both[0]!r} is in --inputs, and in --target or --ignore too.")
     if not columns:
         columns = [name for name in table.names if name not in left_out]
-        for name in filter(table.is_index, columns[:]):
-            say(f"note: the column {name!r} labels the rows, and is left out; see --inputs")
-            columns.remove(name)
-        for name in filter(table.counts, columns[:1]):
+        for test, reason in [(table.is_empty, "is empty"), (table.is_index, "labels the rows")]:
+            for name in filter(test, columns[:]):
+                say(f"note: the column {name!r} {reason}, and is left out; see --inputs")
+                columns.remove(name)
+        for name in filter(table.counts, columns):
             say(f"warning: the input {name!r} counts the rows. If it is an index, give --ignore.")
     if not columns:
         raise ValueError(f"{path} has no column left as an input. Name some with --inputs.")
@@ -48,7 +49,9 @@ def read(path: Path, args: argparse.Namespace) -> Samples:
     y = table.labels(targets[0]) if classify else table.numbers(targets)
     if len(x) < 2:
         raise ValueError(f"{path} has one row, and nothing can be learned from it. Give more.")
-    return Samples(x, y[:, 0] if y.shape[1:] == (1,) else y, columns, targets, classify)
+    label: Any = str if table.named else int
+    y = y[:, 0] if y.shape[1:] == (1,) else y
+    return Samples(x, y, list(map(label, columns)), list(map(label, targets)), classify)
 
 
 def task_for_study(args: argparse.Namespace, path: Path | None) -> tuple[Any, ...]:
@@ -81,11 +84,18 @@ def _classifies(table: Records, targets: list[str], task: str | None) -> bool:
         raise ValueError(
             f"The target {text[0]!r} holds text, which only classification can predict."
         )
+    cells = table.columns[targets[0]]
+    if text and task is None and len(set(cells)) > max(len(cells) / 2, 2):
+        raise ValueError(
+            f"The target {text[0]!r} holds text, such as {cells[0]!r}, with {len(set(cells))} "
+            f"values in {len(cells)} rows. If they are numbers, remove their units; if they are "
+            "classes, give --task classification."
+        )
     if task is not None or text or len(targets) > 1:
         return bool(text) or task == "classification"
     values = table.labels(targets[0])
     count = len(np.unique(values))
-    classes = values.dtype.kind == "i" and 1 < count <= min(_MOST_CLASSES, len(values) / 2)
+    classes = values.dtype.kind in "iU" and 1 < count <= min(_MOST_CLASSES, len(values) / 2)
     if classes:
         say(f"note: {targets[0]!r} is taken for {count} classes; else give --task regression")
     return classes

@@ -19,14 +19,16 @@ def run(args: argparse.Namespace) -> int:
     dtype = _runtime.start(float32=args.float32)
     from .._supervised import train
 
-    x, y = samples.x.astype(dtype), samples.y
+    x, y = samples.x, samples.y
     with bar("training", total=None, unit=" evaluations") as progress:
 
         def show(_: int, objective: float) -> None:
             progress.set_postfix_str(f"objective {objective:.6g}", refresh=False)
             progress.update()
 
-        trained = train(x, y, _settings(args), classify=samples.classify, callback=show)
+        trained = train(
+            x, y, _settings(args), classify=samples.classify, dtype=dtype, callback=show
+        )
     trained = dataclasses.replace(trained, columns=samples.columns, targets=samples.targets)
     if args.out is not None:
         io.save(args.out, trained)
@@ -63,7 +65,8 @@ def draw(args: argparse.Namespace, trained: Any, x: np.ndarray, y: np.ndarray | 
     from .. import plot
 
     figure = _output.new_figure(7, 5)
-    ax = plot.model(trained, x, y, ax=figure.add_subplot())
+    band = 0 if trained.settings.nugget else 1  # with one, σ bounds nothing
+    ax = plot.model(trained, x, y, band=band, ax=figure.add_subplot())
     if trained.columns and x.shape[1] <= 2:
         names = [*trained.columns, *(trained.targets or [""])]
         ax.set(xlabel=names[0], ylabel=names[1])

@@ -35,7 +35,10 @@ class Model(eqx.Module):
 
     @property
     def kernel(self) -> Any:
-        """The warped kernel K(φ(x), φ(y)). Ridge regression with it gives the same predictions."""
+        """The warped kernel K(φ(x), φ(y)).
+
+        If the flow has no nugget, ridge regression with it gives the same predictions.
+        """
         return self.head.kernel if self.flow is None else Warped(self.head.kernel, self.flow)
 
     def std(self, points: Any) -> Array:
@@ -48,7 +51,7 @@ class Model(eqx.Module):
         if any(nugget is not None and nugget > 0 for nugget in nuggets):
             _checks.warn(
                 "The flow has a nugget, so the head was not fitted at φ(X), and σ bounds no error. "
-                "For a bound, refit the head: hf.Model(flow, loss.head(flow(X)))."
+                "For a bound, fit without that nugget, or fit the head again at φ(X)."
             )
         return self.head.std(self._warp(points))
 
@@ -60,7 +63,7 @@ class Model(eqx.Module):
         """
         (z,) = _checks.real_arrays(points=points)
         self(z)  # which raises, where the compiled code could only give NaN
-        return _steepest(self, z)
+        return _steepest(self, z) if len(z) else (z, jnp.zeros(0, z.dtype))
 
     def _warp(self, points: Any) -> Any:
         return points if self.flow is None else self.flow(points)

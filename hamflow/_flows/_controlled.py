@@ -1,6 +1,7 @@
 """A continuous flow whose weights are polynomials in time."""
 
 import dataclasses
+import functools
 from typing import Any, Literal, final
 
 import diffrax
@@ -102,10 +103,17 @@ class ControlledFlow(AbstractWeightedFlow):
         return dataclasses.replace(self._drive(**options)[0], p=None)  # type: ignore[arg-type]
 
     def alpha_at(self, t: ArrayLike) -> Array:
-        """α(t), of the shape (d, features)."""
+        """α(t), of the shape (d, features), at each of any times from 0 to 1."""
         if self.alpha is None:
             raise ValueError("This kernel has no features, and so no α(t).")
-        return _legendre.at(self.alpha, jnp.asarray(t, self.alpha.dtype))
+        times = jnp.asarray(t, self.alpha.dtype)
+        inside = (
+            jnp.abs(times - 0.5) <= 0.5 + 64 * jnp.finfo(times.dtype).eps
+        )  # a solver's round-off
+        if (known := _checks.concrete(inside)) is not None and not known.all():
+            raise ValueError(f"t must be from 0 to 1, where the weights are defined, not {t}.")
+        at = jnp.vectorize(functools.partial(_legendre.at, self.alpha), signature="()->(a,b)")
+        return at(times * jnp.where(inside, 1, jnp.nan).astype(times.dtype))
 
     def to_layers(self, layers: int) -> LayerFlow:
         """The network whose layers have this flow's field at their middle times."""

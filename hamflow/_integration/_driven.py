@@ -29,7 +29,7 @@ class _Driven(AbstractHamiltonian):
 
     rates: Callable[[Array, Array, Array | None], Rates]
     length: Array
-    separable: bool = eqx.field(static=True, default=False)
+    separable: bool = eqx.field(static=True, default=False, kw_only=True)
 
     def _check(self, q: Array, p: Array, z: Array | None, names: tuple[str, str]) -> None:
         return None

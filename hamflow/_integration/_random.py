@@ -64,6 +64,8 @@ def sample_prior(
     end = sample_flow(kernel, x, scale=scale, steps=steps, key=first)[-1]
     require_kernel("The head", head)
     z = _points("sample_prior", head, head._as_points(end))
+    if outputs != 1 and not head._is_scalar(z):
+        raise ValueError("A matrix-valued head gives one vector for each point. Leave out outputs.")
     return _finite(_head(head, z, _checks.count("outputs", outputs), second))
 
 

@@ -9,14 +9,18 @@ from .._errors import some
 
 
 def names_of(table: Any) -> list[Any] | None:
-    return list(table.columns) if hasattr(table, "columns") else None
+    if not hasattr(table, "columns"):
+        return None
+    return [name.item() if isinstance(name, np.generic) else name for name in table.columns]
 
 
 def in_fitted_order(table: Any, fitted: Any) -> Any:
     """A data frame's columns as they were in `fit`."""
     names = names_of(table)
-    if names is None or fitted is None or not all(isinstance(name, str) for name in names):
+    if names is None or fitted is None:
         return table
+    if not all(isinstance(name, str) for name in [*names, *fitted]):  # then others go by position
+        return table[fitted] if set(names) == set(fitted) else table
     missing = [repr(name) for name in fitted if name not in names]
     unseen = [repr(name) for name in names if name not in set(fitted)]
     if missing or unseen:
@@ -33,6 +37,10 @@ def require_numbers(table: Any, what: str) -> None:
     """Refuse text and missing values by column. Any other fault is left to scikit-learn."""
     if not isinstance(table, np.ndarray | list | tuple) and not hasattr(table, "to_numpy"):
         return
+    labels = names_of(table) or []
+    for name, dtype in zip(labels, getattr(table, "dtypes", []) if labels else [], strict=False):
+        if getattr(dtype, "kind", "") in ("M", "m"):
+            raise ValueError(f"Column {name!r} of {what} holds times. Convert them to numbers.")
     try:
         values = np.asarray(table)
     except ValueError:

@@ -57,7 +57,8 @@ class _FlowEstimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             standardize: Whether to give each column, and each regression target, the mean 0 and
                 the variance 1. `predict` undoes it, and a constant column is ignored.
             random_state: The seed of the random features.
-            kernel: The flow's kernel, in the place of `Activation(activation)`.
+            kernel: The flow's kernel, in the place of `Activation(activation)`. Widths and bounds
+                are in standardised units.
             head_kernel: The head's kernel, in the place of the random features.
             nugget: The flow's, for each sample: its kernel becomes Γ + N·nugget·I.
             head_nugget: The same for the head.
@@ -89,7 +90,7 @@ class _FlowEstimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         _columns.require_numbers(X, "X")
         if not classify:
             _columns.require_numbers(y, "y")
-        targets = _columns.names_of(y) or [getattr(y, "name", None)]
+        columns, targets = _columns.names_of(X), _columns.names_of(y) or [getattr(y, "name", None)]
         x, y = validate_data(self, X, y, dtype=_TYPES, multi_output=not classify)
         if classify:
             check_classification_targets(y)
@@ -101,11 +102,12 @@ class _FlowEstimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         trained = train(x, y, Settings(**parameters), classify=classify)
         if trained.status == "interrupted":  # a search over parameters must stop too
             raise KeyboardInterrupt
-        columns = getattr(self, "feature_names_in_", None)
         return self._adopt(
             dataclasses.replace(
                 trained,
-                columns=None if columns is None else list(columns),
+                columns=columns
+                if all(type(name) in (str, int) for name in columns or [])
+                else None,
                 targets=targets if all(isinstance(name, str) for name in targets) else None,
             )
         )
@@ -117,7 +119,7 @@ class _FlowEstimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _inputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "model_")
-        X = _columns.in_fitted_order(X, getattr(self, "feature_names_in_", None))
+        X = _columns.in_fitted_order(X, self._trained.columns)
         _columns.require_numbers(X, "X")
         return validate_data(self, X, dtype=_TYPES, reset=False)
 
@@ -131,7 +133,7 @@ class _FlowEstimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         momenta = np.zeros_like(trained.model.head.points) if flow is None else flow.momenta
         self.momenta_ = momenta[0] if np.ndim(momenta) == 3 else momenta
         self.n_features_in_ = len(trained.inputs.mean)
-        if trained.columns is not None:
+        if trained.columns and all(isinstance(name, str) for name in trained.columns):
             self.feature_names_in_ = np.array(trained.columns, object)
         if trained.classes is not None:
             self.classes_ = trained.classes

@@ -4,6 +4,8 @@ import collections
 import dataclasses
 import difflib
 import os
+import re
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +19,7 @@ from ._numbers import MISSING, is_number, quoted, to_count, to_floats
 from ._read import _checked_options
 from ._source import Source, option, suffix_in
 
+_TRUTHS = {"true": "1", "false": "0"}
 _SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".data", ".npy")
 
 
@@ -59,6 +62,9 @@ class Records:
         cells = _grid.sample(self.columns[name])
         return isinstance(cells[0], str) and not _grid.numeric_columns([[c] for c in cells], 1)
 
+    def is_empty(self, name: str) -> bool:
+        return all(cell == "" for cell in self.columns[name])
+
     def is_index(self, name: str) -> bool:
         """Whether the column is named as one, or has no name, and numbers the rows."""
         role, cells = _header.role(name), self.columns[name]
@@ -71,31 +77,38 @@ class Records:
         return (whole or self.is_text(name)) and len(set(cells)) == len(cells)
 
     def counts(self, name: str) -> bool:
-        """Whether the column is 0, 1, 2, … or 1, 2, 3, …."""
-        numbers = [to_count(str(cell)) for cell in self.columns[name]]
-        return len(numbers) > 3 and any(numbers == [*range(k, k + len(numbers))] for k in (0, 1))
+        """Whether the column is of whole numbers that rise by one from row to row."""
+        cells = self.columns[name]
+        first = to_count(str(cells[0]))
+        rising = (to_count(str(cell)) == (first or 0) + k for k, cell in enumerate(cells))
+        return len(cells) > 3 and all(rising)
 
     def labels(self, name: str) -> np.ndarray:
         """A column of classes: whole numbers if all are, or else text."""
         cells = self.columns[name]
-        if not isinstance(cells[0], str) or all(map(is_number, cells)):
+        padded = any(re.fullmatch(r"0\d+", str(cell)) for cell in cells)  # a code, such as 007
+        if not isinstance(cells[0], str) or (all(map(is_number, cells)) and not padded):
             values = self.numbers([name])[:, 0]
             whole = np.all((values == np.round(values)) & (np.abs(values) < 2**53))
             return values.astype(int) if whole else values
         for row, cell in enumerate(cells):
             if cell.lower() in MISSING - {"none"}:
                 raise self._missing(name, row)
+        spellings: dict[str, str] = {}
+        for cell in dict.fromkeys(cells):
+            bare = unicodedata.normalize("NFKC", cell).casefold().rstrip(".")
+            if spellings.setdefault(bare, cell) != cell:
+                self.source.warn(
+                    f"in the column {name!r}, {quoted(spellings[bare])} and {quoted(cell)} are "
+                    "taken for two classes. If they are one, spell them alike."
+                )
+        self._pass_on_warnings()
         return np.array(cells)
 
     def numbers(self, names: Sequence[str]) -> np.ndarray:
         """These columns, as (rows, len(names)). Each value must be a finite number."""
-        for name in filter(self.is_text, names):
-            example = next(cell for cell in self.columns[name] if cell and not is_number(cell))
-            raise self.source.error(
-                f"the column {name!r} holds text, such as {quoted(example)}. Leave it out with "
-                f"--ignore {name!r}, or code it as columns of 0 and 1."
-            )
-        cells = [cell for row in zip(*map(self.columns.get, names), strict=True) for cell in row]  # type: ignore[call-overload]
+        columns = [self._as_numbers(name) for name in names]
+        cells = [cell for row in zip(*columns, strict=True) for cell in row]
 
         def fail(index: int, message: str) -> ValueError:
             row, column = divmod(index, len(names))
@@ -107,9 +120,25 @@ class Records:
         values = np.asarray(cells, float).reshape(-1, len(names))
         for row, column in np.argwhere(~np.isfinite(values))[:1]:
             raise self._missing(names[column], row)
-        while self.source.warnings:
-            warnings.warn(self.source.warnings.pop(), HamflowWarning, stacklevel=2)
+        self._pass_on_warnings()
         return values
+
+    def _as_numbers(self, name: str) -> Sequence[Any]:
+        """A column's cells, with true and false as 1 and 0."""
+        cells = self.columns[name]
+        if not self.is_text(name):
+            return cells
+        if all(cell.lower() in _TRUTHS or cell.lower() in MISSING for cell in cells):
+            return [_TRUTHS.get(cell.lower(), cell) for cell in cells]
+        example = next(cell for cell in cells if cell and not is_number(cell))
+        raise self.source.error(
+            f"the column {name!r} holds text, such as {quoted(example)}. Leave it out with "
+            f"--ignore {name!r}, or code it as columns of 0 and 1."
+        )
+
+    def _pass_on_warnings(self) -> None:
+        while self.source.warnings:
+            warnings.warn(self.source.warnings.pop(), HamflowWarning, stacklevel=3)
 
     def _missing(self, name: str, row: int) -> ValueError:
         return self.source.error(

@@ -148,6 +148,8 @@ class AbstractHeadLoss(AbstractLoss):
         """The function that the loss fits at these points."""
         (q,) = _checks.real_arrays(points=points)
         _checks.require_points("points", q, images=True)
+        for box in self._boxes():
+            box._refuse_outside("A point", q)
         head = _fitted(self, q)
         self._solved(head.coefficients)
         return head

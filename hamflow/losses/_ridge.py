@@ -107,5 +107,6 @@ class OptimalRecovery(_AbstractQuadratic):
     def _remedy(self) -> str:
         return (
             "Optimal recovery needs an invertible kernel matrix, which coincident points, a wide "
-            "kernel or too few features deny it. Give it a nugget, such as 1e-6."
+            "kernel or too few features deny it. Give it a nugget (head_nugget, or "
+            "--head-nugget), such as 1e-6."
         )

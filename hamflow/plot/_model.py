@@ -32,7 +32,7 @@ def model(
         raise ValueError("Give an hf.Model or a fitted estimator, and inputs of the shape (N, d).")
     classes = getattr(model, "classes", None)
     head = getattr(model, "model", model).head
-    x = x.astype(head.points.dtype)
+    x = x.astype(head.points.dtype if isinstance(model, Model) else float)
 
     def numbers(values: Any) -> np.ndarray:
         values = np.asarray(values)

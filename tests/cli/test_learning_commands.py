@@ -59,6 +59,26 @@ def test_classes_without_a_header(hamflow):
     )
 
 
+def test_names_that_are_numbers_codes_and_large_offsets(hamflow):
+    table = pd.DataFrame({"2019": 1.7e9 + 30 * RNG.permutation(40), "2020": TABLE["size"] > 0})
+    table.assign(code=np.where(table["2019"] > 1.7e9 + 585, "01", "02")).to_csv(
+        "t.csv", index=False
+    )
+    report = hamflow("train t.csv --target code --header --layers 0 --float32 --out m.npz --json")
+    assert report.json["classes"] == ["01", "02"] and report.json["accuracy"] > 0.9
+    table.astype(int).iloc[:, ::-1].to_csv("new.csv", index=False)
+    found = hamflow("predict m.npz new.csv --json").json["predictions"]
+    assert found == hamflow("predict m.npz t.csv --header --json").json["predictions"]
+    table.astype(int).to_csv("bare.csv", index=False, header=False)
+    assert "Give the table a header" in hamflow("predict m.npz bare.csv", status=2).err
+
+
+def test_an_empty_column_and_a_class_that_is_spelled_twice_are_pointed_out(hamflow):
+    TABLE.assign(blank="", kind=["Cat"] + ["cat", "dog", "dog"] * 13).to_csv("t.csv", index=False)
+    said = hamflow("train t.csv --target kind --layers 0").err
+    assert "'blank' is empty" in said and "'Cat' and 'cat' are taken for two classes" in said
+
+
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
@@ -68,7 +88,8 @@ def test_classes_without_a_header(hamflow):
         ({"age": ["4o"] + [1] * 39}, "", "line 2: in the column 'age', '4o' is not a number"),
         ({}, "--target prise", "no column 'prise'. Did you mean 'price'"),
         ({}, "--kernel gaussian", "needs a width"),
-        ({}, "--loss hinge", "for classes, 'hinge'"),
+        ({}, "--loss hinge", "--task classification"),
+        ({"price": [f"{k}%" for k in range(40)]}, "", "remove their units"),
         ({}, "--inputs price", "'price' is in --inputs"),
     ],
 )

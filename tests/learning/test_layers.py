@@ -67,7 +67,9 @@ def test_weights_and_shooting_reach_the_reference_from_zero(trained):
         assert result.energy == pytest.approx(case["energy"], rel=1e-4)
     assert_allclose(trained[0].flow.alpha[:, 0] / 8, eight["alpha"], atol=1e-7)
     assert_allclose(trained[2].flow.momenta[:, 0], known["continuous"]["p0"], atol=1e-7)
-    assert_allclose(trained[2].flow.alpha_at(0)[0], known["continuous"]["alpha0"], atol=1e-6)
+    assert_allclose(
+        trained[2].flow.alpha_at([0, 1])[0, 0], known["continuous"]["alpha0"], atol=1e-6
+    )
 
 
 def test_a_network_gives_its_momenta_and_momenta_give_a_resnet(trained):
@@ -223,6 +225,7 @@ def test_divergence_folds_and_relu_are_reported():
         (lambda: hf.LayerFlow(TANH, Q, alpha=np.zeros((8, 2, 2))), r"shape \(8, 2, 3\)"),
         (lambda: hf.LayerFlow(TANH, Q, coefficients=np.zeros((8, 5, 2))), "only for a nugget"),
         (lambda: hf.LayerFlow(TANH, Q)(Z, 1.5), "from 0 to 1"),
+        (lambda: hf.ControlledFlow(TANH, Q).alpha_at([0.5, 2]), "from 0 to 1"),
         (lambda: hf.ControlledFlow(TANH, Q, steps=2), "cannot follow a polynomial"),
         (lambda: hf.ControlledFlow(TANH, Q).shoot(solver="gauss4", steps=9), "Runge–Kutta"),
         (lambda: hf.GeodesicFlow(TANH, Q, layers=2, steps=2), "Leave out steps"),

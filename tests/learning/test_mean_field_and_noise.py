@@ -30,6 +30,8 @@ def test_particles_that_follow_their_own_alpha_retrace_the_shot(limit):
     assert_allclose(path.q, limit.q[:, :64], atol=1e-6)
     assert_allclose(path.p, limit.p[:, :64], atol=1e-6)
     assert_allclose(path.alpha, limit.alpha, atol=1e-12)
+    again = hf.mean_field.follow(H, path, Q[:64], P[:64], steps=32)  # its α, and not its particles'
+    assert_allclose(again.q, path.q, atol=1e-12)
 
 
 def test_a_constant_alpha_with_the_linear_kernel_is_a_matrix_exponential():
