@@ -8,7 +8,7 @@ from hamflow._atomic import replacing
 
 def draw(name, rows, folder):
     images = name in ("mnist", "fashion")
-    error = "error, %" if images else "mean squared error"
+    error = "error, %" if images else "MSE"
     percent = 100 if images else 1
     _save(
         _against_n(

@@ -2,7 +2,8 @@
 
 python scripts/paper.py synthetic|boston|mnist|fashion ... --out DIR [--quick] [--sizes N,...]
 
-Each run is kept in DIR as it ends, so the same command goes on from where it was stopped.
+Each run is kept in DIR as it ends, so the same command goes on from where it was stopped, and
+the figures show the runs of several commands together.
 """
 
 import argparse
@@ -93,24 +94,24 @@ def run(experiment, activation, layers, data):
 
 
 def rows_of(name, experiment, args):
-    split, rows = splitter(name, args), []
-    for n, layers, activation in itertools.product(
-        sorted(experiment.sizes, reverse=True), experiment.layers, experiment.activations
-    ):
+    """Make the runs that are missing. Return all that the folder holds for these data and sizes."""
+    split, rows, folder = splitter(name, args), [], args.out / name
+    setting = np.array([experiment.features, experiment.steps, experiment.rate, NU, RIDGE])
+    for n in sorted(experiment.sizes, reverse=True):
         data = split(n)
         if len(data[0]) < n:
             sys.exit(f"{name} has only {len(data[0])} training samples. Give smaller --sizes.")
-        setting = np.array([experiment.features, experiment.steps, experiment.rate, NU, RIDGE])
         digest = hashlib.sha256(b"".join(a.tobytes() for a in (*data, setting))).hexdigest()[:8]
-        file = args.out / name / f"{activation}-L{layers}-N{n}-{digest}.json"
-        if not file.exists():
-            row = {"activation": activation, "layers": layers, "n": n}
-            row |= run(experiment, activation, layers, data)
-            with replacing(file) as scratch:
-                scratch.write_text(json.dumps(row))
-        rows.append(json.loads(file.read_text()))
-        print(name, {k: v for k, v in rows[-1].items() if k != "images"}, flush=True)
-        if len(rows) % (4 * len(experiment.activations)) == 0:
+        for layers, activation in itertools.product(experiment.layers, experiment.activations):
+            file = folder / f"{activation}-L{layers}-N{n}-{digest}.json"
+            if not file.exists():
+                row = {"activation": activation, "layers": layers, "n": n}
+                row |= run(experiment, activation, layers, data)
+                with replacing(file) as scratch:
+                    scratch.write_text(json.dumps(row))
+                print(name, {k: v for k, v in row.items() if k != "images"}, flush=True)
+        rows += [json.loads(f.read_text()) for f in sorted(folder.glob(f"*-N{n}-{digest}.json"))]
+        if not args.quick:
             jax.clear_caches()  # hundreds of programs would otherwise stay in memory
     return rows
 

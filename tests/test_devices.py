@@ -53,7 +53,10 @@ def gradient_of(kernel, **options):
 def test_values_and_gradients_are_equal_and_only_alpha_crosses(mesh, kernel, count, monkeypatch):
     monkeypatch.setattr(_low_rank, "_ENTRIES", 1)  # so that each device has several tiles
     both, (q, p) = gradient_of(kernel, steps=2, solver="ralston"), particles(count)
-    compiled = both.lower(on(mesh, p), on(mesh, q)).compile()
+    lowered = both.lower(on(mesh, p), on(mesh, q))
+    products = re.findall(r"stablehlo.dot_general.*", lowered.as_text())
+    assert products and all("HIGHEST" in line for line in products)  # which a GPU needs to be told
+    compiled = lowered.compile()
     (value, gradients), (expected, slopes) = compiled(on(mesh, p), on(mesh, q)), both(p, q)
     assert_allclose(value, expected, rtol=1e-12)
     assert_allclose(gradients, slopes, rtol=1e-10, atol=1e-16)
