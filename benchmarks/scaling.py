@@ -123,7 +123,7 @@ def row_for(way, n, folder, device):
 def draw(rows, file):
     figure = Figure((11, 3.7), layout="constrained")
     panels = {"seconds": "seconds", "peak": "peak memory, GB", "gradient": "error of the gradient"}
-    for ax, (key, label) in zip(figure.subplots(1, 3), panels.items(), strict=True):
+    for ax, (key, label) in zip(figure.subplots(1, 3, sharex=True), panels.items(), strict=True):
         for k, way in enumerate(WAYS):
             points = [(row["n"], row[key]) for row in rows if row["way"] == way and key in row]
             if points:

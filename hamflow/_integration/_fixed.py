@@ -85,7 +85,9 @@ def march(
     if size * steps > 2 * _MEMORY:
         last, states = _scan_in_stretches(body, first, steps)
     elif 2 * size * _steps.stages(solver) * steps > _MEMORY:  # keep the steps, but not their stages
-        last, states = lax.scan(jax.checkpoint(body, prevent_cse=False), first, length=steps)
+        policy = jax.checkpoint_policies.save_only_these_names("alpha")  # small, and dear
+        step = jax.checkpoint(body, prevent_cse=False, policy=policy)
+        last, states = lax.scan(step, first, length=steps)
     else:
         last, states = lax.scan(body, first, length=steps)
     if keeps_some:

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.ad_checkpoint import checkpoint_name
 
 from ._derivatives import Arrays, Rebuild, Tangents, _differentiated_by, _filled
 from ._linear_map import linear_map
@@ -17,7 +18,8 @@ from ._linear_map import linear_map
 
 def _rule(rebuild: Rebuild, parameters: Arrays, arrays: Arrays, along: Tangents) -> Any:
     kernel, (q, p) = rebuild(parameters), arrays
-    v, jacobian, curvature = kernel._expansion(kernel._alpha(q, p), q, p)
+    alpha = checkpoint_name(kernel._alpha(q, p), "alpha")
+    v, jacobian, curvature = kernel._expansion(alpha, q, p)
 
     def hessian(fixed: Arrays, tangents: Arrays) -> Arrays:
         (q, p, jacobian, curvature), (dq, dp) = fixed[:4], tangents
