@@ -1,6 +1,6 @@
 """Register two surfaces as they are and after subdividing them, with the low-rank Gaussian.
 
-python benchmarks/fine_meshes.py SOURCE TARGET [--levels 3] [--evaluations 40] [--device cpu|gpu]
+python benchmarks/fine_meshes.py SOURCE TARGET [--levels 3] [--evaluations 25] [--device cpu|gpu]
 
 The settings suit hippo1.vtk and hippo2.vtk from Deformetrica's examples. Each level splits every
 triangle in four. The given pair and the finest go through `hamflow register`, with a momentum on
@@ -93,7 +93,7 @@ def main():
     parser.add_argument("source")
     parser.add_argument("target")
     parser.add_argument("--levels", type=int, default=3)
-    parser.add_argument("--evaluations", default="40")
+    parser.add_argument("--evaluations", default="25")
     parser.add_argument("--child", type=Path, help=argparse.SUPPRESS)
     add_device(parser)
     args = parser.parse_args()
