@@ -24,9 +24,8 @@ start = time.perf_counter()
 model = FlowClassifier(layers=2, activation="relu", features=784, standardize=False)
 error = 1 - model.fit(x[:5000].astype(float), y[:5000]).score(test_x.astype(float), test_y)
 seconds = time.perf_counter() - start
-print(
-    f"Fashion-MNIST: {error:.2%} in {seconds:.0f} s, {model.evaluations_} evaluations, {model.status_}"
-)
+print(f"Fashion-MNIST: {error:.2%} in {seconds:.0f} s")
+print(f"  after {model.evaluations_} evaluations, with the status {model.status_}")
 
 splits = ShuffleSplit(10, test_size=0.1, random_state=0)
 for name, kind, data, scoring in [
