@@ -165,7 +165,9 @@ class KernelHamiltonian(AbstractHamiltonian):
     def _frame(self, q: Array, p: Array) -> Frame:
         parts = self.kernel._parts()
         stationary = all(part._is_stationary() for part in parts)
-        origin = jnp.mean(q, axis=0, keepdims=True) if stationary else 0.0
+        # A lattice allows only some origins, so it has the first say.
+        leading = max(parts, key=lambda part: part._has_tolerance())
+        origin = leading._centre(q) if stationary else 0.0
         length = jnp.min(jnp.array([part._length(q) for part in parts], q.dtype))
         momentum = jnp.max(jnp.abs(p))
         return lax.stop_gradient(Frame(origin, length, jnp.where(momentum > 0, momentum, 1)))

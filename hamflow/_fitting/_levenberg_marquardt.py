@@ -11,7 +11,7 @@ import scipy.linalg
 from jax import Array
 
 from .._flows import AbstractFlow
-from ..kernels._tiles import matmul
+from .._sums.tiling import matmul
 from ..losses import AbstractLoss
 from ._objective import Objective, Point
 

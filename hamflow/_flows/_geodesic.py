@@ -15,7 +15,7 @@ from .._errors import SolveError
 from .._hamiltonians import AbstractHamiltonian, KernelHamiltonian
 from .._integration import Path, shoot, shoot_layers
 from .._integration._options import choose_solver
-from ..kernels._tiles import matmul
+from .._sums.tiling import matmul
 from . import _kernel_metric, _legendre, _newton, _tangents
 from ._base import SEARCH_STEPS, AbstractKernelFlow, Metric, require_hamiltonian
 from ._controlled import ControlledFlow

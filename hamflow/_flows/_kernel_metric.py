@@ -10,9 +10,9 @@ from jax import Array
 from jax.tree_util import Partial
 
 from .._hamiltonians import KernelHamiltonian
+from .._sums.tiling import map_rows, matmul
 from ..kernels import AbstractKernel
 from ..kernels._gram import scalar_gram
-from ..kernels._tiles import map_rows, matmul
 from ._base import Metric
 
 RIDGE = 0.01

@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 
 from .. import _checks
+from .._sums.tiling import map_rows
 from ..kernels import AbstractKernel
-from ..kernels._tiles import map_rows
 
 _ENTRIES = 2**22  # of Jacobians that are held at one time
 _WORK = 2e10  # operations that a check may take if nobody asked for it

@@ -10,9 +10,9 @@ from jax.typing import ArrayLike
 
 from .. import _checks
 from .._errors import SolveError
+from .._sums.tiling import map_rows, matmul
 from ..kernels._base import AbstractKernel, require_kernel
 from ..kernels._gram import gram
-from ..kernels._tiles import map_rows, matmul
 
 _MOST_ROWS = 20_000  # of a kernel's matrix
 

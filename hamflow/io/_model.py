@@ -23,7 +23,7 @@ from ._source import MAX_BYTES
 from ._write import store
 
 FORMAT = "hamflow model"
-VERSION = 2
+VERSION = 3
 
 
 def save(path: str | os.PathLike[str], flow: Any) -> None:

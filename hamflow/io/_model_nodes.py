@@ -97,7 +97,7 @@ _CLASSES = dict(
         _entry(Settings, " ".join(Settings.__dataclass_fields__)),
         _entry(Scaling, "mean scale", _scaling),
         _entry(KernelHamiltonian, "kernel nugget mean_field"),
-        _entry(kernels.Gaussian, "width"),
+        _entry(kernels.Gaussian, "width tol"),
         _entry(kernels.Cauchy, "width"),
         _entry(kernels.Matern, "width smoothness"),
         _entry(kernels.DivergenceFree, "width"),
@@ -155,6 +155,8 @@ def decode(node: Any, arrays: dict[str, np.ndarray], version: int) -> Any:
         return arrays[node["array"]]
     if version == 1 and node["type"] == "GeodesicFlow":
         node = {"layers": None} | node
+    if version <= 2 and node["type"] == "Gaussian":
+        node = {"tol": None} | node
     for name, attributes, make in _CLASSES.values():
         if name == node["type"]:
             return make(**{k: decode(node[k], arrays, version) for k in attributes.split()})

@@ -8,11 +8,12 @@ from typing import Any, final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from .. import _checks
-from . import _derivatives, _tiles
+from .._sums import Family, Formula, RadialFormula, TileFormula, choose, derivatives
+from ._exp import bell
 
 
 class AbstractKernel(eqx.Module):
@@ -50,43 +51,42 @@ class AbstractKernel(eqx.Module):
     __rmul__ = __mul__
     __array_ufunc__ = None  # makes NumPy's scalars defer to __rmul__
 
-    # The four quantities that flows and losses need. `_derivatives` defines them.
+    # The four quantities that flows and losses need. `derivatives` defines them.
 
     def _apply(self, x: Array, y: Array, p: Array) -> Array:
-        kernel, (x, y), _ = self._normalised(x, y)
-        return _derivatives.apply(kernel, x, y, p)
+        formula, (x, y), _ = self._normalised(x, y)
+        return derivatives.apply(choose(formula, x, y, p), x, y, p)
 
     def _gradient(self, q: Array, p: Array) -> tuple[Array, Array]:
-        kernel, (q,), unit = self._normalised(q)
-        in_q, in_p = _derivatives.gradient(kernel, q, p)
+        formula, (q,), unit = self._normalised(q)
+        in_q, in_p = derivatives.gradient(choose(formula, q, q, p), q, p)
         return in_q / unit, in_p
 
     def _energy(self, q: Array, p: Array) -> Array:
-        kernel, (q,), _ = self._normalised(q)
-        return _derivatives.energy(kernel, q, p)
+        formula, (q,), _ = self._normalised(q)
+        return derivatives.energy(choose(formula, q, q, p), q, p)
 
     def _pairing(self, x: Array, a: Array, y: Array, p: Array) -> Array:
-        kernel, (x, y), _ = self._normalised(x, y)
-        return _derivatives.pairing(kernel, x, a, y, p)
+        formula, (x, y), _ = self._normalised(x, y)
+        return derivatives.pairing(choose(formula, x, y, p), x, a, y, p)
 
-    def _normalised(self, *points: Array) -> tuple["AbstractKernel", tuple[Array, ...], Any]:
-        """An equal kernel and points on which to take the tiled sums, and their unit of length."""
+    def _normalised(self, *points: Array) -> tuple[Formula, tuple[Array, ...], Any]:
+        """The formula to sum, the points at which it equals this kernel, and their unit of length."""
         point = jnp.zeros(points[0].shape[1:], points[0].dtype)
-        return (
-            _Closed(eqx.filter_closure_convert(lambda x, y: self.evaluate(x, y), point, point)),
-            points,
-            1.0,
-        )
+        closed = _Closed(eqx.filter_closure_convert(lambda x, y: self.evaluate(x, y), point, point))
+        return TileFormula(closed._tile), points, 1.0
 
-    def _sum(self, x: Array, y: Array, p: Array) -> Array:
-        return _tiles.sum_pairs(self._tile, x, y, p, x.shape[1])
+    def _in_units(self, unit: Array, points: tuple[Array, ...]) -> tuple[Array, ...]:
+        """Points for a stationary kernel of width 1, about the centre of the last set.
 
-    def _pull(self, x: Array, a: Array, y: Array, p: Array) -> tuple[Array, Array]:
-        def tile(rows: tuple[Array, Array], y: Array, p: Array) -> tuple[Array, Array]:
-            v, pullback = jax.vjp(lambda x: self._tile(x, y, p), rows[0])
-            return v, pullback(rows[1])[0]
+        The width acts only here, so its gradient costs no further sum over pairs.
+        """
+        centre = lax.stop_gradient(self._centre(points[-1]))
+        return tuple((x - centre) / unit for x in points)
 
-        return _tiles.sum_pairs(tile, (x, a), y, p, x.shape[1])
+    def _centre(self, q: Array) -> Array:
+        """A point near q, of shape (1, d), that a stationary kernel may take as the origin."""
+        return jnp.mean(q, axis=0, keepdims=True)
 
     def _tile(self, x: Array, y: Array, p: Array) -> Array:
         values = self._matrix(x, y)
@@ -138,6 +138,14 @@ class AbstractKernel(eqx.Module):
     def _is_stationary(self) -> bool:
         """Whether Γ depends on x − y alone."""
         return False
+
+    def _has_tolerance(self) -> bool:
+        """Whether its sums may come from a lattice, and differ from its formula."""
+        return False
+
+    def _gaussians(self) -> list[tuple[ArrayLike, Array]] | None:
+        """The weight and the width of each term, if it is a weighted sum of exact Gaussians."""
+        return None
 
     def _takes_images(self) -> bool:
         return False
@@ -201,6 +209,22 @@ def _added(a: Array, b: Array) -> Array:
 
 
 @final
+class _Gaussians(AbstractKernel):
+    """A sum of Gaussians as one profile, so that one pass over the pairs serves all of them."""
+
+    kernel: AbstractKernel
+
+    def evaluate(self, x: Array, y: Array) -> Array:
+        return self.kernel.evaluate(x, y)
+
+    def _normalised(self, *points: Array) -> tuple[Formula, tuple[Array, ...], Any]:
+        weights, widths = jnp.array(self.kernel._gaussians(), points[0].dtype).T
+        terms = jnp.stack([(widths[0] / widths) ** 2, weights], axis=1)
+        formula = RadialFormula(bell, Family.GAUSSIAN, terms)
+        return formula, self._in_units(widths[0], points), widths[0]
+
+
+@final
 class Sum(AbstractKernel):
     """Γ₁ + Γ₂, made by `first + second`. Its features are those of both, if both have them."""
 
@@ -214,16 +238,35 @@ class Sum(AbstractKernel):
         return _added(self.first._matrix(x, y), self.second._matrix(x, y))
 
     def _apply(self, x: Array, y: Array, p: Array) -> Array:
-        return self.first._apply(x, y, p) + self.second._apply(x, y, p)
+        return self._total("_apply", x, y, p)
 
     def _gradient(self, q: Array, p: Array) -> tuple[Array, Array]:
-        return jax.tree.map(jnp.add, self.first._gradient(q, p), self.second._gradient(q, p))
+        return self._total("_gradient", q, p)
 
     def _energy(self, q: Array, p: Array) -> Array:
-        return self.first._energy(q, p) + self.second._energy(q, p)
+        return self._total("_energy", q, p)
 
     def _pairing(self, x: Array, a: Array, y: Array, p: Array) -> Array:
-        return self.first._pairing(x, a, y, p) + self.second._pairing(x, a, y, p)
+        return self._total("_pairing", x, a, y, p)
+
+    def _total(self, quantity: str, *arrays: Array) -> Any:
+        """One of those four, for both kernels together."""
+
+        def term_by_term(kernel: Sum, *arrays: Array) -> Any:
+            terms = (getattr(part, quantity)(*arrays) for part in (kernel.first, kernel.second))
+            return jax.tree.map(jnp.add, *terms)
+
+        def in_one_pass(kernel: Sum, *arrays: Array) -> Any:
+            return getattr(_Gaussians(kernel), quantity)(*arrays)
+
+        if self._gaussians() is None:
+            return term_by_term(self, *arrays)
+        # Only a term on its own gives the gradient of its width for nothing.
+        return derivatives.unless_parameters_move(in_one_pass, term_by_term, self, *arrays)
+
+    def _gaussians(self) -> list[tuple[ArrayLike, Array]] | None:
+        first, second = self.first._gaussians(), self.second._gaussians()
+        return first and second and first + second
 
     def _alpha(self, q: Array, p: Array) -> Array | None:
         a, b = self.first._alpha(q, p), self.second._alpha(q, p)
@@ -284,6 +327,10 @@ class Multiple(AbstractKernel):
 
     def _layer(self, alpha: Array, x: Array) -> tuple[Array, Array]:
         return self.kernel._layer(jnp.sqrt(self.factor) * alpha, x)
+
+    def _gaussians(self) -> list[tuple[ArrayLike, Array]] | None:
+        terms = self.kernel._gaussians()
+        return terms and [(self.factor * weight, width) for weight, width in terms]
 
     def _parts(self) -> tuple[AbstractKernel, ...]:
         return self.kernel._parts()

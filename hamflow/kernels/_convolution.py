@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from . import _tiles
-from ._linear_map import linear_map
+from .._sums import tiling
+from .._sums.linear_map import linear_map
 
 Pair = tuple[int, int]
 Function = Callable[[Array], Array]
@@ -51,10 +51,12 @@ def filter_gradient(x: Array, sites: Array, patch: Pair, stride: Pair) -> Array:
     """Σ over the images and the lattice of site ⊗ patch: (out, height·width·C)."""
 
     def block(x: Array, sites: Array) -> Array:
-        return _tiles.matmul(sites.reshape(-1, sites.shape[3]).T, patches(x, patch, stride))
+        return tiling.matmul(sites.reshape(-1, sites.shape[3]).T, patches(x, patch, stride))
 
     each = sites.shape[1] * sites.shape[2] * patch[0] * patch[1] * x.shape[3]
-    return _tiles.sum_blocks(block, x, sites, max(_tiles.for_device(_ENTRIES) // each, 1))
+    return tiling.sized_for_device(
+        lambda entries: tiling.sum_blocks(block, x, sites, max(entries // each, 1)), _ENTRIES
+    )
 
 
 def correlate(activation: Function, x: Array, filters: Array, stride: Pair) -> Array:

@@ -3,12 +3,12 @@
 import functools
 from typing import Any, final
 
-import equinox as eqx
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from .. import _checks
+from .._sums import Formula, TileFormula
 from ._base import AbstractKernel
 from ._exp import decay
 
@@ -39,13 +39,12 @@ class DivergenceFree(AbstractKernel):
                 "volume. Use Gaussian there."
             )
 
-    def _normalised(self, *points: Array) -> tuple[AbstractKernel, tuple[Array, ...], Any]:
-        centre = jnp.mean(lax.stop_gradient(points[-1]), axis=0, keepdims=True)
-        unit = eqx.tree_at(lambda kernel: kernel.width, self, jnp.ones((), centre.dtype))
-        return unit, tuple((x - centre) / self.width for x in points), self.width
+    def _normalised(self, *points: Array) -> tuple[Formula, tuple[Array, ...], Any]:
+        return TileFormula(self._tile_of_unit_width), self._in_units(self.width, points), self.width
 
-    def _tile(self, x: Array, y: Array, p: Array) -> Array:
-        """For a width of 1, without a matrix for each pair."""
+    @staticmethod
+    def _tile_of_unit_width(x: Array, y: Array, p: Array) -> Array:
+        """Without a matrix for each pair."""
         d = x.shape[1]
         if p.shape[1] != d:
             raise ValueError(f"DivergenceFree needs momenta of {d} coordinates, not {p.shape[1]}.")

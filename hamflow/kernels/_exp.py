@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .._sums.tiling import by_device
+
 
 @functools.cache
 def _coefficients(bits: int) -> tuple[float, ...]:
@@ -21,7 +23,6 @@ def _coefficients(bits: int) -> tuple[float, ...]:
     return (1.0, *(float(a + b) for a, b in zip(taylor[1 : terms + 1], fit, strict=True)))
 
 
-@jax.custom_jvp
 def _polynomial_decay(x: Array) -> Array:
     info = jnp.finfo(x.dtype)
     bias = info.maxexp - 1
@@ -37,9 +38,15 @@ def _polynomial_decay(x: Array) -> Array:
     return value * lax.bitcast_convert_type(bits << info.nmant, x.dtype)
 
 
-_polynomial_decay.defjvps(lambda dx, value, x: -value * dx)
-
-
+@jax.custom_jvp
 def decay(x: Array) -> Array:
     """exp(−x) for x ≥ 0."""
-    return _polynomial_decay(x) if jax.default_backend() == "cpu" else jnp.exp(-x)
+    return by_device(lambda: _polynomial_decay(x), lambda: jnp.exp(-x))
+
+
+decay.defjvps(lambda dx, value, x: -value * dx)
+
+
+def bell(s: Array) -> Array:
+    """The Gaussian at a squared distance s, in widths."""
+    return decay(0.5 * s)

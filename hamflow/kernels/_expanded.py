@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
-from ._derivatives import Arrays, Rebuild, Tangents, _differentiated_by, _filled
-from ._linear_map import linear_map
+from .._sums.derivatives import Arrays, Rebuild, Tangents, differentiated_by, filled
+from .._sums.linear_map import linear_map
 
 
 def _rule(rebuild: Rebuild, parameters: Arrays, arrays: Arrays, along: Tangents) -> Any:
@@ -30,7 +30,7 @@ def _rule(rebuild: Rebuild, parameters: Arrays, arrays: Arrays, along: Tangents)
 
     # A Hessian is its own transpose.
     fixed = [q, p, jacobian, curvature, *parameters]
-    tangent = linear_map(hessian, hessian, fixed, _filled(along, arrays))
+    tangent = linear_map(hessian, hessian, fixed, filled(along, arrays))
     return (_times(jnp.swapaxes(jacobian, 1, 2), p), v), tuple(tangent)
 
 
@@ -39,7 +39,7 @@ def _times(matrices: Array, vectors: Array) -> Array:
     return sum(terms[1:], terms[0])
 
 
-@_differentiated_by(_rule)
+@differentiated_by(_rule)
 def gradient(kernel: Any, q: Array, p: Array) -> tuple[Array, Array]:
     """The gradient of ½‖α‖² in q and in p."""
     return kernel._velocity_and_force(kernel._alpha(q, p), q, p)[::-1]

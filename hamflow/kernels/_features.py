@@ -13,9 +13,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .. import _checks
-from . import _tiles
+from .._sums import tiling
+from .._sums.tiling import matmul
 from ._base import AbstractKernel
-from ._tiles import matmul
 
 Function = Callable[[Array], Array]
 
@@ -45,7 +45,7 @@ class AbstractFeatureKernel(AbstractKernel):
                 f"{type(self).__name__}.features must return a vector for one point, "
                 f"not the shape {shape}."
             )
-        return max(_tiles.for_device(_ENTRIES) // shape[0], 1)
+        return max(_ENTRIES // shape[0], 1)
 
     def _phi(self, x: Array) -> Array:
         return jax.vmap(self.features)(x).astype(x.dtype)
@@ -54,7 +54,7 @@ class AbstractFeatureKernel(AbstractKernel):
         return matmul(self._phi(x), self._phi(y).T)
 
     def _alpha(self, q: Array, p: Array) -> Array:
-        return _tiles.sum_shared(type(self)._moments, self, q, p, self._rows(q))
+        return tiling.sum_shared(type(self)._moments, self, q, p, self._rows(q))
 
     def _moments(self, q: Array, p: Array) -> Array:
         """α for one tile."""
@@ -65,7 +65,7 @@ class AbstractFeatureKernel(AbstractKernel):
         return matmul(self._phi(x), alpha.T)
 
     def _velocity(self, alpha: Array, x: Array, pooled: bool = False) -> Array:
-        return _tiles.map_shared(
+        return tiling.map_shared(
             lambda f, x: f[0]._product(f[1], x), (self, alpha), x, self._rows(x)
         )
 
@@ -75,7 +75,7 @@ class AbstractFeatureKernel(AbstractKernel):
     def _gradient(self, q: Array, p: Array) -> tuple[Array, Array]:
         @functools.partial(jax.checkpoint, prevent_cse=False)
         def gradient(q: Array, p: Array) -> tuple[Array, Array]:
-            return _tiles.map_shared(
+            return tiling.map_shared(
                 _force_and_velocity, (self, self._alpha(q, p)), (q, p), self._rows(q)
             )
 

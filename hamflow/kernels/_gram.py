@@ -5,8 +5,8 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
+from .._sums.tiling import map_rows
 from ._base import AbstractKernel
-from ._tiles import map_rows
 
 _ENTRIES = 2**22
 

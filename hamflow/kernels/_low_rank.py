@@ -11,11 +11,12 @@ from jax.typing import ArrayLike
 
 from .. import _checks
 from .._errors import BoundsError
-from . import _axis_features, _expanded, _tensor_product, _tiles
+from .._sums import tiling
+from .._sums.tiling import matmul
+from . import _axis_features, _expanded, _tensor_product
 from ._axis_features import RAMP, AxisFeatures
 from ._exp import decay
 from ._features import AbstractFeatureKernel
-from ._tiles import matmul
 
 MOST_FEATURES = 2**18
 _MOST_ON_AN_AXIS = 400
@@ -119,7 +120,7 @@ class LowRankGaussian(AbstractFeatureKernel):
     def _rows(self, x: Array) -> int:
         sizes = [len(axis.basis) for axis in self._axes]
         largest = max(math.prod(sizes[1:]), 4 * max(sizes), 64)
-        return max(_tiles.for_device(_ENTRIES) // largest, 256)
+        return max(_ENTRIES // largest, 256)
 
     def _phi(self, x: Array) -> Array:
         return _tensor_product.outer(self._factors(x)).T
@@ -147,7 +148,7 @@ class LowRankGaussian(AbstractFeatureKernel):
         def tile(fixed: Any, rows: Any) -> Any:
             return function(fixed[0]._derivatives(rows[0], order), fixed[1], rows[1])
 
-        return _tiles.map_shared(tile, (self, alpha), (x, a), self._rows(x))
+        return tiling.map_shared(tile, (self, alpha), (x, a), self._rows(x))
 
     def _derivatives(self, x: Array, order: int) -> list[list[Array]]:
         """For each axis, φ_k and its derivatives up to the first or the second."""
@@ -160,10 +161,10 @@ class LowRankGaussian(AbstractFeatureKernel):
 
     def _apply(self, x: Array, y: Array, p: Array) -> Array:
         rows = self._rows(x)
-        alpha = _tiles.sum_shared(
+        alpha = tiling.sum_shared(
             lambda k, y, p: _tensor_product.spread(k._sources(y), p), self, y, p, rows
         )
-        return _tiles.map_shared(
+        return tiling.map_shared(
             lambda f, x: _tensor_product.interpolate(f[0]._receivers(x), f[1]),
             (self, alpha),
             x,

@@ -7,13 +7,14 @@ from typing import Any, final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 from jax.typing import ArrayLike
 
 from .. import _checks
-from . import _radial_sums
+from .._sums import Family, Formula, RadialFormula, least_tolerance, nodes_per_width
 from ._base import AbstractKernel
-from ._exp import decay
+from ._exp import bell, decay
 
 
 class AbstractRadialKernel(AbstractKernel):
@@ -31,29 +32,12 @@ class AbstractRadialKernel(AbstractKernel):
     def evaluate(self, x: Array, y: Array) -> Array:
         return self.profile(jnp.sum(((x - y) / self.width) ** 2))
 
-    def _normalised(self, *points: Array) -> tuple[AbstractKernel, tuple[Array, ...], Any]:
-        # The width acts only here, so its gradient costs no further sum over pairs.
-        # A steep kernel needs a centre without round-off, so it takes one of the points.
-        y = lax.stop_gradient(points[-1])
-        centre = y[:1] if self._is_steep() else jnp.mean(y, axis=0, keepdims=True)
-        one = jnp.ones((), points[0].dtype)
-        unit: AbstractKernel
-        if isinstance(self, Gaussian | Cauchy | Matern):
-            unit = eqx.tree_at(lambda kernel: kernel.width, self, one)
-        else:
-            unit = _Closed(one, eqx.filter_closure_convert(lambda s: self.profile(s), one))
-        return unit, tuple((x - centre) / self.width for x in points), self.width
+    def _normalised(self, *points: Array) -> tuple[Formula, tuple[Array, ...], Any]:
+        return self._formula(points[0].dtype), self._in_units(self.width, points), self.width
 
-    def _sum(self, x: Array, y: Array, p: Array) -> Array:
-        return _radial_sums.values(self.profile, x, y, p)
-
-    def _pull(self, x: Array, a: Array, y: Array, p: Array) -> tuple[Array, Array]:
-        def both(s: Array) -> tuple[Array, Array]:
-            return jax.jvp(self.profile, (s,), (jnp.ones_like(s),))
-
-        return _radial_sums.values_and_gradient(
-            both, x, a, y, p, ratio=self._slope_ratio(), steep=self._is_steep()
-        )
+    def _formula(self, dtype: np.dtype) -> RadialFormula:
+        one = jnp.ones((), dtype)
+        return RadialFormula(_Closed(eqx.filter_closure_convert(lambda s: self.profile(s), one)))
 
     def _length(self, q: Array) -> Array:
         return jnp.abs(self.width)
@@ -61,20 +45,14 @@ class AbstractRadialKernel(AbstractKernel):
     def _is_stationary(self) -> bool:
         return True
 
-    def _slope_ratio(self) -> float | None:
-        return None
-
-    def _is_steep(self) -> bool:
-        return False
-
 
 @final
-class _Closed(AbstractRadialKernel):
+class _Closed(eqx.Module):
     """A user's profile with all that it reads in view: fields, closures, and even the width."""
 
     function: Callable[[Array], Array]
 
-    def profile(self, s: Array) -> Array:
+    def __call__(self, s: Array) -> Array:
         return jnp.vectorize(self.function)(s)
 
 
@@ -83,16 +61,54 @@ class Gaussian(AbstractRadialKernel):
     """exp(−r²/2w²), with r = |x − y| and the width w.
 
     Deformetrica and the KeOps tutorial write exp(−r²/s²), so w = s/√2.
+
+    Args:
+        width: w.
+        tol: None for exact sums, which take O(N²) time. Or else the largest error allowed in the
+            kernel, from 1e-12 to 0.1. Sums over many points in one to three dimensions then take
+            O(N) time on a CPU, wherever the points lie, and the flow is still exactly Hamiltonian.
     """
 
-    def __init__(self, width: ArrayLike) -> None:
+    tol: float | None = eqx.field(static=True)
+
+    def __init__(self, width: ArrayLike, tol: float | None = None) -> None:
         self.width = _checks.positive("width", width)
+        self.tol = None if tol is None else _checks.tolerance("tol", tol)
+        if self.tol is not None and not least_tolerance("float64") <= self.tol <= 0.1:
+            raise ValueError(
+                f"The kernel's tol must be from 1e-12 to 0.1, not {self.tol:g}. "
+                "Leave it out for exact sums."
+            )
 
     def profile(self, s: Array) -> Array:
-        return decay(0.5 * s)
+        return bell(s)
 
-    def _slope_ratio(self) -> float:
-        return -0.5
+    def _formula(self, dtype: np.dtype) -> RadialFormula:
+        return RadialFormula(bell, Family.GAUSSIAN, tol=self.tol)
+
+    def _centre(self, q: Array) -> Array:
+        if self.tol is None:
+            return super()._centre(q)
+        # A node of the lattice, so that the lattice stays where it is. The median of three points
+        # is near the rest even if one point is very far away.
+        a, b, c = q[:1], q[len(q) // 2][None], q[-1:]
+        median = jnp.clip(a, jnp.minimum(b, c), jnp.maximum(b, c))
+        spacing = self.width / nodes_per_width(self.tol, q.dtype)
+        return jnp.round(median / spacing) * spacing
+
+    def _has_tolerance(self) -> bool:
+        return self.tol is not None
+
+    def _gaussians(self) -> list[tuple[ArrayLike, Array]] | None:
+        return [(1.0, self.width)] if self.tol is None else None
+
+    def _check(self, name: str, x: Array) -> None:
+        super()._check(name, x)
+        if self.tol is not None and self.tol < (least := least_tolerance(x.dtype)):
+            _checks.warn(
+                f"{x.dtype} cannot meet the kernel's tol={self.tol:g}. "
+                f"Compute in float64, or give a tol of {least:g} or more."
+            )
 
 
 @final
@@ -103,7 +119,10 @@ class Cauchy(AbstractRadialKernel):
         self.width = _checks.positive("width", width)
 
     def profile(self, s: Array) -> Array:
-        return 1 / (1 + s)
+        return _cauchy(s)
+
+    def _formula(self, dtype: np.dtype) -> RadialFormula:
+        return RadialFormula(_cauchy, Family.CAUCHY)
 
 
 @final
@@ -123,10 +142,18 @@ class Matern(AbstractRadialKernel):
         self.smoothness = float(smoothness)
 
     def profile(self, s: Array) -> Array:
-        return _MATERN[self.smoothness](2 * self.smoothness * s)
+        return _MATERN[self.smoothness][0](s)
 
-    def _is_steep(self) -> bool:
-        return self.smoothness == 0.5
+    def _formula(self, dtype: np.dtype) -> RadialFormula:
+        return RadialFormula(*_MATERN[self.smoothness])
+
+    def _centre(self, q: Array) -> Array:
+        # A corner needs a centre without round-off, so it takes one of the points.
+        return q[:1] if self.smoothness == 0.5 else super()._centre(q)
+
+
+def _cauchy(s: Array) -> Array:
+    return 1 / (1 + s)
 
 
 # As functions of t = u², each Matérn kernel's slope is a multiple of the next rougher one. Saying
@@ -154,4 +181,8 @@ def _matern_five_halves(t: Array) -> Array:
 
 _matern_three_halves.defjvps(lambda dt, _, t: _matern_half(t) * -0.5 * dt)
 _matern_five_halves.defjvps(lambda dt, _, t: _matern_three_halves(t) * (-1 / 6) * dt)
-_MATERN: dict[float, Any] = {0.5: _matern_half, 1.5: _matern_three_halves, 2.5: _matern_five_halves}
+_MATERN: dict[float, tuple[Callable[[Array], Array], Family]] = {
+    0.5: (_matern_half, Family.MATERN_12),
+    1.5: (lambda s: _matern_three_halves(3 * s), Family.MATERN_32),
+    2.5: (lambda s: _matern_five_halves(5 * s), Family.MATERN_52),
+}

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..kernels._tiles import matmul
+from .._sums.tiling import matmul
 from ._head import Design
 
 _ITERATIONS = 80

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .. import _checks
-from ..kernels._tiles import map_rows
+from .._sums.tiling import map_rows
 from ._base import AbstractLoss, require_shape
 
 _PIXELS = 2**14  # interpolated at one time

@@ -47,6 +47,10 @@ class _AbstractMeasure(AbstractLoss):
         c, f = self._measure(q)
         if not isinstance(self._target, tuple):
             return jnp.sum((self._kernel._alpha(c, f) - self._target) ** 2)
+        if any(part._has_tolerance() for part in self._kernel._parts()):
+            # As one sum, its error is a share of the shapes' difference, and not of their size.
+            centres, features = self._target
+            return self._kernel._energy(jnp.vstack([c, centres]), jnp.vstack([f, -features]))
         across = self._kernel._pairing(c, f, *self._target)
         return self._kernel._energy(c, f) - 2 * across + self._constant
 
@@ -72,7 +76,7 @@ class PointCloud(_AbstractMeasure):
     Args:
         target: Points of shape (M, d), or a shape that has them. Rows of NaN are left out.
         width: σ, the scale below which differences are hardly seen.
-        kernel: In the place of that Gaussian. A `LowRankGaussian` makes the loss O(N).
+        kernel: In the place of that Gaussian. `Gaussian(width, tol=1e-4)` makes the loss O(N).
     """
 
     def __init__(
@@ -170,7 +174,7 @@ class Current(_AbstractMeshMeasure):
         source: The shape whose points the flow moves: one from `hf.io`, or `(points, cells)`.
         target: The same for the shape to reach.
         width: σ, the scale below which differences are hardly seen.
-        kernel: In the place of that Gaussian. A `LowRankGaussian` makes the loss O(N).
+        kernel: In the place of that Gaussian. `Gaussian(width, tol=1e-4)` makes the loss O(N).
     """
 
     def __init__(

@@ -9,8 +9,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from .. import _checks
+from .._sums.tiling import matmul
 from ..kernels import AbstractKernel
-from ..kernels._tiles import matmul
 from ._head import AbstractHeadLoss, Design, Head, at_optimum
 
 _Data = tuple[Design, Array, Array]  # with Y and s

@@ -1,31 +1,28 @@
 """Kernel sums with derivatives that use the kernel's symmetry, and so store nothing of size N×M.
 
-Everything is made of a kernel's two tiled sums over rows,
-
-    _sum(x, y, p)     = v,       v_i = Σ_j Γ(x_i, y_j) p_j
-    _pull(x, a, y, p) = (v, g),  g_i = ∂(a_i·v_i)/∂x_i.
-
-A sum over columns is the same sum with the two sets of points exchanged.
+Each first derivative, in either mode, is one of the sums of a `PairSums`. A sum over the sources is
+the same sum with the two sets of points exchanged, and the Hessian of H is its own transpose.
 """
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.custom_derivatives import SymbolicZero
 
-from ._linear_map import linear_map
+from ._interface import PairSums
+from .linear_map import is_zero, jvp_of_moving, linear_map
 
 Arrays = Sequence[Array]
 Rebuild = Callable[[Arrays], Any]
 Tangents = Sequence[Array | None]
+Result = TypeVar("Result")
 
 
-def _differentiated_by(rule: Callable[..., tuple[Any, Any]]) -> Callable[..., Callable[..., Any]]:
+def differentiated_by(rule: Callable[..., tuple[Any, Any]]) -> Callable[..., Callable[..., Any]]:
     """Decorate `plain(kernel, *arrays)` with a rule for its tangent along the arrays.
 
     The rule gets `(rebuild, parameters, arrays, tangents)`, with None for a tangent that is zero.
@@ -39,10 +36,10 @@ def _differentiated_by(rule: Callable[..., tuple[Any, Any]]) -> Callable[..., Ca
 
         def jvp(rebuild: Rebuild, primals: Any, tangents: Any) -> tuple[Any, Any]:
             parameters, arrays = primals
-            own, along = ([None if type(t) is SymbolicZero else t for t in ts] for ts in tangents)
+            own, along = ([None if is_zero(t) else t for t in ts] for ts in tangents)
             terms = []
             if any(t is not None for t in own):
-                along_own = _filled(own, parameters)
+                along_own = filled(own, parameters)
                 value, term = jax.jvp(
                     jax.checkpoint(lambda values: plain(rebuild(values), *arrays)),
                     [list(parameters)],
@@ -71,60 +68,67 @@ def _differentiated_by(rule: Callable[..., tuple[Any, Any]]) -> Callable[..., Ca
     return decorate
 
 
-def _filled(tangents: Tangents, primals: Arrays) -> list[Array]:
+def filled(tangents: Tangents, primals: Arrays) -> list[Array]:
+    """The tangents, with zeros in the place of None."""
     zero = jax.custom_derivatives.zero_from_primal
     return [zero(x) if t is None else t for t, x in zip(tangents, primals, strict=True)]
 
 
-# Compiled, so that the stages of a step and the rules of `linear_map` share one trace of each.
-@eqx.filter_jit
-def _sum(kernel: Any, x: Array, y: Array, p: Array) -> Array:
-    return kernel._sum(x, y, p)
+def unless_parameters_move(
+    fast: Callable[..., Result], general: Callable[..., Result], kernel: eqx.Module, *arrays: Array
+) -> Result:
+    """`fast(kernel, *arrays)`, or its equal `general` where the kernel's own arrays have tangents."""
+    leaves, structure = jax.tree.flatten((kernel, *arrays))
+
+    def on_leaves(function: Callable[..., Result]) -> Callable[..., Result]:
+        return lambda *leaves: function(*jax.tree.unflatten(structure, leaves))
+
+    def jvp(primals: Arrays, tangents: Arrays) -> tuple[Result, Result]:
+        fixed = all(map(is_zero, tangents[: -len(arrays)]))
+        return jvp_of_moving(on_leaves(fast if fixed else general), primals, tangents)
+
+    call = jax.custom_jvp(on_leaves(fast))
+    call.defjvp(jvp, symbolic_zeros=True)
+    return call(*leaves)
 
 
 @eqx.filter_jit
-def _pull(kernel: Any, x: Array, a: Array, y: Array, p: Array) -> tuple[Array, Array]:
-    return kernel._pull(x, a, y, p)
-
-
-@eqx.filter_jit
-def _hessian(kernel: Any, q: Array, p: Array, dq: Array, dp: Array) -> tuple[Array, Array]:
-    return jax.jvp(lambda q, p: kernel._pull(q, p, q, p)[::-1], (q, p), (dq, dp))[1]
+def _sum(method: str, sums: PairSums, *arrays: Array) -> Any:
+    """Compiled, so that the stages of a step and the rules of `linear_map` share one trace."""
+    return getattr(sums, method)(*arrays)
 
 
 def _apply_rule(rebuild: Rebuild, parameters: Arrays, arrays: Arrays, along: Tangents) -> Any:
     def forward(fixed: Arrays, tangents: Arrays) -> Arrays:
-        plain = functools.partial(_sum, rebuild(fixed[3:]))
-        return [jax.jvp(plain, list(fixed[:3]), list(tangents))[1]]
+        return [_sum("velocity_tangent", rebuild(fixed[3:]), *fixed[:3], *tangents)]
 
     def backward(fixed: Arrays, cotangents: Arrays) -> Arrays:
-        kernel, (x, y, p), (a,) = rebuild(fixed[3:]), fixed[:3], cotangents
-        in_p, in_y = _pull(kernel, y, p, x, a)
-        return [_pull(kernel, x, a, y, p)[1], in_y, in_p]
+        (x, y, p), (a,) = fixed[:3], cotangents
+        _, in_x, in_p, in_y = _sum("at_both_ends", rebuild(fixed[3:]), x, a, y, p)
+        return [in_x, in_y, in_p]
 
-    (tangent,) = linear_map(forward, backward, [*arrays, *parameters], _filled(along, arrays))
+    (tangent,) = linear_map(forward, backward, [*arrays, *parameters], filled(along, arrays))
     return apply(rebuild(parameters), *arrays), tangent
 
 
-@_differentiated_by(_apply_rule)
-def apply(kernel: Any, x: Array, y: Array, p: Array) -> Array:
+@differentiated_by(_apply_rule)
+def apply(sums: PairSums, x: Array, y: Array, p: Array) -> Array:
     """Σ_j Γ(x_i, y_j) p_j."""
-    return _sum(kernel, x, y, p)
+    return _sum("velocity", sums, x, y, p)
 
 
 def _gradient_rule(rebuild: Rebuild, parameters: Arrays, arrays: Arrays, along: Tangents) -> Any:
     def hessian(fixed: Arrays, tangents: Arrays) -> Arrays:
-        return _hessian(rebuild(fixed[2:]), *fixed[:2], *tangents)
+        return _sum("hessian_product", rebuild(fixed[2:]), *fixed[:2], *tangents)[::-1]
 
-    # A Hessian is its own transpose.
-    tangent = linear_map(hessian, hessian, [*arrays, *parameters], _filled(along, arrays))
+    tangent = linear_map(hessian, hessian, [*arrays, *parameters], filled(along, arrays))
     return gradient(rebuild(parameters), *arrays), tuple(tangent)
 
 
-@_differentiated_by(_gradient_rule)
-def gradient(kernel: Any, q: Array, p: Array) -> tuple[Array, Array]:
+@differentiated_by(_gradient_rule)
+def gradient(sums: PairSums, q: Array, p: Array) -> tuple[Array, Array]:
     """The gradient of ½ Σ_ij p_iᵀ Γ(q_i, q_j) p_j in q and in p."""
-    return _pull(kernel, q, p, q, p)[::-1]
+    return _sum("field", sums, q, p)[::-1]
 
 
 def _dot(gradients: Arrays, tangents: Tangents) -> Any:
@@ -134,26 +138,26 @@ def _dot(gradients: Arrays, tangents: Tangents) -> Any:
 
 def _energy_rule(rebuild: Rebuild, parameters: Arrays, arrays: Arrays, along: Tangents) -> Any:
     in_q, in_p = gradient(rebuild(parameters), *arrays)
-    return jnp.sum(arrays[1] * in_p), 2 * _dot((in_q, in_p), _filled(along, arrays))
+    return jnp.sum(arrays[1] * in_p), 2 * _dot((in_q, in_p), filled(along, arrays))
 
 
-@_differentiated_by(_energy_rule)
-def energy(kernel: Any, q: Array, p: Array) -> Array:
+@differentiated_by(_energy_rule)
+def energy(sums: PairSums, q: Array, p: Array) -> Array:
     """Σ_ij p_iᵀ Γ(q_i, q_j) p_j."""
-    return jnp.sum(p * _sum(kernel, q, q, p))
+    return _sum("energy", sums, q, p)
 
 
 def _pairing_rule(rebuild: Rebuild, parameters: Arrays, arrays: Arrays, along: Tangents) -> Any:
-    pull = eqx.filter_checkpoint(_pull)
-    kernel, (x, a, y, p) = rebuild(parameters), arrays
-    in_a, in_x = pull(kernel, x, a, y, p)
-    tangent = _dot((in_x, in_a), _filled(along[:2], arrays[:2]))
-    if any(t is not None for t in along[2:]):
-        tangent += _dot(pull(kernel, y, p, x, a)[::-1], along[2:])
-    return jnp.sum(a * in_a), tangent
+    sources_move = any(t is not None for t in along[2:])
+    method = "at_both_ends" if sources_move else "velocity_and_force"
+    in_a, in_x, *at_sources = eqx.filter_checkpoint(_sum)(method, rebuild(parameters), *arrays)
+    tangent = _dot((in_x, in_a), filled(along[:2], arrays[:2]))
+    if sources_move:
+        tangent += _dot(at_sources[::-1], along[2:])
+    return jnp.sum(arrays[1] * in_a), tangent
 
 
-@_differentiated_by(_pairing_rule)
-def pairing(kernel: Any, x: Array, a: Array, y: Array, p: Array) -> Array:
+@differentiated_by(_pairing_rule)
+def pairing(sums: PairSums, x: Array, a: Array, y: Array, p: Array) -> Array:
     """Σ_ij a_iᵀ Γ(x_i, y_j) p_j."""
-    return jnp.sum(a * _sum(kernel, x, y, p))
+    return jnp.sum(a * _sum("velocity", sums, x, y, p))

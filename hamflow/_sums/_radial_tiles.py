@@ -1,4 +1,4 @@
-"""The tiled sums of a kernel f(s) of the squared distance s, for centred points of unit width.
+"""XLA's sums of a kernel f(s) of the squared distance s, for centred points of unit width.
 
 With f′ the slope of f, the two results are
 
@@ -10,15 +10,16 @@ well, and XLA takes longer over those than over evaluating the kernel twice.
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, final
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from . import _tiles
-from ._tiles import matmul
+from . import tiling
+from ._interface import Family, Formula, PairSums, RadialFormula, Sizes
+from .tiling import matmul
 
-Profile = Callable[[Array], Array]
 ProfileAndSlope = Callable[[Array], tuple[Array, Array]]
 
 _LOW_DIMENSION = 8  # up to which distances are summed coordinate by coordinate
@@ -55,32 +56,40 @@ def _inner_products(a: Any, p: Any) -> Array:
     return matmul(a, p.T)
 
 
-def values(profile: Profile, x: Array, y: Array, p: Array) -> Array:
-    """v."""
+@final
+class RadialTiles(PairSums):
+    """For any profile, in any dimension, on any device."""
 
-    def tile(x: Any, y: Any, p: Array) -> Array:
-        return matmul(profile(_squared_distances(x, y)), p)
+    formula: RadialFormula
+    name = "XLA's tiles"
 
-    return _tiles.sum_pairs(tile, _by_coordinate(x), _by_coordinate(y), p)
+    @classmethod
+    def supports(cls, formula: Formula, sizes: Sizes) -> bool:
+        return isinstance(formula, RadialFormula)
 
+    @classmethod
+    def cost(cls, formula: Formula, sizes: Sizes) -> float:
+        each = 4 + 0.12 * (sizes.dimensions + sizes.columns)
+        return each * sizes.targets * sizes.sources * sizes.dtype.itemsize / 8
 
-def values_and_gradient(
-    both: ProfileAndSlope,
-    x: Array,
-    a: Array,
-    y: Array,
-    p: Array,
-    *,
-    ratio: float | None,
-    steep: bool,
-) -> tuple[Array, Array]:
-    """v and g. `ratio` is f′/f if that is constant; `steep` says that f′ is unbounded."""
-    d, m = y.shape[1], p.shape[1]
-    if max(d, m) <= _LOW_DIMENSION and (steep or len(x) * len(y) <= _FEW_PAIRS):
-        return _by_differences(both, x, a, y, p, steep)
-    if d <= _LOW_DIMENSION and m * (d + 1) <= _MOMENTS:
-        return _by_moments(both, x, a, y, p, ratio)
-    return _by_weights(both, x, a, y, p)
+    def velocity(self, x: Array, y: Array, p: Array) -> Array:
+        def tile(x: Any, y: Any, p: Array) -> Array:
+            return matmul(self.formula(_squared_distances(x, y)), p)
+
+        return tiling.sum_pairs(tile, _by_coordinate(x), _by_coordinate(y), p)
+
+    def velocity_and_force(self, x: Array, a: Array, y: Array, p: Array) -> tuple[Array, Array]:
+        def both(s: Array) -> tuple[Array, Array]:
+            return jax.jvp(self.formula, (s,), (jnp.ones_like(s),))
+
+        d, m = y.shape[1], p.shape[1]
+        steep = self.formula.family == Family.MATERN_12  # f′ is unbounded
+        if max(d, m) <= _LOW_DIMENSION and (steep or len(x) * len(y) <= _FEW_PAIRS):
+            return _by_differences(both, x, a, y, p, steep)
+        if d <= _LOW_DIMENSION and m * (d + 1) <= _MOMENTS:
+            one_gaussian = self.formula.family == Family.GAUSSIAN and self.formula.terms is None
+            return _by_moments(both, x, a, y, p, -0.5 if one_gaussian else None)
+        return _by_weights(both, x, a, y, p)
 
 
 def _by_differences(
@@ -104,14 +113,17 @@ def _by_differences(
         return jnp.stack([jnp.sum(term, axis=0) for term in terms], axis=1)
 
     d, m = y.shape[1], p.shape[1]
-    sums = _tiles.sum_pairs(tile, (tuple(x.T), tuple(a.T)), tuple(y.T), tuple(p.T), d + m)
+    sums = tiling.sum_pairs(tile, (tuple(x.T), tuple(a.T)), tuple(y.T), tuple(p.T), d + m)
     return sums[:, :m], sums[:, m:]
 
 
 def _by_moments(
     both: ProfileAndSlope, x: Array, a: Array, y: Array, p: Array, ratio: float | None
 ) -> tuple[Array, Array]:
-    """g from the sums of f′ p and f′ p⊗y, so that a tile holds nothing but the kernel."""
+    """g from the sums of f′ p and f′ p⊗y, so that a tile holds nothing but the kernel.
+
+    `ratio` is f′/f, if that is constant.
+    """
     d, m = y.shape[1], p.shape[1]
 
     def tile(x: Any, y: Any, columns: Array) -> tuple[Array | None, Array]:
@@ -121,7 +133,7 @@ def _by_moments(
         return None, matmul(value, columns)
 
     columns = jnp.concatenate([p] + [p * y[:, k, None] for k in range(d)], axis=1)
-    v, sums = _tiles.sum_pairs(tile, _by_coordinate(x), _by_coordinate(y), columns)
+    v, sums = tiling.sum_pairs(tile, _by_coordinate(x), _by_coordinate(y), columns)
     moments = jnp.sum(sums.reshape(len(x), d + 1, m) * a[:, None, :], axis=2)
     g = 2 * (x * moments[:, :1] - moments[:, 1:])
     return (v, g) if ratio is None else (sums[:, :m], ratio * g)
@@ -137,4 +149,4 @@ def _by_weights(both: ProfileAndSlope, x: Array, a: Array, y: Array, p: Array) -
         return matmul(value, p), x * jnp.sum(weights, 1, keepdims=True) - matmul(weights, y)
 
     rows = x, _by_coordinate(x), _by_coordinate(a)
-    return _tiles.sum_pairs(tile, rows, (y, _by_coordinate(y)), p)
+    return tiling.sum_pairs(tile, rows, (y, _by_coordinate(y)), p)

@@ -5,10 +5,11 @@ If the points are on a mesh of devices, each device takes its own share of them 
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
+import jax.extend.backend
 import jax.numpy as jnp
 from jax import lax
 from jax.sharding import PartitionSpec
@@ -17,15 +18,33 @@ PAIRS = 2**20
 """Pairs in a tile: enough to keep all cores busy, and few enough to stay in their shared cache."""
 
 _COLUMNS = 2**12
-_ACCELERATOR = 32
+_ACCELERATOR = 32  # times as large a tile: it has no cache to fit in, and a launch costs more
+
+Result = TypeVar("Result")
 
 matmul = functools.partial(jnp.matmul, precision="highest")
 """The matrix product in full precision, which some GPUs do not give by default."""
 
 
-def for_device(entries: int) -> int:
-    """A tile's size. An accelerator has no cache to fit in, and needs more work for each launch."""
-    return entries if jax.default_backend() == "cpu" else _ACCELERATOR * entries
+def by_device(on_cpu: Callable[[], Result], elsewhere: Callable[[], Result]) -> Result:
+    """One or the other, by the device that the code is compiled for, which is that of its arrays."""
+    if _has_only_cpus():  # tracing both would double the wait for nothing
+        return on_cpu()
+    return lax.platform_dependent(cpu=on_cpu, default=elsewhere)
+
+
+def _has_only_cpus() -> bool:
+    return set(jax.extend.backend.backends()) == {"cpu"}
+
+
+def sized_for_device(tiled: Callable[[int], Result], on_cpu: int) -> Result:
+    """`tiled(size)`, with the size of a tile that suits the device."""
+    return by_device(lambda: tiled(on_cpu), lambda: tiled(_ACCELERATOR * on_cpu))
+
+
+def is_shared(rows: Any) -> bool:
+    """Whether these arrays' rows will be shared among several devices."""
+    return _mesh(rows) is not None
 
 
 def _mesh(tree: Any) -> Any:
@@ -94,24 +113,33 @@ def sum_blocks(block: Callable[[Any, Any], Any], points: Any, weights: Any, most
     return lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), blocks)[0]
 
 
-def map_shared(tile: Callable[[Any, Any], Any], fixed: Any, rows: Any, most: int) -> Any:
-    """`map_rows` of `tile(fixed, rows)`, with the rows shared among the devices."""
-
-    def each(fixed: Any, rows: Any) -> Any:
-        return map_rows(functools.partial(tile, fixed), rows, most)
-
+def on_shares(function: Callable[[Any, Any], Any], fixed: Any, rows: Any) -> Any:
+    """`function(fixed, rows)`, which gives one result a row, with each device taking some rows."""
     if (mesh := _mesh(rows)) is None:
-        return each(fixed, rows)
+        return function(fixed, rows)
     length = _length(rows)
     whole = _padded(rows, length + -length % mesh.size, "edge")
-    results = _on_each_device(each, mesh, fixed, whole, PartitionSpec(mesh.axis_names))
+    results = _on_each_device(function, mesh, fixed, whole, PartitionSpec(mesh.axis_names))
     return jax.tree.map(lambda x: x[:length], results)
+
+
+def map_shared(tile: Callable[[Any, Any], Any], fixed: Any, rows: Any, most: int) -> Any:
+    """`map_rows` of `tile(fixed, rows)`, shared among the devices. `most` is for a CPU."""
+
+    def each(fixed: Any, rows: Any) -> Any:
+        return sized_for_device(
+            lambda most: map_rows(functools.partial(tile, fixed), rows, most), most
+        )
+
+    return on_shares(each, fixed, rows)
 
 
 def sum_shared(block: Callable[..., Any], fixed: Any, points: Any, weights: Any, most: int) -> Any:
     """`sum_blocks` of `block(fixed, points, weights)`. Only its results cross between devices."""
     if (mesh := _mesh((points, weights))) is None:
-        return sum_blocks(functools.partial(block, fixed), points, weights, most)
+        return sized_for_device(
+            lambda most: sum_blocks(functools.partial(block, fixed), points, weights, most), most
+        )
 
     def each(fixed: Any, share: Any) -> Any:
         return lax.psum(sum_shared(block, fixed, share[0], share[1], most), mesh.axis_names)
@@ -128,7 +156,7 @@ def sum_pairs(
 
     `per_pair` is how many numbers the tile holds for each pair.
     """
-    pairs = max(for_device(PAIRS) // per_pair, 1)
+    pairs = max(PAIRS // per_pair, 1)
     columns = min(_length(points), _COLUMNS, pairs)
 
     def strip(fixed: Any, some: Any) -> Any:

@@ -6,15 +6,17 @@ whose tangent is this primitive has both modes, to any order.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 Map = Callable[[Sequence[Array], Sequence[Array]], Sequence[Array]]
+Result = TypeVar("Result")
 
 _primitive = Primitive("hamflow_linear_map")
 _primitive.multiple_results = True
@@ -38,20 +40,34 @@ def _shapes(*avals: Any, **params: Any) -> list[Any]:
     return jax.make_jaxpr(lambda *args: _run(*args, **params))(*avals).out_avals
 
 
+def is_zero(tangent: object) -> bool:
+    """Whether JAX knows that a tangent is zero, in the rule of a primitive or of a `custom_jvp`."""
+    return isinstance(tangent, ad.Zero | SymbolicZero)
+
+
+def jvp_of_moving(
+    function: Callable[..., Result], args: Sequence[Array], tangents: Sequence[Array]
+) -> tuple[Result, Result]:
+    """`jax.jvp`, which spends nothing on the arguments whose tangents are known to be zero."""
+    moving = [i for i, tangent in enumerate(tangents) if not is_zero(tangent)]
+
+    def at(*values: Array) -> Result:
+        moved = dict(zip(moving, values, strict=True))
+        return function(*(moved.get(i, arg) for i, arg in enumerate(args)))
+
+    return jax.jvp(at, [args[i] for i in moving], [tangents[i] for i in moving])
+
+
 def _jvp(args: Sequence[Array], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
     split = params["split"]
-    moving = [i for i in range(split) if not isinstance(tangents[i], ad.Zero)]
+    fixed, vectors = args[:split], args[split:]
     terms = []
-    if not all(isinstance(t, ad.Zero) for t in tangents[split:]):
-        vectors = map(ad.instantiate_zeros, tangents[split:])
-        terms.append(_primitive.bind(*args[:split], *vectors, **params))
-    if moving:
-
-        def at(*values: Array) -> list[Array]:
-            moved = dict(zip(moving, values, strict=True))
-            return _run(*(moved.get(i, arg) for i, arg in enumerate(args)), **params)
-
-        terms.append(jax.jvp(at, [args[i] for i in moving], [tangents[i] for i in moving])[1])
+    if not all(map(is_zero, tangents[split:])):
+        along = map(ad.instantiate_zeros, tangents[split:])
+        terms.append(_primitive.bind(*fixed, *along, **params))
+    if not all(map(is_zero, tangents[:split])):
+        moved = jvp_of_moving(lambda *at: _run(*at, *vectors, **params), fixed, tangents[:split])
+        terms.append(moved[1])
     return _primitive.bind(*args, **params), jax.tree.map(lambda *t: sum(t[1:], t[0]), *terms)
 
 

@@ -1,0 +1,22 @@
+"""How a kernel sum is computed.
+
+A kernel gives its `Formula`, `choose` picks a `PairSums` for it, and `derivatives` makes that
+differentiable. `tiling` cuts any work over points into pieces, and shares them among devices.
+"""
+
+from ._choice import choose, fastest
+from ._interface import Family, Formula, PairSums, RadialFormula, Sizes, TileFormula
+from ._lattice import least_tolerance, nodes_per_width
+
+__all__ = [
+    "Family",
+    "Formula",
+    "PairSums",
+    "RadialFormula",
+    "Sizes",
+    "TileFormula",
+    "choose",
+    "fastest",
+    "least_tolerance",
+    "nodes_per_width",
+]

@@ -1,0 +1,27 @@
+"""The one place that chooses how to sum."""
+
+from jax import Array
+
+from ._interface import Formula, PairSums, Sizes
+from ._lattice import Lattice
+from ._native_pairs import NativePairs
+from ._radial_tiles import RadialTiles
+from ._tiles import Tiles
+
+_WAYS: tuple[type[PairSums], ...] = Lattice, NativePairs, RadialTiles, Tiles
+
+
+def fastest(formula: Formula, sizes: Sizes) -> type[PairSums]:
+    """The cheapest way that suits the formula, its tolerance and the sizes, on a CPU."""
+    ways = [way for way in _WAYS if way.supports(formula, sizes)]
+    return min(ways, key=lambda way: way.cost(formula, sizes))
+
+
+def choose(formula: Formula, x: Array, y: Array, p: Array) -> PairSums:
+    """The sums for targets x, and sources y with weights p.
+
+    The choice depends on shapes alone, so a shot keeps to one kernel however its points move. The
+    device is not known until the code is compiled; off the CPU, a native sum then becomes tiles.
+    """
+    sizes = Sizes(len(x), len(y), x.shape[1], p.shape[1], x.dtype)
+    return fastest(formula, sizes)(formula)  # type: ignore[call-arg]

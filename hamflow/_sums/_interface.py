@@ -1,0 +1,122 @@
+"""The interface between a kernel's formula and the way in which it is summed."""
+
+import abc
+import enum
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+@final
+class TileFormula(eqx.Module):
+    """Any kernel Γ. `tile(x, y, p)` gives Σ_j Γ(x_i, y_j) p_j for a few points x and y."""
+
+    tile: Callable[[Array, Array, Array], Array]
+
+
+class Family(enum.IntEnum):
+    """The profiles that the C++ knows, by its numbers for them."""
+
+    GAUSSIAN = 0
+    CAUCHY = 1
+    MATERN_12 = 2
+    MATERN_32 = 3
+    MATERN_52 = 4
+
+
+@final
+class RadialFormula(eqx.Module):
+    """A scalar kernel f(s) of the squared distance s between points that are in units of its width.
+
+    Attributes:
+        profile: f, for an array of s. With a `family`, it must be a plain function.
+        family: Which of the built-in profiles it is, if any.
+        terms: For a sum of Gaussians, a row of a rate and a weight for each: the kernel is then
+            Σ weight·f(rate·s).
+        tol: The error that a Gaussian may have, or None for exact sums.
+    """
+
+    profile: Callable[[Array], Array]
+    family: Family | None = eqx.field(static=True, default=None)
+    terms: Array | None = None
+    tol: float | None = eqx.field(static=True, default=None)
+
+    def __call__(self, s: Array) -> Array:
+        if self.terms is None:
+            return self.profile(s)
+        first, *rest = (weight * self.profile(rate * s) for rate, weight in self.terms)
+        return sum(rest, first)
+
+
+Formula = TileFormula | RadialFormula
+
+
+class Sizes(NamedTuple):
+    """What the choice of a way to sum may depend on, beside the formula."""
+
+    targets: int
+    sources: int
+    dimensions: int
+    columns: int  # of the weights
+    dtype: np.dtype
+    points: np.ndarray | None = None  # all of them, in widths, if they are known beforehand
+
+
+class PairSums(eqx.Module):
+    """One way to sum a symmetric kernel, over sources y with weights p, at targets x with weights a:
+
+        the velocity   v_i = Σ_j Γ(x_i, y_j) p_j
+        the force      g_i = ∂(a_i·v_i)/∂x_i
+
+    Points have the shape (N, d) and weights (N, m). A subclass writes the first two sums, and may
+    replace the others by faster ones. JAX must be able to batch and to differentiate them all, but
+    that may be slow: first derivatives come from the tangents here, by way of `derivatives`.
+    """
+
+    name: ClassVar[str]
+    """What the command calls it."""
+
+    @classmethod
+    @abc.abstractmethod
+    def supports(cls, formula: Formula, sizes: Sizes) -> bool:
+        """Whether it can take these sums on this machine. If so, `cls(formula)` takes them."""
+
+    @classmethod
+    @abc.abstractmethod
+    def cost(cls, formula: Formula, sizes: Sizes) -> float:
+        """About how many nanoseconds of one core the velocity and the force take."""
+
+    @abc.abstractmethod
+    def velocity(self, x: Array, y: Array, p: Array) -> Array:
+        """v."""
+
+    @abc.abstractmethod
+    def velocity_and_force(self, x: Array, a: Array, y: Array, p: Array) -> tuple[Array, Array]:
+        """v and g."""
+
+    def velocity_tangent(
+        self, x: Array, y: Array, p: Array, dx: Array, dy: Array, dp: Array
+    ) -> Array:
+        """The derivative of v along (dx, dy, dp)."""
+        return jax.jvp(self.velocity, (x, y, p), (dx, dy, dp))[1]
+
+    def at_both_ends(self, x: Array, a: Array, y: Array, p: Array) -> tuple[Array, ...]:
+        """v and g, and then the same at y, with x and a as the sources."""
+        return *self.velocity_and_force(x, a, y, p), *self.velocity_and_force(y, p, x, a)
+
+    def field(self, q: Array, p: Array) -> tuple[Array, Array]:
+        """v and g of points among themselves: ∂H/∂p and ∂H/∂q, for H = ½ Σ p_iᵀ Γ(q_i, q_j) p_j."""
+        return self.velocity_and_force(q, p, q, p)
+
+    def hessian_product(self, q: Array, p: Array, dq: Array, dp: Array) -> tuple[Array, Array]:
+        """The derivative of `field` along (dq, dp)."""
+        return jax.jvp(self.field, (q, p), (dq, dp))[1]
+
+    def energy(self, q: Array, p: Array) -> Array:
+        """2H."""
+        return jnp.sum(p * self.velocity(q, q, p))

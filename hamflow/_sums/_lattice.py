@@ -1,0 +1,117 @@
+"""The Gaussian to within a tolerance, in O(N), on an infinite lattice.
+
+With B the centred B-spline of an even order and h the spacing, the kernel along each axis is
+
+    k(x, y) = Σ_mn B(x/h − m) C_{m−n} B(y/h − n).
+
+The filter C is the Gaussian with the spline divided out twice. Its transform is not negative, so
+this is a symmetric positive kernel in its own right, and its flow is exactly Hamiltonian.
+"""
+
+import functools
+from typing import NamedTuple, final
+
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+
+from ._interface import Formula, RadialFormula, Sizes
+from ._native_sums import NativeSums
+
+MOST_BYTES = 2**28
+"""Of the lattice at one time. The C++ takes points that need more in parts."""
+
+_BRICK = 8  # nodes along a side of the pieces in which the C++ holds the lattice
+
+
+class Design(NamedTuple):
+    """A lattice whose kernel, and its slope for each width, are within `error` of the Gaussian's."""
+
+    error: float
+    order: int
+    nodes_per_width: float
+
+
+# The slope's error is about ten times the value's. Bounding it too keeps a shot within the
+# tolerance even where few points meet, so that their errors do not average out.
+DESIGNS = (
+    Design(3e-3, 6, 1.5),
+    Design(4e-4, 6, 2.0),
+    Design(1e-4, 6, 2.5),
+    Design(1e-5, 8, 2.25),
+    Design(1e-6, 8, 3.0),
+    Design(1e-7, 8, 4.0),
+    Design(1e-8, 12, 2.75),
+    Design(1e-9, 12, 3.25),
+    Design(1e-10, 12, 4.0),
+    Design(1e-11, 12, 5.0),
+    Design(1e-12, 12, 6.0),
+)
+
+
+def least_tolerance(dtype: DTypeLike) -> float:
+    """The finest tolerance that a floating type can meet."""
+    return DESIGNS[-1].error if np.dtype(dtype).itemsize >= 8 else 1e-6
+
+
+def _design(tol: float, dtype: DTypeLike) -> Design:
+    return next(design for design in DESIGNS if design.error <= max(tol, least_tolerance(dtype)))
+
+
+def nodes_per_width(tol: float, dtype: DTypeLike) -> float:
+    """1/h. A shift of all points by a multiple of h leaves the kernel as it is."""
+    return _design(tol, dtype).nodes_per_width
+
+
+@functools.cache
+def taps(design: Design) -> np.ndarray:
+    """C_0, C_1, …, as far as they matter."""
+    count, sigma = 256, design.nodes_per_width
+    frequencies = 2 * np.pi * np.fft.rfftfreq(count)
+    gaussian = np.sqrt(2 * np.pi) * sigma * np.exp(-((sigma * frequencies) ** 2) / 2)
+    spline = np.sinc(frequencies / (2 * np.pi)) ** design.order
+    whole = np.fft.irfft(gaussian / spline**2)[: count // 2]
+    kept = whole[: np.argmax(np.abs(whole) < design.error / 300)]
+    # Cutting the tail makes the transform dip below zero. Raising C_0 lifts all of it as much.
+    dip = np.fft.hfft(kept, 64 * count).min()
+    return np.r_[kept[0] - min(1.01 * dip, 0), kept[1:]]
+
+
+@final
+class Lattice(NativeSums):
+    """Spread the weights to the nodes near each source, convolve, and interpolate at the targets.
+
+    Only nodes near points exist, so the cost does not depend on how far apart the points are.
+    """
+
+    name = "the lattice"
+
+    @classmethod
+    def supports(cls, formula: Formula, sizes: Sizes) -> bool:
+        has_tolerance = isinstance(formula, RadialFormula) and formula.tol is not None
+        return has_tolerance and super().supports(formula, sizes)
+
+    @classmethod
+    def cost(cls, formula: Formula, sizes: Sizes) -> float:
+        assert isinstance(formula, RadialFormula) and formula.tol is not None
+        design, d = _design(formula.tol, sizes.dtype), sizes.dimensions
+        side = _BRICK / design.nodes_per_width  # of a brick, in widths
+        if sizes.points is None:
+            bricks = (10 / side + 2) ** d  # of a shape that is ten widths across
+        else:
+            corners = np.unique(np.floor(sizes.points / side), axis=0)[:, None]
+            touched = corners + np.indices((2,) * d).reshape(d, -1).T[None]
+            bricks = len(np.unique(touched.reshape(-1, d), axis=0))
+        scale = sizes.columns * sizes.dtype.itemsize / 8
+        point = 25 + 0.2 * scale * design.order**d
+        brick = 300 + 0.15 * scale * d * len(taps(design)) * _BRICK**d
+        return point * (sizes.targets + sizes.sources) + brick * bricks
+
+    def _handler(self, dtype: np.dtype) -> tuple[str, dict[str, int | float], ArrayLike]:
+        assert self.formula.tol is not None
+        design = _design(self.formula.tol, dtype)
+        attributes = {
+            "order": design.order,
+            "nodes_per_width": design.nodes_per_width,
+            "most_bytes": MOST_BYTES,
+        }
+        return "lattice", attributes, taps(design)[None]

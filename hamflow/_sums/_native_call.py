@@ -1,0 +1,147 @@
+"""One call of the C++ as a JAX primitive.
+
+XLA's tiles compute the same thing wherever the C++ cannot: on other devices, and for derivatives of
+the call itself, which only second and higher derivatives of a shot need.
+"""
+
+import enum
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from .._native import loading
+from ._interface import Family, RadialFormula
+from ._radial_tiles import RadialTiles
+from .linear_map import jvp_of_moving
+
+
+class Ends(enum.IntEnum):
+    """Which ends of each pair receive sums, by the C++'s numbers."""
+
+    TARGETS = 0
+    SAME = 1  # the targets are the sources
+    BOTH = 2
+
+
+class Operation(NamedTuple):
+    """What a call computes.
+
+    Its arrays are those of the targets and then, unless the ends are the same, of the sources. A
+    side has points and weights, and then the tangents of those if there are any. Without a force,
+    the targets have no weights. The results are v and any g, for each side that receives them.
+    """
+
+    ends: Ends
+    force: bool
+    tangent: bool
+
+    def weighted(self) -> list[bool]:
+        """For each array, whether it holds weights, or else points."""
+        targets = [False, True] if self.force else [False]
+        sources = [] if self.ends == Ends.SAME else [False, True]
+        copies = 2 if self.tangent else 1
+        return targets * copies + sources * copies
+
+    def first_source(self) -> int:
+        """The place of the sources' points among the arrays."""
+        return 0 if self.ends == Ends.SAME else (1 + self.force) * (1 + self.tangent)
+
+
+class Handler(NamedTuple):
+    """Which function of the C++ to call, and the kernel that it sums."""
+
+    name: str
+    instruction_set: str
+    attributes: tuple[tuple[str, int | float], ...]
+    profile: Callable[[Array], Array]
+    family: Family
+
+
+_primitive = Primitive("hamflow_native_sum")
+_primitive.multiple_results = True
+
+
+def call(handler: Handler, operation: Operation, parameters: Array, *arrays: Array) -> list[Array]:
+    """The results, for matrices of one type. `parameters` is the handler's own array."""
+    return _primitive.bind(parameters, *arrays, handler=handler, operation=operation)
+
+
+def _shapes(*avals: ShapedArray, handler: Handler, operation: Operation) -> list[ShapedArray]:
+    """Axes before the last two are a batch, along which arrays of length 1 are repeated."""
+    batch = jnp.broadcast_shapes(*(aval.shape[:-2] for aval in avals))
+    x, y, p = avals[1], *avals[1 + operation.first_source() :][:2]
+    widths = [p.shape[-1], x.shape[-1]] if operation.force else [p.shape[-1]]
+    return [
+        side.update(shape=(*batch, side.shape[-2], width), weak_type=False)
+        for side in ([x, y] if operation.ends == Ends.BOTH else [x])
+        for width in widths
+    ]
+
+
+def _in_cpp(*arrays: Array, handler: Handler, operation: Operation) -> Sequence[Array]:
+    shapes = _shapes(*map(jax.typeof, arrays), handler=handler, operation=operation)
+    return jax.ffi.ffi_call(
+        loading.target(handler.name, handler.instruction_set),
+        [jax.ShapeDtypeStruct(shape.shape, shape.dtype) for shape in shapes],
+    )(
+        *arrays,
+        **dict(handler.attributes),
+        ends=int(operation.ends),
+        force=operation.force,
+        tangent=operation.tangent,
+    )
+
+
+def _in_tiles(*arrays: Array, handler: Handler, operation: Operation) -> Sequence[Array]:
+    if arrays[0].ndim > 2:
+        length = max(len(array) for array in arrays) * all(len(array) for array in arrays)
+        whole = [jnp.broadcast_to(array, (length, *array.shape[1:])) for array in arrays]
+        return jax.vmap(functools.partial(_in_tiles, handler=handler, operation=operation))(*whole)
+    parameters, *rest = arrays
+    terms = parameters if handler.name == "pairs" and len(parameters) else None
+    tiles = RadialTiles(RadialFormula(handler.profile, handler.family, terms))
+
+    def sums(*values: Array) -> Sequence[Array]:
+        if operation.ends == Ends.SAME:
+            return tiles.field(*values)
+        if operation.ends == Ends.BOTH:
+            return tiles.at_both_ends(*values)
+        return tiles.velocity_and_force(*values) if operation.force else [tiles.velocity(*values)]
+
+    if not operation.tangent:
+        return list(sums(*rest))
+    sides = rest[: operation.first_source()], rest[operation.first_source() :]
+    values = [array for side in sides for array in side[: len(side) // 2]]
+    tangents = [array for side in sides for array in side[len(side) // 2 :]]
+    return list(jax.jvp(sums, values, tangents)[1])
+
+
+def _jvp(
+    arrays: Sequence[Array], tangents: Sequence[Array], *, handler: Handler, operation: Operation
+) -> tuple[Sequence[Array], Sequence[Array]]:
+    in_tiles = functools.partial(_in_tiles, handler=handler, operation=operation)
+    return call(handler, operation, *arrays), jvp_of_moving(in_tiles, arrays, tangents)[1]
+
+
+def _batch(
+    arrays: Sequence[Array], axes: Sequence[int | None], *, handler: Handler, operation: Operation
+) -> tuple[Sequence[Array], list[int]]:
+    pairs = zip(arrays, axes, strict=True)
+    leading = [x[None] if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs]
+    results = call(handler, operation, *leading)
+    return results, [0] * len(results)
+
+
+_primitive.def_impl(jax.jit(_primitive.bind, static_argnames=("handler", "operation")))
+_primitive.def_abstract_eval(_shapes)
+mlir.register_lowering(_primitive, mlir.lower_fun(_in_cpp), platform="cpu")
+mlir.register_lowering(_primitive, mlir.lower_fun(_in_tiles))
+ad.primitive_jvps[_primitive] = _jvp
+batching.primitive_batchers[_primitive] = _batch

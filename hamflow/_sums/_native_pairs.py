@@ -1,0 +1,26 @@
+"""Exact sums by the C++."""
+
+from typing import final
+
+import numpy as np
+from jax.typing import ArrayLike
+
+from ._interface import Formula, Sizes
+from ._native_sums import MOST_COLUMNS, NativeSums
+
+
+@final
+class NativePairs(NativeSums):
+    """Every pair, in O(N²) time. Where both of its ends need it, a pair is visited once."""
+
+    name = "native pairs"
+
+    @classmethod
+    def cost(cls, formula: Formula, sizes: Sizes) -> float:
+        groups = -(-sizes.columns // MOST_COLUMNS)
+        each = 0.6 + 0.1 * (sizes.dimensions + min(sizes.columns, MOST_COLUMNS))
+        return each * groups * sizes.targets * sizes.sources * sizes.dtype.itemsize / 8
+
+    def _handler(self, dtype: np.dtype) -> tuple[str, dict[str, int | float], ArrayLike]:
+        terms, family = self.formula.terms, self.formula.family
+        return "pairs", {"family": int(family or 0)}, np.zeros((0, 2)) if terms is None else terms
