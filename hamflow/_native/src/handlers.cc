@@ -233,7 +233,8 @@ ffi::Error lattice(ffi::ThreadPool pool, Index ends, bool force, bool tangent, I
   const Call call(inputs, outputs, ends, force, tangent);
   if (!call.is_valid() || rows_of(call.parameters()) != 1) return refusal();
   const Index taps = columns_of(call.parameters());
-  if (taps < 1 || taps > kMostTaps || (order != 6 && order != 8 && order != 12)) return refusal();
+  if (taps < 1 || taps > kMostTaps) return refusal();
+  if (!(call.is_single() ? has_order<float>(order) : has_order<double>(order))) return refusal();
   if (!(nodes_per_width > 0 && nodes_per_width <= kMostNodesPerWidth)) return refusal();
   return in_its_type(call, [&](auto zero) {
     using T = decltype(zero);

@@ -13,7 +13,7 @@
 #include "bricks.h"
 #include "memory.h"
 #include "problem.h"
-#include "splines.h"
+#include "tiles.h"
 #include "workers.h"
 
 namespace hamflow {
@@ -27,12 +27,10 @@ struct LatticeDesign {
   Index most_bytes;  // of bricks at one time. Past that, the targets are taken in parts.
 };
 
-template <class T, int D, int Order, bool Tangent>
+template <class T, int D>
 class Lattice {
-  using Spline = Splines<T, D, Order, Tangent>;
   using BinList = std::vector<const Bin<D>*>;
-  static constexpr int kSpan = divide_up(Spline::kSide, kBrick);  // bricks a side under a tile
-  static constexpr int kCorners = power(kSpan, D);
+  static constexpr int kMostCorners = power(divide_up(kBrick + kHighestOrder - 1, kBrick), D);
   static constexpr int kPiece = 4096;   // the most points of a bin that one task takes
   static constexpr int kCrowded = 128;  // points from which a piece is worth a tile of its own
   static constexpr int kBinCost = 32;   // in points: moving a tile to or from its bricks
@@ -42,7 +40,7 @@ class Lattice {
   struct Piece {
     const Bin<D>* bin;
     Index first, count;
-    std::array<int, kCorners> bricks;
+    std::array<int, kMostCorners> bricks;
     T* tile = nullptr;  // if its points have been spread already
 
     Index cost() const { return kBinCost + (tile ? 0 : count); }
@@ -61,8 +59,15 @@ class Lattice {
         source_bins_(source_bins),
         design_(design),
         workers_(workers),
-        channels_(problem.columns * Spline::kChannelsPerColumn),
-        tile_size_(channels_ * Spline::kChannel) {}
+        tiles_(tiles_for<T, D>(problem, design.order)),
+        channels_(problem.columns * tiles_.channels_per_column),
+        tile_size_(channels_ * tiles_.channel),
+        span_(divide_up(tiles_.side, kBrick)),
+        corners_(power(span_, D)) {
+    for (int corner = 0; corner < corners_; ++corner) {
+      for (int k = 0; k < D; ++k) steps_[corner][k] = corner / power(span_, k) % span_;
+    }
+  }
 
   void run() const { sum(list_of(target_bins_), list_of(source_bins_)); }
 
@@ -82,7 +87,7 @@ class Lattice {
         high[k] = std::max(high[k], bin->key[k]);
       }
     }
-    const Index reach = divide_up(design_.tap_count - 1, kBrick) + kSpan - 1;
+    const Index reach = divide_up(design_.tap_count - 1, kBrick) + span_ - 1;
     BinList sources;
     for (const Bin<D>* bin : all_sources) {
       bool near = true;
@@ -117,24 +122,21 @@ class Lattice {
     return true;
   }
 
-  // Along an axis, how many bricks past the bin's own this corner of its tile lies.
-  static constexpr int step(int corner, int axis) { return corner / power(kSpan, axis) % kSpan; }
-
-  static bool touches(const Bin<D>& bin, int corner) {
+  bool touches(const Bin<D>& bin, int corner) const {
     for (int k = 0; k < D; ++k) {
-      if (step(corner, k) * kBrick >= bin.highest(k) + Order) return false;
+      if (steps_[corner][k] * kBrick >= bin.highest(k) + design_.order) return false;
     }
     return true;
   }
 
   template <class Number>
-  static Pieces pieces_of(const BinList& bins, Number number_of_brick) {
+  Pieces pieces_of(const BinList& bins, Number number_of_brick) const {
     Pieces pieces;
     for (const Bin<D>* bin : bins) {
-      std::array<int, kCorners> bricks;
-      for (int corner = 0; corner < kCorners; ++corner) {
+      std::array<int, kMostCorners> bricks{};
+      for (int corner = 0; corner < corners_; ++corner) {
         Key<D> key = bin->key;
-        for (int k = 0; k < D; ++k) key[k] += step(corner, k);
+        for (int k = 0; k < D; ++k) key[k] += steps_[corner][k];
         bricks[corner] = touches(*bin, corner) ? number_of_brick(key) : kNone;
       }
       const Index count = divide_up(bin->count, kPiece), length = divide_up(bin->count, count);
@@ -171,39 +173,28 @@ class Lattice {
   // points touch in one corner of its tile.
   template <class Visit>
   HAMFLOW_INLINE void for_each_row(const Bin<D>& bin, int corner, Visit visit) const {
+    const int side = tiles_.side, row = tiles_.row, stride = tiles_.channel;
     int first[2] = {0, 0}, last[2] = {1, 1}, in_tile = 0;  // along the two axes before the last
     for (int k = 0; k < D; ++k) {
-      const int origin = step(corner, k) * kBrick;
-      in_tile += origin * Spline::stride(k);
+      const int origin = steps_[corner][k] * kBrick;
+      in_tile = in_tile * (k == D - 1 ? row : side) + origin;
       if (k == D - 1) break;
       first[k + 3 - D] = std::max(bin.lowest(k) - origin, 0);
-      last[k + 3 - D] = std::min(bin.highest(k) + Order - origin, kBrick);
+      last[k + 3 - D] = std::min(bin.highest(k) + design_.order - origin, kBrick);
     }
     for (int channel = 0; channel < channels_; ++channel) {
       for (int i = first[0]; i < last[0]; ++i) {
         for (int j = first[1]; j < last[1]; ++j) {
-          visit(channel * Spline::kChannel + in_tile + (i * Spline::kSide + j) * Spline::kRow,
+          visit(channel * stride + in_tile + (i * side + j) * row,
                 channel * Bricks<T, D>::kVolume + (i * kBrick + j) * kBrick);
         }
       }
     }
   }
 
-  // Calls visit(i) for a piece's points. They lie all over their arrays, so it fetches ahead.
-  template <class Visit>
-  HAMFLOW_INLINE void for_each_point(const Piece& piece, const Side<T>& side,
-                                     const Bins<T, D>& bins, Visit visit) const {
-    constexpr Index kAhead = 6;
-    for (Index at = piece.first; at < piece.first + piece.count; ++at) {
-      const Index later = bins.order[std::min(at + kAhead, side.count - 1)];
-      __builtin_prefetch(side.points.values + later * D);
-      if (Tangent) __builtin_prefetch(side.points.tangents + later * D);
-      if (side.weights.values) {
-        __builtin_prefetch(side.weights.values + later * problem_.columns);
-        if (Tangent) __builtin_prefetch(side.weights.tangents + later * problem_.columns);
-      }
-      visit(bins.order[at]);
-    }
+  Run<T> run_of(const Piece& piece, const Side<T>& side, const Bins<T, D>& bins) const {
+    return {side,        bins.order.data(), piece.first,
+            piece.count, problem_.columns,  design_.nodes_per_width};
   }
 
   void spread(Pieces& pieces, const Bricks<T, D>& bricks) const {
@@ -219,12 +210,12 @@ class Lattice {
       spread_points(*crowded[i], crowded[i]->tile);
     });
 
-    // Bins whose places agree modulo kSpan share no brick, so they can be added at one time.
-    std::array<Pieces, kCorners> colours;
+    // Bins whose places agree modulo the span share no brick, so they can be added at one time.
+    std::vector<Pieces> colours(corners_);
     for (const Piece& piece : pieces) {
       int colour = 0;
       for (const Index place : piece.bin->key)
-        colour = colour * kSpan + (place % kSpan + kSpan) % kSpan;
+        colour = colour * span_ + (place % span_ + span_) % span_;
       colours[colour].push_back(piece);
     }
     const auto add = [&](const Piece& piece, T* blank) {
@@ -235,17 +226,13 @@ class Lattice {
   }
 
   void spread_points(const Piece& piece, T* tile) const {
-    const T nodes_per_width = design_.nodes_per_width;
-    const int columns = problem_.columns;
-    for_each_point(piece, sources_, source_bins_, [&](Index i) {
-      Spline(sources_, i, nodes_per_width, false).spread(tile, columns);
-    });
+    tiles_.spread(run_of(piece, sources_, source_bins_), tile);
   }
 
   // Moves a tile's values to the bricks, and leaves zeros.
   void empty_tile(const Piece& piece, T* tile, const Bricks<T, D>& bricks) const {
     constexpr int W = std::min(kLanes<T>, kBrick);
-    for (int corner = 0; corner < kCorners; ++corner) {
+    for (int corner = 0; corner < corners_; ++corner) {
       if (piece.bricks[corner] == kNone) continue;
       T* const brick = bricks.at(0, piece.bricks[corner]);
       for_each_row(*piece.bin, corner, [&](int from, int to) {
@@ -259,7 +246,7 @@ class Lattice {
 
   // What earlier pieces left in the tile meets only weights of zero.
   void gather(const Piece& piece, const Bricks<T, D>& bricks, T* tile) const {
-    for (int corner = 0; corner < kCorners; ++corner) {
+    for (int corner = 0; corner < corners_; ++corner) {
       if (piece.bricks[corner] != kNone) {
         const T* const brick = bricks.at(D, piece.bricks[corner]);
         for_each_row(*piece.bin, corner, [&](int to, int from) {
@@ -269,20 +256,7 @@ class Lattice {
         for_each_row(*piece.bin, corner, [&](int to, int) { std::fill_n(tile + to, kBrick, T{}); });
       }
     }
-    if (problem_.force) {
-      gather_points<true>(piece, tile);
-    } else {
-      gather_points<false>(piece, tile);
-    }
-  }
-
-  template <bool Force>
-  void gather_points(const Piece& piece, const T* tile) const {
-    const T nodes_per_width = design_.nodes_per_width;
-    const int columns = problem_.columns;
-    for_each_point(piece, targets_, target_bins_, [&](Index i) {
-      Spline(targets_, i, nodes_per_width, Force).template gather<Force>(tile, columns);
-    });
+    tiles_.gather(run_of(piece, targets_, target_bins_), tile);
   }
 
   const Problem<T>& problem_;
@@ -290,8 +264,11 @@ class Lattice {
   const Bins<T, D>&target_bins_, &source_bins_;
   const LatticeDesign<T>& design_;
   const Workers& workers_;
+  const Tiles<T> tiles_;
   const int channels_;
   const Index tile_size_;
+  const int span_, corners_;         // bricks under a tile: along a side, and in all
+  int steps_[kMostCorners][D] = {};  // how many bricks past the bin's own each of those lies
 };
 
 template <class T, int D>
@@ -299,13 +276,7 @@ void sum_on_lattice_in(const Problem<T>& problem, const LatticeDesign<T>& design
                        const Workers& workers) {
   const auto sum = [&](const Side<T>& to, const Bins<T, D>& to_bins, const Side<T>& from,
                        const Bins<T, D>& from_bins) {
-    with_constant<6, 8, 12>(design.order, [&](auto order) {
-      with_constant<false, true>(problem.tangent, [&](auto tangent) {
-        Lattice<T, D, decltype(order)::value, decltype(tangent)::value>(problem, to, to_bins, from,
-                                                                        from_bins, design, workers)
-            .run();
-      });
-    });
+    Lattice<T, D>(problem, to, to_bins, from, from_bins, design, workers).run();
   };
   const Side<T>&targets = problem.targets, &sources = problem.sources;
   const Bins<T, D> target_bins(targets, design.nodes_per_width);

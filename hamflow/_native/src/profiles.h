@@ -29,6 +29,7 @@ template <class T>
 class Profile {
   using V = Vector<T>;
   static constexpr bool kSingle = sizeof(T) == 4;
+  static constexpr T kBias = std::numeric_limits<T>::max_exponent - 1;
   static constexpr T kLog2E = T(1.4426950408889634);
 
  public:
@@ -58,7 +59,7 @@ class Profile {
 
   // The profile at `count` vectors of s, which are in `room.value`. The count is a multiple of
   // kAbreast. The results are in the room, and may share it.
-  Values evaluate(Values room, int count) const {
+  __attribute__((noinline)) Values evaluate(Values room, int count) const {
     if (family_ == Family::kGaussian && term_count_ == 0) {
       for (V* s = room.value; s < room.value + count; s += kAbreast) decay(s, T(0.5), s);
       return {room.value, room.value, room.value};
@@ -96,18 +97,18 @@ class Profile {
   }
 
   // exp(−rate·x) for kAbreast vectors x ≥ 0. It is exactly 0 far away.
-  static HAMFLOW_INLINE void decay(const V* x, T rate, V* result) {
+  HAMFLOW_INLINE void decay(const V* x, T rate, V* result) const {
     using Bits = Vector<std::conditional_t<kSingle, std::uint32_t, std::uint64_t>, kLanes<T>>;
     constexpr int kMantissa = std::numeric_limits<T>::digits - 1;
     constexpr int kDegree = std::size(coefficients());
-    constexpr T kBias = std::numeric_limits<T>::max_exponent - 1;
     // Adding this rounds to a whole number n, and leaves the exponent of 2^n in the lowest bits.
     constexpr T kRounder = T(1.5) * (Index{1} << kMantissa) + kBias;
 
+    const V least = V{} + least_power_;
     V whole[kAbreast], fraction[kAbreast], sum[kAbreast];
     HAMFLOW_UNROLL for (int i = 0; i < kAbreast; ++i) {
       V power = x[i] * (-rate * kLog2E);
-      power = power > -kBias ? power : V{} - kBias;  // 2^−bias gets the bits of zero
+      power = power > least ? power : least;
       const V rounded = power + kRounder;
       fraction[i] = power - (rounded - kRounder);
       whole[i] = V(Bits(rounded) << kMantissa);
@@ -181,6 +182,8 @@ class Profile {
   const T* terms_;
   Index term_count_;
   T corner_ = 0;
+  // 2^−bias gets the bits of zero. Against a constant, GCC would not use the maximum instruction.
+  T least_power_ = -kBias;
 };
 
 }  // namespace hamflow

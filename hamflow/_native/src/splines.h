@@ -56,10 +56,6 @@ class Splines {
   static constexpr int kChannel = power(kSide, D - 1) * kRow;
   static constexpr int kChannelsPerColumn = Tangent ? 2 : 1;
 
-  static constexpr int stride(int axis) {
-    return axis == D - 1 ? 1 : power(kSide, D - 2 - axis) * kRow;
-  }
-
   // The spline of a side's point i.
   HAMFLOW_INLINE Splines(const Side<T>& side, Index i, T nodes_per_width, bool slopes)
       : side_(side), index_(i), nodes_per_width_(nodes_per_width) {
@@ -114,6 +110,10 @@ class Splines {
 
  private:
   static constexpr SplineTable<T, Order, kNodes> kTable{};
+
+  static constexpr int stride(int axis) {
+    return axis == D - 1 ? 1 : power(kSide, D - 2 - axis) * kRow;
+  }
 
   // A number for each node along one axis.
   struct Weights {
