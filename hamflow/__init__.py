@@ -11,6 +11,7 @@ from ._version import __version__
 
 if TYPE_CHECKING:
     from . import estimators, io, kernels, losses, mean_field, plot, problems, solvers, studies
+    from ._environment import show_versions
     from ._fitting import FitResult, Model, fit
     from ._flows import Chain, ControlledFlow, FeatureMap, GeodesicFlow, LayerFlow, align
     from ._hamiltonians import Hamiltonian, KernelHamiltonian
@@ -44,6 +45,7 @@ __all__ = [
     "sample_prior",
     "shoot",
     "shoot_layers",
+    "show_versions",
     "solvers",
     "studies",
 ]
@@ -65,6 +67,7 @@ _HOMES = {
     "sample_prior": "_integration",
     "shoot": "_integration",
     "shoot_layers": "_integration",
+    "show_versions": "_environment",
 }
 
 if not TYPE_CHECKING:

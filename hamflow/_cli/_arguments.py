@@ -89,14 +89,15 @@ def add_kernel(parser: argparse.ArgumentParser, width: str, kernels: list[str]) 
     add("--nugget", type=not_negative, default=0.0, metavar="R", help="adds R|p|^2/2 to H")
 
 
-def add_stepping(parser: argparse.ArgumentParser, default: str) -> None:
+def add_stepping(parser: argparse.ArgumentParser, *, steps: str, kernel_tol: str) -> None:
     add = parser.add_argument
     add(
         "--kernel-tol",
-        type=positive,
+        type=not_negative,
         metavar="E",
-        help="take the Gaussian to within E, such as 1e-4, at a cost that is linear in the points",
+        help="take Gaussians to within E, such as 1e-4, at a cost that is linear in the points; "
+        f"0 is exact (default: {kernel_tol})",
     )
-    add("--steps", type=count, metavar="N", help=f"take N equal steps (default: {default})")
+    add("--steps", type=count, metavar="N", help=f"take N equal steps (default: {steps})")
     add("--solver", metavar="S", help="such as euler, ralston, rk4, dopri8 or gauss4")
     add("--float32", action="store_true", help="compute in float32, not float64")

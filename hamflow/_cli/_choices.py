@@ -12,11 +12,10 @@ import numpy as np
 import scipy.ndimage
 import scipy.spatial
 
-from .. import io, losses
+from .. import io, kernels, losses
 from .._flows._align import radius
-from . import _inputs
+from . import _inputs, _runtime, _summing
 from ._inputs import Item
-from ._low_rank import Gaussians
 
 _WIDTH = 0.4  # of the source's radius
 _COARSE_WIDTH = 2.0  # of the radius or of the longest way to go, whichever is greater
@@ -29,6 +28,16 @@ _SAMPLE = 1000
 
 
 @dataclasses.dataclass(frozen=True)
+class Sums:
+    """For the flow and for the loss: the `tol` of their Gaussians, and their way to sum."""
+
+    flow_tol: float | None
+    flow_way: str
+    loss_tol: float | None = None
+    loss_way: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
 class Choices:
     loss: str
     width: float
@@ -36,8 +45,9 @@ class Choices:
     loss_width: float | None
     nu: float
     control_points: np.ndarray | None
+    control_spacing: float | None  # if they are the source's points, thinned
     blurs: tuple[float, ...]  # coarser scales, at which a short fit goes first
-    gaussians: Gaussians
+    sums: Sums
 
 
 def choose_loss(args: argparse.Namespace, source: Item, targets: list[Item]) -> str:
@@ -89,7 +99,7 @@ def check_item(item: Item, source: Item, loss: str, name: str) -> None:
 
 
 def make_loss(
-    kind: str, source: Item, target: Item, width: float | None, dtype: str, gaussians: Gaussians
+    kind: str, source: Item, target: Item, width: float | None, dtype: str, tol: float | None
 ) -> Any:
     """The loss of the source's points that are present. For images, `width` blurs them."""
     if isinstance(source, io.Image) and isinstance(target, io.Image):
@@ -98,15 +108,11 @@ def make_loss(
     y = target.points.astype(dtype)
     if width is None:
         return losses.Landmarks(y[_inputs.present(source)])
-    kernel = gaussians.make(width, _terms(kind, source), "the loss")
+    kernel = kernels.Gaussian(width, tol)
     if kind == "cloud":
         return losses.PointCloud(y, kernel=kernel)
     measure = losses.Varifold if kind == "varifold" else losses.Current
     return measure((source.points.astype(dtype), source.cells), (y, target.cells), kernel=kernel)
-
-
-def _terms(loss: str, source: Item) -> int:
-    return len(source.points if loss == "cloud" or source.cells is None else source.cells)
 
 
 def choose(
@@ -130,22 +136,39 @@ def choose(
         )
         doublings = int(np.log2(max(travel / loss_width, 1)) + 1)
         blurs = tuple(loss_width * 2.0**k for k in range(doublings, 0, -1))
-    # The box has room for the quarter of a loss's width by which `default_nu` shifts the source.
-    room = max([width, *(blur / 3 for blur in (*blurs, loss_width or 0))])
-    control_points = _control_points(args, source, x, width)
-    shapes = [x, *(target.points for target in targets if loss != "image")]
-    gaussians = Gaussians.around(
-        args, room, *shapes, *[control_points] * (control_points is not None)
-    )
-    gaussians.suggest(
-        args, *((width, len(x)) if loss_width is None else (loss_width, _terms(loss, source)))
-    )
-    nu = (
-        default_nu(loss, source, width, loss_width, dtype, gaussians)
-        if args.nu is None
-        else args.nu
-    )
-    return Choices(loss, width, coarse, loss_width, nu, control_points, blurs, gaussians)
+    spacing = _control_spacing(args, source, x, width)
+    control_points = _given_control_points(args, x) if spacing is None else _thinned(x, spacing)
+    _summing.check_option(args, x.shape[1], args.kernel == "gaussian" or loss_width is not None)
+    sums = _flow_sums(args, x, control_points, width, dtype)
+    if loss_width is not None:
+        work = _loss_work(loss, source, targets, dtype)
+        # One choice serves all blurs, which then share their compilation.
+        tol = work.tolerance(loss_width, args.kernel_tol)
+        way = work.way(kernels.Gaussian(loss_width, tol))
+        sums = dataclasses.replace(sums, loss_tol=tol, loss_way=way)
+    nu = args.nu
+    if nu is None:
+        nu = default_nu(loss, source, width, loss_width, dtype, sums.loss_tol)
+    return Choices(loss, width, coarse, loss_width, nu, control_points, spacing, blurs, sums)
+
+
+def _flow_sums(
+    args: argparse.Namespace, x: np.ndarray, control: np.ndarray | None, width: float, dtype: str
+) -> Sums:
+    q, carried = (x, None) if control is None else (control, x)
+    work = _summing.Work.of_flow(q, carried, dtype)
+    tol = work.tolerance(width, args.kernel_tol) if args.kernel == "gaussian" else None
+    return Sums(tol, work.way(_runtime.hamiltonian(args, width, tol=tol).kernel))
+
+
+def _loss_work(loss: str, source: Item, targets: list[Item], dtype: str) -> _summing.Work:
+    def terms(item: Item) -> int:
+        return len(item.points if loss == "cloud" or item.cells is None else item.cells)
+
+    shapes, dim = (source, max(targets, key=terms)), source.points.shape[1]
+    features = {"cloud": 1, "current": dim, "varifold": dim * (dim + 1) // 2}[loss]
+    points = np.concatenate([shape.points[_inputs.present(shape)] for shape in shapes])
+    return _summing.Work.of_loss(sum(map(terms, shapes)), features, points, dtype)
 
 
 def default_nu(
@@ -154,7 +177,7 @@ def default_nu(
     width: float,
     loss_width: float | None,
     dtype: str,
-    gaussians: Gaussians,
+    tol: float | None,
 ) -> float:
     """A fixed fraction of what the loss charges for a bump in the source of energy 1.
 
@@ -166,7 +189,7 @@ def default_nu(
     if loss == "landmarks":
         return float(_SOFTNESS[loss] * share * len(x))
     delta = (loss_width or 1.0) / 4
-    to_itself = make_loss(loss, source, source, loss_width, dtype, gaussians)
+    to_itself = make_loss(loss, source, source, loss_width, dtype, tol)
     costs = [float(to_itself((x + delta * axis).astype(dtype))) for axis in np.eye(x.shape[1])[:3]]
     surface = loss != "cloud" and source.cells is not None and source.cells.shape[1] == 3
     softness = _SOFTNESS["surfaces" if surface else "others"]
@@ -200,21 +223,23 @@ def spacing_of(shape: Item) -> float:
     return float(np.median(scipy.spatial.KDTree(x).query(x, 2)[0][:, 1])) if len(x) > 1 else 0.0
 
 
-def _control_points(
-    args: argparse.Namespace, source: Item, x: np.ndarray, width: float
-) -> np.ndarray | None:
-    if args.control_points is not None:
-        given = _inputs.read_points(args.control_points, args)
-        _inputs.require_complete(given, args.control_points)
-        _inputs.require_dimension(given, x.shape[1], args.control_points, "the source")
-        return given.points
-    if args.control_spacing is not None:
-        return _thinned(x, args.control_spacing)
-    if isinstance(source, io.Image):
-        return _thinned(x, 0.7 * width)
-    if len(x) <= _MOST_CONTROL_POINTS or args.kernel_tol is not None:
+def _given_control_points(args: argparse.Namespace, x: np.ndarray) -> np.ndarray | None:
+    if args.control_points is None:
         return None
-    return _thinned(x, width / 3)
+    given = _inputs.read_points(args.control_points, args)
+    _inputs.require_complete(given, args.control_points)
+    _inputs.require_dimension(given, x.shape[1], args.control_points, "the source")
+    return given.points
+
+
+def _control_spacing(
+    args: argparse.Namespace, source: Item, x: np.ndarray, width: float
+) -> float | None:
+    if args.control_points is not None or args.control_spacing is not None:
+        return args.control_spacing
+    if isinstance(source, io.Image):
+        return 0.7 * width
+    return None if len(x) <= _MOST_CONTROL_POINTS or args.kernel_tol else width / 3
 
 
 def _thinned(x: np.ndarray, spacing: float) -> np.ndarray:

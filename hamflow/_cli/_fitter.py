@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import FitResult, GeodesicFlow, fit, io
-from .._errors import BoundsError, HamflowWarning
+from .._errors import HamflowWarning
 from .._progress import bar
 from . import _inputs, _runtime
 from ._choices import Choices, default_nu, make_loss
@@ -36,55 +36,23 @@ class Fitter:
         self._cells = max(0 if target.cells is None else len(target.cells) for target in targets)
         affordable = args.max_evaluations >= 2 * _COARSE_EVALUATIONS * len(choices.blurs)
         self._coarse_stages = [
-            (blur, default_nu(choices.loss, source, choices.width, blur, dtype, choices.gaussians))
+            (
+                blur,
+                default_nu(choices.loss, source, choices.width, blur, dtype, choices.sums.loss_tol),
+            )
             for blur in (choices.blurs if affordable else ())
         ]
-        self.flow = self._flow(None)
-
-    def _flow(self, momenta: Any) -> GeodesicFlow:
-        args, choices, control = self._args, self._choices, self._choices.control_points
-        x = self._source.points[_inputs.present(self._source)].astype(self._dtype)
-        count = len(x if control is None else control)
-        return GeodesicFlow(
-            _runtime.hamiltonian(
-                args,
-                choices.width,
-                choices.coarse_width,
-                lambda width: choices.gaussians.make(width, count, "the flow"),
-            ),
-            x,
-            momenta=momenta,
-            control_points=None if control is None else control.astype(self._dtype),
+        control = choices.control_points
+        self.flow = GeodesicFlow(
+            _runtime.hamiltonian(args, choices.width, choices.coarse_width, choices.sums.flow_tol),
+            source.points[_inputs.present(source)].astype(dtype),
+            control_points=None if control is None else control.astype(dtype),
             steps=args.steps,
             solver=args.solver,
         )
 
-    def _fit(self, flow: GeodesicFlow, target: Item, width: float | None, **options: Any) -> Any:
-        """`fit`, which goes on in a wider box whenever it comes to a wall."""
-        show, earlier = options.pop("callback"), []
-
-        def record(count: int, objective: float) -> None:
-            earlier.append(objective)
-            show(count, objective)
-
-        budget = options.pop("max_evaluations")
-        while True:
-            try:
-                left = max(budget - len(earlier), 1)
-                result = fit(
-                    flow,
-                    self._loss(target, width),
-                    max_evaluations=left,
-                    callback=record,
-                    **options,
-                )
-                return dataclasses.replace(result, history=np.array(earlier))
-            except BoundsError as error:
-                self._choices.gaussians.widen(error)
-                self.flow, flow = self._flow(None), self._flow((error.flow or flow).momenta)
-
-    def fit(self, target: Item, name: str) -> tuple[FitResult[GeodesicFlow], float]:
-        """The result, with the history of all stages, and the objective of no deformation."""
+    def fit(self, target: Item, name: str) -> FitResult[GeodesicFlow]:
+        """The result, with the history of all stages."""
         args, choices = self._args, self._choices
         flow, earlier, interrupted = self.flow, np.zeros(0), False
         progress = bar(name, total=None, show=self._shows_fits, unit=" evaluations")
@@ -98,25 +66,23 @@ class Fitter:
         with progress, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The fit", HamflowWarning)  # the caller reports it
             for blur, nu in self._coarse_stages:
-                rough = self._fit(
-                    flow, target, blur, nu=nu, max_evaluations=_COARSE_EVALUATIONS, **options
+                rough = fit(
+                    flow,
+                    self._loss(target, blur),
+                    nu=nu,
+                    max_evaluations=_COARSE_EVALUATIONS,
+                    **options,
                 )
                 flow, earlier = rough.flow, np.r_[earlier, rough.history]
                 if interrupted := rough.status == "interrupted":
                     break
             options["max_evaluations"] = 1 if interrupted else args.max_evaluations - len(earlier)
             options["restarts"] = 0 if interrupted else args.restarts
-            result = self._fit(
-                flow, target, choices.loss_width, nu=choices.nu, seed=args.seed, **options
-            )
+            loss = self._loss(target, choices.loss_width)
+            result = fit(flow, loss, nu=choices.nu, seed=args.seed, **options)
         if interrupted:
             result = dataclasses.replace(result, status="interrupted")
-        start = float(
-            self._loss(target, choices.loss_width)(self.flow.points)
-            if len(earlier)
-            else result.history[0]
-        )
-        return dataclasses.replace(result, history=np.r_[earlier, result.history]), start
+        return dataclasses.replace(result, history=np.r_[earlier, result.history])
 
     def _loss(self, target: Item, width: float | None) -> Any:
         """Targets are padded with what counts for nothing: missing points, or flat cells."""
@@ -127,4 +93,6 @@ class Fitter:
         elif kind in ("varifold", "current") and target.cells is not None:
             cells = np.pad(target.cells, [(0, self._cells - len(target.cells)), (0, 0)])
             target = io.Shape(np.pad(points, rows, "edge"), cells)
-        return make_loss(kind, self._source, target, width, self._dtype, self._choices.gaussians)
+        return make_loss(
+            kind, self._source, target, width, self._dtype, self._choices.sums.loss_tol
+        )

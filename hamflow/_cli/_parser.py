@@ -34,7 +34,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"hamflow {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for add in (_demo, _shoot, _register, _apply, _train, _predict, _info, add_studies):
+    for add in (_demo, _shoot, _register, _apply, _train, _predict, _info, add_studies, _versions):
         add(commands)
     return parser
 
@@ -54,7 +54,7 @@ def _shoot(commands: Any) -> None:
     add_kernel(parser, "; Deformetrica's kernel width divided by sqrt(2)", KERNELS)
     add("--mean-field", action="store_true", help="the momenta are N times the plain ones")
     add("--time", type=finite, default=1.0, metavar="T", help="the end time (default: 1)")
-    add_stepping(parser, "adaptive")
+    add_stepping(parser, steps="adaptive", kernel_tol="exact")
     add("--layers", type=count, metavar="L", help="run a network of L layers, and not the flow")
     add("--tol", type=positive, help="the error allowed in an adaptive step (default: 1e-9)")
     add("--max-steps", type=count, default=100_000, metavar="N", help="of the adaptive solver")
@@ -115,7 +115,11 @@ def _register(commands: Any) -> None:
     add("--optimizer", choices=["lbfgs", "levenberg-marquardt"], default="lbfgs")
     add("--restarts", type=whole, default=0, metavar="N", help="further starts, at random")
     add("--seed", type=whole, default=0, help="of the restarts (default: 0)")
-    add_stepping(parser, "as many as the true geodesic needs")
+    add_stepping(
+        parser,
+        steps="as many as the true geodesic needs",
+        kernel_tol="the fastest of exact and 1e-4",
+    )
     add("--out", type=Path, metavar="DIR", help="for the model, the warped source and the report")
     add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg; one for each target")
     add_reading(parser)
@@ -181,3 +185,7 @@ def _info(commands: Any) -> None:
     parser = command(commands, "info", "show what hamflow reads from a file or a folder")
     parser.add_argument("file", type=Path, metavar="FILE", help="shapes, an image or a model")
     add_reading(parser)
+
+
+def _versions(commands: Any) -> None:
+    command(commands, "versions", "show the libraries, the devices and the kernel sums in use")

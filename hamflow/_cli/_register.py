@@ -60,6 +60,7 @@ def run(args: argparse.Namespace) -> int:
     fitter = Fitter(args, source, choices, dtype, usable)
     settings = _register_output.settings(args, source, choices, fitter.flow)
     say(_register_output.describe(settings))
+    say(_register_output.describe_sums(settings))
     if advice := _advice.on_control_points(choices, x):
         say(f"warning: {advice}")
     if args.nugget and choices.control_points is None:
@@ -70,9 +71,7 @@ def run(args: argparse.Namespace) -> int:
         for target, name in zip(targets, names, strict=True):
             try:
                 if target.aligned is not None and not interrupted:
-                    result, target.row["initial_objective"] = fitter.fit(
-                        target.aligned, target.name
-                    )
+                    result = fitter.fit(target.aligned, target.name)
                     interrupted = result.status == "interrupted"
                     _register_output.record(
                         args, source, target, result, settings, name if several else None

@@ -5,10 +5,12 @@ import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
 from .. import FitResult, GeodesicFlow, io
+from .._flows._survey import TIMES, survey
 from ..io._shape import suffix_of
 from . import _advice, _inputs, _output
 from ._apply import warp_image
@@ -35,13 +37,12 @@ _COLUMNS = [
     "error",
 ]
 _PRINTED = ["name", "distance", "residual", "objective", "evaluations", "status", "folds"]
-_MOST_PROBES = 20_000
-_FRAMES = np.linspace(0, 1, 11)
 
 
 def settings(
     args: argparse.Namespace, source: Item, choices: Choices, flow: GeodesicFlow
 ) -> dict[str, Any]:
+    sums = choices.sums
     return {
         "source": source.name,
         "loss": choices.loss,
@@ -51,22 +52,30 @@ def settings(
         "loss_width": choices.loss_width,
         "nu": choices.nu,
         "nugget": args.nugget,
-        "kernel_tol": args.kernel_tol,
+        "kernel_tol": (sums.flow_tol or sums.loss_tol)
+        if args.kernel_tol is None
+        else args.kernel_tol,
+        "sums": {"flow": sums.flow_way, "loss": sums.loss_way},
         "align": args.align,
+        "control_spacing": choices.control_spacing,
         "control_points": len(flow.control_points),
     }
 
 
 def describe(settings: dict[str, Any]) -> str:
     """The choices, as the options that would make them."""
-    numbers = [
-        key for key in ("width", "coarse_width", "loss_width", "nu") if settings[key] is not None
-    ]
-    options = " ".join(f"--{key.replace('_', '-')} {settings[key]:.6g}" for key in numbers)
+    keys = "width", "coarse_width", "loss_width", "nu", "control_spacing", "kernel_tol"
+    numbers = {key.replace("_", "-"): settings[key] for key in keys if settings[key] is not None}
+    options = " ".join(f"--{flag} {value:.6g}" for flag, value in numbers.items())
     return (
         f"using --loss {settings['loss']} {options} --align {settings['align']}, "
         f"with {settings['control_points']} control points"
     )
+
+
+def describe_sums(settings: dict[str, Any]) -> str:
+    ways = (f"the {use} by {way}" for use, way in settings["sums"].items() if way is not None)
+    return f"summing {', '.join(ways)}"
 
 
 def record(
@@ -79,65 +88,89 @@ def record(
 ) -> None:
     """Check one fit for folds, fill in its row, and write its files."""
     flow, kind = result.flow, settings["loss"]
-    probes = flow._probes()
-    least = float(jnp.min(flow.jacobian_determinant(probes[:: -(-len(probes) // _MOST_PROBES)])))
+    warped = io.Shape(_inputs.refill(result.points, _inputs.present(source)))
+    if target.alignment is not None:
+        flow = flow._replace(alignment=jnp.asarray(target.alignment, flow.points.dtype))
+        result = dataclasses.replace(result, flow=flow, points=_aligned(flow, result.points))
+    picture = _picture(args, folder_name, flow.points.shape[1])
+    is_drawable = kind != "image" and flow.points.shape[1] in (2, 3)
+    grid = _grid(flow) if is_drawable and picture else np.zeros((0, 0, flow.points.shape[1]))
+    found = survey(
+        flow,
+        np.asarray(result.points),
+        grid.reshape(-1, grid.shape[2]),
+        frames=is_drawable and args.out is not None,
+    )
     target.momenta = _by_landmark(flow.momenta, flow, source)
     assert target.aligned is not None
-    warped = io.Shape(_inputs.refill(result.points, _inputs.present(source)))
     target.row |= {
         "distance": result.energy**0.5 if result.energy > 0 else 0.0,
         "energy": result.energy,
         "loss": result.loss,
         "residual": None if kind == "image" else gap_between(kind, warped, target.aligned),
         "objective": result.objective,
+        "initial_objective": result._objective_at_rest,
         "evaluations": result.evaluations,
         "converged": result.converged,
         "status": result.status,
-        "folds": not least > 0,
-        "min_jacobian": least,
+        "folds": not found.least_jacobian > 0,
+        "min_jacobian": found.least_jacobian,
     }
     if not result.converged:
         say(f"warning: {target.name}: {result.message}")
     if advice := _advice.on_result(kind, source, target.aligned, target.row):
         say(f"warning: {target.name}: {advice}")
-    if target.alignment is not None:
-        flow = flow._replace(alignment=jnp.asarray(target.alignment, flow.points.dtype))
-        result = dataclasses.replace(result, flow=flow, points=flow._aligned(result.points))
 
-    pictures = [args.plot] if args.plot else []
-    if folder_name is not None:
-        pictures = [file.with_stem(f"{file.stem}_{folder_name}") for file in pictures]
     if args.out is not None:
         folder = args.out / (folder_name or "")
         io.save(folder / "model.npz", flow)
-        _write_warped(folder, source, target, result)
+        _write_warped(folder, source, target, result, found.frames)
         if folder_name is not None:
             _output.write_json(
                 folder / "report.json", {"settings": settings, "results": [_row(target)]}
             )
-        elif not pictures and flow.points.shape[1] <= 3:
-            pictures = [folder / "registration.png"]
-    if pictures:
-        from .. import plot
+    if picture is not None:
+        from ..plot._registration import draw_registration
 
-        figure = plot.registration(source, target.item, result, figure=_output.new_figure())
-        _output.save_figure(figure, pictures[0])
+        figure = _output.new_figure()
+        draw_registration(source, target.item, result, figure, found.extra.reshape(grid.shape))
+        _output.save_figure(figure, picture)
+
+
+_aligned = eqx.filter_jit(GeodesicFlow._aligned)
+
+
+def _picture(args: argparse.Namespace, folder_name: str | None, dim: int) -> Path | None:
+    """Where to draw the fit. Of several targets, each has a name for its folder."""
+    if args.plot is not None:
+        several = folder_name is not None
+        return args.plot.with_stem(f"{args.plot.stem}_{folder_name}") if several else args.plot
+    by_default = args.out is not None and folder_name is None and dim <= 3
+    return args.out / "registration.png" if by_default else None
+
+
+def _grid(flow: GeodesicFlow) -> np.ndarray:
+    from ..plot._shapes import grid_around
+
+    return grid_around(flow.points)
 
 
 def _write_warped(
-    folder: Path, source: Item, target: "Target", result: FitResult[GeodesicFlow]
+    folder: Path,
+    source: Item,
+    target: "Target",
+    result: FitResult[GeodesicFlow],
+    frames: np.ndarray | None,
 ) -> None:
-    file, flow = folder / f"warped{suffix_of(source)}", result.flow
+    file = folder / f"warped{suffix_of(source)}"
     if isinstance(source, io.Image):
         assert isinstance(target.item, io.Image)
-        return io.write(file, warp_image(flow, source, target.item))
+        return io.write(file, warp_image(result.flow, source, target.item))
     kept = _inputs.present(source)
     io.write(file, dataclasses.replace(source, points=_inputs.refill(result.points, kept)))
-    if flow.points.shape[1] in (2, 3):
-        path = flow.shoot(save=_FRAMES, carry=flow.points if flow._carries else None)
-        frames = flow._aligned(path.q if path.carried is None else path.carried)
+    if frames is not None:
         shown = source if kept.all() else io.Shape(source.points[kept])
-        io.write_series(folder / "path", shown, np.asarray(frames), _FRAMES)
+        io.write_series(folder / "path", shown, frames, TIMES)
 
 
 def _by_landmark(values: Any, flow: GeodesicFlow, source: Item) -> np.ndarray:

@@ -1,13 +1,16 @@
 """Set up JAX for the command, and build a Hamiltonian from its arguments."""
 
 import argparse
+import atexit
 import contextlib
+import gc
 import os
 from typing import Any
 
 import platformdirs
 
 from .._progress import watching_shots
+from ._output import say
 
 _LONG = 2e9  # pairs times evaluations, from which a shot takes seconds
 
@@ -16,10 +19,15 @@ def start(*, float32: bool = False) -> str:
     """Choose the precision and the cache of compiled code, and return the floating type's name."""
     # Equinox's checks would otherwise call back to Python, and such code cannot be cached.
     os.environ.setdefault("EQX_ON_ERROR", "nan")
+    # Importing and tracing make millions of objects that live on, and looking among those for
+    # garbage would take a tenth of a short run.
+    gc.set_threshold(100_000, 50, 100)
+    atexit.register(gc.freeze)
     import jax
 
     jax.config.update("jax_enable_x64", not float32)
     _use_cache()
+    _report_missing_native_sums()
     return "float32" if float32 else "float64"
 
 
@@ -33,6 +41,14 @@ def _use_cache() -> None:
         if os.access(folder, os.W_OK):
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def _report_missing_native_sums() -> None:
+    from .._native.loading import native
+
+    found = native()
+    if found.is_wanted and found.instruction_set is None:
+        say(f"note: running on pure JAX, without the faster native sums: {found.obstacle}.")
 
 
 def check_digits(args: argparse.Namespace, points: Any, width: float | None) -> None:
@@ -70,13 +86,16 @@ def kernel(name: str, width: float | None, flag: str = "--width") -> Any:
 
 
 def hamiltonian(
-    args: argparse.Namespace, width: float | None, coarse: float | None = None, gaussian: Any = None
+    args: argparse.Namespace,
+    width: float | None,
+    coarse: float | None = None,
+    tol: float | None = None,
 ) -> Any:
-    """`gaussian(width)` makes each Gaussian, if it is given."""
-    from .. import KernelHamiltonian
+    """`tol` is that of each Gaussian."""
+    from .. import KernelHamiltonian, kernels
 
     def part(name: str, width: float | None) -> Any:
-        return gaussian(width) if gaussian and width and name == "gaussian" else kernel(name, width)
+        return kernels.Gaussian(width, tol) if width and name == "gaussian" else kernel(name, width)
 
     total = part(args.kernel, width)
     if coarse is not None:

@@ -9,7 +9,6 @@ import numpy as np
 
 from .. import io
 from .._atomic import refuse_inputs, replacing
-from .._errors import BoundsError
 from ..io._shape import suffix_of
 from ..io._source import suffix_in
 from ..io._write import SUFFIXES
@@ -36,8 +35,9 @@ def run(args: argparse.Namespace) -> None:
     q0, p0 = points.points.astype(dtype), momenta.points.astype(dtype)
     z0 = None if carry is None else carry.points[_inputs.present(carry)].astype(dtype)
     pairs = (len(q0) + 2000) * (len(q0) + (0 if z0 is None else len(z0)))
+    H = _hamiltonian(args, q0, z0, dtype)
     with _runtime.watching("shooting", pairs * (4 * args.steps if args.steps else 100)):
-        H, path = _in_a_box(args, q0, p0, z0)
+        path = _shoot(args, H, q0, p0, z0)
     drift = float(path.drift)
     if drift > _DRIFT and args.layers is None:
         remedy = "Take more --steps, or leave them out" if args.steps else "Give a smaller --tol"
@@ -67,20 +67,21 @@ def run(args: argparse.Namespace) -> None:
         _output.print_points(path.q[-1] if carried is None else carried[-1])
 
 
-def _in_a_box(args: argparse.Namespace, q0: Any, p0: Any, z0: Any) -> tuple[Any, Any]:
-    """The Hamiltonian and the path, with a low-rank kernel's box widened until it holds that."""
-    from ._low_rank import Gaussians
+def _hamiltonian(
+    args: argparse.Namespace, q0: np.ndarray, z0: np.ndarray | None, dtype: str
+) -> Any:
+    from . import _summing
 
-    gaussians = Gaussians.around(args, args.width, q0)
-    gaussians.suggest(args, args.width, len(q0))
-    while True:
-        H = _runtime.hamiltonian(
-            args, args.width, None, lambda w: gaussians.make(w, len(q0), "the shot")
-        )
-        try:
-            return H, _shoot(args, H, q0, p0, z0)
-        except BoundsError as error:
-            gaussians.widen(error)
+    is_gaussian = args.kernel == "gaussian" and args.width is not None
+    _summing.check_option(args, q0.shape[1], args.kernel == "gaussian")
+    work, tol = _summing.Work.of_flow(q0, z0, dtype), None
+    if is_gaussian and args.kernel_tol:
+        tol = work.tolerance(args.width, args.kernel_tol)
+        if tol is None:
+            say("note: exact sums are the fastest way to meet --kernel-tol here")
+    elif is_gaussian and args.kernel_tol is None and (advice := work.advice(args.width)):
+        say(f"note: {advice}")
+    return _runtime.hamiltonian(args, args.width, tol=tol)
 
 
 def _shoot(args: argparse.Namespace, H: Any, q0: Any, p0: Any, z0: Any) -> Any:

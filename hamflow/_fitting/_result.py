@@ -49,6 +49,7 @@ class FitResult(Generic[Flow]):
     status: Status
     history: np.ndarray = dataclasses.field(repr=False)
     _loss: AbstractLoss | None = dataclasses.field(default=None, repr=False)
+    _objective_at_rest: float = dataclasses.field(default=np.nan, repr=False)
 
     @functools.cached_property
     def model(self) -> Model:

@@ -20,17 +20,23 @@ _WINDOW = 10  # iterations over which progress is measured
 _FIRST_CHECK = 64  # evaluations after which the steps are first checked; then at twice as many
 _ROUGH = 0.03  # error in the objective that is borne while the search goes on
 
+_DRAFT = -1  # the level of a flow's draft, which is checked sooner and more strictly
+_FIRST_DRAFT_CHECK = 8
+_DRAFT_ERROR = 1e-3
+
 
 class Search:
     """One start, followed through finer and finer steps until they are accurate."""
 
     def __init__(self, flow: Any, objective: Objective, iterate: Optimizer, tol: float) -> None:
         self.flow, self.objective, self.iterate, self.tol = flow, objective, iterate, tol
-        self.level = 0
+        self.first_level = self.level = 0 if flow._draft() is None else _DRAFT
         self.failures_borne = objective.failures + 2
-        self.next_check = len(objective.history) + _FIRST_CHECK
+        first_check = _FIRST_DRAFT_CHECK if self.level == _DRAFT else _FIRST_CHECK
+        self.next_check = len(objective.history) + first_check
         self.kept: Point | None = None  # the best point of the last level that had one
         self.checked: tuple[Point, Parts] | None = None
+        self.at_rest = math.nan  # J at zero parameters
 
     def run(self, x: np.ndarray) -> FitResult[Any]:
         status: Status
@@ -63,12 +69,14 @@ class Search:
 
     def _descend_and_refine(self, x: np.ndarray) -> Status:
         status: Status = "stalled"
-        while (approximation := self.flow._approximation(self.level)) is not None:
+        self.last_accurate = x
+        while (approximation := self._approximation()) is not None:
             self.objective.search_with(approximation)
             point = self.objective(x)
-            if self.level == 0:
+            if self.level == self.first_level:
                 rest = on_host(self.flow._at_rest())
                 self.origin = point if np.array_equal(x, rest) else self.objective.uncounted(rest)
+                self.at_rest = self.origin.value
                 if not self.origin.gradient.any() and point.value < math.inf:
                     self.origin = point
             if point.value == math.inf:
@@ -78,11 +86,23 @@ class Search:
             if point.value < math.inf:
                 status, point = self._descend(point)
                 self.kept = self.objective.best = point
-                if status != "inaccurate" and self._is_accurate(point, self.tol**0.5):
+                if status != "inaccurate" and self._may_stay(point, self.tol**0.5):
                     return status
                 status, x = "inaccurate", point.x
+            if self.level == _DRAFT:  # what it found since then may owe more to its error
+                x, self.next_check = self.last_accurate, len(self.objective.history) + _FIRST_CHECK
             self.level += 1
         return status
+
+    def _approximation(self) -> AbstractFlow | None:
+        return self.flow._draft() if self.level == _DRAFT else self.flow._approximation(self.level)
+
+    def _may_stay(self, point: Point, fraction: float) -> bool:
+        """Whether this level is accurate enough here."""
+        allowed = min(fraction, _DRAFT_ERROR) if self.level == _DRAFT else fraction
+        if accurate := self._is_accurate(point, allowed):
+            self.last_accurate = point.x
+        return accurate
 
     def _descend(self, point: Point) -> tuple[Status, Point]:
         """Run the optimiser at one discretisation."""
@@ -101,8 +121,8 @@ class Search:
             if len(recent) > _WINDOW and settled and self._is_flat(point):
                 return "converged", self._last_unless_worse(point)
             if can_refine and len(self.objective.history) >= self.next_check:
-                self.next_check += len(self.objective.history)
-                if not self._is_accurate(point, _ROUGH):
+                self.next_check += len(self.objective.history) * (3 if self.level == _DRAFT else 1)
+                if not self._may_stay(point, _ROUGH):
                     return "inaccurate", self._last_unless_worse(point)
         point = self._last_unless_worse(point)
         return "converged" if self._is_flat(point) else "stalled", point
@@ -153,4 +173,5 @@ class Search:
             status=status,
             history=np.array(self.objective.history),
             _loss=self.objective.loss,
+            _objective_at_rest=self.at_rest,
         )

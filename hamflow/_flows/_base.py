@@ -71,6 +71,10 @@ class AbstractFlow(eqx.Module):
         """The flow to search with, finer with each level; None past the finest."""
         return self if level == 0 else None
 
+    def _draft(self) -> Self | None:
+        """A cheaper flow than the first approximation, if a search would gain by trying it first."""
+        return None
+
     def _finest(self, level: int) -> Self:
         """The approximation at this level, or the last one before it."""
         found = map(self._approximation, range(level, -1, -1))

@@ -23,6 +23,8 @@ from ._layer import LayerFlow
 from ._weighted import Control, miss
 
 _DEGREES = (7, 15, 31, 63)
+_DRAFT_STEPS = 2  # of RK4, which are enough for a mild deformation
+_MANY_PAIRS = 500_000  # from which those save more time than it takes to compile them
 
 
 @final
@@ -270,6 +272,12 @@ class GeodesicFlow(AbstractKernelFlow):
         if level >= len(SEARCH_STEPS):
             return None
         return self._replace(steps=SEARCH_STEPS[level], solver=None)
+
+    def _draft(self) -> "GeodesicFlow | None":
+        pairs = len(self.control_points) * len(self.points)
+        if self.steps is not None or self.layers is not None or pairs < _MANY_PAIRS:
+            return None
+        return self._replace(steps=_DRAFT_STEPS, solver=None)
 
     def _exact(self) -> "GeodesicFlow":
         return self if self.steps is None else self._replace(steps=None, solver=None)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Any, final
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -34,13 +35,15 @@ def rates(velocity: Callable[[Array], Array], stacked: Array) -> Array:
 
 @final
 class WithTangents(AbstractHamiltonian):
-    """A kernel's geodesic flow that carries such an array."""
+    """A kernel's geodesic flow that carries such an array, after `plain` points without tangents."""
 
     inner: KernelHamiltonian
+    plain: int = eqx.field(static=True)
     separable = False
 
-    def __init__(self, inner: KernelHamiltonian) -> None:
+    def __init__(self, inner: KernelHamiltonian, plain: int = 0) -> None:
         self.inner = inner
+        self.plain = plain
 
     def _check(self, q: Array, p: Array, z: Array | None, names: tuple[str, str]) -> None:
         self.inner._check(q, p, z, names)
@@ -59,7 +62,14 @@ class WithTangents(AbstractHamiltonian):
         assert stacked is not None
         dq, dp, _ = self.inner._field((q, p, None))
         weight = self.inner._weight(q)
-        return dq, dp, rates(lambda z: weight * self.inner.kernel._apply(z, q, p), stacked)
+
+        def velocity(z: Array) -> Array:
+            return weight * self.inner.kernel._apply(z, q, p)
+
+        carried = rates(velocity, stacked[self.plain :])
+        if self.plain:
+            carried = jnp.concatenate([velocity(stacked[: self.plain]), carried])
+        return dq, dp, carried
 
 
 def with_frames(z: Array, length: Array) -> Array:

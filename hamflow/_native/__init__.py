@@ -1,1 +1,1 @@
-"""The C++ of the kernel sums: `src` holds it, `build` compiles it, and `loading` gives it to XLA."""
+"""The kernel sums' C++: `src` holds it, `build` compiles it, and `loading` gives it to XLA."""

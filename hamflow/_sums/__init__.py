@@ -4,7 +4,7 @@ A kernel gives its `Formula`, `choose` picks a `PairSums` for it, and `derivativ
 differentiable. `tiling` cuts any work over points into pieces, and shares them among devices.
 """
 
-from ._choice import choose, fastest
+from ._choice import choose, cost, fastest
 from ._interface import Family, Formula, PairSums, RadialFormula, Sizes, TileFormula
 from ._lattice import least_tolerance, nodes_per_width
 
@@ -16,6 +16,7 @@ __all__ = [
     "Sizes",
     "TileFormula",
     "choose",
+    "cost",
     "fastest",
     "least_tolerance",
     "nodes_per_width",

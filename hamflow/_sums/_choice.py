@@ -1,5 +1,6 @@
 """The one place that chooses how to sum."""
 
+import numpy as np
 from jax import Array
 
 from ._interface import Formula, PairSums, Sizes
@@ -15,6 +16,11 @@ def fastest(formula: Formula, sizes: Sizes) -> type[PairSums]:
     """The cheapest way that suits the formula, its tolerance and the sizes, on a CPU."""
     ways = [way for way in _WAYS if way.supports(formula, sizes)]
     return min(ways, key=lambda way: way.cost(formula, sizes))
+
+
+def cost(formula: Formula, sizes: Sizes, points: np.ndarray) -> float:
+    """What that way will cost for these points, in widths, which it was chosen without knowing."""
+    return fastest(formula, sizes).cost(formula, sizes, points)
 
 
 def choose(formula: Formula, x: Array, y: Array, p: Array) -> PairSums:

@@ -64,11 +64,10 @@ class Sizes(NamedTuple):
     dimensions: int
     columns: int  # of the weights
     dtype: np.dtype
-    points: np.ndarray | None = None  # all of them, in widths, if they are known beforehand
 
 
 class PairSums(eqx.Module):
-    """One way to sum a symmetric kernel, over sources y with weights p, at targets x with weights a:
+    """One way to sum a symmetric kernel over sources y with weights p, at targets x with weights a:
 
         the velocity   v_i = Σ_j Γ(x_i, y_j) p_j
         the force      g_i = ∂(a_i·v_i)/∂x_i
@@ -88,8 +87,11 @@ class PairSums(eqx.Module):
 
     @classmethod
     @abc.abstractmethod
-    def cost(cls, formula: Formula, sizes: Sizes) -> float:
-        """About how many nanoseconds of one core the velocity and the force take."""
+    def cost(cls, formula: Formula, sizes: Sizes, points: np.ndarray | None = None) -> float:
+        """About how many nanoseconds of one core the sums and their pullback take.
+
+        `points` are where the targets and the sources lie, in widths, if that is known.
+        """
 
     @abc.abstractmethod
     def velocity(self, x: Array, y: Array, p: Array) -> Array:

@@ -24,7 +24,7 @@ _BRICK = 8  # nodes along a side of the pieces in which the C++ holds the lattic
 
 
 class Design(NamedTuple):
-    """A lattice whose kernel, and its slope for each width, are within `error` of the Gaussian's."""
+    """A lattice whose kernel, and its slope per width, are within `error` of the Gaussian's."""
 
     error: float
     order: int
@@ -91,19 +91,19 @@ class Lattice(NativeSums):
         return has_tolerance and super().supports(formula, sizes)
 
     @classmethod
-    def cost(cls, formula: Formula, sizes: Sizes) -> float:
+    def cost(cls, formula: Formula, sizes: Sizes, points: np.ndarray | None = None) -> float:
         assert isinstance(formula, RadialFormula) and formula.tol is not None
         design, d = _design(formula.tol, sizes.dtype), sizes.dimensions
         side = _BRICK / design.nodes_per_width  # of a brick, in widths
-        if sizes.points is None:
-            bricks = (10 / side + 2) ** d  # of a shape that is ten widths across
+        if points is None:
+            bricks = (6 / side + 2) ** d  # of a shape that is six widths across
         else:
-            corners = np.unique(np.floor(sizes.points / side), axis=0)[:, None]
+            corners = np.unique(np.floor(points / side), axis=0)[:, None]
             touched = corners + np.indices((2,) * d).reshape(d, -1).T[None]
             bricks = len(np.unique(touched.reshape(-1, d), axis=0))
         scale = sizes.columns * sizes.dtype.itemsize / 8
-        point = 25 + 0.2 * scale * design.order**d
-        brick = 300 + 0.15 * scale * d * len(taps(design)) * _BRICK**d
+        point = 40 + 0.9 * scale * design.order**d
+        brick = 1000 + 0.6 * scale * d * len(taps(design)) * _BRICK**d
         return point * (sizes.targets + sizes.sources) + brick * bricks
 
     def _handler(self, dtype: np.dtype) -> tuple[str, dict[str, int | float], ArrayLike]:

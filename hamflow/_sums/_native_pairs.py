@@ -16,9 +16,9 @@ class NativePairs(NativeSums):
     name = "native pairs"
 
     @classmethod
-    def cost(cls, formula: Formula, sizes: Sizes) -> float:
+    def cost(cls, formula: Formula, sizes: Sizes, points: np.ndarray | None = None) -> float:
         groups = -(-sizes.columns // MOST_COLUMNS)
-        each = 0.6 + 0.1 * (sizes.dimensions + min(sizes.columns, MOST_COLUMNS))
+        each = 0.9 + 0.4 * (sizes.dimensions + min(sizes.columns, MOST_COLUMNS))
         return each * groups * sizes.targets * sizes.sources * sizes.dtype.itemsize / 8
 
     def _handler(self, dtype: np.dtype) -> tuple[str, dict[str, int | float], ArrayLike]:

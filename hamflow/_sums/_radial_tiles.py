@@ -14,6 +14,7 @@ from typing import Any, final
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from . import tiling
@@ -68,8 +69,8 @@ class RadialTiles(PairSums):
         return isinstance(formula, RadialFormula)
 
     @classmethod
-    def cost(cls, formula: Formula, sizes: Sizes) -> float:
-        each = 4 + 0.12 * (sizes.dimensions + sizes.columns)
+    def cost(cls, formula: Formula, sizes: Sizes, points: np.ndarray | None = None) -> float:
+        each = 7 + 0.4 * (sizes.dimensions + sizes.columns)
         return each * sizes.targets * sizes.sources * sizes.dtype.itemsize / 8
 
     def velocity(self, x: Array, y: Array, p: Array) -> Array:

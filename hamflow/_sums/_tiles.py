@@ -3,6 +3,7 @@
 from typing import final
 
 import jax
+import numpy as np
 from jax import Array
 
 from . import tiling
@@ -21,8 +22,8 @@ class Tiles(PairSums):
         return isinstance(formula, TileFormula)
 
     @classmethod
-    def cost(cls, formula: Formula, sizes: Sizes) -> float:
-        return 10.0 * sizes.targets * sizes.sources * sizes.dimensions
+    def cost(cls, formula: Formula, sizes: Sizes, points: np.ndarray | None = None) -> float:
+        return 20.0 * sizes.targets * sizes.sources * sizes.dimensions
 
     def velocity(self, x: Array, y: Array, p: Array) -> Array:
         return tiling.sum_pairs(self.formula.tile, x, y, p, x.shape[1])

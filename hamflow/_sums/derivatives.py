@@ -77,7 +77,7 @@ def filled(tangents: Tangents, primals: Arrays) -> list[Array]:
 def unless_parameters_move(
     fast: Callable[..., Result], general: Callable[..., Result], kernel: eqx.Module, *arrays: Array
 ) -> Result:
-    """`fast(kernel, *arrays)`, or its equal `general` where the kernel's own arrays have tangents."""
+    """`fast(kernel, *arrays)`, or its equal `general` where the kernel's arrays have tangents."""
     leaves, structure = jax.tree.flatten((kernel, *arrays))
 
     def on_leaves(function: Callable[..., Result]) -> Callable[..., Result]:

@@ -27,7 +27,7 @@ matmul = functools.partial(jnp.matmul, precision="highest")
 
 
 def by_device(on_cpu: Callable[[], Result], elsewhere: Callable[[], Result]) -> Result:
-    """One or the other, by the device that the code is compiled for, which is that of its arrays."""
+    """One or the other, by the device that the code is compiled for: that of its arrays."""
     if _has_only_cpus():  # tracing both would double the wait for nothing
         return on_cpu()
     return lax.platform_dependent(cpu=on_cpu, default=elsewhere)

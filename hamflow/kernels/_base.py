@@ -71,7 +71,7 @@ class AbstractKernel(eqx.Module):
         return derivatives.pairing(choose(formula, x, y, p), x, a, y, p)
 
     def _normalised(self, *points: Array) -> tuple[Formula, tuple[Array, ...], Any]:
-        """The formula to sum, the points at which it equals this kernel, and their unit of length."""
+        """The formula to sum, the points at which it equals this kernel, and their unit."""
         point = jnp.zeros(points[0].shape[1:], points[0].dtype)
         closed = _Closed(eqx.filter_closure_convert(lambda x, y: self.evaluate(x, y), point, point))
         return TileFormula(closed._tile), points, 1.0

@@ -19,7 +19,7 @@ from ._axes import (
     frame,
     new_figure,
 )
-from ._shapes import grid, grid_lines, middle_slice, shape
+from ._shapes import draw_grid, grid_around, grid_lines, middle_slice, shape
 
 
 def convergence(result: FitResult[Any], *, ax: Any = None, label: str | None = None) -> Any:
@@ -40,14 +40,23 @@ def registration(source: Any, target: Any, result: FitResult[Any], *, figure: An
         result: What `fit` returned.
         figure: An empty figure to draw on.
     """
-    figure = new_figure() if figure is None else figure
+    return draw_registration(source, target, result, new_figure() if figure is None else figure)
+
+
+def draw_registration(
+    source: Any, target: Any, result: FitResult[Any], figure: Any, lines: np.ndarray | None = None
+) -> Any:
+    """`lines` are those of `grid_around` as the flow has deformed them, if that is known."""
     figure.set_size_inches(10, 8.5)
     dim = 2 if isinstance(source, Image) else result.flow.points.shape[1]
     if dim > 3:
         raise ValueError(f"Shapes in {dim} dimensions cannot be drawn. Use hf.plot.convergence.")
     panels = [add_axes(figure, 221 + k, dim if k < 3 else 2) for k in range(4)]
-    draw = _images if isinstance(source, Image) else _shapes
-    draw(source, target, result, *panels[:3])
+    if isinstance(source, Image):
+        _images(source, target, result, *panels[:3])
+    else:
+        _shapes(source, target, result, *panels[:2])
+        _deformation(source, result, lines, panels[2])
     convergence(result, ax=panels[3])
     status = result.status.replace("max_evaluations", "out of evaluations")
     titles = ["Before", "After", "Deformation", f"Objective {result.objective:.4g}, {status}"]
@@ -56,9 +65,7 @@ def registration(source: Any, target: Any, result: FitResult[Any], *, figure: An
     return figure
 
 
-def _shapes(
-    source: Any, target: Any, result: FitResult[Any], before: Any, after: Any, bent: Any
-) -> None:
+def _shapes(source: Any, target: Any, result: FitResult[Any], before: Any, after: Any) -> None:
     flow, cells = result.flow, getattr(source, "cells", None)
     aligned = getattr(flow, "alignment", None) is not None
     start = Shape(np.asarray(flow._aligned(flow.points) if aligned else flow.points), cells)
@@ -73,13 +80,20 @@ def _shapes(
         ax.legend(frameon=False, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.07))
         if end.points.shape[1] > 1:
             frame(ax, *bounds_of(start.points, end.points, getattr(target, "points", target)))
-    if end.points.shape[1] == 1:
+
+
+def _deformation(source: Any, result: FitResult[Any], lines: np.ndarray | None, ax: Any) -> None:
+    flow, end = result.flow, np.asarray(result.points)
+    if end.shape[1] == 1:
         line = np.linspace(*bounds_of(flow.points), 200).astype(flow.points.dtype)
-        bent.plot(line, flow(line), color=MOVED)
-        bent.set(xlabel="x", ylabel="φ(x)")
+        ax.plot(line, flow(line), color=MOVED)
+        ax.set(xlabel="x", ylabel="φ(x)")
         return
-    shape(end, ax=bent, color=MOVED)
-    grid(flow, ax=bent)
+    if lines is None:
+        straight = grid_around(flow.points).astype(flow.points.dtype)
+        lines = np.asarray(flow(straight.reshape(-1, end.shape[1]))).reshape(straight.shape)
+    shape(Shape(end, getattr(source, "cells", None)), ax=ax, color=MOVED)
+    draw_grid(lines, end, ax)
 
 
 def _images(

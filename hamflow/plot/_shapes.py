@@ -8,6 +8,7 @@ from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 
 from ._axes import GRID, SOURCE, add_lines, axes_for, bounds_of, frame
 
+_LINES = 21
 _ALONG = 60  # points on each line of a grid
 
 
@@ -67,7 +68,9 @@ def grid_lines(low: np.ndarray, high: np.ndarray, lines: int) -> np.ndarray:
     return result.reshape(-1, _ALONG, len(centre))
 
 
-def grid(flow: Callable[[Any], Any], *, bounds: Any = None, lines: int = 21, ax: Any = None) -> Any:
+def grid(
+    flow: Callable[[Any], Any], *, bounds: Any = None, lines: int = _LINES, ax: Any = None
+) -> Any:
     """Draw a square grid as a flow deforms it, and return the axes.
 
     Args:
@@ -85,8 +88,18 @@ def grid(flow: Callable[[Any], Any], *, bounds: Any = None, lines: int = 21, ax:
         raise ValueError("A grid needs two or more lines in a box of 2 or 3 dimensions.")
     straight = grid_lines(low, high, lines).astype(getattr(points, "dtype", float))
     bent = np.asarray(flow(straight.reshape(-1, len(low)))).reshape(straight.shape)
-    ax = axes_for(ax, len(low))
+    ends = None if points is None or len(low) == 2 else np.asarray(flow(points))
+    return draw_grid(bent, ends, axes_for(ax, len(low)))
+
+
+def grid_around(points: Any) -> np.ndarray:
+    """The lines that `grid` takes by default."""
+    return grid_lines(*bounds_of(points), _LINES)
+
+
+def draw_grid(bent: np.ndarray, ends: np.ndarray | None, ax: Any) -> Any:
+    """Draw lines that are already deformed. In 3-D, the view holds the flow's end points too."""
     add_lines(ax, bent, color=GRID, linewidth=0.6, zorder=1)
-    ends = [] if points is None or len(low) == 2 else [np.asarray(flow(points))]
-    frame(ax, *bounds_of(bent, *ends, margin=0.02))
+    shown = [bent] if ends is None or bent.shape[2] == 2 else [bent, ends]
+    frame(ax, *bounds_of(*shown, margin=0.02))
     return ax

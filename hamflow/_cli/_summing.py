@@ -1,0 +1,74 @@
+"""`--kernel-tol`: whether a run's Gaussians are exact, or summed on the lattice."""
+
+import argparse
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import kernels
+from .._sums import Sizes, cost, fastest, least_tolerance
+
+DEFAULT_TOL = 1e-4
+_COARSEST_TOL = 0.1
+_WORTH_AN_ERROR = 1.5  # times as fast, for a tolerance that nobody asked for
+_WORTH_SAYING = 5
+
+
+class Work(NamedTuple):
+    """The sums that one kernel of a run takes at each step."""
+
+    sums: Sequence[Sizes]
+    points: np.ndarray  # where they lie
+
+    @classmethod
+    def of_flow(cls, q: np.ndarray, carried: np.ndarray | None, dtype: str) -> "Work":
+        field = Sizes(len(q), len(q), q.shape[1], q.shape[1], np.dtype(dtype))
+        if carried is None:
+            return cls([field], q)
+        return cls([field, field._replace(targets=len(carried))], np.r_[q, carried])
+
+    @classmethod
+    def of_loss(cls, terms: int, features: int, points: np.ndarray, dtype: str) -> "Work":
+        sizes = Sizes(terms, terms, points.shape[1], features, np.dtype(dtype))
+        return cls([sizes], points)
+
+    def gain(self, width: float, tol: float) -> float:
+        """About how many times as fast a Gaussian is with this tolerance as without."""
+        dtype = self.sums[0].dtype
+        if tol < least_tolerance(dtype):
+            return 1.0
+        exact, rough = (
+            sum(cost(kernel._formula(dtype), sizes, self.points / width) for sizes in self.sums)
+            for kernel in (kernels.Gaussian(1.0), kernels.Gaussian(1.0, min(tol, _COARSEST_TOL)))
+        )
+        return exact / rough
+
+    def tolerance(self, width: float, given: float | None) -> float | None:
+        """The Gaussian's `tol`, for a value of the option. None if exact sums are as fast."""
+        tol, needed = (DEFAULT_TOL, _WORTH_AN_ERROR) if given is None else (given, 1)
+        return min(tol, _COARSEST_TOL) if self.gain(width, tol) > needed else None
+
+    def way(self, kernel: kernels.AbstractKernel) -> str:
+        """How the kernel's sums are taken, in words."""
+        part = kernel._parts()[0]
+        if not isinstance(part, kernels.AbstractRadialKernel):
+            return "XLA's tiles"
+        names = (fastest(part._formula(sizes.dtype), sizes).name for sizes in self.sums)
+        return " and ".join(dict.fromkeys(names))
+
+    def advice(self, width: float) -> str | None:
+        """For a run that keeps to exact sums unless it is told otherwise."""
+        many = sum(sizes.targets * sizes.sources for sizes in self.sums) > 3000**2
+        if many and (times := self.gain(width, DEFAULT_TOL)) > _WORTH_SAYING:
+            return (
+                f"--kernel-tol {DEFAULT_TOL:g} would make the sums about {times:.0f} times as fast"
+            )
+        return None
+
+
+def check_option(args: argparse.Namespace, dim: int, has_gaussian: bool) -> None:
+    if args.kernel_tol and (dim > 3 or not has_gaussian):
+        raise ValueError(
+            "--kernel-tol is for the gaussian kernel, in one to three dimensions. Leave it out."
+        )

@@ -1,0 +1,33 @@
+"""What hamflow runs on, for a report of a fault or the methods of a paper."""
+
+import collections
+import importlib.metadata
+import platform
+
+import jax
+
+from ._native.loading import native
+from ._version import __version__
+
+_LIBRARIES = "jax", "jaxlib", "diffrax", "equinox", "optax", "numpy", "scipy", "matplotlib"
+
+
+def versions() -> dict[str, str]:
+    kinds = collections.Counter(device.device_kind for device in jax.devices())
+    found = native()
+    return {
+        "hamflow": __version__,
+        "python": platform.python_version(),
+        "system": platform.platform(),
+        **{name: importlib.metadata.version(name) for name in _LIBRARIES},
+        "devices": ", ".join(f"{count} x {kind}" for kind, count in kinds.items()),
+        "sums": f"native, {found.instruction_set}"
+        if found.instruction_set
+        else f"pure JAX, without the native sums: {found.obstacle}",
+    }
+
+
+def show_versions() -> None:
+    """Print the versions of hamflow and its libraries, the devices, and which sums are in use."""
+    for name, value in versions().items():
+        print(f"{name:<12}{value}")

@@ -1,0 +1,88 @@
+"""A fitted flow's path, its folds, and where it takes a grid, all from one shot.
+
+Each shot that differs in its shapes is compiled apart, which for most shapes takes longer than the
+whole fit.
+"""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from . import _tangents
+from ._geodesic import GeodesicFlow
+
+TIMES = np.linspace(0, 1, 11)
+
+_MOST_PROBES = 20_000  # of the flow's own points, at which to look for folds
+_CLOSE = 1e-4  # widths, between the ends of the quick shot and of the true flow
+_SQUEEZED = 0.01  # of the volume: below this, a fold is too near for the quick shot to tell
+
+
+class Survey(NamedTuple):
+    """Points are where the flow's alignment puts them."""
+
+    frames: np.ndarray | None  # the flow's points at `TIMES`
+    least_jacobian: float  # det Dφ before any alignment, at the points that `has_folds` takes
+    extra: np.ndarray  # where the extra points end
+
+
+def survey(flow: GeodesicFlow, end: np.ndarray, extra: np.ndarray, *, frames: bool) -> Survey:
+    """Shoot the flow, whose own points are known to go to `end`, with extra points carried along.
+
+    A few equal steps compile in a third of the time of adaptive ones, so those are tried first.
+    """
+    extra = extra.astype(flow.points.dtype)
+    is_continuous = flow.steps is None
+    first = flow._replace(steps=len(TIMES) - 1, solver="tsit5") if is_continuous else flow
+    shot = _shot(first, end, extra, frames)
+    if is_continuous and not (
+        float(shot.miss) <= _CLOSE and float(shot.least_jacobian) > _SQUEEZED
+    ):
+        shot = _shot(flow, end, extra, frames)
+    if not shot.ok:
+        flow.jacobian_determinant(flow._probes())  # which raises, with the cause
+    path = None if shot.frames is None else np.r_[np.asarray(shot.frames)[:-1], end[None]]
+    return Survey(path, float(shot.least_jacobian), np.asarray(shot.extra))
+
+
+class _Shot(NamedTuple):
+    frames: Array | None
+    least_jacobian: Array
+    extra: Array
+    miss: Array  # in widths
+    ok: Array
+
+
+@eqx.filter_jit
+def _shot(flow: GeodesicFlow, end: np.ndarray, extra: np.ndarray, frames: bool) -> _Shot:
+    count, unit = len(flow.points), flow._unit()
+    stride = -(-count // _MOST_PROBES)
+    own = flow.points[::stride]
+    start = _tangents.with_frames(jnp.concatenate([own, flow._probes()[count:]]), unit)
+    # For the frames, points that are not all probes are carried again, without tangents.
+    again = frames and flow._carries and stride > 1
+    plain = jnp.concatenate([flow.points, extra]) if again else extra
+    path = flow._shoot(
+        _tangents.WithTangents(flow.H, plain=len(plain)),
+        save=TIMES if frames else "end",
+        carry=jnp.concatenate([plain, start]),
+        throw=False,
+    )
+    assert path.carried is not None
+    moved, probed = jnp.split(path.carried, [len(plain)], axis=1)
+    points, jacobians = _tangents.points_and_jacobians(start, probed[-1])
+    if flow._carries:
+        track = (moved if again else probed)[:, :count]
+        reached, wanted = points[: len(own)], end[::stride]
+    else:  # with a nugget, the particles leave the points that the field carries
+        track, reached, wanted = path.q, path.q[-1], end
+    return _Shot(
+        flow._aligned(track) if frames else None,
+        jnp.min(jnp.linalg.det(jacobians)),
+        flow._aligned(moved[-1, len(plain) - len(extra) :]),
+        jnp.max(jnp.abs(flow._aligned(reached) - wanted)) / unit,
+        path.ok,
+    )
