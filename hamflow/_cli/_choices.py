@@ -8,9 +8,13 @@ import argparse
 import dataclasses
 from typing import Any
 
+import equinox as eqx
+import jax
 import numpy as np
 import scipy.ndimage
 import scipy.spatial
+from jax import Array
+from jax.typing import ArrayLike
 
 from .. import io, kernels, losses
 from .._flows._align import radius
@@ -26,15 +30,8 @@ _SOFTNESS = {"landmarks": 0.003, "surfaces": 0.005, "others": 0.02}
 _MOST_CONTROL_POINTS = 2000
 _SAMPLE = 1000
 
-
-@dataclasses.dataclass(frozen=True)
-class Sums:
-    """For the flow and for the loss: the `tol` of their Gaussians, and their way to sum."""
-
-    flow_tol: float | None
-    flow_way: str
-    loss_tol: float | None = None
-    loss_way: str | None = None
+Mesh = tuple[ArrayLike, ArrayLike | None]
+"""Points, and any cells."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,11 +40,11 @@ class Choices:
     width: float
     coarse_width: float | None
     loss_width: float | None
-    nu: float
     control_points: np.ndarray | None
     control_spacing: float | None  # if they are the source's points, thinned
     blurs: tuple[float, ...]  # coarser scales, at which a short fit goes first
-    sums: Sums
+    flow_sums: _summing.Plan
+    loss_sums: _summing.Plan
 
 
 def choose_loss(args: argparse.Namespace, source: Item, targets: list[Item]) -> str:
@@ -108,11 +105,17 @@ def make_loss(
     y = target.points.astype(dtype)
     if width is None:
         return losses.Landmarks(y[_inputs.present(source)])
-    kernel = kernels.Gaussian(width, tol)
+    moving = source.points.astype(dtype), source.cells
+    return _measure_loss(kind, moving, (y, target.cells), kernels.Gaussian(width, tol))
+
+
+def _measure_loss(
+    kind: str, source: Mesh, target: Mesh, kernel: kernels.Gaussian
+) -> losses.AbstractLoss:
     if kind == "cloud":
-        return losses.PointCloud(y, kernel=kernel)
+        return losses.PointCloud(target[0], kernel=kernel)
     measure = losses.Varifold if kind == "varifold" else losses.Current
-    return measure((source.points.astype(dtype), source.cells), (y, target.cells), kernel=kernel)
+    return measure(source, target, kernel=kernel)
 
 
 def choose(
@@ -139,26 +142,24 @@ def choose(
     spacing = _control_spacing(args, source, x, width)
     control_points = _given_control_points(args, x) if spacing is None else _thinned(x, spacing)
     _summing.check_option(args, x.shape[1], args.kernel == "gaussian" or loss_width is not None)
-    sums = _flow_sums(args, x, control_points, width, dtype)
-    if loss_width is not None:
+    flow_sums = _flow_sums(args, x, control_points, width, dtype)
+    loss_sums = _summing.NO_SUMS
+    if loss_width is not None:  # one choice serves all blurs, which then share their compilation
         work = _loss_work(loss, source, targets, dtype)
-        # One choice serves all blurs, which then share their compilation.
         tol = work.tolerance(loss_width, args.kernel_tol)
-        way = work.way(kernels.Gaussian(loss_width, tol))
-        sums = dataclasses.replace(sums, loss_tol=tol, loss_way=way)
-    nu = args.nu
-    if nu is None:
-        nu = default_nu(loss, source, width, loss_width, dtype, sums.loss_tol)
-    return Choices(loss, width, coarse, loss_width, nu, control_points, spacing, blurs, sums)
+        loss_sums = work.plan(kernels.Gaussian(loss_width, tol))
+    return Choices(
+        loss, width, coarse, loss_width, control_points, spacing, blurs, flow_sums, loss_sums
+    )
 
 
 def _flow_sums(
     args: argparse.Namespace, x: np.ndarray, control: np.ndarray | None, width: float, dtype: str
-) -> Sums:
+) -> _summing.Plan:
     q, carried = (x, None) if control is None else (control, x)
     work = _summing.Work.of_flow(q, carried, dtype)
     tol = work.tolerance(width, args.kernel_tol) if args.kernel == "gaussian" else None
-    return Sums(tol, work.way(_runtime.hamiltonian(args, width, tol=tol).kernel))
+    return work.plan(_runtime.hamiltonian(args, width, tol=tol).kernel)
 
 
 def _loss_work(loss: str, source: Item, targets: list[Item], dtype: str) -> _summing.Work:
@@ -189,11 +190,24 @@ def default_nu(
     if loss == "landmarks":
         return float(_SOFTNESS[loss] * share * len(x))
     delta = (loss_width or 1.0) / 4
-    to_itself = make_loss(loss, source, source, loss_width, dtype, tol)
-    costs = [float(to_itself((x + delta * axis).astype(dtype))) for axis in np.eye(x.shape[1])[:3]]
+    shifted = (x + delta * np.eye(x.shape[1])[:3, None]).astype(dtype)
+    if loss_width is None or isinstance(source, io.Image):
+        costs = list(map(make_loss(loss, source, source, loss_width, dtype, tol), shifted))
+    else:
+        costs = _costs(
+            loss, x.astype(dtype), source.cells, kernels.Gaussian(loss_width, tol), shifted
+        )
     surface = loss != "cloud" and source.cells is not None and source.cells.shape[1] == 3
     softness = _SOFTNESS["surfaces" if surface else "others"]
-    return float(softness * share * np.mean(costs) / delta**2)
+    return float(softness * share * np.mean(np.asarray(costs)) / delta**2)
+
+
+@eqx.filter_jit
+def _costs(
+    kind: str, x: Array, cells: Array | None, kernel: kernels.Gaussian, shifted: Array
+) -> Array:
+    """The loss between a shape and each copy of it, in one compilation."""
+    return jax.lax.map(_measure_loss(kind, (x, cells), (x, cells), kernel), shifted)
 
 
 def _travel(loss: str, source: Item, target: Item) -> float:

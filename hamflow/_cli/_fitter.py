@@ -34,17 +34,17 @@ class Fitter:
         self._shows_fits = len(targets) == 1 or sys.stderr.isatty()  # a log has room for one bar
         self._points = max(len(target.points) for target in targets)
         self._cells = max(0 if target.cells is None else len(target.cells) for target in targets)
+
+        def nu_for(width: float | None) -> float:
+            tol = choices.loss_sums.tol
+            return default_nu(choices.loss, source, choices.width, width, dtype, tol)
+
+        self.nu = nu_for(choices.loss_width) if args.nu is None else args.nu
         affordable = args.max_evaluations >= 2 * _COARSE_EVALUATIONS * len(choices.blurs)
-        self._coarse_stages = [
-            (
-                blur,
-                default_nu(choices.loss, source, choices.width, blur, dtype, choices.sums.loss_tol),
-            )
-            for blur in (choices.blurs if affordable else ())
-        ]
+        self._coarse_stages = [(blur, nu_for(blur)) for blur in choices.blurs if affordable]
         control = choices.control_points
         self.flow = GeodesicFlow(
-            _runtime.hamiltonian(args, choices.width, choices.coarse_width, choices.sums.flow_tol),
+            _runtime.hamiltonian(args, choices.width, choices.coarse_width, choices.flow_sums.tol),
             source.points[_inputs.present(source)].astype(dtype),
             control_points=None if control is None else control.astype(dtype),
             steps=args.steps,
@@ -79,7 +79,7 @@ class Fitter:
             options["max_evaluations"] = 1 if interrupted else args.max_evaluations - len(earlier)
             options["restarts"] = 0 if interrupted else args.restarts
             loss = self._loss(target, choices.loss_width)
-            result = fit(flow, loss, nu=choices.nu, seed=args.seed, **options)
+            result = fit(flow, loss, nu=self.nu, seed=args.seed, **options)
         if interrupted:
             result = dataclasses.replace(result, status="interrupted")
         return dataclasses.replace(result, history=np.r_[earlier, result.history])
@@ -94,5 +94,5 @@ class Fitter:
             cells = np.pad(target.cells, [(0, self._cells - len(target.cells)), (0, 0)])
             target = io.Shape(np.pad(points, rows, "edge"), cells)
         return make_loss(
-            kind, self._source, target, width, self._dtype, self._choices.sums.loss_tol
+            kind, self._source, target, width, self._dtype, self._choices.loss_sums.tol
         )

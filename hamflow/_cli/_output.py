@@ -104,6 +104,10 @@ def new_figure(width: float = 7, height: float = 6) -> Any:
 
 
 def save_figure(figure: Any, path: Path) -> None:
+    # With its layout still to be found, saving would go through all the drawing twice.
+    if (layout := figure.get_layout_engine()) is not None:
+        layout.execute(figure)
+        figure.set_layout_engine(None)
     with replacing(path) as scratch:
         figure.savefig(scratch, dpi=130)
 

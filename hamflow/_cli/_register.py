@@ -1,9 +1,10 @@
 """`hamflow register`: read, align, choose the settings, and fit each target in turn."""
 
 import argparse
+import concurrent.futures
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +20,11 @@ from ._apply import NUGGET_NOTE
 from ._inputs import Item
 from ._output import BAD_INPUT, FAILED, PICTURES, say
 
+if TYPE_CHECKING:  # these import JAX, which must wait for `_runtime.start`
+    from ._choices import Choices
+    from ._fitter import Fitter
+
+_BRIEF = 30_000  # points, over all targets
 _RESERVED = ["report.json", "distances.csv", "momenta.csv", "control_points.csv"]
 
 
@@ -57,25 +63,53 @@ def run(args: argparse.Namespace) -> int:
     choices = _choices.choose(args, kind, source, usable, dtype)
     x = source.points[_inputs.present(source)]
     _runtime.check_digits(args, x, choices.width)
-    fitter = Fitter(args, source, choices, dtype, usable)
-    settings = _register_output.settings(args, source, choices, fitter.flow)
-    say(_register_output.describe(settings))
-    say(_register_output.describe_sums(settings))
-    if advice := _advice.on_control_points(choices, x):
-        say(f"warning: {advice}")
-    if args.nugget and choices.control_points is None:
-        say(NUGGET_NOTE)
+    with _runtime.compiling_lightly(_is_brief(args, choices, len(x) * len(usable))):
+        fitter = Fitter(args, source, choices, dtype, usable)
+        settings = _register_output.settings(args, source, choices, fitter.nu, fitter.flow)
+        say(_register_output.describe(settings))
+        say(_register_output.describe_sums(settings))
+        if advice := _advice.on_control_points(choices, x):
+            say(f"warning: {advice}")
+        if args.nugget and choices.control_points is None:
+            say(NUGGET_NOTE)
+        interrupted = _fit_each(args, source, targets, names, fitter, settings)
+    _register_output.finish(args, source, targets, settings, fitter.flow)
+    errors = [target.error for target in targets if target.error is not None]
+    if interrupted:
+        return 130
+    return BAD_INPUT if any(isinstance(e, ValueError) for e in errors) else FAILED if errors else 0
 
-    interrupted = False
-    with bar("registering", total=len(targets), show=several, unit="target") as progress:
+
+def _is_brief(args: argparse.Namespace, choices: "Choices", points: int) -> bool:
+    """Whether XLA's own code will run for less time than it would take to optimise it."""
+    native = all(way.is_native for way in [*choices.flow_sums.ways, *choices.loss_sums.ways])
+    return native and choices.loss != "image" and args.optimizer == "lbfgs" and points <= _BRIEF
+
+
+def _fit_each(
+    args: argparse.Namespace,
+    source: Item,
+    targets: list[Target],
+    names: list[str],
+    fitter: "Fitter",
+    settings: dict[str, Any],
+) -> bool:
+    """Fit and record the targets in turn, and tell whether the user interrupted that."""
+    from ._register_output import get_ready, record
+
+    several, interrupted = len(targets) > 1, False
+    with (
+        bar("registering", total=len(targets), show=several, unit="target") as progress,
+        concurrent.futures.ThreadPoolExecutor(1) as pool,
+    ):
+        ready = pool.submit(get_ready, args, source, fitter.flow, several)
         for target, name in zip(targets, names, strict=True):
             try:
                 if target.aligned is not None and not interrupted:
                     result = fitter.fit(target.aligned, target.name)
                     interrupted = result.status == "interrupted"
-                    _register_output.record(
-                        args, source, target, result, settings, name if several else None
-                    )
+                    ready.result()
+                    record(args, source, target, result, settings, name if several else None)
             except (SolveError, ValueError) as error:
                 target.error = error
             except KeyboardInterrupt:
@@ -85,11 +119,7 @@ def run(args: argparse.Namespace) -> int:
             if target.error is not None:
                 say(f"error: {target.name} is left out: {target.error}")
             progress.update()
-    _register_output.finish(args, source, targets, settings, fitter.flow)
-    errors = [target.error for target in targets if target.error is not None]
-    if interrupted:
-        return 130
-    return BAD_INPUT if any(isinstance(e, ValueError) for e in errors) else FAILED if errors else 0
+    return interrupted
 
 
 def _check_folders(args: argparse.Namespace, folders: list[Path], warped: str) -> None:

@@ -5,12 +5,11 @@ import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
 from .. import FitResult, GeodesicFlow, io
-from .._flows._survey import TIMES, survey
+from .._flows._survey import TIMES, compile_survey, survey
 from ..io._shape import suffix_of
 from . import _advice, _inputs, _output
 from ._apply import warp_image
@@ -40,9 +39,9 @@ _PRINTED = ["name", "distance", "residual", "objective", "evaluations", "status"
 
 
 def settings(
-    args: argparse.Namespace, source: Item, choices: Choices, flow: GeodesicFlow
+    args: argparse.Namespace, source: Item, choices: Choices, nu: float, flow: GeodesicFlow
 ) -> dict[str, Any]:
-    sums = choices.sums
+    tol = choices.flow_sums.tol or choices.loss_sums.tol
     return {
         "source": source.name,
         "loss": choices.loss,
@@ -50,12 +49,10 @@ def settings(
         "width": choices.width,
         "coarse_width": choices.coarse_width,
         "loss_width": choices.loss_width,
-        "nu": choices.nu,
+        "nu": nu,
         "nugget": args.nugget,
-        "kernel_tol": (sums.flow_tol or sums.loss_tol)
-        if args.kernel_tol is None
-        else args.kernel_tol,
-        "sums": {"flow": sums.flow_way, "loss": sums.loss_way},
+        "kernel_tol": tol if args.kernel_tol is None else args.kernel_tol,
+        "sums": {"flow": choices.flow_sums.in_words(), "loss": choices.loss_sums.in_words()},
         "align": args.align,
         "control_spacing": choices.control_spacing,
         "control_points": len(flow.control_points),
@@ -78,6 +75,15 @@ def describe_sums(settings: dict[str, Any]) -> str:
     return f"summing {', '.join(ways)}"
 
 
+def get_ready(args: argparse.Namespace, source: Item, flow: GeodesicFlow, several: bool) -> None:
+    """Import and compile what `record` will need, which can be done during the first fit."""
+    dim = flow.points.shape[1]
+    if args.align != "none":
+        flow = flow._replace(alignment=jnp.asarray(np.eye(dim + 1), flow.points.dtype))
+    grid, frames = _to_survey(args, source, flow, _picture(args, "" if several else None, dim))
+    compile_survey(flow, grid.reshape(-1, dim), frames=frames)
+
+
 def record(
     args: argparse.Namespace,
     source: Item,
@@ -91,16 +97,10 @@ def record(
     warped = io.Shape(_inputs.refill(result.points, _inputs.present(source)))
     if target.alignment is not None:
         flow = flow._replace(alignment=jnp.asarray(target.alignment, flow.points.dtype))
-        result = dataclasses.replace(result, flow=flow, points=_aligned(flow, result.points))
+        result = dataclasses.replace(result, flow=flow, points=flow._aligned(result.points))
     picture = _picture(args, folder_name, flow.points.shape[1])
-    is_drawable = kind != "image" and flow.points.shape[1] in (2, 3)
-    grid = _grid(flow) if is_drawable and picture else np.zeros((0, 0, flow.points.shape[1]))
-    found = survey(
-        flow,
-        np.asarray(result.points),
-        grid.reshape(-1, grid.shape[2]),
-        frames=is_drawable and args.out is not None,
-    )
+    grid, frames = _to_survey(args, source, flow, picture)
+    found = survey(flow, np.asarray(result.points), grid.reshape(-1, grid.shape[2]), frames=frames)
     target.momenta = _by_landmark(flow.momenta, flow, source)
     assert target.aligned is not None
     target.row |= {
@@ -137,9 +137,6 @@ def record(
         _output.save_figure(figure, picture)
 
 
-_aligned = eqx.filter_jit(GeodesicFlow._aligned)
-
-
 def _picture(args: argparse.Namespace, folder_name: str | None, dim: int) -> Path | None:
     """Where to draw the fit. Of several targets, each has a name for its folder."""
     if args.plot is not None:
@@ -149,10 +146,18 @@ def _picture(args: argparse.Namespace, folder_name: str | None, dim: int) -> Pat
     return args.out / "registration.png" if by_default else None
 
 
-def _grid(flow: GeodesicFlow) -> np.ndarray:
-    from ..plot._shapes import grid_around
+def _to_survey(
+    args: argparse.Namespace, source: Item, flow: GeodesicFlow, picture: Path | None
+) -> tuple[np.ndarray, bool]:
+    """The lines of the picture's grid, if it has one, and whether the path will be written."""
+    dim = flow.points.shape[1]
+    is_drawable = isinstance(source, io.Shape) and dim in (2, 3)
+    lines = np.zeros((0, 0, dim))
+    if is_drawable and picture is not None:
+        from ..plot._shapes import grid_around
 
-    return grid_around(flow.points)
+        lines = grid_around(flow.points)
+    return lines, is_drawable and args.out is not None
 
 
 def _write_warped(

@@ -5,6 +5,7 @@ import atexit
 import contextlib
 import gc
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import platformdirs
@@ -49,6 +50,20 @@ def _report_missing_native_sums() -> None:
     found = native()
     if found.is_wanted and found.instruction_set is None:
         say(f"note: running on pure JAX, without the faster native sums: {found.obstacle}.")
+
+
+@contextlib.contextmanager
+def compiling_lightly(wanted: bool) -> Iterator[None]:
+    """Halve the time to compile, at the price of slower code between the native sums."""
+    import jax
+
+    option = "jax_disable_most_optimizations"
+    before = jax.config.values[option]
+    jax.config.update(option, before or wanted)
+    try:
+        yield
+    finally:
+        jax.config.update(option, before)
 
 
 def check_digits(args: argparse.Namespace, points: Any, width: float | None) -> None:

@@ -7,12 +7,25 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import kernels
-from .._sums import Sizes, cost, fastest, least_tolerance
+from .._sums import PairSums, Sizes, Tiles, cost, fastest, least_tolerance
 
 DEFAULT_TOL = 1e-4
 _COARSEST_TOL = 0.1
 _WORTH_AN_ERROR = 1.5  # times as fast, for a tolerance that nobody asked for
 _WORTH_SAYING = 5
+
+
+class Plan(NamedTuple):
+    """The `tol` of a kernel's Gaussians, and the way in which each of its sums is taken."""
+
+    tol: float | None
+    ways: Sequence[type[PairSums]]
+
+    def in_words(self) -> str | None:
+        return " and ".join(dict.fromkeys(way.name for way in self.ways)) or None
+
+
+NO_SUMS = Plan(None, [])
 
 
 class Work(NamedTuple):
@@ -49,13 +62,12 @@ class Work(NamedTuple):
         tol, needed = (DEFAULT_TOL, _WORTH_AN_ERROR) if given is None else (given, 1)
         return min(tol, _COARSEST_TOL) if self.gain(width, tol) > needed else None
 
-    def way(self, kernel: kernels.AbstractKernel) -> str:
-        """How the kernel's sums are taken, in words."""
-        part = kernel._parts()[0]
-        if not isinstance(part, kernels.AbstractRadialKernel):
-            return "XLA's tiles"
-        names = (fastest(part._formula(sizes.dtype), sizes).name for sizes in self.sums)
-        return " and ".join(dict.fromkeys(names))
+    def plan(self, kernel: kernels.AbstractKernel) -> Plan:
+        """How this kernel, which is not a sum of several, will be summed."""
+        if not isinstance(kernel, kernels.AbstractRadialKernel):
+            return Plan(None, [Tiles])
+        formula = kernel._formula(self.sums[0].dtype)
+        return Plan(formula.tol, [fastest(formula, sizes) for sizes in self.sums])
 
     def advice(self, width: float) -> str | None:
         """For a run that keeps to exact sums unless it is told otherwise."""

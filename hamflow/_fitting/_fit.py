@@ -74,14 +74,15 @@ def fit(
     iterate = _choose(optimizer, coarsest, loss)
     flow._warn_before_fitting()
     objective = Objective(coarsest, loss, weight, callback)
+    objective.compile_ahead(flow._exact())
 
     results = []
     for start in range(restarts + 1):
-        change = flow._random_change(rng) if start else 0
+        x = flow._parameters() + flow._random_change(rng) if start else flow._parameters()
         objective.limit = len(objective.history) + budget
         search = Search(flow, objective, iterate, tol)
         try:
-            results.append(search.run(on_host(flow._parameters() + change)))
+            results.append(search.run(on_host(x)))
         except SolveError:
             if not start:
                 raise

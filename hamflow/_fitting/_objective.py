@@ -1,5 +1,6 @@
 """The objective as the optimisers see it: evaluated on request, counted, and never NaN."""
 
+import concurrent.futures
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -44,7 +45,7 @@ def parts(flow: AbstractFlow, loss: AbstractLoss, nu: Array) -> Parts:
     return Parts(price + misfit, jnp.sum(energy), misfit, noise, end)
 
 
-compiled_parts = eqx.filter_jit(parts)
+_compiled_parts = eqx.filter_jit(parts)
 
 
 @eqx.filter_jit
@@ -89,6 +90,18 @@ class Objective:
         self.failures = 0
         self.best: Point | None = None
         self._callback = callback
+        self._compiling: list[concurrent.futures.Future[object]] = []
+
+    def compile_ahead(self, flow: AbstractFlow) -> None:
+        """Have `parts_of` this flow compiled by another core, while this one starts the search."""
+        lowered = _compiled_parts.lower(flow, self.loss, self.nu)  # type: ignore[attr-defined]
+        pool = concurrent.futures.ThreadPoolExecutor(1)
+        self._compiling.append(pool.submit(lowered.compile))
+        pool.shutdown(wait=False)
+
+    def parts_of(self, flow: AbstractFlow, x: np.ndarray) -> Parts:
+        concurrent.futures.wait(self._compiling)
+        return _compiled_parts(flow._with(jnp.asarray(x, self.dtype)), self.loss, self.nu)
 
     def search_with(self, flow: AbstractFlow) -> None:
         """Change the discretisation. Values from before no longer compare."""

@@ -11,7 +11,7 @@ import numpy as np
 from .._errors import SolveError
 from .._flows import AbstractFlow
 from . import _walls
-from ._objective import Objective, OutOfEvaluations, Parts, Point, compiled_parts, on_host
+from ._objective import Objective, OutOfEvaluations, Parts, Point, on_host
 from ._result import FitResult, Status
 
 Optimizer = Callable[[Objective, Point], Iterator[Point]]
@@ -140,13 +140,9 @@ class Search:
     def _is_flat(self, point: Point) -> bool:
         return self.objective.steepness(point) <= self.tol * self.objective.steepness(self.origin)
 
-    def _parts(self, flow: AbstractFlow, point: Point) -> Parts:
-        x = jnp.asarray(point.x, self.objective.dtype)
-        return compiled_parts(flow._with(x), self.objective.loss, self.objective.nu)
-
     def _accurate_parts(self, point: Point) -> Parts:
         if self.checked is None or self.checked[0] is not point:
-            self.checked = point, self._parts(self.flow._exact(), point)
+            self.checked = point, self.objective.parts_of(self.flow._exact(), point.x)
         return self.checked[1]
 
     def _is_accurate(self, point: Point, fraction: float) -> bool:
@@ -157,7 +153,9 @@ class Search:
         if status == "max_evaluations" and not self._is_accurate(point, _ROUGH):
             status = "inaccurate"
         exact = self.flow._exact() is self.flow
-        found = self._accurate_parts(point) if exact else self._parts(self.flow, point)
+        found = (
+            self._accurate_parts(point) if exact else self.objective.parts_of(self.flow, point.x)
+        )
         if not math.isfinite(found.objective):
             raise SolveError(
                 "The fitted parameters make the true flow blow up, though coarse steps passed over "

@@ -72,7 +72,7 @@ class AbstractFlow(eqx.Module):
         return self if level == 0 else None
 
     def _draft(self) -> Self | None:
-        """A cheaper flow than the first approximation, if a search would gain by trying it first."""
+        """A cheaper flow than the first approximation, if a search gains by trying it first."""
         return None
 
     def _finest(self, level: int) -> Self:

@@ -225,10 +225,7 @@ class GeodesicFlow(AbstractKernelFlow):
         return _tangents.points_and_jacobians(start, _carried(path))
 
     def _aligned(self, z: Array) -> Array:
-        if self.alignment is None:
-            return z
-        turned = matmul(z, self.alignment[:-1, :-1].T)
-        return turned + jnp.broadcast_to(self.alignment[:-1, -1], turned.shape)
+        return z if self.alignment is None else _transformed(self.alignment, z)
 
     def _parameters(self) -> Array:
         return self.momenta
@@ -257,8 +254,7 @@ class GeodesicFlow(AbstractKernelFlow):
         return not self._carries
 
     def _metric(self, nu: Array) -> Metric:
-        price = jnp.where(nu > 0, nu, 1) / self.H._count(self.control_points) ** 2
-        return _kernel_metric.for_momenta(self.H, self.control_points, price)
+        return _metric(self.H, self.control_points, nu)
 
     def _random_change(self, rng: np.random.Generator) -> Array:
         q = self.control_points
@@ -311,6 +307,17 @@ def _affine(alignment: ArrayLike, x: Array) -> Array:
             "positive determinant, such as hf.align returns."
         )
     return matrix.astype(x.dtype)
+
+
+@jax.jit
+def _transformed(matrix: Array, z: Array) -> Array:
+    turned = matmul(z, matrix[:-1, :-1].T)
+    return turned + jnp.broadcast_to(matrix[:-1, -1], turned.shape)
+
+
+@eqx.filter_jit
+def _metric(H: KernelHamiltonian, q: Array, nu: Array) -> Metric:
+    return _kernel_metric.for_momenta(H, q, jnp.where(nu > 0, nu, 1) / H._count(q) ** 2)
 
 
 @eqx.filter_jit

@@ -35,10 +35,8 @@ def survey(flow: GeodesicFlow, end: np.ndarray, extra: np.ndarray, *, frames: bo
     A few equal steps compile in a third of the time of adaptive ones, so those are tried first.
     """
     extra = extra.astype(flow.points.dtype)
-    is_continuous = flow.steps is None
-    first = flow._replace(steps=len(TIMES) - 1, solver="tsit5") if is_continuous else flow
-    shot = _shot(first, end, extra, frames)
-    if is_continuous and not (
+    shot = _shot(_quick(flow), end, extra, frames)
+    if flow.steps is None and not (
         float(shot.miss) <= _CLOSE and float(shot.least_jacobian) > _SQUEEZED
     ):
         shot = _shot(flow, end, extra, frames)
@@ -46,6 +44,16 @@ def survey(flow: GeodesicFlow, end: np.ndarray, extra: np.ndarray, *, frames: bo
         flow.jacobian_determinant(flow._probes())  # which raises, with the cause
     path = None if shot.frames is None else np.r_[np.asarray(shot.frames)[:-1], end[None]]
     return Survey(path, float(shot.least_jacobian), np.asarray(shot.extra))
+
+
+def compile_survey(flow: GeodesicFlow, extra: np.ndarray, *, frames: bool) -> None:
+    """Compile what `survey` will run for such arguments, with any momenta."""
+    end, extra = np.asarray(flow.points), extra.astype(flow.points.dtype)
+    _shot.lower(_quick(flow), end, extra, frames).compile()  # type: ignore[attr-defined]
+
+
+def _quick(flow: GeodesicFlow) -> GeodesicFlow:
+    return flow._replace(steps=len(TIMES) - 1, solver="tsit5") if flow.steps is None else flow
 
 
 class _Shot(NamedTuple):

@@ -35,7 +35,7 @@ def rates(velocity: Callable[[Array], Array], stacked: Array) -> Array:
 
 @final
 class WithTangents(AbstractHamiltonian):
-    """A kernel's geodesic flow that carries such an array, after `plain` points without tangents."""
+    """A geodesic flow that carries such an array, after `plain` points without tangents."""
 
     inner: KernelHamiltonian
     plain: int = eqx.field(static=True)

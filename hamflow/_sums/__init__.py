@@ -7,6 +7,7 @@ differentiable. `tiling` cuts any work over points into pieces, and shares them 
 from ._choice import choose, cost, fastest
 from ._interface import Family, Formula, PairSums, RadialFormula, Sizes, TileFormula
 from ._lattice import least_tolerance, nodes_per_width
+from ._tiles import Tiles
 
 __all__ = [
     "Family",
@@ -15,6 +16,7 @@ __all__ = [
     "RadialFormula",
     "Sizes",
     "TileFormula",
+    "Tiles",
     "choose",
     "cost",
     "fastest",

@@ -80,6 +80,9 @@ class PairSums(eqx.Module):
     name: ClassVar[str]
     """What the command calls it."""
 
+    is_native: ClassVar[bool] = False
+    """Whether the work is done outside XLA."""
+
     @classmethod
     @abc.abstractmethod
     def supports(cls, formula: Formula, sizes: Sizes) -> bool:

@@ -22,6 +22,8 @@ MOST_COLUMNS = 6
 class NativeSums(PairSums):
     """Sums by the C++, for a built-in profile in one to three dimensions."""
 
+    is_native = True
+
     formula: RadialFormula
     instruction_set: str = eqx.field(
         static=True, default_factory=lambda: str(loading.native().instruction_set)

@@ -129,13 +129,14 @@ class _AbstractMeshMeasure(_AbstractMeasure):
 def _compiled_measure(
     kind: type[_AbstractMeshMeasure], q: Array, cells: Array
 ) -> tuple[Array, Array]:
-    corners = q[cells]
-    n = corners[:, 1] - corners[:, 0]
-    if cells.shape[1] == 3:
-        m = corners[:, 2] - corners[:, 0]
-        planes = list(itertools.combinations(range(q.shape[1]), 2))  # in 3-D, the cross product
-        n = jnp.stack([n[:, i] * m[:, j] - n[:, j] * m[:, i] for i, j in planes], axis=1) / 2
-    return jnp.mean(corners, axis=1), kind._featured(n)
+    # The gradient of `unstack` is one array, where slices make one each, and compile slowly.
+    corners = jnp.unstack(q[cells], axis=1)
+    n = corners[1] - corners[0]
+    if len(corners) == 3:
+        u, v = jnp.unstack(n, axis=1), jnp.unstack(corners[2] - corners[0], axis=1)
+        planes = itertools.combinations(range(q.shape[1]), 2)  # in 3-D, the cross product
+        n = jnp.stack([u[i] * v[j] - u[j] * v[i] for i, j in planes], axis=1) / 2
+    return sum(corners[1:], corners[0]) / len(corners), kind._featured(n)
 
 
 def _mesh(name: str, shape: Any) -> tuple[Array, Array]:
@@ -215,5 +216,6 @@ class Varifold(_AbstractMeshMeasure):
         squared = jnp.sum(n * n, axis=1)
         length = jnp.sqrt(jnp.where(squared > 0, squared, 1))
         pairs = itertools.combinations_with_replacement(range(n.shape[1]), 2)
-        upper = [n[:, i] * n[:, j] * (1.0 if i == j else 2**0.5) for i, j in pairs]
+        columns = jnp.unstack(n, axis=1)
+        upper = [columns[i] * columns[j] * (1.0 if i == j else 2**0.5) for i, j in pairs]
         return jnp.stack(upper, axis=1) / length[:, None]
