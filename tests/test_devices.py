@@ -47,15 +47,22 @@ def gradient_of(kernel, **options):
 
 @pytest.mark.parametrize(
     ("kernel", "count"),
-    [(K.Activation("tanh"), 1000), (BOXED, 1202), (BOXED, 1201), (K.Gaussian(0.8), 101)],
-    ids=["tanh", "low-rank", "uneven", "exact"],
+    [
+        (K.Activation("tanh"), 1000),
+        (BOXED, 1202),
+        (BOXED, 1201),
+        (K.Gaussian(0.8), 101),
+        (K.Gaussian(0.8, 1e-4), 1001),
+    ],
+    ids=["tanh", "low-rank", "uneven", "exact", "lattice"],
 )
 def test_values_and_gradients_are_equal_and_only_alpha_crosses(mesh, kernel, count, monkeypatch):
     monkeypatch.setattr(_low_rank, "_ENTRIES", 1)  # so that each device has several tiles
     both, (q, p) = gradient_of(kernel, steps=2, solver="ralston"), particles(count)
     lowered = both.lower(on(mesh, p), on(mesh, q))
     products = re.findall(r"stablehlo.dot_general.*", lowered.as_text())
-    assert products and all("HIGHEST" in line for line in products)  # which a GPU needs to be told
+    assert products or "hamflow_" in lowered.as_text()  # the native sums have none
+    assert all("HIGHEST" in line for line in products)  # which a GPU needs to be told
     compiled = lowered.compile()
     (value, gradients), (expected, slopes) = compiled(on(mesh, p), on(mesh, q)), both(p, q)
     assert_allclose(value, expected, rtol=1e-12)
@@ -103,7 +110,7 @@ def test_a_fit_takes_the_same_steps_on_two_devices(mesh):
 @pytest.mark.parametrize("count", [200, pytest.param(201, marks=pytest.mark.slow)])
 def test_two_processes_on_the_loopback_address(count):
     command = [sys.executable, str(SCRIPT), "--processes", "2", "--particles", str(count)]
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
     output = subprocess.run(command, capture_output=True, text=True, timeout=300, env=environment)
     assert output.returncode == 0, output.stderr
     found = json.loads(re.search(r"\{.*\}", output.stdout)[0])

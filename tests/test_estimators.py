@@ -65,7 +65,6 @@ def test_a_grid_search_compiles_once_for_all_prices(caplog):
 
 
 @pytest.mark.slow
-@pytest.mark.optimised
 def test_the_defaults_beat_plain_ridge_on_held_out_data():
     splits = ShuffleSplit(10, test_size=0.1, random_state=0)
     x, y = boston_housing_data()

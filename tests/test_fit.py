@@ -7,6 +7,7 @@ import scipy.optimize
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hamflow as hf
+from hamflow._fitting._objective import Objective
 from hamflow.losses import Landmarks
 
 H = hf.KernelHamiltonian(hf.kernels.Gaussian(1.0))
@@ -186,3 +187,21 @@ def test_bad_input_is_refused(changes, message):
 def test_fit_says_that_it_cannot_be_traced():
     with pytest.raises(ValueError, match="Python loop"):
         jax.jit(lambda y: hf.fit(FLOW, Landmarks(y), nu=1).objective)(X)
+
+
+@pytest.mark.parametrize(("reach", "stays"), [(0.2, True), (2.5, False)])
+def test_a_draft_of_two_steps_is_kept_only_while_it_is_accurate(reach, stays, monkeypatch):
+    x = np.random.default_rng(0).uniform(-1, 1, (6, 2))
+    flow = hf.GeodesicFlow(hf.KernelHamiltonian(hf.kernels.Gaussian(0.6)), x)
+    loss = hf.losses.Landmarks(x + reach * np.sin(x[:, ::-1]) * [1, -1])
+    plain, steps, original = hf.fit(flow, loss, nu=0.05), [], Objective.search_with
+
+    def search_with(objective, flow):
+        steps.append(flow.steps)
+        original(objective, flow)
+
+    monkeypatch.setattr(Objective, "search_with", search_with)
+    monkeypatch.setattr("hamflow._flows._geodesic._MANY_PAIRS", 0)
+    drafted = hf.fit(flow, loss, nu=0.05)
+    assert steps[:2] == ([2] if stays else [2, 5]) and drafted.converged
+    assert drafted.objective == pytest.approx(plain.objective, rel=1e-4)

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hamflow as hf
-from hamflow.kernels import _exp, _features, _radial_sums, _tiles
+from hamflow._sums import _radial_tiles, tiling
+from hamflow.kernels import _exp, _features
 
 K = hf.kernels
 KEY = jax.random.key(0)
@@ -70,9 +71,9 @@ def assert_trees_close(ours, theirs, tolerance=1e-11):
 @pytest.fixture
 def small_tiles(monkeypatch):
     """Make a few dozen points take several ragged tiles each way."""
-    monkeypatch.setattr(_tiles, "PAIRS", 70)
-    monkeypatch.setattr(_tiles, "_COLUMNS", 7)
-    monkeypatch.setattr(_radial_sums, "_FEW_PAIRS", 0)
+    monkeypatch.setattr(tiling, "PAIRS", 70)
+    monkeypatch.setattr(tiling, "_COLUMNS", 7)
+    monkeypatch.setattr(_radial_tiles, "_FEW_PAIRS", 0)
     monkeypatch.setattr(_features, "_ENTRIES", 40)
 
 
@@ -142,6 +143,8 @@ def test_sums_and_multiples_are_symmetric_and_positive(factor, first, second, se
 
 DIFFERENTIATED = {
     "gaussian": (lambda: K.Gaussian(0.9), 3),
+    "gaussians": (lambda: K.Gaussian(0.9) + 0.3 * K.Gaussian(2.0), 2),
+    "cauchy": (lambda: K.Cauchy(0.9), 1),
     "gaussian in 6-d": (lambda: K.Gaussian(2.0), 6),
     "matern in 12-d": (lambda: K.Matern(3.0, smoothness=2.5), 12),
     "matern 1/2": (lambda: K.Matern(0.9, smoothness=0.5), 2),
@@ -260,6 +263,9 @@ def test_a_mixed_sum_evaluates_to_a_matrix():
         (lambda: K.Cauchy(width=np.nan), "width must be"),
         (lambda: K.Gaussian(np.inf), "width must be"),
         (lambda: K.Gaussian([1.0, 2.0]), "one number"),
+        (lambda: K.Gaussian(1.0, tol=0), "from 1e-12 to 0.1.*Leave it out"),
+        (lambda: K.Gaussian(1.0, tol=0.5), "from 1e-12 to 0.1"),
+        (lambda: K.Gaussian(1.0, tol=np.nan), "tol must be"),
         (lambda: K.Gaussian("1"), "real numbers"),
         (lambda: K.Matern(1.0, smoothness=2), "0.5, 1.5 or 2.5"),
         (lambda: K.Activation("gelu"), "tanh, sigmoid, relu, softplus"),
@@ -279,3 +285,10 @@ def test_bad_input_is_refused(make, message):
 def test_an_invalid_traced_width_gives_nan():
     value = jax.jit(lambda w: K.Gaussian(w).apply([[0.0]], [[1.0]], [[1.0]]))
     assert np.isnan(value(-1.0)) and value(1.0) == pytest.approx(np.exp(-0.5))
+
+
+def test_peakons_that_share_one_coordinate_have_their_full_curvature():
+    H = hf.KernelHamiltonian(K.Matern(1.0, smoothness=0.5))
+    q, p = np.array([[0.0, 0.0], [0.0, 2.0]]), np.array([[1.0, 0.0], [1.0, 0.0]])
+    # Across the line between them, e^−r curves by −e^−r/r.
+    assert jax.jit(jax.hessian(H))(q, p)[0, 0, 0, 0] == pytest.approx(-np.exp(-2) / 2, rel=1e-12)

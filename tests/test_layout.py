@@ -13,8 +13,8 @@ from hamflow._cli import make_parser
 
 ROOT = Path(hf.__file__).parent
 LAYERS = [
-    "_version _errors _atomic _progress",
-    "_checks",
+    "_version _errors _atomic _progress _native",
+    "_checks _sums _environment",
     "kernels solvers",
     "_hamiltonians",
     "_integration",

@@ -23,6 +23,7 @@ RELEASED = Path(__file__).parent / "models"
 
 def every_kind_of_flow():
     kernel = K.Gaussian(0.7) + 0.3 * K.Matern(1.1, smoothness=2.5) + K.Cauchy(2.0)
+    kernel += K.Gaussian(0.9, tol=1e-5)
     kernel += 0.1 * (K.Linear() + K.Activation("softplus"))
     kernel += K.RandomFeatures(2, features=3, key=jax.random.key(1))
     kernel += K.RandomFourier(2, features=4, width=1.5, key=jax.random.key(2))
@@ -60,13 +61,20 @@ def test_a_new_process_gives_the_same_output(tmp_path):
         f"print(hf.io.load('model.npz')({Z.tolist()}).tolist())"
     )
     output = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
-    np.testing.assert_allclose(json.loads(output), flow(Z), rtol=1e-14)  # it compiles in full
+    np.testing.assert_allclose(json.loads(output), flow(Z), rtol=1e-14)
 
 
 def test_a_file_of_format_1_still_opens():
     expected = json.loads((RELEASED / "version-1.json").read_text())
     flow = hf.io.load(RELEASED / "version-1.npz")
     np.testing.assert_allclose(flow(expected["points"]), expected["warped"], rtol=1e-12)
+
+
+def test_a_file_of_format_3_keeps_its_tolerance():
+    expected = json.loads((RELEASED / "version-3.json").read_text())
+    flow = hf.io.load(RELEASED / "version-3.npz")
+    assert [part.tol for part in flow.H.kernel._parts()] == [1e-7, None]
+    np.testing.assert_allclose(flow(expected["points"]), expected["warped"], atol=1e-7)
 
 
 def edited(tmp_path, change):
@@ -82,7 +90,7 @@ def edited(tmp_path, change):
     ("change", "message"),
     [
         (
-            lambda header, _: header.update(version=3, hamflow="9.0"),
+            lambda header, _: header.update(version=4, hamflow="9.0"),
             r"newer version.*9\.0.*upgrade",
         ),
         (lambda header, _: header["model"].update(type="Future"), "newer version.*Future"),

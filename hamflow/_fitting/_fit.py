@@ -3,21 +3,23 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from .. import _checks
 from .._errors import SolveError
 from .._flows import AbstractFlow, Chain
 from ..losses._base import Loss, as_loss
-from . import _lbfgs, _levenberg_marquardt, _optax
+from . import _lbfgs, _levenberg_marquardt
 from ._objective import Objective, on_host
 from ._result import FitResult, Flow
 from ._search import Optimizer, Search
+
+if TYPE_CHECKING:
+    import optax
 
 
 def fit(
@@ -25,7 +27,7 @@ def fit(
     loss: Loss,
     *,
     nu: float | Sequence[float],
-    optimizer: str | optax.GradientTransformation = "lbfgs",
+    optimizer: "str | optax.GradientTransformation" = "lbfgs",
     max_evaluations: int = 1000,
     tol: float | None = None,
     restarts: int = 0,
@@ -113,13 +115,17 @@ def _prices(flow: AbstractFlow, nu: Any) -> float | list[float]:
 
 
 def _choose(optimizer: Any, flow: AbstractFlow, loss: Any) -> Optimizer:
-    if isinstance(optimizer, optax.GradientTransformation):
-        return functools.partial(_optax.iterate, optimizer)
     if optimizer == "lbfgs":
         return _lbfgs.iterate
     if optimizer == "levenberg-marquardt":
         _levenberg_marquardt.check(flow, loss)
         return _levenberg_marquardt.iterate
+    import optax  # only here, since it is slow to import
+
+    from . import _optax
+
+    if isinstance(optimizer, optax.GradientTransformation):
+        return functools.partial(_optax.iterate, optimizer)
     raise ValueError(
         f"Unknown optimizer {optimizer!r}. Give 'lbfgs', 'levenberg-marquardt', or an optax "
         "optimiser such as optax.adam(0.01)."

@@ -254,7 +254,7 @@ class GeodesicFlow(AbstractKernelFlow):
         return not self._carries
 
     def _metric(self, nu: Array) -> Metric:
-        return _metric(self.H, self.control_points, nu)
+        return _kernel_metric.for_geodesic(self.H, self.control_points, nu)
 
     def _random_change(self, rng: np.random.Generator) -> Array:
         q = self.control_points
@@ -313,11 +313,6 @@ def _affine(alignment: ArrayLike, x: Array) -> Array:
 def _transformed(matrix: Array, z: Array) -> Array:
     turned = matmul(z, matrix[:-1, :-1].T)
     return turned + jnp.broadcast_to(matrix[:-1, -1], turned.shape)
-
-
-@eqx.filter_jit
-def _metric(H: KernelHamiltonian, q: Array, nu: Array) -> Metric:
-    return _kernel_metric.for_momenta(H, q, jnp.where(nu > 0, nu, 1) / H._count(q) ** 2)
 
 
 @eqx.filter_jit

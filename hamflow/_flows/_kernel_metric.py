@@ -1,5 +1,6 @@
 """The preconditioners: (K + εI)⁻¹ for momenta, and one for weights."""
 
+import weakref
 from typing import Any
 
 import equinox as eqx
@@ -36,6 +37,28 @@ def for_momenta(H: KernelHamiltonian, q: Array, price: Array) -> Metric:
     probe = rng.normal(size=q.shape).astype(q.dtype)
     factor, ridge = _nystrom(kernel, H.nugget, q, anchors, probe)
     return Partial(_woodbury, factor, ridge * price)
+
+
+def for_geodesic(H: KernelHamiltonian, q: Array, nu: Array) -> Metric:
+    """The metric of ν E/2. Fits in turn from one source, as of a population, share the work."""
+    known = _latest.get(id(q))
+    if known is None or known[0] is not H:
+        _latest.clear()
+        known = _latest[id(q)] = H, _at_unit_price(H, q)
+        weakref.finalize(q, _latest.pop, id(q), None)
+    return Partial(_divided, known[1], nu)
+
+
+_latest: dict[int, tuple[KernelHamiltonian, Metric]] = {}  # one at most, while its points live
+
+
+@eqx.filter_jit
+def _at_unit_price(H: KernelHamiltonian, q: Array) -> Metric:
+    return for_momenta(H, q, jnp.asarray(1 / H._count(q) ** 2, q.dtype))
+
+
+def _divided(metric: Metric, nu: Array, gradient: Array) -> Array:
+    return metric(gradient) / jnp.where(nu > 0, nu, 1)
 
 
 def for_weights(price: Array) -> Metric:

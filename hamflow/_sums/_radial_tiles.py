@@ -105,7 +105,8 @@ def _by_differences(
         x, a = rows
         differences = _differences(y, x)
         if steep:
-            differences = [jnp.where(jnp.abs(z) < noise, 0, z) for z in differences]
+            coincide = functools.reduce(jnp.maximum, map(jnp.abs, differences)) < noise
+            differences = [jnp.where(coincide, 0, z) for z in differences]
         value, slope = both(functools.reduce(jnp.add, [z * z for z in differences]))
         weights = -2 * slope * _inner_products(p, a)
         terms = [value * column[:, None] for column in p] + [weights * z for z in differences]

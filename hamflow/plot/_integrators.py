@@ -1,17 +1,19 @@
 """The diagrams of a study of integrators."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import matplotlib
 import numpy as np
 
-from ..studies import IntegratorStudy
 from ._axes import new_figure
+
+if TYPE_CHECKING:  # the studies are slow to import
+    from ..studies import IntegratorStudy
 
 _MARKERS = "os^vD"
 
 
-def integrators(study: IntegratorStudy, *, figure: Any = None) -> Any:
+def integrators(study: "IntegratorStudy", *, figure: Any = None) -> Any:
     """Draw error against time and evaluations, and the energy over a long run; return the figure.
 
     Each problem has a row. Symplectic solvers have solid lines, and the others dashed ones.

@@ -1,11 +1,13 @@
 """The diagrams of the two limits: in depth, and in the number of samples."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..studies import DepthStudy, MeanFieldStudy
 from ._axes import MOVED, SOURCE, TARGET, column, new_figure
+
+if TYPE_CHECKING:  # the studies are slow to import
+    from ..studies import DepthStudy, MeanFieldStudy
 
 
 def _rate(name: str, rate: float | None) -> str:
@@ -22,7 +24,7 @@ def _guide(ax: Any, x: np.ndarray, y: np.ndarray, power: float, label: str) -> N
     ax.grid(alpha=0.25)
 
 
-def depth(study: DepthStudy, *, figure: Any = None) -> Any:
+def depth(study: "DepthStudy", *, figure: Any = None) -> Any:
     """Draw the objective, and three measures of its approach to the limit; return the figure."""
     figure = new_figure() if figure is None else figure
     figure.set_size_inches(10, 7)
@@ -49,7 +51,7 @@ def depth(study: DepthStudy, *, figure: Any = None) -> Any:
     return figure
 
 
-def mean_field(study: MeanFieldStudy, *, figure: Any = None) -> Any:
+def mean_field(study: "MeanFieldStudy", *, figure: Any = None) -> Any:
     """Draw the error of α_N against N, and the cloud in phase space; return the figure.
 
     The bars are two standard errors. The cloud shows the coordinate that moves most.

@@ -1,14 +1,16 @@
 """The diagrams of a shot's and a model's sensitivity."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..studies import RobustnessStudy, SensitivityStudy
 from ._axes import MOVED, SOURCE, TARGET, column, new_figure
 
+if TYPE_CHECKING:  # the studies are slow to import
+    from ..studies import RobustnessStudy, SensitivityStudy
 
-def sensitivity(study: SensitivityStudy, *, figure: Any = None) -> Any:
+
+def sensitivity(study: "SensitivityStudy", *, figure: Any = None) -> Any:
     """Draw the tangent map's singular values and the exponents in time; return the figure."""
     figure = new_figure(figsize=(10, 4)) if figure is None else figure
     left, right = figure.subplots(1, 2)
@@ -26,7 +28,7 @@ def sensitivity(study: SensitivityStudy, *, figure: Any = None) -> Any:
     return figure
 
 
-def robustness(study: RobustnessStudy, *, figure: Any = None) -> Any:
+def robustness(study: "RobustnessStudy", *, figure: Any = None) -> Any:
     """Draw a model's two sensitivities, and its error, against the nugget; return the figure."""
     figure = new_figure(figsize=(10, 4)) if figure is None else figure
     nuggets = column(study.rows, "nugget")

@@ -189,7 +189,6 @@ def test_targets_of_different_sizes_share_one_compilation(hamflow, loss, caplog)
     assert all(r["loss"] < r["initial_objective"] / 10 for r in report["results"])
 
 
-@pytest.mark.optimised
 def test_images(hamflow):
     rows, columns = np.indices((20, 24))
     for name, centre in [("a.png", 10), ("b.png", 13)]:
@@ -240,7 +239,6 @@ def test_the_skulls_match_with_no_options(hamflow, data):
 
 
 @pytest.mark.slow
-@pytest.mark.optimised
 def test_the_hippocampi_reach_the_known_objective(hamflow, data):
     line = "register --width 5 --loss varifold --loss-width 3 --nu 1 --max-evaluations 60 --json"
     (result,) = hamflow(line, data / "mesh/hippo1.vtk", data / "mesh/hippo2.vtk").json["results"]
