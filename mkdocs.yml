@@ -22,6 +22,7 @@ plugins:
             show_source: false
 nav:
   - index.md
+  - installing.md
   - Shapes: [tutorial.md, command.md, files.md, migrating.md]
   - Flows: [shooting.md, kernels.md, solvers.md, fitting.md]
   - Learning: [layers.md, learning.md, examples.md, papers.md]

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import jax
 
+from hamflow._environment import versions as hamflow_versions
+
 
 def first_and_best(run, repeats, budget=20.0):
     """The result, the seconds of a first call, which compiles, and of the best later one.
@@ -63,7 +65,8 @@ def print_machine(*packages):
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
     host = f"{model[1] if model else platform.processor()}, {os.cpu_count()} cores"
-    print(f"{host}; JAX on {jax.numpy.zeros(()).device.device_kind}; {versions}\n")
+    print(f"{host}; JAX on {jax.numpy.zeros(()).device.device_kind}; {versions}")
+    print(f"hamflow's sums: {hamflow_versions()['sums']}\n")
 
 
 def print_row(*cells, header=False):

@@ -1,4 +1,4 @@
-"""Register two surfaces as they are and after subdividing them, with the low-rank Gaussian.
+"""Register two surfaces as they are and after subdividing them, with sums to a tolerance.
 
 python benchmarks/fine_meshes.py SOURCE TARGET [--levels 3] [--evaluations 25] [--device cpu|gpu]
 
@@ -38,12 +38,7 @@ def subdivided(shape):
 
 def one_evaluation(source, target):
     """Seconds for the objective and its gradient, at the five RK4 steps of a search."""
-    flow, loss = (
-        hf.kernels.LowRankGaussian.around(
-            source, target, width=width, margin=WIDTH / width, tol=TOL
-        )
-        for width in (WIDTH, LOSS_WIDTH)
-    )
+    flow, loss = (hf.kernels.Gaussian(width, TOL) for width in (WIDTH, LOSS_WIDTH))
 
     @jax.jit
     @jax.value_and_grad

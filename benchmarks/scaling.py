@@ -1,11 +1,11 @@
-"""Time, memory and error against N, for PyKeOps, the exact Gaussian and the low-rank one.
+"""Time, memory and error against N, for PyKeOps, the exact Gaussian and the one with a tolerance.
 
 python benchmarks/scaling.py [--out DIR] [--device cpu|gpu] [--no-keops] [--largest N]
 
 Each takes the value and gradient of a shot of 10 Ralston steps, in a process of its own. The points
-start in a cube of 8 widths and move up to one width; the low-rank kernel's box has 10.5. Errors are
-from the exact sum in float64: the largest in an end point, in widths, and the gradient's over
-its norm.
+move up to one width. They start in a cube of 8 widths, or on a sphere 100 widths across with one
+more a million widths away. Errors are from the exact sum in float64: the largest in an end point,
+in widths, and the gradient's over its norm. PyKeOps sums exactly, on the CPU.
 """
 
 import argparse
@@ -25,21 +25,24 @@ from matplotlib.figure import Figure
 import hamflow as hf
 
 STEPS = 10
-BOX = np.full(3, -1.25), np.full(3, 9.25)
 # For each way: its type, its tolerance, and its sizes. The first is the reference for the rest.
 WAYS = {
     "exact": ("float64", None, (512, 2048, 8192)),
-    "PyKeOps": ("float64", None, (512, 2048, 8192)),
-    "low-rank, 1e-7": ("float64", 1e-7, (2048, 8192)),
-    "low-rank, 1e-4": ("float64", 1e-4, (512, 2048, 8192, 65536)),
-    "low-rank, 1e-4, float32": ("float32", 1e-4, (8192, 65536, 1048576)),
+    "PyKeOps, exact": ("float64", None, (512, 2048, 8192)),
+    "1e-7": ("float64", 1e-7, (8192, 65536)),
+    "1e-4": ("float64", 1e-4, (2048, 8192, 65536, 200_000)),
+    "1e-4, sphere": ("float64", 1e-4, (200_000,)),
+    "1e-4, float32": ("float32", 1e-4, (8192, 65536, 1048576)),
 }
 
 
-def make_problem(n):
+def make_problem(way, n):
     rng = np.random.default_rng(0)
-    q, p, noise = rng.uniform(0, 8, (n, 3)), *rng.normal(size=(2, n, 3))
-    speeds = hf.kernels.LowRankGaussian(1.0, bounds=BOX, tol=1e-7).apply(q, q, p)
+    q, p, noise, directions = rng.uniform(0, 8, (n, 3)), *rng.normal(size=(3, n, 3))
+    if "sphere" in way:
+        q = 50 * directions / np.linalg.norm(directions, axis=1, keepdims=True)
+        q[-1] = 1e6 / 3**0.5
+    speeds = hf.kernels.Gaussian(1.0, tol=1e-4).apply(q, q, p)
     return q, 0.9 * p / np.linalg.norm(speeds, axis=1).max(), q + 0.3 * noise
 
 
@@ -82,16 +85,11 @@ def theirs(q, p, target):
 def measure(way, folder, n):
     """In the child process: print the figures, and leave the results in the folder."""
     dtype, tol, _ = WAYS[way]
-    problem = np.load(folder / f"problem-{n}.npy").astype(dtype)
-    if way == "PyKeOps":
+    problem = np.load(folder / "problem.npy").astype(dtype)
+    if "PyKeOps" in way:
         run, compiling = theirs(*problem)
     else:
-        kernel = (
-            hf.kernels.Gaussian(1.0)
-            if tol is None
-            else hf.kernels.LowRankGaussian(1.0, bounds=BOX, tol=tol)
-        )
-        run, compiling = ours(kernel, *problem)
+        run, compiling = ours(hf.kernels.Gaussian(1.0, tol), *problem)
     start = time.perf_counter()
     result = run()
     seconds = time.perf_counter() - start
@@ -103,16 +101,13 @@ def measure(way, folder, n):
 
 
 def row_for(way, n, folder, device):
-    if not (folder / f"problem-{n}.npy").exists():
-        np.save(folder / f"problem-{n}.npy", make_problem(n))
+    np.save(folder / "problem.npy", problem := make_problem(way, n))
     command = [sys.executable, __file__, "--device", device, "--child", way, str(folder), str(n)]
     row = {"way": way, "n": n} | json.loads(subprocess.check_output(command).splitlines()[-1])
     end, gradient = np.load(folder / f"{way}-{n}.npy")
     if not np.isfinite([end, gradient]).all():
         sys.exit(f"{way} is not finite at N = {n}.")
-    row["moved"] = float(
-        np.linalg.norm(end - np.load(folder / f"problem-{n}.npy")[0], axis=1).max()
-    )
+    row["moved"] = float(np.linalg.norm(end - problem[0], axis=1).max())
     if way != "exact" and (folder / f"exact-{n}.npy").exists():
         exact = np.load(folder / f"exact-{n}.npy")
         row["end"] = float(np.linalg.norm(end - exact[0], axis=1).max())
@@ -132,7 +127,7 @@ def draw(rows, file):
         ax.grid(alpha=0.25)
     figure.axes[1].set(yscale="linear", ylim=(0, None))
     handles = figure.axes[0].get_legend_handles_labels()
-    figure.legend(*handles, loc="outside lower center", ncols=5, frameon=False)
+    figure.legend(*handles, loc="outside lower center", ncols=len(WAYS), frameon=False)
     figure.savefig(file, dpi=90)
 
 
@@ -164,13 +159,13 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         for way, (_, _, sizes) in WAYS.items():
             for n in [
-                n for n in sizes if n <= args.largest and not (args.no_keops and way == "PyKeOps")
+                n for n in sizes if n <= args.largest and not (args.no_keops and "PyKeOps" in way)
             ]:
                 rows.append(row := row_for(way, n, Path(folder), args.device))
                 peer = [
                     r["seconds"] / row["seconds"]
                     for r in rows
-                    if (r["way"], r["n"]) == ("PyKeOps", n)
+                    if (r["way"], r["n"]) == ("PyKeOps, exact", n)
                 ]
                 figures = (
                     row["seconds"],

@@ -9,6 +9,7 @@ import concurrent.futures
 import functools
 import hashlib
 import importlib.util
+import itertools
 import os
 import shlex
 import subprocess
@@ -33,6 +34,8 @@ _OPTIONS = [
     *("-std=c++17", "-O3", "-g0", "-DNDEBUG", "-ffp-contract=fast", "-fno-math-errno"),
     *("-shared", "-fPIC", "-pthread", "-fvisibility=hidden", "-Wall", "-Wextra", "-Wno-psabi"),
 ]
+# Best is a C++ library of its own. Conda's Python loads an older one than many systems compile for.
+_LINKING = ["-static-libstdc++", "-Wl,--exclude-libs,ALL"], []
 _SUFFIX = ".dll" if sys.platform == "win32" else ".so"
 _TRIAL = """
 #include <mutex>
@@ -59,15 +62,17 @@ def library_name(instruction_set: str) -> str:
 
 def system_compiler() -> list[str] | None:
     """The first C++ compiler here that can build a small library, as a command."""
-    for command in filter(None, [os.environ.get("CXX"), "c++", "g++", "clang++"]):
+    names = filter(None, [os.environ.get("CXX"), "c++", "g++", "clang++"])
+    for name, linking in itertools.product(names, _LINKING):
+        command = [*shlex.split(name), *linking]
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder, "trial.cc")
             source.write_text(_TRIAL, encoding="utf-8")
             try:
-                _compile(shlex.split(command), source, source.with_suffix(_SUFFIX), [])
+                _compile(command, source, source.with_suffix(_SUFFIX), [])
             except BuildError:
                 continue
-        return shlex.split(command)
+        return command
     return None
 
 
