@@ -192,7 +192,9 @@ def default_nu(
     delta = (loss_width or 1.0) / 4
     shifted = (x + delta * np.eye(x.shape[1])[:3, None]).astype(dtype)
     if loss_width is None or isinstance(source, io.Image):
-        costs = list(map(make_loss(loss, source, source, loss_width, dtype, tol), shifted))
+        costs: ArrayLike = np.array(
+            [*map(make_loss(loss, source, source, loss_width, dtype, tol), shifted)]
+        )
     else:
         costs = _costs(
             loss, x.astype(dtype), source.cells, kernels.Gaussian(loss_width, tol), shifted
@@ -204,7 +206,7 @@ def default_nu(
 
 @eqx.filter_jit
 def _costs(
-    kind: str, x: Array, cells: Array | None, kernel: kernels.Gaussian, shifted: Array
+    kind: str, x: ArrayLike, cells: ArrayLike | None, kernel: kernels.Gaussian, shifted: ArrayLike
 ) -> Array:
     """The loss between a shape and each copy of it, in one compilation."""
     return jax.lax.map(_measure_loss(kind, (x, cells), (x, cells), kernel), shifted)

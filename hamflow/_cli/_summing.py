@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from .. import kernels
@@ -49,7 +50,7 @@ class Work(NamedTuple):
     def gain(self, width: float, tol: float) -> float:
         """About how many times as fast a Gaussian is with this tolerance as without."""
         dtype = self.sums[0].dtype
-        if tol < least_tolerance(dtype):
+        if tol < least_tolerance(dtype) or not _on_cpu():
             return 1.0
         exact, rough = (
             sum(cost(kernel._formula(dtype), sizes, self.points / width) for sizes in self.sums)
@@ -64,7 +65,7 @@ class Work(NamedTuple):
 
     def plan(self, kernel: kernels.AbstractKernel) -> Plan:
         """How this kernel, which is not a sum of several, will be summed."""
-        if not isinstance(kernel, kernels.AbstractRadialKernel):
+        if not (isinstance(kernel, kernels.AbstractRadialKernel) and _on_cpu()):
             return Plan(None, [Tiles])
         formula = kernel._formula(self.sums[0].dtype)
         return Plan(formula.tol, [fastest(formula, sizes) for sizes in self.sums])
@@ -77,6 +78,11 @@ class Work(NamedTuple):
                 f"--kernel-tol {DEFAULT_TOL:g} would make the sums about {times:.0f} times as fast"
             )
         return None
+
+
+def _on_cpu() -> bool:
+    """The command's arrays are on the default device, and only a CPU has the native sums."""
+    return jax.default_backend() == "cpu"
 
 
 def check_option(args: argparse.Namespace, dim: int, has_gaussian: bool) -> None:

@@ -35,7 +35,7 @@ _OPTIONS = [
     *("-shared", "-fPIC", "-pthread", "-fvisibility=hidden", "-Wall", "-Wextra", "-Wno-psabi"),
 ]
 # Best is a C++ library of its own. Conda's Python loads an older one than many systems compile for.
-_LINKING = ["-static-libstdc++", "-Wl,--exclude-libs,ALL"], []
+_LINKING: Sequence[list[str]] = ["-static-libstdc++", "-Wl,--exclude-libs,ALL"], []
 _SUFFIX = ".dll" if sys.platform == "win32" else ".so"
 _TRIAL = """
 #include <mutex>
