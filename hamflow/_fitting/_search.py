@@ -30,7 +30,8 @@ class Search:
 
     def __init__(self, flow: Any, objective: Objective, iterate: Optimizer, tol: float) -> None:
         self.flow, self.objective, self.iterate, self.tol = flow, objective, iterate, tol
-        self.first_level = self.level = 0 if flow._draft() is None else _DRAFT
+        self.draft = flow._draft()
+        self.first_level = self.level = 0 if self.draft is None else _DRAFT
         self.failures_borne = objective.failures + 2
         first_check = _FIRST_DRAFT_CHECK if self.level == _DRAFT else _FIRST_CHECK
         self.next_check = len(objective.history) + first_check
@@ -95,7 +96,7 @@ class Search:
         return status
 
     def _approximation(self) -> AbstractFlow | None:
-        return self.flow._draft() if self.level == _DRAFT else self.flow._approximation(self.level)
+        return self.draft.rough if self.level == _DRAFT else self.flow._approximation(self.level)
 
     def _may_stay(self, point: Point, fraction: float) -> bool:
         """Whether this level is accurate enough here."""
@@ -142,8 +143,15 @@ class Search:
 
     def _accurate_parts(self, point: Point) -> Parts:
         if self.checked is None or self.checked[0] is not point:
-            self.checked = point, self.objective.parts_of(self.flow._exact(), point.x)
+            self.checked = point, self._shoot_accurately(point)
         return self.checked[1]
+
+    def _shoot_accurately(self, point: Point) -> Parts:
+        if self.level == _DRAFT:
+            fine = self.objective.parts_of(self.draft.fine, point.x)
+            if abs(float(fine.objective) - point.value) <= self._slack(point, _DRAFT_ERROR):
+                return fine
+        return self.objective.parts_of(self.flow._exact(), point.x)
 
     def _is_accurate(self, point: Point, fraction: float) -> bool:
         error = abs(float(self._accurate_parts(point).objective) - point.value)

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -23,6 +23,13 @@ SEARCH_STEPS = (5, 10, 20, 40, 80, 160)
 """Of RK4, with which a fit stands in for a continuous flow."""
 
 _FOLD_PROBES = 1000
+
+
+class Draft(NamedTuple):
+    """Two stand-ins for a mild flow. Where they agree, the fine one is as good as exact."""
+
+    rough: "AbstractFlow"
+    fine: "AbstractFlow"
 
 
 class AbstractFlow(eqx.Module):
@@ -71,8 +78,8 @@ class AbstractFlow(eqx.Module):
         """The flow to search with, finer with each level; None past the finest."""
         return self if level == 0 else None
 
-    def _draft(self) -> Self | None:
-        """A cheaper flow than the first approximation, if a search gains by trying it first."""
+    def _draft(self) -> "Draft | None":
+        """What a search should try before the first approximation, if anything."""
         return None
 
     def _finest(self, level: int) -> Self:

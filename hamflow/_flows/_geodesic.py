@@ -17,14 +17,13 @@ from .._integration import Path, shoot, shoot_layers
 from .._integration._options import choose_solver
 from .._sums.tiling import matmul
 from . import _kernel_metric, _legendre, _newton, _tangents
-from ._base import SEARCH_STEPS, AbstractKernelFlow, Metric, require_hamiltonian
+from ._base import SEARCH_STEPS, AbstractKernelFlow, Draft, Metric, require_hamiltonian
 from ._controlled import ControlledFlow
 from ._layer import LayerFlow
 from ._weighted import Control, miss
 
 _DEGREES = (7, 15, 31, 63)
-_DRAFT_STEPS = 2  # of RK4, which are enough for a mild deformation
-_MANY_PAIRS = 500_000  # from which those save more time than it takes to compile them
+_MANY_PAIRS = 500_000  # from which a draft saves more time than it takes to compile
 
 
 @final
@@ -269,11 +268,13 @@ class GeodesicFlow(AbstractKernelFlow):
             return None
         return self._replace(steps=SEARCH_STEPS[level], solver=None)
 
-    def _draft(self) -> "GeodesicFlow | None":
+    def _draft(self) -> Draft | None:
         pairs = len(self.control_points) * len(self.points)
         if self.steps is not None or self.layers is not None or pairs < _MANY_PAIRS:
             return None
-        return self._replace(steps=_DRAFT_STEPS, solver=None)
+        # The fine one's error is under the square of the rough one's. It compiles in a third of
+        # the time of an adaptive shot.
+        return Draft(self._replace(steps=2, solver="rk4"), self._replace(steps=8, solver="dopri8"))
 
     def _exact(self) -> "GeodesicFlow":
         return self if self.steps is None else self._replace(steps=None, solver=None)

@@ -8,6 +8,8 @@ from jax.typing import ArrayLike
 from ._interface import Formula, Sizes
 from ._native_sums import MOST_COLUMNS, NativeSums
 
+_CALL = 90  # leaves up to three points to XLA, which then needs no call at all
+
 
 @final
 class NativePairs(NativeSums):
@@ -19,7 +21,7 @@ class NativePairs(NativeSums):
     def cost(cls, formula: Formula, sizes: Sizes, points: np.ndarray | None = None) -> float:
         groups = -(-sizes.columns // MOST_COLUMNS)
         each = 0.9 + 0.4 * (sizes.dimensions + min(sizes.columns, MOST_COLUMNS))
-        return each * groups * sizes.targets * sizes.sources * sizes.dtype.itemsize / 8
+        return (_CALL + each * groups * sizes.targets * sizes.sources) * sizes.dtype.itemsize / 8
 
     def _handler(self, dtype: np.dtype) -> tuple[str, dict[str, int | float], ArrayLike]:
         terms, family = self.formula.terms, self.formula.family
