@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import sysconfig
 import tempfile
 from pathlib import Path
 from types import ModuleType
@@ -45,7 +44,7 @@ class NativeSumsHook(BuildHookInterface):
             return
         if not is_editable:
             # The libraries do not use Python's own interface, so one wheel suits every Python.
-            platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+            platform = self.build_config.builder.get_best_matching_tag().rpartition("-")[2]
             build_data["tag"], build_data["pure_python"] = f"py3-none-{platform}", False
             for library in libraries:
                 build_data["force_include"][str(library)] = f"hamflow/_native/{library.name}"

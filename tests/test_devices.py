@@ -92,6 +92,7 @@ def test_an_adaptive_shot_on_a_mesh_of_explicit_axes(mesh):
         jax.jit(lambda q: hf.shoot(H, q, q))(on(explicit, q))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The fit had not converged")
 def test_a_fit_takes_the_same_steps_on_two_devices(mesh):
     q, noise = particles(41)

@@ -206,3 +206,6 @@ def test_a_draft_of_two_steps_is_kept_only_while_it_is_accurate(reach, stays, mo
     assert steps[:2] == ([2] if stays else [2, 5]) and drafted.converged
     np.testing.assert_allclose(drafted.points, drafted.flow(x), atol=1e-8)
     assert drafted.objective == pytest.approx(plain.objective, rel=1e-4)
+    with pytest.warns(hf.HamflowWarning, match="not converged"):
+        cut_short = hf.fit(flow, loss, nu=0.05, max_evaluations=9)
+    assert cut_short.objective < cut_short.history[0] / 4  # the draft's progress is kept

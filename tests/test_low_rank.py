@@ -116,6 +116,7 @@ def test_losses_on_features_match_the_exact_ones(kind):
     assert_allclose(ours[1], exact[1], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_fit_that_meets_a_wall_says_so_and_keeps_its_progress():
     flow = hf.GeodesicFlow(hf.KernelHamiltonian(BOXED), Q, steps=3, solver="euler")
     with pytest.raises(hf.BoundsError, match="The fit needs") as caught:

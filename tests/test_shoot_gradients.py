@@ -41,6 +41,7 @@ def assert_gradient_matches_differences(value_and_grad, inputs, directions, atol
         assert np.vdot(gradients[i], direction) == pytest.approx(expected, abs=atol), i
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

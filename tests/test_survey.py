@@ -19,12 +19,13 @@ def least_jacobian(flow):
     return float(flow._replace(alignment=None).jacobian_determinant(flow._probes()).min())
 
 
-@pytest.mark.parametrize("size", [0.3, 15.0], ids=["mild", "too fast for equal steps"])
-def test_it_agrees_with_the_true_flow(size):
-    flow = hf.GeodesicFlow(H, X, momenta=size * P, alignment=hf.align(X, EXTRA, scale=True))
+@pytest.mark.parametrize("size", [0.3, 4.0], ids=["mild", "too fast for equal steps"])
+def test_it_agrees_with_the_true_flow_in_any_units(size):
+    alignment = hf.align(X, 1e-6 * EXTRA, scale=True)
+    flow = hf.GeodesicFlow(H, X, momenta=size * P, alignment=alignment)
     found = survey_of(flow)
-    assert_allclose(found.frames[[0, 3, 10]], [flow(X, t) for t in (0, 0.3, 1)], atol=1e-6)
-    assert_allclose(found.extra, flow(EXTRA), atol=1e-6)
+    assert_allclose(found.frames[[0, 3, 10]], [flow(X, t) for t in (0, 0.3, 1)], atol=1e-12)
+    assert_allclose(found.extra, flow(EXTRA), atol=1e-12)
     assert found.least_jacobian == pytest.approx(least_jacobian(flow), rel=1e-4)
 
 

@@ -55,6 +55,12 @@ def on_control_points(choices: Choices, x: np.ndarray) -> str | None:
     )
 
 
+def on_exact_flow(choices: Choices) -> str:
+    """For a user who gave a tolerance, and may expect a cost that is linear in the points."""
+    remedy = " If that is slow, give --control-spacing." * (choices.control_points is None)
+    return f"exact sums are the fastest way to meet --kernel-tol for this flow.{remedy}"
+
+
 def on_result(loss: str, source: Item, target: Item, row: dict) -> str | None:
     """What is wrong with a fit, even if it has converged."""
     if row["folds"]:

@@ -70,6 +70,8 @@ def run(args: argparse.Namespace) -> int:
         say(_register_output.describe_sums(settings))
         if advice := _advice.on_control_points(choices, x):
             say(f"warning: {advice}")
+        if args.kernel_tol and choices.flow_sums.tol is None:
+            say(f"note: {_advice.on_exact_flow(choices)}")
         if args.nugget and choices.control_points is None:
             say(NUGGET_NOTE)
         interrupted = _fit_each(args, source, targets, names, fitter, settings)

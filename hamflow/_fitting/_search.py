@@ -70,14 +70,13 @@ class Search:
 
     def _descend_and_refine(self, x: np.ndarray) -> Status:
         status: Status = "stalled"
-        self.last_accurate = x
         while (approximation := self._approximation()) is not None:
             self.objective.search_with(approximation)
             point = self.objective(x)
             if self.level == self.first_level:
                 rest = on_host(self.flow._at_rest())
                 self.origin = point if np.array_equal(x, rest) else self.objective.uncounted(rest)
-                self.at_rest = self.origin.value
+                self.at_rest, self.last_accurate = self.origin.value, point
                 if not self.origin.gradient.any() and point.value < math.inf:
                     self.origin = point
             if point.value == math.inf:
@@ -90,10 +89,18 @@ class Search:
                 if status != "inaccurate" and self._may_stay(point, self.tol**0.5):
                     return status
                 status, x = "inaccurate", point.x
-            if self.level == _DRAFT:  # what it found since then may owe more to its error
-                x, self.next_check = self.last_accurate, len(self.objective.history) + _FIRST_CHECK
+            if self.level == _DRAFT:
+                x = self._leave_draft(point)
             self.level += 1
         return status
+
+    def _leave_draft(self, point: Point) -> np.ndarray:
+        """Where to go on from. The draft's latest gain may be owed to its own error alone."""
+        self.next_check = len(self.objective.history) + _FIRST_CHECK
+        earlier = self.last_accurate
+        if point is not earlier and not self._accurate_parts(point).objective < earlier.value:
+            self.kept = point = earlier
+        return point.x
 
     def _approximation(self) -> AbstractFlow | None:
         return self.draft.rough if self.level == _DRAFT else self.flow._approximation(self.level)
@@ -102,7 +109,7 @@ class Search:
         """Whether this level is accurate enough here."""
         allowed = min(fraction, _DRAFT_ERROR) if self.level == _DRAFT else fraction
         if accurate := self._is_accurate(point, allowed):
-            self.last_accurate = point.x
+            self.last_accurate = point
         return accurate
 
     def _descend(self, point: Point) -> tuple[Status, Point]:

@@ -87,10 +87,13 @@ def _shot(flow: GeodesicFlow, end: np.ndarray, extra: np.ndarray, frames: bool) 
         reached, wanted = points[: len(own)], end[::stride]
     else:  # with a nugget, the particles leave the points that the field carries
         track, reached, wanted = path.q, path.q[-1], end
+    miss = flow._aligned(reached) - wanted
+    if flow.alignment is not None:  # which may change the unit of length
+        miss = jnp.linalg.solve(flow.alignment[:-1, :-1], miss.T)
     return _Shot(
         flow._aligned(track) if frames else None,
         jnp.min(jnp.linalg.det(jacobians)),
         flow._aligned(moved[-1, len(plain) - len(extra) :]),
-        jnp.max(jnp.abs(flow._aligned(reached) - wanted)) / unit,
+        jnp.max(jnp.abs(miss)) / unit,
         path.ok,
     )

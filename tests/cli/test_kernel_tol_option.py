@@ -62,3 +62,9 @@ def test_a_given_tolerance_puts_a_momentum_on_every_point_and_is_saved(hamflow, 
     flow = hf.io.load("fit/model.npz")
     assert flow.H.kernel.tol == 1e-3 and len(flow.momenta) == 2100
     assert_allclose(flow(flow.points), hf.io.read("fit/warped.vtk")[0].points, atol=1e-6)
+
+
+def test_a_tolerance_that_brings_no_gain_gets_a_note(hamflow, state):
+    outcome = hamflow("register q.txt q.txt --kernel-tol 1e-20 --steps 1 --solver euler --json")
+    assert "exact sums are the fastest" in outcome.err and "--control-spacing" in outcome.err
+    assert "lattice" not in outcome.json["settings"]["sums"]["flow"]

@@ -99,6 +99,7 @@ def test_a_fault_in_a_table_is_named(hamflow, change, options, message):
     assert not Path("model.npz").exists()
 
 
+@pytest.mark.slow
 def test_the_gap_to_the_limit_falls_like_one_over_the_depth(hamflow):
     report = hamflow("study depth --layers 2,32,64,128,256 --json --out depth").json
     assert all(abs(report[key] + 1) < 0.15 for key in ("rate", "distance_rate", "spread_rate"))
@@ -106,6 +107,7 @@ def test_the_gap_to_the_limit_falls_like_one_over_the_depth(hamflow):
     assert len(pd.read_csv("depth/rows.csv")) == 5 and Path("depth/depth.png").exists()
 
 
+@pytest.mark.slow
 def test_the_error_in_alpha_falls_like_one_over_root_n_on_a_table(hamflow, table):
     line = (
         "study mean-field table.csv --target price --features 8 --nu 0.5 --sizes 128,2048 --seeds 8"

@@ -166,6 +166,7 @@ def test_continuous_weights_without_features_and_with_a_nugget_find_the_geodesic
     assert result.energy == pytest.approx(np.sum(p * (gaussian(Q, Q) @ p + 0.1 * p)), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_the_continuous_adjoint_fits_the_same_weights(trained):
     flow = hf.ControlledFlow(TANH, X, degree=3, adjoint="continuous")
     result = hf.fit(flow, RIDGE, nu=10, tol=1e-10)
