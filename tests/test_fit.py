@@ -209,3 +209,14 @@ def test_a_draft_of_two_steps_is_kept_only_while_it_is_accurate(reach, stays, mo
     with pytest.warns(hf.HamflowWarning, match="not converged"):
         cut_short = hf.fit(flow, loss, nu=0.05, max_evaluations=9)
     assert cut_short.objective < cut_short.history[0] / 4  # the draft's progress is kept
+
+
+@pytest.mark.parametrize("reach", [0.5, 1.5, 4.0])
+def test_the_result_has_the_true_flows_points_however_it_was_checked(reach):
+    x = np.random.default_rng(0).uniform(-1, 1, (6, 2))
+    flow = hf.GeodesicFlow(hf.KernelHamiltonian(hf.kernels.Gaussian(0.6)), x)
+    result = hf.fit(
+        flow, hf.losses.Landmarks(x + reach * np.sin(x[:, ::-1]) * [1, -1]), nu=0.05, tol=1e-2
+    )
+    true = result.flow.shoot(rtol=1e-12, save="end").q[-1]
+    np.testing.assert_allclose(result.points, true, rtol=0, atol=1e-7)

@@ -11,7 +11,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import numpy as np
-import scipy.ndimage
+import scipy  # which loads `ndimage` when that is first used
 import scipy.spatial
 from jax import Array
 from jax.typing import ArrayLike

@@ -3,6 +3,7 @@
 import argparse
 import concurrent.futures
 import dataclasses
+import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -63,7 +64,12 @@ def run(args: argparse.Namespace) -> int:
     choices = _choices.choose(args, kind, source, usable, dtype)
     x = source.points[_inputs.present(source)]
     _runtime.check_digits(args, x, choices.width)
-    with _runtime.compiling_lightly(_is_brief(args, choices, len(x) * len(usable))):
+    with (
+        _runtime.compiling_lightly(_is_brief(args, choices, len(x) * len(usable))),
+        concurrent.futures.ThreadPoolExecutor(1) as other_core,
+    ):
+        if args.plot is not None or (args.out is not None and not several):
+            other_core.submit(importlib.import_module, "hamflow.plot")
         fitter = Fitter(args, source, choices, dtype, usable)
         settings = _register_output.settings(args, source, choices, fitter.nu, fitter.flow)
         say(_register_output.describe(settings))
@@ -74,7 +80,8 @@ def run(args: argparse.Namespace) -> int:
             say(f"note: {_advice.on_exact_flow(choices)}")
         if args.nugget and choices.control_points is None:
             say(NUGGET_NOTE)
-        interrupted = _fit_each(args, source, targets, names, fitter, settings)
+        ready = other_core.submit(_register_output.get_ready, args, source, fitter.flow, several)
+        interrupted = _fit_each(args, source, targets, names, fitter, settings, ready)
     _register_output.finish(args, source, targets, settings, fitter.flow)
     errors = [target.error for target in targets if target.error is not None]
     if interrupted:
@@ -95,16 +102,13 @@ def _fit_each(
     names: list[str],
     fitter: "Fitter",
     settings: dict[str, Any],
+    ready: concurrent.futures.Future[None],
 ) -> bool:
     """Fit and record the targets in turn, and tell whether the user interrupted that."""
-    from ._register_output import get_ready, record
+    from ._register_output import record
 
     several, interrupted = len(targets) > 1, False
-    with (
-        bar("registering", total=len(targets), show=several, unit="target") as progress,
-        concurrent.futures.ThreadPoolExecutor(1) as pool,
-    ):
-        ready = pool.submit(get_ready, args, source, fitter.flow, several)
+    with bar("registering", total=len(targets), show=several, unit="target") as progress:
         for target, name in zip(targets, names, strict=True):
             try:
                 if target.aligned is not None and not interrupted:

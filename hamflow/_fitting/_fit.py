@@ -76,8 +76,6 @@ def fit(
     iterate = _choose(optimizer, coarsest, loss)
     flow._warn_before_fitting()
     objective = Objective(coarsest, loss, weight, callback)
-    draft = flow._draft()
-    objective.compile_ahead(flow._exact() if draft is None else draft.fine)
 
     results = []
     for start in range(restarts + 1):

@@ -28,6 +28,7 @@ class Point(NamedTuple):
     value: float
     gradient: np.ndarray
     noise: float  # the round-off in the value
+    end: Array | None = None  # where the flow takes its points
 
 
 class Parts(NamedTuple):
@@ -50,9 +51,9 @@ _compiled_parts = eqx.filter_jit(parts)
 
 @eqx.filter_jit
 def _evaluate(x: Any, flow: AbstractFlow, loss: AbstractLoss, nu: Array) -> Any:
-    def value(x: Array) -> tuple[Array, Array]:
+    def value(x: Array) -> tuple[Array, tuple[Array, Array]]:
         found = parts(flow._with(x), loss, nu)
-        return found.objective, found.noise
+        return found.objective, (found.noise, found.end)
 
     return jax.value_and_grad(value, has_aux=True)(x)
 
@@ -122,11 +123,11 @@ class Objective:
     def uncounted(self, x: np.ndarray) -> Point:
         with np.errstate(over="ignore"):
             rounded = x.astype(self.dtype)
-        (value, noise), gradient = _evaluate(rounded, self.flow, self.loss, self.nu)
+        (value, (noise, end)), gradient = _evaluate(rounded, self.flow, self.loss, self.nu)
         gradient = on_host(gradient)
         if not (math.isfinite(value) and np.isfinite(gradient).all()):
             return Point(x, math.inf, np.zeros_like(x), 0.0)
-        return Point(rounded.astype(float), float(value), gradient, float(noise))
+        return Point(rounded.astype(float), float(value), gradient, float(noise), end)
 
     def precondition(self, gradient: np.ndarray) -> np.ndarray:
         return on_host(_precondition(self.metric, np.asarray(gradient, self.dtype)))

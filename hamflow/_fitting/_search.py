@@ -38,6 +38,8 @@ class Search:
         self.kept: Point | None = None  # the best point of the last level that had one
         self.checked: tuple[Point, Parts] | None = None
         self.at_rest = math.nan  # J at zero parameters
+        reference = flow._reference(self._approximation())
+        objective.compile_ahead(flow._exact() if reference is None else reference.flow)
 
     def run(self, x: np.ndarray) -> FitResult[Any]:
         status: Status
@@ -103,7 +105,7 @@ class Search:
         return point.x
 
     def _approximation(self) -> AbstractFlow | None:
-        return self.draft.rough if self.level == _DRAFT else self.flow._approximation(self.level)
+        return self.draft if self.level == _DRAFT else self.flow._approximation(self.level)
 
     def _may_stay(self, point: Point, fraction: float) -> bool:
         """Whether this level is accurate enough here."""
@@ -154,10 +156,11 @@ class Search:
         return self.checked[1]
 
     def _shoot_accurately(self, point: Point) -> Parts:
-        if self.level == _DRAFT:
-            fine = self.objective.parts_of(self.draft.fine, point.x)
-            if abs(float(fine.objective) - point.value) <= self._slack(point, _DRAFT_ERROR):
-                return fine
+        reference = self.flow._reference(self.objective.flow)
+        if reference is not None and point.end is not None:
+            found = self.objective.parts_of(reference.flow, point.x)
+            if np.abs(on_host(found.end) - on_host(point.end)).max() <= reference.gap:
+                return found
         return self.objective.parts_of(self.flow._exact(), point.x)
 
     def _is_accurate(self, point: Point, fraction: float) -> bool:

@@ -25,11 +25,11 @@ SEARCH_STEPS = (5, 10, 20, 40, 80, 160)
 _FOLD_PROBES = 1000
 
 
-class Draft(NamedTuple):
-    """Two stand-ins for a mild flow. Where they agree, the fine one is as good as exact."""
+class Reference(NamedTuple):
+    """A flow that is as good as exact if its points end within `gap` of an approximation's."""
 
-    rough: "AbstractFlow"
-    fine: "AbstractFlow"
+    flow: "AbstractFlow"
+    gap: float
 
 
 class AbstractFlow(eqx.Module):
@@ -78,8 +78,12 @@ class AbstractFlow(eqx.Module):
         """The flow to search with, finer with each level; None past the finest."""
         return self if level == 0 else None
 
-    def _draft(self) -> "Draft | None":
+    def _draft(self) -> Self | None:
         """What a search should try before the first approximation, if anything."""
+        return None
+
+    def _reference(self, approximation: Self) -> Reference | None:
+        """What may check the draft or an approximation, and is quicker to compile than `_exact`."""
         return None
 
     def _finest(self, level: int) -> Self:

@@ -16,8 +16,9 @@ from .._hamiltonians import AbstractHamiltonian, KernelHamiltonian
 from .._integration import Path, shoot, shoot_layers
 from .._integration._options import choose_solver
 from .._sums.tiling import matmul
+from ..kernels import Gaussian
 from . import _kernel_metric, _legendre, _newton, _tangents
-from ._base import SEARCH_STEPS, AbstractKernelFlow, Draft, Metric, require_hamiltonian
+from ._base import SEARCH_STEPS, AbstractKernelFlow, Metric, Reference, require_hamiltonian
 from ._controlled import ControlledFlow
 from ._layer import LayerFlow
 from ._weighted import Control, miss
@@ -268,13 +269,21 @@ class GeodesicFlow(AbstractKernelFlow):
             return None
         return self._replace(steps=SEARCH_STEPS[level], solver=None)
 
-    def _draft(self) -> Draft | None:
+    def _draft(self) -> "GeodesicFlow | None":
         pairs = len(self.control_points) * len(self.points)
         if self.steps is not None or self.layers is not None or pairs < _MANY_PAIRS:
             return None
-        # The fine one's error is under the square of the rough one's. It compiles in a third of
-        # the time of an adaptive shot.
-        return Draft(self._replace(steps=2, solver="rk4"), self._replace(steps=8, solver="dopri8"))
+        return self._replace(steps=2, solver=None)
+
+    def _reference(self, approximation: "GeodesicFlow") -> Reference | None:
+        parts, steps = self.H.kernel._parts(), approximation.steps
+        widths = [float(part.width) for part in parts if isinstance(part, Gaussian)]
+        is_plain = self.steps is None and self.alignment is None and len(widths) == len(parts)
+        if not is_plain or steps is None or steps > SEARCH_STEPS[0]:
+            return None
+        # Where RK4 misses by a hundredth of a width, twice as many steps of eighth order are about
+        # as accurate as adaptive ones. That needs a kernel as smooth as the Gaussian.
+        return Reference(self._replace(steps=2 * steps, solver="dopri8"), min(widths) / 100)
 
     def _exact(self) -> "GeodesicFlow":
         return self if self.steps is None else self._replace(steps=None, solver=None)
