@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import io
-from ..io._shape import notes_of
+from .._shapes import notes_of
 from . import _inputs, _runtime
 from ._output import listed, print_facts, print_json, print_table
 

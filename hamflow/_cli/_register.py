@@ -13,9 +13,9 @@ from .. import io
 from .._atomic import refuse_inputs
 from .._errors import SolveError, some
 from .._progress import bar
+from .._shapes import notes_of, suffix_of
 from ..io._names import safe_file_names
 from ..io._read import files_in
-from ..io._shape import notes_of, suffix_of
 from . import _inputs, _output, _runtime
 from ._apply import NUGGET_NOTE
 from ._inputs import Item

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import FitResult, GeodesicFlow, io
 from .._flows._survey import TIMES, compile_survey, survey
-from ..io._shape import suffix_of
+from .._shapes import suffix_of
 from . import _advice, _inputs, _output
 from ._apply import warp_image
 from ._choices import Choices, gap_between

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import io
 from .._atomic import refuse_inputs, replacing
-from ..io._shape import suffix_of
+from .._shapes import suffix_of
 from ..io._source import suffix_in
 from ..io._write import SUFFIXES
 from . import _inputs, _output, _runtime

@@ -3,9 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from .._shapes import Image, Shape
 from ._read import read
 from ._series import write_series
-from ._shape import Image, Shape
 from ._write import write
 
 __all__ = ["Image", "Shape", "load", "read", "save", "write", "write_series"]

@@ -1,7 +1,7 @@
 """Deformetrica's momenta: a line `subjects N d`, then a blank line and N rows for each subject."""
 
+from .._shapes import Origin, Shape
 from ._numbers import format_rows, to_count
-from ._shape import Origin, Shape
 from ._source import RECOPY, Source, option
 
 _ORIGIN = Origin(suffix=".txt", notes=("Deformetrica's format, with a header 'subjects N d'",))

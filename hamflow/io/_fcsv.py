@@ -6,10 +6,10 @@ import io
 
 import numpy as np
 
+from .._shapes import Origin, Shape
 from ._grid import split
 from ._names import plain_cell, safe_cell
 from ._numbers import quoted
-from ._shape import Origin, Shape
 from ._source import RECOPY, Source
 from ._space import flip, is_ras, space_note, stored_points
 

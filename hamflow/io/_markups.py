@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ._shape import Origin, Shape
+from .._shapes import Origin, Shape
 from ._source import RECOPY, Source
 from ._space import flip, is_ras, space_note, stored_points
 

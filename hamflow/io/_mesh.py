@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from .._shapes import Origin, Shape, are_indices, first_bad_point
 from ._numbers import Fail
-from ._shape import Origin, Shape, are_indices, first_bad_point
 from ._source import RECOPY, Source
 from ._space import flip, is_flat, is_ras, space_note, stored_points
 

@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 
+from .._shapes import Image, Origin, Shape, first_bad_point
 from ._columns import chosen_layout, layout_by_values
 from ._png import brightness, check_pixels
-from ._shape import Image, Origin, Shape, first_bad_point
 from ._source import RECOPY, Source, option
 
 _ORIGIN = Origin(suffix=".npy")

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .._shapes import Shape
 from . import _mesh
 from ._numbers import format_rows, quoted, to_floats
-from ._shape import Shape
 from ._source import RECOPY, Source
 
 _KEYWORD = re.compile(r"[a-z][a-z_0-9]*")

@@ -5,10 +5,10 @@ import struct
 
 import numpy as np
 
+from .._shapes import Shape
 from . import _mesh
 from ._cursor import Cursor
 from ._numbers import Fail, format_rows, quoted
-from ._shape import Shape
 from ._source import RECOPY, Source
 
 _TYPES = {

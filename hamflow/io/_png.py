@@ -8,7 +8,7 @@ import warnings
 import numpy as np
 
 from .._errors import HamflowWarning
-from ._shape import Image, Origin
+from .._shapes import Image, Origin
 from ._source import MAX_PIXELS, RECOPY, Source
 
 _START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"

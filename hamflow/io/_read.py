@@ -11,9 +11,9 @@ from typing import Any, Literal
 import numpy as np
 
 from .._errors import HamflowWarning, some
+from .._shapes import Image, Shape
 from . import _fcsv, _markups, _npy, _obj, _ply, _png, _stl, _table, _tps, _vtk
 from ._names import natural_key
-from ._shape import Image, Shape
 from ._source import Options, Source, suffix_in
 from ._space import is_flat, padded
 

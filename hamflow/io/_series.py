@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._shape import Shape, first_bad_point, real_array
+from .._shapes import Shape, first_bad_point, real_array
 from ._write import store, write
 
 

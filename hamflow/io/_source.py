@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from .._shapes import first_bad_point
 from ._numbers import Fail, to_floats
-from ._shape import first_bad_point
 
 MAX_BYTES = 2**30
 MAX_PIXELS = 2**27  # 1 GiB as float64

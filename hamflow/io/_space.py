@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ._shape import Shape
+from .._shapes import Shape
 
 
 def flip(points: np.ndarray, ras: bool) -> np.ndarray:

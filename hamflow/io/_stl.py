@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from .._shapes import Shape
 from . import _mesh
 from ._numbers import quoted
-from ._shape import Shape
 from ._source import RECOPY, Source
 
 _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])

@@ -6,12 +6,12 @@ import functools
 import numpy as np
 
 from .._errors import some
+from .._shapes import Origin, Shape, first_bad_point
 from . import _deformetrica, _header
 from ._columns import find_layout
 from ._grid import Grid, cut, find_decimal
 from ._names import distinct, one_line, plain_cell, safe_cell
 from ._numbers import format_rows, is_number, to_floats
-from ._shape import Origin, Shape, first_bad_point
 from ._source import Source, option
 from ._space import flip, space_note
 from ._specimens import Labels, group_rows, key_columns, name_column

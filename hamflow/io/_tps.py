@@ -7,9 +7,9 @@ from pathlib import PureWindowsPath
 import numpy as np
 
 from .._errors import some
+from .._shapes import Origin, Shape
 from ._names import one_line
 from ._numbers import MISSING, format_rows, is_number, quoted, to_count, to_floats
-from ._shape import Origin, Shape
 from ._source import RECOPY, Source
 
 _KEY = re.compile(r"([A-Za-z][A-Za-z0-9_]*)\s*=(.*)")

@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 
+from .._shapes import Shape, are_indices
 from . import _mesh
 from ._cursor import Cursor
 from ._numbers import format_rows, quoted
-from ._shape import Shape, are_indices
 from ._source import RECOPY, Source
 from ._space import stored_points
 

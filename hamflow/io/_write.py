@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from .._atomic import replacing
+from .._shapes import Image, Shape
 from . import _fcsv, _markups, _npy, _obj, _ply, _png, _stl, _table, _tps, _vtk
-from ._shape import Image, Shape
 from ._source import suffix_in
 
 _FOR_MANY: dict[str, Callable[[list[Shape], str], str | bytes]] = {

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from hamflow import HamflowWarning, io
-from hamflow.io._shape import notes_of
+from hamflow._shapes import notes_of
 
 NAN = np.nan
 FCSV = (

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from hamflow import HamflowWarning, io
-from hamflow.io._shape import suffix_of
+from hamflow._shapes import suffix_of
 
 COUNTS = {
     "csv/apes.csv": (167, 8, 2, None),

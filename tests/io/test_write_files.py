@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 from hamflow import HamflowWarning, io
 from hamflow.io._names import safe_cell, safe_file_names
-from hamflow.io._shape import suffix_of
+from hamflow._shapes import suffix_of
 
 COLLECTIONS = [".csv", ".tsv", ".txt", ".npy", ".tps", ".mrk.json"]
 MESHES = [".vtk", ".ply", ".obj", ".stl"]

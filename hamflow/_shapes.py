@@ -1,10 +1,31 @@
-"""What a file holds: shapes and images."""
+"""Shapes and images: what files hold, flows move and losses compare."""
 
 import dataclasses
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+if TYPE_CHECKING:  # reading files must not wait for JAX
+    from jax import Array
+
+
+@runtime_checkable
+class HasPoints(Protocol):
+    """A `Shape` or an `Image`, or another library's mesh."""
+
+    @property
+    def points(self) -> "np.ndarray | Array": ...
+
+
+PointsLike = HasPoints | ArrayLike
+"""Points as an array or as nested lists, or anything that has them."""
+
+
+def as_points(given: PointsLike) -> ArrayLike:
+    """The points of a shape or an image. Anything else is taken to be points already."""
+    return given.points if isinstance(given, HasPoints) else given
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -17,7 +38,7 @@ class Origin:
     binary: bool = False
 
 
-def real_array(values: Any, what: str) -> np.ndarray:
+def real_array(values: ArrayLike, what: str) -> np.ndarray:
     """Copy `values` to float64, refusing text, complex numbers and ragged lists."""
     try:
         array = np.asarray(values)
@@ -69,7 +90,7 @@ class Shape:
             object.__setattr__(self, "cells", _checked_cells(self.cells, len(points)))
 
 
-def _checked_cells(values: Any, count: int) -> np.ndarray | None:
+def _checked_cells(values: ArrayLike, count: int) -> np.ndarray | None:
     cells = real_array(values, "cells")
     if not cells.size:
         return None
