@@ -241,7 +241,7 @@ def key(value: Any) -> Array:
     return value
 
 
-def tolerance(name: str, value: Any) -> float:
+def not_negative(name: str, value: Any) -> float:
     """A Python float that is finite and not negative."""
     try:
         number = float(value)

@@ -98,13 +98,13 @@ def make_task(
         key = jax.random.key(_checks.count("random_state", s.random_state, least=0))
         head = kernels.RandomFeatures(dim, features=s.features, activation=s.activation, key=key)
     # Slack is priced as a sum and the loss as a mean, so nuggets grow with N to keep their effect.
-    options = {"nugget": count * _checks.tolerance("head_nugget", s.head_nugget)}
+    options = {"nugget": count * _checks.not_negative("head_nugget", s.head_nugget)}
     if s.loss != "recovery":
         options["ridge"] = s.ridge
     kind: Any = {"ridge": losses.Ridge, "recovery": losses.OptimalRecovery, "hinge": losses.Hinge}
     H = KernelHamiltonian(
         kernels.Activation(s.activation) if s.kernel is None else s.kernel,
-        nugget=count * _checks.tolerance("nugget", s.nugget),
+        nugget=count * _checks.not_negative("nugget", s.nugget),
         mean_field=True,
     )
     return Task(

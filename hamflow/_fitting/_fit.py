@@ -68,7 +68,9 @@ def fit(
             "loop: problems of one shape share their compiled code."
         )
     weight = jnp.asarray(_prices(flow, nu), dtype)
-    tol = (1e-6 if dtype == "float64" else 1e-4) if tol is None else _checks.tolerance("tol", tol)
+    tol = (
+        (1e-6 if dtype == "float64" else 1e-4) if tol is None else _checks.not_negative("tol", tol)
+    )
     budget = _checks.count("max_evaluations", max_evaluations)
     rng = np.random.default_rng(_checks.count("seed", seed, least=0))
     restarts = _checks.count("restarts", restarts, least=0)
@@ -104,13 +106,13 @@ def fit(
 
 def _prices(flow: AbstractFlow, nu: Any) -> float | list[float]:
     if not (isinstance(flow, Chain) and np.ndim(nu) == 1):
-        return _checks.tolerance("nu", nu)
+        return _checks.not_negative("nu", nu)
     if len(nu) != len(flow._flows()):
         raise ValueError(
             f"The chain has {len(flow._flows())} flows, and nu has {len(nu)} entries. Give one "
             "number, or one for each flow; a FeatureMap has its own ridge."
         )
-    return [_checks.tolerance("nu", price) for price in nu]
+    return [_checks.not_negative("nu", price) for price in nu]
 
 
 def _choose(optimizer: Any, flow: AbstractFlow, loss: Any) -> Optimizer:

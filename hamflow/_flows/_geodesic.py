@@ -156,7 +156,7 @@ class GeodesicFlow(AbstractKernelFlow):
         if self.layers is not None:
             return self._network()
         own = self._replace(points=self.control_points, _carries=False)
-        tol = max(_checks.tolerance("tol", tol), 1e-3 if own.points.dtype == "float32" else 0)
+        tol = max(_checks.not_negative("tol", tol), 1e-3 if own.points.dtype == "float32" else 0)
         for tried in _DEGREES if degree is None else [_checks.count("degree", degree, least=0)]:
             times, matrix = _legendre.projection(tried)
             path = own.shoot(save=times)
@@ -182,7 +182,7 @@ class GeodesicFlow(AbstractKernelFlow):
         After a hinge loss these are the support vectors. It cannot be traced.
         """
         sizes = np.abs(np.asarray(self.momenta)).reshape(len(self.momenta), -1).max(axis=1)
-        kept = sizes > _checks.tolerance("tol", tol) * sizes.max()
+        kept = sizes > _checks.not_negative("tol", tol) * sizes.max()
         kept[np.argmax(sizes)] = True
         q = self.control_points[kept]
         p = self.momenta[kept] * (self.H._count(q) / self.H._count(self.control_points))

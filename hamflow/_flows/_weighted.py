@@ -108,7 +108,7 @@ class AbstractWeightedFlow(AbstractKernelFlow):
             )
         flow = GeodesicFlow(self.H, self.points, **self._first_momenta(self.momenta))
         missed = miss(self, flow)
-        good, known = missed <= _checks.tolerance("tol", tol), _checks.concrete(missed)
+        good, known = missed <= _checks.not_negative("tol", tol), _checks.concrete(missed)
         if known is not None and not good:
             how = (
                 f"misses its end points by {known:.2g} of the way" if known < np.inf else "diverges"

@@ -102,8 +102,8 @@ def choose_tolerances(rtol: Any, atol: Any, steps: int | None, dtype: Any) -> An
         return jnp.array([atol if rtol is None else rtol, rtol if atol is None else atol], dtype)
     if rtol is None:
         rtol = atol or _TOLERANCES[jnp.finfo(dtype).bits]
-    rtol = _checks.tolerance("rtol", rtol)
-    atol = _checks.tolerance("atol", rtol if atol is None else atol)
+    rtol = _checks.not_negative("rtol", rtol)
+    atol = _checks.not_negative("atol", rtol if atol is None else atol)
     eps = float(jnp.finfo(dtype).eps)
     if max(rtol, atol) < eps or atol == 0:
         raise ValueError(

@@ -49,7 +49,7 @@ class LowRankGaussian(AbstractFeatureKernel):
     _half: Array = eqx.field(repr=False)  # of the box that the features cover, in widths
 
     def __init__(self, width: ArrayLike, *, bounds: Any, tol: float = 1e-4) -> None:
-        self.width, self.tol = _checks.positive("width", width), _checks.tolerance("tol", tol)
+        self.width, self.tol = _checks.positive("width", width), _checks.not_negative("tol", tol)
         box = _checked_box(bounds)
         counts = feature_counts(self.width, box, self.tol)
         if not is_affordable(counts):
@@ -68,7 +68,7 @@ class LowRankGaussian(AbstractFeatureKernel):
         cls, *points: Any, width: ArrayLike, margin: float = 1.0, tol: float = 1e-4
     ) -> "LowRankGaussian":
         """The kernel whose box holds these shapes or points, with `margin` widths on every side."""
-        room = _checks.tolerance("margin", margin) * _number(_checks.positive("width", width))
+        room = _checks.not_negative("margin", margin) * _number(_checks.positive("width", width))
         return cls(width, bounds=box_around(*points, room=room), tol=tol)
 
     @property

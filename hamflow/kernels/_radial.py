@@ -73,7 +73,7 @@ class Gaussian(AbstractRadialKernel):
 
     def __init__(self, width: ArrayLike, tol: float | None = None) -> None:
         self.width = _checks.positive("width", width)
-        self.tol = None if tol is None else _checks.tolerance("tol", tol)
+        self.tol = None if tol is None else _checks.not_negative("tol", tol)
         if self.tol is not None and not least_tolerance("float64") <= self.tol <= 0.1:
             raise ValueError(
                 f"The kernel's tol must be from 1e-12 to 0.1, not {self.tol:g}. "

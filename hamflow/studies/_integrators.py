@@ -69,7 +69,7 @@ class IntegratorStudy:
             (row["problem"], row["solver"])
             for row in self.summary
             if row["problem"] == (problem or names[0])
-            and row["reference_error"] <= _checks.tolerance("accuracy", accuracy)
+            and row["reference_error"] <= _checks.not_negative("accuracy", accuracy)
             and (row["symplectic"] or not symplectic)
         }
         enough = [
@@ -104,7 +104,7 @@ def integrators(
             for its long run. Compiling is extra.
         callback: Called with the number of solvers done and their total, over all problems.
     """
-    budget = _checks.tolerance("seconds", seconds)
+    budget = _checks.not_negative("seconds", seconds)
     labelled = _label(solvers)
     study = IntegratorStudy(rows=[], summary=[], energy=[])
     with jax.enable_x64(True):

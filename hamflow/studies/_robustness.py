@@ -63,7 +63,7 @@ def robustness(
         seed: That of the perturbations.
         callback: Called with the number of nuggets done and their total.
     """
-    values = [_checks.tolerance("A nugget", nugget) for nugget in np.ravel(nuggets)]
+    values = [_checks.not_negative("A nugget", nugget) for nugget in np.ravel(nuggets)]
     if not values:
         raise ValueError("Give one or more nuggets.")
     rng = np.random.default_rng(_checks.count("seed", seed, least=0))
