@@ -1,4 +1,8 @@
-"""Learning from a table: what the estimators and the commands `train` and `predict` share."""
+"""Learning from a table: what the estimators and the commands `train` and `predict` share.
+
+`train` fits a table under some `Settings`, and returns a `Trained`, which predicts and can be
+saved. `make_task` is its first step alone: the table as a problem for `fit` or for a study.
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -12,6 +16,8 @@ from . import _checks, kernels, losses
 from ._fitting import Model, fit
 from ._flows import ControlledFlow, LayerFlow
 from ._hamiltonians import KernelHamiltonian
+
+__all__ = ["Scaling", "Settings", "Task", "Trained", "make_task", "on_host", "train"]
 
 _DEGREE = 4
 _WORK = 4e12  # operations that a fit may take by default: a minute or two on a laptop

@@ -18,12 +18,13 @@ from sklearn.utils.validation import check_is_fitted, check_random_state, valida
 
 from .._supervised import Settings, Trained, train
 from ..kernels import AbstractKernel
-from . import _columns
+from ._base import HoldsTrained
+from ._columns import in_fitted_order, names_of, require_numbers
 
 _TYPES = [np.float64, np.float32]
 
 
-class _FlowEstimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def __init__(
         self,
         layers: int | None = 4,
@@ -87,10 +88,10 @@ class _FlowEstimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Fit the flow and the head to the rows of X."""
         classify = is_classifier(self)
-        _columns.require_numbers(X, "X")
+        require_numbers(X, "X")
         if not classify:
-            _columns.require_numbers(y, "y")
-        columns, targets = _columns.names_of(X), _columns.names_of(y) or [getattr(y, "name", None)]
+            require_numbers(y, "y")
+        columns, targets = names_of(X), names_of(y) or [getattr(y, "name", None)]
         x, y = validate_data(self, X, y, dtype=_TYPES, multi_output=not classify)
         if classify:
             check_classification_targets(y)
@@ -115,12 +116,16 @@ class _FlowEstimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> np.ndarray:
         """The rows as the flow warps them, in standardised units if `standardize` is set."""
         x = self._inputs(X)
-        return self._trained.warp(x).astype(x.dtype, copy=False)
+        return self._fitted().warp(x).astype(x.dtype, copy=False)
+
+    def _fitted(self) -> Trained:
+        check_is_fitted(self, "model_")
+        assert self._trained is not None
+        return self._trained
 
     def _inputs(self, X: Any) -> np.ndarray:
-        check_is_fitted(self, "model_")
-        X = _columns.in_fitted_order(X, self._trained.columns)
-        _columns.require_numbers(X, "X")
+        X = in_fitted_order(X, self._fitted().columns)
+        require_numbers(X, "X")
         return validate_data(self, X, dtype=_TYPES, reset=False)
 
     def _adopt(self, trained: Trained) -> Self:
@@ -161,8 +166,8 @@ class FlowRegressor(RegressorMixin, _FlowEstimator):
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictions; with `return_std` also σ(x) of `Model.std`, in the targets' units."""
         x = self._inputs(X)
-        mean = self._trained.predict(x)
-        return (mean, self._trained.std(x)) if return_std else mean
+        mean = self._fitted().predict(x)
+        return (mean, self._fitted().std(x)) if return_std else mean
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -179,9 +184,9 @@ class FlowClassifier(ClassifierMixin, _FlowEstimator):
     def decision_function(self, X: Any) -> np.ndarray:
         """A score for each class; or for two classes one, which is positive for the second."""
         x = self._inputs(X)
-        return self._trained.scores(x)
+        return self._fitted().scores(x)
 
     def predict(self, X: Any) -> np.ndarray:
         """The class with the highest score."""
         x = self._inputs(X)
-        return self._trained.predict(x)
+        return self._fitted().predict(x)

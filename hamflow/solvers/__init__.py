@@ -3,10 +3,30 @@
 They take one `diffrax.ODETerm` and fixed steps. `RK4` and `GaussLegendre` accept any state.
 The others need `(q, p)` or `(q, p, z)`, where z are points that are carried like positions and
 influence nothing.
+
+Examples:
+    >>> orbit = hf.problems.kepler()
+    >>> solver = hf.solvers.Composition(hf.solvers.StormerVerlet(), order=4)
+    >>> path = hf.shoot(orbit.H, orbit.q0, orbit.p0, solver=solver, steps=100)
+    >>> bool(np.allclose(path.q[-1], orbit.exact(1.0)[0]))
+    True
 """
 
+# Besides `__all__`, the other parts of hamflow may use:
+#   AbstractGeometricSolver, SolverState          every solver here but RK4, and its state
+#   NAMES, resolve                                solvers by name
+#   is_symmetric, is_symplectic, for_separable    these take any diffrax solver
+#   fixed_point                                   the iteration of the implicit methods
+from ._base import AbstractGeometricSolver as AbstractGeometricSolver
+from ._base import SolverState as SolverState
 from ._composition import Composition
+from ._fixed_point import fixed_point as fixed_point
 from ._gauss_legendre import GaussLegendre
+from ._names import NAMES as NAMES
+from ._names import resolve as resolve
+from ._properties import for_separable as for_separable
+from ._properties import is_symmetric as is_symmetric
+from ._properties import is_symplectic as is_symplectic
 from ._rk4 import RK4
 from ._stormer_verlet import StormerVerlet
 from ._symmetric_projection import SymmetricProjection
@@ -22,3 +42,7 @@ __all__ = [
     "SymplecticEuler",
     "Tao",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -11,7 +11,7 @@ import jax
 from .. import _checks, problems
 from .._errors import HamflowWarning
 from ..problems import Problem
-from ..solvers._names import resolve
+from ..solvers import resolve
 from ._trials import Row, Trials
 
 PROBLEMS: dict[str, Callable[[], Problem]] = {

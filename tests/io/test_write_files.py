@@ -10,8 +10,8 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_array_equal
 
 from hamflow import HamflowWarning, io
-from hamflow.io._names import safe_cell, safe_file_names
 from hamflow._shapes import suffix_of
+from hamflow.io._names import safe_cell, safe_file_names
 
 COLLECTIONS = [".csv", ".tsv", ".txt", ".npy", ".tps", ".mrk.json"]
 MESHES = [".vtk", ".ply", ".obj", ".stl"]

@@ -1,0 +1,20 @@
+"""What can be asked of any diffrax solver, whether or not it is one of this package's."""
+
+import diffrax
+
+from ._base import AbstractGeometricSolver
+
+
+def is_symmetric(solver: diffrax.AbstractSolver) -> bool:
+    """Whether a step of −h is known to undo a step of h."""
+    return isinstance(solver, AbstractGeometricSolver) and solver.symmetric
+
+
+def is_symplectic(solver: diffrax.AbstractSolver) -> bool:
+    """Whether a step is known to keep dq ∧ dp."""
+    return isinstance(solver, AbstractGeometricSolver) and solver.symplectic
+
+
+def for_separable(solver: diffrax.AbstractSolver) -> diffrax.AbstractSolver:
+    """The same method for H = T(p) + U(q): explicit if it then can be, and else unchanged."""
+    return solver._for_separable() if isinstance(solver, AbstractGeometricSolver) else solver
