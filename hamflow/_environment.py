@@ -13,21 +13,31 @@ _LIBRARIES = "jax", "jaxlib", "diffrax", "equinox", "optax", "numpy", "scipy", "
 
 
 def versions() -> dict[str, str]:
+    """What `show_versions` prints, by name."""
     kinds = collections.Counter(device.device_kind for device in jax.devices())
     found = native()
+    if found.instruction_set is None:
+        sums = f"pure JAX, without the native sums: {found.obstacle}"
+    else:
+        sums = f"native, {found.instruction_set}"
     return {
         "hamflow": __version__,
         "python": platform.python_version(),
         "system": platform.platform(),
         **{name: importlib.metadata.version(name) for name in _LIBRARIES},
         "devices": ", ".join(f"{count} x {kind}" for kind, count in kinds.items()),
-        "sums": f"native, {found.instruction_set}"
-        if found.instruction_set
-        else f"pure JAX, without the native sums: {found.obstacle}",
+        "sums": sums,
     }
 
 
 def show_versions() -> None:
-    """Print the versions of hamflow and its libraries, the devices, and which sums are in use."""
+    """Print the versions of hamflow and its libraries, the devices, and which sums are in use.
+
+    Examples:
+        >>> hf.show_versions()
+        hamflow     ...
+        devices     ...
+        sums        ...
+    """
     for name, value in versions().items():
         print(f"{name:<12}{value}")

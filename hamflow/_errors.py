@@ -1,7 +1,10 @@
 """What hamflow raises and warns. Bad input is a plain `ValueError`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 class SolveError(RuntimeError):
@@ -16,8 +19,8 @@ class BoundsError(SolveError):
         flow: From `fit`, the best flow so far.
     """
 
-    bounds: Any = None
-    flow: Any = None
+    bounds: "tuple[np.ndarray, np.ndarray] | None" = None
+    flow: Any = None  # of the class that was given to `fit`
 
 
 class HamflowWarning(UserWarning):

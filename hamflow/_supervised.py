@@ -5,31 +5,42 @@ saved. `make_task` is its first step alone: the table as a problem for `fit` or 
 """
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
 import numpy as np
+import optax
+from jax import Array
+from jaxtyping import Float, Shaped
+from numpy.typing import DTypeLike
 
 from . import _checks, kernels, losses
 from ._fitting import Model, fit
 from ._flows import ControlledFlow, LayerFlow
 from ._hamiltonians import KernelHamiltonian
+from ._spelling import option
 
 __all__ = ["Scaling", "Settings", "Task", "Trained", "make_task", "on_host", "train"]
 
-_DEGREE = 4
+_Rows = Float[np.ndarray, "n d"]
+_HeadLoss = losses.Ridge | losses.OptimalRecovery | losses.Hinge
+_Tree = TypeVar("_Tree")
+
+_DEGREE = 4  # of a continuous flow's weights, which are polynomials in time
+_CONTINUOUS_STEPS = 40  # the number of layers that cost as much as a continuous flow
 _WORK = 4e12  # operations that a fit may take by default: a minute or two on a laptop
 _EVALUATIONS = 50, 2000  # and the least and most evaluations for that
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """The estimators' parameters, which they document."""
+    """The parameters of `FlowRegressor` and `FlowClassifier`, where each is explained."""
 
     layers: int | None = 4
-    activation: Any = "tanh"
+    activation: str | Callable[[Array], Array] = "tanh"
     features: int = 256
     nu: float = 0.01
     ridge: float = 0.01
@@ -40,21 +51,23 @@ class Settings:
     nugget: float = 0.0
     head_nugget: float = 0.0
     loss: str = "ridge"
-    optimizer: Any = "lbfgs"
+    optimizer: str | optax.GradientTransformation = "lbfgs"
     max_evaluations: int | None = None
     tol: float = 1e-4
 
 
 class Scaling(NamedTuple):
-    """For each column. One that is constant has the scale 0, and is mapped to 0."""
+    """x ↦ (x − mean)/scale for each column. A constant one has the scale 0, and goes to 0."""
 
     mean: np.ndarray
     scale: np.ndarray
 
     @classmethod
     def of(cls, values: np.ndarray, standardize: bool) -> "Scaling":
+        """The scaling to mean 0 and variance 1; or the identity, unless `standardize`."""
         if not standardize:
             return cls(np.zeros(values.shape[1:]), np.ones(values.shape[1:]))
+        # Dividing by the largest value first keeps the squares from overflowing.
         size = np.maximum(np.abs(values).max(axis=0), np.finfo(float).tiny).astype(float)
         mean, spread = (values / size).mean(axis=0), (values / size).std(axis=0)
         varies = spread > 8 * np.finfo(float).eps
@@ -66,66 +79,94 @@ class Scaling(NamedTuple):
 
 
 class Task(NamedTuple):
-    """A table as a problem for `fit`."""
+    """A table as a problem for `fit`. It has `outputs` in regression, and else `classes`."""
 
     H: KernelHamiltonian
-    points: np.ndarray
-    loss: Any
+    points: _Rows
+    loss: _HeadLoss
     inputs: Scaling
     outputs: Scaling | None
     classes: np.ndarray | None
 
 
 def make_task(
-    x: np.ndarray, y: np.ndarray, settings: Settings, *, classify: bool, dtype: Any = None
+    x: _Rows,
+    y: Shaped[np.ndarray, "n ..."],
+    settings: Settings,
+    *,
+    classify: bool,
+    dtype: DTypeLike | None = None,
 ) -> Task:
-    """`y` holds labels, or columns of numbers. x is rounded to `dtype` once it is standardised."""
-    s, (count, dim), dtype = settings, x.shape, dtype or x.dtype
-    if s.loss == "hinge" and not classify:
+    """Standardise a table, and make the Hamiltonian and the loss that the settings ask for.
+
+    Args:
+        x: The inputs.
+        y: Labels if `classify`, and else one or several columns of numbers.
+        settings: The kernels, the nuggets and the loss.
+        classify: Whether y holds labels.
+        dtype: What x is rounded to once it is standardised. The default is its own.
+    """
+    count, dim = x.shape
+    dtype = dtype or x.dtype
+    if settings.loss == "hinge" and not classify:
         raise ValueError(
             "The hinge loss is for classes, and the target is taken as numbers. Use "
-            "FlowClassifier (--task classification), or another loss."
+            f"{option('FlowClassifier')}, or another loss."
         )
-    if s.loss not in ("ridge", "recovery", "hinge"):
-        raise ValueError(f"loss must be 'ridge', 'recovery' or 'hinge', not {s.loss!r}.")
-    inputs, outputs, classes = Scaling.of(x, s.standardize), None, None
+    if settings.loss not in ("ridge", "recovery", "hinge"):
+        raise ValueError(
+            f"{option('loss')} must be 'ridge', 'recovery' or 'hinge', not {settings.loss!r}."
+        )
+    inputs, outputs, classes = Scaling.of(x, settings.standardize), None, None
     if classify:
         classes, index = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise ValueError(f"There is only one class, {classes.tolist()[0]!r}. Give two or more.")
         targets = np.eye(len(classes), dtype=dtype)[index]
-        if s.loss == "hinge":
+        if settings.loss == "hinge":
             targets = 2 * (targets[:, 1:] if len(classes) == 2 else targets) - 1
     else:
-        outputs = Scaling.of(y, s.standardize)
+        outputs = Scaling.of(y, settings.standardize)
         targets = outputs.apply(y).astype(dtype)
-    head = s.head_kernel
+    head = settings.head_kernel
     if head is None:
-        key = jax.random.key(_checks.count("random_state", s.random_state, least=0))
-        head = kernels.RandomFeatures(dim, features=s.features, activation=s.activation, key=key)
-    # Slack is priced as a sum and the loss as a mean, so nuggets grow with N to keep their effect.
-    options = {"nugget": count * _checks.not_negative("head_nugget", s.head_nugget)}
-    if s.loss != "recovery":
-        options["ridge"] = s.ridge
-    kind: Any = {"ridge": losses.Ridge, "recovery": losses.OptimalRecovery, "hinge": losses.Hinge}
+        key = jax.random.key(_checks.count("random_state", settings.random_state, least=0))
+        head = kernels.RandomFeatures(
+            dim, features=settings.features, activation=settings.activation, key=key
+        )
+    # A nugget's penalty is a sum over the rows and the loss is a mean, so nuggets grow with N.
+    head_nugget = count * _checks.not_negative("head_nugget", settings.head_nugget)
     H = KernelHamiltonian(
-        kernels.Activation(s.activation) if s.kernel is None else s.kernel,
-        nugget=count * _checks.not_negative("nugget", s.nugget),
+        kernels.Activation(settings.activation) if settings.kernel is None else settings.kernel,
+        nugget=count * _checks.not_negative("nugget", settings.nugget),
         mean_field=True,
     )
-    return Task(
-        H,
-        inputs.apply(x).astype(dtype),
-        kind[s.loss](targets, head, **options),
-        inputs,
-        outputs,
-        classes,
-    )
+    loss: _HeadLoss
+    if settings.loss == "recovery":
+        loss = losses.OptimalRecovery(targets, head, nugget=head_nugget)
+    elif settings.loss == "hinge":
+        loss = losses.Hinge(targets, head, ridge=settings.ridge, nugget=head_nugget)
+    else:
+        loss = losses.Ridge(targets, head, ridge=settings.ridge, nugget=head_nugget)
+    return Task(H, inputs.apply(x).astype(dtype), loss, inputs, outputs, classes)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Trained:
-    """A model with its scalings and labels. Its arrays are NumPy's, which keep float64 anywhere."""
+    """A fitted model that takes a table in its own units, and answers in the target's.
+
+    Its arrays are NumPy's, which keep float64 whatever JAX is set to.
+
+    Attributes:
+        model: The flow and the head, in standardised units.
+        settings: Those that it was trained with.
+        inputs: The scaling of the inputs.
+        outputs: The scaling of the targets, or None for classes.
+        classes: The sorted labels, or None for regression.
+        objective: As in `FitResult`, and so are `energy`, `status` and `evaluations`.
+        columns: The inputs' names, or else positions or a data frame's other labels, if known.
+        targets: The same for the targets.
+    """
 
     model: Model
     settings: Settings
@@ -136,49 +177,62 @@ class Trained:
     energy: float
     status: str
     evaluations: int
-    columns: list[Any] | None = None  # names, or else positions or a data frame's other labels
-    targets: list[Any] | None = None
+    columns: Sequence[Hashable] | None = None
+    targets: Sequence[Hashable] | None = None
 
-    def warp(self, x: np.ndarray) -> np.ndarray:
+    def warp(self, x: _Rows) -> _Rows:
+        """Where the flow takes the rows, in standardised units."""
         return self._at(self.model._warp, x)
 
-    def scores(self, x: np.ndarray) -> np.ndarray:
-        """For each class, or for the second of two."""
+    def scores(self, x: _Rows) -> Float[np.ndarray, "n ..."]:
+        """A score for each class; or for two classes one, which is positive for the second."""
         scores = self._at(self.model, x)
         if scores.shape[1] > 2:
             return scores
         return scores[:, 0] if scores.shape[1] == 1 else scores[:, 1] - scores[:, 0]
 
-    def predict(self, x: np.ndarray) -> np.ndarray:
+    def predict(self, x: _Rows) -> Shaped[np.ndarray, "n ..."]:
+        """The targets in their own units, or the labels."""
         if self.outputs is not None:
             return self._at(self.model, x) * self.outputs.scale + self.outputs.mean
         assert self.classes is not None
         scores = self.scores(x)
         return self.classes[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)]
 
-    def std(self, x: np.ndarray) -> np.ndarray:
-        """σ in the units of each target."""
+    def std(self, x: _Rows) -> Float[np.ndarray, "n ..."]:
+        """σ(x) of `Model.std`, in the units of each target."""
         scale = 1.0 if self.outputs is None else self.outputs.scale
         return np.multiply.outer(self._at(self.model.std, x), scale)
 
-    def _at(self, function: Callable[[Any], Any], x: np.ndarray) -> np.ndarray:
-        # Few sizes mean few compilations.
-        size = 2 ** max((len(x) - 1).bit_length(), 6) if len(x) < 1024 else -(-len(x) // 512) * 512
+    def _at(self, function: Callable[[np.ndarray], Array], x: _Rows) -> np.ndarray:
+        """A function of the model, at the standardised rows."""
         dtype = np.result_type(x.dtype, self.model.head.points.dtype)
-        z = np.pad(self.inputs.apply(x.astype(dtype)), [(0, size - len(x)), (0, 0)], "edge")
+        z = np.pad(
+            self.inputs.apply(x.astype(dtype)),
+            [(0, _padded_length(len(x)) - len(x)), (0, 0)],
+            "edge",
+        )
         with jax.enable_x64(True):
             return np.array(function(z))[: len(x)]
 
 
+def _padded_length(rows: int) -> int:
+    """One of a few lengths, since each is compiled: powers of 2, and then multiples of 512."""
+    if rows < 1024:
+        return max(2 ** (rows - 1).bit_length(), 64)
+    return 512 * math.ceil(rows / 512)
+
+
 def train(
-    x: np.ndarray,
-    y: np.ndarray,
+    x: _Rows,
+    y: Shaped[np.ndarray, "n ..."],
     settings: Settings,
     *,
     classify: bool,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     callback: Callable[[int, float], object] | None = None,
 ) -> Trained:
+    """Fit a flow and a head to a table. `callback` is `fit`'s, and the rest is `make_task`'s."""
     layers = settings.layers
     if layers is not None:
         layers = _checks.count("layers", layers, least=0)
@@ -186,9 +240,9 @@ def train(
         task = make_task(x, y, settings, classify=classify, dtype=dtype)
         if layers == 0:
             model = Model(None, task.loss.head(task.points))
-            outcome: Any = float(task.loss(task.points)), 0.0, "converged", 0
+            outcome = float(task.loss(task.points)), 0.0, "converged", 0
         else:
-            flow: Any = (
+            flow = (
                 ControlledFlow(task.H, task.points, degree=_DEGREE)
                 if layers is None
                 else LayerFlow(task.H, task.points, layers=layers)
@@ -199,7 +253,7 @@ def train(
                 task.loss,
                 nu=settings.nu,
                 optimizer=settings.optimizer,
-                max_evaluations=_affordable(flow, task.loss) if budget is None else budget,
+                max_evaluations=_default_evaluations(flow, task.loss) if budget is None else budget,
                 tol=settings.tol,
                 callback=callback,
             )
@@ -208,13 +262,15 @@ def train(
     return Trained(on_host(model), settings, task.inputs, task.outputs, task.classes, *outcome)
 
 
-def on_host(tree: Any) -> Any:
+def on_host(tree: _Tree) -> _Tree:
+    """The same tree, with NumPy's arrays in the place of JAX's."""
     return jax.tree.map(lambda x: np.asarray(x) if eqx.is_array(x) else x, tree)
 
 
-def _affordable(flow: Any, loss: Any) -> int:
-    """A count of evaluations from the problem's size alone, so that results are repeatable."""
-    (count, dim), steps = flow.points.shape, getattr(flow, "layers", 40)
+def _default_evaluations(flow: LayerFlow | ControlledFlow, loss: _HeadLoss) -> int:
+    """As many as `_WORK` allows, judged by size and not by a clock, so that results repeat."""
+    count, dim = flow.points.shape
+    steps = flow.layers if isinstance(flow, LayerFlow) else _CONTINUOUS_STEPS
     terms, head = (k._feature_count(flow.points) or count for k in (flow.H.kernel, loss.kernel))
     work = count * (6 * steps * dim * terms + 4 * dim * head + 2 * head * min(head, count))
     return int(np.clip(_WORK / work, *_EVALUATIONS))

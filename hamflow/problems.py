@@ -1,8 +1,16 @@
-"""Test problems for integrators, with exact solutions or invariants."""
+"""Test problems for integrators, with exact solutions or invariants.
 
+Examples:
+    >>> orbit = hf.problems.kepler(eccentricity=0.5)
+    >>> q, p = orbit.exact(np.pi)  # half a period on, at its farthest point
+    >>> round(float(np.linalg.norm(q)), 6)
+    1.5
+"""
+
+# Besides `__all__`, the other parts of hamflow may use `NAMES` and `resolve`: problems by name.
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +19,8 @@ import scipy.linalg
 import scipy.optimize
 import scipy.special
 from jax import Array
+from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from . import _checks, kernels
 from ._hamiltonians import AbstractHamiltonian, Hamiltonian, KernelHamiltonian
@@ -29,6 +39,7 @@ __all__ = [
 ]
 
 _State = tuple[np.ndarray, np.ndarray]
+_Invariant = Callable[[Array, Array], Float[Array, "..."]]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,25 +55,31 @@ class Problem:
         exact: The solution (q, p) at one time, in NumPy, if it is known.
         invariants: Functions of (q, p) that the flow keeps, besides H.
         long_time: The end of a long run. The default is 20·t1.
+
+    Examples:
+        >>> H = hf.Hamiltonian(lambda q, p: (q @ q + p @ p) / 2, separable=True)
+        >>> spring = hf.problems.Problem(H, np.ones(1), np.zeros(1), t1=np.pi, name="spring")
+        >>> float(spring.H(spring.q0, spring.p0))
+        0.5
     """
 
     H: AbstractHamiltonian
-    q0: Any
-    p0: Any
+    q0: ArrayLike
+    p0: ArrayLike
     _: dataclasses.KW_ONLY
     t1: float = 1.0
     name: str = "custom"
     exact: Callable[[float], _State] | None = None
-    invariants: Mapping[str, Callable[[Any, Any], Any]] = dataclasses.field(default_factory=dict)
+    invariants: Mapping[str, _Invariant] = dataclasses.field(default_factory=dict)
     long_time: float | None = None
 
 
-def _angular_momentum(q: Any, p: Any) -> Any:
+def _angular_momentum(q: Array, p: Array) -> Float[Array, "d d"]:
     q, p = jnp.atleast_2d(q), jnp.atleast_2d(p)
     return q.T @ p - p.T @ q
 
 
-def _momentum(q: Any, p: Any) -> Any:
+def _momentum(q: Float[Array, "n d"], p: Float[Array, "n d"]) -> Float[Array, " d"]:
     return jnp.sum(p, axis=0)
 
 
@@ -156,7 +173,8 @@ def peakons() -> Problem:
     )
 
 
-def _cloud(points: int, dim: int, seed: int) -> np.ndarray:
+def _cloud(points: int, dim: int, seed: int) -> Float[np.ndarray, "2 points dim"]:
+    """Two clouds of standard normal points."""
     shape = 2, _checks.count("points", points), _checks.count("dim", dim)
     return np.random.default_rng(_checks.count("seed", seed, least=0)).normal(size=shape)
 
@@ -180,22 +198,22 @@ def linear(*, points: int = 4, dim: int = 3, seed: int = 0) -> Problem:
 def head_on() -> Problem:
     """Two Gaussian particles that approach for ever, as their momenta grow without bound."""
 
-    def slack(gap: float) -> float:
+    def one_minus_kernel(gap: float) -> float:
         return -np.expm1(-(gap**2) / 2)
 
-    energy = slack(2.0)
+    energy = one_minus_kernel(2.0)
 
     def time_to(log_gap: float) -> float:
-        def pace(u: float) -> float:
-            return np.exp(u) / (2 * np.sqrt(energy * slack(np.exp(u))))
+        def dt_du(u: float) -> float:  # for u = log gap
+            return np.exp(u) / (2 * np.sqrt(energy * one_minus_kernel(np.exp(u))))
 
-        return scipy.integrate.quad(pace, log_gap, np.log(2.0), epsabs=0, epsrel=1e-13)[0]
+        return scipy.integrate.quad(dt_du, log_gap, np.log(2.0), epsabs=0, epsrel=1e-13)[0]
 
     def exact(t: float) -> _State:
         bracket = -2 * abs(t), np.log(3 + 2 * abs(t))
         gap = np.exp(scipy.optimize.brentq(lambda u: time_to(u) - t, *bracket, xtol=1e-15))
         sides = np.array([[-1.0], [1.0]])
-        return sides * gap / 2, -sides * np.sqrt(energy / slack(gap))
+        return sides * gap / 2, -sides * np.sqrt(energy / one_minus_kernel(gap))
 
     q0 = np.array([[-1.0], [1.0]])
     return Problem(
@@ -229,3 +247,34 @@ def tanh_mean_field(*, points: int = 64, dim: int = 2, seed: int = 0) -> Problem
     p = 2 * np.roll(q, 1, axis=1) * (-1.0) ** np.arange(dim) + noise
     H = KernelHamiltonian(kernels.Activation("tanh"), mean_field=True)
     return Problem(H, q, p, name="tanh-mean-field", long_time=10.0)
+
+
+NAMES: dict[str, Callable[[], Problem]] = {
+    "double-pendulum": double_pendulum,
+    "head-on": head_on,
+    "henon-heiles": henon_heiles,
+    "kepler": kepler,
+    "landmarks": landmarks,
+    "linear": linear,
+    "peakons": peakons,
+    "pendulum": pendulum,
+    "tanh-mean-field": tanh_mean_field,
+    "henon-heiles-chaotic": functools.partial(henon_heiles, chaotic=True),
+}
+
+
+def resolve(problem: str | Problem) -> Problem:
+    """Return the problem of that name, whatever its case, or the problem itself."""
+    if isinstance(problem, Problem):
+        return problem
+    make = NAMES.get(problem.lower().replace("_", "-")) if isinstance(problem, str) else None
+    if make is None:
+        raise ValueError(
+            f"Unknown problem {problem!r}. Give hf.problems.Problem(H, q0, p0), or one of "
+            f"{', '.join(NAMES)}."
+        )
+    return make()
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import hamflow as hf
-from hamflow.estimators import FlowClassifier, FlowRegressor
+from hamflow.estimators import FlowClassifier, FlowRegressor, from_trained, trained_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*layers fold space:hamflow.HamflowWarning")
 
@@ -51,7 +51,8 @@ def test_without_layers_it_is_kernel_ridge_with_its_bound():
     )
 
 
-def test_a_grid_search_compiles_once_for_all_prices(caplog):
+@pytest.mark.slow
+def test_a_grid_search_compiles_once_for_all_penalties(caplog):
     pipeline = make_pipeline(StandardScaler(), FlowRegressor(**SMALL))
     GridSearchCV(pipeline, {"flowregressor__nu": [0.5]}, cv=2).fit(X, Y)
     grid = {"flowregressor__nu": [0.1, 1], "flowregressor__ridge": [0.003, 0.3]}
@@ -126,6 +127,7 @@ def test_saved_and_pickled_estimators_keep_float64_without_x64(fitted, tmp_path)
             )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{"loss": "hinge", "head_nugget": 0.01}, {"layers": None}], ids=str
 )
@@ -134,6 +136,15 @@ def test_three_labels_of_any_kind_with_a_nugget(options):
     model = FlowClassifier(**SMALL | {"nu": 0.1, "nugget": 0.001} | options).fit(X, labels)
     assert model.score(X, labels) > 0.9 and model.momenta_.shape == X.shape
     assert model.momenta_.any(axis=1).all() == ("loss" not in options)
+
+
+def test_two_labels_and_the_name_of_a_series():
+    side = pd.Series(np.where(X[:, 0] > 0, "right", "left"), name="side")
+    model = FlowClassifier(0).fit(FRAME, side)
+    assert model.score(FRAME, side) > 0.9
+    assert np.array_equal(model.decision_function(FRAME) > 0, model.predict(FRAME) == "right")
+    assert trained_of(model).targets == ["side"] and trained_of(FlowClassifier()) is None
+    assert np.array_equal(from_trained(trained_of(model)).predict(FRAME), model.predict(FRAME))
 
 
 def test_a_missing_extra_names_its_command():

@@ -19,7 +19,7 @@ def shot(d):
     return hf.shoot(H, q, p / 2, steps=3, solver="euler")
 
 
-@pytest.mark.parametrize("d", [1, 2, 3, 5])
+@pytest.mark.parametrize("d", [2, 3, *(pytest.param(d, marks=pytest.mark.slow) for d in (1, 5))])
 def test_paths_are_drawn_and_animated_in_any_dimension(d, tmp_path):
     path, projection = shot(d), "3d" if d == 3 else None
     ax = axes(projection)

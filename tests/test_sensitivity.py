@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
+import pytest
 import scipy.integrate
 import scipy.optimize
 from hypothesis import given
@@ -12,6 +13,7 @@ import hamflow as hf
 from hamflow.studies._tangent_maps import Product
 
 
+@pytest.mark.slow
 def test_keplers_orbit_is_not_chaotic():
     study = hf.studies.sensitivity("kepler", t1=2000)
     assert 0 < study.exponents[0] < 0.01 and study.pairing_error < 1e-3
@@ -31,6 +33,7 @@ def test_a_saddle_and_two_equal_oscillators():
     assert_allclose(study.rows[-1]["log_singular_values"], expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_conjugate_points_of_coupled_oscillators_match_scipy():
     def field(t, state):
         x, y, u, v = state.reshape(4, -1)

@@ -6,12 +6,22 @@ import numpy as np
 import pytest
 
 import hamflow as hf
-from hamflow.studies._integrators import PROBLEMS
+from hamflow.problems import NAMES
+
+QUICK = ("kepler", "peakons", "linear")
 
 
-@pytest.mark.parametrize("name", PROBLEMS)
+def test_every_problem_has_a_name():
+    functions = {name.replace("_", "-") for name in hf.problems.__all__ if name != "Problem"}
+    assert functions <= set(NAMES)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in NAMES],
+)
 def test_each_problem_follows_its_solution_and_keeps_its_invariants(name):
-    problem = PROBLEMS[name]()
+    problem = NAMES[name]()
     path = hf.shoot(problem.H, problem.q0, problem.p0, t1=problem.t1, steps=300, solver="dopri8")
     assert problem.name == name and path.drift < 1e-10
     assert np.abs(path.q - problem.q0[None]).max() > 0.3

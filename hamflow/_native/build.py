@@ -56,7 +56,7 @@ def _digest() -> str:
 
 
 def library_name(instruction_set: str) -> str:
-    """It holds a digest of the sources, so that a library from older ones is never loaded."""
+    """A library's file name. Its digest of the sources keeps an outdated build from loading."""
     return f"sums-{instruction_set}-{_digest()}{_SUFFIX}"
 
 

@@ -15,7 +15,13 @@ _REINSTALL = "Install hamflow again, with pip's -v to see why"
 
 
 class Native(NamedTuple):
-    """The instruction set in use; or None, and what keeps the native sums from use."""
+    """Whether the native sums can be used.
+
+    Attributes:
+        instruction_set: That of the library in use, or None if there is none.
+        obstacle: If there is none, why, in words for a message.
+        is_wanted: False if the user has turned the native sums off.
+    """
 
     instruction_set: str | None
     obstacle: str = ""
@@ -43,7 +49,7 @@ def native() -> Native:
 
 
 def instruction_sets() -> list[str]:
-    """Those that were built and that this processor has, the fastest last."""
+    """The instruction sets that were built and that this processor has, the fastest last."""
     level = _library("baseline").hamflow_processor_level()
     names = list(build.INSTRUCTION_SETS)[: level + 1]
     return [name for name in names if (build.FOLDER / build.library_name(name)).exists()]
@@ -74,7 +80,10 @@ def _register_and_try(instruction_set: str) -> None:
     one, no_terms = jax.device_put((np.ones((1, 1), "f4"), np.ones((0, 2), "f4")), device)
     call = functools.partial(
         jax.ffi.ffi_call(target("pairs", instruction_set), jax.ShapeDtypeStruct((1, 1), "f4")),
-        **{"ends": 0, "force": False, "tangent": False, "family": 0},
+        ends=0,
+        force=False,
+        tangent=False,
+        family=0,
     )
     if (found := jax.jit(call)(no_terms, one, one, one).item()) != 1:
         raise RuntimeError(f"a Gaussian at its centre gave {found}")

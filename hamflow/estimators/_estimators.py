@@ -2,9 +2,15 @@
 
 import dataclasses
 import numbers
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Self
 
 import numpy as np
+import optax
+import scipy.sparse
+from jax import Array
+from jaxtyping import Float, Shaped
+from numpy.typing import ArrayLike
 from sklearn.base import (
     BaseEstimator,
     ClassifierMixin,
@@ -13,15 +19,28 @@ from sklearn.base import (
     TransformerMixin,
     is_classifier,
 )
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
+from .._fitting import Model
+from .._flows import ControlledFlow, LayerFlow
 from .._supervised import Settings, Trained, train
 from ..kernels import AbstractKernel
 from ._base import HoldsTrained
-from ._columns import in_fitted_order, names_of, require_numbers
+from ._columns import in_fitted_order, input_names, require_numbers, target_names
 
 _TYPES = [np.float64, np.float32]
+
+
+def _initial_momenta(model: Model) -> Float[Array | np.ndarray, "n d"] | None:
+    if model.flow is None:
+        return np.zeros_like(model.head.points)
+    assert isinstance(model.flow, LayerFlow | ControlledFlow)
+    momenta = model.flow.momenta
+    if momenta is not None and momenta.ndim == 3:  # there are some for each layer
+        return momenta[0]
+    return momenta
 
 
 class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
@@ -29,18 +48,18 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
         self,
         layers: int | None = 4,
         *,
-        activation: Any = "tanh",
+        activation: str | Callable[[Array], Array] = "tanh",
         features: int = 256,
         nu: float = 0.01,
         ridge: float = 0.01,
         standardize: bool = True,
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
         kernel: AbstractKernel | None = None,
         head_kernel: AbstractKernel | None = None,
         nugget: float = 0.0,
         head_nugget: float = 0.0,
         loss: str = "ridge",
-        optimizer: Any = "lbfgs",
+        optimizer: str | optax.GradientTransformation = "lbfgs",
         max_evaluations: int | None = None,
         tol: float = 1e-4,
     ) -> None:
@@ -50,18 +69,19 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
         converged, or whose layers fold, gives a `HamflowWarning`.
 
         Args:
-            layers: L. None is the continuous flow, and 0 is the head alone.
-            activation: That of the flow and of the head: a name, or a function.
+            layers: The number of residual layers. None is the continuous flow, and 0 is the head
+                alone.
+            activation: The nonlinearity of the flow and of the head: a name, or a function.
             features: The number of the head's random features.
-            nu: ν, the price of the flow's energy.
-            ridge: λ, the price of the head's squared norm.
+            nu: ν, the weight of the flow's energy E, which is its weight decay.
+            ridge: λ, the weight of the head's squared norm.
             standardize: Whether to give each column, and each regression target, the mean 0 and
                 the variance 1. `predict` undoes it, and a constant column is ignored.
             random_state: The seed of the random features.
             kernel: The flow's kernel, in the place of `Activation(activation)`. Widths and bounds
                 are in standardised units.
             head_kernel: The head's kernel, in the place of the random features.
-            nugget: The flow's, for each sample: its kernel becomes Γ + N·nugget·I.
+            nugget: Lets each training row stray from the flow: its kernel Γ becomes Γ + N·nugget·I.
             head_nugget: The same for the head.
             loss: "ridge", "recovery" (optimal recovery) or, for classes, "hinge".
             optimizer: As in `hf.fit`.
@@ -85,35 +105,29 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
         self.max_evaluations = max_evaluations
         self.tol = tol
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit the flow and the head to the rows of X."""
         classify = is_classifier(self)
         require_numbers(X, "X")
         if not classify:
             require_numbers(y, "y")
-        columns, targets = names_of(X), names_of(y) or [getattr(y, "name", None)]
-        x, y = validate_data(self, X, y, dtype=_TYPES, multi_output=not classify)
+        columns, targets = input_names(X), target_names(y)
+        x, values = validate_data(self, X, y, dtype=_TYPES, multi_output=not classify)
         if classify:
-            check_classification_targets(y)
+            check_classification_targets(values)
         else:
-            y = np.asarray(y.toarray() if hasattr(y, "toarray") else y, float)
+            values = np.asarray(
+                values.toarray() if scipy.sparse.issparse(values) else values, float
+            )
         parameters = self.get_params(deep=False)
         if not isinstance(self.random_state, numbers.Integral):
             parameters["random_state"] = int(check_random_state(self.random_state).randint(2**30))
-        trained = train(x, y, Settings(**parameters), classify=classify)
+        trained = train(x, values, Settings(**parameters), classify=classify)
         if trained.status == "interrupted":  # a search over parameters must stop too
             raise KeyboardInterrupt
-        return self._adopt(
-            dataclasses.replace(
-                trained,
-                columns=columns
-                if all(type(name) in (str, int) for name in columns or [])
-                else None,
-                targets=targets if all(isinstance(name, str) for name in targets) else None,
-            )
-        )
+        return self._adopt(dataclasses.replace(trained, columns=columns, targets=targets))
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: ArrayLike) -> Float[np.ndarray, "n d"]:
         """The rows as the flow warps them, in standardised units if `standardize` is set."""
         x = self._inputs(X)
         return self._fitted().warp(x).astype(x.dtype, copy=False)
@@ -123,20 +137,19 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
         assert self._trained is not None
         return self._trained
 
-    def _inputs(self, X: Any) -> np.ndarray:
+    def _inputs(self, X: ArrayLike) -> Float[np.ndarray, "n d"]:
         X = in_fitted_order(X, self._fitted().columns)
         require_numbers(X, "X")
         return validate_data(self, X, dtype=_TYPES, reset=False)
 
     def _adopt(self, trained: Trained) -> Self:
+        """Become fitted: set the attributes that scikit-learn and the user look for."""
         self._trained = trained
         self.model_ = trained.model
         self.objective_, self.energy_ = trained.objective, trained.energy
         self.status_, self.evaluations_ = trained.status, trained.evaluations
         self.converged_ = trained.status == "converged"
-        flow: Any = trained.model.flow
-        momenta = np.zeros_like(trained.model.head.points) if flow is None else flow.momenta
-        self.momenta_ = momenta[0] if np.ndim(momenta) == 3 else momenta
+        self.momenta_ = _initial_momenta(trained.model)
         self.n_features_in_ = len(trained.inputs.mean)
         if trained.columns and all(isinstance(name, str) for name in trained.columns):
             self.feature_names_in_ = np.array(trained.columns, object)
@@ -144,7 +157,7 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
             self.classes_ = trained.classes
         return self
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
@@ -155,21 +168,30 @@ class FlowRegressor(RegressorMixin, _FlowEstimator):
 
     Attributes:
         objective_: ν E/2 + the loss.
-        energy_: E.
-        momenta_: p̄ at t = 0, of the shape (N, d); None if ν is 0.
+        energy_: E, the flow's energy.
+        momenta_: The mean-field momenta p̄ = N·p at t = 0, of the shape (N, d); None if ν is 0.
         converged_: Whether the fit converged.
         status_: As in `FitResult`.
         evaluations_: As in `FitResult`.
         model_: The `hf.Model`, which works in standardised units.
+
+    Examples:
+        >>> x = np.linspace(-2, 2, 40)[:, None]
+        >>> y = np.sin(2 * x[:, 0])
+        >>> regressor = hf.estimators.FlowRegressor(layers=1, features=16).fit(x, y)
+        >>> bool(regressor.score(x, y) > 0.9)
+        True
     """
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(
+        self, X: ArrayLike, return_std: bool = False
+    ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """The predictions; with `return_std` also σ(x) of `Model.std`, in the targets' units."""
         x = self._inputs(X)
         mean = self._fitted().predict(x)
         return (mean, self._fitted().std(x)) if return_std else mean
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
@@ -178,15 +200,23 @@ class FlowRegressor(RegressorMixin, _FlowEstimator):
 class FlowClassifier(ClassifierMixin, _FlowEstimator):
     """Classification after a learned flow. It has `classes_`, and all that `FlowRegressor` has.
 
-    Under ridge the classes are one-hot. Under the hinge each stands against the rest.
+    With `loss="ridge"` the targets are one-hot vectors. With `loss="hinge"` each class is
+    separated from all the others.
+
+    Examples:
+        >>> x = np.linspace(-2, 2, 40)[:, None]
+        >>> y = np.where(x[:, 0] > 0, "right", "left")
+        >>> classifier = hf.estimators.FlowClassifier(layers=1, features=16).fit(x, y)
+        >>> classifier.predict([[-1.0], [1.0]]).tolist()
+        ['left', 'right']
     """
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: ArrayLike) -> Float[np.ndarray, "n ..."]:
         """A score for each class; or for two classes one, which is positive for the second."""
         x = self._inputs(X)
         return self._fitted().scores(x)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> Shaped[np.ndarray, " n"]:
         """The class with the highest score."""
         x = self._inputs(X)
         return self._fitted().predict(x)

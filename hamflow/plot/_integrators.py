@@ -1,11 +1,12 @@
 """The diagrams of a study of integrators."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import matplotlib
 import numpy as np
+from matplotlib.figure import Figure
 
-from ._axes import new_figure
+from ._axes import sized_figure
 
 if TYPE_CHECKING:  # the studies are slow to import
     from ..studies import IntegratorStudy
@@ -13,16 +14,16 @@ if TYPE_CHECKING:  # the studies are slow to import
 _MARKERS = "os^vD"
 
 
-def integrators(study: "IntegratorStudy", *, figure: Any = None) -> Any:
+def integrators(study: "IntegratorStudy", *, figure: Figure | None = None) -> Figure:
     """Draw error against time and evaluations, and the energy over a long run; return the figure.
 
     Each problem has a row. Symplectic solvers have solid lines, and the others dashed ones.
+    `hf.studies.integrators` has an example.
     """
-    figure = new_figure() if figure is None else figure
     problems = list(dict.fromkeys(row["problem"] for row in study.summary))
     symplectic = {row["solver"]: row["symplectic"] for row in study.summary}
     panels = 3 if study.energy else 2
-    figure.set_size_inches(4.2 * panels + 1.8, 4 * len(problems))
+    figure = sized_figure(figure, 4.2 * panels + 1.8, 4 * len(problems))
     colours = matplotlib.colormaps["tab20"](np.r_[0:20:2, 1:20:2])
     lines = {}
     for problem, axes in zip(

@@ -1,10 +1,12 @@
 """The diagrams of the two limits: in depth, and in the number of samples."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
-from ._axes import MOVED, SOURCE, TARGET, column, new_figure
+from ._axes import MOVED, SOURCE, TARGET, column, sized_figure
 
 if TYPE_CHECKING:  # the studies are slow to import
     from ..studies import DepthStudy, MeanFieldStudy
@@ -14,7 +16,7 @@ def _rate(name: str, rate: float | None) -> str:
     return name if rate is None else f"{name}: slope {rate:.2f}".replace("-", "−")
 
 
-def _guide(ax: Any, x: np.ndarray, y: np.ndarray, power: float, label: str) -> None:
+def _guide(ax: Axes, x: np.ndarray, y: np.ndarray, power: float, label: str) -> None:
     """A line of the slope that theory gives, a little under the last value."""
     if (shown := np.isfinite(y) & (y > 0)).any():
         line = 0.6 * y[shown][-1] * (x / x[shown][-1]) ** power
@@ -24,10 +26,12 @@ def _guide(ax: Any, x: np.ndarray, y: np.ndarray, power: float, label: str) -> N
     ax.grid(alpha=0.25)
 
 
-def depth(study: "DepthStudy", *, figure: Any = None) -> Any:
-    """Draw the objective, and three measures of its approach to the limit; return the figure."""
-    figure = new_figure() if figure is None else figure
-    figure.set_size_inches(10, 7)
+def depth(study: "DepthStudy", *, figure: Figure | None = None) -> Figure:
+    """Draw the objective, and three measures of its approach to the limit; return the figure.
+
+    `hf.studies.depth` has an example.
+    """
+    figure = sized_figure(figure, 10, 7)
     first, *rest = figure.subplots(2, 2).flat
     layers, folds = column(study.rows, "layers"), column(study.rows, "folds") > 0
     first.axhline(study.limit["objective"], color=MOVED, label="the continuous flow")
@@ -51,13 +55,13 @@ def depth(study: "DepthStudy", *, figure: Any = None) -> Any:
     return figure
 
 
-def mean_field(study: "MeanFieldStudy", *, figure: Any = None) -> Any:
+def mean_field(study: "MeanFieldStudy", *, figure: Figure | None = None) -> Figure:
     """Draw the error of α_N against N, and the cloud in phase space; return the figure.
 
     The bars are two standard errors. The cloud shows the coordinate that moves most.
+    `hf.studies.mean_field` has an example.
     """
-    figure = new_figure() if figure is None else figure
-    figure.set_size_inches(10, 7)
+    figure = sized_figure(figure, 10, 7)
     cells = figure.add_gridspec(3, 2, width_ratios=[3, 2])
     ax, n = figure.add_subplot(cells[:, 0]), column(study.rows, "n")
     for key, name, rate, colour in [
@@ -71,11 +75,11 @@ def mean_field(study: "MeanFieldStudy", *, figure: Any = None) -> Any:
     ax.legend(frameon=False)
     q, p = (study.cloud[name].reshape(*study.cloud[name].shape[:2], -1) for name in "qp")
     k = np.argmax(np.std(q[-1] - q[0], axis=0))
-    shared: dict[str, Any] = {}
+    above = None
     for row, t in enumerate(study.cloud["t"]):
-        ax = figure.add_subplot(cells[row, 1], **shared)
+        ax = figure.add_subplot(cells[row, 1], sharex=above, sharey=above)
         ax.scatter(q[row, :, k], p[row, :, k], c=q[0, :, k], s=3, linewidths=0, cmap="viridis")
         ax.set(title=f"t = {t:g}", ylabel="p̄")
-        shared = {"sharex": ax, "sharey": ax}
+        above = ax
     ax.set_xlabel("q" if q.shape[2] == 1 else f"q, coordinate {k}")
     return figure

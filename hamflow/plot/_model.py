@@ -1,18 +1,33 @@
 """The picture of a fitted model."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from jaxtyping import Float, Shaped
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
+from numpy.typing import ArrayLike
 
 from .._fitting import Model
-from ._axes import MOVED, SOURCE, axes_for, bounds_of
+from .._supervised import Trained
+from ..estimators import trained_of
+from ._axes import MOVED, SOURCE, Corner, add_points, axes_for, bounds_of
 
-_SIDE = 120
+if TYPE_CHECKING:  # they need scikit-learn
+    from ..estimators import FlowClassifier, FlowRegressor
+
+_SIDE = 120  # cells along each side of a map
 
 
 def model(
-    model: Any, x: Any, y: Any = None, *, band: float = 1.0, bounds: Any = None, ax: Any = None
-) -> Any:
+    model: "Model | FlowRegressor | FlowClassifier | Trained",
+    x: ArrayLike,
+    y: ArrayLike | None = None,
+    *,
+    band: float = 1.0,
+    bounds: ArrayLike | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """Draw a model's predictions and the data, and return the axes.
 
     One input gives a curve, two give a map of the values or the classes, and more give the
@@ -26,58 +41,98 @@ def model(
             function of that norm. 0 leaves it out.
         bounds: The region to draw, as `(lower, upper)`. The default surrounds x.
         ax: The axes.
+
+    Examples:
+        >>> x = np.linspace(-2, 2, 20)[:, None]
+        >>> y = np.sin(2 * x[:, 0])
+        >>> head = hf.losses.Ridge(y, hf.kernels.Gaussian(1.0)).head(x)
+        >>> ax = hf.plot.model(hf.Model(None, head), x, y)
     """
-    model, x = getattr(model, "_trained", model), np.asarray(x)
-    if not (isinstance(model, Model) or hasattr(model, "scores")) or x.ndim < 2:
+    fitted, x = trained_of(model) or model, np.asarray(x)
+    if not isinstance(fitted, Model | Trained) or x.ndim < 2:
         raise ValueError("Give an hf.Model or a fitted estimator, and inputs of the shape (N, d).")
-    classes = getattr(model, "classes", None)
-    head = getattr(model, "model", model).head
-    x = x.astype(head.points.dtype if isinstance(model, Model) else float)
-
-    def numbers(values: Any) -> np.ndarray:
-        values = np.asarray(values)
-        return (
-            values.reshape(len(values), -1)[:, 0]
-            if classes is None
-            else np.searchsorted(classes, values)
-        )
-
-    def predict(z: np.ndarray) -> np.ndarray:
-        return numbers(getattr(model, "predict", model)(z.astype(x.dtype)))
-
-    ax, known = axes_for(ax, 2), None if y is None else numbers(y)
+    predictor = _Predictor(fitted)
+    x = x.astype(predictor.dtype)
+    ax, known = axes_for(ax, 2), None if y is None else predictor.as_numbers(y)
     if x[0].size > 2:
-        return _against_targets(ax, predict(x), known, classes)
+        _against_targets(ax, predictor.predict(x), known, predictor.classes)
+        return ax
     low, high = bounds_of(x, margin=0.15) if bounds is None else np.reshape(bounds, (2, -1))
     if x.shape[1] == 1:
-        line = np.linspace(low, high, 400).astype(x.dtype)
-        mean = predict(line)
-        ax.plot(line[:, 0], mean, color=MOVED, label="model")
-        if band and classes is None and head.noise is not None:
-            half = band * numbers(model.std(line))
-            style = {"color": MOVED, "alpha": 0.2, "linewidth": 0, "label": f"±{band:.3g} σ(x)"}
-            ax.fill_between(line[:, 0], mean - half, mean + half, **style)
+        _curve(ax, predictor, np.linspace(low, high, 400).astype(x.dtype), band)
         if known is not None:
             ax.scatter(x[:, 0], known, s=12, color=SOURCE, label="data", zorder=3)
-        if classes is not None:
-            ax.set_yticks(range(len(classes)), map(str, classes))
         ax.legend(frameon=False)
-        return ax
-    across, up = np.meshgrid(*np.linspace(low, high, _SIDE).T)
-    values = predict(np.c_[across.ravel(), up.ravel()]).reshape(across.shape)
-    reach = np.abs(values).max() or 1
-    colours = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach} if values.min() < 0 else {}
-    if classes is not None:
-        colours = {"cmap": "tab10", "vmin": -0.5, "vmax": max(len(classes), 10) - 0.5}
-    mesh = ax.pcolormesh(across, up, values, alpha=0.45, rasterized=True, **colours)
-    dots = (
-        {"color": SOURCE} if known is None else {"c": known, "cmap": mesh.cmap, "norm": mesh.norm}
-    )
-    ax.scatter(*x.T, s=14, edgecolors="0.2", linewidths=0.4, **dots)
+    else:
+        _map(ax, predictor, low, high, x, known)
     return ax
 
 
-def _against_targets(ax: Any, found: np.ndarray, known: np.ndarray | None, classes: Any) -> Any:
+class _Predictor:
+    """A model or a trained table, as a function that gives one number for each point."""
+
+    def __init__(self, fitted: Model | Trained) -> None:
+        self._fitted = fitted
+        if isinstance(fitted, Trained):
+            self.head, self.classes, self.dtype = fitted.model.head, fitted.classes, np.dtype(float)
+        else:
+            self.head, self.classes, self.dtype = fitted.head, None, fitted.head.points.dtype
+
+    def as_numbers(self, targets: ArrayLike) -> Shaped[np.ndarray, " n"]:
+        """The first of the regression targets, or the index of the class."""
+        values = np.asarray(targets)
+        if self.classes is None:
+            return values.reshape(len(values), -1)[:, 0]
+        return np.searchsorted(self.classes, values)
+
+    def predict(self, x: Float[np.ndarray, "n d"]) -> Shaped[np.ndarray, " n"]:
+        fitted, x = self._fitted, x.astype(self.dtype)
+        return self.as_numbers(fitted.predict(x) if isinstance(fitted, Trained) else fitted(x))
+
+    def std(self, x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, " n"]:
+        return self.as_numbers(self._fitted.std(x))
+
+
+def _curve(ax: Axes, predictor: _Predictor, line: Float[np.ndarray, "n 1"], band: float) -> None:
+    mean = predictor.predict(line)
+    ax.plot(line[:, 0], mean, color=MOVED, label="model")
+    if predictor.classes is not None:
+        ax.set_yticks(range(len(predictor.classes)), list(map(str, predictor.classes)))
+    elif band and predictor.head.noise is not None:
+        half, label = band * predictor.std(line), f"±{band:.3g} σ(x)"
+        ax.fill_between(
+            line[:, 0], mean - half, mean + half, color=MOVED, alpha=0.2, linewidth=0, label=label
+        )
+
+
+def _map(
+    ax: Axes,
+    predictor: _Predictor,
+    low: Corner,
+    high: Corner,
+    x: Float[np.ndarray, "n 2"],
+    known: np.ndarray | None,
+) -> None:
+    """Colour the box by the predictions, and the points x by their targets, if those are known."""
+    across, up = np.meshgrid(*np.linspace(low, high, _SIDE).T)
+    values = predictor.predict(np.c_[across.ravel(), up.ravel()]).reshape(across.shape)
+    cmap, norm = None, None
+    if predictor.classes is not None:
+        cmap, norm = "tab10", Normalize(-0.5, max(len(predictor.classes), 10) - 0.5)
+    elif values.min() < 0:
+        reach = np.abs(values).max()
+        cmap, norm = "RdBu_r", Normalize(-reach, reach)
+    mesh = ax.pcolormesh(across, up, values, cmap=cmap, norm=norm, alpha=0.45, rasterized=True)
+    colours = (
+        {"color": SOURCE} if known is None else {"c": known, "cmap": mesh.cmap, "norm": mesh.norm}
+    )
+    add_points(ax, x, s=14, edgecolors="0.2", linewidths=0.4, **colours)
+
+
+def _against_targets(
+    ax: Axes, found: np.ndarray, known: np.ndarray | None, classes: np.ndarray | None
+) -> None:
+    """Predictions against targets: a scatter plot, or for classes the confusion matrix."""
     if known is None:
         raise ValueError("A model of more than two inputs is drawn against its targets. Give y.")
     if classes is None:
@@ -90,4 +145,3 @@ def _against_targets(ax: Any, found: np.ndarray, known: np.ndarray | None, class
         ticks, names = range(len(classes)), list(map(str, classes))
         ax.set(xticks=ticks, xticklabels=names, yticks=ticks, yticklabels=names)
     ax.set(xlabel="target", ylabel="prediction")
-    return ax

@@ -1,40 +1,66 @@
 """Pictures of a shot."""
 
-from types import SimpleNamespace
-from typing import Any
+import functools
+import math
+from typing import Literal, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jaxtyping import Float
 from matplotlib.animation import FuncAnimation
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from mpl_toolkits.mplot3d.art3d import Line3D
 
 from .._hamiltonians import KernelHamiltonian
 from .._integration import Path, shoot, shoot_layers
-from ._axes import GRID, MOMENTA, MOVED, SOURCE, add_lines, axes_for, bounds_of, frame
+from ._axes import GRID, MOMENTA, MOVED, SOURCE, add_lines, add_points, axes_for, bounds_of, frame
 from ._shapes import grid_lines
 
 _MOST = 2000  # particles that are drawn
 _ARROW = 0.12  # the longest one, as a fraction of the picture
 
 
-def _one(path: Any) -> Any:
-    if not isinstance(path, Path | SimpleNamespace):  # positions alone, over the times from 0 to 1
-        return SimpleNamespace(t=np.linspace(0, 1, len(path)), q=path, p=None, carried=None)
+_Positions = Float[Array | np.ndarray, "times ..."]
+_Particles = Float[np.ndarray, "times n d"]
+
+
+class _Tracks(NamedTuple):
+    """What is drawn of a path. Positions alone have no momenta, and carry nothing."""
+
+    t: Float[np.ndarray, " times"]
+    q: np.ndarray
+    p: np.ndarray | None = None
+    carried: np.ndarray | None = None
+
+
+def _tracks(path: Path | _Positions) -> _Tracks:
+    if not isinstance(path, Path):
+        return _Tracks(np.linspace(0, 1, len(path)), np.asarray(path))
     if np.ndim(path.t) != 1:
         raise ValueError("This is a batch of paths. Take one: jax.tree.map(lambda x: x[0], paths).")
-    return path
+    p, carried = (None if x is None else np.asarray(x) for x in (path.p, path.carried))
+    return _Tracks(np.asarray(path.t), np.asarray(path.q), p, carried)
 
 
-def dimension_of(path: Path) -> int:
-    """The dimension of the axes that show this path."""
-    return 3 if _particles(path)[0].shape[2] == 3 else 2
+def dimension_of(path: Path | _Positions) -> int:
+    """The dimension of the axes that show this path: 2 or 3."""
+    return 3 if _particles(_tracks(path))[0].shape[2] == 3 else 2
 
 
-def _particles(path: Path) -> tuple[np.ndarray, np.ndarray, bool]:
-    """q and p as (times, N, d ≤ 3), and whether they were projected to get there."""
-    q = np.asarray(_one(path).q, float)
-    p = np.zeros_like(q) if path.p is None else np.asarray(path.p, float)
-    dim = 1 if q.ndim == 1 else q[0, 0].size if q.ndim == 5 else q.shape[-1]  # an image is a point
+def _particles(path: _Tracks) -> tuple[_Particles, _Particles, bool]:
+    """q and p in at most three dimensions, and whether they were projected to get there."""
+    q = path.q.astype(float)
+    p = np.zeros_like(q) if path.p is None else path.p.astype(float)
+    if q.ndim == 1:
+        dim = 1
+    elif q.ndim == 5:  # each particle is a whole image
+        dim = q[0, 0].size
+    else:
+        dim = q.shape[-1]
     q, p = (x.reshape(len(x), -1, dim) for x in (q, p))
-    stride = -(-q.shape[1] // _MOST)
+    stride = math.ceil(q.shape[1] / _MOST)
     q, p = q[:, ::stride], p[:, ::stride]
     if q.shape[2] <= 3:
         return q, p, False
@@ -43,13 +69,15 @@ def _particles(path: Path) -> tuple[np.ndarray, np.ndarray, bool]:
     return q @ axes, p @ axes, True
 
 
-def _carried_grid(path: Path, H: KernelHamiltonian | None, save: Any) -> np.ndarray | None:
-    """A grid around the path at the saved times: (times, lines, points, 2)."""
+def _carried_grid(
+    path: _Tracks, H: KernelHamiltonian | None, save: Literal["end"] | np.ndarray
+) -> Float[np.ndarray, "times lines points 2"] | None:
+    """A grid around a planar path, as the flow of H has deformed it at the times `save`."""
     if H is None or np.ndim(path.q) != 3 or path.q.shape[2] != 2:
         return None
     if path.p is None:
         raise ValueError("This path has no momenta to shoot. For its grid, use hf.plot.grid(flow).")
-    width = float(H._frame(path.q[0], path.p[0]).length)
+    width = float(H._frame(jnp.asarray(path.q[0]), jnp.asarray(path.p[0])).length)
     low, high = bounds_of(path.q)
     room = min(width, np.max(high - low))
     lines = grid_lines(low - room / 2, high + room / 2, 25).astype(path.q.dtype)
@@ -66,16 +94,21 @@ def _arrow_scale(q: np.ndarray, p: np.ndarray) -> float:
     return _ARROW * np.max(high - low) / (np.nanmax(np.linalg.norm(p, axis=-1)) or 1.0)
 
 
-def _arrows(ax: Any, q: np.ndarray, p: np.ndarray) -> Any:
-    style = {"color": MOMENTA, "label": "momenta", "zorder": 4}
+def _arrows(ax: Axes, q: Float[np.ndarray, "n d"], p: Float[np.ndarray, "n d"]) -> None:
+    quiver = functools.partial(ax.quiver, *q.T, *p.T, color=MOMENTA, label="momenta", zorder=4)
     if q.shape[1] == 3:
-        return ax.quiver(*q.T, *p.T, linewidth=0.9, **style)
-    return ax.quiver(*q.T, *p.T, angles="xy", scale_units="xy", scale=1, width=0.004, **style)
+        quiver(linewidth=0.9)
+    else:
+        quiver(angles="xy", scale_units="xy", scale=1, width=0.004)
 
 
 def path(
-    path: Path, *, H: KernelHamiltonian | None = None, momenta: bool = True, ax: Any = None
-) -> Any:
+    path: Path | _Positions,
+    *,
+    H: KernelHamiltonian | None = None,
+    momenta: bool = True,
+    ax: Axes | None = None,
+) -> Axes:
     """Draw the particles' trajectories, and return the axes.
 
     In 1-D they are drawn against time, and beyond 3-D on their two principal axes. Of more than
@@ -86,26 +119,31 @@ def path(
         H: The path's Hamiltonian. In 2-D it adds the grid that the true flow deforms.
         momenta: Whether to draw the initial momenta, all at one scale.
         ax: The axes.
+
+    Examples:
+        >>> H = hf.KernelHamiltonian(hf.kernels.Gaussian(1.0))
+        >>> shot = hf.shoot(H, np.eye(2), -np.eye(2), steps=8)
+        >>> hf.plot.path(shot).figure.savefig("path.png")
     """
-    path = _one(path)
-    q, p, projected = _particles(path)
+    tracks = _tracks(path)
+    q, p, projected = _particles(tracks)
     ax = axes_for(ax, dimension_of(path))
     if q.shape[2] == 1:
-        ax.plot(np.asarray(path.t), q[..., 0], color=SOURCE, linewidth=1)
+        ax.plot(tracks.t, q[..., 0], color=SOURCE, linewidth=1)
         ax.set(xlabel="t", ylabel="q")
         return ax
     shown = [q]
-    if (grid := _carried_grid(path, H, "end")) is not None:
+    if (grid := _carried_grid(tracks, H, "end")) is not None:
         add_lines(ax, grid[-1], color=GRID, linewidth=0.5, zorder=1)
         shown.append(grid[-1])
-    if path.carried is not None and path.carried.size and not projected:
-        shown.append(np.asarray(path.carried[-1]))
-        ax.scatter(*shown[-1].T, s=3, color="0.35", linewidths=0, label="carried", zorder=2)
+    if tracks.carried is not None and tracks.carried.size and not projected:
+        shown.append(tracks.carried[-1])
+        add_points(ax, shown[-1], s=3, color="0.35", linewidths=0, label="carried", zorder=2)
     size = float(np.clip(1000 / q.shape[1], 3, 25))
     add_lines(ax, q.transpose(1, 0, 2), color=SOURCE, linewidth=1, alpha=0.7, zorder=2)
-    ax.scatter(*q[0].T, s=size, facecolor="white", edgecolor=SOURCE, label="start", zorder=3)
-    ax.scatter(*q[-1].T, s=size, color=MOVED, label="end", zorder=3)
-    if momenta and path.p is not None:
+    add_points(ax, q[0], s=size, facecolor="white", edgecolor=SOURCE, label="start", zorder=3)
+    add_points(ax, q[-1], s=size, color=MOVED, label="end", zorder=3)
+    if momenta and tracks.p is not None:
         arrows = _arrow_scale(q, p[0]) * p[0]
         _arrows(ax, q[0], arrows)
         shown.append(q[0] + arrows)
@@ -115,46 +153,61 @@ def path(
     return ax
 
 
-def drift(path: Path, *, ax: Any = None, label: str | None = None) -> Any:
-    """Draw (H − H₀)/|H₀| against time, or H where H₀ = 0, and return the axes."""
-    energy = np.asarray(_one(path).hamiltonian, float)
+def drift(path: Path, *, ax: Axes | None = None, label: str | None = None) -> Axes:
+    """Draw (H − H₀)/|H₀| against time, or H where H₀ = 0, and return the axes.
+
+    Examples:
+        >>> H = hf.KernelHamiltonian(hf.kernels.Gaussian(1.0))
+        >>> ax = hf.plot.drift(hf.shoot(H, np.eye(2), -np.eye(2), steps=8))
+    """
+    t, energy = _tracks(path).t, np.asarray(path.hamiltonian, float)
     ax = axes_for(ax, 2)
-    ax.plot(
-        np.asarray(path.t)[: len(energy)],
-        (energy - energy[0]) / (abs(energy[0]) or 1.0),
-        label=label,
-    )
+    ax.plot(t[: len(energy)], (energy - energy[0]) / (abs(energy[0]) or 1.0), label=label)
     ax.set(xlabel="t", ylabel="(H − H₀)/|H₀|" if energy[0] else "H")
     return ax
 
 
 def animation(
-    path: Path, *, H: KernelHamiltonian | None = None, seconds: float = 2.5, ax: Any = None
+    path: Path | _Positions,
+    *,
+    H: KernelHamiltonian | None = None,
+    seconds: float = 2.5,
+    ax: Axes | None = None,
 ) -> FuncAnimation:
     """Animate the particles, with a frame for each saved time. Arguments are as for `path`.
 
-    Keep the result to show it, or call its `save("flow.gif")`.
+    Keep the result for as long as it is shown, or save it.
+
+    Examples:
+        >>> H = hf.KernelHamiltonian(hf.kernels.Gaussian(1.0))
+        >>> shot = hf.shoot(H, np.eye(2), -np.eye(2), steps=8)
+        >>> hf.plot.animation(shot).save("flow.gif", writer="pillow")
     """
-    path = _one(path)
-    q, _, projected = _particles(path)
-    t = np.asarray(path.t, float)
+    tracks = _tracks(path)
+    q, _, projected = _particles(tracks)
+    t = tracks.t.astype(float)
     ax = axes_for(ax, dimension_of(path))
-    grid = _carried_grid(path, H, t) if t[-1] != 0 else None
+    grid = _carried_grid(tracks, H, t) if t[-1] != 0 else None
     if q.shape[2] == 1:
         q = np.concatenate([np.broadcast_to(t[:, None, None], q.shape), q], axis=2)
         ax.set(xlabel="t", ylabel="q")
     mesh = None if grid is None else add_lines(ax, grid[0], color=GRID, linewidth=0.5)
     trails = add_lines(ax, q.transpose(1, 0, 2), color=SOURCE, linewidth=1, alpha=0.7)
     (heads,) = ax.plot(*q[0].T, "o", color=MOVED, markersize=4)
-    if np.shape(path.q)[-1] > 1 and np.ndim(path.q) > 1:
-        frame(ax, *bounds_of(q, *[] if grid is None else [grid], margin=0.03))
+    if tracks.q.ndim > 1 and tracks.q.shape[-1] > 1:
+        shown = [q] if grid is None else [q, grid]
+        frame(ax, *bounds_of(*shown, margin=0.03))
 
-    def draw(k: int) -> list[Any]:
+    def draw(k: int) -> list[Artist]:
         if mesh is not None and grid is not None:
             mesh.set_segments(grid[k])
-        trails.set_segments(q[: k + 1].transpose(1, 0, 2))
-        (heads.set_data_3d if ax.name == "3d" else heads.set_data)(*q[k].T)
+        trails.set_segments(list(q[: k + 1].transpose(1, 0, 2)))
+        if isinstance(heads, Line3D):
+            heads.set_data_3d(*q[k].T)
+        else:
+            heads.set_data(*q[k].T)
         ax.set_title(f"t = {t[k]:.2f}" + (", on the principal axes" if projected else ""))
         return [trails, heads]
 
-    return FuncAnimation(ax.figure, draw, frames=len(t), interval=1000 * seconds / len(t))
+    figure = ax.figure.figure  # the whole figure, if the axes are in a subfigure
+    return FuncAnimation(figure, draw, frames=len(t), interval=1000 * seconds / len(t))

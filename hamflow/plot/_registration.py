@@ -1,29 +1,40 @@
 """Pictures of a fit."""
 
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from .._fitting import FitResult
-from ..io import Image, Shape
+from .._flows import AbstractFlow, Chain, ControlledFlow, GeodesicFlow, LayerFlow
+from .._shapes import Image, PointsLike, Shape, as_points
 from ..losses._image import interpolate
 from ._axes import (
     GRID,
     MOVED,
     SOURCE,
     TARGET,
+    Polylines,
     add_axes,
     add_lines,
     axes_for,
     bounds_of,
     frame,
-    new_figure,
+    sized_figure,
 )
-from ._shapes import draw_grid, grid_around, grid_lines, middle_slice, shape
+from ._shapes import cells_of, deformed, draw_grid, grid_around, grid_lines, middle_slice, shape
+
+_Flow = TypeVar("_Flow", bound=AbstractFlow)
 
 
-def convergence(result: FitResult[Any], *, ax: Any = None, label: str | None = None) -> Any:
-    """Draw the objective against the evaluations, and return the axes."""
+def convergence(
+    result: FitResult[_Flow], *, ax: Axes | None = None, label: str | None = None
+) -> Axes:
+    """Draw the objective against the evaluations, and return the axes.
+
+    It is the last panel of `registration`, which has an example.
+    """
     ax = axes_for(ax, 2)
     ax.plot(np.arange(1, result.evaluations + 1), result.history, label=label)
     scale = "log" if np.all(result.history > 0) else "linear"
@@ -31,7 +42,13 @@ def convergence(result: FitResult[Any], *, ax: Any = None, label: str | None = N
     return ax
 
 
-def registration(source: Any, target: Any, result: FitResult[Any], *, figure: Any = None) -> Any:
+def registration(
+    source: PointsLike,
+    target: PointsLike,
+    result: FitResult[_Flow],
+    *,
+    figure: Figure | None = None,
+) -> Figure:
     """Draw a fit before and after, its deformed grid and its convergence; return the figure.
 
     Args:
@@ -39,15 +56,25 @@ def registration(source: Any, target: Any, result: FitResult[Any], *, figure: An
         target: What it was fitted to.
         result: What `fit` returned.
         figure: An empty figure to draw on.
+
+    Examples:
+        >>> source, target = np.eye(2), np.eye(2) + 0.3
+        >>> flow = hf.GeodesicFlow(hf.KernelHamiltonian(hf.kernels.Gaussian(1.0)), source, layers=2)
+        >>> result = hf.fit(flow, hf.losses.Landmarks(target), nu=0.1)
+        >>> hf.plot.registration(source, target, result).savefig("registration.png")
     """
-    return draw_registration(source, target, result, new_figure() if figure is None else figure)
+    return draw_registration(source, target, result, figure)
 
 
 def draw_registration(
-    source: Any, target: Any, result: FitResult[Any], figure: Any, lines: np.ndarray | None = None
-) -> Any:
-    """`lines` are those of `grid_around` as the flow has deformed them, if that is known."""
-    figure.set_size_inches(10, 8.5)
+    source: PointsLike,
+    target: PointsLike,
+    result: FitResult[_Flow],
+    figure: Figure | None,
+    lines: Polylines | None = None,
+) -> Figure:
+    """`registration`. Giving `lines`, the deformed `grid_around(flow.points)`, saves a shot."""
+    figure = sized_figure(figure, 10, 8.5)
     dim = 2 if isinstance(source, Image) else result.flow.points.shape[1]
     if dim > 3:
         raise ValueError(f"Shapes in {dim} dimensions cannot be drawn. Use hf.plot.convergence.")
@@ -65,12 +92,14 @@ def draw_registration(
     return figure
 
 
-def _shapes(source: Any, target: Any, result: FitResult[Any], before: Any, after: Any) -> None:
-    flow, cells = result.flow, getattr(source, "cells", None)
-    aligned = getattr(flow, "alignment", None) is not None
-    start = Shape(np.asarray(flow._aligned(flow.points) if aligned else flow.points), cells)
-    end = Shape(np.asarray(result.points), cells)
-    name = "source, aligned" if aligned else "source"
+def _shapes(
+    source: PointsLike, target: PointsLike, result: FitResult[_Flow], before: Axes, after: Axes
+) -> None:
+    flow, cells = result.flow, cells_of(source)
+    points, name = flow.points, "source"
+    if isinstance(flow, GeodesicFlow) and flow.alignment is not None:
+        points, name = flow._aligned(points), "source, aligned"
+    start, end = Shape(np.asarray(points), cells), Shape(np.asarray(result.points), cells)
     for ax, moving, colour, label in [
         (before, start, SOURCE, name),
         (after, end, MOVED, "warped source"),
@@ -79,10 +108,12 @@ def _shapes(source: Any, target: Any, result: FitResult[Any], before: Any, after
         shape(moving, ax=ax, color=colour, label=label)
         ax.legend(frameon=False, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.07))
         if end.points.shape[1] > 1:
-            frame(ax, *bounds_of(start.points, end.points, getattr(target, "points", target)))
+            frame(ax, *bounds_of(start.points, end.points, as_points(target)))
 
 
-def _deformation(source: Any, result: FitResult[Any], lines: np.ndarray | None, ax: Any) -> None:
+def _deformation(
+    source: PointsLike, result: FitResult[_Flow], lines: Polylines | None, ax: Axes
+) -> None:
     flow, end = result.flow, np.asarray(result.points)
     if end.shape[1] == 1:
         line = np.linspace(*bounds_of(flow.points), 200).astype(flow.points.dtype)
@@ -90,18 +121,26 @@ def _deformation(source: Any, result: FitResult[Any], lines: np.ndarray | None, 
         ax.set(xlabel="x", ylabel="φ(x)")
         return
     if lines is None:
-        straight = grid_around(flow.points).astype(flow.points.dtype)
-        lines = np.asarray(flow(straight.reshape(-1, end.shape[1]))).reshape(straight.shape)
-    shape(Shape(end, getattr(source, "cells", None)), ax=ax, color=MOVED)
+        lines = deformed(grid_around(flow.points), flow)
+    shape(Shape(end, cells_of(source)), ax=ax, color=MOVED)
     draw_grid(lines, end, ax)
 
 
 def _images(
-    source: Image, target: Any, result: FitResult[Any], before: Any, after: Any, bent: Any
+    source: Image,
+    target: PointsLike,
+    result: FitResult[_Flow],
+    before: Axes,
+    after: Axes,
+    bent: Axes,
 ) -> None:
-    fixed = middle_slice(np.asarray(getattr(target, "values", target)))
-    depth = [len(getattr(target, "values", target)) // 2] if source.values.ndim == 3 else []
+    """Overlay the two images before and after, and draw the grid; in 3-D, in the middle slice."""
+    values = target.values if isinstance(target, Image) else np.asarray(target)
+    fixed = middle_slice(values)
+    depth = [len(values) // 2] if source.values.ndim == 3 else []
     flow, dtype = result.flow, result.flow.points.dtype
+    if not isinstance(flow, GeodesicFlow | LayerFlow | ControlledFlow | Chain):
+        raise ValueError(f"A {type(flow).__name__} has no inverse, so it cannot warp an image.")
 
     def in_slice(pixels: np.ndarray) -> np.ndarray:
         return np.c_[np.tile(depth, (len(pixels), 1)), pixels].astype(dtype)
@@ -114,6 +153,6 @@ def _images(
         ax.imshow(np.clip(channels, 0, 1))
         ax.set_xlabel("source in green, target in magenta")
     straight = grid_lines(np.zeros(2), np.array(source.values.shape[-2:], float), 21) - 0.5
-    lines = np.asarray(flow(in_slice(straight.reshape(-1, 2))))[:, -2:].reshape(straight.shape)
+    lines = deformed(straight, lambda pixels: np.asarray(flow(in_slice(pixels)))[:, -2:])
     bent.imshow(moved, cmap="gray", vmin=low, vmax=high)
     add_lines(bent, lines[..., ::-1], color=GRID, linewidth=0.7)

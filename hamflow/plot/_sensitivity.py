@@ -1,8 +1,9 @@
 """The diagrams of a shot's and a model's sensitivity."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.figure import FigureBase
 
 from ._axes import MOVED, SOURCE, TARGET, column, new_figure
 
@@ -10,9 +11,12 @@ if TYPE_CHECKING:  # the studies are slow to import
     from ..studies import RobustnessStudy, SensitivityStudy
 
 
-def sensitivity(study: "SensitivityStudy", *, figure: Any = None) -> Any:
-    """Draw the tangent map's singular values and the exponents in time; return the figure."""
-    figure = new_figure(figsize=(10, 4)) if figure is None else figure
+def sensitivity(study: "SensitivityStudy", *, figure: FigureBase | None = None) -> FigureBase:
+    """Draw the tangent map's singular values and the exponents in time; return the figure.
+
+    `hf.studies.sensitivity` has an example.
+    """
+    figure = new_figure((10, 4)) if figure is None else figure
     left, right = figure.subplots(1, 2)
     t, exponents = column(study.rows, "t"), column(study.rows, "exponents")
     left.plot(t, column(study.rows, "log_singular_values") / np.log(10), color=SOURCE, linewidth=1)
@@ -28,9 +32,12 @@ def sensitivity(study: "SensitivityStudy", *, figure: Any = None) -> Any:
     return figure
 
 
-def robustness(study: "RobustnessStudy", *, figure: Any = None) -> Any:
-    """Draw a model's two sensitivities, and its error, against the nugget; return the figure."""
-    figure = new_figure(figsize=(10, 4)) if figure is None else figure
+def robustness(study: "RobustnessStudy", *, figure: FigureBase | None = None) -> FigureBase:
+    """Draw a model's two sensitivities, and its error, against the nugget; return the figure.
+
+    `hf.studies.robustness` has an example.
+    """
+    figure = new_figure((10, 4)) if figure is None else figure
     nuggets = column(study.rows, "nugget")
     panels = [
         ("movement", "Movement for a unit change of the data", SOURCE),

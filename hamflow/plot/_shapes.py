@@ -1,18 +1,43 @@
 """Shapes, and the grid that shows a deformation."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from jax import Array
+from jaxtyping import Float
+from matplotlib.axes import Axes
+from matplotlib.typing import ColorType
+from mpl_toolkits.mplot3d import Axes3D
 from mpl_toolkits.mplot3d.art3d import Poly3DCollection
+from numpy.typing import ArrayLike
 
-from ._axes import GRID, SOURCE, add_lines, axes_for, bounds_of, frame
+from .._flows import AbstractFlow
+from .._shapes import Image, PointsLike, Shape, as_points
+from ._axes import (
+    GRID,
+    SOURCE,
+    Corner,
+    Polylines,
+    add_lines,
+    add_points,
+    axes_for,
+    bounds_of,
+    frame,
+)
+
+PointMap = Callable[[np.ndarray], ArrayLike]
 
 _LINES = 21
 _ALONG = 60  # points on each line of a grid
 
 
-def shape(shape: Any, *, ax: Any = None, color: Any = SOURCE, label: str | None = None) -> Any:
+def shape(
+    shape: PointsLike,
+    *,
+    ax: Axes | None = None,
+    color: ColorType = SOURCE,
+    label: str | None = None,
+) -> Axes:
     """Draw landmarks, a curve, a surface or an image, and return the axes.
 
     Args:
@@ -21,12 +46,17 @@ def shape(shape: Any, *, ax: Any = None, color: Any = SOURCE, label: str | None 
         ax: The axes.
         color: Its colour.
         label: Its name in a legend.
+
+    Examples:
+        >>> triangle = hf.io.Shape([[0, 0], [1, 0], [0, 1]], cells=[[0, 1], [1, 2], [2, 0]])
+        >>> ax = hf.plot.shape(triangle)
+        >>> ax.figure.savefig("triangle.png")
     """
-    if hasattr(shape, "values") and hasattr(shape, "points"):
+    if isinstance(shape, Image):
         ax = axes_for(ax, 2)
         ax.imshow(middle_slice(shape.values), cmap="gray", label=label)
         return ax
-    x, cells = np.asarray(getattr(shape, "points", shape), float), getattr(shape, "cells", None)
+    x, cells = np.asarray(as_points(shape), float), cells_of(shape)
     if x.ndim != 2 or not 1 <= x.shape[1] <= 3:
         raise ValueError(f"Only points of shape (N, d) with d ≤ 3 can be drawn, not {x.shape}.")
     ax, on_a_line = axes_for(ax, x.shape[1]), x.shape[1] == 1
@@ -36,25 +66,34 @@ def shape(shape: Any, *, ax: Any = None, color: Any = SOURCE, label: str | None 
         ax.margins(y=0.5)
     if cells is None:
         size = float(np.clip(2000 / len(x), 2, 30))
-        ax.scatter(*x.T, s=size, color=color, label=label, alpha=0.8, linewidths=0, zorder=3)
+        add_points(ax, x, s=size, color=color, label=label, alpha=0.8, linewidths=0, zorder=3)
     elif cells.shape[1] == 2:
         add_lines(ax, x[cells], color=color, label=label, linewidth=1.6, zorder=3)
     elif x.shape[1] == 2:
         add_lines(ax, x[cells[:, [0, 1, 2, 0]]], color=color, label=label, linewidth=0.5, zorder=3)
     else:
-        style = {"facecolors": color, "shade": True, "alpha": 0.45, "linewidths": 0}
-        ax.add_collection3d(Poly3DCollection(x[cells], rasterized=True, **style))
+        assert isinstance(ax, Axes3D)
+        ax.add_collection3d(
+            Poly3DCollection(
+                x[cells], facecolors=color, shade=True, alpha=0.45, linewidths=0, rasterized=True
+            )
+        )
         ax.plot([], [], [], color=color, label=label, linewidth=6, alpha=0.6)
     ax.set_aspect("auto" if on_a_line else "equal")
     return ax
 
 
-def middle_slice(values: np.ndarray) -> np.ndarray:
+def cells_of(shape: PointsLike) -> np.ndarray | None:
+    """The segments or triangles of a shape. Bare points have none."""
+    return shape.cells if isinstance(shape, Shape) else None
+
+
+def middle_slice(values: Float[np.ndarray, "*depth h w"]) -> Float[np.ndarray, "h w"]:
     return values if values.ndim == 2 else values[len(values) // 2]
 
 
-def grid_lines(low: np.ndarray, high: np.ndarray, lines: int) -> np.ndarray:
-    """Square cells over a box, as (2·lines, points, d); in 3-D, over its widest middle plane."""
+def grid_lines(low: Corner, high: Corner, lines: int) -> Polylines:
+    """A square grid over a box, with `lines` each way. In 3-D it is in the widest middle plane."""
     centre, sides = (low + high) / 2, high - low
     spacing = sides.max() / (lines - 1)
     # A shorter side repeats its last line, so that every grid has one shape and one compilation.
@@ -69,8 +108,8 @@ def grid_lines(low: np.ndarray, high: np.ndarray, lines: int) -> np.ndarray:
 
 
 def grid(
-    flow: Callable[[Any], Any], *, bounds: Any = None, lines: int = _LINES, ax: Any = None
-) -> Any:
+    flow: PointMap, *, bounds: ArrayLike | None = None, lines: int = _LINES, ax: Axes | None = None
+) -> Axes:
     """Draw a square grid as a flow deforms it, and return the axes.
 
     Args:
@@ -79,25 +118,37 @@ def grid(
         bounds: The box, as `(lower, upper)`. The default surrounds the flow's points.
         lines: The number of lines across its longest side.
         ax: The axes.
+
+    Examples:
+        >>> ax = hf.plot.grid(lambda x: x + 0.2 * np.sin(x[:, ::-1]), bounds=([0, 0], [6, 6]))
     """
-    points = getattr(flow, "points", None)
-    if bounds is None and points is None:
+    points = flow.points if isinstance(flow, AbstractFlow) else None
+    if bounds is not None:
+        low, high = np.asarray(bounds, float)
+    elif points is not None:
+        low, high = bounds_of(points)
+    else:
         raise ValueError("Give bounds=(lower, upper) for a function that is not a flow.")
-    low, high = bounds_of(points) if bounds is None else np.asarray(bounds, float)
     if np.shape(low) not in [(2,), (3,)] or not np.all(high > low) or lines < 2:
         raise ValueError("A grid needs two or more lines in a box of 2 or 3 dimensions.")
-    straight = grid_lines(low, high, lines).astype(getattr(points, "dtype", float))
-    bent = np.asarray(flow(straight.reshape(-1, len(low)))).reshape(straight.shape)
-    ends = None if points is None or len(low) == 2 else np.asarray(flow(points))
+    bent = deformed(grid_lines(low, high, lines), flow)
+    ends = None if points is None or len(low) == 2 else np.asarray(flow(np.asarray(points)))
     return draw_grid(bent, ends, axes_for(ax, len(low)))
 
 
-def grid_around(points: Any) -> np.ndarray:
-    """The lines that `grid` takes by default."""
+def grid_around(points: Float[Array | np.ndarray, "n d"]) -> Polylines:
+    """The straight lines that `grid` deforms by default, for a flow of these points."""
     return grid_lines(*bounds_of(points), _LINES)
 
 
-def draw_grid(bent: np.ndarray, ends: np.ndarray | None, ax: Any) -> Any:
+def deformed(lines: Polylines, flow: PointMap) -> Polylines:
+    """Where a flow, in its own precision, or any other function of points takes the lines."""
+    if isinstance(flow, AbstractFlow):
+        lines = lines.astype(flow.points.dtype)
+    return np.asarray(flow(lines.reshape(-1, lines.shape[2]))).reshape(lines.shape)
+
+
+def draw_grid(bent: Polylines, ends: Float[np.ndarray, "n d"] | None, ax: Axes) -> Axes:
     """Draw lines that are already deformed. In 3-D, the view holds the flow's end points too."""
     add_lines(ax, bent, color=GRID, linewidth=0.6, zorder=1)
     shown = [bent] if ends is None or bent.shape[2] == 2 else [bent, ends]

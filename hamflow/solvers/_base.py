@@ -4,13 +4,14 @@ import abc
 import dataclasses
 from collections.abc import Callable
 from functools import reduce
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import ArrayLike, Bool, Float, Int, PyTree
 
 from ._trees import Scalar, Tree, add, narrowest_dtype, subtract, zeros_like
 
@@ -20,7 +21,7 @@ class SolverState(NamedTuple):
 
     remainder: Tree  # what rounding has kept out of the state so far
     memory: Tree  # the method's own, such as a first guess
-    evaluations: Array  # of the field, iterations included and dense output not
+    evaluations: Int[Array, ""]  # of the field, iterations included and dense output not
 
 
 class Advance(NamedTuple):
@@ -28,7 +29,7 @@ class Advance(NamedTuple):
 
     increment: Tree
     memory: Tree
-    evaluations: Scalar
+    evaluations: int | Int[Array, ""]
     stage_slopes: Tree = None  # for a method with dense output of its own
 
 
@@ -40,7 +41,7 @@ class Step:
     """
 
     field: Callable[[Array, Tree], Tree]
-    h: Array
+    h: Float[Array, ""]
     y0: Tree
     offset: Tree
     start: Scalar = 0.0
@@ -75,8 +76,10 @@ class AbstractGeometricSolver(diffrax.AbstractSolver[SolverState]):
     the finite numbers, returns `diffrax.RESULTS.nonlinear_divergence`.
     """
 
-    term_structure: ClassVar[Any] = diffrax.AbstractTerm
-    interpolation_cls: ClassVar[Any] = diffrax.ThirdOrderHermitePolynomialInterpolation
+    term_structure: ClassVar[PyTree[type]] = diffrax.AbstractTerm
+    interpolation_cls: ClassVar[Callable[..., diffrax.AbstractLocalInterpolation]] = (
+        diffrax.ThirdOrderHermitePolynomialInterpolation
+    )
 
     @property
     @abc.abstractmethod
@@ -89,7 +92,7 @@ class AbstractGeometricSolver(diffrax.AbstractSolver[SolverState]):
         """Whether a step of −h, from a fresh `init`, undoes a step of h."""
 
     @abc.abstractmethod
-    def order(self, terms: Any) -> int:
+    def order(self, terms: diffrax.AbstractTerm | None) -> int:
         """The order of convergence."""
 
     @abc.abstractmethod
@@ -120,18 +123,20 @@ class AbstractGeometricSolver(diffrax.AbstractSolver[SolverState]):
         """The same method, made explicit if it can be, for H = T(p) + U(q)."""
         return self
 
-    def init(self, terms: Any, t0: Scalar, t1: Scalar, y0: Tree, args: Any) -> SolverState:
+    def init(
+        self, terms: diffrax.AbstractTerm, t0: Scalar, t1: Scalar, y0: Tree, args: PyTree
+    ) -> SolverState:
         return SolverState(zeros_like(y0), self._initial_memory(y0), jnp.zeros((), int))
 
     def step(
         self,
-        terms: Any,
+        terms: diffrax.AbstractTerm,
         t0: Scalar,
         t1: Scalar,
         y0: Tree,
-        args: Any,
+        args: PyTree,
         solver_state: SolverState,
-        made_jump: Any,
+        made_jump: Bool[ArrayLike, ""],
     ) -> tuple[Tree, None, dict[str, Tree], SolverState, diffrax.RESULTS]:
         h = jnp.asarray(terms.contr(t0, t1), narrowest_dtype(y0))
 
@@ -142,9 +147,10 @@ class AbstractGeometricSolver(diffrax.AbstractSolver[SolverState]):
         step = Step(field, h, y0, solver_state.remainder)
         advance = self._advance(step, solver_state.memory)
 
-        owed = add(advance.increment, solver_state.remainder)
-        y1 = add(y0, owed)
-        remainder = lax.stop_gradient(subtract(owed, subtract(y1, y0)))
+        # Kahan's summation: what rounding drops from this sum is added again in the next step.
+        increment = add(advance.increment, solver_state.remainder)
+        y1 = add(y0, increment)
+        remainder = lax.stop_gradient(subtract(increment, subtract(y1, y0)))
         evaluations = solver_state.evaluations + advance.evaluations
 
         finite = reduce(jnp.logical_and, [jnp.isfinite(y).all() for y in jax.tree.leaves(y1)])
@@ -154,5 +160,5 @@ class AbstractGeometricSolver(diffrax.AbstractSolver[SolverState]):
         state = SolverState(remainder, advance.memory, evaluations)
         return y1, None, self._dense_info(step, y1, advance), state, result
 
-    def func(self, terms: Any, t0: Scalar, y0: Tree, args: Any) -> Tree:
+    def func(self, terms: diffrax.AbstractTerm, t0: Scalar, y0: Tree, args: PyTree) -> Tree:
         return terms.vf(t0, y0, args)

@@ -1,16 +1,17 @@
 """Checks of the solvers' options and states."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ._trees import Tree
 
 
-def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
+def check_choice(name: str, value: object, choices: tuple[int | str, ...]) -> None:
     """Require one of the choices, and of their type: 2.0 is no order, and True no stage count."""
-    plain = value.item() if getattr(value, "shape", None) == () else value
+    plain = value
+    if isinstance(value, np.generic | np.ndarray | jax.Array) and value.ndim == 0:
+        plain = value.item()
     if type(plain) is not type(choices[0]) or plain not in choices:
         allowed = ", ".join(map(repr, choices[:-1]))
         raise ValueError(f"`{name}` must be {allowed} or {choices[-1]!r}; got {value!r}.")

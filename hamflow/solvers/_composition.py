@@ -1,6 +1,7 @@
 from collections.abc import Sequence
-from typing import Any, final
+from typing import final
 
+import diffrax
 import equinox as eqx
 
 from ._base import AbstractGeometricSolver, Advance, Step
@@ -40,6 +41,8 @@ class Composition(AbstractGeometricSolver):
     coefficients: tuple[float, ...] = eqx.field(static=True)
     _order: int = eqx.field(static=True)
 
+    symmetric = True
+
     def __init__(
         self,
         base: AbstractGeometricSolver,
@@ -66,11 +69,7 @@ class Composition(AbstractGeometricSolver):
     def symplectic(self) -> bool:
         return self.base.symplectic
 
-    @property
-    def symmetric(self) -> bool:
-        return True
-
-    def order(self, terms: Any) -> int:
+    def order(self, terms: diffrax.AbstractTerm | None) -> int:
         return self._order
 
     def _for_separable(self) -> "Composition":

@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Int
 
 from ._trees import Tree, add, narrowest_dtype, subtract, zeros_like
 
@@ -19,7 +20,7 @@ _MAX_STALLS = 32
 
 def fixed_point(
     update: _Map, guess: Tree, points: _Map, *, most: int = _MAX_ITERATIONS
-) -> tuple[Tree, Array]:
+) -> tuple[Tree, Int[Array, ""]]:
     """Solve x = update(x). Return x, and how many times, up to `most`, `update` was called.
 
     `points(x)`, shaped like x, is where `update` evaluates the field. Convergence is judged

@@ -1,5 +1,6 @@
 import functools
-from typing import Any, ClassVar, NamedTuple, final
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple, final
 
 import diffrax
 import equinox as eqx
@@ -95,21 +96,18 @@ class GaussLegendre(AbstractGeometricSolver):
     """
 
     stages: int = eqx.field(static=True)
-    interpolation_cls: ClassVar[Any] = staticmethod(_interpolate)
+    interpolation_cls: ClassVar[Callable[..., diffrax.AbstractLocalInterpolation]] = staticmethod(
+        _interpolate
+    )
+
+    symplectic = True
+    symmetric = True
 
     def __init__(self, *, stages: int = 2) -> None:
         check_choice("stages", stages, (1, 2, 3, 4))
         self.stages = int(stages)
 
-    @property
-    def symplectic(self) -> bool:
-        return True
-
-    @property
-    def symmetric(self) -> bool:
-        return True
-
-    def order(self, terms: Any) -> int:
+    def order(self, terms: diffrax.AbstractTerm | None) -> int:
         return 2 * self.stages
 
     def _initial_memory(self, y0: Tree) -> Tree:

@@ -1,8 +1,18 @@
 """What can be asked of any diffrax solver, whether or not it is one of this package's."""
 
+from typing import Protocol, runtime_checkable
+
 import diffrax
 
 from ._base import AbstractGeometricSolver
+
+
+@runtime_checkable
+class _DeclaresSymplectic(Protocol):
+    """A geometric solver, or a user's own that has this attribute."""
+
+    @property
+    def symplectic(self) -> bool: ...
 
 
 def is_symmetric(solver: diffrax.AbstractSolver) -> bool:
@@ -12,7 +22,7 @@ def is_symmetric(solver: diffrax.AbstractSolver) -> bool:
 
 def is_symplectic(solver: diffrax.AbstractSolver) -> bool:
     """Whether a step is known to keep dq ∧ dp."""
-    return isinstance(solver, AbstractGeometricSolver) and solver.symplectic
+    return isinstance(solver, _DeclaresSymplectic) and solver.symplectic
 
 
 def for_separable(solver: diffrax.AbstractSolver) -> diffrax.AbstractSolver:

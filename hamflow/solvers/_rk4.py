@@ -1,11 +1,12 @@
 from collections.abc import Callable
-from typing import Any, ClassVar, final
+from typing import ClassVar, cast, final
 
 import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import ArrayLike, Bool, PyTree
 
 from ._trees import Scalar, Tree, add, combine, narrowest_dtype, scale, zeros_like
 
@@ -34,22 +35,22 @@ class RK4(diffrax.AbstractERK):
         diffrax.ThirdOrderHermitePolynomialInterpolation.from_k
     )
 
-    def order(self, terms: Any) -> int:
+    def order(self, terms: diffrax.AbstractTerm | None) -> int:
         return 4
 
-    def error_order(self, terms: Any) -> int:
+    def error_order(self, terms: diffrax.AbstractTerm) -> int:
         return 3
 
     def step(
         self,
-        terms: Any,
+        terms: diffrax.AbstractTerm,
         t0: Scalar,
         t1: Scalar,
         y0: Tree,
-        args: Any,
-        solver_state: Any,
-        made_jump: Any,
-    ) -> tuple[Tree, Tree, dict[str, Tree], None, Any]:
+        args: PyTree,
+        solver_state: PyTree,
+        made_jump: Bool[ArrayLike, ""],
+    ) -> tuple[Tree, Tree, dict[str, Tree], None, diffrax.RESULTS]:
         # The inherited step has forward or reverse derivatives, but not both. Here each stage needs
         # only the one before it, so a plain scan will do.
         dtype = narrowest_dtype(y0)
@@ -62,4 +63,5 @@ class RK4(diffrax.AbstractERK):
         _, ks = lax.scan(stage, zeros_like(y0), np.r_[0.0, self.tableau.c].astype(dtype))
         y1 = add(y0, combine(self.tableau.b_sol, ks))
         error = combine(self.tableau.b_error, ks)
-        return y1, error, {"y0": y0, "y1": y1, "k": ks}, None, diffrax.RESULTS.successful
+        result = cast(diffrax.RESULTS, diffrax.RESULTS.successful)
+        return y1, error, {"y0": y0, "y1": y1, "k": ks}, None, result

@@ -1,5 +1,6 @@
-from typing import Any, final
+from typing import final
 
+import diffrax
 import equinox as eqx
 
 from ._base import AbstractGeometricSolver, Advance, Step
@@ -24,19 +25,14 @@ class StormerVerlet(AbstractGeometricSolver):
 
     separable: bool = eqx.field(static=True)
 
+    symplectic = True
+    symmetric = True
+
     def __init__(self, *, separable: bool = False) -> None:
         check_choice("separable", separable, (False, True))
         self.separable = bool(separable)
 
-    @property
-    def symplectic(self) -> bool:
-        return True
-
-    @property
-    def symmetric(self) -> bool:
-        return True
-
-    def order(self, terms: Any) -> int:
+    def order(self, terms: diffrax.AbstractTerm | None) -> int:
         return 2
 
     def _for_separable(self) -> "StormerVerlet":

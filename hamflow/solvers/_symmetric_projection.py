@@ -1,5 +1,6 @@
-from typing import Any, final
+from typing import final
 
+import diffrax
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -27,15 +28,10 @@ class SymmetricProjection(AbstractGeometricSolver):
     and takes few iterations.
     """
 
-    @property
-    def symplectic(self) -> bool:
-        return True
+    symplectic = True
+    symmetric = True
 
-    @property
-    def symmetric(self) -> bool:
-        return True
-
-    def order(self, terms: Any) -> int:
+    def order(self, terms: diffrax.AbstractTerm | None) -> int:
         return 2
 
     def _initial_memory(self, y0: Tree) -> Tree:

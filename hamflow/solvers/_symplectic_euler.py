@@ -1,5 +1,6 @@
-from typing import Any, Literal, final
+from typing import Literal, final
 
+import diffrax
 import equinox as eqx
 
 from ._base import AbstractGeometricSolver, Advance, Step
@@ -26,21 +27,16 @@ class SymplecticEuler(AbstractGeometricSolver):
     implicit: Literal["p", "q"] = eqx.field(static=True)
     separable: bool = eqx.field(static=True)
 
+    symplectic = True
+    symmetric = False
+
     def __init__(self, *, implicit: Literal["p", "q"] = "p", separable: bool = False) -> None:
         check_choice("implicit", implicit, ("p", "q"))
         check_choice("separable", separable, (False, True))
         self.implicit = implicit
         self.separable = bool(separable)
 
-    @property
-    def symplectic(self) -> bool:
-        return True
-
-    @property
-    def symmetric(self) -> bool:
-        return False
-
-    def order(self, terms: Any) -> int:
+    def order(self, terms: diffrax.AbstractTerm | None) -> int:
         return 1
 
     def _for_separable(self) -> "SymplecticEuler":

@@ -1,7 +1,8 @@
 import math
 import numbers
-from typing import Any, final
+from typing import final
 
+import diffrax
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
@@ -37,6 +38,9 @@ class Tao(AbstractGeometricSolver):
     omega: float = eqx.field(static=True)
     _order: int = eqx.field(static=True)
 
+    symplectic = False
+    symmetric = False
+
     def __init__(self, *, omega: float = 20.0, order: int = 2) -> None:
         if not isinstance(omega, numbers.Real) or not 0 < omega < math.inf:
             raise ValueError(f"`omega` must be a positive, finite number; got {omega!r}.")
@@ -44,15 +48,7 @@ class Tao(AbstractGeometricSolver):
         self.omega = float(omega)
         self._order = int(order)
 
-    @property
-    def symplectic(self) -> bool:
-        return False
-
-    @property
-    def symmetric(self) -> bool:
-        return False
-
-    def order(self, terms: Any) -> int:
+    def order(self, terms: diffrax.AbstractTerm | None) -> int:
         return self._order
 
     def _initial_memory(self, y0: Tree) -> Tree:

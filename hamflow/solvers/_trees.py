@@ -1,14 +1,16 @@
 """Arithmetic on states, leaf by leaf."""
 
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float, PyTree, Real
 
-Tree: TypeAlias = Any
-Scalar: TypeAlias = Any  # a Python number, or an array of shape ()
+Tree: TypeAlias = PyTree[Array]  # a state, or anything of its structure
+Scalar: TypeAlias = float | Real[Array | np.ndarray, ""]
 
 
 def add(x: Tree, y: Tree) -> Tree:
@@ -23,10 +25,10 @@ def scale(factor: Scalar, x: Tree) -> Tree:
     return jax.tree.map(lambda leaf: factor * leaf, x)
 
 
-def combine(matrix: Any, stages: Tree) -> Tree:
+def combine(matrix: Float[Array | np.ndarray, "*rows stages"], stages: Tree) -> Tree:
     """Σ_j matrix[..., j] stages[j], written out so that it fuses and keeps its precision."""
 
-    def combine_leaf(leaf: jax.Array) -> jax.Array:
+    def combine_leaf(leaf: Array) -> Array:
         rows = matrix.shape[:-1]
         columns = matrix.astype(leaf.dtype).T.reshape(len(leaf), *rows, *(1,) * (leaf.ndim - 1))
         terms = [c * lax.broadcast(x, rows) for c, x in zip(columns, leaf, strict=True)]

@@ -1,12 +1,14 @@
 """L layers against their continuous limit, along one branch of minima."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jaxtyping import Float
 
 from .. import _checks
 from .._errors import SolveError
@@ -14,11 +16,21 @@ from .._fitting import FitResult
 from .._flows import ControlledFlow
 from .._flows._layer import own_determinants
 from .._hamiltonians import KernelHamiltonian
-from . import _learning
-from ._learning import Callback, Row
+from .._shapes import PointsLike
+from .._spelling import option
+from ._learning import (
+    Loss,
+    Points,
+    checked,
+    increasing,
+    parabola,
+    quiet_fit,
+    slope,
+)
+from ._types import Callback, Row
 
 _DEGREES = (15, 31)
-_FIT: dict[str, Any] = {"tol": 1e-10, "max_evaluations": 3000}
+_TOL, _EVALUATIONS = 1e-10, 3000
 _RESOLVED = 1e-6  # the share of J that the last quarter of the polynomials may be worth
 
 
@@ -46,12 +58,12 @@ class DepthStudy:
 
 def depth(
     H: KernelHamiltonian | None = None,
-    points: Any = None,
-    loss: Any = None,
+    points: PointsLike | None = None,
+    loss: Loss | None = None,
     *,
     nu: float = 1.0,
     layers: Sequence[int] = (2, 4, 8, 16, 32, 64, 128, 256),
-    callback: Callback = None,
+    callback: Callback | None = None,
 ) -> DepthStudy:
     """Fit the continuous flow, then each depth from that solution, in float64.
 
@@ -63,14 +75,22 @@ def depth(
             paper's parabola.
         points: The inputs.
         loss: Any loss of `fit`.
-        nu: ν.
-        layers: The values of L.
+        nu: ν, the weight of the energy in the objective J = ν E/2 + loss.
+        layers: The numbers of layers L.
         callback: Called with the number of fits done and their total.
+
+    Examples:
+        >>> H = hf.KernelHamiltonian(hf.kernels.Gaussian(1.0))
+        >>> loss = hf.losses.Landmarks([[-0.5], [1.5]])
+        >>> study = hf.studies.depth(H, [[0.0], [1.0]], loss, layers=(8, 16))
+        >>> round(study.rate, 1)  # the gap to the continuous flow falls as 1/L
+        -1.0
+        >>> figure = hf.plot.depth(study)
     """
-    depths = _learning.increasing("layers", layers)
+    depths = increasing("layers", layers)
     report = callback or (lambda *_: None)
     with jax.enable_x64(True):
-        H, x, loss = _learning.checked(H, points, loss, _learning.parabola, head=False)
+        H, x, loss = checked(H, points, loss, parabola)
         report(0, len(depths) + 1)
         best, resolved = _limit(H, x, loss, nu)
         grid = np.unique(np.concatenate([np.arange(count + 1) / count for count in depths]))
@@ -82,7 +102,7 @@ def depth(
             rows.append({"layers": count} | _measure(best, count, limit, loss, nu))
     last = rows[-4:]
     rates = [
-        _learning.slope([row["layers"] for row in last], [row[key] for row in last])
+        slope([row["layers"] for row in last], [row[key] for row in last])
         for key in ("gap", "distance", "spread")
     ]
     converged = best.converged and resolved
@@ -90,8 +110,8 @@ def depth(
     if doubtful or not converged:
         what = f"at L = {', '.join(doubtful)} the layers fold or" if converged else "the limit"
         _checks.warn(
-            f"The rate is in doubt: {what} did not converge. Raise nu, use a smooth activation, "
-            "or take more layers."
+            f"The rate is in doubt: {what} did not converge. Raise {option('nu')}, use a smooth "
+            "activation, or take more layers."
         )
     summary = {"objective": best.objective, "energy": best.energy, "degree": best.flow.degree}
     return DepthStudy(
@@ -103,19 +123,19 @@ def depth(
     )
 
 
-def _limit(H: KernelHamiltonian, x: Any, loss: Any, nu: float) -> tuple[FitResult[Any], bool]:
-    """The continuous minimum, at a degree whose last coefficients are negligible."""
+def _limit(
+    H: KernelHamiltonian, x: Points, loss: Loss, nu: float
+) -> tuple[FitResult[ControlledFlow], bool]:
+    """The continuous minimum, and whether its polynomials in time have a high enough degree."""
     flow = ControlledFlow(H, x, degree=_DEGREES[0])
     for degree in _DEGREES:
-
-        def padded(weights: Any, degree: int = degree) -> Any:
-            return jnp.pad(
-                weights, [(0, degree + 1 - len(weights))] + [(0, 0)] * (weights.ndim - 1)
-            )
-
-        start = jax.tree.map(padded, flow._control())._asdict()
-        result = _learning.quiet_fit(
-            ControlledFlow(H, x, degree=degree, **start), loss, nu=nu, **_FIT
+        start = jax.tree.map(functools.partial(_padded, degree=degree), flow._control())._asdict()
+        result = quiet_fit(
+            ControlledFlow(H, x, degree=degree, **start),
+            loss,
+            nu=nu,
+            tol=_TOL,
+            max_evaluations=_EVALUATIONS,
         )
         flow = result.flow
         # Coefficients decay geometrically, so those left out are worth less than the last quarter.
@@ -128,9 +148,24 @@ def _limit(H: KernelHamiltonian, x: Any, loss: Any, nu: float) -> tuple[FitResul
     return result, False
 
 
-def _measure(best: FitResult[Any], layers: int, limit: np.ndarray, loss: Any, nu: float) -> Row:
+def _padded(coefficients: Array, degree: int) -> Array:
+    """The same polynomials, with zeros for the coefficients up to this degree."""
+    other_axes = [(0, 0)] * (coefficients.ndim - 1)
+    return jnp.pad(coefficients, [(0, degree + 1 - len(coefficients)), *other_axes])
+
+
+def _measure(
+    best: FitResult[ControlledFlow],
+    layers: int,
+    limit: Float[np.ndarray, "times n d"],
+    loss: Loss,
+    nu: float,
+) -> Row:
+    """Fit layers from the continuous minimum `best`, whose path at their times is `limit`."""
     try:
-        result = _learning.quiet_fit(best.flow.to_layers(layers), loss, nu=nu, **_FIT)
+        result = quiet_fit(
+            best.flow.to_layers(layers), loss, nu=nu, tol=_TOL, max_evaluations=_EVALUATIONS
+        )
     except SolveError:
         unknown = ["objective", "gap", "energy", "distance", "spread", "min_jacobian", "folds"]
         return dict.fromkeys(unknown) | {"converged": False}

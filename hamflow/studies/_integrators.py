@@ -2,21 +2,19 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import diffrax
 import jax
 
-from .. import _checks, problems
+from .. import _checks
 from .._errors import HamflowWarning
 from ..problems import Problem
+from ..problems import resolve as resolve_problem
 from ..solvers import resolve
-from ._trials import Row, Trials
+from ._trials import Trials
+from ._types import Callback, Row
 
-PROBLEMS: dict[str, Callable[[], Problem]] = {
-    name.replace("_", "-"): getattr(problems, name) for name in problems.__all__ if name.islower()
-} | {"henon-heiles-chaotic": lambda: problems.henon_heiles(chaotic=True)}
 _ADAPTIVE = "-adaptive"
 _DEFAULT_PROBLEMS = ("landmarks", "kepler")
 _DEFAULT_SOLVERS = (
@@ -88,7 +86,7 @@ def integrators(
     *,
     solvers: Solver | Sequence[Solver] | Mapping[str, Solver] = _DEFAULT_SOLVERS,
     seconds: float = 1.0,
-    callback: Callable[[int, int], object] | None = None,
+    callback: Callback | None = None,
 ) -> IntegratorStudy:
     """Measure solvers on problems, in float64. A solver that fails is a marked row.
 
@@ -103,13 +101,19 @@ def integrators(
         seconds: About how long each solver may run on each problem, to refine its steps and again
             for its long run. Compiling is extra.
         callback: Called with the number of solvers done and their total, over all problems.
+
+    Examples:
+        >>> study = hf.studies.integrators("pendulum", solvers=["stormer-verlet"])
+        >>> study.summary[0]["symplectic_defect"] < 1e-12
+        True
+        >>> figure = hf.plot.integrators(study)
     """
     budget = _checks.not_negative("seconds", seconds)
     labelled = _label(solvers)
     study = IntegratorStudy(rows=[], summary=[], energy=[])
     with jax.enable_x64(True):
         given = [problems] if isinstance(problems, str | Problem) else problems
-        chosen = [find_problem(problem) for problem in given]
+        chosen = [resolve_problem(problem) for problem in given]
         if not chosen or not labelled or len({problem.name for problem in chosen}) < len(chosen):
             raise ValueError(
                 "Give one or more solvers, and one or more problems of distinct names."
@@ -123,36 +127,30 @@ def integrators(
                     rows, summary, energy = trials.measure(solver, adaptive=adaptive)
                     study.rows.extend(key | row for row in rows)
                     study.summary.append(key | summary)
-                    study.energy.extend([key | energy] if energy else [])
+                    if energy:
+                        study.energy.append(key | energy)
                     if callback is not None:
                         callback(len(study.summary), len(chosen) * len(labelled))
     return study
 
 
-def find_problem(problem: Any) -> Problem:
-    if isinstance(problem, Problem):
-        return problem
-    make = PROBLEMS.get(problem.lower().replace("_", "-")) if isinstance(problem, str) else None
-    if make is None:
-        raise ValueError(
-            f"Unknown problem {problem!r}. Give hf.problems.Problem(H, q0, p0), or one of "
-            f"{', '.join(PROBLEMS)}."
-        )
-    return make()
-
-
-def _label(solvers: Any) -> dict[str, tuple[diffrax.AbstractSolver, bool]]:
+def _label(
+    solvers: Solver | Sequence[Solver] | Mapping[str, Solver],
+) -> dict[str, tuple[diffrax.AbstractSolver, bool]]:
     """Each solver, and whether it is to be adaptive, under a label of its own."""
     if not isinstance(solvers, Mapping):
-        listed = solvers if isinstance(solvers, list | tuple) else [solvers]
+        listed = (
+            solvers if isinstance(solvers, Sequence) and not isinstance(solvers, str) else [solvers]
+        )
         names = [s.lower() if isinstance(s, str) else type(s).__name__ for s in listed]
         solvers = {
             name if names.count(name) == 1 else f"{name} {names[:i].count(name) + 1}": solver
             for i, (name, solver) in enumerate(zip(names, listed, strict=True))
         }
-    return {
-        label: (resolve(solver.lower().removesuffix(_ADAPTIVE)), solver.lower().endswith(_ADAPTIVE))
-        if isinstance(solver, str)
-        else (resolve(solver), False)
-        for label, solver in solvers.items()
-    }
+    return {label: _resolve(solver) for label, solver in solvers.items()}
+
+
+def _resolve(solver: Solver) -> tuple[diffrax.AbstractSolver, bool]:
+    if isinstance(solver, str) and solver.lower().endswith(_ADAPTIVE):
+        return resolve(solver.lower().removesuffix(_ADAPTIVE)), True
+    return resolve(solver), False

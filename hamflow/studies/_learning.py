@@ -2,20 +2,26 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
+from jax import Array
+from jaxtyping import Float
 
 from .. import _checks, kernels, losses
 from .._errors import HamflowWarning
 from .._fitting import FitResult, fit
+from .._flows import AbstractFlow
 from .._hamiltonians import KernelHamiltonian
+from .._shapes import PointsLike, as_points
 from ..losses._head import AbstractHeadLoss
 
-Row = dict[str, Any]
-Callback = Callable[[int, int], object] | None
-Task = tuple[KernelHamiltonian, Any, Any]
+Points = Float[np.ndarray, "n d"]
+Loss = losses.AbstractLoss | Callable[[Array], Array]
+HeadLoss = AbstractHeadLoss
+Task = tuple[KernelHamiltonian, Points, Loss]
+_Flow = TypeVar("_Flow", bound=AbstractFlow)
 
 
 def parabola() -> Task:
@@ -34,36 +40,49 @@ def wave(count: int) -> Task:
     return KernelHamiltonian(kernels.Activation("tanh")), x[:, None], loss
 
 
-def checked(H: Any, points: Any, loss: Any, example: Callable[[], Task], *, head: bool) -> Task:
+def checked(
+    H: KernelHamiltonian | None,
+    points: PointsLike | None,
+    loss: Loss | None,
+    example: Callable[[], Task],
+) -> Task:
     """The user's problem in float64, or else the example."""
     if H is None and points is None and loss is None:
         return example()
     if not isinstance(H, KernelHamiltonian) or points is None or loss is None:
         raise ValueError("Give a KernelHamiltonian, points and a loss; or none, for the example.")
-    if head and not isinstance(loss, AbstractHeadLoss):
-        raise ValueError("This study needs a loss with a head, such as hf.losses.Ridge.")
-    (x,) = _checks.real_arrays(points=getattr(points, "points", points))
+    (x,) = _checks.real_arrays(points=as_points(points))
     return H, np.asarray(x, float), loss
 
 
+def with_head(loss: Loss) -> HeadLoss:
+    """The loss, which must be one that fits a head to targets."""
+    if not isinstance(loss, HeadLoss):
+        raise ValueError("This study needs a loss with a head, such as hf.losses.Ridge.")
+    return loss
+
+
 def increasing(name: str, values: Sequence[int], *, least: int = 1) -> list[int]:
+    """The distinct counts in order, of which there must be enough to measure a rate."""
     numbers = sorted({_checks.count(name, value, least=least) for value in np.ravel(values)})
     if len(numbers) < 2:
         raise ValueError(f"A rate needs two or more different {name}.")
     return numbers
 
 
-def quiet_fit(flow: Any, loss: Any, **options: Any) -> FitResult[Any]:
+def quiet_fit(
+    flow: _Flow, loss: Loss, *, nu: float, tol: float, max_evaluations: int
+) -> FitResult[_Flow]:
     """A fit whose status and folds the caller reports, and which passes an interrupt on."""
     with warnings.catch_warnings(action="ignore", category=HamflowWarning):
-        result = fit(flow, loss, **options)
+        result = fit(flow, loss, nu=nu, tol=tol, max_evaluations=max_evaluations)
     if result.status == "interrupted":
         raise KeyboardInterrupt
     return result
 
 
-def slope(sizes: Sequence[Any], errors: Sequence[Any]) -> float | None:
-    """Of log |error| against log size, over the errors that were measured and are not zero."""
+def slope(sizes: Sequence[int], errors: Sequence[float | None]) -> float | None:
+    """The slope of log |error| against log size, leaving out errors that are None or zero."""
     pairs = [(n, abs(e)) for n, e in zip(sizes, errors, strict=True) if e and np.isfinite(e)]
     logs = np.log(np.reshape(pairs, (-1, 2)))
     return float(np.polyfit(logs[:, 0], logs[:, 1], 1)[0]) if len(pairs) > 1 else None

@@ -3,19 +3,29 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from .. import _checks
 from .._flows import LayerFlow
 from .._hamiltonians import KernelHamiltonian
-from . import _learning
-from ._learning import Callback, Row
+from .._shapes import PointsLike
+from .._spelling import option
+from ._learning import (
+    HeadLoss,
+    Points,
+    checked,
+    quiet_fit,
+    rms,
+    wave,
+    with_head,
+)
+from ._types import Callback, Row
 
-_FIT: dict[str, Any] = {"tol": 1e-10, "max_evaluations": 2000}
+_TOL, _EVALUATIONS = 1e-10, 2000
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -37,8 +47,8 @@ class RobustnessStudy:
 
 def robustness(
     H: KernelHamiltonian | None = None,
-    points: Any = None,
-    loss: Any = None,
+    points: PointsLike | None = None,
+    loss: HeadLoss | None = None,
     *,
     nu: float = 0.01,
     layers: int = 4,
@@ -46,7 +56,7 @@ def robustness(
     noise: float = 0.01,
     seeds: int = 4,
     seed: int = 0,
-    callback: Callback = None,
+    callback: Callback | None = None,
 ) -> RobustnessStudy:
     """Fit a network for each nugget, and fit it again from there on perturbed inputs, in float64.
 
@@ -55,23 +65,30 @@ def robustness(
             wave at 40 points.
         points: The inputs.
         loss: A loss with a head.
-        nu: ν.
-        layers: L.
-        nuggets: For each sample. N times each takes the place of the flow's and the head's own.
+        nu: ν, the weight of the energy in the objective.
+        layers: The number of layers.
+        nuggets: The nuggets to try, per sample: the flow and the head both get N times each.
         noise: The perturbation, as a fraction of each coordinate's standard deviation.
         seeds: The number of perturbations, which are the same for every nugget.
-        seed: That of the perturbations.
+        seed: The seed from which the perturbations are drawn.
         callback: Called with the number of nuggets done and their total.
+
+    Examples:
+        >>> study = hf.studies.robustness(layers=1, nuggets=(0.01, 1), seeds=2)
+        >>> small, large = study.rows
+        >>> large["movement"] < small["movement"] and large["error"] > small["error"]
+        True
+        >>> figure = hf.plot.robustness(study)
     """
     values = [_checks.not_negative("A nugget", nugget) for nugget in np.ravel(nuggets)]
     if not values:
         raise ValueError("Give one or more nuggets.")
     rng = np.random.default_rng(_checks.count("seed", seed, least=0))
     rows: list[Row] = []
+    worst_inputs: list[Row] = []
     with jax.enable_x64(True):
-        H, x, loss = _learning.checked(
-            H, points, loss, functools.partial(_learning.wave, 40), head=True
-        )
+        H, x, given = checked(H, points, loss, functools.partial(wave, 40))
+        loss = with_head(given)
         size = float(_checks.positive("noise", noise)) * x.std(axis=0)
         changes = size * rng.normal(size=(_checks.count("seeds", seeds, least=2), *x.shape))
         if not changes.any():
@@ -79,40 +96,47 @@ def robustness(
         for nugget in values:
             if callback is not None:
                 callback(len(rows), len(values))
-            stiff = KernelHamiltonian(H.kernel, nugget=len(x) * nugget, mean_field=True)
-            relaxed = eqx.tree_at(lambda loss: loss.nugget, loss, stiff.nugget)
-            best = _learning.quiet_fit(LayerFlow(stiff, x, layers=layers), relaxed, nu=nu, **_FIT)
-            before = np.asarray(best.model(x))
-            again = [
-                _learning.quiet_fit(best.flow._on(best.flow.points + dx), relaxed, nu=nu, **_FIT)
-                for dx in changes
-            ]
-            movement, sem = _learning.rms(
-                [
-                    np.sum((np.asarray(result.model(x)) - before) ** 2) / np.sum(dx**2)
-                    for result, dx in zip(again, changes, strict=True)
-                ]
-            )
-            directions, gains = map(np.asarray, best.model.worst_perturbation(x))
-            if not rows:
-                k = int(gains.argmax())
-                worst = {
-                    "index": k,
-                    "perturbation": directions[k].tolist(),
-                    "gain": float(gains[k]),
-                }
-            rows.append(
-                {
-                    "nugget": nugget,
-                    "movement": movement,
-                    "movement_sem": sem,
-                    "gain": float(gains.max()),
-                    "error": float(
-                        np.sqrt(np.sum((before - np.asarray(loss.targets)) ** 2) / len(x))
-                    ),
-                    "unconverged": sum(not result.converged for result in [best, *again]),
-                }
-            )
+            row, worst = _measure(H, x, loss, changes, nugget=nugget, layers=layers, nu=nu)
+            rows.append(row)
+            worst_inputs.append(worst)
     if any(row["unconverged"] for row in rows):
-        _checks.warn("Some fits did not converge, which adds to the movement measured. Raise nu.")
-    return RobustnessStudy(rows=rows, worst=worst)
+        _checks.warn(
+            "Some fits did not converge, which adds to the movement measured. "
+            f"Raise {option('nu')}."
+        )
+    return RobustnessStudy(rows=rows, worst=worst_inputs[0])
+
+
+def _measure(
+    H: KernelHamiltonian,
+    x: Points,
+    loss: HeadLoss,
+    changes: Float[np.ndarray, "seeds n d"],
+    *,
+    nugget: float,
+    layers: int,
+    nu: float,
+) -> tuple[Row, Row]:
+    """The row of the table for one nugget, and the input at which its model is most sensitive."""
+    H = KernelHamiltonian(H.kernel, nugget=len(x) * nugget, mean_field=True)
+    loss = eqx.tree_at(lambda loss: loss.nugget, loss, H.nugget)
+    fit = functools.partial(quiet_fit, loss=loss, nu=nu, tol=_TOL, max_evaluations=_EVALUATIONS)
+    best = fit(LayerFlow(H, x, layers=layers))
+    before = np.asarray(best.model(x))
+    refits = [fit(best.flow._on(best.flow.points + dx)) for dx in changes]
+    squares = [
+        np.sum((np.asarray(result.model(x)) - before) ** 2) / np.sum(dx**2)
+        for result, dx in zip(refits, changes, strict=True)
+    ]
+    movement, sem = rms(squares)
+    directions, gains = map(np.asarray, best.model.worst_perturbation(x))
+    k = int(gains.argmax())
+    row = {
+        "nugget": nugget,
+        "movement": movement,
+        "movement_sem": sem,
+        "gain": float(gains[k]),
+        "error": float(np.sqrt(np.sum((before - np.asarray(loss.targets)) ** 2) / len(x))),
+        "unconverged": sum(not result.converged for result in [best, *refits]),
+    }
+    return row, {"index": k, "perturbation": directions[k].tolist(), "gain": float(gains[k])}

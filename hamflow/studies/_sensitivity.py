@@ -1,22 +1,23 @@
 """The tangent map along a shot: Lyapunov exponents, singular values and conjugate points."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jaxtyping import Float
 
 from .. import _checks
 from .._errors import SolveError
 from .._integration import _options, shoot
 from .._integration._repeated import Repeater
-from ..problems import Problem
+from ..problems import Problem, resolve
 from ..solvers import GaussLegendre
-from . import _tangent_maps
-from ._integrators import find_problem
-from ._learning import Callback, Row
+from ._tangent_maps import Product, conjugate_times
+from ._types import Callback, Row
 
 _MOST_COORDINATES = 256  # of q
 _ROWS = 100
@@ -57,7 +58,7 @@ def sensitivity(
     *,
     t1: float | None = None,
     steps: int | None = None,
-    callback: Callback = None,
+    callback: Callback | None = None,
 ) -> SensitivityStudy:
     """Follow the tangent map of a shot, with Gauss–Legendre steps of order 8, in float64.
 
@@ -71,9 +72,16 @@ def sensitivity(
 
     Raises:
         SolveError: If the flow blows up, or the steps are too long to converge.
+
+    Examples:
+        >>> H = hf.Hamiltonian(lambda q, p: (p @ p - q @ q) / 2)  # a saddle
+        >>> study = hf.studies.sensitivity(hf.problems.Problem(H, [1.0], [0.0]))
+        >>> np.round(study.exponents, 6).tolist()
+        [1.0, -1.0]
+        >>> figure = hf.plot.sensitivity(study)
     """
     with jax.enable_x64(True):
-        problem = find_problem(problem)
+        problem = resolve(problem)
         end = float(
             _checks.scalar("t1", (problem.long_time or problem.t1) if t1 is None else t1, float)
         )
@@ -85,10 +93,10 @@ def sensitivity(
         wanted = needed * end / horizon if steps is None else _checks.count("steps", steps)
         each = int(np.ceil(wanted / _ROWS))
         count = min(each, _STRETCH)
-        stretches = -(-each // count)
+        stretches = math.ceil(each / count)
         total = _ROWS * stretches * count
 
-        product, energies = _tangent_maps.Product(len(tangents.start)), [tangents.energy]
+        product, energies = Product(len(tangents.start)), [tangents.energy]
         rows: list[Row] = []
         for k, (matrix, energy) in enumerate(
             tangents.maps(end / total, count, _ROWS * stretches), 1
@@ -135,18 +143,23 @@ class _Tangents:
             )
         H = _checks.cast(problem.H, q.dtype)
         H._warn_before_shooting()
-        self._shot, self._frame = (H, q, p), H._frame(q, p)
+        self._shot = H, q, p
         self.start, self.energy = np.r_[np.ravel(q), np.ravel(p)], float(H(q, p))
         repeater = Repeater(H, GaussLegendre(stages=4))
 
-        def advance(flat: Any, h: Any, count: Any) -> Any:
-            y: Any = *flat.reshape(2, *q.shape), None
-            end = repeater.advance(y, repeater.start(y), h, count)[0][:2]
-            return jnp.stack(end).ravel(), (jnp.stack(end).ravel(), H._value(*end))
+        def advance(flat: Array, h: Array, count: Array) -> tuple[Array, tuple[Array, Array]]:
+            """The flat state after some steps, to differentiate; and beside it, itself and H."""
+            q0, p0 = flat.reshape(2, *q.shape)
+            y = q0, p0, None
+            q1, p1, _ = repeater.advance(y, repeater.start(y), h, count)[0]
+            end = jnp.stack([q1, p1]).ravel()
+            return end, (end, H._value(q1, p1))
 
         self._advance = jax.jit(jax.jacfwd(advance, has_aux=True))
 
-    def maps(self, h: float, count: int, times: int) -> Iterator[tuple[np.ndarray, float]]:
+    def maps(
+        self, h: float, count: int, times: int
+    ) -> Iterator[tuple[Float[np.ndarray, "state state"], float]]:
         """The Jacobian of each stretch of `count` steps, and H after it."""
         y = self.start
         for k in range(times):
@@ -160,7 +173,7 @@ class _Tangents:
 
     def steps_for(self, t: float) -> int:
         """The first power of two at which the state and its tangent map at t have settled."""
-        earlier: Any = None
+        earlier: tuple[np.ndarray, np.ndarray] | None = None
         for count in 2 ** np.arange(2, 16):
             matrix, (y, _) = jax.device_get(self._advance(self.start, t / count, int(count)))
             if earlier is not None and all(
@@ -177,13 +190,15 @@ class _Tangents:
         )
 
     def conjugate_times(self, t: float, steps: int) -> list[float]:
+        """The times up to t at which ∂q/∂p(0) is singular, from at least this many steps."""
         # Any units give the same times. In these, q and p turn into each other slowly.
         n = len(self.start) // 2
         first = next(self.maps(t / steps, 1, 1))[0]
-        pushes, pulls = np.linalg.norm(first[:n, n:], 2), np.linalg.norm(first[n:, :n], 2)
-        units = np.repeat([np.sqrt(pushes / max(pulls, 1 / steps**2 / (pushes or 1))) or 1, 1], n)
+        dq_dp, dp_dq = (float(np.linalg.norm(block, 2)) for block in (first[:n, n:], first[n:, :n]))
+        dp_dq = max(dp_dq, 1 / steps**2 / (dq_dp or 1))  # a free particle has none
+        units = np.repeat([np.sqrt(dq_dp / dp_dq) or 1, 1], n)
         for count in (steps, 4 * steps, 16 * steps):
             maps = [m * units[None] / units[:, None] for m, _ in self.maps(t / count, 1, count)]
-            if (times := _tangent_maps.conjugate_times(maps, t / count)) is not None:
+            if (times := conjugate_times(maps, t / count)) is not None:
                 return times
         raise SolveError("The tangent map turns too fast to find conjugate points. Stop earlier.")

@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.linalg
+from jaxtyping import Float
 
 _WINDOW = 100.0  # of the logarithms of singular values that are found together
 
@@ -15,7 +16,7 @@ class Product:
     def __init__(self, size: int) -> None:
         self._q, self._d, self._t = np.eye(size), np.zeros(size), np.eye(size)
 
-    def multiply(self, matrix: np.ndarray) -> None:
+    def multiply(self, matrix: Float[np.ndarray, "size size"]) -> None:
         """M becomes matrix·M."""
         moved = matrix @ self._q
         order = np.argsort(-self._d - np.log(np.linalg.norm(moved, axis=0)))
@@ -24,8 +25,8 @@ class Product:
         self._t = (r / sizes[:, None] * np.exp(np.triu(d[None] - d[:, None]))) @ self._t[order]
         self._d = d + np.log(sizes)
 
-    def log_singular_values(self) -> np.ndarray:
-        """From the largest down, each to high relative accuracy."""
+    def log_singular_values(self) -> Float[np.ndarray, " size"]:
+        """log σ of M from the largest down, each to high relative accuracy."""
         ranked, values = np.sort(self._d)[::-1], np.empty(len(self._d))
         done = 0
         while done < len(values):
@@ -41,7 +42,7 @@ class Product:
         return values
 
 
-def conjugate_times(maps: list[np.ndarray], h: float) -> list[float] | None:
+def conjugate_times(maps: list[Float[np.ndarray, "size size"]], h: float) -> list[float] | None:
     """Where ∂q(t)/∂p(0) is singular, once for each dimension lost; None if the steps are too long.
 
     Its determinant would not change sign where two dimensions are lost at once. So with Q and P the

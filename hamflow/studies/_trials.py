@@ -2,15 +2,17 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.integrate
+from jax import Array
 from jax.flatten_util import ravel_pytree
+from jaxtyping import Float
 
 from .. import _checks
 from .._errors import SolveError
@@ -19,8 +21,11 @@ from .._integration import shoot
 from .._integration._options import choose_solver
 from .._integration._repeated import Repeater
 from ..problems import Problem
+from ..solvers import SolverState, is_symplectic
+from ._types import Row
 
-Row = dict[str, Any]
+_Result = TypeVar("_Result")
+_PhasePoint = Sequence[Array | np.ndarray | None]  # (q, p), or a `State`
 
 _FLOOR = 1e-13  # the error at which refining stops
 _ROUND_OFF = 1e-11  # below which errors say nothing of the order
@@ -35,7 +40,7 @@ _MEASURES = [
 ]
 
 
-def _timed(run: Callable[[], Any]) -> tuple[Any, float]:
+def _timed(run: Callable[[], _Result]) -> tuple[_Result, float]:
     """The result, and the best time of as many as ten runs in 10 ms."""
     times: list[float] = []
     while len(times) < 10 and sum(times) < 0.01:
@@ -46,7 +51,7 @@ def _timed(run: Callable[[], Any]) -> tuple[Any, float]:
 
 
 class Trials:
-    """One problem, with its reference solution."""
+    """One problem with its reference solution, on which solvers run for `budget` seconds each."""
 
     def __init__(self, problem: Problem, budget: float) -> None:
         if not isinstance(problem.H, AbstractHamiltonian):
@@ -62,7 +67,7 @@ class Trials:
         self.start: State = q, p, None
         _, length, momentum = self.H._frame(q, p)
         self.units = float(length), float(momentum)
-        self.kept = jax.jit(
+        self.conserved = jax.jit(
             lambda q, p: (self.H._value(q, p), [f(q, p) for f in problem.invariants.values()])
         )
         if problem.exact is None:
@@ -71,7 +76,8 @@ class Trials:
         else:
             self.end, self.reference_error = problem.exact(self.t1), 0.0
 
-    def _by_scipy(self, tol: float) -> Any:
+    def _by_scipy(self, tol: float) -> _PhasePoint:
+        """The state at t1, by DOP853."""
         y0, unravel = ravel_pytree(self.start)
         field = jax.jit(lambda y: ravel_pytree(self.H._field(unravel(y)))[0])
         reached, status = 0.0, None
@@ -90,15 +96,16 @@ class Trials:
             )
         return unravel(solver.y)
 
-    def _distance(self, a: Any, b: Any) -> float:
-        pairs = zip(a, b, self.units, strict=False)
-        return float(np.max([np.max(np.abs(np.subtract(x, y))) / unit for x, y, unit in pairs]))
+    def _distance(self, a: _PhasePoint, b: _PhasePoint) -> float:
+        """The largest difference in any coordinate of q or p, each in its own unit."""
+        gaps = [np.abs(np.asarray(a[k]) - np.asarray(b[k])).max() / self.units[k] for k in (0, 1)]
+        return float(np.max(gaps))
 
     def measure(
         self, solver: diffrax.AbstractSolver, *, adaptive: bool
     ) -> tuple[list[Row], Row, Row]:
         """The runs, their summary, and the energy along a long run."""
-        summary: Row = {"symplectic": getattr(solver, "symplectic", False), "order": None}
+        summary: Row = {"symplectic": is_symplectic(solver), "order": None}
         summary |= dict.fromkeys(_MEASURES) | {"reference_error": self.reference_error}
         rows: list[Row] = []
         energy: Row = {}
@@ -117,10 +124,19 @@ class Trials:
             summary.setdefault("status", "ok" if succeeded else rows[-1]["status"])
         except Exception as error:  # a user's solver can fail in any way, and the others go on
             summary["status"] = "failed: " + (str(error).strip() or repr(error)).splitlines()[0]
-            rows = rows or [self._row(None, None, None, None, None) | {"status": summary["status"]}]
+            rows = rows or [self._row(None) | {"status": summary["status"]}]
         return rows, summary, energy
 
-    def _row(self, y: Any, steps: Any, tol: Any, evaluations: Any, seconds: Any) -> Row:
+    def _row(
+        self,
+        y: _PhasePoint | None,
+        *,
+        steps: int | None = None,
+        tol: float | None = None,
+        evaluations: int | None = None,
+        seconds: float | None = None,
+    ) -> Row:
+        """The record of a run that ended at y."""
         error = math.nan if y is None else self._distance(y, self.end)
         good = math.isfinite(error)
         return {
@@ -133,6 +149,7 @@ class Trials:
         }
 
     def _until_done(self, runs: Iterator[Row]) -> list[Row]:
+        """Take ever finer runs, until their error reaches round-off or the time is up."""
         rows: list[Row] = []
         for row in runs:
             if not rows:
@@ -144,7 +161,7 @@ class Trials:
                 break
         return rows
 
-    def _compile(self, run: Callable[[], Any], summary: Row) -> None:
+    def _compile(self, run: Callable[[], object], summary: Row) -> None:
         start = time.perf_counter()
         jax.block_until_ready(run())
         summary["compile_seconds"] = time.perf_counter() - start
@@ -152,22 +169,24 @@ class Trials:
     def _fixed_runs(self, repeater: Repeater, summary: Row) -> Iterator[Row]:
         fresh = repeater.start(self.start)
 
-        def runner(steps: int) -> Callable[[], Any]:
+        def runner(steps: int) -> Callable[[], tuple[State, SolverState | None]]:
             h, n = jax.device_put((self.t1 / steps, steps))
             return lambda: repeater.advance(self.start, fresh, h, n)
 
         self._compile(runner(1), summary)
         for steps in _STEP_COUNTS:
             (y, memory), seconds = _timed(runner(steps))
-            yield self._row(y, steps, None, repeater.evaluations(memory, steps), seconds)
+            yield self._row(
+                y, steps=steps, evaluations=repeater.evaluations(memory, steps), seconds=seconds
+            )
 
     def _adaptive_runs(self, solver: diffrax.AbstractSolver, summary: Row) -> Iterator[Row]:
         @jax.jit
-        def solve(q: Any, p: Any, tol: Any) -> Any:
+        def solve(q: Array, p: Array, tol: float) -> tuple[_PhasePoint, Array]:
             path = shoot(self.H, q, p, t1=self.t1, solver=solver, rtol=tol, save="end")
             return (path.q[-1], path.p[-1]), path._outcome.steps
 
-        def runner(tol: float) -> Callable[[], Any]:
+        def runner(tol: float) -> Callable[[], tuple[_PhasePoint, Array]]:
             on_device = jax.device_put(tol)
             return lambda: solve(*self.start[:2], on_device)
 
@@ -178,18 +197,18 @@ class Trials:
             evaluations = None
             if isinstance(tableau, diffrax.ButcherTableau):
                 evaluations = int(steps) * (tableau.num_stages - tableau.fsal) + tableau.fsal
-            yield self._row(y, int(steps), tol, evaluations, seconds)
+            yield self._row(y, steps=int(steps), tol=tol, evaluations=evaluations, seconds=seconds)
 
     def _one_large_step(self, repeater: Repeater) -> Row:
         """|MᵀJM − J| on some tangents, and the way back, for a step that just keeps H to 10%."""
         fresh = repeater.start(self.start)
-        energy = float(self.kept(*self.start[:2])[0])
+        energy = float(self.conserved(*self.start[:2])[0])
         for steps in _LARGE_STEPS:
             h = self.t1 / steps
             there = repeater.advance(self.start, fresh, h, 1)[0]
             back = repeater.advance(there, fresh, -h, 1)[0]
             if (
-                abs(self.kept(*there[:2])[0] - energy) <= 0.1 * abs(energy)
+                abs(self.conserved(*there[:2])[0] - energy) <= 0.1 * abs(energy)
                 and np.isfinite(back[0]).all()
             ):
                 break
@@ -198,53 +217,57 @@ class Trials:
         units = np.repeat(self.units, y0.size // 2)
 
         @jax.jit
-        def push(y: Any, tangent: Any) -> Any:
-            def step(y: Any) -> Any:
+        def push(y: Array, tangent: Array) -> Array:
+            def step(y: Array) -> Array:
                 return ravel_pytree(repeater.advance(unravel(y), fresh, h, 1)[0])[0]
 
             return jax.jvp(step, (y,), (tangent,))[1]
 
         pushed = np.array([push(y0, units * tangent) for tangent in basis]) / units
         found = {
-            "symplectic_defect": np.max(np.abs(_areas(pushed) - _areas(basis))),
+            "symplectic_defect": np.max(np.abs(_symplectic_form(pushed) - _symplectic_form(basis))),
             "reversibility": self._distance(back, self.start),
         }
         return {name: float(value) for name, value in found.items() if np.isfinite(value)}
 
     def _long_run(self, repeater: Repeater, summary: Row) -> Row:
+        """The relative error in H along a long run. Its statistics go into `summary`."""
         long_time = self.problem.long_time or 20 * self.t1
         steps = max(round(_STEPS_TO_T1 * long_time / self.t1 / _SAMPLES), 1)
         h = self.t1 / _STEPS_TO_T1
         y, memory = self.start, repeater.start(self.start)
-        first, invariants = jax.device_get(self.kept(*y[:2]))
+        first, invariants = jax.device_get(self.conserved(*y[:2]))
         errors: list[float] = []
-        strayed = 0.0
+        invariant_error = 0.0
         deadline = time.perf_counter() + self.budget
         while len(errors) < _SAMPLES and time.perf_counter() < deadline:
             y, memory = repeater.advance(y, memory, h, steps)
-            energy, now = jax.device_get(self.kept(*y[:2]))
+            energy, now = jax.device_get(self.conserved(*y[:2]))
             if not np.isfinite(energy):
                 summary["status"] = (
                     f"failed: the long run stops at t = {len(errors) * steps * h:.6g}"
                 )
                 break
             errors.append(float(abs(energy - first) / (abs(first) or 1.0)))
-            strayed = max(
-                [strayed, *(np.max(np.abs(a - b)) for a, b in zip(now, invariants, strict=True))]
+            invariant_error = max(
+                [
+                    invariant_error,
+                    *(np.max(np.abs(a - b)) for a, b in zip(now, invariants, strict=True)),
+                ]
             )
         if not errors:
             return {}
-        tenth = -(-len(errors) // 10)
+        tenth = math.ceil(len(errors) / 10)
         summary["long_time"] = len(errors) * steps * h
         summary["energy_error"] = max(errors)
         summary["energy_growth"] = max(errors[-tenth:]) / max(
             *errors[:tenth], float(jnp.finfo(float).eps)
         )
-        summary["invariant_error"] = float(strayed) if invariants else None
+        summary["invariant_error"] = float(invariant_error) if invariants else None
         return {"t": (steps * h * np.arange(1, len(errors) + 1)).tolist(), "error": errors}
 
 
-def _areas(tangents: np.ndarray) -> np.ndarray:
+def _symplectic_form(tangents: Float[np.ndarray, "m state"]) -> Float[np.ndarray, "m m"]:
     """dq ∧ dp on each pair of rows."""
     q, p = np.split(tangents, 2, axis=1)
     return q @ p.T - p @ q.T

@@ -7,6 +7,7 @@ import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from jax.flatten_util import ravel_pytree
 from scipy.integrate import solve_ivp
 
@@ -99,3 +100,15 @@ def exact(field, y0, t1, t0=0.0):
         return flat(jax.jit(field)(float(t), unravel(y), None))
 
     return solve_ivp(slope, (t0, t1), start, "DOP853", rtol=3e-14, atol=1e-15).y[:, -1]
+
+
+def slow_except(cases, *quick):
+    """The cases as parameters, marked `slow` but for those named. Each is compiled on its own."""
+    assert set(quick) <= set(cases)
+    return [
+        pytest.param(
+            *(case if isinstance(case, tuple) else [case]),
+            marks=() if case in quick else pytest.mark.slow,
+        )
+        for case in cases
+    ]

@@ -13,11 +13,16 @@ from solver_problems import (
     march,
     quick_jit,
     run,
+    slow_except,
 )
 
-from hamflow.solvers import GaussLegendre, StormerVerlet
+from hamflow.solvers import (
+    GaussLegendre,
+    StormerVerlet,
+    is_symplectic,
+    resolve,
+)
 from hamflow.solvers._gauss_legendre import _tableau
-from hamflow.solvers._names import resolve
 
 SYMPLECTIC = [
     *("symplectic-euler", "symplectic-euler-adjoint", "stormer-verlet", "verlet4"),
@@ -36,15 +41,15 @@ def symplectic_defect(solver, h=0.25):
     return np.abs(m.T @ j @ m - j).max()
 
 
-@pytest.mark.parametrize("name", SYMPLECTIC)
+@pytest.mark.parametrize("name", slow_except(SYMPLECTIC, "stormer-verlet", "gauss4", "projection"))
 def test_one_large_step_is_symplectic(name):
     assert resolve(name).symplectic
     assert symplectic_defect(resolve(name)) < 1e-10
 
 
-@pytest.mark.parametrize("name", ["rk4", "tao"])
+@pytest.mark.parametrize("name", slow_except(["rk4", "tao"], "rk4"))
 def test_one_large_step_is_not_symplectic(name):
-    assert not getattr(resolve(name), "symplectic", False)
+    assert not is_symplectic(resolve(name))
     assert symplectic_defect(resolve(name)) > 1e-5
 
 
@@ -56,7 +61,7 @@ def orbits(solver):
     return result.path, error[:10_000].max(), error[-10_000:].max()
 
 
-@pytest.mark.parametrize("name", [*SYMPLECTIC, "tao"])
+@pytest.mark.parametrize("name", slow_except([*SYMPLECTIC, "tao"], "stormer-verlet", "gauss4"))
 def test_energy_does_not_drift_on_an_eccentric_orbit(name):
     solver = resolve(name)
     (q, p), first, last = orbits(solver)
@@ -71,6 +76,7 @@ def test_energy_drifts_under_rk4():
     assert last > 5 * first
 
 
+@pytest.mark.slow
 def test_round_off_in_the_energy_is_a_random_walk():
     """At this step truncation is negligible, so 100 times as long costs 10 times the error."""
     angle = np.linspace(0, 6, 16)

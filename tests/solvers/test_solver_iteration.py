@@ -12,11 +12,15 @@ from solver_problems import (
     march,
     quick_jit,
     run,
+    slow_except,
 )
 
-from hamflow.solvers import GaussLegendre
-from hamflow.solvers._fixed_point import fixed_point
-from hamflow.solvers._names import resolve
+from hamflow.solvers import (
+    GaussLegendre,
+    fixed_point,
+    for_separable,
+    resolve,
+)
 
 IMPLICIT = ["stormer-verlet", "gauss4", "projection"]
 
@@ -25,7 +29,7 @@ def solve_affine(matrix, b, guess):
     return fixed_point(lambda x: matrix @ x + b, guess, lambda x: x)[0]
 
 
-@pytest.mark.parametrize("name", ["verlet4", "gauss4", "projection"])
+@pytest.mark.parametrize("name", slow_except(["verlet4", "gauss4", "projection"], "verlet4"))
 def test_too_large_a_step_fails_and_leaves_its_batch_alone(name):
     batch = quick_jit(jax.vmap(lambda h: march(resolve(name), _bounded, (1.0, 1.0), h, 1)))
     result = batch(np.array([0.1, 10.0]))
@@ -45,7 +49,7 @@ def test_diffeqsolve_reports_a_nan():
     assert solution.result == diffrax.RESULTS.nonlinear_divergence
 
 
-@pytest.mark.parametrize("name", IMPLICIT)
+@pytest.mark.parametrize("name", slow_except(IMPLICIT, "gauss4"))
 def test_scale_and_origin_do_not_matter(name):
     def end(q, p, h):
         result = run(resolve(name), gaussian, (q, p), h, 10)
@@ -62,7 +66,7 @@ def test_scale_and_origin_do_not_matter(name):
     np.testing.assert_array_equal(end(q, 0 * p, 0.1), (q, 0 * p))
 
 
-@pytest.mark.parametrize("name", IMPLICIT)
+@pytest.mark.parametrize("name", slow_except(IMPLICIT, "gauss4"))
 def test_a_crowd_in_float32_far_from_the_origin(name):
     rng = np.random.default_rng(0)
     q, p = np.float32(100 + rng.uniform(0, 3, (200, 2))), np.float32(rng.normal(0, 0.2, (200, 2)))
@@ -120,7 +124,9 @@ def test_gradient_of_a_conserved_quantity_and_at_rest():
     np.testing.assert_allclose(pull_back((q, zero), (one, zero)), (one, gram @ one), atol=1e-14)
 
 
-@pytest.mark.parametrize("name", ["verlet4", "gauss6", "tao4", "projection4"])
+@pytest.mark.parametrize(
+    "name", slow_except(["verlet4", "gauss6", "tao4", "projection4"], "gauss6", "tao4")
+)
 def test_evaluations_are_the_calls_of_the_field(name):
     calls = []
 
@@ -136,7 +142,9 @@ def test_evaluations_are_the_calls_of_the_field(name):
     assert evaluations == len(calls)
 
 
-@pytest.mark.parametrize(("name", "most"), [("gauss8", 24), ("projection8", 70)])
+@pytest.mark.parametrize(
+    ("name", "most"), slow_except([("gauss8", 24), ("projection8", 70)], ("gauss8", 24))
+)
 def test_first_guesses_keep_steps_cheap(name, most):
     result = run(resolve(name), kepler, ECCENTRIC_ORBIT, 2 * np.pi / 200, 200)
     assert result.state.evaluations <= most * 200
@@ -147,7 +155,7 @@ def test_first_guesses_keep_steps_cheap(name, most):
 )
 def test_separable_versions_are_explicit(name, each):
     def orbit(y):
-        return march(resolve(name)._for_separable(), kepler, y, 0.03, 4)
+        return march(for_separable(resolve(name)), kepler, y, 0.03, 4)
 
     assert "while" not in str(jax.make_jaxpr(orbit)(ECCENTRIC_ORBIT))
     assert quick_jit(orbit)(ECCENTRIC_ORBIT).state.evaluations == 4 * each

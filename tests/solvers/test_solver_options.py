@@ -5,8 +5,19 @@ import numpy as np
 import pytest
 from solver_problems import LANDMARKS, exact, flat, gaussian
 
-from hamflow.solvers import RK4, Composition, GaussLegendre, StormerVerlet, SymplecticEuler, Tao
-from hamflow.solvers._names import NAMES, resolve
+from hamflow.solvers import (
+    NAMES,
+    RK4,
+    Composition,
+    GaussLegendre,
+    StormerVerlet,
+    SymplecticEuler,
+    Tao,
+    for_separable,
+    is_symmetric,
+    is_symplectic,
+    resolve,
+)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -84,3 +95,13 @@ def test_adaptive_steps_meet_their_tolerance(solver):
         diffrax.ODETerm(gaussian), solver, 0, 1, 1.0, LANDMARKS, stepsize_controller=controller
     ).ys
     np.testing.assert_allclose(flat(ys), exact(gaussian, LANDMARKS, 1.0), rtol=0, atol=1e-7)
+
+
+def test_any_diffrax_solver_can_be_asked_for_its_properties():
+    class Declared(diffrax.Heun):
+        symplectic = True
+
+    heun = diffrax.Heun()
+    assert not is_symplectic(heun) and not is_symmetric(heun) and for_separable(heun) is heun
+    assert is_symplectic(Declared())
+    assert for_separable(StormerVerlet()) == StormerVerlet(separable=True)

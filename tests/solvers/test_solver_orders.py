@@ -1,10 +1,26 @@
 import diffrax
 import numpy as np
 import pytest
-from solver_problems import ECCENTRIC_ORBIT, driven, exact, flat, kepler, quick_jit, solve
+from solver_problems import (
+    ECCENTRIC_ORBIT,
+    driven,
+    exact,
+    flat,
+    kepler,
+    quick_jit,
+    slow_except,
+    solve,
+)
 
-from hamflow.solvers import Composition, GaussLegendre, StormerVerlet, SymplecticEuler
-from hamflow.solvers._names import resolve
+from hamflow.solvers import (
+    Composition,
+    GaussLegendre,
+    StormerVerlet,
+    SymplecticEuler,
+    for_separable,
+    is_symmetric,
+    resolve,
+)
 
 START = (np.array(0.6), np.array(-0.9), np.array(0.2))
 T0, T1 = 0.25, 2.25
@@ -19,6 +35,9 @@ SOLVERS = {name: resolve(name) for name in NAMED} | {
     "gauss4-to-6": Composition(GaussLegendre(), order=6),
     "nested": Composition(Composition(StormerVerlet(), scheme="triple-jump"), order=6),
 }
+SOLVER_CASES = slow_except(
+    SOLVERS, "rk4", "symplectic-euler", "verlet4", "gauss8", "tao4", "projection4"
+)
 SCHEMES = [
     *(("triple-jump", order) for order in (4, 6, 8)),
     *(("suzuki", order) for order in (4, 6, 8)),
@@ -44,13 +63,13 @@ def measured_order(solver, end):
     return np.log2(errors[finest // 2] / errors[finest])
 
 
-@pytest.mark.parametrize("name", SOLVERS)
+@pytest.mark.parametrize("name", SOLVER_CASES)
 def test_order_on_a_driven_non_separable_problem_with_a_carried_point(name, end):
     solver = SOLVERS[name]
     assert measured_order(solver, end) == pytest.approx(solver.order(None), abs=0.3)
 
 
-@pytest.mark.parametrize("name", SOLVERS)
+@pytest.mark.parametrize("name", SOLVER_CASES)
 def test_backward_time(name, end):
     solver = SOLVERS[name]
     back = solve(solver, driven, tuple(map(np.array, end)), T1, T0, 512)
@@ -58,13 +77,13 @@ def test_backward_time(name, end):
     np.testing.assert_allclose(flat(back), flat(START), rtol=0, atol=tolerance)
 
 
-@pytest.mark.parametrize("name", SOLVERS)
+@pytest.mark.parametrize("name", SOLVER_CASES)
 def test_symmetric_solvers_and_no_others_retrace_their_steps(name):
     solver = SOLVERS[name]
     steps = 32 if solver.order(None) == 1 else 16  # coarse, but not so that the way back diverges
     there = solve(solver, driven, START, T0, T1, steps)
     miss = np.abs(flat(solve(solver, driven, there, T1, T0, steps)) - flat(START)).max()
-    assert miss < 1e-14 if getattr(solver, "symmetric", False) else miss > 1e-11
+    assert miss < 1e-14 if is_symmetric(solver) else miss > 1e-11
 
 
 def test_each_symplectic_euler_undoes_the_other():
@@ -73,7 +92,7 @@ def test_each_symplectic_euler_undoes_the_other():
     np.testing.assert_allclose(flat(back), flat(START), rtol=0, atol=1e-14)
 
 
-@pytest.mark.parametrize(("scheme", "order"), SCHEMES)
+@pytest.mark.parametrize(("scheme", "order"), slow_except(SCHEMES, ("sofroniou-spaletta", 8)))
 def test_order_of_each_scheme(scheme, order, end):
     solver = Composition(StormerVerlet(), order=order, scheme=scheme)
     assert measured_order(solver, end) == pytest.approx(order, abs=0.3)
@@ -100,19 +119,32 @@ def test_each_scheme_meets_its_order_conditions(scheme, order):
             assert abs(terms.sum()) < 1e-14 * np.abs(terms).sum()
 
 
-@pytest.mark.parametrize("name", ["symplectic-euler", "symplectic-euler-adjoint", "verlet4"])
+@pytest.mark.parametrize(
+    "name", slow_except(["symplectic-euler", "symplectic-euler-adjoint", "verlet4"], "verlet4")
+)
 def test_separable_versions_take_the_same_steps(name):
     solver = resolve(name)
     general, explicit = (
         flat(solve(each, kepler, ECCENTRIC_ORBIT, 0.0, 1.0, 32))
-        for each in (solver, solver._for_separable())
+        for each in (solver, for_separable(solver))
     )
     np.testing.assert_allclose(explicit, general, rtol=0, atol=1e-13)
 
 
 @pytest.mark.parametrize(
     ("name", "local_order"),
-    [("rk4", 4), ("projection4", 4), ("gauss2", 3), ("gauss4", 4), ("gauss6", 5), ("gauss8", 6)],
+    slow_except(
+        [
+            ("rk4", 4),
+            ("projection4", 4),
+            ("gauss2", 3),
+            ("gauss4", 4),
+            ("gauss6", 5),
+            ("gauss8", 6),
+        ],
+        ("gauss4", 4),
+        ("gauss8", 6),
+    ),
 )
 def test_order_of_dense_output_within_one_step(name, local_order):
     solver, term = SOLVERS[name], diffrax.ODETerm(driven)
@@ -130,7 +162,7 @@ def test_order_of_dense_output_within_one_step(name, local_order):
     assert np.log2(coarse / fine) == pytest.approx(local_order, abs=0.3)
 
 
-@pytest.mark.parametrize("name", ["rk4", "verlet4", "gauss8"])
+@pytest.mark.parametrize("name", slow_except(["rk4", "verlet4", "gauss8"], "verlet4"))
 def test_plain_diffeqsolve_backward_to_times_between_steps(name, end):
     term, saveat = diffrax.ODETerm(driven), diffrax.SaveAt(ts=[1.2345, T0])
     ys = quick_jit(

@@ -2,10 +2,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from solver_problems import CARRIED, LANDMARKS, driven, exact, flat, gaussian, march, quick_jit, run
+from solver_problems import (
+    CARRIED,
+    LANDMARKS,
+    driven,
+    exact,
+    flat,
+    gaussian,
+    march,
+    quick_jit,
+    run,
+    slow_except,
+)
 
-from hamflow.solvers import Composition, StormerVerlet, SymplecticEuler
-from hamflow.solvers._names import resolve
+from hamflow.solvers import (
+    Composition,
+    StormerVerlet,
+    SymplecticEuler,
+    resolve,
+)
 
 FAMILIES = [
     *("rk4", "symplectic-euler", "symplectic-euler-adjoint", "verlet4"),
@@ -44,14 +59,16 @@ def around(x, step=1e-5):
     return batch, lambda values: (values[1 : len(x) + 1] - values[len(x) + 1 :]) / (2 * step)
 
 
-@pytest.mark.parametrize("name", [*FAMILIES, *EXPLICIT])
+@pytest.mark.parametrize(
+    "name", slow_except([*FAMILIES, *EXPLICIT], "rk4", "gauss2", "separable-verlet4")
+)
 def test_batched_gradients_agree_with_finite_differences(name):
     batch, differences = around(INPUTS)
     values, gradients = quick_jit(jax.vmap(jax.value_and_grad(loss_of(name))))(batch)
     np.testing.assert_allclose(gradients[0], differences(np.asarray(values)), rtol=1e-6, atol=1e-9)
 
 
-@pytest.mark.parametrize("name", ["gauss4", "stormer-verlet"])
+@pytest.mark.parametrize("name", slow_except(["gauss4", "stormer-verlet"], "gauss4"))
 def test_hessian_products_agree_with_finite_differences(name):
     direction = np.cos(np.arange(6.0))
     product = quick_jit(lambda x: jax.jvp(jax.grad(loss_of(name)), (x,), (direction,)))
@@ -64,7 +81,7 @@ def earlier():
     return exact(gaussian, CARRIED, -0.5)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", slow_except(FAMILIES, "verlet4", "tao"))
 def test_float32_backward_with_carried_points(name, earlier):
     solver = resolve(name)
     start = jax.tree.map(np.float32, CARRIED)
@@ -88,7 +105,7 @@ def test_float64_times_do_not_promote_a_float32_state_or_its_gradient():
     assert np.isfinite(gradient).all()
 
 
-@pytest.mark.parametrize("name", ["stormer-verlet", "projection"])
+@pytest.mark.parametrize("name", slow_except(["stormer-verlet", "projection"], "stormer-verlet"))
 def test_carried_points_influence_nothing_and_follow_the_landmarks(name):
     q, p = LANDMARKS
     alone = run(resolve(name), gaussian, (q, p, None), 0.1, 5).y

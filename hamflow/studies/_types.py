@@ -1,0 +1,10 @@
+"""The types that all studies share."""
+
+from collections.abc import Callable
+from typing import Any
+
+Row = dict[str, Any]
+"""A row of a table: numbers, text, lists or None, by the name of their column."""
+
+Callback = Callable[[int, int], object]
+"""Told how many parts of a study are done, and how many there are."""
