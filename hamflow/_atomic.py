@@ -1,4 +1,4 @@
-"""Write a file whole or not at all."""
+"""Write a file whole or not at all, and never over an input."""
 
 import contextlib
 import contextvars
@@ -7,12 +7,16 @@ import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+MAX_BYTES = 2**30
+"""The size of the largest file that is read, be it data or a model."""
+
 _kept: contextvars.ContextVar[frozenset[tuple[int, int]]] = contextvars.ContextVar(
     "kept", default=frozenset()
 )
 
 
 def _identity(file: Path) -> tuple[int, int]:
+    """The device and the inode, which all the names of one file share."""
     status = file.stat()
     return status.st_dev, status.st_ino
 
@@ -29,7 +33,7 @@ def keeping(inputs: Iterable[Path]) -> Iterator[None]:
 
 
 def refuse_inputs(*files: Path) -> None:
-    """Raise if any of these is being kept."""
+    """Raise `ValueError` if `keeping` protects any of these files."""
     for file in files:
         if file.is_file() and _identity(file) in _kept.get():
             raise ValueError(f"{file} is also an input, and would be lost. Write to another place.")
@@ -55,3 +59,12 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         os.replace(scratch, target)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def store(path: str | os.PathLike[str], content: str | bytes) -> None:
+    """Put `content` at `path`, whole or not at all, or raise `ValueError`. Text becomes UTF-8."""
+    try:
+        with replacing(path) as scratch:
+            scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+    except OSError as error:
+        raise ValueError(f"{path}: {error.strerror}. Choose another place to write to.") from None

@@ -30,12 +30,29 @@ def as_points(given: PointsLike) -> ArrayLike:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Origin:
-    """What a writer needs to give a shape its format back. Formats extend it."""
+    """The file that a shape came from: what a writer needs to give the shape its format back.
+
+    A format that has more to remember, such as labels, subclasses it.
+
+    Attributes:
+        suffix: The file's, in lower case.
+        notes: Facts about how it was read, for the user.
+        ras: Whether its coordinates were RAS, and have been turned into LPS.
+        binary: Whether it was the binary kind of a format that can also be text.
+    """
 
     suffix: str
     notes: tuple[str, ...] = ()
     ras: bool = False
     binary: bool = False
+
+    def shape(self, points: np.ndarray, cells: np.ndarray | None = None, name: str = "") -> "Shape":
+        """A shape with this origin."""
+        return Shape(points, cells, name, _origin=self)
+
+    def image(self, values: np.ndarray, name: str = "") -> "Image":
+        """An image with this origin."""
+        return Image(values, name, _origin=self)
 
 
 def real_array(values: ArrayLike, what: str) -> np.ndarray:
@@ -137,6 +154,11 @@ class Image:
     def cells(self) -> None:
         """An image has no cells."""
         return None
+
+
+def origin_of(shape: Shape | Image) -> Origin | None:
+    """The file that `shape` came from, or None if it was made in memory."""
+    return shape._origin
 
 
 def suffix_of(shape: Shape | Image) -> str:

@@ -2,19 +2,28 @@
 
 import contextlib
 import contextvars
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 
 _flags: contextvars.ContextVar[Mapping[str, str] | None] = contextvars.ContextVar(
     "flags", default=None
 )
 
 
-def option(name: str, value: str | float | None = None) -> str:
-    """`align` or `align='rigid'`; under the command, `--align` or `--align rigid`."""
+def option(name: str, value: str | float | Sequence[str | int] | None = None) -> str:
+    """`align` or `align='rigid'`; under the command, `--align` or `--align rigid`.
+
+    As flags, `header=False` is `--no-header`, and `columns=[1, 2]` is `--columns 1,2`.
+    """
     flag = (_flags.get() or {}).get(name)
     if flag is None:
         return name if value is None else f"{name}={value!r}"
-    return flag if value is None else f"{flag} {value}"
+    if value is None or value is True:
+        return flag
+    if value is False:
+        return flag.replace("--", "--no-", 1)
+    typed = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    return f"{flag} {shlex.quote(typed)}"
 
 
 @contextlib.contextmanager

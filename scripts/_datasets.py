@@ -27,7 +27,7 @@ def synthetic(n):
 def boston(table=None):
     """The 506 tracts of Harrison and Rubinfeld (1978): 13 inputs, and the median value."""
     if table is not None:
-        from hamflow.io._records import read_records
+        from hamflow.io import read_records
 
         records = read_records(table)
         values = records.numbers(records.names)

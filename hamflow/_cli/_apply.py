@@ -9,8 +9,8 @@ import numpy as np
 from .. import io
 from .._atomic import refuse_inputs
 from .._shapes import suffix_of
-from ..io._names import safe_file_names
-from ..io._write import SUFFIXES
+from ..io import SHAPE_SUFFIXES as SUFFIXES
+from ..io import safe_file_names
 from . import _inputs, _output, _runtime
 from ._output import PICTURES, say
 

@@ -57,7 +57,7 @@ def write_json(path: Path, value: Any) -> None:
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Write a table in which no text can be taken for a formula. None is an empty cell."""
-    from ..io._names import safe_cell
+    from ..io import safe_cell
 
     text = io.StringIO()
     cells = ([safe_cell(c) if isinstance(c, str) else c for c in plain(list(row))] for row in rows)
@@ -66,7 +66,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: int = 6) -> None:
-    from ..io._names import one_line
+    from ..io import one_line
 
     def text(cell: Any) -> str:
         return (

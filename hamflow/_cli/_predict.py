@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import some
-from ..io._records import Records
+from ..io import Records
 from . import _output, _runtime, _samples, _train
 from ._output import PICTURES, say
 

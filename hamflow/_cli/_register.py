@@ -14,8 +14,7 @@ from .._atomic import refuse_inputs
 from .._errors import SolveError, some
 from .._progress import bar
 from .._shapes import notes_of, suffix_of
-from ..io._names import safe_file_names
-from ..io._read import files_in
+from ..io import files_in, safe_file_names
 from . import _inputs, _output, _runtime
 from ._apply import NUGGET_NOTE
 from ._inputs import Item

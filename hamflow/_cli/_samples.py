@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._errors import some
-from ..io._records import Records, read_records
+from ..io import Records, read_records
 from . import _runtime
 from ._output import say
 

@@ -10,8 +10,8 @@ import numpy as np
 from .. import io
 from .._atomic import refuse_inputs, replacing
 from .._shapes import suffix_of
-from ..io._source import suffix_in
-from ..io._write import SUFFIXES
+from ..io import SHAPE_SUFFIXES as SUFFIXES
+from ..io import suffix_in
 from . import _inputs, _output, _runtime
 from ._output import PICTURES, say
 

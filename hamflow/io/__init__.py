@@ -1,11 +1,26 @@
-"""Read and write landmarks, curves, surfaces and images; save and load flows."""
+"""Read and write landmarks, curves, surfaces and images; save and load flows.
+
+To the other parts of hamflow, and not to users, it also offers:
+
+- `READ_SUFFIXES`, `WRITE_SUFFIXES` and `SHAPE_SUFFIXES`: the files that can be read, that can be
+  written, and to which a shape can be written.
+- `suffix_in` and `files_in`: the format of a path, and the files that `read` takes from a folder.
+- `read_records` and `Records`: a table of samples, whose columns are taken by name.
+- `safe_file_names`, `safe_cell` and `one_line`: a name from a file, made safe as a file's name, as
+  a spreadsheet's cell, and on a terminal.
+"""
+
+# ruff: noqa: F401
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 from .._shapes import Image, Shape
-from ._read import read
+from ._names import one_line, safe_cell, safe_file_names
+from ._read import files_in, read
+from ._registry import READ_SUFFIXES, SHAPE_SUFFIXES, WRITE_SUFFIXES, suffix_in
 from ._series import write_series
+from ._tables.records import Records, read_records
 from ._write import write
 
 __all__ = ["Image", "Shape", "load", "read", "save", "write", "write_series"]

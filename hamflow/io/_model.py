@@ -14,13 +14,12 @@ import jax
 import numpy as np
 
 from .. import estimators
+from .._atomic import MAX_BYTES, store
 from .._fitting import Model
 from .._flows import AbstractFlow
 from .._supervised import Trained
 from .._version import __version__
 from . import _model_nodes
-from ._source import MAX_BYTES
-from ._write import store
 
 FORMAT = "hamflow model"
 VERSION = 3

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._atomic import store
 from .._shapes import Shape, first_bad_point, real_array
-from ._write import store, write
+from ._write import write
 
 
 def write_series(
@@ -25,6 +26,12 @@ def write_series(
 
     Returns:
         The index, which is written last and so never lists a frame that is not there.
+
+    Examples:
+        >>> line = hf.io.Shape([[0, 0], [1, 0]], cells=[[0, 1]])
+        >>> index = hf.io.write_series("movie", line, [line.points, 2 * line.points], times=[0, 1])
+        >>> sorted(file.name for file in index.parent.iterdir())
+        ['path.vtk.series', 'path_000.vtk', 'path_001.vtk']
     """
     if not isinstance(shape, Shape):
         raise ValueError("A series needs a Shape. Wrap an array as hamflow.io.Shape(points).")

@@ -1,7 +1,6 @@
 """A file being read: its bytes, its text, and messages that say where in it a fault lies."""
 
 import codecs
-import dataclasses
 import functools
 import stat
 from collections.abc import Sequence
@@ -9,49 +8,21 @@ from pathlib import Path
 
 import numpy as np
 
+from .._atomic import MAX_BYTES
 from .._shapes import first_bad_point
 from ._numbers import Fail, to_floats
+from ._options import Options
 
-MAX_BYTES = 2**30
-MAX_PIXELS = 2**27  # 1 GiB as float64
 RECOPY = "The file is cut short or damaged: copy or export it again."
-
-
-@dataclasses.dataclass(frozen=True)
-class Options:
-    """The keywords of `read`."""
-
-    columns: tuple[str | int, ...] | None = None
-    header: bool | None = None
-    delimiter: str | None = None
-    decimal: str | None = None
-    dim: int | None = None
-    kind: str | None = None
-
-
-def option(name: str, value: object) -> str:
-    """An option in both its spellings, for a message."""
-    if isinstance(value, bool):
-        flag = f"--{name}" if value else f"--no-{name}"
-    elif isinstance(value, list):
-        flag = f"--{name} {','.join(map(str, value))}"
-    else:
-        flag = f"--{name} {value if str(value).isalnum() else repr(value)}"
-    return f"{flag} ({name}={value!r} in Python)"
-
-
-def suffix_in(path: Path) -> str:
-    """The lower-case suffix that names the format of `path`."""
-    return ".mrk.json" if path.name.lower().endswith(".mrk.json") else path.suffix.lower()
 
 
 class Source:
     """One file's content, with the caller's options and the warnings that reading it raised."""
 
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Path, suffix: str, options: Options) -> None:
         self.path = path
         self.options = options
-        self.suffix = suffix_in(path)
+        self.suffix = suffix
         self.name = path.name[: -len(self.suffix)]
         self.warnings: list[str] = []
         status = path.stat()

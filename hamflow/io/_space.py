@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._shapes import Shape
+from .._shapes import Shape, origin_of
 
 
 def flip(points: np.ndarray, ras: bool) -> np.ndarray:
@@ -17,7 +17,8 @@ def space_note(ras: bool) -> str:
 
 def is_ras(shape: Shape) -> bool:
     """Whether the file that `shape` came from was in RAS."""
-    return shape._origin is not None and shape._origin.ras
+    origin = origin_of(shape)
+    return origin is not None and origin.ras
 
 
 def stored_points(shape: Shape) -> np.ndarray:

@@ -36,7 +36,7 @@ def test_arrays_of_points(read, shape, expected):
 
 def test_kind_settles_an_ambiguous_array(read):
     array = noise(28, 28)
-    with pytest.raises(ValueError, match=r"--kind image \(kind='image'"):
+    with pytest.raises(ValueError, match="or kind='image'"):
         read(array)
     assert_array_equal(read(array, kind="image")[0].values, array)
     assert_array_equal(read(array, kind="points")[0].points, array)

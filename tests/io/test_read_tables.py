@@ -3,7 +3,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from hamflow import HamflowWarning, io
+from hamflow._spelling import spelled_as
 
+FLAGS = {name: f"--{name}" for name in ["columns", "header", "delimiter", "decimal", "dim"]}
 CLEAN = [[1.5, -2.25], [3.5, 4.0], [-5.75, 6.5], [0.5, 8.0]]
 BODY = "1.5,-2.25\n3.5,4.0\n-5.75,6.5\n0.5,8.0\n"
 COMMAS = BODY.replace(",", ";").replace(".", ",")
@@ -93,22 +95,26 @@ def test_small_honest_files_read_plainly(read, rows, delimiter):
 
 
 @pytest.mark.parametrize(
-    ("text", "flag", "options", "expected"),
+    ("text", "argument", "flag", "options", "expected"),
     [
-        (prefixed(range(4)), "--columns 1,2", {"columns": [1, 2]}, CLEAN),
-        (prefixed(range(1, 5)), r"columns=\[1, 2\]", {"dim": 2}, CLEAN),
-        ("k,a,b\n" + prefixed(range(4)), "--columns", {"columns": "A,b"}, CLEAN),
-        ("0,1\n" + BODY, "--no-header", {"header": True}, CLEAN),
-        ("0,1\n" + BODY, "header=False", {"header": False}, [[0, 1], *CLEAN]),
-        ("1st,2nd\n" + BODY, "--header", {"header": True}, CLEAN),
-        ("x\n1,5\n2,25\n", "--decimal", {"decimal": ","}, [[1.5], [2.25]]),
-        ("1:2\n3:4\n", "--delimiter", {"delimiter": ":"}, [[1, 2], [3, 4]]),
-        ("qx,qy,px,py\n1,2,3,4\n", "--dim 2", {"dim": 2}, [[1, 2], [3, 4]]),
+        (prefixed(range(4)), "columns=[1, 2]", "--columns 1,2", {"columns": [1, 2]}, CLEAN),
+        (prefixed(range(1, 5)), "columns=[1, 2]", "--columns 1,2", {"dim": 2}, CLEAN),
+        ("k,a,b\n" + prefixed(range(4)), "columns=", "--columns", {"columns": "A,b"}, CLEAN),
+        ("0,1\n" + BODY, "header=True", "--header or", {"header": True}, CLEAN),
+        ("0,1\n" + BODY, "header=False", "--no-header", {"header": False}, [[0, 1], *CLEAN]),
+        ("1st,2nd\n" + BODY, "header=True", "--header", {"header": True}, CLEAN),
+        ("x\n1,5\n2,25\n", "decimal=','", "--decimal ,", {"decimal": ","}, [[1.5], [2.25]]),
+        ("1:2\n3:4\n", "delimiter=';'", "--delimiter ';'", {"delimiter": ":"}, [[1, 2], [3, 4]]),
+        ("qx,qy,px,py\n1,2,3,4\n", "dim=2", "--dim 2", {"dim": 2}, [[1, 2], [3, 4]]),
     ],
 )
-def test_the_option_that_a_refusal_names_settles_it(read, text, flag, options, expected):
-    with pytest.raises(ValueError, match=flag):
+def test_the_option_that_a_refusal_names_settles_it(read, text, argument, flag, options, expected):
+    with pytest.raises(ValueError) as in_python:
         read(text)
+    with spelled_as(FLAGS), pytest.raises(ValueError) as in_the_command:
+        read(text)
+    assert argument in str(in_python.value) and " --" not in str(in_python.value)
+    assert flag in str(in_the_command.value) and argument not in str(in_the_command.value)
     assert read(text, **options)[0].points.tolist() == expected
 
 
@@ -223,5 +229,5 @@ def test_slicer_tables_are_lps(read):
     ],
 )
 def test_bad_options_are_named(read, options):
-    with pytest.raises(ValueError, match=f"--{next(iter(options))}"):
+    with pytest.raises(ValueError, match=f"^{next(iter(options))} takes"):
         read("x,y\n" + BODY, **options)

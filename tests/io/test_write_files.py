@@ -10,8 +10,8 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_array_equal
 
 from hamflow import HamflowWarning, io
-from hamflow.io._names import safe_cell, safe_file_names
 from hamflow._shapes import suffix_of
+from hamflow.io import safe_cell, safe_file_names
 
 COLLECTIONS = [".csv", ".tsv", ".txt", ".npy", ".tps", ".mrk.json"]
 MESHES = [".vtk", ".ply", ".obj", ".stl"]
@@ -133,7 +133,7 @@ def test_file_names_are_distinct_and_stay_in_their_folder(names):
         (".csv", [], "one or more"),
         (".csv", np.ones((3, 2)), r"Shape\(points\)"),
         (".csv", [TRIANGLE, io.Shape([[1, 2]])], "differ in dimension"),
-        (".csv", io.Image(np.ones((2, 2))), ".png or .npy"),
+        (".csv", io.Image(np.ones((2, 2))), ".npy or .png"),
         (".npy", [TRIANGLE, io.Shape([[1, 2, 3]])], "differ in size"),
         (".vtk", [TRIANGLE] * 2, "one shape"),
         (".vtk", io.Shape(np.ones((2, 4))), "3 dimensions"),

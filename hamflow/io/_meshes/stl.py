@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from .._shapes import Shape
-from . import _mesh
-from ._numbers import quoted
-from ._source import RECOPY, Source
+from ..._shapes import Shape
+from .._format import Format
+from .._numbers import quoted
+from .._source import RECOPY, Source
+from . import assembly
 
 _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
 _HEADER_BYTES = 84
@@ -34,7 +35,7 @@ def read(source: Source) -> list[Shape]:
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
     order = np.argsort(first)
     triangles = np.argsort(order)[inverse].reshape(-1, 3)
-    return _mesh.assemble(source, corners[first[order]], [], [triangles])
+    return assembly.assemble(source, corners[first[order]], [], [triangles])
 
 
 def _read_text(source: Source) -> np.ndarray:
@@ -60,14 +61,17 @@ def _read_text(source: Source) -> np.ndarray:
     return source.points(cells, lines, 3) if lines else np.empty((0, 3))
 
 
-def write(shape: Shape) -> str:
+def write(shape: Shape, suffix: str) -> str:
     """Always ASCII, since binary STL has only single precision."""
     if shape.cells is None or shape.cells.shape[1] != 3:
         raise ValueError("STL holds only triangles, and this shape has none. Use .vtk or .ply.")
-    corners = _mesh.complete_points(shape)[shape.cells]
+    corners = assembly.complete_points(shape)[shape.cells]
     with np.errstate(all="ignore"):  # a triangle without area gets a zero normal
         normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
         normals /= np.linalg.norm(normals, axis=1, keepdims=True)
     values = np.hstack([np.where(np.isfinite(normals), normals, 0), corners.reshape(-1, 9)])
     facets = (_FACET_TEXT * len(values)) % tuple(values.ravel().tolist())
-    return f"solid {_mesh.comment(shape)}\n{facets}endsolid\n"
+    return f"solid {assembly.comment(shape)}\n{facets}endsolid\n"
+
+
+FORMAT = Format(suffixes=(".stl",), read=read, write_shape=write)

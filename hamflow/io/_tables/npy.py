@@ -5,23 +5,25 @@ import math
 
 import numpy as np
 
-from .._shapes import Image, Origin, Shape, first_bad_point
-from ._columns import chosen_layout, layout_by_values
-from ._png import brightness, check_pixels
-from ._source import RECOPY, Source, option
+from ..._shapes import Image, Origin, Shape, first_bad_point
+from ..._spelling import option
+from .._format import Format
+from .._images.pixels import brightness, check_pixels
+from .._source import RECOPY, Source
+from .columns import chosen_layout, layout_by_values
 
 _ORIGIN = Origin(suffix=".npy")
 
 
 def read(source: Source) -> list[Shape] | list[Image]:
     """Shapes or an image, by the `kind` option or else by the array's shape."""
-    array = _load(source)
+    array = read_array(source)
     if (source.options.kind or _find_kind(source, array)) == "image":
         if array.ndim == 3 and array.shape[2] in (1, 3):
             array = array[..., 0] if array.shape[2] == 1 else brightness(source, array)
         if array.ndim == 1 or not np.isfinite(array).all():
             raise source.error("an image needs 2 or 3 axes and finite values. Correct the array.")
-        return [Image(array, source.name, _origin=_ORIGIN)]
+        return [_ORIGIN.image(array, source.name)]
 
     values = array.astype(np.float64).reshape(-1, array.shape[-1] if array.ndim > 1 else 1)
     width = values.shape[1]
@@ -34,14 +36,14 @@ def read(source: Source) -> list[Shape] | list[Image]:
     if bad := first_bad_point(points):
         raise source.error(f"in point {bad[0]}, {bad[1]}")
     if array.ndim < 3 and dim == len(columns):
-        return [Shape(points, name=source.name, _origin=_ORIGIN)]
+        return [_ORIGIN.shape(points, name=source.name)]
     return [
-        Shape(block, name=f"{source.name}_{index}", _origin=_ORIGIN)
+        _ORIGIN.shape(block, name=f"{source.name}_{index}")
         for index, block in enumerate(points.reshape(len(array), -1, dim))
     ]
 
 
-def _load(source: Source) -> np.ndarray:
+def read_array(source: Source) -> np.ndarray:
     """The array, once its header has been checked against the file's size. Never unpickles."""
     stream, npy = io.BytesIO(source.data), np.lib.format
     try:
@@ -84,15 +86,23 @@ def _find_kind(source: Source, array: np.ndarray) -> str:
     return "points"
 
 
-def write_array(array: np.ndarray) -> bytes:
+def _as_bytes(array: np.ndarray) -> bytes:
     """The bytes of a .npy file."""
     buffer = io.BytesIO()
     np.save(buffer, array, allow_pickle=False)
     return buffer.getvalue()
 
 
-def write(shapes: list[Shape]) -> bytes:
+def write_image(image: Image, suffix: str) -> bytes:
+    """The values as they are."""
+    return _as_bytes(image.values)
+
+
+def write(shapes: list[Shape], suffix: str) -> bytes:
     """`(N, d)` for one shape, `(S, N, d)` for several."""
     if len({shape.points.shape for shape in shapes}) > 1:
         raise ValueError("The shapes differ in size, so they make no array. Use .csv or .tps.")
-    return write_array(np.stack([s.points for s in shapes]) if shapes[1:] else shapes[0].points)
+    return _as_bytes(np.stack([s.points for s in shapes]) if shapes[1:] else shapes[0].points)
+
+
+FORMAT = Format(suffixes=(".npy",), read=read, write_image=write_image, write_shapes=write)

@@ -3,10 +3,10 @@
 import unicodedata
 from collections.abc import Sequence
 
-from .._errors import some
-from . import _header
-from ._numbers import is_number, quoted
-from ._source import Source
+from ..._errors import some
+from .._numbers import is_number, quoted
+from .._source import Source
+from . import header
 
 Labels = dict[int, Sequence[str]]
 """The cells of the columns that are not coordinates, by position."""
@@ -14,14 +14,14 @@ Labels = dict[int, Sequence[str]]
 
 def _named(names: list[str] | None, labels: Labels, roles: Sequence[str]) -> list[int]:
     """The label columns that have one of `roles`, in the order of `roles`."""
-    found = {column: _header.role(names[column]) for column in labels} if names else {}
+    found = {column: header.role(names[column]) for column in labels} if names else {}
     return [column for role in roles for column in found if found[column] == role]
 
 
 def name_column(names: list[str] | None, labels: Labels) -> int | None:
     """The column that names the rows of a wide table."""
     unique = [c for c, cells in labels.items() if len(set(cells)) == len(cells)]
-    return next(iter(_named(names, labels, _header.SPECIMEN + _header.EITHER) + unique), None)
+    return next(iter(_named(names, labels, header.SPECIMEN + header.EITHER) + unique), None)
 
 
 def key_columns(
@@ -30,14 +30,14 @@ def key_columns(
     """The columns of a long table that give each row's specimen and its landmark."""
     sizes = {column: len(set(cells)) for column, cells in labels.items()}
     repeats = [column for column, cells in labels.items() if sizes[column] < len(cells)]
-    landmark = next(iter(_named(names, labels, _header.LANDMARK)), None)
-    specimen = next(iter(_named(names, labels, _header.SPECIMEN)), None)
+    landmark = next(iter(_named(names, labels, header.LANDMARK)), None)
+    specimen = next(iter(_named(names, labels, header.SPECIMEN)), None)
 
     def identify_rows(one: int, other: int) -> bool:
         return len(set(zip(labels[one], labels[other], strict=True))) == len(labels[one])
 
     if specimen is None:
-        vague = [c for c in _named(names, labels, _header.EITHER[:-1]) if c in repeats]
+        vague = [c for c in _named(names, labels, header.EITHER[:-1]) if c in repeats]
         if landmark in repeats:
             vague = [c for c in vague + repeats if c != landmark and identify_rows(c, landmark)]
         else:
@@ -57,7 +57,7 @@ def key_columns(
     elif landmark is None:
         if specimen not in repeats:
             return None, None
-        vague = _named(names, labels, _header.EITHER + _header.COUNTER)
+        vague = _named(names, labels, header.EITHER + header.COUNTER)
         landmark = next((c for c in vague if c in repeats and identify_rows(c, specimen)), None)
     return specimen, landmark
 

@@ -13,14 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import HamflowWarning, some
-from . import _grid, _header, _npy
-from ._numbers import MISSING, is_number, quoted, to_count, to_floats
-from ._read import _checked_options
-from ._source import Source, option, suffix_in
+from ..._errors import HamflowWarning, some
+from ..._spelling import option
+from .._numbers import MISSING, is_number, quoted, to_count, to_floats
+from .._options import checked_options
+from .._source import Source
+from . import npy, text
+from .grid import cut, find_decimal, numeric_columns, sample
+from .header import COUNTER, role
 
 _TRUTHS = {"true": "1", "false": "0"}
-_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".data", ".npy")
+_SUFFIXES = (*text.FORMAT.suffixes, ".dat", ".data", *npy.FORMAT.suffixes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +36,10 @@ class Records:
     columns: dict[str, Sequence[Any]]  # text, or the numbers of a .npy file
     lines: Sequence[int | None]
     delimiter: str
+
+    def error(self, message: str) -> ValueError:
+        """The error to raise for a fault in this table. It names the file."""
+        return self.source.error(message)
 
     def find(self, wanted: str, flag: str) -> str:
         """The column of that name, in any letter case, or else at that position."""
@@ -59,20 +66,20 @@ class Records:
 
     def is_text(self, name: str) -> bool:
         """Whether fewer than half of the column's values are numbers."""
-        cells = _grid.sample(self.columns[name])
-        return isinstance(cells[0], str) and not _grid.numeric_columns([[c] for c in cells], 1)
+        cells = sample(self.columns[name])
+        return isinstance(cells[0], str) and not numeric_columns([[c] for c in cells], 1)
 
     def is_empty(self, name: str) -> bool:
         return all(cell == "" for cell in self.columns[name])
 
     def is_index(self, name: str) -> bool:
         """Whether the column is named as one, or has no name, and numbers the rows."""
-        role, cells = _header.role(name), self.columns[name]
+        word, cells = role(name), self.columns[name]
         unnamed = self.named and name == "0" == self.names[0] and self.names[1:2] != ["1"]
-        if not (unnamed or role in (*_header.COUNTER, "id", "sample", "name")):
+        if not (unnamed or word in (*COUNTER, "id", "sample", "name")):
             return False
         whole = all(to_count(str(cell)) is not None for cell in cells)
-        if role in ("i", "n", "num", "number") and whole:  # these may be measurements
+        if word in ("i", "n", "num", "number") and whole:  # these may be measurements
             return self.counts(name)
         return (whole or self.is_text(name)) and len(set(cells)) == len(cells)
 
@@ -115,7 +122,7 @@ class Records:
             return self.source.error(f"in the column {names[column]!r}, {message}", self.lines[row])
 
         if isinstance(cells[0], str):
-            decimal = _grid.find_decimal(self.source, cells, self.lines, self.delimiter)  # type: ignore[arg-type]
+            decimal = find_decimal(self.source, cells, self.lines, self.delimiter)  # type: ignore[arg-type]
             cells = to_floats(cells, fail, decimal)  # type: ignore[assignment]
         values = np.asarray(cells, float).reshape(-1, len(names))
         for row, column in np.argwhere(~np.isfinite(values))[:1]:
@@ -133,7 +140,7 @@ class Records:
         example = next(cell for cell in cells if cell and not is_number(cell))
         raise self.source.error(
             f"the column {name!r} holds text, such as {quoted(example)}. Leave it out with "
-            f"--ignore {name!r}, or code it as columns of 0 and 1."
+            f"{option('ignore', name)}, or code it as columns of 0 and 1."
         )
 
     def _pass_on_warnings(self) -> None:
@@ -156,19 +163,21 @@ def read_records(
     decimal: str | None = None,
 ) -> Records:
     """Read a text table or a .npy file with a row for each sample. Options are those of `read`."""
-    path, options = Path(path), _checked_options(None, header, delimiter, decimal, None, None)
+    path = Path(path)
+    suffix = path.suffix.lower()
+    options = checked_options(header=header, delimiter=delimiter, decimal=decimal)
     try:
-        if path.stat() and (path.is_dir() or suffix_in(path) not in _SUFFIXES):
+        if path.stat() and (path.is_dir() or suffix not in _SUFFIXES):
             raise ValueError(f"{path}: this is not a table. Give one of {', '.join(_SUFFIXES)}.")
-        source = Source(path, options)
+        source = Source(path, suffix, options)
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror}. Check the name and the path.") from None
-    if source.suffix == ".npy":
-        array = _npy._load(source)
+    if suffix in npy.FORMAT.suffixes:
+        array = npy.read_array(source)
         values = array.reshape(len(array), -1).astype(float)
         numbered = {str(k): column.tolist() for k, column in enumerate(values.T)}
         return Records(source, list(numbered), False, numbered, [None] * len(values), "")
-    grid = _grid.cut(source)
+    grid = cut(source)
     names = [name or str(k) for k, name in enumerate(grid.names or [""] * len(grid.rows[0]))]
     for name, count in collections.Counter(names).items():
         if count > 1:

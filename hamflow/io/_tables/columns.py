@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .._errors import some
-from . import _header
-from ._grid import Grid, is_nearly_number, numeric_columns, sample
-from ._names import natural_key
-from ._numbers import is_number, quoted, to_count
-from ._source import Source, option
-from ._space import is_flat
+from ..._errors import some
+from ..._spelling import option
+from .._names import natural_key
+from .._numbers import is_number, quoted, to_count
+from .._source import Source
+from .._space import is_flat
+from . import header
+from .grid import Grid, is_nearly_number, numeric_columns, sample
 
 Layout = tuple[list[int], int]
 """The coordinates' columns and the dimension. With more columns than that, a row is a shape."""
@@ -39,7 +40,7 @@ def find_layout(source: Source, grid: Grid, load: Callable[[list[int]], np.ndarr
             f"no column holds coordinates. Name them, as in {option('columns', [0, 1])}."
         )
     whole = all(to_count(row[columns[0]]) is not None for row in rows)
-    named = names is not None and _header.are_one_family([names[c] for c in columns])
+    named = names is not None and header.are_one_family([names[c] for c in columns])
     if names and len(columns) > 3 and not named and source.options.dim is None:
         source.warn(
             f"the columns {some([names[c] for c in columns])} are read as one point in "
@@ -53,7 +54,7 @@ def _label_columns(
     source: Source, names: list[str], rows: Sequence[list[str]], numeric: set[int]
 ) -> set[int]:
     """The columns named as labels. The numbers must agree, since a title can pass for a header."""
-    labels = {c for c, name in enumerate(names) if _header.role(name) in _header.LABELS}
+    labels = {c for c, name in enumerate(names) if header.role(name) in header.LABELS}
     measured = {
         c for c in labels & numeric if any(is_number(r[c]) and not r[c].isdigit() for r in rows)
     }
@@ -63,7 +64,7 @@ def _label_columns(
             f"the column {quoted(names[min(measured)])} is read as a coordinate. If it is a label, "
             f"give {option('columns', rest)}."
         )
-    elif len(rest) == 1 < len(numeric) and not measured and not _header.is_axis(names[rest[0]]):
+    elif len(rest) == 1 < len(numeric) and not measured and not header.is_axis(names[rest[0]]):
         source.warn(
             f"only the column {quoted(names[rest[0]])} is read as a coordinate. If "
             f"{quoted(' '.join(names))} is a title, give {option('columns', sorted(numeric))}."
@@ -84,8 +85,8 @@ def chosen_layout(source: Source, names: list[str] | None, width: int) -> Layout
         if position is None or not 0 <= position < width or position in columns:
             known = f"the names {some([quoted(n) for n in names])}, or " if names else ""
             raise source.error(
-                f"column {wanted!r} is not there, or is given twice. --columns (columns= in "
-                f"Python) takes {known}positions from 0 to {width - 1}."
+                f"column {wanted!r} is not there, or is given twice. {option('columns')} "
+                f"takes {known}positions from 0 to {width - 1}."
             )
         columns.append(position)
     return _in_dimension(source, columns)
@@ -95,14 +96,14 @@ def _in_dimension(source: Source, columns: list[int]) -> Layout:
     dim = source.options.dim or len(columns)
     if len(columns) % dim:
         raise source.error(
-            f"{len(columns)} column(s) do not make points in {dim} dimensions. Correct --dim "
-            f"(dim= in Python), or choose columns, as in {option('columns', columns[-dim:])}."
+            f"{len(columns)} column(s) do not make points in {dim} dimensions. Correct "
+            f"{option('dim')}, or choose columns, as in {option('columns', columns[-dim:])}."
         )
     return columns, dim
 
 
 def _layout_by_names(source: Source, names: list[str]) -> Layout | None:
-    groups = _header.axis_groups(names)
+    groups = header.axis_groups(names)
     if not groups:
         return None
     first = groups.get("", next(iter(groups.values())))
@@ -111,7 +112,7 @@ def _layout_by_names(source: Source, names: list[str]) -> Layout | None:
     numbered = all(any(map(str.isdigit, rest)) for rest in groups if rest)
     if not repeated and (len(groups) == 1 or ("" in groups and not numbered)):
         return first, len(first)
-    labelled = _header.role(names[0]) in _header.LABELS
+    labelled = header.role(names[0]) in header.LABELS
     even = all(len(group) == len(first) for group in groups.values())
     if even and not repeated and (numbered or labelled or len(groups) > 2 or source.options.dim):
         keys = list(groups)

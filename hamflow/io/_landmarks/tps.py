@@ -6,11 +6,12 @@ from pathlib import PureWindowsPath
 
 import numpy as np
 
-from .._errors import some
-from .._shapes import Origin, Shape
-from ._names import one_line
-from ._numbers import MISSING, format_rows, is_number, quoted, to_count, to_floats
-from ._source import RECOPY, Source
+from ..._errors import some
+from ..._shapes import Origin, Shape, origin_of
+from .._format import Format
+from .._names import one_line
+from .._numbers import MISSING, format_rows, is_number, quoted, to_count, to_floats
+from .._source import RECOPY, Source
 
 _KEY = re.compile(r"([A-Za-z][A-Za-z0-9_]*)\s*=(.*)")
 
@@ -149,10 +150,10 @@ def _shape(source: Source, record: _Record, name: str) -> tuple[Shape, float | N
         name=name,
         missing_as_nan=missing_as_nan,
     )
-    return Shape(points, name=name, _origin=origin), scale
+    return origin.shape(points, name=name), scale
 
 
-def write(shapes: list[Shape]) -> str:
+def write(shapes: list[Shape], suffix: str) -> str:
     """One record a shape, with the curves, the SCALE and the other keys that it came with."""
     return "".join(map(_record_text, shapes))
 
@@ -162,7 +163,7 @@ def _record_text(shape: Shape) -> str:
     size, dim = points.shape
     if dim not in (2, 3):
         raise ValueError(f"TPS holds 2 or 3 dimensions, not {dim}. Use .csv or .npy.")
-    origin = shape._origin
+    origin = origin_of(shape)
     if not isinstance(origin, _TpsOrigin) or origin.size != size:
         blank = (("LM", str(size)),)
         origin = _TpsOrigin(
@@ -185,3 +186,6 @@ def _record_text(shape: Shape) -> str:
             parts.append(format_rows(points[start : start + int(value)]))
             start += int(value)
     return "".join(parts)
+
+
+FORMAT = Format(suffixes=(".tps",), read=read, write_shapes=write)

@@ -6,12 +6,13 @@ import io
 
 import numpy as np
 
-from .._shapes import Origin, Shape
-from ._grid import split
-from ._names import plain_cell, safe_cell
-from ._numbers import quoted
-from ._source import RECOPY, Source
-from ._space import flip, is_ras, space_note, stored_points
+from ..._shapes import Origin, Shape, origin_of
+from .._format import Format
+from .._names import plain_cell, safe_cell
+from .._numbers import quoted
+from .._source import RECOPY, Source
+from .._space import flip, is_ras, space_note, stored_points
+from .._tables.grid import split
 
 _COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID"
 _STATUS = 14  # Slicer 5 adds this field without naming it in the header
@@ -56,7 +57,7 @@ def read(source: Source) -> list[Shape]:
         unplaced = len(names) == _STATUS and len(row) == _STATUS + 2 and row[_STATUS] in _UNPLACED
         cells += ["nan"] * 3 if unplaced else [row[axis] for axis in axes]
     origin = _FcsvOrigin(suffix=".fcsv", notes=(space_note(ras),), ras=ras, names=names, rows=rows)
-    return [Shape(flip(source.points(cells, lines, 3), ras), name=source.name, _origin=origin)]
+    return [origin.shape(flip(source.points(cells, lines, 3), ras), name=source.name)]
 
 
 def _axes(names: list[str]) -> list[int]:
@@ -64,9 +65,9 @@ def _axes(names: list[str]) -> list[int]:
     return [folded.index(axis) for axis in "xyz" if axis in folded]
 
 
-def write(shape: Shape) -> str:
+def write(shape: Shape, suffix: str) -> str:
     """The points with the labels and in the coordinate system that they came with."""
-    points, origin = stored_points(shape), shape._origin
+    points, origin = stored_points(shape), origin_of(shape)
     if isinstance(origin, _FcsvOrigin) and len(origin.rows) == len(points):
         names, rows = origin.names, origin.rows
     else:
@@ -88,3 +89,6 @@ def write(shape: Shape) -> str:
             row[axis] = repr(value)
         table.writerow(row)
     return text.getvalue()
+
+
+FORMAT = Format(suffixes=(".fcsv",), read=read, write_shape=write)

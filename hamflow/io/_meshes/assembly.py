@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .._shapes import Origin, Shape, are_indices, first_bad_point
-from ._numbers import Fail
-from ._source import RECOPY, Source
-from ._space import flip, is_flat, is_ras, space_note, stored_points
+from ..._shapes import Origin, Shape, are_indices, first_bad_point, origin_of
+from .._numbers import Fail
+from .._source import RECOPY, Source
+from .._space import flip, is_flat, is_ras, space_note, stored_points
 
 
 def checked_indices(values: np.ndarray, count: int, fail: Fail, base: int = 0) -> np.ndarray:
@@ -76,7 +76,7 @@ def assemble(
         points = points[:, :2]
         notes.append("z is 0 throughout, so the shape is 2-D")
     origin = Origin(suffix=source.suffix, notes=tuple(notes), ras=ras, binary=binary)
-    return [Shape(points, cells, source.name, _origin=origin)]
+    return [origin.shape(points, cells, source.name)]
 
 
 def comment(shape: Shape) -> str:
@@ -86,7 +86,8 @@ def comment(shape: Shape) -> str:
 
 def was_binary(shape: Shape) -> bool:
     """Whether the file that `shape` came from was binary."""
-    return shape._origin is not None and shape._origin.binary
+    origin = origin_of(shape)
+    return origin is not None and origin.binary
 
 
 def complete_points(shape: Shape) -> np.ndarray:

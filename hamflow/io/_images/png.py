@@ -7,9 +7,11 @@ import warnings
 
 import numpy as np
 
-from .._errors import HamflowWarning
-from .._shapes import Image, Origin
-from ._source import MAX_PIXELS, RECOPY, Source
+from ..._errors import HamflowWarning
+from ..._shapes import Image, Origin, origin_of
+from .._format import Format
+from .._source import RECOPY, Source
+from .pixels import MAX_PIXELS, brightness, check_pixels
 
 _START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 
@@ -46,31 +48,17 @@ def read(source: Source) -> list[Image]:
         values = values * opacity + dark * (1 - opacity)
         notes.append(f"what is transparent is {'white' if dark else 'black'}")
     origin = _PngOrigin(suffix=".png", notes=tuple(notes), white=white)
-    return [Image(values, source.name, _origin=origin)]
+    return [origin.image(values, source.name)]
 
 
-def check_pixels(source: Source, shape: tuple[int, ...]) -> None:
-    """Refuse an array that is too large before it is decoded."""
-    if np.prod(shape, dtype=float) > MAX_PIXELS:
-        size = " × ".join(map(str, shape))
-        raise source.error(f"{size} values exceed the limit of {MAX_PIXELS:,}. Crop or thin it.")
-
-
-def brightness(source: Source, colours: np.ndarray) -> np.ndarray:
-    """The luma (ITU-R BT.601) of `(H, W, 3)` colours."""
-    if (colours == colours[..., :1]).all():
-        return colours[..., 0]
-    source.warn("the colours are read as their brightness. To choose, save the image in grey.")
-    return 0.299 * colours[..., 0] + 0.587 * colours[..., 1] + 0.114 * colours[..., 2]
-
-
-def write(image: Image) -> bytes:
+def write(image: Image, suffix: str) -> bytes:
     """Grey, with the depth that the image came in, or else 16 bits."""
     import PIL.Image
 
     if image.values.ndim != 2:
         raise ValueError("PNG holds 2-D images only. Use .npy for a volume.")
-    white = image._origin.white if isinstance(image._origin, _PngOrigin) else 65535
+    origin = origin_of(image)
+    white = origin.white if isinstance(origin, _PngOrigin) else 65535
     if np.abs(image.values - 0.5).max() > 0.5 + 0.5 / white:
         message = "PNG holds values from 0 to 1, so others are clipped. Use .npy to keep them."
         warnings.warn(message, HamflowWarning, stacklevel=4)
@@ -78,3 +66,6 @@ def write(image: Image) -> bytes:
     buffer = io.BytesIO()
     PIL.Image.fromarray(levels).save(buffer, "PNG")
     return buffer.getvalue()
+
+
+FORMAT = Format(suffixes=(".png",), read=read, write_image=write)

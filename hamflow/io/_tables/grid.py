@@ -7,9 +7,10 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from . import _header
-from ._numbers import MISSING, is_number, quoted, to_count
-from ._source import Source, option
+from ..._spelling import option
+from .._numbers import MISSING, is_number, quoted, to_count
+from .._source import Source
+from . import header
 
 _DELIMITERS = "\t;|, "  # in order of preference; a space stands for any white space
 _SAMPLE = 40  # rows, from each end, that decide the dialect
@@ -95,7 +96,7 @@ def cut(source: Source) -> Grid:
         raise source.error("there is a header but no data. Add one row for each point.")
     if names is None and source.options.header is not False and lines[0] > 1:
         above = split(texts[lines[0] - 2].lstrip("#%/ "), delimiter)  # as numpy.savetxt writes it
-        known = _header.are_all_known(above) or _header.role("".join(above[:1])) in _header.LABELS
+        known = header.are_all_known(above) or header.role("".join(above[:1])) in header.LABELS
         if len(above) == width and known and any(above) and not any(map(is_number, above)):
             names = above
     if names is not None:
@@ -153,7 +154,7 @@ def _find_delimiter(source: Source, texts: list[str]) -> str:
         return " " if aligned else best
     if best == "," and source.options.decimal is None:
         pairs = [re.fullmatch(r"-?\d+(,\d+)?", text.strip()) for text in texts]
-        one_name = "," not in texts[0] and _header.is_axis(texts[0])
+        one_name = "," not in texts[0] and header.is_axis(texts[0])
         padded = any(pair and re.match(r",0\d", pair[1] or "") for pair in pairs)
         if all(pairs[1:]) and (one_name or padded):
             raise source.error(
@@ -178,11 +179,11 @@ def _find_header(
     headers = []
     for index, row in enumerate(rows[:first] if wanted is not False else []):
         names = row[: _filled(row)]
-        if _header.are_all_known(names):
+        if header.are_all_known(names):
             headers.append((2, index))
         elif len(names) == width and (wanted or not any(map(is_nearly_number, names))):
-            headers.append((int(bool(_header.axis_groups(names))), index))
-        elif len(names) == width - 1 > 1 and _header.are_one_family(names):
+            headers.append((int(bool(header.axis_groups(names))), index))
+        elif len(names) == width - 1 > 1 and header.are_one_family(names):
             headers.append((0, index))
     if headers:
         while len(headers) > 1 and all(map(_UNIT_OR_RULE.fullmatch, rows[headers[-1][1]])):

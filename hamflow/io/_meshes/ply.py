@@ -5,11 +5,12 @@ import struct
 
 import numpy as np
 
-from .._shapes import Shape
-from . import _mesh
-from ._cursor import Cursor
-from ._numbers import Fail, format_rows, quoted
-from ._source import RECOPY, Source
+from ..._shapes import Shape
+from .._format import Format
+from .._numbers import Fail, format_rows, quoted
+from .._source import RECOPY, Source
+from . import assembly
+from .cursor import Cursor
 
 _TYPES = {
     **dict(zip(["char", "uchar", "short", "ushort", "int", "uint"], "bBhHiI", strict=True)),
@@ -63,20 +64,22 @@ def read(source: Source) -> list[Shape]:
     if "vertex" in tables:
         columns, at_fault = tables["vertex"]
         points = scalars("vertex", ["x", "y", "z"] if "z" in columns else ["x", "y"])
-        _mesh.checked_points(points, at_fault)
+        assembly.checked_points(points, at_fault)
     if "edge" in tables:
         ends = scalars("edge", ["vertex1", "vertex2"]).ravel()
-        segments.append(_mesh.checked_indices(ends, len(points), tables["edge"][1]).reshape(-1, 2))
+        segments.append(
+            assembly.checked_indices(ends, len(points), tables["edge"][1]).reshape(-1, 2)
+        )
     if "face" in tables:
         columns, at_fault = tables["face"]
         faces = columns.get("vertex_indices") or columns.get("vertex_index")
         if faces is None:
             raise at_fault(0, "the list vertex_indices is needed. Export the mesh again.")
-        indices = _mesh.checked_indices(faces[1], len(points), at_fault)
-        triangles.append(_mesh.split_polygons(faces[0], indices))
+        indices = assembly.checked_indices(faces[1], len(points), at_fault)
+        triangles.append(assembly.split_polygons(faces[0], indices))
     if "tristrips" in tables:
         raise tables["tristrips"][1](0, "strips are not read. Export the mesh with faces.")
-    return _mesh.assemble(source, points, segments, triangles, binary=binary)
+    return assembly.assemble(source, points, segments, triangles, binary=binary)
 
 
 def _read_header(cursor: Cursor) -> tuple[bool, list[_Element]]:
@@ -161,12 +164,12 @@ def _read_element(body: memoryview, offset: int, element: _Element) -> tuple[_Co
     return columns, offset
 
 
-def write(shape: Shape) -> bytes:
+def write(shape: Shape, suffix: str) -> bytes:
     """Vertices as doubles, with faces or edges; binary if the shape came so."""
-    points, cells, binary = _mesh.complete_points(shape), shape.cells, _mesh.was_binary(shape)
+    points, cells, binary = assembly.complete_points(shape), shape.cells, assembly.was_binary(shape)
     head = [
         f"ply\nformat {'binary_little_endian' if binary else 'ascii'} 1.0",
-        f"comment {_mesh.comment(shape)}\nelement vertex {len(points)}",
+        f"comment {assembly.comment(shape)}\nelement vertex {len(points)}",
         *(f"property double {axis}" for axis in "xyz"),
     ]
     body = points.astype("<f8").tobytes() if binary else format_rows(points).encode()
@@ -179,3 +182,6 @@ def write(shape: Shape) -> bytes:
         faces["size"], faces["corners"] = 3, cells
         body += faces.tobytes() if binary else format_rows(cells, "3 ").encode()
     return "\n".join([*head, "end_header\n"]).encode() + body
+
+
+FORMAT = Format(suffixes=(".ply",), read=read, write_shape=write)

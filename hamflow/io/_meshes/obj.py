@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._shapes import Shape
-from . import _mesh
-from ._numbers import format_rows, quoted, to_floats
-from ._source import RECOPY, Source
+from ..._shapes import Shape
+from .._format import Format
+from .._numbers import format_rows, quoted, to_floats
+from .._source import RECOPY, Source
+from . import assembly
 
 _KEYWORD = re.compile(r"[a-z][a-z_0-9]*")
 
@@ -30,9 +31,9 @@ def read(source: Source) -> list[Shape]:
         elif not _KEYWORD.fullmatch(key) or (key[0] in "vf" and key[1:2].isdigit()):
             raise source.error(f"{quoted(words[0])} is not an OBJ statement. {RECOPY}", number)
     points = source.points(coordinates, lines, 3) if lines else np.empty((0, 3))
-    segments = _mesh.split_polylines(*_indices(source, cells["l"], len(points)))
-    triangles = _mesh.split_polygons(*_indices(source, cells["f"], len(points)))
-    return _mesh.assemble(source, points, [segments], [triangles])
+    segments = assembly.split_polylines(*_indices(source, cells["l"], len(points)))
+    triangles = assembly.split_polygons(*_indices(source, cells["f"], len(points)))
+    return assembly.assemble(source, points, [segments], [triangles])
 
 
 def _statements(source: Source) -> Iterator[tuple[int, list[str]]]:
@@ -55,12 +56,15 @@ def _indices(
     values = to_floats([c.partition("/")[0] for _, _, corners in cells for c in corners], fail)
     before = np.repeat([seen for _, seen, _ in cells], sizes)
     values = np.where(values < 0, values + before, values - 1)
-    return sizes, _mesh.checked_indices(values, count, fail, base=1)
+    return sizes, assembly.checked_indices(values, count, fail, base=1)
 
 
-def write(shape: Shape) -> str:
+def write(shape: Shape, suffix: str) -> str:
     """Vertices, then faces or lines."""
-    text = f"# {_mesh.comment(shape)}\n" + format_rows(_mesh.complete_points(shape), "v ")
+    text = f"# {assembly.comment(shape)}\n" + format_rows(assembly.complete_points(shape), "v ")
     if shape.cells is None:
         return text
     return text + format_rows(shape.cells + 1, "f " if shape.cells.shape[1] == 3 else "l ")
+
+
+FORMAT = Format(suffixes=(".obj",), read=read, write_shape=write)

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .._shapes import Origin, Shape
-from ._source import RECOPY, Source
-from ._space import flip, is_ras, space_note, stored_points
+from ..._shapes import Origin, Shape, origin_of
+from .._format import Format
+from .._source import RECOPY, Source
+from .._space import flip, is_ras, space_note, stored_points
 
 _SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/"
@@ -58,7 +59,7 @@ def read(source: Source) -> list[Shape]:
             schema=document.get("@schema", _SCHEMA),
         )
         name = markup.get("name") or (f"{source.name}_{index}" if markups[1:] else source.name)
-        shapes.append(Shape(flip(np.array(positions, float), ras), name=name, _origin=origin))
+        shapes.append(origin.shape(flip(np.array(positions, float), ras), name=name))
     return shapes
 
 
@@ -75,15 +76,15 @@ def _position(control: Any) -> list[float] | None:
     return position if finite else None
 
 
-def write(shapes: list[Shape]) -> str:
+def write(shapes: list[Shape], suffix: str) -> str:
     """One markup a shape, with the labels and display settings that it came with."""
-    origin = shapes[0]._origin
+    origin = origin_of(shapes[0])
     schema = origin.schema if isinstance(origin, _MarkupOrigin) else _SCHEMA
     return json.dumps({"@schema": schema, "markups": list(map(_markup, shapes))}, indent=2) + "\n"
 
 
 def _markup(shape: Shape) -> dict[str, Any]:
-    points, origin = stored_points(shape), shape._origin
+    points, origin = stored_points(shape), origin_of(shape)
     markup = dict(origin.markup) if isinstance(origin, _MarkupOrigin) else {"type": "Fiducial"}
     markup.pop("measurements", None)  # they describe the old positions
     controls: Any = markup.get("controlPoints", [])
@@ -98,3 +99,6 @@ def _markup(shape: Shape) -> dict[str, Any]:
     system = "RAS" if is_ras(shape) else "LPS"
     named = {"name": shape.name} if shape.name else {}
     return {**markup, **named, "coordinateSystem": system, "controlPoints": moved}
+
+
+FORMAT = Format(suffixes=(".mrk.json",), read=read, write_shapes=write)

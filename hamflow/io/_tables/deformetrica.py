@@ -1,8 +1,9 @@
 """Deformetrica's momenta: a line `subjects N d`, then a blank line and N rows for each subject."""
 
-from .._shapes import Origin, Shape
-from ._numbers import format_rows, to_count
-from ._source import RECOPY, Source, option
+from ..._shapes import Origin, Shape, origin_of
+from ..._spelling import option
+from .._numbers import format_rows, to_count
+from .._source import RECOPY, Source
 
 _ORIGIN = Origin(suffix=".txt", notes=("Deformetrica's format, with a header 'subjects N d'",))
 
@@ -48,7 +49,7 @@ def read(source: Source) -> list[Shape]:
     decimal = source.options.decimal or ("," if "," in source.text else ".")
     blocks = source.points(cells, lines, dim, decimal).reshape(subjects, size, dim)
     return [
-        Shape(block, name=f"{source.name}_{i}" if subjects > 1 else source.name, _origin=_ORIGIN)
+        _ORIGIN.shape(block, name=f"{source.name}_{i}" if subjects > 1 else source.name)
         for i, block in enumerate(blocks)
     ]
 
@@ -56,7 +57,7 @@ def read(source: Source) -> list[Shape]:
 def suits(shapes: list[Shape]) -> bool:
     """Whether the shapes are of one size, and either several or from such a file."""
     one_size = len({shape.points.shape for shape in shapes}) == 1
-    return one_size and (len(shapes) > 1 or shapes[0]._origin == _ORIGIN)
+    return one_size and (len(shapes) > 1 or origin_of(shapes[0]) == _ORIGIN)
 
 
 def write(shapes: list[Shape]) -> str:

@@ -4,12 +4,13 @@ import re
 
 import numpy as np
 
-from .._shapes import Shape, are_indices
-from . import _mesh
-from ._cursor import Cursor
-from ._numbers import format_rows, quoted
-from ._source import RECOPY, Source
-from ._space import stored_points
+from ..._shapes import Shape, are_indices
+from .._format import Format
+from .._numbers import format_rows, quoted
+from .._source import RECOPY, Source
+from .._space import stored_points
+from . import assembly
+from .cursor import Cursor
 
 _TYPES = {
     "float": ">f4",
@@ -49,14 +50,14 @@ def read(source: Source) -> list[Shape]:
             points = _read_points(cursor, cursor.count(words[1]), words[2], binary)
             continue
         sizes, values = _read_cells(cursor, cursor.count(words[1]), cursor.count(words[2]), binary)
-        indices = _mesh.checked_indices(values, len(points), lambda _, why: cursor.error(why))
+        indices = assembly.checked_indices(values, len(points), lambda _, why: cursor.error(why))
         if key == "LINES":
-            segments.append(_mesh.split_polylines(sizes, indices))
+            segments.append(assembly.split_polylines(sizes, indices))
         elif key == "POLYGONS":
-            triangles.append(_mesh.split_polygons(sizes, indices))
+            triangles.append(assembly.split_polygons(sizes, indices))
         elif key == "TRIANGLE_STRIPS":
-            triangles.append(_mesh.split_strips(sizes, indices))
-    return _mesh.assemble(source, points, segments, triangles, binary=binary, flatten=True)
+            triangles.append(assembly.split_strips(sizes, indices))
+    return assembly.assemble(source, points, segments, triangles, binary=binary, flatten=True)
 
 
 def _read_preamble(cursor: Cursor) -> bool:
@@ -96,7 +97,7 @@ def _numbers(cursor: Cursor, count: int, kind: str, binary: bool) -> np.ndarray:
 def _read_points(cursor: Cursor, count: int, kind: str, binary: bool) -> np.ndarray:
     start = cursor.position
     points = _numbers(cursor, 3 * count, kind, binary).reshape(-1, 3)
-    return _mesh.checked_points(
+    return assembly.checked_points(
         points, lambda i, why: cursor.error(why) if binary else cursor.word_error(start, 3 * i, why)
     )
 
@@ -130,11 +131,11 @@ def _read_cells(
     return values[heads], np.delete(values, heads)
 
 
-def write(shape: Shape) -> bytes:
+def write(shape: Shape, suffix: str) -> bytes:
     """Version 3.0, which every reader takes. Bare points get VERTICES, so that they are drawn."""
     points, cells = stored_points(shape), shape.cells
     missing = np.isnan(points[:, 0])
-    binary = _mesh.was_binary(shape) or missing.any()  # not every VTK parses "nan"
+    binary = assembly.was_binary(shape) or missing.any()  # not every VTK parses "nan"
     if cells is None:
         cells = np.flatnonzero(~missing)[:, None]
     rows = np.insert(cells, 0, cells.shape[1], axis=1)
@@ -143,8 +144,11 @@ def write(shape: Shape) -> bytes:
         return values.astype(dtype).tobytes() + b"\n" if binary else format_rows(values).encode()
 
     head = (
-        f"# vtk DataFile Version 3.0\n{_mesh.comment(shape)}\n{'BINARY' if binary else 'ASCII'}\n"
-        f"DATASET POLYDATA\nPOINTS {len(points)} double\n"
+        f"# vtk DataFile Version 3.0\n{assembly.comment(shape)}\n"
+        f"{'BINARY' if binary else 'ASCII'}\nDATASET POLYDATA\nPOINTS {len(points)} double\n"
     )
     section = f"{_CELLS[cells.shape[1] - 1]} {len(rows)} {rows.size}\n"
     return head.encode() + block(points, ">f8") + section.encode() + block(rows, ">i4")
+
+
+FORMAT = Format(suffixes=(".vtk",), read=read, write_shape=write)

@@ -6,8 +6,8 @@ import re
 
 import numpy as np
 
-from ._numbers import quoted, to_count, to_floats
-from ._source import RECOPY, Source
+from .._numbers import quoted, to_count, to_floats
+from .._source import RECOPY, Source
 
 _WORD = re.compile(rb"\S+")
 _LINE = re.compile(rb"([^\r\n]*)(?:\r?\n|\r|\Z)")

@@ -5,16 +5,18 @@ import functools
 
 import numpy as np
 
-from .._errors import some
-from .._shapes import Origin, Shape, first_bad_point
-from . import _deformetrica, _header
-from ._columns import find_layout
-from ._grid import Grid, cut, find_decimal
-from ._names import distinct, one_line, plain_cell, safe_cell
-from ._numbers import format_rows, is_number, to_floats
-from ._source import Source, option
-from ._space import flip, space_note
-from ._specimens import Labels, group_rows, key_columns, name_column
+from ..._errors import some
+from ..._shapes import Origin, Shape, first_bad_point, origin_of
+from ..._spelling import option
+from .._format import Format
+from .._names import distinct, one_line, plain_cell, safe_cell
+from .._numbers import format_rows, is_number, to_floats
+from .._source import Source
+from .._space import flip, space_note
+from . import deformetrica, header
+from .columns import find_layout
+from .grid import Grid, cut, find_decimal
+from .specimens import Labels, group_rows, key_columns, name_column
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": " "}
 _SUMMARIES = ("total", "totals", "grand total", "sum", "average")
@@ -45,7 +47,7 @@ class _TableOrigin(Origin):
 
 def read(source: Source) -> list[Shape]:
     """One shape for a plain table; one for each specimen of a long or a wide one."""
-    if subjects := _deformetrica.read(source):
+    if subjects := deformetrica.read(source):
         return subjects
     grid = cut(source)
 
@@ -78,7 +80,7 @@ def read(source: Source) -> list[Shape]:
     specimen, landmark, groups = _find_specimens(source, grid, labels, wide)
     names = tuple(grid.names) if grid.names else None
     form = _Form(names, tuple(columns), dim, specimen, grid.delimiter, decimal)
-    ras = names is not None and dim == 3 and _header.is_ras([names[c] for c in columns])
+    ras = names is not None and dim == 3 and header.is_ras([names[c] for c in columns])
     notes = _notes(form) + ((space_note(ras),) if ras else ())
     if names and not wide and source.options.columns is None:
         _warn_of_unused_numbers(source, form, labels, groups[0][1])
@@ -94,7 +96,7 @@ def read(source: Source) -> list[Shape]:
         origin = _TableOrigin(
             suffix=source.suffix, notes=notes, ras=ras, form=form, size=len(points), labels=own
         )
-        shapes.append(Shape(points, name=name or source.name, _origin=origin))
+        shapes.append(origin.shape(points, name=name or source.name))
     return shapes
 
 
@@ -132,7 +134,7 @@ def _warn_of_unused_numbers(source: Source, form: _Form, labels: Labels, rows: l
     unused = []
     for column, cells in labels.items():
         own = [cells[row] for row in rows if row >= 0]
-        known = _header.role(names[column]) in _header.LABELS
+        known = header.role(names[column]) in header.LABELS
         if not known and len(set(own)) > 1 and all(map(is_number, own)):
             counted = own == [str(i + (own[0] == "1")) for i in range(len(own))]
             unused += [] if counted else [names[column]]
@@ -152,8 +154,8 @@ def write(shapes: list[Shape], suffix: str) -> str:
         if origins[0].suffix != suffix:
             form = dataclasses.replace(form, delimiter=_DELIMITERS[suffix], decimal=".")
         return _format(shapes, form, labels, origins[0].ras)
-    if suffix == ".txt" and _deformetrica.suits(shapes):
-        return _deformetrica.write(shapes)
+    if suffix == ".txt" and deformetrica.suits(shapes):
+        return deformetrica.write(shapes)
     if suffix == ".txt" and len(shapes) == 1:
         return format_rows(shapes[0].points)
     axes = tuple("xyz"[:dim]) if dim <= 3 else tuple(f"x{i + 1}" for i in range(dim))
@@ -166,7 +168,7 @@ def write(shapes: list[Shape], suffix: str) -> str:
 
 def _shared_origins(shapes: list[Shape]) -> list[_TableOrigin]:
     """The shapes' origins, if they are of one form that still fits them."""
-    origins = [shape._origin for shape in shapes if isinstance(shape._origin, _TableOrigin)]
+    origins = [origin for origin in map(origin_of, shapes) if isinstance(origin, _TableOrigin)]
     if len(origins) < len(shapes):
         return []
     form = origins[0].form
@@ -196,3 +198,6 @@ def _format(shapes: list[Shape], form: _Form, labels: list[Labels], ras: bool = 
                 table[column] = [quote(cell.replace(".", ",")) for cell in table[column]]
         lines += map(form.delimiter.join, zip(*(table[c] for c in sorted(table)), strict=True))
     return "\n".join(lines) + "\n"
+
+
+FORMAT = Format(suffixes=tuple(_DELIMITERS), read=read, write_shapes=write)

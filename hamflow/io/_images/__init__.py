@@ -1,0 +1,1 @@
+"""Formats of images. They share `pixels`."""

@@ -1,0 +1,22 @@
+"""What the readers of images share: the limit on their size, and grey from colours."""
+
+import numpy as np
+
+from .._source import Source
+
+MAX_PIXELS = 2**27  # 1 GiB as float64
+
+
+def check_pixels(source: Source, shape: tuple[int, ...]) -> None:
+    """Refuse an array that is too large before it is decoded."""
+    if np.prod(shape, dtype=float) > MAX_PIXELS:
+        size = " × ".join(map(str, shape))
+        raise source.error(f"{size} values exceed the limit of {MAX_PIXELS:,}. Crop or thin it.")
+
+
+def brightness(source: Source, colours: np.ndarray) -> np.ndarray:
+    """The luma (ITU-R BT.601) of `(H, W, 3)` colours."""
+    if (colours == colours[..., :1]).all():
+        return colours[..., 0]
+    source.warn("the colours are read as their brightness. To choose, save the image in grey.")
+    return 0.299 * colours[..., 0] + 0.587 * colours[..., 1] + 0.114 * colours[..., 2]

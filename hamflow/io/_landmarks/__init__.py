@@ -1,0 +1,1 @@
+"""Formats of landmarks: each module is one."""

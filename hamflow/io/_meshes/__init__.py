@@ -1,0 +1,1 @@
+"""Formats of curves and surfaces. They share `assembly` and `cursor`."""

@@ -1,0 +1,6 @@
+"""Tables of numbers, as text or as .npy arrays.
+
+`text` and `npy` are the formats. A text table is cut into cells (`grid`); then its coordinates are
+chosen (`columns`, by the words of `header`), and its rows are sorted into shapes (`specimens`).
+`records` reads the same files as samples to learn from.
+"""
