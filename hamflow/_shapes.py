@@ -1,10 +1,15 @@
-"""Shapes and images: what files hold, flows move and losses compare."""
+"""Shapes and images: what files hold, flows move and losses compare.
+
+A shape remembers its file in a private field. Other parts set that with `Origin.shape` and
+`Origin.image`, and read it with `origin_of`, `suffix_of` and `notes_of`.
+"""
 
 import dataclasses
 import functools
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
+from jaxtyping import Bool, Float, Int, Real
 from numpy.typing import ArrayLike
 
 if TYPE_CHECKING:  # reading files must not wait for JAX
@@ -16,7 +21,7 @@ class HasPoints(Protocol):
     """A `Shape` or an `Image`, or another library's mesh."""
 
     @property
-    def points(self) -> "np.ndarray | Array": ...
+    def points(self) -> "Float[np.ndarray | Array, 'n d']": ...
 
 
 PointsLike = HasPoints | ArrayLike
@@ -46,16 +51,21 @@ class Origin:
     ras: bool = False
     binary: bool = False
 
-    def shape(self, points: np.ndarray, cells: np.ndarray | None = None, name: str = "") -> "Shape":
+    def shape(
+        self,
+        points: Float[np.ndarray, "n d"],
+        cells: Int[np.ndarray, "m corners"] | None = None,
+        name: str = "",
+    ) -> "Shape":
         """A shape with this origin."""
         return Shape(points, cells, name, _origin=self)
 
-    def image(self, values: np.ndarray, name: str = "") -> "Image":
+    def image(self, values: Float[np.ndarray, "*grid"], name: str = "") -> "Image":
         """An image with this origin."""
         return Image(values, name, _origin=self)
 
 
-def real_array(values: ArrayLike, what: str) -> np.ndarray:
+def real_array(values: ArrayLike, what: str) -> Float[np.ndarray, "..."]:
     """Copy `values` to float64, refusing text, complex numbers and ragged lists."""
     try:
         array = np.asarray(values)
@@ -67,7 +77,7 @@ def real_array(values: ArrayLike, what: str) -> np.ndarray:
         return array.astype(np.float64, order="C")
 
 
-def first_bad_point(points: np.ndarray) -> tuple[int, str] | None:
+def first_bad_point(points: Float[np.ndarray, "n d"]) -> tuple[int, str] | None:
     """The first row that is neither finite nor wholly missing, and what is wrong with it."""
     bad = np.flatnonzero(~(np.isfinite(points).all(axis=1) | np.isnan(points).all(axis=1)))
     if not bad.size:
@@ -88,10 +98,15 @@ class Shape:
         points: `(N, d)` float64. A row of NaN is a missing landmark.
         cells: Indices into `points`: `(M, 2)` segments, `(M, 3)` triangles, or None.
         name: The specimen's name, or else the file's.
+
+    Examples:
+        >>> corner = hf.io.Shape([[0, 0], [1, 0], [1, 1]], cells=[[0, 1], [1, 2]], name="corner")
+        >>> corner.points.shape, corner.cells.shape
+        ((3, 2), (2, 2))
     """
 
-    points: np.ndarray
-    cells: np.ndarray | None = None
+    points: Float[np.ndarray, "n d"]
+    cells: Int[np.ndarray, "m corners"] | None = None
     name: str = ""
     _origin: Origin | None = dataclasses.field(default=None, repr=False, kw_only=True)
 
@@ -107,7 +122,8 @@ class Shape:
             object.__setattr__(self, "cells", _checked_cells(self.cells, len(points)))
 
 
-def _checked_cells(values: ArrayLike, count: int) -> np.ndarray | None:
+def _checked_cells(values: ArrayLike, count: int) -> Int[np.ndarray, "m corners"] | None:
+    """`values` as segments or triangles among `count` points, or None if there are none."""
     cells = real_array(values, "cells")
     if not cells.size:
         return None
@@ -118,7 +134,7 @@ def _checked_cells(values: ArrayLike, count: int) -> np.ndarray | None:
     return cells.astype(np.int64)
 
 
-def are_indices(values: np.ndarray, count: int) -> np.ndarray:
+def are_indices(values: Real[np.ndarray, "*shape"], count: int) -> Bool[np.ndarray, "*shape"]:
     """Which of `values` are whole numbers in [0, count)."""
     return (values >= 0) & (values < count) & (values == np.floor(values))
 
@@ -130,9 +146,14 @@ class Image:
     Attributes:
         values: `(H, W)` or `(D, H, W)` float64. A PNG's run from 0 (black) to 1 (white).
         name: The file's name.
+
+    Examples:
+        >>> image = hf.io.Image([[0.0, 0.5, 1.0], [1.0, 0.5, 0.0]])
+        >>> image.points[:4].tolist()
+        [[0.0, 0.0], [0.0, 1.0], [0.0, 2.0], [1.0, 0.0]]
     """
 
-    values: np.ndarray
+    values: Float[np.ndarray, "*grid"]
     name: str = ""
     _origin: Origin | None = dataclasses.field(default=None, repr=False, kw_only=True)
 
@@ -146,7 +167,7 @@ class Image:
         object.__setattr__(self, "name", str(self.name))
 
     @functools.cached_property
-    def points(self) -> np.ndarray:
+    def points(self) -> Float[np.ndarray, "n d"]:
         """The pixels' indices in axis order: row i belongs to `values.ravel()[i]`."""
         return np.indices(self.values.shape, dtype=np.float64).reshape(self.values.ndim, -1).T
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from jaxtyping import Float, Real
 
 MISSING = frozenset({"", "na", "nan", "-nan", "n/a", "#n/a", "<na>", "null", "none", "?"})
 
@@ -32,7 +33,7 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 40 else text[:40] + "…")
 
 
-def to_floats(cells: Sequence[str], fail: Fail, decimal: str = ".") -> np.ndarray:
+def to_floats(cells: Sequence[str], fail: Fail, decimal: str = ".") -> Float[np.ndarray, " cells"]:
     """Convert `cells` to float64, with NaN for the usual spellings of a missing value."""
     joined = "\n".join(cells)
     if "_" not in joined and (decimal == "." or "." not in joined):
@@ -55,7 +56,7 @@ def to_count(text: str) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else None
 
 
-def format_rows(rows: np.ndarray, prefix: str = "") -> str:
+def format_rows(rows: Real[np.ndarray, "rows columns"], prefix: str = "") -> str:
     """One line a row, with the shortest digits that give each number back exactly."""
     line = prefix + " ".join(["%r"] * rows.shape[1]) + "\n"
     return (line * len(rows)) % tuple(rows.ravel().tolist())

@@ -1,12 +1,13 @@
 """A file being read: its bytes, its text, and messages that say where in it a fault lies."""
 
-import codecs
 import functools
 import stat
 from collections.abc import Sequence
 from pathlib import Path
 
+import charset_normalizer
 import numpy as np
+from jaxtyping import Float
 
 from .._atomic import MAX_BYTES
 from .._shapes import first_bad_point
@@ -15,9 +16,20 @@ from ._options import Options
 
 RECOPY = "The file is cut short or damaged: copy or export it again."
 
+_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "latin_1"]  # the first two need a mark
+
 
 class Source:
-    """One file's content, with the caller's options and the warnings that reading it raised."""
+    """One file, as a format's reader gets it: take `data`, `text` or `lines`.
+
+    Attributes:
+        path: Where it is.
+        suffix: The ending that names its format, in lower case.
+        name: Its name without that ending.
+        options: What the caller said of how to read it.
+        data: Its bytes, of which there are some, and no more than the limit.
+        warnings: What `warn` has been told.
+    """
 
     def __init__(self, path: Path, suffix: str, options: Options) -> None:
         self.path = path
@@ -53,7 +65,7 @@ class Source:
 
     def points(
         self, cells: Sequence[str], lines: Sequence[int], dim: int, decimal: str = "."
-    ) -> np.ndarray:
+    ) -> Float[np.ndarray, "n d"]:
         """Convert coordinates, in reading order and equally many on each of `lines`."""
         per_line = len(cells) // len(lines)
         points = to_floats(cells, self.at_lines(lines, per_line), decimal).reshape(-1, dim)
@@ -61,32 +73,31 @@ class Source:
             raise self.error(bad[1], lines[bad[0] * dim // per_line])
         return points
 
+    def decode(self) -> str:
+        """The content as characters, be it text or not, without marks of byte order or of the end.
+
+        The encoding is the one that a byte-order mark names, or else the first of `_ENCODINGS` in
+        which the bytes are valid. Any are valid in the last.
+        """
+        # No sample is scored (chunk_size=0). The scores are made for prose: by them, a UTF-8 table
+        # with true minus signs is cp1252, and its columns of negative numbers become labels.
+        matches = charset_normalizer.from_bytes(
+            self.data, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        )
+        return str(matches[0]).replace("\ufeff", "").rstrip("\x1a")
+
     @functools.cached_property
     def text(self) -> str:
-        """The content as text, whatever its encoding."""
-        encoding = _encoding(self.data)
-        try:
-            text = self.data.decode(encoding)
-        except UnicodeDecodeError:
-            if encoding != "utf-8":
-                raise self.error(f"the text is not valid {encoding.upper()}. {RECOPY}") from None
-            text = self.data.decode("cp1252", errors="replace")
+        """The content of a file that must be text."""
+        text = self.decode()
         if "\0" in text:
-            raise self.error("the file is not text. Export it as text, or correct its suffix.")
-        return text.replace("\ufeff", "").rstrip("\x1a")
+            raise self.error(
+                "the file is not text, or is damaged, or is UTF-16 without a byte-order mark. "
+                "Export it as UTF-8, or correct its suffix."
+            )
+        return text
 
     @functools.cached_property
     def lines(self) -> list[str]:
         """The lines of `text`, whichever system ended them."""
         return self.text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-
-
-def _encoding(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    zeros = [byte == 0 for byte in data[:4]]
-    if zeros == [False, True, False, True]:
-        return "utf-16-le"
-    return "utf-16-be" if zeros == [True, False, True, False] else "utf-8"

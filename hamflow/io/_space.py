@@ -1,11 +1,12 @@
 """Slicer's two coordinate systems, and formats that always store three coordinates."""
 
 import numpy as np
+from jaxtyping import Float
 
 from .._shapes import Shape, origin_of
 
 
-def flip(points: np.ndarray, ras: bool) -> np.ndarray:
+def flip(points: Float[np.ndarray, "n d"], ras: bool) -> Float[np.ndarray, "n d"]:
     """Turn RAS into LPS or back, if `ras`."""
     return points * np.array([-1.0, -1.0, 1.0]) + 0.0 if ras else points
 
@@ -21,7 +22,7 @@ def is_ras(shape: Shape) -> bool:
     return origin is not None and origin.ras
 
 
-def stored_points(shape: Shape) -> np.ndarray:
+def stored_points(shape: Shape) -> Float[np.ndarray, "n 3"]:
     """The points as `(N, 3)`, padded with zeros, in the system that they came in."""
     dim = shape.points.shape[1]
     if dim > 3:
@@ -29,13 +30,13 @@ def stored_points(shape: Shape) -> np.ndarray:
     return flip(padded(shape.points), is_ras(shape))
 
 
-def padded(points: np.ndarray) -> np.ndarray:
+def padded(points: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n 3"]:
     """Add zero coordinates to make three. Missing points stay missing."""
     result = np.pad(points, ((0, 0), (0, 3 - points.shape[1])))
     result[np.isnan(points[:, 0])] = np.nan
     return result
 
 
-def is_flat(points: np.ndarray) -> bool:
+def is_flat(points: Float[np.ndarray, "n d"]) -> bool:
     """Whether the points are 3-D with z = 0 throughout."""
     return points.shape[1] == 3 and not np.nan_to_num(points[:, 2]).any()

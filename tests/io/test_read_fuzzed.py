@@ -1,6 +1,5 @@
 """Any damage to a file gives a valid result or a message that names the file."""
 
-import dataclasses
 import random
 import re
 import struct
@@ -14,7 +13,7 @@ from hamflow._shapes import Origin, suffix_of
 
 ROUNDS = 150
 MESH = io.Shape([[0, 0, 1.5], [1, 0, 0], [0, 1, 0.25], [2, 2, 2]], [[0, 1, 2], [1, 3, 2]])
-BINARY = dataclasses.replace(MESH, _origin=Origin(suffix="", binary=True))
+BINARY = Origin(suffix="", binary=True).shape(MESH.points, MESH.cells, MESH.name)
 SEEDS = [
     *((s, MESH) for s in [".csv", ".txt", ".npy", ".fcsv", ".mrk.json"]),
     *((s, MESH) for s in [".vtk", ".ply", ".obj", ".stl"]),

@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 from hamflow import HamflowWarning, io
 from hamflow._spelling import spelled_as
 
-FLAGS = {name: f"--{name}" for name in ["columns", "header", "delimiter", "decimal", "dim"]}
+FLAGS = {n: f"--{n}" for n in ["columns", "header", "delimiter", "decimal", "dim", "kind"]}
 CLEAN = [[1.5, -2.25], [3.5, 4.0], [-5.75, 6.5], [0.5, 8.0]]
 BODY = "1.5,-2.25\n3.5,4.0\n-5.75,6.5\n0.5,8.0\n"
 COMMAS = BODY.replace(",", ";").replace(".", ",")
@@ -17,8 +17,8 @@ def prefixed(cells):
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text, encoding="utf-8", **options):
-        (tmp_path / "t.csv").write_bytes(text.encode(encoding))
+    def read(text, **options):
+        (tmp_path / "t.csv").write_bytes(text.encode())
         return io.read(tmp_path / "t.csv", **options)
 
     return read
@@ -67,11 +67,6 @@ FORMS = {
 def test_each_form_gives_the_clean_result(read, form):
     (shape,) = read(FORMS[form])
     assert shape.points.tolist() == CLEAN
-
-
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
-def test_encodings(read, encoding):
-    assert read("crâne\nx,y\n" + BODY, encoding)[0].points.tolist() == CLEAN
 
 
 @pytest.mark.parametrize(
@@ -229,5 +224,8 @@ def test_slicer_tables_are_lps(read):
     ],
 )
 def test_bad_options_are_named(read, options):
-    with pytest.raises(ValueError, match=f"^{next(iter(options))} takes"):
+    (name,) = options
+    with pytest.raises(ValueError, match=rf"(?<!-)\b{name}( takes|\.$)"):
+        read("x,y\n" + BODY, **options)
+    with spelled_as(FLAGS), pytest.raises(ValueError, match=f"--{name}"):
         read("x,y\n" + BODY, **options)

@@ -1,6 +1,7 @@
 """What the readers of images share: the limit on their size, and grey from colours."""
 
 import numpy as np
+from jaxtyping import Shaped
 
 from .._source import Source
 
@@ -14,7 +15,7 @@ def check_pixels(source: Source, shape: tuple[int, ...]) -> None:
         raise source.error(f"{size} values exceed the limit of {MAX_PIXELS:,}. Crop or thin it.")
 
 
-def brightness(source: Source, colours: np.ndarray) -> np.ndarray:
+def brightness(source: Source, colours: Shaped[np.ndarray, "h w 3"]) -> Shaped[np.ndarray, "h w"]:
     """The luma (ITU-R BT.601) of `(H, W, 3)` colours."""
     if (colours == colours[..., :1]).all():
         return colours[..., 0]

@@ -61,6 +61,7 @@ def read(source: Source) -> list[Shape]:
 
 
 def _axes(names: list[str]) -> list[int]:
+    """The positions of those of x, y and z that are among the columns."""
     folded = [name.lower() for name in names]
     return [folded.index(axis) for axis in "xyz" if axis in folded]
 

@@ -12,6 +12,8 @@ from .._format import Format
 from .._source import RECOPY, Source
 from .._space import flip, is_ras, space_note, stored_points
 
+_JsonObject = dict[str, Any]
+
 _SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/"
     "Schema/markups-schema-v1.0.0.json#"
@@ -20,8 +22,8 @@ _SCHEMA = (
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _MarkupOrigin(Origin):
-    markup: dict[str, Any]
-    schema: Any
+    markup: _JsonObject
+    schema: object
 
 
 def read(source: Source) -> list[Shape]:
@@ -63,7 +65,7 @@ def read(source: Source) -> list[Shape]:
     return shapes
 
 
-def _position(control: Any) -> list[float] | None:
+def _position(control: object) -> list[float] | None:
     """A control point's coordinates, NaN if it was not placed, or None if they are damaged."""
     if not isinstance(control, dict):
         return None
@@ -83,11 +85,14 @@ def write(shapes: list[Shape], suffix: str) -> str:
     return json.dumps({"@schema": schema, "markups": list(map(_markup, shapes))}, indent=2) + "\n"
 
 
-def _markup(shape: Shape) -> dict[str, Any]:
+def _markup(shape: Shape) -> _JsonObject:
+    """The markup that `shape` came from, or a new one, with the shape's points in it."""
     points, origin = stored_points(shape), origin_of(shape)
-    markup = dict(origin.markup) if isinstance(origin, _MarkupOrigin) else {"type": "Fiducial"}
+    markup: _JsonObject = {"type": "Fiducial"}
+    if isinstance(origin, _MarkupOrigin):
+        markup = dict(origin.markup)
     markup.pop("measurements", None)  # they describe the old positions
-    controls: Any = markup.get("controlPoints", [])
+    controls = markup.get("controlPoints", [])
     if len(controls) != len(points):
         controls = [{"label": f"F-{i + 1}"} for i in range(len(points))]
     moved = [

@@ -36,6 +36,7 @@ class _Record:
 
 
 def _holds_points(key: str) -> bool:
+    """Whether the key's value is a count of the points that follow it."""
     return key in ("LM", "LM3", "POINTS")
 
 
@@ -61,6 +62,7 @@ def read(source: Source) -> list[Shape]:
 
 
 def _records(source: Source) -> list[_Record]:
+    """Cut the file at each LM=, and check that every count is followed by so many points."""
     records: list[_Record] = []
     owed = 0  # rows that the last LM= or POINTS= still has to supply
 
@@ -111,6 +113,7 @@ def _name(keys: dict[str, str]) -> str:
 
 
 def _shape(source: Source, record: _Record, name: str) -> tuple[Shape, float | None]:
+    """A specimen, and the SCALE that was applied to it, if any."""
     if not record.rows:
         raise source.error(f"{quoted(name)} has no points. Remove it.", record.key_lines[0])
     keys = [key for key, _ in record.entries]

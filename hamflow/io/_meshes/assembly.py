@@ -1,6 +1,7 @@
 """What the mesh formats share: splitting cells, checking them, and Slicer's SPACE= comment."""
 
 import numpy as np
+from jaxtyping import Float, Int, Real
 
 from ..._shapes import Origin, Shape, are_indices, first_bad_point, origin_of
 from .._numbers import Fail
@@ -8,7 +9,9 @@ from .._source import RECOPY, Source
 from .._space import flip, is_flat, is_ras, space_note, stored_points
 
 
-def checked_indices(values: np.ndarray, count: int, fail: Fail, base: int = 0) -> np.ndarray:
+def checked_indices(
+    values: Float[np.ndarray, " indices"], count: int, fail: Fail, base: int = 0
+) -> Int[np.ndarray, " indices"]:
     """`values` as integers, all of which must be indices of the `count` points."""
     bad = np.flatnonzero(~are_indices(values, count))
     if bad.size:
@@ -17,7 +20,9 @@ def checked_indices(values: np.ndarray, count: int, fail: Fail, base: int = 0) -
     return values.astype(np.int64)
 
 
-def _pieces(sizes: np.ndarray, corners: int) -> tuple[np.ndarray, np.ndarray]:
+def _pieces(
+    sizes: Real[np.ndarray, " cells"], corners: int
+) -> tuple[Int[np.ndarray, " pieces"], Int[np.ndarray, " pieces"]]:
     """For each piece with so many corners: where its cell starts, and its rank in that cell."""
     sizes = sizes.astype(np.int64)
     pieces = np.maximum(sizes - corners + 1, 0)
@@ -25,26 +30,32 @@ def _pieces(sizes: np.ndarray, corners: int) -> tuple[np.ndarray, np.ndarray]:
     return np.repeat(np.cumsum(sizes) - sizes, pieces), ranks
 
 
-def split_polylines(sizes: np.ndarray, indices: np.ndarray) -> np.ndarray:
+def split_polylines(
+    sizes: Real[np.ndarray, " cells"], indices: Int[np.ndarray, " indices"]
+) -> Int[np.ndarray, "m 2"]:
     """The segments of polylines, whose `indices` come one after another."""
     starts, ranks = _pieces(sizes, 2)
     return indices[np.stack([starts + ranks, starts + ranks + 1], axis=1)]
 
 
-def split_polygons(sizes: np.ndarray, indices: np.ndarray) -> np.ndarray:
+def split_polygons(
+    sizes: Real[np.ndarray, " cells"], indices: Int[np.ndarray, " indices"]
+) -> Int[np.ndarray, "m 3"]:
     """A fan of triangles round each polygon's first corner."""
     starts, ranks = _pieces(sizes, 3)
     return indices[np.stack([starts, starts + ranks + 1, starts + ranks + 2], axis=1)]
 
 
-def split_strips(sizes: np.ndarray, indices: np.ndarray) -> np.ndarray:
+def split_strips(
+    sizes: Real[np.ndarray, " cells"], indices: Int[np.ndarray, " indices"]
+) -> Int[np.ndarray, "m 3"]:
     """The triangles of strips, all facing the same way."""
     starts, ranks = _pieces(sizes, 3)
     at, odd = starts + ranks, ranks % 2
     return indices[np.stack([at + odd, at + 1 - odd, at + 2], axis=1)]
 
 
-def checked_points(points: np.ndarray, fail: Fail) -> np.ndarray:
+def checked_points(points: Float[np.ndarray, "n d"], fail: Fail) -> Float[np.ndarray, "n d"]:
     """`points`, each of which must be finite or wholly missing."""
     if bad := first_bad_point(points):
         raise fail(bad[0], f"in point {bad[0]}, {bad[1]}")
@@ -53,9 +64,9 @@ def checked_points(points: np.ndarray, fail: Fail) -> np.ndarray:
 
 def assemble(
     source: Source,
-    points: np.ndarray,
-    segments: list[np.ndarray],
-    triangles: list[np.ndarray],
+    points: Float[np.ndarray, "n d"],
+    segments: list[Int[np.ndarray, "_ 2"]],
+    triangles: list[Int[np.ndarray, "_ 3"]],
     *,
     binary: bool = False,
     flatten: bool = False,
@@ -90,7 +101,7 @@ def was_binary(shape: Shape) -> bool:
     return origin is not None and origin.binary
 
 
-def complete_points(shape: Shape) -> np.ndarray:
+def complete_points(shape: Shape) -> Float[np.ndarray, "n 3"]:
     """The points to store in a format that cannot mark one as missing."""
     if np.isnan(shape.points).any():
         raise ValueError("This format cannot hold missing points. Use .csv, .tps or .mrk.json.")

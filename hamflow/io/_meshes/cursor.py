@@ -1,25 +1,34 @@
 """Step through a file that mixes lines of text with blocks of numbers."""
 
-import codecs
 import itertools
 import re
 
 import numpy as np
+from jaxtyping import Float
 
 from .._numbers import quoted, to_count, to_floats
 from .._source import RECOPY, Source
 
+_HEADER_BYTES = 2**16  # within which the mark of a binary file is looked for
 _WORD = re.compile(rb"\S+")
 _LINE = re.compile(rb"([^\r\n]*)(?:\r?\n|\r|\Z)")
 
 
 class Cursor:
-    """A position in a file. Line numbers are worked out only for a message."""
+    """A position in a file. Line numbers are worked out only for a message.
 
-    def __init__(self, source: Source) -> None:
+    Args:
+        source: The file.
+        binary_mark: The line with which the format's header announces binary numbers. A file that
+            has it is taken byte for byte. Any other is text, in whichever encoding.
+    """
+
+    def __init__(self, source: Source, binary_mark: re.Pattern[bytes]) -> None:
         self.source = source
-        utf16 = source.data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        self.data = source.text.encode() if utf16 else source.data.removeprefix(codecs.BOM_UTF8)
+        if binary_mark.search(source.data, 0, _HEADER_BYTES):
+            self.data = source.data
+        else:
+            self.data = source.decode().encode("latin-1", "backslashreplace")  # a byte a character
         self.position = 0
         self.mark = 0  # where the last line that was read starts
 
@@ -57,7 +66,7 @@ class Cursor:
             raise self.error(f"the file is too small to hold {count} items. {RECOPY}")
         return count
 
-    def binary(self, count: int, dtype: str) -> np.ndarray:
+    def binary(self, count: int, dtype: str) -> Float[np.ndarray, " count"]:
         """The next `count` binary numbers, as float64."""
         size = count * np.dtype(dtype).itemsize
         if size > len(self.data) - self.position:
@@ -66,7 +75,7 @@ class Cursor:
         self.position += size
         return values.astype(np.float64)
 
-    def text(self, count: int | None = None) -> np.ndarray:
+    def text(self, count: int | None = None) -> Float[np.ndarray, " count"]:
         """The next `count` numbers written as text, or all that are left."""
         start = self.position
         if count is None:

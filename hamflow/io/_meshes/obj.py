@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 import numpy as np
+from jaxtyping import Int
 
 from ..._shapes import Shape
 from .._format import Format
@@ -49,7 +50,7 @@ def _statements(source: Source) -> Iterator[tuple[int, list[str]]]:
 
 def _indices(
     source: Source, cells: list[tuple[int, int, list[str]]], count: int
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[Int[np.ndarray, " cells"], Int[np.ndarray, " indices"]]:
     """The cells' sizes and indices. OBJ counts from 1, or back from the latest vertex."""
     sizes = np.array([len(corners) for _, _, corners in cells], dtype=int)
     fail = source.at_lines(np.repeat([line for line, _, _ in cells], sizes).tolist())

@@ -1,9 +1,11 @@
 """PLY: ASCII, or binary in either byte order."""
 
 import dataclasses
+import re
 import struct
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from ..._shapes import Shape
 from .._format import Format
@@ -17,14 +19,17 @@ _TYPES = {
     **dict(zip(["int8", "uint8", "int16", "uint16", "int32", "uint32"], "bBhHiI", strict=True)),
     **{"int64": "q", "uint64": "Q", "float": "f", "float32": "f", "double": "d", "float64": "d"},
 }
+_BINARY_MARK = re.compile(rb"[\r\n][ \t]*format[ \t]+binary_", re.IGNORECASE)
 _BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 
-_Columns = dict[str, tuple[np.ndarray, np.ndarray]]
+_Columns = dict[str, tuple[Int[np.ndarray, " rows"], Float[np.ndarray, " values"]]]
 """For each property: how many values each row has, and all the values."""
 
 
 @dataclasses.dataclass(frozen=True)
 class _Element:
+    """One table of a PLY file, such as its vertices, as the header describes it."""
+
     name: str
     count: int
     position: int  # of its line in the header
@@ -33,7 +38,7 @@ class _Element:
 
 def read(source: Source) -> list[Shape]:
     """The vertices with their faces or edges. Other properties are passed over."""
-    cursor = Cursor(source)
+    cursor = Cursor(source, _BINARY_MARK)
     binary, elements = _read_header(cursor)
     start = cursor.position
     # Text becomes a block of doubles, so that one parser serves both encodings.
@@ -54,7 +59,7 @@ def read(source: Source) -> list[Shape]:
         message = "there are more data than the header announces. Correct its counts."
         raise cursor.error(message) if binary else cursor.word_error(start, offset // 8, message)
 
-    def scalars(name: str, keys: list[str]) -> np.ndarray:
+    def scalars(name: str, keys: list[str]) -> Float[np.ndarray, "rows keys"]:
         columns, fail = tables[name]
         if any(key not in columns or (columns[key][0] != 1).any() for key in keys):
             raise fail(0, f"the properties {', '.join(keys)} are needed. Export the mesh again.")
@@ -83,6 +88,7 @@ def read(source: Source) -> list[Shape]:
 
 
 def _read_header(cursor: Cursor) -> tuple[bool, list[_Element]]:
+    """Whether the data are binary, and the elements that have any rows."""
     if [word.lower() for word in cursor.words()] != ["ply"]:
         raise cursor.error("the file does not start with 'ply'. Export it again as PLY.")
     order = None

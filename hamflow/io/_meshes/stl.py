@@ -1,6 +1,7 @@
 """STL: ASCII or binary."""
 
 import numpy as np
+from jaxtyping import Float
 
 from ..._shapes import Shape
 from .._format import Format
@@ -22,7 +23,7 @@ def read(source: Source) -> list[Shape]:
     if len(data) == _HEADER_BYTES + count * _FACET.itemsize:  # binary may start with "solid" too
         facets = np.frombuffer(data, _FACET, count, _HEADER_BYTES)
         corners = facets["corners"].reshape(-1, 3).astype(np.float64)
-    elif b"\0" in data[:1024] and not data.startswith((b"\xff\xfe", b"\xfe\xff")):
+    elif "\0" in source.decode():  # binary, but not of the size that it announces
         raise source.error(
             f"the header announces {count} triangles, which is not what {len(data)} bytes hold. "
             + RECOPY
@@ -38,7 +39,8 @@ def read(source: Source) -> list[Shape]:
     return assembly.assemble(source, corners[first[order]], [], [triangles])
 
 
-def _read_text(source: Source) -> np.ndarray:
+def _read_text(source: Source) -> Float[np.ndarray, "corners 3"]:
+    """The corners of an ASCII file, three to a triangle."""
     cells: list[str] = []
     lines: list[int] = []
     key, last, corners = "", 1, 0

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+from jaxtyping import Float, Real
 
 from ..._shapes import Shape, are_indices
 from .._format import Format
@@ -31,12 +32,13 @@ _GEOMETRY = re.compile(
     rb"[ \t]+\w+[ \t\r]*$",
     re.MULTILINE | re.IGNORECASE,
 )
+_BINARY_MARK = re.compile(rb"[\r\n][ \t]*BINARY\s", re.IGNORECASE)
 _OFFSETS = re.compile(rb"\s*OFFSETS\b", re.IGNORECASE)
 
 
 def read(source: Source) -> list[Shape]:
     """The points with their triangles or segments. Attributes are passed over."""
-    cursor = Cursor(source)
+    cursor = Cursor(source, _BINARY_MARK)
     binary = _read_preamble(cursor)
     points, segments, triangles = np.empty((0, 3)), [], []
     while words := _next_section(cursor):
@@ -80,6 +82,7 @@ def _read_preamble(cursor: Cursor) -> bool:
 
 
 def _next_section(cursor: Cursor) -> list[str]:
+    """The words that open the next block of geometry; none at the end of the file."""
     words = cursor.words()
     if words and words[0].upper() in _ATTRIBUTES:
         geometry = _GEOMETRY.search(cursor.data, cursor.position)
@@ -88,13 +91,16 @@ def _next_section(cursor: Cursor) -> list[str]:
     return words
 
 
-def _numbers(cursor: Cursor, count: int, kind: str, binary: bool) -> np.ndarray:
+def _numbers(cursor: Cursor, count: int, kind: str, binary: bool) -> Float[np.ndarray, " count"]:
+    """The next `count` numbers, of the type that VTK calls `kind`."""
     if kind.lower() not in _TYPES:
         raise cursor.error(f"{quoted(kind)} is not one of VTK's number types. {RECOPY}")
     return cursor.binary(count, _TYPES[kind.lower()]) if binary else cursor.text(count)
 
 
-def _read_points(cursor: Cursor, count: int, kind: str, binary: bool) -> np.ndarray:
+def _read_points(
+    cursor: Cursor, count: int, kind: str, binary: bool
+) -> Float[np.ndarray, "count 3"]:
     start = cursor.position
     points = _numbers(cursor, 3 * count, kind, binary).reshape(-1, 3)
     return assembly.checked_points(
@@ -104,7 +110,7 @@ def _read_points(cursor: Cursor, count: int, kind: str, binary: bool) -> np.ndar
 
 def _read_cells(
     cursor: Cursor, count: int, total: int, binary: bool
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[Float[np.ndarray, " cells"], Float[np.ndarray, " indices"]]:
     """The size of each cell, and all their indices."""
     if _OFFSETS.match(cursor.data, cursor.position):
         offsets = _numbers(cursor, count, cursor.words()[-1], binary)
@@ -140,7 +146,7 @@ def write(shape: Shape, suffix: str) -> bytes:
         cells = np.flatnonzero(~missing)[:, None]
     rows = np.insert(cells, 0, cells.shape[1], axis=1)
 
-    def block(values: np.ndarray, dtype: str) -> bytes:
+    def block(values: Real[np.ndarray, "rows columns"], dtype: str) -> bytes:
         return values.astype(dtype).tobytes() + b"\n" if binary else format_rows(values).encode()
 
     head = (

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from jaxtyping import Float
 
 from ..._errors import some
 from ..._spelling import option
@@ -17,7 +18,9 @@ Layout = tuple[list[int], int]
 """The coordinates' columns and the dimension. With more columns than that, a row is a shape."""
 
 
-def find_layout(source: Source, grid: Grid, load: Callable[[list[int]], np.ndarray]) -> Layout:
+def find_layout(
+    source: Source, grid: Grid, load: Callable[[list[int]], Float[np.ndarray, "rows columns"]]
+) -> Layout:
     """Choose the coordinates of a text table. `load` gives the values of some columns."""
     names, width = grid.names, len(grid.rows[0])
     if source.options.columns is not None:
@@ -89,10 +92,11 @@ def chosen_layout(source: Source, names: list[str] | None, width: int) -> Layout
                 f"takes {known}positions from 0 to {width - 1}."
             )
         columns.append(position)
-    return _in_dimension(source, columns)
+    return _split_into_points(source, columns)
 
 
-def _in_dimension(source: Source, columns: list[int]) -> Layout:
+def _split_into_points(source: Source, columns: list[int]) -> Layout:
+    """The layout in which `columns` make points of the dimension `dim`, or else one point."""
     dim = source.options.dim or len(columns)
     if len(columns) % dim:
         raise source.error(
@@ -103,6 +107,7 @@ def _in_dimension(source: Source, columns: list[int]) -> Layout:
 
 
 def _layout_by_names(source: Source, names: list[str]) -> Layout | None:
+    """The layout that names such as x, y or x1, y1, x2, y2 give, if there are any."""
     groups = header.axis_groups(names)
     if not groups:
         return None
@@ -129,7 +134,12 @@ def _layout_by_names(source: Source, names: list[str]) -> Layout | None:
 
 
 def layout_by_values(
-    source: Source, columns: list[int], values: np.ndarray, *, whole: bool, named: bool = False
+    source: Source,
+    columns: list[int],
+    values: Float[np.ndarray, "rows columns"],
+    *,
+    whole: bool,
+    named: bool = False,
 ) -> Layout:
     """Take all of `columns` as coordinates, unless one of them looks like an index.
 
@@ -138,10 +148,10 @@ def layout_by_values(
     """
     count, width = values.shape
     if dim := source.options.dim:
-        indexed = width > dim and (width - 1) % dim == 0 and _counts(values[:, 0])
+        indexed = width > dim and (width - 1) % dim == 0 and _rises_by_one(values[:, 0])
         if dim == 2 and is_flat(values) and not (indexed and count > 3):
             return columns[:2], 2
-        return _in_dimension(source, columns[1:] if indexed else columns)
+        return _split_into_points(source, columns[1:] if indexed else columns)
     if width == 1 or count == 1:
         return columns, width
     suspect, sure = _find_index(values, whole)
@@ -158,13 +168,13 @@ def layout_by_values(
     return columns, width
 
 
-def _counts(column: np.ndarray) -> bool:
+def _rises_by_one(column: Float[np.ndarray, " rows"]) -> bool:
     """Whether `column` goes up in ones, from 0 or 1 unless it is long."""
     starts = column[0] in (0, 1) or (len(column) > 4 and column[0] == np.floor(column[0]))
     return bool(starts and (column == column[0] + np.arange(len(column))).all())
 
 
-def _cycles(column: np.ndarray) -> bool:
+def _counts_repeatedly(column: Float[np.ndarray, " rows"]) -> bool:
     """Whether `column` counts from 0 or 1 again and again, as in the long form."""
     restarts = np.flatnonzero(column == column[0])
     if column[0] not in (0, 1) or len(restarts) < 2 or restarts[1] < 3:
@@ -172,22 +182,22 @@ def _cycles(column: np.ndarray) -> bool:
     return bool((column == column[0] + np.arange(len(column)) % restarts[1]).all())
 
 
-def _find_index(values: np.ndarray, whole: bool) -> tuple[int | None, bool]:
+def _find_index(values: Float[np.ndarray, "rows columns"], whole: bool) -> tuple[int | None, bool]:
     """The position of a column that may be an index, and whether that is likely."""
     count, width = values.shape
     first, others = values[:, 0], values[~np.isnan(values).any(axis=1), 1:]
     fractions = bool((others != np.floor(others)).any(axis=1).all())
     large = bool((np.abs(others) > 10).any())
-    if _counts(first):
+    if _rises_by_one(first):
         if count > 3:
             return 0, whole and width > 2
         if whole and width > 2 and (fractions or large or width > 3):
             return 0, count == 3 and fractions
     if count > 3 and width > 2:
         for position in (0, 1, 2)[: width - 2]:
-            if _cycles(values[:, position]) and (fractions or large):
+            if _counts_repeatedly(values[:, position]) and (fractions or large):
                 return position, whole
-        if _counts(values[:, -1]) and (fractions or large):
+        if _rises_by_one(values[:, -1]) and (fractions or large):
             return width - 1, False
         if whole and fractions and (first[1:] >= first[:-1]).all() and first[-1] > first[0]:
             return 0, False

@@ -6,11 +6,14 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Sequence
+from typing import TypeVar
 
 from ..._spelling import option
 from .._numbers import MISSING, is_number, quoted, to_count
 from .._source import Source
 from . import header
+
+_Row = TypeVar("_Row")
 
 _DELIMITERS = "\t;|, "  # in order of preference; a space stands for any white space
 _SAMPLE = 40  # rows, from each end, that decide the dialect
@@ -49,7 +52,7 @@ def is_nearly_number(cell: str) -> bool:
     return is_number(cell) or (bool(_NEARLY_NUMBER.match(cell)) and sum(map(str.isalpha, cell)) < 4)
 
 
-def sample(rows: Sequence) -> Sequence:
+def sample(rows: Sequence[_Row]) -> Sequence[_Row]:
     """Rows from both ends of a table."""
     return rows if len(rows) <= 2 * _SAMPLE else [*rows[:_SAMPLE], *rows[-_SAMPLE:]]
 
@@ -89,7 +92,7 @@ def cut(source: Source) -> Grid:
             f"{option('delimiter', ';')}."
         )
     width = collections.Counter(map(len, reversed(data))).most_common(1)[0][0]
-    width = min(width, max(map(_filled, rows)))
+    width = min(width, max(map(_used_width, rows)))
     names, start = _find_header(source, rows, lines, numeric_columns(data, width), width)
     rows, lines = rows[start:], lines[start:]
     if not rows:
@@ -103,7 +106,7 @@ def cut(source: Source) -> Grid:
         if len(names) == width - 1 and _are_row_names([row[0] for row in rows]):
             names = ["", *names]  # R's write.table gives that column no name
         width = len(names)
-    _make_even(source, rows, lines, width, delimiter)
+    _trim_rows(source, rows, lines, width, delimiter)
     return Grid(names, rows, lines, delimiter, [n for n in empty if lines[0] < n < lines[-1]])
 
 
@@ -118,7 +121,7 @@ def _join_quoted_lines(texts: list[str]) -> list[str]:
     return texts
 
 
-def _filled(row: list[str]) -> int:
+def _used_width(row: list[str]) -> int:
     """The length of `row` without its empty tail."""
     length = len(row)
     while length and not row[length - 1]:
@@ -127,6 +130,7 @@ def _filled(row: list[str]) -> int:
 
 
 def _are_row_names(cells: list[str]) -> bool:
+    """Whether the cells all differ, and each is text or a whole number."""
     named = all(to_count(cell) is not None or not is_number(cell) for cell in cells)
     return named and len(set(cells)) == len(cells)
 
@@ -178,7 +182,7 @@ def _find_header(
     first = next((i for i, row in enumerate(rows) if is_data(row)), len(rows))
     headers = []
     for index, row in enumerate(rows[:first] if wanted is not False else []):
-        names = row[: _filled(row)]
+        names = row[: _used_width(row)]
         if header.are_all_known(names):
             headers.append((2, index))
         elif len(names) == width and (wanted or not any(map(is_nearly_number, names))):
@@ -192,10 +196,10 @@ def _find_header(
         start = index + 1
         while start < first and all(map(_UNIT_OR_RULE.fullmatch, rows[start])):
             start += 1
-        return rows[index][: _filled(rows[index])], start
+        return rows[index][: _used_width(rows[index])], start
 
     for index, row in enumerate(rows[:first]):
-        is_count = _filled(row) == 1 and to_count(row[0]) == len(rows) - index - 1
+        is_count = _used_width(row) == 1 and to_count(row[0]) == len(rows) - index - 1
         if is_count or _is_title(row, numeric, width):
             continue
         if len(row) == width:
@@ -213,10 +217,11 @@ def _find_header(
 
 
 def _is_title(row: list[str], numeric: list[int], width: int) -> bool:
+    """Whether a row above the data is prose, rather than a damaged row of the table."""
     numbers = sum(map(is_nearly_number, row))
     words = sum(map(bool, row)) - numbers
     if not numbers:
-        return _filled(row) != width or width == 1
+        return _used_width(row) != width or width == 1
     return words > numbers and words > width - len(numeric) + 1 and not is_number(row[0])
 
 
@@ -238,9 +243,10 @@ def _numbers_the_columns(source: Source, rows: list[list[str]], line: int) -> bo
     return False
 
 
-def _make_even(
+def _trim_rows(
     source: Source, rows: list[list[str]], lines: list[int], width: int, delimiter: str
 ) -> None:
+    """Cut each row's empty tail down to `width`, in place. Refuse rows of any other width."""
     for row, line in zip(rows, lines, strict=True):
         if len(row) == width:
             continue
@@ -254,7 +260,7 @@ def _make_even(
         del row[width:]
 
 
-def find_decimal(source: Source, cells: list[str], lines: list[int], delimiter: str) -> str:
+def find_decimal(source: Source, cells: Sequence[str], lines: Sequence[int], delimiter: str) -> str:
     """The decimal mark of `cells`, which stand equally many to a line on `lines`."""
     if source.options.decimal is not None:
         return source.options.decimal

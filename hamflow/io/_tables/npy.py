@@ -4,11 +4,13 @@ import io
 import math
 
 import numpy as np
+from jaxtyping import Float, Shaped
 
 from ..._shapes import Image, Origin, Shape, first_bad_point
 from ..._spelling import option
 from .._format import Format
 from .._images.pixels import brightness, check_pixels
+from .._options import Kind
 from .._source import RECOPY, Source
 from .columns import chosen_layout, layout_by_values
 
@@ -43,7 +45,7 @@ def read(source: Source) -> list[Shape] | list[Image]:
     ]
 
 
-def read_array(source: Source) -> np.ndarray:
+def read_array(source: Source) -> Shaped[np.ndarray, "..."]:
     """The array, once its header has been checked against the file's size. Never unpickles."""
     stream, npy = io.BytesIO(source.data), np.lib.format
     try:
@@ -63,7 +65,8 @@ def read_array(source: Source) -> np.ndarray:
     return values.reshape([int(size) for size in shape], order="F" if fortran else "C")
 
 
-def _find_kind(source: Source, array: np.ndarray) -> str:
+def _find_kind(source: Source, array: Shaped[np.ndarray, "..."]) -> Kind:
+    """Points or an image, by the array's shape and values. It raises where both are plausible."""
     shape = array.shape
     if source.options.columns is not None or array.ndim == 1 or (array.ndim == 2 and shape[1] <= 3):
         return "points"
@@ -86,7 +89,7 @@ def _find_kind(source: Source, array: np.ndarray) -> str:
     return "points"
 
 
-def _as_bytes(array: np.ndarray) -> bytes:
+def _as_bytes(array: Float[np.ndarray, "..."]) -> bytes:
     """The bytes of a .npy file."""
     buffer = io.BytesIO()
     np.save(buffer, array, allow_pickle=False)

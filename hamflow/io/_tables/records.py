@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float, Shaped
 
 from ..._errors import HamflowWarning, some
 from ..._spelling import option
@@ -28,28 +29,41 @@ _SUFFIXES = (*text.FORMAT.suffixes, ".dat", ".data", *npy.FORMAT.suffixes)
 
 @dataclasses.dataclass(frozen=True)
 class Records:
-    """Without a header, columns are named by their positions from 0."""
+    """A table with a row for each sample. Columns become numbers or classes when asked for.
+
+    Attributes:
+        source: The file.
+        names: The columns' names. Without a header, they are the positions from 0, as text.
+        named: Whether there is a header.
+        columns: The cells of each column: text, or the numbers of a .npy file.
+        lines: The line that each row stands on, or None for a .npy file.
+        delimiter: What separates the cells in the file.
+    """
 
     source: Source
     names: list[str]
     named: bool
-    columns: dict[str, Sequence[Any]]  # text, or the numbers of a .npy file
-    lines: Sequence[int | None]
+    columns: dict[str, Sequence[Any]]
+    lines: Sequence[int] | None
     delimiter: str
 
-    def error(self, message: str) -> ValueError:
-        """The error to raise for a fault in this table. It names the file."""
-        return self.source.error(message)
+    def error(self, message: str, row: int | None = None) -> ValueError:
+        """The error to raise for a fault in this table. It names the file, and the row's line."""
+        line = None if row is None or self.lines is None else self.lines[row]
+        return self.source.error(message, line)
 
     def find(self, wanted: str, flag: str) -> str:
-        """The column of that name, in any letter case, or else at that position."""
+        """The column of that name, in any letter case, or else at that position.
+
+        If there is none, the error names `flag`, the option with which the user asked for it.
+        """
         if (name := self.match(wanted)) is not None:
             return name
         index = to_count(wanted.removeprefix("-"))
         if index is not None and index < len(self.names) + wanted.startswith("-"):
             return self.names[int(wanted)]
         close = difflib.get_close_matches(wanted, self.names, 1)
-        raise self.source.error(
+        raise self.error(
             f"{flag} {wanted}: there is no column {wanted!r}."
             + (f" Did you mean {close[0]!r}?" if close else "")
             + (
@@ -61,6 +75,7 @@ class Records:
         )
 
     def match(self, wanted: str) -> str | None:
+        """The column of that name, or the only one that has it in another letter case."""
         alike = [name for name in self.names if name.casefold() == wanted.strip().casefold()]
         return wanted if wanted in self.columns else alike[0] if len(alike) == 1 else None
 
@@ -70,6 +85,7 @@ class Records:
         return isinstance(cells[0], str) and not numeric_columns([[c] for c in cells], 1)
 
     def is_empty(self, name: str) -> bool:
+        """Whether no cell of the column holds anything."""
         return all(cell == "" for cell in self.columns[name])
 
     def is_index(self, name: str) -> bool:
@@ -90,7 +106,7 @@ class Records:
         rising = (to_count(str(cell)) == (first or 0) + k for k, cell in enumerate(cells))
         return len(cells) > 3 and all(rising)
 
-    def labels(self, name: str) -> np.ndarray:
+    def labels(self, name: str) -> Shaped[np.ndarray, " rows"]:
         """A column of classes: whole numbers if all are, or else text."""
         cells = self.columns[name]
         padded = any(re.fullmatch(r"0\d+", str(cell)) for cell in cells)  # a code, such as 007
@@ -112,19 +128,21 @@ class Records:
         self._pass_on_warnings()
         return np.array(cells)
 
-    def numbers(self, names: Sequence[str]) -> np.ndarray:
+    def numbers(self, names: Sequence[str]) -> Float[np.ndarray, "rows names"]:
         """These columns, as (rows, len(names)). Each value must be a finite number."""
         columns = [self._as_numbers(name) for name in names]
         cells = [cell for row in zip(*columns, strict=True) for cell in row]
 
         def fail(index: int, message: str) -> ValueError:
             row, column = divmod(index, len(names))
-            return self.source.error(f"in the column {names[column]!r}, {message}", self.lines[row])
+            return self.error(f"in the column {names[column]!r}, {message}", row)
 
-        if isinstance(cells[0], str):
-            decimal = find_decimal(self.source, cells, self.lines, self.delimiter)  # type: ignore[arg-type]
-            cells = to_floats(cells, fail, decimal)  # type: ignore[assignment]
-        values = np.asarray(cells, float).reshape(-1, len(names))
+        if self.lines is None:
+            values = np.asarray(cells, float)
+        else:
+            decimal = find_decimal(self.source, cells, self.lines, self.delimiter)
+            values = to_floats(cells, fail, decimal)
+        values = values.reshape(-1, len(names))
         for row, column in np.argwhere(~np.isfinite(values))[:1]:
             raise self._missing(names[column], row)
         self._pass_on_warnings()
@@ -138,7 +156,7 @@ class Records:
         if all(cell.lower() in _TRUTHS or cell.lower() in MISSING for cell in cells):
             return [_TRUTHS.get(cell.lower(), cell) for cell in cells]
         example = next(cell for cell in cells if cell and not is_number(cell))
-        raise self.source.error(
+        raise self.error(
             f"the column {name!r} holds text, such as {quoted(example)}. Leave it out with "
             f"{option('ignore', name)}, or code it as columns of 0 and 1."
         )
@@ -148,10 +166,10 @@ class Records:
             warnings.warn(self.source.warnings.pop(), HamflowWarning, stacklevel=3)
 
     def _missing(self, name: str, row: int) -> ValueError:
-        return self.source.error(
+        return self.error(
             f"the column {name!r} has a missing or infinite value, in row {row + 1} of the data. "
             "Fill it in, or remove the row or the column.",
-            self.lines[row],
+            row,
         )
 
 
@@ -176,11 +194,11 @@ def read_records(
         array = npy.read_array(source)
         values = array.reshape(len(array), -1).astype(float)
         numbered = {str(k): column.tolist() for k, column in enumerate(values.T)}
-        return Records(source, list(numbered), False, numbered, [None] * len(values), "")
+        return Records(source, list(numbered), False, numbered, None, "")
     grid = cut(source)
     names = [name or str(k) for k, name in enumerate(grid.names or [""] * len(grid.rows[0]))]
     for name, count in collections.Counter(names).items():
         if count > 1:
             raise source.error(f"{count} columns are named {name!r}. Give each a name of its own.")
-    columns: dict[str, Any] = dict(zip(names, zip(*grid.rows, strict=True), strict=True))
+    columns: dict[str, Sequence[str]] = dict(zip(names, zip(*grid.rows, strict=True), strict=True))
     return Records(source, names, grid.names is not None, columns, grid.lines, grid.delimiter)

@@ -63,6 +63,7 @@ def key_columns(
 
 
 def _one_spelling(cells: Sequence[str]) -> list[str]:
+    """The cells, with those that differ only in case or Unicode form spelt as the first."""
     first: dict[str, str] = {}
     return [first.setdefault(unicodedata.normalize("NFKC", c).casefold(), c) for c in cells]
 

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 
 import numpy as np
+from jaxtyping import Float
 
 from ..._errors import some
 from ..._shapes import Origin, Shape, first_bad_point, origin_of
@@ -40,6 +41,8 @@ class _Form:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _TableOrigin(Origin):
+    """A table's form, and this shape's number of points and its cells in the other columns."""
+
     form: _Form
     size: int
     labels: Labels
@@ -52,7 +55,7 @@ def read(source: Source) -> list[Shape]:
     grid = cut(source)
 
     @functools.cache
-    def convert(columns: tuple[int, ...]) -> tuple[np.ndarray, str]:
+    def convert(columns: tuple[int, ...]) -> tuple[Float[np.ndarray, "rows columns"], str]:
         cells = [row[column] for row in grid.rows for column in columns]
         decimal = find_decimal(source, cells, grid.lines, grid.delimiter)
         hint = f" If its column is not a coordinate, name those, as in {option('columns', [1, 2])}."
@@ -117,6 +120,7 @@ def _find_specimens(
 
 
 def _notes(form: _Form) -> tuple[str, ...]:
+    """What to tell the user of how the table was read."""
     names = [form.names[c] if form.names else str(c) for c in form.columns]
     notes = [f"coordinates are the columns {some(names)}"]
     if form.wide:
@@ -180,6 +184,8 @@ def _shared_origins(shapes: list[Shape]) -> list[_TableOrigin]:
 
 
 def _format(shapes: list[Shape], form: _Form, labels: list[Labels], ras: bool = False) -> str:
+    """The text of a table in this form. `labels` has each shape's other columns."""
+
     def quote(cell: str) -> str:
         special = form.delimiter in cell or '"' in cell or cell.startswith(("#", "%", "//"))
         blank = not cell and form.delimiter == " "
