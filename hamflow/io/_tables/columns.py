@@ -3,20 +3,24 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from jaxtyping import Float
 
-from .._errors import some
-from . import _header
-from ._grid import Grid, is_nearly_number, numeric_columns, sample
-from ._names import natural_key
-from ._numbers import is_number, quoted, to_count
-from ._source import Source, option
-from ._space import is_flat
+from ..._errors import some
+from ..._spelling import option
+from .._names import natural_key
+from .._numbers import is_number, quoted, to_count
+from .._source import Source
+from .._space import is_flat
+from . import header
+from .grid import Grid, is_nearly_number, numeric_columns, sample
 
 Layout = tuple[list[int], int]
 """The coordinates' columns and the dimension. With more columns than that, a row is a shape."""
 
 
-def find_layout(source: Source, grid: Grid, load: Callable[[list[int]], np.ndarray]) -> Layout:
+def find_layout(
+    source: Source, grid: Grid, load: Callable[[list[int]], Float[np.ndarray, "rows columns"]]
+) -> Layout:
     """Choose the coordinates of a text table. `load` gives the values of some columns."""
     names, width = grid.names, len(grid.rows[0])
     if source.options.columns is not None:
@@ -39,7 +43,7 @@ def find_layout(source: Source, grid: Grid, load: Callable[[list[int]], np.ndarr
             f"no column holds coordinates. Name them, as in {option('columns', [0, 1])}."
         )
     whole = all(to_count(row[columns[0]]) is not None for row in rows)
-    named = names is not None and _header.are_one_family([names[c] for c in columns])
+    named = names is not None and header.are_one_family([names[c] for c in columns])
     if names and len(columns) > 3 and not named and source.options.dim is None:
         source.warn(
             f"the columns {some([names[c] for c in columns])} are read as one point in "
@@ -53,7 +57,7 @@ def _label_columns(
     source: Source, names: list[str], rows: Sequence[list[str]], numeric: set[int]
 ) -> set[int]:
     """The columns named as labels. The numbers must agree, since a title can pass for a header."""
-    labels = {c for c, name in enumerate(names) if _header.role(name) in _header.LABELS}
+    labels = {c for c, name in enumerate(names) if header.role(name) in header.LABELS}
     measured = {
         c for c in labels & numeric if any(is_number(r[c]) and not r[c].isdigit() for r in rows)
     }
@@ -63,7 +67,7 @@ def _label_columns(
             f"the column {quoted(names[min(measured)])} is read as a coordinate. If it is a label, "
             f"give {option('columns', rest)}."
         )
-    elif len(rest) == 1 < len(numeric) and not measured and not _header.is_axis(names[rest[0]]):
+    elif len(rest) == 1 < len(numeric) and not measured and not header.is_axis(names[rest[0]]):
         source.warn(
             f"only the column {quoted(names[rest[0]])} is read as a coordinate. If "
             f"{quoted(' '.join(names))} is a title, give {option('columns', sorted(numeric))}."
@@ -84,25 +88,27 @@ def chosen_layout(source: Source, names: list[str] | None, width: int) -> Layout
         if position is None or not 0 <= position < width or position in columns:
             known = f"the names {some([quoted(n) for n in names])}, or " if names else ""
             raise source.error(
-                f"column {wanted!r} is not there, or is given twice. --columns (columns= in "
-                f"Python) takes {known}positions from 0 to {width - 1}."
+                f"column {wanted!r} is not there, or is given twice. {option('columns')} "
+                f"takes {known}positions from 0 to {width - 1}."
             )
         columns.append(position)
-    return _in_dimension(source, columns)
+    return _split_into_points(source, columns)
 
 
-def _in_dimension(source: Source, columns: list[int]) -> Layout:
+def _split_into_points(source: Source, columns: list[int]) -> Layout:
+    """The layout in which `columns` make points of the dimension `dim`, or else one point."""
     dim = source.options.dim or len(columns)
     if len(columns) % dim:
         raise source.error(
-            f"{len(columns)} column(s) do not make points in {dim} dimensions. Correct --dim "
-            f"(dim= in Python), or choose columns, as in {option('columns', columns[-dim:])}."
+            f"{len(columns)} column(s) do not make points in {dim} dimensions. Correct "
+            f"{option('dim')}, or choose columns, as in {option('columns', columns[-dim:])}."
         )
     return columns, dim
 
 
 def _layout_by_names(source: Source, names: list[str]) -> Layout | None:
-    groups = _header.axis_groups(names)
+    """The layout that names such as x, y or x1, y1, x2, y2 give, if there are any."""
+    groups = header.axis_groups(names)
     if not groups:
         return None
     first = groups.get("", next(iter(groups.values())))
@@ -111,7 +117,7 @@ def _layout_by_names(source: Source, names: list[str]) -> Layout | None:
     numbered = all(any(map(str.isdigit, rest)) for rest in groups if rest)
     if not repeated and (len(groups) == 1 or ("" in groups and not numbered)):
         return first, len(first)
-    labelled = _header.role(names[0]) in _header.LABELS
+    labelled = header.role(names[0]) in header.LABELS
     even = all(len(group) == len(first) for group in groups.values())
     if even and not repeated and (numbered or labelled or len(groups) > 2 or source.options.dim):
         keys = list(groups)
@@ -128,7 +134,12 @@ def _layout_by_names(source: Source, names: list[str]) -> Layout | None:
 
 
 def layout_by_values(
-    source: Source, columns: list[int], values: np.ndarray, *, whole: bool, named: bool = False
+    source: Source,
+    columns: list[int],
+    values: Float[np.ndarray, "rows columns"],
+    *,
+    whole: bool,
+    named: bool = False,
 ) -> Layout:
     """Take all of `columns` as coordinates, unless one of them looks like an index.
 
@@ -137,10 +148,10 @@ def layout_by_values(
     """
     count, width = values.shape
     if dim := source.options.dim:
-        indexed = width > dim and (width - 1) % dim == 0 and _counts(values[:, 0])
+        indexed = width > dim and (width - 1) % dim == 0 and _rises_by_one(values[:, 0])
         if dim == 2 and is_flat(values) and not (indexed and count > 3):
             return columns[:2], 2
-        return _in_dimension(source, columns[1:] if indexed else columns)
+        return _split_into_points(source, columns[1:] if indexed else columns)
     if width == 1 or count == 1:
         return columns, width
     suspect, sure = _find_index(values, whole)
@@ -157,13 +168,13 @@ def layout_by_values(
     return columns, width
 
 
-def _counts(column: np.ndarray) -> bool:
+def _rises_by_one(column: Float[np.ndarray, " rows"]) -> bool:
     """Whether `column` goes up in ones, from 0 or 1 unless it is long."""
     starts = column[0] in (0, 1) or (len(column) > 4 and column[0] == np.floor(column[0]))
     return bool(starts and (column == column[0] + np.arange(len(column))).all())
 
 
-def _cycles(column: np.ndarray) -> bool:
+def _counts_repeatedly(column: Float[np.ndarray, " rows"]) -> bool:
     """Whether `column` counts from 0 or 1 again and again, as in the long form."""
     restarts = np.flatnonzero(column == column[0])
     if column[0] not in (0, 1) or len(restarts) < 2 or restarts[1] < 3:
@@ -171,22 +182,22 @@ def _cycles(column: np.ndarray) -> bool:
     return bool((column == column[0] + np.arange(len(column)) % restarts[1]).all())
 
 
-def _find_index(values: np.ndarray, whole: bool) -> tuple[int | None, bool]:
+def _find_index(values: Float[np.ndarray, "rows columns"], whole: bool) -> tuple[int | None, bool]:
     """The position of a column that may be an index, and whether that is likely."""
     count, width = values.shape
     first, others = values[:, 0], values[~np.isnan(values).any(axis=1), 1:]
     fractions = bool((others != np.floor(others)).any(axis=1).all())
     large = bool((np.abs(others) > 10).any())
-    if _counts(first):
+    if _rises_by_one(first):
         if count > 3:
             return 0, whole and width > 2
         if whole and width > 2 and (fractions or large or width > 3):
             return 0, count == 3 and fractions
     if count > 3 and width > 2:
         for position in (0, 1, 2)[: width - 2]:
-            if _cycles(values[:, position]) and (fractions or large):
+            if _counts_repeatedly(values[:, position]) and (fractions or large):
                 return position, whole
-        if _counts(values[:, -1]) and (fractions or large):
+        if _rises_by_one(values[:, -1]) and (fractions or large):
             return width - 1, False
         if whole and fractions and (first[1:] >= first[:-1]).all() and first[-1] > first[0]:
             return 0, False

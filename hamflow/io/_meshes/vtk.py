@@ -3,13 +3,15 @@
 import re
 
 import numpy as np
+from jaxtyping import Float, Real
 
-from .._shapes import Shape, are_indices
-from . import _mesh
-from ._cursor import Cursor
-from ._numbers import format_rows, quoted
-from ._source import RECOPY, Source
-from ._space import stored_points
+from ..._shapes import Shape, are_indices
+from .._format import Format
+from .._numbers import format_rows, quoted
+from .._source import RECOPY, Source
+from .._space import stored_points
+from . import assembly
+from .cursor import Cursor
 
 _TYPES = {
     "float": ">f4",
@@ -30,12 +32,13 @@ _GEOMETRY = re.compile(
     rb"[ \t]+\w+[ \t\r]*$",
     re.MULTILINE | re.IGNORECASE,
 )
+_BINARY_MARK = re.compile(rb"[\r\n][ \t]*BINARY\s", re.IGNORECASE)
 _OFFSETS = re.compile(rb"\s*OFFSETS\b", re.IGNORECASE)
 
 
 def read(source: Source) -> list[Shape]:
     """The points with their triangles or segments. Attributes are passed over."""
-    cursor = Cursor(source)
+    cursor = Cursor(source, _BINARY_MARK)
     binary = _read_preamble(cursor)
     points, segments, triangles = np.empty((0, 3)), [], []
     while words := _next_section(cursor):
@@ -49,14 +52,14 @@ def read(source: Source) -> list[Shape]:
             points = _read_points(cursor, cursor.count(words[1]), words[2], binary)
             continue
         sizes, values = _read_cells(cursor, cursor.count(words[1]), cursor.count(words[2]), binary)
-        indices = _mesh.checked_indices(values, len(points), lambda _, why: cursor.error(why))
+        indices = assembly.checked_indices(values, len(points), lambda _, why: cursor.error(why))
         if key == "LINES":
-            segments.append(_mesh.split_polylines(sizes, indices))
+            segments.append(assembly.split_polylines(sizes, indices))
         elif key == "POLYGONS":
-            triangles.append(_mesh.split_polygons(sizes, indices))
+            triangles.append(assembly.split_polygons(sizes, indices))
         elif key == "TRIANGLE_STRIPS":
-            triangles.append(_mesh.split_strips(sizes, indices))
-    return _mesh.assemble(source, points, segments, triangles, binary=binary, flatten=True)
+            triangles.append(assembly.split_strips(sizes, indices))
+    return assembly.assemble(source, points, segments, triangles, binary=binary, flatten=True)
 
 
 def _read_preamble(cursor: Cursor) -> bool:
@@ -79,6 +82,7 @@ def _read_preamble(cursor: Cursor) -> bool:
 
 
 def _next_section(cursor: Cursor) -> list[str]:
+    """The words that open the next block of geometry; none at the end of the file."""
     words = cursor.words()
     if words and words[0].upper() in _ATTRIBUTES:
         geometry = _GEOMETRY.search(cursor.data, cursor.position)
@@ -87,23 +91,26 @@ def _next_section(cursor: Cursor) -> list[str]:
     return words
 
 
-def _numbers(cursor: Cursor, count: int, kind: str, binary: bool) -> np.ndarray:
+def _numbers(cursor: Cursor, count: int, kind: str, binary: bool) -> Float[np.ndarray, " count"]:
+    """The next `count` numbers, of the type that VTK calls `kind`."""
     if kind.lower() not in _TYPES:
         raise cursor.error(f"{quoted(kind)} is not one of VTK's number types. {RECOPY}")
     return cursor.binary(count, _TYPES[kind.lower()]) if binary else cursor.text(count)
 
 
-def _read_points(cursor: Cursor, count: int, kind: str, binary: bool) -> np.ndarray:
+def _read_points(
+    cursor: Cursor, count: int, kind: str, binary: bool
+) -> Float[np.ndarray, "count 3"]:
     start = cursor.position
     points = _numbers(cursor, 3 * count, kind, binary).reshape(-1, 3)
-    return _mesh.checked_points(
+    return assembly.checked_points(
         points, lambda i, why: cursor.error(why) if binary else cursor.word_error(start, 3 * i, why)
     )
 
 
 def _read_cells(
     cursor: Cursor, count: int, total: int, binary: bool
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[Float[np.ndarray, " cells"], Float[np.ndarray, " indices"]]:
     """The size of each cell, and all their indices."""
     if _OFFSETS.match(cursor.data, cursor.position):
         offsets = _numbers(cursor, count, cursor.words()[-1], binary)
@@ -130,21 +137,24 @@ def _read_cells(
     return values[heads], np.delete(values, heads)
 
 
-def write(shape: Shape) -> bytes:
+def write(shape: Shape, suffix: str) -> bytes:
     """Version 3.0, which every reader takes. Bare points get VERTICES, so that they are drawn."""
     points, cells = stored_points(shape), shape.cells
     missing = np.isnan(points[:, 0])
-    binary = _mesh.was_binary(shape) or missing.any()  # not every VTK parses "nan"
+    binary = assembly.was_binary(shape) or missing.any()  # not every VTK parses "nan"
     if cells is None:
         cells = np.flatnonzero(~missing)[:, None]
     rows = np.insert(cells, 0, cells.shape[1], axis=1)
 
-    def block(values: np.ndarray, dtype: str) -> bytes:
+    def block(values: Real[np.ndarray, "rows columns"], dtype: str) -> bytes:
         return values.astype(dtype).tobytes() + b"\n" if binary else format_rows(values).encode()
 
     head = (
-        f"# vtk DataFile Version 3.0\n{_mesh.comment(shape)}\n{'BINARY' if binary else 'ASCII'}\n"
-        f"DATASET POLYDATA\nPOINTS {len(points)} double\n"
+        f"# vtk DataFile Version 3.0\n{assembly.comment(shape)}\n"
+        f"{'BINARY' if binary else 'ASCII'}\nDATASET POLYDATA\nPOINTS {len(points)} double\n"
     )
     section = f"{_CELLS[cells.shape[1] - 1]} {len(rows)} {rows.size}\n"
     return head.encode() + block(points, ">f8") + section.encode() + block(rows, ">i4")
+
+
+FORMAT = Format(suffixes=(".vtk",), read=read, write_shape=write)

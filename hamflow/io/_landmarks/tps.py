@@ -6,11 +6,12 @@ from pathlib import PureWindowsPath
 
 import numpy as np
 
-from .._errors import some
-from .._shapes import Origin, Shape
-from ._names import one_line
-from ._numbers import MISSING, format_rows, is_number, quoted, to_count, to_floats
-from ._source import RECOPY, Source
+from ..._errors import some
+from ..._shapes import Origin, Shape, origin_of
+from .._format import Format
+from .._names import one_line
+from .._numbers import MISSING, format_rows, is_number, quoted, to_count, to_floats
+from .._source import RECOPY, Source
 
 _KEY = re.compile(r"([A-Za-z][A-Za-z0-9_]*)\s*=(.*)")
 
@@ -35,6 +36,7 @@ class _Record:
 
 
 def _holds_points(key: str) -> bool:
+    """Whether the key's value is a count of the points that follow it."""
     return key in ("LM", "LM3", "POINTS")
 
 
@@ -60,6 +62,7 @@ def read(source: Source) -> list[Shape]:
 
 
 def _records(source: Source) -> list[_Record]:
+    """Cut the file at each LM=, and check that every count is followed by so many points."""
     records: list[_Record] = []
     owed = 0  # rows that the last LM= or POINTS= still has to supply
 
@@ -110,6 +113,7 @@ def _name(keys: dict[str, str]) -> str:
 
 
 def _shape(source: Source, record: _Record, name: str) -> tuple[Shape, float | None]:
+    """A specimen, and the SCALE that was applied to it, if any."""
     if not record.rows:
         raise source.error(f"{quoted(name)} has no points. Remove it.", record.key_lines[0])
     keys = [key for key, _ in record.entries]
@@ -149,10 +153,10 @@ def _shape(source: Source, record: _Record, name: str) -> tuple[Shape, float | N
         name=name,
         missing_as_nan=missing_as_nan,
     )
-    return Shape(points, name=name, _origin=origin), scale
+    return origin.shape(points, name=name), scale
 
 
-def write(shapes: list[Shape]) -> str:
+def write(shapes: list[Shape], suffix: str) -> str:
     """One record a shape, with the curves, the SCALE and the other keys that it came with."""
     return "".join(map(_record_text, shapes))
 
@@ -162,7 +166,7 @@ def _record_text(shape: Shape) -> str:
     size, dim = points.shape
     if dim not in (2, 3):
         raise ValueError(f"TPS holds 2 or 3 dimensions, not {dim}. Use .csv or .npy.")
-    origin = shape._origin
+    origin = origin_of(shape)
     if not isinstance(origin, _TpsOrigin) or origin.size != size:
         blank = (("LM", str(size)),)
         origin = _TpsOrigin(
@@ -185,3 +189,6 @@ def _record_text(shape: Shape) -> str:
             parts.append(format_rows(points[start : start + int(value)]))
             start += int(value)
     return "".join(parts)
+
+
+FORMAT = Format(suffixes=(".tps",), read=read, write_shapes=write)
