@@ -4,7 +4,7 @@ Names are imported when first used, so that the command and the file readers sta
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ._errors import BoundsError, HamflowWarning, SolveError
 from ._version import __version__
@@ -72,7 +72,7 @@ _HOMES = {
 
 if not TYPE_CHECKING:
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'hamflow' has no attribute {name!r}")
         module = importlib.import_module(f".{_HOMES.get(name, name)}", __name__)

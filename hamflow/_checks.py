@@ -8,7 +8,7 @@ import math
 import operator
 import sys
 import warnings
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import equinox as eqx
 import jax
@@ -16,11 +16,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import PRNGKeyArray, PyTree
 
 from ._errors import HamflowWarning
 
 Tree = TypeVar("Tree")
+
+
+@runtime_checkable
+class _Typed(Protocol):
+    """An array of any library, as opposed to a list or a Python number."""
+
+    @property
+    def dtype(self) -> object: ...
 
 
 @jax.tree_util.register_static
@@ -28,7 +37,7 @@ class Name(str):
     """A string that is part of a module's structure, so that plain `jit` and `vmap` take it."""
 
 
-def concrete(value: Any) -> np.ndarray | None:
+def concrete(value: object) -> np.ndarray | None:
     """The numbers in `value`, or None under `jit` and `vmap`."""
     if isinstance(value, jax.core.Tracer):
         value = value.to_concrete_value()
@@ -37,11 +46,31 @@ def concrete(value: Any) -> np.ndarray | None:
     return None if value is None else np.asarray(value)
 
 
-def untraced(tree: Tree) -> Any:
+def untraced(tree: Tree) -> Tree | None:
     """The tree with NumPy's arrays in the place of JAX's, or None if any has no value yet."""
+
+    def value(leaf: object) -> object:
+        if isinstance(leaf, Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            return None if isinstance(leaf, jax.core.Tracer) else leaf  # NumPy has no such type
+        return concrete(leaf) if eqx.is_array(leaf) else leaf
+
     leaves, structure = jax.tree.flatten(tree)
-    known = [concrete(x) if eqx.is_array(x) else x for x in leaves]
+    known = list(map(value, leaves))
     return None if any(x is None for x in known) else jax.tree.unflatten(structure, known)
+
+
+def has_failed(tree: PyTree) -> bool:
+    """Whether any array in the tree is known to hold a NaN or an infinity."""
+    flags = [concrete(jnp.isfinite(x).all()) for x in jax.tree.leaves(tree) if eqx.is_array(x)]
+    return any(flag is not None and not flag for flag in flags)
+
+
+def nan_unless(good: Array | bool, x: Array) -> Array:
+    """x where `good` holds, and NaN elsewhere. Unlike a selection, it makes gradients NaN too.
+
+    `good` is one flag, or has a flag for each index of the leading axes of x.
+    """
+    return x * along(jnp.where(good, 1, jnp.nan).astype(x.dtype), x)
 
 
 def along(factors: Array, x: Array) -> Array:
@@ -54,7 +83,12 @@ def cast(tree: Tree, dtype: DTypeLike) -> Tree:
     return jax.tree.map(lambda x: jnp.asarray(x, dtype) if eqx.is_inexact_array(x) else x, tree)
 
 
-def real_arrays(*, missing_rows: bool = False, **named: Any) -> list[Any]:
+def without_gradient(tree: Tree) -> Tree:
+    """The same tree, as a constant for differentiation."""
+    return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if eqx.is_array(x) else x, tree)
+
+
+def real_arrays(*, missing_rows: bool = False, **named: object) -> list[Any]:
     """Finite arrays of one floating type, in the order given. None stays None.
 
     Floating arrays set the type. Lists and integers follow them, or else JAX's default.
@@ -64,7 +98,8 @@ def real_arrays(*, missing_rows: bool = False, **named: Any) -> list[Any]:
     typed = [
         array.dtype
         for name, array in arrays.items()
-        if hasattr(named[name], "dtype") and jnp.issubdtype(array.dtype, jnp.floating)
+        if isinstance(named[name], np.ndarray | Array | _Typed)
+        and jnp.issubdtype(array.dtype, jnp.floating)
     ]
     wanted = np.dtype("float32" if typed and all(t.itemsize < 8 for t in typed) else "float64")
     dtype = jax.dtypes.canonicalize_dtype(wanted)
@@ -80,8 +115,7 @@ def real_arrays(*, missing_rows: bool = False, **named: Any) -> list[Any]:
 
 def _outside() -> int:
     """The `stacklevel` at which the caller's warning points to the user's own code."""
-    frame: Any = sys._getframe(1)
-    level = 1
+    frame, level = sys._getframe(1), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("hamflow", "equinox")):
         frame, level = frame.f_back, level + 1
     return level
@@ -91,7 +125,7 @@ def warn(message: str) -> None:
     warnings.warn(message, HamflowWarning, stacklevel=_outside())
 
 
-def _real(name: str, value: Any) -> Any:
+def _real(name: str, value: object) -> Array | np.ndarray:
     if not isinstance(value, jax.Array):
         try:
             traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(value))
@@ -114,13 +148,16 @@ def _on_automatic_axes(name: str, x: Array) -> Array:
             f"{name} is sharded over explicit axes, and hamflow needs automatic ones. Make the "
             "mesh with jax.sharding.Mesh(jax.devices(), 'particles')."
         )
-    given: Any = x.sharding
+    given = x.sharding
+    assert isinstance(given, NamedSharding)
     return jax.device_put(
         x, NamedSharding(Mesh(given.mesh.devices, given.mesh.axis_names), given.spec)
     )
 
 
-def _require_finite(name: str, array: Any, dtype: DTypeLike, missing_rows: bool = False) -> None:
+def _require_finite(
+    name: str, array: Array | np.ndarray, dtype: DTypeLike, missing_rows: bool = False
+) -> None:
     if not isinstance(array, jax.core.Tracer) and isinstance(array, jax.Array):
         devices: list[Any] = list(array.sharding.device_set)
         elsewhere = len(devices) > 1 or devices[0].platform != "cpu"
@@ -179,16 +216,18 @@ def require_momenta(q: Array, p: Array, names: tuple[str, str] = ("q", "p")) -> 
         )
 
 
-def scalar(name: str, value: Any, dtype: DTypeLike) -> Any:
+def scalar(name: str, value: object, dtype: DTypeLike) -> Array:
     """One finite number as an array, which stays concrete under `jit` if it was."""
     array = _real(name, value)
     if array.ndim != 0:
         raise ValueError(f"{name} must be one number, but its shape is {array.shape}.")
     _require_finite(name, array, dtype)
-    return array.astype(dtype) if isinstance(array, jax.core.Tracer) else np.asarray(array, dtype)
+    if isinstance(array, jax.core.Tracer):
+        return array.astype(dtype)
+    return np.asarray(array, dtype)  # type: ignore[return-value]
 
 
-def positive(name: str, value: Any, *, or_zero: bool = False) -> Array:
+def positive(name: str, value: object, *, or_zero: bool = False) -> Array:
     """A positive scalar as an array, so that it has a gradient and causes no retracing."""
     array = _real(name, value)
     need = "zero or more" if or_zero else "greater than zero"
@@ -205,12 +244,12 @@ def positive(name: str, value: Any, *, or_zero: bool = False) -> Array:
     return array
 
 
-def fraction(name: str, value: Any, dtype: DTypeLike) -> Any:
+def fraction(name: str, value: ArrayLike, dtype: DTypeLike) -> Array:
     """One number from 0 to 1, as an array."""
     array = scalar(name, value, dtype)
     number = concrete(array)
     if number is None:
-        return array * jnp.where((array >= 0) & (array <= 1), 1, jnp.nan).astype(dtype)
+        return nan_unless((array >= 0) & (array <= 1), array)
     if not 0 <= number <= 1:
         raise ValueError(
             f"{name} must be from 0 to 1, where the weights are defined, not {number}."
@@ -225,20 +264,21 @@ def count(name: str, value: Any, *, least: int = 1) -> int:
     except TypeError:
         number = None
     if number is None or isinstance(value, bool) or not least <= number < 2**31 - 1:
-        static = ", and static under jit" * isinstance(value, jax.core.Tracer)
+        static = ", and static under jit" if isinstance(value, jax.core.Tracer) else ""
         raise ValueError(
             f"{name} must be a whole number from {least} to about 2e9{static}, not {value!r}."
         )
     return number
 
 
-def key(value: Any) -> Array:
-    """A JAX random key."""
-    dtype, shape = getattr(value, "dtype", int), getattr(value, "shape", None)
-    typed = jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
-    if shape != (() if typed else (2,)) or not (typed or dtype == "uint32"):
-        raise ValueError(f"key must be one random key, such as jax.random.key(0), not {value!r}.")
-    return value
+def key(value: object) -> PRNGKeyArray:
+    """A JAX random key, of the new type or the old."""
+    if isinstance(value, jax.Array | np.ndarray):
+        if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key) and value.shape == ():
+            return jnp.asarray(value)
+        if value.shape == (2,) and value.dtype == "uint32":
+            return jnp.asarray(value)
+    raise ValueError(f"key must be one random key, such as jax.random.key(0), not {value!r}.")
 
 
 def not_negative(name: str, value: Any) -> float:

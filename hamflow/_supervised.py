@@ -7,10 +7,11 @@ saved. `make_task` is its first step alone: the table as a problem for `fit` or 
 import dataclasses
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
@@ -21,6 +22,7 @@ from . import _checks, kernels, losses
 from ._fitting import Model, fit
 from ._flows import ControlledFlow, LayerFlow
 from ._hamiltonians import KernelHamiltonian
+from ._saved import saved_as
 from ._spelling import option
 
 __all__ = ["Scaling", "Settings", "Task", "Trained", "make_task", "on_host", "train"]
@@ -35,6 +37,17 @@ _WORK = 4e12  # operations that a fit may take by default: a minute or two on a 
 _EVALUATIONS = 50, 2000  # and the least and most evaluations for that
 
 
+def _saved_optimizer(settings: "Settings") -> str:
+    """One of optax's is saved as a word alone, since predictions do not need it."""
+    return settings.optimizer if isinstance(settings.optimizer, str) else "optax"
+
+
+@saved_as(
+    "Settings",
+    *["layers", "activation", "features", "nu", "ridge", "standardize", "random_state", "kernel"],
+    *["head_kernel", "nugget", "head_nugget", "loss", "optimizer", "max_evaluations", "tol"],
+    overrides={"optimizer": _saved_optimizer},
+)
 @dataclasses.dataclass(frozen=True)
 class Settings:
     """The parameters of `FlowRegressor` and `FlowClassifier`, where each is explained."""
@@ -56,6 +69,13 @@ class Settings:
     tol: float = 1e-4
 
 
+def _rebuild_scaling(mean: np.ndarray, scale: np.ndarray) -> "Scaling":
+    if mean.shape != scale.shape or not np.isfinite([mean, scale]).all():
+        raise ValueError("the columns' means and scales do not pair off")
+    return Scaling(mean, scale)
+
+
+@saved_as("Scaling", "mean", "scale", rebuild=_rebuild_scaling)
 class Scaling(NamedTuple):
     """x ↦ (x − mean)/scale for each column. A constant one has the scale 0, and goes to 0."""
 
@@ -151,6 +171,28 @@ def make_task(
     return Task(H, inputs.apply(x).astype(dtype), loss, inputs, outputs, classes)
 
 
+def _rebuild_trained(model: Model, classes: list[Hashable] | None, **fields: Any) -> "Trained":
+    labels = None if classes is None else np.array(classes)
+    trained = Trained(on_host(model), classes=labels, **fields)
+    inputs = np.zeros((1, len(trained.columns or trained.inputs.mean)))
+    outputs = eqx.filter_eval_shape(model, trained.inputs.apply(inputs)).shape[1:]
+    wanted = np.shape(trained.outputs.mean) if trained.outputs else (len(classes or ()),)
+    if outputs != wanted and (outputs, wanted) != ((1,), (2,)):
+        raise ValueError("the model's outputs are not those of its table")
+    return trained
+
+
+def _saved_classes(trained: "Trained") -> list[Hashable] | None:
+    return None if trained.classes is None else trained.classes.tolist()
+
+
+@saved_as(
+    "Trained",
+    *["model", "settings", "inputs", "outputs", "classes", "objective", "energy", "status"],
+    *["evaluations", "columns", "targets"],
+    rebuild=_rebuild_trained,
+    overrides={"classes": _saved_classes},
+)
 @dataclasses.dataclass(frozen=True, eq=False)
 class Trained:
     """A fitted model that takes a table in its own units, and answers in the target's.
@@ -182,7 +224,7 @@ class Trained:
 
     def warp(self, x: _Rows) -> _Rows:
         """Where the flow takes the rows, in standardised units."""
-        return self._at(self.model._warp, x)
+        return self._at(self.model.flow or jnp.asarray, x)
 
     def scores(self, x: _Rows) -> Float[np.ndarray, "n ..."]:
         """A score for each class; or for two classes one, which is positive for the second."""
@@ -271,6 +313,7 @@ def _default_evaluations(flow: LayerFlow | ControlledFlow, loss: _HeadLoss) -> i
     """As many as `_WORK` allows, judged by size and not by a clock, so that results repeat."""
     count, dim = flow.points.shape
     steps = flow.layers if isinstance(flow, LayerFlow) else _CONTINUOUS_STEPS
-    terms, head = (k._feature_count(flow.points) or count for k in (flow.H.kernel, loss.kernel))
+    terms = kernels.feature_count(flow.H.kernel, flow.points) or count
+    head = kernels.feature_count(loss.kernel, flow.points) or count
     work = count * (6 * steps * dim * terms + 4 * dim * head + 2 * head * min(head, count))
     return int(np.clip(_WORK / work, *_EVALUATIONS))

@@ -4,9 +4,8 @@ The system itself is `hf.shoot(hf.KernelHamiltonian(kernel, mean_field=True), q0
 (q0, p̄0) of any distribution. Its `alpha` is α(t).
 """
 
-import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Unpack, final
 
 import equinox as eqx
 import jax
@@ -15,18 +14,32 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from . import _checks
+from . import _checks, kernels
 from ._hamiltonians import KernelHamiltonian
-from ._integration import Path, _options
-from ._integration._driven import Rates, drive
+from ._integration import (
+    Frame,
+    Observation,
+    ParticleSystem,
+    Path,
+    ShotOptions,
+    State,
+    System,
+    integrate,
+    system_of,
+)
+from ._types import Alpha, Scalar
 
 __all__ = ["follow", "residual"]
 
-Alpha = Callable[[Array], Array]
+AlphaInTime = Callable[[Scalar], Alpha]
 
 
 def follow(
-    H: KernelHamiltonian, alpha: Alpha | Path, q0: ArrayLike, p0: ArrayLike, **options: Any
+    H: KernelHamiltonian,
+    alpha: AlphaInTime | Path,
+    q0: ArrayLike,
+    p0: ArrayLike,
+    **options: Unpack[ShotOptions],
 ) -> Path:
     """Test particles, which feel α(t) and do not act on it: q̇ = α φ(q), ṗ = −Dφ(q)ᵀαᵀp.
 
@@ -40,9 +53,17 @@ def follow(
 
     Returns:
         Their path, with the given α and ‖α‖²/2 as `alpha` and `hamiltonian`.
+
+    Examples:
+        >>> H = hf.KernelHamiltonian(hf.kernels.Activation("tanh"), mean_field=True)
+        >>> q0, p0 = np.random.default_rng(0).normal(size=(2, 50, 1))
+        >>> crowd = hf.shoot(H, q0, p0)
+        >>> one = hf.mean_field.follow(H, crowd, q0[:1], p0[:1])  # goes where its twin goes
+        >>> bool(np.allclose(one.q[-1], crowd.q[-1, :1]))
+        True
     """
-    q, p, _ = _options.checked_state("follow", H, q0, p0, None)
-    features = H.kernel._feature_count(q) if isinstance(H, KernelHamiltonian) else None
+    q, p, _ = system_of(H, "follow").checked_start(q0, p0, None)
+    features = kernels.feature_count(H.kernel, q) if isinstance(H, KernelHamiltonian) else None
     if features is None:
         raise ValueError(
             "follow needs a kernel with features, since only those have an α. For any other, "
@@ -58,11 +79,7 @@ def follow(
     shape = eqx.filter_eval_shape(lambda: jnp.asarray(alpha(jnp.zeros((), q.dtype)))).shape
     if shape != (q.shape[-1], features):
         raise ValueError(f"alpha(t) must have the shape {(q.shape[-1], features)}, not {shape}.")
-    # The equation is linear in p, so p can be measured as a length.
-    frame = H._frame(q, p)
-    unit = frame.momentum / frame.length
-    path = drive(_Tested(H, alpha), q, frame.length, carry=p / unit, **options)[0]
-    return dataclasses.replace(path, p=path.carried * unit, carried=None)
+    return integrate(_TestParticles(H, alpha), q, p, **options)
 
 
 def residual(H: KernelHamiltonian, path: Path, test: Callable[[Array, Array], ArrayLike]) -> Array:
@@ -79,18 +96,30 @@ def residual(H: KernelHamiltonian, path: Path, test: Callable[[Array, Array], Ar
         test: f(q, p), a smooth function of one particle that returns a number or an array.
     """
     _require_times(path, path.p, "momenta")
-    _options.checked_state("residual", H, path.q[0], path.p[0], None)
-    return _residual(H, path, test)
+    system = system_of(H, "residual")
+    system.checked_start(path.q[0], path.p[0], None)
+    return _residual(system, path, test)
 
 
-class _Tested(eqx.Module):
+@final
+class _TestParticles(System):
     H: KernelHamiltonian
-    alpha: Alpha
+    alpha: AlphaInTime
 
-    def __call__(self, t: Array, q: Array, p: Array | None) -> Rates:
+    def field(self, t: Scalar, y: State) -> State:
+        q, p, _ = y
+        space, alpha = kernels.feature_space(self.H.kernel), jnp.asarray(self.alpha(t), q.dtype)
+        assert space is not None
+        v, pullback = jax.vjp(lambda q: space.evaluate(alpha, q), q)
+        return v, -pullback(p)[0], None
+
+    def observe(self, t: Scalar, q: Array, p: Array) -> Observation:
         alpha = jnp.asarray(self.alpha(t), q.dtype)
-        v, pullback = jax.vjp(lambda q: self.H.kernel._velocity(alpha, q), q)
-        return Rates(v, None if p is None else -pullback(p)[0], jnp.sum(alpha**2), alpha)
+        return Observation(jnp.sum(alpha**2) / 2, alpha)
+
+    def frame(self, q: Array, p: Array) -> Frame:
+        length, momentum, _ = ParticleSystem(self.H).frame(q, p)
+        return Frame(length, momentum)  # α is given about the true origin
 
 
 class _Cubic(eqx.Module):
@@ -115,7 +144,7 @@ def _require_times(path: Path, values: Array | None, what: str) -> None:
         raise ValueError(f"The path has {len(path.t)} saved times. Save four or more.")
 
 
-def _interpolated(path: Path, t1: Any) -> Alpha:
+def _interpolated(path: Path, t1: ArrayLike) -> AlphaInTime:
     _require_times(path, path.alpha, "α")
     assert path.alpha is not None
     end, wanted = _checks.concrete(path.t[-1]), _checks.concrete(t1)
@@ -125,14 +154,14 @@ def _interpolated(path: Path, t1: Any) -> Alpha:
 
 
 @eqx.filter_jit
-def _residual(H: KernelHamiltonian, path: Path, test: Callable[..., ArrayLike]) -> Array:
-    H, t = _checks.cast(H, path.q.dtype), path.t
+def _residual(system: System, path: Path, test: Callable[..., ArrayLike]) -> Array:
+    system, t = _checks.cast(system, path.q.dtype), path.t
 
     def mean(q: Array, p: Array) -> Array:
         return jnp.mean(jax.vmap(lambda q, p: jnp.asarray(test(q, p), t.dtype))(q, p), axis=0)
 
     means, rates = lax.map(
-        lambda y: jax.jvp(mean, y, H._field((y[0], y[1], None))[:2]), (path.q, path.p)
+        lambda y: jax.jvp(mean, y, system.field(t[0], (y[0], y[1], None))[:2]), (path.q, path.p)
     )
     # Over each interval, integrate the cubic through the four nearest times.
     near = np.clip(np.arange(len(t) - 1) - 1, 0, len(t) - 4)[:, None] + np.arange(4)[None]

@@ -196,9 +196,9 @@ def test_a_draft_of_two_steps_is_kept_only_while_it_is_accurate(reach, stays, mo
     loss = hf.losses.Landmarks(x + reach * np.sin(x[:, ::-1]) * [1, -1])
     plain, steps, original = hf.fit(flow, loss, nu=0.05), [], Objective.search_with
 
-    def search_with(objective, flow):
-        steps.append(flow.steps)
-        original(objective, flow)
+    def search_with(objective, problem):
+        steps.append(problem.flow.steps)
+        original(objective, problem)
 
     monkeypatch.setattr(Objective, "search_with", search_with)
     monkeypatch.setattr("hamflow._flows._geodesic._MANY_PAIRS", 0)

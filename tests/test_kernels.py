@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import hamflow as hf
 from hamflow._sums import _radial_tiles, tiling
-from hamflow.kernels import _exp, _features
+from hamflow.kernels import _exp, _features, sums_of
 
 K = hf.kernels
 KEY = jax.random.key(0)
@@ -161,8 +161,8 @@ def test_tiled_derivatives_match_autodiff_of_the_dense_sums(name, small_tiles):
     inputs = make(), *normal(3, (11, d), (11, d), (17, d), (17, d))
 
     def ours(kernel, x, a, y, p):
-        in_q, in_p = kernel._gradient(y, p)
-        rest = kernel._energy(y, p) + kernel._pairing(x, a, y, p)
+        in_q, in_p = sums_of(kernel).gradient(y, p)
+        rest = sums_of(kernel).energy(y, p) + sums_of(kernel).pairing(x, a, y, p)
         return jnp.sum(jnp.sin(kernel.apply(x, y, p))) + jnp.sum(in_q * jnp.cos(in_p)) + rest
 
     def theirs(kernel, x, a, y, p):

@@ -1,7 +1,9 @@
-"""Imports run one way, and cost little."""
+"""Each part uses only what the others declare. Imports run one way, and cost little."""
 
 import ast
+import graphlib
 import inspect
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +15,7 @@ from hamflow._cli import make_parser
 
 ROOT = Path(hf.__file__).parent
 LAYERS = [
-    "_version _errors _atomic _progress _native _shapes _spelling",
+    "_version _errors _atomic _progress _native _shapes _spelling _types _saved",
     "_checks _sums _environment",
     "kernels solvers",
     "_hamiltonians",
@@ -22,6 +24,7 @@ LAYERS = [
     "_fitting",
     "_supervised",
     "estimators",
+    "_serialization",
     "studies io",
     "plot",
     "_cli",
@@ -30,21 +33,130 @@ LAYERS = [
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
 
 
-def parts_imported_by(file):
-    package = file.relative_to(ROOT).parts[:-1]
-    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.ImportFrom) and node.level == len(package) + 1:
-            names = [node.module] if node.module else [alias.name for alias in node.names]
-            yield from (hf._HOMES.get(name, name).split(".")[0] for name in names)
+def module_name(file):
+    return file.relative_to(ROOT).with_suffix("").parts
 
 
-def test_imports_run_one_way_and_one_place_calls_diffeqsolve():
-    callers = []
-    for file in ROOT.rglob("*.py"):
-        part = file.relative_to(ROOT).parts[0].removesuffix(".py")
-        assert all(LEVEL[other] < LEVEL[part] for other in parts_imported_by(file)), file
-        callers += [part] * file.read_text(encoding="utf-8").count("diffeqsolve(")
+SOURCES = {
+    module_name(file): ast.parse(file.read_text(encoding="utf-8")) for file in ROOT.rglob("*.py")
+}
+
+
+def imports(module, sources):
+    """The modules of hamflow that this one imports anywhere, each with the name taken from it."""
+    for node in ast.walk(sources[module]):
+        if isinstance(node, ast.Import):
+            assert not any(alias.name.startswith("hamflow") for alias in node.names), module
+        if not isinstance(node, ast.ImportFrom):
+            continue
+        if not node.level:
+            assert not node.module.startswith("hamflow"), f"{module}: import by a relative name"
+            continue
+        base = (*module[: -node.level], *(node.module.split(".") if node.module else []))
+        for alias in node.names:
+            whole = (*base, alias.name)
+            if not base and alias.name in hf._HOMES:
+                yield (hf._HOMES[alias.name], "__init__"), alias.name
+            elif whole in sources or (*whole, "__init__") in sources:
+                yield whole if whole in sources else (*whole, "__init__"), None
+            else:
+                yield base if base in sources else (*base, "__init__"), alias.name
+
+
+def is_private(name):
+    return name is not None and name.startswith("_") and not name.endswith("__")
+
+
+def private_imports(sources):
+    return [
+        f"{'/'.join(module)} imports {name or ''} from {'/'.join(other)}"
+        for module in sources
+        for other, name in imports(module, sources)
+        if other[0] != module[0] and any(map(is_private, [*other[1:], name]))
+    ]
+
+
+def private_members(sources):
+    """Uses of an underscore attribute that only other parts define."""
+    owners, uses = {}, []
+    for module, tree in sources.items():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ClassDef):
+                for item in node.body:
+                    name = getattr(item, "name", getattr(getattr(item, "target", None), "id", None))
+                    owners.setdefault(name, set()).add(module[0])
+            elif isinstance(node, ast.Attribute):
+                on_self = isinstance(node.value, ast.Name) and node.value.id == "self"
+                if on_self and isinstance(node.ctx, ast.Store):
+                    owners.setdefault(node.attr, set()).add(module[0])
+                uses.append((module, node.attr))
+            elif isinstance(node, ast.Call) and getattr(node.func, "id", None) == "getattr":
+                uses.append((module, str(getattr(node.args[1], "value", ""))))
+    return [
+        f"{'/'.join(module)} uses {name} of {sorted(owners[name])}"
+        for module, name in uses
+        if is_private(name) and name in owners and module[0] not in owners[name]
+    ]
+
+
+def circle(sources):
+    """Modules that import each other, if any do, even inside a function or for types alone."""
+    graph = {module: {other for other, _ in imports(module, sources)} for module in sources}
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return []
+
+
+def test_imports_run_one_way():
+    for module in SOURCES:
+        for other, _ in imports(module, SOURCES):
+            assert other[0] == module[0] or LEVEL[other[0]] < LEVEL[module[0]], (module, other)
+
+
+@pytest.mark.parametrize(
+    ("find", "offence"),
+    [
+        (private_imports, "from ..kernels._base import Sum"),
+        (private_imports, "from ..kernels import _base"),
+        (private_imports, "from .._checks import _real"),
+        (private_members, "def f(flow): return flow._run()"),
+        (private_members, "def f(flow): return getattr(flow, '_carries')"),
+        (circle, "def f():\n    from . import _search"),
+    ],
+)
+def test_parts_keep_to_what_is_declared_and_an_offence_is_found(find, offence):
+    assert find(SOURCES) == []
+    assert find(SOURCES | {("_fitting", "_flat"): ast.parse(offence)})
+
+
+def test_one_place_calls_diffeqsolve():
+    callers = [module[0] for module, tree in SOURCES.items() if "diffeqsolve(" in ast.unparse(tree)]
     assert callers == ["_integration"]
+
+
+def test_nothing_is_probed_for_by_hasattr():
+    assert [module for module, tree in SOURCES.items() if "hasattr(" in ast.unparse(tree)] == []
+
+
+def test_the_command_imports_no_solver_or_optimiser():
+    for module, tree in SOURCES.items():
+        for node in ast.walk(tree) if module[0] == "_cli" else []:
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names = [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]
+                assert not {"scipy", "diffrax", "optax"} & {name.split(".")[0] for name in names}
+
+
+def test_under_a_twentieth_of_annotations_are_any():
+    annotations = [
+        ast.unparse(annotation)
+        for tree in SOURCES.values()
+        for node in ast.walk(tree)
+        for annotation in (getattr(node, "annotation", None), getattr(node, "returns", None))
+        if annotation is not None
+    ]
+    assert sum(bool(re.search(r"\bAny\b", text)) for text in annotations) < len(annotations) / 20
 
 
 @pytest.mark.parametrize(

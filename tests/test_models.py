@@ -73,7 +73,7 @@ def test_a_file_of_format_1_still_opens():
 def test_a_file_of_format_3_keeps_its_tolerance():
     expected = json.loads((RELEASED / "version-3.json").read_text())
     flow = hf.io.load(RELEASED / "version-3.npz")
-    assert [part.tol for part in flow.H.kernel._parts()] == [1e-7, None]
+    assert [part.tol for part in hf.kernels.terms_of(flow.H.kernel)] == [1e-7, None]
     np.testing.assert_allclose(flow(expected["points"]), expected["warped"], atol=1e-7)
 
 

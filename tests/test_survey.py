@@ -16,7 +16,7 @@ def survey_of(flow):
 
 
 def least_jacobian(flow):
-    return float(flow._replace(alignment=None).jacobian_determinant(flow._probes()).min())
+    return float(flow._with_fields(alignment=None).jacobian_determinant(flow._probes()).min())
 
 
 @pytest.mark.parametrize("size", [0.3, 4.0], ids=["mild", "too fast for equal steps"])

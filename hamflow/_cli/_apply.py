@@ -68,7 +68,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _load(args: argparse.Namespace) -> Any:
-    from ..io._model import load_plain
+    from .._serialization import load_plain
 
     flow: Any = load_plain(args.model)
     if hasattr(flow, "settings"):

@@ -48,7 +48,7 @@ def _corner(x: np.ndarray) -> str:
 
 def _describe_model(args: argparse.Namespace) -> None:
     _runtime.start()
-    from ..io._model import load_plain
+    from .._serialization import load_plain
 
     model = load_plain(args.file)
     facts, flow = _facts(model), _flow_of(model)
@@ -69,7 +69,9 @@ def _facts(model: Any) -> dict[str, Any]:
     if hasattr(flow, "blocks"):
         facts["blocks"] = [type(block).__name__ for block in flow.blocks]
     if hasattr(flow, "H"):
-        parts = flow.H.kernel._parts()
+        from ..kernels import terms_of
+
+        parts = terms_of(flow.H.kernel)
         facts |= {
             "kernel": " + ".join(type(part).__name__ for part in parts),
             "widths": [float(part.width) for part in parts if hasattr(part, "width")],

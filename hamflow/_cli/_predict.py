@@ -17,8 +17,8 @@ def run(args: argparse.Namespace) -> None:
     _output.check_destination(args.out, "--out", suffixes=[".csv"])
     _output.check_destination(args.plot, "--plot", suffixes=PICTURES)
     _runtime.start()
+    from .._serialization import load_plain
     from .._supervised import Trained
-    from ..io._model import load_plain
 
     trained = load_plain(args.model)
     if not isinstance(trained, Trained):

@@ -1,22 +1,22 @@
-"""`fit`: check the arguments, and search from each start."""
+"""`fit`: check the arguments, search, and report."""
 
-import dataclasses
 import functools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from .. import _checks
-from .._errors import SolveError
-from .._flows import AbstractFlow, Chain
-from ..losses._base import Loss, as_loss
+from .._flows import AbstractFlow, Fittable
+from ..losses import Loss, as_loss
 from . import _lbfgs, _levenberg_marquardt
-from ._objective import Objective, on_host
+from ._flow_problem import FlowProblem
+from ._objective import Callback, Objective
+from ._problem import FitProblem
 from ._result import FitResult, Flow
-from ._search import Optimizer, Search
+from ._search import Optimizer, minimise
 
 if TYPE_CHECKING:
     import optax
@@ -32,7 +32,7 @@ def fit(
     tol: float | None = None,
     restarts: int = 0,
     seed: int = 0,
-    callback: Callable[[int, float], object] | None = None,
+    callback: Callback | None = None,
 ) -> FitResult[Flow]:
     """Minimise J = ν E/2 + loss(end points) over the flow's parameters, starting from its own.
 
@@ -44,7 +44,7 @@ def fit(
     Args:
         flow: The flow to fit.
         loss: One of `hf.losses`, or any function of the end points.
-        nu: ν, the price of deformation: zero or more. A `Chain` also takes one for each flow.
+        nu: ν, the weight of the energy: zero or more. A `Chain` also takes one for each flow.
         optimizer: "lbfgs" (in the kernel's metric), "levenberg-marquardt" (for up to a few hundred
             landmarks), or an optax optimiser.
         max_evaluations: The most evaluations of J and its gradient from each start.
@@ -55,71 +55,103 @@ def fit(
 
     Raises:
         SolveError: If the flow or the loss is not finite at the start.
+
+    Examples:
+        One point is asked to move by 1. At ν = 2 it goes half of the way.
+
+        >>> flow = hf.GeodesicFlow(hf.KernelHamiltonian(hf.kernels.Gaussian(1.0)), [[0.0]])
+        >>> result = hf.fit(flow, hf.losses.Landmarks([[1.0]]), nu=2.0)
+        >>> print(result.converged, result.points.round(4))
+        True [[0.5]]
     """
+    result = fit_quietly(
+        flow,
+        loss,
+        nu=nu,
+        optimizer=optimizer,
+        max_evaluations=max_evaluations,
+        tol=tol,
+        restarts=restarts,
+        seed=seed,
+        callback=callback,
+    )
+    if not result.converged:
+        _checks.warn(result.message)
+    Fittable(result.flow).warn_after_fitting()
+    return result
+
+
+def fit_quietly(
+    flow: Flow,
+    loss: Loss,
+    *,
+    nu: float | Sequence[float],
+    optimizer: "str | optax.GradientTransformation" = "lbfgs",
+    max_evaluations: int = 1000,
+    tol: float | None = None,
+    restarts: int = 0,
+    seed: int = 0,
+    callback: Callback | None = None,
+) -> FitResult[Flow]:
+    """`fit`, with no warning that it has not converged or that its layers fold."""
+    problem = _checked_problem(flow, loss, nu)
+    if tol is None:
+        tol = 1e-6 if flow.points.dtype == "float64" else 1e-4
+    tol = _checks.not_negative("tol", tol)
+    budget = _checks.count("max_evaluations", max_evaluations)
+    rng = np.random.default_rng(_checks.count("seed", seed, least=0))
+    restarts = _checks.count("restarts", restarts, least=0)
+    iterate = _choose(optimizer, problem)
+    Fittable(flow).warn_before_fitting()
+
+    objective = Objective(problem, callback)
+    best = minimise(problem, objective, iterate, tol=tol, budget=budget, restarts=restarts, rng=rng)
+    return FitResult(
+        flow=best.problem.fitted_flow(best.searched),
+        points=best.evaluation.end,
+        objective=float(best.evaluation.objective),
+        energy=float(best.evaluation.energy),
+        loss=float(best.evaluation.loss),
+        status=best.status,
+        history=np.array(objective.history),
+        _loss=problem.loss,
+        _objective_at_rest=best.objective_at_rest,
+    )
+
+
+def _checked_problem(flow: Flow, loss: Loss, nu: float | Sequence[float]) -> FlowProblem[Flow]:
     if not isinstance(flow, AbstractFlow):
         raise ValueError(f"fit needs a flow, such as hf.GeodesicFlow, not a {type(flow).__name__}.")
-    dtype = flow._parameters().dtype
+    dtype = flow.points.dtype
     loss = _checks.cast(as_loss(loss), dtype)
-    if any(
-        isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((flow, loss, nu, jnp.zeros(())))
-    ):
+    inputs = jax.tree.leaves(
+        (flow, loss, nu, jnp.zeros(()))
+    )  # under jit even a new array is traced
+    if any(isinstance(x, jax.core.Tracer) for x in inputs):
         raise ValueError(
             "fit runs on the host, so it cannot be under jit, vmap or grad. Call it in a Python "
             "loop: problems of one shape share their compiled code."
         )
-    weight = jnp.asarray(_prices(flow, nu), dtype)
-    tol = (
-        (1e-6 if dtype == "float64" else 1e-4) if tol is None else _checks.not_negative("tol", tol)
-    )
-    budget = _checks.count("max_evaluations", max_evaluations)
-    rng = np.random.default_rng(_checks.count("seed", seed, least=0))
-    restarts = _checks.count("restarts", restarts, least=0)
-    coarsest: Any = flow._approximation(0)
-    iterate = _choose(optimizer, coarsest, loss)
-    flow._warn_before_fitting()
-    objective = Objective(coarsest, loss, weight, callback)
-
-    results = []
-    for start in range(restarts + 1):
-        x = flow._parameters() + flow._random_change(rng) if start else flow._parameters()
-        objective.limit = len(objective.history) + budget
-        search = Search(flow, objective, iterate, tol)
-        try:
-            results.append(search.run(on_host(x)))
-        except SolveError:
-            if not start:
-                raise
-        except KeyboardInterrupt:
-            if not results:
-                raise
-            results[-1] = dataclasses.replace(results[-1], status="interrupted")
-        if results[-1].status == "interrupted":
-            break
-    best = min(results, key=lambda result: result.objective)
-    status = "interrupted" if results[-1].status == "interrupted" else best.status
-    best = dataclasses.replace(best, status=status, history=np.array(objective.history))
-    if not best.converged:
-        _checks.warn(best.message)
-    best.flow._warn_after_fitting()
-    return best
+    return FlowProblem(flow, loss, jnp.asarray(_checked_nu(flow, nu), dtype))
 
 
-def _prices(flow: AbstractFlow, nu: Any) -> float | list[float]:
-    if not (isinstance(flow, Chain) and np.ndim(nu) == 1):
+def _checked_nu(flow: AbstractFlow, nu: float | Sequence[float]) -> float | list[float]:
+    flows = Fittable(flow).energy_count()
+    if flows is None or np.ndim(nu) != 1:
         return _checks.not_negative("nu", nu)
-    if len(nu) != len(flow._flows()):
+    if np.size(nu) != flows:
         raise ValueError(
-            f"The chain has {len(flow._flows())} flows, and nu has {len(nu)} entries. Give one "
+            f"The chain has {flows} flows, and nu has {np.size(nu)} entries. Give one "
             "number, or one for each flow; a FeatureMap has its own ridge."
         )
-    return [_checks.not_negative("nu", price) for price in nu]
+    return [_checks.not_negative("nu", each) for each in np.asarray(nu).tolist()]
 
 
-def _choose(optimizer: Any, flow: AbstractFlow, loss: Any) -> Optimizer:
+def _choose(optimizer: "str | optax.GradientTransformation", problem: FitProblem) -> Optimizer:
     if optimizer == "lbfgs":
         return _lbfgs.iterate
     if optimizer == "levenberg-marquardt":
-        _levenberg_marquardt.check(flow, loss)
+        _levenberg_marquardt.check(problem.levels()[0].approximation)
         return _levenberg_marquardt.iterate
     import optax  # only here, since it is slow to import
 

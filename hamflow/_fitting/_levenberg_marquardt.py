@@ -1,7 +1,6 @@
 """Levenberg–Marquardt for sums of squares, damped in the flow's metric."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -10,10 +9,10 @@ import numpy as np
 import scipy.linalg
 from jax import Array
 
-from .._flows import AbstractFlow
 from .._sums.tiling import matmul
-from ..losses import AbstractLoss
+from . import _flat
 from ._objective import Objective, Point
+from ._problem import FitProblem
 
 _MOST_PARAMETERS = 3000
 _MOST_ENTRIES = 2**26  # of the Jacobian
@@ -21,14 +20,15 @@ _TANGENTS = 64  # solved at one time
 _REJECTIONS = 12
 
 
-def check(flow: AbstractFlow, loss: AbstractLoss) -> None:
-    residuals = eqx.filter_eval_shape(lambda: loss._residuals(flow._run()[0]))
-    if residuals is None:
+def check(problem: FitProblem) -> None:
+    """Refuse a problem that is no sum of squares, or too large."""
+    if not problem.is_least_squares:
         raise ValueError(
             "Levenberg–Marquardt needs a sum of squares, such as the landmark loss. "
             "Use the default optimizer, 'lbfgs'."
         )
-    count = flow._parameters().size
+    residuals = eqx.filter_eval_shape(lambda: problem.residuals())
+    count = sum(x.size for x in jax.tree.leaves(problem.parameters()))
     if count > _MOST_PARAMETERS or count * residuals.size > _MOST_ENTRIES:
         raise ValueError(
             f"Levenberg–Marquardt would need a Jacobian of {residuals.size} by {count}, with a "
@@ -37,13 +37,13 @@ def check(flow: AbstractFlow, loss: AbstractLoss) -> None:
 
 
 @eqx.filter_jit
-def _gauss_newton(x: Any, flow: AbstractFlow, loss: AbstractLoss, nu: Array) -> Array:
-    def price(x: Array) -> Array:
-        return jnp.sum(nu * flow._with(x)._run()[1]) / 2 + flow._with(x)._penalty()
+def _gauss_newton(x: np.ndarray | Array, problem: FitProblem) -> Array:
+    """The regulariser's Hessian, plus 2JᵀJ for the Jacobian J of the residuals."""
+    slope = jax.grad(lambda x: _flat.at(problem, x).regulariser())
 
     def column(direction: Array) -> tuple[Array, Array]:
-        def both(x: Array) -> tuple[Array | None, Array]:
-            return loss._residuals(flow._with(x)._run()[0]), jax.grad(price)(x).ravel()
+        def both(x: Array) -> tuple[Array, Array]:
+            return _flat.at(problem, x).residuals(), slope(x).ravel()
 
         return jax.jvp(both, (x,), (direction.reshape(x.shape),))[1]
 
@@ -60,7 +60,7 @@ def iterate(objective: Objective, point: Point) -> Iterator[Point]:
     damping = None
     while point.gradient.any():
         x = point.x.astype(objective.dtype)
-        hessian = np.asarray(_gauss_newton(x, objective.flow, objective.loss, objective.nu))
+        hessian = np.asarray(_gauss_newton(x, objective.problem))
         values, vectors = scipy.linalg.eigh(root.T @ hessian @ root)
         values, vectors = np.maximum(values, 0), root @ vectors
         slopes = vectors.T @ point.gradient.ravel()

@@ -1,6 +1,6 @@
 """A fitted flow with its head."""
 
-from typing import Any, final
+from typing import final
 
 import equinox as eqx
 import jax
@@ -8,18 +8,30 @@ import jax.numpy as jnp
 from jax import Array
 
 from .. import _checks
-from .._flows import AbstractFlow
-from ..kernels import Warped
+from .._flows import AbstractFlow, AbstractKernelFlow, Chain
+from .._saved import saved_as
+from .._shapes import PointsLike, as_points
+from .._types import PerPoint, Points
+from ..kernels import AbstractKernel, Warped
 from ..losses import Head
 
 
 @final
+@saved_as("Model", "flow", "head")
 class Model(eqx.Module):
     """f∘φ: a head f after a flow φ. `fit(...).model` makes it.
 
     Attributes:
         flow: φ, or None for a head alone.
         head: f.
+
+    Examples:
+        >>> x = np.linspace(-1, 1, 20)[:, None]
+        >>> flow = hf.LayerFlow(hf.KernelHamiltonian(hf.kernels.Activation("tanh")), x)
+        >>> loss = hf.losses.Ridge(x[:, 0] ** 2, hf.kernels.Gaussian(1.0), ridge=1e-6)
+        >>> model = hf.fit(flow, loss, nu=0.1).model
+        >>> print(model([[0.5]]).round(2))
+        [0.25]
     """
 
     flow: AbstractFlow | None
@@ -29,25 +41,26 @@ class Model(eqx.Module):
         if not (isinstance(self.flow, AbstractFlow | None) and isinstance(self.head, Head)):
             raise ValueError("Model needs a flow or None, and a head such as loss.head(points).")
 
-    def __call__(self, points: Any) -> Array:
+    def __call__(self, points: PointsLike) -> Array:
         """The predictions at any points."""
         return self.head(self._warp(points))
 
     @property
-    def kernel(self) -> Any:
+    def kernel(self) -> AbstractKernel:
         """The warped kernel K(φ(x), φ(y)).
 
         If the flow has no nugget, ridge regression with it gives the same predictions.
         """
         return self.head.kernel if self.flow is None else Warped(self.head.kernel, self.flow)
 
-    def std(self, points: Any) -> Array:
+    def std(self, points: PointsLike) -> PerPoint:
         """σ(x), such that |f†(x) − model(x)| ≤ σ(x)‖f†‖ in the warped kernel's space.
 
         That holds for targets without noise, and a flow without a nugget.
         """
-        blocks = getattr(self.flow, "blocks", [self.flow])
-        nuggets = [_checks.concrete(block.H.nugget) for block in blocks if hasattr(block, "H")]
+        blocks = self.flow.blocks if isinstance(self.flow, Chain) else [self.flow]
+        flows = [block for block in blocks if isinstance(block, AbstractKernelFlow)]
+        nuggets = [_checks.concrete(flow.H.nugget) for flow in flows]
         if any(nugget is not None and nugget > 0 for nugget in nuggets):
             _checks.warn(
                 "The flow has a nugget, so the head was not fitted at φ(X), and σ bounds no error. "
@@ -55,18 +68,20 @@ class Model(eqx.Module):
             )
         return self.head.std(self._warp(points))
 
-    def worst_perturbation(self, points: Any) -> tuple[Array, Array]:
+    def worst_perturbation(self, points: PointsLike) -> tuple[Array, Array]:
         """For each point, the unit change of it that moves the output most, and by how much.
 
         These are the first singular vector and value of the model's Jacobian there. The vector's
         sign is the one that raises the output that moves most.
         """
-        (z,) = _checks.real_arrays(points=points)
+        (z,) = _checks.real_arrays(points=as_points(points))
         self(z)  # which raises, where the compiled code could only give NaN
         return _steepest(self, z) if len(z) else (z, jnp.zeros(0, z.dtype))
 
-    def _warp(self, points: Any) -> Any:
-        return points if self.flow is None else self.flow(points)
+    def _warp(self, points: PointsLike) -> Points:
+        if self.flow is None:
+            return _checks.real_arrays(points=as_points(points))[0]
+        return self.flow(points)
 
 
 @eqx.filter_jit

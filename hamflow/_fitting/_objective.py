@@ -3,18 +3,23 @@
 import concurrent.futures
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import PyTree
 
 from .. import _checks
-from .._flows import AbstractFlow
-from .._flows._base import Metric
-from ..losses import AbstractLoss
+from .._flows import Metric
+from .._types import Scalar
+from . import _flat
+from ._problem import Evaluation, FitProblem, compiled_evaluate
+
+Callback = Callable[[int, float], object]
+"""Is told the number of evaluations and the least objective, after each evaluation."""
 
 
 class OutOfEvaluations(Exception):
@@ -31,36 +36,21 @@ class Point(NamedTuple):
     end: Array | None = None  # where the flow takes its points
 
 
-class Parts(NamedTuple):
-    objective: Array
-    energy: Array
-    loss: Array
-    noise: Array
-    end: Array
-
-
-def parts(flow: AbstractFlow, loss: AbstractLoss, nu: Array) -> Parts:
-    end, energy = flow._run()
-    price, misfit = jnp.sum(nu * energy) / 2 + flow._penalty(), loss._value(end)
-    noise = 16 * jnp.finfo(end.dtype).eps * (price + jnp.abs(misfit) + loss._cancelled(end))
-    return Parts(price + misfit, jnp.sum(energy), misfit, noise, end)
-
-
-_compiled_parts = eqx.filter_jit(parts)
-
-
 @eqx.filter_jit
-def _evaluate(x: Any, flow: AbstractFlow, loss: AbstractLoss, nu: Array) -> Any:
-    def value(x: Array) -> tuple[Array, tuple[Array, Array]]:
-        found = parts(flow._with(x), loss, nu)
+def _with_gradient(x: ArrayLike, problem: FitProblem) -> tuple[Scalar, Scalar, Array, Array]:
+    """J, its noise, the end points and the gradient."""
+
+    def objective(x: Array) -> tuple[Scalar, tuple[Scalar, Array]]:
+        found = _flat.at(problem, x).evaluate()
         return found.objective, (found.noise, found.end)
 
-    return jax.value_and_grad(value, has_aux=True)(x)
+    (value, (noise, end)), gradient = jax.value_and_grad(objective, has_aux=True)(x)
+    return value, noise, end, gradient
 
 
 @jax.jit
-def _precondition(metric: Metric, gradient: Any) -> Array:
-    return metric(gradient)
+def _precondition(metric: Metric, gradient: Array, like: PyTree[Array]) -> Array:
+    return _flat.flatten(metric(_flat.unflatten(gradient, like)))
 
 
 def on_host(x: Array) -> np.ndarray:
@@ -74,18 +64,19 @@ def dot(a: np.ndarray, b: np.ndarray) -> float:
 
 
 class Objective:
-    """J = ν E/2 + loss, with the record of its evaluations."""
+    """A problem's objective on the host, with the record of its evaluations.
 
-    def __init__(
-        self,
-        flow: AbstractFlow,
-        loss: AbstractLoss,
-        nu: Array,
-        callback: Callable[[int, float], object] | None,
-    ) -> None:
-        self.flow, self.loss, self.nu = flow, loss, nu
-        self.dtype = flow._parameters().dtype
-        self.metric = flow._metric(nu)
+    Attributes:
+        problem: The level that is being searched.
+        history: The least value so far, after each evaluation.
+        limit: The length of the history at which `OutOfEvaluations` is raised.
+        failures: The number of evaluations that were not finite.
+        best: The lowest point of this level.
+    """
+
+    def __init__(self, problem: FitProblem, callback: Callback | None) -> None:
+        self.problem, self.dtype = problem, _flat.dtype_of(problem)
+        self._metric, self._like = problem.preconditioner(), problem.parameters()
         self.history: list[float] = []
         self.limit = 0
         self.failures = 0
@@ -93,20 +84,21 @@ class Objective:
         self._callback = callback
         self._compiling: list[concurrent.futures.Future[object]] = []
 
-    def compile_ahead(self, flow: AbstractFlow) -> None:
-        """Have `parts_of` this flow compiled by another core, while this one starts the search."""
-        lowered = _compiled_parts.lower(flow, self.loss, self.nu)  # type: ignore[attr-defined]
+    def compile_ahead(self, problem: FitProblem) -> None:
+        """Have `evaluate` compiled for this problem by another core, while the search starts."""
+        lowered = compiled_evaluate.lower(problem)  # type: ignore[attr-defined]
         pool = concurrent.futures.ThreadPoolExecutor(1)
         self._compiling.append(pool.submit(lowered.compile))
         pool.shutdown(wait=False)
 
-    def parts_of(self, flow: AbstractFlow, x: np.ndarray) -> Parts:
+    def evaluate(self, problem: FitProblem, x: np.ndarray) -> Evaluation:
+        """Any level of the problem at x, with no gradient and no record."""
         concurrent.futures.wait(self._compiling)
-        return _compiled_parts(flow._with(jnp.asarray(x, self.dtype)), self.loss, self.nu)
+        return compiled_evaluate(_flat.at(problem, x))
 
-    def search_with(self, flow: AbstractFlow) -> None:
-        """Change the discretisation. Values from before no longer compare."""
-        self.flow, self.best = flow, None
+    def search_with(self, problem: FitProblem) -> None:
+        """Change the level. Values from before no longer compare."""
+        self.problem, self.best = problem, None
 
     def __call__(self, x: np.ndarray) -> Point:
         if len(self.history) >= self.limit:
@@ -123,15 +115,15 @@ class Objective:
     def uncounted(self, x: np.ndarray) -> Point:
         with np.errstate(over="ignore"):
             rounded = x.astype(self.dtype)
-        (value, (noise, end)), gradient = _evaluate(rounded, self.flow, self.loss, self.nu)
-        gradient = on_host(gradient)
+        value, noise, end, on_device = _with_gradient(rounded, self.problem)
+        gradient = on_host(on_device)
         if not (math.isfinite(value) and np.isfinite(gradient).all()):
             return Point(x, math.inf, np.zeros_like(x), 0.0)
         return Point(rounded.astype(float), float(value), gradient, float(noise), end)
 
     def precondition(self, gradient: np.ndarray) -> np.ndarray:
-        return on_host(_precondition(self.metric, np.asarray(gradient, self.dtype)))
+        return on_host(_precondition(self._metric, np.asarray(gradient, self.dtype), self._like))
 
     def steepness(self, point: Point) -> float:
-        """The gradient's squared length in the flow's metric."""
+        """The gradient's squared length in the problem's metric."""
         return dot(point.gradient, self.precondition(point.gradient))

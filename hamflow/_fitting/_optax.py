@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -10,9 +9,9 @@ import numpy as np
 import optax
 from jax import Array
 
-from .._flows import AbstractFlow
-from ..losses import AbstractLoss
-from ._objective import Objective, Point, parts
+from . import _flat
+from ._objective import Objective, Point
+from ._problem import FitProblem
 
 _HALVINGS = 30
 
@@ -20,12 +19,10 @@ _HALVINGS = 30
 @eqx.filter_jit
 def _update(
     optimizer: optax.GradientTransformation,
-    state: Any,
-    point: tuple[Array, Array, Array],
-    flow: AbstractFlow,
-    loss: AbstractLoss,
-    nu: Array,
-) -> tuple[Array, Any]:
+    state: optax.OptState,
+    point: list[np.ndarray],
+    problem: FitProblem,
+) -> tuple[Array, optax.OptState]:
     x, value, gradient = point
     return optax.with_extra_args_support(optimizer).update(  # type: ignore[return-value]
         gradient,
@@ -33,7 +30,7 @@ def _update(
         x,
         value=value,
         grad=gradient,
-        value_fn=lambda x: parts(flow._with(x), loss, nu).objective,
+        value_fn=lambda x: _flat.at(problem, x).evaluate().objective,
     )
 
 
@@ -43,8 +40,8 @@ def iterate(
     """Yield each new point. A step that blows up is halved until it does not."""
     state = optimizer.init(jnp.asarray(point.x, objective.dtype))
     while point.gradient.any():
-        here: Any = tuple(np.asarray(v, objective.dtype) for v in point[:3])
-        step, state = _update(optimizer, state, here, objective.flow, objective.loss, objective.nu)
+        here = [np.asarray(v, objective.dtype) for v in (point.x, point.value, point.gradient)]
+        step, state = _update(optimizer, state, here, objective.problem)
         if not np.isfinite(step).all():
             return
         for halvings in range(_HALVINGS):

@@ -5,10 +5,11 @@ import functools
 from typing import Generic, Literal, TypeVar
 
 import numpy as np
-from jax import Array
 
 from .._flows import AbstractFlow
-from ..losses import AbstractLoss
+from .._spelling import option
+from .._types import Points
+from ..losses import AbstractLoss, head_of
 from ._model import Model
 
 Flow = TypeVar("Flow", bound=AbstractFlow)
@@ -17,7 +18,7 @@ Status = Literal["converged", "max_evaluations", "stalled", "inaccurate", "inter
 _MESSAGES: dict[Status, str] = {
     "converged": "The fit converged.",
     "max_evaluations": "The fit had not converged when its evaluations ran out. Raise "
-    "max_evaluations (--max-evaluations), or loosen tol (--tol).",
+    "{max_evaluations}, or loosen {tol}.",
     "stalled": "The fit has not converged, but no step lowers the objective. The loss may have a "
     "corner or the flow be about to blow up; try a larger nu, a wider kernel, or float64.",
     "inaccurate": "The fit has not converged to a geodesic: an accurate shot of its momenta gives "
@@ -42,7 +43,7 @@ class FitResult(Generic[Flow]):
     """
 
     flow: Flow = dataclasses.field(repr=False)
-    points: Array = dataclasses.field(repr=False)
+    points: Points = dataclasses.field(repr=False)
     objective: float
     energy: float
     loss: float
@@ -54,7 +55,7 @@ class FitResult(Generic[Flow]):
     @functools.cached_property
     def model(self) -> Model:
         """The flow composed with the head that its loss has fitted: what predicts."""
-        head = None if self._loss is None else self._loss._head(self.points)
+        head = None if self._loss is None else head_of(self._loss, self.points)
         if head is None:
             raise ValueError(
                 "Only a loss with one head gives a model: Ridge, OptimalRecovery or Hinge. "
@@ -68,10 +69,17 @@ class FitResult(Generic[Flow]):
 
     @property
     def evaluations(self) -> int:
-        """Of the objective and its gradient, over all starts."""
+        """The number of times that the objective and its gradient were found, over all starts."""
         return len(self.history)
 
     @property
     def message(self) -> str:
         """The status in words, with a remedy."""
-        return _MESSAGES[self.status]
+        return _MESSAGES[self.status].format(
+            max_evaluations=option("max_evaluations"), tol=option("tol")
+        )
+
+
+def objective_at_rest(result: FitResult[Flow]) -> float:
+    """The objective of the flow that moves nothing, against which the fit's gain can be judged."""
+    return result._objective_at_rest

@@ -1,9 +1,33 @@
-"""Flows: deformations of space with parameters to fit."""
+"""Flows: deformations of space with parameters to fit.
+
+Beside the public names, the other parts may use:
+
+- `AbstractFlow` and `AbstractKernelFlow`, as types.
+- `Fittable`, the side of a flow that an optimiser sees, with its `Level`s and its `Metric`.
+- `aligned`, `with_alignment` and `has_control_points`, for a `GeodesicFlow`; and `survey`, which
+  gives its path at `SURVEY_TIMES` and its folds from one shot, and `compile_survey`.
+- `weights_of` and `own_determinants`, for flows that are given by their weights.
+- `radius`, the size of a set of points.
+"""
 
 from ._align import align as align
+from ._align import radius as radius
 from ._base import AbstractFlow as AbstractFlow
+from ._base import AbstractKernelFlow as AbstractKernelFlow
+from ._base import Level as Level
+from ._base import Metric as Metric
 from ._chain import Chain as Chain
 from ._controlled import ControlledFlow as ControlledFlow
 from ._feature_map import FeatureMap as FeatureMap
+from ._fittable import Fittable as Fittable
 from ._geodesic import GeodesicFlow as GeodesicFlow
+from ._geodesic import aligned as aligned
+from ._geodesic import has_control_points as has_control_points
+from ._geodesic import with_alignment as with_alignment
 from ._layer import LayerFlow as LayerFlow
+from ._layer import own_determinants as own_determinants
+from ._survey import SURVEY_TIMES as SURVEY_TIMES
+from ._survey import Survey as Survey
+from ._survey import compile_survey as compile_survey
+from ._survey import survey as survey
+from ._weighted import weights_of as weights_of

@@ -1,16 +1,19 @@
 """Rigid and similarity alignment."""
 
 import itertools
-from typing import Any
 
 import numpy as np
 import scipy.spatial
+
+from .._shapes import PointsLike, as_points
 
 _SAMPLE = 2000  # points of each shape that unmatched alignment uses
 _ITERATIONS = 100
 
 
-def align(source: Any, target: Any, *, scale: bool = False, matched: bool = True) -> np.ndarray:
+def align(
+    source: PointsLike, target: PointsLike, *, scale: bool = False, matched: bool = True
+) -> np.ndarray:
     """The rigid motion that takes the source nearest to the target, as a (d + 1, d + 1) matrix.
 
     It never reflects. This runs in NumPy, as a step before fitting.
@@ -21,6 +24,11 @@ def align(source: Any, target: Any, *, scale: bool = False, matched: bool = True
         scale: Whether to allow a change of scale too.
         matched: Whether the rows correspond (Procrustes). If not, closest points are paired and
             aligned in turn, from the present orientation and from those of the principal axes.
+
+    Examples:
+        >>> triangle = np.array([[0.0, 0.0], [2.0, 0.0], [0.0, 1.0]])
+        >>> print(hf.align(triangle, triangle + [3.0, 4.0])[:2, 2].round(6))  # the shift
+        [3. 4.]
     """
     x, y = _points("source", source), _points("target", target)
     if x.shape[1] != y.shape[1]:
@@ -47,8 +55,8 @@ def radius(x: np.ndarray) -> float:
     return float(np.sqrt(np.sum(np.var(x, axis=0))))
 
 
-def _points(name: str, shape: Any) -> np.ndarray:
-    x = np.asarray(getattr(shape, "points", shape), float)
+def _points(name: str, shape: PointsLike) -> np.ndarray:
+    x = np.asarray(as_points(shape), float)
     if x.ndim != 2 or not x.size:
         raise ValueError(f"The {name} must have the shape (N, d), not {x.shape}.")
     if not np.all(np.isfinite(x).all(axis=1) | np.isnan(x).all(axis=1)):

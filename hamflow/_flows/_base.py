@@ -1,10 +1,10 @@
-"""What `fit` needs from a flow, and what the flows of a kernel have in common."""
+"""What every flow is, and what the flows of a kernel have in common."""
 
 import abc
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import equinox as eqx
 import jax
@@ -12,104 +12,92 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import Bool, PyTree
 
-from .. import _checks
+from .. import _checks, kernels
+from .._errors import SolveError
 from .._hamiltonians import KernelHamiltonian
+from .._shapes import PointsLike, as_points
+from .._types import PerPoint, Points, Scalar, Vectors
 
-Metric = Callable[[Array], Array]
+Parameters: TypeAlias = PyTree[Array]
+
+Metric = Callable[[Parameters], Parameters]
 """Turns a gradient into a change of the parameters: the inverse of a metric on them."""
 
 SEARCH_STEPS = (5, 10, 20, 40, 80, 160)
-"""Of RK4, with which a fit stands in for a continuous flow."""
+"""The numbers of RK4 steps with which a fit stands in for a continuous flow."""
+
+Exact = TypeVar("Exact", covariant=True)
+Result = TypeVar("Result")
 
 _FOLD_PROBES = 1000
 
 
-class Reference(NamedTuple):
-    """A flow that is as good as exact if its points end within `gap` of an approximation's."""
+class Level(NamedTuple, Generic[Exact]):
+    """One of the ever finer discretisations with which a fit searches.
 
-    flow: "AbstractFlow"
-    gap: float
+    Attributes:
+        approximation: What the search evaluates.
+        is_draft: Whether it is so coarse that it must be checked early and strictly.
+        reference: What may check it, and is quicker to compile than the exact thing.
+        gap: The reference is as good as exact if its end points lie this near the approximation's.
+    """
+
+    approximation: Exact
+    is_draft: bool = False
+    reference: Exact | None = None
+    gap: float = 0.0
 
 
 class AbstractFlow(eqx.Module):
-    """A map whose parameters `fit` can choose."""
+    """A map whose parameters `fit` can choose.
+
+    Each private method that has no docstring here is explained at its twin in `Fittable`, through
+    which the other parts reach it.
+    """
 
     if TYPE_CHECKING:  # each flow has it as a field, and a chain as a property
 
         @property
-        def points(self) -> Array: ...
+        def points(self) -> Points: ...
 
     @abc.abstractmethod
-    def __call__(self, points: Any) -> Array:
+    def __call__(self, points: PointsLike) -> Points:
         """Where it takes any points."""
 
     @abc.abstractmethod
-    def _parameters(self) -> Array: ...
+    def _parameters(self) -> Parameters: ...
 
     @abc.abstractmethod
-    def _with(self, parameters: Array) -> Self: ...
+    def _with_parameters(self, parameters: Parameters) -> Self: ...
 
     @abc.abstractmethod
-    def _run(self) -> tuple[Array, Array]:
-        """Where the flow takes its points, NaN if it fails; and E, for each flow of a chain."""
+    def _run(self) -> tuple[Points, Array]: ...
 
     @abc.abstractmethod
-    def _metric(self, nu: Array) -> Metric:
-        """About the inverse Hessian of the flow's own share of the objective."""
+    def _metric(self, nu: Array) -> Metric: ...
 
     @abc.abstractmethod
-    def _random_change(self, rng: np.random.Generator) -> Array:
-        """A change of the parameters that is large enough to reach another minimum."""
+    def _random_change(self, rng: np.random.Generator) -> Parameters: ...
 
-    def _track(self) -> Array:
-        """The flow's particles at times along the way, NaN from where it fails."""
-        return self.points[None]
-
-    def _penalty(self) -> Any:
-        """What the objective holds beside ν E/2 and the loss."""
+    def _penalty(self) -> Scalar | float:
         return 0.0
 
-    def _at_rest(self) -> Array:
-        """The parameters at which the gradient sets the scale for convergence."""
-        return jnp.zeros_like(self._parameters())
+    def _at_rest(self) -> Parameters:
+        return jax.tree.map(jnp.zeros_like, self._parameters())
 
-    def _approximation(self, level: int) -> Self | None:
-        """The flow to search with, finer with each level; None past the finest."""
-        return self if level == 0 else None
-
-    def _draft(self) -> Self | None:
-        """What a search should try before the first approximation, if anything."""
-        return None
-
-    def _reference(self, approximation: Self) -> Reference | None:
-        """What may check the draft or an approximation, and is quicker to compile than `_exact`."""
-        return None
-
-    def _finest(self, level: int) -> Self:
-        """The approximation at this level, or the last one before it."""
-        found = map(self._approximation, range(level, -1, -1))
-        return next(flow for flow in found if flow is not None)
+    def _levels(self) -> list[Level[Self]]:
+        return [Level(self)]
 
     def _exact(self) -> Self:
-        """The flow that this one stands for, without an error of discretisation."""
         return self
 
-    def _settled(self, level: int, loss: Callable[[Array], Array], nu: Array) -> Self:
-        """The flow with all that follows from its being a minimum, as found at this level."""
+    def _at_minimum(self, searched: Self, loss: Callable[[Points], Scalar], nu: Array) -> Self:
         return self
 
-    def _pulled(self, level: int, momenta: Array) -> Self:
-        """The flow with the momenta that these, at its end, come from."""
-        return self
-
-    def _on(self, points: Array) -> Self:
-        """The same parameters for other starting points, as a chain gives them."""
-        return self._replace(points=points)
-
-    def _needs_points(self) -> bool:
-        """Whether the map itself depends on those."""
-        return False
+    def _with_points(self, points: Points) -> Self:
+        return self._with_fields(points=points)
 
     def _warn_before_fitting(self) -> None:
         return None
@@ -117,12 +105,21 @@ class AbstractFlow(eqx.Module):
     def _warn_after_fitting(self) -> None:
         return None
 
-    def _checked(self, points: Any) -> Array:
-        (z,) = _checks.real_arrays(points=getattr(points, "points", points))
+    def _with_end_momenta(self, searched: Self, momenta: Vectors) -> Self:
+        """The flow with the momenta that the adjoint of `searched` finds from those at its end."""
+        return self
+
+    def _depends_on_points(self) -> bool:
+        """Whether the field is a sum over the flow's own points, and so changes if they do."""
+        return False
+
+    def _checked(self, points: PointsLike) -> Points:
+        (z,) = _checks.real_arrays(points=as_points(points))
         _checks.require_like("points", z, self.points)
         return z
 
-    def _replace(self, **changes: Any) -> Self:
+    def _with_fields(self, **changes: object) -> Self:
+        """A copy with other values in some fields, which are not checked."""
         changed = object.__new__(type(self))
         for field in dataclasses.fields(self):
             value = changes.get(field.name, getattr(self, field.name))
@@ -136,25 +133,29 @@ class AbstractKernelFlow(AbstractFlow):
     H: eqx.AbstractVar[KernelHamiltonian]
 
     @abc.abstractmethod
-    def __call__(self, points: Any, t: ArrayLike = 1.0) -> Array:
+    def __call__(self, points: PointsLike, t: ArrayLike = 1.0) -> Points:
         """Where the flow has taken any points at time t."""
 
     @abc.abstractmethod
-    def _least_determinants(self, z: Array) -> Array:
+    def inverse(self, points: PointsLike, t: ArrayLike = 1.0) -> Points:
+        """The points that the flow takes to these at time t."""
+
+    @abc.abstractmethod
+    def _least_determinants(self, z: Points) -> PerPoint:
         """At each point, det Dφ; or for layers, the least determinant of any."""
 
     @property
-    def energy(self) -> Array:
+    def energy(self) -> Scalar:
         """E = ∫‖v‖² dt, with the nugget's share."""
-        return _energy(self)
+        return explained(compiled_run, self)[1]
 
     @property
-    def length(self) -> Array:
+    def length(self) -> Scalar:
         """√E: the distance from the source to its image, if no other path is shorter."""
         energy = self.energy
         return jnp.where(energy <= 0, 0, jnp.sqrt(jnp.where(energy <= 0, 1, energy)))
 
-    def has_folds(self, points: Any = None) -> Array:
+    def has_folds(self, points: PointsLike | None = None) -> Bool[Array, ""]:
         """Whether det Dφ ≤ 0 at any of the points, or that of any one layer is.
 
         By default these are the flow's own, and about a thousand spread over their bounding box.
@@ -164,14 +165,15 @@ class AbstractKernelFlow(AbstractFlow):
         z = self._probes() if points is None else self._checked(points)
         return ~jnp.all(self._least_determinants(z) > 0)
 
-    def _unit(self) -> Array:
+    def _unit(self) -> Scalar:
         """The distance over which the kernel changes."""
-        return self.H._frame(self.points, self.points).length
+        return kernels.length_of(self.H.kernel, self.points)
 
     def _moves_all_space(self) -> bool:
-        return not self.H.kernel._boxes()
+        return not kernels.domains(self.H)
 
-    def _probes(self) -> Array:
+    def _probes(self) -> Points:
+        """The points at which `has_folds` looks by default."""
         shape = self.points.shape[1:]
         # In many dimensions a box is far from the data.
         count = _FOLD_PROBES if math.prod(shape) <= 32 and self._moves_all_space() else 0
@@ -182,11 +184,25 @@ class AbstractKernelFlow(AbstractFlow):
 
 
 @eqx.filter_jit
-def _energy(flow: AbstractFlow) -> Array:
-    return flow._run()[1]
+def compiled_run(flow: AbstractFlow) -> tuple[Points, Array]:
+    return flow._run()
 
 
-def require_hamiltonian(owner: str, H: Any) -> None:
+def explained(function: Callable[..., Result], *arguments: PyTree) -> Result:
+    """Call compiled code of any flow. If the result is NaN for a known cause, raise that."""
+    what = "A flow that is given by weights has points outside"
+    return kernels.within_domains(what, function, *arguments, margin=2)
+
+
+def finite(function: Callable[..., Result], *arguments: PyTree, otherwise: str) -> Result:
+    """As `explained`, with this message for any other cause."""
+    result = explained(function, *arguments)
+    if _checks.has_failed(result):
+        raise SolveError(otherwise)
+    return result
+
+
+def require_hamiltonian(owner: str, H: object) -> None:
     if not isinstance(H, KernelHamiltonian):
         raise ValueError(
             f"{owner} needs a KernelHamiltonian, not a {type(H).__name__}: "
@@ -194,22 +210,10 @@ def require_hamiltonian(owner: str, H: Any) -> None:
         )
 
 
-def join(arrays: list[Array]) -> Array:
-    """Several arrays of parameters as one."""
-    return arrays[0] if len(arrays) == 1 else jnp.concatenate([x.ravel() for x in arrays])
+def blockwise(metrics: list[Metric]) -> Metric:
+    """The metric of a list of parameters, from that of each."""
+    return jax.tree_util.Partial(_apply_each, metrics)
 
 
-def split(joined: Array, like: list[Array]) -> list[Array]:
-    """Undo `join`."""
-    if len(like) == 1:
-        return [joined]
-    pieces = jnp.split(joined, np.cumsum([x.size for x in like])[:-1])
-    return [piece.reshape(x.shape) for piece, x in zip(pieces, like, strict=True)]
-
-
-def joined_metric(metrics: list[Metric], like: list[Array]) -> Metric:
-    return jax.tree_util.Partial(_blockwise, metrics, like)
-
-
-def _blockwise(metrics: list[Metric], like: list[Array], gradient: Array) -> Array:
-    return join([f(piece) for f, piece in zip(metrics, split(gradient, like), strict=True)])
+def _apply_each(metrics: list[Metric], gradients: list[Parameters]) -> list[Parameters]:
+    return [metric(gradient) for metric, gradient in zip(metrics, gradients, strict=True)]

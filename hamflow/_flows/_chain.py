@@ -1,7 +1,7 @@
 """Flows and maps, composed."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, final
+from typing import final
 
 import equinox as eqx
 import jax
@@ -10,11 +10,24 @@ import numpy as np
 from jax import Array
 
 from .. import _checks
-from ._base import AbstractFlow, Metric, join, joined_metric, split
+from .._saved import saved_as
+from .._shapes import PointsLike
+from .._types import Points, Scalar
+from ._base import (
+    AbstractFlow,
+    AbstractKernelFlow,
+    Level,
+    Metric,
+    Parameters,
+    blockwise,
+    compiled_run,
+    explained,
+)
 from ._feature_map import FeatureMap
 
 
 @final
+@saved_as("Chain", "blocks")
 class Chain(AbstractFlow):
     """Blocks that act one after another, and are fitted jointly: idea formation.
 
@@ -24,6 +37,14 @@ class Chain(AbstractFlow):
     Args:
         blocks: Flows and `FeatureMap`s. Make each on the points that the one before it gives; in
             a fit, those follow the earlier blocks.
+
+    Examples:
+        >>> import jax
+        >>> x, tanh = np.linspace(-1, 1, 5)[:, None], hf.kernels.Activation("tanh")
+        >>> lift = hf.FeatureMap(tanh, x, outputs=3, key=jax.random.key(0))
+        >>> chain = hf.Chain([lift, hf.LayerFlow(hf.KernelHamiltonian(tanh), lift(x))])
+        >>> chain(x).shape
+        (5, 3)
     """
 
     blocks: tuple[AbstractFlow, ...]
@@ -46,90 +67,111 @@ class Chain(AbstractFlow):
                 )
 
     @property
-    def points(self) -> Array:
+    def points(self) -> Points:
         return self.blocks[0].points
 
     @property
-    def energy(self) -> Array:
+    def energy(self) -> Scalar:
         """The sum of the flows' energies."""
-        return jnp.sum(_run(self)[1])
+        return jnp.sum(explained(compiled_run, self)[1])
 
-    def __call__(self, points: Any) -> Array:
+    def __call__(self, points: PointsLike) -> Points:
         """Where the blocks take any points."""
-        for block in self._connected():
-            points = block(points)
-        return points
+        first, *rest = self._connected()
+        z = first(points)
+        for block in rest:
+            z = block(z)
+        return z
 
-    def inverse(self, points: Any) -> Array:
+    def inverse(self, points: PointsLike) -> Points:
         """The points that the blocks take to these, if all are flows."""
-        if any(isinstance(block, FeatureMap) for block in self.blocks):
+        flows = [block for block in self._connected() if isinstance(block, AbstractKernelFlow)]
+        if len(flows) < len(self.blocks):
             raise ValueError("A FeatureMap has no inverse. Invert the flows in chain.blocks.")
-        for block in reversed(self._connected()):
-            points = block.inverse(points)  # type: ignore[attr-defined]
-        return points
+        z = flows[-1].inverse(points)
+        for flow in reversed(flows[:-1]):
+            z = flow.inverse(z)
+        return z
 
     def _connected(self) -> tuple[AbstractFlow, ...]:
         """The blocks, with their points in place if any block's map depends on them."""
-        return _rebound(self) if any(b._needs_points() for b in self.blocks[1:]) else self.blocks
+        if any(block._depends_on_points() for block in self.blocks[1:]):
+            return explained(_on_true_inputs, self)
+        return self.blocks
 
     def _flows(self) -> list[int]:
+        """The indices of the blocks that have an energy."""
         return [k for k, block in enumerate(self.blocks) if not isinstance(block, FeatureMap)]
 
-    def _prices(self, nu: Array) -> list[Array]:
+    def _nu_of_each(self, nu: Array) -> list[Scalar]:
         """ν for each block. A map gets the mean, to fall back on."""
         each = dict(zip(self._flows(), jnp.broadcast_to(nu, len(self._flows())), strict=True))
         return [each.get(k, jnp.mean(nu)) for k in range(len(self.blocks))]
 
-    def _through(self, nudges: Sequence[Any] | None = None) -> tuple[list[Any], Array, Array]:
-        """The blocks on their true inputs, the end points, and each flow's energy."""
+    def _through(
+        self, nudges: Sequence[Points] | None = None
+    ) -> tuple[list[AbstractFlow], Points, Array]:
+        """The blocks on their true inputs, the end points, and each flow's energy.
+
+        A nudge is added to each block's output, so that a gradient can be taken there.
+        """
         blocks, energies, x = [], [], self.points
         for k, block in enumerate(self.blocks):
-            blocks.append(block._on(x))
+            blocks.append(block._with_points(x))
             x, energy = blocks[-1]._run()
             x = x if nudges is None else x + nudges[k]
             energies.append(energy)
         return blocks, x, jnp.stack(energies)[np.array(self._flows(), int)]
 
-    def _run(self) -> tuple[Array, Array]:
+    def _run(self) -> tuple[Points, Array]:
         return self._through()[1:]
 
-    def _each(self, change: Callable[[AbstractFlow], AbstractFlow]) -> "Chain":
-        blocks = tuple(map(change, self.blocks))
+    def _with_blocks(self, blocks: Sequence[AbstractFlow]) -> "Chain":
         same = all(a is b for a, b in zip(blocks, self.blocks, strict=True))
-        return self if same else self._replace(blocks=blocks)
+        return self if same else self._with_fields(blocks=tuple(blocks))
 
-    def _parameters(self) -> Array:
-        return join([block._parameters() for block in self.blocks])
+    def _parameters(self) -> list[Parameters]:
+        return [block._parameters() for block in self.blocks]
 
-    def _with(self, parameters: Array) -> "Chain":
-        pieces = iter(split(parameters, [block._parameters() for block in self.blocks]))
-        return self._each(lambda block: block._with(next(pieces)))
+    def _with_parameters(self, parameters: list[Parameters]) -> "Chain":
+        pairs = zip(self.blocks, parameters, strict=True)
+        return self._with_blocks([block._with_parameters(own) for block, own in pairs])
 
-    def _penalty(self) -> Any:
+    def _with_points(self, points: Points) -> "Chain":
+        return self._with_blocks([self.blocks[0]._with_points(points), *self.blocks[1:]])
+
+    def _penalty(self) -> Scalar | float:
         return sum(block._penalty() for block in self.blocks)
 
-    def _at_rest(self) -> Array:
-        return join([block._at_rest() for block in self.blocks])
+    def _at_rest(self) -> list[Parameters]:
+        return [block._at_rest() for block in self.blocks]
 
     def _metric(self, nu: Array) -> Metric:
-        blocks = _rebound(self)
-        metrics = [b._metric(price) for b, price in zip(blocks, self._prices(nu), strict=True)]
-        return joined_metric(metrics, [block._parameters() for block in blocks])
+        pairs = zip(explained(_on_true_inputs, self), self._nu_of_each(nu), strict=True)
+        return blockwise([block._metric(own_nu) for block, own_nu in pairs])
 
-    def _random_change(self, rng: np.random.Generator) -> Array:
-        return join([block._random_change(rng) for block in _rebound(self)])
+    def _random_change(self, rng: np.random.Generator) -> list[Parameters]:
+        return [block._random_change(rng) for block in _on_true_inputs(self)]
 
-    def _approximation(self, level: int) -> "Chain | None":
-        if all(block._approximation(level) is None for block in self.blocks):
-            return None
-        return self._each(lambda block: block._finest(level))
+    def _levels(self) -> list[Level["Chain"]]:
+        """The blocks grow finer together, and each stays at its finest once it is there."""
+        ladders = [
+            [level.approximation for level in block._levels() if not level.is_draft]
+            for block in self.blocks
+        ]
+        return [
+            Level(self._with_blocks([ladder[min(k, len(ladder) - 1)] for ladder in ladders]))
+            for k in range(max(map(len, ladders)))
+        ]
 
     def _exact(self) -> "Chain":
-        return self._each(lambda block: block._exact())
+        return self._with_blocks([block._exact() for block in self.blocks])
 
-    def _settled(self, level: int, loss: Callable[[Array], Array], nu: Array) -> "Chain":
-        priced = tuple(bool(price > 0) for price in self._prices(nu))
-        return self._replace(blocks=_with_momenta(self, level, loss, nu, priced))
+    def _at_minimum(
+        self, searched: "Chain", loss: Callable[[Points], Scalar], nu: Array
+    ) -> "Chain":
+        has_momenta = tuple(bool(own_nu > 0) for own_nu in self._nu_of_each(nu))
+        return self._with_fields(blocks=_with_momenta(self, searched, loss, nu, has_momenta))
 
     def _warn_before_fitting(self) -> None:
         for block in self.blocks:
@@ -140,28 +182,30 @@ class Chain(AbstractFlow):
             block._warn_after_fitting()
 
 
-_run = eqx.filter_jit(Chain._run)
-
-
 @eqx.filter_jit
-def _rebound(chain: Chain) -> tuple[AbstractFlow, ...]:
+def _on_true_inputs(chain: Chain) -> tuple[AbstractFlow, ...]:
     return tuple(chain._through()[0])
 
 
 @eqx.filter_jit
 def _with_momenta(
-    chain: Chain, level: int, loss: Callable[[Array], Array], nu: Array, priced: tuple[bool, ...]
+    chain: Chain,
+    searched: Chain,
+    loss: Callable[[Points], Scalar],
+    nu: Array,
+    has_momenta: tuple[bool, ...],
 ) -> tuple[AbstractFlow, ...]:
-    def objective(nudges: list[Array]) -> Array:
-        _, end, energies = chain._finest(level)._through(nudges)
+    """The blocks, with the momenta −(1/ν) ∂J/∂q that the objective gives at the end of each."""
+
+    def objective(nudges: list[Points]) -> Scalar:
+        _, end, energies = searched._through(nudges)
         return jnp.sum(nu * energies) / 2 + loss(end)
 
     blocks, end, _ = chain._through()
     outputs = [block.points for block in blocks[1:]] + [end]
     slopes = jax.grad(objective)([jnp.zeros_like(x) for x in outputs])
-    return tuple(
-        block._pulled(level, -slope / price) if has_price else block
-        for block, slope, price, has_price in zip(
-            blocks, slopes, chain._prices(nu), priced, strict=True
-        )
-    )
+    for k, own_nu in enumerate(chain._nu_of_each(nu)):
+        if has_momenta[k]:
+            coarse = searched.blocks[k]._with_points(blocks[k].points)
+            blocks[k] = blocks[k]._with_end_momenta(coarse, -slopes[k] / own_nu)
+    return tuple(blocks)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, Literal, final
+from typing import Unpack, final
 
 import diffrax
 import equinox as eqx
@@ -13,18 +13,30 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .. import _checks
-from .._errors import SolveError
-from .._hamiltonians import KernelHamiltonian
-from .._integration import Path, _folds
-from .._integration._driven import Rates, drive
-from .._integration._options import choose_adjoint
+from .._hamiltonians import KernelHamiltonian, momentum_scale
+from .._integration import Path, ShotOptions, choose_adjoint, folds, integrate
+from .._saved import saved_as
+from .._shapes import PointsLike
+from .._types import Jacobians, PerPoint, Points, Scalar, Vectors
 from . import _legendre, _newton, _tangents
-from ._base import SEARCH_STEPS
+from ._base import SEARCH_STEPS, Level
+from ._controlled_system import Carried, ControlledSystem
 from ._layer import LayerFlow
-from ._weighted import AbstractWeightedFlow, Control
+from ._weighted import AbstractWeightedFlow, weights_of
 
 
 @final
+@saved_as(
+    "ControlledFlow",
+    "H",
+    "points",
+    "degree",
+    "alpha",
+    "coefficients",
+    "momenta",
+    "steps",
+    "adjoint",
+)
 class ControlledFlow(AbstractWeightedFlow):
     """The flow q̇ = α(t) φ(q), fitted by its weights: idea registration.
 
@@ -42,6 +54,12 @@ class ControlledFlow(AbstractWeightedFlow):
         steps: None for the true flow, or a number of RK4 steps, which then integrate E too.
         adjoint: As in `shoot`. Given one, a fit differentiates the adaptive solve with it, where
             by default it searches with fixed steps and checks them.
+
+    Examples:
+        >>> H = hf.KernelHamiltonian(hf.kernels.Linear())
+        >>> flow = hf.ControlledFlow(H, [[1.0]], degree=0, alpha=[[[1.0]]])  # q̇ = q
+        >>> print(flow([[1.0]]).round(4), flow.energy)
+        [[2.7183]] 1.0
     """
 
     degree: int = eqx.field(static=True)
@@ -51,7 +69,7 @@ class ControlledFlow(AbstractWeightedFlow):
     def __init__(
         self,
         H: KernelHamiltonian,
-        points: Any,
+        points: PointsLike,
         *,
         degree: int = 7,
         alpha: ArrayLike | None = None,
@@ -61,7 +79,7 @@ class ControlledFlow(AbstractWeightedFlow):
         adjoint: str | diffrax.AbstractAdjoint | None = None,
     ) -> None:
         self.degree = _checks.count("degree", degree, least=0)
-        self._set(H, points, self.degree + 1, alpha, coefficients, momenta)
+        self._set_fields(H, points, self.degree + 1, alpha, coefficients, momenta)
         if self.momenta is not None:
             _checks.require_momenta(self.points, self.momenta, ("points", "momenta"))
         self.steps = None if steps is None else _checks.count("steps", steps)
@@ -73,157 +91,123 @@ class ControlledFlow(AbstractWeightedFlow):
         choose_adjoint(adjoint, diffrax.Tsit5())
         self.adjoint = _checks.Name(adjoint) if isinstance(adjoint, str) else adjoint
 
-    def __call__(self, points: Any, t: ArrayLike = 1.0) -> Array:
+    def __call__(self, points: PointsLike, t: ArrayLike = 1.0) -> Points:
         """Where the flow has taken any points at a time t from 0 to 1."""
         return self._carry(self._checked(points), self._time(t))
 
-    def inverse(self, points: Any, t: ArrayLike = 1.0) -> Array:
+    def inverse(self, points: PointsLike, t: ArrayLike = 1.0) -> Points:
         """The points that the flow takes to these at time t."""
         z, end = self._checked(points), self._time(t)
-        there = self._drive(own=False, t1=end, save="end")[0].q[-1]
-        back = self._drive(own=False, start=(end, there), t1=-end, save="end", carry=z)[0]
+        there = self._integrate(own=False, t1=end, save="end").q[-1]
+        back = self._integrate(own=False, start=(end, there), t1=-end, save="end", carry=z)
         assert back.carried is not None
         if self.steps is None:
             return back.carried[-1]
         x = _invert_steps(self, z, back.carried[-1], end)
         return _newton.require_inverted(x, f"{self.steps} steps", "Take more steps.")
 
-    def jacobian_determinant(self, points: Any, t: ArrayLike = 1.0) -> Array:
+    def jacobian_determinant(self, points: PointsLike, t: ArrayLike = 1.0) -> PerPoint:
         """det Dφ at each point: the factor by which volume changes there."""
         end = self._time(t)
-        return _folds.in_pieces(
+        return folds.in_pieces(
             lambda z: jnp.linalg.det(self._linearised(z, end)[1]), self._checked(points)
         )
 
-    def shoot(self, **options: Any) -> Path:
+    def shoot(self, **options: Unpack[ShotOptions]) -> Path:
         """The points' path, with `p` as None and ‖v‖²/2 as `hamiltonian`. Options are `shoot`'s."""
-        if options.get("carry") is not None:
-            options["carry"] = self._checked(options["carry"])
+        if (carry := options.get("carry")) is not None:
+            options["carry"] = self._checked(carry)
         self._time(options.get("t1", 1.0))
-        return dataclasses.replace(self._drive(**options)[0], p=None)  # type: ignore[arg-type]
+        return dataclasses.replace(self._integrate(**options), p=None)  # type: ignore[arg-type]
 
     def alpha_at(self, t: ArrayLike) -> Array:
         """α(t), of the shape (d, features), at each of any times from 0 to 1."""
         if self.alpha is None:
             raise ValueError("This kernel has no features, and so no α(t).")
         times = jnp.asarray(t, self.alpha.dtype)
-        inside = (
-            jnp.abs(times - 0.5) <= 0.5 + 64 * jnp.finfo(times.dtype).eps
-        )  # a solver's round-off
+        round_off = 64 * jnp.finfo(times.dtype).eps  # of a solver's times
+        inside = jnp.abs(times - 0.5) <= 0.5 + round_off
         if (known := _checks.concrete(inside)) is not None and not known.all():
             raise ValueError(f"t must be from 0 to 1, where the weights are defined, not {t}.")
         at = jnp.vectorize(functools.partial(_legendre.at, self.alpha), signature="()->(a,b)")
-        return at(times * jnp.where(inside, 1, jnp.nan).astype(times.dtype))
+        return at(_checks.nan_unless(inside, times))
 
     def to_layers(self, layers: int) -> LayerFlow:
         """The network whose layers have this flow's field at their middle times."""
         count = _checks.count("layers", layers)
         basis = _legendre.basis((np.arange(count) + 0.5) / count, self.degree)
-        control = jax.tree.map(lambda w: _legendre.combine(basis, w), self._control())
-        return LayerFlow(self.H, self.points, layers=count, **control._asdict())
+        weights = jax.tree.map(lambda w: _legendre.combine(basis, w), weights_of(self))
+        return LayerFlow(self.H, self.points, layers=count, **weights._asdict())
 
-    def _time(self, t: ArrayLike) -> Array:
-        return _checks.fraction("t", t, self.points.dtype)
-
-    def _drive(
+    def _integrate(
         self,
         *,
         own: bool = True,
-        start: tuple[Array, Array] | None = None,
-        carried: Literal["points", "tangents", "shadows"] = "points",
-        **options: Any,
-    ) -> tuple[Path, Array]:
-        """Without `own`, only those of the flow's points move that the field depends on."""
-        control = self._control() if own else self._without_slack()
-        t0, q0 = start or (
-            jnp.zeros((), self.points.dtype),
-            self.points if own else self._driving(),
-        )
-        field = _Field(self.H, control, t0, own or self._needs_points(), carried)
-        options = {"steps": self.steps, "adjoint": self.adjoint, **options}
-        try:
-            return drive(field, q0, self._unit(), **options)
-        except SolveError:
-            self.H._refuse_escape((self.points, self.points, options.get("carry")), None)
-            raise
+        start: tuple[Scalar, Points] | None = None,
+        carried: Carried = "points",
+        **options: Unpack[ShotOptions],
+    ) -> Path:
+        """The path, whose `p` is the energy spent.
 
-    def _carry(self, z: Array, t: Array, **options: Any) -> Array:
-        path = self._drive(**{"own": False, "t1": t, "save": "end", "carry": z, **options})[0]
+        Args:
+            own: Whether the flow's own points move even if the field does not depend on them.
+            start: The time to start at, and where the own points are then.
+            carried: What `carry` holds.
+            **options: Those of `shoot`.
+        """
+        weights, q0 = (weights_of(self), self.points) if own else self._field_alone()
+        zero = jnp.zeros((), self.points.dtype)
+        t0, q0 = start or (zero, q0)
+        moves_own = own or self._depends_on_points()
+        system = ControlledSystem(self.H, weights, t0, self._unit(), moves_own, carried)
+        options = {"steps": self.steps, "adjoint": self.adjoint, **options}
+        return integrate(system, q0, zero, **options)
+
+    def _carry(self, z: Points, t: Scalar, carried: Carried = "points") -> Points:
+        path = self._integrate(own=False, carried=carried, t1=t, save="end", carry=z)
         assert path.carried is not None
         return path.carried[-1]
 
-    def _linearised(self, z: Array, t: Array) -> tuple[Array, Array]:
+    def _linearised(self, z: Points, t: Scalar) -> tuple[Points, Jacobians]:
         start = _tangents.with_frames(z, self._unit())
-        return _tangents.points_and_jacobians(start, self._carry(start, t, carried="tangents"))
+        return _tangents.points_and_jacobians(start, self._carry(start, t, "tangents"))
 
-    def _run(self) -> tuple[Array, Array]:
-        path, energy = self._drive(save="end", throw=False)
-        # The basis gives E exactly. Fixed steps must price the weights as they sample them, though,
+    def _run(self) -> tuple[Points, Scalar]:
+        path = self._integrate(save="end", throw=False)
+        # The basis gives E exactly. Fixed steps must count the weights as they sample them, though,
         # or a fit would learn to hide speed at the times between.
-        if self.alpha is not None and self.steps is None:
-            energy = jnp.sum(
-                jax.vmap(lambda c: c.rates(self.H, self.points, None, False).power)(self._control())
-            )
-        return path.q[-1], energy
+        if self.alpha is None or self.steps is not None:
+            return path.q[-1], path.p[-1]
+        powers = jax.vmap(lambda weights: weights.motion(self.H, self.points)[1])(weights_of(self))
+        return path.q[-1], jnp.sum(powers)
 
-    def _least_determinants(self, z: Array) -> Array:
+    def _least_determinants(self, z: Points) -> PerPoint:
         return self.jacobian_determinant(z)
 
-    def _track(self) -> Array:
-        return self.shoot(throw=False).q
-
-    def _share(self) -> float:
+    def _energy_share(self) -> float:
         return 1.0
 
-    def _first_momenta(self, momenta: Array) -> dict[str, Any]:
-        return {"momenta": momenta}
-
-    def _approximation(self, level: int) -> "ControlledFlow | None":
+    def _levels(self) -> list[Level["ControlledFlow"]]:
         if self.steps is not None or self.adjoint is not None:
-            return self if level == 0 else None
+            return [Level(self)]
         # Near the ends of the interval, polynomials of degree k oscillate on a scale of 1/k².
         least = max(self.degree + 1, self.degree**2 // 7)
         counts = [n for n in SEARCH_STEPS if n >= least] or [least, 2 * least]
-        return self._replace(steps=counts[level]) if level < len(counts) else None
+        return [Level(self._with_fields(steps=count)) for count in counts]
 
     def _exact(self) -> "ControlledFlow":
-        return self if self.steps is None else self._replace(steps=None)
+        return self if self.steps is None else self._with_fields(steps=None)
 
-    def _pulled(self, level: int, momenta: Array) -> "ControlledFlow":
-        flow, one = self._finest(level), jnp.ones((), momenta.dtype)
-        options: dict[str, Any] = {"own": True, "carried": "shadows", "throw": False}
-        pullback = jax.vjp(lambda z: flow._carry(z, one, **options), self.points)[1]
-        return self._replace(momenta=self.H._count(self.points) * pullback(momenta)[0])
+    def _with_end_momenta(self, searched: "ControlledFlow", momenta: Vectors) -> "ControlledFlow":
+        def end_of_shadows(z: Points) -> Points:
+            path = searched._integrate(carried="shadows", save="end", carry=z, throw=False)
+            assert path.carried is not None
+            return path.carried[-1]
 
-
-class _Field(eqx.Module):
-    """The flow's rates at each time after t0.
-
-    Carried "shadows" start on the flow's own points and get their slack, but do not act on the
-    field. Their adjoint is the momentum.
-    """
-
-    H: KernelHamiltonian
-    control: Control
-    t0: Array
-    own: bool = eqx.field(static=True)
-    carried: str = eqx.field(static=True)
-
-    def __call__(self, t: Array, q: Array, z: Array | None) -> Rates:
-        control = jax.tree.map(lambda w: _legendre.at(w, self.t0 + t), self.control)
-        rates = control.rates(self.H, q, None, self.own)
-        if z is None:
-            return rates
-
-        def velocity(z: Array) -> Array:
-            return control.velocity(self.H, q, z)
-
-        if self.carried == "tangents":
-            return rates._replace(z=_tangents.rates(velocity, z))
-        slack = control.slack(self.H) if self.carried == "shadows" else 0
-        return rates._replace(z=velocity(z) + slack)
+        (first,) = jax.vjp(end_of_shadows, self.points)[1](momenta)
+        return self._with_fields(momenta=momentum_scale(self.H, self.points) * first)
 
 
 @eqx.filter_jit
-def _invert_steps(flow: ControlledFlow, z: Array, guess: Array, t: Array) -> Array:
+def _invert_steps(flow: ControlledFlow, z: Points, guess: Points, t: Scalar) -> Points:
     return _newton.invert(lambda x: flow._linearised(x, t), z, guess, flow._unit())

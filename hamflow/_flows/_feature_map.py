@@ -1,21 +1,27 @@
 """The map between two blocks of a chain."""
 
-from typing import Any, final
+import math
+from typing import final
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from .. import _checks
-from ..kernels._base import AbstractKernel, require_kernel
+from .. import _checks, kernels
+from .._saved import saved_as
+from .._shapes import PointsLike, as_points
+from .._types import Alpha, Points, Scalar
+from ..kernels import AbstractKernel
 from . import _kernel_metric
-from ._base import AbstractFlow, Metric
+from ._base import AbstractFlow, Metric, explained
+
+_SAMPLE = 256  # points by which the size of a random map's outputs is judged
 
 
 @final
+@saved_as("FeatureMap", "kernel", "points", "ridge", "alpha")
 class FeatureMap(AbstractFlow):
     """f(x) = α φ(x), which may change the dimension, at a cost of ridge·‖α‖² in a fit.
 
@@ -29,80 +35,93 @@ class FeatureMap(AbstractFlow):
         ridge: λ.
         key: For a random α whose outputs are of size 1. At zero, no gradient would pass the map.
         alpha: (outputs, features), in the place of `outputs` and `key`.
+
+    Examples:
+        >>> double = hf.FeatureMap(hf.kernels.Linear(), [[1.0]], alpha=[[1.0], [2.0]])
+        >>> print(double([[3.0]]))
+        [[3. 6.]]
     """
 
     kernel: AbstractKernel
-    points: Array
-    alpha: Array
-    ridge: Array
+    points: Points
+    alpha: Alpha
+    ridge: Scalar
 
     def __init__(
         self,
         kernel: AbstractKernel,
-        points: Any,
+        points: PointsLike,
         *,
         outputs: int | None = None,
         ridge: ArrayLike = 0.01,
         key: Array | None = None,
         alpha: ArrayLike | None = None,
     ) -> None:
-        require_kernel("FeatureMap", kernel)
-        x, a = _checks.real_arrays(points=getattr(points, "points", points), alpha=alpha)
+        kernels.require_kernel("FeatureMap", kernel)
+        x, a = _checks.real_arrays(points=as_points(points), alpha=alpha)
         self.kernel, self.points = _checks.cast(kernel, x.dtype), x
         self.ridge = _checks.positive("ridge", ridge, or_zero=True).astype(x.dtype)
-        kernel._require_points("points", kernel._as_points(x))
-        features = self.kernel._feature_count(kernel._as_points(x))
-        if features is None:
-            raise ValueError(
-                "FeatureMap needs a kernel with features, such as Activation, RandomFeatures or "
-                "RandomFourier."
-            )
+        inputs = kernels.shaped_for(kernel, x)
+        kernels.require_points_for(kernel, "points", inputs)
+        features = _space(self.kernel).size(inputs)
         if (a is None) == (key is None):
             raise ValueError("Give outputs and a key for a random start, or else alpha.")
         if a is None:
             shape = _checks.count("outputs", outputs), features
-            a = _normalised(self.kernel, x, jax.random.normal(_checks.key(key), shape, jnp.float32))
+            a = _normalised(self.kernel, x, kernels.normal(_checks.key(key), shape, x.dtype))
         if a.ndim != 2 or a.shape != (outputs or len(a), features) or not a.size:
             raise ValueError(f"alpha must have the shape (outputs, {features}), not {a.shape}.")
         self.alpha = a
 
-    def __call__(self, points: Any) -> Array:
+    def __call__(self, points: PointsLike) -> Points:
         """The map at any points."""
-        return _outputs(self.kernel, self._checked(points), self.alpha)
+        return explained(_outputs, self.kernel, self._checked(points), self.alpha)
 
     def weights_and_biases(self) -> tuple[Array, Array]:
         """W and b such that the map is W a(x) + b, as for one layer of a `LayerFlow`."""
-        return self.kernel._layer(self.alpha, self.kernel._as_points(self.points))
+        return _space(self.kernel).layer(self.alpha, kernels.shaped_for(self.kernel, self.points))
 
-    def _parameters(self) -> Array:
+    def _parameters(self) -> Alpha:
         return self.alpha
 
-    def _with(self, parameters: Array) -> "FeatureMap":
-        return self._replace(alpha=parameters)
+    def _with_parameters(self, parameters: Alpha) -> "FeatureMap":
+        return self._with_fields(alpha=parameters)
 
-    def _run(self) -> tuple[Array, Array]:
+    def _run(self) -> tuple[Points, Scalar]:
         return _outputs(self.kernel, self.points, self.alpha), jnp.zeros((), self.alpha.dtype)
 
-    def _penalty(self) -> Array:
+    def _penalty(self) -> Scalar:
         return self.ridge * jnp.sum(self.alpha**2)
 
-    def _at_rest(self) -> Array:
+    def _at_rest(self) -> Alpha:
         return self.alpha
 
     def _metric(self, nu: Array) -> Metric:
-        price = jnp.where(self.ridge > 0, 2 * self.ridge, jnp.where(nu > 0, nu, 1))
-        return _kernel_metric.for_weights(price)
+        curvature = jnp.where(self.ridge > 0, 2 * self.ridge, jnp.where(nu > 0, nu, 1))
+        return _kernel_metric.for_weights(curvature)
 
-    def _random_change(self, rng: np.random.Generator) -> Array:
+    def _random_change(self, rng: np.random.Generator) -> Alpha:
         return _normalised(self.kernel, self.points, jnp.asarray(rng.normal(size=self.alpha.shape)))
 
 
+def _space(kernel: AbstractKernel) -> kernels.FeatureSpace:
+    space = kernels.feature_space(kernel)
+    if space is None:
+        raise ValueError(
+            "FeatureMap needs a kernel with features, such as Activation, RandomFeatures or "
+            "RandomFourier."
+        )
+    return space
+
+
 @eqx.filter_jit
-def _outputs(kernel: AbstractKernel, x: Array, alpha: Array) -> Array:
+def _outputs(kernel: AbstractKernel, x: Points, alpha: Alpha) -> Points:
     kernel, alpha = _checks.cast((kernel, alpha), x.dtype)
-    return kernel._velocity(alpha, kernel._as_points(x), pooled=True)
+    return _space(kernel).evaluate(alpha, kernels.shaped_for(kernel, x), pooled=True)
 
 
-def _normalised(kernel: AbstractKernel, x: Array, alpha: Array) -> Array:
-    size = jnp.sqrt(jnp.mean(_outputs(kernel, x[:: -(-len(x) // 256)], alpha) ** 2))
+def _normalised(kernel: AbstractKernel, x: Points, alpha: Alpha) -> Alpha:
+    """α, scaled to give outputs of size 1."""
+    sample = x[:: math.ceil(len(x) / _SAMPLE)]
+    size = jnp.sqrt(jnp.mean(explained(_outputs, kernel, sample, alpha) ** 2))
     return alpha.astype(x.dtype) / jnp.where(size > 0, size, 1)

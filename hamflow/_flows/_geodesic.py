@@ -1,6 +1,6 @@
 """The diffeomorphism that initial momenta make."""
 
-from typing import Any, final
+from typing import Unpack, final
 
 import diffrax
 import equinox as eqx
@@ -9,25 +9,42 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import Float
 
-from .. import _checks
-from .._errors import SolveError
-from .._hamiltonians import AbstractHamiltonian, KernelHamiltonian
-from .._integration import Path, shoot, shoot_layers
-from .._integration._options import choose_solver
+from .. import _checks, kernels, solvers
+from .._hamiltonians import KernelHamiltonian, momentum_scale
+from .._integration import ParticleSystem, Path, ShotOptions, choose_solver
+from .._saved import saved_as
+from .._shapes import PointsLike, as_points
 from .._sums.tiling import matmul
-from ..kernels import Gaussian
-from . import _kernel_metric, _legendre, _newton, _tangents
-from ._base import SEARCH_STEPS, AbstractKernelFlow, Metric, Reference, require_hamiltonian
+from .._types import PerPoint, Points, Scalar, Vectors
+from . import _kernel_metric
+from ._base import SEARCH_STEPS, AbstractKernelFlow, Level, Metric, require_hamiltonian
 from ._controlled import ControlledFlow
 from ._layer import LayerFlow
-from ._weighted import Control, miss
+from ._shots import AbstractShot, ContinuousShot, LayeredShot, last_carried
+from ._weighted import geodesic_of
 
-_DEGREES = (7, 15, 31, 63)
+_DRAFT_STEPS = 2
 _MANY_PAIRS = 500_000  # from which a draft saves more time than it takes to compile
 
 
+def _saved_solver(flow: "GeodesicFlow") -> str | diffrax.AbstractSolver | None:
+    """The solver's name, if it has one."""
+    names = (name for name, make in solvers.NAMES.items() if eqx.tree_equal(make(), flow.solver))
+    return next(names, flow.solver)
+
+
 @final
+@saved_as(
+    "GeodesicFlow",
+    *["H", "points", "momenta", "control_points", "steps", "solver", "alignment", "layers"],
+    added={"layers": 2},
+    overrides={
+        "control_points": lambda flow: flow.control_points if flow._carries else None,
+        "solver": _saved_solver,
+    },
+)
 class GeodesicFlow(AbstractKernelFlow):
     """The deformation φ made by shooting momenta from control points.
 
@@ -41,22 +58,33 @@ class GeodesicFlow(AbstractKernelFlow):
         solver: As in `shoot`.
         alignment: A (d + 1, d + 1) affine matrix, such as `align` returns, to apply after φ.
         layers: L, to make the flow the network that `shoot_layers` gives, and not a continuous one.
+
+    Examples:
+        >>> H = hf.KernelHamiltonian(hf.kernels.Gaussian(width=1.0))
+        >>> flow = hf.GeodesicFlow(H, [[0.0, 0.0]], momenta=[[1.0, 0.0]])
+        >>> moved = flow([[0.0, 0.0], [0.0, 9.0]])  # the far point stays where it is
+        >>> print(moved.round(3))
+        [[1. 0.]
+         [0. 9.]]
+        >>> print(flow.inverse(moved).round(3) + 0.0)
+        [[0. 0.]
+         [0. 9.]]
     """
 
     H: KernelHamiltonian
-    points: Array
-    momenta: Array
-    control_points: Array
+    points: Points
+    momenta: Vectors
+    control_points: Points
     steps: int | None = eqx.field(static=True)
     solver: str | diffrax.AbstractSolver | None
-    alignment: Array | None
+    alignment: Float[Array, "d+1 d+1"] | None
     layers: int | None = eqx.field(static=True)
-    _carries: bool = eqx.field(static=True, repr=False)
+    _carries: bool = eqx.field(static=True, repr=False)  # its points, apart from the control points
 
     def __init__(
         self,
         H: KernelHamiltonian,
-        points: Any,
+        points: PointsLike,
         *,
         momenta: ArrayLike | None = None,
         control_points: ArrayLike | None = None,
@@ -67,14 +95,14 @@ class GeodesicFlow(AbstractKernelFlow):
     ) -> None:
         require_hamiltonian("GeodesicFlow", H)
         x, q, p = _checks.real_arrays(
-            points=getattr(points, "points", points), control_points=control_points, momenta=momenta
+            points=as_points(points), control_points=control_points, momenta=momenta
         )
-        H.kernel._require_points("points", x)
+        kernels.require_points_for(H.kernel, "points", x)
         self.H = _checks.cast(H, x.dtype)
         self.points = x
         self._carries = q is not None
         self.control_points = x if q is None else q
-        H.kernel._require_points("control_points", self.control_points)
+        kernels.require_points_for(H.kernel, "control_points", self.control_points)
         _checks.require_like("control_points", self.control_points, x)
         self.momenta = jnp.zeros_like(self.control_points) if p is None else p
         names = "control_points" if self._carries else "points", "momenta"
@@ -87,56 +115,39 @@ class GeodesicFlow(AbstractKernelFlow):
         self.solver = _checks.Name(solver) if isinstance(solver, str) else solver
         self.alignment = None if alignment is None else _affine(alignment, x)
 
-    def __call__(self, points: Any, t: ArrayLike = 1.0) -> Array:
+    def __call__(self, points: PointsLike, t: ArrayLike = 1.0) -> Points:
         """Where the flow has taken any points, of shape (M, d), at time t."""
-        if self.layers is not None:
-            return self._aligned(self._network()(points, t))
-        path = self.shoot(t1=t, save="end", carry=self._checked(points))
-        return self._aligned(_carried(path))
+        return aligned(self, self._shot().move(self._checked(points), t))
 
-    def inverse(self, points: Any, t: ArrayLike = 1.0) -> Array:
+    def inverse(self, points: PointsLike, t: ArrayLike = 1.0) -> Points:
         """The points that the flow takes to these at time t."""
         z = self._checked(points)
         if self.alignment is not None:
             z = jnp.linalg.solve(self.alignment[:-1, :-1], (z - self.alignment[None, :-1, -1]).T).T
-        if self.layers is not None:
-            return self._network().inverse(z, t)
-        there = self.shoot(t1=t, save="end")
-        options: dict[str, Any] = {"steps": self.steps, "solver": self.solver, "save": "end"}
-        back = shoot(self.H, there.q[-1], there.p[-1], t1=-jnp.asarray(t), carry=z, **options)
-        if self.steps is None:
-            return _carried(back)
-        x = _invert_steps(self, z, _carried(back), jnp.asarray(t))
-        return _newton.require_inverted(x, f"{self.steps} steps", "Take more steps.")
+        return self._shot().move_back(z, t)
 
-    def shoot(self, **options: Any) -> Path:
+    def shoot(self, **options: Unpack[ShotOptions]) -> Path:
         """The control points' path, before any alignment.
 
         Options are those of `shoot`, or with `layers` those of `shoot_layers`.
         """
-        if self.layers is None:
-            return self._shoot(self.H, **options)
-        options = {"layers": self.layers, **options}
-        return shoot_layers(self.H, self.control_points, self.momenta, **options)
+        return self._shot().path(**options)
 
     @property
-    def energy(self) -> Array:
+    def energy(self) -> Scalar:
         """E = 2H, or with `layers` its mean over them."""
-        if self.layers is not None:
-            return self._network().energy
-        return 2 * self.H(self.control_points, self.momenta)
+        return self._shot().energy()
 
-    def jacobian_determinant(self, points: Any, t: ArrayLike = 1.0) -> Array:
+    def jacobian_determinant(self, points: PointsLike, t: ArrayLike = 1.0) -> PerPoint:
         """det Dφ at each point: the factor by which volume changes there, alignment included."""
-        if self.layers is not None:
-            determinants = self._network().jacobian_determinant(points, t)
-        else:
-            determinants = jnp.linalg.det(self._linearised(self._checked(points), t)[1])
+        determinants = self._shot().determinants(self._checked(points), t)
         if self.alignment is None:
             return determinants
         return determinants * jnp.linalg.det(self.alignment[:-1, :-1])
 
-    def to_weights(self, *, degree: int | None = None, tol: float = 1e-6) -> Any:
+    def to_weights(
+        self, *, degree: int | None = None, tol: float = 1e-6
+    ) -> LayerFlow | ControlledFlow:
         """The same deformation by its weights, with the control points as its points.
 
         With `layers` that is a `LayerFlow`, exactly. Otherwise it is a `ControlledFlow`, whose end
@@ -153,28 +164,7 @@ class GeodesicFlow(AbstractKernelFlow):
         """
         if self.alignment is not None:
             raise ValueError("Weights cannot hold an alignment. Make the flow without one.")
-        if self.layers is not None:
-            return self._network()
-        own = self._replace(points=self.control_points, _carries=False)
-        tol = max(_checks.not_negative("tol", tol), 1e-3 if own.points.dtype == "float32" else 0)
-        for tried in _DEGREES if degree is None else [_checks.count("degree", degree, least=0)]:
-            times, matrix = _legendre.projection(tried)
-            path = own.shoot(save=times)
-            values = jax.tree.map(lambda x: x[1:-1], own._control(path))
-            weights = jax.tree.map(lambda x: _legendre.combine(matrix, x), values)  # noqa: B023
-            flow = ControlledFlow(
-                self.H, own.points, degree=tried, momenta=self.momenta, **weights._asdict()
-            )
-            missed = miss(own, flow)
-            if (known := _checks.concrete(missed)) is None:
-                factor = jnp.where(missed <= tol, 1, jnp.nan).astype(own.points.dtype)
-                return flow._replace(**jax.tree.map(lambda x: x * factor, weights)._asdict())  # noqa: B023
-            if known <= tol:
-                return flow
-        raise SolveError(
-            f"Polynomials of degree {tried} miss the end points by {known:.2g} of the way. "
-            "Raise the degree or tol; a flow of few fixed steps is not a continuous one."
-        )
+        return self._shot().to_weights(degree, tol)
 
     def sparse(self, *, tol: float = 0.0) -> "GeodesicFlow":
         """The flow of only those control points whose momentum is over `tol` of the largest.
@@ -185,120 +175,109 @@ class GeodesicFlow(AbstractKernelFlow):
         kept = sizes > _checks.not_negative("tol", tol) * sizes.max()
         kept[np.argmax(sizes)] = True
         q = self.control_points[kept]
-        p = self.momenta[kept] * (self.H._count(q) / self.H._count(self.control_points))
-        return self._replace(control_points=q, momenta=p, _carries=True)
+        p = self.momenta[kept] * (
+            momentum_scale(self.H, q) / momentum_scale(self.H, self.control_points)
+        )
+        return self._with_fields(control_points=q, momenta=p, _carries=True)
 
-    def _control(self, path: Path) -> Control:
-        """The weights at each of a path's times."""
-        nugget = _checks.concrete(self.H.nugget)
-        return Control(path.alpha, None if path.alpha is not None and nugget == 0 else path.p)
+    def _shot(self) -> AbstractShot:
+        start = self.H, self.control_points, self.momenta
+        if self.layers is None:
+            return ContinuousShot(*start, self.steps, self.solver)
+        return LayeredShot(*start, self.layers)
 
-    def _network(self) -> LayerFlow:
-        path = self.shoot(throw=False)
-        if _checks.concrete(path.ok) is not None and not path.ok:
-            self.shoot()
-        weights = self._control(path)._asdict()
-        return LayerFlow(self.H, self.control_points, layers=len(path.p), momenta=path.p, **weights)
-
-    def _least_determinants(self, z: Array) -> Array:
-        if self.layers is not None:
-            return self._network()._least_determinants(z)
-        return jnp.linalg.det(self._linearised(z, 1.0)[1])
-
-    def _track(self) -> Array:
-        return self.shoot(throw=False).q
+    def _least_determinants(self, z: Points) -> PerPoint:
+        return self._shot().least_determinants(z)
 
     def _moves_all_space(self) -> bool:
-        return self.layers is None or super()._moves_all_space()
+        return self._shot().moves_all_space()
 
-    def _unit(self) -> Array:
-        return self.H._frame(self.control_points, self.momenta).length
+    def _unit(self) -> Scalar:
+        return kernels.length_of(self.H.kernel, self.control_points)
 
-    def _shoot(self, H: AbstractHamiltonian, **options: Any) -> Path:
-        options = {"steps": self.steps, "solver": self.solver, **options}
-        return shoot(H, self.control_points, self.momenta, **options)
-
-    def _linearised(self, z: Array, t: ArrayLike) -> tuple[Array, Array]:
-        """φ and Dφ at z, before any alignment."""
-        start = _tangents.with_frames(z, self._unit())
-        path = self._shoot(_tangents.WithTangents(self.H), t1=t, save="end", carry=start)
-        return _tangents.points_and_jacobians(start, _carried(path))
-
-    def _aligned(self, z: Array) -> Array:
-        return z if self.alignment is None else _transformed(self.alignment, z)
-
-    def _parameters(self) -> Array:
+    def _parameters(self) -> Vectors:
         return self.momenta
 
-    def _with(self, parameters: Array) -> "GeodesicFlow":
-        return self._replace(momenta=parameters)
+    def _with_parameters(self, parameters: Vectors) -> "GeodesicFlow":
+        return self._with_fields(momenta=parameters)
 
-    def _run(self) -> tuple[Array, Array]:
-        options = {"carry": self.points if self._carries else None, "throw": False}
-        if self.layers is None:
-            path = self.shoot(save="end", **options)
-            energy = 2 * self.H._value(self.control_points, self.momenta)
-        else:
-            path = self.shoot(**options)
-            energy = 2 * jnp.mean(path.hamiltonian)
-        end = _carried(path) if self._carries else path.q[-1]
-        if self.H.kernel._boxes():  # the last step can end outside, where no field is evaluated
-            end = end * jnp.where(path.ok, 1, jnp.nan).astype(end.dtype)
-        return self._aligned(end), energy
+    def _run(self) -> tuple[Points, Scalar]:
+        path, energy = self._shot().run(self.points if self._carries else None)
+        end = last_carried(path) if self._carries else path.q[-1]
+        # The last step can end outside a box, where no field is evaluated. Only H shows that, and
+        # it costs a sum which no other kernel needs.
+        if kernels.domains(self.H):
+            end = _checks.nan_unless(path.ok, end)
+        return aligned(self, end), energy
 
-    def _on(self, points: Array) -> "GeodesicFlow":
+    def _with_points(self, points: Points) -> "GeodesicFlow":
         q = self.control_points if self._carries else points
-        return self._replace(points=points, control_points=q)
+        return self._with_fields(points=points, control_points=q)
 
-    def _needs_points(self) -> bool:
+    def _depends_on_points(self) -> bool:
         return not self._carries
 
     def _metric(self, nu: Array) -> Metric:
         return _kernel_metric.for_geodesic(self.H, self.control_points, nu)
 
-    def _random_change(self, rng: np.random.Generator) -> Array:
+    def _random_change(self, rng: np.random.Generator) -> Vectors:
         q = self.control_points
         noise = jnp.asarray(rng.normal(size=q.shape), q.dtype)
-        speed = jnp.max(jnp.abs(self.H._field((q, noise, None))[0]))
+        velocity, _, _ = ParticleSystem(self.H).field(jnp.zeros((), q.dtype), (q, noise, None))
+        speed = jnp.max(jnp.abs(velocity))
         return noise * self._unit() / jnp.where(speed > 0, speed, 1)
 
-    def _approximation(self, level: int) -> "GeodesicFlow | None":
+    def _levels(self) -> list[Level["GeodesicFlow"]]:
         if self.steps is not None or self.layers is not None:
-            return self if level == 0 else None
-        if level >= len(SEARCH_STEPS):
-            return None
-        return self._replace(steps=SEARCH_STEPS[level], solver=None)
+            return [Level(self)]
+        has_draft = len(self.control_points) * len(self.points) >= _MANY_PAIRS
+        counts = (_DRAFT_STEPS, *SEARCH_STEPS) if has_draft else SEARCH_STEPS
+        return [self._level(steps) for steps in counts]
 
-    def _draft(self) -> "GeodesicFlow | None":
-        pairs = len(self.control_points) * len(self.points)
-        if self.steps is not None or self.layers is not None or pairs < _MANY_PAIRS:
-            return None
-        return self._replace(steps=2, solver=None)
-
-    def _reference(self, approximation: "GeodesicFlow") -> Reference | None:
-        parts, steps = self.H.kernel._parts(), approximation.steps
-        widths = [float(part.width) for part in parts if isinstance(part, Gaussian)]
-        is_plain = self.steps is None and self.alignment is None and len(widths) == len(parts)
-        if not is_plain or steps is None or steps > SEARCH_STEPS[0]:
-            return None
+    def _level(self, steps: int) -> Level["GeodesicFlow"]:
+        approximation, is_draft = self._with_fields(steps=steps, solver=None), steps == _DRAFT_STEPS
+        terms = kernels.terms_of(self.H.kernel)
+        widths = [float(term.width) for term in terms if isinstance(term, kernels.Gaussian)]
+        if self.alignment is not None or len(widths) < len(terms) or steps > SEARCH_STEPS[0]:
+            return Level(approximation, is_draft)
         # Where RK4 misses by a hundredth of a width, twice as many steps of eighth order are about
         # as accurate as adaptive ones. That needs a kernel as smooth as the Gaussian.
-        return Reference(self._replace(steps=2 * steps, solver="dopri8"), min(widths) / 100)
+        reference = self._with_fields(steps=2 * steps, solver="dopri8")
+        return Level(approximation, is_draft, reference, gap=min(widths) / 100)
 
     def _exact(self) -> "GeodesicFlow":
-        return self if self.steps is None else self._replace(steps=None, solver=None)
+        return self if self.steps is None else self._with_fields(steps=None, solver=None)
 
     def _warn_before_fitting(self) -> None:
-        self.H._warn_before_shooting()
+        ParticleSystem(self.H).warn_before_run()
 
     def _warn_after_fitting(self) -> None:
-        if self.layers is not None:
-            self._network()._warn_after_fitting()
+        self._shot().warn_of_folds()
 
 
-def _carried(path: Path) -> Array:
-    assert path.carried is not None
-    return path.carried[-1]
+def has_control_points(flow: GeodesicFlow) -> bool:
+    """Whether the momenta sit apart from the flow's points, which are then only carried."""
+    return flow._carries
+
+
+def aligned(flow: GeodesicFlow, z: Array) -> Array:
+    """Points, with any leading axes, after the flow's alignment alone."""
+    return z if flow.alignment is None else _transformed(flow.alignment, z)
+
+
+def with_alignment(flow: GeodesicFlow, alignment: ArrayLike) -> GeodesicFlow:
+    """The same deformation, followed by this affine matrix."""
+    return flow._with_fields(alignment=_affine(alignment, flow.points))
+
+
+@geodesic_of.register
+def _of_layers(flow: LayerFlow, momenta: Array) -> GeodesicFlow:
+    return GeodesicFlow(flow.H, flow.points, momenta=momenta[0], layers=flow.layers)
+
+
+@geodesic_of.register
+def _of_polynomials(flow: ControlledFlow, momenta: Array) -> GeodesicFlow:
+    return GeodesicFlow(flow.H, flow.points, momenta=momenta)
 
 
 def _affine(alignment: ArrayLike, x: Array) -> Array:
@@ -323,8 +302,3 @@ def _affine(alignment: ArrayLike, x: Array) -> Array:
 def _transformed(matrix: Array, z: Array) -> Array:
     turned = matmul(z, matrix[:-1, :-1].T)
     return turned + jnp.broadcast_to(matrix[:-1, -1], turned.shape)
-
-
-@eqx.filter_jit
-def _invert_steps(flow: GeodesicFlow, z: Array, guess: Array, t: Array) -> Array:
-    return _newton.invert(lambda x: flow._linearised(x, t), z, guess, flow._unit())

@@ -1,7 +1,6 @@
 """The preconditioners: (K + εI)⁻¹ for momenta, and one for weights."""
 
 import weakref
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -10,13 +9,12 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from .._hamiltonians import KernelHamiltonian
+from .._hamiltonians import KernelHamiltonian, momentum_scale
 from .._sums.tiling import map_rows, matmul
-from ..kernels import AbstractKernel
-from ..kernels._gram import scalar_gram
+from ..kernels import AbstractKernel, scalar_gram, sums_of
 from ._base import Metric
 
-RIDGE = 0.01
+_RIDGE = 0.01
 """ε, as a fraction of the kernel's diagonal."""
 
 _EXACT = 2048  # points up to which K is inverted
@@ -24,19 +22,19 @@ _RANK = 1024
 _ENTRIES = 2**25  # of the low-rank factor
 
 
-def for_momenta(H: KernelHamiltonian, q: Array, price: Array) -> Metric:
-    """(K + εI)⁻¹/price along the first axis. Past a few thousand points, K is Nyström's."""
+def for_momenta(H: KernelHamiltonian, q: Array, curvature: Array) -> Metric:
+    """(K + εI)⁻¹/curvature along the first axis. Past a few thousand points, K is Nyström's."""
     kernel = H.kernel
     if q.ndim > 2:  # the blocks of such a kernel are far from multiples of the identity
-        return for_weights(price * (H.nugget + _mean_eigenvalue(kernel, q)))
+        return for_weights(curvature * (H.nugget + _mean_eigenvalue(kernel, q)))
     if len(q) <= _EXACT:
-        return Partial(_dense, _inverse(kernel, H.nugget, q) / price)
+        return Partial(_dense, _inverse(kernel, H.nugget, q) / curvature)
     rng = np.random.default_rng(0)
     rank = min(_RANK, max(_ENTRIES // len(q), 32))
     anchors = q[np.sort(rng.choice(len(q), rank, replace=False))]
-    probe = rng.normal(size=q.shape).astype(q.dtype)
+    probe = jnp.asarray(rng.normal(size=q.shape).astype(q.dtype))
     factor, ridge = _nystrom(kernel, H.nugget, q, anchors, probe)
-    return Partial(_woodbury, factor, ridge * price)
+    return Partial(_woodbury, factor, ridge * curvature)
 
 
 def for_geodesic(H: KernelHamiltonian, q: Array, nu: Array) -> Metric:
@@ -44,7 +42,7 @@ def for_geodesic(H: KernelHamiltonian, q: Array, nu: Array) -> Metric:
     known = _latest.get(id(q))
     if known is None or known[0] is not H:
         _latest.clear()
-        known = _latest[id(q)] = H, _at_unit_price(H, q)
+        known = _latest[id(q)] = H, _at_unit_nu(H, q)
         weakref.finalize(q, _latest.pop, id(q), None)
     return Partial(_divided, known[1], nu)
 
@@ -53,22 +51,25 @@ _latest: dict[int, tuple[KernelHamiltonian, Metric]] = {}  # one at most, while 
 
 
 @eqx.filter_jit
-def _at_unit_price(H: KernelHamiltonian, q: Array) -> Metric:
-    return for_momenta(H, q, jnp.asarray(1 / H._count(q) ** 2, q.dtype))
+def _at_unit_nu(H: KernelHamiltonian, q: Array) -> Metric:
+    return for_momenta(H, q, jnp.asarray(1 / momentum_scale(H, q) ** 2, q.dtype))
 
 
 def _divided(metric: Metric, nu: Array, gradient: Array) -> Array:
     return metric(gradient) / jnp.where(nu > 0, nu, 1)
 
 
-def for_weights(price: Array) -> Metric:
-    """The metric in which the energy is round."""
-    return Partial(jnp.multiply, 1 / price)
+def for_weights(curvature: Array) -> Metric:
+    """For an objective whose Hessian is `curvature` times the identity."""
+    return Partial(jnp.multiply, 1 / curvature)
 
 
 @eqx.filter_jit
 def _mean_eigenvalue(kernel: AbstractKernel, q: Array) -> Array:
-    size = kernel._energy(q, jax.random.rademacher(jax.random.key(0), q.shape, q.dtype)) / q.size
+    size = (
+        sums_of(kernel).energy(q, jax.random.rademacher(jax.random.key(0), q.shape, q.dtype))
+        / q.size
+    )
     return jnp.where(size > 0, size, 1)
 
 
@@ -76,8 +77,8 @@ def _dense(matrix: Array, gradient: Array) -> Array:
     return matmul(matrix, gradient.reshape(len(gradient), -1)).reshape(gradient.shape)
 
 
-def regularised(matrix: Array, nugget: Array) -> Array:
-    return matrix + (nugget + RIDGE * _size(matrix)) * jnp.eye(len(matrix), dtype=matrix.dtype)
+def _regularised(matrix: Array, nugget: Array) -> Array:
+    return matrix + (nugget + _RIDGE * _size(matrix)) * jnp.eye(len(matrix), dtype=matrix.dtype)
 
 
 def _size(matrix: Array) -> Array:
@@ -87,7 +88,7 @@ def _size(matrix: Array) -> Array:
 
 @eqx.filter_jit
 def _inverse(kernel: AbstractKernel, nugget: Array, q: Array) -> Array:
-    factor = jnp.linalg.cholesky(regularised(scalar_gram(kernel, q, q), nugget))
+    factor = jnp.linalg.cholesky(_regularised(scalar_gram(kernel, q, q), nugget))
     # As a product of a matrix with its transpose, the result is positive whatever the round-off.
     half = jax.scipy.linalg.solve_triangular(factor, jnp.eye(len(q), dtype=q.dtype), lower=True)
     return matmul(half.T, half)
@@ -95,7 +96,7 @@ def _inverse(kernel: AbstractKernel, nugget: Array, q: Array) -> Array:
 
 @eqx.filter_jit
 def _nystrom(
-    kernel: AbstractKernel, nugget: Array, q: Array, anchors: Any, probe: Any
+    kernel: AbstractKernel, nugget: Array, q: Array, anchors: Array, probe: Array
 ) -> tuple[Array, Array]:
     """G and ε such that (K + εI)⁻¹ is about (I − GGᵀ)/ε."""
     eps = float(jnp.finfo(q.dtype).eps)
@@ -108,12 +109,12 @@ def _nystrom(
     # What the approximation leaves out of K would be amplified by 1/ε, so ε must cover it.
     def power_step(v: Array, _: None) -> tuple[Array, Array]:
         v = v / jnp.maximum(jnp.linalg.norm(v), jnp.finfo(q.dtype).tiny)
-        v = kernel._apply(q, q, v) - matmul(factor, matmul(v.T, factor).T)
+        v = sums_of(kernel).apply(q, q, v) - matmul(factor, matmul(v.T, factor).T)
         return v, jnp.linalg.norm(v)
 
     left_out = jax.lax.scan(power_step, probe, length=4)[1][-1]
     values, vectors = jnp.linalg.eigh(matmul(factor.T, factor))
-    floor = jnp.maximum(RIDGE * _size(small), 1000 * eps * values[-1])
+    floor = jnp.maximum(_RIDGE * _size(small), 1000 * eps * values[-1])
     ridge = nugget + jnp.maximum(floor, left_out / 10)
     return matmul(factor, vectors * ((jnp.abs(values) + ridge) ** -0.5)[None]), ridge
 

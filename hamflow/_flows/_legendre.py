@@ -1,7 +1,6 @@
 """Polynomials in time, in Legendre's basis made orthonormal on [0, 1]."""
 
 import functools
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,7 +20,7 @@ def projection(degree: int) -> tuple[np.ndarray, np.ndarray]:
     return times, basis(times, degree).T * weights / 2
 
 
-def combine(factors: Any, weights: Array) -> Array:
+def combine(factors: np.ndarray | Array, weights: Array) -> Array:
     """Combinations of the weights along their first axis."""
     return jnp.tensordot(jnp.asarray(factors, weights.dtype), weights, 1, precision="highest")
 

@@ -1,18 +1,18 @@
 """Invert a map of steps or layers, since steps backward only nearly undo those forward."""
 
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from .. import _checks
 from .._errors import SolveError
+from .._types import Jacobians, Points
 
-Linearise = Callable[[Array], tuple[Array, Array]]
+Linearise = Callable[[Points], tuple[Points, Jacobians]]
+_Iterate = tuple[Array, Array, Array, Array, int]
 
 _STEPS = 60
 
@@ -27,14 +27,13 @@ def invert(linearise: Linearise, z: Array, guess: Array, length: Array) -> Array
         step *= jnp.where(jnp.linalg.slogdet(jacobians)[0] > 0, 1, jnp.nan)[:, None].astype(z.dtype)
         return step.reshape(z.shape), jnp.abs(step).max(axis=1), jnp.sum(misses**2, axis=1)
 
-    frozen, wanted, guess, length = jax.tree.map(
-        lambda x: lax.stop_gradient(x) if eqx.is_array(x) else x,
-        (eqx.filter_closure_convert(linearise, z), z, guess, length),
+    frozen, wanted, guess, length = _checks.without_gradient(
+        (eqx.filter_closure_convert(linearise, z), z, guess, length)
     )
     eps = float(jnp.finfo(z.dtype).eps)
     small = eps**0.5 * length + 16 * eps * jnp.max(jnp.abs(wanted), initial=0)
 
-    def improve(state: Any) -> Any:
+    def improve(state: _Iterate) -> _Iterate:
         """Take each point's step if it comes closer, or else halve it."""
         x, step, sizes, misses, count = state
         new_step, new_sizes, new_misses = correction(frozen, x + step, wanted)
@@ -54,10 +53,11 @@ def invert(linearise: Linearise, z: Array, guess: Array, length: Array) -> Array
     )
     # One more step from the solution has the derivative of the inverse.
     x = x + step + correction(linearise, x + step, z)[0]
-    return x * _checks.along(jnp.where(sizes <= small, 1, jnp.nan).astype(z.dtype), x)
+    return _checks.nan_unless(sizes <= small, x)
 
 
 def require_inverted(x: Array, what: str, remedy: str) -> Array:
+    """The result of `invert` for "the map of `what`", or an error if it has failed anywhere."""
     known = _checks.concrete(x)
     if known is not None and np.isnan(known).any():
         failed = np.isnan(known).reshape(len(known), -1).any(axis=1).sum()

@@ -12,9 +12,10 @@ import numpy as np
 from jax import Array
 
 from . import _tangents
-from ._geodesic import GeodesicFlow
+from ._geodesic import GeodesicFlow, aligned
+from ._shots import ContinuousShot
 
-TIMES = np.linspace(0, 1, 11)
+SURVEY_TIMES = np.linspace(0, 1, 11)
 
 _MOST_PROBES = 20_000  # of the flow's own points, at which to look for folds
 _CLOSE = 1e-4  # widths, between the ends of the quick shot and of the true flow
@@ -24,7 +25,7 @@ _SQUEEZED = 0.01  # of the volume: below this, a fold is too near for the quick 
 class Survey(NamedTuple):
     """Points are where the flow's alignment puts them."""
 
-    frames: np.ndarray | None  # the flow's points at `TIMES`
+    frames: np.ndarray | None  # the flow's points at `SURVEY_TIMES`
     least_jacobian: float  # det Dφ before any alignment, at the points that `has_folds` takes
     extra: np.ndarray  # where the extra points end
 
@@ -53,7 +54,11 @@ def compile_survey(flow: GeodesicFlow, extra: np.ndarray, *, frames: bool) -> No
 
 
 def _quick(flow: GeodesicFlow) -> GeodesicFlow:
-    return flow._replace(steps=len(TIMES) - 1, solver="tsit5") if flow.steps is None else flow
+    return (
+        flow._with_fields(steps=len(SURVEY_TIMES) - 1, solver="tsit5")
+        if flow.steps is None
+        else flow
+    )
 
 
 class _Shot(NamedTuple):
@@ -73,9 +78,11 @@ def _shot(flow: GeodesicFlow, end: np.ndarray, extra: np.ndarray, frames: bool) 
     # For the frames, points that are not all probes are carried again, without tangents.
     again = frames and flow._carries and stride > 1
     plain = jnp.concatenate([flow.points, extra]) if again else extra
-    path = flow._shoot(
-        _tangents.WithTangents(flow.H, plain=len(plain)),
-        save=TIMES if frames else "end",
+    shot = flow._shot()
+    assert isinstance(shot, ContinuousShot)
+    path = shot.path_with_tangents(
+        plain=len(plain),
+        save=SURVEY_TIMES if frames else "end",
         carry=jnp.concatenate([plain, start]),
         throw=False,
     )
@@ -87,13 +94,13 @@ def _shot(flow: GeodesicFlow, end: np.ndarray, extra: np.ndarray, frames: bool) 
         reached, wanted = points[: len(own)], end[::stride]
     else:  # with a nugget, the particles leave the points that the field carries
         track, reached, wanted = path.q, path.q[-1], end
-    miss = flow._aligned(reached) - wanted
+    miss = aligned(flow, reached) - wanted
     if flow.alignment is not None:  # which may change the unit of length
         miss = jnp.linalg.solve(flow.alignment[:-1, :-1], miss.T)
     return _Shot(
-        flow._aligned(track) if frames else None,
+        aligned(flow, track) if frames else None,
         jnp.min(jnp.linalg.det(jacobians)),
-        flow._aligned(moved[-1, len(plain) - len(extra) :]),
+        aligned(flow, moved[-1, len(plain) - len(extra) :]),
         jnp.max(jnp.abs(miss)) / unit,
         path.ok,
     )

@@ -5,16 +5,19 @@ field's linearisation at z. So J comes from the same steps as z, under the same 
 is the exact Jacobian of a fixed-step map.
 """
 
+import functools
 import math
 from collections.abc import Callable
-from typing import Any, final
+from typing import final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
-from .._hamiltonians import AbstractHamiltonian, Frame, KernelHamiltonian, State
+from .._integration import Frame, Observation, ParticleSystem, Path, State, System
+from .._types import Jacobians, Points, Scalar
 
 
 def _blocks(stacked: Array) -> Array:
@@ -34,52 +37,47 @@ def rates(velocity: Callable[[Array], Array], stacked: Array) -> Array:
 
 
 @final
-class WithTangents(AbstractHamiltonian):
-    """A geodesic flow that carries such an array, after `plain` points without tangents."""
+class WithTangents(System):
+    """Particles that carry such an array, after `plain` points without tangents."""
 
-    inner: KernelHamiltonian
-    plain: int = eqx.field(static=True)
-    separable = False
+    particles: ParticleSystem
+    plain: int = eqx.field(static=True, default=0)
 
-    def __init__(self, inner: KernelHamiltonian, plain: int = 0) -> None:
-        self.inner = inner
-        self.plain = plain
+    @property
+    def is_hamiltonian(self) -> bool:
+        return True
 
-    def _check(self, q: Array, p: Array, z: Array | None, names: tuple[str, str]) -> None:
-        self.inner._check(q, p, z, names)
-
-    def _value(self, q: Array, p: Array) -> Array:
-        return self.inner._value(q, p)
-
-    def _frame(self, q: Array, p: Array) -> Frame:
-        return self.inner._frame(q, p)
-
-    def _refuse_escape(self, state: State, run: Any) -> None:
-        self.inner._refuse_escape((state[0], state[1], None), run)
-
-    def _field(self, state: State) -> State:
-        q, p, stacked = state
+    def field(self, t: Scalar, y: State) -> State:
+        q, p, stacked = y
+        dq, dp, _ = self.particles.field(t, (q, p, None))
         assert stacked is not None
-        dq, dp, _ = self.inner._field((q, p, None))
-        weight = self.inner._weight(q)
-
-        def velocity(z: Array) -> Array:
-            return weight * self.inner.kernel._apply(z, q, p)
-
+        velocity = functools.partial(self.particles.velocity, q, p)
         carried = rates(velocity, stacked[self.plain :])
         if self.plain:
             carried = jnp.concatenate([velocity(stacked[: self.plain]), carried])
         return dq, dp, carried
 
+    def observe(self, t: Scalar, q: Array, p: Array) -> Observation:
+        return Observation(self.particles.observe(t, q, p).hamiltonian)
 
-def with_frames(z: Array, length: Array) -> Array:
+    def frame(self, q: Array, p: Array) -> Frame:
+        return self.particles.frame(q, p)
+
+    def checked_start(self, q0: ArrayLike, p0: ArrayLike, carry: ArrayLike | None) -> State:
+        return self.particles.checked_start(q0, p0, carry)
+
+    def diagnose(self, start: State, rerun: Callable[[System, State], Path]) -> None:
+        self.particles.diagnose((start[0], start[1], None), rerun)
+
+
+def with_frames(z: Points, length: Scalar) -> Array:
     """The array to carry, for J = I."""
     d = math.prod(z.shape[1:])
     offsets = length * jnp.eye(d + 1, d, -1, dtype=z.dtype)
     return (z[None] + offsets.reshape(d + 1, 1, *z.shape[1:])).reshape(-1, *z.shape[1:])
 
 
-def points_and_jacobians(start: Array, end: Array) -> tuple[Array, Array]:
+def points_and_jacobians(start: Array, end: Array) -> tuple[Points, Jacobians]:
     """The points, and their Jacobians of the shape (M, d, d), from the carried array."""
     first, last = (b.reshape(*b.shape[:2], len(b) - 1) for b in map(_blocks, (start, end)))
     lengths = jnp.sum(first[1:] - first[:1], axis=2, keepdims=True)  # as they were rounded

@@ -5,6 +5,7 @@ coefficients on the moving points. A nugget adds nugget·c_i to point i alone, w
 """
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -13,72 +14,86 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float
 
-from .. import _checks
+from .. import _checks, kernels
 from .._errors import SolveError
-from .._hamiltonians import KernelHamiltonian
-from .._integration._driven import Rates
+from .._hamiltonians import KernelHamiltonian, momentum_scale
+from .._integration import Path
+from .._shapes import PointsLike, as_points
+from .._types import Points, Scalar, Vectors
 from . import _kernel_metric
-from ._base import AbstractKernelFlow, Metric, join, joined_metric, require_hamiltonian, split
+from ._base import AbstractKernelFlow, Metric, blockwise, compiled_run, require_hamiltonian
 
 
-class Control(NamedTuple):
+class Weights(NamedTuple):
     """The free variables at one time, or stacked along a first axis."""
 
     alpha: Array | None
     coefficients: Array | None
 
-    def velocity(self, H: KernelHamiltonian, q: Array, z: Array) -> Array:
+    @classmethod
+    def along(cls, path: Path, H: KernelHamiltonian) -> "Weights":
+        """The weights at each of the times of a shot."""
+        has_slack = path.alpha is None or _checks.concrete(H.nugget) != 0
+        return cls(path.alpha, path.p if has_slack else None)
+
+    def velocity(self, H: KernelHamiltonian, q: Points, z: Points) -> Vectors:
         """The field at z, when the flow's own points are at q."""
         if self.alpha is not None:
-            return H.kernel._velocity(self.alpha, z)
-        assert self.coefficients is not None
-        return H.kernel._apply(z, q, self.coefficients) / H._count(self.coefficients)
-
-    def slack(self, H: KernelHamiltonian) -> Any:
+            space = kernels.feature_space(H.kernel)
+            assert space is not None
+            return space.evaluate(self.alpha, z)
         c = self.coefficients
-        return 0.0 if c is None else H.nugget * c / H._count(c)
+        assert c is not None
+        return kernels.sums_of(H.kernel).apply(z, q, c) / momentum_scale(H, c)
 
-    def rates(self, H: KernelHamiltonian, q: Array, z: Array | None, own: bool = True) -> Rates:
-        """Without `own`, the points q stand still, which is harmless if there is an α."""
-        v, slack = self.velocity(H, q, q) if own else jnp.zeros_like(q), self.slack(H)
+    def slack(self, H: KernelHamiltonian) -> Vectors | float:
+        """What the nugget adds to the velocity of each of the flow's own points."""
+        c = self.coefficients
+        return 0.0 if c is None else H.nugget * c / momentum_scale(H, c)
+
+    def motion(self, H: KernelHamiltonian, q: Points) -> tuple[Vectors, Scalar]:
+        """The velocity of the flow's own points; and ‖v‖², with the nugget's share."""
+        slack = self.slack(H)
+        dq = self.velocity(H, q, q) + slack
         power = jnp.zeros((), q.dtype) if self.alpha is None else jnp.sum(self.alpha**2)
         if (c := self.coefficients) is not None:
-            power += jnp.sum(c * (slack if self.alpha is not None else v + slack)) / H._count(c)
-        dq = v + slack if own else v
-        return Rates(dq, None if z is None else self.velocity(H, q, z), power, self.alpha)
+            power += jnp.sum(c * (dq if self.alpha is None else slack)) / momentum_scale(H, c)
+        return dq, power
 
 
 class AbstractWeightedFlow(AbstractKernelFlow):
     """The first axis of the weights runs over the layers, or over a basis in time."""
 
     H: KernelHamiltonian
-    points: Array
-    alpha: Array | None
-    coefficients: Array | None
+    points: Points
+    alpha: Float[Array, "time d features"] | None
+    coefficients: Float[Array, "time points *point"] | None
     momenta: Array | None
 
     @abc.abstractmethod
-    def _share(self) -> float:
+    def _energy_share(self) -> float:
         """E for a field of norm 1 in one entry of the weights."""
 
-    @abc.abstractmethod
-    def _first_momenta(self, momenta: Array) -> dict[str, Any]:
-        """The arguments of the `GeodesicFlow` that these momenta make."""
-
-    def _set(
-        self, H: Any, points: Any, count: int, alpha: Any, coefficients: Any, momenta: Any
+    def _set_fields(
+        self,
+        H: KernelHamiltonian,
+        points: PointsLike,
+        count: int,
+        alpha: ArrayLike | None,
+        coefficients: ArrayLike | None,
+        momenta: ArrayLike | None,
     ) -> None:
+        """For `__init__`, where the first axis of the weights has `count` entries."""
         require_hamiltonian(type(self).__name__, H)
         x, a, c, self.momenta = _checks.real_arrays(
-            points=getattr(points, "points", points),
-            alpha=alpha,
-            coefficients=coefficients,
-            momenta=momenta,
+            points=as_points(points), alpha=alpha, coefficients=coefficients, momenta=momenta
         )
-        H.kernel._require_points("points", x)
+        kernels.require_points_for(H.kernel, "points", x)
         self.H, self.points = _checks.cast(H, x.dtype), x
-        features, nugget = self.H.kernel._feature_count(x), _checks.concrete(H.nugget)
+        features, nugget = kernels.feature_count(self.H.kernel, x), _checks.concrete(H.nugget)
         if features is None and a is not None:
             raise ValueError("This kernel has no features, and so no alpha. Give coefficients.")
         slack = features is None or nugget is None or nugget > 0
@@ -86,8 +101,10 @@ class AbstractWeightedFlow(AbstractKernelFlow):
             raise ValueError(
                 "A kernel with features has coefficients only for a nugget. Give alpha."
             )
-        shape = count, x.shape[-1], features
-        self.alpha = None if features is None else _or_zeros("alpha", a, shape, x)
+        if features is None:
+            self.alpha = None
+        else:
+            self.alpha = _or_zeros("alpha", a, (count, x.shape[-1], features), x)
         self.coefficients = _or_zeros("coefficients", c, (count, *x.shape), x) if slack else None
 
     def to_geodesic(self, *, tol: float = 1e-3) -> Any:
@@ -100,14 +117,12 @@ class AbstractWeightedFlow(AbstractKernelFlow):
         Raises:
             SolveError: If shooting diverges or misses. Under `jit` the momenta are NaN instead.
         """
-        from ._geodesic import GeodesicFlow  # which converts the other way, and so imports this
-
         if self.momenta is None:
             raise ValueError(
                 "Only a minimum has momenta. Use the flow that hf.fit returns, for a nu above zero."
             )
-        flow = GeodesicFlow(self.H, self.points, **self._first_momenta(self.momenta))
-        missed = miss(self, flow)
+        geodesic = geodesic_of(self, self.momenta)
+        missed = miss(geodesic, self.points, end_of(self))
         good, known = missed <= _checks.not_negative("tol", tol), _checks.concrete(missed)
         if known is not None and not good:
             how = (
@@ -118,79 +133,89 @@ class AbstractWeightedFlow(AbstractKernelFlow):
                 "it with a smaller tol, and more layers or a higher degree. At a small nu a "
                 "network can lie on another root of the momentum step: then keep its weights."
             )
-        return flow._with(flow.momenta * jnp.where(good, 1, jnp.nan).astype(flow.momenta.dtype))
+        return geodesic._with_parameters(_checks.nan_unless(good, geodesic._parameters()))
 
-    def _control(self) -> Control:
-        return Control(self.alpha, self.coefficients)
+    def _time(self, t: ArrayLike) -> Scalar:
+        return _checks.fraction("t", t, self.points.dtype)
 
-    def _parameters(self) -> Array:
-        return join(jax.tree.leaves(self._control()))
+    def _parameters(self) -> list[Array]:
+        return jax.tree.leaves(weights_of(self))
 
-    def _with(self, parameters: Array) -> Self:
-        leaves, structure = jax.tree.flatten(self._control())
-        control = jax.tree.unflatten(structure, split(parameters, leaves))
-        return self._replace(**control._asdict(), momenta=None)
+    def _with_parameters(self, parameters: list[Array]) -> Self:
+        weights = jax.tree.unflatten(jax.tree.structure(weights_of(self)), parameters)
+        return self._with_fields(**weights._asdict(), momenta=None)
 
-    def _needs_points(self) -> bool:
+    def _depends_on_points(self) -> bool:
         return self.alpha is None
 
-    def _driving(self) -> Array:
-        """The points that must move for the field to be known."""
-        return self.points if self._needs_points() else self.points[:1]
-
-    def _without_slack(self) -> Control:
-        return self._control() if self._needs_points() else Control(self.alpha, None)
+    def _field_alone(self) -> tuple[Weights, Points]:
+        """The least weights and own points that give the same field to other points."""
+        if self._depends_on_points():
+            return weights_of(self), self.points
+        return Weights(self.alpha, None), self.points[:1]
 
     def _metric(self, nu: Array) -> Metric:
-        price = jnp.where(nu > 0, nu, 1) * self._share()
-        per_momentum = price / self.H._count(self.points) ** 2
-        metrics: list[Metric] = []
-        if self.alpha is not None:
-            metrics.append(_kernel_metric.for_weights(price))
-        if self.alpha is not None and self.coefficients is not None:
-            metrics.append(_kernel_metric.for_weights(per_momentum * self.H.nugget))
-        elif self.coefficients is not None:
-            one = _kernel_metric.for_momenta(self.H, self.points, per_momentum)
-            metrics.append(jax.tree_util.Partial(_each, one))
-        return joined_metric(metrics, jax.tree.leaves(self._control()))
+        for_alpha = jnp.where(nu > 0, nu, 1) * self._energy_share()
+        for_momenta = for_alpha / momentum_scale(self.H, self.points) ** 2
+        if self.alpha is None:
+            at_one_time = _kernel_metric.for_momenta(self.H, self.points, for_momenta)
+            return blockwise([jax.tree_util.Partial(_at_each_time, at_one_time)])
+        metrics = [_kernel_metric.for_weights(for_alpha)]
+        if self.coefficients is not None:
+            metrics.append(_kernel_metric.for_weights(for_momenta * self.H.nugget))
+        return blockwise(metrics)
 
-    def _random_change(self, rng: np.random.Generator) -> Array:
+    def _random_change(self, rng: np.random.Generator) -> list[Array]:
         x = self.points
         noise = jax.tree.map(
-            lambda w: jnp.asarray(rng.normal(size=w.shape), x.dtype), self._control()
+            lambda w: jnp.asarray(rng.normal(size=w.shape), x.dtype), weights_of(self)
         )
-        speed = jnp.max(jnp.abs(jax.tree.map(lambda w: w[0], noise).rates(self.H, x, None).q))
-        return join(jax.tree.leaves(noise)) * self._unit() / jnp.where(speed > 0, speed, 1)
+        speed = jnp.max(jnp.abs(jax.tree.map(lambda w: w[0], noise).motion(self.H, x)[0]))
+        return [w * self._unit() / jnp.where(speed > 0, speed, 1) for w in jax.tree.leaves(noise)]
 
-    def _settled(self, level: int, loss: Callable[[Array], Array], nu: Array) -> Self:
+    def _at_minimum(self, searched: Self, loss: Callable[[Points], Scalar], nu: Array) -> Self:
         if not nu > 0:
             return self
-        return self._replace(momenta=_momenta_at_minimum(self, level, loss, nu))
+        return self._with_fields(momenta=_momenta_at_minimum(searched, loss, nu))
+
+
+def weights_of(flow: AbstractWeightedFlow) -> Weights:
+    """The weights of a `LayerFlow` or a `ControlledFlow`."""
+    return Weights(flow.alpha, flow.coefficients)
+
+
+@functools.singledispatch
+def geodesic_of(flow: AbstractWeightedFlow, momenta: Array) -> AbstractKernelFlow:
+    """The `GeodesicFlow` of these momenta. That class builds on this one, and registers itself."""
+    raise NotImplementedError(f"A {type(flow).__name__} has no geodesic.")
+
+
+def end_of(flow: AbstractKernelFlow) -> Points:
+    """Where the flow takes its points, with no gradient."""
+    return compiled_run(_checks.without_gradient(flow))[0]
 
 
 @eqx.filter_jit
-def _momenta_at_minimum(flow: Any, level: int, loss: Callable[[Array], Array], nu: Array) -> Array:
-    return flow._pulled(level, -jax.grad(loss)(flow._finest(level)._run()[0]) / nu).momenta
-
-
-@eqx.filter_jit
-def miss(flow: AbstractKernelFlow, other: AbstractKernelFlow) -> Array:
-    """The largest distance between two flows' end points, over the longest way that any goes."""
-    flow, other = jax.tree.map(
-        lambda x: jax.lax.stop_gradient(x) if eqx.is_array(x) else x, (flow, other)
-    )
-    end = flow._run()[0]
-    way = jnp.max(jnp.abs(end - flow.points))
+def miss(flow: AbstractKernelFlow, start: Points, end: Points) -> Scalar:
+    """How far the flow leaves its points from `end`, over the longest way there from `start`."""
+    way = jnp.max(jnp.abs(end - jax.lax.stop_gradient(start)))
     floor = jnp.finfo(end.dtype).eps ** 0.5 * flow._unit()
-    share = jnp.max(jnp.abs(other._run()[0] - end)) / jnp.maximum(way, floor)
+    share = jnp.max(jnp.abs(end_of(flow) - end)) / jnp.maximum(way, floor)
     return jnp.where(jnp.isnan(share), jnp.inf, share)
 
 
-def _each(metric: Metric, gradients: Array) -> Array:
+@eqx.filter_jit
+def _momenta_at_minimum(
+    flow: AbstractWeightedFlow, loss: Callable[[Points], Scalar], nu: Array
+) -> Array | None:
+    return flow._with_end_momenta(flow, -jax.grad(loss)(flow._run()[0]) / nu).momenta
+
+
+def _at_each_time(metric: Metric, gradients: Array) -> Array:
     return jnp.moveaxis(metric(jnp.moveaxis(gradients, 0, 1)), 1, 0)
 
 
-def _or_zeros(name: str, given: Array | None, shape: tuple[Any, ...], x: Array) -> Array:
+def _or_zeros(name: str, given: Array | None, shape: tuple[int, ...], x: Points) -> Array:
     if given is not None and given.shape != shape:
         raise ValueError(f"{name} must have the shape {shape} here, not {given.shape}.")
     return jnp.zeros(shape, x.dtype) if given is None else given

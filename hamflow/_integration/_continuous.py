@@ -6,45 +6,53 @@ that the backward solve covered.
 
 import warnings
 from collections.abc import Callable
-from typing import Any
 
+import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import PyTree
 
+from .. import _checks
 from .._errors import HamflowWarning
-from .._hamiltonians import State
-from ._steps import Field
+from .._types import Scalar
+from ._system import Field, State
+
+Slope = Callable[[Scalar, PyTree, PyTree], PyTree]
+"""A field of (t, y, args), as diffrax takes it."""
 
 
 def solve_watched(
-    solve: Callable[..., tuple[Any, Any]], field: Field, y0: State, span: Array
-) -> tuple[State, Any]:
-    """`solve(slope, y0, args)`, with a gradient that is NaN unless the way back is complete."""
+    solve: Callable[[Slope, PyTree, PyTree], diffrax.Solution],
+    field: Field,
+    y0: State,
+    span: Scalar,
+) -> tuple[State, diffrax.Solution]:
+    """`solve(slope, y0, args)` and its states, whose gradient is NaN unless the way back ends."""
     # This adjoint sees only those parameters that are passed to the field.
-    inputs, rest = eqx.partition((eqx.filter_closure_convert(field, y0), y0), eqx.is_inexact_array)
+    closed = eqx.filter_closure_convert(field, span, y0)
+    inputs, rest = eqx.partition((closed, y0), eqx.is_inexact_array)
     inputs, rate = _check_clock(inputs, span)
     field, y0 = eqx.combine(inputs, rest)
-    (states, clock), solution = solve(
-        lambda y, args: (args[0](y[0]), args[1]), (y0, jnp.zeros_like(span)), (field, rate)
+    solution = solve(
+        lambda t, y, args: (args[0](t, y[0]), args[1]), (y0, jnp.zeros_like(span)), (field, rate)
     )
-    return _start_clock(states, clock), solution
+    assert solution.ys is not None
+    return _start_clock(*solution.ys), solution
 
 
 @jax.custom_vjp
-def _check_clock(inputs: Any, span: Array) -> tuple[Any, Array]:
+def _check_clock(inputs: PyTree, span: Scalar) -> tuple[PyTree, Scalar]:
     return inputs, jnp.ones_like(span)
 
 
-def _check_clock_back(span: Array, cotangents: Any) -> Any:
+def _check_clock_back(span: Scalar, cotangents: tuple[PyTree, Scalar]) -> tuple[PyTree, None]:
     in_inputs, covered = cotangents
     complete = jnp.abs(covered / span - 1) <= float(jnp.finfo(span.dtype).eps) ** 0.5
     jax.debug.callback(_warn, ~complete)
-    return jax.tree.map(
-        lambda c: c * jnp.where(complete, 1, jnp.nan).astype(c.dtype), in_inputs
-    ), None
+    return jax.tree.map(lambda c: _checks.nan_unless(complete, c), in_inputs), None
 
 
 @jax.custom_vjp

@@ -1,33 +1,37 @@
 """Equal steps in a `lax.scan`, which has every mode of differentiation and little overhead."""
 
+import abc
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, final
 
-import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._hamiltonians import State
-from ..solvers._base import AbstractGeometricSolver
+from .._types import Scalar
+from ..solvers import AbstractGeometricSolver
 from . import _steps
+from ._driver import Driver, Fractions, traced_once
 from ._path import Outcome, Status
-from ._steps import Field
-
-Report = Callable[[Array], None]
-"""Is told, on the host, which fraction of the interval is done."""
+from ._system import Field, Frame, State, System
 
 _MEMORY = 2**28  # bytes of stages that reverse mode may keep before it recomputes some instead
 
 
 class Saves(NamedTuple):
-    """Where the saved times lie among the steps."""
+    """Where the saved times lie among the steps.
 
-    marks: Any  # the numbers of steps after which to keep the state, increasing from 0
-    mark_of: Any = None  # for each saved time, the last mark up to it; None if they are the same
-    rest: Any = None  # and how far beyond that mark it is, in steps
+    Attributes:
+        marks: The numbers of steps after which to keep the state, increasing from 0.
+        mark_of: For each saved time, the last mark up to it; None if they are the same.
+        rest: How far beyond that mark each saved time is, in steps.
+    """
+
+    marks: np.ndarray | Array
+    mark_of: np.ndarray | Array | None = None
+    rest: np.ndarray | Array | None = None
 
     @classmethod
     def locate(cls, fractions: np.ndarray, steps: int) -> "Saves":
@@ -40,34 +44,73 @@ class Saves(NamedTuple):
         return cls(marks, mark_of.astype(np.int32), np.where(on_grid, 0, position - before))
 
 
+class AbstractScanDriver(Driver):
+    """Equal steps of a solver that `_steps` can take, outside `diffeqsolve`."""
+
+    steps: int
+    saves: Saves
+
+    @abc.abstractmethod
+    def march(self, field: Field, y0: State, h: Scalar) -> tuple[State, Array]:
+        """The states at the marks, and the number of steps that succeeded."""
+
+    def run(
+        self, system: System, y0: State, t1: Scalar, fractions: Fractions, frame: Frame
+    ) -> tuple[State, Outcome]:
+        field, h = traced_once(system), t1 / self.steps
+        kept, good = self.march(field, y0, h)
+        is_implicit = isinstance(self.solver, AbstractGeometricSolver)
+        failure = Status.DIVERGED if is_implicit else Status.BLEW_UP
+        status = jnp.where(good == self.steps, int(Status.OK), int(failure))
+        outcome = Outcome(status, good / self.steps, jnp.minimum(good + 1, self.steps))
+        return self._between_marks(field, kept, h), outcome
+
+    def _between_marks(self, field: Field, kept: State, h: Scalar) -> State:
+        """The saved states, each a shortened step from its mark, and so at the solver's order."""
+        marks, mark_of, rest = self.saves
+        if mark_of is None:
+            return kept
+
+        def finish(inputs: tuple[Array, State, Array]) -> State:
+            mark, y, share = inputs
+            t = h * mark.astype(h.dtype)
+            return _steps.fresh_step(self.solver, field, t, y, h * share.astype(h.dtype))
+
+        return lax.map(finish, (*jax.tree.map(lambda x: x[mark_of], (marks, kept)), rest))
+
+
+@final
+class ScanDriver(AbstractScanDriver):
+    """JAX differentiates the steps themselves, and keeps as many of them as memory allows."""
+
+    def march(self, field: Field, y0: State, h: Scalar) -> tuple[State, Array]:
+        return march(self, field, y0, h)
+
+
 class _March(NamedTuple):
     y: State
-    memory: Any
+    memory: _steps.Memory
     good: Array  # steps that ended in a finite state
     taken: Array
     slot: Array
     kept: State | None
 
 
-def march(
-    solver: diffrax.AbstractSolver,
-    field: Field,
-    y0: State,
-    h: Array,
-    marks: Array,
-    *,
-    steps: int,
-    report: Report | None,
-) -> tuple[State, Array]:
+_Body = Callable[[_March, None], tuple[_March, State | None]]
+
+
+def march(driver: AbstractScanDriver, field: Field, y0: State, h: Scalar) -> tuple[State, Array]:
     """The states at the marks, and the number of steps that succeeded."""
+    solver, steps, marks = driver.solver, driver.steps, driver.saves.marks
     keeps_all = len(marks) == steps + 1
     keeps_some = not keeps_all and len(marks) > 2
 
     def advance(state: _March) -> _March:
-        y, memory = _steps.step(solver, field, state.y, h, state.memory)
+        t = h * state.taken.astype(h.dtype)
+        y, memory = _steps.step(solver, field, t, state.y, h, state.memory)
         taken, slot, kept = state.taken + 1, state.slot, state.kept
-        if report is not None:
-            jax.debug.callback(report, taken / steps)
+        if driver.report is not None:
+            jax.debug.callback(driver.report, taken / steps)
         if keeps_some:  # a slot is overwritten until its mark comes
             kept = jax.tree.map(lambda all_, x: all_.at[slot].set(x), kept, y)
             slot += taken == marks[slot]
@@ -79,7 +122,7 @@ def march(
 
     zero = jnp.zeros((), jnp.int32)
     slots = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(marks), *x.shape)), y0)
-    memory = _steps.start(solver, field, y0, h)
+    memory = _steps.start(solver, field, jnp.zeros_like(h), y0, h)
     first = _March(y0, memory, zero, zero, zero + 1, slots if keeps_some else None)
     size = sum(x.nbytes for x in jax.tree.leaves(y0))
     if size * steps > 2 * _MEMORY:
@@ -90,14 +133,14 @@ def march(
         last, states = lax.scan(step, first, length=steps)
     else:
         last, states = lax.scan(body, first, length=steps)
-    if keeps_some:
-        return last.kept, last.good  # type: ignore[return-value]
+    if last.kept is not None:
+        return last.kept, last.good
     if not keeps_all:
         states = jax.tree.map(lambda x: x[None], last.y)
     return jax.tree.map(lambda x, rest: jnp.concatenate([x[None], rest]), y0, states), last.good
 
 
-def _scan_in_stretches(body: Callable[..., Any], first: Any, steps: int) -> tuple[Any, Any]:
+def _scan_in_stretches(body: _Body, first: _March, steps: int) -> tuple[_March, State | None]:
     """`lax.scan`, whose reverse mode keeps about 2√steps states and runs the steps again."""
     length = math.isqrt(steps)
     body = jax.checkpoint(body, prevent_cse=False)
@@ -108,22 +151,3 @@ def _scan_in_stretches(body: Callable[..., Any], first: Any, steps: int) -> tupl
         state, rest = lax.scan(body, state, length=steps % length)
         outputs = jax.tree.map(lambda a, b: jnp.concatenate([a, b]), outputs, rest)
     return state, outputs
-
-
-def between_marks(
-    solver: diffrax.AbstractSolver, field: Field, kept: State, h: Array, saves: Saves
-) -> State:
-    """The states at the saved times, each a shortened step from its mark, at the solver's order."""
-    if saves.mark_of is None:
-        return kept
-
-    def finish(inputs: tuple[State, Array]) -> State:
-        return _steps.fresh_step(solver, field, inputs[0], h * inputs[1].astype(h.dtype))
-
-    return lax.map(finish, (jax.tree.map(lambda x: x[saves.mark_of], kept), saves.rest))
-
-
-def outcome(solver: diffrax.AbstractSolver, good: Array, steps: int) -> Outcome:
-    failure = Status.DIVERGED if isinstance(solver, AbstractGeometricSolver) else Status.BLEW_UP
-    status = jnp.where(good == steps, int(Status.OK), int(failure))
-    return Outcome(status, good / steps, jnp.minimum(good + 1, steps))

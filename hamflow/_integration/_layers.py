@@ -1,7 +1,5 @@
 """`shoot_layers`: the discrete Hamiltonian system that a residual network's minima obey."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -11,10 +9,13 @@ from jax.typing import ArrayLike
 
 from .. import _checks
 from .._errors import SolveError
-from .._hamiltonians import AbstractHamiltonian, KernelHamiltonian, State
-from ..solvers._fixed_point import fixed_point
-from . import _folds, _options, _steps
+from .._hamiltonians import AbstractHamiltonian, KernelHamiltonian
+from ..solvers import fixed_point
+from . import _steps, folds
+from ._driver import traced_once
+from ._hamiltonian_systems import ParticleSystem, system_of
 from ._path import Outcome, Path, Status
+from ._system import State, System
 
 _MOST_ITERATIONS = 1000  # layers are long steps, so their iteration can be slow and still converge
 
@@ -51,14 +52,21 @@ def shoot_layers(
 
     Raises:
         SolveError: If the iteration diverges or the state overflows.
+
+    Examples:
+        >>> H = hf.KernelHamiltonian(hf.kernels.Gaussian(width=1.0))
+        >>> path = hf.shoot_layers(H, [[0.0]], [[1.0]], layers=4)
+        >>> print(path.q.ravel())  # a lone particle keeps its speed
+        [0.   0.25 0.5  0.75 1.  ]
     """
-    state = _options.checked_state("shoot_layers", H, q0, p0, carry)
+    system = system_of(H, "shoot_layers")
+    start = system.checked_start(q0, p0, carry)
     layers = _checks.count("layers", layers)
-    H._warn_before_shooting()
-    path = _compiled(H, state, layers)
+    system.warn_before_run()
+    path = _compiled(system, start, layers)
     ok = _checks.concrete(path.ok) if throw else None
     if ok is not None and not ok:
-        H._refuse_escape(state, lambda H, q, p: _compiled(H, (q, p, None), layers))
+        system.diagnose(start, lambda system, start: _compiled(system, start, layers))
         status, _, layer = path._outcome
         what = "did not converge" if status == Status.DIVERGED else "overflowed"
         raise SolveError(
@@ -66,24 +74,26 @@ def shoot_layers(
             "shorter step, or use smaller momenta."
         )
     if ok and isinstance(H, KernelHamiltonian):
-        _folds.warn(np.asarray(_determinants(*_checks.untraced((H, path.q, path.p)))))
+        known = _checks.untraced((H, path.q, path.p))
+        assert known is not None
+        folds.warn(np.asarray(_determinants(*known)))
     return path
 
 
 @eqx.filter_jit
-def _compiled(H: AbstractHamiltonian, start: State, layers: int) -> Path:
+def _compiled(system: System, start: State, layers: int) -> Path:
     q0, p0, z0 = start
-    H, dt = _checks.cast(H, q0.dtype), 1 / layers
-    field = jax.jit(lambda y: H._field(y))
+    system, dt = _checks.cast(system, q0.dtype), 1 / layers
+    field, t = traced_once(system), jnp.zeros((), q0.dtype)  # the field is the same at all times
 
     def advance(q: Array, p: Array, z: Array | None) -> tuple[Array, Array | None]:
-        dq, _, dz = field((q, p, z))
+        dq, _, dz = field(t, (q, p, z))
         return jax.tree.map(lambda x, dx: x + dt * dx, (q, z), (dq, dz))
 
     def layer(state: State, _: None) -> tuple[State, State]:
         q, p, z = state
         change = fixed_point(
-            lambda change: dt * field((q, p + change, None))[1],
+            lambda change: dt * field(t, (q, p + change, None))[1],
             jnp.zeros_like(p),
             lambda change: p + change,
             most=_MOST_ITERATIONS,
@@ -94,14 +104,12 @@ def _compiled(H: AbstractHamiltonian, start: State, layers: int) -> Path:
     q1, z1 = advance(q0, p0, z0)
     _, later = lax.scan(layer, (q1, p0, z1), length=layers - 1)
     q, p, z = jax.tree.map(_prepend, (q1, p0, z1), later)
-    energy, alpha = lax.map(lambda y: (H._value(*y), H._alpha(*y)), (_prepend(q0, q[:-1]), p))
+    energy, alpha = lax.map(lambda y: system.observe(t, *y), (_prepend(q0, q[:-1]), p))
 
     good = jnp.cumprod(jax.vmap(_steps.finite)((q, p, z)) & jnp.isfinite(energy)).sum()
     diverged = jnp.isnan(p[jnp.minimum(good, layers - 1)]).any()
     failure = jnp.where(diverged, int(Status.DIVERGED), int(Status.BLEW_UP))
-    # A factor, unlike a selection, makes the gradient NaN too.
-    factor = jnp.where(jnp.arange(layers) < good, 1, jnp.nan).astype(q0.dtype)
-    q, z = jax.tree.map(lambda x: x * _checks.along(factor, x), (q, z))
+    q, z = jax.tree.map(lambda x: _checks.nan_unless(jnp.arange(layers) < good, x), (q, z))
     return Path(
         t=jnp.arange(layers + 1, dtype=q0.dtype) / layers,
         q=_prepend(q0, q),
@@ -120,12 +128,10 @@ def _prepend(first: Array, rest: Array) -> Array:
 
 @eqx.filter_jit
 def _determinants(H: KernelHamiltonian, q: Array, p: Array) -> Array:
-    H = _checks.cast(H, q.dtype)
+    system, layers = ParticleSystem(_checks.cast(H, q.dtype)), len(p)
 
-    def layer(state: Any) -> Array:
-        q, p_ = state
-        step = H._weight(q) / len(p)
-        probes = _folds.affordable(q, len(p), H.kernel)
-        return _folds.determinants(lambda z: z + step * H.kernel._apply(z, q, p_), probes)
+    def layer(particles: tuple[Array, Array]) -> Array:
+        probes = folds.affordable(particles[0], layers, system.H.kernel)
+        return folds.determinants(lambda z: z + system.velocity(*particles, z) / layers, probes)
 
     return lax.map(layer, (q[:-1], p))

@@ -1,37 +1,83 @@
 """Check the options of a shot, and fill in their defaults."""
 
-from typing import Any
+from typing import Literal, TypedDict
 
 import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike, DTypeLike
 
 from .. import _checks
-from .._hamiltonians import AbstractHamiltonian, State
-from ..solvers import RK4, GaussLegendre
-from ..solvers._base import AbstractGeometricSolver
-from ..solvers._names import resolve
+from .._progress import current_report
+from .._spelling import option
+from .._types import Scalar
+from ..solvers import (
+    RK4,
+    AbstractGeometricSolver,
+    GaussLegendre,
+    for_separable,
+    is_symmetric,
+    resolve,
+)
+from . import _steps
+from ._diffeqsolve import AdaptiveDriver, DiffraxDriver
+from ._driver import Driver
+from ._fixed import Saves, ScanDriver
+from ._reversible import ReversibleDriver
 
 _ADAPTIVE_SAVES = 33
 _TOLERANCES = {32: 1e-5, 64: 1e-9}
 
+SavedTimes = Literal["steps", "end"] | ArrayLike
 
-def checked_state(caller: str, H: Any, q0: Any, p0: Any, carry: Any) -> State:
-    if not isinstance(H, AbstractHamiltonian):
-        raise ValueError(
-            f"{caller} needs a Hamiltonian, not a {type(H).__name__}. Wrap a kernel in "
-            "hf.KernelHamiltonian, or a function of (q, p) in hf.Hamiltonian."
-        )
-    q, p, z = _checks.real_arrays(q0=q0, p0=p0, carry=carry)
-    H._check(q, p, z, ("q0", "p0"))
-    return q, p, z
+
+class ShotOptions(TypedDict, total=False):
+    """The options of `shoot`, for functions that pass them on."""
+
+    t1: ArrayLike
+    steps: int | None
+    solver: str | diffrax.AbstractSolver | None
+    rtol: float | None
+    atol: float | None
+    save: SavedTimes
+    carry: ArrayLike | None
+    adjoint: str | diffrax.AbstractAdjoint | None
+    throw: bool
+    max_steps: int
+
+
+def choose_driver(
+    solver: diffrax.AbstractSolver,
+    adjoint: str | diffrax.AbstractAdjoint,
+    fractions: np.ndarray,
+    *,
+    steps: int | None,
+    tolerances: np.ndarray | Array | None,
+    max_steps: int,
+) -> Driver:
+    """The fastest driver for options that have been checked. It has `steps` or `tolerances`."""
+    report = current_report()
+    if steps is not None and isinstance(adjoint, str) and _steps.can_step(solver):
+        scan = ReversibleDriver if adjoint == "reversible" else ScanDriver
+        return scan(solver, report, steps, Saves.locate(fractions, steps))
+    of_diffrax = None if isinstance(adjoint, str) else adjoint
+    if adjoint == "forward":
+        of_diffrax = diffrax.ForwardMode()
+    if steps is not None:
+        return DiffraxDriver(solver, report, of_diffrax, steps)
+    assert tolerances is not None
+    return AdaptiveDriver(solver, report, of_diffrax, tolerances, max_steps)
 
 
 def choose_solver(
-    solver: str | diffrax.AbstractSolver | None, steps: int | None, separable: bool, dtype: Any
+    solver: str | diffrax.AbstractSolver | None,
+    steps: int | None,
+    separable: bool,
+    dtype: DTypeLike,
 ) -> diffrax.AbstractSolver:
+    """The solver that a name or None stands for, once it is known to suit these steps."""
     if solver is None:
         if steps is not None:
             return RK4()
@@ -47,12 +93,10 @@ def choose_solver(
         isinstance(solver, RK4) or not isinstance(solver, diffrax.AbstractAdaptiveSolver)
     ):
         raise ValueError(
-            f"{name} takes fixed steps. Give their number with steps= (--steps), "
+            f"{name} takes fixed steps. Give their number with {option('steps')}, "
             "or choose an adaptive solver such as 'tsit5' or 'dopri8'."
         )
-    if separable and isinstance(solver, AbstractGeometricSolver):
-        return solver._for_separable()
-    return solver
+    return for_separable(solver) if separable else solver
 
 
 def choose_adjoint(
@@ -71,7 +115,7 @@ def choose_adjoint(
             f"The continuous adjoint cannot be stepped by {name}, which needs a state (q, p). "
             "Use adjoint='reversible', which also needs constant memory, or GaussLegendre."
         )
-    if adjoint == "reversible" and not (geometric and getattr(solver, "symmetric", False)):
+    if adjoint == "reversible" and not is_symmetric(solver):
         raise ValueError(
             f"adjoint='reversible' retraces the steps, which {name} cannot do. Use a symmetric "
             "solver at fixed steps, such as 'gauss4', 'stormer-verlet' or 'projection'."
@@ -90,7 +134,9 @@ def choose_adjoint(
     )
 
 
-def choose_tolerances(rtol: Any, atol: Any, steps: int | None, dtype: Any) -> Any:
+def choose_tolerances(
+    rtol: float | None, atol: float | None, steps: int | None, dtype: DTypeLike
+) -> np.ndarray | Array | None:
     """(rtol, atol). Where one is given, the other follows it."""
     if steps is not None:
         if rtol is not None or atol is not None:
@@ -113,7 +159,9 @@ def choose_tolerances(rtol: Any, atol: Any, steps: int | None, dtype: Any) -> An
     return np.array([rtol, atol], dtype)
 
 
-def choose_times(save: Any, t1: Array, steps: int | None) -> tuple[np.ndarray, np.ndarray | None]:
+def choose_times(
+    save: SavedTimes, t1: Scalar, steps: int | None
+) -> tuple[np.ndarray, np.ndarray | None]:
     """The saved times as fractions of t1, from 0 to 1; and the times themselves, if given."""
     if isinstance(save, str):
         if save not in ("steps", "end"):
@@ -124,8 +172,8 @@ def choose_times(save: Any, t1: Array, steps: int | None) -> tuple[np.ndarray, n
         given, end = _checks.concrete(save), _checks.concrete(t1)
         times = None if given is None else np.atleast_1d(given.astype(float))
     except (TypeError, ValueError):
-        times = None
-    if times is None or end is None or times.ndim != 1:
+        given = end = times = None
+    if given is None or times is None or end is None or times.ndim != 1:
         raise ValueError(
             "To save at given times, pass them as a list or a NumPy vector, and t1 as a Python "
             "number: their count sets the shapes, so neither can be traced."
@@ -142,5 +190,5 @@ def choose_times(save: Any, t1: Array, steps: int | None) -> tuple[np.ndarray, n
     return np.r_[0.0, fractions[inside], 1.0], np.r_[0.0, times[inside], float(end)]
 
 
-def _epsilon(values: Any) -> float:
+def _epsilon(values: np.ndarray) -> float:
     return float(np.finfo(values.dtype).eps) if values.dtype.kind == "f" else 0.0

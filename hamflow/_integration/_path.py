@@ -6,6 +6,9 @@ from typing import NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Bool, Float
+
+from .._spelling import option
 
 
 class Status(enum.IntEnum):
@@ -36,13 +39,13 @@ class Path(eqx.Module):
         ok: Whether the flow reached its end. If not, all is NaN from where it failed.
     """
 
-    t: Array
-    q: Array
-    p: Array
-    hamiltonian: Array
-    carried: Array | None
-    alpha: Array | None
-    ok: Array
+    t: Float[Array, " times"]
+    q: Float[Array, "times ..."]
+    p: Float[Array, "times ..."]
+    hamiltonian: Float[Array, " times"]
+    carried: Float[Array, "times points *point"] | None
+    alpha: Float[Array, "times d features"] | None
+    ok: Bool[Array, ""]
     _outcome: Outcome = eqx.field(repr=False)
 
     @property
@@ -53,6 +56,30 @@ class Path(eqx.Module):
         return jnp.max(change, axis=-1)
 
 
+def path_of_layers(
+    q: Array, p: Array | None, hamiltonian: Array, carried: Array | None, alpha: Array | None
+) -> Path:
+    """The path of a network, whose `q` and `carried` have one entry more than it has layers."""
+    layers = len(q) - 1
+    ok = jnp.isfinite(q[-1]).all() & (carried is None or jnp.isfinite(carried).all())
+    status = jnp.where(ok, int(Status.OK), int(Status.BLEW_UP))
+    return Path(
+        t=jnp.arange(layers + 1, dtype=q.dtype) / layers,
+        q=q,
+        p=p,  # type: ignore[arg-type]
+        hamiltonian=hamiltonian,
+        carried=carried,
+        alpha=alpha,
+        ok=ok,
+        _outcome=Outcome(status, ok.astype(q.dtype), jnp.asarray(layers)),
+    )
+
+
+def steps_tried(path: Path) -> Array:
+    """The number of steps that made the path, rejected ones included."""
+    return path._outcome.steps
+
+
 def explain(path: Path, t1: float, steps: int | None) -> str:
     """Why the shot failed, when, and what to do."""
     status, reached, tried = path._outcome
@@ -61,7 +88,7 @@ def explain(path: Path, t1: float, steps: int | None) -> str:
         return (
             f"The flow used up its {int(tried)} steps at {when}. Particles may be colliding. "
             "Use smaller momenta, a wider kernel, a nugget or looser tolerances, "
-            "or raise max_steps (--max-steps)."
+            f"or raise {option('max_steps')}."
         )
     if status == Status.DIVERGED:
         return (

@@ -1,18 +1,19 @@
 """Random flows: the limit of a residual network with independent Gaussian weights."""
 
 import math
+from collections.abc import Callable
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
+from jaxtyping import PyTree
 
-from .. import _checks
+from .. import _checks, kernels
 from .._errors import SolveError
 from .._sums.tiling import map_rows, matmul
-from ..kernels._base import AbstractKernel, require_kernel
-from ..kernels._gram import gram
+from ..kernels import AbstractKernel
 
 _MOST_ROWS = 20_000  # of a kernel's matrix
 
@@ -39,10 +40,16 @@ def sample_flow(
 
     Raises:
         SolveError: If the points do not stay finite. Under `jit` they are NaN instead.
+
+    Examples:
+        >>> import jax
+        >>> x = np.linspace(0, 1, 5)[:, None]
+        >>> hf.sample_flow(hf.kernels.Gaussian(0.5), x, steps=16, key=jax.random.key(0)).shape
+        (17, 5, 1)
     """
     z = _points("sample_flow", kernel, x)
     size = _checks.positive("scale", scale, or_zero=True)
-    return _finite(_flow(kernel, z, size, _checks.count("steps", steps), _checks.key(key)))
+    return _finite(_flow, kernel, z, size, _checks.count("steps", steps), _checks.key(key))
 
 
 def sample_prior(
@@ -62,21 +69,19 @@ def sample_prior(
     """
     first, second = jax.random.split(_checks.key(key))
     end = sample_flow(kernel, x, scale=scale, steps=steps, key=first)[-1]
-    require_kernel("The head", head)
-    z = _points("sample_prior", head, head._as_points(end))
-    if outputs != 1 and not head._is_scalar(z):
+    kernels.require_kernel("The head", head)
+    z = _points("sample_prior", head, kernels.shaped_for(head, end))
+    if outputs != 1 and not kernels.is_scalar(head, z):
         raise ValueError("A matrix-valued head gives one vector for each point. Leave out outputs.")
-    return _finite(_head(head, z, _checks.count("outputs", outputs), second))
+    return _finite(_head, head, z, _checks.count("outputs", outputs), second)
 
 
 def _points(caller: str, kernel: AbstractKernel, x: ArrayLike) -> Array:
-    require_kernel(caller, kernel)
+    kernels.require_kernel(caller, kernel)
     (z,) = _checks.real_arrays(x=x)
-    kernel._require_points("x", z)
-    if (
-        kernel._feature_count(z) is None
-        and (len(z) if kernel._is_scalar(z) else z.size) > _MOST_ROWS
-    ):
+    kernels.require_points_for(kernel, "x", z)
+    rows = len(z) if kernels.is_scalar(kernel, z) else z.size
+    if kernels.feature_space(kernel) is None and rows > _MOST_ROWS:
         raise ValueError(
             f"{caller} would factorise the kernel's matrix for {len(z)} points, which is too "
             "large. Use a kernel with features, such as LowRankGaussian or RandomFourier."
@@ -84,13 +89,12 @@ def _points(caller: str, kernel: AbstractKernel, x: ArrayLike) -> Array:
     return z
 
 
-def _finite(values: Array) -> Array:
-    ok = _checks.concrete(jnp.isfinite(values).all())
-    if ok is not None and not ok:
-        raise SolveError(
-            "The random flow did not stay finite. Use a smaller scale or more steps; a "
-            "LowRankGaussian needs bounds that hold the points wherever they wander."
-        )
+def _finite(sample: Callable[..., Array], *arguments: PyTree) -> Array:
+    values = kernels.within_domains(
+        "The random flow has points outside", sample, *arguments, margin=2
+    )
+    if _checks.has_failed(values):
+        raise SolveError("The random flow did not stay finite. Use a smaller scale or more steps.")
     return values
 
 
@@ -104,22 +108,17 @@ def _first_twins(z: Array) -> Array:
     return map_rows(rows, flat, max(2**22 // flat.size, 1))
 
 
-def _normal(key: Array, shape: tuple[int, ...], like: Array) -> Array:
-    # Drawn in float32, so that a key gives the same flow in both precisions.
-    return jax.random.normal(key, shape, jnp.float32).astype(like.dtype)
-
-
 def _field(kernel: AbstractKernel, z: Array, columns: int, key: Array) -> Array:
     """A Gaussian field with the covariance Γ, at z."""
-    if (features := kernel._feature_count(z)) is not None:
-        return kernel._velocity(_normal(key, (columns, features), z), z)
-    matrix = gram(kernel, z, z)
+    if (space := kernels.feature_space(kernel)) is not None:
+        return space.evaluate(kernels.normal(key, (columns, space.size(z)), z.dtype), z)
+    matrix = kernels.gram(kernel, z, z)
     scalar = len(matrix) == len(z) and z.ndim == 2
     # K L⁻ᵀ ξ, with L Lᵀ = K + εI, has the covariance K to within ε. Unlike L ξ it is a smooth
     # field, with no noise of its own between neighbours.
     size = jnp.maximum(jnp.trace(matrix), jnp.finfo(z.dtype).tiny ** 0.5)
     jitter = 4 * jnp.finfo(z.dtype).eps * size * jnp.eye(len(matrix), dtype=z.dtype)
-    noise = _normal(key, (len(matrix), columns if scalar else 1), z)
+    noise = kernels.normal(key, (len(matrix), columns if scalar else 1), z.dtype)
     factor = jnp.linalg.cholesky(matrix + jitter)
     values = matmul(matrix, jax.scipy.linalg.solve_triangular(factor, noise, trans=1, lower=True))
     return values if scalar else values.reshape(z.shape)
@@ -127,7 +126,7 @@ def _field(kernel: AbstractKernel, z: Array, columns: int, key: Array) -> Array:
 
 def _together(kernel: AbstractKernel, z: Array) -> Array | slice:
     """Indices that keep round-off from parting coincident points."""
-    return _first_twins(z) if kernel._feature_count(z) is None else slice(None)
+    return _first_twins(z) if kernels.feature_space(kernel) is None else slice(None)
 
 
 def _same_as(values: Array, twins: Array | slice) -> Array:
@@ -152,5 +151,5 @@ def _flow(kernel: AbstractKernel, x: Array, scale: Array, steps: int, key: Array
 @eqx.filter_jit
 def _head(kernel: AbstractKernel, z: Array, outputs: int, key: Array) -> Array:
     kernel = _checks.cast(kernel, z.dtype)
-    columns = outputs if kernel._is_scalar(z) else z.shape[-1]
+    columns = outputs if kernels.is_scalar(kernel, z) else z.shape[-1]
     return _same_as(_field(kernel, z, columns, key), _together(kernel, z))

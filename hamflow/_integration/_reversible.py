@@ -1,71 +1,76 @@
 """The gradient of a symmetric solver's result, found by retracing its steps and storing none."""
 
 import warnings
-from typing import Any
+from typing import NamedTuple, final
 
-import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import PyTree
 
+from .. import _checks
 from .._errors import HamflowWarning
-from .._hamiltonians import State
+from .._types import Scalar
 from . import _fixed, _steps
-from ._steps import Field
+from ._system import Field, State
+
+_Inputs = tuple[Field, State, Scalar]  # with y0 and h
 
 
-def march(
-    solver: diffrax.AbstractSolver,
-    field: Field,
-    y0: State,
-    h: Array,
-    marks: Array,
-    *,
-    steps: int,
-    report: _fixed.Report | None,
-) -> tuple[State, Array]:
-    """`_fixed.march`, with a reverse mode whose memory does not depend on `steps`."""
-    field = eqx.filter_closure_convert(field, y0)
-    return _march((field, y0, h), solver, marks, steps, report)
+@final
+class ReversibleDriver(_fixed.AbstractScanDriver):
+    """The memory of its reverse mode does not depend on the number of steps."""
+
+    def march(self, field: Field, y0: State, h: Scalar) -> tuple[State, Array]:
+        return _march((eqx.filter_closure_convert(field, h, y0), y0, h), self)
 
 
 @eqx.filter_custom_vjp
-def _march(inputs: Any, solver: Any, marks: Array, steps: int, report: Any) -> tuple[State, Array]:
-    field, y0, h = inputs
-    return _fixed.march(solver, field, y0, h, marks, steps=steps, report=report)
+def _march(inputs: _Inputs, driver: ReversibleDriver) -> tuple[State, Array]:
+    return _fixed.march(driver, *inputs)
 
 
 @_march.def_fwd
-def _forward(_: Any, inputs: Any, solver: Any, marks: Array, steps: int, report: Any) -> Any:
-    field, y0, h = inputs
-    kept, good = _fixed.march(solver, field, y0, h, marks, steps=steps, report=report)
+def _forward(
+    perturbed: PyTree[bool], inputs: _Inputs, driver: ReversibleDriver
+) -> tuple[tuple[State, Array], State]:
+    kept, good = _fixed.march(driver, *inputs)
     return (kept, good), kept
+
+
+class _Retreat(NamedTuple):
+    y: State
+    memory: _steps.Memory
+    in_y: State  # the gradient in it
+    in_parameters: PyTree
+    taken: Array
+    slot: Array  # of the next mark on the way back
+    gap: Scalar  # the farthest that the way back has strayed from the way there
 
 
 @_march.def_bwd
 def _backward(
     kept: State,
-    cotangents: Any,
-    perturbed: Any,
-    inputs: Any,
-    solver: Any,
-    marks: Array,
-    steps: int,
-    _: Any,
-) -> Any:
+    cotangents: tuple[State, None],
+    perturbed: PyTree[bool],
+    inputs: _Inputs,
+    driver: ReversibleDriver,
+) -> _Inputs:
     field, _, h = inputs
+    solver, steps, marks = driver.solver, driver.steps, driver.saves.marks
     (moving, moving_h), fixed = eqx.partition((field, h), (perturbed[0], perturbed[2]))
     in_kept = jax.tree.map(lambda x, c: jnp.zeros_like(x) if c is None else c, kept, cotangents[0])
 
-    def forward(y: State, parameters: Any) -> State:
-        field, h = eqx.combine(parameters, fixed)
-        return _steps.fresh_step(solver, field, y, h)
+    def retreat(state: _Retreat, _: None) -> tuple[_Retreat, None]:
+        y, memory, in_y, in_parameters, taken, slot, gap = state
 
-    def retreat(carry: Any, _: None) -> tuple[Any, None]:
-        y, memory, in_y, in_parameters, taken, slot, gap = carry
-        y, memory = _steps.step(solver, field, y, -h, memory)
+        def forward(y: State, parameters: PyTree) -> State:
+            field, h = eqx.combine(parameters, fixed)
+            return _steps.fresh_step(solver, field, h * (taken - 1).astype(h.dtype), y, h)
+
+        y, memory = _steps.step(solver, field, h * taken.astype(h.dtype), y, -h, memory)
         in_y, more = jax.vjp(forward, y, (moving, moving_h))[1](in_y)
         at_mark = taken - 1 == marks[slot]
         # At a mark the true state is known: measure how far the way back has strayed from it.
@@ -73,13 +78,13 @@ def _backward(
         y = jax.tree.map(lambda x, all_: jnp.where(at_mark, all_[slot], x), y, kept)
         in_y = jax.tree.map(lambda c, all_: c + jnp.where(at_mark, all_[slot], 0), in_y, in_kept)
         in_parameters = jax.tree.map(jnp.add, in_parameters, more)
-        return (y, memory, in_y, in_parameters, taken - 1, slot - at_mark, gap), None
+        return _Retreat(y, memory, in_y, in_parameters, taken - 1, slot - at_mark, gap), None
 
     sizes = jax.tree.map(lambda x: jnp.max(jnp.abs(x), initial=0), kept)
     end, in_end = jax.tree.map(lambda x: x[-1], (kept, in_kept))
-    first = (
+    first = _Retreat(
         end,
-        _steps.start(solver, field, end, -h),
+        _steps.start(solver, field, steps * h, end, -h),
         in_end,
         jax.tree.map(jnp.zeros_like, (moving, moving_h)),
         jnp.int32(steps),
@@ -89,8 +94,7 @@ def _backward(
     _, _, in_y0, (in_field, in_h), _, _, gap = lax.scan(retreat, first, length=steps)[0]
     retraced = gap <= float(jnp.finfo(h.dtype).eps) ** 0.4
     jax.debug.callback(_warn, ~retraced & _steps.finite(end), gap)
-    factor = jnp.where(retraced, 1, jnp.nan).astype(h.dtype)
-    return jax.tree.map(lambda c: c * factor, (in_field, in_y0, in_h))
+    return jax.tree.map(lambda c: _checks.nan_unless(retraced, c), (in_field, in_y0, in_h))
 
 
 def _distance(y: State, kept: State, slot: Array, sizes: State) -> Array:

@@ -1,35 +1,13 @@
 """`shoot`: from an initial state to a `Path`."""
 
-from typing import Any, Literal, NamedTuple
-
 import diffrax
-import equinox as eqx
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
 from jax.typing import ArrayLike
 
-from .. import _checks
-from .._errors import SolveError
-from .._hamiltonians import AbstractHamiltonian, Frame, Hamiltonian, State
-from .._progress import current_report
-from . import _diffeqsolve, _fixed, _options, _reversible, _steps
-from ._path import Outcome, Path, Status, explain
-
-
-class _Plan(NamedTuple):
-    """A shot's options, checked. Arrays in it are traced, so new values need no compiling."""
-
-    solver: diffrax.AbstractSolver
-    adjoint: str | diffrax.AbstractAdjoint
-    steps: int | None
-    max_steps: int
-    tolerances: Any
-    fractions: Any
-    times: Any
-    saves: _fixed.Saves | None
-    report: _fixed.Report | None
+from .._hamiltonians import AbstractHamiltonian
+from ._hamiltonian_systems import system_of
+from ._integrate import MAX_STEPS, integrate
+from ._options import SavedTimes
+from ._path import Path
 
 
 def shoot(
@@ -42,11 +20,11 @@ def shoot(
     solver: str | diffrax.AbstractSolver | None = None,
     rtol: float | None = None,
     atol: float | None = None,
-    save: Literal["steps", "end"] | ArrayLike = "steps",
+    save: SavedTimes = "steps",
     carry: ArrayLike | None = None,
     adjoint: str | diffrax.AbstractAdjoint | None = None,
     throw: bool = True,
-    max_steps: int = 100_000,
+    max_steps: int = MAX_STEPS,
 ) -> Path:
     """Integrate q̇ = ∂H/∂p, ṗ = −∂H/∂q from (q0, p0) at t = 0.
 
@@ -74,110 +52,29 @@ def shoot(
     Raises:
         ValueError: If the input is invalid.
         SolveError: If the flow blows up or runs out of steps, or an implicit step diverges.
+
+    Examples:
+        Two particles head for each other. They slow down as they near, and never meet.
+
+        >>> H = hf.KernelHamiltonian(hf.kernels.Gaussian(width=1.0))
+        >>> path = hf.shoot(H, [[-1.0], [1.0]], [[2.0], [-2.0]])
+        >>> print(path.q[-1].ravel().round(2))
+        [-0.08  0.08]
+        >>> bool(path.drift < 1e-8)  # H is conserved
+        True
     """
-    q, p, z = _options.checked_state("shoot", H, q0, p0, carry)
-    end = _checks.scalar("t1", t1, q.dtype)
-    steps = None if steps is None else _checks.count("steps", steps)
-    solver = _options.choose_solver(solver, steps, H.separable, q.dtype)
-    adjoint = _options.choose_adjoint(adjoint, solver)
-    fractions, times = _options.choose_times(save, end, steps)
-    in_a_scan = isinstance(adjoint, str) and _steps.can_step(solver)
-    plan = _Plan(
-        solver,
-        adjoint,
-        steps,
-        _checks.count("max_steps", max_steps),
-        _options.choose_tolerances(rtol, atol, steps, q.dtype),
-        fractions,
-        times,
-        _fixed.Saves.locate(fractions, steps) if steps is not None and in_a_scan else None,
-        current_report(),
-    )
-    H._warn_before_shooting()
-    path = _compiled(H, (q, p, z), end, plan)
-    ok = _checks.concrete(path.ok) if throw else None
-    if ok is not None and not ok:
-        time = float(np.asarray(_checks.concrete(end)))
-        again: dict[str, Any] = {"t1": time, "steps": steps, "solver": solver, "throw": False}
-        again["save"] = np.linspace(0, time, 33) if steps and steps > 32 else "steps"
-        H._refuse_escape((q, p, z), lambda H, q, p: shoot(H, q, p, max_steps=max_steps, **again))
-        raise SolveError(explain(path, time, steps))
-    return path
-
-
-@eqx.filter_jit
-def _compiled(H: AbstractHamiltonian, start: State, t1: Array, plan: _Plan) -> Path:
-    q0, p0, z0 = start
-    H = _checks.cast(H, q0.dtype)
-    # Integrating about the points' centre keeps their digits when they are far from the origin.
-    frame = H._frame(q0, p0)
-    y0 = q0 - frame.origin, p0, None if z0 is None else z0 - frame.origin
-    states, outcome = _integrate(H, y0, t1, frame, plan)
-
-    fractions = plan.fractions.astype(q0.dtype)
-    valid = (outcome.status == Status.OK) | (fractions < outcome.reached) | (fractions == 0)
-    # A factor, unlike a selection, makes the gradient NaN too.
-    factor = jnp.where(valid, 1, jnp.nan).astype(q0.dtype)
-    q, p, z = jax.tree.map(lambda x: x * _checks.along(factor, x), states)
-    energy, alpha = lax.map(lambda y: (H._value(*y), H._alpha(*y)), (q, p))
-
-    overflowed = (outcome.status == Status.OK) & ~jnp.isfinite(energy).all()
-    outcome = Outcome(
-        jnp.where(overflowed, int(Status.BLEW_UP), outcome.status),
-        jnp.where(overflowed, _last_finite(fractions, energy), outcome.reached),
-        outcome.steps,
-    )
-    return Path(
-        t=t1 * fractions if plan.times is None else plan.times.astype(q0.dtype),
-        q=_restore(q, y0[0], q0, frame),
-        p=p,
-        hamiltonian=energy,
-        carried=None if z0 is None else _restore(z, y0[2], z0, frame),
-        alpha=alpha,
-        ok=outcome.status == Status.OK,
-        _outcome=outcome,
-    )
-
-
-def _last_finite(fractions: Array, values: Array) -> Array:
-    return jnp.max(jnp.where(jnp.isfinite(values), fractions, 0))
-
-
-def _restore(x: Array, centred: Any, original: Array, frame: Frame) -> Array:
-    """Undo the centring, so that a point that has not moved is exactly where it was."""
-    return x if jnp.ndim(frame.origin) == 0 else original[None] + (x - centred[None])
-
-
-def _integrate(
-    H: AbstractHamiltonian, y0: State, t1: Array, frame: Frame, plan: _Plan
-) -> tuple[State, Outcome]:
-    solver, steps, report = plan.solver, plan.steps, plan.report
-    field = jax.jit(lambda y: H._field(y))  # traced once for all stages
-    if steps is not None and plan.saves is not None:
-        march = _reversible.march if plan.adjoint == "reversible" else _fixed.march
-        h = t1 / steps
-        kept, good = march(solver, field, y0, h, plan.saves.marks, steps=steps, report=report)
-        states = _fixed.between_marks(solver, field, kept, h, plan.saves)
-        return states, _fixed.outcome(solver, good, steps)
-
-    adjoint = None if isinstance(plan.adjoint, str) else plan.adjoint
-    if plan.adjoint == "forward":
-        adjoint = diffrax.ForwardMode()
-    if steps is not None:
-        return _diffeqsolve.equal_steps(
-            solver, field, y0, t1, plan.fractions, steps=steps, adjoint=adjoint, report=report
-        )
-    return _diffeqsolve.adaptive(
-        solver,
-        field,
-        y0,
-        t1,
-        plan.fractions,
-        frame,
-        rtol=plan.tolerances[0],
-        atol=plan.tolerances[1],
-        max_steps=plan.max_steps,
-        can_rest=isinstance(H, Hamiltonian),  # small motions of a kernel at rest are straight
+    return integrate(
+        system_of(H),
+        q0,
+        p0,
+        t1=t1,
+        steps=steps,
+        solver=solver,
+        rtol=rtol,
+        atol=atol,
+        save=save,
+        carry=carry,
         adjoint=adjoint,
-        report=report,
+        throw=throw,
+        max_steps=max_steps,
     )

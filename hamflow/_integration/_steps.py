@@ -1,19 +1,18 @@
 """Single steps of the solvers that can be run in a plain loop, outside `diffeqsolve`."""
 
-from collections.abc import Callable
-from typing import Any
-
 import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._hamiltonians import State
-from ..solvers import RK4
-from ..solvers._base import AbstractGeometricSolver
+from .. import _checks
+from .._types import Scalar
+from ..solvers import RK4, AbstractGeometricSolver, SolverState
+from ._system import Field, State
 
-Field = Callable[[State], State]
+Memory = SolverState | None
+"""What a solver keeps from one step to the next."""
 
 _UNROLLED = 4  # stages; more go in a loop, since compile time grows with each copy of the field
 
@@ -22,10 +21,8 @@ def _tableau(solver: diffrax.AbstractSolver) -> tuple[np.ndarray, np.ndarray] | 
     """a and b of an explicit Runge–Kutta method, without the stages that only estimate errors."""
     if type(solver) is diffrax.Euler:
         return np.zeros((1, 1)), np.ones(1)
-    tableau = getattr(solver, "tableau", None)
-    if not (
-        isinstance(solver, diffrax.AbstractERK) and isinstance(tableau, diffrax.ButcherTableau)
-    ):
+    tableau = solver.tableau if isinstance(solver, diffrax.AbstractERK) else None
+    if not isinstance(tableau, diffrax.ButcherTableau):
         return None
     subclasses = [cls for cls in type(solver).mro() if issubclass(cls, diffrax.AbstractERK)]
     if not isinstance(solver, RK4) and any("step" in vars(cls) for cls in subclasses):
@@ -38,6 +35,7 @@ def _tableau(solver: diffrax.AbstractSolver) -> tuple[np.ndarray, np.ndarray] | 
 
 
 def can_step(solver: diffrax.AbstractSolver) -> bool:
+    """Whether `step` takes this solver."""
     return isinstance(solver, AbstractGeometricSolver) or _tableau(solver) is not None
 
 
@@ -47,40 +45,47 @@ def stages(solver: diffrax.AbstractSolver) -> int:
     return 16 if tableau is None else len(tableau[1])
 
 
-def start(solver: diffrax.AbstractSolver, field: Field, y: State, h: Array) -> Any:
+def start(solver: diffrax.AbstractSolver, field: Field, t: Scalar, y: State, h: Scalar) -> Memory:
     """The solver's memory before its first step."""
     if isinstance(solver, AbstractGeometricSolver):
-        return solver.init(_term(field), jnp.zeros_like(h), h, y, None)
+        return solver.init(_term(field, t), jnp.zeros_like(h), h, y, None)
     return None
 
 
 def step(
-    solver: diffrax.AbstractSolver, field: Field, y: State, h: Array, memory: Any
-) -> tuple[State, Any]:
-    """The state a time h later, which is not finite if the step failed, and the new memory."""
+    solver: diffrax.AbstractSolver, field: Field, t: Scalar, y: State, h: Scalar, memory: Memory
+) -> tuple[State, Memory]:
+    """The state at t + h, which is not finite if the step failed, and the new memory."""
     if isinstance(solver, AbstractGeometricSolver):
-        y, _, _, memory, _ = solver.step(_term(field), jnp.zeros_like(h), h, y, None, memory, False)
+        assert memory is not None
+        zero = jnp.zeros_like(h)
+        y, _, _, memory, _ = solver.step(_term(field, t), zero, h, y, None, memory, False)
         return y, memory
     tableau = _tableau(solver)
     assert tableau is not None
     run = _unrolled_stages if len(tableau[1]) <= _UNROLLED else _looped_stages
-    return run(*tableau, field, y, h), None
+    return run(*tableau, field, t, y, h), None
 
 
-def fresh_step(solver: diffrax.AbstractSolver, field: Field, y: State, h: Array) -> State:
+def fresh_step(
+    solver: diffrax.AbstractSolver, field: Field, t: Scalar, y: State, h: Scalar
+) -> State:
     """A step that remembers no earlier one."""
-    return step(solver, field, y, h, start(solver, field, y, h))[0]
+    return step(solver, field, t, y, h, start(solver, field, t, y, h))[0]
 
 
 def finite(y: State) -> Array:
     return jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(y)]).all()
 
 
-def _term(field: Field) -> diffrax.ODETerm:
-    return diffrax.ODETerm(lambda t, y, args: field(y))
+def _term(field: Field, t: Scalar) -> diffrax.ODETerm:
+    """The field with times counted from t, so that a step's length suffers no round-off."""
+    return diffrax.ODETerm(lambda since, y, args: field(t + since, y))
 
 
-def _unrolled_stages(a: np.ndarray, b: np.ndarray, field: Field, y: State, h: Array) -> State:
+def _unrolled_stages(
+    a: np.ndarray, b: np.ndarray, field: Field, t: Scalar, y: State, h: Scalar
+) -> State:
     slopes: list[State] = []
 
     def moved(weights: np.ndarray) -> State:
@@ -91,21 +96,24 @@ def _unrolled_stages(a: np.ndarray, b: np.ndarray, field: Field, y: State, h: Ar
         return jax.tree.map(leaf, y, *slopes)
 
     for row in a:
-        slopes.append(field(moved(row)))
+        slopes.append(field(t + float(row.sum()) * h, moved(row)))
     return moved(b)
 
 
-def _looped_stages(a: np.ndarray, b: np.ndarray, field: Field, y: State, h: Array) -> State:
+def _looped_stages(
+    a: np.ndarray, b: np.ndarray, field: Field, t: Scalar, y: State, h: Scalar
+) -> State:
     # Row i of `sums` gathers the increment to stage i, and the last row that of the whole step.
-    columns = np.vstack([a, b]).T.astype(h.dtype)
+    columns, nodes = np.vstack([a, b]).T.astype(h.dtype), a.sum(axis=1).astype(h.dtype)
 
-    def stage(sums: State, inputs: Any) -> tuple[State, None]:
-        i, column = inputs
+    def stage(sums: State, inputs: tuple[np.ndarray, ...]) -> tuple[State, None]:
+        i, column, node = inputs
         here = jax.tree.map(lambda x, s: x + h * lax.dynamic_index_in_dim(s, i, 0, False), y, sums)
+        slope = field(t + node * h, here)
         return jax.tree.map(
-            lambda s, k: s + column.reshape(-1, *[1] * k.ndim) * k[None], sums, field(here)
+            lambda s, k: s + _checks.along(jnp.asarray(column), s) * k[None], sums, slope
         ), None
 
     zeros = jax.tree.map(lambda x: jnp.zeros((len(b) + 1, *x.shape), x.dtype), y)
-    sums, _ = lax.scan(stage, zeros, (np.arange(len(b), dtype=np.uint32), columns))
+    sums, _ = lax.scan(stage, zeros, (np.arange(len(b), dtype=np.uint32), columns, nodes))
     return jax.tree.map(lambda x, s: x + h * s[-1], y, sums)

@@ -26,13 +26,13 @@ from ._write import write
 __all__ = ["Image", "Shape", "load", "read", "save", "write", "write_series"]
 
 if TYPE_CHECKING:
-    from ._model import load, save
+    from .._serialization import load, save
 else:
 
     def __getattr__(name: str) -> Any:
         if name not in ("load", "save"):  # these two need JAX, and the rest should not wait for it
             raise AttributeError(f"module 'hamflow.io' has no attribute {name!r}")
-        return getattr(importlib.import_module("._model", __name__), name)
+        return getattr(importlib.import_module(".._serialization", __name__), name)
 
 
 def __dir__() -> list[str]:

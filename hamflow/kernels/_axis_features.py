@@ -10,10 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._saved import saved_as
+
 RAMP = 0.25
 """The distance inside each end over which a carried point changes to the features for outside."""
 
 
+@saved_as("AxisFeatures", "nodes", "basis", "outer", "inner")
 class AxisFeatures(NamedTuple):
     """With G(x) the values of g at the nodes, φ(x) = basis·G(x) for x in the interval.
 

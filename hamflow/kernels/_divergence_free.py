@@ -1,26 +1,30 @@
 """The kernel whose flows keep volume."""
 
 import functools
-from typing import Any, final
+from typing import final
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from .. import _checks
+from .._saved import saved_as
 from .._sums import Formula, TileFormula
-from ._base import AbstractKernel
+from .._types import Points, Scalar, Vectors
 from ._exp import decay
+from ._stationary import AbstractStationaryKernel
 
 
 @final
-class DivergenceFree(AbstractKernel):
+@saved_as("DivergenceFree", "width")
+class DivergenceFree(AbstractStationaryKernel):
     """[zzᵀ/w² + (d − 1 − r²/w²) I] exp(−r²/2w²)/(d − 1), with z = x − y, r = |z| and d ≥ 2.
 
     Its velocity fields have no divergence, so its flows keep volume.
     """
 
-    width: Array
+    width: Scalar
 
     def __init__(self, width: ArrayLike) -> None:
         self.width = _checks.positive("width", width)
@@ -31,7 +35,7 @@ class DivergenceFree(AbstractKernel):
         s = jnp.sum(z * z)
         return (jnp.outer(z, z) + (d - 1 - s) * jnp.eye(d, dtype=z.dtype)) * decay(s / 2) / (d - 1)
 
-    def _check(self, name: str, x: Array) -> None:
+    def _check(self, name: str, x: Points) -> None:
         super()._check(name, x)
         if x.shape[1] < 2:
             raise ValueError(
@@ -39,11 +43,11 @@ class DivergenceFree(AbstractKernel):
                 "volume. Use Gaussian there."
             )
 
-    def _normalised(self, *points: Array) -> tuple[Formula, tuple[Array, ...], Any]:
-        return TileFormula(self._tile_of_unit_width), self._in_units(self.width, points), self.width
+    def _formula(self, dtype: np.dtype) -> Formula:
+        return TileFormula(self._tile_of_unit_width)
 
     @staticmethod
-    def _tile_of_unit_width(x: Array, y: Array, p: Array) -> Array:
+    def _tile_of_unit_width(x: Points, y: Points, p: Vectors) -> Vectors:
         """Without a matrix for each pair."""
         d = x.shape[1]
         if p.shape[1] != d:
@@ -51,12 +55,6 @@ class DivergenceFree(AbstractKernel):
         z = [a[:, None] - b[None] for a, b in zip(x.T, y.T, strict=True)]
         s = functools.reduce(jnp.add, [c * c for c in z])
         along = functools.reduce(jnp.add, [c * b[None] for c, b in zip(z, p.T, strict=True)])
-        bell = decay(s / 2) / (d - 1)
-        terms = [bell * (along * c + (d - 1 - s) * b[None]) for c, b in zip(z, p.T, strict=True)]
+        factor = decay(s / 2) / (d - 1)
+        terms = [factor * (along * c + (d - 1 - s) * b[None]) for c, b in zip(z, p.T, strict=True)]
         return jnp.stack([jnp.sum(term, axis=1) for term in terms], axis=1)
-
-    def _length(self, q: Array) -> Array:
-        return jnp.abs(self.width)
-
-    def _is_stationary(self) -> bool:
-        return True

@@ -47,6 +47,6 @@ def decay(x: Array) -> Array:
 decay.defjvps(lambda dx, value, x: -value * dx)
 
 
-def bell(s: Array) -> Array:
+def gaussian_profile(s: Array) -> Array:
     """The Gaussian at a squared distance s, in widths."""
     return decay(0.5 * s)

@@ -1,35 +1,46 @@
 """Kernels φ(x)·φ(y), whose sums cost O(N)."""
 
 import abc
-import functools
 import math
 from collections.abc import Callable
-from typing import Any, final
+from typing import final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Float, PRNGKeyArray
 
 from .. import _checks
-from .._sums import tiling
+from .._saved import saved_as
 from .._sums.tiling import matmul
+from .._types import Alpha, Points, Scalar, Vectors
 from ._base import AbstractKernel
+from ._feature_sums import AbstractTiledFeatures, TiledFeatureSums
+from ._interfaces import KernelSums
 
 Function = Callable[[Array], Array]
 
-_ACTIVATIONS: dict[str, Function] = {
+ACTIVATIONS: dict[str, Function] = {
     "tanh": jnp.tanh,
     "sigmoid": jax.nn.sigmoid,
     "relu": jax.nn.relu,
     "softplus": jax.nn.softplus,
 }
-_ENTRIES = 2**22  # of φ that are held at one time
 
 
 class AbstractFeatureKernel(AbstractKernel):
-    """k(x, y) = φ(x)·φ(y). To make one, subclass this and write `features`."""
+    """k(x, y) = φ(x)·φ(y). To make one, subclass this and write `features`.
+
+    Examples:
+        >>> class Squares(hf.kernels.AbstractFeatureKernel):
+        ...     def features(self, x):
+        ...         return x**2
+        >>> print(Squares().apply([[2.0]], [[3.0]], [[1.0]]))
+        [[36.]]
+    """
 
     @abc.abstractmethod
     def features(self, x: Array) -> Array:
@@ -38,109 +49,131 @@ class AbstractFeatureKernel(AbstractKernel):
     def evaluate(self, x: Array, y: Array) -> Array:
         return matmul(self.features(x), self.features(y))
 
-    def _rows(self, x: Array) -> int:
-        shape = jax.eval_shape(self.features, jax.ShapeDtypeStruct(x.shape[1:], x.dtype)).shape
-        if len(shape) != 1:
+    def _sums(self) -> KernelSums:
+        return TiledFeatureSums(self._feature_space())
+
+    def _feature_space(self) -> AbstractTiledFeatures:
+        return _OwnFeatures(self)
+
+
+@final
+class _OwnFeatures(AbstractTiledFeatures):
+    """From a kernel's `features`, point by point."""
+
+    kernel: AbstractFeatureKernel
+
+    def matrix(self, x: Points) -> Array:
+        phi = jax.vmap(self.kernel.features)(x)
+        if phi.ndim != 2:
             raise ValueError(
-                f"{type(self).__name__}.features must return a vector for one point, "
-                f"not the shape {shape}."
+                f"{type(self.kernel).__name__}.features must return a vector for one point, "
+                f"not the shape {phi.shape[1:]}."
             )
-        return max(_ENTRIES // shape[0], 1)
-
-    def _phi(self, x: Array) -> Array:
-        return jax.vmap(self.features)(x).astype(x.dtype)
-
-    def _matrix(self, x: Array, y: Array) -> Array:
-        return matmul(self._phi(x), self._phi(y).T)
-
-    def _alpha(self, q: Array, p: Array) -> Array:
-        return tiling.sum_shared(type(self)._moments, self, q, p, self._rows(q))
-
-    def _moments(self, q: Array, p: Array) -> Array:
-        """α for one tile."""
-        return matmul(p.T, self._phi(q))
-
-    def _product(self, alpha: Array, x: Array) -> Array:
-        """α φ(x) for one tile."""
-        return matmul(self._phi(x), alpha.T)
-
-    def _velocity(self, alpha: Array, x: Array, pooled: bool = False) -> Array:
-        return tiling.map_shared(
-            lambda f, x: f[0]._product(f[1], x), (self, alpha), x, self._rows(x)
-        )
-
-    def _apply(self, x: Array, y: Array, p: Array) -> Array:
-        return self._velocity(self._alpha(y, p), x)
-
-    def _gradient(self, q: Array, p: Array) -> tuple[Array, Array]:
-        @functools.partial(jax.checkpoint, prevent_cse=False)
-        def gradient(q: Array, p: Array) -> tuple[Array, Array]:
-            return tiling.map_shared(
-                _force_and_velocity, (self, self._alpha(q, p)), (q, p), self._rows(q)
-            )
-
-        return gradient(q, p)
-
-    def _energy(self, q: Array, p: Array) -> Array:
-        return jnp.sum(self._alpha(q, p) ** 2)
-
-    def _pairing(self, x: Array, a: Array, y: Array, p: Array) -> Array:
-        return jnp.sum(self._alpha(x, a) * self._alpha(y, p))
+        return phi.astype(x.dtype)
 
 
-def _force_and_velocity(fixed: Any, rows: tuple[Array, Array]) -> tuple[Array, Array]:
-    kernel, alpha = fixed
-    v, pullback = jax.vjp(lambda x: kernel._product(alpha, x), rows[0])
-    return pullback(rows[1])[0], v
+@final
+class _ActivationFeatures(AbstractTiledFeatures):
+    """(a(x), 1), of which the last is a layer's bias."""
+
+    activation: str | Function
+
+    def matrix(self, x: Points) -> Array:
+        ones = jnp.ones((len(x), 1), x.dtype)
+        return jnp.concatenate([_activate_rows(self.activation, x), ones], axis=1)
+
+    def evaluate_tile(self, alpha: Alpha, x: Points) -> Vectors:
+        weights, biases = self.layer(alpha, x)
+        return matmul(_activate_rows(self.activation, x), weights.T) + biases[None]
+
+    def layer(self, alpha: Alpha, x: Points) -> tuple[Array, Array]:
+        return alpha[:, :-1], alpha[:, -1]
+
+
+@final
+class _HiddenLayer(AbstractTiledFeatures):
+    """a(Wx + b) by one product. Under `vmap` the points would be in columns, and be copied."""
+
+    kernel: "RandomFeatures"
+
+    def matrix(self, x: Points) -> Array:
+        _require_dimension(self.kernel.weights, x.shape[1:])
+        inputs = matmul(x, self.kernel.weights.T) + self.kernel.biases[None]
+        return _activate_rows(self.kernel.activation, inputs).astype(x.dtype)
 
 
 def _activation(activation: str | Function) -> str | Function:
     """The activation's name if it has one, so that it can be saved; or else the function."""
-    for name, function in _ACTIVATIONS.items():
+    for name, function in ACTIVATIONS.items():
         if activation is function or (isinstance(activation, str) and activation.lower() == name):
             return _checks.Name(name)
     if not callable(activation):
         raise ValueError(
             f"Unknown activation {activation!r}. Give a function or one of "
-            f"{', '.join(_ACTIVATIONS)}."
+            f"{', '.join(ACTIVATIONS)}."
         )
     return activation if isinstance(activation, eqx.Module) else jax.tree_util.Partial(activation)
 
 
 def _activate(activation: str | Function, x: Array) -> Array:
-    return (_ACTIVATIONS[activation] if isinstance(activation, str) else activation)(x)
+    return (ACTIVATIONS[activation] if isinstance(activation, str) else activation)(x)
 
 
-def _project(weights: Array, x: Array) -> Array:
-    if x.shape != weights.shape[1:]:
+def _activate_rows(activation: str | Function, x: Array) -> Array:
+    return jax.vmap(lambda row: _activate(activation, row))(x).astype(x.dtype)
+
+
+def _require_dimension(weights: Array, point: tuple[int, ...]) -> None:
+    if point != weights.shape[1:]:
         raise ValueError(
             f"The kernel was made with dim={weights.shape[1]}, but a point has the shape "
-            f"{x.shape}. Make it with the points' dimension."
+            f"{point}. Make it with the points' dimension."
         )
-    return matmul(weights, x)
 
 
-def _normal(key: Array, shape: tuple[int, ...]) -> Array:
-    # Drawn in float32, so that a key gives the same kernel with and without x64.
-    return jax.random.normal(key, shape, jnp.float32).astype(float)
+def normal(key: PRNGKeyArray, shape: tuple[int, ...], dtype: DTypeLike = float) -> Array:
+    """Standard normal numbers that depend on the key alone, and not on the precision."""
+    return jax.random.normal(key, shape, jnp.float32).astype(dtype)
+
+
+def _rebuild_features(weights: np.ndarray, biases: np.ndarray, activation: str) -> "RandomFeatures":
+    arrays = tuple(_checks.real_arrays(weights=weights, biases=biases))
+    (features,), (rows, dim) = biases.shape, weights.shape
+    if rows != features:
+        raise ValueError("the weights and the biases differ in number")
+    blank = RandomFeatures(dim, features=features, activation=activation, key=jax.random.key(0))
+    return eqx.tree_at(lambda kernel: (kernel.weights, kernel.biases), blank, arrays)
+
+
+def _rebuild_fourier(frequencies: np.ndarray, width: np.ndarray) -> "RandomFourier":
+    count, dim = frequencies.shape
+    blank = RandomFourier(dim, features=2 * count, width=width, key=jax.random.key(0))
+    (array,) = _checks.real_arrays(frequencies=frequencies)
+    return eqx.tree_at(lambda kernel: kernel.frequencies, blank, array)
 
 
 @final
+@saved_as("Linear")
 class Linear(AbstractFeatureKernel):
     """x·y, whose flows are linear maps."""
 
     def features(self, x: Array) -> Array:
         return x
 
-    def _length(self, q: Array) -> Array:
+    def _length(self, q: Points) -> Scalar:
         return jnp.where(jnp.any(q != 0), jnp.max(jnp.abs(q)), 1)
 
 
 @final
+@saved_as("Activation", "activation")
 class Activation(AbstractFeatureKernel):
     """φ(x) = (a(x), 1), the kernel of a residual network.
 
     The activation a is "tanh", "sigmoid", "relu", "softplus" or any function.
+
+    Examples:
+        >>> print(hf.kernels.Activation("relu").features(np.array([2.0, -3.0])))
+        [2. 0. 1.]
     """
 
     activation: str | Function = eqx.field(converter=_activation, default="tanh")
@@ -148,20 +181,17 @@ class Activation(AbstractFeatureKernel):
     def features(self, x: Array) -> Array:
         return jnp.concatenate([_activate(self.activation, x), jnp.ones(1, x.dtype)])
 
-    def _product(self, alpha: Array, x: Array) -> Array:
-        active = jax.vmap(lambda x: _activate(self.activation, x))(x).astype(x.dtype)
-        return matmul(active, alpha[:, :-1].T) + alpha[None, :, -1]
-
-    def _layer(self, alpha: Array, x: Array) -> tuple[Array, Array]:
-        return alpha[:, :-1], alpha[:, -1]
+    def _feature_space(self) -> AbstractTiledFeatures:
+        return _ActivationFeatures(self.activation)
 
 
 @final
+@saved_as("RandomFeatures", "weights", "biases", "activation", rebuild=_rebuild_features)
 class RandomFeatures(AbstractFeatureKernel):
     """φ(x) = a(Wx + b), with W ~ scale·N(0, 1)/√dim and b ~ 0.1·N(0, 1)."""
 
-    weights: Array
-    biases: Array
+    weights: Float[Array, "features dim"]
+    biases: Float[Array, " features"]
     activation: str | Function
 
     def __init__(
@@ -171,45 +201,45 @@ class RandomFeatures(AbstractFeatureKernel):
         features: int = 256,
         activation: str | Function = "tanh",
         scale: ArrayLike = 1.5,
-        key: Array,
+        key: PRNGKeyArray,
     ) -> None:
         shape = _checks.count("features", features), _checks.count("dim", dim)
         first, second = jax.random.split(_checks.key(key))
-        self.weights = _checks.positive("scale", scale) * _normal(first, shape) / math.sqrt(dim)
-        self.biases = 0.1 * _normal(second, shape[:1])
+        self.weights = _checks.positive("scale", scale) * normal(first, shape) / math.sqrt(dim)
+        self.biases = 0.1 * normal(second, shape[:1])
         self.activation = _activation(activation)
 
     def features(self, x: Array) -> Array:
-        return _activate(self.activation, _project(self.weights, x) + self.biases)
+        _require_dimension(self.weights, x.shape)
+        return _activate(self.activation, matmul(self.weights, x) + self.biases)
 
-    def _phi(self, x: Array) -> Array:
-        # One product with the points in rows: under vmap they would be in columns, and be copied.
-        jax.eval_shape(self.features, jax.ShapeDtypeStruct(x.shape[1:], x.dtype))
-        inputs = matmul(x, self.weights.T) + self.biases[None]
-        return jax.vmap(lambda u: _activate(self.activation, u))(inputs).astype(x.dtype)
+    def _feature_space(self) -> AbstractTiledFeatures:
+        return _HiddenLayer(self)
 
 
 @final
+@saved_as("RandomFourier", "frequencies", "width", rebuild=_rebuild_fourier)
 class RandomFourier(AbstractFeatureKernel):
     """φ(x) = (cos ω_k·x/w, sin ω_k·x/w)/√n for n = features/2 frequencies ω_k ~ N(0, I).
 
     The kernel is 1 at x = y, and tends to `Gaussian(width=w)` like n^−½.
     """
 
-    frequencies: Array
-    width: Array
+    frequencies: Float[Array, "frequencies dim"]
+    width: Scalar
 
     def __init__(
-        self, dim: int, *, features: int = 256, width: ArrayLike = 1.0, key: Array
+        self, dim: int, *, features: int = 256, width: ArrayLike = 1.0, key: PRNGKeyArray
     ) -> None:
         if _checks.count("features", features) % 2:
             raise ValueError(f"features must be even, to pair cosines with sines, not {features}.")
-        self.frequencies = _normal(_checks.key(key), (features // 2, _checks.count("dim", dim)))
+        self.frequencies = normal(_checks.key(key), (features // 2, _checks.count("dim", dim)))
         self.width = _checks.positive("width", width)
 
     def features(self, x: Array) -> Array:
-        phases = _project(self.frequencies, x / self.width)
+        _require_dimension(self.frequencies, x.shape)
+        phases = matmul(self.frequencies, x / self.width)
         return jnp.concatenate([jnp.cos(phases), jnp.sin(phases)]) / math.sqrt(len(phases))
 
-    def _length(self, q: Array) -> Array:
+    def _length(self, q: Points) -> Scalar:
         return jnp.abs(self.width)

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, final
+from typing import final
 
 import equinox as eqx
 import jax
@@ -11,61 +11,43 @@ import numpy as np
 import scipy.spatial
 from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import Float
 
 from .. import _checks
-from ._base import AbstractKernel, require_kernel
+from .._saved import saved_as
+from .._types import Points, Scalar, Vectors
+from ._base import AbstractKernel, require_kernel, require_points_for
+from ._interfaces import FeatureSpace, KernelSums
+from ._lifting import LiftedFeatures, LiftedSums, Lifting, block
+from ._queries import feature_space, length_of, shaped_for, sums_of
 
 _SAME = 1e-6  # the difference in an entry up to which two matrices are one
 
 
 class AbstractLiftedKernel(AbstractKernel):
-    """Γ(x, y) = Sᵀ K(lift(x), lift(y)) S, where S spreads momenta over the lifted points.
-
-    Every sum is then one of K's own, at K's speed.
-    """
+    """A `kernel` under a `Lifting`."""
 
     kernel: eqx.AbstractVar[AbstractKernel]
 
     @abc.abstractmethod
-    def _lift(self, x: Array) -> Array: ...
-
-    @abc.abstractmethod
-    def _spread(self, p: Array) -> Array:
-        """S p."""
-
-    @abc.abstractmethod
-    def _gather(self, v: Array, x: Array, pooled: bool = False) -> Array:
-        """Sᵀ v, for velocities v at the lift of x."""
+    def _lifting(self) -> Lifting: ...
 
     def evaluate(self, x: Array, y: Array) -> Array:
-        columns = jax.jacfwd(lambda p: self._apply(x[None], y[None], p[None]))(jnp.zeros_like(y))
-        return columns.reshape(x.size, y.size)
+        return block(self._sums(), x, y)
 
-    def _apply(self, x: Array, y: Array, p: Array) -> Array:
-        return self._gather(self.kernel._apply(self._lift(x), self._lift(y), self._spread(p)), x)
+    def _sums(self) -> KernelSums:
+        return LiftedSums(self._lifting(), sums_of(self.kernel))
 
-    def _gradient(self, q: Array, p: Array) -> tuple[Array, Array]:
-        lifted, pullback = jax.vjp(self._lift, q)
-        in_q, in_p = self.kernel._gradient(lifted, self._spread(p))
-        return pullback(in_q)[0], self._gather(in_p, q)
+    def _feature_space(self) -> FeatureSpace | None:
+        inner = feature_space(self.kernel)
+        return None if inner is None else LiftedFeatures(self._lifting(), inner)
 
-    def _energy(self, q: Array, p: Array) -> Array:
-        return self.kernel._energy(self._lift(q), self._spread(p))
-
-    def _pairing(self, x: Array, a: Array, y: Array, p: Array) -> Array:
-        return self.kernel._pairing(self._lift(x), self._spread(a), self._lift(y), self._spread(p))
-
-    def _alpha(self, q: Array, p: Array) -> Array | None:
-        return self.kernel._alpha(self._lift(q), self._spread(p))
-
-    def _velocity(self, alpha: Array, x: Array, pooled: bool = False) -> Array:
-        return self._gather(self.kernel._velocity(alpha, self._lift(x)), x, pooled)
-
-    def _length(self, q: Array) -> Any:
-        return jnp.min(jnp.array([part._length(q) for part in self.kernel._parts()], q.dtype))
+    def _length(self, q: Points) -> Scalar:
+        return length_of(self.kernel, q)
 
 
 @final
+@saved_as("Warped", "kernel", "warp")
 class Warped(AbstractLiftedKernel):
     """K(φ(x), φ(y)): the kernel that a flow φ has learned.
 
@@ -85,41 +67,55 @@ class Warped(AbstractLiftedKernel):
         self.warp = warp if isinstance(warp, eqx.Module) else jax.tree_util.Partial(warp)
 
     def evaluate(self, x: Array, y: Array) -> Array:
-        return self.kernel.evaluate(*self._lift(jnp.stack([x, y])))
+        return self.kernel.evaluate(*self._lifting().lift(jnp.stack([x, y])))
 
-    def _matrix(self, x: Array, y: Array) -> Array:
-        return self.kernel._matrix(self._lift(x), self._lift(y))
-
-    def _phi(self, x: Array) -> Array | None:
-        return self.kernel._phi(self._lift(x))
-
-    def _lift(self, x: Array) -> Array:
-        return self.kernel._as_points(self.warp(x)).astype(x.dtype)
-
-    def _spread(self, p: Array) -> Array:
-        return self.kernel._as_points(p)
-
-    def _gather(self, v: Array, x: Array, pooled: bool = False) -> Array:
-        return v.reshape(x.shape) if x.ndim > v.ndim and v.size == x.size and not pooled else v
+    def _lifting(self) -> Lifting:
+        return _Warping(self.kernel, self.warp)
 
     def _takes_images(self) -> bool:
         return True
 
-    def _check(self, name: str, x: Array) -> None:
+    def _check(self, name: str, x: Points) -> None:
         _checks.require_points(name, x, empty=True, images=True)
 
 
 @final
+class _Warping(Lifting):
+    """A point is lifted to its image under the warp, which is flattened if the kernel needs it."""
+
+    kernel: AbstractKernel
+    warp: Callable[[Array], Array]
+    is_pointwise = True
+
+    def lift(self, x: Points) -> Points:
+        return shaped_for(self.kernel, self.warp(x)).astype(x.dtype)
+
+    def spread(self, p: Vectors, x: Points) -> Vectors:
+        return shaped_for(self.kernel, p)
+
+    def gather(self, v: Vectors, x: Points, pooled: bool = False) -> Vectors:
+        return v.reshape(x.shape) if x.ndim > v.ndim and v.size == x.size and not pooled else v
+
+
+@final
+@saved_as("Equivariant", "kernel", "group")
 class Equivariant(AbstractLiftedKernel):
     """The mean over g, g′ in a group of gᵀ Γ(gx, g′y) g′. Its flows commute with the group.
 
     Args:
         kernel: Γ.
         group: Every element of a finite group of orthogonal matrices, once: (|G|, d, d).
+
+    Examples:
+        With a reflection, a particle that moves right makes its mirror image move left:
+
+        >>> kernel = hf.kernels.Equivariant(hf.kernels.Gaussian(0.1), group=[[[1]], [[-1]]])
+        >>> print(kernel.apply([[1.0], [-1.0]], [[1.0]], [[2.0]]).ravel().round(3))
+        [ 1. -1.]
     """
 
     kernel: AbstractKernel
-    group: Array
+    group: Float[Array, "elements d d"]
 
     def __init__(self, kernel: AbstractKernel, *, group: ArrayLike) -> None:
         require_kernel("Equivariant", kernel)
@@ -130,28 +126,42 @@ class Equivariant(AbstractLiftedKernel):
             _require_group(known.astype(float))
         self.kernel, self.group = kernel, matrices
 
-    def _lift(self, x: Array) -> Array:
-        self._check("The array", x)
+    def _lifting(self) -> Lifting:
+        return _Orbits(self.group)
+
+    def _check(self, name: str, x: Points) -> None:
+        _require_dimension(self.group, name, x)
+        require_points_for(self.kernel, name, jnp.zeros((1, x.shape[1]), x.dtype))
+
+
+@final
+class _Orbits(Lifting):
+    """A point is lifted to its orbit, over which its momentum is turned and shared equally."""
+
+    group: Float[Array, "elements d d"]
+
+    def lift(self, x: Points) -> Points:
+        _require_dimension(self.group, "The array", x)
         turned = jnp.einsum("gab,nb->nga", self.group.astype(x.dtype), x, precision="highest")
         return turned.reshape(len(x) * len(self.group), x.shape[1])
 
-    def _spread(self, p: Array) -> Array:
-        return self._lift(p) / len(self.group)
+    def spread(self, p: Vectors, x: Points) -> Vectors:
+        return self.lift(p) / len(self.group)
 
-    def _gather(self, v: Array, x: Array, pooled: bool = False) -> Array:
-        self._check("The output", v)
+    def gather(self, v: Vectors, x: Points, pooled: bool = False) -> Vectors:
+        _require_dimension(self.group, "The output", v)
         orbits = v.reshape(len(x), *self.group.shape[:2])
         back = jnp.einsum("gab,nga->nb", self.group.astype(v.dtype), orbits, precision="highest")
         return back / len(self.group)
 
-    def _check(self, name: str, x: Array) -> None:
-        super()._check(name, x)
-        if x.shape[1] != self.group.shape[1]:
-            raise ValueError(
-                f"{name} has {x.shape[1]} coordinates a point, but the group acts on "
-                f"{self.group.shape[1]}. Give matrices of the points' dimension."
-            )
-        self.kernel._require_points(name, jnp.zeros((1, x.shape[1]), x.dtype))
+
+def _require_dimension(group: Array, name: str, x: Points) -> None:
+    _checks.require_points(name, x, empty=True)
+    if x.shape[1] != group.shape[1]:
+        raise ValueError(
+            f"{name} has {x.shape[1]} coordinates a point, but the group acts on "
+            f"{group.shape[1]}. Give matrices of the points' dimension."
+        )
 
 
 def _require_group(matrices: np.ndarray) -> None:

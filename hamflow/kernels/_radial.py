@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, final
+from typing import final
 
 import equinox as eqx
 import jax
@@ -12,18 +12,28 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .. import _checks
-from .._sums import Family, Formula, RadialFormula, least_tolerance, nodes_per_width
-from ._base import AbstractKernel
-from ._exp import bell, decay
+from .._saved import saved_as
+from .._sums import Family, RadialFormula, least_tolerance, nodes_per_width
+from .._types import Points, Scalar
+from ._exp import decay, gaussian_profile
+from ._pairwise import GaussianTerms
+from ._stationary import AbstractStationaryKernel
 
 
-class AbstractRadialKernel(AbstractKernel):
+class AbstractRadialKernel(AbstractStationaryKernel):
     """k(x, y) = profile(|x − y|²/width²).
 
     To make one, subclass this and write `profile`, which must have a finite slope at 0.
+
+    Examples:
+        >>> class Multiquadric(hf.kernels.AbstractRadialKernel):
+        ...     def profile(self, s):
+        ...         return (1 + s) ** -0.5
+        >>> print(Multiquadric(width=4.0).apply([[3.0]], [[0.0]], [[1.0]]))
+        [[0.8]]
     """
 
-    width: Array = eqx.field(converter=lambda width: _checks.positive("width", width))
+    width: Scalar = eqx.field(converter=lambda width: _checks.positive("width", width))
 
     @abc.abstractmethod
     def profile(self, s: Array) -> Array:
@@ -32,18 +42,9 @@ class AbstractRadialKernel(AbstractKernel):
     def evaluate(self, x: Array, y: Array) -> Array:
         return self.profile(jnp.sum(((x - y) / self.width) ** 2))
 
-    def _normalised(self, *points: Array) -> tuple[Formula, tuple[Array, ...], Any]:
-        return self._formula(points[0].dtype), self._in_units(self.width, points), self.width
-
     def _formula(self, dtype: np.dtype) -> RadialFormula:
         one = jnp.ones((), dtype)
         return RadialFormula(_Closed(eqx.filter_closure_convert(lambda s: self.profile(s), one)))
-
-    def _length(self, q: Array) -> Array:
-        return jnp.abs(self.width)
-
-    def _is_stationary(self) -> bool:
-        return True
 
 
 @final
@@ -57,6 +58,7 @@ class _Closed(eqx.Module):
 
 
 @final
+@saved_as("Gaussian", "width", "tol", added={"tol": 3})
 class Gaussian(AbstractRadialKernel):
     """exp(−r²/2w²), with r = |x − y| and the width w.
 
@@ -67,6 +69,13 @@ class Gaussian(AbstractRadialKernel):
         tol: None for exact sums, which take O(N²) time. Or else the largest error allowed in the
             kernel, from 1e-12 to 0.1. Sums over many points in one to three dimensions then take
             O(N) time on a CPU, wherever the points lie, and the flow is still exactly Hamiltonian.
+
+    Examples:
+        The velocity at 0 and at one width from a particle at 0 with momentum 1:
+
+        >>> kernel = hf.kernels.Gaussian(width=2.0)
+        >>> print(kernel.apply([[0.0], [2.0]], [[0.0]], [[1.0]]).ravel().round(3))
+        [1.    0.607]
     """
 
     tol: float | None = eqx.field(static=True)
@@ -81,12 +90,12 @@ class Gaussian(AbstractRadialKernel):
             )
 
     def profile(self, s: Array) -> Array:
-        return bell(s)
+        return gaussian_profile(s)
 
     def _formula(self, dtype: np.dtype) -> RadialFormula:
-        return RadialFormula(bell, Family.GAUSSIAN, tol=self.tol)
+        return RadialFormula(gaussian_profile, Family.GAUSSIAN, tol=self.tol)
 
-    def _centre(self, q: Array) -> Array:
+    def _centre(self, q: Points) -> Points:
         if self.tol is None:
             return super()._centre(q)
         # A node of the lattice, so that the lattice stays where it is. The median of three points
@@ -99,10 +108,10 @@ class Gaussian(AbstractRadialKernel):
     def _has_tolerance(self) -> bool:
         return self.tol is not None
 
-    def _gaussians(self) -> list[tuple[ArrayLike, Array]] | None:
+    def _gaussians(self) -> GaussianTerms | None:
         return [(1.0, self.width)] if self.tol is None else None
 
-    def _check(self, name: str, x: Array) -> None:
+    def _check(self, name: str, x: Points) -> None:
         super()._check(name, x)
         if self.tol is not None and self.tol < (least := least_tolerance(x.dtype)):
             _checks.warn(
@@ -112,6 +121,7 @@ class Gaussian(AbstractRadialKernel):
 
 
 @final
+@saved_as("Cauchy", "width")
 class Cauchy(AbstractRadialKernel):
     """1/(1 + r²/w²), with r = |x − y| and the width w."""
 
@@ -126,6 +136,7 @@ class Cauchy(AbstractRadialKernel):
 
 
 @final
+@saved_as("Matern", "width", "smoothness")
 class Matern(AbstractRadialKernel):
     """e^−u, (1 + u)e^−u or (1 + u + u²/3)e^−u for a smoothness of 0.5, 1.5 or 2.5.
 
@@ -147,7 +158,7 @@ class Matern(AbstractRadialKernel):
     def _formula(self, dtype: np.dtype) -> RadialFormula:
         return RadialFormula(*_MATERN[self.smoothness])
 
-    def _centre(self, q: Array) -> Array:
+    def _centre(self, q: Points) -> Points:
         # A corner needs a centre without round-off, so it takes one of the points.
         return q[:1] if self.smoothness == 0.5 else super()._centre(q)
 

@@ -1,7 +1,7 @@
 """Reduced equivariant multichannel kernels, whose flows are convolutional networks."""
 
 import functools
-from typing import Any, final
+from typing import final
 
 import equinox as eqx
 import jax
@@ -9,13 +9,20 @@ import jax.numpy as jnp
 from jax import Array
 
 from .. import _checks
+from .._saved import saved_as
+from .._types import Alpha, Points, Vectors
 from . import _convolution
 from ._base import AbstractKernel, require_kernel
-from ._features import _ACTIVATIONS, Activation, Function
+from ._feature_sums import AbstractFeatureSums
+from ._features import ACTIVATIONS, Activation
+from ._interfaces import FeatureSpace, KernelMatrix, KernelSums, all_pairs
 from ._lifted import AbstractLiftedKernel
+from ._lifting import Lifting, block
+from ._queries import is_scalar
 
 
 @final
+@saved_as("REM", "kernel", "patch", "stride")
 class REM(AbstractLiftedKernel):
     """The mean over g, g′ of gᵀ R K(Pgx, Pg′y) R g′, for images of shape (N, H, W, C).
 
@@ -43,16 +50,13 @@ class REM(AbstractLiftedKernel):
         stride: int | tuple[int, int] = 1,
     ) -> None:
         require_kernel("REM", kernel)
-        self.kernel, self.patch, self.stride = (
-            kernel,
-            _pair("patch", patch),
-            _pair("stride", stride),
-        )
+        self.kernel = kernel
+        self.patch, self.stride = _pair("patch", patch), _pair("stride", stride)
 
     def _takes_images(self) -> bool:
         return True
 
-    def _check(self, name: str, x: Array) -> None:
+    def _check(self, name: str, x: Points) -> None:
         if x.ndim != 4:
             raise ValueError(
                 f"REM needs images of the shape (N, H, W, C), but {name} has {x.shape}. "
@@ -69,79 +73,109 @@ class REM(AbstractLiftedKernel):
                 "shifts to be a group. Pad or crop the images."
             )
         patches = jnp.zeros((1, self.patch[0] * self.patch[1] * x.shape[3]), x.dtype)
-        if not self.kernel._is_scalar(patches):
+        if not is_scalar(self.kernel, patches):
             raise ValueError("REM needs a scalar kernel on its patches, such as Activation.")
 
-    def _lattice(self, x: Array) -> tuple[int, int]:
+    def _lifting(self) -> "_Patches":
+        return _Patches(self.patch, self.stride, has_filters=isinstance(self.kernel, Activation))
+
+    def _sums(self) -> KernelSums:
+        convolution = self._as_convolution()
+        return super()._sums() if convolution is None else _ConvolutionSums(convolution)
+
+    def _feature_space(self) -> FeatureSpace | None:
+        convolution = self._as_convolution()
+        return super()._feature_space() if convolution is None else convolution
+
+    def _as_convolution(self) -> "_Convolution | None":
+        # A function of the user's may mix a patch's entries; a named one acts on each alone.
+        if isinstance(self.kernel, Activation) and isinstance(self.kernel.activation, str):
+            return _Convolution(self._lifting(), self.kernel.activation)
+        return None
+
+
+@final
+class _Patches(Lifting):
+    """An image is lifted to its patches, one at each site: a pixel of the stride's lattice."""
+
+    patch: tuple[int, int] = eqx.field(static=True)
+    stride: tuple[int, int] = eqx.field(static=True)
+    has_filters: bool = eqx.field(static=True)  # whether a feature stands for an entry of a patch
+
+    def lattice(self, x: Points) -> tuple[int, int]:
+        """The numbers of sites down and across an image."""
         return x.shape[1] // self.stride[0], x.shape[2] // self.stride[1]
 
-    def _order(self, x: Array) -> int:
-        """|G|."""
-        return self._lattice(x)[0] * self._lattice(x)[1]
+    def order(self, x: Points) -> int:
+        """|G|, the number of sites."""
+        return self.lattice(x)[0] * self.lattice(x)[1]
 
-    def _lift(self, x: Array) -> Array:
+    def at_sites(self, p: Vectors, x: Points) -> Array:
+        if p.shape[1:3] != x.shape[1:3]:
+            raise ValueError(f"The momenta, {p.shape}, must have the images' sides, {x.shape}.")
+        return p[:, :: self.stride[0], :: self.stride[1]]
+
+    def lift(self, x: Points) -> Points:
         return _convolution.patches(x, self.patch, self.stride)
 
-    def _spread(self, p: Array) -> Array:
-        sites = p[:, :: self.stride[0], :: self.stride[1]]
-        return sites.reshape(len(p) * self._order(p), p.shape[3]) / self._order(p)
+    def spread(self, p: Vectors, x: Points) -> Vectors:
+        return self.at_sites(p, x).reshape(len(p) * self.order(x), p.shape[3]) / self.order(x)
 
-    def _gather(self, v: Array, x: Array, pooled: bool = False) -> Array:
-        sites = v.reshape(len(x), *self._lattice(x), v.shape[-1]) / self._order(x)
+    def gather(self, v: Vectors, x: Points, pooled: bool = False) -> Vectors:
+        sites = v.reshape(len(x), *self.lattice(x), v.shape[-1]) / self.order(x)
         return sites if pooled else _convolution.unpooled(sites, self.stride)
 
-    # With an activation there is no need to copy out the patches.
+    def layer(self, inner: FeatureSpace, alpha: Alpha, x: Points) -> tuple[Array, Array]:
+        weights, biases = inner.layer(alpha / self.order(x), x)
+        return self.as_filters(weights) if self.has_filters else weights, biases
 
-    def _layer(self, alpha: Array, x: Array) -> tuple[Array, Array]:
-        weights, biases = self.kernel._layer(alpha / self._order(x), x)
-        if isinstance(self.kernel, Activation):
-            weights = weights.T.reshape(*self.patch, x.shape[3], len(alpha))
-        return weights, biases
+    def as_filters(self, weights: Array) -> Array:
+        """(out, height·width·in) as (height, width, in, out)."""
+        return weights.T.reshape(*self.patch, -1, len(weights))
 
-    def _velocity(self, alpha: Array, x: Array, pooled: bool = False) -> Array:
-        if not self._convolves():
-            return super()._velocity(alpha, x, pooled)
-        filters, biases = self._layer(alpha, x)
-        sites = _convolution.correlate(self._activation(), x, filters, self.stride)
+
+@final
+class _Convolution(FeatureSpace):
+    """The features of a named activation on patches, which need not be copied out."""
+
+    patches: _Patches
+    activation: str = eqx.field(static=True)
+
+    def project(self, q: Points, p: Vectors) -> Alpha:
+        patches, sites = self.patches, self.patches.at_sites(p, q)
+        active = ACTIVATIONS[self.activation](q)
+        weights = _convolution.filter_gradient(active, sites, patches.patch, patches.stride)
+        return jnp.column_stack([weights, jnp.sum(sites, axis=(0, 1, 2))]) / patches.order(q)
+
+    def evaluate(self, alpha: Alpha, x: Points, pooled: bool = False) -> Vectors:
+        (filters, biases), stride = self.layer(alpha, x), self.patches.stride
+        sites = _convolution.correlate(ACTIVATIONS[self.activation], x, filters, stride)
         sites = sites + biases[None, None, None]
-        return sites if pooled else _convolution.unpooled(sites, self.stride)
+        return sites if pooled else _convolution.unpooled(sites, stride)
 
-    def _alpha(self, q: Array, p: Array) -> Array | None:
-        if not self._convolves():
-            return super()._alpha(q, p)
-        sites = p[:, :: self.stride[0], :: self.stride[1]]
-        weights = _convolution.filter_gradient(
-            self._activation()(q), sites, self.patch, self.stride
-        )
-        return jnp.column_stack([weights, jnp.sum(sites, axis=(0, 1, 2))]) / self._order(q)
+    def layer(self, alpha: Alpha, x: Points) -> tuple[Array, Array]:
+        alpha = alpha / self.patches.order(x)
+        return self.patches.as_filters(alpha[:, :-1]), alpha[:, -1]
 
-    def _activation(self) -> Function:
-        return _ACTIVATIONS[self.kernel.activation]  # type: ignore[attr-defined]
 
-    def _apply(self, x: Array, y: Array, p: Array) -> Array:
-        if p.shape[1:3] != y.shape[1:3]:
-            raise ValueError(f"The momenta, {p.shape}, must have the images' sides, {y.shape}.")
-        alpha: Any = self._alpha(y, p) if self._convolves() else None
-        return super()._apply(x, y, p) if alpha is None else self._velocity(alpha, x)
+@final
+class _ConvolutionSums(AbstractFeatureSums):
+    space: _Convolution
 
-    def _energy(self, q: Array, p: Array) -> Array:
-        alpha: Any = self._alpha(q, p) if self._convolves() else None
-        return super()._energy(q, p) if alpha is None else jnp.sum(alpha**2)
-
-    def _gradient(self, q: Array, p: Array) -> tuple[Array, Array]:
+    def gradient(self, q: Points, p: Vectors) -> tuple[Vectors, Vectors]:
         @functools.partial(jax.checkpoint, prevent_cse=False)
-        def gradient(q: Array, p: Array) -> tuple[Array, Array]:
-            alpha: Any = self._alpha(q, p)
-            v, pullback = jax.vjp(lambda q: self._velocity(alpha, q), q)
+        def gradient(q: Points, p: Vectors) -> tuple[Vectors, Vectors]:
+            v, pullback = jax.vjp(
+                functools.partial(self.space.evaluate, self.space.project(q, p)), q
+            )
             return pullback(p)[0], v
 
-        return gradient(q, p) if self._convolves() else super()._gradient(q, p)
+        return gradient(q, p)
 
-    def _convolves(self) -> bool:
-        # A function of the user's may mix a patch's entries; a named one acts on each alone.
-        return isinstance(self.kernel, Activation) and isinstance(self.kernel.activation, str)
+    def matrix(self, x: Points, y: Points) -> KernelMatrix:
+        return all_pairs(functools.partial(block, self), x, y)
 
 
-def _pair(name: str, value: Any) -> tuple[int, int]:
-    two = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
+def _pair(name: str, value: int | tuple[int, int]) -> tuple[int, int]:
+    two = value if isinstance(value, tuple | list) and len(value) == 2 else [value, value]
     return _checks.count(name, two[0]), _checks.count(name, two[1])

@@ -8,6 +8,20 @@ from ._landmarks import Landmarks
 from ._measures import Current, PointCloud, Varifold
 from ._ridge import OptimalRecovery, Ridge
 
+# isort: split
+# For hamflow's other parts, and not for its users: the kinds of loss, what a fit may ask of any,
+# and the interpolation of images.
+from ._base import Loss as Loss
+from ._base import as_loss as as_loss
+from ._head import AbstractHeadLoss as AbstractHeadLoss
+from ._image import interpolate as interpolate
+from ._queries import cancellation as cancellation
+from ._queries import head_of as head_of
+from ._queries import is_sum_of_squares as is_sum_of_squares
+from ._queries import remedy_for as remedy_for
+from ._queries import residuals_of as residuals_of
+from ._queries import value_of as value_of
+
 __all__ = [
     "AbstractLoss",
     "Current",
@@ -20,3 +34,7 @@ __all__ = [
     "Ridge",
     "Varifold",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -2,14 +2,18 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, final
+from typing import final
 
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import Float
 
-from .. import _checks
+from .. import _checks, kernels
+from .._types import Points, Scalar
+
+Terms = list[tuple[Scalar | float, "AbstractLoss"]]
 
 
 class AbstractLoss(eqx.Module):
@@ -18,42 +22,35 @@ class AbstractLoss(eqx.Module):
     `fit` takes any function of the end points, so there is no need to subclass this.
     """
 
-    def __call__(self, points: ArrayLike) -> Array:
+    def __call__(self, points: ArrayLike) -> Scalar:
         """The loss of these points, of shape (N, d)."""
         (q,) = _checks.real_arrays(points=points)
         _checks.require_points("points", q, images=True)
-        for box in self._boxes():
-            box._refuse_outside("A point", q)
-        return _compiled(self, q)
+        return kernels.within_domains("A point is outside", _compiled, self, q)
+
+    # What a built-in loss writes or overrides. Other parts see it through `_queries`.
 
     @abc.abstractmethod
-    def _value(self, q: Array) -> Array: ...
+    def _value(self, q: Points) -> Scalar:
+        """The loss. Its arrays have been cast to the type of q."""
 
-    def _residuals(self, q: Array) -> Array | None:
-        """A vector whose squared length is the loss, if the loss is a sum of squares."""
-        return None
-
-    def _cancelled(self, q: Array) -> Any:
-        """The size of the terms whose difference is the loss, which sets its round-off."""
+    def _cancellation(self, q: Points) -> Scalar | float:
         return 0.0
 
-    def _head(self, q: Array) -> Any:
-        """The function that the loss has fitted at these points, if there is exactly one."""
-        return None
-
-    def _boxes(self) -> tuple[Any, ...]:
-        """The low-rank kernels that take the end points."""
-        return ()
-
     def _remedy(self) -> str:
-        """What to do if the loss is not finite."""
         return "Start from smaller momenta, and check that the loss is differentiable there."
+
+    def _terms(self) -> Terms:
+        """The losses of which this one is a weighted sum, each after its weight."""
+        return [(1.0, self)]
 
     def __add__(self, other: "Loss") -> "AbstractLoss":
         return Sum(self, as_loss(other)) if callable(other) else NotImplemented
 
-    def __radd__(self, other: Any) -> "AbstractLoss":
-        return self if type(other) is int and other == 0 else self.__add__(other)
+    def __radd__(self, other: "Loss | int") -> "AbstractLoss":
+        if callable(other):
+            return self + other
+        return self if type(other) is int and other == 0 else NotImplemented  # for sum()
 
     def __mul__(self, factor: ArrayLike) -> "AbstractLoss":
         return NotImplemented if callable(factor) else Multiple(factor, self)
@@ -62,15 +59,27 @@ class AbstractLoss(eqx.Module):
     __array_ufunc__ = None  # makes NumPy's scalars defer to __rmul__
 
 
+class AbstractSquaresLoss(AbstractLoss):
+    """A sum of squares, which Levenberg–Marquardt can minimise."""
+
+    @abc.abstractmethod
+    def _residuals(self, q: Points) -> Float[Array, " residuals"]:
+        """A vector whose squared length is the loss."""
+
+    def _value(self, q: Points) -> Scalar:
+        return jnp.sum(self._residuals(q) ** 2)
+
+
 Loss = AbstractLoss | Callable[[Array], ArrayLike]
 
 
 @eqx.filter_jit
-def _compiled(loss: AbstractLoss, q: Array) -> Array:
+def _compiled(loss: AbstractLoss, q: Points) -> Scalar:
     return _checks.cast(loss, q.dtype)._value(q)
 
 
 def as_loss(loss: Loss) -> AbstractLoss:
+    """A loss as it is, and any other function of the end points as a loss."""
     if not callable(loss):
         raise ValueError(
             f"The loss must be a function of the end points, not a {type(loss).__name__}. "
@@ -80,6 +89,8 @@ def as_loss(loss: Loss) -> AbstractLoss:
 
 
 def require_shape(loss: AbstractLoss, q: Array, shape: tuple[int, ...], remedy: str) -> None:
+    """Refuse end points that are not shaped as those that the loss was made for."""
+
     def dim(shape: tuple[int, ...]) -> str:
         return "×".join(map(str, shape[1:]))
 
@@ -96,7 +107,7 @@ class Function(AbstractLoss):
 
     fn: Callable[[Array], ArrayLike]
 
-    def _value(self, q: Array) -> Array:
+    def _value(self, q: Points) -> Scalar:
         value = jnp.asarray(self.fn(q))
         if value.size != 1:
             raise ValueError(f"The loss must return one number, not the shape {value.shape}.")
@@ -110,47 +121,26 @@ class Sum(AbstractLoss):
     first: AbstractLoss
     second: AbstractLoss
 
-    def _value(self, q: Array) -> Array:
+    def _value(self, q: Points) -> Scalar:
         return self.first._value(q) + self.second._value(q)
 
-    def _residuals(self, q: Array) -> Array | None:
-        a, b = self.first._residuals(q), self.second._residuals(q)
-        return None if a is None or b is None else jnp.concatenate([a, b])
-
-    def _cancelled(self, q: Array) -> Any:
-        return self.first._cancelled(q) + self.second._cancelled(q)
-
-    def _head(self, q: Array) -> Any:
-        a, b = self.first._head(q), self.second._head(q)
-        return a if b is None else b if a is None else None
-
-    def _boxes(self) -> tuple[Any, ...]:
-        return self.first._boxes() + self.second._boxes()
+    def _terms(self) -> Terms:
+        return self.first._terms() + self.second._terms()
 
 
 @final
 class Multiple(AbstractLoss):
     """Made by `factor * loss`, for a factor of zero or more."""
 
-    factor: Array
+    factor: Scalar
     loss: AbstractLoss
 
     def __init__(self, factor: ArrayLike, loss: AbstractLoss) -> None:
         self.factor = _checks.positive("A loss's factor", factor, or_zero=True)
         self.loss = loss
 
-    def _value(self, q: Array) -> Array:
+    def _value(self, q: Points) -> Scalar:
         return self.factor * self.loss._value(q)
 
-    def _residuals(self, q: Array) -> Array | None:
-        residuals = self.loss._residuals(q)
-        return None if residuals is None else jnp.sqrt(self.factor) * residuals
-
-    def _cancelled(self, q: Array) -> Any:
-        return self.factor * self.loss._cancelled(q)
-
-    def _head(self, q: Array) -> Any:
-        return self.loss._head(q)
-
-    def _boxes(self) -> tuple[Any, ...]:
-        return self.loss._boxes()
+    def _terms(self) -> Terms:
+        return [(self.factor * weight, term) for weight, term in self.loss._terms()]

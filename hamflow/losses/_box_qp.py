@@ -29,16 +29,17 @@ class _Problem(NamedTuple):
         return (self.signs * scores + self.nugget * u) / self.scale - 1
 
     def trace(self) -> Array:
-        features, matrix = self.design
-        return (jnp.trace(matrix) if features is None else jnp.sum(features**2)) / self.scale
+        if self.design.features is None:
+            return jnp.trace(self.design.small_square()) / self.scale
+        return jnp.sum(self.design.features**2) / self.scale
 
     def solver(self, diagonal: Array) -> Callable[[Array], Array]:
         """(Q + diag)⁻¹, with just enough more on the diagonal to outweigh round-off."""
-        features, matrix = self.design
+        features = self.design.features
         floor = 4 * jnp.finfo(diagonal.dtype).eps * self.trace()
         shift = self.scale * (diagonal + floor) + self.nugget
         if features is None:
-            factor = jnp.linalg.cholesky(matrix + jnp.diag(shift))
+            factor = jnp.linalg.cholesky(self.design.small_square() + jnp.diag(shift))
         else:
             inner = Design(features * lax.rsqrt(shift)[:, None], None).normal(jnp.ones_like(floor))
             factor = jnp.linalg.cholesky(inner)

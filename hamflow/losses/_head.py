@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, NamedTuple, final
+from typing import NamedTuple, TypeVar, final
 
 import equinox as eqx
 import jax
@@ -10,58 +10,87 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from .. import _checks
+from .. import _checks, kernels
 from .._errors import SolveError
+from .._saved import saved_as
 from .._sums.tiling import map_rows, matmul
-from ..kernels._base import AbstractKernel, require_kernel
-from ..kernels._gram import gram
+from .._types import Alpha, PerPoint, Points, Scalar
+from ..kernels import AbstractKernel, gram
 from ._base import AbstractLoss
+
+Data = TypeVar("Data")
+
+_OUTSIDE = "A point is outside"
 
 
 class Design(NamedTuple):
     """The kernel at the points: F with K = FFᵀ if that is the smaller matrix, or else K."""
 
     features: Array | None
-    matrix: Any  # None if there are features
+    matrix: Array | None
 
     @classmethod
-    def at(cls, kernel: AbstractKernel, q: Array) -> "Design":
-        phi = kernel._phi(q)
-        if phi is None:
+    def at(cls, kernel: AbstractKernel, q: Points) -> "Design":
+        space = kernels.feature_space(kernel)
+        if space is None or not space.has_matrix:
             return cls(None, gram(kernel, q, q))
+        phi = space.matrix(q)
         return cls(phi, None) if phi.shape[1] < len(q) else cls(None, matmul(phi, phi.T))
+
+    @property
+    def has_features(self) -> bool:
+        return self.features is not None
 
     def times(self, c: Array) -> Array:
         """K c."""
-        if self.features is None:
-            return matmul(self.matrix, c)
-        return matmul(self.features, matmul(c.T, self.features).T)
+        if self.features is not None:
+            return matmul(self.features, matmul(c.T, self.features).T)
+        return matmul(self.small_square(), c)
 
-    def normal(self, shift: Array) -> Array:
+    def small_square(self) -> Array:
+        """FᵀF, or K."""
+        if self.features is not None:
+            return matmul(self.features.T, self.features)
+        assert self.matrix is not None
+        return self.matrix
+
+    def normal(self, shift: Scalar) -> Array:
         """FᵀF + shift·I, or K + shift·I."""
-        matrix = self.matrix if self.features is None else matmul(self.features.T, self.features)
+        matrix = self.small_square()
         return matrix + shift * jnp.eye(len(matrix), dtype=matrix.dtype)
 
 
-def at_optimum(value: Callable[[Any, Any], Array], solve: Callable[[Any], Any], data: Any) -> Array:
+def at_optimum(
+    value: Callable[[Data, Array], Scalar], solve: Callable[[Data], Array], data: Data
+) -> Scalar:
     """`value(data, solve(data))`, where `solve` makes the value stationary in its second argument.
 
     The first derivative then needs none of `solve`. Higher ones do differentiate it, and are right.
     """
 
     @jax.custom_jvp
-    def optimum(data: Any) -> Array:
+    def optimum(data: Data) -> Array:
         return value(data, solve(data))
 
     @optimum.defjvp
-    def tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    def tangent(primals: tuple[Data], tangents: tuple[Data]) -> tuple[Array, Array]:
         solution = solve(*primals)
         return jax.jvp(lambda data: value(data, solution), primals, tangents)
 
     return optimum(data)
 
 
+def _rebuild(kernel: AbstractKernel, **arrays: ArrayLike | None) -> "Head":
+    points, coefficients, alpha, noise = _checks.real_arrays(missing_rows=False, **arrays)
+    if len(points) != len(coefficients):
+        raise ValueError("the head's points and coefficients differ in number")
+    head = Head(_checks.cast(kernel, points.dtype), points, coefficients, alpha, noise)
+    eqx.filter_eval_shape(head, points)
+    return head
+
+
 @final
+@saved_as("Head", "kernel", "points", "coefficients", "alpha", "noise", rebuild=_rebuild)
 class Head(eqx.Module):
     """f(x) = Σ_j K(x, q_j) c_j, or α φ(x) for a kernel with features. A loss's `head` makes it.
 
@@ -74,40 +103,42 @@ class Head(eqx.Module):
     """
 
     kernel: AbstractKernel
-    points: Array
+    points: Points
     coefficients: Array
-    alpha: Array | None
-    noise: Array | None
+    alpha: Alpha | None
+    noise: Scalar | None
 
     def __call__(self, points: ArrayLike) -> Array:
         """f at each point. Each value is shaped like one of the targets."""
-        return _values(self, self._checked(points))
+        return kernels.within_domains(_OUTSIDE, _values, self, self._checked(points))
 
-    def std(self, points: ArrayLike) -> Array:
+    def std(self, points: ArrayLike) -> PerPoint:
         """σ(x), where σ² = K(x, x) − K(x, q)(K(q, q) + noise·I)⁻¹K(q, x), or its trace.
 
         If the targets are the values of f† without noise, |f†(x) − f(x)| ≤ σ(x)‖f†‖_K.
         """
         if self.noise is None:
             raise ValueError("The error bound is for ridge and optimal recovery, not the hinge.")
-        return _std(self, self._checked(points))
+        return kernels.within_domains(_OUTSIDE, _std, self, self._checked(points))
 
     def _checked(self, points: ArrayLike) -> Array:
         (z,) = _checks.real_arrays(points=points)
-        _checks.require_like("points", self.kernel._as_points(z), self.points)
-        for box in self.kernel._boxes():
-            box._refuse_outside("A point", z)
-        return self.kernel._as_points(z)
+        z = kernels.shaped_for(self.kernel, z)
+        _checks.require_like("points", z, self.points)
+        return z
 
 
 @eqx.filter_jit
 def _values(head: Head, z: Array) -> Array:
     head = _checks.cast(head, z.dtype)
     c = head.coefficients
-    if head.alpha is not None:
-        values = head.kernel._velocity(head.alpha, z)
+    space = kernels.feature_space(head.kernel)
+    if space is not None and head.alpha is not None:
+        values = space.evaluate(head.alpha, z)
     else:
-        values = head.kernel._apply(z, head.points, c[:, None] if c.ndim == 1 else c)
+        values = kernels.sums_of(head.kernel).apply(
+            z, head.points, c[:, None] if c.ndim == 1 else c
+        )
     return values.reshape(len(z), *c.shape[1:])
 
 
@@ -115,16 +146,18 @@ def _values(head: Head, z: Array) -> Array:
 def _std(head: Head, z: Array) -> Array:
     head = _checks.cast(head, z.dtype)
     kernel, design = head.kernel, Design.at(head.kernel, head.points)
-    noise: Any = head.noise
+    noise, space = head.noise, kernels.feature_space(kernel)
+    assert noise is not None
     factor = jnp.linalg.cholesky(design.normal(noise))
 
-    def explained(columns: Any, count: int) -> Array:
+    def explained(columns: Array, count: int) -> Array:
         half = jax.scipy.linalg.solve_triangular(factor, columns, lower=True)
         return jnp.sum(half.reshape(len(half), count, -1) ** 2, axis=(0, 2))
 
     def variance(z: Array) -> Array:
-        if design.features is not None:  # the same, with no difference to lose digits in
-            return noise * explained(jnp.transpose(kernel._phi(z)), len(z))  # type: ignore[arg-type]
+        if design.has_features:  # the same, with no difference to lose digits in
+            assert space is not None
+            return noise * explained(space.matrix(z).T, len(z))
         prior = jax.vmap(lambda x: jnp.trace(gram(kernel, x[None], x[None])))(z)
         left = prior - explained(gram(kernel, head.points, z), len(z))
         return jnp.maximum(left, jnp.finfo(z.dtype).eps * prior)
@@ -148,36 +181,34 @@ class AbstractHeadLoss(AbstractLoss):
         """The function that the loss fits at these points."""
         (q,) = _checks.real_arrays(points=points)
         _checks.require_points("points", q, images=True)
-        for box in self._boxes():
-            box._refuse_outside("A point", q)
-        head = _fitted(self, q)
+        head = kernels.within_domains(_OUTSIDE, _fitted, self, q)
         self._solved(head.coefficients)
         return head
 
     @abc.abstractmethod
-    def _fit(self, q: Array) -> Head: ...
+    def _fit(self, q: Points) -> Head:
+        """`head`, with no checks."""
 
-    def _set(self, targets: Any, kernel: AbstractKernel, nugget: ArrayLike) -> None:
-        require_kernel(type(self).__name__, kernel)
+    def _set_fields(self, targets: ArrayLike, kernel: AbstractKernel, nugget: ArrayLike) -> None:
+        kernels.require_kernel(type(self).__name__, kernel)
         (y,) = _checks.real_arrays(targets=targets)
         if y.ndim not in (1, 2, 4) or not y.size:
             raise ValueError(f"targets must have the shape (N,) or (N, outputs), not {y.shape}.")
         self.targets, self.kernel = y, kernel
         self.nugget = _checks.positive("nugget", nugget, or_zero=True)
 
-    def _head(self, q: Array) -> Head:
-        return self.head(q)
-
-    def _boxes(self) -> tuple[Any, ...]:
-        return self.kernel._boxes()
+    def _alpha(self, q: Points, coefficients: Array) -> Alpha | None:
+        """The weights of Σ_j K(x, q_j) c_j, if the kernel has features."""
+        space = kernels.feature_space(self.kernel)
+        return None if space is None else space.project(q, coefficients)
 
     def _inputs(self, q: Array) -> tuple[Array, Array]:
         """The points as the kernel takes them, and the targets with a row for each row of K."""
-        q, y = self.kernel._as_points(q), self.targets
-        self.kernel._require_points("The end points", q)
+        q, y = kernels.shaped_for(self.kernel, q), self.targets
+        kernels.require_points_for(self.kernel, "The end points", q)
         if len(q) != len(y):
             raise ValueError(f"There are {len(q)} points and {len(y)} targets. Give one for each.")
-        if self.kernel._is_scalar(q):
+        if kernels.is_scalar(self.kernel, q):
             return q, y.reshape(len(y), -1)
         if y.shape != q.shape:
             raise ValueError(
@@ -187,8 +218,7 @@ class AbstractHeadLoss(AbstractLoss):
         return q, y.reshape(-1, 1)
 
     def _solved(self, values: Array) -> Array:
-        ok = _checks.concrete(jnp.isfinite(values).all())
-        if ok is not None and not ok:
+        if _checks.has_failed(values):
             raise SolveError(f"The head could not be solved for. {self._remedy()}")
         return values
 

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from .. import _checks
+from .. import _checks, kernels
 from ..kernels import AbstractKernel
 from . import _box_qp
 from ._head import AbstractHeadLoss, Design, Head, at_optimum
@@ -40,6 +40,12 @@ class Hinge(AbstractHeadLoss):
         kernel: K, a scalar kernel.
         ridge: λ, greater than zero.
         nugget: ρ, which is added to the diagonal of K.
+
+    Examples:
+        >>> x = [[-2.0], [-1.0], [1.0], [2.0]]
+        >>> head = hf.losses.Hinge([-1, -1, 1, 1], hf.kernels.Linear()).head(x)
+        >>> print(head(x).round(3))  # the two inner points lie on the margin
+        [-2. -1.  1.  2.]
     """
 
     ridge: Array
@@ -52,17 +58,16 @@ class Hinge(AbstractHeadLoss):
         ridge: ArrayLike = 0.01,
         nugget: ArrayLike = 0.0,
     ) -> None:
-        self._set(targets, kernel, nugget)
+        self._set_fields(targets, kernel, nugget)
         self.ridge = _checks.positive("ridge", ridge)
         known = _checks.concrete(self.targets)
         if known is None:
-            valid = jnp.where(jnp.abs(self.targets) == 1, 1, jnp.nan)
-            self.targets = self.targets * valid.astype(self.targets.dtype)
+            self.targets = _checks.nan_unless(jnp.abs(self.targets) == 1, self.targets)
         elif not np.all(np.abs(known) == 1):
             raise ValueError("The hinge's targets must be −1 or 1. For 0 and 1, give 2 * y - 1.")
 
     def _data(self, q: Array) -> _Data:
-        if not self.kernel._is_scalar(self.kernel._as_points(q)):
+        if not kernels.is_scalar(self.kernel, kernels.shaped_for(self.kernel, q)):
             raise ValueError("Hinge needs a scalar kernel, since each class has one score.")
         q, y = self._inputs(q)
         return Design.at(self.kernel, q), y, 2 * len(y) * self.ridge, self.nugget
@@ -70,11 +75,11 @@ class Hinge(AbstractHeadLoss):
     def _value(self, q: Array) -> Array:
         return at_optimum(_dual, _solve, self._data(q))
 
-    def _cancelled(self, q: Array) -> float:
+    def _cancellation(self, q: Array) -> float:
         return 16.0
 
     def _fit(self, q: Array) -> Head:
-        data, q = self._data(q), self.kernel._as_points(q)
+        data, q = self._data(q), kernels.shaped_for(self.kernel, q)
         c = _solve(data) * data[1] / data[2]
-        alpha = self.kernel._alpha(q, c)
+        alpha = self._alpha(q, c)
         return Head(self.kernel, q, c.reshape(self.targets.shape), alpha, None)

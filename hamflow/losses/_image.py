@@ -1,21 +1,22 @@
 """The loss for images."""
 
 import math
-from typing import Any, final
+from typing import final
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
-from .. import _checks
+from .. import _checks, _shapes
 from .._sums.tiling import map_rows
-from ._base import AbstractLoss, require_shape
+from ._base import AbstractSquaresLoss, require_shape
 
 _PIXELS = 2**14  # interpolated at one time
 
 
 @final
-class Image(AbstractLoss):
+class Image(AbstractSquaresLoss):
     """Σ over the source's pixels x of (target(φ(x)) − source(x))².
 
     The flow must move the source's pixels, as array indices in C order: `hf.io.Image(...).points`.
@@ -25,14 +26,21 @@ class Image(AbstractLoss):
     Args:
         source: A 2-D or 3-D array, or an `hf.io.Image`.
         target: Another of the same dimension, and of any size.
+
+    Examples:
+        >>> source = hf.io.Image(np.eye(4))
+        >>> print(hf.losses.Image(source, 2 * np.eye(4))(source.points))
+        4.0
     """
 
     source: Array
     target: Array
 
-    def __init__(self, source: Any, target: Any) -> None:
+    def __init__(
+        self, source: _shapes.Image | ArrayLike, target: _shapes.Image | ArrayLike
+    ) -> None:
         self.source, self.target = _checks.real_arrays(
-            source=getattr(source, "values", source), target=getattr(target, "values", target)
+            source=_values(source), target=_values(target)
         )
         shapes = self.source.shape, self.target.shape
         if {len(shape) for shape in shapes} not in ({2}, {3}) or 0 in shapes[0] + shapes[1]:
@@ -45,8 +53,9 @@ class Image(AbstractLoss):
         require_shape(self, q, (self.source.size, self.source.ndim), remedy)
         return interpolate(self.target, q) - self.source.ravel()
 
-    def _value(self, q: Array) -> Array:
-        return jnp.sum(self._residuals(q) ** 2)
+
+def _values(image: _shapes.Image | ArrayLike) -> ArrayLike:
+    return image.values if isinstance(image, _shapes.Image) else image
 
 
 @jax.jit

@@ -1,31 +1,38 @@
 """The loss for points that correspond one to one."""
 
-from typing import Any, final
+from typing import final
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from .. import _checks
-from ._base import AbstractLoss, require_shape
+from .._shapes import PointsLike, as_points
+from .._types import PerPoint, Points
+from ._base import AbstractSquaresLoss, require_shape
 
 
 @final
-class Landmarks(AbstractLoss):
+class Landmarks(AbstractSquaresLoss):
     """Σ_i weight_i |q_i − y_i|².
 
     Args:
         target: The points y, of shape (N, d), or a shape that has them. A row of NaN is a missing
             landmark, and has weight 0.
         weights: N numbers, zero or more. The default is 1 for each.
+
+    Examples:
+        >>> loss = hf.losses.Landmarks([[3.0, 4.0], [np.nan, np.nan]])
+        >>> print(loss([[0.0, 0.0], [7.0, 7.0]]))
+        25.0
     """
 
-    target: Array
-    weights: Array
+    target: Points
+    weights: PerPoint
 
-    def __init__(self, target: Any, *, weights: Any = None) -> None:
-        points = getattr(target, "points", target)
-        (y,) = _checks.real_arrays(target=points, missing_rows=True)
+    def __init__(self, target: PointsLike, *, weights: ArrayLike | None = None) -> None:
+        (y,) = _checks.real_arrays(target=as_points(target), missing_rows=True)
         _checks.require_points("target", y, images=True)
         (w,) = _checks.real_arrays(weights=[1] * len(y) if weights is None else weights)
         if w.shape != (len(y),):
@@ -50,6 +57,6 @@ class Landmarks(AbstractLoss):
     def _residuals(self, q: Array) -> Array:
         return (_checks.along(jnp.sqrt(self.weights), q) * self._differences(q)).ravel()
 
-    def _cancelled(self, q: Array) -> Array:
+    def _cancellation(self, q: Array) -> Array:
         errors = jnp.abs(self._differences(q)) + jnp.finfo(q.dtype).eps * jnp.abs(q)
         return 2 * jnp.sum(_checks.along(self.weights, q) * errors * jnp.abs(q))

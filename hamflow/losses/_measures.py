@@ -7,65 +7,84 @@ Each shape is a set of centres c_a with features f_a, and
 
 import abc
 import itertools
-from typing import Any, final
+from typing import Protocol, final, runtime_checkable
 
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import Float, Int
 
-from .. import _checks
+from .. import _checks, kernels
+from .._shapes import HasPoints, PointsLike, as_points
+from .._types import Alpha, Points, Scalar
 from ..kernels import AbstractKernel, Gaussian
-from ..kernels._base import require_kernel
 from ._base import AbstractLoss, require_shape
+
+Measure = tuple[Points, Float[Array, "points features"]]
+"""Centres, and their features."""
+
+
+@runtime_checkable
+class HasCells(HasPoints, Protocol):
+    """A `Shape`, or another library's mesh."""
+
+    @property
+    def cells(self) -> ArrayLike | None: ...
+
+
+Mesh = HasCells | tuple[ArrayLike, ArrayLike]
 
 
 class _AbstractMeasure(AbstractLoss):
     _kernel: AbstractKernel
-    _target: Any  # its α if the kernel has features, or else its centres and its features
-    _constant: Array
+    _target: Measure | Alpha  # the second if the kernel has features
+    _constant: Scalar  # ⟨T,T⟩
     _dim: int = eqx.field(static=True)
 
     @abc.abstractmethod
-    def _measure(self, q: Array) -> tuple[Array, Array]:
-        """The moving shape's centres and features."""
+    def _measure(self, q: Points) -> Measure:
+        """The moving shape, with its points at q."""
 
-    def _set_target(self, width: Any, kernel: Any, centres: Array, features: Array) -> None:
-        if (width is None) == (kernel is None):
-            raise ValueError(f"{type(self).__name__} needs a width, or else a kernel. Give one.")
-        kernel = Gaussian(width) if kernel is None else kernel
-        require_kernel(type(self).__name__, kernel)
-        kernel._require_points("target", centres)
-        if not kernel._is_scalar(centres):
-            raise ValueError(f"{type(self).__name__} needs a scalar kernel.")
-        for box in kernel._boxes():
-            box._refuse_outside("The target", centres)
+    def _set_target(
+        self, width: ArrayLike | None, kernel: AbstractKernel | None, target: Measure
+    ) -> None:
+        name, centres = type(self).__name__, target[0]
+        if kernel is None and width is not None:
+            kernel = Gaussian(width)
+        elif kernel is None or width is not None:
+            raise ValueError(f"{name} needs a width, or else a kernel. Give one.")
+        kernels.require_kernel(name, kernel)
+        kernels.require_points_for(kernel, "target", centres)
+        if not kernels.is_scalar(kernel, centres):
+            raise ValueError(f"{name} needs a scalar kernel.")
         self._kernel, self._dim = _checks.cast(kernel, centres.dtype), centres.shape[1]
-        self._target, self._constant = _prepared(self._kernel, centres, features)
+        self._target, self._constant = kernels.within_domains(
+            "The target is outside", _prepared, self._kernel, target
+        )
 
-    def _value(self, q: Array) -> Array:
+    def _value(self, q: Points) -> Scalar:
         c, f = self._measure(q)
-        if not isinstance(self._target, tuple):
-            return jnp.sum((self._kernel._alpha(c, f) - self._target) ** 2)
-        if any(part._has_tolerance() for part in self._kernel._parts()):
+        sums, space = kernels.sums_of(self._kernel), kernels.feature_space(self._kernel)
+        if space is not None:
+            assert not isinstance(self._target, tuple)
+            return jnp.sum((space.project(c, f) - self._target) ** 2)
+        centres, features = self._target
+        if kernels.has_tolerance(self._kernel):
             # As one sum, its error is a share of the shapes' difference, and not of their size.
-            centres, features = self._target
-            return self._kernel._energy(jnp.vstack([c, centres]), jnp.vstack([f, -features]))
-        across = self._kernel._pairing(c, f, *self._target)
-        return self._kernel._energy(c, f) - 2 * across + self._constant
+            return sums.energy(jnp.vstack([c, centres]), jnp.vstack([f, -features]))
+        return sums.energy(c, f) - 2 * sums.pairing(c, f, centres, features) + self._constant
 
-    def _cancelled(self, q: Array) -> Array:
+    def _cancellation(self, q: Points) -> Scalar:
         return 4 * self._constant
-
-    def _boxes(self) -> tuple[Any, ...]:
-        return self._kernel._boxes()
 
 
 @eqx.filter_jit
-def _prepared(kernel: AbstractKernel, centres: Array, features: Array) -> tuple[Any, Array]:
-    alpha = kernel._alpha(centres, features)
-    if alpha is None:
-        return (centres, features), kernel._energy(centres, features)
+def _prepared(kernel: AbstractKernel, target: Measure) -> tuple[Measure | Alpha, Scalar]:
+    space = kernels.feature_space(kernel)
+    if space is None:
+        return target, kernels.sums_of(kernel).energy(*target)
+    alpha = space.project(*target)
     return alpha, jnp.sum(alpha**2)
 
 
@@ -77,33 +96,44 @@ class PointCloud(_AbstractMeasure):
         target: Points of shape (M, d), or a shape that has them. Rows of NaN are left out.
         width: σ, the scale below which differences are hardly seen.
         kernel: In the place of that Gaussian. `Gaussian(width, tol=1e-4)` makes the loss O(N).
+
+    Examples:
+        >>> loss = hf.losses.PointCloud([[0.0], [9.0]], width=1.0)
+        >>> print(loss([[9.0], [0.0]]).round(6) + 0.0)  # the order of the points does not matter
+        0.0
     """
 
     def __init__(
-        self, target: Any, *, width: ArrayLike | None = None, kernel: AbstractKernel | None = None
+        self,
+        target: PointsLike,
+        *,
+        width: ArrayLike | None = None,
+        kernel: AbstractKernel | None = None,
     ) -> None:
-        (y,) = _checks.real_arrays(target=getattr(target, "points", target), missing_rows=True)
+        (y,) = _checks.real_arrays(target=as_points(target), missing_rows=True)
         _checks.require_points("target", y)
         present = ~jnp.isnan(y).all(axis=1, keepdims=True)
         known = _checks.concrete(present)
         if known is not None and not known.any():
             raise ValueError("Every point of the target is missing, so nothing is to match.")
         masses = present.astype(y.dtype) / present.sum().astype(y.dtype)
-        self._set_target(width, kernel, jnp.where(present, y, y[jnp.argmax(present)][None]), masses)
+        centres = jnp.where(present, y, y[jnp.argmax(present)][None])
+        self._set_target(width, kernel, (centres, masses))
 
-    def _measure(self, q: Array) -> tuple[Array, Array]:
+    def _measure(self, q: Points) -> Measure:
         _checks.require_points("The source", q, dim=self._dim)
         return q, jnp.full((len(q), 1), 1 / len(q), q.dtype)
 
 
 class _AbstractMeshMeasure(_AbstractMeasure):
-    _cells: Array
+    _cells: Int[Array, "cells corners"]
     _shape: tuple[int, ...] = eqx.field(static=True)
 
-    def _set_shapes(
+    def __init__(
         self,
-        source: Any,
-        target: Any,
+        source: Mesh,
+        target: Mesh,
+        *,
         width: ArrayLike | None = None,
         kernel: AbstractKernel | None = None,
     ) -> None:
@@ -113,14 +143,14 @@ class _AbstractMeshMeasure(_AbstractMeasure):
         if cells.shape[1] != target_cells.shape[1]:
             raise ValueError("One shape is a curve and the other a surface. Give two of a kind.")
         self._cells, self._shape = cells, x.shape
-        self._set_target(width, kernel, *_compiled_measure(type(self), y, target_cells))
+        self._set_target(width, kernel, _compiled_measure(type(self), y, target_cells))
 
     @staticmethod
     @abc.abstractmethod
     def _featured(n: Array) -> Array:
         """The features of cells with these vectors."""
 
-    def _measure(self, q: Array) -> tuple[Array, Array]:
+    def _measure(self, q: Points) -> Measure:
         require_shape(self, q, self._shape, "The flow must move the source's points.")
         return _compiled_measure(type(self), q, self._cells)
 
@@ -139,17 +169,19 @@ def _compiled_measure(
     return sum(corners[1:], corners[0]) / len(corners), kind._featured(n)
 
 
-def _mesh(name: str, shape: Any) -> tuple[Array, Array]:
-    if isinstance(shape, tuple) and len(shape) == 2:
+def _mesh(name: str, shape: Mesh) -> tuple[Array, Array]:
+    points: ArrayLike | None = None
+    cells: ArrayLike | None = None
+    if isinstance(shape, HasCells):
+        points, cells = shape.points, shape.cells
+    elif isinstance(shape, tuple) and len(shape) == 2:
         points, cells = shape
-    else:
-        points, cells = getattr(shape, "points", shape), getattr(shape, "cells", None)
     if cells is None:
         raise ValueError(
             f"The {name} has no segments or triangles. Give a shape with cells or a pair "
             "(points, cells), or use PointCloud or Landmarks."
         )
-    (x,) = _checks.real_arrays(**{name: points})
+    (x,) = _checks.real_arrays(missing_rows=False, **{name: points})
     _checks.require_points(name, x)
     cells = jnp.asarray(cells)
     well_formed = cells.ndim == 2 and len(cells) and 2 <= cells.shape[1] <= min(x.shape[1] + 1, 3)
@@ -176,17 +208,12 @@ class Current(_AbstractMeshMeasure):
         target: The same for the shape to reach.
         width: σ, the scale below which differences are hardly seen.
         kernel: In the place of that Gaussian. `Gaussian(width, tol=1e-4)` makes the loss O(N).
-    """
 
-    def __init__(
-        self,
-        source: Any,
-        target: Any,
-        *,
-        width: ArrayLike | None = None,
-        kernel: AbstractKernel | None = None,
-    ) -> None:
-        self._set_shapes(source, target, width, kernel)
+    Examples:
+        >>> ends = [[0.0, 0.0], [1.0, 0.0]]
+        >>> print(hf.losses.Current((ends, [[0, 1]]), (ends, [[1, 0]]), width=1.0)(ends))
+        4.0
+    """
 
     @staticmethod
     def _featured(n: Array) -> Array:
@@ -199,17 +226,12 @@ class Varifold(_AbstractMeshMeasure):
 
     n is a segment's vector, or a triangle's normal scaled by its area. Cells of no size count for
     nothing. The arguments are those of `Current`.
-    """
 
-    def __init__(
-        self,
-        source: Any,
-        target: Any,
-        *,
-        width: ArrayLike | None = None,
-        kernel: AbstractKernel | None = None,
-    ) -> None:
-        self._set_shapes(source, target, width, kernel)
+    Examples:
+        >>> ends = [[0.0, 0.0], [1.0, 0.0]]
+        >>> print(hf.losses.Varifold((ends, [[0, 1]]), (ends, [[1, 0]]), width=1.0)(ends))
+        0.0
+    """
 
     @staticmethod
     def _featured(n: Array) -> Array:

@@ -1,14 +1,15 @@
 """Ridge regression and optimal recovery, which are both multiples of tr Yᵀ(K + sI)⁻¹Y."""
 
 import abc
-from typing import Any, final
+from typing import final
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from .. import _checks
+from .. import _checks, kernels
+from .._spelling import option
 from .._sums.tiling import matmul
 from ..kernels import AbstractKernel
 from ._head import AbstractHeadLoss, Design, Head, at_optimum
@@ -25,7 +26,7 @@ def _solve(data: _Data) -> Array:
     solution = jax.scipy.linalg.cho_solve((factor, True), right)
     residual = jnp.linalg.norm(lax.stop_gradient(matmul(matrix, solution) - right))
     good = residual <= jnp.finfo(y.dtype).eps ** (1 / 3) * jnp.linalg.norm(lax.stop_gradient(right))
-    return solution * jnp.where(good, 1, jnp.nan).astype(y.dtype)
+    return _checks.nan_unless(good, solution)
 
 
 def _quadratic(data: _Data, solution: Array) -> Array:
@@ -37,7 +38,8 @@ def _quadratic(data: _Data, solution: Array) -> Array:
 
 class _AbstractQuadratic(AbstractHeadLoss):
     @abc.abstractmethod
-    def _factor_and_shift(self) -> tuple[Any, Array]: ...
+    def _factor_and_shift(self) -> tuple[Array | float, Array]:
+        """The multiple of that trace which the loss is, and s."""
 
     def _data(self, q: Array) -> _Data:
         q, y = self._inputs(q)
@@ -48,10 +50,10 @@ class _AbstractQuadratic(AbstractHeadLoss):
 
     def _fit(self, q: Array) -> Head:
         design, y, shift = data = self._data(q)
-        q, solution = self.kernel._as_points(q), _solve(data)
+        q, solution = kernels.shaped_for(self.kernel, q), _solve(data)
         if design.features is None:
             c = solution.reshape(self.targets.shape)
-            alpha = self.kernel._alpha(q, c.reshape(len(c), -1) if q.ndim == 2 else c)
+            alpha = self._alpha(q, c.reshape(len(c), -1) if q.ndim == 2 else c)
         else:
             c = ((y - matmul(design.features, solution)) / shift).reshape(self.targets.shape)
             alpha = solution.T
@@ -69,6 +71,11 @@ class Ridge(_AbstractQuadratic):
         kernel: K, the head's kernel. It takes images flattened.
         ridge: λ, greater than zero.
         nugget: ρ: each f(q_i) may be moved by z_i at a cost of (λ/ρ)|z_i|².
+
+    Examples:
+        >>> loss = hf.losses.Ridge([2.0, 4.0], hf.kernels.Linear(), ridge=1e-6)
+        >>> print(loss.head([[1.0], [2.0]])([[3.0]]).round(3))
+        [6.]
     """
 
     ridge: Array
@@ -81,7 +88,7 @@ class Ridge(_AbstractQuadratic):
         ridge: ArrayLike = 0.01,
         nugget: ArrayLike = 0.0,
     ) -> None:
-        self._set(targets, kernel, nugget)
+        self._set_fields(targets, kernel, nugget)
         self.ridge = _checks.positive("ridge", ridge)
 
     def _factor_and_shift(self) -> tuple[Array, Array]:
@@ -94,12 +101,17 @@ class OptimalRecovery(_AbstractQuadratic):
 
     The arguments are those of `Ridge`. Without a nugget, K must be invertible: the points
     distinct, and no more of them than the kernel has features.
+
+    Examples:
+        >>> loss = hf.losses.OptimalRecovery([3.0], hf.kernels.Gaussian(1.0))
+        >>> print(loss([[0.0]]))  # the squared norm of 3·K(x, 0)
+        9.0
     """
 
     def __init__(
         self, targets: ArrayLike, kernel: AbstractKernel, *, nugget: ArrayLike = 0.0
     ) -> None:
-        self._set(targets, kernel, nugget)
+        self._set_fields(targets, kernel, nugget)
 
     def _factor_and_shift(self) -> tuple[float, Array]:
         return 1.0, self.nugget
@@ -107,6 +119,6 @@ class OptimalRecovery(_AbstractQuadratic):
     def _remedy(self) -> str:
         return (
             "Optimal recovery needs an invertible kernel matrix, which coincident points, a wide "
-            "kernel or too few features deny it. Give it a nugget (head_nugget, or "
-            "--head-nugget), such as 1e-6."
+            "kernel or too few features deny it. Give it a nugget "
+            f"({option('head_nugget')}), such as 1e-6."
         )

@@ -15,6 +15,7 @@ from mpl_toolkits.mplot3d.art3d import Line3D
 
 from .._hamiltonians import KernelHamiltonian
 from .._integration import Path, shoot, shoot_layers
+from ..kernels import length_of
 from ._axes import GRID, MOMENTA, MOVED, SOURCE, add_lines, add_points, axes_for, bounds_of, frame
 from ._shapes import grid_lines
 
@@ -77,7 +78,7 @@ def _carried_grid(
         return None
     if path.p is None:
         raise ValueError("This path has no momenta to shoot. For its grid, use hf.plot.grid(flow).")
-    width = float(H._frame(jnp.asarray(path.q[0]), jnp.asarray(path.p[0])).length)
+    width = float(length_of(H.kernel, jnp.asarray(path.q[0])))
     low, high = bounds_of(path.q)
     room = min(width, np.max(high - low))
     lines = grid_lines(low - room / 2, high + room / 2, 25).astype(path.q.dtype)

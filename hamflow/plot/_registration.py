@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .._fitting import FitResult
-from .._flows import AbstractFlow, Chain, ControlledFlow, GeodesicFlow, LayerFlow
+from .._flows import AbstractFlow, Chain, ControlledFlow, GeodesicFlow, LayerFlow, aligned
 from .._shapes import Image, PointsLike, Shape, as_points
-from ..losses._image import interpolate
+from ..losses import interpolate
 from ._axes import (
     GRID,
     MOVED,
@@ -98,7 +98,7 @@ def _shapes(
     flow, cells = result.flow, cells_of(source)
     points, name = flow.points, "source"
     if isinstance(flow, GeodesicFlow) and flow.alignment is not None:
-        points, name = flow._aligned(points), "source, aligned"
+        points, name = aligned(flow, points), "source, aligned"
     start, end = Shape(np.asarray(points), cells), Shape(np.asarray(result.points), cells)
     for ax, moving, colour, label in [
         (before, start, SOURCE, name),

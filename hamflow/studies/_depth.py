@@ -13,8 +13,7 @@ from jaxtyping import Float
 from .. import _checks
 from .._errors import SolveError
 from .._fitting import FitResult
-from .._flows import ControlledFlow
-from .._flows._layer import own_determinants
+from .._flows import ControlledFlow, own_determinants, weights_of
 from .._hamiltonians import KernelHamiltonian
 from .._shapes import PointsLike
 from .._spelling import option
@@ -129,9 +128,9 @@ def _limit(
     """The continuous minimum, and whether its polynomials in time have a high enough degree."""
     flow = ControlledFlow(H, x, degree=_DEGREES[0])
     for degree in _DEGREES:
-        start = jax.tree.map(functools.partial(_padded, degree=degree), flow._control())._asdict()
+        start = jax.tree.map(functools.partial(_padded, degree=degree), weights_of(flow))
         result = quiet_fit(
-            ControlledFlow(H, x, degree=degree, **start),
+            ControlledFlow(H, x, degree=degree, alpha=start.alpha, coefficients=start.coefficients),
             loss,
             nu=nu,
             tol=_TOL,
@@ -139,8 +138,8 @@ def _limit(
         )
         flow = result.flow
         # Coefficients decay geometrically, so those left out are worth less than the last quarter.
-        tail = jax.tree.map(lambda w: w[-(len(w) // 4) :], flow._control())
-        powers = jax.vmap(lambda c: c.rates(H, x, None).power)(tail)
+        tail = jax.tree.map(lambda w: w[-(len(w) // 4) :], weights_of(flow))
+        powers = jax.vmap(lambda weights: weights.motion(H, x)[1])(tail)
         if nu * float(powers.sum()) / 2 <= _RESOLVED * abs(result.objective):
             return result, True
         if not result.converged:

@@ -1,25 +1,21 @@
 """What the studies of learning share: their examples, their quiet fits, and their statistics."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import jax
 import numpy as np
-from jax import Array
 from jaxtyping import Float
 
 from .. import _checks, kernels, losses
-from .._errors import HamflowWarning
-from .._fitting import FitResult, fit
+from .._fitting import FitResult, fit_quietly
 from .._flows import AbstractFlow
 from .._hamiltonians import KernelHamiltonian
 from .._shapes import PointsLike, as_points
-from ..losses._head import AbstractHeadLoss
 
 Points = Float[np.ndarray, "n d"]
-Loss = losses.AbstractLoss | Callable[[Array], Array]
-HeadLoss = AbstractHeadLoss
+Loss = losses.Loss
+HeadLoss = losses.AbstractHeadLoss
 Task = tuple[KernelHamiltonian, Points, Loss]
 _Flow = TypeVar("_Flow", bound=AbstractFlow)
 
@@ -74,8 +70,7 @@ def quiet_fit(
     flow: _Flow, loss: Loss, *, nu: float, tol: float, max_evaluations: int
 ) -> FitResult[_Flow]:
     """A fit whose status and folds the caller reports, and which passes an interrupt on."""
-    with warnings.catch_warnings(action="ignore", category=HamflowWarning):
-        result = fit(flow, loss, nu=nu, tol=tol, max_evaluations=max_evaluations)
+    result = fit_quietly(flow, loss, nu=nu, tol=tol, max_evaluations=max_evaluations)
     if result.status == "interrupted":
         raise KeyboardInterrupt
     return result

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from .. import _checks
+from .. import _checks, kernels
 from .._errors import SolveError
 from .._flows import ControlledFlow
 from .._hamiltonians import KernelHamiltonian
@@ -106,7 +105,7 @@ def mean_field(
         H, x, given = checked(H, points, loss, example)
         loss = with_head(given)
         if (
-            H.kernel._feature_count(jnp.asarray(x)) is None
+            kernels.feature_space(H.kernel) is None
             or H.nugget > 0
             or not isinstance(loss, Ridge | Hinge)
         ):
@@ -121,7 +120,7 @@ def mean_field(
         alpha, p = np.asarray(best.flow.alpha), np.asarray(best.flow.momenta)
         # Keep the sampling error of α(0) under a quarter of the kernel's length.
         noise = float(_noise(H, x[:_CLOUD], p[:_CLOUD])) / counts[0] ** 0.5
-        scale = min(1.0, 0.25 * float(flow._unit()) / (noise or 1))
+        scale = min(1.0, 0.25 * float(kernels.length_of(H.kernel, flow.points)) / (noise or 1))
         limit = shoot(H, x, scale * p, steps=2 * _STEPS)
         rows: list[Row] = []
         for n in counts:
@@ -161,7 +160,12 @@ def mean_field(
 @eqx.filter_jit
 def _noise(H: KernelHamiltonian, q: Points, p: Points) -> Float[Array, ""]:
     """The RMS size of one particle's term in α."""
-    return jax.lax.map(lambda y: H.kernel._energy(y[0][None], y[1][None]), (q, p)).mean() ** 0.5
+    return (
+        jax.lax.map(
+            lambda y: kernels.sums_of(H.kernel).energy(y[0][None], y[1][None]), (q, p)
+        ).mean()
+        ** 0.5
+    )
 
 
 @eqx.filter_jit

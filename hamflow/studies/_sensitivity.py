@@ -12,8 +12,8 @@ from jaxtyping import Float
 
 from .. import _checks
 from .._errors import SolveError
-from .._integration import _options, shoot
-from .._integration._repeated import Repeater
+from .._hamiltonians import value_of
+from .._integration import Repeater, shoot, system_of
 from ..problems import Problem, resolve
 from ..solvers import GaussLegendre
 from ._tangent_maps import Product, conjugate_times
@@ -135,17 +135,18 @@ class _Tangents:
 
     def __init__(self, problem: Problem) -> None:
         q0, p0 = (np.asarray(x, float) for x in (problem.q0, problem.p0))
-        q, p, _ = _options.checked_state("sensitivity", problem.H, q0, p0, None)
+        q, p, _ = system_of(problem.H, "sensitivity").checked_start(q0, p0, None)
         if q.size > _MOST_COORDINATES:
             raise ValueError(
                 f"The tangent map of {q.size} coordinates is too large to follow. "
                 f"Give at most {_MOST_COORDINATES}."
             )
         H = _checks.cast(problem.H, q.dtype)
-        H._warn_before_shooting()
+        system = system_of(H)
+        system.warn_before_run()
         self._shot = H, q, p
         self.start, self.energy = np.r_[np.ravel(q), np.ravel(p)], float(H(q, p))
-        repeater = Repeater(H, GaussLegendre(stages=4))
+        repeater = Repeater(system, GaussLegendre(stages=4))
 
         def advance(flat: Array, h: Array, count: Array) -> tuple[Array, tuple[Array, Array]]:
             """The flat state after some steps, to differentiate; and beside it, itself and H."""
@@ -153,7 +154,7 @@ class _Tangents:
             y = q0, p0, None
             q1, p1, _ = repeater.advance(y, repeater.start(y), h, count)[0]
             end = jnp.stack([q1, p1]).ravel()
-            return end, (end, H._value(q1, p1))
+            return end, (end, value_of(H, q1, p1))
 
         self._advance = jax.jit(jax.jacfwd(advance, has_aux=True))
 

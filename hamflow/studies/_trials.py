@@ -16,10 +16,8 @@ from jaxtyping import Float
 
 from .. import _checks
 from .._errors import SolveError
-from .._hamiltonians import AbstractHamiltonian, State
-from .._integration import shoot
-from .._integration._options import choose_solver
-from .._integration._repeated import Repeater
+from .._hamiltonians import AbstractHamiltonian, value_of
+from .._integration import Repeater, State, choose_solver, shoot, steps_tried, system_of
 from ..problems import Problem
 from ..solvers import SolverState, is_symplectic
 from ._types import Row
@@ -59,16 +57,17 @@ class Trials:
         self.problem, self.budget = problem, budget
         self.H = _checks.cast(problem.H, float)
         q, p = _checks.cast(_checks.real_arrays(q0=problem.q0, p0=problem.p0), float)
-        self.H._check(q, p, None, ("q0", "p0"))
-        self.H._warn_before_shooting()
+        self.system = system_of(self.H)
+        self.system.checked_start(q, p, None)
+        self.system.warn_before_run()
         self.t1 = float(_checks.scalar("t1", problem.t1, float))
         if self.t1 == 0:
             raise ValueError("t1 is 0, which leaves nothing to integrate.")
         self.start: State = q, p, None
-        _, length, momentum = self.H._frame(q, p)
+        length, momentum, _ = self.system.frame(q, p)
         self.units = float(length), float(momentum)
         self.conserved = jax.jit(
-            lambda q, p: (self.H._value(q, p), [f(q, p) for f in problem.invariants.values()])
+            lambda q, p: (value_of(self.H, q, p), [f(q, p) for f in problem.invariants.values()])
         )
         if problem.exact is None:
             self.end = self._by_scipy(3e-14)
@@ -79,7 +78,7 @@ class Trials:
     def _by_scipy(self, tol: float) -> _PhasePoint:
         """The state at t1, by DOP853."""
         y0, unravel = ravel_pytree(self.start)
-        field = jax.jit(lambda y: ravel_pytree(self.H._field(unravel(y)))[0])
+        field = jax.jit(lambda y: ravel_pytree(self.system.field(jnp.zeros(()), unravel(y)))[0])
         reached, status = 0.0, None
         if np.isfinite(field(y0)).all():
             atol = tol * np.repeat(self.units, y0.size // 2)
@@ -115,7 +114,7 @@ class Trials:
             if adaptive:
                 rows = self._until_done(self._adaptive_runs(solver, summary))
             else:
-                repeater = Repeater(self.H, solver)
+                repeater = Repeater(self.system, solver)
                 rows = self._until_done(self._fixed_runs(repeater, summary))
                 summary["measured_order"] = _order(rows, max(_ROUND_OFF, 30 * self.reference_error))
                 summary |= self._one_large_step(repeater)
@@ -184,7 +183,7 @@ class Trials:
         @jax.jit
         def solve(q: Array, p: Array, tol: float) -> tuple[_PhasePoint, Array]:
             path = shoot(self.H, q, p, t1=self.t1, solver=solver, rtol=tol, save="end")
-            return (path.q[-1], path.p[-1]), path._outcome.steps
+            return (path.q[-1], path.p[-1]), steps_tried(path)
 
         def runner(tol: float) -> Callable[[], tuple[_PhasePoint, Array]]:
             on_device = jax.device_put(tol)

@@ -19,14 +19,16 @@ from hamflow._sums import Family, RadialFormula, _lattice
 from hamflow._sums._lattice import DESIGNS, Lattice, least_tolerance
 from hamflow._sums._native_pairs import NativePairs
 from hamflow._sums._radial_tiles import RadialTiles
-from hamflow.kernels._exp import bell
+from hamflow.kernels._exp import gaussian_profile
 
 K = hf.kernels
 FORMULAS = {
     "gaussian": K.Gaussian(1.0)._formula("float64"),
     "cauchy": K.Cauchy(1.0)._formula("float64"),
     **{f"matern {s}": K.Matern(1.0, smoothness=s)._formula("float64") for s in (0.5, 1.5, 2.5)},
-    "gaussians": RadialFormula(bell, Family.GAUSSIAN, np.array([[1, 0.7], [0.1, 2], [4, 0]])),
+    "gaussians": RadialFormula(
+        gaussian_profile, Family.GAUSSIAN, np.array([[1, 0.7], [0.1, 2], [4, 0]])
+    ),
 }
 MOST = 330, 3, 7  # points, dimensions and columns
 AT_SOURCES = [False] * 6 + [True] * 6  # for each result of `every_sum`

@@ -10,13 +10,14 @@ from jax import Array
 
 from .. import _checks
 from .._sums.tiling import map_rows
-from ..kernels import AbstractKernel
+from .._types import Jacobians, PerPoint, Points
+from ..kernels import AbstractKernel, feature_count
 
 _ENTRIES = 2**22  # of Jacobians that are held at one time
 _WORK = 2e10  # operations that a check may take if nobody asked for it
 
 
-def linearise(step: Callable[[Array], Array], z: Array) -> tuple[Array, Array]:
+def linearise(step: Callable[[Points], Points], z: Points) -> tuple[Points, Jacobians]:
     """step(z), and the Jacobian at each point with its coordinates flattened: (M, d, d)."""
     d = math.prod(z.shape[1:])
 
@@ -32,7 +33,7 @@ def in_pieces(function: Callable[[Array], Array], z: Array) -> Array:
     return map_rows(function, z, max(_ENTRIES // math.prod(z.shape[1:]) ** 2, 1))
 
 
-def determinants(step: Callable[[Array], Array], z: Array) -> Array:
+def determinants(step: Callable[[Points], Points], z: Points) -> PerPoint:
     """The determinant of the Jacobian at each point. An underflow keeps its sign."""
 
     def piece(z: Array) -> Array:
@@ -42,10 +43,10 @@ def determinants(step: Callable[[Array], Array], z: Array) -> Array:
     return in_pieces(piece, z) if len(z) else jnp.zeros(0, z.dtype)
 
 
-def affordable(z: Array, layers: int, kernel: AbstractKernel) -> Array:
+def affordable(z: Points, layers: int, kernel: AbstractKernel) -> Points:
     """All the points, or as many, evenly spread, as can be checked in about a second."""
     d = math.prod(z.shape[1:])
-    terms = kernel._feature_count(z) or 10 * len(z)
+    terms = feature_count(kernel, z) or 10 * len(z)
     count = int(_WORK / (layers * d * d * (d + terms)))
     return z[:: -(-len(z) // count)] if count else z[:0]
 

@@ -7,7 +7,7 @@ import os
 import zipfile
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import equinox as eqx
 import jax
@@ -16,32 +16,44 @@ import numpy as np
 from .. import estimators
 from .._atomic import MAX_BYTES, store
 from .._fitting import Model
-from .._flows import AbstractFlow
+from .._flows import AbstractFlow, Fittable
 from .._supervised import Trained
 from .._version import __version__
-from . import _model_nodes
+from . import _nodes
+
+if TYPE_CHECKING:
+    from ..estimators import FlowClassifier, FlowRegressor
 
 FORMAT = "hamflow model"
 VERSION = 3
 
 
-def save(path: str | os.PathLike[str], flow: Any) -> None:
+def save(
+    path: str | os.PathLike[str],
+    flow: "AbstractFlow | Model | FlowClassifier | FlowRegressor | Trained",
+) -> None:
     """Write a flow, a chain, a model or a fitted estimator to a .npz file, whole or not at all.
 
     Raises:
         ValueError: It holds code of your own, such as a kernel, which a file cannot.
+
+    Examples:
+        >>> H = hf.KernelHamiltonian(hf.kernels.Gaussian(1.0))
+        >>> hf.io.save("flow.npz", hf.GeodesicFlow(H, [[0.0]], momenta=[[2.0]]))
+        >>> print(hf.io.load("flow.npz")([[0.0]]).round(3))
+        [[2.]]
     """
-    flow = getattr(flow, "_trained", flow)
-    if not isinstance(flow, AbstractFlow | Model | Trained):
+    saved = estimators.trained_of(flow) or flow
+    if not isinstance(saved, AbstractFlow | Model | Trained):
         raise ValueError(
             "save needs a flow, a model or a fitted estimator, such as result.flow, "
             f"not this {type(flow).__name__}."
         )
-    arrays: dict[str, Any] = {}
-    model = _model_nodes.encode(flow, "flow", arrays)
+    arrays: _nodes.Arrays = {}
+    model = _nodes.encode(saved, "flow", arrays)
     header = {"format": FORMAT, "version": VERSION, "hamflow": __version__, "model": model}
     buffer = io.BytesIO()
-    np.savez(buffer, header=np.array(json.dumps(header)), **arrays)
+    np.savez(buffer, header=np.array(json.dumps(header)), **arrays)  # type: ignore[arg-type]
     if (size := len(buffer.getbuffer())) > MAX_BYTES:
         raise ValueError(
             f"{path}: the model has {size:,} bytes, and load takes up to 1 GiB. It holds its "
@@ -59,10 +71,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         ValueError: The file is missing, damaged, not a model, or from a newer version.
     """
     model = load_plain(path)
-    if not isinstance(model, Trained):
-        return model
-    kind: Any = estimators.FlowRegressor if model.classes is None else estimators.FlowClassifier
-    return kind(**vars(model.settings))._adopt(model)
+    return estimators.from_trained(model) if isinstance(model, Trained) else model
 
 
 def load_plain(path: str | os.PathLike[str]) -> AbstractFlow | Model | Trained:
@@ -77,7 +86,7 @@ def load_plain(path: str | os.PathLike[str]) -> AbstractFlow | Model | Trained:
         raise ValueError(f"{path}: {error.strerror}. Check the name and the path.") from None
 
 
-def _load(stream: Any, path: Any) -> AbstractFlow | Model | Trained:
+def _load(stream: BinaryIO, path: str | os.PathLike[str]) -> AbstractFlow | Model | Trained:
     def damaged(error: Exception) -> ValueError:
         cause = str(error).rstrip(".") or type(error).__name__
         return ValueError(
@@ -106,21 +115,21 @@ def _load(stream: Any, path: Any) -> AbstractFlow | Model | Trained:
     try:
         # An estimator keeps its precision whatever JAX is set to.
         with jax.enable_x64(True) if header["model"]["type"] == "Trained" else nullcontext():
-            flow = _model_nodes.decode(header["model"], arrays, header["version"])
+            flow = _nodes.decode(header["model"], arrays, header["version"])
         if not isinstance(flow, AbstractFlow | Model | Trained):
             raise ValueError("it holds no flow")
         if isinstance(flow, AbstractFlow):
-            eqx.filter_eval_shape(flow._run)
+            eqx.filter_eval_shape(Fittable(flow).run)
         elif isinstance(flow, Model) and flow.flow is not None:
             eqx.filter_eval_shape(flow, flow.flow.points)
-    except _model_nodes.Unknown as error:
+    except _nodes.UnknownType as error:
         raise newer(f"a {error}") from None
     except Exception as error:
         raise damaged(error) from None
     return flow
 
 
-def _read_arrays(stream: Any) -> dict[str, np.ndarray]:
+def _read_arrays(stream: BinaryIO) -> _nodes.Arrays:
     arrays = {}
     with zipfile.ZipFile(stream) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:

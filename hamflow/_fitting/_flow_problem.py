@@ -1,0 +1,102 @@
+"""The problem of `fit`: one flow, and a loss at its end points."""
+
+from typing import Generic, TypeVar, final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, PyTree
+
+from .. import _checks, kernels, losses
+from .._flows import AbstractFlow, Fittable, Level, Metric
+from .._types import Scalar
+from ._problem import Evaluation, FitProblem, compiled_evaluate
+
+Flow = TypeVar("Flow", bound=AbstractFlow)
+
+_AT_THE_EDGE = 0.1  # widths from the edge of a box, within which the box is what stops a fit
+_ADVISED_MARGIN = 2.0
+
+
+@final
+class FlowProblem(FitProblem, Generic[Flow]):
+    """J = ν E/2 + loss(end points), with one ν or one for each flow of a chain."""
+
+    flow: Flow
+    loss: losses.AbstractLoss
+    nu: Array
+
+    def parameters(self) -> PyTree[Array]:
+        return Fittable(self.flow).parameters()
+
+    def with_parameters(self, parameters: PyTree[Array]) -> "FlowProblem[Flow]":
+        return self._with_flow(Fittable(self.flow).with_parameters(parameters).flow)
+
+    def evaluate(self) -> Evaluation:
+        end, energy = Fittable(self.flow).run()
+        cost, misfit = self._cost(energy), losses.value_of(self.loss, end)
+        size = cost + jnp.abs(misfit) + losses.cancellation(self.loss, end)
+        noise = 16 * jnp.finfo(end.dtype).eps * size
+        return Evaluation(cost + misfit, jnp.sum(energy), misfit, noise, end)
+
+    def preconditioner(self) -> Metric:
+        return Fittable(self.flow).metric(self.nu)
+
+    def levels(self) -> list[Level["FlowProblem[Flow]"]]:
+        return [
+            Level(
+                self._with_flow(flow),
+                is_draft,
+                None if reference is None else self._with_flow(reference),
+                gap,
+            )
+            for flow, is_draft, reference, gap in Fittable(self.flow).levels()
+        ]
+
+    def exact(self) -> "FlowProblem[Flow]":
+        return self._with_flow(Fittable(self.flow).exact())
+
+    def at_rest(self) -> PyTree[Array]:
+        return Fittable(self.flow).at_rest()
+
+    def random_change(self, rng: np.random.Generator) -> PyTree[Array]:
+        return Fittable(self.flow).random_change(rng)
+
+    @property
+    def is_least_squares(self) -> bool:
+        return losses.is_sum_of_squares(self.loss)
+
+    def residuals(self) -> Float[Array, " residuals"]:
+        return losses.residuals_of(self.loss, Fittable(self.flow).run()[0])
+
+    def regulariser(self) -> Scalar:
+        return self._cost(Fittable(self.flow).run()[1])
+
+    def diagnose(self, searched: "FlowProblem[Flow]") -> None:
+        """Tell a fit that a kernel's box holds back from one that is merely slow."""
+        known = _checks.untraced(searched) if kernels.domains(searched) else None
+        if known is None:
+            return
+        sightings = kernels.watch(compiled_evaluate, known)
+        in_flow = len(kernels.domains(self.flow))
+        for where, seen in [("", sightings[:in_flow]), (", in the loss,", sightings[in_flow:])]:
+            if any(sighting.clearance < _AT_THE_EDGE for sighting in seen):
+                what = f"The fit needs to take points outside{where}"
+                error = kernels.bounds_error(what, seen, _ADVISED_MARGIN)
+                error.flow = self.flow
+                raise error
+
+    def remedy(self) -> str:
+        return losses.remedy_for(self.loss)
+
+    def fitted_flow(self, searched: "FlowProblem[Flow]") -> Flow:
+        """The flow with the momenta that follow from `searched`, a level, being at a minimum."""
+        loss = jax.tree_util.Partial(losses.value_of, self.loss)
+        return Fittable(self.flow).at_minimum(searched.flow, loss, self.nu)
+
+    def _with_flow(self, flow: Flow) -> "FlowProblem[Flow]":
+        return self if flow is self.flow else FlowProblem(flow, self.loss, self.nu)
+
+    def _cost(self, energy: Array) -> Scalar:
+        return jnp.sum(self.nu * energy) / 2 + Fittable(self.flow).penalty()

@@ -1,0 +1,90 @@
+"""What is integrated: a field of (t, y), with the scales in which its errors are measured."""
+
+import abc
+from collections.abc import Callable
+from typing import NamedTuple
+
+import equinox as eqx
+from jax import Array
+from jax.typing import ArrayLike
+
+from .. import _checks, kernels
+from .._types import Alpha, Points, Scalar
+from ._path import Path
+
+State = tuple[Array, Array, Array | None]
+"""Positions, momenta, and carried points if there are any."""
+
+Field = Callable[[Scalar, State], State]
+"""The rate of change of a state at a time."""
+
+Rerun = Callable[["System", State], Path]
+"""Repeats a failed run with another system or start. It raises nothing, and saves many times."""
+
+
+class Frame(NamedTuple):
+    """The units of a system's errors.
+
+    Attributes:
+        length: The unit of positions and of carried points.
+        momentum: The unit of momenta.
+        origin: If a shift leaves the equations as they are, a point near the positions.
+    """
+
+    length: Scalar | float = 1.0
+    momentum: Scalar | float = 1.0
+    origin: Points | None = None
+
+
+class Observation(NamedTuple):
+    """What a `Path` records at each of its times, beside the state."""
+
+    hamiltonian: Scalar
+    alpha: Alpha | None = None
+
+
+class System(eqx.Module):
+    """An ordinary differential equation for a `State`, which `integrate` solves.
+
+    A subclass writes `field` and `observe`. Its arrays are cast to the type of the state.
+    """
+
+    @abc.abstractmethod
+    def field(self, t: Scalar, y: State) -> State:
+        """dy/dt."""
+
+    @abc.abstractmethod
+    def observe(self, t: Scalar, q: Array, p: Array) -> Observation:
+        """What to record of a saved state."""
+
+    def frame(self, q: Array, p: Array) -> Frame:
+        """The units for a run from this start. They have no gradient."""
+        return Frame()
+
+    @property
+    def is_hamiltonian(self) -> bool:
+        """Whether it comes from an H(q, p) that is free of time, as geometric solvers need."""
+        return False
+
+    @property
+    def is_separable(self) -> bool:
+        """Whether that H is T(p) + V(q)."""
+        return False
+
+    @property
+    def can_oscillate_at_rest(self) -> bool:
+        """Whether small motions about an equilibrium can be fast, though the state stands still."""
+        return False
+
+    def checked_start(self, q0: ArrayLike, p0: ArrayLike, carry: ArrayLike | None) -> State:
+        """The user's arrays as a state, or an error that says why they are none."""
+        q, p, z = _checks.real_arrays(q0=q0, p0=p0, carry=carry)
+        return q, p, z
+
+    def warn_before_run(self) -> None:
+        """Warn if solvers will not have their usual accuracy."""
+
+    def diagnose(self, start: State, rerun: Rerun) -> None:
+        """After a run has failed, raise an error that names the cause, if it can be found."""
+        what = "A flow that is given by weights has points outside"
+        kernels.refuse_escape(what, rerun, self, start, margin=2)

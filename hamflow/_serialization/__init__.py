@@ -1,0 +1,9 @@
+"""Saved models. Each class says what is saved of it, with `_saved.saved_as`.
+
+`io` exports `save` and `load`. The other parts may also use `load_plain`, which needs no
+scikit-learn.
+"""
+
+from ._file import load as load
+from ._file import load_plain as load_plain
+from ._file import save as save

@@ -1,0 +1,96 @@
+"""Whether a shot failed by leaving a low-rank kernel's box, and which box would have held it."""
+
+from collections.abc import Callable, Iterator
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from .. import _checks
+from .._errors import BoundsError
+from .._types import Points, Scalar
+from ._base import AbstractKernel
+from ._domains import Sighting, bounds_error, is_bounded, replace_domains, watch
+from ._low_rank import LowRankGaussian, box_around, feature_counts, is_affordable
+from ._radial import Gaussian
+
+_MOST_FOR_EXACT = 4096  # particles up to which the exact kernel finds where they go
+_MARGINS = 2, 6, 18  # widths, of the rough and wider boxes that do so for more
+_ROUGH = 1e-3
+
+
+def refuse_escaped_particles(
+    kernel: AbstractKernel, q0: np.ndarray, track: Callable[[AbstractKernel], np.ndarray | None]
+) -> None:
+    """After a shot has failed, raise if it would have succeeded without the kernel's boxes.
+
+    Args:
+        kernel: With concrete arrays.
+        q0: Where the particles start.
+        track: Shoots again with another kernel, and gives the positions at a series of times, or
+            None if that fails too.
+    """
+    if not _replaceable(kernel):
+        return
+    start = watch(_energy, kernel, q0)
+    for stand_in in _stand_ins(kernel, start, len(q0)):
+        if (positions := track(stand_in)) is not None:
+            raise _error(start, [watch(_energy, kernel, q) for q in positions])
+    if len(q0) > _MOST_FOR_EXACT:
+        raise BoundsError(
+            "The flow blows up, or its particles leave every box that a LowRankGaussian can "
+            "afford. Use smaller momenta, more steps or a larger width, or Gaussian."
+        )
+
+
+@eqx.filter_jit
+def _energy(kernel: AbstractKernel, q: Points) -> Scalar:
+    return _checks.cast(kernel, q.dtype)._sums().energy(q, q)
+
+
+def _replaceable(kernel: AbstractKernel) -> set[int]:
+    """The ids of its kernels with a box, but for those inside a flow, whose weights need them."""
+
+    def is_leaf(node: object) -> bool:
+        return is_bounded(node) or not isinstance(node, AbstractKernel)
+
+    return {id(node) for node in jax.tree.leaves(kernel, is_leaf=is_leaf) if is_bounded(node)}
+
+
+def _stand_ins(
+    kernel: AbstractKernel, start: list[Sighting], particles: int
+) -> Iterator[AbstractKernel]:
+    replaceable = _replaceable(kernel)
+    for margin in [None] if particles <= _MOST_FOR_EXACT else _MARGINS:
+        kernels = [
+            _wider(sighting, margin) if id(sighting.kernel) in replaceable else sighting.kernel
+            for sighting in start
+        ]
+        affordable = [each for each in kernels if each is not None]
+        if len(affordable) == len(kernels):
+            yield replace_domains(kernel, affordable)
+
+
+def _wider(sighting: Sighting, margin: float | None) -> AbstractKernel | None:
+    """The kernel in a box that is wider by a margin, if that is affordable, or in no box."""
+    kernel, points = sighting
+    assert isinstance(kernel, LowRankGaussian)
+    if margin is None:
+        return Gaussian(kernel.width)
+    box = box_around(points, kernel.bounds, room=margin * float(kernel.width))
+    tol = max(kernel.tol, _ROUGH)
+    if not is_affordable(feature_counts(kernel.width, box, tol)):
+        return None
+    return LowRankGaussian(kernel.width, bounds=box, tol=tol)
+
+
+def _error(start: list[Sighting], each_time: list[list[Sighting]]) -> BoundsError:
+    whole, leaps = [], [0.0]
+    for (kernel, _), *sightings in zip(start, *each_time, strict=True):
+        boxes = np.array([box_around(points, room=0) for _, points in sightings if len(points)])
+        whole.append(Sighting(kernel, boxes.reshape(-1, kernel.bounds.shape[1])))
+        # A solver's stage can go about as far past a step as the step itself goes.
+        leaps.append(np.abs(np.diff(boxes, axis=0)).max(initial=0) / float(kernel.width))
+    outside = any(sighting.clearance < 0 for sighting in start)
+    what = "A particle starts outside" if outside else "A particle leaves"
+    return bounds_error(what, whole, max(leaps))
