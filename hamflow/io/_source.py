@@ -18,6 +18,9 @@ RECOPY = "The file is cut short or damaged: copy or export it again."
 
 _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "latin_1"]  # the first two need a mark
 
+# UTF-16 without a mark is valid UTF-8 too. Its first character has a zero byte, here or there.
+_BY_FIRST_ZERO = {0: ["utf_32", "utf_16_be", "latin_1"], 1: ["utf_16_le", "latin_1"]}
+
 
 class Source:
     """One file, as a format's reader gets it: take `data`, `text` or `lines`.
@@ -81,8 +84,9 @@ class Source:
         """
         # No sample is scored (chunk_size=0). The scores are made for prose: by them, a UTF-8 table
         # with true minus signs is cp1252, and its columns of negative numbers become labels.
+        encodings = _BY_FIRST_ZERO.get(self.data.find(0, 0, 2), _ENCODINGS)
         matches = charset_normalizer.from_bytes(
-            self.data, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+            self.data, steps=1, chunk_size=0, cp_isolation=encodings, preemptive_behaviour=False
         )
         return str(matches[0]).replace("\ufeff", "").rstrip("\x1a")
 
@@ -92,8 +96,7 @@ class Source:
         text = self.decode()
         if "\0" in text:
             raise self.error(
-                "the file is not text, or is damaged, or is UTF-16 without a byte-order mark. "
-                "Export it as UTF-8, or correct its suffix."
+                "the file is not text, or is damaged. Export it as UTF-8, or correct its suffix."
             )
         return text
 

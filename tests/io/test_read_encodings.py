@@ -5,6 +5,7 @@ from hamflow import io
 
 SURFACE = io.Shape([[1.5, -2.25, 3], [3.5, 4, 0.5], [-5.75, 6.5, 1]], [[0, 1, 2]], "crâne")
 TEXT = [".csv", ".tps", ".fcsv", ".mrk.json", ".vtk", ".ply", ".obj", ".stl"]
+UNMARKED = ["cp1252", "utf-16-le", "utf-16-be"]
 MARKED = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
 
 
@@ -18,7 +19,9 @@ def read(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", TEXT)
-@pytest.mark.parametrize(("mark", "encoding"), [*(("\ufeff", e) for e in MARKED), ("", "cp1252")])
+@pytest.mark.parametrize(
+    ("mark", "encoding"), [*(("\ufeff", e) for e in MARKED), *(("", e) for e in UNMARKED)]
+)
 def test_each_text_format_is_read_in_each_encoding(tmp_path, read, suffix, mark, encoding):
     io.write(tmp_path / f"clean{suffix}", SURFACE)
     text = (tmp_path / f"clean{suffix}").read_text("utf-8").replace("hamflow", "crâne")
@@ -45,16 +48,15 @@ def test_names_keep_their_letters(read, name, encoding):
         ("# 頭蓋骨、右\n1.5,2\n", "shift_jis", [[1.5, 2]]),
         ("# череп\n1.5,2\n", "cp1251", [[1.5, 2]]),
         ("2", "utf-16", [[2]]),
+        ("1,2\n", "utf-16-le", [[1, 2]]),
+        ("é,1,2\n", "utf-16-be", [[1, 2]]),
     ],
 )
 def test_short_tables_that_look_nothing_like_prose(read, text, encoding, points):
     assert read(text.encode(encoding))[0].points.tolist() == points
 
 
-@pytest.mark.parametrize(
-    "content",
-    ["1,2\n".encode("utf-16-le"), "é,1,2\n".encode("utf-16-be"), "1,2\n".encode("utf-16")[:-1]],
-)
-def test_utf16_that_is_unmarked_or_cut_short_is_refused(read, content):
-    with pytest.raises(ValueError, match=r"damaged, or is UTF-16 without .* Export it as UTF-8"):
-        read(content)
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_utf16_that_is_cut_short_is_refused(read, encoding):
+    with pytest.raises(ValueError, match=r"not text, or is damaged. Export it as UTF-8"):
+        read("1,2\n".encode(encoding)[:-1])
