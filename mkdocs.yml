@@ -1,5 +1,8 @@
 site_name: hamflow
 strict: true
+validation:
+  omitted_files: warn
+  anchors: warn
 theme:
   name: readthedocs
   highlightjs: false
@@ -22,8 +25,9 @@ plugins:
             show_source: false
 nav:
   - index.md
+  - concepts.md
   - installing.md
-  - Shapes: [tutorial.md, command.md, files.md, migrating.md]
+  - Shapes: [tutorial.md, surfaces.md, images.md, command.md, files.md, migrating.md]
   - Flows: [shooting.md, kernels.md, solvers.md, fitting.md]
   - Learning: [layers.md, learning.md, examples.md, papers.md]
   - Scale: [large.md, clusters.md, performance.md]

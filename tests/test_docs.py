@@ -13,14 +13,18 @@ from hamflow._cli import main
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+QUICK = "README.md", "concepts.md"
 
 
 def blocks(page):
     return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
+def case(page):
+    return pytest.param(page, id=page.name, marks=() if page.name in QUICK else pytest.mark.slow)
+
+
+@pytest.mark.parametrize("page", [case(page) for page in PAGES if blocks(page)])
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("EQX_ON_ERROR", "raise")
@@ -46,6 +50,15 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_readme_lists_every_page_and_every_figure_is_shown():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    unlisted = {page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme}
+    assert unlisted == {"index.md", "reference.md"}  # these two are for the site
+    manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    shown = set(re.findall(r"figures/([\w.-]+)\)", manual))
+    assert shown == {file.name for file in ROOT.glob("docs/figures/*.png")}
 
 
 def test_the_map_of_the_papers_names_real_functions_and_tests():
