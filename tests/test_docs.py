@@ -13,6 +13,7 @@ from hamflow._cli import main
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+WITH_EXAMPLES = [page for page in PAGES if page.name != "CONTRIBUTING.md"]  # which has its own test
 QUICK = "README.md", "concepts.md"
 
 
@@ -24,7 +25,7 @@ def case(page):
     return pytest.param(page, id=page.name, marks=() if page.name in QUICK else pytest.mark.slow)
 
 
-@pytest.mark.parametrize("page", [case(page) for page in PAGES if blocks(page)])
+@pytest.mark.parametrize("page", [case(page) for page in WITH_EXAMPLES if blocks(page)])
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("EQX_ON_ERROR", "raise")
