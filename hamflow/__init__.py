@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ._flows import Chain, ControlledFlow, FeatureMap, GeodesicFlow, LayerFlow, align
     from ._hamiltonians import Hamiltonian, KernelHamiltonian
     from ._integration import Path, sample_flow, sample_prior, shoot, shoot_layers
+    from ._registration import Registration, register, resample
 
 __all__ = [
     "BoundsError",
@@ -30,6 +31,7 @@ __all__ = [
     "LayerFlow",
     "Model",
     "Path",
+    "Registration",
     "SolveError",
     "__version__",
     "align",
@@ -41,6 +43,8 @@ __all__ = [
     "mean_field",
     "plot",
     "problems",
+    "register",
+    "resample",
     "sample_flow",
     "sample_prior",
     "shoot",
@@ -61,8 +65,11 @@ _HOMES = {
     "LayerFlow": "_flows",
     "Model": "_fitting",
     "Path": "_integration",
+    "Registration": "_registration",
     "align": "_flows",
     "fit": "_fitting",
+    "register": "_registration",
+    "resample": "_registration",
     "sample_flow": "_integration",
     "sample_prior": "_integration",
     "shoot": "_integration",

@@ -10,10 +10,15 @@ _flags: contextvars.ContextVar[Mapping[str, str] | None] = contextvars.ContextVa
 
 
 def option(name: str, value: str | float | None = None) -> str:
-    """`align` or `align='rigid'`; under the command, `--align` or `--align rigid`."""
+    """`align` or `align='rigid'`; under the command, `--align` or `--align rigid`.
+
+    A switch is `header=True` or `header=False`; under the command, `--header` or `--no-header`.
+    """
     flag = (_flags.get() or {}).get(name)
     if flag is None:
         return name if value is None else f"{name}={value!r}"
+    if isinstance(value, bool):
+        return flag if value else flag.replace("--", "--no-", 1)
     return flag if value is None else f"{flag} {value}"
 
 

@@ -23,6 +23,7 @@ LAYERS = [
     "_supervised",
     "estimators",
     "studies io",
+    "_registration",
     "plot",
     "_cli",
     "__main__ __init__",

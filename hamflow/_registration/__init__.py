@@ -1,0 +1,63 @@
+"""Registration with the settings chosen from the data: `hf.register`, and the steps that it takes.
+
+A caller that reports on each target as it goes takes these steps itself:
+
+1. `read_source` and `read_targets` turn paths, arrays and shapes into `Item`s, with an `Unreadable`
+   for each file that failed. `Options` holds what the user asked for.
+2. `choose_term` gives the `DataTerm` that will compare them, and `prepare_target` checks and
+   aligns each `Target`.
+3. `make_plan` chooses whatever the options leave open, once for all targets.
+4. A `Registrar` fits the targets in turn, and assesses each fit as a `Registration`.
+
+The other parts of hamflow may also use:
+
+- `resample` and `warp`, to move images and shapes by a flow.
+- `pick`, `present`, `refill`, `require_complete` and `require_dimension`, for specimens.
+- `named_kernel` and `named_hamiltonian`, and `shot_tolerance` and `check_digits` for one shot.
+- `ACTIVATIONS`, `ALIGNMENTS`, `KERNELS`, `LOSSES` and `SHAPE_KERNELS`: the names that options take.
+
+Names are imported when first used, so that arguments are parsed and files are read without JAX.
+"""
+
+# ruff: noqa: F401
+
+import importlib
+from typing import TYPE_CHECKING
+
+from ._names import ACTIVATIONS, ALIGNMENTS, KERNELS, LOSSES, SHAPE_KERNELS
+
+_OFFERED = {
+    "_inputs": ["Unreadable", "read_source", "read_targets"],
+    "_kernels": ["check_digits", "named_hamiltonian", "named_kernel"],
+    "_options": ["Options"],
+    "_plan": ["Plan", "make_plan"],
+    "_register": ["register"],
+    "_registrar": ["Registrar"],
+    "_resample": ["resample", "warp"],
+    "_result": ["Registration"],
+    "_specimens": ["Item", "pick", "present", "refill", "require_complete", "require_dimension"],
+    "_summing": ["shot_tolerance"],
+    "_targets": ["Target", "prepare_target"],
+    "_terms": ["DataTerm", "choose_term"],
+}
+
+if TYPE_CHECKING:
+    from ._inputs import Unreadable, read_source, read_targets
+    from ._kernels import check_digits, named_hamiltonian, named_kernel
+    from ._options import Options
+    from ._plan import Plan, make_plan
+    from ._register import register
+    from ._registrar import Registrar
+    from ._resample import resample, warp
+    from ._result import Registration
+    from ._specimens import Item, pick, present, refill, require_complete, require_dimension
+    from ._summing import shot_tolerance
+    from ._targets import Target, prepare_target
+    from ._terms import DataTerm, choose_term
+else:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _OFFERED.items():
+            if name in names:
+                return getattr(importlib.import_module(f".{module}", __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

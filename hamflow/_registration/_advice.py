@@ -1,0 +1,61 @@
+"""What to say about plans and results that are valid, but may not be what the user wants."""
+
+import numpy as np
+import scipy.spatial
+
+from .._spelling import option
+from ._core import radius
+from ._plan import Plan
+from ._result import Registration
+from ._specimens import Item
+from ._terms import DataTerm
+
+_POOR = 0.1  # radii of residual
+_CRUSHED = 1e-3  # of the volume
+
+
+def on_control_points(plan: Plan) -> str | None:
+    """A warning if the momenta cannot reach all of the source."""
+    if plan.control_points is None:
+        return None
+    gaps = scipy.spatial.KDTree(plan.control_points).query(plan.term.points)[0]
+    if not (beyond := int(np.sum(gaps > 2 * plan.width))):
+        return None
+    return (
+        f"{beyond} of the source's points are over two widths from any control point, and can "
+        f"hardly be steered. Check {option('control_points')} or {option('control_spacing')}, "
+        f"or raise {option('width')}."
+    )
+
+
+def on_exact_flow(plan: Plan) -> str | None:
+    """A note for a user who gave a tolerance, and may expect a cost linear in the points."""
+    if not plan.options.kernel_tol or plan.flow_sums.tol is not None:
+        return None
+    note = f"exact sums are the fastest way to meet {option('kernel_tol')} for this flow."
+    if plan.control_points is None:
+        note += f" If that is slow, give {option('control_spacing')}."
+    return note
+
+
+def on_result(result: Registration, term: DataTerm, aligned: Item) -> str | None:
+    """A warning if a fit to the `aligned` target is bad, even though it may have converged."""
+    stiffer = f"{option('nu')} or {option('width')}"
+    if result.folds:
+        return f"the map folds. Take more {option('steps')}, or raise {stiffer}."
+    if result.min_jacobian < _CRUSHED:
+        fault = f"the map crushes a volume to {result.min_jacobian:.1e} of itself. Raise {stiffer}."
+    elif _is_poor(result, term, aligned):
+        fault = (
+            f"the match is poor. Look at {option('hf.plot.registration')}, and try a lower "
+            f"{option('nu')}, another {option('width')}, or {option('align')}."
+        )
+    else:
+        return None
+    return f"{fault} {term.hint()}".rstrip()
+
+
+def _is_poor(result: Registration, term: DataTerm, aligned: Item) -> bool:
+    if result.residual is None:
+        return result.loss > result.initial_objective / 2 > 0
+    return result.residual > max(_POOR * radius(term.points), term.resolution(aligned)) > 0

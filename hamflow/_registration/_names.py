@@ -1,0 +1,7 @@
+"""The names by which options choose a kernel, a loss or an alignment."""
+
+SHAPE_KERNELS = ("gaussian", "matern12", "matern32", "matern52", "cauchy", "divergence-free")
+ACTIVATIONS = ("tanh", "sigmoid", "softplus", "relu")
+KERNELS = (*SHAPE_KERNELS, "linear", *ACTIVATIONS)
+LOSSES = ("landmarks", "varifold", "current", "cloud", "image")
+ALIGNMENTS = ("none", "rigid", "similarity")

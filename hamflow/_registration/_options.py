@@ -1,0 +1,98 @@
+"""What the user asks of a registration."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import diffrax
+import numpy as np
+
+from .. import _checks
+from .._shapes import Shape
+from .._spelling import option
+from ._names import ALIGNMENTS, LOSSES, SHAPE_KERNELS
+
+if TYPE_CHECKING:
+    import optax
+
+
+@dataclasses.dataclass(kw_only=True)
+class Options:
+    """The arguments of `register` that steer the method, checked. It documents them.
+
+    None leaves a choice to the data.
+    """
+
+    loss: str | None = None
+    kernel: str = "gaussian"
+    width: float | None = None
+    coarse_width: float | None = None
+    loss_width: float | None = None
+    coarse_stages: Sequence[float] | None = None
+    nu: float | None = None
+    nugget: float = 0.0
+    control_points: Shape | None = None
+    control_spacing: float | None = None
+    kernel_tol: float | None = None
+    steps: int | None = None
+    solver: str | diffrax.AbstractSolver | None = None
+    float32: bool = False
+    optimizer: "str | optax.GradientTransformation" = "lbfgs"
+    max_evaluations: int = 1000
+    tol: float | None = None
+    restarts: int = 0
+    seed: int = 0
+    align: str = "none"
+
+    def __post_init__(self) -> None:
+        if self.loss is not None:
+            require_one_of("loss", self.loss, LOSSES)
+        require_one_of("kernel", self.kernel, SHAPE_KERNELS)
+        require_one_of("align", self.align, ALIGNMENTS)
+        require_one_of("float32", self.float32, (False, True))
+        for name in ("width", "coarse_width", "loss_width", "control_spacing", "tol"):
+            if (value := vars(self)[name]) is not None:
+                setattr(self, name, _positive(name, value))
+        for name in ("nu", "kernel_tol"):
+            if (value := vars(self)[name]) is not None:
+                setattr(self, name, _checks.not_negative(option(name), value))
+        self.nugget = _checks.not_negative(option("nugget"), self.nugget)
+        self.max_evaluations = _checks.count(option("max_evaluations"), self.max_evaluations)
+        self.restarts = _checks.count(option("restarts"), self.restarts, least=0)
+        self.seed = _checks.count(option("seed"), self.seed, least=0)
+        if self.coarse_stages is not None:
+            self.coarse_stages = _widths("coarse_stages", self.coarse_stages)
+        if self.control_points is not None and self.control_spacing is not None:
+            raise ValueError(
+                f"Give {option('control_points')} or {option('control_spacing')}, not both."
+            )
+
+    @property
+    def dtype(self) -> str:
+        return "float32" if self.float32 else "float64"
+
+    def given(self) -> dict[str, object]:
+        """The options that differ from their defaults."""
+        defaults = vars(Options())
+        return {name: value for name, value in vars(self).items() if value != defaults[name]}
+
+
+def require_one_of(name: str, value: object, choices: Sequence[object]) -> None:
+    if not (np.isscalar(value) and value in choices):
+        known = ", ".join(map(repr, choices))
+        raise ValueError(f"{option(name)} must be one of {known}, not {value!r}.")
+
+
+def _positive(name: str, value: float) -> float:
+    is_number = np.ndim(value) == 0 and isinstance(np.asarray(value).item(), numbers.Real)
+    if not (is_number and 0 < value < math.inf):
+        raise ValueError(f"{option(name)} must be a finite number above zero, not {value!r}.")
+    return float(value)
+
+
+def _widths(name: str, values: Sequence[float]) -> list[float]:
+    if np.ndim(values) != 1:
+        raise ValueError(f"{option(name)} must be a list of widths, or [] for none, not {values!r}.")
+    return [_positive(name, value) for value in values]

@@ -1,0 +1,162 @@
+"""Choose what the options leave open: widths, stages, control points and the way to sum.
+
+Every choice is made from lengths in the data, so it follows a change of units and ignores the
+origin.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from .. import kernels
+from .._spelling import option
+from ._core import radius
+from ._kernels import check_digits, named_kernel
+from ._options import Options
+from ._specimens import Item, require_complete, require_dimension
+from ._summing import Points, Sums, Work, check_kernel_tol, tolerances
+from ._targets import Target
+from ._terms import DataTerm
+
+STAGE_EVALUATIONS = 20
+"""The most that the short fit of one coarse stage takes."""
+
+_WIDTH = 0.4  # of the source's radius
+_COARSE_WIDTH = 2.0  # of the radius or of the longest way to go, whichever is greater
+_LOSS_WIDTH = 0.5  # of the width
+_PIXEL_SPACING = 0.7  # widths between an image's control points
+_MOST_CONTROL_POINTS = 2000  # beyond which they are thinned
+_BRIEF = 30_000  # points, over all targets
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Plan:
+    """One set of choices for all targets, so that their distances and momenta compare.
+
+    Making it compiles nothing large. ν is chosen later, since that takes a compiled loss.
+    """
+
+    options: Options
+    term: DataTerm
+    targets: Sequence[Item]
+    """In the source's frame."""
+    width: float
+    coarse_width: float | None
+    loss_width: float | None
+    coarse_stages: Sequence[float]
+    control_points: Points | None
+    """None puts a momentum on each of the source's points."""
+    control_spacing: float | None
+    """If the control points are the source's points, thinned."""
+    flow_sums: Sums
+    loss_sums: Sums
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether XLA's own code will run for less time than it would take to optimise it."""
+        return (
+            all(way.is_native for way in [*self.flow_sums.ways, *self.loss_sums.ways])
+            and not self.term.takes_images
+            and self.options.optimizer == "lbfgs"
+            and len(self.term.points) * len(self.targets) <= _BRIEF
+        )
+
+
+def make_plan(term: DataTerm, targets: Sequence[Target], options: Options) -> Plan:
+    """The plan for registering the term's source to these targets."""
+    items = [target.aligned for target in targets]
+    travel = max(map(term.travel, items))
+    size = radius(term.points) or travel or 1.0
+    width, coarse_width = options.width or _WIDTH * size, options.coarse_width
+    if options.width is None and coarse_width is None and travel > width:
+        # A narrow kernel moves a whole shape only by crushing it on the way.
+        coarse_width = _COARSE_WIDTH * max(size, travel)
+    loss_width = options.loss_width
+    if term.has_width and loss_width is None:
+        finest = max(map(term.resolution, [term.source, *items]))
+        loss_width = max(_LOSS_WIDTH * min(width, _WIDTH * size), finest)
+    control_points, control_spacing = _control_points(term, width, options)
+    flow_sums, loss_sums = _sums(term, items, control_points, width, loss_width, options)
+    if options.float32:
+        check_digits(term.points, width)
+    return Plan(
+        options=options,
+        term=term,
+        targets=items,
+        width=width,
+        coarse_width=coarse_width,
+        loss_width=loss_width,
+        coarse_stages=_stages(term, width, loss_width, travel, options),
+        control_points=control_points,
+        control_spacing=control_spacing,
+        flow_sums=flow_sums,
+        loss_sums=loss_sums,
+    )
+
+
+def _stages(
+    term: DataTerm, width: float, loss_width: float | None, travel: float, options: Options
+) -> Sequence[float]:
+    if (stages := options.coarse_stages) is not None:
+        if options.max_evaluations <= STAGE_EVALUATIONS * len(stages):
+            raise ValueError(
+                f"The coarse stages may take {STAGE_EVALUATIONS * len(stages)} evaluations, and "
+                f"leave none for the fit. Raise {option('max_evaluations')}, or give fewer "
+                f"{option('coarse_stages')}."
+            )
+        return stages
+    if options.loss_width is not None:  # the user has asked for this one loss
+        return []
+    stages = term.default_stages(width, loss_width, travel)
+    is_affordable = STAGE_EVALUATIONS * len(stages) <= options.max_evaluations / 2
+    return stages if is_affordable else []
+
+
+def _control_points(
+    term: DataTerm, width: float, options: Options
+) -> tuple[Points | None, float | None]:
+    """The control points if they are not the source's own, and the spacing that made them."""
+    if (given := options.control_points) is not None:
+        require_complete(given, option("control_points"))
+        require_dimension(given, term.points.shape[1], option("control_points"), "the source")
+        return given.points, None
+    if options.control_spacing is not None:
+        spacing = options.control_spacing
+    elif term.takes_images:
+        spacing = _PIXEL_SPACING * width
+    elif len(term.points) > _MOST_CONTROL_POINTS and not options.kernel_tol:
+        spacing = width / 3
+    else:
+        return None, None
+    return _thinned(term.points, spacing), spacing
+
+
+def _thinned(x: Points, spacing: float) -> Points:
+    """The mean of the points in each cube of this side."""
+    _, cube, counts = np.unique(
+        np.floor((x - x.min(axis=0)) / spacing), axis=0, return_inverse=True, return_counts=True
+    )
+    return np.stack([np.bincount(cube.ravel(), column) / counts for column in x.T], axis=1)
+
+
+def _sums(
+    term: DataTerm,
+    targets: Sequence[Item],
+    control_points: Points | None,
+    width: float,
+    loss_width: float | None,
+    options: Options,
+) -> tuple[Sums, Sums]:
+    """How to sum the flow and the loss. One way serves all stages, which then share their code."""
+    x, kernel_tol, is_gaussian = term.points, options.kernel_tol, options.kernel == "gaussian"
+    check_kernel_tol(kernel_tol, x.shape[1], is_gaussian or term.has_width)
+    q, carried = (x, None) if control_points is None else (control_points, x)
+    flow, loss = Work.of_flow(q, carried, options.dtype), term.work(targets, options.dtype)
+    flow_gain = flow.gain(width, kernel_tol) if is_gaussian else 1.0
+    if loss is None or loss_width is None:
+        (flow_tol,), loss_sums = tolerances([flow_gain], kernel_tol), Sums()
+    else:
+        flow_tol, loss_tol = tolerances([flow_gain, loss.gain(loss_width, kernel_tol)], kernel_tol)
+        loss_sums = loss.summed(kernels.Gaussian(loss_width, loss_tol))
+    return flow.summed(named_kernel(options.kernel, width, tol=flow_tol)), loss_sums

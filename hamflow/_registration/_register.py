@@ -1,0 +1,245 @@
+"""`register`: from what the user has to a geodesic for each target."""
+
+import concurrent.futures
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Literal
+
+import diffrax
+import jax
+import numpy as np
+
+from .. import _checks, io
+from .._errors import SolveError
+from ._inputs import (
+    Input,
+    Unreadable,
+    is_collection,
+    read_control_points,
+    read_source,
+    read_targets,
+)
+from ._kernels import suits_float32
+from ._options import Options, require_one_of
+from ._plan import Plan, make_plan
+from ._registrar import Registrar
+from ._result import Registration
+from ._specimens import Item
+from ._targets import Target, prepare_target
+from ._terms import choose_term
+
+if TYPE_CHECKING:
+    import optax
+
+
+def register(
+    source: Input | Sequence[Input],
+    target: Input | Sequence[Input],
+    *,
+    loss: Literal["landmarks", "varifold", "current", "cloud", "image"] | None = None,
+    align: Literal["none", "rigid", "similarity"] = "none",
+    kernel: str = "gaussian",
+    width: float | None = None,
+    coarse_width: float | None = None,
+    loss_width: float | None = None,
+    coarse_stages: Sequence[float] | None = None,
+    nu: float | None = None,
+    nugget: float = 0.0,
+    control_points: Input | None = None,
+    control_spacing: float | None = None,
+    kernel_tol: float | None = None,
+    steps: int | None = None,
+    solver: str | diffrax.AbstractSolver | None = None,
+    float32: bool = False,
+    optimizer: "str | optax.GradientTransformation" = "lbfgs",
+    max_evaluations: int = 1000,
+    tol: float | None = None,
+    restarts: int = 0,
+    seed: int = 0,
+    callback: Callable[[int, float], object] | None = None,
+    source_specimen: str | int | None = None,
+    target_specimen: str | int | Sequence[str | int] | None = None,
+    columns: str | Sequence[str | int] | None = None,
+    header: bool | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    dim: int | None = None,
+    kind: Literal["points", "image"] | None = None,
+) -> Registration | list[Registration]:
+    """Find the geodesic that takes a source to a target, as the command `hamflow register` does.
+
+    It minimises ν E/2 + loss over the initial momenta. What you leave as None is chosen from
+    lengths in the data, once for all targets. A fit that has not converged, a map that folds and a
+    poor match each give a `HamflowWarning`. A keyboard interrupt keeps the best point so far, and
+    ends a list of results there.
+
+    It computes in float64 however JAX is set, and changes none of JAX's options. If JAX is set to
+    float32, the result's `flow` is rounded to that, so that you can call it.
+
+    Args:
+        source: A shape or an image from `hf.io`, an array of points, or the path of a file.
+        target: The same; or several, as a list, a folder, a file that holds a collection, or an
+            (S, N, d) array.
+        loss: By default "image" for images, "varifold" for meshes, or else "landmarks".
+        align: First remove position and orientation ("rigid"), or size too ("similarity").
+        kernel: "gaussian", "matern12", "matern32", "matern52", "cauchy" or "divergence-free".
+        width: The kernel's, in the source's units: the scale on which the flow bends space.
+        coarse_width: Add a kernel this wide, to move the shape as a whole. One is chosen only if
+            `width` is too, and a target lies far off.
+        loss_width: The scale at which a varifold, a current or a cloud compares shapes.
+        coarse_stages: The loss's widths, or the images' blurs in pixels, of short fits that go
+            first, in order; `[]` for none. Stages are chosen only if `loss_width` is too.
+        nu: ν, the price of deformation.
+        nugget: Adds nugget·|p|²/2 to H, which lets each control point slip from the flow.
+        control_points: Where the momenta sit: points, a shape or a path. By default they sit on
+            the source's points, thinned if those are pixels or over 2,000.
+        control_spacing: Thin the source's points to one control point in each cube of this side.
+        kernel_tol: Take Gaussians to within this, where that is faster; 0 keeps them exact. The
+            default is the faster of exact and 1e-4.
+        steps: Make the flow the map of this many equal steps, and not the true geodesic.
+        solver: As in `shoot`.
+        float32: Compute in float32.
+        optimizer: As in `fit`.
+        max_evaluations: From each start, for each target, with the coarse stages'.
+        tol: As in `fit`, but 1e-3 by default unless the loss is "landmarks".
+        restarts: Further starts, at random.
+        seed: The seed of those starts.
+        callback: Called after each evaluation with their number, which starts again for each
+            target, and the stage's least objective.
+        source_specimen: Which of a collection is the source, by name or by index. The default is
+            the first.
+        target_specimen: Which of the targets to fit: a name or an index, or a list of them.
+        columns: For reading files, as in `hf.io.read`.
+        header: Likewise.
+        delimiter: Likewise.
+        decimal: Likewise.
+        dim: Likewise.
+        kind: Whether an array or a .npy file holds "points" or an "image". A source of the shape
+            (N, d) with d ≤ 3 is taken for points.
+
+    Returns:
+        A `Registration`; or for several targets, and for any list or folder of them, a list.
+
+    Raises:
+        ValueError: If an option or any target is bad. Nothing has been fitted then.
+        SolveError: If a flow or its loss is not finite.
+
+    Example:
+        >>> square = np.array([[0.0, 0.0], [1.0, 0.0], [1.0, 1.0], [0.0, 1.0]])
+        >>> result = hf.register(square, square * [1.2, 1.0])
+        >>> result.converged, result.settings["loss"]
+        (True, 'landmarks')
+        >>> result.warped.points[2].round(2)
+        array([1.2, 1. ])
+    """
+    if kind is not None:
+        require_one_of("kind", kind, ("points", "image"))
+    read = functools.partial(
+        io.read,
+        columns=columns,
+        header=header,
+        delimiter=delimiter,
+        decimal=decimal,
+        dim=dim,
+        kind=kind,
+    )
+    options = Options(
+        loss=loss,
+        align=align,
+        kernel=kernel,
+        width=width,
+        coarse_width=coarse_width,
+        loss_width=loss_width,
+        coarse_stages=coarse_stages,
+        nu=nu,
+        nugget=nugget,
+        control_points=None if control_points is None else read_control_points(control_points, read),
+        control_spacing=control_spacing,
+        kernel_tol=kernel_tol,
+        steps=steps,
+        solver=solver,
+        float32=float32,
+        optimizer=optimizer,
+        max_evaluations=max_evaluations,
+        tol=tol,
+        restarts=restarts,
+        seed=seed,
+    )
+    start, _ = read_source(source, read, source_specimen, "image" if loss == "image" else kind)
+    items = _all_read(read_targets(target, read, _keys(target_specimen), start))
+
+    with jax.enable_x64(not float32):
+        term = choose_term(start, items, options)
+        targets = [prepare_target(item, term, align) for item in items]
+        plan = make_plan(term, targets, options)
+        results = _register_each(Registrar(plan), targets, callback)
+    if not float32 and jax.dtypes.canonicalize_dtype(float) == np.float32:
+        results = _for_float32(results, plan)
+
+    if target_specimen is not None:
+        return results if np.ndim(target_specimen) else results[0]
+    return results if len(items) > 1 or is_collection(target, start) else results[0]
+
+
+def _keys(specimen: str | int | Sequence[str | int] | None) -> Sequence[str | int] | None:
+    if specimen is None:
+        return None
+    keys: list[str | int] = np.ravel(np.array(specimen, object)).tolist()
+    if not keys:
+        raise ValueError("target_specimen is empty. Name some targets, or leave it out for all.")
+    return keys
+
+
+def _all_read(targets: Sequence[Item | Unreadable]) -> list[Item]:
+    items = []
+    for target in targets:
+        if isinstance(target, Unreadable):
+            raise target.error
+        items.append(target)
+    return items
+
+
+def _register_each(
+    registrar: Registrar,
+    targets: Sequence[Target],
+    callback: Callable[[int, float], object] | None,
+) -> list[Registration]:
+    results: list[Registration] = []
+    with concurrent.futures.ThreadPoolExecutor(1) as other_core:
+        compiled = other_core.submit(registrar.compile_assessment)
+        for target in targets:
+            try:
+                fitted = registrar.fit(target, callback)
+                compiled.result()
+                results.append(registrar.assess(target, fitted).result)
+            except SolveError as error:
+                error.add_note(f"While fitting {target.label}.")
+                raise
+            except KeyboardInterrupt:
+                if not results:
+                    raise
+                break
+            if fitted.status == "interrupted":
+                break
+    if len(results) < len(targets):
+        _checks.warn(f"Interrupted: only the first {len(results)} of {len(targets)} have a result.")
+    return results
+
+
+def _for_float32(results: Sequence[Registration], plan: Plan) -> list[Registration]:
+    """The results with flows that JAX can call without float64. NumPy keeps the points' digits."""
+    if not suits_float32(plan.term.points, plan.width):
+        _checks.warn(
+            "JAX is set to float32, which has too few digits for result.flow so far from the "
+            "origin. The rest of the result is accurate. Centre the points, or call "
+            "jax.config.update('jax_enable_x64', True) first."
+        )
+    return [
+        dataclasses.replace(
+            result,
+            flow=_checks.cast(jax.device_get(result.flow), np.float32),
+            points=jax.device_get(result.points),
+        )
+        for result in results
+    ]

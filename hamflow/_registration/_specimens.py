@@ -1,0 +1,79 @@
+"""Pick a specimen from a collection, and keep track of its missing points."""
+
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
+
+import numpy as np
+from jaxtyping import Bool, Float
+from numpy.typing import ArrayLike
+
+from .._errors import some
+from .._shapes import Image, Shape
+from .._spelling import option
+
+Item = Shape | Image
+"""What can be registered or warped."""
+
+
+class _HasName(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+Named = TypeVar("Named", bound=_HasName)
+
+
+def pick(items: Sequence[Named], key: str | int, argument: str) -> Named:
+    """The item with the name `key`, or else at that index. An int, or "#3", is always an index.
+
+    Messages name `argument` as the place where the key was given.
+    """
+    named = [i for i, item in enumerate(items) if item.name == key]
+    if len(named) > 1:
+        raise ValueError(
+            f"{option(argument, key)}: {len(named)} specimens have this name. "
+            f"Give an index: {some([f'#{i}' for i in named])}."
+        )
+    index = str(key).removeprefix("#")
+    if named or (index.isdecimal() and len(index) < 12 and int(index) < len(items)):
+        return items[named[0] if named else int(index)]
+    raise ValueError(
+        f"{option(argument, key)}: no specimen has this name or index. The indices are 0 to "
+        f"{len(items) - 1}, and the names are {some([item.name for item in items])}."
+    )
+
+
+def present(item: Item) -> Bool[np.ndarray, " n"]:
+    """Which points are not missing."""
+    return ~np.isnan(item.points[:, 0])
+
+
+def present_points(item: Item) -> Float[np.ndarray, "m d"]:
+    """The points that are not missing."""
+    return item.points[present(item)]
+
+
+def refill(values: ArrayLike, kept: Bool[np.ndarray, " n"]) -> Float[np.ndarray, "... n d"]:
+    """Spread the rows of `values` over the points that were `kept`, with NaN for the rest."""
+    rows = np.asarray(values, float)
+    full = np.full((*rows.shape[:-2], len(kept), rows.shape[-1]), np.nan)
+    full[..., kept, :] = rows
+    return full
+
+
+def require_complete(shape: Shape, name: str) -> None:
+    """Refuse a shape with missing points."""
+    if not present(shape).all():
+        raise ValueError(
+            f"{name}: point {np.argmin(present(shape)) + 1} of {len(shape.points)} is missing or "
+            "NaN. Fill it in or remove it."
+        )
+
+
+def require_dimension(item: Item, dim: int, name: str, other: str) -> None:
+    """Refuse an item unless it has the dimension `dim` of the thing called `other`."""
+    if (found := item.points.shape[1]) != dim:
+        raise ValueError(
+            f"{name} is {found}-D, but {other} is {dim}-D. Give {option('dim')} to keep or drop a "
+            f"file's z that is all 0, or {option('columns')} to choose a table's coordinates."
+        )

@@ -1,0 +1,128 @@
+"""What a registration needs to know about its loss."""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+import scipy.spatial
+from jaxtyping import Float
+
+from ... import losses
+from ..._shapes import Image
+from ..._spelling import option
+from .._core import radius
+from .._specimens import Item, present, present_points, require_dimension
+from .._summing import Work
+
+ROUGH_SOFTNESS = 0.02
+"""The fraction in `default_nu` for curves, clouds and images.
+
+With less they wander among many nearly equal minima.
+"""
+
+_FAR = 3.0  # radii between the centres
+_SAMPLE = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class DataTerm(abc.ABC):
+    """One way to compare a moved source with targets.
+
+    A method's `scale` is the width of a measure's kernel, or the blur of images in pixels. Its
+    `tol` is that of the loss's Gaussian.
+    """
+
+    source: Item
+
+    name: ClassVar[str]
+    """As the option `loss` spells it."""
+    takes_images: ClassVar[bool] = False
+    has_width: ClassVar[bool] = False
+    """Whether the final loss has a scale, which the option `loss_width` gives."""
+    has_stages: ClassVar[bool] = True
+    """Whether short fits at coarser scales can go first."""
+    is_matched: ClassVar[bool] = False
+    """Whether each of the source's points has its own point in the target."""
+
+    @functools.cached_property
+    def points(self) -> Float[np.ndarray, "n d"]:
+        """The source's points that are not missing: those that the flow moves."""
+        return present_points(self.source)
+
+    @abc.abstractmethod
+    def loss(
+        self, target: Item, scale: float | None, tol: float | None, dtype: str
+    ) -> losses.AbstractLoss:
+        """The loss of `points`, once moved, against this target."""
+
+    @abc.abstractmethod
+    def default_nu(self, width: float, scale: float | None, tol: float | None, dtype: str) -> float:
+        """A fixed fraction of what the loss charges for a bump in the source of energy 1.
+
+        The whole source moved by δ costs stiffness·δ², and a bump of the kernel's `width` moves a
+        share of it. The fraction is about how much of a difference is left after the fit.
+        """
+
+    @abc.abstractmethod
+    def gap(self, moved: Item, target: Item) -> float | None:
+        """The RMS distance between the source, in some position, and a target. None for images."""
+
+    @abc.abstractmethod
+    def travel(self, target: Item) -> float:
+        """About how far the source's points must go."""
+
+    def check(self, item: Item, name: str) -> None:
+        """Refuse a source or a target, called `name`, that this term cannot compare."""
+        if isinstance(item, Image) != self.takes_images:
+            raise ValueError(
+                f"{name} is {'not an' if self.takes_images else 'an'} image, but the loss is "
+                f"'{self.name}'. Give two images or two shapes; {option('loss')} and, for an array "
+                f"or a .npy file, {option('kind')} say which."
+            )
+        require_dimension(item, self.source.points.shape[1], name, "the source")
+        if not present(item).any():
+            raise ValueError(f"{name} has only missing points.")
+
+    def obstacle(self, target: Item) -> str | None:
+        """What will make this target hard to reach, as the rest of a sentence about it."""
+        shift = np.linalg.norm(self.points.mean(axis=0) - present_points(target).mean(axis=0))
+        if shift > _FAR * radius(self.points) > 0:
+            remedy = option("align", "rigid")
+            return f"lies far from the source, and the way there distorts it. Give {remedy}."
+        return None
+
+    def hint(self) -> str:
+        """A sentence on what else to try after a bad fit, or nothing."""
+        return ""
+
+    def resolution(self, item: Item) -> float:
+        """The distance below which the loss sees how the item was sampled, and not its form."""
+        return 0.0
+
+    def default_stages(self, width: float, loss_width: float | None, travel: float) -> list[float]:
+        """The scales of the short fits that go first, from the coarsest."""
+        return []
+
+    def work(self, targets: Sequence[Item], dtype: str) -> Work | None:
+        """The Gaussian sums that the loss takes, if any."""
+        return None
+
+    def padded(self, target: Item, targets: Sequence[Item]) -> Item:
+        """The target, filled to the size of the largest with what counts for nothing.
+
+        Losses of one size share their compilation.
+        """
+        return target
+
+    def _share(self, width: float) -> float:
+        """How much of the source one bump of a kernel of this width moves, from 0 to 1."""
+        sample = self.points[np.random.default_rng(0).permutation(len(self.points))[:_SAMPLE]]
+        squares = scipy.spatial.distance.cdist(sample, sample, "sqeuclidean")
+        return float(np.mean(np.exp(-squares / width**2)))
+
+    def _shifted(self, delta: float, dtype: str) -> Float[np.ndarray, "axes n d"]:
+        """Copies of `points`, moved by δ along each of the first three axes."""
+        return (self.points + delta * np.eye(self.points.shape[1])[:3, None]).astype(dtype)
