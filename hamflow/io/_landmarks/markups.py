@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .._shapes import Origin, Shape
-from ._source import RECOPY, Source
-from ._space import flip, is_ras, space_note, stored_points
+from ..._shapes import Origin, Shape, origin_of
+from .._format import Format
+from .._source import RECOPY, Source
+from .._space import flip, is_ras, space_note, stored_points
+
+_JsonObject = dict[str, Any]
 
 _SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/"
@@ -19,8 +22,8 @@ _SCHEMA = (
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _MarkupOrigin(Origin):
-    markup: dict[str, Any]
-    schema: Any
+    markup: _JsonObject
+    schema: object
 
 
 def read(source: Source) -> list[Shape]:
@@ -58,11 +61,11 @@ def read(source: Source) -> list[Shape]:
             schema=document.get("@schema", _SCHEMA),
         )
         name = markup.get("name") or (f"{source.name}_{index}" if markups[1:] else source.name)
-        shapes.append(Shape(flip(np.array(positions, float), ras), name=name, _origin=origin))
+        shapes.append(origin.shape(flip(np.array(positions, float), ras), name=name))
     return shapes
 
 
-def _position(control: Any) -> list[float] | None:
+def _position(control: object) -> list[float] | None:
     """A control point's coordinates, NaN if it was not placed, or None if they are damaged."""
     if not isinstance(control, dict):
         return None
@@ -75,18 +78,21 @@ def _position(control: Any) -> list[float] | None:
     return position if finite else None
 
 
-def write(shapes: list[Shape]) -> str:
+def write(shapes: list[Shape], suffix: str) -> str:
     """One markup a shape, with the labels and display settings that it came with."""
-    origin = shapes[0]._origin
+    origin = origin_of(shapes[0])
     schema = origin.schema if isinstance(origin, _MarkupOrigin) else _SCHEMA
     return json.dumps({"@schema": schema, "markups": list(map(_markup, shapes))}, indent=2) + "\n"
 
 
-def _markup(shape: Shape) -> dict[str, Any]:
-    points, origin = stored_points(shape), shape._origin
-    markup = dict(origin.markup) if isinstance(origin, _MarkupOrigin) else {"type": "Fiducial"}
+def _markup(shape: Shape) -> _JsonObject:
+    """The markup that `shape` came from, or a new one, with the shape's points in it."""
+    points, origin = stored_points(shape), origin_of(shape)
+    markup: _JsonObject = {"type": "Fiducial"}
+    if isinstance(origin, _MarkupOrigin):
+        markup = dict(origin.markup)
     markup.pop("measurements", None)  # they describe the old positions
-    controls: Any = markup.get("controlPoints", [])
+    controls = markup.get("controlPoints", [])
     if len(controls) != len(points):
         controls = [{"label": f"F-{i + 1}"} for i in range(len(points))]
     moved = [
@@ -98,3 +104,6 @@ def _markup(shape: Shape) -> dict[str, Any]:
     system = "RAS" if is_ras(shape) else "LPS"
     named = {"name": shape.name} if shape.name else {}
     return {**markup, **named, "coordinateSystem": system, "controlPoints": moved}
+
+
+FORMAT = Format(suffixes=(".mrk.json",), read=read, write_shapes=write)

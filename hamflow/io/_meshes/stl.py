@@ -1,11 +1,13 @@
 """STL: ASCII or binary."""
 
 import numpy as np
+from jaxtyping import Float
 
-from .._shapes import Shape
-from . import _mesh
-from ._numbers import quoted
-from ._source import RECOPY, Source
+from ..._shapes import Shape
+from .._format import Format
+from .._numbers import quoted
+from .._source import RECOPY, Source
+from . import assembly
 
 _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
 _HEADER_BYTES = 84
@@ -21,7 +23,7 @@ def read(source: Source) -> list[Shape]:
     if len(data) == _HEADER_BYTES + count * _FACET.itemsize:  # binary may start with "solid" too
         facets = np.frombuffer(data, _FACET, count, _HEADER_BYTES)
         corners = facets["corners"].reshape(-1, 3).astype(np.float64)
-    elif b"\0" in data[:1024] and not data.startswith((b"\xff\xfe", b"\xfe\xff")):
+    elif "\0" in source.decode():  # binary, but not of the size that it announces
         raise source.error(
             f"the header announces {count} triangles, which is not what {len(data)} bytes hold. "
             + RECOPY
@@ -34,10 +36,11 @@ def read(source: Source) -> list[Shape]:
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
     order = np.argsort(first)
     triangles = np.argsort(order)[inverse].reshape(-1, 3)
-    return _mesh.assemble(source, corners[first[order]], [], [triangles])
+    return assembly.assemble(source, corners[first[order]], [], [triangles])
 
 
-def _read_text(source: Source) -> np.ndarray:
+def _read_text(source: Source) -> Float[np.ndarray, "corners 3"]:
+    """The corners of an ASCII file, three to a triangle."""
     cells: list[str] = []
     lines: list[int] = []
     key, last, corners = "", 1, 0
@@ -60,14 +63,17 @@ def _read_text(source: Source) -> np.ndarray:
     return source.points(cells, lines, 3) if lines else np.empty((0, 3))
 
 
-def write(shape: Shape) -> str:
+def write(shape: Shape, suffix: str) -> str:
     """Always ASCII, since binary STL has only single precision."""
     if shape.cells is None or shape.cells.shape[1] != 3:
         raise ValueError("STL holds only triangles, and this shape has none. Use .vtk or .ply.")
-    corners = _mesh.complete_points(shape)[shape.cells]
+    corners = assembly.complete_points(shape)[shape.cells]
     with np.errstate(all="ignore"):  # a triangle without area gets a zero normal
         normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
         normals /= np.linalg.norm(normals, axis=1, keepdims=True)
     values = np.hstack([np.where(np.isfinite(normals), normals, 0), corners.reshape(-1, 9)])
     facets = (_FACET_TEXT * len(values)) % tuple(values.ravel().tolist())
-    return f"solid {_mesh.comment(shape)}\n{facets}endsolid\n"
+    return f"solid {assembly.comment(shape)}\n{facets}endsolid\n"
+
+
+FORMAT = Format(suffixes=(".stl",), read=read, write_shape=write)
