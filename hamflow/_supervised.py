@@ -199,6 +199,14 @@ class Trained:
         scores = self.scores(x)
         return self.classes[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)]
 
+    def quality(
+        self, predicted: Shaped[np.ndarray, "n ..."], y: Shaped[np.ndarray, "n ..."]
+    ) -> dict[str, float]:
+        """The "accuracy" of predicted labels against y, or the "rmse" of predicted numbers."""
+        if self.classes is not None:
+            return {"accuracy": float(np.mean(predicted.astype(str) == y.astype(str)))}
+        return {"rmse": float(np.sqrt(np.mean((predicted - y.reshape(predicted.shape)) ** 2)))}
+
     def std(self, x: _Rows) -> Float[np.ndarray, "n ..."]:
         """σ(x) of `Model.std`, in the units of each target."""
         scale = 1.0 if self.outputs is None else self.outputs.scale

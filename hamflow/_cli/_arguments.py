@@ -2,17 +2,33 @@
 
 import argparse
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
-SHAPE_KERNELS = ["gaussian", "matern12", "matern32", "matern52", "cauchy", "divergence-free"]
-ACTIVATIONS = ["tanh", "sigmoid", "softplus", "relu"]
-KERNELS = [*SHAPE_KERNELS, "linear", *ACTIVATIONS]
+from .._registration import ACTIVATIONS
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+"""What `add_subparsers` returns."""
+
 SPECIMEN = "by name, or by index from 0 (write '#3' if a name is a number too)"
 
+_Number = TypeVar("_Number", int, float)
 
-def _number(kind: type, need: str, valid: Callable[[Any], bool]) -> Callable[[str], Any]:
-    def convert(text: str) -> Any:
+
+def flag(name: str) -> str:
+    """The flag of one of the library's arguments."""
+    return f"--{name.replace('_', '-')}"
+
+
+def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Those of the options that were given, so that the rest keep the library's defaults."""
+    return {name: vars(args)[name] for name in names if vars(args)[name] is not None}
+
+
+def _number(
+    kind: type[_Number], need: str, valid: Callable[[_Number], bool]
+) -> Callable[[str], _Number]:
+    def convert(text: str) -> _Number:
         try:
             value = kind(text)
             if math.isfinite(value) and valid(value):
@@ -31,19 +47,19 @@ count = _number(int, "a whole number, at least 1", lambda n: n >= 1)
 whole = _number(int, "a whole number, at least 0", lambda n: n >= 0)
 
 
-def command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
+def command(commands: Commands, name: str, summary: str) -> argparse.ArgumentParser:
     description = f"{summary[0].upper()}{summary[1:]}."
     parser = commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
     return parser
 
 
-def list_of(convert: Callable[[str], Any]) -> Callable[[str], list[Any]]:
+def list_of(convert: Callable[[str], _Number]) -> Callable[[str], list[_Number]]:
     return lambda text: [convert(item) for item in text.split(",")]
 
 
-def add_dialect(group: Any) -> None:
-    add = group.add_argument
+def add_dialect(add: Callable[..., argparse.Action]) -> None:
+    """How a table is written. `add` is the `add_argument` of a parser or of a group."""
     add("--header", action=argparse.BooleanOptionalAction, help="whether row 1 names the columns")
     add("--delimiter", metavar="CHAR", help="between cells: a character, 'tab' or 'space'")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, '.' or ','")
@@ -61,21 +77,21 @@ def add_table(parser: argparse.ArgumentParser, features: int, *, dialect: bool =
     add("--features", type=count, metavar="D", help=f"of the head (default: {features})")
     add("--ridge", type=positive, metavar="R", help="the price of the head (default: 0.01)")
     if dialect:
-        add_dialect(group)
+        add_dialect(add)
 
 
 def add_reading(parser: argparse.ArgumentParser, *, momenta: bool = False) -> None:
     group = parser.add_argument_group("reading files", "needed only where a message asks for one")
     add = group.add_argument
     add("--columns", metavar="X,Y", help="a table's coordinates, by name or by position from 0")
-    add_dialect(group)
+    add_dialect(add)
     add("--dim", type=count, metavar="D", help="the points' dimension")
     add("--kind", choices=["points", "image"], help="what a .npy file holds")
     if momenta:
         add("--momenta-columns", metavar="X,Y", help="--columns for MOMENTA alone")
 
 
-def add_kernel(parser: argparse.ArgumentParser, width: str, kernels: list[str]) -> None:
+def add_kernel(parser: argparse.ArgumentParser, width: str, kernels: Sequence[str]) -> None:
     add = parser.add_argument
     add("--width", type=positive, metavar="W", help=f"w in exp(-r^2/2w^2){width}")
     add(

@@ -1,49 +1,36 @@
-"""Read the files that the arguments name, and pick specimens from them."""
+"""Read the files that the arguments name."""
 
 import argparse
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from .. import io
-from .._errors import some
+from .._registration import Item, pick, require_complete
+from . import _runtime
 
-Item = io.Shape | io.Image
-Named = TypeVar("Named", bound=Any)
-
-
-def read(path: Path, args: argparse.Namespace, **overrides: Any) -> list[Item]:
-    names = ("columns", "header", "delimiter", "decimal", "dim", "kind")
-    return io.read(path, **{name: getattr(args, name) for name in names} | overrides)
+if TYPE_CHECKING:
+    from ..problems import Problem
 
 
-def pick(items: Sequence[Named], key: str, option: str) -> Named:
-    """The item of that name, or else at that index."""
-    named = [i for i, item in enumerate(items) if item.name == key]
-    if len(named) > 1:
-        raise ValueError(
-            f"{option} {key}: {len(named)} specimens have this name. "
-            f"Give an index: {some([f'#{i}' for i in named])}."
-        )
-    index = key.removeprefix("#")
-    if named or (index.isdecimal() and len(index) < 12 and int(index) < len(items)):
-        return items[named[0] if named else int(index)]
-    raise ValueError(
-        f"{option} {key}: no specimen has this name or index. The indices are 0 to "
-        f"{len(items) - 1}, and the names are {some([item.name for item in items])}."
+def read(path: Path, args: argparse.Namespace, columns: str | None = None) -> list[Item]:
+    """`io.read` with the user's options. `columns` takes the place of --columns."""
+    return io.read(
+        path,
+        columns=columns or args.columns,
+        header=args.header,
+        delimiter=args.delimiter,
+        decimal=args.decimal,
+        dim=args.dim,
+        kind=args.kind,
     )
 
 
-def read_points(path: Path, args: argparse.Namespace, **overrides: Any) -> io.Shape:
+def read_points(path: Path, args: argparse.Namespace, columns: str | None = None) -> io.Shape:
     """The one shape in a file, or the one that --specimen names."""
-    items = read(path, args, **overrides)
-    key = getattr(args, "specimen", None)
-    if len(items) > 1 and key is None:
-        remedy = "Choose one with --specimen." if hasattr(args, "specimen") else "Give only one."
-        raise ValueError(f"{path} holds {len(items)} shapes. {remedy}")
-    item = items[0] if len(items) == 1 or key is None else pick(items, key, "--specimen")
+    items = read(path, args, columns)
+    if len(items) > 1 and args.specimen is None:
+        raise ValueError(f"{path} holds {len(items)} shapes. Choose one with --specimen.")
+    item = items[0] if len(items) == 1 else pick(items, args.specimen, "specimen")
     if isinstance(item, io.Image):
         raise ValueError(f"{path} holds an image, not points. If it is points, give --kind points.")
     return item
@@ -52,9 +39,9 @@ def read_points(path: Path, args: argparse.Namespace, **overrides: Any) -> io.Sh
 def read_state(args: argparse.Namespace) -> tuple[io.Shape, io.Shape]:
     """POINTS and MOMENTA."""
     points = read_points(args.points, args)
-    momenta = read_points(args.momenta, args, columns=args.momenta_columns or args.columns)
-    require_complete(points, args.points)
-    require_complete(momenta, args.momenta)
+    momenta = read_points(args.momenta, args, args.momenta_columns)
+    require_complete(points, str(args.points))
+    require_complete(momenta, str(args.momenta))
     if points.points.shape != momenta.points.shape:
         raise ValueError(
             f"The shapes differ: {args.points} holds {points.points.shape} and {args.momenta} "
@@ -64,30 +51,20 @@ def read_state(args: argparse.Namespace) -> tuple[io.Shape, io.Shape]:
     return points, momenta
 
 
-def present(shape: Item) -> np.ndarray:
-    """Which points are not missing."""
-    return ~np.isnan(shape.points[:, 0])
+def own_problem(args: argparse.Namespace) -> "Problem | None":
+    """Start JAX, and give a study the problem that POINTS and MOMENTA make, if they were given."""
+    if (args.points is None) != (args.momenta is None):
+        raise ValueError("Give both POINTS and MOMENTA, or neither.")
+    if args.points is None and (args.width, args.nugget, args.kernel) != (None, 0, "gaussian"):
+        raise ValueError("--width, --kernel and --nugget need POINTS and MOMENTA.")
+    state = None if args.points is None else read_state(args)
+    _runtime.start()
+    if state is None:
+        return None
+    from .._registration import named_hamiltonian
+    from ..problems import Problem
 
-
-def require_complete(shape: io.Shape, path: Path) -> None:
-    if not present(shape).all():
-        raise ValueError(
-            f"{path}: point {np.argmin(present(shape)) + 1} of {len(shape.points)} is missing or "
-            "NaN. Fill it in or remove it."
-        )
-
-
-def require_dimension(shape: Item, dim: int, name: Any, other: str) -> None:
-    if (found := shape.points.shape[1]) != dim:
-        raise ValueError(
-            f"{name} is {found}-D, but {other} is {dim}-D. Give --dim to keep or drop a z that is "
-            "all 0, or --columns to choose a table's coordinates."
-        )
-
-
-def refill(values: Any, kept: np.ndarray) -> np.ndarray:
-    """Put NaN rows back where points were missing, along the second axis from the end."""
-    values = np.asarray(values, float)
-    full = np.full((*values.shape[:-2], len(kept), values.shape[-1]), np.nan)
-    full[..., kept, :] = values
-    return full
+    points, momenta = state
+    H = named_hamiltonian(args.kernel, args.width, nugget=args.nugget)
+    t1 = 1.0 if args.time is None else args.time
+    return Problem(H, points.points, momenta.points, t1=t1, name=points.name)

@@ -1,20 +1,37 @@
 """Results go to standard output and to files; all else goes to standard error."""
 
+import argparse
 import csv
 import io
 import json
 import math
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Protocol, TypeAlias, runtime_checkable
 
 from .._atomic import refuse_inputs, replacing
 from .._errors import some
 
-FAILED, BAD_INPUT = 1, 2
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
+NUGGET_NOTE = (
+    "note: a nugget moves the control points alone, so what `apply` gives for them falls short of "
+    "the warped source of `register`"
+)
+
+Json: TypeAlias = "dict[str, Json] | list[Json] | str | float | None"
+
+
+@runtime_checkable
+class _Array(Protocol):
+    """NumPy's arrays and scalars, and JAX's."""
+
+    def tolist(self) -> list[list[float]]: ...
 
 
 def say(message: str) -> None:
@@ -24,25 +41,25 @@ def say(message: str) -> None:
         print(f"hamflow: {message}", file=sys.stderr)
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> Json:
     """The same in JSON's types, with null for what is not finite."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if value is None or isinstance(value, str | int):
+        return value
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return str(value) if isinstance(value, Path) else value
+    return plain(value.tolist()) if isinstance(value, _Array) else str(value)
 
 
-def listed(points: Any) -> list[Any]:
+def listed(points: _Array) -> list[list[float] | None]:
     """Points as lists, with null for a missing one."""
     return [None if math.isnan(row[0]) else row for row in points.tolist()]
 
 
-def print_json(value: Any) -> None:
+def print_json(value: object) -> None:
     print(json.dumps(plain(value)))
 
 
@@ -51,59 +68,60 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_bytes(text.encode(errors="backslashreplace"))
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(plain(value), indent=2) + "\n")
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Write a table in which no text can be taken for a formula. None is an empty cell."""
     from ..io import safe_cell
 
     text = io.StringIO()
-    cells = ([safe_cell(c) if isinstance(c, str) else c for c in plain(list(row))] for row in rows)
+    cells = ([safe_cell(c) if isinstance(c, str) else c for c in map(plain, row)] for row in rows)
     csv.writer(text, lineterminator="\n").writerows([header, *cells])
     write_text(path, text.getvalue())
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: int = 6) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], digits: int = 6) -> None:
     from ..io import one_line
 
-    def text(cell: Any) -> str:
-        return (
-            "-"
-            if cell is None
-            else f"{cell:.{digits}g}"
-            if isinstance(cell, float)
-            else one_line(str(cell))
-        )
+    def text(cell: Json) -> str:
+        if cell is None:
+            return "-"
+        return f"{cell:.{digits}g}" if isinstance(cell, float) else one_line(str(cell))
 
-    lines = [list(header), *([text(cell) for cell in plain(list(row))] for row in rows)]
+    lines = [list(header), *([text(cell) for cell in map(plain, row)] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(cell.ljust(w) for cell, w in zip(line, widths, strict=True)).rstrip())
 
 
-def print_facts(header: Sequence[str], facts: dict[str, Any]) -> None:
+def print_facts(header: Sequence[str], facts: Mapping[str, object]) -> None:
     """One line for each fact that is known."""
-    values = {key: value for key, value in plain(facts).items() if value not in (None, [])}
-    lists = {k: some(list(map(str, v)), 12) for k, v in values.items() if isinstance(v, list)}
-    print_table(header, (values | lists).items())
+    rows = []
+    for key, fact in facts.items():
+        value = plain(fact)
+        if value not in (None, []):
+            rows.append(
+                [key, some(list(map(str, value)), 12) if isinstance(value, list) else value]
+            )
+    print_table(header, rows)
 
 
-def print_points(points: Any) -> None:
+def print_points(points: _Array) -> None:
     """One point a line, in full precision, as `hamflow` reads them."""
     for row in points.tolist():
         print(*row)
 
 
-def new_figure(width: float = 7, height: float = 6) -> Any:
+def new_figure(width: float = 7, height: float = 6) -> "Figure":
     """A figure that needs no screen."""
     from matplotlib.figure import Figure
 
     return Figure((width, height), layout="constrained")
 
 
-def save_figure(figure: Any, path: Path) -> None:
+def save_figure(figure: "Figure", path: Path) -> None:
     # With its layout still to be found, saving would go through all the drawing twice.
     if (layout := figure.get_layout_engine()) is not None:
         layout.execute(figure)
@@ -133,7 +151,7 @@ def check_destination(
         raise ValueError(f"{option} {path}: {existing} is not a folder that can be written to.")
 
 
-def check_drawable(args: Any, dim: int) -> None:
+def check_drawable(args: argparse.Namespace, dim: int) -> None:
     if args.plot is not None and dim > 3:
         raise ValueError("Shapes in more than 3 dimensions cannot be drawn. Leave out --plot.")
 

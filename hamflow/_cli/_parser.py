@@ -2,13 +2,12 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
+from .._registration import ALIGNMENTS, KERNELS, LOSSES, SHAPE_KERNELS
 from .._version import __version__
 from ._arguments import (
-    KERNELS,
-    SHAPE_KERNELS,
     SPECIMEN,
+    Commands,
     add_dialect,
     add_kernel,
     add_reading,
@@ -17,6 +16,7 @@ from ._arguments import (
     command,
     count,
     finite,
+    list_of,
     not_negative,
     positive,
     whole,
@@ -39,14 +39,14 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _demo(commands: Any) -> None:
+def _demo(commands: Commands) -> None:
     parser = command(commands, "demo", "register one shape to another, and draw the result")
     parser.add_argument(
         "--out", type=Path, default="hamflow-demo", metavar="DIR", help="default: hamflow-demo"
     )
 
 
-def _shoot(commands: Any) -> None:
+def _shoot(commands: Commands) -> None:
     parser = command(commands, "shoot", "integrate the geodesic of points and their momenta")
     add = parser.add_argument
     add("points", type=Path, metavar="POINTS", help="the positions")
@@ -71,7 +71,7 @@ def _shoot(commands: Any) -> None:
     add_reading(parser, momenta=True)
 
 
-def _register(commands: Any) -> None:
+def _register(commands: Commands) -> None:
     parser = command(commands, "register", "find the geodesic from a source to each target")
     add = parser.add_argument
     chosen = " (default: from the data)"
@@ -85,17 +85,19 @@ def _register(commands: Any) -> None:
         help="add a Gaussian this wide to the kernel, to move the shape as a whole "
         "(default: only without --width, and if a target lies far off)",
     )
-    add(
-        "--loss",
-        type=str.lower,
-        choices=["landmarks", "varifold", "current", "cloud", "image"],
-        help="what to match" + chosen,
-    )
+    add("--loss", type=str.lower, choices=LOSSES, help="what to match" + chosen)
     add("--loss-width", type=positive, metavar="S", help="of a varifold, current or cloud" + chosen)
+    add(
+        "--coarse-stages",
+        type=lambda text: [] if text.lower() == "none" else list_of(positive)(text),
+        metavar="S,...",
+        help="the loss's widths, or the images' blurs in pixels, of short fits that go first; "
+        "or 'none' (default: from the data, but none with --loss-width)",
+    )
     add("--nu", type=not_negative, help="the price of deformation" + chosen)
     add(
         "--align",
-        choices=["none", "rigid", "similarity"],
+        choices=ALIGNMENTS,
         default="none",
         help="first remove position and orientation, or those and size (default: none)",
     )
@@ -125,7 +127,7 @@ def _register(commands: Any) -> None:
     add_reading(parser)
 
 
-def _apply(commands: Any) -> None:
+def _apply(commands: Commands) -> None:
     parser = command(commands, "apply", "warp points, a mesh or an image with a saved model")
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="a model.npz from register")
@@ -138,7 +140,7 @@ def _apply(commands: Any) -> None:
     add_reading(parser)
 
 
-def _train(commands: Any) -> None:
+def _train(commands: Commands) -> None:
     parser = command(commands, "train", "fit a residual network and its head to a table")
     add = parser.add_argument
     add("table", type=Path, metavar="TABLE", help="a row for each sample")
@@ -170,7 +172,7 @@ def _train(commands: Any) -> None:
     add_table(parser, 256)
 
 
-def _predict(commands: Any) -> None:
+def _predict(commands: Commands) -> None:
     parser = command(commands, "predict", "give a trained model's predictions for a table")
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="from train")
@@ -178,14 +180,14 @@ def _predict(commands: Any) -> None:
     add("--std", action="store_true", help="add the error bound of each prediction")
     add("--out", type=Path, metavar="FILE", help="a .csv for the predictions")
     add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg")
-    add_dialect(parser)
+    add_dialect(add)
 
 
-def _info(commands: Any) -> None:
+def _info(commands: Commands) -> None:
     parser = command(commands, "info", "show what hamflow reads from a file or a folder")
     parser.add_argument("file", type=Path, metavar="FILE", help="shapes, an image or a model")
     add_reading(parser)
 
 
-def _versions(commands: Any) -> None:
+def _versions(commands: Commands) -> None:
     command(commands, "versions", "show the libraries, the devices and the kernel sums in use")

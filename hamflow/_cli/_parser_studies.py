@@ -2,11 +2,11 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
+from .._registration import KERNELS
 from ._arguments import (
-    KERNELS,
     SPECIMEN,
+    Commands,
     add_kernel,
     add_reading,
     add_table,
@@ -20,7 +20,7 @@ from ._arguments import (
 )
 
 
-def add_studies(commands: Any) -> None:
+def add_studies(commands: Commands) -> None:
     summary = "measure solvers, limits and sensitivity"
     study = commands.add_parser("study", help=summary, description=f"{summary.capitalize()}.")
     studies = study.add_subparsers(dest="study", required=True, metavar="STUDY")
@@ -44,7 +44,7 @@ def _add_shot(parser: argparse.ArgumentParser) -> None:
     add_reading(parser, momenta=True)
 
 
-def _depth(studies: Any) -> argparse.ArgumentParser:
+def _depth(studies: Commands) -> argparse.ArgumentParser:
     parser = command(studies, "depth", "compare L layers with their continuous limit")
     add = parser.add_argument
     add("table", type=Path, nargs="?", metavar="TABLE", help="your own, as for train")
@@ -54,7 +54,7 @@ def _depth(studies: Any) -> argparse.ArgumentParser:
     return parser
 
 
-def _mean_field(studies: Any) -> argparse.ArgumentParser:
+def _mean_field(studies: Commands) -> argparse.ArgumentParser:
     parser = command(studies, "mean-field", "compare N samples with their mean-field limit")
     add = parser.add_argument
     add("table", type=Path, nargs="?", metavar="TABLE", help="your own, as for train")
@@ -66,7 +66,7 @@ def _mean_field(studies: Any) -> argparse.ArgumentParser:
     return parser
 
 
-def _sensitivity(studies: Any) -> argparse.ArgumentParser:
+def _sensitivity(studies: Commands) -> argparse.ArgumentParser:
     parser = command(studies, "sensitivity", "measure a shot's chaos and a model's brittleness")
     _add_shot(parser)
     add = parser.add_argument
@@ -84,7 +84,7 @@ def _sensitivity(studies: Any) -> argparse.ArgumentParser:
     return parser
 
 
-def _integrators(studies: Any) -> argparse.ArgumentParser:
+def _integrators(studies: Commands) -> argparse.ArgumentParser:
     parser = command(studies, "integrators", "compare solvers, and name the cheapest")
     _add_shot(parser)
     add = parser.add_argument

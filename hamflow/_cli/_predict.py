@@ -3,7 +3,7 @@
 import argparse
 import csv
 import sys
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,15 +12,18 @@ from ..io import Records
 from . import _output, _runtime, _samples, _train
 from ._output import PICTURES, say
 
+if TYPE_CHECKING:
+    from .._supervised import Trained
+
 
 def run(args: argparse.Namespace) -> None:
     _output.check_destination(args.out, "--out", suffixes=[".csv"])
     _output.check_destination(args.plot, "--plot", suffixes=PICTURES)
     _runtime.start()
     from .._supervised import Trained
-    from ..io._model import load_plain
+    from . import _models
 
-    trained = load_plain(args.model)
+    trained = _models.load(args.model)
     if not isinstance(trained, Trained):
         raise ValueError(
             f"{args.model} is not from `train` or an estimator. "
@@ -38,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
         y = _as_known(y, trained.classes)
     if args.plot is not None and y is None and x.shape[1] > 2:
         raise ValueError("--plot needs the target's column, for a model of over two inputs.")
-    report: dict[str, Any] = {"predictions": trained.predict(x)}
+    report = {"predictions": trained.predict(x)}
     if args.std:
         report["std"] = trained.std(x)
     columns = [column for values in report.values() for column in values.reshape(len(x), -1).T]
@@ -47,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
     ]
     header = names + [f"{name}_std" for name in names if args.std]
     rows = list(zip(*(column.tolist() for column in columns), strict=True))
-    scores = {} if y is None else _train.scores(trained, report["predictions"], y)
+    scores = {} if y is None else trained.quality(report["predictions"], y)
     for name, score in scores.items():
         say(f"{name} against the table's own targets: {score:.6g}")
     if args.out is not None:
@@ -70,7 +73,7 @@ def _as_known(labels: np.ndarray, classes: np.ndarray) -> np.ndarray | None:
     return np.array(found)
 
 
-def _split(table: Records, trained: Any) -> tuple[np.ndarray, np.ndarray | None]:
+def _split(table: Records, trained: "Trained") -> tuple[np.ndarray, np.ndarray | None]:
     """The inputs in the model's order, and the targets if the table has them in full."""
     count, wanted = len(trained.inputs.mean), list(map(str, trained.columns or []))
     named = any(isinstance(name, str) for name in trained.columns or [])
@@ -80,7 +83,7 @@ def _split(table: Records, trained: Any) -> tuple[np.ndarray, np.ndarray | None]
             say("note: the model's inputs have no names, so the columns are taken in their order")
         return table.numbers(table.names), None
     if not wanted:
-        raise table.source.error(
+        raise table.error(
             f"the table has the {len(table.names)} columns {some(table.names)}, and the model was "
             f"fitted on {count} without names. Give only those, in their order."
         )
@@ -90,7 +93,7 @@ def _split(table: Records, trained: Any) -> tuple[np.ndarray, np.ndarray | None]
     if named and not table.named:
         found = [None] * count
     if missing := [repr(name) for name, here in zip(wanted, found, strict=True) if here is None]:
-        raise table.source.error(
+        raise table.error(
             f"the model needs the column {some(missing)}, which the table lacks."
             + (f" It has {some(others)} instead." if others and table.named else "")
             + (" Add or rename it." if table.named else " Give the table a header.")

@@ -1,196 +1,139 @@
-"""`hamflow register`: read, align, choose the settings, and fit each target in turn."""
+"""`hamflow register`: the steps of `hf.register`, with a report on each target as it is done.
+
+Unlike the library, it goes on past a target that fails.
+"""
 
 import argparse
 import concurrent.futures
 import dataclasses
+import functools
 import importlib
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from .. import io
-from .._atomic import refuse_inputs
-from .._errors import SolveError, some
+from .. import _registration
+from .._errors import SolveError
 from .._progress import bar
-from .._shapes import notes_of, suffix_of
-from ..io import files_in, safe_file_names
-from . import _inputs, _output, _runtime
-from ._apply import NUGGET_NOTE
-from ._inputs import Item
-from ._output import BAD_INPUT, FAILED, PICTURES, say
+from .._registration import Item, Unreadable, read_control_points, read_source, read_targets
+from .._shapes import notes_of
+from . import _bars, _inputs, _output, _register_report, _runtime
+from ._output import BAD_INPUT, FAILED, INTERRUPTED, PICTURES, say
+from ._register_files import Files
+from ._register_report import Job
 
-if TYPE_CHECKING:  # these import JAX, which must wait for `_runtime.start`
-    from ._choices import Choices
-    from ._fitter import Fitter
-
-_BRIEF = 30_000  # points, over all targets
-_RESERVED = ["report.json", "distances.csv", "momenta.csv", "control_points.csv"]
-
-
-@dataclasses.dataclass
-class Target:
-    """One target, and what became of it."""
-
-    name: str
-    item: Item | None = None
-    aligned: Item | None = None  # in the source's frame
-    alignment: np.ndarray | None = None  # from that frame back to its own
-    error: Exception | None = None
-    row: dict[str, Any] = dataclasses.field(default_factory=dict)
-    momenta: np.ndarray | None = None
+if TYPE_CHECKING:
+    from .._registration import Options, Plan, Registrar
 
 
 def run(args: argparse.Namespace) -> int:
     _output.check_destination(args.out, "--out")
     _output.check_destination(args.plot, "--plot", suffixes=PICTURES)
-    source, targets = _read_source(args), _read_targets(args)
-    dtype = _runtime.start(float32=args.float32)
-    from . import _advice, _choices, _register_output
-    from ._fitter import Fitter
-
-    kind = _choices.choose_loss(args, source, [t.item for t in targets if t.item is not None])
-    for target in targets:
-        _prepare(target, source, kind, args.align)
-    usable = [target.aligned for target in targets if target.aligned is not None]
-    if not usable:
-        raise targets[0].error or ValueError("There is no target.")
+    source, items = _read(args)
     _output.check_drawable(args, source.points.shape[1])
-    several = len(targets) > 1
-    names = safe_file_names([*_RESERVED, *(target.name for target in targets)])[len(_RESERVED) :]
-    folders = [args.out / (name if several else "") for name in names if args.out is not None]
-    _check_folders(args, folders, f"warped{suffix_of(source)}")
-    choices = _choices.choose(args, kind, source, usable, dtype)
-    x = source.points[_inputs.present(source)]
-    _runtime.check_digits(args, x, choices.width)
+    jobs = [Job(item.name) for item in items]
+    files = Files(args.out, args.plot, source, jobs)
+    _runtime.start(float32=args.float32)
+    plan = _plan(_options(args), source, items, jobs)
+    files.check()
     with (
-        _runtime.compiling_lightly(_is_brief(args, choices, len(x) * len(usable))),
+        _runtime.compiling_lightly(plan.is_brief),
         concurrent.futures.ThreadPoolExecutor(1) as other_core,
     ):
-        if args.plot is not None or (args.out is not None and not several):
+        if files.has_pictures:
             other_core.submit(importlib.import_module, "hamflow.plot")
-        fitter = Fitter(args, source, choices, dtype, usable)
-        settings = _register_output.settings(args, source, choices, fitter.nu, fitter.flow)
-        say(_register_output.describe(settings))
-        say(_register_output.describe_sums(settings))
-        if advice := _advice.on_control_points(choices, x):
-            say(f"warning: {advice}")
-        if args.kernel_tol and choices.flow_sums.tol is None:
-            say(f"note: {_advice.on_exact_flow(choices)}")
-        if args.nugget and choices.control_points is None:
-            say(NUGGET_NOTE)
-        ready = other_core.submit(_register_output.get_ready, args, source, fitter.flow, several)
-        interrupted = _fit_each(args, source, targets, names, fitter, settings, ready)
-    _register_output.finish(args, source, targets, settings, fitter.flow)
-    errors = [target.error for target in targets if target.error is not None]
-    if interrupted:
-        return 130
-    return BAD_INPUT if any(isinstance(e, ValueError) for e in errors) else FAILED if errors else 0
+        registrar = _registration.Registrar(plan)
+        _register_report.announce(registrar, args.control_points)
+        ready = other_core.submit(_compile_assessment, registrar, files)
+        was_interrupted = _fit_each(jobs, registrar, files, ready)
+    files.write_tables(registrar)
+    _register_report.print_results(registrar, jobs, as_json=args.json)
+    say(f"wrote {args.out}" if args.out else "nothing was saved; give --out DIR for the model")
+    return INTERRUPTED if was_interrupted else _status(jobs)
 
 
-def _is_brief(args: argparse.Namespace, choices: "Choices", points: int) -> bool:
-    """Whether XLA's own code will run for less time than it would take to optimise it."""
-    native = all(way.is_native for way in [*choices.flow_sums.ways, *choices.loss_sums.ways])
-    return native and choices.loss != "image" and args.optimizer == "lbfgs" and points <= _BRIEF
+def _read(args: argparse.Namespace) -> tuple[Item, list[Item | Unreadable]]:
+    read = functools.partial(_inputs.read, args=args)
+    source, count = read_source(args.source, read, args.source_specimen, args.kind)
+    if args.source_specimen is None and count > 1:
+        say(f"the source is {source.name}, the first of {count}; see --source-specimen")
+    for note in notes_of(source):
+        say(f"note: {note}")
+    return source, read_targets(args.target, read, args.target_specimen, source)
+
+
+def _options(args: argparse.Namespace) -> "Options":
+    names = [field.name for field in dataclasses.fields(_registration.Options)]
+    options = {name: vars(args)[name] for name in names}
+    if args.control_points is not None:
+        read = functools.partial(_inputs.read, args=args)
+        options["control_points"] = read_control_points(args.control_points, read)
+    return _registration.Options(**options)
+
+
+def _plan(
+    options: "Options", source: Item, items: Sequence[Item | Unreadable], jobs: Sequence[Job]
+) -> "Plan":
+    """Give each job its target or its error, and plan for the targets."""
+    readable = [item for item in items if not isinstance(item, Unreadable)]
+    term = _registration.choose_term(source, readable, options)
+    for job, item in zip(jobs, items, strict=True):
+        if isinstance(item, Unreadable):
+            job.error = item.error
+            continue
+        try:
+            job.target = _registration.prepare_target(item, term, options.align)
+        except ValueError as error:
+            job.error = error
+    targets = [job.target for job in jobs if job.target is not None]
+    if not targets:
+        raise next(job.error for job in jobs if job.error is not None)
+    return _registration.make_plan(term, targets, options)
+
+
+def _compile_assessment(registrar: "Registrar", files: Files) -> None:
+    registrar.compile_assessment(extra=files.grid(registrar.flow), frames=files.has_frames)
 
 
 def _fit_each(
-    args: argparse.Namespace,
-    source: Item,
-    targets: list[Target],
-    names: list[str],
-    fitter: "Fitter",
-    settings: dict[str, Any],
+    jobs: Sequence[Job],
+    registrar: "Registrar",
+    files: Files,
     ready: concurrent.futures.Future[None],
 ) -> bool:
     """Fit and record the targets in turn, and tell whether the user interrupted that."""
-    from ._register_output import record
-
-    several, interrupted = len(targets) > 1, False
-    with bar("registering", total=len(targets), show=several, unit="target") as progress:
-        for target, name in zip(targets, names, strict=True):
+    are_several, was_interrupted = len(jobs) > 1, False
+    shows_fits = len(registrar.plan.targets) == 1 or sys.stderr.isatty()  # a log holds one bar
+    with bar("registering", total=len(jobs), show=are_several, unit="target") as progress:
+        for job in jobs:
             try:
-                if target.aligned is not None and not interrupted:
-                    result = fitter.fit(target.aligned, target.name)
-                    interrupted = result.status == "interrupted"
+                if job.target is not None and not was_interrupted:
+                    with _bars.for_fit(job.name, show=shows_fits) as show:
+                        fitted = registrar.fit(job.target, show)
+                    was_interrupted = fitted.status == "interrupted"
                     ready.result()
-                    record(args, source, target, result, settings, name if several else None)
+                    found = registrar.assess(
+                        job.target,
+                        fitted,
+                        extra=files.grid(registrar.flow),
+                        frames=files.has_frames,
+                    )
+                    job.record(found.result)
+                    files.write(job, found)
             except (SolveError, ValueError) as error:
-                target.error = error
+                job.error = error
             except KeyboardInterrupt:
-                interrupted = True
-            if target.error is not None and not several:
-                raise target.error
-            if target.error is not None:
-                say(f"error: {target.name} is left out: {target.error}")
+                was_interrupted = True
+            if job.error is not None and not are_several:
+                raise job.error
+            if job.error is not None:
+                say(f"error: {job.name} is left out: {job.error}")
             progress.update()
-    return interrupted
+    return was_interrupted
 
 
-def _check_folders(args: argparse.Namespace, folders: list[Path], warped: str) -> None:
-    """Refuse before fitting what could not be written after it, and point out older results."""
-    if args.out is None:
-        return
-    planned = [args.out / name for name in _RESERVED] + [folder / warped for folder in folders]
-    refuse_inputs(*planned)
-    if args.plot is not None and args.plot.resolve() in {file.resolve() for file in planned}:
-        raise ValueError(f"--plot {args.plot} is where the warped image goes. Choose another name.")
-    models = [*args.out.glob("model.npz"), *args.out.glob("*/model.npz")]
-    if older := [str(model) for model in models if model.parent not in folders]:
-        say(f"warning: these are from another run, and stay as they are: {some(older)}")
-
-
-def _read_source(args: argparse.Namespace) -> Item:
-    items = _inputs.read(args.source, args)
-    source = items[0]
-    if args.source_specimen is not None:
-        source = _inputs.pick(items, args.source_specimen, "--source-specimen")
-    elif len(items) > 1:
-        say(f"the source is {source.name}, the first of {len(items)}; see --source-specimen")
-    for note in notes_of(source):
-        say(f"note: {note}")
-    if missing := int(np.sum(~_inputs.present(source))):
-        say(f"warning: {missing} of the source's landmarks are missing, and are not matched")
-    return source
-
-
-def _read_targets(args: argparse.Namespace) -> list[Target]:
-    files: list[Path] = []
-    for path in args.target:
-        files += files_in(path) if path.is_dir() else [path]
-    targets = []
-    for file in files:
-        try:
-            targets += [Target(item.name, item) for item in _inputs.read(file, args)]
-        except ValueError as error:
-            targets.append(Target(file.stem, error=error))
-    if all(target.item is None for target in targets):
-        raise targets[0].error or ValueError("There is no target.")
-    if args.target_specimen:
-        return [
-            dataclasses.replace(_inputs.pick(targets, key, "--target-specimen"))
-            for key in args.target_specimen
-        ]
-    return targets
-
-
-def _prepare(target: Target, source: Item, kind: str, how: str) -> None:
-    """Check the target, and bring it to the source's frame, where all momenta then compare."""
-    from .. import align
-    from ._advice import on_target
-    from ._choices import check_item
-
-    if target.item is None:
-        return
-    try:
-        check_item(target.item, source, kind, f"The target {target.name}")
-        aligned = target.item
-        if how != "none" and isinstance(aligned, io.Shape):
-            matrix = align(source, aligned, scale=how == "similarity", matched=kind == "landmarks")
-            back = (aligned.points - matrix[:-1, -1]) @ np.linalg.inv(matrix[:-1, :-1]).T
-            aligned, target.alignment = dataclasses.replace(aligned, points=back), matrix
-        target.aligned = aligned
-        if advice := on_target(kind, source, aligned):
-            say(f"warning: {target.name} {advice}")
-    except ValueError as error:
-        target.error = error
+def _status(jobs: Sequence[Job]) -> int:
+    errors = [job.error for job in jobs if job.error is not None]
+    if any(isinstance(error, ValueError) for error in errors):
+        return BAD_INPUT
+    return FAILED if errors else 0

@@ -1,19 +1,14 @@
-"""Set up JAX for the command, and build a Hamiltonian from its arguments."""
+"""Set up JAX for the command. Whatever imports JAX must wait for `start`."""
 
-import argparse
 import atexit
 import contextlib
 import gc
 import os
 from collections.abc import Iterator
-from typing import Any
 
 import platformdirs
 
-from .._progress import watching_shots
 from ._output import say
-
-_LONG = 2e9  # pairs times evaluations, from which a shot takes seconds
 
 
 def start(*, float32: bool = False) -> str:
@@ -64,56 +59,3 @@ def compiling_lightly(wanted: bool) -> Iterator[None]:
         yield
     finally:
         jax.config.update(option, before)
-
-
-def check_digits(args: argparse.Namespace, points: Any, width: float | None) -> None:
-    """Refuse float32 where it would round the points by a noticeable part of the width."""
-    farthest = abs(points).max()
-    if args.float32 and width is not None and farthest > 2000 * width:
-        raise ValueError(
-            f"The points lie {farthest / width:.2g} widths from the origin, where float32 has too "
-            "few digits. Leave out --float32, or centre them."
-        )
-
-
-def watching(description: str, work: float) -> Any:
-    """A context that shows the progress of shots, if they have this much `work` to do."""
-    return watching_shots(description) if work > _LONG else contextlib.nullcontext()
-
-
-def kernel(name: str, width: float | None, flag: str = "--width") -> Any:
-    from .. import kernels
-
-    radial: dict[str, Any] = {
-        "gaussian": kernels.Gaussian,
-        "cauchy": kernels.Cauchy,
-        "divergence-free": kernels.DivergenceFree,
-    }
-    if name not in radial and not name.startswith("matern"):
-        if width is not None:
-            raise ValueError(f"The {name} kernel has no width. Leave out {flag}.")
-        return kernels.Linear() if name == "linear" else kernels.Activation(name)
-    if width is None:
-        raise ValueError(f"The {name} kernel needs a width, in the points' units. Give {flag}.")
-    if name in radial:
-        return radial[name](width)
-    return kernels.Matern(width, smoothness=int(name[-2]) / 2)
-
-
-def hamiltonian(
-    args: argparse.Namespace,
-    width: float | None,
-    coarse: float | None = None,
-    tol: float | None = None,
-) -> Any:
-    """`tol` is that of each Gaussian."""
-    from .. import KernelHamiltonian, kernels
-
-    def part(name: str, width: float | None) -> Any:
-        return kernels.Gaussian(width, tol) if width and name == "gaussian" else kernel(name, width)
-
-    total = part(args.kernel, width)
-    if coarse is not None:
-        total += part(args.kernel if args.kernel == "divergence-free" else "gaussian", coarse)
-    mean_field = getattr(args, "mean_field", False)
-    return KernelHamiltonian(total, nugget=args.nugget, mean_field=mean_field)

@@ -1,15 +1,24 @@
 """Split a table into inputs and targets, as the arguments say."""
 
 import argparse
+import dataclasses
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from .._errors import some
 from ..io import Records, read_records
 from . import _runtime
+from ._arguments import flag, given
 from ._output import say
+
+if TYPE_CHECKING:
+    from .. import KernelHamiltonian, losses
+
+    StudyTask = tuple[
+        KernelHamiltonian, np.ndarray, losses.Ridge | losses.OptimalRecovery | losses.Hinge
+    ]
 
 _MOST_CLASSES = 10  # up to which whole numbers are taken for classes
 
@@ -17,8 +26,8 @@ _MOST_CLASSES = 10  # up to which whole numbers are taken for classes
 class Samples(NamedTuple):
     x: np.ndarray
     y: np.ndarray
-    columns: list[Any]  # names, or positions if there is no header
-    targets: list[Any]
+    columns: list[str] | list[int]  # names, or positions if there is no header
+    targets: list[str] | list[int]
     classify: bool
 
 
@@ -49,31 +58,37 @@ def read(path: Path, args: argparse.Namespace) -> Samples:
     y = table.labels(targets[0]) if classify else table.numbers(targets)
     if len(x) < 2:
         raise ValueError(f"{path} has one row, and nothing can be learned from it. Give more.")
-    label: Any = str if table.named else int
     y = y[:, 0] if y.shape[1:] == (1,) else y
-    return Samples(x, y, list(map(label, columns)), list(map(label, targets)), classify)
+    if table.named:
+        return Samples(x, y, columns, targets, classify)
+    return Samples(x, y, list(map(int, columns)), list(map(int, targets)), classify)
 
 
-def task_for_study(args: argparse.Namespace, path: Path | None) -> tuple[Any, ...]:
+def task_for_study(args: argparse.Namespace, path: Path | None) -> "StudyTask | tuple[()]":
     """Start JAX, and give a table's H, points and loss; or nothing, for the study's example."""
-    names = "target", "ignore", "inputs", "task", "activation", "features", "ridge"
-    if path is None and (given := [name for name in names if getattr(args, name) is not None]):
-        raise ValueError(f"--{given[0]} needs a table. Give one, or leave it out for the example.")
+    of_head = given(args, "activation", "features", "ridge")
+    of_table = [*given(args, "target", "ignore", "inputs", "task"), *of_head]
+    if path is None and of_table:
+        raise ValueError(
+            f"{flag(of_table[0])} needs a table. Give one, or leave it out for the example."
+        )
     samples = None if path is None else read(path, args)
     _runtime.start()
     if samples is None:
         return ()
     from .._supervised import Settings, make_task
 
-    options = {name: getattr(args, name) for name in names[-3:] if getattr(args, name) is not None}
-    settings = Settings(**{"features": 64} | options)  # type: ignore[arg-type]
-    return make_task(samples.x, samples.y, settings, classify=samples.classify)[:3]
+    settings = dataclasses.replace(Settings(features=64), **of_head)
+    task = make_task(samples.x, samples.y, settings, classify=samples.classify)
+    return task.H, task.points, task.loss
 
 
-def _named(table: Records, given: list[str] | None, flag: str) -> list[str]:
+def _named(table: Records, texts: list[str] | None, option: str) -> list[str]:
     """Each option holds one name, which may have commas in it, or else a list."""
-    lists = [[text] if table.match(text) else text.split(",") for text in given or []]
-    return list(dict.fromkeys(table.find(name.strip(), flag) for names in lists for name in names))
+    lists = [[text] if table.match(text) else text.split(",") for text in texts or []]
+    return list(
+        dict.fromkeys(table.find(name.strip(), option) for names in lists for name in names)
+    )
 
 
 def _classifies(table: Records, targets: list[str], task: str | None) -> bool:

@@ -1,23 +1,29 @@
 """`hamflow study integrators`."""
 
 import argparse
-from typing import Any
+import functools
+from typing import TYPE_CHECKING
 
-from . import _output, _study
+from . import _bars, _inputs, _output
+from ._findings import Findings, Row
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
-def measure(args: argparse.Namespace) -> _study.Findings:
+def measure(args: argparse.Namespace) -> Findings:
     if args.points is None and args.time is not None:
         raise ValueError("--time needs POINTS and MOMENTA.")
-    own = _study.own_problem(args)
+    own = _inputs.own_problem(args)
     from .. import studies
 
-    chosen = _names(args.problem) + ([] if own is None else [own])
-    options: dict[str, Any] = {"problems": chosen, "solvers": _names(args.solver)}
-    with _study.progress("solver") as show:
-        study = studies.integrators(
-            **{k: v for k, v in options.items() if v}, seconds=args.seconds, callback=show
-        )
+    measured = functools.partial(studies.integrators, seconds=args.seconds)
+    if problems := [*_names(args.problem), *([] if own is None else [own])]:
+        measured = functools.partial(measured, problems=problems)
+    if solvers := _names(args.solver):
+        measured = functools.partial(measured, solvers=solvers)
+    with _bars.for_study("solver") as show:
+        study = measured(callback=show)
 
     cheapest = [
         {
@@ -30,12 +36,12 @@ def measure(args: argparse.Namespace) -> _study.Findings:
         for problem in dict.fromkeys(row["problem"] for row in study.summary)
     ]
 
-    def draw(figure: Any) -> Any:
+    def draw(figure: "Figure") -> "Figure":
         from .. import plot
 
         return plot.integrators(study, figure=figure)
 
-    return _study.Findings(
+    return Findings(
         {"rows": study.rows, "summary": study.summary, "cheapest": cheapest},
         {"runs": study.rows, "summary": study.summary},
         lambda: _print(study.summary, cheapest),
@@ -44,11 +50,11 @@ def measure(args: argparse.Namespace) -> _study.Findings:
     )
 
 
-def _names(given: list[str] | None) -> list[Any]:
+def _names(given: list[str] | None) -> list[str]:
     return [name.strip() for names in given or [] for name in names.split(",")]
 
 
-def _print(summary: list[dict[str, Any]], cheapest: list[dict[str, Any]]) -> None:
+def _print(summary: list[Row], cheapest: list[Row]) -> None:
     columns = {
         "solver": "solver",
         "order": "order",
@@ -77,7 +83,7 @@ def _print(summary: list[dict[str, Any]], cheapest: list[dict[str, Any]]) -> Non
         print()
 
 
-def _advice(row: dict[str, Any] | None) -> str:
+def _advice(row: Row | None) -> str:
     if row is None:
         return "none was shown to get there. Loosen --accuracy, or raise --seconds."
     setting = f"--steps {row['steps']}" if row["tol"] is None else f"--tol {row['tol']:.2g}"

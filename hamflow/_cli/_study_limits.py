@@ -1,10 +1,14 @@
 """`hamflow study depth` and `hamflow study mean-field`."""
 
 import argparse
-from typing import Any
+from typing import TYPE_CHECKING
 
-from . import _samples, _study
-from ._study import Findings
+from . import _bars, _samples
+from ._arguments import given
+from ._findings import Findings, print_rows
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _TABLE_NU = 0.1  # standardised targets have a loss under 1, where the example's is near 100
 
@@ -13,14 +17,14 @@ def depth(args: argparse.Namespace) -> Findings:
     task = _samples.task_for_study(args, args.table)
     from .. import studies
 
-    options = _study.given(args, "nu", "layers")
+    options = given(args, "nu", "layers")
     if task:
         options.setdefault("nu", _TABLE_NU)
-    with _study.progress("fit") as show:
+    with _bars.for_study("fit") as show:
         study = studies.depth(*task, **options, callback=show)
 
     def tell() -> None:
-        _study.print_rows(study.rows)
+        print_rows(study.rows)
         print(f"\nThe continuous flow has the objective {study.limit['objective']:.10g}.")
         print(
             f"Over the largest L, the gap has the rate {_rate(study.rate)}, the distance "
@@ -28,37 +32,37 @@ def depth(args: argparse.Namespace) -> Findings:
             "Theory gives -1."
         )
 
-    return Findings(vars(study), {"rows": study.rows}, tell, _drawing("depth", study))
+    def draw(figure: "Figure") -> "Figure":
+        from .. import plot
+
+        return plot.depth(study, figure=figure)
+
+    return Findings(vars(study), {"rows": study.rows}, tell, draw)
 
 
 def mean_field(args: argparse.Namespace) -> Findings:
     task = _samples.task_for_study(args, args.table)
     from .. import studies
 
-    with _study.progress("fit") as show:
-        options = _study.given(args, "nu", "sizes", "seeds", "seed")
+    with _bars.for_study("fit") as show:
+        options = given(args, "nu", "sizes", "seeds", "seed")
         study = studies.mean_field(*task, **options, callback=show)
 
     def tell() -> None:
-        _study.print_rows(study.rows)
+        print_rows(study.rows)
         print(
             f"\nThe error has the rate {_rate(study.rate)} for the forward flow, and "
             f"{_rate(study.trained_rate)} after training. Theory gives -0.5."
         )
 
+    def draw(figure: "Figure") -> "Figure":
+        from .. import plot
+
+        return plot.mean_field(study, figure=figure)
+
     report = {key: value for key, value in vars(study).items() if key != "cloud"}
-    draw = _drawing("mean_field", study)
     return Findings(report, {"rows": study.rows}, tell, draw, {"cloud": study.cloud})
 
 
 def _rate(rate: float | None) -> str:
     return "none" if rate is None else f"{rate:.3f}"
-
-
-def _drawing(name: str, study: Any) -> Any:
-    def draw(figure: Any) -> Any:
-        from .. import plot
-
-        return getattr(plot, name)(study, figure=figure)
-
-    return draw

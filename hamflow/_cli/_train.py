@@ -2,14 +2,17 @@
 
 import argparse
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .. import io
-from .._progress import bar
-from . import _output, _runtime, _samples
-from ._output import PICTURES, say
+from . import _bars, _output, _runtime, _samples
+from ._arguments import flag
+from ._output import INTERRUPTED, PICTURES, say
+
+if TYPE_CHECKING:
+    from .._supervised import Settings, Trained
 
 
 def run(args: argparse.Namespace) -> int:
@@ -20,12 +23,7 @@ def run(args: argparse.Namespace) -> int:
     from .._supervised import train
 
     x, y = samples.x, samples.y
-    with bar("training", total=None, unit=" evaluations") as progress:
-
-        def show(_: int, objective: float) -> None:
-            progress.set_postfix_str(f"objective {objective:.6g}", refresh=False)
-            progress.update()
-
+    with _bars.for_fit("training") as show:
         trained = train(
             x, y, _settings(args), classify=samples.classify, dtype=dtype, callback=show
         )
@@ -43,23 +41,17 @@ def run(args: argparse.Namespace) -> int:
         "evaluations": trained.evaluations,
         "converged": trained.status == "converged",
         "status": trained.status,
-    } | scores(trained, trained.predict(x), y)
+    } | trained.quality(trained.predict(x), y)
     if args.json:
         _output.print_json(report)
     else:
         _output.print_facts(["trained on", str(args.table)], report)
     draw(args, trained, x, y)
     say("nothing was saved; give --out FILE.npz" if args.out is None else f"wrote {args.out}")
-    return 130 if trained.status == "interrupted" else 0
+    return INTERRUPTED if trained.status == "interrupted" else 0
 
 
-def scores(trained: Any, found: np.ndarray, y: np.ndarray) -> dict[str, float]:
-    if trained.classes is not None:
-        return {"accuracy": float(np.mean(found.astype(str) == y.astype(str)))}
-    return {"rmse": float(np.sqrt(np.mean((found - y.reshape(found.shape)) ** 2)))}
-
-
-def draw(args: argparse.Namespace, trained: Any, x: np.ndarray, y: np.ndarray | None) -> None:
+def draw(args: argparse.Namespace, trained: "Trained", x: np.ndarray, y: np.ndarray | None) -> None:
     if args.plot is None:
         return
     from .. import plot
@@ -74,22 +66,17 @@ def draw(args: argparse.Namespace, trained: Any, x: np.ndarray, y: np.ndarray | 
     say(f"wrote {args.plot}")
 
 
-def _settings(args: argparse.Namespace) -> Any:
+def _settings(args: argparse.Namespace) -> "Settings":
+    from .._registration import named_kernel
     from .._supervised import Settings
 
-    options = {
-        name: getattr(args, name)
-        for name in Settings.__dataclass_fields__
-        if getattr(args, name, None) is not None
-    }
-    for name, flag, width in [
-        ("kernel", "", args.width),
-        ("head_kernel", "head-", args.head_width),
-    ]:
-        if name in options:
-            options[name] = _runtime.kernel(options[name], width, f"--{flag}width")
-        elif width is not None:
-            raise ValueError(f"--{flag}width needs --{flag}kernel, such as gaussian.")
+    names = {field.name for field in dataclasses.fields(Settings)}
+    options = {k: value for k, value in vars(args).items() if k in names and value is not None}
+    for kernel, width in [("kernel", "width"), ("head_kernel", "head_width")]:
+        if kernel in options:
+            options[kernel] = named_kernel(options[kernel], vars(args)[width], argument=width)
+        elif vars(args)[width] is not None:
+            raise ValueError(f"{flag(width)} needs {flag(kernel)}, such as gaussian.")
     if options.get("layers") == "continuous":
         options["layers"] = None
     return Settings(**options, random_state=args.seed)

@@ -3,17 +3,20 @@
 A caller that reports on each target as it goes takes these steps itself:
 
 1. `read_source` and `read_targets` turn paths, arrays and shapes into `Item`s, with an `Unreadable`
-   for each file that failed. `Options` holds what the user asked for.
+   for each file that failed. `Options` holds what the user asked for, with the points that
+   `read_control_points` gives.
 2. `choose_term` gives the `DataTerm` that will compare them, and `prepare_target` checks and
    aligns each `Target`.
 3. `make_plan` chooses whatever the options leave open, once for all targets.
-4. A `Registrar` fits the targets in turn, and assesses each fit as a `Registration`.
+4. A `Registrar` fits the targets in turn, and gives an `Assessment` of each fit, which holds its
+   `Registration`.
 
 The other parts of hamflow may also use:
 
 - `resample` and `warp`, to move images and shapes by a flow.
 - `pick`, `present`, `refill`, `require_complete` and `require_dimension`, for specimens.
 - `named_kernel` and `named_hamiltonian`, and `shot_tolerance` and `check_digits` for one shot.
+- `circle_to_starfish`, an example that needs no file.
 - `ACTIVATIONS`, `ALIGNMENTS`, `KERNELS`, `LOSSES` and `SHAPE_KERNELS`: the names that options take.
 
 Names are imported when first used, so that arguments are parsed and files are read without JAX.
@@ -27,12 +30,13 @@ from typing import TYPE_CHECKING
 from ._names import ACTIVATIONS, ALIGNMENTS, KERNELS, LOSSES, SHAPE_KERNELS
 
 _OFFERED = {
-    "_inputs": ["Unreadable", "read_source", "read_targets"],
+    "_example": ["circle_to_starfish"],
+    "_inputs": ["Unreadable", "read_control_points", "read_source", "read_targets"],
     "_kernels": ["check_digits", "named_hamiltonian", "named_kernel"],
     "_options": ["Options"],
     "_plan": ["Plan", "make_plan"],
     "_register": ["register"],
-    "_registrar": ["Registrar"],
+    "_registrar": ["Assessment", "Registrar"],
     "_resample": ["resample", "warp"],
     "_result": ["Registration"],
     "_specimens": ["Item", "pick", "present", "refill", "require_complete", "require_dimension"],
@@ -42,12 +46,13 @@ _OFFERED = {
 }
 
 if TYPE_CHECKING:
-    from ._inputs import Unreadable, read_source, read_targets
+    from ._example import circle_to_starfish
+    from ._inputs import Unreadable, read_control_points, read_source, read_targets
     from ._kernels import check_digits, named_hamiltonian, named_kernel
     from ._options import Options
     from ._plan import Plan, make_plan
     from ._register import register
-    from ._registrar import Registrar
+    from ._registrar import Assessment, Registrar
     from ._resample import resample, warp
     from ._result import Registration
     from ._specimens import Item, pick, present, refill, require_complete, require_dimension

@@ -94,5 +94,7 @@ def _positive(name: str, value: float) -> float:
 
 def _widths(name: str, values: Sequence[float]) -> list[float]:
     if np.ndim(values) != 1:
-        raise ValueError(f"{option(name)} must be a list of widths, or [] for none, not {values!r}.")
+        raise ValueError(
+            f"{option(name)} must be a list of widths, or [] for none, not {values!r}."
+        )
     return [_positive(name, value) for value in values]

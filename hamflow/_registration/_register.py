@@ -125,7 +125,7 @@ def register(
         ValueError: If an option or any target is bad. Nothing has been fitted then.
         SolveError: If a flow or its loss is not finite.
 
-    Example:
+    Examples:
         >>> square = np.array([[0.0, 0.0], [1.0, 0.0], [1.0, 1.0], [0.0, 1.0]])
         >>> result = hf.register(square, square * [1.2, 1.0])
         >>> result.converged, result.settings["loss"]
@@ -154,7 +154,9 @@ def register(
         coarse_stages=coarse_stages,
         nu=nu,
         nugget=nugget,
-        control_points=None if control_points is None else read_control_points(control_points, read),
+        control_points=None
+        if control_points is None
+        else read_control_points(control_points, read),
         control_spacing=control_spacing,
         kernel_tol=kernel_tol,
         steps=steps,

@@ -3,10 +3,9 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
@@ -14,8 +13,7 @@ from .. import _checks
 from .._fitting import FitResult
 from .._flows import GeodesicFlow
 from .._shapes import Shape
-from . import _advice
-from ._core import TIMES, compile_survey, minimise, survey
+from . import _advice, _core
 from ._kernels import named_hamiltonian
 from ._plan import STAGE_EVALUATIONS, Plan
 from ._result import Registration
@@ -94,7 +92,7 @@ class Registrar:
         }
 
     @property
-    def options(self) -> dict[str, object]:
+    def options(self) -> dict[str, Any]:
         """The options that were given and those that were chosen, which together repeat the run."""
         plan = self.plan
         chosen = {
@@ -135,7 +133,9 @@ class Registrar:
                 callback(len(earlier) + evaluations, objective)
 
         tol = options.tol or (None if plan.term.is_matched else _ROUGH_TOL)
-        search = functools.partial(minimise, optimizer=options.optimizer, tol=tol, callback=report)
+        search = functools.partial(
+            _core.fit_quietly, optimizer=options.optimizer, tol=tol, callback=report
+        )
         for scale, nu in self._stages:
             rough = search(flow, loss_at(scale), nu=nu, max_evaluations=STAGE_EVALUATIONS)
             flow, earlier = rough.flow, np.r_[earlier, rough.history]
@@ -158,8 +158,8 @@ class Registrar:
         flow = self.flow
         with jax.enable_x64(not self.plan.options.float32):  # which each thread has for itself
             if self.plan.options.align != "none":
-                flow = _with_alignment(flow, np.eye(flow.points.shape[1] + 1))
-            compile_survey(flow, self._or_no_points(extra), frames=frames)
+                flow = _core.with_alignment(flow, np.eye(flow.points.shape[1] + 1))
+            _core.compile_survey(flow, self._or_no_points(extra), frames=frames)
 
     def assess(
         self,
@@ -176,9 +176,9 @@ class Registrar:
         term, flow, points = self.plan.term, fitted.flow, fitted.points
         residual = term.gap(Shape(refill(points, present(term.source))), target.aligned)
         if target.alignment is not None:
-            flow = _with_alignment(flow, target.alignment)
-            points = flow._aligned(points)
-        found = survey(flow, np.asarray(points), self._or_no_points(extra), frames=frames)
+            flow = _core.with_alignment(flow, target.alignment)
+            points = _core.aligned(flow, points)
+        found = _core.survey(flow, np.asarray(points), self._or_no_points(extra), frames=frames)
         result = Registration(
             flow=flow,
             points=points,
@@ -191,7 +191,7 @@ class Registrar:
             target=target.given,
             residual=residual,
             min_jacobian=found.least_jacobian,
-            initial_objective=fitted._objective_at_rest,
+            initial_objective=_core.objective_at_rest(fitted),
             settings=self.settings,
             options=self.options,
         )
@@ -199,7 +199,7 @@ class Registrar:
             _checks.warn(f"{target.label}: {result.message}")
         if advice := _advice.on_result(result, term, target.aligned):
             _checks.warn(f"{target.label}: {advice}")
-        return Assessment(result, found.extra, found.frames, TIMES)
+        return Assessment(result, found.extra, found.frames, _core.TIMES)
 
     @property
     def _kernel_tol(self) -> float | None:
@@ -212,7 +212,3 @@ class Registrar:
 
     def _or_no_points(self, points: Points | None) -> Points:
         return self.plan.term.points[:0] if points is None else points
-
-
-def _with_alignment(flow: GeodesicFlow, matrix: Float[np.ndarray, "d+1 d+1"]) -> GeodesicFlow:
-    return flow._replace(alignment=jnp.asarray(matrix, flow.points.dtype))

@@ -37,7 +37,7 @@ def resample(
     Returns:
         An `hf.io.Image` with the name and the format of `image`.
 
-    Example:
+    Examples:
         One control point with a very wide kernel moves everything a pixel to the right.
 
         >>> H = hf.KernelHamiltonian(hf.kernels.Gaussian(1000.0))
@@ -95,7 +95,9 @@ def _moved(
     if isinstance(flow, GeodesicFlow | ControlledFlow | LayerFlow):
         return flow.inverse(points, t) if inverse else flow(points, t)
     if t != 1:
-        raise ValueError(f"A {type(flow).__name__} is not one flow in time. Leave out {option('t')}.")
+        raise ValueError(
+            f"A {type(flow).__name__} is not one flow in time. Leave out {option('t')}."
+        )
     if not inverse:
         return flow(points)
     if isinstance(flow, Chain):

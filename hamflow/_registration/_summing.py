@@ -10,6 +10,7 @@ from jaxtyping import Float
 from .. import kernels
 from .._spelling import option
 from .._sums import PairSums, Sizes, Tiles, cost, fastest, least_tolerance
+from ._core import formula
 
 Points = Float[np.ndarray, "_ d"]
 
@@ -39,10 +40,9 @@ class Work(NamedTuple):
     @classmethod
     def of_flow(cls, q: Points, carried: Points | None, dtype: str) -> Self:
         """The velocities of the control points q, and of any points that they carry."""
-        field = Sizes(len(q), len(q), q.shape[1], q.shape[1], np.dtype(dtype))
-        if carried is None:
-            return cls([field], q)
-        return cls([field, field._replace(targets=len(carried))], np.r_[q, carried])
+        moved, dim = [q] if carried is None else [q, carried], q.shape[1]
+        sums = [Sizes(len(points), len(q), dim, dim, np.dtype(dtype)) for points in moved]
+        return cls(sums, np.concatenate(moved))
 
     @classmethod
     def of_loss(cls, terms: int, features: int, points: Points, dtype: str) -> Self:
@@ -58,7 +58,7 @@ class Work(NamedTuple):
         if tol < least_tolerance(dtype) or not _on_cpu():
             return 1.0
         exact, rough = (
-            sum(cost(kernel._formula(dtype), sizes, self.points / width) for sizes in self.sums)
+            sum(cost(formula(kernel, dtype), sizes, self.points / width) for sizes in self.sums)
             for kernel in (kernels.Gaussian(1.0), kernels.Gaussian(1.0, tol))
         )
         return exact / rough
@@ -67,8 +67,8 @@ class Work(NamedTuple):
         """How this kernel, which is not a sum of several, will be summed."""
         if not (isinstance(kernel, kernels.AbstractRadialKernel) and _on_cpu()):
             return Sums(None, [Tiles])
-        formula = kernel._formula(self.sums[0].dtype)
-        return Sums(formula.tol, [fastest(formula, sizes) for sizes in self.sums])
+        summand = formula(kernel, self.sums[0].dtype)
+        return Sums(summand.tol, [fastest(summand, sizes) for sizes in self.sums])
 
 
 def tolerances(gains: Sequence[float], kernel_tol: float | None) -> list[float | None]:

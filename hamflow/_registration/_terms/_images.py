@@ -18,8 +18,12 @@ class ImageTerm(DataTerm):
     name = "image"
     takes_images = True
 
-    def loss(self, target: Item, scale: float | None, tol: float | None, dtype: str) -> losses.Image:
-        pair = (scipy.ndimage.gaussian_filter(_values(i), scale or 0) for i in (self.source, target))
+    def loss(
+        self, target: Item, scale: float | None, tol: float | None, dtype: str
+    ) -> losses.Image:
+        pair = (
+            scipy.ndimage.gaussian_filter(_values(i), scale or 0) for i in (self.source, target)
+        )
         return losses.Image(*(values.astype(dtype) for values in pair))
 
     def default_nu(self, width: float, scale: float | None, tol: float | None, dtype: str) -> float:

@@ -92,7 +92,10 @@ class _MeasureTerm(DataTerm):
 
 @eqx.filter_jit
 def _costs(
-    term: type[_MeasureTerm], mesh: Mesh, kernel: kernels.Gaussian, copies: Float[Array, "k n d"]
+    term: type[_MeasureTerm],
+    mesh: Mesh,
+    kernel: kernels.Gaussian,
+    copies: Float[np.ndarray, "k n d"],
 ) -> Float[Array, " k"]:
     """The loss between a shape and each moved copy of it, in one compilation."""
     return jax.lax.map(term.between(mesh, mesh, kernel), copies)

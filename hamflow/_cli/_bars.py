@@ -1,0 +1,37 @@
+"""Progress bars, each with the callback by which the library moves it."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from .._progress import bar, watching_shots
+
+_LONG = 2e9  # pairs times evaluations, from which a shot takes seconds
+
+
+@contextlib.contextmanager
+def for_fit(description: str, *, show: bool = True) -> Iterator[Callable[[int, float], None]]:
+    """Count a fit's evaluations, beside its objective."""
+    with bar(description, total=None, show=show, unit=" evaluations") as shown:
+
+        def advance(_: int, objective: float) -> None:
+            shown.set_postfix_str(f"objective {objective:.6g}", refresh=False)
+            shown.update()
+
+        yield advance
+
+
+@contextlib.contextmanager
+def for_study(unit: str) -> Iterator[Callable[[int, int], None]]:
+    """Show how many of a study's parts are done."""
+    with bar("measuring", total=None, unit=unit) as shown:
+
+        def advance(done: int, total: int) -> None:
+            shown.total = total
+            shown.update(done - shown.n)
+
+        yield advance
+
+
+def for_shots(description: str, work: float) -> contextlib.AbstractContextManager[None]:
+    """Show how far the shots in a block have come, if they have so much `work` that it matters."""
+    return watching_shots(description) if work > _LONG else contextlib.nullcontext()

@@ -1,0 +1,67 @@
+"""Open a saved model, and say what is in it. This imports JAX."""
+
+from pathlib import Path
+
+from .. import kernels
+from .._fitting import Model
+from .._flows import AbstractFlow, Chain, ControlledFlow, GeodesicFlow, LayerFlow
+from .._supervised import Trained
+from ..io._model import load_plain
+
+Saved = AbstractFlow | Model | Trained
+KernelFlow = GeodesicFlow | ControlledFlow | LayerFlow
+"""The flows of one Hamiltonian."""
+
+_KernelWithWidth = (
+    kernels.AbstractRadialKernel
+    | kernels.DivergenceFree
+    | kernels.LowRankGaussian
+    | kernels.RandomFourier
+)
+
+
+def load(path: Path) -> Saved:
+    """What the file holds. A model of a table does not need scikit-learn."""
+    return load_plain(path)
+
+
+def flow_of(saved: Saved) -> AbstractFlow | None:
+    """The flow, or None for a head alone."""
+    model = saved.model if isinstance(saved, Trained) else saved
+    return model.flow if isinstance(model, Model) else model
+
+
+def count_control_points(flow: AbstractFlow) -> int:
+    return len(flow.control_points if isinstance(flow, GeodesicFlow) else flow.points)
+
+
+def facts(saved: Saved) -> dict[str, object]:
+    """What `hamflow info` tells of a model."""
+    model, flow = saved.model if isinstance(saved, Trained) else saved, flow_of(saved)
+    found: dict[str, object] = {"type": "a head alone" if flow is None else type(flow).__name__}
+    if isinstance(flow, Chain):
+        found["blocks"] = [type(block).__name__ for block in flow.blocks]
+    if isinstance(flow, KernelFlow):
+        found |= _facts_of_flow(flow)
+    if isinstance(model, Model):
+        found["head"] = type(model.head.kernel).__name__
+    if isinstance(saved, Trained):
+        found |= {"inputs": saved.columns, "targets": saved.targets, "classes": saved.classes}
+        found |= {"objective": saved.objective, "status": saved.status}
+    return found
+
+
+def _facts_of_flow(flow: KernelFlow) -> dict[str, object]:
+    parts = flow.H.kernel._parts()
+    return {
+        "kernel": " + ".join(type(part).__name__ for part in parts),
+        "widths": [float(part.width) for part in parts if isinstance(part, _KernelWithWidth)],
+        "nugget": float(flow.H.nugget),
+        "dim": flow.points[0].size,
+        "control_points": count_control_points(flow),
+        "steps": None if isinstance(flow, LayerFlow) else flow.steps,
+        "layers": None if isinstance(flow, ControlledFlow) else flow.layers,
+        "aligned": isinstance(flow, GeodesicFlow) and flow.alignment is not None,
+        "energy": float(flow.energy),
+        "distance": float(flow.length),
+    }

@@ -1,0 +1,132 @@
+"""What `register` writes, and where."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jaxtyping import Float
+
+from .. import io
+from .._atomic import refuse_inputs
+from .._errors import some
+from .._registration import Item, present, refill
+from .._shapes import suffix_of
+from . import _output
+from ._output import say
+from ._register_report import COLUMNS, Job, report
+
+if TYPE_CHECKING:
+    from .._flows import GeodesicFlow
+    from .._registration import Assessment, Registrar
+
+_TABLES = ["report.json", "distances.csv", "momenta.csv", "control_points.csv"]
+
+
+class Files:
+    """The files of one run. Of several targets, each has a folder of its own under --out.
+
+    Attributes:
+        has_pictures: Whether each fit is drawn. Without --plot, only a single target's is.
+        has_frames: Whether each fit's path is written.
+    """
+
+    def __init__(
+        self, out: Path | None, plot: Path | None, source: Item, jobs: Sequence[Job]
+    ) -> None:
+        self._out, self._plot, self._source, self._jobs = out, plot, source, jobs
+        self._are_several = len(jobs) > 1
+        names = io.safe_file_names([*_TABLES, *(job.name for job in jobs)])[len(_TABLES) :]
+        self._names = dict(zip(jobs, names, strict=True))
+        self._warped = f"warped{suffix_of(source)}"
+        dim = source.points.shape[1]
+        if plot is None and out is not None and not self._are_several and dim <= 3:
+            self._plot = out / "registration.png"
+        is_in_space = isinstance(source, io.Shape) and dim in (2, 3)
+        self.has_pictures = self._plot is not None
+        self.has_frames = is_in_space and out is not None
+        self._has_grid = is_in_space and self.has_pictures
+
+    def check(self) -> None:
+        """Refuse before fitting what could not be written after it, and point out older results."""
+        if (out := self._out) is None:
+            return
+        folders = [self._folder(out, job) for job in self._jobs]
+        planned = [out / name for name in _TABLES] + [folder / self._warped for folder in folders]
+        refuse_inputs(*planned)
+        if self._plot is not None and self._plot.resolve() in {file.resolve() for file in planned}:
+            raise ValueError(
+                f"--plot {self._plot} is where the warped image goes. Choose another name."
+            )
+        models = [*out.glob("model.npz"), *out.glob("*/model.npz")]
+        if older := [str(model) for model in models if model.parent not in folders]:
+            say(f"warning: these are from another run, and stay as they are: {some(older)}")
+
+    def grid(self, flow: "GeodesicFlow") -> Float[np.ndarray, "n d"] | None:
+        """The points of the pictures' grid, which an assessment must carry, if they have one."""
+        lines = self._lines(flow)
+        return None if lines is None else lines.reshape(-1, lines.shape[-1])
+
+    def write(self, job: Job, found: "Assessment") -> None:
+        """One target's files."""
+        if self._out is not None:
+            self._write_folder(self._folder(self._out, job), job, found)
+        if (picture := self._plot) is not None:
+            if self._are_several:
+                picture = picture.with_stem(f"{picture.stem}_{self._names[job]}")
+            self._draw(picture, found)
+
+    def write_tables(self, registrar: "Registrar") -> None:
+        """The files that hold all targets."""
+        if (out := self._out) is None:
+            return
+
+        def numbered(values: Float[np.ndarray, "m d"]) -> Float[np.ndarray, "n d"]:
+            """A row for each control point. Landmarks keep their numbers if some are missing."""
+            on_source = registrar.plan.control_points is None
+            return refill(values, present(self._source)) if on_source else values
+
+        control_points = numbered(np.asarray(registrar.flow.control_points))
+        count, dim = control_points.shape
+        axes = "xyz"[:dim] if dim <= 3 else [f"x{k + 1}_" for k in range(dim)]
+        header = ["specimen", *(f"{axis}{i + 1}" for i in range(count) for axis in axes)]
+        blank = [None] * (count * dim)
+        momenta = (
+            [job.name, *(blank if job.momenta is None else numbered(job.momenta).ravel())]
+            for job in self._jobs
+        )
+        _output.write_csv(out / "momenta.csv", header, momenta)
+        io.write(out / "control_points.csv", io.Shape(control_points))
+        rows = (list(job.row.values()) for job in self._jobs)
+        _output.write_csv(out / "distances.csv", COLUMNS, rows)
+        _output.write_json(out / "report.json", report(registrar.settings, self._jobs))
+
+    def _folder(self, out: Path, job: Job) -> Path:
+        return out / self._names[job] if self._are_several else out
+
+    def _write_folder(self, folder: Path, job: Job, found: "Assessment") -> None:
+        result, source = found.result, self._source
+        io.save(folder / "model.npz", result.flow)
+        io.write(folder / self._warped, result.warped)
+        if found.frames is not None and isinstance(source, io.Shape):
+            kept = present(source)
+            shown = source if kept.all() else io.Shape(source.points[kept])
+            io.write_series(folder / "path", shown, found.frames, found.times)
+        if self._are_several:
+            _output.write_json(folder / "report.json", report(result.settings, [job]))
+
+    def _lines(self, flow: "GeodesicFlow") -> Float[np.ndarray, "lines along d"] | None:
+        if not self._has_grid:
+            return None
+        from ..plot import grid_around
+
+        return np.asarray(grid_around(flow.points))
+
+    def _draw(self, picture: Path, found: "Assessment") -> None:
+        from ..plot import draw_registration
+
+        result, figure = found.result, _output.new_figure()
+        lines = self._lines(result.flow)
+        bent = None if lines is None else found.extra.reshape(lines.shape)
+        draw_registration(result.source, result.target, result, figure, bent)
+        _output.save_figure(figure, picture)

@@ -1,0 +1,88 @@
+"""What `register` prints: its choices, and a row for each target."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jaxtyping import Float
+
+from .._spelling import option
+from . import _output
+from ._output import NUGGET_NOTE, say
+
+if TYPE_CHECKING:
+    from .._registration import Registrar, Registration, Target
+
+COLUMNS = [
+    "name",
+    "distance",
+    "energy",
+    "loss",
+    "residual",
+    "objective",
+    "initial_objective",
+    "evaluations",
+    "converged",
+    "status",
+    "folds",
+    "min_jacobian",
+    "error",
+]
+_PRINTED = ["name", "distance", "residual", "objective", "evaluations", "status", "folds"]
+
+
+@dataclasses.dataclass(eq=False)
+class Job:
+    """One target, and what became of it. Of its fit it keeps only what the tables need."""
+
+    name: str
+    target: "Target | None" = None
+    error: Exception | None = None
+    momenta: Float[np.ndarray, "m d"] | None = None
+    figures: dict[str, object] = dataclasses.field(default_factory=dict)
+
+    def record(self, result: "Registration") -> None:
+        self.momenta = np.asarray(result.flow.momenta)
+        self.figures = {
+            key: getattr(result, key) for key in COLUMNS if key not in ("name", "error")
+        }
+
+    @property
+    def row(self) -> dict[str, object]:
+        """A value or None for each of `COLUMNS`."""
+        row = dict.fromkeys(COLUMNS) | self.figures | {"name": self.name}
+        if self.error is not None:
+            return row | {"converged": False, "status": "failed", "error": str(self.error)}
+        return row if self.figures else row | {"converged": False, "status": "interrupted"}
+
+
+def report(settings: Mapping[str, object], jobs: Sequence[Job]) -> dict[str, object]:
+    """What --json prints, and report.json holds."""
+    return {"settings": settings, "results": [job.row for job in jobs]}
+
+
+def announce(registrar: "Registrar", control_points: Path | None) -> None:
+    """Say what will be done, as the options that would do it again."""
+    plan, options = registrar.plan, registrar.options
+    if control_points is not None:
+        options["control_points"] = str(control_points)
+    if options.get("coarse_stages") == []:
+        options["coarse_stages"] = "none"
+    # Numbers are printed in full: after a change in the last digit, a search can end elsewhere.
+    typed = " ".join(option(name, value) for name, value in options.items())
+    say(f"using {typed}, with {len(registrar.flow.control_points)} control points")
+    ways = {"flow": plan.flow_sums.in_words(), "loss": plan.loss_sums.in_words()}
+    say("summing " + ", ".join(f"the {use} by {way}" for use, way in ways.items() if way))
+    if registrar.note is not None:
+        say(f"note: {registrar.note}")
+    if plan.options.nugget and plan.control_points is None:
+        say(NUGGET_NOTE)
+
+
+def print_results(registrar: "Registrar", jobs: Sequence[Job], *, as_json: bool) -> None:
+    if as_json:
+        _output.print_json(report(registrar.settings, jobs))
+    else:
+        _output.print_table(_PRINTED, ([job.row[key] for key in _PRINTED] for job in jobs))
