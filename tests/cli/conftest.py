@@ -1,4 +1,5 @@
 import json
+import re
 from typing import NamedTuple
 
 import jax
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 
 from hamflow._cli import main
+from hamflow._registration import Registrar
 
 
 class Outcome(NamedTuple):
@@ -19,6 +21,11 @@ class Outcome(NamedTuple):
             raise ValueError(f"{constant} is not JSON")
 
         return json.loads(self.out, parse_constant=refuse)
+
+    @property
+    def options(self):
+        """Those that `register` says it is using."""
+        return re.search("using (.*), with", self.err)[1]
 
 
 @pytest.fixture
@@ -51,3 +58,19 @@ def state(hamflow):
     np.savetxt("q.txt", q)
     np.savetxt("p.txt", p)
     return q, p
+
+
+@pytest.fixture
+def planned(hamflow, monkeypatch):
+    """Run `register` up to its first fit, and interrupt it there, before anything is compiled."""
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def run(line):
+        with monkeypatch.context() as patch:
+            patch.setattr(Registrar, "fit", interrupt)
+            patch.setattr(Registrar, "compile_assessment", lambda *_, **__: None)
+            return hamflow(line, status=130)
+
+    return run

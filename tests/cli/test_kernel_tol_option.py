@@ -1,7 +1,5 @@
 """`--kernel-tol`, and the way to sum that `register` picks without it."""
 
-import re
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -39,15 +37,13 @@ def curves(hamflow):
 
 
 @needs_native
+@pytest.mark.slow
 def test_register_picks_the_lattice_and_prints_options_that_repeat_it(hamflow, curves):
     picked = hamflow(curves)
     settings, (row,) = picked.json["settings"], picked.json["results"]
     assert settings["kernel_tol"] == 1e-4 and settings["sums"]["loss"] == "the lattice"
     assert "the loss by the lattice" in picked.err and settings["control_points"] < 100
-    options = re.search("using (.*), with", picked.err)[1]
-    again = hamflow(f"register a.vtk b.vtk --json {options}").json
-    assert again["settings"]["sums"] == settings["sums"]
-    assert again["results"][0]["distance"] == pytest.approx(row["distance"], rel=1e-3)
+    assert hamflow(f"register a.vtk b.vtk --json {picked.options}").json == picked.json
 
     exact = hamflow(f"{curves} --kernel-tol 0").json
     assert exact["settings"]["sums"] == {"flow": "native pairs", "loss": "native pairs"}
@@ -56,6 +52,7 @@ def test_register_picks_the_lattice_and_prints_options_that_repeat_it(hamflow, c
 
 
 @needs_native
+@pytest.mark.slow
 def test_a_given_tolerance_puts_a_momentum_on_every_point_and_is_saved(hamflow, curves):
     (row,) = hamflow(f"{curves} --kernel-tol 1e-3 --out fit").json["results"]
     assert row["converged"] and row["residual"] < 0.01 and not row["folds"]
@@ -64,7 +61,7 @@ def test_a_given_tolerance_puts_a_momentum_on_every_point_and_is_saved(hamflow, 
     assert_allclose(flow(flow.points), hf.io.read("fit/warped.vtk")[0].points, atol=1e-6)
 
 
-def test_a_tolerance_that_brings_no_gain_gets_a_note(hamflow, state):
-    outcome = hamflow("register q.txt q.txt --kernel-tol 1e-20 --steps 1 --solver euler --json")
+def test_a_tolerance_that_brings_no_gain_gets_a_note(planned, state):
+    outcome = planned("register q.txt q.txt --kernel-tol 1e-20 --json")
     assert "exact sums are the fastest" in outcome.err and "--control-spacing" in outcome.err
     assert "lattice" not in outcome.json["settings"]["sums"]["flow"]

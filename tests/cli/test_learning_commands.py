@@ -119,6 +119,7 @@ def test_the_error_in_alpha_falls_like_one_over_root_n_on_a_table(hamflow, table
     assert Path("field/mean-field.png").exists()
 
 
+@pytest.mark.slow
 def test_sensitivity_of_a_shot_and_of_a_model(hamflow, table):
     line = "study sensitivity --table table.csv --target price --features 8 --layers 1 --nu 0.1"
     report = hamflow(f"{line} --nuggets 0.001,1 --seeds 2 --time 2000 --json --out chaos").json

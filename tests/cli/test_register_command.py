@@ -1,4 +1,5 @@
 import csv
+import inspect
 import json
 import os
 from pathlib import Path
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial import KDTree
 
 import hamflow as hf
+from hamflow._cli import make_parser
 from hamflow.io import Image, Shape
 
 ANGLES = np.arange(8) * np.pi / 4
@@ -21,6 +23,20 @@ Y = X + 0.15 * np.sin(2 * X[:, ::-1] + 1)
 def pair(hamflow):
     hf.io.write("x.csv", Shape(X))
     hf.io.write("y.csv", Shape(Y))
+
+
+@pytest.fixture
+def loops(hamflow):
+    """The same points as closed curves."""
+    cells = np.c_[np.arange(8), np.roll(np.arange(8), -1)]
+    hf.io.write("x.vtk", Shape(X, cells))
+    hf.io.write("y.vtk", Shape(Y, cells))
+
+
+def write_blobs():
+    rows, columns = np.indices((20, 24))
+    for name, centre in [("a.png", 10), ("b.png", 13)]:
+        hf.io.write(name, Image(np.exp(-((rows - 9) ** 2 + (columns - centre) ** 2) / 18)))
 
 
 def points_in(path):
@@ -117,9 +133,9 @@ def test_an_unconverged_fit_says_so_and_is_written(hamflow, pair):
     assert "--max-evaluations" in outcome.err and hf.io.load("fit/model.npz").energy > 0
 
 
-def test_turned_and_mirrored_landmarks_get_a_warning(hamflow, pair):
+def test_turned_and_mirrored_landmarks_get_a_warning(planned, pair):
     hf.io.write("y.csv", [Shape(Y, name="a"), Shape(-Y, name="b"), Shape(Y * [1, -1], name="c")])
-    said = hamflow("register x.csv y.csv --width 1 --max-evaluations 1").err
+    said = planned("register x.csv y.csv").err
     assert "b is turned" in said and "c looks like a mirror" in said
     assert "a is turned" not in said and said.count("mirror") == 1
 
@@ -127,15 +143,71 @@ def test_turned_and_mirrored_landmarks_get_a_warning(hamflow, pair):
 @pytest.mark.parametrize(
     ("shift", "options", "message"),
     [
-        (50, "--width 1", "far from the source"),
-        (1, "--width 1 --nu 1000", "the match is poor"),
+        (50, "--width 1", "far from the source, and the way there distorts it. Give --align rigid"),
         (0, "--nugget 1", "a nugget moves"),
+        (0, "--width 0.1 --control-spacing 9", "Check --control-points or --control-spacing"),
     ],
 )
-def test_results_that_would_mislead_get_a_warning(hamflow, pair, shift, options, message):
-    assert "warning" not in hamflow("register x.csv y.csv").err
+def test_plans_that_would_mislead_get_a_warning(planned, pair, shift, options, message):
+    assert message not in planned("register x.csv y.csv").err
     hf.io.write("y.csv", Shape(Y + shift))
-    assert message in hamflow(f"register x.csv y.csv --max-evaluations 2 {options}").err
+    assert message in planned(f"register x.csv y.csv {options}").err
+
+
+def test_a_poor_match_gets_a_warning(hamflow, pair):
+    assert "warning" not in hamflow("register x.csv y.csv").err
+    hf.io.write("y.csv", Shape(Y + 1))
+    said = hamflow("register x.csv y.csv --max-evaluations 2 --width 1 --nu 1000").err
+    assert "the match is poor. Look at --plot, and try a lower --nu" in said
+
+
+def test_an_interrupt_still_gives_the_tables(planned, pair):
+    report = planned("register x.csv y.csv x.csv --out fit --json").json
+    assert [(r["status"], r["distance"]) for r in report["results"]] == [("interrupted", None)] * 2
+    assert json.loads(Path("fit/report.json").read_text()) == report
+
+
+def test_coarse_stages_are_chosen_only_with_the_loss_width(planned, loops):
+    def stages(options):
+        return planned(f"register x.vtk y.vtk --json {options}").json["settings"]["coarse_stages"]
+
+    settings = planned("register x.vtk y.vtk --json").json["settings"]
+    assert settings["coarse_stages"] == [2 * settings["loss_width"]]
+    assert stages("--loss-width 1") == stages("--coarse-stages none") == []
+    assert stages("--max-evaluations 39") == []
+    assert stages("--loss-width 1 --coarse-stages 4,2") == [4, 2]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "",
+        "--loss-width 1 --control-points x.vtk",
+        "--coarse-stages none --kernel cauchy --nugget 0.1 --steps 3 --solver heun --tol 1e-5",
+        "--loss landmarks --align similarity --max-evaluations 7 --restarts 2 --seed 5 --float32",
+    ],
+)
+def test_the_printed_options_make_the_same_plan(planned, loops, options):
+    first = planned(f"register x.vtk y.vtk --json {options}")
+    again = planned(f"register x.vtk y.vtk --json {first.options}")
+    assert (again.json, again.options) == (first.json, first.options)
+    flags = {word for word in options.split() if word.startswith("--")}
+    assert flags <= set(first.options.split())
+
+
+def test_each_option_of_the_command_is_an_argument_of_the_library():
+    options = vars(make_parser().parse_args(["register", "a", "b"]))
+    arguments = inspect.signature(hf.register).parameters
+    assert options.keys() - arguments.keys() == {"command", "json", "out", "plot"}
+    assert arguments.keys() - options.keys() == {"callback"}
+    for name in options.keys() & arguments.keys() - {"source", "target"}:
+        assert arguments[name].default == options[name], name
+
+
+@pytest.mark.parametrize("allocate", [np.zeros, lambda shape: jax.numpy.zeros(shape).sum().item()])
+def test_a_lack_of_memory_is_named(hamflow, monkeypatch, allocate):
+    monkeypatch.setattr("hamflow._cli._versions.run", lambda _: allocate((10**8, 10**8)))
+    assert "Memory ran out" in hamflow("versions", status=1).err
 
 
 def test_no_output_replaces_an_input_and_older_results_are_pointed_out(hamflow, pair):
@@ -165,6 +237,7 @@ def test_a_fold_is_reported(hamflow, pair):
 
 
 @pytest.mark.parametrize("loss", ["current", "cloud"])
+@pytest.mark.slow
 def test_targets_of_different_sizes_share_one_compilation(hamflow, loss, caplog):
     for count in (20, 24, 30):
         angles, index = 2 * np.pi * np.arange(count) / count, np.arange(count)
@@ -189,10 +262,9 @@ def test_targets_of_different_sizes_share_one_compilation(hamflow, loss, caplog)
     assert all(r["loss"] < r["initial_objective"] / 10 for r in report["results"])
 
 
+@pytest.mark.slow
 def test_images(hamflow):
-    rows, columns = np.indices((20, 24))
-    for name, centre in [("a.png", 10), ("b.png", 13)]:
-        hf.io.write(name, Image(np.exp(-((rows - 9) ** 2 + (columns - centre) ** 2) / 18)))
+    write_blobs()
     (result,) = hamflow("register a.png b.png --out fit --json").json["results"]
     (warped,), (target,) = hf.io.read("fit/warped.png"), hf.io.read("b.png")
     assert not result["folds"] and np.abs(warped.values - target.values).max() < 0.05
@@ -208,6 +280,10 @@ def test_images(hamflow):
         (Shape(Y), "--loss varifold", "--loss landmarks or --loss cloud"),
         (Shape(Y), "--loss image", "not an image"),
         (Shape(Y), "--loss-width 1", "Leave out --loss-width"),
+        (Shape(Y), "--coarse-stages 1", "Leave out --coarse-stages"),
+        (Shape(Y), "--coarse-stages 1,0", "greater than zero"),
+        (Shape(Y), "--loss cloud --coarse-stages 2,1 --max-evaluations 40", "--max-evaluations"),
+        (Shape(Y), "--target-specimen z", "--target-specimen z: no specimen"),
         (Shape(Y), "--float32 --width 1e-4", "Leave out --float32"),
         (Shape(Y), "--nu -1", "--nu"),
         (Shape(Y), "--solver gauss4", "--steps"),
@@ -261,3 +337,30 @@ def test_real_collections_match_with_no_options(hamflow, data, name):
     for result in hamflow(f"register --json {options}", data / name, data / name).json["results"]:
         assert result["converged"] and not result["folds"]
         assert result["loss"] < 0.02 * result["initial_objective"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["skulls", "apes", "image"])
+def test_the_library_and_the_printed_options_repeat_the_command(hamflow, request, case):
+    if case == "image":
+        write_blobs()
+        files = "a.png", "b.png"
+    elif case == "apes":
+        files = [request.getfixturevalue("data") / "csv/apes.csv"] * 2
+    else:
+        folder = request.getfixturevalue("data") / "mesh"
+        files = folder / "skull_template.vtk", folder / "skull_neandertalis.vtk"
+    outcome = hamflow("register --json --out fit", *files)
+    assert hamflow(f"register --json --out again {outcome.options}", *files).json == outcome.json
+
+    found = hf.register(*files)
+    results = found if case == "apes" else [found]
+    for result, row in zip(results, outcome.json["results"], strict=True):
+        assert result.settings == outcome.json["settings"]
+        figures = {key: value for key, value in row.items() if key not in ("name", "error")}
+        assert {key: getattr(result, key) for key in figures} == pytest.approx(figures, rel=1e-6)
+    if case == "image":
+        assert_allclose(found.warped.values, hf.io.read("fit/warped.png")[0].values, atol=1 / 255)
+    if case == "skulls":
+        assert_allclose(found.warped.points, points_in("fit/warped.vtk"), atol=1e-5)
+        assert (found.distance, found.residual) == pytest.approx((102.687, 2.90615), rel=1e-2)

@@ -28,6 +28,7 @@ def true_geodesic(q, p, width):
     return end.y[:, -1].reshape(2, -1, 2)
 
 
+@pytest.mark.slow
 def test_deformetricas_own_result_and_the_true_geodesic(hamflow, data):
     folder = data / "deformetrica"
     files = folder / "control_points.txt", folder / "momenta.txt"
@@ -173,6 +174,7 @@ def test_info_gives_null_for_a_missing_landmark(hamflow):
     assert "--specimen" in hamflow("shoot two.tps two.tps --width 1", status=2).err
 
 
+@pytest.mark.slow
 def test_a_study_of_the_users_files(hamflow, state):
     line = (
         "study integrators q.txt p.txt --width 1 --solver euler,rk4 --accuracy 1e-4 --seconds 0.5"
