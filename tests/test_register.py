@@ -11,7 +11,7 @@ from hamflow.io import Image, Shape
 ANGLES = np.arange(8) * np.pi / 4
 X = np.c_[2 * np.cos(ANGLES), np.sin(ANGLES)]
 Y = X + 0.15 * np.sin(2 * X[:, ::-1] + 1)
-QUICK = {"steps": 2, "solver": "euler"}
+QUICK = {"steps": 4, "solver": "rk4"}
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def test_warnings_speak_of_arguments():
     with pytest.warns(hf.HamflowWarning) as caught:
         found = hf.register(X, Y + 50, width=1.0, max_evaluations=2, **QUICK)
     far, unconverged, *_ = (str(warning.message) for warning in caught)
-    assert far.endswith("Give align='rigid'.") and "max_evaluations" in unconverged
+    assert far.endswith("Give align='rigid'.") and "not converged" in unconverged
     assert not found.converged and caught[0].filename == __file__
 
 
@@ -78,7 +78,7 @@ def test_it_computes_in_float64_however_jax_is_set(result):
         found = hf.register(X, Y, **QUICK)
         assert found.distance == result.distance and found.flow.momenta.dtype == np.float32
         assert_array_equal(found.warped.points, result.warped.points)
-        assert_allclose(found.flow(X), result.warped.points, atol=1e-5)
+        assert_allclose(found.flow(X.astype(np.float32)), result.warped.points, atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -357,8 +357,11 @@ def test_the_library_and_the_printed_options_repeat_the_command(hamflow, request
     results = found if case == "apes" else [found]
     for result, row in zip(results, outcome.json["results"], strict=True):
         assert result.settings == outcome.json["settings"]
-        figures = {key: value for key, value in row.items() if key not in ("name", "error")}
-        assert {key: getattr(result, key) for key in figures} == pytest.approx(figures, rel=1e-6)
+        for key in row.keys() - {"name", "error"}:  # the command's code is optimised less
+            expected = row[key]
+            if isinstance(expected, float):
+                expected = pytest.approx(expected, rel=1e-6)
+            assert getattr(result, key) == expected, key
     if case == "image":
         assert_allclose(found.warped.values, hf.io.read("fit/warped.png")[0].values, atol=1 / 255)
     if case == "skulls":
