@@ -26,6 +26,7 @@ LAYERS = [
     "estimators",
     "_serialization",
     "studies io",
+    "_registration",
     "plot",
     "_cli",
     "__main__ __init__",

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .._sums import Formula
+from .._sums import RadialFormula
 from .._types import Points, Scalar
 from ._base import AbstractKernel
 from ._interfaces import FeatureSpace, KernelSums
-from ._stationary import AbstractStationaryKernel
+from ._radial import AbstractRadialKernel
 
 
 def sums_of(kernel: AbstractKernel) -> KernelSums:
@@ -36,7 +36,7 @@ def terms_of(kernel: AbstractKernel) -> tuple[AbstractKernel, ...]:
     return kernel._terms()
 
 
-def formula_of(kernel: AbstractStationaryKernel, dtype: np.dtype) -> Formula:
+def formula_of(kernel: AbstractRadialKernel, dtype: np.dtype) -> RadialFormula:
     """What `_sums` is given to sum: the kernel at a width of 1."""
     return kernel._formula(dtype)
 

@@ -215,6 +215,8 @@ class Current(_AbstractMeshMeasure):
         4.0
     """
 
+    __init__ = _AbstractMeshMeasure.__init__  # or a type checker makes one from the fields
+
     @staticmethod
     def _featured(n: Array) -> Array:
         return n
@@ -232,6 +234,8 @@ class Varifold(_AbstractMeshMeasure):
         >>> print(hf.losses.Varifold((ends, [[0, 1]]), (ends, [[1, 0]]), width=1.0)(ends))
         0.0
     """
+
+    __init__ = _AbstractMeshMeasure.__init__  # or a type checker makes one from the fields
 
     @staticmethod
     def _featured(n: Array) -> Array:
