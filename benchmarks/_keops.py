@@ -2,11 +2,16 @@
 
 import os
 
-from _timing import require
+from _timing import device, require
 
 os.environ.setdefault("KEOPS_VERBOSE", "0")
 os.environ.setdefault("PYKEOPS_VERBOSE", "0")
 torch, keops = require("torch", "pykeops.torch")
+
+
+def tensor(array):
+    """A copy for torch, on the GPU if that is where JAX computes."""
+    return torch.tensor(array, device="cuda" if device().platform == "gpu" else "cpu")
 
 
 def gaussian(x, y, width):

@@ -41,7 +41,7 @@ def add_device(parser):
 
 
 def use_device(name):
-    """Compute on this kind of device, with float64 at hand. The peers stay on the CPU."""
+    """Compute on this kind of device, with float64 at hand. PyKeOps follows JAX to a GPU."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # child processes need some
     jax.config.update("jax_enable_x64", True)
     try:
@@ -50,9 +50,14 @@ def use_device(name):
         sys.exit(f"JAX has no {name} device: {error}")
 
 
+def device():
+    """The device on which JAX computes."""
+    return jax.numpy.zeros(()).device
+
+
 def peak_memory():
     """In GB: of this process, or of the accelerator in use."""
-    if statistics := jax.numpy.zeros(()).device.memory_stats():
+    if statistics := device().memory_stats():
         return statistics["peak_bytes_in_use"] / 1e9
     status = Path("/proc/self/status")
     if status.exists():  # unlike getrusage, this does not start from the parent's peak
@@ -65,8 +70,9 @@ def print_machine(*packages):
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
     host = f"{model[1] if model else platform.processor()}, {os.cpu_count()} cores"
-    print(f"{host}; JAX on {jax.numpy.zeros(()).device.device_kind}; {versions}")
-    print(f"hamflow's sums: {hamflow_versions()['sums']}\n")
+    print(f"{host}; JAX on {device().device_kind}; {versions}")
+    sums = hamflow_versions()["sums"] if device().platform == "cpu" else "XLA's"
+    print(f"hamflow's sums: {sums}\n")
 
 
 def print_row(*cells, header=False):

@@ -39,7 +39,7 @@ def peers_objective(source, target):
     torch, Vi, Vj = _keops.torch, _keops.keops.Vi, _keops.keops.Vj
 
     def triangles(points, cells):
-        a, b, c = points[torch.from_numpy(cells)].unbind(1)
+        a, b, c = points[cells].unbind(1)
         normals = torch.linalg.cross(b - a, c - a) / 2
         areas = normals.norm(dim=1, keepdim=True)
         return (a + b + c) / 3, normals / areas, areas
@@ -50,23 +50,23 @@ def peers_objective(source, target):
         return (a * terms.sum(1)).sum()
 
     q, fixed = (
-        torch.from_numpy(source.points),
-        triangles(torch.from_numpy(target.points), target.cells),
+        _keops.tensor(source.points),
+        triangles(_keops.tensor(target.points), _keops.tensor(target.cells)),
     )
-    constant = inner(fixed, fixed)
+    cells, constant = _keops.tensor(source.cells), inner(fixed, fixed)
 
     def objective(p):
-        moved = triangles(_keops.shoot(q, p, WIDTH, 10), source.cells)
+        moved = triangles(_keops.shoot(q, p, WIDTH, 10), cells)
         misfit = inner(moved, moved) - 2 * inner(moved, fixed) + constant
         return NU * _keops.hamiltonian(q, p, WIDTH) + misfit
 
-    return torch, objective
+    return _keops, objective
 
 
-def run_peer(torch, objective, shape, goal, patience):
+def run_peer(peer, objective, shape, goal, patience):
     """The objective after each evaluation, and the seconds taken."""
-    p = torch.zeros(shape, dtype=torch.float64, requires_grad=True)
-    optimizer = torch.optim.LBFGS([p], max_iter=10**4, line_search_fn="strong_wolfe")
+    p = peer.tensor(np.zeros(shape)).requires_grad_()
+    optimizer = peer.torch.optim.LBFGS([p], max_iter=10**4, line_search_fn="strong_wolfe")
     values, start = [], time.perf_counter()
 
     def closure():
@@ -107,28 +107,28 @@ def main():
     result = ours(source, target, int(np.argmax(history <= args.objective)) + 1)
     seconds = time.perf_counter() - start
 
-    torch, objective = peers_objective(source, target)
-    p = torch.tensor(np.asarray(result.flow.momenta), requires_grad=True)
+    peer, objective = peers_objective(source, target)
+    p = peer.tensor(np.asarray(result.flow.momenta)).requires_grad_()
     start = time.perf_counter()
     (value := objective(p)).backward()
     first = time.perf_counter() - start
     if abs(value.item() / result.objective - 1) > 0.02:  # the error of Ralston's steps
         sys.exit(f"The objectives differ: {value.item():.6g} and {result.objective:.6g}.")
-    values, theirs = run_peer(torch, objective, p.shape, args.objective, args.patience)
+    values, theirs = run_peer(peer, objective, p.shape, args.objective, args.patience)
 
     print_machine("jax", "pykeops", "torch")
     print_row(
         "way", "from", "to", "evaluations", "seconds", "÷ hamflow", "compiling, s", header=True
     )
     ends = f"{history[0]:.1f}", f"{result.objective:.1f}"
-    print_row("hamflow", *ends, result.evaluations, f"{seconds:.1f}", 1, f"{compiling:.0f}")
-    ratio = f"{'' if min(values) <= args.objective else 'over '}{theirs / seconds:.0f}"
+    print_row("hamflow", *ends, result.evaluations, f"{seconds:.3g}", 1, f"{compiling:.0f}")
+    ratio = f"{'' if min(values) <= args.objective else 'over '}{theirs / seconds:.3g}"
     ends = f"{values[0]:.1f}", f"{min(values):.1f}"
     print_row(
         "PyKeOps",
         *ends,
         len(values),
-        f"{theirs:.0f}",
+        f"{theirs:.3g}",
         ratio,
         f"{max(first - theirs / len(values), 0):.0f}",
     )

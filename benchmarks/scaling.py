@@ -5,7 +5,7 @@ python benchmarks/scaling.py [--out DIR] [--device cpu|gpu] [--no-keops] [--larg
 Each takes the value and gradient of a shot of 10 Ralston steps, in a process of its own. The points
 move up to one width. They start in a cube of 8 widths, or on a sphere 100 widths across with one
 more a million widths away. Errors are from the exact sum in float64: the largest in an end point,
-in widths, and the gradient's over its norm. PyKeOps sums exactly, on the CPU.
+in widths, and the gradient's over its norm. PyKeOps sums exactly, and so does every way on a GPU.
 """
 
 import argparse
@@ -19,7 +19,15 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from _timing import add_device, first_and_best, peak_memory, print_machine, print_row, use_device
+from _timing import (
+    add_device,
+    device,
+    first_and_best,
+    peak_memory,
+    print_machine,
+    print_row,
+    use_device,
+)
 from matplotlib.figure import Figure
 
 import hamflow as hf
@@ -71,11 +79,10 @@ def theirs(q, p, target):
     import _keops
 
     def run(count=None):
-        x, momenta, y = (_keops.torch.from_numpy(array[:count]) for array in (q, p, target))
+        x, momenta, y = (_keops.tensor(array[:count]) for array in (q, p, target))
         end = _keops.shoot(x, momenta.requires_grad_(), 1.0, STEPS)
-        return end.detach().numpy(), _keops.torch.autograd.grad(((end - y) ** 2).sum(), momenta)[
-            0
-        ].numpy()
+        (gradient,) = _keops.torch.autograd.grad(((end - y) ** 2).sum(), momenta)
+        return end.detach().cpu().numpy(), gradient.cpu().numpy()
 
     start = time.perf_counter()
     run(16)
@@ -96,13 +103,15 @@ def measure(way, folder, n):
     if seconds < 10:
         seconds = min(seconds, *first_and_best(run, repeats=4, budget=3.0)[1:])
     peak = peak_memory()
+    if "PyKeOps" in way and device().platform == "gpu":  # JAX counts only its own memory there
+        peak = sys.modules["torch"].cuda.max_memory_allocated() / 1e9
     np.save(folder / f"{way}-{n}.npy", result)
     print(json.dumps({"seconds": seconds, "compiling": compiling, "peak": peak}))
 
 
-def row_for(way, n, folder, device):
+def row_for(way, n, folder, platform):
     np.save(folder / "problem.npy", problem := make_problem(way, n))
-    command = [sys.executable, __file__, "--device", device, "--child", way, str(folder), str(n)]
+    command = [sys.executable, __file__, "--device", platform, "--child", way, str(folder), str(n)]
     row = {"way": way, "n": n} | json.loads(subprocess.check_output(command).splitlines()[-1])
     end, gradient = np.load(folder / f"{way}-{n}.npy")
     if not np.isfinite([end, gradient]).all():

@@ -1,6 +1,7 @@
 """Time the value and gradient of a shot beside PyKeOps and beside dense autodiff in JAX.
 
-python benchmarks/shooting.py [--only speed|wide|batch|memory] [--points N] [--no-keops]
+python benchmarks/shooting.py [--only speed|wide|batch|memory] [--points N ...] [--no-keops]
+    [--device cpu|gpu]
 
 Each contender takes 10 Ralston steps of a Gaussian flow, and differentiates the squared distance
 to a target in the initial momenta. No time is printed unless they agree.
@@ -18,6 +19,7 @@ from _timing import add_device, first_and_best, peak_memory, print_machine, prin
 import hamflow as hf
 
 STEPS = 10
+MOST_DENSE = 4096  # points, beyond which the dense gradient's matrices take tens of GB
 
 
 def make_problem(shape, dtype):
@@ -41,8 +43,8 @@ def dense(p, q, target):
             squares = jnp.sum((q[:, None] - q[None]) ** 2, axis=2)
         else:
             norms = jnp.sum(q * q, axis=1)
-            squares = norms[:, None] + norms[None] - 2 * q @ q.T
-        return jnp.sum(p * (jnp.exp(-squares / 2) @ p)) / 2
+            squares = norms[:, None] + norms[None] - 2 * jnp.matmul(q, q.T, precision="highest")
+        return jnp.sum(p * jnp.matmul(jnp.exp(-squares / 2), p, precision="highest")) / 2
 
     def field(q, p):
         in_q, in_p = jax.grad(hamiltonian, (0, 1))(q, p)
@@ -68,26 +70,28 @@ def in_jax(loss, q, p, target):
 def in_keops(q, p, target):
     import _keops
 
-    q, p, target = map(_keops.torch.from_numpy, (q, p, target))
+    q, p, target = map(_keops.tensor, (q, p, target))
     p.requires_grad_()
 
     def run():
         loss = ((_keops.shoot(q, p, 1.0, STEPS) - target) ** 2).sum()
-        return loss.item(), _keops.torch.autograd.grad(loss, p)[0].numpy()
+        return loss.item(), _keops.torch.autograd.grad(loss, p)[0].cpu().numpy()
 
     return run
 
 
 def compare(shape, dtype, *, keops):
     problem = make_problem(shape, dtype)
-    runs = {"hamflow": in_jax(ours, *problem), "dense JAX": in_jax(dense, *problem)}
+    runs = {"hamflow": in_jax(ours, *problem)}
+    if shape[-2] <= MOST_DENSE:
+        runs["dense JAX"] = in_jax(dense, *problem)
     if keops:
         runs["PyKeOps"] = in_keops(*problem)
     timed = {name: first_and_best(run, repeats=7) for name, run in runs.items()}
     ours_result, _, ours_best = timed["hamflow"]
     for name, (result, _, _) in timed.items():
         for a, b in zip(result, ours_result, strict=True):
-            error = np.linalg.norm(a - b) / np.linalg.norm(b)
+            error = np.linalg.norm(np.subtract(a, b)) / np.linalg.norm(b)
             if not error < (1e-10 if dtype == "float64" else 1e-3):
                 sys.exit(f"{name} differs from hamflow by {error:.1e} at {shape} in {dtype}.")
     for name, (_, first, best) in timed.items():
@@ -107,20 +111,22 @@ def print_peak_memory(points):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", choices=["speed", "wide", "batch", "memory"])
-    parser.add_argument("--points", type=int, help="N (default: 2048, and 20000 for memory)")
+    parser.add_argument(
+        "--points", type=int, nargs="+", help="N (default: 2048, and 20000 for memory)"
+    )
     parser.add_argument("--no-keops", action="store_true", help="leave PyKeOps out")
     add_device(parser)
     args = parser.parse_args()
     use_device(args.device)
     if args.only == "memory":
-        return print_peak_memory(args.points or 20_000)
+        return print_peak_memory(max(args.points or [20_000]))
     print_machine("jax", *[] if args.no_keops else ["pykeops", "torch"])
     if args.only is None:  # in a process of its own
         subprocess.run([sys.executable, *sys.argv, "--only", "memory"], check=True)
         print()
     print_row("shape", "type", "way", "seconds", "÷ hamflow", "compiling, s", header=True)
-    shapes = {"speed": (args.points or 2048, 3), "wide": (512, 784), "batch": (1000, 16, 2)}
-    for name, shape in shapes.items():
+    shapes = [("speed", (n, 3)) for n in args.points or [2048]]
+    for name, shape in [*shapes, ("wide", (512, 784)), ("batch", (1000, 16, 2))]:
         for dtype in ("float64", "float32") if args.only in (None, name) else ():
             compare(shape, dtype, keops=name == "speed" and not args.no_keops)
 

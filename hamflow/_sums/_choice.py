@@ -1,9 +1,6 @@
 """The one place that chooses how to sum."""
 
-import numpy as np
-from jax import Array
-
-from ._interface import Formula, PairSums, Sizes
+from ._interface import Formula, HostPoints, PairSums, Points, Sizes, Sources, SourceWeights
 from ._lattice import Lattice
 from ._native_pairs import NativePairs
 from ._radial_tiles import RadialTiles
@@ -18,12 +15,15 @@ def fastest(formula: Formula, sizes: Sizes) -> type[PairSums]:
     return min(ways, key=lambda way: way.cost(formula, sizes))
 
 
-def cost(formula: Formula, sizes: Sizes, points: np.ndarray) -> float:
-    """What that way will cost for these points, in widths, which it was chosen without knowing."""
+def cost(formula: Formula, sizes: Sizes, points: HostPoints) -> float:
+    """About how many nanoseconds of one core the `fastest` way takes, with its pullback.
+
+    `points` are the targets and the sources, in widths. They change the cost but not the choice.
+    """
     return fastest(formula, sizes).cost(formula, sizes, points)
 
 
-def choose(formula: Formula, x: Array, y: Array, p: Array) -> PairSums:
+def choose(formula: Formula, x: Points, y: Sources, p: SourceWeights) -> PairSums:
     """The sums for targets x, and sources y with weights p.
 
     The choice depends on shapes alone, so a shot keeps to one kernel however its points move. The

@@ -13,8 +13,9 @@ from typing import NamedTuple, final
 
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Float
 
-from ._interface import Formula, RadialFormula, Sizes
+from ._interface import Formula, HostPoints, RadialFormula, Sizes
 from ._native_sums import NativeSums
 
 MOST_BYTES = 2**28
@@ -54,17 +55,18 @@ def least_tolerance(dtype: DTypeLike) -> float:
 
 
 def _design(tol: float, dtype: DTypeLike) -> Design:
+    """The cheapest lattice that meets the tolerance, or the best that the type allows."""
     return next(design for design in DESIGNS if design.error <= max(tol, least_tolerance(dtype)))
 
 
 def nodes_per_width(tol: float, dtype: DTypeLike) -> float:
-    """1/h. A shift of all points by a multiple of h leaves the kernel as it is."""
+    """1/h, for the lattice that meets `tol`. Shifting by a multiple of h changes no sum."""
     return _design(tol, dtype).nodes_per_width
 
 
 @functools.cache
-def taps(design: Design) -> np.ndarray:
-    """C_0, C_1, …, as far as they matter."""
+def taps(design: Design) -> Float[np.ndarray, " taps"]:
+    """The half C_0, C_1, … of the symmetric filter, cut where it is far below the error."""
     count, sigma = 256, design.nodes_per_width
     frequencies = 2 * np.pi * np.fft.rfftfreq(count)
     gaussian = np.sqrt(2 * np.pi) * sigma * np.exp(-((sigma * frequencies) ** 2) / 2)
@@ -91,7 +93,7 @@ class Lattice(NativeSums):
         return has_tolerance and super().supports(formula, sizes)
 
     @classmethod
-    def cost(cls, formula: Formula, sizes: Sizes, points: np.ndarray | None = None) -> float:
+    def cost(cls, formula: Formula, sizes: Sizes, points: HostPoints | None = None) -> float:
         assert isinstance(formula, RadialFormula) and formula.tol is not None
         design, d = _design(formula.tol, sizes.dtype), sizes.dimensions
         side = _BRICK / design.nodes_per_width  # of a brick, in widths

@@ -51,7 +51,9 @@ class Operation(NamedTuple):
 
     def first_source(self) -> int:
         """The place of the sources' points among the arrays."""
-        return 0 if self.ends == Ends.SAME else (1 + self.force) * (1 + self.tangent)
+        if self.ends == Ends.SAME:
+            return 0
+        return (2 if self.force else 1) * (2 if self.tangent else 1)
 
 
 class Handler(NamedTuple):
@@ -86,6 +88,7 @@ def _shapes(*avals: ShapedArray, handler: Handler, operation: Operation) -> list
 
 
 def _in_cpp(*arrays: Array, handler: Handler, operation: Operation) -> Sequence[Array]:
+    """The call as it is compiled for a CPU."""
     shapes = _shapes(*map(jax.typeof, arrays), handler=handler, operation=operation)
     return jax.ffi.ffi_call(
         loading.target(handler.name, handler.instruction_set),
@@ -100,8 +103,9 @@ def _in_cpp(*arrays: Array, handler: Handler, operation: Operation) -> Sequence[
 
 
 def _in_tiles(*arrays: Array, handler: Handler, operation: Operation) -> Sequence[Array]:
+    """The same results by XLA. These are exact sums, even where the handler is the lattice."""
     if arrays[0].ndim > 2:
-        length = max(len(array) for array in arrays) * all(len(array) for array in arrays)
+        (length,) = jnp.broadcast_shapes(*(array.shape[:1] for array in arrays))
         whole = [jnp.broadcast_to(array, (length, *array.shape[1:])) for array in arrays]
         return jax.vmap(functools.partial(_in_tiles, handler=handler, operation=operation))(*whole)
     parameters, *rest = arrays

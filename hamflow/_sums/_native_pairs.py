@@ -5,7 +5,7 @@ from typing import final
 import numpy as np
 from jax.typing import ArrayLike
 
-from ._interface import Formula, Sizes
+from ._interface import Formula, HostPoints, Sizes
 from ._native_sums import MOST_COLUMNS, NativeSums
 
 _CALL = 90  # leaves up to three points to XLA, which then needs no call at all
@@ -18,7 +18,7 @@ class NativePairs(NativeSums):
     name = "native pairs"
 
     @classmethod
-    def cost(cls, formula: Formula, sizes: Sizes, points: np.ndarray | None = None) -> float:
+    def cost(cls, formula: Formula, sizes: Sizes, points: HostPoints | None = None) -> float:
         groups = -(-sizes.columns // MOST_COLUMNS)
         each = 0.9 + 0.4 * (sizes.dimensions + min(sizes.columns, MOST_COLUMNS))
         return (_CALL + each * groups * sizes.targets * sizes.sources) * sizes.dtype.itemsize / 8

@@ -12,7 +12,19 @@ from jax.typing import ArrayLike
 
 from .._native import loading
 from . import _native_call, tiling
-from ._interface import Formula, PairSums, RadialFormula, Sizes
+from ._interface import (
+    Force,
+    Formula,
+    PairSums,
+    Points,
+    RadialFormula,
+    Scalar,
+    Sizes,
+    Sources,
+    SourceWeights,
+    Velocity,
+    Weights,
+)
 from ._native_call import Ends, Handler, Operation
 
 MOST_COLUMNS = 6
@@ -44,33 +56,40 @@ class NativeSums(PairSums):
     def _handler(self, dtype: np.dtype) -> tuple[str, dict[str, int | float], ArrayLike]:
         """The name of the function of the C++, its attributes, and its array of parameters."""
 
-    def velocity(self, x: Array, y: Array, p: Array) -> Array:
+    def velocity(self, x: Points, y: Sources, p: SourceWeights) -> Velocity:
         return self._at_targets([x], [y, p], force=False, tangent=False)[0]
 
-    def velocity_and_force(self, x: Array, a: Array, y: Array, p: Array) -> tuple[Array, Array]:
+    def velocity_and_force(
+        self, x: Points, a: Weights, y: Sources, p: SourceWeights
+    ) -> tuple[Velocity, Force]:
         v, g = self._at_targets([x, a], [y, p], force=True, tangent=False)
         return v, g
 
     def velocity_tangent(
-        self, x: Array, y: Array, p: Array, dx: Array, dy: Array, dp: Array
-    ) -> Array:
+        self, x: Points, y: Sources, p: SourceWeights, dx: Points, dy: Sources, dp: SourceWeights
+    ) -> Velocity:
         return self._at_targets([x, dx], [y, p, dy, dp], force=False, tangent=True)[0]
 
-    def at_both_ends(self, x: Array, a: Array, y: Array, p: Array) -> tuple[Array, ...]:
+    def at_both_ends(
+        self, x: Points, a: Weights, y: Sources, p: SourceWeights
+    ) -> tuple[Array, ...]:
         if tiling.is_shared(x) or tiling.is_shared(y):
             return super().at_both_ends(x, a, y, p)
         return tuple(self._call(Operation(Ends.BOTH, True, False), [x, a, y, p]))
 
-    def field(self, q: Array, p: Array) -> tuple[Array, Array]:
+    def field(self, q: Points, p: Weights) -> tuple[Velocity, Force]:
         return self._among_themselves([q, p], tangent=False)
 
-    def hessian_product(self, q: Array, p: Array, dq: Array, dp: Array) -> tuple[Array, Array]:
+    def hessian_product(
+        self, q: Points, p: Weights, dq: Points, dp: Weights
+    ) -> tuple[Velocity, Force]:
         return self._among_themselves([q, p, dq, dp], tangent=True)
 
-    def energy(self, q: Array, p: Array) -> Array:
+    def energy(self, q: Points, p: Weights) -> Scalar:
         return jnp.sum(p * self.field(q, p)[0])
 
-    def _among_themselves(self, side: list[Array], *, tangent: bool) -> tuple[Array, Array]:
+    def _among_themselves(self, side: list[Array], *, tangent: bool) -> tuple[Velocity, Force]:
+        """The field of `[q, p]`, or its tangent for `[q, p, dq, dp]`."""
         if tiling.is_shared(side):
             v, g = self._at_targets(side, side, force=True, tangent=tangent)
         else:
@@ -89,6 +108,7 @@ class NativeSums(PairSums):
         )
 
     def _call(self, operation: Operation, arrays: Sequence[Array]) -> list[Array]:
+        """The operation's results on one device, for weights of any number of columns."""
         dtype = jnp.result_type(*arrays)
         arrays = [jnp.asarray(array, dtype) for array in arrays]
         name, attributes, parameters = self._handler(dtype)

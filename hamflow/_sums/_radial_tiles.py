@@ -9,26 +9,41 @@ well, and XLA takes longer over those than over evaluating the kernel twice.
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any, final
+from collections.abc import Callable, Sequence
+from typing import final
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from . import tiling
-from ._interface import Family, Formula, PairSums, RadialFormula, Sizes
-from .tiling import matmul
+from ._interface import (
+    Family,
+    Force,
+    Formula,
+    HostPoints,
+    PairSums,
+    Points,
+    RadialFormula,
+    Sizes,
+    Sources,
+    SourceWeights,
+    Velocity,
+    Weights,
+)
+from .tiling import Result, matmul
 
 ProfileAndSlope = Callable[[Array], tuple[Array, Array]]
+Columns = tuple[Array, ...]
+Split = Array | Columns
 
 _LOW_DIMENSION = 8  # up to which distances are summed coordinate by coordinate
+_MOST_FUSED = 8
 _MOMENTS = 32  # columns up to which one product with [p, p⊗y] is the fastest way to g
 _FEW_PAIRS = 20**2  # up to which a matrix product costs more to call than to compute
 
 
-def _by_coordinate(x: Array) -> Any:
+def _by_coordinate(x: Array) -> Split:
     """Points as the tiles take them: a contiguous array for each coordinate, if there are few."""
     if x.shape[1] > _LOW_DIMENSION:
         return x
@@ -37,23 +52,25 @@ def _by_coordinate(x: Array) -> Any:
     return tuple(matmul(jnp.eye(x.shape[1], dtype=x.dtype), x.T))
 
 
-def _differences(x: Any, y: Any) -> list[Array]:
+def _differences(x: Split, y: Split) -> list[Array]:
     return [a[:, None] - b[None, :] for a, b in zip(x, y, strict=True)]
 
 
-def _squared_distances(x: Any, y: Any) -> Array:
+def _squared_distances(x: Split, y: Split) -> Array:
     if isinstance(x, tuple):
         return functools.reduce(jnp.add, [z * z for z in _differences(x, y)])
+    assert not isinstance(y, tuple)
     sizes = jnp.sum(x * x, 1)[:, None] + jnp.sum(y * y, 1)[None, :]
     s = sizes - 2 * matmul(x, y.T)
     # What is left between coincident points is round-off. Zero the value and keep the derivatives.
     return s - lax.stop_gradient(jnp.where(s < 8 * jnp.finfo(s.dtype).eps * sizes, s, 0))
 
 
-def _inner_products(a: Any, p: Any) -> Array:
+def _inner_products(a: Split, p: Split) -> Array:
     if isinstance(a, tuple):
         terms = [b[:, None] * c[None, :] for b, c in zip(a, p, strict=True)]
         return functools.reduce(jnp.add, terms)
+    assert not isinstance(p, tuple)
     return matmul(a, p.T)
 
 
@@ -69,21 +86,50 @@ class RadialTiles(PairSums):
         return isinstance(formula, RadialFormula)
 
     @classmethod
-    def cost(cls, formula: Formula, sizes: Sizes, points: np.ndarray | None = None) -> float:
+    def cost(cls, formula: Formula, sizes: Sizes, points: HostPoints | None = None) -> float:
         each = 7 + 0.4 * (sizes.dimensions + sizes.columns)
         return each * sizes.targets * sizes.sources * sizes.dtype.itemsize / 8
 
-    def velocity(self, x: Array, y: Array, p: Array) -> Array:
-        def tile(x: Any, y: Any, p: Array) -> Array:
+    def velocity(self, x: Points, y: Sources, p: SourceWeights) -> Velocity:
+        return _by_device(self._velocity_in_tiles, self._velocity_fused, x, y, p)
+
+    def velocity_and_force(
+        self, x: Points, a: Weights, y: Sources, p: SourceWeights
+    ) -> tuple[Velocity, Force]:
+        return _by_device(self._both_in_tiles, self._both_fused, x, a, y, p)
+
+    def _value_and_slope(self, s: Array) -> tuple[Array, Array]:
+        return jax.jvp(self.formula, (s,), (jnp.ones_like(s),))
+
+    def _velocity_fused(self, x: Array, y: Array, p: Array) -> Array:
+        def terms(x: Columns, y: Columns, p: Columns) -> list[Array]:
+            differences = list(map(jnp.subtract, x, y))
+            value = self.formula(_dot(differences, differences))
+            return [value * column for column in p]
+
+        return tiling.sum_fused(terms, tuple(x.T), tuple(y.T), tuple(p.T))
+
+    def _both_fused(self, x: Array, a: Array, y: Array, p: Array) -> tuple[Array, Array]:
+        noise = _noise(y) if self.formula.family == Family.MATERN_12 else None
+
+        def terms(rows: tuple[Columns, Columns], y: Columns, p: Columns) -> list[Array]:
+            x, a = rows
+            differences = _without(noise, list(map(jnp.subtract, x, y)))
+            value, slope = self._value_and_slope(_dot(differences, differences))
+            weights = 2 * slope * _dot(a, p)
+            return [value * column for column in p] + [weights * z for z in differences]
+
+        sums = tiling.sum_fused(terms, (tuple(x.T), tuple(a.T)), tuple(y.T), tuple(p.T))
+        return sums[:, : p.shape[1]], sums[:, p.shape[1] :]
+
+    def _velocity_in_tiles(self, x: Array, y: Array, p: Array) -> Array:
+        def tile(x: Split, y: Split, p: Array) -> Array:
             return matmul(self.formula(_squared_distances(x, y)), p)
 
         return tiling.sum_pairs(tile, _by_coordinate(x), _by_coordinate(y), p)
 
-    def velocity_and_force(self, x: Array, a: Array, y: Array, p: Array) -> tuple[Array, Array]:
-        def both(s: Array) -> tuple[Array, Array]:
-            return jax.jvp(self.formula, (s,), (jnp.ones_like(s),))
-
-        d, m = y.shape[1], p.shape[1]
+    def _both_in_tiles(self, x: Array, a: Array, y: Array, p: Array) -> tuple[Array, Array]:
+        both, d, m = self._value_and_slope, y.shape[1], p.shape[1]
         steep = self.formula.family == Family.MATERN_12  # f′ is unbounded
         if max(d, m) <= _LOW_DIMENSION and (steep or len(x) * len(y) <= _FEW_PAIRS):
             return _by_differences(both, x, a, y, p, steep)
@@ -93,20 +139,41 @@ class RadialTiles(PairSums):
         return _by_weights(both, x, a, y, p)
 
 
+def _by_device(
+    in_tiles: Callable[..., Result], fused: Callable[..., Result], *arrays: Array
+) -> Result:
+    """With few columns, an accelerator is fastest if it keeps each pair in its registers."""
+    if not all(0 < array.shape[1] <= _MOST_FUSED for array in arrays):
+        return in_tiles(*arrays)
+    return tiling.by_device(lambda: in_tiles(*arrays), lambda: fused(*arrays))
+
+
+def _dot(a: Sequence[Array], b: Sequence[Array]) -> Array:
+    return functools.reduce(jnp.add, [c * e for c, e in zip(a, b, strict=True)])
+
+
+def _noise(y: Array) -> Array:
+    """XLA may compute a point twice, once with a fused multiply-add, and differ by this much."""
+    return 8 * jnp.finfo(y.dtype).eps * (1 + lax.stop_gradient(jnp.max(jnp.abs(y))))
+
+
+def _without(noise: Array | None, differences: list[Array]) -> list[Array]:
+    """A steep kernel would turn the round-off between a particle and itself into a force."""
+    if noise is None:
+        return differences
+    coincide = functools.reduce(jnp.maximum, map(jnp.abs, differences)) < noise
+    return [jnp.where(coincide, 0, z) for z in differences]
+
+
 def _by_differences(
     both: ProfileAndSlope, x: Array, a: Array, y: Array, p: Array, steep: bool
-) -> Any:
+) -> tuple[Array, Array]:
     """The formulas as they stand, which lose no digits where f′ is large."""
-    # XLA may compute a point twice, once with a fused multiply-add. A steep kernel would turn the
-    # round-off between a particle and itself into a force.
-    noise = 8 * jnp.finfo(y.dtype).eps * (1 + lax.stop_gradient(jnp.max(jnp.abs(y))))
+    noise = _noise(y) if steep else None
 
-    def tile(rows: Any, y: Any, p: Any) -> Array:
+    def tile(rows: tuple[Columns, Columns], y: Columns, p: Columns) -> Array:
         x, a = rows
-        differences = _differences(y, x)
-        if steep:
-            coincide = functools.reduce(jnp.maximum, map(jnp.abs, differences)) < noise
-            differences = [jnp.where(coincide, 0, z) for z in differences]
+        differences = _without(noise, _differences(y, x))
         value, slope = both(functools.reduce(jnp.add, [z * z for z in differences]))
         weights = -2 * slope * _inner_products(p, a)
         terms = [value * column[:, None] for column in p] + [weights * z for z in differences]
@@ -128,7 +195,7 @@ def _by_moments(
     """
     d, m = y.shape[1], p.shape[1]
 
-    def tile(x: Any, y: Any, columns: Array) -> tuple[Array | None, Array]:
+    def tile(x: Split, y: Split, columns: Array) -> tuple[Array | None, Array]:
         value, slope = both(_squared_distances(x, y))
         if ratio is None:
             return matmul(value, columns[:, :m]), matmul(slope, columns)
@@ -138,13 +205,17 @@ def _by_moments(
     v, sums = tiling.sum_pairs(tile, _by_coordinate(x), _by_coordinate(y), columns)
     moments = jnp.sum(sums.reshape(len(x), d + 1, m) * a[:, None, :], axis=2)
     g = 2 * (x * moments[:, :1] - moments[:, 1:])
-    return (v, g) if ratio is None else (sums[:, :m], ratio * g)
+    return sums[:, :m] if v is None else v, g if ratio is None else ratio * g
 
 
-def _by_weights(both: ProfileAndSlope, x: Array, a: Array, y: Array, p: Array) -> Any:
+def _by_weights(
+    both: ProfileAndSlope, x: Array, a: Array, y: Array, p: Array
+) -> tuple[Array, Array]:
     """g from the weights f′∘(a pᵀ), with matrix products that stay efficient in any dimension."""
 
-    def tile(rows: Any, points: Any, p: Array) -> tuple[Array, Array]:
+    def tile(
+        rows: tuple[Array, Split, Split], points: tuple[Array, Split], p: Array
+    ) -> tuple[Array, Array]:
         (x, x_split, a), (y, y_split) = rows, points
         value, slope = both(_squared_distances(x_split, y_split))
         weights = 2 * slope * _inner_products(a, _by_coordinate(p))

@@ -3,16 +3,26 @@
 from typing import final
 
 import jax
-import numpy as np
-from jax import Array
 
 from . import tiling
-from ._interface import Formula, PairSums, Sizes, TileFormula
+from ._interface import (
+    Force,
+    Formula,
+    HostPoints,
+    PairSums,
+    Points,
+    Sizes,
+    Sources,
+    SourceWeights,
+    TileFormula,
+    Velocity,
+    Weights,
+)
 
 
 @final
 class Tiles(PairSums):
-    """The force comes from differentiating each tile."""
+    """For any kernel, on any device. The force comes from differentiating each tile."""
 
     formula: TileFormula
     name = "XLA's tiles"
@@ -22,14 +32,18 @@ class Tiles(PairSums):
         return isinstance(formula, TileFormula)
 
     @classmethod
-    def cost(cls, formula: Formula, sizes: Sizes, points: np.ndarray | None = None) -> float:
+    def cost(cls, formula: Formula, sizes: Sizes, points: HostPoints | None = None) -> float:
         return 20.0 * sizes.targets * sizes.sources * sizes.dimensions
 
-    def velocity(self, x: Array, y: Array, p: Array) -> Array:
+    def velocity(self, x: Points, y: Sources, p: SourceWeights) -> Velocity:
         return tiling.sum_pairs(self.formula.tile, x, y, p, x.shape[1])
 
-    def velocity_and_force(self, x: Array, a: Array, y: Array, p: Array) -> tuple[Array, Array]:
-        def tile(rows: tuple[Array, Array], y: Array, p: Array) -> tuple[Array, Array]:
+    def velocity_and_force(
+        self, x: Points, a: Weights, y: Sources, p: SourceWeights
+    ) -> tuple[Velocity, Force]:
+        def tile(
+            rows: tuple[Points, Weights], y: Sources, p: SourceWeights
+        ) -> tuple[Velocity, Force]:
             v, pullback = jax.vjp(lambda x: self.formula.tile(x, y, p), rows[0])
             return v, pullback(rows[1])[0]
 

@@ -6,35 +6,46 @@ the same sum with the two sets of points exchanged, and the Hessian of H is its 
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Concatenate, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import PyTree
 
-from ._interface import PairSums
+from ._interface import Force, PairSums, Points, Scalar, Sources, SourceWeights, Velocity, Weights
 from .linear_map import is_zero, jvp_of_moving, linear_map
 
 Arrays = Sequence[Array]
-Rebuild = Callable[[Arrays], Any]
 Tangents = Sequence[Array | None]
+Kernel = TypeVar("Kernel")
 Result = TypeVar("Result")
+Rebuild = Callable[[Arrays], Kernel]  # the kernel, with these arrays as its parameters
+Sum = Callable[Concatenate[Kernel, ...], Result]  # of a kernel and some arrays
+Rule = Callable[[Rebuild[Kernel], Arrays, Arrays, Tangents], tuple[Result, Result]]
 
 
-def differentiated_by(rule: Callable[..., tuple[Any, Any]]) -> Callable[..., Callable[..., Any]]:
+def differentiated_by(
+    rule: Rule[Kernel, Result],
+) -> Callable[[Sum[Kernel, Result]], Sum[Kernel, Result]]:
     """Decorate `plain(kernel, *arrays)` with a rule for its tangent along the arrays.
 
-    The rule gets `(rebuild, parameters, arrays, tangents)`, with None for a tangent that is zero.
-    Tangents of the kernel's own parameters go through `plain`.
+    The rule gets `(rebuild, parameters, arrays, tangents)`, where `rebuild(parameters)` is the
+    kernel, and a tangent that is zero is None. It returns the value and its tangent. Tangents of
+    the kernel's own parameters do not reach the rule: JAX takes them through `plain`.
     """
 
-    def decorate(plain: Callable[..., Any]) -> Callable[..., Any]:
+    def decorate(plain: Sum[Kernel, Result]) -> Sum[Kernel, Result]:
         @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-        def call(rebuild: Rebuild, parameters: Arrays, arrays: Arrays) -> Any:
+        def call(rebuild: Rebuild[Kernel], parameters: Arrays, arrays: Arrays) -> Result:
             return plain(rebuild(parameters), *arrays)
 
-        def jvp(rebuild: Rebuild, primals: Any, tangents: Any) -> tuple[Any, Any]:
+        def jvp(
+            rebuild: Rebuild[Kernel],
+            primals: tuple[Arrays, Arrays],
+            tangents: tuple[Arrays, Arrays],
+        ) -> tuple[Result, Result]:
             parameters, arrays = primals
             own, along = ([None if is_zero(t) else t for t in ts] for ts in tangents)
             terms = []
@@ -54,7 +65,7 @@ def differentiated_by(rule: Callable[..., tuple[Any, Any]]) -> Callable[..., Cal
         call.defjvp(jvp, symbolic_zeros=True)
 
         @functools.wraps(plain)
-        def function(kernel: Any, *arrays: Array) -> Any:
+        def function(kernel: Kernel, *arrays: Array) -> Result:
             dynamic, static = eqx.partition(kernel, eqx.is_array)
             parameters, structure = jax.tree.flatten(dynamic)
             return call(
@@ -93,12 +104,14 @@ def unless_parameters_move(
 
 
 @eqx.filter_jit
-def _sum(method: str, sums: PairSums, *arrays: Array) -> Any:
-    """Compiled, so that the stages of a step and the rules of `linear_map` share one trace."""
+def _sum(method: str, sums: PairSums, *arrays: Array) -> PyTree[Array]:
+    """One of the sums, by its name. Under `jit`, all stages and rules share one trace of it."""
     return getattr(sums, method)(*arrays)
 
 
-def _apply_rule(rebuild: Rebuild, parameters: Arrays, arrays: Arrays, along: Tangents) -> Any:
+def _apply_rule(
+    rebuild: Rebuild[PairSums], parameters: Arrays, arrays: Arrays, along: Tangents
+) -> tuple[Array, Array]:
     def forward(fixed: Arrays, tangents: Arrays) -> Arrays:
         return [_sum("velocity_tangent", rebuild(fixed[3:]), *fixed[:3], *tangents)]
 
@@ -112,42 +125,50 @@ def _apply_rule(rebuild: Rebuild, parameters: Arrays, arrays: Arrays, along: Tan
 
 
 @differentiated_by(_apply_rule)
-def apply(sums: PairSums, x: Array, y: Array, p: Array) -> Array:
-    """Σ_j Γ(x_i, y_j) p_j."""
+def apply(sums: PairSums, x: Points, y: Sources, p: SourceWeights) -> Velocity:
+    """Σ_j Γ(x_i, y_j) p_j: the velocity at each point x_i."""
     return _sum("velocity", sums, x, y, p)
 
 
-def _gradient_rule(rebuild: Rebuild, parameters: Arrays, arrays: Arrays, along: Tangents) -> Any:
+def _gradient_rule(
+    rebuild: Rebuild[PairSums], parameters: Arrays, arrays: Arrays, along: Tangents
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     def hessian(fixed: Arrays, tangents: Arrays) -> Arrays:
         return _sum("hessian_product", rebuild(fixed[2:]), *fixed[:2], *tangents)[::-1]
 
-    tangent = linear_map(hessian, hessian, [*arrays, *parameters], filled(along, arrays))
-    return gradient(rebuild(parameters), *arrays), tuple(tangent)
+    in_q, in_p = linear_map(hessian, hessian, [*arrays, *parameters], filled(along, arrays))
+    return gradient(rebuild(parameters), *arrays), (in_q, in_p)
 
 
 @differentiated_by(_gradient_rule)
-def gradient(sums: PairSums, q: Array, p: Array) -> tuple[Array, Array]:
-    """The gradient of ½ Σ_ij p_iᵀ Γ(q_i, q_j) p_j in q and in p."""
+def gradient(sums: PairSums, q: Points, p: Weights) -> tuple[Force, Velocity]:
+    """∂H/∂q and ∂H/∂p, for H = ½ Σ_ij p_iᵀ Γ(q_i, q_j) p_j."""
     return _sum("field", sums, q, p)[::-1]
 
 
-def _dot(gradients: Arrays, tangents: Tangents) -> Any:
+def _dot(gradients: Arrays, tangents: Tangents) -> Scalar:
+    """The derivative along the tangents, of which at least one is not None."""
     pairs = zip(gradients, tangents, strict=True)
-    return sum(jnp.sum(g * t) for g, t in pairs if t is not None)
+    first, *rest = (jnp.sum(g * t) for g, t in pairs if t is not None)
+    return sum(rest, first)
 
 
-def _energy_rule(rebuild: Rebuild, parameters: Arrays, arrays: Arrays, along: Tangents) -> Any:
+def _energy_rule(
+    rebuild: Rebuild[PairSums], parameters: Arrays, arrays: Arrays, along: Tangents
+) -> tuple[Array, Array]:
     in_q, in_p = gradient(rebuild(parameters), *arrays)
     return jnp.sum(arrays[1] * in_p), 2 * _dot((in_q, in_p), filled(along, arrays))
 
 
 @differentiated_by(_energy_rule)
-def energy(sums: PairSums, q: Array, p: Array) -> Array:
-    """Σ_ij p_iᵀ Γ(q_i, q_j) p_j."""
+def energy(sums: PairSums, q: Points, p: Weights) -> Scalar:
+    """Σ_ij p_iᵀ Γ(q_i, q_j) p_j: the squared norm of the velocity field, or 2H."""
     return _sum("energy", sums, q, p)
 
 
-def _pairing_rule(rebuild: Rebuild, parameters: Arrays, arrays: Arrays, along: Tangents) -> Any:
+def _pairing_rule(
+    rebuild: Rebuild[PairSums], parameters: Arrays, arrays: Arrays, along: Tangents
+) -> tuple[Array, Array]:
     sources_move = any(t is not None for t in along[2:])
     method = "at_both_ends" if sources_move else "velocity_and_force"
     in_a, in_x, *at_sources = eqx.filter_checkpoint(_sum)(method, rebuild(parameters), *arrays)
@@ -158,6 +179,6 @@ def _pairing_rule(rebuild: Rebuild, parameters: Arrays, arrays: Arrays, along: T
 
 
 @differentiated_by(_pairing_rule)
-def pairing(sums: PairSums, x: Array, a: Array, y: Array, p: Array) -> Array:
-    """Σ_ij a_iᵀ Γ(x_i, y_j) p_j."""
+def pairing(sums: PairSums, x: Points, a: Weights, y: Sources, p: SourceWeights) -> Scalar:
+    """Σ_ij a_iᵀ Γ(x_i, y_j) p_j: the inner product of the fields of (x, a) and (y, p)."""
     return jnp.sum(a * _sum("velocity", sums, x, y, p))

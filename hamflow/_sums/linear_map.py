@@ -6,17 +6,25 @@ whose tangent is this primitive has both modes, to any order.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypedDict, TypeVar, Unpack
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.core import AbstractValue
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 Map = Callable[[Sequence[Array], Sequence[Array]], Sequence[Array]]
 Result = TypeVar("Result")
+
+
+class _Parameters(TypedDict):
+    forward: Map
+    backward: Map
+    split: int  # how many of the arguments are fixed
+
 
 _primitive = Primitive("hamflow_linear_map")
 _primitive.multiple_results = True
@@ -27,7 +35,8 @@ def linear_map(
 ) -> list[Array]:
     """`forward(fixed, vectors)`, linear in `vectors`, whose transpose is `backward(fixed, ·)`.
 
-    Neither function may close over traced values.
+    Both functions take and return sequences of arrays. Neither may close over a traced value: pass
+    any such value in `fixed`, in which the result can be differentiated too.
     """
     return _primitive.bind(*fixed, *vectors, forward=forward, backward=backward, split=len(fixed))
 
@@ -36,7 +45,7 @@ def _run(*args: Array, forward: Map, backward: Map, split: int) -> list[Array]:
     return list(forward(args[:split], args[split:]))
 
 
-def _shapes(*avals: Any, **params: Any) -> list[Any]:
+def _shapes(*avals: AbstractValue, **params: Unpack[_Parameters]) -> list[AbstractValue]:
     return jax.make_jaxpr(lambda *args: _run(*args, **params))(*avals).out_avals
 
 
@@ -58,7 +67,9 @@ def jvp_of_moving(
     return jax.jvp(at, [args[i] for i in moving], [tangents[i] for i in moving])
 
 
-def _jvp(args: Sequence[Array], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+def _jvp(
+    args: Sequence[Array], tangents: Sequence[Array], **params: Unpack[_Parameters]
+) -> tuple[list[Array], list[Array]]:
     split = params["split"]
     fixed, vectors = args[:split], args[split:]
     terms = []
@@ -72,7 +83,7 @@ def _jvp(args: Sequence[Array], tangents: Sequence[Any], **params: Any) -> tuple
 
 
 def _transpose(
-    cotangents: Sequence[Any], *args: Any, forward: Map, backward: Map, split: int
+    cotangents: Sequence[Array], *args: Array, forward: Map, backward: Map, split: int
 ) -> list[Array | None]:
     cotangents = [ad.instantiate_zeros(c) for c in cotangents]
     pulled = linear_map(backward, forward, args[:split], cotangents)

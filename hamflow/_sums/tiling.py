@@ -4,15 +4,17 @@ If the points are on a mesh of devices, each device takes its own share of them 
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import equinox as eqx
 import jax
 import jax.extend.backend
 import jax.numpy as jnp
-from jax import lax
-from jax.sharding import PartitionSpec
+from jax import Array, lax
+from jax.sharding import AbstractMesh, PartitionSpec
+
+from .linear_map import linear_map
 
 PAIRS = 2**20
 """Pairs in a tile: enough to keep all cores busy, and few enough to stay in their shared cache."""
@@ -20,6 +22,18 @@ PAIRS = 2**20
 _COLUMNS = 2**12
 _ACCELERATOR = 32  # times as large a tile: it has no cache to fit in, and a launch costs more
 
+_FUSED = 2**13, 2**13
+MODE = "var"
+AXIS = 1
+GROUPS = 1
+BARRIER = True
+
+# Trees of arrays. Those of rows, of points and of weights each share the length of a first axis.
+Tree = TypeVar("Tree")
+Fixed = TypeVar("Fixed")
+Rows = TypeVar("Rows")
+Points = TypeVar("Points")
+Weights = TypeVar("Weights")
 Result = TypeVar("Result")
 
 matmul = functools.partial(jnp.matmul, precision="highest")
@@ -42,12 +56,12 @@ def sized_for_device(tiled: Callable[[int], Result], on_cpu: int) -> Result:
     return by_device(lambda: tiled(on_cpu), lambda: tiled(_ACCELERATOR * on_cpu))
 
 
-def is_shared(rows: Any) -> bool:
+def is_shared(rows: object) -> bool:
     """Whether these arrays' rows will be shared among several devices."""
     return _mesh(rows) is not None
 
 
-def _mesh(tree: Any) -> Any:
+def _mesh(tree: object) -> AbstractMesh | None:
     """The mesh in use, or that of the arrays, if there is one whose devices can share them."""
     ambient = jax.sharding.get_abstract_mesh()
     if ambient.manual_axes:  # this is already one device's share
@@ -57,8 +71,12 @@ def _mesh(tree: Any) -> Any:
 
 
 def _on_each_device(
-    function: Callable[..., Any], mesh: Any, fixed: Any, rows: Any, out: Any
-) -> Any:
+    function: Callable[[Fixed, Rows], Result],
+    mesh: AbstractMesh,
+    fixed: Fixed,
+    rows: Rows,
+    out: PartitionSpec,
+) -> Result:
     """`function(fixed, share)`. JAX cannot differentiate a loop in what such code closes over."""
     arrays, rest = eqx.partition(fixed, eqx.is_array)
     return jax.shard_map(
@@ -70,18 +88,18 @@ def _on_each_device(
     )(arrays, rows)
 
 
-def _padded(tree: Any, length: int, mode: str) -> Any:
+def _padded(tree: Tree, length: int, mode: str) -> Tree:
     extra = length - _length(tree)
     if not extra:
         return tree
     return jax.tree.map(lambda x: jnp.pad(x, [(0, extra)] + [(0, 0)] * (x.ndim - 1), mode), tree)
 
 
-def _length(tree: Any) -> int:
+def _length(tree: object) -> int:
     return len(jax.tree.leaves(tree)[0])
 
 
-def _split(tree: Any, most: int, mode: str) -> Any:
+def _split(tree: Tree, most: int, mode: str) -> Tree:
     """Cut the first axis into equal pieces of at most `most`, padding the last."""
     length = _length(tree)
     pieces = -(-length // most)
@@ -90,7 +108,7 @@ def _split(tree: Any, most: int, mode: str) -> Any:
     return jax.tree.map(lambda x: x.reshape(pieces, size, *x.shape[1:]), whole)
 
 
-def map_rows(tile: Callable[[Any], Any], rows: Any, most: int) -> Any:
+def map_rows(tile: Callable[[Rows], Result], rows: Rows, most: int) -> Result:
     """`tile(rows)`, computed on at most `most` rows at a time, and again on the way back."""
     length = _length(rows)
     if length <= most:
@@ -99,7 +117,9 @@ def map_rows(tile: Callable[[Any], Any], rows: Any, most: int) -> Any:
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:length], pieces)
 
 
-def sum_blocks(block: Callable[[Any, Any], Any], points: Any, weights: Any, most: int) -> Any:
+def sum_blocks(
+    block: Callable[[Points, Weights], Result], points: Points, weights: Weights, most: int
+) -> Result:
     """`block(points, weights)`, which is linear in the weights, as a sum over short blocks."""
     if _length(points) <= most:
         return block(points, weights)
@@ -107,13 +127,13 @@ def sum_blocks(block: Callable[[Any, Any], Any], points: Any, weights: Any, most
     shapes = jax.eval_shape(block, *jax.tree.map(lambda x: x[0], blocks))
     term = jax.checkpoint(block, prevent_cse=False)
 
-    def add(total: Any, piece: Any) -> tuple[Any, None]:
+    def add(total: Result, piece: tuple[Points, Weights]) -> tuple[Result, None]:
         return jax.tree.map(jnp.add, total, term(*piece)), None
 
     return lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), blocks)[0]
 
 
-def on_shares(function: Callable[[Any, Any], Any], fixed: Any, rows: Any) -> Any:
+def on_shares(function: Callable[[Fixed, Rows], Result], fixed: Fixed, rows: Rows) -> Result:
     """`function(fixed, rows)`, which gives one result a row, with each device taking some rows."""
     if (mesh := _mesh(rows)) is None:
         return function(fixed, rows)
@@ -123,10 +143,12 @@ def on_shares(function: Callable[[Any, Any], Any], fixed: Any, rows: Any) -> Any
     return jax.tree.map(lambda x: x[:length], results)
 
 
-def map_shared(tile: Callable[[Any, Any], Any], fixed: Any, rows: Any, most: int) -> Any:
+def map_shared(
+    tile: Callable[[Fixed, Rows], Result], fixed: Fixed, rows: Rows, most: int
+) -> Result:
     """`map_rows` of `tile(fixed, rows)`, shared among the devices. `most` is for a CPU."""
 
-    def each(fixed: Any, rows: Any) -> Any:
+    def each(fixed: Fixed, rows: Rows) -> Result:
         return sized_for_device(
             lambda most: map_rows(functools.partial(tile, fixed), rows, most), most
         )
@@ -134,14 +156,20 @@ def map_shared(tile: Callable[[Any, Any], Any], fixed: Any, rows: Any, most: int
     return on_shares(each, fixed, rows)
 
 
-def sum_shared(block: Callable[..., Any], fixed: Any, points: Any, weights: Any, most: int) -> Any:
+def sum_shared(
+    block: Callable[[Fixed, Points, Weights], Result],
+    fixed: Fixed,
+    points: Points,
+    weights: Weights,
+    most: int,
+) -> Result:
     """`sum_blocks` of `block(fixed, points, weights)`. Only its results cross between devices."""
     if (mesh := _mesh((points, weights))) is None:
         return sized_for_device(
             lambda most: sum_blocks(functools.partial(block, fixed), points, weights, most), most
         )
 
-    def each(fixed: Any, share: Any) -> Any:
+    def each(fixed: Fixed, share: tuple[Points, Weights]) -> Result:
         return lax.psum(sum_shared(block, fixed, share[0], share[1], most), mesh.axis_names)
 
     length = _length(points) + -_length(points) % mesh.size
@@ -150,8 +178,12 @@ def sum_shared(block: Callable[..., Any], fixed: Any, points: Any, weights: Any,
 
 
 def sum_pairs(
-    tile: Callable[[Any, Any, Any], Any], rows: Any, points: Any, weights: Any, per_pair: int = 1
-) -> Any:
+    tile: Callable[[Rows, Points, Weights], Result],
+    rows: Rows,
+    points: Points,
+    weights: Weights,
+    per_pair: int = 1,
+) -> Result:
     """`tile(rows, points, weights)`: one result a row, linear in the weights of the points.
 
     `per_pair` is how many numbers the tile holds for each pair.
@@ -159,7 +191,53 @@ def sum_pairs(
     pairs = max(PAIRS // per_pair, 1)
     columns = min(_length(points), _COLUMNS, pairs)
 
-    def strip(fixed: Any, some: Any) -> Any:
+    def strip(fixed: tuple[Points, Weights], some: Rows) -> Result:
         return sum_blocks(functools.partial(tile, some), fixed[0], fixed[1], columns)
 
     return map_shared(strip, (points, weights), rows, pairs // columns)
+
+
+def _sums_together(terms: Sequence[Array]) -> list[Array]:
+    shape, axis = terms[0].shape, AXIS
+    if MODE == "sum":
+        return [jnp.sum(term, axis) for term in terms]
+
+    def forward(_, terms):
+        zeros = tuple(jnp.zeros((), term.dtype) for term in terms)
+        return lax.reduce(tuple(terms), zeros, lambda a, b: tuple(map(lax.add, a, b)), [axis])
+
+    def backward(_, sums):
+        return [lax.broadcast_in_dim(total, shape, [1 - axis]) for total in sums]
+
+    return linear_map(forward, backward, [], terms)
+
+
+def sum_fused(terms, rows, points, weights):
+    def tile(rows, points, weights):
+        n = _length(rows)
+        groups = (
+            _split(rows, -(-n // GROUPS), "edge")
+            if GROUPS > 1
+            else jax.tree.map(lambda x: x[None], rows)
+        )
+        points, weights = jax.tree.map(lambda x: jnp.expand_dims(x, 1 - AXIS), (points, weights))
+        each = [
+            terms(jax.tree.map(lambda x: jnp.expand_dims(x[k], AXIS), groups), points, weights)
+            for k in range(_length(groups))
+        ]
+        sums = _sums_together([t for e in each for t in e])
+        c = len(each[0])
+        return [jnp.concatenate(sums[k::c])[:n] for k in range(c)]
+
+    columns = min(_length(points), _FUSED[1])
+
+    def share(fixed, rows):
+        return map_rows(
+            lambda some: sum_blocks(functools.partial(tile, some), *fixed, columns),
+            rows,
+            _FUSED[0] * _FUSED[1] // max(columns, 1),
+        )
+
+    if BARRIER:
+        rows, points, weights = lax.optimization_barrier((rows, points, weights))
+    return jnp.stack(on_shares(share, (points, weights), rows), axis=1)

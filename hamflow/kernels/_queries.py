@@ -13,6 +13,7 @@ from .._types import Points, Scalar
 from ._base import AbstractKernel
 from ._interfaces import FeatureSpace, KernelSums
 from ._radial import AbstractRadialKernel
+from ._stationary import AbstractStationaryKernel
 
 
 def sums_of(kernel: AbstractKernel) -> KernelSums:

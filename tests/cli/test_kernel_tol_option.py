@@ -1,5 +1,6 @@
 """`--kernel-tol`, and the way to sum that `register` picks without it."""
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -7,7 +8,10 @@ from numpy.testing import assert_allclose
 import hamflow as hf
 from hamflow._native.loading import native
 
-needs_native = pytest.mark.skipif(not native().is_wanted, reason="only native code has a lattice")
+needs_native = pytest.mark.skipif(
+    not native().is_wanted or jax.default_backend() != "cpu",
+    reason="only the native code has a lattice, and only a CPU runs it",
+)
 
 
 @needs_native

@@ -1,3 +1,4 @@
+import jax
 import pytest
 
 from hamflow._native import loading
@@ -13,3 +14,10 @@ def instruction_sets():
     for name in loading.instruction_sets():
         loading.load(name)
     return loading.instruction_sets()
+
+
+@pytest.fixture(scope="module")
+def on_the_cpu():
+    """Where there is a GPU, arrays would go to it, and the native sums would never run."""
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield

@@ -21,6 +21,8 @@ from hamflow._sums._native_pairs import NativePairs
 from hamflow._sums._radial_tiles import RadialTiles
 from hamflow.kernels._exp import gaussian_profile
 
+pytestmark = pytest.mark.usefixtures("on_the_cpu")
+
 K = hf.kernels
 FORMULAS = {
     "gaussian": K.Gaussian(1.0)._formula("float64"),
