@@ -42,7 +42,8 @@ class LowRankSums(AbstractFeatureSums):
         return tiling.map_shared(evaluate, (self.space, alpha), x, rows)
 
     def gradient(self, q: Points, p: Vectors) -> tuple[Vectors, Vectors]:
-        return _gradient(self.space, q, p)
+        in_q, in_p = _gradient(self.space, q, p)
+        return in_q, in_p
 
     def matrix(self, x: Points, y: Points) -> KernelMatrix:
         pairs = zip(self.space.factors(x), self.space.factors(y), strict=True)
@@ -75,7 +76,7 @@ def _times(matrices: Array, vectors: Array) -> Array:
 
 
 @differentiated_by(_gradient_rule)
-def _gradient(space: LowRankFeatures, q: Points, p: Vectors) -> tuple[Vectors, Vectors]:
+def _gradient(space: LowRankFeatures, q: Points, p: Vectors) -> tuple[Vectors, ...]:
     """The gradient of ½‖α‖² in q and in p."""
     velocity, force = space.velocity_and_force(space.project(q, p), q, p)
     return force, velocity
