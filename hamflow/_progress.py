@@ -4,16 +4,19 @@ import contextlib
 import contextvars
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, SupportsFloat
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 _DELAY = 2.0  # seconds before a bar appears
 _LOGGED_EVERY = 10.0
 
 _watching = contextvars.ContextVar("watching", default=False)
-_bars: list[Any] = []  # compiled code reports from its own threads, which have their own context
+_bars: "list[tqdm]" = []  # compiled code reports from its own threads, with their own context
 
 
-def bar(description: str, *, total: float | None, show: bool = True, **options: Any) -> Any:
+def bar(description: str, *, total: float | None, show: bool = True, **options: str) -> "tqdm":
     """A tqdm bar. In a log file, where it cannot redraw itself, it writes seldom."""
     from tqdm import tqdm
 
@@ -46,11 +49,11 @@ def watching_shots(description: str) -> Iterator[None]:
             _watching.reset(token)
 
 
-def current_report() -> Callable[[Any], None] | None:
+def current_report() -> Callable[[SupportsFloat], None] | None:
     """What a shot should tell its progress to, if anything."""
     return _report if _watching.get() else None
 
 
-def _report(fraction: Any) -> None:
+def _report(fraction: SupportsFloat) -> None:
     for shown in _bars[-1:]:
         shown.update(max(min(float(fraction), 1.0) - shown.n, 0.0))
