@@ -9,7 +9,7 @@ import hamflow as hf
 
 K = hf.kernels
 INSIDE, OUTSIDE = np.array([[0.1], [0.6]]), np.array([[0.1], [3.0]])
-P = np.array([[0.2], [-0.1]])
+P, OUTWARDS = np.array([[0.2], [-0.1]]), np.array([[0.0], [3.0]])
 
 WRAPPERS = {
     "bare": lambda kernel: kernel,
@@ -35,7 +35,7 @@ def chain(kernel):
 USES = {
     "apply": lambda kernel: kernel.apply(INSIDE, OUTSIDE, P),
     "H": lambda kernel: hf.KernelHamiltonian(kernel)(OUTSIDE, P),
-    "shoot": lambda kernel: hf.shoot(hf.KernelHamiltonian(kernel), INSIDE, 9 * P, steps=8).q,
+    "shoot": lambda kernel: hf.shoot(hf.KernelHamiltonian(kernel), INSIDE, OUTWARDS, steps=8).q,
     "shoot_layers": lambda kernel: hf.shoot_layers(hf.KernelHamiltonian(kernel), OUTSIDE, P).q,
     "layers": lambda kernel: hf.LayerFlow(hf.KernelHamiltonian(kernel), INSIDE)(OUTSIDE),
     "controlled": lambda kernel: hf.ControlledFlow(hf.KernelHamiltonian(kernel), INSIDE)(OUTSIDE),

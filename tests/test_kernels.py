@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import hamflow as hf
 from hamflow._sums import _radial_tiles, tiling
-from hamflow.kernels import _exp, _features, sums_of
+from hamflow.kernels import _exp, _feature_sums, sums_of
 
 K = hf.kernels
 KEY = jax.random.key(0)
@@ -74,7 +74,7 @@ def small_tiles(monkeypatch):
     monkeypatch.setattr(tiling, "PAIRS", 70)
     monkeypatch.setattr(tiling, "_COLUMNS", 7)
     monkeypatch.setattr(_radial_tiles, "_FEW_PAIRS", 0)
-    monkeypatch.setattr(_features, "_ENTRIES", 40)
+    monkeypatch.setattr(_feature_sums, "_ENTRIES", 40)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import hamflow as hf
-from hamflow.kernels import _axis_features, _low_rank
+from hamflow.kernels import _axis_features, _low_rank_features
 
 K = hf.kernels
 RNG = np.random.default_rng(0)
@@ -44,7 +44,7 @@ def test_an_axis_meets_its_tolerance_inside_and_far_outside(eighths, tol):
     ("d", "dtype", "tol"), [(1, "float64", 1e-10), (2, "float32", 1e-3), (3, "float64", 1e-4)]
 )
 def test_sums_in_tiles_at_points_anywhere(d, dtype, tol, monkeypatch):
-    monkeypatch.setattr(_low_rank, "_ENTRIES", 1)
+    monkeypatch.setattr(_low_rank_features, "_ENTRIES", 1)
     y, x = 50 + RNG.uniform(0, 1, (300, d)) * [4, 2, 1][:d], 52 + 3 * RNG.normal(size=(601, d))
     y, x = y.astype(dtype), np.r_[x, y[:50], [[1e9] * d]].astype(dtype)
     kernel, p = (

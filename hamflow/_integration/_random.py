@@ -66,6 +66,12 @@ def sample_prior(
 
     `head` is the covariance of ξ, and the other arguments are those of `sample_flow`. The result
     has the shape (N, outputs), or that of x if the head is matrix-valued.
+
+    Examples:
+        >>> import jax
+        >>> kernel, x = hf.kernels.Gaussian(0.5), np.linspace(0, 1, 5)[:, None]
+        >>> hf.sample_prior(kernel, x, head=kernel, steps=4, key=jax.random.key(0)).shape
+        (5, 1)
     """
     first, second = jax.random.split(_checks.key(key))
     end = sample_flow(kernel, x, scale=scale, steps=steps, key=first)[-1]

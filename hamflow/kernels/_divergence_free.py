@@ -22,6 +22,13 @@ class DivergenceFree(AbstractStationaryKernel):
     """[zzᵀ/w² + (d − 1 − r²/w²) I] exp(−r²/2w²)/(d − 1), with z = x − y, r = |z| and d ≥ 2.
 
     Its velocity fields have no divergence, so its flows keep volume.
+
+    Examples:
+        Two widths to the side of a particle that moves right, space flows back to the left:
+
+        >>> kernel = hf.kernels.DivergenceFree(width=1.0)
+        >>> print(kernel.apply([[0.0, 2.0]], [[0.0, 0.0]], [[1.0, 0.0]])[0, 0].round(3))
+        -0.406
     """
 
     width: Scalar

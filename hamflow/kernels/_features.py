@@ -155,7 +155,12 @@ def _rebuild_fourier(frequencies: np.ndarray, width: np.ndarray) -> "RandomFouri
 @final
 @saved_as("Linear")
 class Linear(AbstractFeatureKernel):
-    """x·y, whose flows are linear maps."""
+    """x·y, whose flows are linear maps.
+
+    Examples:
+        >>> print(hf.kernels.Linear().apply([[1.0, 2.0]], [[3.0, 4.0]], [[1.0, 0.0]]))
+        [[11.  0.]]
+    """
 
     def features(self, x: Array) -> Array:
         return x
@@ -188,7 +193,14 @@ class Activation(AbstractFeatureKernel):
 @final
 @saved_as("RandomFeatures", "weights", "biases", "activation", rebuild=_rebuild_features)
 class RandomFeatures(AbstractFeatureKernel):
-    """φ(x) = a(Wx + b), with W ~ scale·N(0, 1)/√dim and b ~ 0.1·N(0, 1)."""
+    """φ(x) = a(Wx + b), with W ~ scale·N(0, 1)/√dim and b ~ 0.1·N(0, 1).
+
+    Examples:
+        >>> import jax
+        >>> kernel = hf.kernels.RandomFeatures(2, features=64, key=jax.random.key(0))
+        >>> kernel.features(np.zeros(2)).shape
+        (64,)
+    """
 
     weights: Float[Array, "features dim"]
     biases: Float[Array, " features"]
@@ -223,6 +235,12 @@ class RandomFourier(AbstractFeatureKernel):
     """φ(x) = (cos ω_k·x/w, sin ω_k·x/w)/√n for n = features/2 frequencies ω_k ~ N(0, I).
 
     The kernel is 1 at x = y, and tends to `Gaussian(width=w)` like n^−½.
+
+    Examples:
+        >>> import jax
+        >>> kernel = hf.kernels.RandomFourier(1, features=20_000, key=jax.random.key(0))
+        >>> print(kernel.apply([[1.0]], [[0.0]], [[1.0]]).round(1))  # the Gaussian gives 0.607
+        [[0.6]]
     """
 
     frequencies: Float[Array, "frequencies dim"]

@@ -54,6 +54,13 @@ class Warped(AbstractLiftedKernel):
     Args:
         kernel: K.
         warp: A flow, or any function that maps each row of an array of points.
+
+    Examples:
+        Halving all distances doubles the width:
+
+        >>> kernel = hf.kernels.Warped(hf.kernels.Gaussian(1.0), lambda x: x / 2)
+        >>> print(kernel.apply([[2.0]], [[0.0]], [[1.0]]).round(3))
+        [[0.607]]
     """
 
     kernel: AbstractKernel

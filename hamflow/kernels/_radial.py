@@ -123,7 +123,12 @@ class Gaussian(AbstractRadialKernel):
 @final
 @saved_as("Cauchy", "width")
 class Cauchy(AbstractRadialKernel):
-    """1/(1 + r²/w²), with r = |x − y| and the width w."""
+    """1/(1 + r²/w²), with r = |x − y| and the width w.
+
+    Examples:
+        >>> print(hf.kernels.Cauchy(width=2.0).apply([[2.0]], [[0.0]], [[1.0]]))
+        [[0.5]]
+    """
 
     def __init__(self, width: ArrayLike) -> None:
         self.width = _checks.positive("width", width)
@@ -142,6 +147,11 @@ class Matern(AbstractRadialKernel):
 
     Here u = √(2·smoothness)·|x − y|/width. At 0.5 the kernel has a corner at r = 0, where its
     slope is taken as 0.
+
+    Examples:
+        >>> kernel = hf.kernels.Matern(width=2.0, smoothness=0.5)
+        >>> print(kernel.apply([[2.0]], [[0.0]], [[1.0]]).round(3))
+        [[0.368]]
     """
 
     smoothness: float = eqx.field(static=True)

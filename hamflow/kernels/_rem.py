@@ -36,6 +36,15 @@ class REM(AbstractLiftedKernel):
             pixel than before it.
         stride: The shift, which must divide the image's sides. A flow moves only the pixels on
             that lattice, and a `FeatureMap` returns only those.
+
+    Examples:
+        Shifting every image shifts the velocities:
+
+        >>> kernel = hf.kernels.REM(hf.kernels.Activation("tanh"), patch=3)
+        >>> x, p = np.random.default_rng(0).normal(size=(2, 2, 4, 4, 1))
+        >>> shifted = kernel.apply(np.roll(x, 1, axis=1), x, p)
+        >>> np.allclose(shifted, np.roll(kernel.apply(x, x, p), 1, axis=1))
+        True
     """
 
     kernel: AbstractKernel
