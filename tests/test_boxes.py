@@ -9,7 +9,7 @@ import hamflow as hf
 
 K = hf.kernels
 INSIDE, OUTSIDE = np.array([[0.1], [0.6]]), np.array([[0.1], [3.0]])
-P, OUTWARDS = np.array([[0.2], [-0.1]]), np.array([[0.0], [3.0]])
+P, OUTWARDS = np.array([[0.2], [-0.1]]), np.array([[0.0], [1.8]])
 
 WRAPPERS = {
     "bare": lambda kernel: kernel,
