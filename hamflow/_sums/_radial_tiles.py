@@ -9,7 +9,7 @@ well, and XLA takes longer over those than over evaluating the kernel twice.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import final
 
 import jax
@@ -31,14 +31,13 @@ from ._interface import (
     Velocity,
     Weights,
 )
-from .tiling import Result, matmul
+from .tiling import matmul
 
 ProfileAndSlope = Callable[[Array], tuple[Array, Array]]
 Columns = tuple[Array, ...]
 Split = Array | Columns
 
 _LOW_DIMENSION = 8  # up to which distances are summed coordinate by coordinate
-_MOST_FUSED = 8
 _MOMENTS = 32  # columns up to which one product with [p, p⊗y] is the fastest way to g
 _FEW_PAIRS = 20**2  # up to which a matrix product costs more to call than to compute
 
@@ -91,45 +90,18 @@ class RadialTiles(PairSums):
         return each * sizes.targets * sizes.sources * sizes.dtype.itemsize / 8
 
     def velocity(self, x: Points, y: Sources, p: SourceWeights) -> Velocity:
-        return _by_device(self._velocity_in_tiles, self._velocity_fused, x, y, p)
-
-    def velocity_and_force(
-        self, x: Points, a: Weights, y: Sources, p: SourceWeights
-    ) -> tuple[Velocity, Force]:
-        return _by_device(self._both_in_tiles, self._both_fused, x, a, y, p)
-
-    def _value_and_slope(self, s: Array) -> tuple[Array, Array]:
-        return jax.jvp(self.formula, (s,), (jnp.ones_like(s),))
-
-    def _velocity_fused(self, x: Array, y: Array, p: Array) -> Array:
-        def terms(x: Columns, y: Columns, p: Columns) -> list[Array]:
-            differences = list(map(jnp.subtract, x, y))
-            value = self.formula(_dot(differences, differences))
-            return [value * column for column in p]
-
-        return tiling.sum_fused(terms, tuple(x.T), tuple(y.T), tuple(p.T))
-
-    def _both_fused(self, x: Array, a: Array, y: Array, p: Array) -> tuple[Array, Array]:
-        noise = _noise(y) if self.formula.family == Family.MATERN_12 else None
-
-        def terms(rows: tuple[Columns, Columns], y: Columns, p: Columns) -> list[Array]:
-            x, a = rows
-            differences = _without(noise, list(map(jnp.subtract, x, y)))
-            value, slope = self._value_and_slope(_dot(differences, differences))
-            weights = 2 * slope * _dot(a, p)
-            return [value * column for column in p] + [weights * z for z in differences]
-
-        sums = tiling.sum_fused(terms, (tuple(x.T), tuple(a.T)), tuple(y.T), tuple(p.T))
-        return sums[:, : p.shape[1]], sums[:, p.shape[1] :]
-
-    def _velocity_in_tiles(self, x: Array, y: Array, p: Array) -> Array:
         def tile(x: Split, y: Split, p: Array) -> Array:
             return matmul(self.formula(_squared_distances(x, y)), p)
 
         return tiling.sum_pairs(tile, _by_coordinate(x), _by_coordinate(y), p)
 
-    def _both_in_tiles(self, x: Array, a: Array, y: Array, p: Array) -> tuple[Array, Array]:
-        both, d, m = self._value_and_slope, y.shape[1], p.shape[1]
+    def velocity_and_force(
+        self, x: Points, a: Weights, y: Sources, p: SourceWeights
+    ) -> tuple[Velocity, Force]:
+        def both(s: Array) -> tuple[Array, Array]:
+            return jax.jvp(self.formula, (s,), (jnp.ones_like(s),))
+
+        d, m = y.shape[1], p.shape[1]
         steep = self.formula.family == Family.MATERN_12  # f′ is unbounded
         if max(d, m) <= _LOW_DIMENSION and (steep or len(x) * len(y) <= _FEW_PAIRS):
             return _by_differences(both, x, a, y, p, steep)
@@ -137,19 +109,6 @@ class RadialTiles(PairSums):
             one_gaussian = self.formula.family == Family.GAUSSIAN and self.formula.terms is None
             return _by_moments(both, x, a, y, p, -0.5 if one_gaussian else None)
         return _by_weights(both, x, a, y, p)
-
-
-def _by_device(
-    in_tiles: Callable[..., Result], fused: Callable[..., Result], *arrays: Array
-) -> Result:
-    """With few columns, an accelerator is fastest if it keeps each pair in its registers."""
-    if not all(0 < array.shape[1] <= _MOST_FUSED for array in arrays):
-        return in_tiles(*arrays)
-    return tiling.by_device(lambda: in_tiles(*arrays), lambda: fused(*arrays))
-
-
-def _dot(a: Sequence[Array], b: Sequence[Array]) -> Array:
-    return functools.reduce(jnp.add, [c * e for c, e in zip(a, b, strict=True)])
 
 
 def _noise(y: Array) -> Array:

@@ -4,29 +4,21 @@ If the points are on a mesh of devices, each device takes its own share of them 
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TypeVar
 
 import equinox as eqx
 import jax
 import jax.extend.backend
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 from jax.sharding import AbstractMesh, PartitionSpec
-
-from .linear_map import linear_map
 
 PAIRS = 2**20
 """Pairs in a tile: enough to keep all cores busy, and few enough to stay in their shared cache."""
 
 _COLUMNS = 2**12
 _ACCELERATOR = 32  # times as large a tile: it has no cache to fit in, and a launch costs more
-
-_FUSED = 2**13, 2**13
-MODE = "var"
-AXIS = 1
-GROUPS = 1
-BARRIER = True
 
 # Trees of arrays. Those of rows, of points and of weights each share the length of a first axis.
 Tree = TypeVar("Tree")
@@ -195,49 +187,3 @@ def sum_pairs(
         return sum_blocks(functools.partial(tile, some), fixed[0], fixed[1], columns)
 
     return map_shared(strip, (points, weights), rows, pairs // columns)
-
-
-def _sums_together(terms: Sequence[Array]) -> list[Array]:
-    shape, axis = terms[0].shape, AXIS
-    if MODE == "sum":
-        return [jnp.sum(term, axis) for term in terms]
-
-    def forward(_, terms):
-        zeros = tuple(jnp.zeros((), term.dtype) for term in terms)
-        return lax.reduce(tuple(terms), zeros, lambda a, b: tuple(map(lax.add, a, b)), [axis])
-
-    def backward(_, sums):
-        return [lax.broadcast_in_dim(total, shape, [1 - axis]) for total in sums]
-
-    return linear_map(forward, backward, [], terms)
-
-
-def sum_fused(terms, rows, points, weights):
-    def tile(rows, points, weights):
-        n = _length(rows)
-        groups = (
-            _split(rows, -(-n // GROUPS), "edge")
-            if GROUPS > 1
-            else jax.tree.map(lambda x: x[None], rows)
-        )
-        points, weights = jax.tree.map(lambda x: jnp.expand_dims(x, 1 - AXIS), (points, weights))
-        each = [
-            terms(jax.tree.map(lambda x: jnp.expand_dims(x[k], AXIS), groups), points, weights)
-            for k in range(_length(groups))
-        ]
-        sums = _sums_together([t for e in each for t in e])
-        c = len(each[0])
-        return [jnp.concatenate(sums[k::c])[:n] for k in range(c)]
-
-    columns = min(_length(points), _FUSED[1])
-
-    def share(fixed, rows):
-        return map_rows(
-            lambda some: sum_blocks(functools.partial(tile, some), *fixed, columns),
-            rows,
-            _FUSED[0] * _FUSED[1] // max(columns, 1),
-        )
-
-    if BARRIER:
-        rows, points, weights = lax.optimization_barrier((rows, points, weights))
-    return jnp.stack(on_shares(share, (points, weights), rows), axis=1)
