@@ -15,7 +15,7 @@ WRAPPERS = {
     "bare": lambda kernel: kernel,
     "equivariant": lambda kernel: K.Equivariant(kernel, group=[[[1.0]], [[-1.0]]]),
     "warped": lambda kernel: K.Warped(kernel, lambda x: 1.25 * x),
-    "nested": lambda kernel: 2.0 * K.Warped(kernel + K.Linear(), lambda x: 1.25 * x),
+    "nested": lambda kernel: 2.0 * K.Warped(kernel + 0.05 * K.Linear(), lambda x: 1.25 * x),
 }
 
 
@@ -81,12 +81,14 @@ def test_a_warp_that_brings_points_into_the_box_is_no_error():
     assert_allclose(K.Warped(boxed(), shrink).apply(OUTSIDE, OUTSIDE, P), exact, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_box_in_the_flow_that_warps_a_kernel_is_found():
     warp = hf.LayerFlow(hf.KernelHamiltonian(boxed()), INSIDE, layers=1)
     with pytest.raises(hf.BoundsError):
         hf.shoot(hf.KernelHamiltonian(K.Warped(K.Gaussian(1.0), warp)), OUTSIDE, P, steps=1)
 
 
+@pytest.mark.slow
 def test_a_box_in_a_loss_is_found_through_wrappers():
     loss = hf.losses.Ridge([1.0, 2.0], WRAPPERS["warped"](boxed()))
     with pytest.raises(hf.BoundsError):

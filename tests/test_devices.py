@@ -45,6 +45,7 @@ def gradient_of(kernel, **options):
     return jax.jit(jax.value_and_grad(loss, (0, 1)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernel", "count"),
     [
@@ -80,6 +81,7 @@ def test_values_and_gradients_are_equal_and_only_alpha_crosses(mesh, kernel, cou
         assert max(sizes) == 2 * getattr(kernel, "rank", 3)
 
 
+@pytest.mark.slow
 def test_an_adaptive_shot_on_a_mesh_of_explicit_axes(mesh):
     H, (q, p) = hf.KernelHamiltonian(K.Activation("tanh"), mean_field=True), particles(64)
     explicit = jax.make_mesh(
@@ -108,7 +110,8 @@ def test_a_fit_takes_the_same_steps_on_two_devices(mesh):
     assert len(two.points.sharding.device_set) == 2 and one.history[-1] < one.history[0] / 2
 
 
-@pytest.mark.parametrize("count", [200, pytest.param(201, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [200, 201])
 def test_two_processes_on_the_loopback_address(count):
     command = [sys.executable, str(SCRIPT), "--processes", "2", "--particles", str(count)]
     environment = os.environ | {"JAX_PLATFORMS": "cpu"}

@@ -14,7 +14,7 @@ from hamflow._cli import main
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 WITH_EXAMPLES = [page for page in PAGES if page.name != "CONTRIBUTING.md"]  # which has its own test
-QUICK = "README.md", "concepts.md"
+QUICK = ["concepts.md"]
 
 
 def blocks(page):

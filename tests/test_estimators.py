@@ -88,6 +88,7 @@ def fitted():
     return FlowRegressor(**SMALL, nu=0.1, tol=1e-10).fit(FRAME, Y)
 
 
+@pytest.mark.slow
 def test_the_momenta_make_the_first_layer_and_transform_warps(fitted):
     z = np.c_[StandardScaler().fit_transform(X[:, :2]), np.zeros(60)]
     phi = np.c_[np.tanh(z), np.ones(60)]
@@ -147,6 +148,7 @@ def test_two_labels_and_the_name_of_a_series():
     assert np.array_equal(from_trained(trained_of(model)).predict(FRAME), model.predict(FRAME))
 
 
+@pytest.mark.slow
 def test_a_missing_extra_names_its_command():
     code = "import sys; sys.modules['sklearn'] = None; from hamflow.estimators import *"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

@@ -21,6 +21,7 @@ def y():
     return np.asarray(hf.shoot(H, X, TRUE, rtol=1e-12).q[-1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["lbfgs", "levenberg-marquardt"])
 def test_momenta_are_recovered_as_nu_vanishes_and_the_minimum_is_stationary(y, optimizer):
     flow = hf.GeodesicFlow(H, X, steps=80)
@@ -67,6 +68,7 @@ def test_a_fit_follows_the_units_and_the_origin(y, scale, shift):
     assert_allclose(moved.flow.momenta / scale, plain.flow.momenta, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_fewer_control_points_and_a_missing_landmark_in_float32():
     control, momenta, x = (a.astype("float32") for a in (X[::3], TRUE[::3], X))
     y = np.array(hf.GeodesicFlow(H, x, control_points=control, momenta=momenta)(x))
@@ -115,6 +117,7 @@ def two_wells(q):
 ONE = hf.GeodesicFlow(H, [[0.0]], steps=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "optimizer", ["lbfgs", optax.sgd(optax.piecewise_constant_schedule(50.0, {1: 1e-4}))]
 )
@@ -135,6 +138,7 @@ def test_a_wall_of_nan_is_not_convergence():
     assert result.status == "stalled" and result.points[0, 0] == pytest.approx(0.6)
 
 
+@pytest.mark.slow
 def test_restarts_are_seeded_and_find_the_lower_well():
     assert hf.fit(ONE, two_wells, nu=0).points[0, 0] > 0
     first, second = (hf.fit(ONE, two_wells, nu=0, restarts=4, seed=1) for _ in range(2))
@@ -189,6 +193,7 @@ def test_fit_says_that_it_cannot_be_traced():
         jax.jit(lambda y: hf.fit(FLOW, Landmarks(y), nu=1).objective)(X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("reach", "stays"), [(0.2, True), (2.5, False)])
 def test_a_draft_of_two_steps_is_kept_only_while_it_is_accurate(reach, stays, monkeypatch):
     x = np.random.default_rng(0).uniform(-1, 1, (6, 2))

@@ -24,6 +24,7 @@ def test_the_inverse_undoes_the_flow_at_any_time(seed, t):
     assert_allclose(flow.inverse(flow(z, t), t), z, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_linear_flow_has_its_closed_form_length_and_determinant():
     flow = hf.GeodesicFlow(
         hf.KernelHamiltonian(hf.kernels.Linear()), Q, momenta=P / 5, alignment=AFFINE
@@ -41,6 +42,7 @@ def test_determinants_match_differences():
     assert_allclose(flow.jacobian_determinant(Z), np.linalg.det(np.stack(columns, 2)), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_few_steps_can_fold_and_then_have_no_inverse():
     folded, gentle = (
         hf.GeodesicFlow(H, Q, momenta=size * P, steps=1, solver="euler") for size in (3, 0.2)
@@ -53,6 +55,7 @@ def test_few_steps_can_fold_and_then_have_no_inverse():
         folded.inverse(probes)
 
 
+@pytest.mark.slow
 def test_a_flow_works_under_jit_vmap_and_grad_in_float32():
     q, p, z = (x.astype("float32") for x in (Q, P / 4, Z))
 

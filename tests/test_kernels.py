@@ -155,6 +155,7 @@ DIFFERENTIATED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DIFFERENTIATED)
 def test_tiled_derivatives_match_autodiff_of_the_dense_sums(name, small_tiles):
     make, d = DIFFERENTIATED[name]
@@ -200,6 +201,7 @@ def test_derivatives_nest_in_any_order_and_under_vmap(small_tiles):
     assert_trees_close(second_derivatives(K.Gaussian.apply), second_derivatives(dense))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "curvature"),
     [("gaussian", -1), ("cauchy", -2), ("matern32", -3), ("matern52", -5 / 3)],

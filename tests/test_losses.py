@@ -47,6 +47,7 @@ def test_measures_and_their_gradients_match_the_formula(kind, d, corners):
     assert np.vdot(gradient, v) == pytest.approx((ahead - behind) / 2e-6, rel=1e-7)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 999))
 def test_a_varifold_ignores_rigid_motion_and_orientation(seed):
     (x, cells), (y, faces) = mesh(seed), mesh(seed + 1)

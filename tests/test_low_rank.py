@@ -24,6 +24,7 @@ def gaussian(x, y, width):
     return np.exp(-((x[:, None] - y[None]) ** 2).sum(axis=2) / (2 * width**2))
 
 
+@pytest.mark.slow
 @given(st.integers(4, 400), st.sampled_from([0.1, 1e-2, 1e-4, 1e-7, 1e-10, 1e-12]))
 def test_an_axis_meets_its_tolerance_inside_and_far_outside(eighths, tol):
     side, axis = eighths / 8, _axis_features.for_interval(eighths / 8, tol / 3)
@@ -40,6 +41,7 @@ def test_an_axis_meets_its_tolerance_inside_and_far_outside(eighths, tol):
     assert abs(len(axis.basis) - _axis_features.estimate(side, tol / 3)) <= 4 + side / 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("d", "dtype", "tol"), [(1, "float64", 1e-10), (2, "float32", 1e-3), (3, "float64", 1e-4)]
 )
@@ -65,6 +67,7 @@ def shot(p, kernel):
     return jnp.sum(jnp.sin(path.q[-1] + path.carried[-1])), path
 
 
+@pytest.mark.slow
 def test_a_shot_and_its_gradient_are_the_exact_ones_or_fail_outside():
     (_, ours), (in_p, in_kernel) = shot(P, BOXED)
     (_, exact), (expected, in_exact) = shot(P, EXACT)
@@ -75,6 +78,7 @@ def test_a_shot_and_its_gradient_are_the_exact_ones_or_fail_outside():
     assert not path.ok and np.isnan(path.q[-1]).all() and np.isnan(in_p).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "run",
     [
@@ -96,6 +100,7 @@ def test_an_escape_names_bounds_that_work(run):
     assert_allclose(paths[0].q, paths[1].q, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_many_particles_find_their_bounds_without_the_exact_sum():
     q = RNG.uniform(0, 1, (5000, 1))
     H = hf.KernelHamiltonian(K.LowRankGaussian.around(q, width=1.0), mean_field=True)
@@ -104,6 +109,7 @@ def test_many_particles_find_their_bounds_without_the_exact_sum():
     assert 5 < caught.value.bounds[1][0] < 6.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["Varifold", "Current", "PointCloud"])
 def test_losses_on_features_match_the_exact_ones(kind):
     cells = np.c_[np.arange(5), np.arange(1, 6)]

@@ -53,6 +53,7 @@ def test_a_solver_is_saved_by_its_name(tmp_path):
     assert hf.io.load(tmp_path / "model.npz").solver == "gauss6"
 
 
+@pytest.mark.slow
 def test_a_new_process_gives_the_same_output(tmp_path):
     flow = simple(steps=2)
     hf.io.save(tmp_path / "model.npz", flow)

@@ -122,6 +122,7 @@ def shift():
 VALUES = np.random.default_rng(0).uniform(size=(3, 6))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "columns"),
     [

@@ -34,6 +34,7 @@ def digits(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_an_interrupted_experiment_goes_on_where_it_stopped(script, digits, monkeypatch):
     paper, runs = script("paper"), []
     arguments = [

@@ -19,6 +19,7 @@ def test_keplers_orbit_is_not_chaotic():
     assert 0 < study.exponents[0] < 0.01 and study.pairing_error < 1e-3
 
 
+@pytest.mark.slow
 def test_a_saddle_and_two_equal_oscillators():
     """The determinant does not change sign at their conjugate points, which are double."""
     stiffness = np.array([-9.0, 4.0, 4.0])

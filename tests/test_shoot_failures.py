@@ -98,6 +98,7 @@ def test_a_blow_up_raises_with_the_time_reached(options):
     assert float(re.search(r"t = (\S+) of 2", str(caught.value))[1]) == pytest.approx(1, abs=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", FAILING[:2], ids=str)
 def test_under_jit_a_failure_is_nan_and_spares_the_rest_of_a_batch(options):
     def end(q):
@@ -120,6 +121,7 @@ def test_a_failure_raises_under_grad_and_not_with_throw_false():
     assert not hf.shoot(EXPLODING, 1.0, 1.0, t1=2, steps=200, throw=False).ok
 
 
+@pytest.mark.slow
 def test_running_out_of_steps():
     with pytest.raises(hf.SolveError, match=r"used up its 3 steps at t = \d.*max_steps"):
         hf.shoot(H, Q, P, t1=50, max_steps=3)

@@ -57,6 +57,7 @@ def test_reverse_mode_in_every_input(options):
     assert_gradient_matches_differences(both, INPUTS, DIRECTIONS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -91,6 +92,7 @@ def test_forward_mode(options):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{"steps": 3, "solver": "ralston"}, {"rtol": 1e-11, "solver": "tsit5"}], ids=str
 )
@@ -115,6 +117,7 @@ KERNELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", KERNELS)
 def test_coincident_particles(name):
     H = hf.KernelHamiltonian(KERNELS[name])
@@ -131,6 +134,7 @@ def test_coincident_particles(name):
         assert_gradient_matches_differences(both, (q, P), DIRECTIONS[:2], atol)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -149,12 +153,14 @@ def test_a_parameter_that_the_hamiltonian_closes_over(options):
     assert jax.grad(end)(4.0) == pytest.approx(np.sum(-np.sin(2 * t) * t / 4), abs=1e-7)
 
 
+@pytest.mark.slow
 def test_adaptive_steps_resolve_the_linearisation_at_an_equilibrium():
     H = hf.Hamiltonian(lambda q, p: p**2 / 2 - jnp.cos(q))
     slope = jax.jit(jax.grad(lambda p: hf.shoot(H, 0.0, p, t1=10, save="end").q[-1]))
     assert_allclose([slope(0.0), slope(1e-9)], np.sin(10), atol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_continuous_adjoint_that_runs_out_of_steps_on_its_way_back_says_so():
     H = hf.Hamiltonian(lambda q, p: p * (1 + 1e-30 * jnp.sin(30 * q)))
 
@@ -165,6 +171,7 @@ def test_a_continuous_adjoint_that_runs_out_of_steps_on_its_way_back_says_so():
         assert np.isnan(jax.grad(end)(0.0))
 
 
+@pytest.mark.slow
 def test_kernels_may_close_over_parameters_and_read_their_width():
     def end(kernel):
         return hf.shoot(hf.KernelHamiltonian(kernel), Q, P, steps=1, solver="heun").q[-1, 0, 0]
@@ -186,6 +193,7 @@ def test_kernels_may_close_over_parameters_and_read_their_width():
     assert_allclose(jax.jit(jax.value_and_grad(own))(0.7), expected, rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("save", ["steps", "end", [0.2, 0.5]])
 def test_recomputing_steps_gives_the_same_gradient(save, monkeypatch):
     def gradient():
@@ -217,6 +225,7 @@ def test_no_array_has_a_number_for_each_pair(kernel):
     assert scratch_bytes(hf.KernelHamiltonian(kernel), n, steps=10, solver="ralston") < n * n / 4
 
 
+@pytest.mark.slow
 def test_reversible_memory_does_not_grow_with_the_steps():
     H = hf.KernelHamiltonian(K.Gaussian(1.0))
     few, many = (

@@ -24,7 +24,9 @@ def cloud(seed, n=6, d=2):
     return rng.normal(size=(n, d)), 0.5 * rng.normal(size=(n, d))
 
 
-@pytest.mark.parametrize("index", range(4))
+@pytest.mark.parametrize(
+    "index", [0, 1, *(pytest.param(k, marks=pytest.mark.slow) for k in (2, 3))]
+)
 def test_gaussian_reference(reference, index):
     case = reference("gaussian_shoot.json")["cases"][index]
     H = hf.KernelHamiltonian(K.Gaussian(width=case["s"]), nugget=case["nugget"])
@@ -48,6 +50,7 @@ def test_gaussian_reference(reference, index):
             assert_allclose(found, case[name], rtol=0, atol=atol, err_msg=name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("index", range(2))
 def test_mean_field_reference(reference, index):
     case = reference("tanh_meanfield.json")["cases"][index]
@@ -103,6 +106,7 @@ def test_one_tanh_particle():
     assert_allclose(2**0.5 * np.sinh(path.q[:, 0, 0]), exact, atol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nugget", [0.0, 0.3])
 def test_head_on_pair(nugget):
     H = hf.KernelHamiltonian(K.Gaussian(1.0), nugget=nugget)
@@ -124,6 +128,7 @@ def test_two_peakons():
     assert_allclose(path.q[-1, :, 0], [1.0406606078437297, 2.066834163302237], atol=1e-11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", [K.Gaussian(1.0), K.Matern(1.0) + 0.5 * K.Cauchy(2.0)])
 @given(seed=st.integers(0, 10**6), nugget=st.floats(0, 1), t1=st.floats(-1.5, 1.5))
 def test_conserved_quantities_and_the_way_back(kernel, seed, nugget, t1):
@@ -146,6 +151,7 @@ def test_the_data_scale_and_origin_do_not_change_the_accuracy(exponent, shift):
     assert_allclose(moved.q / scale - shift, unit.q, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_carried_point_on_a_particle_follows_it_unless_there_is_a_nugget():
     q, p = cloud(4)
     paths = [hf.shoot(hf.KernelHamiltonian(K.Gaussian(1), nugget=r), q, p, carry=q) for r in (0, 1)]
@@ -160,6 +166,7 @@ def test_zero_momenta_move_nothing_and_drift_is_then_absolute():
     assert path.drift == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("solver", "order"),
     [
@@ -182,6 +189,7 @@ def test_fixed_steps_converge_at_their_order_also_between_steps(solver, order):
     assert np.log2(errors[0] / errors[1]) == pytest.approx(order, abs=0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("adjoint", [None, diffrax.RecursiveCheckpointAdjoint()])
 @pytest.mark.parametrize("steps", [1, 7, 49])
 def test_exactly_that_many_steps_are_taken(steps, adjoint):
@@ -190,6 +198,7 @@ def test_exactly_that_many_steps_are_taken(steps, adjoint):
     assert_allclose(path.q + 1j * path.p, (1 - 0.7j / steps) ** np.arange(steps + 1), atol=1e-14)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [None, 40])
 @pytest.mark.parametrize(
     ("save", "times"),
@@ -201,6 +210,7 @@ def test_saved_times_include_both_ends(steps, save, times):
     assert_allclose(path.q, np.cos(times), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"steps": 20}, {"steps": 20, "solver": "gauss4"}])
 def test_float32_batches_under_jit(options):
     q, p = (np.stack(x) for x in zip(cloud(5), cloud(6), strict=True))

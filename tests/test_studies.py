@@ -58,6 +58,7 @@ def study():
     return hf.studies.integrators(problem, solvers=solvers, seconds=60)
 
 
+@pytest.mark.slow
 def test_the_study_tells_symplectic_solvers_from_others(study):
     _, rk4, gauss, adaptive = study.summary
     assert rk4["measured_order"] == pytest.approx(4, abs=0.3)

@@ -19,6 +19,7 @@ def least_jacobian(flow):
     return float(flow._with_fields(alignment=None).jacobian_determinant(flow._probes()).min())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [0.3, 4.0], ids=["mild", "too fast for equal steps"])
 def test_it_agrees_with_the_true_flow_in_any_units(size):
     alignment = hf.align(X, 1e-6 * EXTRA, scale=True)
@@ -29,6 +30,7 @@ def test_it_agrees_with_the_true_flow_in_any_units(size):
     assert found.least_jacobian == pytest.approx(least_jacobian(flow), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_more_points_than_are_probed_and_a_map_that_folds(monkeypatch):
     monkeypatch.setattr(_survey, "_MOST_PROBES", 4)
     flow = hf.GeodesicFlow(H, X, control_points=X[:3], momenta=4 * P[:3], steps=1, solver="euler")

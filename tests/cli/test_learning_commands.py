@@ -44,6 +44,7 @@ def test_train_and_predict_agree_with_the_estimator(hamflow, table):
     assert "needs the column 'age'" in error and "'years' instead" in error
 
 
+@pytest.mark.slow
 def test_classes_without_a_header(hamflow):
     x = TABLE[["size", "age"]]
     x.assign(kind=np.where(x["size"] > 0, "big one", "None")).to_csv(

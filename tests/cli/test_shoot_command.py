@@ -72,6 +72,7 @@ def test_positions_and_momenta_from_one_table(hamflow, state):
     assert hamflow(line).out == hamflow(SHOOT).out
 
 
+@pytest.mark.slow
 def test_every_kind_of_output_holds_the_same_end_points(hamflow, state):
     end = np.array(hamflow(f"{SHOOT} --json --out end.json --plot path.png").json["q"])
     Path("printed.txt").write_text(hamflow(SHOOT).out)
@@ -84,6 +85,7 @@ def test_every_kind_of_output_holds_the_same_end_points(hamflow, state):
         assert np.std(np.asarray(picture)) > 5
 
 
+@pytest.mark.slow
 def test_options_reach_the_flow(hamflow, state):
     line = "shoot q.txt p.txt --kernel matern52 --width 2 --nugget 0.1 --mean-field --time -0.5"
     result = hamflow(f"{line} --steps 2 --solver heun --float32 --json").json
@@ -191,6 +193,7 @@ def test_a_study_of_the_users_files(hamflow, state):
     assert "known solvers" in hamflow("study integrators --solver rk45", status=2).err
 
 
+@pytest.mark.slow
 def test_layers_match_the_reference(hamflow, reference):
     case = reference("discrete_layers.json")["cases"][1]
     np.savetxt("q.txt", case["q_first"])

@@ -20,6 +20,7 @@ Y = np.sin(X[:, :1] + X[:, 1:])
 RELEASED = Path(__file__).parents[1] / "models"
 
 
+@pytest.mark.slow
 def test_a_chain_minimises_the_joint_objective_and_knows_its_momenta():
     lift = hf.FeatureMap(K.Activation("tanh"), X, outputs=3, ridge=0.05, key=KEY)
     out = hf.FeatureMap(K.Linear(), lift(X), outputs=1, ridge=0.02, key=KEY)
@@ -59,6 +60,7 @@ def test_a_chain_minimises_the_joint_objective_and_knows_its_momenta():
     assert np.abs(first.alpha[0]).max() > 0.05
 
 
+@pytest.mark.slow
 def test_a_later_geodesic_follows_the_points_before_it():
     H = hf.KernelHamiltonian(K.Gaussian(1.0))
     first = hf.LayerFlow(TANH, X, layers=1, alpha=0.2 * RNG.normal(size=(1, 2, 3)))
@@ -127,6 +129,7 @@ def every_kind_of_model():
     return hf.Model(hf.Chain(blocks), head), images + 0.1
 
 
+@pytest.mark.slow
 def test_every_kind_of_model_comes_back_whole(tmp_path):
     model, _ = every_kind_of_model()
     hf.io.save(tmp_path / "model.npz", model)

@@ -28,6 +28,7 @@ def dense(name, x, y):
     return a @ b.T + (2 * x @ y.T if name == "features" else 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", KERNELS)
 def test_ridge_is_the_least_cost_with_slack_and_has_its_bound(name):
     ridge, nugget, matrix, n = 0.02, 0.3, dense(name, Q, Q), len(Q)
@@ -51,6 +52,7 @@ def test_ridge_is_the_least_cost_with_slack_and_has_its_bound(name):
     assert_allclose(head.std(TEST) ** 2, variance, atol=1e-11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["matrix", "features"])
 @pytest.mark.parametrize("kind", [hf.losses.Ridge, hf.losses.Hinge])
 def test_first_and_second_derivatives(kind, name):
@@ -73,6 +75,7 @@ def test_optimal_recovery_interpolates_or_asks_for_a_nugget():
         hf.losses.OptimalRecovery(Y, KERNELS["features"])(Q)
 
 
+@pytest.mark.slow
 def test_a_matrix_valued_head_fits_a_field_without_divergence():
     head = hf.losses.Ridge(Y, K.DivergenceFree(1.0), ridge=1e-3).head(Q)
     jacobians = jax.jacfwd(lambda z: head(z).sum(axis=0))(TEST)
@@ -84,6 +87,7 @@ def test_a_matrix_valued_head_fits_a_field_without_divergence():
     assert_allclose(head.std(Q + 100), 2**0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize("name", ["matrix", "features"])
 @settings(max_examples=15)
@@ -116,6 +120,7 @@ def test_the_hinge_matches_scipy_and_its_gradient_needs_no_nugget():
     assert np.array_equal(gradient.any(axis=1), best.x > 0)
 
 
+@pytest.mark.slow
 def test_only_support_vectors_have_momentum_and_they_make_the_flow():
     loss = hf.losses.Hinge(SIGNS, K.Gaussian(1.0))
     H = hf.KernelHamiltonian(K.Gaussian(1.0), mean_field=True)
@@ -138,6 +143,7 @@ def model():
     return hf.fit(hf.LayerFlow(TANH, Q, layers=3), loss, nu=0.05).model
 
 
+@pytest.mark.slow
 def test_ridge_with_the_warped_kernel_is_the_model(model):
     assert np.abs(model.flow(Q) - Q).max() > 0.3
     again = hf.losses.Ridge(np.sin(2 * Q[:, 0]) * Q[:, 1], model.kernel, ridge=0.003).head(Q)

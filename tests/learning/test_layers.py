@@ -59,6 +59,7 @@ def trained():
     return [hf.fit(flow, RIDGE, nu=10, tol=1e-10) for flow in flows]
 
 
+@pytest.mark.slow
 def test_weights_and_shooting_reach_the_reference_from_zero(trained):
     known = SYNTHETIC["extra_nu10"]
     eight = next(case for case in known["discrete"] if case["L"] == 8)
@@ -84,6 +85,7 @@ def test_a_network_gives_its_momenta_and_momenta_give_a_resnet(trained):
     assert_allclose(shot(X), x, atol=1e-13)
 
 
+@pytest.mark.slow
 def test_the_continuous_round_trip(trained):
     shot = trained[2].flow.to_geodesic(tol=1e-5)
     assert_allclose(shot.to_weights().alpha, trained[2].flow.alpha, atol=1e-6)
@@ -103,6 +105,7 @@ def test_a_folded_network_on_another_root_is_reported_twice():
         result.flow.to_geodesic()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "objective"),
     [
@@ -121,6 +124,7 @@ def test_the_papers_linear_example(make, objective):
         assert_allclose(result.flow.alpha.ravel(), [1.0906511495, 0], atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", [K.Gaussian(1.0), K.Activation("tanh")], ids=["gauss", "tanh"])
 def test_a_nugget_is_slack_that_is_paid_for(kernel):
     """SciPy minimises over each layer's field and its slack, with no nugget in sight."""
@@ -148,6 +152,7 @@ def test_a_nugget_is_slack_that_is_paid_for(kernel):
     assert float(nu * shot.energy / 2 + loss(end)) == pytest.approx(best.fun, abs=1e-9)
 
 
+@pytest.mark.slow
 def test_continuous_weights_without_features_and_with_a_nugget_find_the_geodesic():
     H, y = hf.KernelHamiltonian(K.Gaussian(1.0), nugget=0.1), Q + 0.3 * Z
     result = hf.fit(hf.ControlledFlow(H, Q, degree=4), hf.losses.Landmarks(y), nu=0.5, tol=1e-10)
@@ -174,6 +179,7 @@ def test_the_continuous_adjoint_fits_the_same_weights(trained):
     assert_allclose(result.flow.momenta, trained[2].flow.momenta, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["layers", "steps"])
 def test_inverses_determinants_and_gradients_in_float32_batches(kind):
     def make(alpha):
@@ -206,6 +212,7 @@ def test_the_inverse_of_layers_has_a_gradient():
     assert_allclose(np.vdot(both(c)[1], c**2), slope(lambda c: both(c)[0], c, c**2), rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_divergence_folds_and_relu_are_reported():
     H, q = hf.KernelHamiltonian(K.Gaussian(1.0)), np.array([[-0.5], [0.5]])
     with pytest.raises(hf.SolveError, match=r"layer 2 of 2 did not converge\. Add layers"):

@@ -25,6 +25,7 @@ def limit():
     return hf.shoot(H, Q, P, steps=32)
 
 
+@pytest.mark.slow
 def test_particles_that_follow_their_own_alpha_retrace_the_shot(limit):
     path = hf.mean_field.follow(H, limit, Q[:64], P[:64], steps=32)
     assert_allclose(path.q, limit.q[:, :64], atol=1e-6)
@@ -49,6 +50,7 @@ def test_a_constant_alpha_with_the_linear_kernel_is_a_matrix_exponential():
     assert_allclose(tangents, slope(exact, a, direction), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_weak_residual_vanishes_for_a_shot_and_falls_with_n_for_a_sample(limit):
     assert np.abs(hf.mean_field.residual(H, limit, observable)).max() < 1e-6
 
@@ -65,6 +67,7 @@ def test_the_weak_residual_vanishes_for_a_shot_and_falls_with_n_for_a_sample(lim
     assert np.log(sizes[1] / sizes[0]) / np.log(16) == pytest.approx(-0.5, abs=0.12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernel", "covariance"),
     [
@@ -101,6 +104,7 @@ def test_the_prior_is_a_gaussian_process_after_the_flow():
     assert_allclose(values.T @ values / 40_000, X @ X.T + 2 * 0.25 * gaussian(X, X), atol=0.08)
 
 
+@pytest.mark.slow
 def test_a_random_flow_has_a_gradient_and_keeps_float32():
     def value(width, x=X[1:]):
         return jnp.sum(hf.sample_flow(K.Gaussian(width), x, steps=4, key=KEY)[-1] ** 2)

@@ -31,6 +31,7 @@ def test_divergence_free_sums_match_the_formula(d):
     assert_allclose(kernel.evaluate(x[0], y[1]), blocks[0, 1], atol=1e-14)
 
 
+@pytest.mark.slow
 def test_a_divergence_free_flow_keeps_volume():
     q, p, z = RNG.normal(size=(3, 6, 3))
     flow = hf.GeodesicFlow(hf.KernelHamiltonian(K.DivergenceFree(0.8)), q, momenta=p)
@@ -39,6 +40,7 @@ def test_a_divergence_free_flow_keeps_volume():
     assert path.drift < 1e-5 and np.abs(path.q[-1] - q).max() > 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("base", [K.Gaussian(0.8), K.Activation("tanh")], ids=["gauss", "tanh"])
 def test_an_equivariant_flow_commutes_with_its_group(base):
     kernel, (q, p, z) = K.Equivariant(base, group=DIHEDRAL), RNG.normal(size=(3, 4, 2))
@@ -70,6 +72,7 @@ def explicit_rem(k, x, y, p, patch, stride):
     return v / len(shifts) ** 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("patch", "stride"), [((3, 3), (1, 1)), ((2, 5), (2, 3)), ((4, 1), (1, 2))]
 )
@@ -83,6 +86,7 @@ def test_the_convolution_is_the_mean_over_the_group(patch, stride):
         assert_allclose(found, explicit_rem(k, x, IMAGES, MOMENTA, patch, stride), atol=1e-14)
 
 
+@pytest.mark.slow
 def test_a_rem_shot_and_its_gradient_are_those_of_the_patches():
     """A function of the user's is not convolved, so it gives the same kernel the long way."""
 
@@ -109,6 +113,7 @@ def test_a_rem_shot_and_its_gradient_are_those_of_the_patches():
     )
 
 
+@pytest.mark.slow
 def test_rem_layers_are_a_convolutional_resnet_and_can_be_shot():
     H = hf.KernelHamiltonian(24.0 * K.REM(K.Activation("tanh")))
     loss = hf.losses.Landmarks(IMAGES + 0.2 * MOMENTA)

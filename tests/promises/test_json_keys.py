@@ -27,6 +27,7 @@ def breaks(released, current):
                 yield f"{path} was {was}, and is {current[path]}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", list(recorded_cases()))
 def test_a_command_gives_its_released_keys(case, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)

@@ -114,6 +114,7 @@ def test_gauss_coefficients_are_symplectic_and_symmetric_after_rounding(stages, 
     np.testing.assert_array_equal(mu, mu[::-1, ::-1].T)
 
 
+@pytest.mark.slow
 def test_backsolve_adjoint_is_the_discrete_gradient_of_gauss_legendre():
     term = diffrax.ODETerm(lambda t, y, rate: jnp.sin(rate * y))
 

@@ -88,6 +88,7 @@ def test_backsolve_adjoint_is_refused_with_a_remedy():
         jax.eval_shape(jax.grad(loss), 1.0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", [RK4(), diffrax.HalfSolver(GaussLegendre(stages=3))])
 def test_adaptive_steps_meet_their_tolerance(solver):
     controller = diffrax.PIDController(rtol=1e-8, atol=1e-8)

@@ -68,7 +68,8 @@ def test_batched_gradients_agree_with_finite_differences(name):
     np.testing.assert_allclose(gradients[0], differences(np.asarray(values)), rtol=1e-6, atol=1e-9)
 
 
-@pytest.mark.parametrize("name", slow_except(["gauss4", "stormer-verlet"], "gauss4"))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gauss4", "stormer-verlet"])
 def test_hessian_products_agree_with_finite_differences(name):
     direction = np.cos(np.arange(6.0))
     product = quick_jit(lambda x: jax.jvp(jax.grad(loss_of(name)), (x,), (direction,)))
@@ -81,7 +82,8 @@ def earlier():
     return exact(gaussian, CARRIED, -0.5)
 
 
-@pytest.mark.parametrize("name", slow_except(FAMILIES, "verlet4", "tao"))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FAMILIES)
 def test_float32_backward_with_carried_points(name, earlier):
     solver = resolve(name)
     start = jax.tree.map(np.float32, CARRIED)
@@ -93,6 +95,7 @@ def test_float32_backward_with_carried_points(name, earlier):
     np.testing.assert_allclose(flat(result.y), earlier, rtol=0, atol=tolerance)
 
 
+@pytest.mark.slow
 def test_float64_times_do_not_promote_a_float32_state_or_its_gradient():
     def loss(p):
         y = march(resolve("gauss6"), gaussian, (q, p), jnp.array(0.1, jnp.float64), 2).y

@@ -69,17 +69,20 @@ def copy(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_without_a_library_the_command_works_and_says_so_once(copy):
     report, messages = copy("shoot q.txt p.txt --width 1 --steps 1")
     assert report["q"] == [pytest.approx([1, 2])]
     assert messages.count("pure JAX") == 1 and "not built" in messages
 
 
+@pytest.mark.slow
 def test_a_damaged_library_is_named(copy, tmp_path):
     (tmp_path / "hamflow/_native" / build.library_name("baseline")).write_text("damaged")
     assert "does not load" in copy("versions")[0]["sums"]
 
 
+@pytest.mark.slow
 def test_turning_the_native_code_off_needs_no_note(copy):
     assert "pure JAX" not in copy("shoot q.txt p.txt --width 1 --steps 1", native="0")[1]
 

@@ -98,7 +98,9 @@ def assert_close(found, expected, tolerance, dtype):
         assert_allclose(ours, theirs, rtol=0, atol=tolerance * size, err_msg=f"result {k}")
 
 
-@pytest.mark.parametrize("name", FORMULAS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[] if n == "gaussian" else pytest.mark.slow) for n in FORMULAS]
+)
 @settings(max_examples=20)
 @given(case=cases)
 @example(case=PLAIN | {"targets": 0})
@@ -112,6 +114,7 @@ def test_pairs_match_xla(instruction_sets, name, case):
         assert_close(found, expected, 3e-5 if case["dtype"] == "float32" else 1e-11, case["dtype"])
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(case=cases, design=st.sampled_from(DESIGNS))
 @example(case=PLAIN | {"targets": 0}, design=DESIGNS[2])
@@ -137,6 +140,7 @@ def ways(instruction_sets):
             yield NativePairs(FORMULAS[name], instruction_set)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "d"), [("float32", 3), ("float64", 2)])
 @given(
     which=st.integers(0, 6),
@@ -161,6 +165,7 @@ def test_what_is_not_finite_spoils_what_depends_on_it(
             assert all(np.isnan(z).all() for z in after)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @given(exponent=st.floats(0, 1), seed=st.integers(0, 99))
 def test_points_at_any_distance_give_the_right_answer_or_nan(

@@ -80,6 +80,7 @@ def shot_with_gradients(kernel, q, p, z):
     return end, gradients[2], gradients[0].width
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tol", "dtype"), [(1e-4, "float32"), (1e-4, "float64"), (1e-7, "float64")]
 )
@@ -98,6 +99,7 @@ def test_a_shot_and_its_gradient_are_within_the_tolerance_dense_or_sparse(tol, d
         assert in_width == pytest.approx(float(true_in_width), rel=(side + outlier) * tol)
 
 
+@pytest.mark.slow
 def test_the_drift_falls_with_the_step_far_below_the_tolerance():
     q, p = cloud(97, 2, 5)
     H = hf.KernelHamiltonian(K.Gaussian(1.0, 1e-4))
@@ -123,6 +125,7 @@ def test_forward_mode_and_second_derivatives():
         assert_allclose(ours, exact, rtol=0, atol=1e-7 * np.abs(exact).max())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["PointCloud", "Current", "Varifold"])
 def test_the_losses_and_their_gradients(kind):
     rng = np.random.default_rng(0)
