@@ -53,7 +53,7 @@ USES = {
     ),
 }
 QUICK = [
-    ("equivariant", "shoot"),
+    ("equivariant", "H"),
     ("warped", "apply"),
     ("bare", "map"),
     ("bare", "chain"),

@@ -98,6 +98,7 @@ def test_the_momenta_make_the_first_layer_and_transform_warps(fitted):
     assert fitted.energy_ > 0.1
 
 
+@pytest.mark.slow
 def test_columns_are_found_by_name_and_faults_are_named(fitted):
     expected = fitted.predict(FRAME)
     assert np.array_equal(

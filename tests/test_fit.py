@@ -43,6 +43,7 @@ def test_one_particle_has_a_closed_form():
     assert (result.energy, result.loss, result.objective) == pytest.approx((8, 2 - 50, 6 - 50))
 
 
+@pytest.mark.slow
 def test_a_large_deformation_refines_its_steps_and_agrees_with_scipy():
     y = X + 6 * TRUE[::-1]
     result = hf.fit(FLOW, Landmarks(y), nu=0.01)
@@ -126,6 +127,7 @@ def test_a_step_that_blows_up_is_backed_off(optimizer):
     assert result.converged and result.points[0, 0] == pytest.approx(0.5, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_warm_start_converges_where_the_loss_has_no_gradient_at_zero():
     flow = hf.GeodesicFlow(H, [[0.0]], momenta=[[0.5]], steps=1)
     result = hf.fit(flow, lambda q: jnp.linalg.norm(q) + jnp.sum((q - 2) ** 2), nu=0)

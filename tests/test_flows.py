@@ -17,6 +17,7 @@ Q, P, Z = np.random.default_rng(0).normal(size=(3, 6, 2))
 AFFINE = np.array([[0, -2, 5], [2, 0, 1], [0, 0, 1.0]])
 
 
+@pytest.mark.slow
 @given(st.integers(0, 999), st.floats(-1, 1.5))
 def test_the_inverse_undoes_the_flow_at_any_time(seed, t):
     q, p, z = np.random.default_rng(seed).normal(size=(3, 6, 2))
@@ -36,6 +37,7 @@ def test_a_linear_flow_has_its_closed_form_length_and_determinant():
     assert flow.length == pytest.approx(np.linalg.norm(A))
 
 
+@pytest.mark.slow
 def test_determinants_match_differences():
     flow = hf.GeodesicFlow(H, Q, momenta=P)
     columns = [(flow(Z + step) - flow(Z - step)) / 2e-4 for step in 1e-4 * np.eye(2)]

@@ -138,6 +138,7 @@ def test_resample_moves_pixels_with_the_flow(shift, options, columns):
     assert_allclose(moved.values, VALUES[:, columns], atol=1e-8)
 
 
+@pytest.mark.slow
 def test_resample_keeps_to_the_range_of_a_sharp_edge(shift):
     edge = np.tile([0, 0, 0, 1, 1, 1], (3, 1))
     moved = hf.resample(shift, edge, t=0.25).values

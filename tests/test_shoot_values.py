@@ -142,6 +142,7 @@ def test_conserved_quantities_and_the_way_back(kernel, seed, nugget, t1):
     assert_allclose(hf.shoot(H, path.q[-1], path.p[-1], t1=-t1, **TIGHT).q[-1], q, atol=1e-9)
 
 
+@pytest.mark.slow
 @given(st.floats(-9, 9), st.floats(-1e4, 1e4))
 def test_the_data_scale_and_origin_do_not_change_the_accuracy(exponent, shift):
     q, p = cloud(3, d=3)
@@ -159,6 +160,7 @@ def test_a_carried_point_on_a_particle_follows_it_unless_there_is_a_nugget():
     assert np.abs(paths[1].carried - paths[1].q).max() > 0.1
 
 
+@pytest.mark.slow
 def test_zero_momenta_move_nothing_and_drift_is_then_absolute():
     q, p = cloud(4)
     path = hf.shoot(hf.KernelHamiltonian(K.Gaussian(1)), q, 0 * p, carry=q)

@@ -69,6 +69,7 @@ def test_the_study_tells_symplectic_solvers_from_others(study):
     assert adaptive["status"] == "ok" and adaptive["symplectic_defect"] is None
 
 
+@pytest.mark.slow
 def test_failures_are_marked_rows(study):
     assert study.summary[0]["status"] == study.rows[0]["status"] == "failed: out of order"
     gauss = [row for row in study.rows if row["solver"] == "GaussLegendre"]

@@ -153,6 +153,7 @@ def test_ridge_with_the_warped_kernel_is_the_model(model):
     assert_allclose(model.kernel.apply(TEST, Q, D), gaussian(*ends) @ D, atol=1e-12)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 2**31), st.sampled_from([1e-6, 1e-3, 0.1]))
 def test_the_error_bound_holds_for_functions_of_known_norm(model, seed, ridge):
     rng = np.random.default_rng(seed)

@@ -73,6 +73,7 @@ def test_weights_and_shooting_reach_the_reference_from_zero(trained):
     )
 
 
+@pytest.mark.slow
 def test_a_network_gives_its_momenta_and_momenta_give_a_resnet(trained):
     shot = trained[0].flow.to_geodesic(tol=1e-6)
     path = hf.shoot_layers(TANH, X, shot.momenta, layers=8)
