@@ -78,7 +78,7 @@ class Gaussian(AbstractRadialKernel):
         [1.    0.607]
     """
 
-    tol: float | None = eqx.field(static=True)
+    tol: float | None = eqx.field(static=True, default=None)
 
     def __init__(self, width: ArrayLike, tol: float | None = None) -> None:
         self.width = _checks.positive("width", width)
