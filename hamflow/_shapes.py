@@ -37,18 +37,27 @@ def as_points(given: PointsLike) -> ArrayLike:
 class Origin:
     """The file that a shape came from: what a writer needs to give the shape its format back.
 
-    A format that has more to remember, such as labels, subclasses it.
+    It also holds what the file says of itself, by which two files are checked against each other.
+    A format that has more to remember subclasses it.
 
     Attributes:
         suffix: The file's, in lower case.
         notes: Facts about how it was read, for the user.
+        has_space: Whether it states its coordinate system. The points are then LPS.
         ras: Whether its coordinates were RAS, and have been turned into LPS.
+        unit: How many millimetres one of its units is, if it says. The points keep its numbers.
+        point_names: The label of each point, or none if it has no labels.
+        axes: The name of each coordinate, as in a table's header, or none.
         binary: Whether it was the binary kind of a format that can also be text.
     """
 
     suffix: str
     notes: tuple[str, ...] = ()
+    has_space: bool = False
     ras: bool = False
+    unit: float | None = None
+    point_names: tuple[str, ...] = ()
+    axes: tuple[str, ...] = ()
     binary: bool = False
 
     def shape(
