@@ -38,12 +38,20 @@ class Name(str):
 
 
 def concrete(value: object) -> np.ndarray | None:
-    """The numbers in `value`, or None under `jit` and `vmap`."""
+    """The numbers in `value`, or None under `jit` and `vmap`.
+
+    They are for checks alone. Under `grad` they are known too, but carry no derivative.
+    """
     if isinstance(value, jax.core.Tracer):
         value = value.to_concrete_value()
     if isinstance(value, jax.Array) and not value.is_fully_addressable:  # other processes hold some
         value = jax.device_put(value, NamedSharding(value.sharding.mesh, PartitionSpec()))  # type: ignore[attr-defined]
     return None if value is None else np.asarray(value)
+
+
+def is_traced(tree: PyTree) -> bool:
+    """Whether any transformation, even `grad`, is following a part of it."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def untraced(tree: Tree) -> Tree | None:
@@ -128,8 +136,7 @@ def warn(message: str) -> None:
 def _real(name: str, value: object) -> Array | np.ndarray:
     if not isinstance(value, jax.Array):
         try:
-            traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(value))
-            value = jnp.asarray(value) if traced else np.asarray(value)
+            value = jnp.asarray(value) if is_traced(value) else np.asarray(value)
         except (TypeError, ValueError):
             raise ValueError(
                 f"{name} is not a rectangular array of numbers. Give every row the same length."
@@ -240,7 +247,7 @@ def positive(name: str, value: object, *, or_zero: bool = False) -> Array:
         raise ValueError(f"{name} must be finite and {need}, not {number}.")
     array = jnp.asarray(array, float)
     if number is None:
-        array = array * jnp.where(array >= 0 if or_zero else array > 0, 1.0, jnp.nan)
+        array = nan_unless(jnp.isfinite(array) & (array >= 0 if or_zero else array > 0), array)
     return array
 
 

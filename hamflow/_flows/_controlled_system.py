@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._hamiltonians import KernelHamiltonian
-from .._integration import Frame, Observation, State, System
+from .._integration import Frame, Observation, Sites, State, System, sites_for
 from .._types import Points, Scalar, Vectors
 from . import _legendre, _tangents
 from ._weighted import Weights
@@ -50,6 +50,14 @@ class ControlledSystem(System):
 
     def frame(self, q: Array, p: Array) -> Frame:
         return Frame(length=self.unit)
+
+    def sites(self, y: State) -> list[Sites]:
+        q, _, z = y
+        if self.weights.alpha is not None:  # the field does not go along with the points
+            return []
+        if z is not None and self.carried == "tangents":
+            z = _tangents.points_of(z)
+        return sites_for(self.H.kernel, q, z)
 
     def _at(self, t: Scalar) -> Weights:
         return jax.tree.map(lambda w: _legendre.at(w, self.t0 + t), self.weights)

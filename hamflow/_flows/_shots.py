@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 from .. import _checks, kernels
 from .._errors import SolveError
 from .._hamiltonians import KernelHamiltonian, value_of
-from .._integration import ParticleSystem, Path, ShotOptions, integrate, shoot, shoot_layers
+from .._integration import ParticleSystem, Path, ShotOptions, integrate, shoot_layers
 from .._types import Jacobians, PerPoint, Points, Scalar, Vectors
 from . import _legendre, _newton, _tangents
 from ._controlled import ControlledFlow
@@ -125,7 +125,8 @@ class ContinuousShot(AbstractShot):
     solver: str | diffrax.AbstractSolver | None
 
     def path(self, **options: Unpack[ShotOptions]) -> Path:
-        return shoot(self.H, self.q, self.p, **self._with_defaults(options))
+        # With `steps`, their map is the flow, so a drift is no fault.
+        return integrate(ParticleSystem(self.H), self.q, self.p, **self._with_defaults(options))
 
     def path_with_tangents(self, *, plain: int = 0, **options: Unpack[ShotOptions]) -> Path:
         """The path for a `carry` that is `plain` points, and then the array of `_tangents`."""

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from .._integration import Frame, Observation, ParticleSystem, Path, State, System
+from .._integration import Frame, Observation, ParticleSystem, Path, Sites, State, System
 from .._types import Jacobians, Points, Scalar
 
 
@@ -63,6 +63,12 @@ class WithTangents(System):
     def frame(self, q: Array, p: Array) -> Frame:
         return self.particles.frame(q, p)
 
+    def sites(self, y: State) -> list[Sites]:
+        q, p, stacked = y
+        assert stacked is not None
+        points = self.plain + len(points_of(stacked[self.plain :]))
+        return self.particles.sites((q, p, stacked[:points]))
+
     def checked_start(self, q0: ArrayLike, p0: ArrayLike, carry: ArrayLike | None) -> State:
         return self.particles.checked_start(q0, p0, carry)
 
@@ -77,8 +83,13 @@ def with_frames(z: Points, length: Scalar) -> Array:
     return (z[None] + offsets.reshape(d + 1, 1, *z.shape[1:])).reshape(-1, *z.shape[1:])
 
 
+def points_of(stacked: Array) -> Points:
+    """The points of the carried array, without their tangents."""
+    return _blocks(stacked)[0]
+
+
 def points_and_jacobians(start: Array, end: Array) -> tuple[Points, Jacobians]:
     """The points, and their Jacobians of the shape (M, d, d), from the carried array."""
     first, last = (b.reshape(*b.shape[:2], len(b) - 1) for b in map(_blocks, (start, end)))
     lengths = jnp.sum(first[1:] - first[:1], axis=2, keepdims=True)  # as they were rounded
-    return _blocks(end)[0], jnp.moveaxis((last[1:] - last[:1]) / lengths, 0, 2)
+    return points_of(end), jnp.moveaxis((last[1:] - last[:1]) / lengths, 0, 2)

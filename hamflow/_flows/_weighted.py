@@ -27,6 +27,11 @@ from . import _kernel_metric
 from ._base import AbstractKernelFlow, Metric, blockwise, compiled_run, require_hamiltonian
 
 
+def _may_have_nugget(H: KernelHamiltonian) -> bool:
+    """Even a nugget of 0 has a derivative, if it is traced."""
+    return _checks.is_traced(H.nugget) or bool(_checks.concrete(H.nugget) != 0)
+
+
 class Weights(NamedTuple):
     """The free variables at one time, or stacked along a first axis."""
 
@@ -36,7 +41,7 @@ class Weights(NamedTuple):
     @classmethod
     def along(cls, path: Path, H: KernelHamiltonian) -> "Weights":
         """The weights at each of the times of a shot."""
-        has_slack = path.alpha is None or _checks.concrete(H.nugget) != 0
+        has_slack = path.alpha is None or _may_have_nugget(H)
         return cls(path.alpha, path.p if has_slack else None)
 
     def velocity(self, H: KernelHamiltonian, q: Points, z: Points) -> Vectors:
@@ -93,10 +98,10 @@ class AbstractWeightedFlow(AbstractKernelFlow):
         )
         kernels.require_points_for(H.kernel, "points", x)
         self.H, self.points = _checks.cast(H, x.dtype), x
-        features, nugget = kernels.feature_count(self.H.kernel, x), _checks.concrete(H.nugget)
+        features = kernels.feature_count(self.H.kernel, x)
         if features is None and a is not None:
             raise ValueError("This kernel has no features, and so no alpha. Give coefficients.")
-        slack = features is None or nugget is None or nugget > 0
+        slack = features is None or _may_have_nugget(H)
         if not slack and c is not None:
             raise ValueError(
                 "A kernel with features has coefficients only for a nugget. Give alpha."

@@ -3,8 +3,9 @@
 A `System` says what to integrate, and `integrate` picks a `Driver` that steps it. Beside the public
 names, the other parts may use:
 
-- `System` with its `State`, `Frame` and `Observation`; `system_of(H)`, and `ParticleSystem`, which
-  that gives for a kernel; `integrate`, and the `ShotOptions` that it shares with `shoot`.
+- `System` with its `State`, `Frame`, `Observation`, `Sites` and `sites_for`; `system_of(H)`, and
+  `ParticleSystem`, which that gives for a kernel.
+- `integrate`, which is `shoot` for any system and gives no warning of drift, and its `ShotOptions`.
 - `choose_solver` and `choose_adjoint`, to check those options ahead of a shot.
 - `path_of_layers` and `steps_tried`, to make a path and to ask about one.
 - `Repeater`, to measure a solver; and the module `folds`.
@@ -27,5 +28,7 @@ from ._repeated import Repeater as Repeater
 from ._shoot import shoot as shoot
 from ._system import Frame as Frame
 from ._system import Observation as Observation
+from ._system import Sites as Sites
 from ._system import State as State
 from ._system import System as System
+from ._system import sites_for as sites_for

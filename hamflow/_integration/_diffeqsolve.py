@@ -13,12 +13,14 @@ from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
+from .. import _checks
 from .._types import Scalar
 from . import _continuous, _steps
 from ._driver import Driver, Fractions, traced_once
+from ._encounters import WatchfulSteps
 from ._equal_steps import EqualSteps
 from ._path import Outcome, Status
-from ._system import Field, Frame, State, System
+from ._system import Field, Frame, Sites, State, System
 
 _MEMORY = 2**28  # bytes of checkpoints
 _CHECKPOINTS = 64  # more would cost time to allocate, and most flows take fewer steps
@@ -53,7 +55,7 @@ class AdaptiveDriver(Driver):
         controller = diffrax.PIDController(
             rtol=rtol, atol=atol, norm=_largest, dtmin=smallest, dtmax=longest, force_dtmin=False
         )
-        steps = _Steps(controller, span=1.0, first=0.1, most=self.max_steps)
+        steps = _Steps(_watching(controller, system, scaled, units), 1.0, 0.1, self.max_steps)
         states, outcome = _solve(self, self.solver, scaled_field, scaled, fractions, steps)
         return jax.tree.map(jnp.multiply, states, units), outcome
 
@@ -89,6 +91,20 @@ class _Steps(NamedTuple):
     span: Scalar | float
     first: Scalar | float
     most: int | None
+
+
+def _watching(
+    controller: diffrax.PIDController, system: System, y0: State, units: PyTree
+) -> diffrax.AbstractStepSizeController:
+    """The controller for a state in these units, with an eye on any points that can meet."""
+
+    def sites(y: State) -> list[Sites]:
+        return system.sites(jax.tree.map(jnp.multiply, y, units))
+
+    closed = _checks.without_gradient(eqx.filter_closure_convert(sites, y0))
+    if not jax.eval_shape(closed, y0):
+        return controller
+    return WatchfulSteps(controller, closed, jax.tree.structure(y0))
 
 
 def _step_at_rest(solver: diffrax.AbstractSolver, field: Field, y0: State, tol: Array) -> Array:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .. import _checks
 from .._types import Scalar
 from ..solvers import AbstractGeometricSolver
 from . import _steps
@@ -34,14 +35,17 @@ class Saves(NamedTuple):
     rest: np.ndarray | Array | None = None
 
     @classmethod
-    def locate(cls, fractions: np.ndarray, steps: int) -> "Saves":
-        position = fractions * steps
+    def locate(cls, fractions: Fractions, steps: int) -> "Saves":
+        position = np.asarray(_checks.concrete(fractions), float) * steps
         on_grid = np.abs(position - np.round(position)) <= 4 * np.finfo(float).eps * steps
         before = np.where(on_grid, np.round(position), np.floor(position)).astype(np.int32)
         marks, mark_of = np.unique(before, return_inverse=True)
-        if on_grid.all() and len(marks) == len(before):
+        rest = np.where(on_grid, 0, position - before)
+        if _checks.is_traced(fractions):  # which adds nothing but their derivative
+            rest = rest + steps * (fractions - lax.stop_gradient(fractions))
+        elif on_grid.all() and len(marks) == len(before):
             return cls(marks)
-        return cls(marks, mark_of.astype(np.int32), np.where(on_grid, 0, position - before))
+        return cls(marks, mark_of.astype(np.int32), rest)
 
 
 class AbstractScanDriver(Driver):

@@ -20,7 +20,10 @@ from .._hamiltonians import (
     value_of,
 )
 from .._types import Points, Scalar, Vectors
-from ._system import Frame, Observation, Rerun, State, System
+from ._system import Frame, Observation, Rerun, Sites, State, System, sites_for
+
+_SAMPLED_TIMES = 9
+_CANCELLED = 1e-4  # of its terms, under which H is no measure of its own errors
 
 
 def system_of(H: AbstractHamiltonian, caller: str = "shoot") -> System:
@@ -70,6 +73,18 @@ class _FunctionSystem(_AbstractHamiltonianSystem):
     def observe(self, t: Scalar, q: Array, p: Array) -> Observation:
         return Observation(value_of(self.H, q, p))
 
+    def drift_unit(self, q: Array, p: Array, hamiltonian: Array) -> Scalar:
+        """The kinetic energy H(q, p) − H(q, 0) at a few times, less what a drift has put into it."""
+        some = np.unique(np.linspace(0, len(q) - 1, _SAMPLED_TIMES).astype(int))
+        at_rest = lax.map(lambda q: value_of(self.H, q, jnp.zeros_like(q)), q[some])
+        sizes = jnp.abs(hamiltonian[some] - at_rest) - jnp.abs(hamiltonian[some] - hamiltonian[0])
+        size = jnp.max(jnp.where(jnp.isfinite(sizes), sizes, 0))
+        return jnp.where(jnp.abs(hamiltonian[0]) < _CANCELLED * size, size, 0)
+
+    @property
+    def remedy(self) -> str:
+        return "check H for a singularity, or for orbits that escape"
+
 
 @final
 class ParticleSystem(_AbstractHamiltonianSystem):
@@ -100,6 +115,20 @@ class ParticleSystem(_AbstractHamiltonianSystem):
             momentum=jnp.where(largest > 0, largest, 1),
             origin=kernels.origin_for(self.H.kernel, q),
         )
+
+    def sites(self, y: State) -> list[Sites]:
+        return sites_for(self.H.kernel, y[0], y[2])
+
+    def drift_unit(self, q: Array, p: Array, hamiltonian: Array) -> Scalar:
+        """The energy of one particle alone, if H is no more than the round-off of that.
+
+        Momenta of a fit often cancel by many digits, and their H still means what it says.
+        """
+        if kernels.origin_for(self.H.kernel, q[0]) is None:
+            return super().drift_unit(q, p, hamiltonian)
+        peak = jnp.max(self.H.kernel.evaluate(q[0, 0], q[0, 0])).astype(q.dtype)
+        size = peak * jnp.max(jnp.abs(p[0]) / momentum_scale(self.H, q[0])) ** 2 / 2
+        return jnp.where(jnp.abs(hamiltonian[0]) < 1e3 * jnp.finfo(q.dtype).eps * size, size, 0)
 
     def warn_before_run(self) -> None:
         leaves = jax.tree.leaves(self.H.kernel, is_leaf=lambda node: isinstance(node, str))

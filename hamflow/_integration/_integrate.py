@@ -5,16 +5,15 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from jax.typing import ArrayLike
 
-from .. import _checks
-from .._errors import SolveError
+from .. import _checks, kernels
 from .._types import Scalar
-from ..solvers import AbstractGeometricSolver, resolve
-from . import _options
+from ..solvers import AbstractGeometricSolver, assumes_separable, resolve
+from . import _explanation, _faults, _options
 from ._driver import Driver, Fractions
-from ._path import Outcome, Path, Status, explain
+from ._path import Path, Status
 from ._system import State, System
 
 MAX_STEPS = 100_000
@@ -62,6 +61,9 @@ def integrate(
     if ok is None or ok:
         return path
 
+    outcome = _checks.untraced(path._outcome)
+    assert outcome is not None
+    _explanation.refuse_faulty_input(outcome.status, start)
     time = float(np.asarray(_checks.concrete(end)))
 
     def rerun(system: System, start: State) -> Path:
@@ -72,7 +74,7 @@ def integrate(
         return integrate(system, start[0], start[1], **options)
 
     system.diagnose(start, rerun)
-    raise SolveError(explain(path, time, steps))
+    raise _explanation.failure(system, start, outcome, time, steps)
 
 
 def _refuse_geometric(solver: diffrax.AbstractSolver) -> None:
@@ -99,13 +101,24 @@ def _compiled(
     origin = frame.origin
     y0 = start if origin is None else (q0 - origin, p0, None if z0 is None else z0 - origin)
     states, outcome = driver.run(system, y0, t1, fractions, frame)
+    is_lost = _faults.has_underflowed(frame, y0[0], states[0][-1])
+    outcome = _faults.refused_if(is_lost, Status.UNDERFLOW, outcome)
+    if assumes_separable(driver.solver):
+        is_coupled = _faults.is_coupled(system, states, t1 / outcome.steps)
+        outcome = _faults.refused_if(is_coupled, Status.NOT_SEPARABLE, outcome)
 
     fractions = jnp.asarray(fractions, q0.dtype)
-    t = t1 * fractions if times is None else jnp.asarray(times, q0.dtype)
+    t = t1 * fractions if times is None else jnp.asarray(times, q0.dtype).at[-1].set(t1)
     valid = (outcome.status == Status.OK) | (fractions < outcome.reached) | (fractions == 0)
     q, p, z = jax.tree.map(lambda x: _checks.nan_unless(valid, x), states)
     hamiltonian, alpha = lax.map(lambda saved: system.observe(*saved), (t, q, p))
-    outcome = _unless_overflowed(outcome, fractions, hamiltonian)
+    outcome = _faults.unless_overflowed(outcome, fractions, hamiltonian)
+    drift_unit = lax.stop_gradient(system.drift_unit(*lax.stop_gradient((q, p, hamiltonian))))
+    if kernels.domains(system):
+        # The last step can end outside a box, where no field is evaluated. Only H shows that, and
+        # it costs a sum which compiled code can otherwise leave out.
+        valid = jnp.isfinite(hamiltonian) | (fractions == 0)
+        q, p, z = jax.tree.map(lambda x: _checks.nan_unless(valid, x), (q, p, z))
     if origin is not None:  # in such a way that a point which has not moved is exactly where it was
         q, z = jax.tree.map(
             lambda x, centred, given: given[None] + (x - centred[None]),
@@ -113,15 +126,4 @@ def _compiled(
             (y0[0], y0[2]),
             (q0, z0),
         )
-    return Path(t, q, p, hamiltonian, z, alpha, outcome.status == Status.OK, outcome)
-
-
-def _unless_overflowed(outcome: Outcome, fractions: Fractions, hamiltonian: Array) -> Outcome:
-    """A run whose states are finite has still failed where its Hamiltonian is not."""
-    finite = jnp.isfinite(hamiltonian)
-    overflowed = (outcome.status == Status.OK) & ~finite.all()
-    return Outcome(
-        jnp.where(overflowed, int(Status.BLEW_UP), outcome.status),
-        jnp.where(overflowed, jnp.max(jnp.where(finite, fractions, 0)), outcome.reached),
-        outcome.steps,
-    )
+    return Path(t, q, p, hamiltonian, z, alpha, outcome.status == Status.OK, outcome, drift_unit)

@@ -11,7 +11,7 @@ from .. import _checks
 from .._errors import SolveError
 from .._hamiltonians import AbstractHamiltonian, KernelHamiltonian
 from ..solvers import fixed_point
-from . import _steps, folds
+from . import _explanation, _faults, _steps, folds
 from ._driver import traced_once
 from ._hamiltonian_systems import ParticleSystem, system_of
 from ._path import Outcome, Path, Status
@@ -66,6 +66,7 @@ def shoot_layers(
     path = _compiled(system, start, layers)
     ok = _checks.concrete(path.ok) if throw else None
     if ok is not None and not ok:
+        _explanation.refuse_faulty_input(path._outcome.status, start)
         system.diagnose(start, lambda system, start: _compiled(system, start, layers))
         status, _, layer = path._outcome
         what = "did not converge" if status == Status.DIVERGED else "overflowed"
@@ -109,6 +110,8 @@ def _compiled(system: System, start: State, layers: int) -> Path:
     good = jnp.cumprod(jax.vmap(_steps.finite)((q, p, z)) & jnp.isfinite(energy)).sum()
     diverged = jnp.isnan(p[jnp.minimum(good, layers - 1)]).any()
     failure = jnp.where(diverged, int(Status.DIVERGED), int(Status.BLEW_UP))
+    is_lost = _faults.has_underflowed(system.frame(q0, p0), q0, q[-1])
+    good, failure = jnp.where(is_lost, 0, good), jnp.where(is_lost, int(Status.UNDERFLOW), failure)
     q, z = jax.tree.map(lambda x: _checks.nan_unless(jnp.arange(layers) < good, x), (q, z))
     return Path(
         t=jnp.arange(layers + 1, dtype=q0.dtype) / layers,

@@ -6,7 +6,7 @@ import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from .. import _checks
@@ -23,7 +23,7 @@ from ..solvers import (
 )
 from . import _steps
 from ._diffeqsolve import AdaptiveDriver, DiffraxDriver
-from ._driver import Driver
+from ._driver import Driver, Fractions
 from ._fixed import Saves, ScanDriver
 from ._reversible import ReversibleDriver
 
@@ -51,7 +51,7 @@ class ShotOptions(TypedDict, total=False):
 def choose_driver(
     solver: diffrax.AbstractSolver,
     adjoint: str | diffrax.AbstractAdjoint,
-    fractions: np.ndarray,
+    fractions: Fractions,
     *,
     steps: int | None,
     tolerances: np.ndarray | Array | None,
@@ -161,7 +161,7 @@ def choose_tolerances(
 
 def choose_times(
     save: SavedTimes, t1: Scalar, steps: int | None
-) -> tuple[np.ndarray, np.ndarray | None]:
+) -> tuple[Fractions, np.ndarray | None]:
     """The saved times as fractions of t1, from 0 to 1; and the times themselves, if given."""
     if isinstance(save, str):
         if save not in ("steps", "end"):
@@ -173,10 +173,11 @@ def choose_times(
         times = None if given is None else np.atleast_1d(given.astype(float))
     except (TypeError, ValueError):
         given = end = times = None
-    if given is None or times is None or end is None or times.ndim != 1:
+    if given is None or times is None or end is None or times.ndim != 1 or _checks.is_traced(save):
         raise ValueError(
             "To save at given times, pass them as a list or a NumPy vector, and t1 as a Python "
-            "number: their count sets the shapes, so neither can be traced."
+            "number: their count sets the shapes, so neither can be traced. For the derivative "
+            "in a time, give that time as t1."
         )
     fractions = times / float(end) if end != 0 else np.where(times == 0, 0.0, np.nan)
     slack = 4 * max(float(jnp.finfo(t1.dtype).eps), _epsilon(given))
@@ -187,7 +188,10 @@ def choose_times(
             "repeated or beyond it. Sort them, or change t1."
         )
     inside = (fractions > 0) & (fractions < 1)
-    return np.r_[0.0, fractions[inside], 1.0], np.r_[0.0, times[inside], float(end)]
+    fractions, times = np.r_[0.0, fractions[inside], 1.0], np.r_[0.0, times[inside], float(end)]
+    if _checks.is_traced(t1) and inside.any():  # as t1 grows, the times are less of it
+        return jnp.asarray(fractions).at[1:-1].multiply(lax.stop_gradient(t1) / t1), times
+    return fractions, times
 
 
 def _epsilon(values: np.ndarray) -> float:

@@ -1,14 +1,13 @@
-"""The result of a shot, and the account of one that failed."""
+"""The result of a shot."""
 
 import enum
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
-
-from .._spelling import option
 
 
 class Status(enum.IntEnum):
@@ -16,6 +15,8 @@ class Status(enum.IntEnum):
     BLEW_UP = 1
     OUT_OF_STEPS = 2
     DIVERGED = 3
+    NOT_SEPARABLE = 4
+    UNDERFLOW = 5
 
 
 class Outcome(NamedTuple):
@@ -47,13 +48,23 @@ class Path(eqx.Module):
     alpha: Float[Array, "times d features"] | None
     ok: Bool[Array, ""]
     _outcome: Outcome = eqx.field(repr=False)
+    _drift_unit: Array | None = eqx.field(repr=False, default=None)
 
     @property
     def drift(self) -> Array:
-        """max |H − H₀|/|H₀|, or max |H| where H₀ = 0. The exact flow has none."""
-        start = self.hamiltonian[..., :1]
-        change = jnp.abs(self.hamiltonian - start) / jnp.where(start == 0, 1, jnp.abs(start))
-        return jnp.max(change, axis=-1)
+        """The largest |H − H₀|/|H₀| at the saved times. The exact flow has none.
+
+        Times that are not saved do not count, so with `save="end"` it is that at the end alone.
+        Where H₀ is about 0 because its terms cancel, their size takes the place of |H₀|.
+        """
+        return _drift(self.hamiltonian, 0 if self._drift_unit is None else self._drift_unit)
+
+
+@jax.jit
+def _drift(hamiltonian: Array, unit: Array | int) -> Array:
+    start = hamiltonian[..., 0]
+    change = jnp.max(jnp.abs(hamiltonian - start[..., None]), axis=-1)
+    return change / jnp.where(unit > 0, unit, jnp.where(start == 0, 1, jnp.abs(start)))
 
 
 def path_of_layers(
@@ -78,28 +89,3 @@ def path_of_layers(
 def steps_tried(path: Path) -> Array:
     """The number of steps that made the path, rejected ones included."""
     return path._outcome.steps
-
-
-def explain(path: Path, t1: float, steps: int | None) -> str:
-    """Why the shot failed, when, and what to do."""
-    status, reached, tried = path._outcome
-    when = f"t = {float(reached) * t1 + 0.0:.6g} of {t1:.6g}"
-    if status == Status.OUT_OF_STEPS:
-        return (
-            f"The flow used up its {int(tried)} steps at {when}. Particles may be colliding. "
-            "Use smaller momenta, a wider kernel, a nugget or looser tolerances, "
-            f"or raise {option('max_steps')}."
-        )
-    if status == Status.DIVERGED:
-        return (
-            f"A step did not converge at {when}. Take more steps than {steps}; "
-            "if the time reached stays the same, the flow itself blows up there."
-        )
-    first = "Stop before that time" if steps is None else f"Take more steps than {steps}"
-    remedy = f"{first}, or use smaller momenta, a wider kernel or a nugget."
-    if reached == 0:
-        remedy += (
-            " A Hamiltonian or kernel of your own must have a finite gradient at the start: "
-            "a square root of the distance has none where a particle meets itself."
-        )
-    return f"The flow blew up at {when}. {remedy}"

@@ -3,11 +3,15 @@
 import diffrax
 from jax.typing import ArrayLike
 
+from .. import _checks
 from .._hamiltonians import AbstractHamiltonian
+from .._spelling import option
 from ._hamiltonian_systems import system_of
 from ._integrate import MAX_STEPS, integrate
 from ._options import SavedTimes
 from ._path import Path
+
+_LARGE_DRIFT = 0.01
 
 
 def shoot(
@@ -45,8 +49,8 @@ def shoot(
         adjoint: How to differentiate: "checkpoint" (the default), "continuous", "forward",
             "reversible", or one of diffrax's adjoints. At fixed steps the default has forward
             mode too.
-        throw: Whether a failure raises. Under `jit` and `vmap` it cannot, and as with False
-            the path holds NaN and `ok` is False.
+        throw: Whether a failure raises, and a drift of over 1% warns. Under `jit` and `vmap`
+            neither can. As with False, a path that has failed then holds NaN, and `ok` is False.
         max_steps: The most adaptive steps to try.
 
     Raises:
@@ -63,7 +67,7 @@ def shoot(
         >>> bool(path.drift < 1e-6)  # H is conserved
         True
     """
-    return integrate(
+    path = integrate(
         system_of(H),
         q0,
         p0,
@@ -78,3 +82,16 @@ def shoot(
         throw=throw,
         max_steps=max_steps,
     )
+    if throw and _checks.concrete(path.ok) is not None:
+        _warn_of_drift(path, steps)
+    return path
+
+
+def _warn_of_drift(path: Path, steps: int | None) -> None:
+    drift = _checks.concrete(path.drift)
+    if drift is None or not drift > _LARGE_DRIFT:
+        return
+    remedy = f"Take more {option('steps')}, or leave them out"
+    if steps is None:
+        remedy = f"Give a smaller {option('rtol')}"
+    _checks.warn(f"H drifts by {drift:.1%}, so this is not the true flow. {remedy}.")

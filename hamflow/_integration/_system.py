@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
+import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -36,11 +37,23 @@ class Frame(NamedTuple):
     origin: Points | None = None
 
 
+Sites = tuple[Points, Points | None]
+"""Particles and carried points, in a space where they act on each other over a distance of 1."""
+
+
 class Observation(NamedTuple):
     """What a `Path` records at each of its times, beside the state."""
 
     hamiltonian: Scalar
     alpha: Alpha | None = None
+
+
+def sites_for(kernel: kernels.AbstractKernel, q: Points, z: Points | None) -> list[Sites]:
+    """`System.sites` for particles at q that carry z."""
+    particles = kernels.in_widths(kernel, q)
+    if z is None or not len(z):
+        return [(each, None) for each in particles]
+    return list(zip(particles, kernels.in_widths(kernel, z), strict=True))
 
 
 class System(eqx.Module):
@@ -60,6 +73,19 @@ class System(eqx.Module):
     def frame(self, q: Array, p: Array) -> Frame:
         """The units for a run from this start. They have no gradient."""
         return Frame()
+
+    def sites(self, y: State) -> list[Sites]:
+        """The points, in each space in which an adaptive step could miss their meeting."""
+        return []
+
+    def drift_unit(self, q: Array, p: Array, hamiltonian: Array) -> Scalar:
+        """For the saved states: the size of H's terms if they cancel at the start, and else 0."""
+        return jnp.zeros((), q.dtype)
+
+    @property
+    def remedy(self) -> str:
+        """What else may help a run that fails, as the end of a sentence."""
+        return "use smaller momenta, a wider kernel or a nugget"
 
     @property
     def is_hamiltonian(self) -> bool:

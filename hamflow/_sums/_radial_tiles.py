@@ -37,14 +37,14 @@ ProfileAndSlope = Callable[[Array], tuple[Array, Array]]
 Columns = tuple[Array, ...]
 Split = Array | Columns
 
-_LOW_DIMENSION = 8  # up to which distances are summed coordinate by coordinate
+LOW_DIMENSION = 8  # up to which distances are summed coordinate by coordinate
 _MOMENTS = 32  # columns up to which one product with [p, p⊗y] is the fastest way to g
 _FEW_PAIRS = 20**2  # up to which a matrix product costs more to call than to compute
 
 
 def _by_coordinate(x: Array) -> Split:
     """Points as the tiles take them: a contiguous array for each coordinate, if there are few."""
-    if x.shape[1] > _LOW_DIMENSION:
+    if x.shape[1] > LOW_DIMENSION:
         return x
     # XLA would fuse a plain transpose, and all that made x, into the tile, and repeat it for each
     # pair. It does not fuse a product.
@@ -103,9 +103,9 @@ class RadialTiles(PairSums):
 
         d, m = y.shape[1], p.shape[1]
         steep = self.formula.family == Family.MATERN_12  # f′ is unbounded
-        if max(d, m) <= _LOW_DIMENSION and (steep or len(x) * len(y) <= _FEW_PAIRS):
+        if max(d, m) <= LOW_DIMENSION and (steep or len(x) * len(y) <= _FEW_PAIRS):
             return _by_differences(both, x, a, y, p, steep)
-        if d <= _LOW_DIMENSION and m * (d + 1) <= _MOMENTS:
+        if d <= LOW_DIMENSION and m * (d + 1) <= _MOMENTS:
             one_gaussian = self.formula.family == Family.GAUSSIAN and self.formula.terms is None
             return _by_moments(both, x, a, y, p, -0.5 if one_gaussian else None)
         return _by_weights(both, x, a, y, p)

@@ -28,6 +28,7 @@ from ._queries import feature_count as feature_count
 from ._queries import feature_space as feature_space
 from ._queries import formula_of as formula_of
 from ._queries import has_tolerance as has_tolerance
+from ._queries import in_widths as in_widths
 from ._queries import is_scalar as is_scalar
 from ._queries import length_of as length_of
 from ._queries import origin_for as origin_for

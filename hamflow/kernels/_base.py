@@ -77,6 +77,10 @@ class AbstractKernel(eqx.Module):
         """The distance over which the kernel changes, for particles at q."""
         return 1.0
 
+    def _places(self, x: Points) -> list[tuple[Points, Scalar | float]]:
+        """The points in each space where the kernel fades with distance, and its length there."""
+        return [(x, self._length(x))]
+
     def _takes_images(self) -> bool:
         return False
 

@@ -55,6 +55,9 @@ class AbstractFeatureKernel(AbstractKernel):
     def _feature_space(self) -> AbstractTiledFeatures:
         return _OwnFeatures(self)
 
+    def _places(self, x: Points) -> list[tuple[Points, Scalar | float]]:
+        return []  # features lie fixed in space, and do not fade with the distance between points
+
 
 @final
 class _OwnFeatures(AbstractTiledFeatures):

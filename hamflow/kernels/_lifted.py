@@ -19,7 +19,7 @@ from .._types import Points, Scalar, Vectors
 from ._base import AbstractKernel, require_kernel, require_points_for
 from ._interfaces import FeatureSpace, KernelSums
 from ._lifting import LiftedFeatures, LiftedSums, Lifting, block
-from ._queries import feature_space, length_of, shaped_for, sums_of
+from ._queries import feature_space, in_widths, length_of, shaped_for, sums_of
 
 _SAME = 1e-6  # the difference in an entry up to which two matrices are one
 
@@ -44,6 +44,9 @@ class AbstractLiftedKernel(AbstractKernel):
 
     def _length(self, q: Points) -> Scalar:
         return length_of(self.kernel, q)
+
+    def _places(self, x: Points) -> list[tuple[Points, Scalar | float]]:
+        return [(lifted, 1.0) for lifted in in_widths(self.kernel, self._lifting().lift(x))]
 
 
 @final

@@ -18,6 +18,7 @@ from .._shapes import PointsLike, as_points
 from .._types import Points, Scalar
 from . import _axis_features
 from ._axis_features import AxisFeatures
+from ._digits import warn_of_tolerance
 from ._domains import Bounded, Witness
 from ._features import AbstractFeatureKernel
 from ._interfaces import KernelSums
@@ -30,6 +31,7 @@ Corners = Sequence[ArrayLike | Sequence[float]] | np.ndarray | Array
 MOST_FEATURES = 2**18
 _MOST_ON_AN_AXIS = 400
 _TOLERANCES = 1e-12, 0.1
+_LEAST_IN_FLOAT32 = 1e-6
 
 
 def _rebuild(
@@ -112,9 +114,13 @@ class LowRankGaussian(AbstractFeatureKernel, Bounded):
 
     def _check(self, name: str, x: Points) -> None:
         _checks.require_points(name, x, dim=len(self._axes), empty=True)
+        warn_of_tolerance(self.tol, _LEAST_IN_FLOAT32 if x.dtype.itemsize < 8 else 0, x)
 
     def _length(self, q: Points) -> Scalar:
         return jnp.abs(self.width)
+
+    def _places(self, x: Points) -> list[tuple[Points, Scalar | float]]:
+        return [(x, self._length(x))]
 
 
 def _known(value: object) -> np.ndarray:

@@ -67,6 +67,15 @@ def length_of(kernel: AbstractKernel, q: Points) -> Scalar:
     return lax.stop_gradient(jnp.min(lengths))
 
 
+def in_widths(kernel: AbstractKernel, x: Points) -> list[Points]:
+    """The points in each space where the kernel fades with distance, in its least length there."""
+    places = [place for term in kernel._terms() for place in term._places(x)]
+    found = [points / length for points, length in places if points is not x]
+    if lengths := [length for points, length in places if points is x]:
+        found.append(x / jnp.min(jnp.array(lengths, x.dtype)))
+    return found
+
+
 def origin_for(kernel: AbstractKernel, q: Points) -> Points | None:
     """A point near q to take as the origin, or None if a shift would change the kernel."""
     terms = kernel._terms()

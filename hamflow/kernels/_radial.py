@@ -15,6 +15,7 @@ from .. import _checks
 from .._saved import saved_as
 from .._sums import Family, RadialFormula, least_tolerance, nodes_per_width
 from .._types import Points, Scalar
+from ._digits import warn_of_tolerance
 from ._exp import decay, gaussian_profile
 from ._pairwise import GaussianTerms
 from ._stationary import AbstractStationaryKernel
@@ -113,11 +114,8 @@ class Gaussian(AbstractRadialKernel):
 
     def _check(self, name: str, x: Points) -> None:
         super()._check(name, x)
-        if self.tol is not None and self.tol < (least := least_tolerance(x.dtype)):
-            _checks.warn(
-                f"{x.dtype} cannot meet the kernel's tol={self.tol:g}. "
-                f"Compute in float64, or give a tol of {least:g} or more."
-            )
+        if self.tol is not None:
+            warn_of_tolerance(self.tol, least_tolerance(x.dtype), x)
 
 
 @final

@@ -9,6 +9,7 @@ import numpy as np
 from .._sums import Formula
 from .._types import Points, Scalar
 from ._base import AbstractKernel
+from ._digits import check_width
 from ._interfaces import KernelSums
 from ._pairwise import StationarySums, mean
 
@@ -35,3 +36,7 @@ class AbstractStationaryKernel(AbstractKernel):
 
     def _length(self, q: Points) -> Scalar:
         return jnp.abs(self.width)
+
+    def _check(self, name: str, x: Points) -> None:
+        super()._check(name, x)
+        check_width(self.width, name, x)

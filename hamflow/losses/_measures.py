@@ -166,7 +166,10 @@ def _compiled_measure(
         u, v = jnp.unstack(n, axis=1), jnp.unstack(corners[2] - corners[0], axis=1)
         planes = itertools.combinations(range(q.shape[1]), 2)  # in 3-D, the cross product
         n = jnp.stack([u[i] * v[j] - u[j] * v[i] for i, j in planes], axis=1) / 2
-    return sum(corners[1:], corners[0]) / len(corners), kind._featured(n)
+    # JAX would clip an index that is out of range, and traced cells have not been checked.
+    are_valid = jnp.all((cells >= 0) & (cells < len(q)))
+    centres = sum(corners[1:], corners[0]) / len(corners)
+    return centres, _checks.nan_unless(are_valid, kind._featured(n))
 
 
 def _mesh(name: str, shape: Mesh) -> tuple[Array, Array]:

@@ -15,7 +15,8 @@ Examples:
 # Besides `__all__`, the other parts of hamflow may use:
 #   AbstractGeometricSolver, SolverState          every solver here but RK4, and its state
 #   NAMES, resolve                                solvers by name
-#   is_symmetric, is_symplectic, for_separable    these take any diffrax solver
+#   is_symmetric, is_symplectic,
+#   for_separable, assumes_separable              these take any diffrax solver
 #   fixed_point                                   the iteration of the implicit methods
 from ._base import AbstractGeometricSolver as AbstractGeometricSolver
 from ._base import SolverState as SolverState
@@ -24,6 +25,7 @@ from ._fixed_point import fixed_point as fixed_point
 from ._gauss_legendre import GaussLegendre
 from ._names import NAMES as NAMES
 from ._names import resolve as resolve
+from ._properties import assumes_separable as assumes_separable
 from ._properties import for_separable as for_separable
 from ._properties import is_symmetric as is_symmetric
 from ._properties import is_symplectic as is_symplectic

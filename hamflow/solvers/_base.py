@@ -123,6 +123,9 @@ class AbstractGeometricSolver(diffrax.AbstractSolver[SolverState]):
         """The same method, made explicit if it can be, for H = T(p) + U(q)."""
         return self
 
+    def _assumes_separable(self) -> bool:
+        return False
+
     def init(
         self, terms: diffrax.AbstractTerm, t0: Scalar, t1: Scalar, y0: Tree, args: PyTree
     ) -> SolverState:

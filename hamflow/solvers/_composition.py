@@ -72,6 +72,9 @@ class Composition(AbstractGeometricSolver):
     def order(self, terms: diffrax.AbstractTerm | None) -> int:
         return self._order
 
+    def _assumes_separable(self) -> bool:
+        return self.base._assumes_separable()
+
     def _for_separable(self) -> "Composition":
         return Composition(self.base._for_separable(), order=self._order, scheme=self.coefficients)
 

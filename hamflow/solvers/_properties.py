@@ -28,3 +28,10 @@ def is_symplectic(solver: diffrax.AbstractSolver) -> bool:
 def for_separable(solver: diffrax.AbstractSolver) -> diffrax.AbstractSolver:
     """The same method for H = T(p) + U(q): explicit if it then can be, and else unchanged."""
     return solver._for_separable() if isinstance(solver, AbstractGeometricSolver) else solver
+
+
+def assumes_separable(solver: diffrax.AbstractSolver) -> bool:
+    """Whether its steps are wrong unless H = T(p) + U(q)."""
+    if isinstance(solver, diffrax.AbstractWrappedSolver):
+        return assumes_separable(solver.solver)
+    return isinstance(solver, AbstractGeometricSolver) and solver._assumes_separable()

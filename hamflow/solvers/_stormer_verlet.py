@@ -35,6 +35,9 @@ class StormerVerlet(AbstractGeometricSolver):
     def order(self, terms: diffrax.AbstractTerm | None) -> int:
         return 2
 
+    def _assumes_separable(self) -> bool:
+        return self.separable
+
     def _for_separable(self) -> "StormerVerlet":
         return StormerVerlet(separable=True)
 

@@ -39,6 +39,9 @@ class SymplecticEuler(AbstractGeometricSolver):
     def order(self, terms: diffrax.AbstractTerm | None) -> int:
         return 1
 
+    def _assumes_separable(self) -> bool:
+        return self.separable
+
     def _for_separable(self) -> "SymplecticEuler":
         return SymplecticEuler(implicit=self.implicit, separable=True)
 

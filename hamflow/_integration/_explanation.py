@@ -1,0 +1,105 @@
+"""Say why a run failed, when, and what to do."""
+
+import math
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+from .. import _checks
+from .._errors import SolveError
+from .._spelling import option
+from .._types import Scalar
+from ._path import Outcome, Status
+from ._system import State, System
+
+_ITERATIONS = 20
+
+
+def refuse_faulty_input(status: Array, start: State) -> None:
+    """Raise `ValueError` if a run has found that it was given what cannot be right."""
+    if status == Status.NOT_SEPARABLE:
+        raise ValueError(
+            "separable=True declares that H = T(p) + V(q), but this H has a term in both q and p, "
+            "so the solver's explicit steps would be wrong. Leave out separable=True."
+        )
+    if status == Status.UNDERFLOW:
+        raise ValueError(_on_units(start, "small"))
+
+
+def failure(
+    system: System, start: State, outcome: Outcome, t1: float, steps: int | None
+) -> SolveError:
+    """The error for a run of `steps` equal steps, or of adaptive ones, that did not reach t1."""
+    status, reached, tried = outcome
+    when = f"t = {float(reached) * t1 + 0.0:.6g} of {t1:.6g}"
+    if status == Status.OUT_OF_STEPS:
+        return SolveError(
+            f"The flow used up its {int(tried)} steps at {when}. It may be nearing a collision. "
+            f"Loosen the tolerances or raise {option('max_steps')}, or {system.remedy}."
+        )
+    what = "A step did not converge" if status == Status.DIVERGED else "The flow blew up"
+    return SolveError(f"{what} at {when}. {_cause(system, start, abs(t1), steps)}")
+
+
+def _cause(system: System, start: State, duration: float, steps: int | None) -> str:
+    is_finite, rate, momentum = map(_checks.concrete, _examine(system, start))
+    assert rate is not None and momentum is not None
+    if momentum > np.finfo(start[0].dtype).max ** 0.5 / 1e3:
+        return _on_units(start, "large")
+    if not is_finite:
+        return (
+            "The force or the velocity is not finite at the start, so no number of steps will help. "
+            "A Hamiltonian or kernel of your own must have a finite gradient there: "
+            "a square root of the distance has none where a particle meets itself."
+        )
+    if steps is None:
+        return f"Stop before that time, or {system.remedy}."
+    if math.isfinite(needed := float(rate) * duration) and needed > steps:
+        return (
+            f"The system is too stiff for steps of {duration / steps:.3g}: at the start, its "
+            f"fastest motion has a rate of about {rate:.2g}. Take at least "
+            f"{float(f'{1.1 * needed + 1:.2g}'):.0f} {option('steps')}, or leave them out."
+        )
+    return (
+        f"Take more steps than {steps}. If the time reached stays the same, the flow itself blows "
+        f"up there: stop before it, or {system.remedy}."
+    )
+
+
+def _on_units(start: State, size: str) -> str:
+    largest = _checks.concrete(jnp.max(jnp.abs(start[1])))
+    return (
+        f"Momenta of {largest:.1e} are too {size} for {start[0].dtype}, since a force is a product "
+        "of two. Choose units in which they and the width are nearer to 1, or a wider type."
+    )
+
+
+@eqx.filter_jit
+def _examine(system: System, start: State) -> tuple[Array, Scalar, Scalar]:
+    """Whether the field is finite at the start; its fastest rate; and the unit of momenta.
+
+    The rate is from a power iteration on differences, since not every field has a derivative.
+    """
+    q, p, _ = start
+    system, t = _checks.cast(system, q.dtype), jnp.zeros((), q.dtype)
+    frame = system.frame(q, p)
+    y, unravel = ravel_pytree((q / frame.length, p / frame.momentum))
+
+    def field(y: Array) -> Array:
+        q, p = unravel(y)
+        dq, dp, _ = system.field(t, (q * frame.length, p * frame.momentum, None))
+        return ravel_pytree((dq / frame.length, dp / frame.momentum))[0]
+
+    slope, nudge = field(y), jnp.finfo(q.dtype).eps ** 0.5 * (1 + jnp.max(jnp.abs(y)))
+
+    def power_step(v: Array, _: None) -> tuple[Array, Array]:
+        v = (field(y + nudge * v / jnp.max(jnp.abs(v))) - slope) / nudge
+        return v, jnp.log(jnp.max(jnp.abs(v)))
+
+    first = jnp.cos(jnp.arange(1, y.size + 1, dtype=y.dtype))
+    growth = lax.scan(power_step, first, length=_ITERATIONS)[1]
+    rate = jnp.exp(jnp.mean(growth[_ITERATIONS // 5 :]))
+    return jnp.isfinite(slope).all(), rate, jnp.asarray(frame.momentum)
