@@ -4,9 +4,11 @@ import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optimistix
 import pytest
 
 import hamflow as hf
+from hamflow._integration import steps_tried
 
 SPRING = hf.Hamiltonian(lambda q, p: (p**2 + q**2) / 2)
 PAIR = np.array([[0.0, 0.0], [1.0, 0.2]]), np.array([[1.0, 0.0], [-1.0, 0.0]])
@@ -48,7 +50,7 @@ def test_a_saved_time_stays_put_when_t1_moves(options):
 def test_weights_have_a_derivative_in_a_nugget_of_zero():
     def end(nugget):
         H = hf.KernelHamiltonian(hf.kernels.Linear(), nugget=nugget)
-        flow = hf.GeodesicFlow(H, PAIR[0], momenta=PAIR[1], layers=2).to_weights()
+        flow = hf.GeodesicFlow(H, PAIR[0], momenta=PAIR[1] / 5, layers=2).to_weights()
         return flow.shoot().q[-1, 0, 0]
 
     assert jax.grad(end)(0.0) == pytest.approx((end(1e-7) - end(0.0)) / 1e-7, rel=1e-4)
@@ -96,7 +98,7 @@ def test_a_large_drift_warns_with_its_true_size():
 @pytest.mark.parametrize("offset", [0.0, 1e-16, 1e-9])
 def test_drift_is_on_the_scale_of_terms_that_cancel(offset):
     H = hf.Hamiltonian(lambda q, p: 1e6 * ((p**2 + q**2) / 2 - 0.5 - offset))
-    path = hf.shoot(H, 0.0, 1.0, steps=10)
+    path = hf.shoot(H, 0.0, 1.0, t1=1e-6, steps=10)
     assert float(path.drift) == pytest.approx(
         float(hf.shoot(SPRING, 0.0, 1.0, steps=10).drift), 1e-3
     )
@@ -191,8 +193,6 @@ def test_so_is_a_force_that_is_not_finite(options):
 @pytest.mark.slow
 @pytest.mark.parametrize("solver", [hf.solvers.StormerVerlet(), hf.solvers.GaussLegendre()])
 def test_the_time_of_an_event_has_a_gradient(solver):
-    import optimistix
-
     def landing(g):
         event = diffrax.Event(lambda t, y, args, **_: y[0], optimistix.Newton(1e-12, 1e-12))
         term = diffrax.ODETerm(lambda t, y, g: (y[1], -g))
@@ -208,3 +208,13 @@ def test_halving_makes_any_solver_adaptive(name):
     solver = diffrax.HalfSolver(hf.solvers.resolve(name))
     path = hf.shoot(SPRING, 1.0, 0.0, solver=solver, rtol=1e-8)
     np.testing.assert_allclose(path.q, np.cos(path.t), atol=1e-4)
+
+
+@pytest.mark.slow
+def test_an_orbit_that_escapes_stops_and_holds_up_no_other():
+    H = hf.Hamiltonian(lambda q, p: (p @ p + q @ q) / 2 + q[0] ** 2 * q[1] - q[1] ** 3 / 3)
+    p0 = np.random.default_rng(0).normal(size=(1000, 2)) / 2
+    paths = jax.vmap(lambda p: hf.shoot(H, jnp.zeros(2), p, t1=100, save="end", max_steps=3000))(p0)
+    is_bound = np.sum(p0**2, axis=1) / 2 < 1 / 6
+    assert paths.ok[is_bound].all() and 400 < np.sum(~paths.ok) < 600
+    assert steps_tried(paths).max() < 1000

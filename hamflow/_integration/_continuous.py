@@ -25,22 +25,49 @@ Slope = Callable[[Scalar, PyTree, PyTree], PyTree]
 
 
 def solve_watched(
-    solve: Callable[[Slope, PyTree, PyTree], diffrax.Solution],
+    solve: Callable[[Slope, PyTree, PyTree, Array | None], diffrax.Solution],
     field: Field,
     y0: State,
+    between: Array | None,
     span: Scalar,
 ) -> tuple[State, diffrax.Solution]:
-    """`solve(slope, y0, args)` and its states, whose gradient is NaN unless the way back ends."""
+    """`solve(slope, y0, args, between)`, and its states at the times `between` and at `span`.
+
+    Their gradient is NaN unless the way back ends.
+    """
     # This adjoint sees only those parameters that are passed to the field.
     closed = eqx.filter_closure_convert(field, span, y0)
     inputs, rest = eqx.partition((closed, y0), eqx.is_inexact_array)
     inputs, rate = _check_clock(inputs, span)
     field, y0 = eqx.combine(inputs, rest)
     solution = solve(
-        lambda t, y, args: (args[0](t, y[0]), args[1]), (y0, jnp.zeros_like(span)), (field, rate)
+        lambda t, y, args: (args[0](t, y[0]), args[1]),
+        (y0, jnp.zeros_like(span)),
+        (field, rate),
+        jax.lax.stop_gradient(between),
     )
     assert solution.ys is not None
-    return _start_clock(*solution.ys), solution
+    return _saved_at(between, _start_clock(*solution.ys), field), solution
+
+
+@eqx.filter_custom_jvp
+def _saved_at(times: Array | None, states: State, field: Field) -> State:
+    """The states, with the derivative in their times that this adjoint lacks. The last has none."""
+    return states
+
+
+@_saved_at.def_jvp
+def _saved_at_jvp(primals: tuple, tangents: tuple) -> tuple[State, State]:
+    (times, states, field), (delays, changes, _) = primals, tangents
+    changes = eqx.combine(changes, jax.tree.map(jnp.zeros_like, states))
+    if delays is None:
+        return states, changes
+    slopes = jax.lax.map(lambda x: field(*x), (times, jax.tree.map(lambda x: x[:-1], states)))
+    return states, jax.tree.map(
+        lambda change, slope: change.at[:-1].add(slope * _checks.along(delays, slope)),
+        changes,
+        slopes,
+    )
 
 
 @jax.custom_vjp

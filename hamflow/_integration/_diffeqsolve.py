@@ -50,8 +50,9 @@ class AdaptiveDriver(Driver):
         scaled, longest = jax.tree.map(jnp.divide, y0, units), None
         if system.can_oscillate_at_rest:
             longest = _step_at_rest(self.solver, scaled_field, scaled, rtol + atol)
-        # A flow that needs steps at the round-off of time itself has met a singularity.
-        smallest = 4 * float(jnp.finfo(t1.dtype).eps)
+        # A flow that needs steps at the round-off of time itself has met a singularity. diffrax
+        # accepts any step of exactly this size, for ever, so it is no whole number of roundings.
+        smallest = 4.3 * float(jnp.finfo(t1.dtype).eps)
         controller = diffrax.PIDController(
             rtol=rtol, atol=atol, norm=_largest, dtmin=smallest, dtmax=longest, force_dtmin=False
         )
@@ -165,7 +166,9 @@ def _solve(
     span = jnp.asarray(steps.span, dtype)
     between = span * fractions[1:-1].astype(dtype) if len(fractions) > 2 else None
 
-    def solve(slope: _continuous.Slope, y0: PyTree, args: PyTree) -> diffrax.Solution:
+    def solve(
+        slope: _continuous.Slope, y0: PyTree, args: PyTree, between: Array | None
+    ) -> diffrax.Solution:
         def vector_field(t: ArrayLike, y: PyTree, args: PyTree) -> PyTree:
             if driver.report is not None:
                 jax.debug.callback(driver.report, t / span)
@@ -187,9 +190,9 @@ def _solve(
         )
 
     if isinstance(adjoint, diffrax.BacksolveAdjoint):
-        ys, solution = _continuous.solve_watched(solve, field, y0, span)
+        ys, solution = _continuous.solve_watched(solve, field, y0, between, span)
     else:
-        solution = solve(lambda t, y, _: field(t, y), y0, None)
+        solution = solve(lambda t, y, _: field(t, y), y0, None, between)
         assert solution.ys is not None
         ys = solution.ys
     ts = jnp.asarray(solution.ts)

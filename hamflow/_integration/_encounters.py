@@ -3,8 +3,8 @@
 A kernel of short range leaves a distant particle in straight flight, where the error of a step is
 nil. Steps then grow until all their stages straddle the next encounter. So a step is limited by
 distances too: two points that close in may travel, relative to each other, by half the distance
-between them or by one width, whichever is more. Some stage then sees each encounter, and the control
-of errors takes over.
+between them or by one width, whichever is more. Some stage then sees each encounter, and the
+control of errors takes over.
 """
 
 from collections.abc import Callable

@@ -51,7 +51,7 @@ def _cause(system: System, start: State, duration: float, steps: int | None) -> 
         return _on_units(start, "large")
     if not is_finite:
         return (
-            "The force or the velocity is not finite at the start, so no number of steps will help. "
+            "The force or the velocity is not finite at the start, and no step can mend that. "
             "A Hamiltonian or kernel of your own must have a finite gradient there: "
             "a square root of the distance has none where a particle meets itself."
         )

@@ -74,7 +74,7 @@ class _FunctionSystem(_AbstractHamiltonianSystem):
         return Observation(value_of(self.H, q, p))
 
     def drift_unit(self, q: Array, p: Array, hamiltonian: Array) -> Scalar:
-        """The kinetic energy H(q, p) − H(q, 0) at a few times, less what a drift has put into it."""
+        """The kinetic energy H(q, p) − H(q, 0) at a few times, less what a drift has added."""
         some = np.unique(np.linspace(0, len(q) - 1, _SAMPLED_TIMES).astype(int))
         at_rest = lax.map(lambda q: value_of(self.H, q, jnp.zeros_like(q)), q[some])
         sizes = jnp.abs(hamiltonian[some] - at_rest) - jnp.abs(hamiltonian[some] - hamiltonian[0])

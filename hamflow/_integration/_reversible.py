@@ -24,7 +24,8 @@ class ReversibleDriver(_fixed.AbstractScanDriver):
     """The memory of its reverse mode does not depend on the number of steps."""
 
     def march(self, field: Field, y0: State, h: Scalar) -> tuple[State, Array]:
-        return _march((eqx.filter_closure_convert(field, h, y0), y0, h), self)
+        inputs = eqx.filter_closure_convert(field, h, y0), y0, h
+        return _march(inputs, _checks.without_gradient(self))
 
 
 @eqx.filter_custom_vjp

@@ -40,5 +40,5 @@ def check_width(width: Scalar, name: str, x: Points) -> None:
         _checks.warn(
             f"{name} reaches {reach:.3g} widths from its centre. In over {LOW_DIMENSION} "
             f"dimensions, {x.dtype} then leaves an error of about {error:.1g} in squared "
-            "distances, in widths. Compute in float64, or take clusters that lie far apart one at a time."
+            "distances, in widths. Compute in float64, or take far clusters one at a time."
         )

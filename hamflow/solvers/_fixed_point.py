@@ -49,11 +49,20 @@ def _solve_jvp(primals: tuple, tangents: tuple) -> tuple[tuple[Tree, Array], tup
     if not jax.tree.leaves(tangents[0]):
         return (x, calls), (zeros_like(x), None)
     _, forcing = eqx.filter_jvp(lambda update: update(x), (update,), tangents[:1])
-    forcing = eqx.combine(forcing, zeros_like(x))
+    forcing = _entangled(eqx.combine(forcing, zeros_like(x)))
     _, jacobian = jax.linearize(update, x)
     solve = partial(_solve_linear, primals[3])
     dx = lax.custom_linear_solve(lambda v: subtract(v, jacobian(v)), forcing, solve, solve)
     return (x, calls), (dx, None)
+
+
+def _entangled(tree: Tree) -> Tree:
+    """The same values, each leaf depending on all.
+
+    JAX cannot transpose a linear solve if only some leaves of its right side are being followed.
+    """
+    nothing = sum(0 * jnp.sum(leaf.ravel()[:1]) for leaf in jax.tree.leaves(tree))
+    return jax.tree.map(lambda leaf: leaf + jnp.asarray(nothing, leaf.dtype), tree)
 
 
 def _solve_linear(most: int, matvec: _Map, b: Tree) -> Tree:
