@@ -53,7 +53,7 @@ def test_weights_have_a_derivative_in_a_nugget_of_zero():
         flow = hf.GeodesicFlow(H, PAIR[0], momenta=PAIR[1] / 5, layers=2).to_weights()
         return flow.shoot().q[-1, 0, 0]
 
-    assert jax.grad(end)(0.0) == pytest.approx((end(1e-7) - end(0.0)) / 1e-7, rel=1e-4)
+    np.testing.assert_allclose(jax.grad(end)(0.0), (end(1e-7) - end(0.0)) / 1e-7, rtol=1e-4)
 
 
 def test_a_false_declaration_of_separability_is_refused():
@@ -218,3 +218,18 @@ def test_an_orbit_that_escapes_stops_and_holds_up_no_other():
     is_bound = np.sum(p0**2, axis=1) / 2 < 1 / 6
     assert paths.ok[is_bound].all() and 400 < np.sum(~paths.ok) < 600
     assert steps_tried(paths).max() < 1000
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda H, x, key: hf.shoot(H, x, x, steps=10**9),
+        lambda H, x, key: hf.shoot_layers(H, x, x, layers=10**9),
+        lambda H, x, key: hf.sample_flow(H.kernel, x, steps=10**9, key=key),
+        lambda H, x, key: hf.kernels.RandomFeatures(1000, features=10**9, key=key),
+        lambda H, x, key: hf.kernels.RandomFourier(1000, features=10**9, key=key),
+    ],
+)
+def test_an_absurd_size_is_refused_with_its_memory(run):
+    with pytest.raises(ValueError, match=r"needs [\d.]+ TB, and this machine has .* fewer"):
+        run(hf.KernelHamiltonian(hf.kernels.Linear()), np.ones((1000, 1)), jax.random.key(0))

@@ -9,11 +9,12 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from .. import _checks, kernels
+from .._spelling import option
 from .._types import Scalar
 from ..solvers import AbstractGeometricSolver, assumes_separable, resolve
 from . import _explanation, _faults, _options
 from ._driver import Driver, Fractions
-from ._path import Path, Status
+from ._path import Path, Status, require_room
 from ._system import State, System
 
 MAX_STEPS = 100_000
@@ -46,6 +47,9 @@ def integrate(
         _refuse_geometric(resolve(solver))
     solver = _options.choose_solver(solver, steps, system.is_separable, dtype)
     adjoint = _options.choose_adjoint(adjoint, solver)
+    if steps is not None and isinstance(save, str) and save == "steps":
+        remedy = f"Give {option('save', 'end')} or a list of times, or take fewer steps."
+        require_room(start, steps + 1, f"Saving {steps:,} steps", remedy)
     fractions, times = _options.choose_times(save, end, steps)
     driver = _options.choose_driver(
         solver,

@@ -10,11 +10,12 @@ from jax.typing import ArrayLike
 from .. import _checks
 from .._errors import SolveError
 from .._hamiltonians import AbstractHamiltonian, KernelHamiltonian
+from .._spelling import option
 from ..solvers import fixed_point
 from . import _explanation, _faults, _steps, folds
 from ._driver import traced_once
 from ._hamiltonian_systems import ParticleSystem, system_of
-from ._path import Outcome, Path, Status
+from ._path import Outcome, Path, Status, require_room
 from ._system import State, System
 
 _MOST_ITERATIONS = 1000  # layers are long steps, so their iteration can be slow and still converge
@@ -62,6 +63,7 @@ def shoot_layers(
     system = system_of(H, "shoot_layers")
     start = system.checked_start(q0, p0, carry)
     layers = _checks.count("layers", layers)
+    require_room(start, layers, f"A path of {layers:,} layers", f"Take fewer {option('layers')}.")
     system.warn_before_run()
     path = _compiled(system, start, layers)
     ok = _checks.concrete(path.ok) if throw else None

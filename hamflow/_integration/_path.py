@@ -7,7 +7,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, PyTree
+
+from .._memory import require_memory
 
 
 class Status(enum.IntEnum):
@@ -89,3 +91,10 @@ def path_of_layers(
 def steps_tried(path: Path) -> Array:
     """The number of steps that made the path, rejected ones included."""
     return path._outcome.steps
+
+
+def require_room(state: PyTree[Array], times: int, what: str, remedy: str) -> None:
+    """Refuse a path of so many such states, if it cannot fit in memory."""
+    leaves = jax.tree.leaves(state)
+    numbers = sum(leaf.size for leaf in leaves) + 2  # with t and H
+    require_memory(times * numbers * leaves[0].dtype.itemsize, what, remedy)

@@ -14,6 +14,7 @@ from .. import _checks, kernels
 from .._errors import SolveError
 from .._sums.tiling import map_rows, matmul
 from ..kernels import AbstractKernel
+from ._path import require_room
 
 _MOST_ROWS = 20_000  # of a kernel's matrix
 
@@ -49,7 +50,9 @@ def sample_flow(
     """
     z = _points("sample_flow", kernel, x)
     size = _checks.positive("scale", scale, or_zero=True)
-    return _finite(_flow, kernel, z, size, _checks.count("steps", steps), _checks.key(key))
+    steps = _checks.count("steps", steps)
+    require_room(z, steps + 1, f"A random flow of {steps:,} steps", "Take fewer steps.")
+    return _finite(_flow, kernel, z, size, steps, _checks.key(key))
 
 
 def sample_prior(

@@ -14,7 +14,9 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Float, PRNGKeyArray
 
 from .. import _checks
+from .._memory import require_memory
 from .._saved import saved_as
+from .._spelling import option
 from .._sums.tiling import matmul
 from .._types import Alpha, Points, Scalar, Vectors
 from ._base import AbstractKernel
@@ -218,7 +220,7 @@ class RandomFeatures(AbstractFeatureKernel):
         scale: ArrayLike = 1.5,
         key: PRNGKeyArray,
     ) -> None:
-        shape = _checks.count("features", features), _checks.count("dim", dim)
+        shape = _drawable(_checks.count("features", features), dim)
         first, second = jax.random.split(_checks.key(key))
         self.weights = _checks.positive("scale", scale) * normal(first, shape) / math.sqrt(dim)
         self.biases = 0.1 * normal(second, shape[:1])
@@ -254,7 +256,7 @@ class RandomFourier(AbstractFeatureKernel):
     ) -> None:
         if _checks.count("features", features) % 2:
             raise ValueError(f"features must be even, to pair cosines with sines, not {features}.")
-        self.frequencies = normal(_checks.key(key), (features // 2, _checks.count("dim", dim)))
+        self.frequencies = normal(_checks.key(key), _drawable(features // 2, dim))
         self.width = _checks.positive("width", width)
 
     def features(self, x: Array) -> Array:
@@ -264,3 +266,13 @@ class RandomFourier(AbstractFeatureKernel):
 
     def _length(self, q: Points) -> Scalar:
         return jnp.abs(self.width)
+
+
+def _drawable(rows: int, dim: int) -> tuple[int, int]:
+    """The shape of random weights, if they fit in memory with the bits that they are made from."""
+    dim = _checks.count("dim", dim)
+    nbytes = 2 * rows * dim * jax.dtypes.canonicalize_dtype(float).itemsize
+    require_memory(
+        nbytes, f"Drawing {rows:,} × {dim:,} weights", f"Use fewer {option('features')}."
+    )
+    return rows, dim
