@@ -16,8 +16,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from .._shapes import Image, Shape
+from ._folders import files_in
 from ._names import one_line, safe_cell, safe_file_names
-from ._read import files_in, read
+from ._read import read
 from ._registry import READ_SUFFIXES, SHAPE_SUFFIXES, WRITE_SUFFIXES, suffix_in
 from ._series import write_series
 from ._tables.records import Records, read_records

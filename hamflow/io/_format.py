@@ -1,10 +1,26 @@
 """What a file format declares about itself."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Sequence
 
 from .._shapes import Image, Shape
 from ._source import Source
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Signature:
+    """How a format of text is recognised under a suffix that does not tell, such as .txt.
+
+    Attributes:
+        name: What a message calls the format.
+        suffixes: The endings under which its files are found, and which are not its own.
+        pattern: What is found in the first lines of its files, and of no others.
+    """
+
+    name: str
+    suffixes: tuple[str, ...]
+    pattern: re.Pattern[str]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -20,11 +36,13 @@ class Format:
     Attributes:
         suffixes: The endings of the files' names, in lower case: `(".ply",)`, `(".mrk.json",)`.
         read: The shapes or images in a file. For bad input it raises `source.error(message, line)`.
-            If the format can be written, make each with `Origin(suffix=source.suffix).shape(...)`
-            or `.image(...)`, and the commands will write their results in the same format.
+            Make each with `Origin(suffix=...).shape(...)` or `.image(...)`. The commands write
+            their results with that suffix: give `source.suffix`, or if there is no writer, ".csv".
         write_shape: The writer, if a file holds one shape.
         write_shapes: The writer, if a file holds one shape or several.
         write_image: The writer of one image.
+        signature: How its content is recognised, if it also comes under suffixes that it shares.
+        only_landmarks: Whether it is made for digitised specimens, where zeros are a blank.
     """
 
     suffixes: tuple[str, ...]
@@ -32,3 +50,5 @@ class Format:
     write_shape: Callable[[Shape, str], str | bytes] | None = None
     write_shapes: Callable[[list[Shape], str], str | bytes] | None = None
     write_image: Callable[[Image, str], str | bytes] | None = None
+    signature: Signature | None = None
+    only_landmarks: bool = False

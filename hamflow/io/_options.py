@@ -1,6 +1,7 @@
 """The options with which a user settles how a file is read."""
 
 import dataclasses
+import math
 import numbers
 from collections.abc import Sequence
 from typing import Literal
@@ -24,6 +25,7 @@ class Options:
     decimal: str | None = None
     dim: int | None = None
     kind: Kind | None = None
+    missing: float | None = None
 
 
 def checked_options(
@@ -34,6 +36,7 @@ def checked_options(
     decimal: str | None = None,
     dim: int | None = None,
     kind: Kind | None = None,
+    missing: float | None = None,
 ) -> Options:
     """The options as the readers take them, or a `ValueError` that names the bad one."""
 
@@ -54,4 +57,13 @@ def checked_options(
     require(decimal in (".", ","), "decimal", decimal, "'.' or ','")
     require(isinstance(dim, numbers.Integral) and int(dim) > 0, "dim", dim, "a positive integer")
     require(kind in ("points", "image"), "kind", kind, "'points' or 'image'")
-    return Options(chosen or None, header, delimiter, decimal, dim, kind)
+    require(_is_code(missing), "missing", missing, "a number, such as 9999")
+    code = None if missing is None else float(missing)
+    return Options(chosen or None, header, delimiter, decimal, dim, kind, code)
+
+
+def _is_code(value: object) -> bool:
+    """Whether `value` is a finite number or NaN."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        return False
+    return not math.isinf(value)

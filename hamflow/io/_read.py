@@ -8,16 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from .._errors import HamflowWarning, some
+from .._errors import HamflowWarning
 from .._shapes import Image, Shape
 from .._spelling import option
-from ._names import natural_key
+from ._folders import files_in
+from ._missing import warn_of_blanks, warn_of_codes, with_missing
 from ._options import Kind, Options, checked_options
-from ._registry import FORMATS, READ_SUFFIXES, suffix_in
+from ._registry import READ_SUFFIXES, format_of, suffix_in
 from ._source import Source
 from ._space import is_flat, padded
-
-_NOT_DATA = (".", "~$", "readme", "licence", "license", "thumbs.db", "desktop.ini")  # as prefixes
+from ._unread import refuse_by_content, refuse_by_suffix
 
 
 def read(
@@ -29,6 +29,7 @@ def read(
     decimal: str | None = None,
     dim: int | None = None,
     kind: Kind | None = None,
+    missing: float | None = None,
 ) -> list[Shape | Image]:
     """Read the shapes or images in a file, or in all the files of a folder.
 
@@ -44,6 +45,8 @@ def read(
         dim: The points' dimension. A table with a multiple of it in columns has a shape a row.
             2 drops a z that is 0 throughout, and 3 keeps it.
         kind: Whether a .npy file holds `"points"` or an `"image"`.
+        missing: The number that marks a missing landmark, such as 9999: a point is missing if all
+            its coordinates in the file equal it. NaN says that no number does.
 
     Returns:
         A list, even of one shape.
@@ -59,15 +62,22 @@ def read(
         ('B', [[0.0, 2.0], [2.0, 4.0]])
     """
     options = checked_options(
-        columns=columns, header=header, delimiter=delimiter, decimal=decimal, dim=dim, kind=kind
+        columns=columns,
+        header=header,
+        delimiter=delimiter,
+        decimal=decimal,
+        dim=dim,
+        kind=kind,
+        missing=missing,
     )
     path = Path(path)
     shapes: list[Shape | Image] = []
     try:
-        for file in files_in(path) if path.is_dir() else [path]:
+        files = files_in(path) if path.is_dir() else [path]
+        for file in files:
             source = _open(file, options)
             with np.errstate(invalid="ignore", over="ignore"):  # readers check the values
-                shapes += [_in_dimension(source, s) for s in FORMATS[source.suffix].read(source)]
+                shapes += _read_file(source, among_others=len(files) > 1)
             for message in dict.fromkeys(source.warnings):
                 warnings.warn(message, HamflowWarning, stacklevel=2)
     except OSError as error:
@@ -76,33 +86,25 @@ def read(
     return shapes
 
 
-def files_in(folder: Path) -> list[Path]:
-    """The files that make up a folder's collection, in natural order."""
-    files = sorted(
-        (
-            p
-            for p in folder.iterdir()
-            if not p.is_dir() and not p.name.lower().startswith(_NOT_DATA)
-        ),
-        key=lambda file: natural_key(file.name),
-    )
-    known = [file for file in files if suffix_in(file) in READ_SUFFIXES]
-    if not known:
-        raise ValueError(f"{folder}: no file in this folder ends in {', '.join(READ_SUFFIXES)}.")
-    if other := [f.name for f in files if suffix_in(f) not in (*READ_SUFFIXES, ".series")]:
-        message = f"{folder}: files of unknown formats are left out: {some(other)}."
-        warnings.warn(message, HamflowWarning, stacklevel=3)
-    return known
-
-
 def _open(path: Path, options: Options) -> Source:
     if suffix_in(path) not in READ_SUFFIXES:
         path.stat()  # a wrong path is the likelier fault, so it is reported first
+        refuse_by_suffix(path)
         raise ValueError(
             f"{path}: the suffix {path.suffix!r} is not known. Export the data as one of "
             f"{', '.join(READ_SUFFIXES)}."
         )
     return Source(path, suffix_in(path), options)
+
+
+def _read_file(source: Source, among_others: bool) -> list[Shape | Image]:
+    refuse_by_content(source)
+    declared = format_of(source)
+    items = [with_missing(item, source.options.missing) for item in declared.read(source)]
+    warn_of_codes(source, items)
+    if among_others or len(items) > 1 or declared.only_landmarks:
+        warn_of_blanks(source, items)
+    return [_in_dimension(source, item) for item in items]
 
 
 def _in_dimension(source: Source, shape: Shape | Image) -> Shape | Image:

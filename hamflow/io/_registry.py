@@ -4,6 +4,7 @@ import importlib
 from pathlib import Path
 
 from ._format import Format
+from ._source import Source
 
 _MODULES = [  # in the order in which messages name them
     "._tables.text",
@@ -11,6 +12,11 @@ _MODULES = [  # in the order in which messages name them
     "._landmarks.tps",
     "._landmarks.fcsv",
     "._landmarks.markups",
+    "._landmarks.ntsys",
+    "._landmarks.morphologika",
+    "._landmarks.stereomorph",
+    "._landmarks.idav",
+    "._landmarks.elastix",
     "._meshes.vtk",
     "._meshes.ply",
     "._meshes.obj",
@@ -18,11 +24,16 @@ _MODULES = [  # in the order in which messages name them
     "._images.png",
 ]
 
+_DECLARED: dict[str, Format] = {
+    module: importlib.import_module(module, __package__).FORMAT for module in _MODULES
+}
+_SIGNED = [(f.signature, f) for f in _DECLARED.values() if f.signature]
+_SIGNATURE_LINES = 1000
+
 
 def _formats_by_suffix() -> dict[str, Format]:
     formats: dict[str, Format] = {}
-    for module in _MODULES:
-        declared: Format = importlib.import_module(module, __package__).FORMAT
+    for module, declared in _DECLARED.items():
         for suffix in declared.suffixes:
             if suffix in formats:
                 raise ImportError(f"{module} claims {suffix}, which another format has.")
@@ -32,7 +43,7 @@ def _formats_by_suffix() -> dict[str, Format]:
 
 FORMATS = _formats_by_suffix()
 
-READ_SUFFIXES = tuple(FORMATS)
+READ_SUFFIXES = tuple(dict.fromkeys([*FORMATS, *(s for sign, _ in _SIGNED for s in sign.suffixes)]))
 """The files that can be read."""
 
 SHAPE_SUFFIXES = tuple(s for s, f in FORMATS.items() if f.write_shape or f.write_shapes)
@@ -49,3 +60,20 @@ def suffix_in(path: Path) -> str:
     """The longest ending of `path` that names a format, or else its last suffix, in lower case."""
     endings = [suffix for suffix in FORMATS if path.name.lower().endswith(suffix)]
     return max(endings, key=len, default=path.suffix.lower())
+
+
+def format_of(source: Source) -> Format:
+    """The format that the file's content shows, of those that share its suffix, or else its own."""
+    candidates = [(sign, declared) for sign, declared in _SIGNED if source.suffix in sign.suffixes]
+    if candidates:
+        opening = "\n".join(source.lines[:_SIGNATURE_LINES])
+        for signature, declared in candidates:
+            if signature.pattern.search(opening):
+                return declared
+    if source.suffix not in FORMATS:
+        names = " or ".join(signature.name for signature, _ in candidates)
+        raise source.error(
+            f"a {source.suffix} file is read if it holds {names}, and this one does not start as "
+            "those do. Export it again, or save its points as .csv."
+        )
+    return FORMATS[source.suffix]

@@ -1,1 +1,1 @@
-"""Formats of landmarks: each module is one."""
+"""Formats of landmarks: each module is one, except `common`, which holds what they share."""

@@ -1,16 +1,21 @@
-"""Slicer's markups, .mrk.json."""
+"""Slicer's markups: .mrk.json, or plain .json."""
 
 import dataclasses
 import json
+import re
 import sys
+import warnings
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float, Int
 
+from ..._errors import HamflowWarning, some
 from ..._shapes import Origin, Shape, origin_of
-from .._format import Format
+from .._format import Format, Signature
 from .._source import RECOPY, Source
 from .._space import flip, is_ras, space_note, stored_points
+from .common import MILLIMETRES, labels_for_slicer, stated_unit, unit_named
 
 _JsonObject = dict[str, Any]
 
@@ -18,6 +23,8 @@ _SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/"
     "Schema/markups-schema-v1.0.0.json#"
 )
+_CURVES = ("Curve", "ClosedCurve")
+_UNPLACED = ("undefined", "preview", "missing")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,38 +45,68 @@ def read(source: Source) -> list[Shape]:
     markups = document.get("markups") if isinstance(document, dict) else None
     if not isinstance(markups, list) or not markups:
         raise source.error('there is no list of "markups". Save it from Slicer as .mrk.json.')
-    shapes = []
+    shapes, empty = [], []
     for index, markup in enumerate(markups):
-        controls = markup.get("controlPoints") if isinstance(markup, dict) else None
-        if not isinstance(controls, list) or not controls:
-            raise source.error(f'markup {index} has no "controlPoints". Place some, or remove it.')
-        system = str(markup.get("coordinateSystem", "LPS")).upper()
-        if system not in ("LPS", "RAS"):
-            raise source.error(f"markup {index} is not in LPS or RAS. Save it in one of them.")
-        positions = [_position(control) for control in controls]
-        if None in positions:
-            raise source.error(
-                f"control point {positions.index(None)} of markup {index} needs a "
-                '"position" of three finite numbers. Correct it.'
-            )
-        ras = system == "RAS"
-        origin = _MarkupOrigin(
-            suffix=".mrk.json",
-            notes=(space_note(ras),),
-            ras=ras,
-            markup=markup,
-            schema=document.get("@schema", _SCHEMA),
-        )
+        if not isinstance(markup, dict) or not isinstance(markup.get("controlPoints", []), list):
+            raise source.error(f'markup {index} has no list of "controlPoints". {RECOPY}')
         name = markup.get("name") or (f"{source.name}_{index}" if markups[1:] else source.name)
-        shapes.append(origin.shape(flip(np.array(positions, float), ras), name=name))
+        if markup.get("controlPoints"):
+            shapes.append(_shape(source, markup, index, name, document.get("@schema", _SCHEMA)))
+        else:
+            empty.append(repr(name))
+    if not shapes:
+        raise source.error(f'there are no "controlPoints" in {some(empty)}. Place some.')
+    if empty:
+        source.warn(f"markups with no points are left out: {some(empty)}. Place some in them.")
     return shapes
+
+
+def _shape(source: Source, markup: _JsonObject, index: int, name: str, schema: object) -> Shape:
+    system = str(markup.get("coordinateSystem", "LPS")).upper()  # the schema's default
+    if system not in ("LPS", "RAS"):
+        raise source.error(f"markup {index} is not in LPS or RAS. Save it in one of them.")
+    controls = markup["controlPoints"]
+    positions = [_position(control) for control in controls]
+    if None in positions:
+        raise source.error(
+            f"control point {positions.index(None)} of markup {index} needs a "
+            '"position" of three finite numbers. Correct it.'
+        )
+    ras, unit = system == "RAS", _unit_name(markup)
+    origin = _MarkupOrigin(
+        suffix=".mrk.json",
+        notes=(space_note(ras),),
+        has_space=True,
+        ras=ras,
+        unit=stated_unit(source, unit) if unit else None,
+        point_names=tuple(str(control.get("label", "")) for control in controls),
+        markup=markup,
+        schema=schema,
+    )
+    points = flip(np.array(positions, float), ras)
+    return origin.shape(points, _segments(markup.get("type"), points), name)
+
+
+def _unit_name(markup: _JsonObject) -> str:
+    """The unit's code, which stands alone or opens a list with its scheme and its meaning."""
+    unit = markup.get("coordinateUnits") or ""
+    return str(unit[0] if isinstance(unit, list) else unit)
+
+
+def _segments(kind: object, points: Float[np.ndarray, "n d"]) -> Int[np.ndarray, "m 2"] | None:
+    """The segments that join the placed points of a curve. Other types of markup have none."""
+    if kind not in _CURVES:
+        return None
+    placed = np.flatnonzero(~np.isnan(points[:, 0]))
+    segments = np.stack([placed, np.roll(placed, -1)], axis=1)
+    return segments if kind == "ClosedCurve" and len(placed) > 2 else segments[:-1]
 
 
 def _position(control: object) -> list[float] | None:
     """A control point's coordinates, NaN if it was not placed, or None if they are damaged."""
     if not isinstance(control, dict):
         return None
-    if control.get("positionStatus") in ("undefined", "preview", "missing"):
+    if control.get("positionStatus") in _UNPLACED:
         return [np.nan] * 3
     position = control.get("position")
     if not isinstance(position, list) or len(position) != 3:
@@ -88,22 +125,69 @@ def write(shapes: list[Shape], suffix: str) -> str:
 def _markup(shape: Shape) -> _JsonObject:
     """The markup that `shape` came from, or a new one, with the shape's points in it."""
     points, origin = stored_points(shape), origin_of(shape)
-    markup: _JsonObject = {"type": "Fiducial"}
+    markup: _JsonObject = {"type": _type(shape)}
     if isinstance(origin, _MarkupOrigin):
         markup = dict(origin.markup)
     markup.pop("measurements", None)  # they describe the old positions
+    if "center" in markup:
+        _move_frame(markup, points, shape.name)
     controls = markup.get("controlPoints", [])
     if len(controls) != len(points):
-        controls = [{"label": f"F-{i + 1}"} for i in range(len(points))]
-    moved = [
-        {**control, "position": [0.0] * 3, "positionStatus": "undefined"}
-        if np.isnan(point[0])
-        else {**control, "position": point, "positionStatus": "defined"}
-        for control, point in zip(controls, points.tolist(), strict=True)
-    ]
+        controls = [{"label": label} for label in labels_for_slicer(shape)]
+    moved = [_moved(old, point) for old, point in zip(controls, points.tolist(), strict=True)]
+    if origin and origin.unit != unit_named(_unit_name(markup)):
+        for code, millimetres in MILLIMETRES.items():
+            if millimetres == origin.unit:
+                markup["coordinateUnits"] = code if code in ("mm", "um") else [code, "UCUM", code]
     system = "RAS" if is_ras(shape) else "LPS"
     named = {"name": shape.name} if shape.name else {}
     return {**markup, **named, "coordinateSystem": system, "controlPoints": moved}
 
 
-FORMAT = Format(suffixes=(".mrk.json",), read=read, write_shapes=write)
+def _type(shape: Shape) -> str:
+    """The type of markup that has the shape's cells, if one has, or else a list of points."""
+    for kind in _CURVES:
+        segments = _segments(kind, shape.points)
+        if shape.cells is not None and np.array_equal(shape.cells, np.asarray(segments)):
+            return kind
+    return "Fiducial"
+
+
+def _moved(control: _JsonObject, point: list[float]) -> _JsonObject:
+    if not np.isnan(point[0]):
+        return {**control, "position": point, "positionStatus": "defined"}
+    if control.get("positionStatus") in _UNPLACED:
+        return control
+    return {**control, "position": [0.0] * 3, "positionStatus": "undefined"}
+
+
+def _move_frame(markup: _JsonObject, points: Float[np.ndarray, "n 3"], name: str) -> None:
+    """Carry the centre of a box or a plane along with its control points."""
+    before = np.array([_position(control) for control in markup["controlPoints"]], float)
+    if np.array_equal(before, points, equal_nan=True):
+        return
+    centre = _position({"position": markup["center"]})
+    if centre is None or before.shape != points.shape or np.isnan(points - before).all():
+        raise ValueError(
+            f'The "center" of {name!r} cannot be moved with its points. Write them as .fcsv.'
+        )
+    markup["center"] = (centre + np.nanmean(points - before, axis=0)).tolist()
+    markup.pop("baseToNode", None)  # a plane's old frame, which its centre and normal repeat
+    message = (
+        f"The centre of {name!r} has moved with its control points, but a box or a plane cannot "
+        "bend, and it keeps its size and orientation. To deform it, convert it to a mesh."
+    )
+    warnings.warn(message, HamflowWarning, stacklevel=2)
+
+
+FORMAT = Format(
+    suffixes=(".mrk.json",),
+    read=read,
+    write_shapes=write,
+    signature=Signature(
+        name="Slicer's markups",
+        suffixes=(".json",),
+        pattern=re.compile(r'"markups"\s*:\s*\[|markups-schema'),
+    ),
+    only_landmarks=True,
+)

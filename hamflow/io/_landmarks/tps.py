@@ -7,22 +7,25 @@ from pathlib import PureWindowsPath
 import numpy as np
 
 from ..._errors import some
-from ..._shapes import Origin, Shape, origin_of
-from .._format import Format
+from ..._shapes import Shape, origin_of
+from .._format import Format, Signature
+from .._missing import ScaledOrigin
 from .._names import one_line
 from .._numbers import MISSING, format_rows, is_number, quoted, to_count, to_floats
 from .._source import RECOPY, Source
+from .common import fields
 
 _KEY = re.compile(r"([A-Za-z][A-Za-z0-9_]*)\s*=(.*)")
+_MINUS_ONE = re.compile(r"-1([.,]0*)?(e[-+]?0+)?", re.IGNORECASE)
+_GEOMORPH_MARK = "NA"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _TpsOrigin(Origin):
+class _TpsOrigin(ScaledOrigin):
     entries: tuple[tuple[str, str], ...]  # each key with its value, in the file's order
     size: int
-    scale: float | None
     name: str
-    missing_as_nan: bool
+    missing_mark: str
 
 
 @dataclasses.dataclass
@@ -45,14 +48,26 @@ def read(source: Source) -> list[Shape]:
     records = _records(source)
     if not records:
         raise source.error("no line starts with LM= or LM3=. Export the file as TPS again.")
-    shapes, unscaled, any_scale = [], [], False
+    shapes, empty, unscaled, any_scale = [], [], [], False
+    mark = _missing_mark(records)
     for index, record in enumerate(records):
         name = _name(dict(record.entries)) or f"{source.name}_{index}"
-        shape, scale = _shape(source, record, name)
+        _check_curves(source, record, name)
+        if not record.rows:
+            empty.append(repr(name))
+            continue
+        shape, scale = _shape(source, record, name, mark)
         shapes.append(shape)
         any_scale |= "SCALE" in dict(record.entries)
         if scale is None:
             unscaled.append(repr(name))
+    if not shapes:
+        why = f"there are no points for {some(empty)}. Digitise some, and save the file again."
+        raise source.error(why, records[0].key_lines[0])
+    if empty:
+        source.warn(
+            f"specimens with no points are left out: {some(empty, 20)}. Digitise or remove them."
+        )
     if unscaled and any_scale:
         source.warn(
             f"SCALE is absent, empty or zero for {some(unscaled, 20)}, whose coordinates stay as "
@@ -91,8 +106,7 @@ def _records(source: Source) -> list[_Record]:
                 records[-1].entries.append((key, value))
                 records[-1].key_lines.append(number)
         elif owed:
-            row = text.replace(", ", " ").replace(";", " ").split()
-            records[-1].rows.append(row if len(row) > 1 else text.split(","))
+            records[-1].rows.append(fields(text))
             records[-1].lines.append(number)
             owed -= 1
         elif records or is_number(text.split()[0]):
@@ -112,10 +126,16 @@ def _name(keys: dict[str, str]) -> str:
     return image if image and (not identity or identity.isdigit()) else identity
 
 
-def _shape(source: Source, record: _Record, name: str) -> tuple[Shape, float | None]:
-    """A specimen, and the SCALE that was applied to it, if any."""
-    if not record.rows:
-        raise source.error(f"{quoted(name)} has no points. Remove it.", record.key_lines[0])
+def _missing_mark(records: list[_Record]) -> str:
+    """How this file writes each coordinate of a missing point."""
+    rows = [row for record in records for row in record.rows]
+    if any(row[0].lower() == "nan" for row in rows):
+        return "nan"
+    has_minus_one = any(all(map(_MINUS_ONE.fullmatch, row)) for row in rows)
+    return "-1.0" if has_minus_one else _GEOMORPH_MARK
+
+
+def _check_curves(source: Source, record: _Record, name: str) -> None:
     keys = [key for key, _ in record.entries]
     announced = sum(int(value) for key, value in record.entries if key in ("CURVES", "OUTLINES"))
     if announced > keys.count("POINTS"):
@@ -124,13 +144,17 @@ def _shape(source: Source, record: _Record, name: str) -> tuple[Shape, float | N
             f"{keys.count('POINTS')} are given as POINTS=. {RECOPY}",
             record.key_lines[-1],
         )
+
+
+def _shape(source: Source, record: _Record, name: str, mark: str) -> tuple[Shape, float | None]:
+    """A specimen, and the SCALE that was applied to it, if any."""
+    keys = [key for key, _ in record.entries]
     dim = 3 if keys[0] == "LM3" or {len(row) for row in record.rows} == {3} else 2
     for row, line in zip(record.rows, record.lines, strict=True):
         if len(row) != dim:
             raise source.error(f"the point has {len(row)} value(s), not {dim}. {RECOPY}", line)
     cells = [cell.replace(",", ".") for row in record.rows for cell in row]
     points = source.points(cells, record.lines, dim)
-    missing_as_nan = bool(np.isnan(points).any())
     points[(points == -1).all(axis=1)] = np.nan
 
     scale, notes = None, []
@@ -149,9 +173,9 @@ def _shape(source: Source, record: _Record, name: str) -> tuple[Shape, float | N
         notes=tuple(notes),
         entries=tuple(record.entries),
         size=len(points),
-        scale=scale,
+        scale=scale or 1.0,
         name=name,
-        missing_as_nan=missing_as_nan,
+        missing_mark=mark,
     )
     return origin.shape(points, name=name), scale
 
@@ -170,25 +194,32 @@ def _record_text(shape: Shape) -> str:
     if not isinstance(origin, _TpsOrigin) or origin.size != size:
         blank = (("LM", str(size)),)
         origin = _TpsOrigin(
-            suffix=".tps", entries=blank, size=size, scale=None, name="", missing_as_nan=False
+            suffix=".tps", entries=blank, size=size, name="", missing_mark=_GEOMORPH_MARK
         )
     entries = [("LM3" if dim == 3 else "LM", origin.entries[0][1]), *origin.entries[1:]]
     if shape.name != origin.name:
         entries = [entry for entry in entries if entry[0] != "ID"] + [("ID", shape.name)]
-    if origin.scale:
+    if origin.scale != 1:
         points /= origin.scale
         tidy = points.round(8)
         points = np.where(tidy * origin.scale == shape.points, tidy, points)
     points[(points == -1).all(axis=1), 0] = np.nextafter(-1, 0)  # or it would read as missing
-    if not origin.missing_as_nan:
-        points[np.isnan(points)] = -1
     parts, start = [], 0
     for key, value in entries:
         parts.append(f"{key}={one_line(value)}\n")
         if _holds_points(key):
-            parts.append(format_rows(points[start : start + int(value)]))
+            rows = format_rows(points[start : start + int(value)])
+            parts.append(rows.replace("nan", origin.missing_mark))
             start += int(value)
     return "".join(parts)
 
 
-FORMAT = Format(suffixes=(".tps",), read=read, write_shapes=write)
+FORMAT = Format(
+    suffixes=(".tps",),
+    read=read,
+    write_shapes=write,
+    signature=Signature(
+        name="TPS", suffixes=(".txt",), pattern=re.compile(r"\A\s*LM3? *= *\d+\s", re.IGNORECASE)
+    ),
+    only_landmarks=True,
+)

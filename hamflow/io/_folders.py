@@ -1,0 +1,72 @@
+"""Which files of a folder make up its collection."""
+
+import warnings
+from pathlib import Path
+
+from .._errors import HamflowWarning, some
+from ._names import natural_key
+from ._options import Options
+from ._registry import FORMATS, READ_SUFFIXES, format_of, suffix_in
+from ._source import Source
+from ._unread import refuse_by_suffix
+
+_NOT_DATA = (".", "~$", "readme", "licence", "license", "thumbs.db", "desktop.ini")  # as prefixes
+
+# The formats of the first release. Never add to them: a folder that holds one of these must give
+# the same collection, however many formats hamflow learns.
+_FIRST_SUFFIXES = (
+    *(".csv", ".tsv", ".txt", ".npy", ".tps", ".fcsv", ".mrk.json"),
+    *(".vtk", ".ply", ".obj", ".stl", ".png"),
+)
+
+
+def files_in(folder: Path) -> list[Path]:
+    """The files that make up a folder's collection, in natural order."""
+    files = sorted(
+        (p for p in folder.iterdir() if not p.is_dir() and _may_be_data(p)),
+        key=lambda file: natural_key(file.name),
+    )
+    first, later, unknown = [], [], []
+    for file in files:
+        if suffix_in(file) in _FIRST_SUFFIXES:
+            first.append(file)
+        elif _has_format(file):
+            later.append(file)
+        else:
+            unknown.append(file)
+    if not first and not later:
+        for file in unknown:
+            refuse_by_suffix(file)
+        suffixes = ", ".join(READ_SUFFIXES)
+        raise ValueError(f"{folder}: no file in this folder is in a known format: {suffixes}.")
+    if first and later:
+        beside = " and ".join(dict.fromkeys(map(suffix_in, first)))
+        message = (
+            f"{folder}: only the {beside} files are read, and not {_names(later)}. "
+            "To read those, name them, or move them to a folder of their own."
+        )
+        warnings.warn(message, HamflowWarning, stacklevel=3)
+    if unknown:
+        message = f"{folder}: files of unknown formats are left out: {_names(unknown)}."
+        warnings.warn(message, HamflowWarning, stacklevel=3)
+    return first or later
+
+
+def _may_be_data(file: Path) -> bool:
+    return not file.name.lower().startswith(_NOT_DATA) and suffix_in(file) != ".series"
+
+
+def _has_format(file: Path) -> bool:
+    """Whether the suffix names a format, or else, as with .json, the content does."""
+    suffix = suffix_in(file)
+    if suffix in FORMATS or suffix not in READ_SUFFIXES:
+        return suffix in FORMATS
+    try:
+        format_of(Source(file, suffix, Options()))
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+def _names(files: list[Path]) -> str:
+    return some([file.name for file in files])

@@ -1,0 +1,121 @@
+"""Numbers that stand for a missing landmark: the one that the user names, and likely others."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from .._errors import some
+from .._shapes import Image, Origin, Shape, origin_of
+from .._spelling import option
+from ._source import Source
+
+_NINES = re.compile(r"-?99+(\.9+)?")
+_MOMENTA = re.compile("moment|velocit", re.IGNORECASE)  # in a file's name: zeros are ordinary there
+_FEWEST_POINTS = 3  # fewer show too little of a shape to say that a point does not belong
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScaledOrigin(Origin):
+    """The origin of points that are the file's numbers times `scale`."""
+
+    scale: float = 1.0
+
+
+def with_missing(item: Shape | Image, code: float | None) -> Shape | Image:
+    """`item`, with NaN for each point that the file gave as `code` in every coordinate."""
+    if code is None or not isinstance(item, Shape) or _is_mesh(item):
+        return item
+    coded = _is_coded(item, code)
+    cells = None if item.cells is None else item.cells[~coded[item.cells].any(axis=1)]
+    points = np.where(coded[:, None], np.nan, item.points)
+    return dataclasses.replace(item, points=points, cells=cells)
+
+
+def warn_of_codes(source: Source, items: Sequence[Shape | Image]) -> None:
+    """Name the shapes that have a point such as (9999, 9999), which is hardly a measurement."""
+    found: dict[float, list[str]] = {}
+    for shape in _to_check(source, items):
+        numbers = shape.points / _factors(shape)
+        level = numbers[(numbers == numbers[:, :1]).all(axis=1), 0]
+        for value in np.unique(level[(level < 0) | (level > 98)]).tolist():
+            code = float(f"{value:.12g}")  # as it was before the scale's rounding
+            if _is_likely_code(code, numbers, _is_coded(shape, code)):
+                found.setdefault(code, []).append(repr(shape.name))
+    for code, names in found.items():
+        plain = int(code) if code.is_integer() else code
+        source.warn(
+            f"{some(names, 20)}: a point with {plain} in every coordinate is read as data, but it "
+            f"looks like a mark for a missing landmark. {_remedy(plain)}"
+        )
+
+
+def warn_of_blanks(source: Source, items: Sequence[Shape | Image]) -> None:
+    """Name the specimens that are all zeros, as those are that have not been digitised yet."""
+    blank = [
+        repr(shape.name)
+        for shape in _to_check(source, items)
+        if (shape.points[:, 0] == 0).sum() >= _FEWEST_POINTS
+        and not np.nan_to_num(shape.points).any()
+    ]
+    if blank and not _MOMENTA.search(source.name):
+        source.warn(
+            f"{some(blank, 20)}: every coordinate is 0, which is read as data, but it looks like a "
+            f"specimen that was never digitised. {_remedy(0)}"
+        )
+
+
+def _remedy(code: float) -> str:
+    return f"If it is one, give {option('missing', code)}; if not, {option('missing', math.nan)}."
+
+
+def _to_check(source: Source, items: Sequence[Shape | Image]) -> list[Shape]:
+    """The sets of landmarks among `items`, unless the user has said that no number is a mark."""
+    if source.options.missing is not None and math.isnan(source.options.missing):
+        return []
+    shapes = (item for item in items if isinstance(item, Shape))
+    return [shape for shape in shapes if shape.points.shape[1] > 1 and not _is_mesh(shape)]
+
+
+def _is_mesh(shape: Shape) -> bool:
+    """Whether the points are only the corners of cells, and not labelled landmarks."""
+    origin = origin_of(shape)
+    return shape.cells is not None and not (origin and origin.point_names)
+
+
+def _factors(shape: Shape) -> Float[np.ndarray, " d"]:
+    """What the reader has multiplied each of the file's coordinates by."""
+    origin = origin_of(shape)
+    factors = np.full(
+        shape.points.shape[1], origin.scale if isinstance(origin, ScaledOrigin) else 1.0
+    )
+    if origin and origin.ras:
+        factors[:2] *= -1
+    return factors
+
+
+def _is_coded(shape: Shape, code: float) -> Bool[np.ndarray, " n"]:
+    return np.all(shape.points == code * _factors(shape), axis=1)
+
+
+def _is_likely_code(
+    code: float, numbers: Float[np.ndarray, "n d"], coded: Bool[np.ndarray, " n"]
+) -> bool:
+    """Whether `code` is a usual mark, and the points that have it do not belong with the rest."""
+    others = numbers[~coded & ~np.isnan(numbers[:, 0])]
+    if not coded.any():
+        return False
+    if code == -1:  # TPS's mark, carried over to a table of pixels
+        return len(others) >= _FEWEST_POINTS and others.min() > 0 and np.median(others) > 10
+    if not _NINES.fullmatch(f"{code:.12g}"):
+        return False
+    if len(others) < 2:
+        return abs(code) >= 999
+    low, high = others.min(), others.max()
+    is_far = max(low - code, code - high) > high - low
+    # The corner of a grid shares its numbers with other points, and a diagonal has more such points.
+    is_regular = (others == code).any() or (others == others[:, :1]).all()
+    return bool(is_far or (abs(code) >= 999 and not is_regular))
