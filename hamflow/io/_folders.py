@@ -6,11 +6,12 @@ from pathlib import Path
 from .._errors import HamflowWarning, some
 from ._names import natural_key
 from ._options import Options
-from ._registry import FORMATS, READ_SUFFIXES, format_of, suffix_in
+from ._registry import READ_SUFFIXES, format_of, suffix_in
 from ._source import Source
 from ._unread import refuse_by_suffix
 
 _NOT_DATA = (".", "~$", "readme", "licence", "license", "thumbs.db", "desktop.ini")  # as prefixes
+_GENERAL_SUFFIXES = (".json", ".dta")  # mostly not shapes, as report.json is not: the content tells
 
 # The formats of the first release. Never add to them: a folder that holds one of these must give
 # the same collection, however many formats hamflow learns.
@@ -40,7 +41,7 @@ def files_in(folder: Path) -> list[Path]:
         suffixes = ", ".join(READ_SUFFIXES)
         raise ValueError(f"{folder}: no file in this folder is in a known format: {suffixes}.")
     if first and later:
-        beside = " and ".join(dict.fromkeys(map(suffix_in, first)))
+        beside = ", ".join(dict.fromkeys(map(suffix_in, first)))
         message = (
             f"{folder}: only the {beside} files are read, and not {_names(later)}. "
             "To read those, name them, or move them to a folder of their own."
@@ -57,10 +58,9 @@ def _may_be_data(file: Path) -> bool:
 
 
 def _has_format(file: Path) -> bool:
-    """Whether the suffix names a format, or else, as with .json, the content does."""
     suffix = suffix_in(file)
-    if suffix in FORMATS or suffix not in READ_SUFFIXES:
-        return suffix in FORMATS
+    if suffix not in _GENERAL_SUFFIXES:
+        return suffix in READ_SUFFIXES
     try:
         format_of(Source(file, suffix, Options()))
     except (OSError, ValueError):

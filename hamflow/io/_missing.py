@@ -13,7 +13,7 @@ from .._shapes import Image, Origin, Shape, origin_of
 from .._spelling import option
 from ._source import Source
 
-_NINES = re.compile(r"-?99+(\.9+)?")
+_USUAL_CODE = re.compile(r"-1|-?99+(\.9+)?")
 _MOMENTA = re.compile("moment|velocit", re.IGNORECASE)  # in a file's name: zeros are ordinary there
 _FEWEST_POINTS = 3  # fewer show too little of a shape to say that a point does not belong
 
@@ -41,8 +41,8 @@ def warn_of_codes(source: Source, items: Sequence[Shape | Image]) -> None:
     for shape in _to_check(source, items):
         numbers = shape.points / _factors(shape)
         level = numbers[(numbers == numbers[:, :1]).all(axis=1), 0]
-        for value in np.unique(level[(level < 0) | (level > 98)]).tolist():
-            code = float(f"{value:.12g}")  # as it was before the scale's rounding
+        spellings = (f"{value:.12g}" for value in np.unique(level))  # without a scale's rounding
+        for code in map(float, dict.fromkeys(filter(_USUAL_CODE.fullmatch, spellings))):
             if _is_likely_code(code, numbers, _is_coded(shape, code)):
                 found.setdefault(code, []).append(repr(shape.name))
     for code, names in found.items():
@@ -104,18 +104,16 @@ def _is_coded(shape: Shape, code: float) -> Bool[np.ndarray, " n"]:
 def _is_likely_code(
     code: float, numbers: Float[np.ndarray, "n d"], coded: Bool[np.ndarray, " n"]
 ) -> bool:
-    """Whether `code` is a usual mark, and the points that have it do not belong with the rest."""
+    """Whether the points that are `code` throughout do not belong with the rest."""
     others = numbers[~coded & ~np.isnan(numbers[:, 0])]
     if not coded.any():
         return False
     if code == -1:  # TPS's mark, carried over to a table of pixels
         return len(others) >= _FEWEST_POINTS and others.min() > 0 and np.median(others) > 10
-    if not _NINES.fullmatch(f"{code:.12g}"):
-        return False
     if len(others) < 2:
         return abs(code) >= 999
     low, high = others.min(), others.max()
     is_far = max(low - code, code - high) > high - low
-    # The corner of a grid shares its numbers with other points, and a diagonal has more such points.
+    # A grid's corner shares its numbers with other points, and a diagonal has more such points.
     is_regular = (others == code).any() or (others == others[:, :1]).all()
     return bool(is_far or (abs(code) >= 999 and not is_regular))

@@ -66,7 +66,7 @@ _UNREAD = [
     _Unread("a Gmsh mesh", _AS_MESH, ".msh", rb"\$MeshFormat"),
     _Unread("a BYU mesh", _AS_MESH, ".byu"),
     _Unread("an XML document", _AS_TABLE, ".xml", rb"<\?xml "),
-    _Unread("a web page", "Download the file itself.", ".html", rb"(?i:<!DOCTYPE html|<html)"),
+    _Unread("a web page", "Download the file itself.", ".html", rb"\s*(?i:<!DOCTYPE html|<html)"),
 ]
 
 # Formats that are read, but only under their own suffix.

@@ -22,6 +22,29 @@ SEEDS = [
     (".png", io.Image(np.eye(4))),
     (".csv", b'title\nid;x1;y1;x2;y2\n"a";1,5;2;3;4\nb;5;6;7,25;8\n'),
     (".tps", b"LM=1\n1 2\nCURVES=1\nPOINTS=2\n3 4\n-1 -1\nID=a\nSCALE=0.5\nLM3=1\n1 2 3\n"),
+    (".fcsv", b"# columns = label,x,y,z,sel,vis\nnose,1,2,3,1,1\n"),
+    (
+        ".json",
+        b'{"markups": [{"type": "ClosedCurve", "coordinateUnits": ["um", "UCUM", "micrometer"],\n'
+        b'"center": [0, 0, 0], "controlPoints": [\n{"label": "a", "position": [1, 2, 3]},\n'
+        b'{"positionStatus": "missing"},\n{"position": [4, 5, 6]}]}]}',
+    ),
+    (".nts", b'"title\n1 2L 4L 1 -999 DIM=2\na b\nx1 y1 x2 y2\n1 2 3 4\n-999 -999 7.5 8\n'),
+    (".nts", b"1 2B 3 0\nnose 1 2 3\near 4 5,5 6\n"),
+    (".pts", b"Version 1.0\n2\nS000 1 2 3\nS001 4 5.5 6\n"),
+    (".pts", b"index\n2\n1 2\n3.5 4\n"),
+    (
+        ".txt",
+        b"[individuals]\n2\n[landmarks]\n1\n[dimensions]\n2\n[names]\na\nb\n"
+        b"[rawpoints]\n'#1\n1 2\n'#2\n3.5 4\n",
+    ),
+    (
+        ".txt",
+        b"<shapes type=list>\n<scaling.units type=character >mm</scaling.units>\n"
+        b"<landmarks.scaled type=matrix rownames=TRUE nrow=2 ncol=2 >\na\t1\t2\nb\t3.5\t4\n"
+        b"</landmarks.scaled>\n<curves.scaled type=list>\n<c type=matrix >\n1\t2\n</c>\n"
+        b"</curves.scaled>\n</shapes>\n",
+    ),
     (".stl", bytes(80) + struct.pack("<I12fH", 1, *range(12), 0)),
     (
         ".vtk",
@@ -29,6 +52,7 @@ SEEDS = [
         b"LINES 2 2\nOFFSETS vtktypeint64\n0 2\nCONNECTIVITY vtktypeint64\n0 1\nPOINT_DATA 2\n",
     ),
 ]
+RESULTS = {".json": [".mrk.json"], ".nts": [".csv"], ".pts": [".csv"], ".txt": [".txt", ".csv"]}
 WORDS = [b"", b"0", b"-1", b"nan", b"inf", b"1e308", b"9" * 18, b"9" * 5000, b"2.5", b"null"]
 WORDS += [bytes([byte]) for byte in b'\n\r\0\xff\xa0,; "#=[']
 
@@ -70,5 +94,5 @@ def test_damage_gives_a_result_or_a_message(tmp_path, suffix, seed):
             refused += 1
         else:
             assert shapes and all(not np.isinf(s.points).any() for s in shapes), content
-            assert suffix_of(shapes[0]) == suffix
+            assert suffix_of(shapes[0]) in RESULTS.get(suffix, [suffix])
     assert refused

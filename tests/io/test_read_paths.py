@@ -16,13 +16,72 @@ def test_a_folder_is_one_collection_in_natural_order(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("no.csv", "No such file"), ("a.xlsx", "'.xlsx' is not known"), ("void", "no file in")],
+    [("no.csv", "No such file"), ("a.abc", "'.abc' is not known"), ("void", "no file in")],
 )
 def test_bad_paths_are_refused(tmp_path, name, message):
-    (tmp_path / "a.xlsx").write_text("1,2")
+    (tmp_path / "a.abc").write_text("1,2")
     (tmp_path / "void").mkdir()
     with pytest.raises(ValueError, match=f"{name}.*{message}"):
         io.read(tmp_path / name)
+
+
+def fill(folder):
+    """Files in formats that the first release did not read, and a report that is no markup."""
+    (folder / "a.nts").write_text("1 1 2 0 DIM=2\n1 2\n")
+    (folder / "b.json").write_text('{"markups": [{"controlPoints": [{"position": [1, 2, 3]}]}]}')
+    (folder / "c.pts").write_text("point\n1\n1 2\n")
+    (folder / "report.json").write_text('{"targets": ["markups"]}')
+
+
+def test_a_folder_of_newer_formats_is_read(tmp_path):
+    fill(tmp_path)
+    with pytest.warns(HamflowWarning, match=r"left out: report\.json\.$"):
+        assert [shape.name for shape in io.read(tmp_path)] == ["a", "b", "c"]
+
+
+def test_newer_formats_do_not_join_a_collection_that_was_read_without_them(tmp_path):
+    fill(tmp_path)
+    (tmp_path / "d.csv").write_text("1,2\n")
+    with pytest.warns(HamflowWarning) as caught:
+        assert [shape.name for shape in io.read(tmp_path)] == ["d"]
+    newer, unknown = (str(warning.message) for warning in caught)
+    assert "only the .csv files are read, and not a.nts, b.json, c.pts. To read" in newer
+    assert unknown.endswith("left out: report.json.")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "named"),
+    [
+        ("a.landmarkAscii", b"x", "Amira"),
+        ("a.morphoj", b"x", "MorphoJ project"),
+        ("a.XLSX", b"x", "Excel"),
+        ("a.nii.gz", b"x", "NIfTI"),
+        ("a.dcm", b"x", "DICOM"),
+        ("a.off", b"x", "OFF mesh"),
+        ("a.surf.gii", b"x", "GIFTI"),
+        ("a.txt", b"# AmiraMesh 3D ASCII 2.0\n\ndefine Markers 1\n@1\n1 2 3\n", "Amira"),
+        ("a.txt", b"OFF\n2 0 0\n1.5 2 3\n4 5 6\n", "OFF mesh"),
+        ("a.csv", b"PK\x03\x04\x14\0\x06\0", "Excel"),
+        ("a.csv", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1\0", "Excel"),
+        ("a.txt", bytes(128) + b"DICM", "DICOM"),
+        ("a.txt", b"\x5c\x01" + bytes(342) + b"n+1\0", "NIfTI"),
+        ("a.csv", b"\n<!DOCTYPE html>\n<p>1,2</p>\n", "web page"),
+        ("a.pts", b"version: 1\nn_points: 1\n{\n1 2\n}\n", "iBUG"),
+        ("a.txt", b"ply\nformat ascii 1.0\n", r"a \.ply file\. Give it that suffix"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_format_that_is_not_read_is_named(tmp_path, name, content, named):
+    (tmp_path / name).write_bytes(content)
+    for path in tmp_path / name, tmp_path:
+        with pytest.raises(ValueError, match=f"{name}: .*{named}"):
+            io.read(path)
+
+
+@pytest.mark.parametrize("header", ["PK,x,y", "OFF x y", "ply,x,y", "point,x,y", "[landmarks],x,y"])
+def test_a_header_is_not_taken_for_another_format(tmp_path, header):
+    (tmp_path / "a.txt").write_text(f"{header}\near,1.5,2\n".replace(",", " "))
+    assert io.read(tmp_path / "a.txt")[0].points.tolist() == [[1.5, 2]]
 
 
 def test_a_file_past_the_limit_is_refused(tmp_path):

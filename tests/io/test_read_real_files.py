@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from hamflow import HamflowWarning, io
-from hamflow._shapes import suffix_of
+from hamflow._shapes import origin_of, suffix_of
 
 COUNTS = {
     "csv/apes.csv": (167, 8, 2, None),
@@ -16,6 +16,11 @@ COUNTS = {
     "slicer/Gorilla_template_LM1.fcsv": (1, 41, 3, None),
     "slicer/Gorilla_template_LM1.mrk.json": (1, 41, 3, None),
     "slicer/4074_S_lm1.fcsv": (1, 55, 3, None),
+    "other/RATS.nts": (164, 8, 2, None),
+    "other/Pleth1.nts": (1, 12, 2, None),
+    "other/landmarks.pts": (1, 624, 3, None),
+    "other/psittacus_erithacus_FMNH312899_a2.txt": (1, 7, 3, None),
+    "other/Gorilla_template_LM1.json": (1, 41, 3, None),
     "mesh/skull_template.vtk": (1, 150, 2, (144, 2)),
     "mesh/skull_neandertalis.vtk": (1, 196, 2, (190, 2)),
     "mesh/hippo1.vtk": (1, 1195, 3, (2386, 3)),
@@ -46,6 +51,20 @@ def test_counts_and_round_trip(data, tmp_path, name):
 def test_ras_and_lps_files_load_equal(data):
     ras, lps = (io.read(data / f"slicer/Gorilla_template_LM1.{s}")[0] for s in ("fcsv", "mrk.json"))
     assert_allclose(ras.points, lps.points, rtol=1e-12)
+    assert origin_of(ras).point_names == origin_of(lps).point_names
+    assert len(set(origin_of(ras).point_names)) == 41
+
+
+def test_ntsys_and_idav_agree_with_numpy(data):
+    rats = [shape.points.ravel() for shape in io.read(data / "other/RATS.nts")]
+    assert_array_equal(rats, np.loadtxt(data / "other/RATS.nts", skiprows=2))
+    idav = data / "other/landmarks.pts"
+    assert_array_equal(io.read(idav)[0].points, np.loadtxt(idav, skiprows=2, usecols=(1, 2, 3)))
+
+
+def test_a_nifti_image_is_named(data):
+    with pytest.raises(ValueError, match="NIfTI image, which hamflow does not read"):
+        io.read(data / "other/brain_4mm.nii.gz")
 
 
 def test_missing_and_coincident_landmarks(data):

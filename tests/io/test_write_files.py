@@ -33,7 +33,7 @@ def again(tmp_path_factory):
 @pytest.mark.parametrize("suffix", [*COLLECTIONS, ".fcsv", ".vtk", ".ply", ".obj"])
 @given(points=arrays(float, st.tuples(st.integers(1, 4), st.just(3)), elements=FINITE))
 def test_every_bit_of_any_points_survives(again, suffix, points):
-    assert_array_equal(again(io.Shape(points), suffix, dim=3)[0].points, points)
+    assert_array_equal(again(io.Shape(points), suffix, dim=3, missing=np.nan)[0].points, points)
 
 
 @pytest.mark.parametrize("suffix", [*COLLECTIONS, ".fcsv", ".vtk"])
@@ -129,7 +129,8 @@ def test_file_names_are_distinct_and_stay_in_their_folder(names):
 @pytest.mark.parametrize(
     ("suffix", "shapes", "message"),
     [
-        (".xyz", TRIANGLE, "Use one of"),
+        (".abc", TRIANGLE, "Use one of"),
+        (".json", TRIANGLE, "Use one of"),
         (".csv", [], "one or more"),
         (".csv", np.ones((3, 2)), r"Shape\(points\)"),
         (".csv", [TRIANGLE, io.Shape([[1, 2]])], "differ in dimension"),

@@ -20,7 +20,8 @@ def read(source: Source) -> list[Shape]:
             "these are the indices of voxels, x first, and no image's spacing or origin is "
             "applied. To compare them with positions, convert them, and write 'point' for 'index'."
         )
-    return [Origin(suffix=RESULT_SUFFIX).shape(points, name=source.name)]
+    suffix = ".txt" if source.suffix == ".txt" else RESULT_SUFFIX
+    return [Origin(suffix=suffix).shape(points, name=source.name)]
 
 
 FORMAT = Format(

@@ -3,11 +3,12 @@
 import csv
 import dataclasses
 import io
+import re
 
 import numpy as np
 
 from ..._shapes import Origin, Shape, origin_of
-from .._format import Format
+from .._format import Format, Signature
 from .._names import one_line
 from .._numbers import quoted
 from .._source import RECOPY, Source
@@ -125,12 +126,13 @@ def write(shape: Shape, suffix: str) -> str:
 
 
 def _moved(names: list[str], old: list[str], point: list[float]) -> list[str]:
-    """The row with `point` in it. Labels get no apostrophe against formulas: Slicer would show it."""
+    """The row with `point` in it. A label like a formula stays so: Slicer would show any mark."""
     row, missing, was_missing = list(old), np.isnan(point[0]), _is_unplaced(names, old)
     if missing and was_missing:
         return row
     if missing and len(names) == _STATUS:
-        row = [*row, *[""] * _STATUS][:_STATUS] + ["0", "0"]
+        row += [""] * (_STATUS - len(row))
+        row[_STATUS:] = "0", "0"
         point = [0.0] * 3
     elif was_missing:
         row[_STATUS] = "2"
@@ -139,4 +141,14 @@ def _moved(names: list[str], old: list[str], point: list[float]) -> list[str]:
     return row
 
 
-FORMAT = Format(suffixes=(".fcsv",), read=read, write_shape=write, only_landmarks=True)
+FORMAT = Format(
+    suffixes=(".fcsv",),
+    read=read,
+    write_shape=write,
+    signature=Signature(
+        name="Slicer's point list",
+        suffixes=(".csv", ".txt"),
+        pattern=re.compile(rf"\A# *{_VERSION}"),
+    ),
+    only_landmarks=True,
+)

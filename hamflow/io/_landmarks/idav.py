@@ -9,7 +9,7 @@ from .common import RESULT_SUFFIX, counted_rows, fields, point_a_row
 
 
 def read(source: Source) -> list[Shape]:
-    """The one shape: single landmarks, and the points of curves and patches, in the file's order."""
+    """The one shape: landmarks, and the points of curves and patches, in the file's order."""
     rows = [(number, fields(text)) for number, text in counted_rows(source)]
     points = point_a_row(source, [(number, row[1:]) for number, row in rows], 3)
     origin = Origin(suffix=RESULT_SUFFIX, point_names=tuple(row[0] for _, row in rows))
@@ -21,7 +21,7 @@ FORMAT = Format(
     read=read,
     signature=Signature(
         name="IDAV Landmark's points",
-        suffixes=(".pts",),
+        suffixes=(".pts", ".txt"),
         pattern=re.compile(r"\A\s*Version[ \t]+1[.,]0[,; \t]*\n\s*\d", re.IGNORECASE),
     ),
     only_landmarks=True,

@@ -186,8 +186,8 @@ FORMAT = Format(
     write_shapes=write,
     signature=Signature(
         name="Slicer's markups",
-        suffixes=(".json",),
-        pattern=re.compile(r'"markups"\s*:\s*\[|markups-schema'),
+        suffixes=(".json", ".txt"),
+        pattern=re.compile(r'\A\s*\{.*("markups"\s*:\s*\[|markups-schema)', re.DOTALL),
     ),
     only_landmarks=True,
 )

@@ -11,6 +11,7 @@ from .._source import RECOPY, Source
 from .common import RESULT_SUFFIX, Line, filled_lines, point_a_row, stated_unit
 
 _OPENING_TAG = re.compile(r"<([^/<>][^<>]*?) type=(\w+)([^<>]*)>(.*)")
+_DEEPEST = 20
 
 # The matrices that may hold the landmarks, the best first, with what the user is told of each.
 _LANDMARKS = {
@@ -61,6 +62,8 @@ def _elements(source: Source) -> list[_Element]:
         if tag := _OPENING_TAG.fullmatch(text):
             if closed and not inside:
                 raise source.error("a second file starts here. Save each by itself.", number)
+            if len(inside) > _DEEPEST:
+                raise source.error(f"the tags nest too deep. {RECOPY}", number)
             path = (*(inside[-1].path if inside else ()), tag[1])
             attributes = {"type": tag[2], **dict(re.findall(r"([\w.]+)=(\S+)", tag[3]))}
             inside.append(_Element(number, path, attributes))

@@ -219,7 +219,10 @@ FORMAT = Format(
     read=read,
     write_shapes=write,
     signature=Signature(
-        name="TPS", suffixes=(".txt",), pattern=re.compile(r"\A\s*LM3? *= *\d+\s", re.IGNORECASE)
+        name="TPS",
+        suffixes=(".txt",),
+        # A count and its rows, with no key after them, are also a table with a title.
+        pattern=re.compile(r"\A\s*LM3? *= *\d+\s.*\n[A-Z]\w* *=", re.IGNORECASE | re.DOTALL),
     ),
     only_landmarks=True,
 )
