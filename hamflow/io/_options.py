@@ -1,8 +1,8 @@
 """The options with which a user settles how a file is read."""
 
 import dataclasses
+import math
 import numbers
-import sys
 from collections.abc import Sequence
 from typing import Literal
 
@@ -66,4 +66,7 @@ def _is_code(value: object) -> bool:
     """Whether `value` is a finite number or NaN."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         return False
-    return not abs(value) > sys.float_info.max
+    try:
+        return not math.isinf(value)
+    except OverflowError:  # an integer beyond every float
+        return False

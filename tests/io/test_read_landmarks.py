@@ -103,6 +103,22 @@ def test_fcsv_keeps_its_labels_and_statuses(read, written):
     assert [row.split(",")[14] for row in swapped.splitlines()[3:]] == ["0", "2"]
 
 
+@pytest.mark.parametrize("ending", ["3,0", "3.0,0.0", "3,0,", "3"])
+def test_a_status_is_heeded_as_a_spreadsheet_saves_it(read, ending):
+    (shape,) = read(f"# CoordinateSystem = LPS\n1,0,0,0,0,0,0,1,1,1,0,a,,,{ending}\n", ".fcsv")
+    assert np.isnan(shape.points).all()
+
+
+@pytest.mark.parametrize(
+    ("line", "count", "message"),
+    [("#2,4,5,6,1,1", 1, "is a comment"), ("Skull 7,,,,,", 2, "read as a missing point")],
+)
+def test_fcsv_neither_drops_nor_invents_a_point_in_silence(read, line, count, message):
+    with pytest.warns(HamflowWarning, match=f"line 3: .*{message}"):
+        text = f"# CoordinateSystem = 0\n# color = 0.4,1,1,1\n{line}\na,1,2,3,1,1\n"
+        assert len(read(text, ".fcsv")[0].points) == count
+
+
 def test_slicer_3_rows_get_no_version_which_would_change_their_meaning(read, written):
     with pytest.warns(HamflowWarning, match="RAS is assumed"):
         shapes = read("# name = F\n# columns = label,x,y,z,sel,vis\nnose,1,2,3,1,1\n", ".fcsv")

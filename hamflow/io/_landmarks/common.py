@@ -28,7 +28,7 @@ class Line(NamedTuple):
 
 def filled_lines(source: Source) -> list[Line]:
     """The lines that are not blank, without the empty cells that a spreadsheet pads them with."""
-    lines = (Line(n, text.strip().rstrip(",; \t")) for n, text in enumerate(source.lines, 1))
+    lines = (Line(n, text.strip().strip(",; \t")) for n, text in enumerate(source.lines, 1))
     return [line for line in lines if line.text]
 
 

@@ -20,6 +20,7 @@ _SLICER_3_COLUMNS = "label,x,y,z,sel,vis"
 _VERSION = "Markups fiducial file version"  # without it, Slicer reads the rows as Slicer 3's
 _STATUS = 14  # Slicer 5 adds this field without naming it in the header
 _UNPLACED = ("0", "1", "3")  # undefined, being previewed, skipped
+_ROW_IN_COMMENT = re.compile(r"[^,=]*(, *[-+.0-9][^,]*){3}")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,6 +46,10 @@ def read(source: Source) -> list[Shape]:
             else:
                 is_versioned |= key.lower() == _VERSION.lower()
                 comments.append(text.strip(" \t,"))
+                if _ROW_IN_COMMENT.match(text):
+                    source.warn(
+                        "this is a comment, as in Slicer. If it is a point, remove #.", number
+                    )
         elif text.strip(", \t"):
             rows.append(_cells(source, text, number))
             lines.append(number)
@@ -59,6 +64,10 @@ def read(source: Source) -> list[Shape]:
     for row, line in zip(rows, lines, strict=True):
         if len(row) < needed:
             raise source.error(f"the row has {len(row)} field(s), not {needed}. {RECOPY}", line)
+        if len(row) > len(axes) + 1 and not "".join(row[1:]).strip():
+            source.warn(
+                "this row is read as a missing point. If it is a title, start it with #.", line
+            )
         cells += ["nan" if _is_unplaced(names, row) else row[axis].strip(' \t"') for axis in axes]
     ras = _assumed_ras(source, is_versioned) if stated is None else stated
     origin = _FcsvOrigin(
@@ -103,7 +112,8 @@ def _positions(names: list[str], *wanted: str) -> list[int]:
 
 
 def _is_unplaced(names: list[str], row: list[str]) -> bool:
-    return len(names) == _STATUS and len(row) == _STATUS + 2 and row[_STATUS].strip() in _UNPLACED
+    has_status = len(names) == _STATUS and len(row) > _STATUS
+    return has_status and row[_STATUS].strip().removesuffix(".0") in _UNPLACED
 
 
 def write(shape: Shape, suffix: str) -> str:

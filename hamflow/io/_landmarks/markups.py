@@ -79,12 +79,17 @@ def _shape(source: Source, markup: _JsonObject, index: int, name: str, schema: o
         has_space=True,
         ras=ras,
         unit=stated_unit(source, unit) if unit else None,
-        point_names=tuple(str(control.get("label", "")) for control in controls),
+        point_names=tuple(_label(control) for control in controls),
         markup=markup,
         schema=schema,
     )
     points = flip(np.array(positions, float), ras)
     return origin.shape(points, _segments(markup.get("type"), points), name)
+
+
+def _label(control: _JsonObject) -> str:
+    label = control.get("label")
+    return "" if label is None else str(label)
 
 
 def _unit_name(markup: _JsonObject) -> str:

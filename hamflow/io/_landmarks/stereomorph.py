@@ -8,7 +8,7 @@ from ..._shapes import Origin, Shape
 from .._format import Format, Signature
 from .._numbers import MISSING, to_count
 from .._source import RECOPY, Source
-from .common import RESULT_SUFFIX, Line, filled_lines, point_a_row, stated_unit
+from .common import RESULT_SUFFIX, Line, fields, filled_lines, point_a_row, stated_unit
 
 _OPENING_TAG = re.compile(r"<([^/<>][^<>]*?) type=(\w+)([^<>]*)>(.*)")
 _DEEPEST = 20
@@ -82,7 +82,7 @@ def _elements(source: Source) -> list[_Element]:
 
 def _has_data(element: _Element) -> bool:
     """Whether anything was measured: StereoMorph writes NA for all that was not."""
-    return any(row.text.split()[-1].lower() not in MISSING for row in element.rows)
+    return any(fields(row.text)[-1].lower() not in MISSING for row in element.rows)
 
 
 def _matrix(
@@ -97,7 +97,7 @@ def _matrix(
     if not lines or attributes.get("nrow", str(len(lines))) != str(len(lines)):
         why = f"nrow is {attributes.get('nrow')}, and {len(lines)} row(s) follow. {RECOPY}"
         raise source.error(why, element.line)
-    rows = [(n, re.split(r"\s*\t\s*" if "\t" in text else r"\s+", text)) for n, text in lines]
+    rows = [(n, re.split(r" *\t *", text) if "\t" in text else fields(text)) for n, text in lines]
     if attributes.get("rownames") != "TRUE":
         return (), rows
     if len(rows[0][1]) < 2:
