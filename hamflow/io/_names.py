@@ -1,12 +1,13 @@
 """Specimen names come from files, so they stay text: never a path, never a formula."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
 
 from ._numbers import is_number
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+_FORMULA = re.compile(r"[\s']*[-=+@＝＋－＠]")  # with apostrophes too, so that they come back
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 _MAX_NAME_BYTES = 120
 
@@ -19,12 +20,38 @@ def one_line(text: str) -> str:
 def safe_cell(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would evaluate. Numbers stay numbers."""
     text = one_line(text)
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) and not is_number(text) else text
+    return f"'{text}" if _FORMULA.match(text) and not is_number(text) else text
 
 
 def plain_cell(text: str) -> str:
     """Undo `safe_cell`."""
-    return text[1:] if text[:1] == "'" and text[1:].lstrip().startswith(_FORMULA_STARTS) else text
+    return text[1:] if text[:1] == "'" and _FORMULA.match(text) else text
+
+
+def table_cell(text: str, delimiter: str = ",") -> str:
+    """`safe_cell`, in quotes if it could be taken for a comment or for several cells."""
+    text = safe_cell(text)
+    words = text.split()
+    if delimiter == " ":
+        splits = words != [text]
+    else:  # "molar 2" is known for a label, but "2 3" and "molar 0.5" are not
+        splits = len(words) > 1 and any(
+            map(is_number, words[: -1 if words[-1].isdigit() else None])
+        )
+    separators = {delimiter, '"'} if is_number(text) else {delimiter, *'",;|'}
+    if (
+        splits
+        or separators.intersection(text) - {" "}
+        or text.lstrip().startswith(("#", "%", "//"))
+    ):
+        return '"' + text.replace('"', '""') + '"'
+    return text
+
+
+def csv_line(cells: Iterable[object]) -> str:
+    """One line of a CSV file, in which text stays text. None is an empty cell."""
+    texts = ("" if c is None else table_cell(c) if isinstance(c, str) else str(c) for c in cells)
+    return (",".join(texts) or '""') + "\n"
 
 
 def distinct(names: Iterable[str], key: Callable[[str], str] = str) -> list[str]:
@@ -48,11 +75,15 @@ def distinct(names: Iterable[str], key: Callable[[str], str] = str) -> list[str]
 
 def safe_file_names(names: Iterable[str]) -> list[str]:
     """One file name for each name: valid everywhere, inside its folder, distinct in any case."""
-    return distinct(map(_file_name, names), key=lambda name: name.upper().casefold())
+    safe = distinct(map(_file_name, names), key=lambda name: name.upper().casefold())
+    return [os.fsdecode(name.encode()) for name in safe]  # UTF-8 on the disk, in any locale
 
 
 def _file_name(name: str) -> str:
-    name = re.sub(r"[^\w.-]+", "_", unicodedata.normalize("NFKC", name))
+    name = unicodedata.normalize("NFKC", name)
+    # \w leaves out combining marks, which are the vowels of many scripts.
+    marks = "".join(c for c in set(name) if unicodedata.category(c).startswith("M"))
+    name = re.sub(rf"[^\w{marks}.-]+", "_", name)
     name = name.encode()[:_MAX_NAME_BYTES].decode(errors="ignore").strip("._-") or "shape"
     return f"_{name}" if _WINDOWS_DEVICE.match(name) else name
 

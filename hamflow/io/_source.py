@@ -1,7 +1,10 @@
 """A file being read: its bytes, its text, and messages that say where in it a fault lies."""
 
 import functools
+import gzip
+import os
 import stat
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -30,7 +33,7 @@ class Source:
         suffix: The ending that names its format, in lower case.
         name: Its name without that ending.
         options: What the caller said of how to read it.
-        data: Its bytes, of which there are some, and no more than the limit.
+        data: Its bytes, unpacked if the suffix ends in .gz. There are some, and at most the limit.
         warnings: What `warn` has been told.
     """
 
@@ -38,7 +41,7 @@ class Source:
         self.path = path
         self.options = options
         self.suffix = suffix
-        self.name = path.name[: -len(self.suffix)]
+        self.name = os.fsencode(path.name[: -len(suffix)]).decode(errors="surrogateescape")
         self.warnings: list[str] = []
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
@@ -47,9 +50,21 @@ class Source:
             raise self.error(
                 f"the file has {status.st_size:,} bytes and the limit is 1 GiB. Split or thin it."
             )
-        self.data = path.read_bytes()
+        self.data = self._unpack() if suffix.endswith(".gz") else path.read_bytes()
         if not self.data or self.data.isspace():
             raise self.error("the file is empty. Export it again.")
+
+    def _unpack(self) -> bytes:
+        try:
+            with gzip.open(self.path) as file:
+                if file.seek(MAX_BYTES + 1) > MAX_BYTES:  # seeking holds nothing in memory
+                    raise self.error("unpacked, it is over the limit of 1 GiB. Split or thin it.")
+                file.seek(0)
+                return file.read()
+        except (gzip.BadGzipFile, EOFError, zlib.error):
+            raise self.error(
+                f"this is not whole gzip data. {RECOPY} If it is plain text, take .gz off its name."
+            ) from None
 
     def _located(self, message: str, line: int | None) -> str:
         return f"{self.path}: {message}" if line is None else f"{self.path}, line {line}: {message}"

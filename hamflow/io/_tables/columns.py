@@ -1,5 +1,6 @@
 """Decide which columns of a table are coordinates."""
 
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -13,6 +14,9 @@ from .._source import Source
 from .._space import is_flat
 from . import header
 from .grid import Grid, is_nearly_number, numeric_columns, sample
+
+POINT_LISTS = (".xyz", ".particles")
+"""The suffixes of tables that have one point a row, and no index."""
 
 Layout = tuple[list[int], int]
 """The coordinates' columns and the dimension. With more columns than that, a row is a shape."""
@@ -42,37 +46,81 @@ def find_layout(
         raise source.error(
             f"no column holds coordinates. Name them, as in {option('columns', [0, 1])}."
         )
+    values = load(columns)
+    if source.suffix in POINT_LISTS and source.options.dim is None:
+        if len(columns) <= 3:
+            return columns, len(columns)
+        if source.suffix == ".xyz" and not _rises_by_one(values[:, 0]):
+            source.warn(
+                "only the first three columns of numbers are read. Confirm or change this: "
+                f"{option('columns', columns[:3])}."
+            )
+            return columns[:3], 3
     whole = all(to_count(row[columns[0]]) is not None for row in rows)
     named = names is not None and header.are_one_family([names[c] for c in columns])
-    if names and len(columns) > 3 and not named and source.options.dim is None:
-        source.warn(
-            f"the columns {some([names[c] for c in columns])} are read as one point in "
-            f"{len(columns)} dimensions. Choose with {option('columns', columns[-2:])}, or "
-            f"confirm with {option('dim', len(columns))}."
-        )
-    return layout_by_values(source, columns, load(columns), whole=whole, named=named)
+    others = [column for column in filled if column not in columns]
+    if len(columns) > 3 and source.options.dim is None and _may_be_wide(grid, columns, others):
+        _warn_of_dimension(source, names, columns)
+    follows_label = columns[0] - 1 in others and not names
+    return layout_by_values(
+        source, columns, values, whole=whole, named=named, follows_label=follows_label
+    )
+
+
+def _may_be_wide(grid: Grid, columns: list[int], others: list[int]) -> bool:
+    """Whether a row of more than three numbers may well be several points, and not one."""
+    if names := grid.names:
+        coordinates = [names[column] for column in columns]
+        if not header.are_one_family(coordinates):
+            return True
+        others = [c for c in others if header.role(names[c]) not in (*header.LANDMARK, "label")]
+    if len(columns) % 2 and len(columns) % 3:
+        return False
+    if names and not all(name.islower() and header.is_axis(name) for name in coordinates):
+        return True  # V1, X1 and RawCoord1 number the columns of any matrix
+    rows = sample(grid.rows)
+    in_long_form = names and any(header.role(name) in header.LANDMARK for name in names)
+    return not in_long_form and any(len({row[c] for row in rows}) == len(rows) for c in others)
+
+
+def _warn_of_dimension(source: Source, names: list[str] | None, columns: list[int]) -> None:
+    dims = " or ".join(option("dim", dim) for dim in (2, 3) if len(columns) % dim == 0)
+    source.warn(
+        f"the columns {some([names[c] if names else str(c) for c in columns])} are read as one "
+        f"point in {len(columns)} dimensions. "
+        + (f"If each row is a shape, give {dims}. " if dims else "")
+        + f"Choose columns as in {option('columns', columns[-2:])}, or confirm with "
+        f"{option('dim', len(columns))}."
+    )
 
 
 def _label_columns(
     source: Source, names: list[str], rows: Sequence[list[str]], numeric: set[int]
 ) -> set[int]:
     """The columns named as labels. The numbers must agree, since a title can pass for a header."""
-    labels = {c for c, name in enumerate(names) if header.role(name) in header.LABELS}
-    measured = {
-        c for c in labels & numeric if any(is_number(r[c]) and not r[c].isdigit() for r in rows)
-    }
+    labels = header.label_columns(names)
     rest = sorted(numeric - labels)
+    if rest and all(header.is_axis(names[column]) for column in rest):
+        return labels
+    measured = {c for c in labels & numeric if _are_measured([row[c] for row in rows])}
     if measured and len(rest) > 1:
         source.warn(
             f"the column {quoted(names[min(measured)])} is read as a coordinate. If it is a label, "
             f"give {option('columns', rest)}."
         )
-    elif len(rest) == 1 < len(numeric) and not measured and not header.is_axis(names[rest[0]]):
+    elif len(rest) == 1 < len(numeric) and not measured:
         source.warn(
             f"only the column {quoted(names[rest[0]])} is read as a coordinate. If "
             f"{quoted(' '.join(names))} is a title, give {option('columns', sorted(numeric))}."
         )
     return labels - measured
+
+
+def _are_measured(cells: list[str]) -> bool:
+    """Whether there are signs or decimals among the cells, other than in a count 0.0, 1.0, …."""
+    starts = [re.sub(r"[.,]0+$", "", cell) for cell in cells[:4]]
+    counted = starts in ([*"0123"], [*"1234"])
+    return not counted and any(is_number(cell) and not cell.isdigit() for cell in cells)
 
 
 def chosen_layout(source: Source, names: list[str] | None, width: int) -> Layout:
@@ -140,11 +188,12 @@ def layout_by_values(
     *,
     whole: bool,
     named: bool = False,
+    follows_label: bool = False,
 ) -> Layout:
     """Take all of `columns` as coordinates, unless one of them looks like an index.
 
     `whole` says that the first is written without a decimal mark, and `named` that the header
-    names them all alike.
+    names them all alike. With `follows_label`, the first may be the 2 of "molar 2".
     """
     count, width = values.shape
     if dim := source.options.dim:
@@ -154,7 +203,7 @@ def layout_by_values(
         return _split_into_points(source, columns[1:] if indexed else columns)
     if width == 1 or count == 1:
         return columns, width
-    suspect, sure = _find_index(values, whole)
+    suspect, sure = _find_index(values, whole, follows_label or (width > 3 and not named))
     if suspect is not None and not (named and (width == 2 or count < 4)):
         rest = [c for c in columns[-4:] if c > columns[suspect]][-3:] or columns[:suspect][:3]
         cause = f"column {columns[suspect]} (counting from 0) looks like an index"
@@ -182,8 +231,13 @@ def _counts_repeatedly(column: Float[np.ndarray, " rows"]) -> bool:
     return bool((column == column[0] + np.arange(len(column)) % restarts[1]).all())
 
 
-def _find_index(values: Float[np.ndarray, "rows columns"], whole: bool) -> tuple[int | None, bool]:
-    """The position of a column that may be an index, and whether that is likely."""
+def _find_index(
+    values: Float[np.ndarray, "rows columns"], whole: bool, in_any_order: bool
+) -> tuple[int | None, bool]:
+    """The position of a column that may be an index, and whether that is likely.
+
+    With `in_any_order`, whole numbers before fractions are suspect even if they are not sorted.
+    """
     count, width = values.shape
     first, others = values[:, 0], values[~np.isnan(values).any(axis=1), 1:]
     fractions = bool((others != np.floor(others)).any(axis=1).all())
@@ -201,4 +255,6 @@ def _find_index(values: Float[np.ndarray, "rows columns"], whole: bool) -> tuple
             return width - 1, False
         if whole and fractions and (first[1:] >= first[:-1]).all() and first[-1] > first[0]:
             return 0, False
+    if in_any_order and whole and fractions and width > 2 and count > 2 and np.ptp(first) > 0:
+        return 0, False
     return None, False

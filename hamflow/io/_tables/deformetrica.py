@@ -1,11 +1,11 @@
 """Deformetrica's momenta: a line `subjects N d`, then a blank line and N rows for each subject."""
 
-from ..._shapes import Origin, Shape, origin_of
+from ..._shapes import Origin, Shape, notes_of
 from ..._spelling import option
 from .._numbers import format_rows, to_count
 from .._source import RECOPY, Source
 
-_ORIGIN = Origin(suffix=".txt", notes=("Deformetrica's format, with a header 'subjects N d'",))
+_NOTE = "Deformetrica's format, with a header 'subjects N d'"
 
 
 def read(source: Source) -> list[Shape]:
@@ -48,8 +48,9 @@ def read(source: Source) -> list[Shape]:
         )
     decimal = source.options.decimal or ("," if "," in source.text else ".")
     blocks = source.points(cells, lines, dim, decimal).reshape(subjects, size, dim)
+    origin = Origin(suffix=".txt.gz" if source.suffix.endswith(".gz") else ".txt", notes=(_NOTE,))
     return [
-        _ORIGIN.shape(block, name=f"{source.name}_{i}" if subjects > 1 else source.name)
+        origin.shape(block, name=f"{source.name}_{i}" if subjects > 1 else source.name)
         for i, block in enumerate(blocks)
     ]
 
@@ -57,7 +58,7 @@ def read(source: Source) -> list[Shape]:
 def suits(shapes: list[Shape]) -> bool:
     """Whether the shapes are of one size, and either several or from such a file."""
     one_size = len({shape.points.shape for shape in shapes}) == 1
-    return one_size and (len(shapes) > 1 or origin_of(shapes[0]) == _ORIGIN)
+    return one_size and (len(shapes) > 1 or _NOTE in notes_of(shapes[0]))
 
 
 def write(shapes: list[Shape]) -> str:

@@ -1,7 +1,6 @@
 """Cut a text table into cells: find its delimiter, its header and its decimal mark."""
 
 import collections
-import csv
 import dataclasses
 import itertools
 import re
@@ -9,16 +8,18 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from ..._spelling import option
+from .._names import plain_cell
 from .._numbers import MISSING, is_number, quoted, to_count
 from .._source import Source
 from . import header
+from .comments import MARKED, NAMED, data_among
+from .delimiter import find_delimiter, split
 
 _Row = TypeVar("_Row")
 
-_DELIMITERS = "\t;|, "  # in order of preference; a space stands for any white space
 _SAMPLE = 40  # rows, from each end, that decide the dialect
-# "#3,…", "#,…" and "#N/A,…" are rows, not comments.
-_COMMENT = re.compile(r"\s*(?:%|//|#(?!(?:\d*|N/A|[A-Z/0]+[!?])[,;\t]|N/A|\d+ ))")
+_HAS_NUMBER = re.compile(r"(?<![\w.])(?<!\w-)\.?\d")  # but x1 and axis-0 are names
+_HASH_AND_COUNT = re.compile(r"\s*#\d+[,;\t ]")
 _NEARLY_NUMBER = re.compile(r"(?![23][dD]\b|\d{1,4}[-/.]\d\d?[-/.]\d{2,4})[-+−.(\[$']*\d")
 _UNIT_OR_RULE = re.compile(r"[(\[]?(?:[mcµμun]?m|px|pixels?|in)[)\]]?|[-=:_]*")
 
@@ -32,19 +33,9 @@ class Grid:
     lines: list[int]
     delimiter: str
     empty_lines: list[int]  # lines among the data that hold only delimiters
-
-
-def split(line: str, delimiter: str) -> list[str]:
-    """The cells of one line, without their quotes and padding."""
-    if '"' not in line:
-        return line.split() if delimiter == " " else [c.strip() for c in line.split(delimiter)]
-    if delimiter == " ":
-        line = " ".join(line.split())
-    try:
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    except csv.Error:  # a cell of enormous length
-        return [line]
-    return [cell.strip() for cell in cells]
+    header_line: int  # or 0
+    header_mark: str  # what makes the header a comment to other programs, such as "# "
+    units: list[str] | None  # a row of units under the header
 
 
 def is_nearly_number(cell: str) -> bool:
@@ -70,15 +61,36 @@ def numeric_columns(rows: Sequence[Sequence[str]], width: int) -> list[int]:
 
 def cut(source: Source) -> Grid:
     """Find the data rows and the column names of a text table."""
-    delimiter, texts = source.options.delimiter, _join_quoted_lines(source.lines)
-    hint = re.fullmatch(r'"?sep=(.)"?', texts[0].strip(" "))  # Excel's
-    lines = [
-        number
-        for number, text in enumerate(texts, 1)
-        if text.strip() and not _COMMENT.match(text) and not (hint and number == 1)
+    texts = _join_quoted_lines(source.lines)
+    if re.fullmatch(r'"?sep=(.)"?', texts[0].strip(" ")):  # Excel's
+        texts[0] = ""
+    lines = [n for n, text in enumerate(texts, 1) if text.strip() and not MARKED.match(text)]
+    if not any(_HAS_NUMBER.search(texts[n - 1]) for n in sample(lines)):  # all rows may be marked
+        below = range(max(lines, default=0) + 1, len(texts) + 1)
+        named = [n for n in below if NAMED.match(texts[n - 1])]
+        lines += named if lines or len(named) > 1 else []
+    grid = _cut_lines(source, texts, lines)
+    if "#" not in source.text and "%" not in source.text and "//" not in source.text:
+        return grid
+
+    taken = set(grid.lines)
+    below = range(grid.header_line + 1, len(texts) + 1)
+    others = (n for n in below if n not in taken and texts[n - 1])
+    marked = {n: split(texts[n - 1], grid.delimiter) for n in others}
+    rows = sample(grid.rows)
+    numeric = [
+        c for c in numeric_columns(rows, len(rows[0])) if any(is_number(row[c]) for row in rows)
     ]
+    if more := data_among(source, marked, grid.rows, grid.names, numeric):
+        return _cut_lines(source, texts, sorted({*lines, *more}))
+    return grid
+
+
+def _cut_lines(source: Source, texts: list[str], lines: list[int]) -> Grid:
+    """The table that stands on these lines, which count from 1."""
+    given, delimiter = lines, source.options.delimiter
     if delimiter is None:
-        delimiter = _find_delimiter(source, [texts[number - 1] for number in sample(lines)])
+        delimiter = find_delimiter(source, [texts[number - 1] for number in sample(lines)])
     rows = [split(texts[number - 1], delimiter) for number in lines]
     empty = [number for number, row in zip(lines, rows, strict=True) if not any(row)]
     if empty:
@@ -93,21 +105,60 @@ def cut(source: Source) -> Grid:
         )
     width = collections.Counter(map(len, reversed(data))).most_common(1)[0][0]
     width = min(width, max(map(_used_width, rows)))
-    names, start = _find_header(source, rows, lines, numeric_columns(data, width), width)
+    if "#" in source.text and (out := _commented_out(texts, lines, data, width)):
+        return _cut_lines(source, texts, [number for number in given if number not in out])
+
+    top, start = _find_header(source, rows, lines, numeric_columns(data, width), width)
+    names, mark, units, header_line = None, "", None, 0
+    if top is not None:
+        names, header_line = rows[top][: _used_width(rows[top])], lines[top]
+        units = next(
+            (row for row in rows[top + 1 : start] if any(map(str.isalpha, "".join(row)))), None
+        )
+    index = start if top is None else top
+    if index < len(rows) and lines[index] > 1:
+        above = texts[lines[index] - 2]
+        # Asked for a header, `_find_header` takes a row of numbers if it finds nothing else.
+        forced = source.options.header and NAMED.match(above) and any(map(is_number, rows[index]))
+        if (top is None or forced) and (found := _marked_header(source, above, delimiter, width)):
+            (mark, names), header_line, start = found, lines[index] - 1, index
     rows, lines = rows[start:], lines[start:]
     if not rows:
         raise source.error("there is a header but no data. Add one row for each point.")
-    if names is None and source.options.header is not False and lines[0] > 1:
-        above = split(texts[lines[0] - 2].lstrip("#%/ "), delimiter)  # as numpy.savetxt writes it
-        known = header.are_all_known(above) or header.role("".join(above[:1])) in header.LABELS
-        if len(above) == width and known and any(above) and not any(map(is_number, above)):
-            names = above
     if names is not None:
         if len(names) == width - 1 and _are_row_names([row[0] for row in rows]):
             names = ["", *names]  # R's write.table gives that column no name
-        width = len(names)
+        names, width = list(map(plain_cell, names)), len(names)
     _trim_rows(source, rows, lines, width, delimiter)
-    return Grid(names, rows, lines, delimiter, [n for n in empty if lines[0] < n < lines[-1]])
+    empty = [number for number in empty if lines[0] < number < lines[-1]]
+    units = units[:width] if units and len(units) >= width else None
+    return Grid(names, rows, lines, delimiter, empty, header_line, mark, units)
+
+
+def _commented_out(
+    texts: list[str], lines: list[int], data: list[list[str]], width: int
+) -> set[int]:
+    """The lines such as "#3,4", if the other rows of `data` start with plain numbers."""
+    firsts = [row[0] for row in data if len(row) >= width and not row[0].startswith("#")]
+    if not firsts or not all(map(is_number, firsts)):
+        return set()
+    return {number for number in lines if _HASH_AND_COUNT.match(texts[number - 1])}
+
+
+def _marked_header(
+    source: Source, text: str, delimiter: str, width: int
+) -> tuple[str, list[str]] | None:
+    """The comment mark and the names, if the line above the data is a header after all."""
+    bare = text.lstrip("#%/ ")
+    names = split(bare, delimiter)
+    if source.options.header is False or len(names) != width or any(map(is_number, names)):
+        return None
+    if any(names) and (header.are_all_known(names) or header.role(names[0]) in header.LABELS):
+        return text.removesuffix(bare), names  # as numpy.savetxt writes it
+    is_share = text.startswith("%") and delimiter != " " and width > 1  # such as %fat
+    if NAMED.match(text) and all(names) and (is_share or source.options.header):
+        return "", split(text, delimiter)
+    return None
 
 
 def _join_quoted_lines(texts: list[str]) -> list[str]:
@@ -115,7 +166,7 @@ def _join_quoted_lines(texts: list[str]) -> list[str]:
     texts = list(texts)
     odd = [index for index, text in enumerate(texts) if text.count('"') % 2]
     for start, end in itertools.pairwise(odd):
-        opens = re.search(r'(?:^|[,;\t])"[^"]*$', texts[start]) and not _COMMENT.match(texts[start])
+        opens = re.search(r'(?:^|[,;\t])"[^"]*$', texts[start]) and not MARKED.match(texts[start])
         if opens and end - start < 10 and re.match(r'[^"]*"(?:$|[,;\t])', texts[end]):
             texts[start : end + 1] = [" ".join(texts[start : end + 1])] + [""] * (end - start)
     return texts
@@ -135,43 +186,10 @@ def _are_row_names(cells: list[str]) -> bool:
     return named and len(set(cells)) == len(cells)
 
 
-def _find_delimiter(source: Source, texts: list[str]) -> str:
-    """Each line votes for the delimiter that leaves most of its digits in numbers."""
-    decimals = source.options.decimal or ".,"
-    votes: collections.Counter[str] = collections.Counter()
-    for text in reversed(texts):
-        scores = {}
-        for delimiter in _DELIMITERS:
-            cells = split(text[:2000], delimiter)
-            if len(cells) > 1 and not (delimiter == decimals and '"' not in text):
-                scores[delimiter] = sum(
-                    sum(map(str.isdigit, cell)) or 1
-                    for cell in cells
-                    if (is_number(cell, decimals) or cell.lower() == "nan")
-                    and not (delimiter == "," and " " in cell and '"' not in text)
-                )
-        if any(scores.values()):
-            votes[max(scores, key=scores.__getitem__)] += 1
-    best = votes.most_common(1)[0][0] if votes else " "
-    if best == "\t" and len({len(text.split()) for text in texts}) == 1:
-        aligned = len({text.count("\t") for text in texts}) > 1  # tabs as padding
-        return " " if aligned else best
-    if best == "," and source.options.decimal is None:
-        pairs = [re.fullmatch(r"-?\d+(,\d+)?", text.strip()) for text in texts]
-        one_name = "," not in texts[0] and header.is_axis(texts[0])
-        padded = any(pair and re.match(r",0\d", pair[1] or "") for pair in pairs)
-        if all(pairs[1:]) and (one_name or padded):
-            raise source.error(
-                f"{quoted(texts[-1])} is one number with a decimal comma, or two numbers. "
-                f"Say which with {option('decimal', ',')} or {option('delimiter', ',')}."
-            )
-    return best
-
-
 def _find_header(
     source: Source, rows: list[list[str]], lines: list[int], numeric: list[int], width: int
-) -> tuple[list[str] | None, int]:
-    """The column names, if there are any, and the index of the first data row."""
+) -> tuple[int | None, int]:
+    """The index of the header, if there is one, and that of the first data row."""
     wanted = source.options.header
 
     def is_data(row: list[str]) -> bool:
@@ -195,12 +213,21 @@ def _find_header(
         index = max(headers)[1]
         start = index + 1
         while start < first and all(map(_UNIT_OR_RULE.fullmatch, rows[start])):
+            if 0 not in numeric and not any(rows[start][1:]) and len(rows[start]) == width:
+                break  # a missing point that is named "m" or "-"
             start += 1
-        return rows[index][: _used_width(rows[index])], start
+        return index, start
 
     for index, row in enumerate(rows[:first]):
         is_count = _used_width(row) == 1 and to_count(row[0]) == len(rows) - index - 1
         if is_count or _is_title(row, numeric, width):
+            is_one_word = len(row) == width and _used_width(row) == len(row[0].split()) == 1
+            if is_one_word and not is_count and 0 not in numeric and index == first - 1:
+                source.warn(
+                    f"{quoted(row[0])} is skipped as a title. If it is a missing point, write NaN "
+                    "in its cells; if not, start it with #.",
+                    lines[index],
+                )
             continue
         if len(row) == width:
             raise source.error(
@@ -212,7 +239,7 @@ def _find_header(
     if first < len(rows) and (
         wanted or (wanted is None and _numbers_the_columns(source, rows[first:], lines[first]))
     ):
-        return rows[first][:width], first + 1
+        return first, first + 1
     return None, first
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Literal
 
 # In order of preference.
 SPECIMEN = ("specimen", "subject", "individual", "ind", "shape", "sample", "case", "patient")
@@ -10,6 +11,10 @@ EITHER = ("id", "name", "file", "filename", "image", "label")
 COUNTER = ("", "index", "idx", "i", "n", "no", "nr", "num", "number", "row", "rownames", "unnamed0")
 OTHER = ("group", "class", "species", "sex", "side", "type")
 LABELS = frozenset(SPECIMEN + LANDMARK + EITHER + COUNTER + OTHER)
+SLICER_FLAGS = ("defined", "selected", "visible", "locked")
+
+_MILLIMETRES = {"nm": 1e-6, "um": 1e-3, "μm": 1e-3, "mm": 1.0, "cm": 10.0, "m": 1e3, "in": 25.4}
+_UNIT = re.compile(r"(?:^|[(\[])([nuμmc]?m|in)[)\]]?$|[ _]([nuμmc]m)$")  # x_m and x_in name none
 
 
 def _bare(name: str) -> str:
@@ -25,17 +30,48 @@ def role(name: str) -> str:
 
 
 def is_axis(name: str) -> bool:
-    """Whether `name` is a usual one for the only coordinate of a 1-D table."""
-    return re.fullmatch(r"[xqp]\d?", _bare(name)) is not None
+    """Whether `name` is a usual one for a coordinate that has no y beside it."""
+    return re.fullmatch(r"[xqp]\d*", _bare(name)) is not None
 
 
-def is_ras(names: Sequence[str]) -> bool:
-    """Whether these are the coordinates of a table that Slicer exported in RAS."""
-    return [_bare(name) for name in names] == ["r", "a", "s"]
+def label_columns(names: Sequence[str]) -> set[int]:
+    """The columns that are named as labels. Beside j and col, i and row are a pixel's place."""
+    roles = list(map(role, names))
+    places = {"i"} if "j" in roles else {"row"} if {"col", "column"} & set(roles) else set()
+    return {column for column, word in enumerate(roles) if word in LABELS and word not in places}
+
+
+def space(names: Sequence[str]) -> Literal["ras", "lps"] | None:
+    """The coordinate system that these names of axes state, as Slicer's tables do."""
+    bare = list(map(_bare, names))
+    return "ras" if bare == [*"ras"] else "lps" if bare == [*"lps"] else None
+
+
+def unit(names: Sequence[str]) -> float | None:
+    """Millimetres to the unit, if all the names end in the same one: "X (µm)", "x_um" or "um"."""
+    ends = (_UNIT.search(name.casefold()) for name in names)
+    units = {_MILLIMETRES[end[1] or end[2]] if end else None for end in ends}
+    return units.pop() if len(units) == 1 else None
+
+
+def points_and_axes(names: Sequence[str], dim: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """What the coordinates of a wide table call its points and axes: nose.X gives nose and X."""
+    for pattern in (r"(?P<point>.*?)[\W_]?(?P<axis>[xyz])", r"(?P<axis>[xyz])[\W_]?(?P<point>.*)"):
+        matches = [m for name in names if (m := re.fullmatch(pattern, name, re.IGNORECASE))]
+        points = [match["point"] for match in matches[::dim]]
+        axes = [match["axis"] for match in matches[:dim]]
+        expected = [(point, axis) for point in points for axis in axes]
+        found = [(match["point"], match["axis"]) for match in matches]
+        if len(found) == len(names) and found == expected and all(points):
+            return tuple(points), tuple(axes)
+    return (), ()
 
 
 def axis_groups(names: Sequence[str]) -> dict[str, list[int]]:
-    """Columns whose names differ only by x, y and perhaps z, keyed by what they share."""
+    """Columns whose names differ only by x, y and perhaps z, keyed by what they share.
+
+    Slicer's r, a, s or l, p, s, and napari's axis-0, axis-1, …, are one group too.
+    """
     bare = [_bare(name) for name in names]
     if bare[:4] in (["label", *"lps"], ["label", *"ras"]):
         return {"": [1, 2, 3]}
@@ -44,11 +80,18 @@ def axis_groups(names: Sequence[str]) -> dict[str, list[int]]:
         for axis, rest in ((name[:1], name[1:]), (name[-1:], name[:-1])):
             if axis in ("x", "y", "z"):
                 found.setdefault(rest, {}).setdefault(axis, column)
-    return {
+    groups = {
         rest: [axes[axis] for axis in "xyz" if axis in axes]
         for rest, axes in found.items()
         if "x" in axes and "y" in axes
     }
+    if groups:
+        return groups
+    for column, name in enumerate(bare):
+        if name in ("r", "l") and space(names[column : column + 3]):
+            return {"": [column, column + 1, column + 2]}
+    numbered = [column for column, name in enumerate(bare) if re.fullmatch(r"axis\d", name)]
+    return {"": numbered} if len(numbered) > 1 else {}
 
 
 def are_one_family(names: Sequence[str]) -> bool:

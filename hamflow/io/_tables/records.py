@@ -16,6 +16,7 @@ from jaxtyping import Float, Shaped
 
 from ..._errors import HamflowWarning, some
 from ..._spelling import option
+from .._names import plain_cell
 from .._numbers import MISSING, is_number, quoted, to_count, to_floats
 from .._options import checked_options
 from .._source import Source
@@ -24,7 +25,7 @@ from .grid import cut, find_decimal, numeric_columns, sample
 from .header import COUNTER, role
 
 _TRUTHS = {"true": "1", "false": "0"}
-_SUFFIXES = (*text.FORMAT.suffixes, ".dat", ".data", *npy.FORMAT.suffixes)
+_SUFFIXES = (*text.TABLE_SUFFIXES, ".dat", ".data", *npy.FORMAT.suffixes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,7 +126,7 @@ class Records:
                     f"in the column {name!r}, {quoted(spellings[bare])} and {quoted(cell)} are "
                     "taken for two classes. If they are one, spell them alike."
                 )
-        self._pass_on_warnings()
+        _pass_on_warnings(self.source)
         return np.array(cells)
 
     def numbers(self, names: Sequence[str]) -> Float[np.ndarray, "rows names"]:
@@ -145,7 +146,7 @@ class Records:
         values = values.reshape(-1, len(names))
         for row, column in np.argwhere(~np.isfinite(values))[:1]:
             raise self._missing(names[column], row)
-        self._pass_on_warnings()
+        _pass_on_warnings(self.source)
         return values
 
     def _as_numbers(self, name: str) -> Sequence[Any]:
@@ -160,10 +161,6 @@ class Records:
             f"the column {name!r} holds text, such as {quoted(example)}. Leave it out with "
             f"{option('ignore', name)}, or code it as columns of 0 and 1."
         )
-
-    def _pass_on_warnings(self) -> None:
-        while self.source.warnings:
-            warnings.warn(self.source.warnings.pop(), HamflowWarning, stacklevel=3)
 
     def _missing(self, name: str, row: int) -> ValueError:
         return self.error(
@@ -182,7 +179,7 @@ def read_records(
 ) -> Records:
     """Read a text table or a .npy file with a row for each sample. Options are those of `read`."""
     path = Path(path)
-    suffix = path.suffix.lower()
+    suffix = next((known for known in _SUFFIXES if path.name.lower().endswith(known)), "")
     options = checked_options(header=header, delimiter=delimiter, decimal=decimal)
     try:
         if path.stat() and (path.is_dir() or suffix not in _SUFFIXES):
@@ -200,5 +197,13 @@ def read_records(
     for name, count in collections.Counter(names).items():
         if count > 1:
             raise source.error(f"{count} columns are named {name!r}. Give each a name of its own.")
-    columns: dict[str, Sequence[str]] = dict(zip(names, zip(*grid.rows, strict=True), strict=True))
+    rows = [list(map(plain_cell, row)) for row in grid.rows] if "'" in source.text else grid.rows
+    columns: dict[str, Sequence[str]] = dict(zip(names, zip(*rows, strict=True), strict=True))
+    _pass_on_warnings(source)
     return Records(source, names, grid.names is not None, columns, grid.lines, grid.delimiter)
+
+
+def _pass_on_warnings(source: Source) -> None:
+    for message in dict.fromkeys(source.warnings):
+        warnings.warn(message, HamflowWarning, stacklevel=3)
+    source.warnings.clear()

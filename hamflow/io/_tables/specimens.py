@@ -62,6 +62,22 @@ def key_columns(
     return specimen, landmark
 
 
+def point_name_column(
+    names: list[str] | None, labels: Labels, rows: list[int], specimen: int | None
+) -> int | None:
+    """The column that labels the points in one specimen's `rows`. Words go before numbers."""
+    named = _named(names, labels, (*header.LANDMARK, "label", "name", "id", *header.COUNTER))
+    first = {c: cells[rows[0]] for c, cells in labels.items() if c != specimen}
+    texts = [column for column, cell in first.items() if cell and not is_number(cell)]
+    for column in [*(c for c in named if c in texts), *named, *texts]:
+        cells = labels[column]
+        own = {cells[row] for row in rows}
+        shared = len(rows) == len(cells) or len(set(cells)) < len(cells)  # no count of all rows
+        if column != specimen and len(own) == len(rows) and shared:
+            return column
+    return next(iter(_named(names, labels, (*header.LANDMARK, "label"))), None)
+
+
 def _one_spelling(cells: Sequence[str]) -> list[str]:
     """The cells, with those that differ only in case or Unicode form spelt as the first."""
     first: dict[str, str] = {}
@@ -69,9 +85,16 @@ def _one_spelling(cells: Sequence[str]) -> list[str]:
 
 
 def group_rows(
-    source: Source, specimens: Sequence[str], landmarks: Sequence[str] | None, lines: list[int]
+    source: Source,
+    specimens: Sequence[str],
+    landmarks: Sequence[str] | None,
+    lines: list[int],
+    heading: str,
 ) -> dict[str, list[int]]:
-    """Each specimen's rows, with landmarks in one order and -1 for those that it lacks."""
+    """Each specimen's rows, with landmarks in one order and -1 for those that it lacks.
+
+    `heading` is the name of the column of `landmarks`.
+    """
     if landmarks:  # "Nose" is "nose", unless that would give a specimen a landmark twice
         unified = _one_spelling(specimens), _one_spelling(landmarks)
         if len(set(zip(*unified, strict=True))) == len(specimens):
@@ -91,7 +114,9 @@ def group_rows(
         group[label] = row
     longest = max(groups.values(), key=len)
     order = list(longest)
-    if any(list(group) != order[: len(group)] for group in groups.values()):
+    in_order = all(list(group) == order[: len(group)] for group in groups.values())
+    short = [quoted(name) for name, group in groups.items() if len(group) < len(order)]
+    if not in_order or (short and _lack_their_last(source, short, order, heading)):
         known = dict.fromkeys(order)
         known.update(dict.fromkeys(label for group in groups.values() for label in group))
         # Labels that the specimens mostly do not share say nothing of which points correspond.
@@ -105,3 +130,21 @@ def group_rows(
                 )
             return {name: [group.get(k, -1) for k in known] for name, group in groups.items()}
     return {name: list(group.values()) for name, group in groups.items()}
+
+
+def _lack_their_last(source: Source, short: list[str], labels: list[str], heading: str) -> bool:
+    """Whether specimens that stop early lack the last of `labels`, or are just smaller shapes."""
+    word = header.role(heading)
+    if labels[-1].startswith("\0") or word in ("vertex", "node"):
+        return False
+    counted = labels == [str(k + (labels[0] == "1")) for k in range(len(labels))]
+    ours = (
+        heading == "landmark" and labels[0] == "0"
+    )  # so earlier releases wrote shapes of any size
+    if not counted or (word in ("landmark", "lm", "marker") and not ours):
+        return True
+    source.warn(
+        f"the shapes {some(short)} are read with fewer points than the rest. If their last "
+        f"landmarks are missing, add rows of NaN; if not, rename {quoted(heading)} to 'vertex'."
+    )
+    return False

@@ -1,0 +1,92 @@
+"""Choose the form in which shapes are written as a text table."""
+
+import dataclasses
+import gzip
+
+from ..._shapes import Shape, origin_of
+from .._numbers import format_rows
+from . import bigwarp, deformetrica, header
+from .columns import POINT_LISTS
+from .form import Form, Rows, TableOrigin, format_table
+
+DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": " "}
+
+
+def write(shapes: list[Shape], suffix: str) -> str | bytes:
+    """The form that the shapes came in, if it can hold them; else plain for one, long for many."""
+    text = _text(shapes, suffix.removesuffix(".gz"))
+    return gzip.compress(text.encode(), mtime=0) if suffix.endswith(".gz") else text
+
+
+def _text(shapes: list[Shape], suffix: str) -> str:
+    dim = shapes[0].points.shape[1]
+    if any(shape.points.shape[1] != dim for shape in shapes):
+        raise ValueError("The shapes differ in dimension. Write each to a file of its own.")
+    origins = _shared_origins(shapes)
+    same_suffix = bool(origins) and origins[0].suffix.removesuffix(".gz") == suffix
+    if suffix in POINT_LISTS and not same_suffix:
+        if len(shapes) > 1:
+            raise ValueError(f"A {suffix} file holds one shape. Write a file each, or use .csv.")
+        return format_rows(shapes[0].points)
+    if origins:
+        form = origins[0].form
+        if not same_suffix:
+            delimiter = DELIMITERS[suffix]
+            form = dataclasses.replace(form, delimiter=delimiter, decimal=".", header_mark="")
+        return format_table(shapes, form, [origin.rows for origin in origins])
+    if suffix == ".csv" and (pairs := bigwarp.write(shapes)):
+        return pairs
+    if suffix == ".txt" and deformetrica.suits(shapes):
+        return deformetrica.write(shapes)
+    if suffix == ".txt" and len(shapes) == 1:
+        return format_rows(shapes[0].points)
+    return _new_table(shapes, DELIMITERS[suffix])
+
+
+def _shared_origins(shapes: list[Shape]) -> list[TableOrigin]:
+    """The shapes' origins, if they are of one form that still fits them."""
+    origins = [origin for origin in map(origin_of, shapes) if isinstance(origin, TableOrigin)]
+    if len(origins) < len(shapes):
+        return []
+    form = origins[0].form
+    fit = all(
+        origin.form == form and shape.points.shape == (origin.size, form.dim)
+        for shape, origin in zip(shapes, origins, strict=True)
+    )
+    return origins if fit and (len(shapes) == 1 or form.wide or form.specimen is not None) else []
+
+
+def _new_table(shapes: list[Shape], delimiter: str) -> str:
+    """A plain or a long table, with the names of points and of axes that all the shapes share."""
+    axes, labels = _shared_axes(shapes), _shared_point_names(shapes)
+    sizes = [len(shape.points) for shape in shapes]
+    if len(shapes) == 1:
+        heads, rows = ("label",) if labels else (), [Rows({0: labels} if labels else {})]
+    else:
+        # Under "landmark", a smaller shape would be taken to lack its last points.
+        heads = ("specimen", "landmark" if len(set(sizes)) == 1 else "vertex")
+        if len(set(labels)) < len(labels) or not all(labels):
+            labels = ()
+        rows = [Rows({1: labels or list(map(str, range(size)))}) for size in sizes]
+    names = (*heads, *axes)
+    columns = tuple(range(len(heads), len(names)))
+    specimen = 0 if len(shapes) > 1 else None
+    form = Form(names, columns, len(axes), specimen, delimiter, ras=header.space(axes) == "ras")
+    return format_table(shapes, form, rows)
+
+
+def _shared_axes(shapes: list[Shape]) -> tuple[str, ...]:
+    """The shapes' own names for their axes, if those read back as axes; else x, y and z."""
+    dim = shapes[0].points.shape[1]
+    axes, *others = {origin.axes if origin else () for origin in map(origin_of, shapes)}
+    in_order = list(header.axis_groups(axes).values()) == [list(range(dim))]
+    if not others and len(axes) == dim and in_order:
+        return axes
+    return tuple("xyz"[:dim]) if dim <= 3 else tuple(f"x{i + 1}" for i in range(dim))
+
+
+def _shared_point_names(shapes: list[Shape]) -> tuple[str, ...]:
+    """The labels of the points, if all the shapes have the same ones."""
+    names, *others = {origin.point_names if origin else () for origin in map(origin_of, shapes)}
+    fit = not others and all(len(shape.points) == len(names) for shape in shapes)
+    return names if fit and any(names) else ()
