@@ -120,7 +120,7 @@ def test_slicer_tables(read, axes, sign):
 
 
 def test_slicer_columns_in_another_order(read):
-    (shape,) = read("defined,r,a,s,label\n1,1,2,3,a\n0,,,,b\n")
+    (shape,) = read("defined,s,a,r,label\n1,3,2,1,a\n0,,,,b\n")
     assert_array_equal(shape.points, [[-1, -2, 3], NAN])
     with pytest.raises(ValueError, match="line 2: 'defined' is 'maybe'"):
         read("label,r,a,s,defined\na,1,2,3,maybe\n")

@@ -44,7 +44,7 @@ def test_specimens_whose_names_start_like_comments(table, names, delimiter):
     assert [s.points.tolist() for s in shapes] == [[[k, 0.5], [k, 1.5]] for k in range(3)]
 
 
-@pytest.mark.parametrize("header", ["", "name,x,y\n", "# name,x,y\n", ",0,1\n"])
+@pytest.mark.parametrize("header", ["", "name,x,y\n", "# name,x,y\n", ",0,1\n", "Skull 12\n"])
 @pytest.mark.parametrize("labels", [["%a", "b", "c", "#4b"], ["%a", "%b", "%c", "%d"]])
 def test_points_whose_labels_start_like_comments(table, header, labels):
     assert io.read(table(header + labelled(labels)))[0].points.tolist() == POINTS
@@ -72,7 +72,7 @@ def test_a_header_that_starts_like_a_comment(table, name, header):
         "# x y\n1 2\n#5.5 6\n# 7 8\n3 4\n",
         "x,y\n1,2\n#5,6\n%7,8\n//9,10\n3,4\n",
         "#5,6\n1,2\n#scale,0.5\n3,4\n",
-        "a 1 2\n# c 5 6\n# 5 6\nb 3 4\n",
+        "a 1 2\n# c 5 6\n# 5 6\n// May 2020\nb 3 4\n",
         "name,x,y\na,1,2\n##c,5,6\n#checked twice,,\n#see the notes\nb,3,4\n",
         "id,x,y\n1,1,2\n# 2,5,6\n3,3,4\n",
     ],
@@ -182,6 +182,12 @@ def test_a_specimen_a_row_is_never_silently_one_point(table, header, names, deli
     assert [shape.name for shape in shapes] == names
     assert_array_equal([shape.points for shape in shapes], specimens)
     assert io.read(path, dim=8)[0].points.shape == (3, 8)
+
+
+def test_numbered_columns_that_were_sorted_as_text(table):
+    order = sorted(range(1, 13), key=str)
+    text = ",".join(f"V{k}" for k in order) + "\n" + ",".join(f"{k}.5" for k in order)
+    assert io.read(table(text), dim=3)[0].points.ravel().tolist() == [k + 0.5 for k in range(1, 13)]
 
 
 def test_unsorted_numbers_of_specimens_are_not_silently_a_coordinate(table):

@@ -46,6 +46,9 @@ def find_layout(
         raise source.error(
             f"no column holds coordinates. Name them, as in {option('columns', [0, 1])}."
         )
+    named = names is not None and header.are_one_family([names[c] for c in columns])
+    if names and named and len(columns) >= 2 * (source.options.dim or len(columns)):
+        columns.sort(key=lambda column: natural_key(names[column]))  # V10 is sorted before V2
     values = load(columns)
     if source.suffix in POINT_LISTS and source.options.dim is None:
         if len(columns) <= 3:
@@ -57,7 +60,6 @@ def find_layout(
             )
             return columns[:3], 3
     whole = all(to_count(row[columns[0]]) is not None for row in rows)
-    named = names is not None and header.are_one_family([names[c] for c in columns])
     others = [column for column in filled if column not in columns]
     if len(columns) > 3 and source.options.dim is None and _may_be_wide(grid, columns, others):
         _warn_of_dimension(source, names, columns)
@@ -69,18 +71,18 @@ def find_layout(
 
 def _may_be_wide(grid: Grid, columns: list[int], others: list[int]) -> bool:
     """Whether a row of more than three numbers may well be several points, and not one."""
-    if names := grid.names:
-        coordinates = [names[column] for column in columns]
-        if not header.are_one_family(coordinates):
-            return True
-        others = [c for c in others if header.role(names[c]) not in (*header.LANDMARK, "label")]
-    if len(columns) % 2 and len(columns) % 3:
+    splits = len(columns) % 2 == 0 or len(columns) % 3 == 0
+    if not (names := grid.names):
+        return splits and bool(others)
+    coordinates = [names[column] for column in columns]
+    if not header.are_one_family(coordinates):
+        return True
+    if not all(name.islower() and header.is_axis(name) for name in coordinates):
+        return splits  # V1, X1 and RawCoord1 number the columns of any matrix
+    if any(header.role(name) in (*header.LANDMARK, "label") for name in names):
         return False
-    if names and not all(name.islower() and header.is_axis(name) for name in coordinates):
-        return True  # V1, X1 and RawCoord1 number the columns of any matrix
     rows = sample(grid.rows)
-    in_long_form = names and any(header.role(name) in header.LANDMARK for name in names)
-    return not in_long_form and any(len({row[c] for row in rows}) == len(rows) for c in others)
+    return splits and any(len({row[c] for row in rows}) == len(rows) for c in others)
 
 
 def _warn_of_dimension(source: Source, names: list[str] | None, columns: list[int]) -> None:

@@ -26,6 +26,7 @@ def data_among(
     rows: list[list[str]],
     names: list[str] | None,
     numeric: Collection[int],
+    delimiter: str,
 ) -> list[int]:
     """The marked lines that are data: they fit the table, and the mark is in a column of text.
 
@@ -35,6 +36,7 @@ def data_among(
         rows: The table without those lines.
         names: Its header.
         numeric: Its columns of numbers.
+        delimiter: What separates its cells.
     """
 
     @functools.cache
@@ -53,7 +55,8 @@ def data_among(
         mark, rest = parts.groups()
         cells = [row[c] for c in numeric if c != column]
         are_values = [is_number(cell) or cell.lower() in MISSING for cell in cells if cell]
-        if rest.startswith(mark) or row[column] == "#" or (are_values and not any(are_values)):
+        is_prose = rest.startswith(mark) or (not rest and delimiter == " ")
+        if is_prose or (are_values and not any(are_values)):
             continue
         if column in numeric:
             is_label = names is not None and header.role(names[column]) in header.LABELS

@@ -47,7 +47,7 @@ def find_delimiter(source: Source, texts: list[str]) -> str:
             votes[max(scores, key=scores.__getitem__)] += 1
     best = votes.most_common(1)[0][0] if votes else " "
     last = texts[-1].split("\t") if texts else []
-    if best == " " and len(last) > 2 and any(map(_mixes_words_and_numbers, last)):
+    if best == " " and len(last) > 1 and any(map(_mixes_words_and_numbers, last)):
         source.warn(
             f"{quoted(texts[-1])} is cut at spaces as well as at tabs. If its label has a space, "
             f"give {option('delimiter', 'tab')}; if not, {option('delimiter', 'space')}."

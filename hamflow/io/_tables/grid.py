@@ -65,7 +65,7 @@ def cut(source: Source) -> Grid:
     if re.fullmatch(r'"?sep=(.)"?', texts[0].strip(" ")):  # Excel's
         texts[0] = ""
     lines = [n for n, text in enumerate(texts, 1) if text.strip() and not MARKED.match(text)]
-    if not any(_HAS_NUMBER.search(texts[n - 1]) for n in sample(lines)):  # all rows may be marked
+    if _are_only_headings([texts[n - 1] for n in sample(lines)]):  # so the rows may all be marked
         below = range(max(lines, default=0) + 1, len(texts) + 1)
         named = [n for n in below if NAMED.match(texts[n - 1])]
         lines += named if lines or len(named) > 1 else []
@@ -81,9 +81,16 @@ def cut(source: Source) -> Grid:
     numeric = [
         c for c in numeric_columns(rows, len(rows[0])) if any(is_number(row[c]) for row in rows)
     ]
-    if more := data_among(source, marked, grid.rows, grid.names, numeric):
+    if more := data_among(source, marked, grid.rows, grid.names, numeric, grid.delimiter):
         return _cut_lines(source, texts, sorted({*lines, *more}))
     return grid
+
+
+def _are_only_headings(texts: list[str]) -> bool:
+    """Whether these lines have no number, except one in a title such as "Skull 12"."""
+    if texts and re.fullmatch(r"[^\W\d]\D* \d+\D*", texts[0][:200]):
+        texts = texts[1:]
+    return not any(map(_HAS_NUMBER.search, texts))
 
 
 def _cut_lines(source: Source, texts: list[str], lines: list[int]) -> Grid:

@@ -87,11 +87,12 @@ def axis_groups(names: Sequence[str]) -> dict[str, list[int]]:
     }
     if groups:
         return groups
-    for column, name in enumerate(bare):
-        if name in ("r", "l") and space(names[column : column + 3]):
-            return {"": [column, column + 1, column + 2]}
-    numbered = [column for column, name in enumerate(bare) if re.fullmatch(r"axis\d", name)]
-    return {"": numbered} if len(numbered) > 1 else {}
+    for axes in ("ras", "lps"):
+        from_slicer = axes in "".join(n if len(n) == 1 else " " for n in bare) or "defined" in bare
+        if from_slicer and all(bare.count(axis) == 1 for axis in axes):
+            return {"": [bare.index(axis) for axis in axes]}
+    numbered = sorted(name for name in set(bare) if re.fullmatch(r"axis\d", name))
+    return {"": list(map(bare.index, numbered))} if len(numbered) > 1 else {}
 
 
 def are_one_family(names: Sequence[str]) -> bool:
