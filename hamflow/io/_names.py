@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from ._numbers import is_number
 
 _FORMULA = re.compile(r"[\s']*[-=+@＝＋－＠]")  # with apostrophes too, so that they come back
+_SEPARATOR = re.compile(r'[",;|]')
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 _MAX_NAME_BYTES = 120
 
@@ -31,21 +32,20 @@ def plain_cell(text: str) -> str:
 def table_cell(text: str, delimiter: str = ",") -> str:
     """`safe_cell`, in quotes if it could be taken for a comment or for several cells."""
     text = safe_cell(text)
-    words = text.split()
-    if delimiter == " ":
-        splits = words != [text]
-    else:  # "molar 2" is known for a label, but "2 3" and "molar 0.5" are not
-        splits = len(words) > 1 and any(
-            map(is_number, words[: -1 if words[-1].isdigit() else None])
-        )
-    separators = {delimiter, '"'} if is_number(text) else {delimiter, *'",;|'}
-    if (
-        splits
-        or separators.intersection(text) - {" "}
-        or text.lstrip().startswith(("#", "%", "//"))
-    ):
+    if text.lstrip().startswith(("#", "%", "//")) or _could_split(text, delimiter):
         return '"' + text.replace('"', '""') + '"'
     return text
+
+
+def _could_split(text: str, delimiter: str) -> bool:
+    """Whether a reader that has to find the delimiter could cut `text` in two."""
+    if delimiter in text or (_SEPARATOR.search(text) and not is_number(text)):
+        return True
+    words = text.split()
+    if delimiter == " ":
+        return words != [text]
+    # "molar 2" is known for a label, but "2 3" and "molar 0.5" are not.
+    return len(words) > 1 and any(map(is_number, words[:-1] if words[-1].isdigit() else words))
 
 
 def csv_line(cells: Iterable[object]) -> str:

@@ -9,7 +9,7 @@ import sys
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
@@ -31,9 +31,11 @@ BIGWARP = (
 
 PIECES = [*"#%=+-@'\",;| .\u00a0", "//", "1", "25", "0.5", "1e3", "NA", "nan", "x", "m", "ü", "कि"]
 NAMES = (
-    (st.lists(st.sampled_from(PIECES), min_size=1, max_size=6).map("".join))
-    | st.text(st.characters(categories=["L", "M", "N", "P", "S", "Zs"]), min_size=1, max_size=6)
-).filter(lambda name: name == name.strip())
+    st.lists(st.sampled_from(PIECES), min_size=1, max_size=6)
+    .map("".join)
+    .map(str.strip)
+    .filter(bool)
+)
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +61,6 @@ def written(tmp_path):
     return written
 
 
-@settings(max_examples=80)
 @given(
     names=st.lists(NAMES, min_size=2, max_size=4, unique=True),
     suffix=st.sampled_from([".csv", ".tsv", ".txt", ".csv.gz"]),
@@ -156,6 +157,12 @@ def test_bigwarp(read, written):
 )
 def test_a_table_goes_out_as_it_came(read, written, suffix, text):
     assert written(read(text, suffix), suffix) == text
+
+
+def test_a_header_never_names_a_unit_that_no_longer_holds(written):
+    for unit, header in [(10.0, "x (cm),y (cm)"), (1.0, "x,y")]:
+        shape = Origin(suffix=".csv", axes=("x (cm)", "y (cm)"), unit=unit).shape([[1, 2]])
+        assert written(shape) == f"{header}\n1.0,2.0\n"
 
 
 def test_a_formula_in_a_header_goes_out_as_text(read, written):

@@ -103,6 +103,17 @@ def test_a_row_that_could_be_either_gets_a_warning_whose_remedies_work(
     assert rows(f'"{labels[1]}"') == 4 and rows(f"#{labels[1]}") == 3
 
 
+def test_a_marked_word_above_a_table_is_likelier_a_comment(table):
+    with pytest.warns(HamflowWarning, match="line 1: .*'#version' are skipped"):
+        assert io.read(table("#version,2,1\n" + labelled("abcd")))[0].points.tolist() == POINTS
+
+
+@pytest.mark.parametrize("row", ["#12b,0", "#12b,0,1,2", "#12b,one,two"])
+def test_a_damaged_row_of_a_marked_name_is_reported(table, row):
+    with pytest.raises(ValueError, match="line 5"):
+        io.read(table(f"specimen,x,y\nA,1,2\nA,3,4\n#12b,5,6\n{row}\n"))
+
+
 def test_a_marked_row_with_no_numbers(table):
     _, b = io.read(table("specimen,x,y\nA,1,2\nA,3,4\n#12b,,\n#12b,5,6\n"))
     assert_array_equal(b.points, [NAN, [5, 6]])

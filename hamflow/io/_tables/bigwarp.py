@@ -9,7 +9,8 @@ from ..._shapes import Origin, Shape, first_bad_point, origin_of
 from .._names import plain_cell, safe_cell
 from .._numbers import to_floats
 from .._source import Source
-from .grid import Grid, find_decimal
+from .cells import Grid
+from .grid import find_decimal
 
 _SIDES = ("moving", "fixed")
 _NOTE = "BigWarp's format: the moving points are one shape, and the fixed points another"

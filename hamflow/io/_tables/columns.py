@@ -13,7 +13,7 @@ from .._numbers import is_number, quoted, to_count
 from .._source import Source
 from .._space import is_flat
 from . import header
-from .grid import Grid, is_nearly_number, numeric_columns, sample
+from .cells import Grid, is_nearly_number, numeric_columns, sample
 
 POINT_LISTS = (".xyz", ".particles")
 """The suffixes of tables that have one point a row, and no index."""

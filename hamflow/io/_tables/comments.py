@@ -1,14 +1,15 @@
 """Tell a comment from a row whose first cell is a name such as #12b, #ff0000 or %wet."""
 
 import collections
-import functools
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
+from typing import Literal
 
 from ..._errors import some
 from .._numbers import MISSING, is_number, quoted
 from .._source import Source
 from . import header
+from .cells import Grid, numeric_columns, sample
 
 MARKED = re.compile(r"\s*(?:%|//|#(?!(?:\d*|N/A|[A-Z/0]+[!?])[,;\t]|N/A|\d+ ))")
 """The start of a line that may be a comment. "#3,…", "#,…" and "#N/A,…" are taken for rows."""
@@ -20,69 +21,61 @@ _MARK_AND_REST = re.compile(r"(#|%|//)(.*)", re.DOTALL)
 _MARKED_WORD = re.compile(r"(?:#|//)(?!(?:[0-9a-fA-F]{3}){1,2}$)[^\W\d].*")  # not a colour
 
 
-def data_among(
-    source: Source,
-    marked: Mapping[int, list[str]],
-    rows: list[list[str]],
-    names: list[str] | None,
-    numeric: Collection[int],
-    delimiter: str,
-) -> list[int]:
+def data_among(source: Source, marked: Mapping[int, list[str]], grid: Grid) -> list[int]:
     """The marked lines that are data: they fit the table, and the mark is in a column of text.
 
-    Args:
-        source: Takes the warnings, for lines that could be either.
-        marked: The cells of each marked line below the header.
-        rows: The table without those lines.
-        names: Its header.
-        numeric: Its columns of numbers.
-        delimiter: What separates its cells.
+    `marked` has the cells of each such line below the header, and `grid` is the table without
+    them. Lines that could be either get a warning.
     """
+    rows, width = sample(grid.rows), len(grid.rows[0])
+    numeric = [c for c in numeric_columns(rows, width) if any(is_number(row[c]) for row in rows)]
+    kinds = {line: _kind(row, grid, numeric) for line, row in marked.items()}
+    names = {line: next(filter(None, row), "") for line, row in marked.items()}
+    counts = collections.Counter(names[line] for line in marked if kinds[line] == "data")
+    stems = {_stem(cell) for row in grid.rows for cell in row[:1] if cell} if counts else set()
 
-    @functools.cache
-    def stems(column: int) -> set[str]:
-        return {_stem(row[column]) for row in rows if row[column]}
-
-    width = len(rows[0])
-    data: dict[int, str] = {}
-    skipped: dict[int, str] = {}
-    blank: dict[int, str] = {}
-    for line, row in marked.items():
-        column = next((c for c, cell in enumerate(row) if cell), 0)
-        parts = _MARK_AND_REST.fullmatch(row[column])
-        if not parts or len(row) < width or any(row[width:]):
-            continue
-        mark, rest = parts.groups()
-        cells = [row[c] for c in numeric if c != column]
-        are_values = [is_number(cell) or cell.lower() in MISSING for cell in cells if cell]
-        is_prose = rest.startswith(mark) or (not rest and delimiter == " ")
-        if is_prose or (are_values and not any(are_values)):
-            continue
-        if column in numeric:
-            is_label = names is not None and header.role(names[column]) in header.LABELS
-            if not is_label or (is_number(rest.strip()) and not rest.isdigit()):
-                continue
-        if not are_values:  # a missing point, or a comment that a spreadsheet has padded
-            if column not in numeric and rest and " " not in rest:
-                blank[line] = row[column]
-            continue
-        is_name = all(are_values) and not rest[:1].isspace() and _stem(rest) not in stems(column)
-        (data if is_name else skipped)[line] = row[column]
-
-    known = set(data.values())
-    for line, name in blank.items():
-        (data if name in known else skipped)[line] = name
-    counts = collections.Counter(data.values())
-    words = {n: name for n, name in data.items() if counts[name] == 1 and _MARKED_WORD.match(name)}
-    for doubtful, reading in [(skipped, "skipped as comments"), (words, "read as data")]:
-        if doubtful:
-            listed = some([quoted(name) for name in dict.fromkeys(doubtful.values())])
+    data, skipped, words = [], [], []
+    for line, name in names.items():
+        is_word = counts[name] == 1 and _MARKED_WORD.match(name)
+        is_above = line < grid.lines[0] and not grid.header_line
+        if not counts[name]:
+            skipped += [line] if kinds[line] == "either" else []
+        elif _stem(name.lstrip("#%/")) in stems or (is_word and is_above):
+            skipped.append(line)
+        else:  # all the rows of this name, so that a damaged one is reported
+            data.append(line)
+            words += [line] if is_word else []
+    for lines, reading in [(skipped, "skipped as comments"), (words, "read as data")]:
+        if lines:
+            listed = some(list(dict.fromkeys(quoted(names[line]) for line in lines)))
             source.warn(
                 f"rows that start with {listed} are {reading}, but could be either. Put a name "
                 "in double quotes, and start a comment with ##.",
-                min(doubtful),
+                lines[0],
             )
-    return list(data)
+    return data
+
+
+def _kind(row: list[str], grid: Grid, numeric: list[int]) -> Literal["data", "comment", "either"]:
+    """What a marked row is, judged by itself. `numeric` are the table's columns of numbers."""
+    column, width = next((c for c, cell in enumerate(row) if cell), 0), len(grid.rows[0])
+    parts = _MARK_AND_REST.fullmatch(row[column])
+    if not parts or len(row) < width or any(row[width:]):
+        return "comment"
+    mark, rest = parts.groups()
+    if rest.startswith(mark) or (not rest and grid.delimiter == " "):
+        return "comment"
+    if column in numeric:
+        is_label = grid.names is not None and header.role(grid.names[column]) in header.LABELS
+        if not is_label or (is_number(rest.strip()) and not rest.isdigit()):
+            return "comment"
+    cells = [row[c] for c in numeric if c != column and row[c]]
+    if not cells:  # a missing point, or a comment that a spreadsheet has padded
+        return "either" if rest and " " not in rest else "comment"
+    are_values = [is_number(cell) or cell.lower() in MISSING for cell in cells]
+    if all(are_values) and not rest[:1].isspace():
+        return "data"
+    return "either" if any(are_values) else "comment"
 
 
 def _stem(name: str) -> str:

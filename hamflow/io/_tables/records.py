@@ -21,7 +21,8 @@ from .._numbers import MISSING, is_number, quoted, to_count, to_floats
 from .._options import checked_options
 from .._source import Source
 from . import npy, text
-from .grid import cut, find_decimal, numeric_columns, sample
+from .cells import numeric_columns, sample
+from .grid import cut, find_decimal
 from .header import COUNTER, role
 
 _TRUTHS = {"true": "1", "false": "0"}
@@ -197,8 +198,10 @@ def read_records(
     for name, count in collections.Counter(names).items():
         if count > 1:
             raise source.error(f"{count} columns are named {name!r}. Give each a name of its own.")
-    rows = [list(map(plain_cell, row)) for row in grid.rows] if "'" in source.text else grid.rows
-    columns: dict[str, Sequence[str]] = dict(zip(names, zip(*rows, strict=True), strict=True))
+    columns: dict[str, Sequence[str]] = {
+        name: tuple(map(plain_cell, cells)) if "'" in "".join(cells) else cells
+        for name, cells in zip(names, zip(*grid.rows, strict=True), strict=True)
+    }
     _pass_on_warnings(source)
     return Records(source, names, grid.names is not None, columns, grid.lines, grid.delimiter)
 

@@ -14,9 +14,10 @@ from .._numbers import is_number, quoted, to_floats
 from .._source import Source
 from .._space import flip, space_note
 from . import bigwarp, deformetrica, header
+from .cells import Grid
 from .columns import POINT_LISTS, find_layout
 from .form import Form, Rows, TableOrigin
-from .grid import Grid, cut, find_decimal
+from .grid import cut, find_decimal
 from .specimens import Labels, group_rows, key_columns, name_column, point_name_column
 from .writing import DELIMITERS, write
 

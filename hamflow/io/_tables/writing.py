@@ -60,6 +60,7 @@ def _new_table(shapes: list[Shape], delimiter: str) -> str:
     """A plain or a long table, with the names of points and of axes that all the shapes share."""
     axes, labels = _shared_axes(shapes), _shared_point_names(shapes)
     sizes = [len(shape.points) for shape in shapes]
+    heads: tuple[str, ...]
     if len(shapes) == 1:
         heads, rows = ("label",) if labels else (), [Rows({0: labels} if labels else {})]
     else:
@@ -76,11 +77,11 @@ def _new_table(shapes: list[Shape], delimiter: str) -> str:
 
 
 def _shared_axes(shapes: list[Shape]) -> tuple[str, ...]:
-    """The shapes' own names for their axes, if those read back as axes; else x, y and z."""
+    """The shapes' own names for their axes, if those read back rightly; else x, y and z."""
     dim = shapes[0].points.shape[1]
-    axes, *others = {origin.axes if origin else () for origin in map(origin_of, shapes)}
+    (axes, unit), *others = {(o.axes, o.unit) if o else ((), None) for o in map(origin_of, shapes)}
     in_order = list(header.axis_groups(axes).values()) == [list(range(dim))]
-    if not others and len(axes) == dim and in_order:
+    if not others and len(axes) == dim and in_order and header.unit(axes) in (None, unit):
         return axes
     return tuple("xyz"[:dim]) if dim <= 3 else tuple(f"x{i + 1}" for i in range(dim))
 

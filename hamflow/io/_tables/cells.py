@@ -1,0 +1,56 @@
+"""A text table as cells, and what a sample of them shows."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import TypeVar
+
+from .._numbers import MISSING, is_number
+
+_Row = TypeVar("_Row")
+
+_SAMPLE = 40  # rows, from each end, that decide the dialect
+_NEARLY_NUMBER = re.compile(r"(?![23][dD]\b|\d{1,4}[-/.]\d\d?[-/.]\d{2,4})[-+−.(\[$']*\d")
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """The data rows of a table, all of one width, with the line that each stands on."""
+
+    names: list[str] | None
+    rows: list[list[str]]
+    lines: list[int]
+    delimiter: str
+    empty_lines: list[int]  # lines among the data that hold only delimiters
+    header_line: int  # or 0
+    header_mark: str  # what makes the header a comment to other programs, such as "# "
+    units: list[str] | None  # a row of units under the header
+
+
+def is_nearly_number(cell: str) -> bool:
+    """Whether `cell` is a number, or could be a damaged one such as 1.2x."""
+    return is_number(cell) or (bool(_NEARLY_NUMBER.match(cell)) and sum(map(str.isalpha, cell)) < 4)
+
+
+def sample(rows: Sequence[_Row]) -> Sequence[_Row]:
+    """Rows from both ends of a table."""
+    return rows if len(rows) <= 2 * _SAMPLE else [*rows[:_SAMPLE], *rows[-_SAMPLE:]]
+
+
+def numeric_columns(rows: Sequence[Sequence[str]], width: int) -> list[int]:
+    """The columns in which numbers are at least as common as text."""
+    numeric = []
+    for column in range(width):
+        cells = (row[column] for row in rows if column < len(row))
+        filled = [cell for cell in cells if cell.lower() not in MISSING]
+        if 2 * sum(map(is_number, filled)) >= len(filled):
+            numeric.append(column)
+    return numeric
+
+
+def used_width(row: list[str]) -> int:
+    """The length of `row` without its empty tail."""
+    length = len(row)
+    while length and not row[length - 1]:
+        length -= 1
+    return length
