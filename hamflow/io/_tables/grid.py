@@ -1,84 +1,58 @@
 """Cut a text table into cells: find its delimiter, its header and its decimal mark."""
 
 import collections
-import csv
-import dataclasses
 import itertools
 import re
 from collections.abc import Sequence
-from typing import TypeVar
 
 from ..._spelling import option
+from .._names import plain_cell
 from .._numbers import MISSING, is_number, quoted, to_count
 from .._source import Source
-from . import header
+from .cells import Grid, numeric_columns, sample, used_width
+from .comments import MARKED, NAMED, data_among
+from .delimiter import find_delimiter, split
+from .top import find_header, marked_header
 
-_Row = TypeVar("_Row")
-
-_DELIMITERS = "\t;|, "  # in order of preference; a space stands for any white space
-_SAMPLE = 40  # rows, from each end, that decide the dialect
-# "#3,…", "#,…" and "#N/A,…" are rows, not comments.
-_COMMENT = re.compile(r"\s*(?:%|//|#(?!(?:\d*|N/A|[A-Z/0]+[!?])[,;\t]|N/A|\d+ ))")
-_NEARLY_NUMBER = re.compile(r"(?![23][dD]\b|\d{1,4}[-/.]\d\d?[-/.]\d{2,4})[-+−.(\[$']*\d")
-_UNIT_OR_RULE = re.compile(r"[(\[]?(?:[mcµμun]?m|px|pixels?|in)[)\]]?|[-=:_]*")
-
-
-@dataclasses.dataclass(frozen=True)
-class Grid:
-    """The data rows of a table, all of one width, with the line that each stands on."""
-
-    names: list[str] | None
-    rows: list[list[str]]
-    lines: list[int]
-    delimiter: str
-    empty_lines: list[int]  # lines among the data that hold only delimiters
-
-
-def split(line: str, delimiter: str) -> list[str]:
-    """The cells of one line, without their quotes and padding."""
-    if '"' not in line:
-        return line.split() if delimiter == " " else [c.strip() for c in line.split(delimiter)]
-    if delimiter == " ":
-        line = " ".join(line.split())
-    try:
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    except csv.Error:  # a cell of enormous length
-        return [line]
-    return [cell.strip() for cell in cells]
-
-
-def is_nearly_number(cell: str) -> bool:
-    """Whether `cell` is a number, or could be a damaged one such as 1.2x."""
-    return is_number(cell) or (bool(_NEARLY_NUMBER.match(cell)) and sum(map(str.isalpha, cell)) < 4)
-
-
-def sample(rows: Sequence[_Row]) -> Sequence[_Row]:
-    """Rows from both ends of a table."""
-    return rows if len(rows) <= 2 * _SAMPLE else [*rows[:_SAMPLE], *rows[-_SAMPLE:]]
-
-
-def numeric_columns(rows: Sequence[Sequence[str]], width: int) -> list[int]:
-    """The columns in which numbers are at least as common as text."""
-    numeric = []
-    for column in range(width):
-        cells = (row[column] for row in rows if column < len(row))
-        filled = [cell for cell in cells if cell.lower() not in MISSING]
-        if 2 * sum(map(is_number, filled)) >= len(filled):
-            numeric.append(column)
-    return numeric
+_HAS_NUMBER = re.compile(r"(?<![\w.])(?<!\w-)\.?\d")  # but x1 and axis-0 are names
+_HASH_AND_COUNT = re.compile(r"\s*#\d+[,;\t ]")
 
 
 def cut(source: Source) -> Grid:
     """Find the data rows and the column names of a text table."""
-    delimiter, texts = source.options.delimiter, _join_quoted_lines(source.lines)
-    hint = re.fullmatch(r'"?sep=(.)"?', texts[0].strip(" "))  # Excel's
-    lines = [
-        number
-        for number, text in enumerate(texts, 1)
-        if text.strip() and not _COMMENT.match(text) and not (hint and number == 1)
-    ]
+    texts = _join_quoted_lines(source.lines)
+    if re.fullmatch(r'"?sep=(.)"?', texts[0].strip(" ")):  # Excel's
+        texts[0] = ""
+    lines = [n for n, text in enumerate(texts, 1) if text.strip() and not MARKED.match(text)]
+    if _are_only_headings([texts[n - 1] for n in sample(lines)]):  # so the rows may all be marked
+        below = range(max(lines, default=0) + 1, len(texts) + 1)
+        named = [n for n in below if NAMED.match(texts[n - 1])]
+        lines += named if lines or len(named) > 1 else []
+    grid = _cut_lines(source, texts, lines)
+    if "#" not in source.text and "%" not in source.text and "//" not in source.text:
+        return grid
+
+    taken = set(grid.lines)
+    below = range(grid.header_line + 1, len(texts) + 1)
+    others = (n for n in below if n not in taken and texts[n - 1])
+    marked = {n: split(texts[n - 1], grid.delimiter) for n in others}
+    if more := data_among(source, marked, grid):
+        return _cut_lines(source, texts, sorted({*lines, *more}))
+    return grid
+
+
+def _are_only_headings(texts: list[str]) -> bool:
+    """Whether these lines have no number, except one in a title such as "Skull 12"."""
+    if texts and re.fullmatch(r"[^\W\d]\D* \d+\D*", texts[0][:200]):
+        texts = texts[1:]
+    return not any(map(_HAS_NUMBER.search, texts))
+
+
+def _cut_lines(source: Source, texts: list[str], lines: list[int]) -> Grid:
+    """The table that stands on these lines, which count from 1."""
+    given, delimiter = lines, source.options.delimiter
     if delimiter is None:
-        delimiter = _find_delimiter(source, [texts[number - 1] for number in sample(lines)])
+        delimiter = find_delimiter(source, [texts[number - 1] for number in sample(lines)])
     rows = [split(texts[number - 1], delimiter) for number in lines]
     empty = [number for number, row in zip(lines, rows, strict=True) if not any(row)]
     if empty:
@@ -92,22 +66,44 @@ def cut(source: Source) -> Grid:
             f"{option('delimiter', ';')}."
         )
     width = collections.Counter(map(len, reversed(data))).most_common(1)[0][0]
-    width = min(width, max(map(_used_width, rows)))
-    names, start = _find_header(source, rows, lines, numeric_columns(data, width), width)
+    width = min(width, max(map(used_width, rows)))
+    if re.search(r"#\d", source.text) and (out := _commented_out(texts, lines, data, width)):
+        return _cut_lines(source, texts, [number for number in given if number not in out])
+
+    top, start = find_header(source, rows, lines, numeric_columns(data, width), width)
+    names, mark, units, header_line = None, "", None, 0
+    if top is not None:
+        names, header_line = rows[top][: used_width(rows[top])], lines[top]
+        under = rows[top + 1 : start]  # units, and rules such as ---
+        units = next((row for row in under if any(map(str.isalpha, "".join(row)))), None)
+    index = start if top is None else top
+    if index < len(rows) and lines[index] > 1:
+        above = texts[lines[index] - 2]
+        # Asked for a header, `find_header` takes a row of numbers if it finds nothing else.
+        forced = source.options.header and NAMED.match(above) and any(map(is_number, rows[index]))
+        if (top is None or forced) and (found := marked_header(source, above, delimiter, width)):
+            (mark, names), header_line, start = found, lines[index] - 1, index
     rows, lines = rows[start:], lines[start:]
     if not rows:
         raise source.error("there is a header but no data. Add one row for each point.")
-    if names is None and source.options.header is not False and lines[0] > 1:
-        above = split(texts[lines[0] - 2].lstrip("#%/ "), delimiter)  # as numpy.savetxt writes it
-        known = header.are_all_known(above) or header.role("".join(above[:1])) in header.LABELS
-        if len(above) == width and known and any(above) and not any(map(is_number, above)):
-            names = above
     if names is not None:
         if len(names) == width - 1 and _are_row_names([row[0] for row in rows]):
             names = ["", *names]  # R's write.table gives that column no name
-        width = len(names)
+        names, width = list(map(plain_cell, names)), len(names)
     _trim_rows(source, rows, lines, width, delimiter)
-    return Grid(names, rows, lines, delimiter, [n for n in empty if lines[0] < n < lines[-1]])
+    empty = [number for number in empty if lines[0] < number < lines[-1]]
+    units = units[:width] if units and len(units) >= width else None
+    return Grid(names, rows, lines, delimiter, empty, header_line, mark, units)
+
+
+def _commented_out(
+    texts: list[str], lines: list[int], data: list[list[str]], width: int
+) -> set[int]:
+    """The lines such as "#3,4", if the other rows of `data` start with plain numbers."""
+    firsts = [row[0] for row in data if len(row) >= width and not row[0].startswith("#")]
+    if not firsts or not all(map(is_number, firsts)):
+        return set()
+    return {number for number in lines if _HASH_AND_COUNT.match(texts[number - 1])}
 
 
 def _join_quoted_lines(texts: list[str]) -> list[str]:
@@ -115,132 +111,16 @@ def _join_quoted_lines(texts: list[str]) -> list[str]:
     texts = list(texts)
     odd = [index for index, text in enumerate(texts) if text.count('"') % 2]
     for start, end in itertools.pairwise(odd):
-        opens = re.search(r'(?:^|[,;\t])"[^"]*$', texts[start]) and not _COMMENT.match(texts[start])
+        opens = re.search(r'(?:^|[,;\t])"[^"]*$', texts[start]) and not MARKED.match(texts[start])
         if opens and end - start < 10 and re.match(r'[^"]*"(?:$|[,;\t])', texts[end]):
             texts[start : end + 1] = [" ".join(texts[start : end + 1])] + [""] * (end - start)
     return texts
-
-
-def _used_width(row: list[str]) -> int:
-    """The length of `row` without its empty tail."""
-    length = len(row)
-    while length and not row[length - 1]:
-        length -= 1
-    return length
 
 
 def _are_row_names(cells: list[str]) -> bool:
     """Whether the cells all differ, and each is text or a whole number."""
     named = all(to_count(cell) is not None or not is_number(cell) for cell in cells)
     return named and len(set(cells)) == len(cells)
-
-
-def _find_delimiter(source: Source, texts: list[str]) -> str:
-    """Each line votes for the delimiter that leaves most of its digits in numbers."""
-    decimals = source.options.decimal or ".,"
-    votes: collections.Counter[str] = collections.Counter()
-    for text in reversed(texts):
-        scores = {}
-        for delimiter in _DELIMITERS:
-            cells = split(text[:2000], delimiter)
-            if len(cells) > 1 and not (delimiter == decimals and '"' not in text):
-                scores[delimiter] = sum(
-                    sum(map(str.isdigit, cell)) or 1
-                    for cell in cells
-                    if (is_number(cell, decimals) or cell.lower() == "nan")
-                    and not (delimiter == "," and " " in cell and '"' not in text)
-                )
-        if any(scores.values()):
-            votes[max(scores, key=scores.__getitem__)] += 1
-    best = votes.most_common(1)[0][0] if votes else " "
-    if best == "\t" and len({len(text.split()) for text in texts}) == 1:
-        aligned = len({text.count("\t") for text in texts}) > 1  # tabs as padding
-        return " " if aligned else best
-    if best == "," and source.options.decimal is None:
-        pairs = [re.fullmatch(r"-?\d+(,\d+)?", text.strip()) for text in texts]
-        one_name = "," not in texts[0] and header.is_axis(texts[0])
-        padded = any(pair and re.match(r",0\d", pair[1] or "") for pair in pairs)
-        if all(pairs[1:]) and (one_name or padded):
-            raise source.error(
-                f"{quoted(texts[-1])} is one number with a decimal comma, or two numbers. "
-                f"Say which with {option('decimal', ',')} or {option('delimiter', ',')}."
-            )
-    return best
-
-
-def _find_header(
-    source: Source, rows: list[list[str]], lines: list[int], numeric: list[int], width: int
-) -> tuple[list[str] | None, int]:
-    """The column names, if there are any, and the index of the first data row."""
-    wanted = source.options.header
-
-    def is_data(row: list[str]) -> bool:
-        cells = [row[column] for column in numeric if column < len(row)]
-        fits = all(is_number(cell) or cell.lower() in MISSING for cell in cells)
-        return fits and any(cells) and len(row) >= width
-
-    first = next((i for i, row in enumerate(rows) if is_data(row)), len(rows))
-    headers = []
-    for index, row in enumerate(rows[:first] if wanted is not False else []):
-        names = row[: _used_width(row)]
-        if header.are_all_known(names):
-            headers.append((2, index))
-        elif len(names) == width and (wanted or not any(map(is_nearly_number, names))):
-            headers.append((int(bool(header.axis_groups(names))), index))
-        elif len(names) == width - 1 > 1 and header.are_one_family(names):
-            headers.append((0, index))
-    if headers:
-        while len(headers) > 1 and all(map(_UNIT_OR_RULE.fullmatch, rows[headers[-1][1]])):
-            headers.pop()
-        index = max(headers)[1]
-        start = index + 1
-        while start < first and all(map(_UNIT_OR_RULE.fullmatch, rows[start])):
-            start += 1
-        return rows[index][: _used_width(rows[index])], start
-
-    for index, row in enumerate(rows[:first]):
-        is_count = _used_width(row) == 1 and to_count(row[0]) == len(rows) - index - 1
-        if is_count or _is_title(row, numeric, width):
-            continue
-        if len(row) == width:
-            raise source.error(
-                f"{quoted(' '.join(row))} is not a row of numbers. Correct it; if it is a title, "
-                f"start it with #; if it names the columns, give {option('header', True)}.",
-                lines[index],
-            )
-        return None, index
-    if first < len(rows) and (
-        wanted or (wanted is None and _numbers_the_columns(source, rows[first:], lines[first]))
-    ):
-        return rows[first][:width], first + 1
-    return None, first
-
-
-def _is_title(row: list[str], numeric: list[int], width: int) -> bool:
-    """Whether a row above the data is prose, rather than a damaged row of the table."""
-    numbers = sum(map(is_nearly_number, row))
-    words = sum(map(bool, row)) - numbers
-    if not numbers:
-        return _used_width(row) != width or width == 1
-    return words > numbers and words > width - len(numeric) + 1 and not is_number(row[0])
-
-
-def _numbers_the_columns(source: Source, rows: list[list[str]], line: int) -> bool:
-    """Whether the first row is 0, 1, 2, …, the header that pandas gives to an array."""
-    top = rows[0]
-    counted = [str(column) for column in range(len(top))]
-    if len(rows) > 1 and len(top) > 1 and top == ["", *counted[:-1]]:
-        return True
-    if len(rows) < 3 or top != counted:
-        return False
-    whole = any(to_count(cell.lstrip("-")) is not None for row in sample(rows[1:]) for cell in row)
-    if not whole or len(top) > 4:
-        raise source.error(
-            f"{quoted(' '.join(top))} numbers the columns, or is the first point. Say which "
-            f"with {option('header', True)} or {option('header', False)}.",
-            line,
-        )
-    return False
 
 
 def _trim_rows(
