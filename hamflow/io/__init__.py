@@ -7,7 +7,7 @@ To the other parts of hamflow, and not to users, it also offers:
 - `suffix_in` and `files_in`: the format of a path, and the files that `read` takes from a folder.
 - `read_records` and `Records`: a table of samples, whose columns are taken by name.
 - `safe_file_names`, `safe_cell` and `one_line`: a name from a file, made safe as a file's name, as
-  a spreadsheet's cell, and on a terminal.
+  a spreadsheet's cell, and on a terminal. `csv_line` writes a row of such cells.
 """
 
 # ruff: noqa: F401
@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._shapes import Image, Shape
 from ._folders import files_in
-from ._names import one_line, safe_cell, safe_file_names
+from ._names import csv_line, one_line, safe_cell, safe_file_names
 from ._read import read
 from ._registry import READ_SUFFIXES, SHAPE_SUFFIXES, WRITE_SUFFIXES, suffix_in
 from ._series import write_series

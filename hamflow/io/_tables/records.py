@@ -20,6 +20,7 @@ from .._names import plain_cell
 from .._numbers import MISSING, is_number, quoted, to_count, to_floats
 from .._options import checked_options
 from .._source import Source
+from .._unread import refuse_by_content, refuse_by_suffix
 from . import npy, text
 from .cells import numeric_columns, sample
 from .grid import cut, find_decimal
@@ -184,10 +185,12 @@ def read_records(
     options = checked_options(header=header, delimiter=delimiter, decimal=decimal)
     try:
         if path.stat() and (path.is_dir() or suffix not in _SUFFIXES):
+            refuse_by_suffix(path)
             raise ValueError(f"{path}: this is not a table. Give one of {', '.join(_SUFFIXES)}.")
         source = Source(path, suffix, options)
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror}. Check the name and the path.") from None
+    refuse_by_content(source)
     if suffix in npy.FORMAT.suffixes:
         array = npy.read_array(source)
         values = array.reshape(len(array), -1).astype(float)
