@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +19,11 @@ def write_series(
 ) -> Path:
     """Write one .vtk file for each time, and the index `path.vtk.series` for ParaView.
 
+    The frames of an earlier series in the folder are replaced, or removed if there were more.
+
     Args:
         folder: Where the files go. It is made if it is missing.
-        shape: Gives the cells, which all frames share.
+        shape: Gives the cells, and the data of the file it came from, which all frames share.
         frames: The shape's points at each time, `(T, N, d)`.
         times: The `T` times.
 
@@ -45,9 +48,19 @@ def write_series(
         raise ValueError(f"In frames[{bad[0] // expected[1]}], {bad[1]}")
     digits = max(3, len(str(len(times) - 1)))
     names = [f"path_{index:0{digits}}.vtk" for index in range(len(times))]
+    index = Path(folder, "path.vtk.series")
     for name, points in zip(names, frames, strict=True):
         write(Path(folder, name), dataclasses.replace(shape, points=points))
+        if name == names[0] and index.is_file():  # only now, when the shape is known to be writable
+            _remove_series(index, but=name)
     files = [{"name": n, "time": t} for n, t in zip(names, times.tolist(), strict=True)]
-    index = Path(folder, "path.vtk.series")
     store(index, json.dumps({"file-series-version": "1.0", "files": files}, indent=2) + "\n")
     return index
+
+
+def _remove_series(index: Path, but: str) -> None:
+    """Remove an index and the frames that it lists, so that old frames never pass for new ones."""
+    listed = re.findall(r'"(path_[0-9]+\.vtk)"', index.read_text("latin-1"))
+    index.unlink()
+    for name in set(listed) - {but}:
+        index.with_name(name).unlink(missing_ok=True)

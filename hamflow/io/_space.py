@@ -8,7 +8,7 @@ from .._shapes import Shape, origin_of
 
 def flip(points: Float[np.ndarray, "n d"], ras: bool) -> Float[np.ndarray, "n d"]:
     """Turn RAS into LPS or back, if `ras`."""
-    return points * np.array([-1.0, -1.0, 1.0]) + 0.0 if ras else points
+    return points * np.array([-1.0, -1.0, 1.0])[: points.shape[1]] + 0.0 if ras else points
 
 
 def space_note(ras: bool) -> str:

@@ -1,17 +1,24 @@
+import struct
+
 import meshio
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
 
 from hamflow import HamflowWarning, io
+from hamflow._shapes import origin_of
 
 POINTS = np.array([[0, 0, 1], [1, 0, 1], [1, 1, 1], [0, 1, 1], [0.5, 2, 3]])
 POLYGONS = [[0, 1, 2, 3], [3, 2, 4]]
 TRIANGLES = [[0, 1, 2], [0, 2, 3], [3, 2, 4]]
 
 
-@pytest.fixture
-def read(tmp_path):
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    tmp_path = tmp_path_factory.mktemp("meshes")
+
     def read(content, suffix, **options):
         (tmp_path / f"m{suffix}").write_bytes(content)
         (shape,) = io.read(tmp_path / f"m{suffix}", **options)
@@ -36,6 +43,37 @@ def vtk(key="POLYGONS", cells=POLYGONS, points=POINTS, binary=False, version=3):
     text += block(f"{key} {len(offsets)} {offsets[-1]}\nOFFSETS vtktypeint64", offsets, ">i8")
     text += block("CONNECTIVITY vtktypeint64", np.concatenate(cells), ">i8")
     return text + block("POINT_DATA 5\nNORMALS n float", points, ">f4")
+
+
+def grid(cells, types):
+    text = vtk("CELLS", cells).replace(b"POLYDATA", b"UNSTRUCTURED_GRID")
+    return text + f"CELL_TYPES {len(types)}\n{' '.join(map(str, types))}\n".encode()
+
+
+def binary_stl(triangles, count, title=b"x"):
+    facets = [struct.pack("<12fH", 0, 0, 0, *np.ravel(corners), 0) for corners in triangles]
+    return title.ljust(80) + struct.pack("<I", count) + b"".join(facets)
+
+
+def polygon(suffix, corners):
+    """A file with one polygon."""
+    count, rows = len(corners), [" ".join(map(repr, row)) for row in np.asarray(corners).tolist()]
+    if suffix == ".obj":
+        lines = [*(f"v {row}" for row in rows), " ".join(["f", *map(str, range(1, count + 1))])]
+        return "\n".join(lines).encode()
+    if suffix == ".vtk":
+        head = f"# vtk DataFile Version 3.0\n\nASCII\nDATASET POLYDATA\nPOINTS {count} double"
+        rows.append(f"POLYGONS 1 {count + 1}")
+    else:
+        head = f"ply\nformat ascii 1.0\nelement vertex {count}\n"
+        head += "".join(f"property double {axis}\n" for axis in "xyz")
+        head += "element face 1\nproperty list uchar int vertex_indices\nend_header"
+    return "\n".join([head, *rows, " ".join(map(str, [count, *range(count)]))]).encode()
+
+
+def area_vectors(shape):
+    a, b, c = shape.points[shape.cells.T]
+    return np.cross(b - a, c - a) / 2
 
 
 def ply(encoding="ascii"):
@@ -86,6 +124,136 @@ def test_a_mesh_that_slicer_marked_as_ras_is_lps(read):
     assert_array_equal(shape.points, POINTS * [[-1, -1, 1]])
 
 
+@pytest.mark.parametrize(
+    ("cells", "types", "expected"),
+    [
+        ([[0, 1, 2]], [5], [[0, 1, 2]]),
+        ([[4], *POLYGONS], [1, 9, 7], TRIANGLES),
+        ([[0, 1, 3, 2]], [8], TRIANGLES[:2]),
+        ([[0, 1, 3, 2]], [6], [[0, 1, 3], [3, 1, 2]]),
+        ([[0, 1, 2], [4, 0]], [4, 3], [[0, 1], [1, 2], [4, 0]]),
+    ],
+)
+def test_unstructured_grids(read, cells, types, expected):
+    shape = read(grid(cells, types), ".vtk")
+    assert_array_equal(shape.points, POINTS)
+    assert shape.cells.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"POINT_DATA 5\nSCALARS a float\nLOOKUP_TABLE default\n1 2", "line 10.*'SCALARS a float'"),
+        (b"POINT_DATA 5\nFIELD f 1\na 1 5 variant\n", "unknown type"),
+        (b"CELL_DATA 1\nVECTORS a float\n1 2 3", "'a' do not have a row for each of the 2 cells"),
+    ],
+)
+def test_damaged_data_leave_the_geometry_with_a_warning(read, data, message):
+    with pytest.warns(HamflowWarning, match=message):
+        assert read(vtk() + data, ".vtk").cells.tolist() == TRIANGLES
+
+
+FILLER = "".join(f"comment TextureFile {'t' * 50}_{n}.png\n" for n in range(9))
+ONE_VERTEX = "element vertex 1\nproperty float x\nproperty float y\n{}end_header\n1 2 {}\n"
+
+
+@pytest.mark.parametrize(
+    ("suffix", "content"),
+    [
+        (
+            ".ply",
+            f"ply\nformat ascii 1.0\n{FILLER}comment SPACE=RAS\n".encode()
+            + ONE_VERTEX.format("property float z\n", 3).encode(),
+        ),
+        (".obj", "# SPACE=RAS\nv 1 2 3\n".encode("utf-16")),
+        (".obj", b"v 1 2 3\n" * 100 + b"# 3D Slicer output. SPACE=RAS"),
+        (
+            ".vtk",
+            vtk(points=[[1, 2, 3]] * 5).replace(b"\n\n", b"\n" + b"t" * 600 + b" SPACE=RAS\n"),
+        ),
+        (".vtk", vtk(points=[[1, 2, 3]] * 5) + b"FIELD f 1\nSPACE 1 1 string\nRAS\n"),
+        (".stl", binary_stl([[[1, 2, 3]] * 3], 1, b"3D Slicer output. SPACE=RAS")),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_mark_of_ras_is_found_wherever_it_is(read, suffix, content):
+    shape = read(content, suffix)
+    assert shape.points[0].tolist() == [-1, -2, 3]
+    assert origin_of(shape).has_space and origin_of(shape).ras
+
+
+def test_ras_in_two_dimensions(read):
+    content = "ply\nformat ascii 1.0\ncomment SPACE=RAS\n" + ONE_VERTEX.format("", "")
+    assert read(content.encode(), ".ply").points.tolist() == [[-1, -2]]
+
+
+def test_only_a_marked_file_has_a_space(read):
+    assert not origin_of(read(b"v 1 2 3", ".obj")).has_space
+    origin = origin_of(read(b"# SPACE=LPS\nv 1 2 3", ".obj"))
+    assert origin.has_space and not origin.ras
+    with pytest.warns(HamflowWarning, match="marked both.*taken to be LPS"):
+        assert read(b"# SPACE=LPS\n# SPACE=RAS\nv 1 2 3", ".obj").points.tolist() == [[1, 2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("comment", "unit"),
+    [
+        ("vertex coordinates are measured in units, where 1 unit = 1000.0 mm", 1000),
+        ("1 unit = 2,5 cm", 25),
+        ("File units = meters", 1000),
+        ("Units: µm", 1e-3),
+        ("exported; UNITS=Inches", 25.4),
+        ("thickness unit: mm", None),
+        ("units: m/s", None),
+        ("units may vary", None),
+        ("1 unit = 0 mm", None),
+    ],
+)
+def test_a_unit_is_noted_and_the_numbers_stay(read, comment, unit):
+    shape = read(f"# {comment}\nv 0 0.001 0.001\n".encode(), ".obj")
+    assert shape.points.tolist() == [[0, 0.001, 0.001]]
+    assert origin_of(shape).unit == unit
+
+
+@pytest.mark.parametrize("suffix", [".obj", ".ply", ".vtk"])
+@pytest.mark.parametrize(
+    ("outline", "area"),
+    [
+        ([[0, 0], [2, 1], [4, 0], [2, 3]], 4),
+        ([[0, 0], [1, 0], [2, 0], [3, 0], [3, 2], [2, 2], [2, 1], [1, 1], [1, 2], [0, 2]], 5),
+        ([[0, 0], [3, 0], [3, 3], [0, 3], [0, 0], [1, 1], [1, 2], [2, 2], [2, 1], [1, 1]], 8),
+    ],
+    ids=["dart", "U", "ring"],
+)
+def test_a_polygon_that_is_not_convex_is_covered_once(read, suffix, outline, area):
+    for start in range(len(outline)):
+        corners = np.insert(np.roll(outline, start, axis=0), 2, 1, axis=1)
+        areas = area_vectors(read(polygon(suffix, corners), suffix))[:, 2]
+        assert areas.min() >= 0 and areas.sum() == area
+
+
+@given(st.integers(4, 30), st.integers(0, 2**32), st.sampled_from([1e-30, 1, 1e30]))
+def test_any_star_in_any_plane_has_its_area(read, count, seed, scale):
+    rng = np.random.default_rng(seed)
+    radii, step = rng.uniform(0.05, 1, count), 2 * np.pi / count
+    flat = radii * np.array([np.cos(step * np.arange(count)), np.sin(step * np.arange(count))])
+    axes = np.linalg.qr(rng.normal(size=(3, 2)))[0]
+    shape = read(polygon(".obj", scale * ((axes @ flat).T + 40)), ".obj")
+    area = (radii * np.roll(radii, 1)).sum() * np.sin(step) / 2
+    assert_allclose(np.linalg.norm(area_vectors(shape), axis=1).sum(), area * scale**2, 1e-5)
+
+
+def test_a_polygon_that_crosses_itself_gets_a_warning(read):
+    with pytest.warns(HamflowWarning, match="1 polygon.* crosses itself"):
+        read(polygon(".obj", [[0, 0, 1], [4, 0, 1], [1, 2, 1], [2, 2, 1]]), ".obj")
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_binary_stl_that_left_its_count_at_zero(read, count):
+    shape = read(binary_stl(POINTS[TRIANGLES[:count]], count=0), ".stl")
+    assert_array_equal(shape.points[shape.cells], POINTS[TRIANGLES[:count]])
+
+
 @pytest.mark.parametrize("encoding", ["ascii", "binary_little_endian", "binary_big_endian"])
 def test_ply_with_polygons_of_different_sizes(read, encoding):
     shape = read(ply(encoding), ".ply")
@@ -128,7 +296,17 @@ def test_meshio_agrees_both_ways(tmp_path, suffix, options):
         (".vtk", vtk().replace(b"POLYGONS 2", b"POLYGONS 3"), "line 7.*3 cells"),
         (".vtk", vtk(cells=[[0, 1, 5]]), "line 7.*point 5"),
         (".vtk", vtk(version=5).replace(b"0 4 7", b"0 8 7"), "OFFSETS"),
-        (".vtk", vtk().replace(b"POLYDATA", b"UNSTRUCTURED_GRID"), "line 4.*Extract Surface"),
+        (".vtk", vtk().replace(b"POLYDATA", b"STRUCTURED_GRID"), "line 4.*Extract Surface"),
+        (".vtk", vtk().replace(b"POLYDATA", b"UNSTRUCTURED_GRID"), "line 7.*out of place"),
+        (".vtk", grid([[0, 1, 2, 4]], [10]), "tetrahedra.*Extract Surface"),
+        (".vtk", grid([[0, 1, 2, 3, 4]], [71]), "cells of type 71.*Extract Surface"),
+        (".vtk", grid([[0, 1, 2, 3]], [5]), "cell 0 has the wrong number"),
+        (".vtk", grid(TRIANGLES, [5, 5]), "3 cells and 2 types"),
+        (".vtk", grid(TRIANGLES, [5] * 3).partition(b"CELL_TYPES")[0], "3 cells and 0 types"),
+        (".ply", ply().replace(b"float y", b"float x"), "line 5.*'x' is here twice"),
+        (".stl", bytes(134), "announces 0"),
+        (".stl", binary_stl(POINTS[TRIANGLES], count=2), "announces 2"),
+        (".stl", binary_stl(POINTS[TRIANGLES], count=0)[:-1], "announces 0"),
         (".ply", ply()[:-5], "line 7.*2 rows"),
         (".ply", ply("binary_big_endian")[:-1], "line 7.*2 rows"),
         (".ply", ply().replace(b"face 2", b"face 1"), "line 17.*more data"),

@@ -4,14 +4,24 @@ import itertools
 import re
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Real
 
-from .._numbers import quoted, to_count, to_floats
+from .._numbers import Fail, quoted, to_count, to_floats
 from .._source import RECOPY, Source
 
 _HEADER_BYTES = 2**16  # within which the mark of a binary file is looked for
 _WORD = re.compile(rb"\S+")
 _LINE = re.compile(rb"([^\r\n]*)(?:\r?\n|\r|\Z)")
+
+
+def decoded(data: bytes) -> str:
+    """Names and comments from a binary file. Whatever their encoding, `encoded` gives them back."""
+    return data.decode(errors="surrogateescape")
+
+
+def encoded(text: str) -> bytes:
+    """Undo `decoded`."""
+    return text.encode(errors="surrogateescape")
 
 
 class Cursor:
@@ -25,10 +35,10 @@ class Cursor:
 
     def __init__(self, source: Source, binary_mark: re.Pattern[bytes]) -> None:
         self.source = source
-        if binary_mark.search(source.data, 0, _HEADER_BYTES):
-            self.data = source.data
-        else:
-            self.data = source.decode().encode("latin-1", "backslashreplace")  # a byte a character
+        is_binary = binary_mark.search(source.data, 0, _HEADER_BYTES)
+        self._characters = "" if is_binary else source.decode()
+        # Text has a byte for each character here, so that a position serves for both.
+        self.data = source.data if is_binary else self._characters.encode("latin-1", "replace")
         self.position = 0
         self.mark = 0  # where the last line that was read starts
 
@@ -47,7 +57,10 @@ class Cursor:
         match = _LINE.match(self.data, self.position)
         assert match is not None
         self.mark, self.position = match.span()
-        return match[1].decode("latin-1")
+        return self._characters[slice(*match.span(1))] if self._characters else decoded(match[1])
+
+    def _window(self, start: int, end: int | None = None) -> str:
+        return self._characters[start:end] or self.data[start:end].decode("latin-1")
 
     def words(self) -> list[str]:
         """The words of the next line that has any; none at the end of the file."""
@@ -66,32 +79,41 @@ class Cursor:
             raise self.error(f"the file is too small to hold {count} items. {RECOPY}")
         return count
 
-    def binary(self, count: int, dtype: str) -> Float[np.ndarray, " count"]:
-        """The next `count` binary numbers, as float64."""
+    def binary(self, count: int, dtype: str) -> Real[np.ndarray, " count"]:
+        """The next `count` binary numbers, as a view of the file."""
         size = count * np.dtype(dtype).itemsize
         if size > len(self.data) - self.position:
             raise self.error(f"the file ends within the {count} numbers announced here. {RECOPY}")
         values = np.frombuffer(self.data, dtype, count, self.position)
         self.position += size
-        return values.astype(np.float64)
+        return values
 
     def text(self, count: int | None = None) -> Float[np.ndarray, " count"]:
         """The next `count` numbers written as text, or all that are left."""
+        fail = self.at_words()
+        return to_floats(self.take(count), fail)
+
+    def at_words(self) -> Fail:
+        """Errors for the words that follow."""
+        start = self.position
+        return lambda index, why: self.word_error(start, index, f"{why} {RECOPY}")
+
+    def take(self, count: int | None) -> list[str]:
+        """The next `count` words, on however many lines, or all that are left."""
         start = self.position
         if count is None:
-            words, self.position = self.data[start:].decode("latin-1").split(), len(self.data)
-        else:
-            span = 32 * count + 32  # only a window is copied, so many small blocks stay cheap
-            while True:
-                window = self.data[start : start + span].decode("latin-1")
-                words = window.split(maxsplit=count)
-                if len(words) > count or len(window) < span:
-                    break
-                span *= 2
-            if len(words) < count:
-                raise self.error(
-                    f"the file ends after {len(words)} of the {count} numbers announced here. "
-                    + RECOPY
-                )
-            self.position += len(window) - (len(words.pop()) if len(words) > count else 0)
-        return to_floats(words, lambda i, why: self.word_error(start, i, f"{why} {RECOPY}"))
+            self.position = len(self.data)
+            return self._window(start).split()
+        span = 32 * count + 32  # only a window is copied, so many small blocks stay cheap
+        while True:
+            window = self._window(start, start + span)
+            words = window.split(maxsplit=min(count, len(window)))
+            if len(words) > count or len(window) < span:
+                break
+            span *= 2
+        if len(words) < count:
+            raise self.error(
+                f"the file ends after {len(words)} of the {count} numbers announced here. {RECOPY}"
+            )
+        self.position += len(window) - (len(words.pop()) if len(words) > count else 0)
+        return words

@@ -1,49 +1,72 @@
-"""Wavefront OBJ."""
+"""Wavefront OBJ. A shape goes back into its own file's text, so all the rest of that is kept."""
 
+import dataclasses
+import functools
 import re
 from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
-from ..._shapes import Shape
+from ..._shapes import Shape, origin_of
 from .._format import Format
 from .._numbers import format_rows, quoted, to_floats
 from .._source import RECOPY, Source
-from . import assembly
+from . import assembly, restoring
+from .cursor import encoded
+from .marks import other_fields
+from .mesh import Array, Arrays, Cells, Kind, Mesh
+from .rows import as_text
+from .splitting import plain
 
 _KEYWORD = re.compile(r"[a-z][a-z_0-9]*")
+_COMMENT = re.compile(r"#([^\r\n]*)")
+_OBJ_ONLY = re.compile(r"^[ \t]*(?:vt|g|usemtl)[ \t]", re.MULTILINE | re.IGNORECASE)
+_NORMAL = re.compile(r"([^/]*/[^/]*/)(-?[0-9]{1,18})")  # a corner such as 7/3/2 or 7//2
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class _ObjOrigin(assembly.MeshOrigin):
+    text: str
 
 
 def read(source: Source) -> list[Shape]:
     """All the file's vertices, with its faces or lines, as one shape."""
     coordinates: list[str] = []
+    colours: list[str] = []
     lines: list[int] = []
     cells: dict[str, list[tuple[int, int, list[str]]]] = {"f": [], "l": []}
-    for number, words in _statements(source):
+    for number, words in _statements(source.lines):
         key = words[0].lower()
         if key in ("v", "f", "l") and len(words) < (3 if key == "l" else 4):
             raise source.error(f"{quoted(' '.join(words))} has too few values. {RECOPY}", number)
         if key == "v":
             coordinates += words[1:4]
             lines.append(number)
+            if len(words) == 7:
+                colours += words[4:]
         elif key in cells:
             cells[key].append((number, len(lines), words[1:]))
         elif not _KEYWORD.fullmatch(key) or (key[0] in "vf" and key[1:2].isdigit()):
             raise source.error(f"{quoted(words[0])} is not an OBJ statement. {RECOPY}", number)
     points = source.points(coordinates, lines, 3) if lines else np.empty((0, 3))
-    segments = assembly.split_polylines(*_indices(source, cells["l"], len(points)))
-    triangles = assembly.split_polygons(*_indices(source, cells["f"], len(points)))
-    return assembly.assemble(source, points, [segments], [triangles])
+    blocks = (
+        Cells(Kind.LINES, *_indices(source, cells["l"], len(points))),
+        Cells(Kind.POLYGONS, *_indices(source, cells["f"], len(points))),
+    )
+    point_data = _colours(colours) if colours and len(colours) == points.size else ()
+    comments = tuple(comment.strip() for comment in _COMMENT.findall(source.text))
+    mesh = Mesh(points, blocks, point_data, comments=comments)
+    return assembly.assemble(source, mesh, functools.partial(_ObjOrigin, text=source.text))
 
 
-def _statements(source: Source) -> Iterator[tuple[int, list[str]]]:
+def _statements(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
     """Each statement's last line and its words. A backslash continues a statement."""
     words: list[str] = []
-    for number, text in enumerate(source.lines, 1):
+    for number, text in enumerate(lines, 1):
         text = text.partition("#")[0].rstrip()
         words += text.removesuffix("\\").split()
-        if words and (not text.endswith("\\") or number == len(source.lines)):
+        if words and (not text.endswith("\\") or number == len(lines)):
             yield number, words
             words = []
 
@@ -60,12 +83,102 @@ def _indices(
     return sizes, assembly.checked_indices(values, count, fail, base=1)
 
 
-def write(shape: Shape, suffix: str) -> str:
+def _colours(words: list[str]) -> Arrays:
+    """The colours that follow the coordinates, from 0 to 1 or to 255, for other formats to hold."""
+    try:
+        values = np.array(words, np.float64).reshape(-1, 3)
+    except ValueError:
+        return ()
+    if not ((values >= 0) & (values <= 255)).all():
+        return ()
+    levels = np.rint(values * 255 if values.max() <= 1 else values)
+    return (Array("RGB", levels.astype(np.uint8), "Scalars"),)
+
+
+def write(shape: Shape, suffix: str) -> bytes:
     """Vertices, then faces or lines."""
-    text = f"# {assembly.comment(shape)}\n" + format_rows(assembly.complete_points(shape), "v ")
-    if shape.cells is None:
-        return text
-    return text + format_rows(shape.cells + 1, "f " if shape.cells.shape[1] == 3 else "l ")
+    mesh, origin = restoring.complete(restoring.mesh_of(shape, suffix)), origin_of(shape)
+    if isinstance(origin, _ObjOrigin):
+        if restoring.is_intact(origin, shape):
+            return encoded(_rewritten(origin, mesh))
+        if _OBJ_ONLY.search(origin.text):
+            restoring.warn("The groups and texture coordinates", restoring.REPLACED)
+    colours = [array for array in mesh.point_data if array.is_colours][:1]
+    lost = [a for a in (*mesh.point_data, *mesh.cell_data) if a not in colours]
+    restoring.warn_of_format([*lost, *other_fields(mesh)], mesh, "OBJ")
+    vertices = np.hstack([mesh.points, *(array.values[:, :3] / 255 for array in colours)])
+    parts = [*(f"# {comment}\n" for comment in mesh.comments), format_rows(vertices, "v ")]
+    parts += [_cell_lines(plain(block), "f ", 3) for block in mesh.surface]
+    parts += [_cell_lines(block, "l ", 2) for block in mesh.of_kind(Kind.LINES)]
+    return encoded("".join(parts))
+
+
+def _cell_lines(block: Cells, prefix: str, fewest: int) -> str:
+    whole = block.sizes >= fewest
+    return as_text((block.sizes[whole], block.indices[np.repeat(whole, block.sizes)] + 1), prefix)
+
+
+def _rewritten(origin: _ObjOrigin, mesh: Mesh) -> str:
+    """The file's own text, with the points of `mesh`, and normals that are true of those."""
+    lines = re.split(r"\r\n|\r|\n", origin.text)
+    statements = list(_statements(lines))
+
+    def of_key(key: str) -> list[tuple[int, list[str]]]:
+        return [(number, words) for number, words in statements if words[0].lower() == key]
+
+    edits = {
+        number: " ".join(["v", *map(repr, point), *words[4:]])
+        for (number, words), point in zip(of_key("v"), mesh.points.tolist(), strict=True)
+    }
+    if (normals := of_key("vn")) and restoring.has_moved(origin, mesh.points):
+        edits |= {number: "" for number, _ in normals}
+        if mesh.surface:
+            above = np.searchsorted([n for n, _ in normals], [n for n, _ in of_key("f")])
+            edits |= _with_new_normals(of_key("f"), above, mesh.points, mesh.surface[0])
+        else:
+            restoring.warn("The normals", restoring.NO_SURFACE)
+
+    marks_hold = mesh.comments == origin.mesh.comments
+    result = [] if marks_hold else [f"# {comment}" for comment in mesh.comments]
+    start = len(result)  # of the statement in `result`, which may take several lines
+    for number, line in enumerate(lines, 1):
+        code, mark, comment = line.partition("#")
+        comment = mark + comment if marks_hold else ""
+        if number in edits:
+            edited = f"{edits[number]} {comment}".strip()
+            result[start:] = [edited] if edited else []
+        else:
+            result.append(code + comment)
+        if not code.rstrip().endswith("\\"):
+            start = len(result)
+    return "\n".join(result)
+
+
+def _with_new_normals(
+    faces: list[tuple[int, list[str]]],
+    above: Int[np.ndarray, " faces"],
+    points: Float[np.ndarray, "n 3"],
+    polygons: Cells,
+) -> dict[int, str]:
+    """The faces' lines, of which the first opens with the new normals.
+
+    Corners share a normal if they shared one and a vertex, so sharp edges stay sharp. `above` is
+    the number of old normals above each face, from which negative indices count back.
+    """
+    corners = [corner for _, words in faces for corner in words[1:]]
+    matches = [_NORMAL.fullmatch(corner) for corner in corners]
+    old = np.array([int(match[2]) if match else 0 for match in matches])
+    old = np.where(old < 0, old + np.repeat(above, polygons.sizes) + 1, old)
+    pairs, groups = np.unique(np.stack([polygons.indices, old], 1), axis=0, return_inverse=True)
+    groups = groups.ravel()
+    normals = restoring.unit_vectors(restoring.corner_areas(points, polygons, groups, len(pairs)))
+    renumbered = (
+        f"{match[1]}{group + 1}" if match else corner
+        for corner, match, group in zip(corners, matches, groups.tolist(), strict=True)
+    )
+    edits = {n: " ".join(["f", *(next(renumbered) for _ in words[1:])]) for n, words in faces}
+    edits[faces[0][0]] = format_rows(normals + 0.0, "vn ") + edits[faces[0][0]]
+    return edits
 
 
 FORMAT = Format(suffixes=(".obj",), read=read, write_shape=write)

@@ -1,193 +1,156 @@
-"""PLY: ASCII, or binary in either byte order."""
+"""PLY: vertices, faces and edges, whose other properties are data."""
 
 import dataclasses
+import functools
 import re
-import struct
+from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Shaped
 
-from ..._shapes import Shape
+from ..._shapes import Shape, origin_of
 from .._format import Format
-from .._numbers import Fail, format_rows, quoted
-from .._source import RECOPY, Source
-from . import assembly
-from .cursor import Cursor
+from .._names import distinct, one_line
+from .._source import Source
+from . import assembly, restoring
+from .marks import other_fields
+from .mesh import Array, Arrays, Cells, Kind, Mesh, joined, stacked
+from .ply_elements import Element, read_elements, written
+from .splitting import plain
 
-_TYPES = {
-    **dict(zip(["char", "uchar", "short", "ushort", "int", "uint"], "bBhHiI", strict=True)),
-    **dict(zip(["int8", "uint8", "int16", "uint16", "int32", "uint32"], "bBhHiI", strict=True)),
-    **{"int64": "q", "uint64": "Q", "float": "f", "float32": "f", "double": "d", "float64": "d"},
-}
-_BINARY_MARK = re.compile(rb"[\r\n][ \t]*format[ \t]+binary_", re.IGNORECASE)
-_BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+_ENDS = ("vertex1", "vertex2")
+_CORNERS = ("vertex_indices", "vertex_index")
+_GROUPS = [  # properties that make one array: its name in VTK, its role, and their names
+    ("Normals", "Normals", ("nx", "ny", "nz")),
+    ("Normals", "Normals", ("normal_x", "normal_y", "normal_z")),
+    ("RGBA", "Scalars", ("red", "green", "blue", "alpha")),
+    ("RGB", "Scalars", ("red", "green", "blue")),
+    ("RGB", "Scalars", ("diffuse_red", "diffuse_green", "diffuse_blue")),
+    ("TCoords", "TCoords", ("u", "v")),
+    ("TCoords", "TCoords", ("s", "t")),
+    ("TCoords", "TCoords", ("texture_u", "texture_v")),
+]
 
-_Columns = dict[str, tuple[Int[np.ndarray, " rows"], Float[np.ndarray, " values"]]]
-"""For each property: how many values each row has, and all the values."""
 
-
-@dataclasses.dataclass(frozen=True)
-class _Element:
-    """One table of a PLY file, such as its vertices, as the header describes it."""
-
-    name: str
-    count: int
-    position: int  # of its line in the header
-    properties: dict[str, tuple[str | None, str]]  # the types of a list's length and of the values
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class _PlyOrigin(assembly.MeshOrigin):
+    others: tuple[Element, ...]  # such as materials and cameras
 
 
 def read(source: Source) -> list[Shape]:
-    """The vertices with their faces or edges. Other properties are passed over."""
-    cursor = Cursor(source, _BINARY_MARK)
-    binary, elements = _read_header(cursor)
-    start = cursor.position
-    # Text becomes a block of doubles, so that one parser serves both encodings.
-    body = memoryview(cursor.data)[start:] if binary else memoryview(cursor.text().tobytes())
-    tables: dict[str, tuple[_Columns, Fail]] = {}
-    offset = 0
-    for element in elements:
+    """The vertices with their faces or edges."""
+    elements, comments, binary = read_elements(source, exact={*"xyz", *_ENDS, *_CORNERS})
+    named = {element.name.lower(): element for element in elements}
+    if strips := named.get("tristrips"):
+        raise strips.error(source, "strips are not read. Export the mesh with faces.")
 
-        def fail(_: int, why: str, element: _Element = element) -> ValueError:
-            return cursor.error(f"in the element {quoted(element.name)}, {why}", element.position)
-
-        try:
-            columns, offset = _read_element(body, offset, element)
-        except EOFError:
-            raise fail(0, f"the data do not make {element.count} rows. {RECOPY}") from None
-        tables[element.name] = columns, fail
-    if bytes(body[offset:]).strip() if binary else offset < len(body):
-        message = "there are more data than the header announces. Correct its counts."
-        raise cursor.error(message) if binary else cursor.word_error(start, offset // 8, message)
-
-    def scalars(name: str, keys: list[str]) -> Float[np.ndarray, "rows keys"]:
-        columns, fail = tables[name]
-        if any(key not in columns or (columns[key][0] != 1).any() for key in keys):
-            raise fail(0, f"the properties {', '.join(keys)} are needed. Export the mesh again.")
-        return np.stack([columns[key][1] for key in keys], axis=1)
-
-    points, segments, triangles = np.empty((0, 3)), [], []
-    if "vertex" in tables:
-        columns, at_fault = tables["vertex"]
-        points = scalars("vertex", ["x", "y", "z"] if "z" in columns else ["x", "y"])
-        assembly.checked_points(points, at_fault)
-    if "edge" in tables:
-        ends = scalars("edge", ["vertex1", "vertex2"]).ravel()
-        segments.append(
-            assembly.checked_indices(ends, len(points), tables["edge"][1]).reshape(-1, 2)
+    def indices(element: Element, values: Shaped[np.ndarray, "rows columns"]) -> np.ndarray:
+        return assembly.checked_indices(
+            values.ravel(), len(points), lambda _, why: element.error(source, why)
         )
-    if "face" in tables:
-        columns, at_fault = tables["face"]
-        faces = columns.get("vertex_indices") or columns.get("vertex_index")
-        if faces is None:
-            raise at_fault(0, "the list vertex_indices is needed. Export the mesh again.")
-        indices = assembly.checked_indices(faces[1], len(points), at_fault)
-        triangles.append(assembly.split_polygons(faces[0], indices))
-    if "tristrips" in tables:
-        raise tables["tristrips"][1](0, "strips are not read. Export the mesh with faces.")
-    return assembly.assemble(source, points, segments, triangles, binary=binary)
+
+    points, blocks = np.empty((0, 3)), []
+    point_data: Arrays = ()
+    if vertices := named.pop("vertex", None):
+        has_z = any(array.name.lower() == "z" for array in vertices.properties)
+        points, point_data = _split(source, vertices, tuple("xyz" if has_z else "xy"))
+        assembly.checked_points(points, lambda _, why: vertices.error(source, why))
+    if edges := named.pop("edge", None):
+        ends, data = _split(source, edges, _ENDS)
+        blocks.append(Cells.of(indices(edges, ends).reshape(-1, 2), data))
+    if faces := named.pop("face", None):
+        columns = {array.name.lower(): array for array in faces.properties}
+        corners = columns.get(_CORNERS[0]) or columns.get(_CORNERS[1])
+        if corners is None or corners.lengths is None:
+            raise faces.error(source, "the list vertex_indices is needed. Export the mesh again.")
+        data = _grouped([array for array in faces.properties if array is not corners])
+        blocks.append(Cells(Kind.POLYGONS, corners.lengths, indices(faces, corners.values), data))
+    mesh = Mesh(points, tuple(blocks), point_data, comments=tuple(comments))
+    origin = functools.partial(_PlyOrigin, others=tuple(named.values()))
+    return assembly.assemble(source, mesh, origin, binary=binary)
 
 
-def _read_header(cursor: Cursor) -> tuple[bool, list[_Element]]:
-    """Whether the data are binary, and the elements that have any rows."""
-    if [word.lower() for word in cursor.words()] != ["ply"]:
-        raise cursor.error("the file does not start with 'ply'. Export it again as PLY.")
-    order = None
-    elements: list[_Element] = []
-
-    def code(name: str) -> str:
-        return "=d" if order == "=" else f"{order}{_TYPES[name]}"
-
-    while (words := [word.lower() for word in cursor.words()]) != ["end_header"]:
-        match words:
-            case ["comment" | "obj_info", *_]:
-                pass
-            case ["format", encoding, _] if encoding in _BYTE_ORDERS and not order:
-                order = _BYTE_ORDERS[encoding]
-            case ["element", name, count] if order:
-                elements.append(_Element(name, cursor.count(count), cursor.mark, {}))
-            case ["property", kind, name] if elements and kind in _TYPES:
-                elements[-1].properties[name] = None, code(kind)
-            case ["property", "list", size, kind, name] if elements and {size, kind} <= {*_TYPES}:
-                elements[-1].properties[name] = code(size), code(kind)
-            case _:
-                found = quoted(" ".join(words)) if words else "the end of the file"
-                raise cursor.error(f"{found} does not belong in a PLY header. {RECOPY}")
-    return order != "=", [element for element in elements if element.count]
+def _split(
+    source: Source, element: Element, keys: tuple[str, ...]
+) -> tuple[Float[np.ndarray, "rows keys"], Arrays]:
+    """The properties named `keys`, which the geometry needs, and the others as data."""
+    columns = {array.name.lower(): array for array in element.properties}
+    needed = [columns[key] for key in keys if key in columns]
+    if len(needed) < len(keys) or any(
+        a.lengths is not None and (a.lengths != 1).any() for a in needed
+    ):
+        why = f"the properties {', '.join(keys)} are needed. Export the mesh again."
+        raise element.error(source, why)
+    values = np.hstack([array.values for array in needed], dtype=np.float64)
+    return values, _grouped([array for array in element.properties if array not in needed])
 
 
-def _read_row(body: memoryview, offset: int, element: _Element) -> tuple[list[int], int]:
-    """For each property, where its values start and how many they are; and the row's end."""
-    spans = []
-    for size_code, code in element.properties.values():
-        size = 1
-        if size_code:
-            if offset + struct.calcsize(size_code) > len(body):
-                raise EOFError
-            (size,) = struct.unpack_from(size_code, body, offset)
-            offset += struct.calcsize(size_code)
-            if not 0 <= size <= len(body) or size % 1:
-                raise EOFError
-        spans += [offset, int(size)]
-        offset += int(size) * struct.calcsize(code)
-    if offset > len(body):
-        raise EOFError
-    return spans, offset
-
-
-def _read_element(body: memoryview, offset: int, element: _Element) -> tuple[_Columns, int]:
-    """The element's columns and its end. Rows that are all as long as the first need no loop."""
-    count, properties = element.count, element.properties
-    spans, end = _read_row(body, offset, element)
-    stride = end - offset
-    if offset + count * stride <= len(body):
-        columns = {}
-        for (name, (size_code, code)), at, size in zip(
-            properties.items(), spans[::2], spans[1::2], strict=True
-        ):
-            if size_code:
-                before = at - struct.calcsize(size_code)
-                if (np.ndarray(count, size_code, body, before, (stride,)) != size).any():
-                    break
-            values = np.ndarray((count, size), code, body, at, (stride, struct.calcsize(code)))
-            columns[name] = np.broadcast_to(size, count), values.astype(np.float64).ravel()
-        else:
-            return columns, offset + count * stride
-
-    every = []
-    for _ in range(count):
-        spans, offset = _read_row(body, offset, element)
-        every += spans
-    table = np.array(every).reshape(count, -1, 2)
-    columns = {}
-    for index, (name, (_, code)) in enumerate(properties.items()):
-        starts, sizes, width = table[:, index, 0], table[:, index, 1], struct.calcsize(code)
-        if not sizes.any():
-            columns[name] = sizes, np.empty(0)
-            continue
-        at_any_byte = np.ndarray(len(body) - width + 1, code, body, 0, (1,))
-        firsts = np.repeat(starts - width * (np.cumsum(sizes) - sizes), sizes)
-        columns[name] = sizes, at_any_byte[firsts + width * np.arange(len(firsts))].astype(float)
-    return columns, offset
+def _grouped(properties: list[Array]) -> Arrays:
+    """The properties, with those that are the parts of a normal or a colour as one array."""
+    for name, role, parts in _GROUPS:
+        columns = {a.name.lower(): a for a in properties if a.lengths is None}
+        if all(part in columns for part in parts):
+            members = [columns[part] for part in parts]
+            values = np.hstack([member.values for member in members])
+            whole = Array(name, values, role, tuple(member.name for member in members))
+            properties = [
+                whole if a is members[0] else a for a in properties if a not in members[1:]
+            ]
+    return tuple(properties)
 
 
 def write(shape: Shape, suffix: str) -> bytes:
     """Vertices as doubles, with faces or edges; binary if the shape came so."""
-    points, cells, binary = assembly.complete_points(shape), shape.cells, assembly.was_binary(shape)
-    head = [
-        f"ply\nformat {'binary_little_endian' if binary else 'ascii'} 1.0",
-        f"comment {assembly.comment(shape)}\nelement vertex {len(points)}",
-        *(f"property double {axis}" for axis in "xyz"),
-    ]
-    body = points.astype("<f8").tobytes() if binary else format_rows(points).encode()
-    if cells is not None and cells.shape[1] == 2:
-        head.append(f"element edge {len(cells)}\nproperty int vertex1\nproperty int vertex2")
-        body += cells.astype("<i4").tobytes() if binary else format_rows(cells).encode()
-    elif cells is not None:
-        head.append(f"element face {len(cells)}\nproperty list uchar int vertex_indices")
-        faces = np.empty(len(cells), [("size", "u1"), ("corners", "<i4", 3)])
-        faces["size"], faces["corners"] = 3, cells
-        body += faces.tobytes() if binary else format_rows(cells, "3 ").encode()
-    return "\n".join([*head, "end_header\n"]).encode() + body
+    mesh, origin = restoring.complete(restoring.mesh_of(shape, suffix)), origin_of(shape)
+    lost = [*other_fields(mesh), *(a for block in mesh.of_kind(Kind.VERTICES) for a in block.data)]
+
+    def element(name: str, count: int, geometry: list[Array], groups: list[Arrays]) -> Element:
+        data, partial = stacked(groups)
+        lost.extend([*partial, *(array for array in data if array.is_text)])
+        arrays = [*geometry, *(part for a in data if not a.is_text for part in _properties(a))]
+        words = (re.sub(r"\s", "_", one_line(array.name)) or "unnamed" for array in arrays)
+        reserved = _CORNERS[1:]  # a reader may take it for the corners
+        names = distinct([*reserved, *words], key=str.lower)[len(reserved) :]
+        renamed = (dataclasses.replace(a, name=n) for a, n in zip(arrays, names, strict=True))
+        return Element(name, count, tuple(renamed))
+
+    axes = [Array(axis, mesh.points[:, [index]]) for index, axis in enumerate("xyz")]
+    elements = [element("vertex", len(mesh.points), axes, [mesh.point_data])]
+    if blocks := [plain(block) for block in mesh.surface]:
+        sizes, indices = joined(blocks)
+        corners = Array(_CORNERS[0], indices.astype(np.int32)[:, None], lengths=sizes)
+        elements.append(element("face", len(sizes), [corners], [b.data for b in blocks]))
+    if blocks := [plain(block) for block in mesh.of_kind(Kind.LINES)]:
+        pairs = joined(blocks)[1].astype(np.int32).reshape(-1, 2)
+        ends = [Array(name, pairs[:, [index]]) for index, name in enumerate(_ENDS)]
+        elements.append(element("edge", len(pairs), ends, [b.data for b in blocks]))
+    restoring.warn_of_format(lost, mesh, "PLY")
+    if isinstance(origin, _PlyOrigin) and restoring.is_intact(origin, shape):
+        elements += origin.others
+    arrays = [array.values for each in elements for array in each.properties]
+    is_wide = any(values.dtype in (np.int64, np.uint64) for values in arrays)  # text would round
+    return written(elements, mesh.comments, restoring.was_binary(shape) or is_wide)
+
+
+def _properties(array: Array) -> Iterator[Array]:
+    """A property for each component, under the name that other programs look for."""
+    values, width = array.values, array.values.shape[1]
+    if values.dtype == bool:
+        values = values.astype(np.uint8)
+    elif values.dtype in (np.int64, np.uint64) and (values.astype(np.int32) == values).all():
+        values = values.astype(np.int32)  # few programs read 64 bits
+    role = "Normals" if array.is_normals else "Scalars" if array.is_colours else array.role
+    usual = [parts for _, its_role, parts in _GROUPS if its_role == role and len(parts) == width]
+    if tuple(part.lower() for part in array.parts) in usual:
+        names = array.parts
+    elif usual and (role != "Scalars" or array.is_colours):
+        names = usual[0]
+    elif width == 1:
+        names = (array.name,)
+    else:
+        names = tuple(f"{array.name}_{part}" for part in array.parts or range(width))
+    for index, name in enumerate(names):
+        yield Array(name, values[:, [index]], lengths=array.lengths)
 
 
 FORMAT = Format(suffixes=(".ply",), read=read, write_shape=write)

@@ -1,48 +1,75 @@
 """STL: ASCII or binary."""
 
+import dataclasses
+import functools
+
 import numpy as np
 from jaxtyping import Float
 
-from ..._shapes import Shape
+from ..._shapes import Shape, origin_of
 from .._format import Format
+from .._names import one_line
 from .._numbers import quoted
 from .._source import RECOPY, Source
-from . import assembly
+from . import assembly, restoring
+from .cursor import decoded
+from .marks import other_fields
+from .mesh import Array, Cells, Mesh
+from .splitting import area_vectors
 
 _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
-_HEADER_BYTES = 84
+_TITLE_BYTES, _HEADER_BYTES = 80, 84
 _FACET_TEXT = (
     "facet normal %r %r %r\n outer loop\n" + "  vertex %r %r %r\n" * 3 + " endloop\nendfacet\n"
 )
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class _StlOrigin(assembly.MeshOrigin):
+    title: bytes  # of a binary file
+    starts: tuple[int, ...]  # the first triangle of each solid, whose names are the comments
+
+
 def read(source: Source) -> list[Shape]:
     """The triangles, with equal corners merged into points in order of first use."""
     data = source.data
-    count = int.from_bytes(data[80:_HEADER_BYTES], "little")
-    if len(data) == _HEADER_BYTES + count * _FACET.itemsize:  # binary may start with "solid" too
+    announced = int.from_bytes(data[_TITLE_BYTES:_HEADER_BYTES], "little")
+    count, spare = divmod(len(data) - _HEADER_BYTES, _FACET.itemsize)
+    # Binary may start with "solid" too, and a program that streams it may leave the count at 0.
+    uncounted = announced == 0 and count > 0 and any(data[_HEADER_BYTES:])
+    attributes = np.empty(0, np.uint16)
+    if not spare and (count == announced or uncounted):
         facets = np.frombuffer(data, _FACET, count, _HEADER_BYTES)
         corners = facets["corners"].reshape(-1, 3).astype(np.float64)
+        attributes = facets["attribute"].astype(np.uint16)
+        solids = {0: one_line(decoded(data[:_TITLE_BYTES])).strip().removeprefix("solid ")}
     elif "\0" in source.decode():  # binary, but not of the size that it announces
         raise source.error(
-            f"the header announces {count} triangles, which is not what {len(data)} bytes hold. "
-            + RECOPY
+            f"the header announces {announced} triangles, which is not what {len(data)} bytes "
+            f"hold. {RECOPY}"
         )
     else:
-        corners = _read_text(source)
+        corners, solids = _read_text(source)
     if not np.isfinite(corners).all():
         raise source.error("a corner is NaN or infinite. Repair the mesh and export it again.")
     keys = (corners + 0.0).view("V24").ravel()  # adding zero makes -0.0 equal to 0.0
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
     order = np.argsort(first)
     triangles = np.argsort(order)[inverse].reshape(-1, 3)
-    return assembly.assemble(source, corners[first[order]], [], [triangles])
+    # Some programs keep a colour or a label in these two bytes. Others pad them all alike.
+    cell_data = (Array("attribute", attributes[:, None]),) if np.diff(attributes).any() else ()
+    solids = {0: ""} | solids
+    blocks = (Cells.of(triangles, cell_data),)
+    mesh = Mesh(corners[first[order]], blocks, comments=tuple(solids.values()))
+    origin = functools.partial(_StlOrigin, title=data[:_TITLE_BYTES], starts=tuple(solids))
+    return assembly.assemble(source, mesh, origin)
 
 
-def _read_text(source: Source) -> Float[np.ndarray, "corners 3"]:
-    """The corners of an ASCII file, three to a triangle."""
+def _read_text(source: Source) -> tuple[Float[np.ndarray, "corners 3"], dict[int, str]]:
+    """The corners of an ASCII file, three to a triangle; and each solid's start and name."""
     cells: list[str] = []
     lines: list[int] = []
+    solids: dict[int, str] = {}
     key, last, corners = "", 1, 0
     for number, text in enumerate(source.lines, 1):
         if not (words := text.split()):
@@ -56,24 +83,38 @@ def _read_text(source: Source) -> Float[np.ndarray, "corners 3"]:
             if corners != (3 if key == "endloop" else 0):
                 raise source.error(f"a facet has {corners} corner(s). {RECOPY}", number)
             corners = 0
-        elif key not in ("solid", "facet", "outer", "endfacet", "color"):
+        elif key == "solid":
+            solids[len(lines) // 3] = " ".join(words[1:])
+        elif key not in ("facet", "outer", "endfacet", "color"):
             raise source.error(f"{quoted(text.strip())} does not belong in STL. {RECOPY}", number)
     if key != "endsolid":
         raise source.error(f"the file ends without 'endsolid'. {RECOPY}", last)
-    return source.points(cells, lines, 3) if lines else np.empty((0, 3))
+    return source.points(cells, lines, 3) if lines else np.empty((0, 3)), solids
 
 
-def write(shape: Shape, suffix: str) -> str:
-    """Always ASCII, since binary STL has only single precision."""
+def write(shape: Shape, suffix: str) -> str | bytes:
+    """ASCII, since binary STL has only single precision, unless the facets had attributes."""
     if shape.cells is None or shape.cells.shape[1] != 3:
         raise ValueError("STL holds only triangles, and this shape has none. Use .vtk or .ply.")
-    corners = assembly.complete_points(shape)[shape.cells]
-    with np.errstate(all="ignore"):  # a triangle without area gets a zero normal
-        normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-        normals /= np.linalg.norm(normals, axis=1, keepdims=True)
-    values = np.hstack([np.where(np.isfinite(normals), normals, 0), corners.reshape(-1, 9)])
-    facets = (_FACET_TEXT * len(values)) % tuple(values.ravel().tolist())
-    return f"solid {assembly.comment(shape)}\n{facets}endsolid\n"
+    mesh, origin = restoring.complete(restoring.mesh_of(shape, suffix)), origin_of(shape)
+    normals = restoring.unit_vectors(area_vectors(mesh.points, Cells.of(shape.cells))) + 0.0
+    corners, names = mesh.points[shape.cells], {0: " ".join(mesh.comments).strip()}
+    if isinstance(origin, _StlOrigin) and restoring.is_intact(origin, shape):
+        marks_hold = mesh.comments == origin.mesh.comments
+        if mesh.cell_data and np.abs(corners).max() <= np.finfo(np.float32).max:
+            facets = np.empty(len(corners), _FACET)
+            facets["normal"], facets["corners"] = normals, corners
+            facets["attribute"] = mesh.cell_data[0].values[:, 0]
+            title = origin.title if marks_hold else names[0].encode()[:_TITLE_BYTES]
+            return title.ljust(_TITLE_BYTES) + len(facets).to_bytes(4, "little") + facets.tobytes()
+        if marks_hold:
+            names = dict(zip(origin.starts, mesh.comments, strict=True))
+    restoring.warn_of_format([*mesh.point_data, *mesh.cell_data, *other_fields(mesh)], mesh, "STL")
+    solids = np.split(np.hstack([normals, corners.reshape(-1, 9)]), list(names)[1:])
+    return "".join(
+        f"solid {name}\n{(_FACET_TEXT * len(rows)) % tuple(rows.ravel().tolist())}endsolid\n"
+        for name, rows in zip(names.values(), solids, strict=True)
+    )
 
 
 FORMAT = Format(suffixes=(".stl",), read=read, write_shape=write)

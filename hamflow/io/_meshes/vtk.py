@@ -1,101 +1,140 @@
-"""Legacy VTK POLYDATA: ASCII or binary, up to version 5.1."""
+"""Legacy VTK, ASCII or binary, up to version 5.1: polygonal data and unstructured grids."""
 
+import dataclasses
+import functools
 import re
 
 import numpy as np
-from jaxtyping import Float, Real
+from jaxtyping import Float, Int
 
-from ..._shapes import Shape, are_indices
+from ..._errors import some
+from ..._shapes import Shape, are_indices, origin_of
 from .._format import Format
-from .._numbers import format_rows, quoted
+from .._numbers import quoted
 from .._source import RECOPY, Source
-from .._space import stored_points
-from . import assembly
-from .cursor import Cursor
+from . import assembly, vtk_arrays, vtk_cells
+from .cursor import Cursor, encoded
+from .mesh import Array, Arrays, Cells, Kind, Mesh, joined
+from .rows import as_text, even, side_by_side
 
-_TYPES = {
-    "float": ">f4",
-    "double": ">f8",
-    **dict.fromkeys(["char", "signed_char"], "i1"),
-    "unsigned_char": "u1",
-    "short": ">i2",
-    "unsigned_short": ">u2",
-    **dict.fromkeys(["int", "vtkidtype", "vtktypeint32"], ">i4"),
-    **dict.fromkeys(["unsigned_int", "vtktypeuint32"], ">u4"),
-    **dict.fromkeys(["long", "vtktypeint64"], ">i8"),
-    **dict.fromkeys(["unsigned_long", "vtktypeuint64"], ">u8"),
-}
-_CELLS = ("VERTICES", "LINES", "POLYGONS", "TRIANGLE_STRIPS")
+_SECTIONS = ("VERTICES", "LINES", "POLYGONS", "TRIANGLE_STRIPS")  # in the order of `Kind`
+_GRID_SECTIONS = ("CELLS", "CELL_TYPES")
 _ATTRIBUTES = ("FIELD", "METADATA", "POINT_DATA", "CELL_DATA")
 _GEOMETRY = re.compile(
-    rb"^[ \t]*(?:(?:POINTS|VERTICES|LINES|POLYGONS|TRIANGLE_STRIPS)[ \t]+\d+|CONNECTIVITY)"
-    rb"[ \t]+\w+[ \t\r]*$",
+    rb"^[ \t]*(?:(?:POINTS|VERTICES|LINES|POLYGONS|TRIANGLE_STRIPS|CELLS)[ \t]+\d+|CONNECTIVITY"
+    rb"|CELL_TYPES)[ \t]+\w+[ \t\r]*$",
     re.MULTILINE | re.IGNORECASE,
 )
 _BINARY_MARK = re.compile(rb"[\r\n][ \t]*BINARY\s", re.IGNORECASE)
 _OFFSETS = re.compile(rb"\s*OFFSETS\b", re.IGNORECASE)
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class _VtkOrigin(assembly.MeshOrigin):
+    is_grid: bool
+
+
 def read(source: Source) -> list[Shape]:
-    """The points with their triangles or segments. Attributes are passed over."""
+    """The points with their triangles or segments."""
     cursor = Cursor(source, _BINARY_MARK)
-    binary = _read_preamble(cursor)
-    points, segments, triangles = np.empty((0, 3)), [], []
-    while words := _next_section(cursor):
+    title, binary, is_grid = _read_preamble(cursor)
+    reader = vtk_arrays.ArrayReader(cursor, binary)
+    points, types = np.empty((0, 3)), np.empty(0)
+    blocks: list[Cells] = []
+    while words := _next_section(cursor, reader):
         key = words[0].upper()
-        if len(words) != 3 or key not in (_CELLS if len(points) else ("POINTS",)):
+        expected = (_GRID_SECTIONS if is_grid else _SECTIONS) if len(points) else ("POINTS",)
+        if key not in expected or len(words) != (2 if key == "CELL_TYPES" else 3):
             raise cursor.error(
                 f"{quoted(' '.join(words))} is out of place, or the count above it is wrong. "
                 + RECOPY
             )
+        count = cursor.count(words[1])
         if key == "POINTS":
-            points = _read_points(cursor, cursor.count(words[1]), words[2], binary)
-            continue
-        sizes, values = _read_cells(cursor, cursor.count(words[1]), cursor.count(words[2]), binary)
-        indices = assembly.checked_indices(values, len(points), lambda _, why: cursor.error(why))
-        if key == "LINES":
-            segments.append(assembly.split_polylines(sizes, indices))
-        elif key == "POLYGONS":
-            triangles.append(assembly.split_polygons(sizes, indices))
-        elif key == "TRIANGLE_STRIPS":
-            triangles.append(assembly.split_strips(sizes, indices))
-    return assembly.assemble(source, points, segments, triangles, binary=binary, flatten=True)
+            points = _read_points(cursor, count, words[2], binary)
+        elif key == "CELL_TYPES":
+            types = _numbers(cursor, count, "int", binary)
+        else:
+            sizes, values = _read_cells(cursor, count, cursor.count(words[2]), binary)
+            indices = assembly.checked_indices(values, len(points), lambda _, s: cursor.error(s))
+            kind = Kind.POLYGONS if is_grid else Kind(_SECTIONS.index(key))  # a grid's come later
+            blocks.append(Cells(kind, sizes, indices))
+
+    cell_count = sum(len(block.sizes) for block in blocks)
+    cell_data = _fitting(source, reader.arrays["CELL_DATA"], cell_count, "cells")
+    if is_grid:
+        cells = vtk_cells.grid_blocks(types, *joined(blocks), cell_data, source.error)
+    else:
+        cells = vtk_cells.with_data(blocks, cell_data)
+    point_data = _fitting(source, reader.arrays["POINT_DATA"], len(points), "points")
+    fields = tuple(dataclasses.replace(array, role="") for array in reader.arrays["FIELD"])
+    mesh = Mesh(points, cells, point_data, fields, (title,))
+    origin = functools.partial(_VtkOrigin, is_grid=is_grid)
+    return assembly.assemble(source, mesh, origin, binary=binary, flatten=True)
 
 
-def _read_preamble(cursor: Cursor) -> bool:
-    """Check the first four lines, and say whether the numbers are binary."""
+def _read_preamble(cursor: Cursor) -> tuple[str, bool, bool]:
+    """From the first four lines: the title, and whether the file is binary, and a grid."""
     if "vtk" not in " ".join(cursor.words()[:2]).lower():
         raise cursor.error("'# vtk DataFile' is not here. Save the mesh as a legacy .vtk file.")
-    title = cursor.line().upper().split()
+    title = cursor.line()
     encoding, dataset = (" ".join(cursor.words()).upper().split(), None)
-    if title in (["ASCII"], ["BINARY"]) and encoding[:1] == ["DATASET"]:  # no title line
-        encoding, dataset = title, encoding
+    if title.upper().split() in (["ASCII"], ["BINARY"]) and encoding[:1] == ["DATASET"]:
+        title, encoding, dataset = "", title.upper().split(), encoding  # there is no title line
     if encoding not in (["ASCII"], ["BINARY"]):
         raise cursor.error(f"ASCII or BINARY should stand here. {RECOPY}")
     dataset = dataset or [word.upper() for word in cursor.words()]
-    if dataset != ["DATASET", "POLYDATA"]:
+    if dataset not in (["DATASET", "POLYDATA"], ["DATASET", "UNSTRUCTURED_GRID"]):
         raise cursor.error(
-            f"{quoted(' '.join(dataset))} is not DATASET POLYDATA. In ParaView, apply Extract "
-            "Surface and save the result."
+            f"{quoted(' '.join(dataset))} is not DATASET POLYDATA or UNSTRUCTURED_GRID. "
+            + vtk_cells.EXTRACT
         )
-    return encoding == ["BINARY"]
+    return title, encoding == ["BINARY"], dataset[1] != "POLYDATA"
 
 
-def _next_section(cursor: Cursor) -> list[str]:
-    """The words that open the next block of geometry; none at the end of the file."""
+def _next_section(cursor: Cursor, reader: vtk_arrays.ArrayReader) -> list[str]:
+    """The words that open the next block of geometry, once the arrays before it are read.
+
+    A damaged array is passed over with those after it, since the geometry is still of use.
+    """
     words = cursor.words()
-    if words and words[0].upper() in _ATTRIBUTES:
-        geometry = _GEOMETRY.search(cursor.data, cursor.position)
-        cursor.position = geometry.start() if geometry else len(cursor.data)
-        return cursor.words()
+    if not words or words[0].upper() not in _ATTRIBUTES:
+        return words
+    while words and words[0].upper() not in ("POINTS", *_SECTIONS, *_GRID_SECTIONS):
+        start, mark = cursor.position, cursor.mark
+        try:
+            reader.read(words)
+        except ValueError:
+            cursor.source.warn(
+                f"the data from {quoted(' '.join(words))} on are damaged or of an unknown type, so "
+                "they will not be written back. Export the mesh again to keep them.",
+                cursor.data.count(b"\n", 0, mark) + 1,
+            )
+            return _skip_to_geometry(cursor, start)
+        words = cursor.words()
     return words
+
+
+def _skip_to_geometry(cursor: Cursor, start: int) -> list[str]:
+    geometry = _GEOMETRY.search(cursor.data, start)
+    cursor.position = geometry.start() if geometry else len(cursor.data)
+    return cursor.words()
+
+
+def _fitting(source: Source, arrays: list[Array], count: int, items: str) -> Arrays:
+    """The arrays that have `count` rows."""
+    if others := [quoted(array.name) for array in arrays if len(array.values) != count]:
+        source.warn(
+            f"the data {some(others)} do not have a row for each of the {count} {items}, so they "
+            "will not be written back. Export the mesh again to keep them."
+        )
+    return tuple(array for array in arrays if len(array.values) == count)
 
 
 def _numbers(cursor: Cursor, count: int, kind: str, binary: bool) -> Float[np.ndarray, " count"]:
     """The next `count` numbers, of the type that VTK calls `kind`."""
-    if kind.lower() not in _TYPES:
-        raise cursor.error(f"{quoted(kind)} is not one of VTK's number types. {RECOPY}")
-    return cursor.binary(count, _TYPES[kind.lower()]) if binary else cursor.text(count)
+    code = vtk_arrays.number_type(cursor, kind).str[1:]
+    return cursor.binary(count, f">{code}").astype(np.float64) if binary else cursor.text(count)
 
 
 def _read_points(
@@ -110,14 +149,14 @@ def _read_points(
 
 def _read_cells(
     cursor: Cursor, count: int, total: int, binary: bool
-) -> tuple[Float[np.ndarray, " cells"], Float[np.ndarray, " indices"]]:
+) -> tuple[Int[np.ndarray, " cells"], Float[np.ndarray, " indices"]]:
     """The size of each cell, and all their indices."""
     if _OFFSETS.match(cursor.data, cursor.position):
         offsets = _numbers(cursor, count, cursor.words()[-1], binary)
-        sizes = np.diff(offsets)
-        if not are_indices(sizes, total + 1).all() or sizes.sum() != total or offsets[:1].any():
-            raise cursor.error(f"the OFFSETS do not rise from 0 to {total}. {RECOPY}")
-        words = _next_section(cursor)
+        sizes = vtk_cells.sizes_between(offsets, total, cursor.error)
+        words = cursor.words()
+        if words and words[0].upper() == "METADATA":
+            words = _skip_to_geometry(cursor, cursor.position)
         if not words or words[0].upper() != "CONNECTIVITY":
             raise cursor.error(f"CONNECTIVITY should follow the OFFSETS. {RECOPY}")
         return sizes, _numbers(cursor, total, words[-1], binary)
@@ -134,27 +173,41 @@ def _read_cells(
         if at != total or len(found) != count:
             raise cursor.error(f"the {total} numbers below do not make {count} cells. {RECOPY}")
         heads = np.array(found, dtype=int)
-    return values[heads], np.delete(values, heads)
+    return values[heads].astype(np.int64), np.delete(values, heads)
 
 
 def write(shape: Shape, suffix: str) -> bytes:
-    """Version 3.0, which every reader takes. Bare points get VERTICES, so that they are drawn."""
-    points, cells = stored_points(shape), shape.cells
-    missing = np.isnan(points[:, 0])
-    binary = assembly.was_binary(shape) or missing.any()  # not every VTK parses "nan"
-    if cells is None:
-        cells = np.flatnonzero(~missing)[:, None]
-    rows = np.insert(cells, 0, cells.shape[1], axis=1)
+    """Version 3.0, which every reader takes. A grid stays a grid."""
+    mesh, cell_data, binary = vtk_cells.laid_out(shape, suffix)
+    origin = origin_of(shape)
+    is_grid = isinstance(origin, _VtkOrigin) and origin.is_grid
 
-    def block(values: Real[np.ndarray, "rows columns"], dtype: str) -> bytes:
-        return values.astype(dtype).tobytes() + b"\n" if binary else format_rows(values).encode()
+    def section(key: str, *blocks: Cells) -> bytes:
+        sizes, indices = joined(blocks)
+        rows = side_by_side([even(sizes), (sizes, indices)]) if len(sizes) else (sizes, indices)
+        body = rows[1].astype(">i4").tobytes() + b"\n" if binary else as_text(rows).encode()
+        return f"{key} {len(sizes)} {len(rows[1])}\n".encode() + body
 
     head = (
-        f"# vtk DataFile Version 3.0\n{assembly.comment(shape)}\n"
-        f"{'BINARY' if binary else 'ASCII'}\nDATASET POLYDATA\nPOINTS {len(points)} double\n"
+        f"# vtk DataFile Version 3.0\n{' '.join(mesh.comments)}\n"
+        f"{'BINARY' if binary else 'ASCII'}\n"
+        f"DATASET {'UNSTRUCTURED_GRID' if is_grid else 'POLYDATA'}\n"
     )
-    section = f"{_CELLS[cells.shape[1] - 1]} {len(rows)} {rows.size}\n"
-    return head.encode() + block(points, ">f8") + section.encode() + block(rows, ">i4")
+    parts = [encoded(head), vtk_arrays.written(mesh.field_data, binary)]
+    parts += [f"POINTS {len(mesh.points)} double\n".encode(), vtk_arrays.block(mesh.points, binary)]
+    if is_grid:
+        types = vtk_cells.types_of(mesh.blocks).astype(np.int32)[:, None]
+        parts += [section("CELLS", *mesh.blocks), f"CELL_TYPES {len(types)}\n".encode()]
+        parts.append(vtk_arrays.block(types, binary))
+    else:
+        parts += [section(_SECTIONS[block.kind], block) for block in mesh.blocks]
+    for key, arrays in (("CELL_DATA", cell_data), ("POINT_DATA", mesh.point_data)):
+        if arrays:
+            parts += [
+                f"{key} {len(arrays[0].values)}\n".encode(),
+                vtk_arrays.written(arrays, binary),
+            ]
+    return b"".join(parts)
 
 
 FORMAT = Format(suffixes=(".vtk",), read=read, write_shape=write)
