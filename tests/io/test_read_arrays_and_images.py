@@ -1,4 +1,5 @@
 import struct
+import zlib
 
 import numpy as np
 import PIL.Image
@@ -97,6 +98,81 @@ def test_colour_becomes_brightness(read):
 @pytest.mark.parametrize(("ink", "expected"), [(0, [[0, 1]]), (255, [[1, 0]])])
 def test_a_drawing_on_a_transparent_ground_stays_visible(read, ink, expected):
     assert read(np.uint8([[[ink, 255], [ink, 0]]]), ".png")[0].values.tolist() == expected
+
+
+def wide_png(path, samples, interlaced=False, extra=()):
+    """Write 16-bit `(H, W, bands)` samples, each stored as its difference from the one before."""
+    height, width, bands = samples.shape
+    passes = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2)]
+    data = b""
+    for top, left, down, across in [*passes, (1, 0, 2, 1)] if interlaced else [(0, 0, 1, 1)]:
+        for row in samples[top::down, left::across] if left < width else []:
+            pixels = row.astype(">u2").view(np.uint8)
+            data += b"\1" + np.diff(pixels, axis=0, prepend=np.uint8(0)).tobytes()
+    header = struct.pack(">IIBBxxB", width, height, 16, {2: 4, 3: 2, 4: 6}[bands], interlaced)
+    data = zlib.compress(data)
+    chunks = [b"IHDR" + header, *extra, b"IDAT" + data[:9], b"IDAT" + data[9:], b"IEND"]
+    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+    return path
+
+
+@pytest.mark.parametrize("interlaced", [False, True])
+@pytest.mark.parametrize(("colours", "alphas"), [(3, 0), (1, 1), (3, 1)])
+def test_all_16_bits_of_any_png_are_read(tmp_path, colours, alphas, interlaced):
+    grey = (65535 * noise(9, 11)).astype(int)
+    grey[0, :3] = 0, 100, 200
+    samples = np.dstack([grey] * colours + [np.full_like(grey, 65535)] * alphas)
+    (image,) = io.read(wide_png(tmp_path / "a.png", samples, interlaced))
+    assert_array_equal(image.values, grey / 65535)
+    io.write(tmp_path / "b.png", image)
+    assert_array_equal(io.read(tmp_path / "b.png")[0].values, grey / 65535)
+
+
+def test_16_bit_colour_and_transparency(tmp_path):
+    path = tmp_path / "a.png"
+    with pytest.warns(HamflowWarning, match="brightness"):
+        (image,) = io.read(wide_png(path, np.array([[[100, 0, 0], [0, 0, 200]]])))
+    assert_allclose(image.values * 65535, [[29.9, 22.8]])
+    (image,) = io.read(wide_png(path, np.array([[[0, 65535], [0, 65500]]])))
+    assert_allclose(image.values * 65535, [[0, 35]])
+    clear = b"tRNS" + struct.pack(">3H", 7, 7, 7)
+    (image,) = io.read(wide_png(path, np.array([[[7] * 3, [8] * 3]]), extra=[clear]))
+    assert image.values.tolist() == [[1, 8 / 65535]]
+
+
+@pytest.mark.parametrize("orientation", [3, 6])
+def test_a_png_is_not_turned_and_is_shown_as_before(tmp_path, orientation):
+    path, exif = tmp_path / "a.png", PIL.Image.Exif()
+    exif[0x0112] = orientation
+    PIL.Image.fromarray(np.uint8([[0, 128, 255]])).save(path, exif=exif, dpi=(254, 254))
+    with pytest.warns(HamflowWarning, match=f"EXIF orientation is {orientation}.*not turned"):
+        (image,) = io.read(path)
+    assert_array_equal(image.values * 255, [[0, 128, 255]])
+    io.write(path, image)
+    with PIL.Image.open(path) as written:
+        assert written.getexif()[0x0112] == orientation
+        assert written.info["dpi"] == pytest.approx((254, 254))
+
+
+@pytest.mark.parametrize("exif", [b"MM\0*\0\0\0\x08\0\x09", b"nonsense", b"MM\0*"])
+def test_damaged_exif_is_ignored(tmp_path, recwarn, exif):
+    path = wide_png(tmp_path / "a.png", np.full((1, 1, 2), 65535), extra=[b"eXIf" + exif])
+    assert io.read(path)[0].values.tolist() == [[1]]
+    assert not recwarn
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dpi": (100, 200)}, "not square"),
+        ({"save_all": True, "append_images": [PIL.Image.new("L", (2, 1))]}, "first of 2 frames"),
+    ],
+)
+def test_a_png_that_viewers_show_otherwise_gets_a_warning(tmp_path, options, message):
+    PIL.Image.fromarray(np.uint8([[0, 255]])).save(tmp_path / "a.png", **options)
+    with pytest.warns(HamflowWarning, match=message):
+        assert io.read(tmp_path / "a.png")[0].values.tolist() == [[0, 1]]
 
 
 def test_huge_and_truncated_pngs_are_refused(tmp_path):

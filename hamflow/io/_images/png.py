@@ -4,67 +4,147 @@ import dataclasses
 import io
 import struct
 import warnings
+from typing import TYPE_CHECKING
 
 import numpy as np
+from jaxtyping import UInt16
 
 from ..._errors import HamflowWarning
 from ..._shapes import Image, Origin, origin_of
 from .._format import Format
 from .._source import RECOPY, Source
-from .pixels import MAX_PIXELS, brightness, check_pixels
+from .pixels import brightness, check_pixels
 
-_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+if TYPE_CHECKING:
+    from PIL.PngImagePlugin import PngImageFile
+
+_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_START = _SIGNATURE + b"\0\0\0\rIHDR"
+_HEADER = struct.Struct(">IIBBxxB")  # width, height, bits a sample, colour type, interlacing
+_WIDE_COLOURS = {2: "RGB", 4: "LA", 6: "RGBA"}  # the colour types that Pillow cuts to 8 bits
+_ORIENTATION = 0x0112  # the tag in EXIF
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _PngOrigin(Origin):
-    white: int
+    white: int = 65535
+    dpi: tuple[float, float] | None = None
+    orientation: int = 1
 
 
 def read(source: Source) -> list[Image]:
-    """Grey values from 0 to 1."""
+    """Grey values from 0 to 1, in the order in which they are stored."""
     from PIL import PngImagePlugin
 
-    if not source.data.startswith(_START) or len(source.data) < len(_START) + 8:
+    if not source.data.startswith(_START) or len(source.data) < len(_START) + _HEADER.size:
         raise source.error("this is not a PNG file. Export it as PNG, or correct its suffix.")
-    check_pixels(source, struct.unpack_from(">II", source.data, len(_START)))
+    width, height, bits, colour_type, interlaced = _HEADER.unpack_from(source.data, len(_START))
+    check_pixels(source, (width, height))
     try:
         with PngImagePlugin.PngImageFile(io.BytesIO(source.data)) as picture:
-            fits = picture.width * picture.height <= MAX_PIXELS  # a second IHDR may differ
+            fits = picture.size == (width, height)  # a second IHDR may differ
             picture.verify()
         if not fits:
             raise OSError("it has two sizes")
         with PngImagePlugin.PngImageFile(io.BytesIO(source.data)) as picture:
-            white = 65535 if picture.mode.startswith("I") else 255
-            grey = white > 255 or (picture.mode == "L" and not picture.has_transparency_data)
-            pixels = np.asarray(picture if grey else picture.convert("RGBA"))
+            if bits == 16 and colour_type in _WIDE_COLOURS:
+                pixels = _wide_pixels(source.data, picture, _WIDE_COLOURS[colour_type], interlaced)
+            elif bits == 16 or (picture.mode == "L" and not picture.has_transparency_data):
+                pixels = np.asarray(picture)
+            else:
+                pixels = np.asarray(picture.convert("RGBA"))
+            frames, dpi = picture.n_frames, picture.info.get("dpi")
+            orientation = _orientation(picture)
     except (OSError, SyntaxError, ValueError, EOFError, IndexError, struct.error) as error:
         raise source.error(f"the image cannot be decoded ({error}). {RECOPY}") from None
+    _warn_of_display(source, frames, dpi, orientation)
+    white = 65535 if bits == 16 else 255
     notes = ["values run from 0 (black) to 1 (white)"]
-    values = (pixels if grey else brightness(source, pixels[..., :3])) / white
-    if not grey and (pixels[..., 3] < 255).any():
-        opacity = pixels[..., 3] / 255
+    values = (pixels if pixels.ndim == 2 else brightness(source, pixels[..., :3])) / white
+    if pixels.ndim == 3 and (pixels[..., 3] < white).any():
+        opacity = pixels[..., 3] / white
         dark = bool((values * opacity).sum() < opacity.sum() / 2)
         values = values * opacity + dark * (1 - opacity)
         notes.append(f"what is transparent is {'white' if dark else 'black'}")
-    origin = _PngOrigin(suffix=".png", notes=tuple(notes), white=white)
+    origin = _PngOrigin(
+        suffix=".png", notes=tuple(notes), white=white, dpi=dpi, orientation=orientation
+    )
     return [origin.image(values, source.name)]
 
 
+def _wide_pixels(
+    data: bytes, picture: "PngImageFile", mode: str, interlaced: int
+) -> UInt16[np.ndarray, "h w 4"]:
+    """RGBA with all 16 bits, from Pillow's decoder, which gives one byte of a sample at a time."""
+    import PIL.Image
+
+    chunks, at = [], len(_SIGNATURE)
+    while at + 8 <= len(data) and data[at + 4 : at + 8] != b"IEND":
+        size = int.from_bytes(data[at : at + 4])
+        if data[at + 4 : at + 8] == b"IDAT":
+            chunks.append(data[at + 8 : at + 8 + size])
+        at += size + 12  # with the size, the name and the checksum
+
+    def unpacked(into: str, layout: str) -> UInt16[np.ndarray, "h w bands"]:
+        image = PIL.Image.frombytes(into, picture.size, b"".join(chunks), "zip", layout, interlaced)
+        return np.asarray(image).astype(np.uint16)
+
+    if mode == "LA":  # its four bytes fill an 8-bit RGBA pixel
+        both = unpacked("RGBA", "RGBA")
+        return both[..., [0, 0, 0, 2]] << 8 | both[..., [1, 1, 1, 3]]
+    samples = unpacked(mode, f"{mode};16B") << 8 | unpacked(mode, f"{mode};16L")
+    if mode == "RGBA":
+        return samples
+    clear = (samples == np.array(picture.info.get("transparency", -1))).all(axis=2)
+    return np.dstack([samples, np.where(clear, 0, 65535).astype(np.uint16)])
+
+
+def _orientation(picture: "PngImageFile") -> int:
+    """How EXIF tells viewers to turn or mirror the picture. 1 is not at all."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            orientation = picture.getexif().get(_ORIENTATION)
+    except (SyntaxError, ValueError, TypeError, struct.error):  # viewers ignore damaged EXIF too
+        return 1
+    return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
+
+
+def _warn_of_display(
+    source: Source, frames: int, dpi: tuple[float, float] | None, orientation: int
+) -> None:
+    """Say where a viewer shows something other than the pixels that are read."""
+    if frames > 1:
+        source.warn(f"only the first of {frames} frames is read. Save each to a file of its own.")
+    if orientation != 1:
+        source.warn(
+            f"viewers turn or mirror this image (its EXIF orientation is {orientation}), and it is "
+            "read as stored, not turned. To use it as shown, export it from a viewer without EXIF."
+        )
+    if dpi and min(dpi) > 0 and max(dpi) > 1.01 * min(dpi):
+        source.warn(
+            f"the pixels are not square ({dpi[0]:.4g} by {dpi[1]:.4g} to the inch), and are read "
+            "as if they were. Resample the image to square pixels."
+        )
+
+
 def write(image: Image, suffix: str) -> bytes:
-    """Grey, with the depth that the image came in, or else 16 bits."""
+    """Grey, with the depth, resolution and orientation that the image came in, or else 16 bits."""
     import PIL.Image
 
     if image.values.ndim != 2:
         raise ValueError("PNG holds 2-D images only. Use .npy for a volume.")
     origin = origin_of(image)
-    white = origin.white if isinstance(origin, _PngOrigin) else 65535
+    if not isinstance(origin, _PngOrigin):
+        origin = _PngOrigin(suffix=suffix)
+    white = origin.white
     if np.abs(image.values - 0.5).max() > 0.5 + 0.5 / white:
         message = "PNG holds values from 0 to 1, so others are clipped. Use .npy to keep them."
         warnings.warn(message, HamflowWarning, stacklevel=4)
     levels = np.rint(image.values.clip(0, 1) * white).astype(np.min_scalar_type(white))
-    buffer = io.BytesIO()
-    PIL.Image.fromarray(levels).save(buffer, "PNG")
+    buffer, exif = io.BytesIO(), PIL.Image.Exif()
+    if origin.orientation != 1:
+        exif[_ORIENTATION] = origin.orientation
+    PIL.Image.fromarray(levels).save(buffer, "PNG", dpi=origin.dpi, exif=exif)
     return buffer.getvalue()
 
 
