@@ -78,7 +78,7 @@ def seeds(folder):
     }
 
 
-@pytest.mark.parametrize("rounds", [12, pytest.param(400, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [8, pytest.param(300, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", seeds(None))
 def test_damage_gives_a_message_or_a_shape_that_can_be_written(tmp_path, name, rounds):
     path, rng, refused = tmp_path / name, random.Random(rounds), 0

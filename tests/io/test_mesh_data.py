@@ -68,7 +68,7 @@ ENCODINGS = [
 ]
 
 
-@pytest.mark.parametrize("suffix", [".vtp", ".vtu"])
+@pytest.mark.parametrize("suffix", [".vtp", pytest.param(".vtu", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("steps", ENCODINGS, ids="-".join)
 def test_xml_files_in_every_encoding_keep_everything(tmp_path, steps, suffix):
     mesh = as_grid(rich()) if suffix == ".vtu" else rich()

@@ -165,7 +165,7 @@ def test_damaged_exif_is_ignored(tmp_path, recwarn, exif):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"dpi": (100, 200)}, "not square"),
+        ({"dpi": (100, 200)}, "not square, but 2 times as wide"),
         ({"save_all": True, "append_images": [PIL.Image.new("L", (2, 1))]}, "first of 2 frames"),
     ],
 )

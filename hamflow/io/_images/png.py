@@ -54,10 +54,10 @@ def read(source: Source) -> list[Image]:
             else:
                 pixels = np.asarray(picture.convert("RGBA"))
             frames, dpi = picture.n_frames, picture.info.get("dpi")
-            orientation = _orientation(picture)
+            density, orientation = picture.info.get("aspect", dpi), _orientation(picture)
     except (OSError, SyntaxError, ValueError, EOFError, IndexError, struct.error) as error:
         raise source.error(f"the image cannot be decoded ({error}). {RECOPY}") from None
-    _warn_of_display(source, frames, dpi, orientation)
+    _warn_of_display(source, frames, density, orientation)
     white = 65535 if bits == 16 else 255
     notes = ["values run from 0 (black) to 1 (white)"]
     values = (pixels if pixels.ndim == 2 else brightness(source, pixels[..., :3])) / white
@@ -110,7 +110,7 @@ def _orientation(picture: "PngImageFile") -> int:
 
 
 def _warn_of_display(
-    source: Source, frames: int, dpi: tuple[float, float] | None, orientation: int
+    source: Source, frames: int, density: tuple[float, float] | None, orientation: int
 ) -> None:
     """Say where a viewer shows something other than the pixels that are read."""
     if frames > 1:
@@ -120,10 +120,10 @@ def _warn_of_display(
             f"viewers turn or mirror this image (its EXIF orientation is {orientation}), and it is "
             "read as stored, not turned. To use it as shown, export it from a viewer without EXIF."
         )
-    if dpi and min(dpi) > 0 and max(dpi) > 1.01 * min(dpi):
+    if density and min(density) > 0 and max(density) > 1.01 * min(density):
         source.warn(
-            f"the pixels are not square ({dpi[0]:.4g} by {dpi[1]:.4g} to the inch), and are read "
-            "as if they were. Resample the image to square pixels."
+            f"the pixels are not square, but {density[1] / density[0]:.3g} times as wide as high, "
+            "and are read as if they were square. Resample the image to square pixels."
         )
 
 

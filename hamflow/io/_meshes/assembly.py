@@ -90,8 +90,8 @@ def _cells(source: Source, mesh: Mesh) -> Int[np.ndarray, "m corners"] | None:
     segments, triangles = ([part for part in parts if len(part)] for parts in (segments, triangles))
     if segments and triangles:
         source.warn(
-            "the surface is matched and the lines are not: they only move with it. To match them, "
-            "save them to a file of their own."
+            "the surface is read as the shape's cells and the lines are not: they only move with "
+            "it. To use them, save them to a file of their own."
         )
     cells = np.concatenate(triangles or segments) if triangles or segments else None
     if cells is not None and np.isnan(points[:, 0])[cells].any():

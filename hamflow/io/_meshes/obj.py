@@ -14,7 +14,7 @@ from .._numbers import format_rows, quoted, to_floats
 from .._source import RECOPY, Source
 from . import assembly, restoring
 from .cursor import encoded
-from .marks import other_fields
+from .marks import Marks, other_fields
 from .mesh import Array, Arrays, Cells, Kind, Mesh
 from .rows import as_text
 from .splitting import plain
@@ -107,7 +107,7 @@ def write(shape: Shape, suffix: str) -> bytes:
     lost = [a for a in (*mesh.point_data, *mesh.cell_data) if a not in colours]
     restoring.warn_of_format([*lost, *other_fields(mesh)], mesh, "OBJ")
     vertices = np.hstack([mesh.points, *(array.values[:, :3] / 255 for array in colours)])
-    parts = [*(f"# {comment}\n" for comment in mesh.comments), format_rows(vertices, "v ")]
+    parts = [f"# {Marks.of(origin).comment()}\n", format_rows(vertices, "v ")]
     parts += [_cell_lines(plain(block), "f ", 3) for block in mesh.surface]
     parts += [_cell_lines(block, "l ", 2) for block in mesh.of_kind(Kind.LINES)]
     return encoded("".join(parts))

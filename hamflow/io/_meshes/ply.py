@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Float, Int, Real
 
 from ..._shapes import Shape, origin_of
 from .._format import Format
@@ -44,7 +44,7 @@ def read(source: Source) -> list[Shape]:
     if strips := named.get("tristrips"):
         raise strips.error(source, "strips are not read. Export the mesh with faces.")
 
-    def indices(element: Element, values: Shaped[np.ndarray, "rows columns"]) -> np.ndarray:
+    def indices(element: Element, values: Real[np.ndarray, "rows k"]) -> Int[np.ndarray, " all"]:
         return assembly.checked_indices(
             values.ravel(), len(points), lambda _, why: element.error(source, why)
         )

@@ -1,7 +1,7 @@
 """Split polylines into segments, and polygons and strips into triangles."""
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Complex, Float, Int
 
 from .._source import Source
 from .mesh import Cells, Kind, rows_of
@@ -119,7 +119,7 @@ def _ears(outline: Float[np.ndarray, "k 2"]) -> list[list[int]]:
     remains = np.ones(len(outline), bool)
     while len(left) > 2:
         ear = [left[(at + step) % len(left)] for step in (-1, 0, 1)]
-        if _is_ear(*corners[ear], corners[remains]):
+        if _is_ear(corners[ear], corners[remains]):
             ears.append(ear)
             remains[left.pop(at)] = False
             at, failures = (at - 1) % len(left), 0
@@ -130,8 +130,9 @@ def _ears(outline: Float[np.ndarray, "k 2"]) -> list[list[int]]:
     return ears
 
 
-def _is_ear(a: complex, b: complex, c: complex, corners: np.ndarray) -> bool:
-    """Whether b is an ear between a and c. Points of the plane are complex numbers here."""
+def _is_ear(triangle: Complex[np.ndarray, "3"], corners: Complex[np.ndarray, " k"]) -> bool:
+    """Whether the triangle's middle corner is an ear. Points of the plane are complex here."""
+    a, b, c = triangle
     round_off = 1e-13
     turn = ((b - a).conjugate() * (c - b)).imag
     if abs(turn) <= round_off or turn < 0:

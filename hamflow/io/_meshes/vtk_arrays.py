@@ -107,7 +107,8 @@ class ArrayReader:
     def _field_array(self, words: list[str]) -> None:
         if len(words) == 4:
             name, components, rows, kind = words
-            self._add(name, self._values(*map(self._cursor.count, (rows, components)), kind))
+            count = self._cursor.count
+            self._add(name, self._values(count(rows), count(components), kind))
         elif words != ["NULL_ARRAY"]:
             raise self._cursor.error(f"{quoted(' '.join(words))} does not open an array.")
 

@@ -5,6 +5,8 @@ import binascii
 import lzma
 import re
 import zlib
+from collections.abc import Callable
+from typing import Literal
 from xml.etree import ElementTree
 
 import numpy as np
@@ -22,7 +24,7 @@ _NUMBERS = ["Float32", "Float64", *(f"{u}Int{bits}" for u in ("", "U") for bits 
 _TYPES = {name: np.dtype(name.lower()) for name in _NUMBERS}
 _TYPES |= {"Bit": np.dtype(bool), "String": np.dtype(object)}
 _NAMES = {dtype: name for name, dtype in _TYPES.items()}
-_INFLATERS = {
+_INFLATERS: dict[str, Callable[[], "zlib._Decompress | lzma.LZMADecompressor"]] = {
     "vtkZLibDataCompressor": zlib.decompressobj,
     "vtkLZMADataCompressor": lambda: lzma.LZMADecompressor(memlimit=2**28),
 }
@@ -76,7 +78,7 @@ class Document:
         except (ElementTree.ParseError, LookupError, ValueError) as error:
             raise source.error(f"this is not VTK's XML ({error}). {RECOPY}") from None
         order = self._choice("byte_order", "LittleEndian", "BigEndian")
-        self._order = "<" if order == "LittleEndian" else ">"
+        self._order: Literal["<", ">"] = "<" if order == "LittleEndian" else ">"
         self._header = _TYPES[self._choice("header_type", "UInt32", "UInt64")]
 
     def _choice(self, key: str, default: str, *others: str) -> str:
