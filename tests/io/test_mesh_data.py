@@ -56,6 +56,12 @@ def test_legacy_files_keep_everything(tmp_path, encoding, version, is_grid):
     assert contents(result) == contents(mesh)
 
 
+def test_padded_lines_change_no_text(tmp_path):
+    path = save(tmp_path / "a.vtk", rich())
+    path.write_bytes(path.read_bytes().replace(b"\n", b" \r\n"))
+    assert contents(opened(moved(path))) == contents(rich())
+
+
 ENCODINGS = [
     ["SetDataModeToAscii"],
     ["SetDataModeToBinary", "SetByteOrderToBigEndian"],

@@ -159,7 +159,8 @@ class ArrayReader:
 
 
 def _unescaped(text: str) -> str:
-    return urllib.parse.unquote(text, errors="surrogateescape")
+    """Undo `_escaped`. The text's own spaces are escaped, so those round it are padding."""
+    return urllib.parse.unquote(text.strip(" \t"), errors="surrogateescape")
 
 
 def _escaped(text: str) -> str:
