@@ -18,6 +18,7 @@ _MODULES = [  # in the order in which messages name them
     "._landmarks.idav",
     "._landmarks.elastix",
     "._meshes.vtk",
+    "._meshes.vtk_xml",
     "._meshes.ply",
     "._meshes.obj",
     "._meshes.stl",
