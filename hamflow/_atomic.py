@@ -2,17 +2,54 @@
 
 import contextlib
 import contextvars
+import dataclasses
+import errno
 import os
 import secrets
+import shutil
+import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 MAX_BYTES = 2**30
 """The size of the largest file that is read, be it data or a model."""
 
+
+class WriteError(ValueError):
+    """The system refused to write a file, as it does on a full disk."""
+
+    def __init__(self, path: str | os.PathLike[str], cause: OSError) -> None:
+        super().__init__(path, cause)
+        self.path, self.cause = path, cause
+
+    def __str__(self) -> str:
+        is_full = self.cause.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "Make room, or choose" if is_full else "Choose"
+        reason = self.cause.strerror or self.cause
+        return f"{self.path}: {reason}. {remedy} another place to write to."
+
+
+@dataclasses.dataclass
+class Ledger:
+    """What has been written, for a thread that may have to end the process and account for it.
+
+    Attributes:
+        written: The files that are in place.
+        scratch: Those that are under way.
+        lock: While a thread holds it, no other puts a file in place.
+    """
+
+    written: list[Path] = dataclasses.field(default_factory=list)
+    scratch: set[Path] = dataclasses.field(default_factory=set)
+    lock: contextlib.AbstractContextManager[bool] = dataclasses.field(
+        default_factory=threading.RLock
+    )
+
+
 _kept: contextvars.ContextVar[frozenset[tuple[int, int]]] = contextvars.ContextVar(
     "kept", default=frozenset()
 )
+_ledger: contextvars.ContextVar[Ledger | None] = contextvars.ContextVar("ledger", default=None)
 
 
 def _identity(file: Path) -> tuple[int, int]:
@@ -32,11 +69,55 @@ def keeping(inputs: Iterable[Path]) -> Iterator[None]:
         _kept.reset(token)
 
 
+def is_input(file: Path) -> bool:
+    """Whether `keeping` protects this file."""
+    return file.is_file() and _identity(file) in _kept.get()
+
+
 def refuse_inputs(*files: Path) -> None:
     """Raise `ValueError` if `keeping` protects any of these files."""
-    for file in files:
-        if file.is_file() and _identity(file) in _kept.get():
-            raise ValueError(f"{file} is also an input, and would be lost. Write to another place.")
+    for file in filter(is_input, files):
+        raise ValueError(f"{file} is also an input, and would be lost. Write to another place.")
+
+
+@contextlib.contextmanager
+def accounting() -> Iterator[Ledger]:
+    """Enter what the block writes in a ledger."""
+    token = _ledger.set(ledger := Ledger())
+    try:
+        yield ledger
+    finally:
+        _ledger.reset(token)
+
+
+@contextlib.contextmanager
+def writing_to(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn an `OSError`, which may name no file or a scratch one, into a `WriteError`."""
+    try:
+        yield
+    except OSError as error:
+        raise WriteError(path, error) from None
+
+
+def prepare(path: Path) -> Path:
+    """Check that `path` may be replaced, make its folders, and return it with links followed."""
+    refuse_inputs(path)
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise ValueError(f"{path} is a folder or a device, not a file. Give the name of a file.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return target
+
+
+def put(finished: Path, path: Path) -> None:
+    """Move a finished file to `path`. It takes the permissions of any that it replaces."""
+    ledger = _ledger.get() or Ledger()
+    with writing_to(path), ledger.lock:
+        target = prepare(path)
+        if target.exists():
+            shutil.copymode(target, finished)
+        os.replace(finished, target)
+        ledger.written.append(path)
 
 
 @contextlib.contextmanager
@@ -46,25 +127,20 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     The scratch file keeps the suffix, since some writers choose their format by it. Missing
     folders are made.
     """
-    refuse_inputs(Path(path))
-    target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():
-        raise ValueError(f"{path} is a folder or a device, not a file. Give the name of a file.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = target.with_name(f".{secrets.token_hex(6)}{target.suffix}")
-    try:
-        yield scratch
-        if target.exists():
-            scratch.chmod(target.stat().st_mode)
-        os.replace(scratch, target)
-    finally:
-        scratch.unlink(missing_ok=True)
+    ledger = _ledger.get() or Ledger()
+    with writing_to(path):
+        target = prepare(Path(path))
+        scratch = target.with_name(f".{secrets.token_hex(6)}{target.suffix}")
+        ledger.scratch.add(scratch)
+        try:
+            yield scratch
+            put(scratch, Path(path))
+        finally:
+            scratch.unlink(missing_ok=True)
+            ledger.scratch.discard(scratch)
 
 
 def store(path: str | os.PathLike[str], content: str | bytes) -> None:
     """Put `content` at `path`, whole or not at all, or raise `ValueError`. Text becomes UTF-8."""
-    try:
-        with replacing(path) as scratch:
-            scratch.write_bytes(content.encode() if isinstance(content, str) else content)
-    except OSError as error:
-        raise ValueError(f"{path}: {error.strerror}. Choose another place to write to.") from None
+    with replacing(path) as scratch:
+        scratch.write_bytes(content.encode() if isinstance(content, str) else content)

@@ -2,16 +2,16 @@
 
 import argparse
 import importlib
-import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from .._atomic import keeping
+from .._atomic import WriteError, keeping
 from .._errors import HamflowWarning, SolveError
 from .._spelling import spelled_as
+from . import _cache, _interrupts, _streams
 from ._arguments import flag
 from ._output import BAD_INPUT, FAILED, INTERRUPTED, say
 from ._parser import make_parser
@@ -25,31 +25,47 @@ _RENAMED = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command, and return 0 if it is done, 1 if it failed, or 2 for bad input."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # for names and symbols that the terminal lacks
-            stream.reconfigure(errors="backslashreplace")
-    args = make_parser().parse_args(argv)
-    with warnings.catch_warnings():
+    """Run the command, and return 0 if it is done, 1 if it failed, 2 for bad input, or 130.
+
+    Without `argv` it takes the process to be its own, which it may start again or end.
+    """
+    if argv is None:
+        _streams.leave_ascii_locale()
+    with _streams.forgiving() as results, _interrupts.handled(), warnings.catch_warnings():
         warnings.simplefilter("default", HamflowWarning)
-        warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-        try:
-            with keeping(_paths_read(args)), spelled_as(_flags(args)):
-                status = importlib.import_module(f"._{args.command}", __name__).run(args)
-            sys.stdout.flush()
-            return status or 0
-        except BrokenPipeError:  # the reader has gone, as `head` does
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return 0
-        except KeyboardInterrupt:
-            say("interrupted")
-            return INTERRUPTED
-        except Exception as error:
-            if os.environ.get("HAMFLOW_TRACEBACK"):
-                raise
+        warnings.filterwarnings("always", _cache.FAULT)
+        warnings.showwarning = _show_warning
+        status = _run(argv, results)
+        if _interrupts.is_asked() and argv is None:
+            results.flush()
+            os._exit(status)  # an orderly exit would wait for XLA's threads, or crash among them
+    return status
+
+
+def _run(argv: Sequence[str] | None, results: _streams.Forgiving) -> int:
+    try:
+        args = make_parser().parse_args(argv)
+        with keeping(_paths_read(args)), spelled_as(_flags(args)):
+            status = importlib.import_module(f"._{args.command}", __name__).run(args)
+        results.check("standard output")
+        return INTERRUPTED if _interrupts.is_asked() else status or 0
+    except KeyboardInterrupt:
+        pass
+    except Exception as error:
+        if os.environ.get("HAMFLOW_TRACEBACK"):
+            raise
+        # An interrupt that meets an import or a callback comes out as some other error.
+        if isinstance(error, WriteError | SolveError) or not _interrupts.is_asked():
             message, status = _describe(error)
             say(f"error: {message}")
             return status
+    say(_interrupts.account())
+    return INTERRUPTED
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    if not _cache.mend(str(message)):
+        say(f"warning: {message}")
 
 
 def _flags(args: argparse.Namespace) -> dict[str, str]:
@@ -71,14 +87,22 @@ def _is_out_of_memory(error: Exception) -> bool:
 
 
 def _describe(error: Exception) -> tuple[str, int]:
+    from numpy.linalg import LinAlgError
+
     if _is_out_of_memory(error):
         return "Memory ran out. Use fewer points, or --float32.", FAILED
+    if isinstance(error, LinAlgError):
+        return f"The linear algebra failed: {error}. Try a larger --nugget or --ridge.", FAILED
+    if isinstance(error, OverflowError):
+        return "A number is too large to compute with. Rescale the data or the options.", BAD_INPUT
+    if isinstance(error, WriteError | SolveError):
+        return str(error), FAILED
     if isinstance(error, ValueError):
         return str(error), BAD_INPUT
-    if isinstance(error, OSError):
+    if isinstance(error, OSError) and error.filename is not None:
         return f"{error.filename}: {error.strerror}. Check the path.", BAD_INPUT
-    if isinstance(error, SolveError):
-        return str(error), FAILED
+    if isinstance(error, OSError):
+        return f"The system reports: {error}.", FAILED
     return (
         f"{type(error).__name__}: {error}\nThis is a fault in hamflow. "
         "Set HAMFLOW_TRACEBACK=1 to see where, and please report it.",

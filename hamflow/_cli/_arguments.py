@@ -43,6 +43,10 @@ def _number(
 finite = _number(float, "a finite number", lambda x: True)
 positive = _number(float, "a finite number greater than zero", lambda x: x > 0)
 not_negative = _number(float, "a finite number that is not negative", lambda x: x >= 0)
+# Lengths and prices are squared, and the squares must be within the range of float64.
+length = _number(float, "greater than zero: from 1e-150 to 1e150", lambda x: 1e-150 <= x <= 1e150)
+price = _number(float, "a number that is not negative, up to 1e150", lambda x: 0 <= x <= 1e150)
+positive_price = _number(float, "greater than zero, up to 1e150", lambda x: 0 < x <= 1e150)
 count = _number(int, "a whole number, at least 1", lambda n: n >= 1)
 whole = _number(int, "a whole number, at least 0", lambda n: n >= 0)
 
@@ -75,7 +79,7 @@ def add_table(parser: argparse.ArgumentParser, features: int, *, dialect: bool =
     add("--task", choices=["regression", "classification"], help="default: from the target")
     add("--activation", type=str.lower, choices=ACTIVATIONS, help="default: tanh")
     add("--features", type=count, metavar="D", help=f"of the head (default: {features})")
-    add("--ridge", type=positive, metavar="R", help="the price of the head (default: 0.01)")
+    add("--ridge", type=positive_price, metavar="R", help="the price of the head (default: 0.01)")
     if dialect:
         add_dialect(add)
 
@@ -93,7 +97,7 @@ def add_reading(parser: argparse.ArgumentParser, *, momenta: bool = False) -> No
 
 def add_kernel(parser: argparse.ArgumentParser, width: str, kernels: Sequence[str]) -> None:
     add = parser.add_argument
-    add("--width", type=positive, metavar="W", help=f"w in exp(-r^2/2w^2){width}")
+    add("--width", type=length, metavar="W", help=f"w in exp(-r^2/2w^2){width}")
     add(
         "--kernel",
         type=str.lower,
@@ -102,7 +106,7 @@ def add_kernel(parser: argparse.ArgumentParser, width: str, kernels: Sequence[st
         metavar="K",
         help=f"{', '.join(kernels)} (default: gaussian)",
     )
-    add("--nugget", type=not_negative, default=0.0, metavar="R", help="adds R|p|^2/2 to H")
+    add("--nugget", type=price, default=0.0, metavar="R", help="adds R|p|^2/2 to H")
 
 
 def add_stepping(parser: argparse.ArgumentParser, *, steps: str, kernel_tol: str) -> None:

@@ -9,13 +9,16 @@ _LONG = 2e9  # pairs times evaluations, from which a shot takes seconds
 
 
 @contextlib.contextmanager
-def for_fit(description: str, *, show: bool = True) -> Iterator[Callable[[int, float], None]]:
-    """Count a fit's evaluations, beside its objective."""
+def for_fit(
+    description: str, evaluated: Callable[[], None], *, show: bool = True
+) -> Iterator[Callable[[int, float], None]]:
+    """Count a fit's evaluations, beside its objective, and call `evaluated` after each."""
     with bar(description, total=None, show=show, unit=" evaluations") as shown:
 
         def advance(_: int, objective: float) -> None:
             shown.set_postfix_str(f"objective {objective:.6g}", refresh=False)
             shown.update()
+            evaluated()
 
         yield advance
 

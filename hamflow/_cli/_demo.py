@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import io
-from . import _output, _runtime
+from . import _folder, _output, _runtime
 from ._output import say
 
 if TYPE_CHECKING:
@@ -17,25 +17,35 @@ if TYPE_CHECKING:
 
 def run(args: argparse.Namespace) -> None:
     _output.check_destination(args.out, "--out")
-    _runtime.start()
-    from .._registration import circle_to_starfish
-
-    say("registering a circle to a starfish; the first run spends most of its time compiling")
-    circle, starfish, result = circle_to_starfish()
-
     picture = args.out / "demo.png"
-    io.write(args.out / "source.vtk", circle)
-    io.write(args.out / "target.vtk", starfish)
-    io.save(args.out / "model.npz", result.flow)
-    _output.save_figure(_draw(circle, starfish, result.flow), picture)
-    distance = float(result.flow.length)
-    if args.json:
-        return _output.print_json(
-            {"picture": picture, "distance": distance, "converged": result.converged}
-        )
-    print(f"The distance is {distance:.3f}, found in {result.evaluations} evaluations.")
-    print(f"The picture is {picture.absolute()}")
-    print("The two shapes and the model are beside it, for `hamflow register` and `apply`.")
+    with _folder.claimed(args.out, "demo") as folder:
+        _runtime.start()
+        from .._registration import circle_to_starfish
+
+        say("registering a circle to a starfish; the first run spends most of its time compiling")
+        circle, starfish, result = circle_to_starfish()
+        report: dict[str, object] = {
+            "picture": None,
+            "distance": float(result.flow.length),
+            "converged": result.converged,
+        }
+
+        def show() -> None:
+            if args.json:
+                return _output.print_json(report)
+            distance, count = report["distance"], result.evaluations
+            print(f"The distance is {distance:.3f}, found in {count} evaluations.")
+
+        with _output.or_else(show), _folder.last_step(folder) as staged:
+            io.write(staged(args.out / "source.vtk"), circle)
+            io.write(staged(args.out / "target.vtk"), starfish)
+            io.save(staged(args.out / "model.npz"), result.flow)
+            _output.save_figure(_draw(circle, starfish, result.flow), staged(picture))
+    report["picture"] = picture
+    show()
+    if not args.json:
+        print(f"The picture is {picture.absolute()}")
+        print("The two shapes and the model are beside it, for `hamflow register` and `apply`.")
 
 
 def _draw(source: io.Shape, target: io.Shape, flow: "GeodesicFlow") -> "Figure":

@@ -1,17 +1,19 @@
 """Results go to standard output and to files; all else goes to standard error."""
 
 import argparse
+import contextlib
 import csv
 import io
 import json
 import math
 import os
+import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeAlias, runtime_checkable
 
-from .._atomic import refuse_inputs, replacing
+from .._atomic import WriteError, refuse_inputs, replacing
 from .._errors import some
 
 if TYPE_CHECKING:
@@ -23,6 +25,8 @@ NUGGET_NOTE = (
     "note: a nugget moves the control points alone, so what `apply` gives for them falls short of "
     "the warped source of `register`"
 )
+
+_NUMBERS = re.compile(r"(-?[\d.]+(e[-+]\d+)?(,? |$))+")  # as a list of them is printed
 
 Json: TypeAlias = "dict[str, Json] | list[Json] | str | float | None"
 
@@ -72,25 +76,58 @@ def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(plain(value), indent=2) + "\n")
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write a table in which no text can be taken for a formula. None is an empty cell."""
+def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """A table in which no text can be taken for a formula. None is an empty cell."""
     from ..io import safe_cell
 
     text = io.StringIO()
-    cells = ([safe_cell(c) if isinstance(c, str) else c for c in map(plain, row)] for row in rows)
-    csv.writer(text, lineterminator="\n").writerows([header, *cells])
-    write_text(path, text.getvalue())
+    csv.writer(text, lineterminator="\n").writerows(
+        [safe_cell(cell) if isinstance(cell, str) else cell for cell in map(plain, row)]
+        for row in [header, *rows]
+    )
+    return text.getvalue()
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    write_text(path, as_csv(header, rows))
+
+
+@contextlib.contextmanager
+def or_else(print_results: Callable[[], None]) -> Iterator[None]:
+    """If the block cannot write its files, print the results before that is reported."""
+    try:
+        yield
+    except WriteError:
+        print_results()
+        raise
+
+
+def file_names(names: Iterable[str]) -> list[str]:
+    """`safe_file_names`, in UTF-8 where the locale's encoding lacks one of a name's letters."""
+    from ..io import safe_file_names
+
+    def spelled(name: str) -> str:
+        try:
+            os.fsencode(name)
+        except UnicodeEncodeError:
+            return os.fsdecode(name.encode())
+        return name
+
+    return [spelled(name) for name in safe_file_names(names)]
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], digits: int = 6) -> None:
-    from ..io import one_line
+    """Aligned columns, in which no text can be taken for a formula."""
+    from ..io import safe_cell
 
     def text(cell: Json) -> str:
         if cell is None:
             return "-"
-        return f"{cell:.{digits}g}" if isinstance(cell, float) else one_line(str(cell))
+        if isinstance(cell, float):
+            return f"{cell:.{digits}g}"
+        return str(cell) if _NUMBERS.fullmatch(str(cell)) else safe_cell(str(cell))
 
-    lines = [list(header), *([text(cell) for cell in map(plain, row)] for row in rows)]
+    lines = [[text(cell) for cell in map(plain, row)] for row in [header, *rows]]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(cell.ljust(w) for cell, w in zip(line, widths, strict=True)).rstrip())

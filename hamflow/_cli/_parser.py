@@ -16,9 +16,10 @@ from ._arguments import (
     command,
     count,
     finite,
+    length,
     list_of,
-    not_negative,
     positive,
+    price,
     whole,
 )
 from ._parser_studies import add_studies
@@ -29,7 +30,7 @@ def make_parser() -> argparse.ArgumentParser:
         prog="hamflow",
         description="Shoot geodesics, register shapes and learn from tables, with Hamiltonian "
         "flows of kernels.",
-        epilog="Exit status: 0 done, 1 the computation failed, 2 bad input.",
+        epilog="Exit status: 0 done, 1 the computation failed, 2 bad input, 130 interrupted.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"hamflow {__version__}")
@@ -80,21 +81,21 @@ def _register(commands: Commands) -> None:
     add_kernel(parser, chosen, SHAPE_KERNELS)
     add(
         "--coarse-width",
-        type=positive,
+        type=length,
         metavar="W",
         help="add a Gaussian this wide to the kernel, to move the shape as a whole "
         "(default: only without --width, and if a target lies far off)",
     )
     add("--loss", type=str.lower, choices=LOSSES, help="what to match" + chosen)
-    add("--loss-width", type=positive, metavar="S", help="of a varifold, current or cloud" + chosen)
+    add("--loss-width", type=length, metavar="S", help="of a varifold, current or cloud" + chosen)
     add(
         "--coarse-stages",
-        type=lambda text: [] if text.lower() == "none" else list_of(positive)(text),
+        type=lambda text: [] if text.lower() == "none" else list_of(length)(text),
         metavar="S,...",
         help="the loss's widths, or the images' blurs in pixels, of short fits that go first; "
         "or 'none' (default: from the data, but none with --loss-width)",
     )
-    add("--nu", type=not_negative, help="the price of deformation" + chosen)
+    add("--nu", type=price, help="the price of deformation" + chosen)
     add(
         "--align",
         choices=ALIGNMENTS,
@@ -123,6 +124,7 @@ def _register(commands: Commands) -> None:
         kernel_tol="the fastest of exact and 1e-4",
     )
     add("--out", type=Path, metavar="DIR", help="for the model, the warped source and the report")
+    add("--resume", action="store_true", help="keep the targets that the run in --out finished")
     add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg; one for each target")
     add_reading(parser)
 
@@ -150,7 +152,7 @@ def _train(commands: Commands) -> None:
         metavar="L",
         help="a number, 'continuous', or 0 for the head alone (default: 4)",
     )
-    add("--nu", type=not_negative, help="the price of the flow (default: 0.01)")
+    add("--nu", type=price, help="the price of the flow (default: 0.01)")
     add("--loss", choices=["ridge", "hinge", "recovery"], help="default: ridge")
     for flag, whose in [("", "the flow's"), ("head-", "the head's")]:
         add(
@@ -160,8 +162,8 @@ def _train(commands: Commands) -> None:
             metavar="K",
             help=f"{whose}, as for shoot (default: from --activation)",
         )
-        add(f"--{flag}width", type=positive, metavar="W", help="its width, in standard deviations")
-        add(f"--{flag}nugget", type=not_negative, metavar="R", help="its nugget for each sample")
+        add(f"--{flag}width", type=length, metavar="W", help="its width, in standard deviations")
+        add(f"--{flag}nugget", type=price, metavar="R", help="its nugget for each sample")
     add("--standardize", action=argparse.BooleanOptionalAction, help="the columns (default: yes)")
     add("--max-evaluations", type=count, metavar="N", help="default: 2000, or fewer if large")
     add("--tol", type=positive, help="the relative change at which to stop (default: 1e-4)")

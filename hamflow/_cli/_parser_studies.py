@@ -14,8 +14,9 @@ from ._arguments import (
     count,
     finite,
     list_of,
-    not_negative,
     positive,
+    positive_price,
+    price,
     whole,
 )
 
@@ -48,7 +49,7 @@ def _depth(studies: Commands) -> argparse.ArgumentParser:
     parser = command(studies, "depth", "compare L layers with their continuous limit")
     add = parser.add_argument
     add("table", type=Path, nargs="?", metavar="TABLE", help="your own, as for train")
-    add("--nu", type=positive, help="the price of the flow (default: 1, or 0.1 for a table)")
+    add("--nu", type=positive_price, help="the price of the flow (default: 1, or 0.1 for a table)")
     add("--layers", type=list_of(count), metavar="L,...", help="default: 2,4,8,...,256")
     add_table(parser, 64)
     return parser
@@ -58,7 +59,7 @@ def _mean_field(studies: Commands) -> argparse.ArgumentParser:
     parser = command(studies, "mean-field", "compare N samples with their mean-field limit")
     add = parser.add_argument
     add("table", type=Path, nargs="?", metavar="TABLE", help="your own, as for train")
-    add("--nu", type=positive, help="the price of the flow (default: 0.1)")
+    add("--nu", type=positive_price, help="the price of the flow (default: 0.1)")
     add("--sizes", type=list_of(count), metavar="N,...", help="default: 128,256,...,4096")
     add("--seeds", type=count, metavar="K", help="samples to train at each size (default: 12)")
     add("--seed", type=whole, help="of the samples (default: 0)")
@@ -74,9 +75,9 @@ def _sensitivity(studies: Commands) -> argparse.ArgumentParser:
     add("--time", type=finite, metavar="T", help="the end (default: the problem's, or 1)")
     add("--steps", type=count, metavar="N", help="at least so many (default: enough for 1e-8)")
     add("--table", type=Path, help="your own samples for the model, as for train")
-    add("--nu", type=positive, help="the price of the model's flow (default: 0.01)")
+    add("--nu", type=positive_price, help="the price of the model's flow (default: 0.01)")
     add("--layers", type=count, metavar="L", help="of the model (default: 4)")
-    add("--nuggets", type=list_of(not_negative), metavar="R,...", help="default: 0,0.001,...,1")
+    add("--nuggets", type=list_of(price), metavar="R,...", help="default: 0,0.001,...,1")
     add("--noise", type=positive, help="in standard deviations of the inputs (default: 0.01)")
     add("--seeds", type=count, metavar="K", help="how many perturbations (default: 4)")
     add("--seed", type=whole, help="of the perturbations (default: 0)")

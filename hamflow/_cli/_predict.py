@@ -1,8 +1,6 @@
 """`hamflow predict`."""
 
 import argparse
-import csv
-import sys
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -53,13 +51,18 @@ def run(args: argparse.Namespace) -> None:
     scores = {} if y is None else trained.quality(report["predictions"], y)
     for name, score in scores.items():
         say(f"{name} against the table's own targets: {score:.6g}")
+
+    def show(*, is_saved: bool = False) -> None:
+        if args.json:
+            _output.print_json(report | scores)
+        elif not is_saved:
+            print(_output.as_csv(header, rows), end="")
+
     if args.out is not None:
-        _output.write_csv(args.out, header, rows)
+        with _output.or_else(show):
+            _output.write_csv(args.out, header, rows)
         say(f"wrote {args.out}")
-    if args.json:
-        _output.print_json(report | scores)
-    elif args.out is None:
-        csv.writer(sys.stdout, lineterminator="\n").writerows([header, *rows])
+    show(is_saved=args.out is not None)
     _train.draw(args, trained, x, y)
 
 

@@ -5,19 +5,32 @@ Unlike the library, it goes on past a target that fails.
 
 import argparse
 import concurrent.futures
+import contextlib
 import dataclasses
 import functools
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from numpy.linalg import LinAlgError
+
 from .. import _registration
+from .._atomic import WriteError
 from .._errors import SolveError
 from .._progress import bar
 from .._registration import Item, Unreadable, read_control_points, read_source, read_targets
 from .._shapes import notes_of
-from . import _bars, _inputs, _output, _register_report, _runtime
+from . import (
+    _bars,
+    _folder,
+    _inputs,
+    _interrupts,
+    _output,
+    _register_report,
+    _register_resume,
+    _runtime,
+)
 from ._output import BAD_INPUT, FAILED, INTERRUPTED, PICTURES, say
 from ._register_files import Files
 from ._register_report import Job
@@ -29,27 +42,69 @@ if TYPE_CHECKING:
 def run(args: argparse.Namespace) -> int:
     _output.check_destination(args.out, "--out")
     _output.check_destination(args.plot, "--plot", suffixes=PICTURES)
+    if args.resume and args.out is None:
+        raise ValueError("--resume goes on with the run in a folder. Give that as --out.")
+    with _folder.claimed(args.out, "register", ["model.npz", "*/model.npz"]) as folder:
+        return _run(args, folder)
+
+
+def _run(args: argparse.Namespace, folder: _folder.Folder | None) -> int:
     source, items = _read(args)
     _output.check_drawable(args, source.points.shape[1])
     jobs = [Job(item.name) for item in items]
-    files = Files(args.out, args.plot, source, jobs)
+    files = Files(folder, args.plot, source, jobs)
     _runtime.start(float32=args.float32)
     plan = _plan(_options(args), source, items, jobs)
     files.check()
-    with (
-        _runtime.compiling_lightly(plan.is_brief),
-        concurrent.futures.ThreadPoolExecutor(1) as other_core,
-    ):
+    with _runtime.compiling_lightly(plan.is_brief), _other_core() as other_core:
         if files.has_pictures:
             other_core.submit(importlib.import_module, "hamflow.plot")
         registrar = _registration.Registrar(plan)
         _register_report.announce(registrar, args.control_points)
+        if folder is not None:
+            folder.identity = _register_resume.identity(registrar, jobs, args.plot)
+            if args.resume:
+                _register_resume.restore(folder, jobs)
         ready = other_core.submit(_compile_assessment, registrar, files)
-        was_interrupted = _fit_each(jobs, registrar, files, ready)
+        try:
+            was_interrupted = _fit_each(jobs, registrar, files, ready)
+        except KeyboardInterrupt:
+            was_interrupted = True
+    for job in jobs:
+        job.is_pending = False
+    status = INTERRUPTED if was_interrupted else _status(jobs)
+    with _interrupts.deferred():
+        try:
+            _conclude(folder, files, registrar, status)
+        finally:
+            _register_report.print_results(registrar, jobs, as_json=args.json)
+    return status
+
+
+@contextlib.contextmanager
+def _other_core() -> Iterator[concurrent.futures.Executor]:
+    """A thread for work that can be done ahead. After a signal, nothing waits for it."""
+    executor = concurrent.futures.ThreadPoolExecutor(1)
+    try:
+        yield executor
+    finally:
+        executor.shutdown(wait=not _interrupts.is_asked(), cancel_futures=True)
+
+
+def _conclude(
+    folder: _folder.Folder | None, files: Files, registrar: "Registrar", status: int
+) -> None:
+    """Write the final tables, unless they alone would displace an earlier run, and say so."""
+    if folder is None:
+        return say("nothing was saved; give --out DIR for the model")
+    if not folder.has_begun and (folder.path / "report.json").exists():
+        return say(f"no file was written, and {folder.path} still holds the run before")
+    has_models = folder.has_begun
     files.write_tables(registrar)
-    _register_report.print_results(registrar, jobs, as_json=args.json)
-    say(f"wrote {args.out}" if args.out else "nothing was saved; give --out DIR for the model")
-    return INTERRUPTED if was_interrupted else _status(jobs)
+    if status == 0:
+        folder.complete()
+    wrote = f"wrote {folder.path}" if has_models else f"{folder.path} has tables, but no model"
+    say(f"interrupted; {wrote}. Add --resume to go on." if status == INTERRUPTED else wrote)
 
 
 def _read(args: argparse.Namespace) -> tuple[Item, list[Item | Unreadable]]:
@@ -101,39 +156,52 @@ def _fit_each(
     files: Files,
     ready: concurrent.futures.Future[None],
 ) -> bool:
-    """Fit and record the targets in turn, and tell whether the user interrupted that."""
-    are_several, was_interrupted = len(jobs) > 1, False
-    shows_fits = len(registrar.plan.targets) == 1 or sys.stderr.isatty()  # a log holds one bar
-    with bar("registering", total=len(jobs), show=are_several, unit="target") as progress:
-        for job in jobs:
+    """Fit and record the unfinished targets in turn, and tell whether that was interrupted."""
+    are_several, left = len(jobs) > 1, [job for job in jobs if not job.is_finished]
+    with bar("registering", total=len(left), show=are_several, unit="target") as progress:
+        for job in left:
             try:
-                if job.target is not None and not was_interrupted:
-                    with _bars.for_fit(job.name, show=shows_fits) as show:
-                        fitted = registrar.fit(job.target, show)
-                    was_interrupted = fitted.status == "interrupted"
-                    ready.result()
-                    found = registrar.assess(
-                        job.target,
-                        fitted,
-                        extra=files.grid(registrar.flow),
-                        frames=files.has_frames,
-                    )
-                    job.record(found.result)
-                    files.write(job, found)
+                _fit(job, registrar, files, ready)
+            except WriteError as error:
+                job.write_error = error
+                say(f"error: {error}")
             except (SolveError, ValueError) as error:
-                job.error = error
-            except KeyboardInterrupt:
-                was_interrupted = True
+                job.fail(error)
+                files.withdraw(job)
+            files.keep_tables_current(registrar)
             if job.error is not None and not are_several:
                 raise job.error
             if job.error is not None:
                 say(f"error: {job.name} is left out: {job.error}")
+            if _interrupts.is_asked() or job.row["status"] == "interrupted":
+                return True
             progress.update()
-    return was_interrupted
+    return False
+
+
+def _fit(
+    job: Job, registrar: "Registrar", files: Files, ready: concurrent.futures.Future[None]
+) -> None:
+    if job.target is None:
+        return
+    has_bar = len(registrar.plan.targets) == 1 or sys.stderr.isatty()  # a log holds one bar
+    with _interrupts.keeping_the_best() as allow_stop:
+
+        def evaluated() -> None:
+            allow_stop()
+            files.keep_tables_current(registrar)
+
+        with _bars.for_fit(job.name, evaluated, show=has_bar) as show:
+            fitted = registrar.fit(job.target, show)
+        ready.result()
+        grid = files.grid(registrar.flow)
+        found = registrar.assess(job.target, fitted, extra=grid, frames=files.has_frames)
+        job.record(found.result)
+        files.write(job, found)
 
 
 def _status(jobs: Sequence[Job]) -> int:
-    errors = [job.error for job in jobs if job.error is not None]
-    if any(isinstance(error, ValueError) for error in errors):
+    errors = [error for job in jobs if (error := job.error or job.write_error) is not None]
+    if any(not isinstance(error, SolveError | LinAlgError | WriteError) for error in errors):
         return BAD_INPUT
     return FAILED if errors else 0

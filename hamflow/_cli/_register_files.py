@@ -1,5 +1,7 @@
 """What `register` writes, and where."""
 
+import contextlib
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,12 +10,11 @@ import numpy as np
 from jaxtyping import Float
 
 from .. import io
-from .._atomic import refuse_inputs
-from .._errors import some
+from .._atomic import WriteError, refuse_inputs
 from .._registration import Item, present, refill
 from .._shapes import suffix_of
 from . import _output
-from ._output import say
+from ._folder import Folder
 from ._register_report import COLUMNS, Job, report
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from .._registration import Assessment, Registrar
 
 _TABLES = ["report.json", "distances.csv", "momenta.csv", "control_points.csv"]
+_NEGLIGIBLE = 0.05  # seconds for the tables, below which they are written after every target
+_PATIENCE = 10  # otherwise, how many times as long the fits go on before they are written again
 
 
 class Files:
@@ -32,11 +35,14 @@ class Files:
     """
 
     def __init__(
-        self, out: Path | None, plot: Path | None, source: Item, jobs: Sequence[Job]
+        self, folder: Folder | None, plot: Path | None, source: Item, jobs: Sequence[Job]
     ) -> None:
-        self._out, self._plot, self._source, self._jobs = out, plot, source, jobs
+        out = None if folder is None else folder.path
+        self._out, self._plot, self._source, self._jobs = folder, plot, source, jobs
+        self._parts = {job: str(index) for index, job in enumerate(jobs)}
+        self._tables_are_behind, self._tables_due = False, 0.0
         self._are_several = len(jobs) > 1
-        names = io.safe_file_names([*_TABLES, *(job.name for job in jobs)])[len(_TABLES) :]
+        names = _output.file_names([*_TABLES, *(job.name for job in jobs)])[len(_TABLES) :]
         self._names = dict(zip(jobs, names, strict=True))
         self._warped = f"warped{suffix_of(source)}"
         dim = source.points.shape[1]
@@ -48,9 +54,10 @@ class Files:
         self._has_grid = is_in_space and self.has_pictures
 
     def check(self) -> None:
-        """Refuse before fitting what could not be written after it, and point out older results."""
-        if (out := self._out) is None:
+        """Refuse before fitting what could not be written after it."""
+        if self._out is None:
             return
+        out = self._out.path
         folders = [self._folder(out, job) for job in self._jobs]
         planned = [out / name for name in _TABLES] + [folder / self._warped for folder in folders]
         refuse_inputs(*planned)
@@ -58,9 +65,6 @@ class Files:
             raise ValueError(
                 f"--plot {self._plot} is where the warped image goes. Choose another name."
             )
-        models = [*out.glob("model.npz"), *out.glob("*/model.npz")]
-        if older := [str(model) for model in models if model.parent not in folders]:
-            say(f"warning: these are from another run, and stay as they are: {some(older)}")
 
     def grid(self, flow: "GeodesicFlow") -> Float[np.ndarray, "n d"] | None:
         """The points of the pictures' grid, which an assessment must carry, if they have one."""
@@ -68,19 +72,43 @@ class Files:
         return None if lines is None else lines.reshape(-1, lines.shape[-1])
 
     def write(self, job: Job, found: "Assessment") -> None:
-        """One target's files."""
+        """One target's files. The model goes first, and the last step marks the target as done."""
+        out, picture = self._out, self._plot
+        if picture is not None and self._are_several:
+            picture = picture.with_stem(f"{picture.stem}_{self._names[job]}")
+        if out is None:
+            return None if picture is None else self._draw(picture, found)
+        self._tables_are_behind = True
+        with out.step(self._parts[job], job.facts if picture is None else None) as staged:
+            self._write_folder(self._folder(staged(out.path), job), job, found)
+        if picture is not None:
+            with out.step(self._parts[job], job.facts) as staged:
+                self._draw(staged(picture), found)
+
+    def withdraw(self, job: Job) -> None:
+        """Remove what an interrupted fit left of a target that has now failed."""
         if self._out is not None:
-            self._write_folder(self._folder(self._out, job), job, found)
-        if (picture := self._plot) is not None:
-            if self._are_several:
-                picture = picture.with_stem(f"{picture.stem}_{self._names[job]}")
-            self._draw(picture, found)
+            self._out.withdraw(self._parts[job])
+            self._tables_are_behind = True
+
+    def keep_tables_current(self, registrar: "Registrar") -> None:
+        """Write the tables if they are behind, but so seldom that large ones cost little."""
+        started, has_begun = time.monotonic(), self._out is not None and self._out.has_begun
+        if not (has_begun and self._tables_are_behind and started >= self._tables_due):
+            return
+        with contextlib.suppress(WriteError):  # the fits go on, and the last attempt reports it
+            self.write_tables(registrar)
+        took = time.monotonic() - started
+        self._tables_due = 0.0 if took < _NEGLIGIBLE else started + (1 + _PATIENCE) * took
 
     def write_tables(self, registrar: "Registrar") -> None:
         """The files that hold all targets."""
-        if (out := self._out) is None:
-            return
+        self._tables_are_behind = False
+        if self._out is not None:
+            with self._out.step("tables") as staged:
+                self._write_tables(staged(self._out.path), registrar)
 
+    def _write_tables(self, out: Path, registrar: "Registrar") -> None:
         def numbered(values: Float[np.ndarray, "m d"]) -> Float[np.ndarray, "n d"]:
             """A row for each control point. Landmarks keep their numbers if some are missing."""
             on_source = registrar.plan.control_points is None

@@ -11,6 +11,7 @@ from jaxtyping import Float
 from .._spelling import option
 from . import _output
 from ._output import NUGGET_NOTE, say
+from ._record import Facts
 
 if TYPE_CHECKING:
     from .._registration import Registrar, Registration, Target
@@ -35,11 +36,19 @@ _PRINTED = ["name", "distance", "residual", "objective", "evaluations", "status"
 
 @dataclasses.dataclass(eq=False)
 class Job:
-    """One target, and what became of it. Of its fit it keeps only what the tables need."""
+    """One target, and what became of it. Of its fit it keeps only what the tables need.
+
+    Attributes:
+        error: Why it has no result.
+        write_error: Why its result is not in its files.
+        is_pending: Whether the run is still to come to it.
+    """
 
     name: str
     target: "Target | None" = None
     error: Exception | None = None
+    write_error: Exception | None = None
+    is_pending: bool = True
     momenta: Float[np.ndarray, "m d"] | None = None
     figures: dict[str, object] = dataclasses.field(default_factory=dict)
 
@@ -49,13 +58,34 @@ class Job:
             key: getattr(result, key) for key in COLUMNS if key not in ("name", "error")
         }
 
+    def fail(self, error: Exception) -> None:
+        self.error, self.momenta, self.figures = error, None, {}
+
+    @property
+    def facts(self) -> Facts:
+        """What was recorded, for `restore`."""
+        return {key: _output.plain(value) for key, value in self.figures.items()} | {
+            "momenta": _output.plain(self.momenta)
+        }
+
+    def restore(self, facts: Facts) -> None:
+        self.momenta = np.array(facts["momenta"], float)
+        self.figures = {key: value for key, value in facts.items() if key in COLUMNS}
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether its search ran to its end."""
+        return self.figures.get("status", "interrupted") != "interrupted"
+
     @property
     def row(self) -> dict[str, object]:
         """A value or None for each of `COLUMNS`."""
         row = dict.fromkeys(COLUMNS) | self.figures | {"name": self.name}
         if self.error is not None:
             return row | {"converged": False, "status": "failed", "error": str(self.error)}
-        return row if self.figures else row | {"converged": False, "status": "interrupted"}
+        if self.figures:
+            return row | {"error": None if self.write_error is None else str(self.write_error)}
+        return row | {"converged": False, "status": "pending" if self.is_pending else "interrupted"}
 
 
 def report(settings: Mapping[str, object], jobs: Sequence[Job]) -> dict[str, object]:

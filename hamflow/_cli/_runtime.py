@@ -6,8 +6,7 @@ import gc
 import os
 from collections.abc import Iterator
 
-import platformdirs
-
+from ._cache import use as _use_cache
 from ._output import say
 
 
@@ -25,18 +24,6 @@ def start(*, float32: bool = False) -> str:
     _use_cache()
     _report_missing_native_sums()
     return "float32" if float32 else "float64"
-
-
-def _use_cache() -> None:
-    import jax
-
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        folder = platformdirs.user_cache_path("hamflow") / "jax"
-        with contextlib.suppress(OSError):  # a cache only saves time
-            folder.mkdir(parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
 def _report_missing_native_sums() -> None:

@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Float
 
 from .. import io
-from .._atomic import refuse_inputs, replacing
+from .._atomic import is_input, refuse_inputs, replacing
 from .._registration import present, refill, require_dimension
 from .._shapes import suffix_of
-from . import _bars, _inputs, _output, _runtime
+from . import _bars, _folder, _inputs, _output, _runtime
 from ._output import PICTURES, say
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ Points = Float[np.ndarray, "_ d"]
 
 _DRIFT = 0.01
 _MOST_SAVED = 200  # times; more steps than this are not all kept
+_LOOKALIKES = ("points_path/path*", "carried_path/path*", "carried.*", "distances.csv")
 
 
 class _Track(NamedTuple):
@@ -43,8 +44,13 @@ def run(args: argparse.Namespace) -> None:
     suffixes = None if is_folder else (".npz", ".json", *io.SHAPE_SUFFIXES)
     _output.check_destination(args.out, "--out", suffixes=suffixes)
     _output.check_destination(args.plot, "--plot", suffixes=(*PICTURES, ".gif"))
+    with _folder.claimed(args.out if is_folder else None, "shoot", _LOOKALIKES) as folder:
+        _run(args, folder)
+
+
+def _run(args: argparse.Namespace, folder: _folder.Folder | None) -> None:
     points, momenta, carry = _read(args)
-    if is_folder:
+    if folder is not None:
         shapes = {"points": points, "momenta": momenta, "carried": carry}
         refuse_inputs(
             *(args.out / f"{k}{suffix_of(v)}" for k, v in shapes.items() if v is not None)
@@ -66,21 +72,25 @@ def run(args: argparse.Namespace) -> None:
         tracks["carried"] = _Track(carry, refill(np.asarray(path.carried), present(carry)))
         report["carried"] = _output.listed(tracks["carried"].frames[-1])
 
+    def show(*, is_saved: bool = False) -> None:
+        if args.json:
+            return _output.print_json(report)
+        print(f"# H = {float(path.hamiltonian[0]):.10g}, drift = {drift:.2g}")
+        if not is_saved:
+            print(f"# the {'points' if carry is None else 'carried points'} at t = {args.time:g}")
+            _output.print_points(tracks["points" if carry is None else "carried"].frames[-1])
+
     if args.out is not None:
-        if is_folder:
-            _write_folder(args.out, tracks, momenta, path, report)
-        else:
-            _write_file(args.out, tracks, path, report)
+        with _output.or_else(show), _folder.last_step(folder) as staged:
+            if folder is None:
+                _write_file(args.out, tracks, path, report)
+            else:
+                _write_folder(staged(args.out), tracks, momenta, path, report)
         say(f"wrote {args.out}")
+    show(is_saved=args.out is not None)
     if args.plot is not None:
         _plot(args.plot, path, H)
         say(f"wrote {args.plot}")
-    if args.json:
-        return _output.print_json(report)
-    print(f"# H = {float(path.hamiltonian[0]):.10g}, drift = {drift:.2g}")
-    if args.out is None:
-        print(f"# the {'points' if carry is None else 'carried points'} at t = {args.time:g}")
-        _output.print_points(tracks["points" if carry is None else "carried"].frames[-1])
 
 
 def _hamiltonian(args: argparse.Namespace, q0: Points, z0: Points | None) -> "KernelHamiltonian":
@@ -155,10 +165,12 @@ def _write_file(
         _write_arrays(file, path, carried)
     else:
         io.write(file, tracks["points"].end)
+        beside = file.with_name(f"{file.name[: -len(suffix)]}_carried{suffix}")
         if carried is not None:
-            beside = file.with_name(f"{file.name[: -len(suffix)]}_carried{suffix}")
             io.write(beside, carried.end)
             say(f"wrote {beside}")
+        elif beside.exists() and not is_input(beside):
+            say(f"warning: {beside} is from another run, and stays as it is")
 
 
 def _write_arrays(file: Path, path: "Shot", carried: _Track | None) -> None:

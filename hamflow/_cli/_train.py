@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import io
-from . import _bars, _output, _runtime, _samples
+from . import _bars, _interrupts, _output, _runtime, _samples
 from ._arguments import flag
 from ._output import INTERRUPTED, PICTURES, say
 
@@ -23,13 +23,25 @@ def run(args: argparse.Namespace) -> int:
     from .._supervised import train
 
     x, y = samples.x, samples.y
-    with _bars.for_fit("training") as show:
-        trained = train(
-            x, y, _settings(args), classify=samples.classify, dtype=dtype, callback=show
-        )
-    trained = dataclasses.replace(trained, columns=samples.columns, targets=samples.targets)
-    if args.out is not None:
-        io.save(args.out, trained)
+    with _interrupts.keeping_the_best() as evaluated:
+        with _bars.for_fit("training", evaluated) as show:
+            trained = train(
+                x, y, _settings(args), classify=samples.classify, dtype=dtype, callback=show
+            )
+        trained = dataclasses.replace(trained, columns=samples.columns, targets=samples.targets)
+        if args.out is None:
+            say("nothing was saved; give --out FILE.npz")
+        else:
+            with _output.or_else(lambda: _print(args, trained, samples)):
+                io.save(args.out, trained)
+            say(f"wrote {args.out}")
+        _print(args, trained, samples)
+        draw(args, trained, x, y)
+    return INTERRUPTED if trained.status == "interrupted" else 0
+
+
+def _print(args: argparse.Namespace, trained: "Trained", samples: _samples.Samples) -> None:
+    x, y = samples.x, samples.y
     report = {
         "task": "classification" if samples.classify else "regression",
         "rows": len(x),
@@ -46,9 +58,6 @@ def run(args: argparse.Namespace) -> int:
         _output.print_json(report)
     else:
         _output.print_facts(["trained on", str(args.table)], report)
-    draw(args, trained, x, y)
-    say("nothing was saved; give --out FILE.npz" if args.out is None else f"wrote {args.out}")
-    return INTERRUPTED if trained.status == "interrupted" else 0
 
 
 def draw(args: argparse.Namespace, trained: "Trained", x: np.ndarray, y: np.ndarray | None) -> None:
@@ -61,7 +70,8 @@ def draw(args: argparse.Namespace, trained: "Trained", x: np.ndarray, y: np.ndar
     ax = plot.model(trained, x, y, band=band, ax=figure.add_subplot())
     if trained.columns and x.shape[1] <= 2:
         names = [*trained.columns, *(trained.targets or [""])]
-        ax.set(xlabel=names[0], ylabel=names[1])
+        ax.set_xlabel(str(names[0]), parse_math=False)
+        ax.set_ylabel(str(names[1]), parse_math=False)
     _output.save_figure(figure, args.plot)
     say(f"wrote {args.plot}")
 

@@ -46,10 +46,13 @@ def integrators(study: "IntegratorStudy", *, figure: Figure | None = None) -> Fi
             ("t", "largest |ΔH/H| so far"),
         ]
         for ax, (xlabel, ylabel) in zip(axes, labels, strict=False):
-            ax.set(title=problem, xlabel=xlabel, ylabel=ylabel)
+            ax.set(xlabel=xlabel, ylabel=ylabel)
+            ax.set_title(problem, parse_math=False)
             if any(len(line.get_xdata()) for line in ax.lines):
                 ax.set(xscale="log", yscale="log")
                 ax.set_ylim(top=min(ax.get_ylim()[1], max(10, 10 * ax.get_ylim()[0])))
             ax.grid(alpha=0.25)
-    figure.legend(lines.values(), lines.keys(), loc="outside right center", frameon=False)
+    legend = figure.legend(lines.values(), lines.keys(), loc="outside right center", frameon=False)
+    for name in legend.get_texts():
+        name.set_parse_math(False)
     return figure

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Float, Shaped
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import Normalize
 from numpy.typing import ArrayLike
 
@@ -93,11 +94,16 @@ class _Predictor:
         return self.as_numbers(self._fitted.std(x))
 
 
+def _name_ticks(axis: Axis, classes: np.ndarray) -> None:
+    """Classes are the user's text, in which a dollar sign opens no formula."""
+    axis.set_ticks(range(len(classes)), list(map(str, classes)), parse_math=False)
+
+
 def _curve(ax: Axes, predictor: _Predictor, line: Float[np.ndarray, "n 1"], band: float) -> None:
     mean = predictor.predict(line)
     ax.plot(line[:, 0], mean, color=MOVED, label="model")
     if predictor.classes is not None:
-        ax.set_yticks(range(len(predictor.classes)), list(map(str, predictor.classes)))
+        _name_ticks(ax.yaxis, predictor.classes)
     elif band and predictor.head.noise is not None:
         half, label = band * predictor.std(line), f"±{band:.3g} σ(x)"
         ax.fill_between(
@@ -142,6 +148,6 @@ def _against_targets(
         counts = np.zeros((len(classes),) * 2, int)
         np.add.at(counts, (found, known), 1)
         ax.figure.colorbar(ax.imshow(counts, cmap="Blues"), label="rows")
-        ticks, names = range(len(classes)), list(map(str, classes))
-        ax.set(xticks=ticks, xticklabels=names, yticks=ticks, yticklabels=names)
+        _name_ticks(ax.xaxis, classes)
+        _name_ticks(ax.yaxis, classes)
     ax.set(xlabel="target", ylabel="prediction")

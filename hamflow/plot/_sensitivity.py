@@ -25,7 +25,8 @@ def sensitivity(study: "SensitivityStudy", *, figure: FigureBase | None = None) 
         label = f"conjugate points, up to t = {study.conjugate_horizon:g}"
         left.plot(times, np.zeros(len(times)), "|", color=TARGET, markersize=12, label=label)
         left.legend(frameon=False)
-    left.set(xlabel="t", ylabel="log₁₀ of the singular values", title=study.problem)
+    left.set(xlabel="t", ylabel="log₁₀ of the singular values")
+    left.set_title(study.problem, parse_math=False)
     right.plot(t, exponents, color=SOURCE, linewidth=1)
     title = f"The largest ends at {study.exponents[0]:.3g}"
     right.set(xlabel="t", ylabel="Lyapunov exponents", title=title)

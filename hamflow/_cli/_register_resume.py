@@ -1,0 +1,83 @@
+"""`register --resume`: go on with a run, if it is the same run."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .._errors import some
+from .._registration import Item
+from .._shapes import Image, Shape, suffix_of
+from .._version import __version__
+from ._arguments import flag
+from ._folder import Folder
+from ._output import Json, plain, say
+from ._record import Facts
+from ._register_report import Job
+
+if TYPE_CHECKING:
+    from .._registration import Registrar
+
+_DIGEST = "sha256:"
+
+
+def identity(registrar: "Registrar", jobs: Sequence[Job], plot: Path | None) -> Facts:
+    """All that the results depend on, each by the name that a message gives it.
+
+    Shapes count as they were read, so their files may move. Options count as they were used,
+    whether given or chosen.
+    """
+    options = {
+        flag(name): _digest([value]) if isinstance(value, Shape) else plain(value)
+        for name, value in (registrar.options | {"plot": plot}).items()
+    }
+    source = registrar.plan.term.source
+    targets = [job.name if job.target is None else job.target.given for job in jobs]
+    return {
+        "the source": _digest([source, suffix_of(source)]),
+        "the targets": _digest(targets),
+        "hamflow's version": __version__,
+        **options,
+    }
+
+
+def restore(folder: Folder, jobs: Sequence[Job]) -> None:
+    """Give the jobs what the folder's run found for them.
+
+    Raises:
+        ValueError: If that run had another identity.
+    """
+    if (before := folder.recorded_identity) is None:
+        return say(f"note: {folder.path} holds no run to resume, so this one starts afresh")
+    now = folder.identity
+    if changed := [key for key in now | before if before.get(key) != now.get(key)]:
+        changes = [_change(key, before.get(key), now.get(key)) for key in changed]
+        raise ValueError(
+            f"--resume: this run differs from the one in {folder.path} in {some(changes)}. Give "
+            "the same inputs and options, or another --out, or leave out --resume to start again."
+        )
+    found = folder.resume()
+    for index, job in enumerate(jobs):
+        if (facts := found.get(str(index))) is not None:
+            job.restore(facts)
+    say(f"resuming: {sum(job.is_finished for job in jobs)} of {len(jobs)} targets are finished")
+
+
+def _change(key: str, before: Json, now: Json) -> str:
+    if _DIGEST in f"{before}{now}":
+        return key
+    then, here = ("the default" if value is None else value for value in (before, now))
+    return f"{key} ({then} there, {here} here)"
+
+
+def _digest(items: Iterable[Item | str]) -> str:
+    total = hashlib.sha256()
+    for item in items:
+        if isinstance(item, str):
+            total.update(ascii(item).encode())
+            continue
+        values = item.values if isinstance(item, Image) else item.points
+        for array in [values] if item.cells is None else [values, item.cells]:
+            total.update(ascii((item.name, array.shape)).encode())
+            total.update(array.tobytes())
+    return _DIGEST + total.hexdigest()

@@ -1,0 +1,69 @@
+"""Standard output and error that cannot stop a job, whatever becomes of their reader."""
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Iterator
+from typing import TextIO
+
+from .._atomic import WriteError
+
+
+class Forgiving:
+    """A text stream that remembers a failure to write, and discards all that follows."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream or io.StringIO()  # Python gives None for one that starts closed
+        self._failure: OSError | None = None
+        if isinstance(stream, io.TextIOWrapper):  # for names and symbols that the terminal lacks
+            stream.reconfigure(errors="backslashreplace")
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with self._forgiving():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._forgiving():
+            self._stream.flush()
+
+    def check(self, name: str) -> None:
+        """Raise `WriteError` if text was lost, unless its reader chose to go, as `head` does."""
+        self.flush()
+        if self._failure is not None and not isinstance(self._failure, BrokenPipeError):
+            raise WriteError(name, self._failure)
+
+    @contextlib.contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._failure = error
+            with open(os.devnull, "wb") as nowhere:  # so that the flush at exit succeeds too
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+
+
+@contextlib.contextmanager
+def forgiving() -> Iterator[Forgiving]:
+    """Make both streams forgiving within the block, and yield standard output."""
+    out, err = Forgiving(sys.stdout), Forgiving(sys.stderr)
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        try:
+            yield out
+        finally:
+            out.flush()
+            err.flush()
+
+
+def leave_ascii_locale() -> None:
+    """Start the process again in Python's UTF-8 mode, if its locale knows nothing but ASCII.
+
+    Such a locale can spell a name like Müller neither in an argument, nor as a file's name, nor on
+    standard output, and Python fixes its encodings as it starts.
+    """
+    if sys.getfilesystemencoding() == "ascii":
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
