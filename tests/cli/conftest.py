@@ -1,11 +1,16 @@
 import json
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
 import numpy as np
 import pytest
 
+import hamflow as hf
 from hamflow._cli import main
 from hamflow._registration import Registrar
 
@@ -46,6 +51,76 @@ def hamflow(capsys, monkeypatch, tmp_path):
         return outcome
 
     return run
+
+
+@pytest.fixture
+def spawn(hamflow, tmp_path_factory):
+    """Start the command as a process, in the folder of `hamflow`. All share one cache."""
+    cache = tmp_path_factory.getbasetemp() / "cache"
+    base = os.environ | {
+        "XDG_CACHE_HOME": str(cache),
+        "PYTHONPATH": str(Path(hf.__file__).parents[1]),
+    }
+    del base["EQX_ON_ERROR"]
+    started = []
+
+    def start(line, *, prelude=None, env=None, **streams):
+        run = f"{prelude}\nimport hamflow.__main__"
+        program = ["-m", "hamflow"] if prelude is None else ["-c", run]
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
+        command = [sys.executable, *program, *line.split()]
+        started.append(
+            subprocess.Popen(command, env=base | (env or {}), encoding="utf-8", **streams)
+        )
+        return started[-1]
+
+    yield start
+    for process in started:
+        with process:
+            process.kill()
+
+
+@pytest.fixture
+def specimens(hamflow):
+    """An ellipse in x.csv, and four bent ones, a to d, in many.csv."""
+    angles = np.arange(8) * np.pi / 4
+    x = np.c_[2 * np.cos(angles), np.sin(angles)]
+    shapes = [
+        hf.io.Shape(x + 0.15 * np.sin(2 * x[:, ::-1] + k), name=name)
+        for k, name in enumerate("abcd", 1)
+    ]
+    hf.io.write("x.csv", hf.io.Shape(x))
+    hf.io.write("many.csv", shapes)
+    return shapes
+
+
+@pytest.fixture
+def fits(monkeypatch):
+    """The names of the targets that are fitted. `fits.before[name]` is called ahead of one."""
+
+    class Fits(list):
+        pass
+
+    def fit(self, target, callback):
+        seen.append(target.label)
+        seen.before.pop(target.label, lambda: None)()
+        return real(self, target, callback)
+
+    seen, real = Fits(), Registrar.fit
+    seen.before = {}
+    monkeypatch.setattr(Registrar, "fit", fit)
+    return seen
+
+
+@pytest.fixture
+def contents():
+    """All that a user sees in a folder."""
+
+    def read(folder):
+        files = (file.relative_to(folder) for file in Path(folder).rglob("*") if file.is_file())
+        return {f.as_posix(): (folder / f).read_bytes() for f in files if f.parts[0] != ".hamflow"}
+
+    return read
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@ import csv
 import inspect
 import json
 import os
+import shutil
 from pathlib import Path
 
 import jax
@@ -198,7 +199,7 @@ def test_the_printed_options_make_the_same_plan(planned, loops, options):
 def test_each_option_of_the_command_is_an_argument_of_the_library():
     options = vars(make_parser().parse_args(["register", "a", "b"]))
     arguments = inspect.signature(hf.register).parameters
-    assert options.keys() - arguments.keys() == {"command", "json", "out", "plot"}
+    assert options.keys() - arguments.keys() == {"command", "json", "out", "plot", "resume"}
     assert arguments.keys() - options.keys() == {"callback"}
     for name in options.keys() & arguments.keys() - {"source", "target"}:
         assert arguments[name].default == options[name], name
@@ -219,6 +220,7 @@ def test_no_output_replaces_an_input_and_older_results_are_pointed_out(hamflow, 
     ]:
         assert "also an input" in hamflow(line, status=2).err
     assert before == (Path("x.csv").read_text(), Path("fit/y/warped.csv").read_text())
+    shutil.rmtree("fit/.hamflow")  # as in a folder from before there were records
     assert "from another run" in hamflow("register x.csv y.csv x.csv --out fit").err
 
 

@@ -184,6 +184,7 @@ def test_a_study_of_the_users_files(hamflow, state):
     outcome = hamflow(f"{line} --out study")
     assert "Fewest evaluations to 0.0001: --solver rk4 --steps" in outcome.out
     assert sorted(os.listdir("study")) == [
+        ".hamflow",
         "integrators.png",
         "runs.csv",
         "study.json",
