@@ -31,6 +31,7 @@ class _State:
     tidying: list[Callable[[], None]] = dataclasses.field(default_factory=list)
     is_asked: bool = False
     is_deferred: bool = False
+    has_a_point: bool = False
 
 
 _state = _State()
@@ -55,10 +56,9 @@ def before_leaving(tidy: Callable[[], None]) -> None:
 
 
 @contextlib.contextmanager
-def deferred(*, from_the_start: bool = True) -> Iterator[None]:
+def deferred() -> Iterator[None]:
     """Let the block finish despite a first signal. The caller then consults `is_asked`."""
-    before = _state.is_deferred
-    _state.is_deferred = before or from_the_start
+    before, _state.is_deferred = _state.is_deferred, True
     try:
         yield
     finally:
@@ -83,13 +83,15 @@ def keeping_the_best() -> Iterator[Callable[[], None]]:
 
     def evaluated() -> None:
         nonlocal has_stopped
-        _state.is_deferred = True
+        _state.is_deferred = _state.has_a_point = True
         if _state.is_asked and not has_stopped:
             has_stopped = True
             raise KeyboardInterrupt
 
-    with deferred(from_the_start=False):
+    try:
         yield evaluated
+    finally:
+        _state.is_deferred = _state.has_a_point = False
 
 
 @contextlib.contextmanager
@@ -126,7 +128,7 @@ def _watch(reader: socket.socket) -> None:
             return
         first = last_at_stake = time.monotonic()
         is_urgent = False
-        if _state.is_deferred:
+        if _state.has_a_point:
             say("stopping, and keeping the best so far. Press Ctrl-C again to leave without it.")
         reader.settimeout(_TICK)
         while time.monotonic() < last_at_stake + _GRACE:
