@@ -78,6 +78,7 @@ def test_float64_without_x64_gets_a_warning():
         assert hf.shoot(single, np.array(Q, float), P, steps=2).q.dtype == "float32"
 
 
+@pytest.mark.filterwarnings("ignore:H drifts")
 def test_relu_gets_a_warning():
     with pytest.warns(hf.HamflowWarning, match="softplus"):
         hf.shoot(hf.KernelHamiltonian(2 * hf.kernels.Activation(jax.nn.relu)), Q, P, steps=1)

@@ -181,6 +181,7 @@ def test_zero_momenta_move_nothing_and_drift_is_then_absolute():
         (diffrax.Kvaerno3(), 3),
     ],
 )
+@pytest.mark.filterwarnings("ignore:H drifts")
 def test_fixed_steps_converge_at_their_order_also_between_steps(solver, order):
     times = [-0.333, -0.5]
     errors = []
@@ -194,6 +195,7 @@ def test_fixed_steps_converge_at_their_order_also_between_steps(solver, order):
 @pytest.mark.slow
 @pytest.mark.parametrize("adjoint", [None, diffrax.RecursiveCheckpointAdjoint()])
 @pytest.mark.parametrize("steps", [1, 7, 49])
+@pytest.mark.filterwarnings("ignore:H drifts")
 def test_exactly_that_many_steps_are_taken(steps, adjoint):
     path = hf.shoot(OSCILLATOR, 1, 0, t1=0.7, steps=steps, solver="euler", adjoint=adjoint)
     assert_allclose(path.t, np.linspace(0, 0.7, steps + 1))

@@ -16,9 +16,10 @@ from ._arguments import flag
 from ._output import BAD_INPUT, FAILED, INTERRUPTED, say
 from ._parser import make_parser
 
-_READING = ("columns", "header", "delimiter", "decimal", "dim", "kind", "ignore")
+_READING = ("columns", "header", "delimiter", "decimal", "dim", "kind", "missing", "ignore")
 _RENAMED = {
     "t": "--time",
+    "rtol": "--tol",
     "FlowClassifier": "--task classification",
     "hf.plot.registration": "--plot",
 }

@@ -8,9 +8,10 @@ import numpy as np
 
 from .. import io
 from .._atomic import refuse_inputs
+from .._errors import some
 from .._registration import Item, pick, require_dimension
 from .._shapes import suffix_of
-from . import _bars, _folder, _inputs, _output, _runtime
+from . import _bars, _inputs, _output, _runtime
 from ._output import NUGGET_NOTE, PICTURES, say
 
 
@@ -28,17 +29,15 @@ def run(args: argparse.Namespace) -> None:
     files = _files_in(args.out, items) if is_folder else []
     refuse_inputs(*files)
     _runtime.start()
-    # A collection is a run, which takes the place of the last. One shape is just one more file.
-    is_run = is_folder and (len(items) > 1 or args.points.is_dir())
-    with _folder.claimed(args.out if is_run else None, "apply") as folder:
-        warped = _warp(args, items)
-        with _output.or_else(lambda: _print(args, warped, is_saved=False)):
-            if is_folder:
-                with _folder.last_step(folder) as staged:
-                    for file, item in zip(files, warped, strict=True):
-                        io.write(staged(file), item)
-            elif args.out is not None:
-                io.write(args.out, warped)
+    warped = _warp(args, items)
+    with _output.or_else(lambda: _print(args, warped, is_saved=False)):
+        if is_folder:
+            for file, item in zip(files, warped, strict=True):
+                io.write(file, item)
+        elif args.out is not None:
+            io.write(args.out, warped)
+    if len(files) > 1:
+        _point_out_others(files)
     _print(args, warped, is_saved=args.out is not None)
     if args.plot is not None:
         _plot(args.plot, items, warped)
@@ -55,8 +54,16 @@ def _print(args: argparse.Namespace, warped: Sequence[Item], *, is_saved: bool) 
             _output.print_points(shape.points)
 
 
+def _point_out_others(files: Sequence[Path]) -> None:
+    """Loops gather results in one folder, so nothing there is removed."""
+    suffixes = {file.suffix for file in files}
+    alike = {file for file in files[0].parent.iterdir() if file.suffix in suffixes}
+    if others := sorted(map(str, alike - set(files))):
+        say(f"warning: these are from another run, and stay as they are: {some(others)}")
+
+
 def _files_in(folder: Path, items: Sequence[Item]) -> list[Path]:
-    names = _output.file_names(item.name for item in items)
+    names = io.safe_file_names(item.name for item in items)
     return [folder / f"{name}{suffix_of(item)}" for name, item in zip(names, items, strict=True)]
 
 

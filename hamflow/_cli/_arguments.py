@@ -90,6 +90,7 @@ def add_reading(parser: argparse.ArgumentParser, *, momenta: bool = False) -> No
     add("--columns", metavar="X,Y", help="a table's coordinates, by name or by position from 0")
     add_dialect(add)
     add("--dim", type=count, metavar="D", help="the points' dimension")
+    add("--missing", type=float, metavar="CODE", help="the number that marks a missing landmark")
     add("--kind", choices=["points", "image"], help="what a .npy file holds")
     if momenta:
         add("--momenta-columns", metavar="X,Y", help="--columns for MOMENTA alone")

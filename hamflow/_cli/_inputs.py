@@ -22,6 +22,7 @@ def read(path: Path, args: argparse.Namespace, columns: str | None = None) -> li
         decimal=args.decimal,
         dim=args.dim,
         kind=args.kind,
+        missing=args.missing,
     )
 
 

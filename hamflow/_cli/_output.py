@@ -2,8 +2,6 @@
 
 import argparse
 import contextlib
-import csv
-import io
 import json
 import math
 import os
@@ -78,14 +76,9 @@ def write_json(path: Path, value: object) -> None:
 
 def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """A table in which no text can be taken for a formula. None is an empty cell."""
-    from ..io import safe_cell
+    from ..io import csv_line
 
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [safe_cell(cell) if isinstance(cell, str) else cell for cell in map(plain, row)]
-        for row in [header, *rows]
-    )
-    return text.getvalue()
+    return "".join(csv_line(map(plain, row)) for row in [header, *rows])
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -100,20 +93,6 @@ def or_else(print_results: Callable[[], None]) -> Iterator[None]:
     except WriteError:
         print_results()
         raise
-
-
-def file_names(names: Iterable[str]) -> list[str]:
-    """`safe_file_names`, in UTF-8 where the locale's encoding lacks one of a name's letters."""
-    from ..io import safe_file_names
-
-    def spelled(name: str) -> str:
-        try:
-            os.fsencode(name)
-        except UnicodeEncodeError:
-            return os.fsdecode(name.encode())
-        return name
-
-    return [spelled(name) for name in safe_file_names(names)]
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], digits: int = 6) -> None:

@@ -42,7 +42,7 @@ class Files:
         self._parts = {job: str(index) for index, job in enumerate(jobs)}
         self._tables_are_behind, self._tables_due = False, 0.0
         self._are_several = len(jobs) > 1
-        names = _output.file_names([*_TABLES, *(job.name for job in jobs)])[len(_TABLES) :]
+        names = io.safe_file_names([*_TABLES, *(job.name for job in jobs)])[len(_TABLES) :]
         self._names = dict(zip(jobs, names, strict=True))
         self._warped = f"warped{suffix_of(source)}"
         dim = source.points.shape[1]

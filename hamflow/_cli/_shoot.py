@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 Points = Float[np.ndarray, "_ d"]
 
-_DRIFT = 0.01
 _MOST_SAVED = 200  # times; more steps than this are not all kept
 _LOOKALIKES = ("points_path/path*", "carried_path/path*", "carried.*", "distances.csv")
 
@@ -63,9 +62,6 @@ def _run(args: argparse.Namespace, folder: _folder.Folder | None) -> None:
     with _bars.for_shots("shooting", pairs * (4 * args.steps if args.steps else 100)):
         path = _shoot(args, H, q0, p0, z0)
     drift = float(path.drift)
-    if drift > _DRIFT and args.layers is None:
-        remedy = "Take more --steps, or leave them out" if args.steps else "Give a smaller --tol"
-        say(f"warning: H drifts by {drift:.1%}, so this is not the true geodesic. {remedy}.")
     tracks = {"points": _Track(points, np.asarray(path.q, float))}
     report = {"q": path.q[-1], "p": path.p[-1], "hamiltonian": path.hamiltonian[0], "drift": drift}
     if carry is not None:

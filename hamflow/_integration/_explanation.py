@@ -59,9 +59,9 @@ def _cause(system: System, start: State, duration: float, steps: int | None) -> 
         return f"Stop before that time, or {system.remedy}."
     if math.isfinite(needed := float(rate) * duration) and needed > steps:
         return (
-            f"The system is too stiff for steps of {duration / steps:.3g}: at the start, its "
-            f"fastest motion has a rate of about {rate:.2g}. Take at least "
-            f"{float(f'{1.1 * needed + 1:.2g}'):.0f} {option('steps')}, or leave them out."
+            f"Take more steps than {steps}: the system is too stiff for them, since its fastest "
+            f"motion at the start has a rate of about {rate:.2g}. That needs about "
+            f"{float(f'{1.1 * needed + 1:.2g}'):.0f} {option('steps')}, or adaptive ones."
         )
     return (
         f"Take more steps than {steps}. If the time reached stays the same, the flow itself blows "

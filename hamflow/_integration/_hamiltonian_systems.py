@@ -83,7 +83,7 @@ class _FunctionSystem(_AbstractHamiltonianSystem):
 
     @property
     def remedy(self) -> str:
-        return "check H for a singularity, or for orbits that escape"
+        return "use smaller momenta, or check H for a singularity"
 
 
 @final

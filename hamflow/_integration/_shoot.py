@@ -4,7 +4,7 @@ import diffrax
 from jax.typing import ArrayLike
 
 from .. import _checks
-from .._hamiltonians import AbstractHamiltonian
+from .._hamiltonians import AbstractHamiltonian, KernelHamiltonian
 from .._spelling import option
 from ._hamiltonian_systems import system_of
 from ._integrate import MAX_STEPS, integrate
@@ -83,15 +83,15 @@ def shoot(
         max_steps=max_steps,
     )
     if throw and _checks.concrete(path.ok) is not None:
-        _warn_of_drift(path, steps)
+        _warn_of_drift(path, steps, "geodesic" if isinstance(H, KernelHamiltonian) else "flow")
     return path
 
 
-def _warn_of_drift(path: Path, steps: int | None) -> None:
+def _warn_of_drift(path: Path, steps: int | None, what: str) -> None:
     drift = _checks.concrete(path.drift)
     if drift is None or not drift > _LARGE_DRIFT:
         return
     remedy = f"Take more {option('steps')}, or leave them out"
     if steps is None:
         remedy = f"Give a smaller {option('rtol')}"
-    _checks.warn(f"H drifts by {drift:.1%}, so this is not the true flow. {remedy}.")
+    _checks.warn(f"H drifts by {drift:.1%}, so this is not the true {what}. {remedy}.")

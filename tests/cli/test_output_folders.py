@@ -150,12 +150,13 @@ def test_a_target_that_now_fails_is_set_aside_and_one_that_is_dropped_goes(
 
 
 @pytest.mark.slow
-def test_apply_replaces_a_collection_and_adds_a_single_shape(hamflow, specimens):
+def test_apply_adds_its_files_and_points_out_those_of_another_run(hamflow, specimens):
     hamflow(REGISTER)
     hf.io.write("two.csv", specimens[:2])
     for points in ("many.csv", "x.csv", "two.csv"):
-        hamflow(f"apply fit/a/model.npz {points} --out warped")
-    assert [shape.name for shape in hf.io.read("warped")] == ["a", "b", "x"]
+        done = hamflow(f"apply fit/a/model.npz {points} --out warped")
+    assert [shape.name for shape in hf.io.read("warped")] == ["a", "b", "c", "d", "x"]
+    assert "stay as they are: warped/c.csv, warped/d.csv, warped/x.csv" in done.err
 
 
 @pytest.mark.slow
