@@ -2,10 +2,12 @@
 
 `train` fits a table under some `Settings`, and returns a `Trained`, which predicts and can be
 saved. `make_task` is its first step alone: the table as a problem for `fit` or for a study.
+`untrained` tells beforehand what the result will hold.
 """
 
 import dataclasses
 import math
+import numbers
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,15 +22,17 @@ from numpy.typing import DTypeLike
 
 from . import _checks, kernels, losses
 from ._fitting import Model, fit
-from ._flows import ControlledFlow, LayerFlow
+from ._flows import ControlledFlow, LayerFlow, require_room_to_fit
 from ._hamiltonians import KernelHamiltonian
+from ._memory import require_memory
 from ._saved import saved_as
 from ._spelling import option
 
-__all__ = ["Scaling", "Settings", "Task", "Trained", "make_task", "on_host", "train"]
+__all__ = ["Scaling", "Settings", "Task", "Trained", "make_task", "on_host", "train", "untrained"]
 
 _Rows = Float[np.ndarray, "n d"]
 _HeadLoss = losses.Ridge | losses.OptimalRecovery | losses.Hinge
+_Labels = np.ndarray | list[Hashable]
 _Tree = TypeVar("_Tree")
 
 _DEGREE = 4  # of a continuous flow's weights, which are polynomials in time
@@ -42,11 +46,17 @@ def _saved_optimizer(settings: "Settings") -> str:
     return settings.optimizer if isinstance(settings.optimizer, str) else "optax"
 
 
+def _saved_activation(settings: "Settings") -> str | Callable[[Array], Array]:
+    """A function such as `jnp.tanh` is saved by its name."""
+    given = settings.activation
+    return given if isinstance(given, str) else kernels.Activation(given).activation
+
+
 @saved_as(
     "Settings",
     *["layers", "activation", "features", "nu", "ridge", "standardize", "random_state", "kernel"],
     *["head_kernel", "nugget", "head_nugget", "loss", "optimizer", "max_evaluations", "tol"],
-    overrides={"optimizer": _saved_optimizer},
+    overrides={"optimizer": _saved_optimizer, "activation": _saved_activation},
 )
 @dataclasses.dataclass(frozen=True)
 class Settings:
@@ -64,7 +74,7 @@ class Settings:
     nugget: float = 0.0
     head_nugget: float = 0.0
     loss: str = "ridge"
-    optimizer: str | optax.GradientTransformation = "lbfgs"
+    optimizer: str | optax.GradientTransformation | optax.MultiSteps = "lbfgs"
     max_evaluations: int | None = None
     tol: float = 1e-4
 
@@ -142,7 +152,12 @@ def make_task(
         classes, index = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise ValueError(f"There is only one class, {classes.tolist()[0]!r}. Give two or more.")
-        targets = np.eye(len(classes), dtype=dtype)[index]
+        require_memory(
+            count * len(classes) * np.dtype(dtype).itemsize,
+            f"A score for each of {len(classes):,} classes in {count:,} rows",
+            "If the target is a number and not a class, use regression.",
+        )
+        targets = np.equal.outer(index, np.arange(len(classes))).astype(dtype)
         if settings.loss == "hinge":
             targets = 2 * (targets[:, 1:] if len(classes) == 2 else targets) - 1
     else:
@@ -150,10 +165,7 @@ def make_task(
         targets = outputs.apply(y).astype(dtype)
     head = settings.head_kernel
     if head is None:
-        key = jax.random.key(_checks.count("random_state", settings.random_state, least=0))
-        head = kernels.RandomFeatures(
-            dim, features=settings.features, activation=settings.activation, key=key
-        )
+        head = _random_head(settings, count, dim, dtype)
     # A nugget's penalty is a sum over the rows and the loss is a mean, so nuggets grow with N.
     head_nugget = count * _checks.not_negative("head_nugget", settings.head_nugget)
     H = KernelHamiltonian(
@@ -171,19 +183,42 @@ def make_task(
     return Task(H, inputs.apply(x).astype(dtype), loss, inputs, outputs, classes)
 
 
-def _rebuild_trained(model: Model, classes: list[Hashable] | None, **fields: Any) -> "Trained":
+def _random_head(
+    settings: Settings, rows: int, dim: int, dtype: DTypeLike
+) -> kernels.RandomFeatures:
+    seed, features = settings.random_state, _checks.count("features", settings.features)
+    if not (isinstance(seed, numbers.Integral) and 0 <= seed < 2**32):
+        raise ValueError(
+            f"{option('random_state')} must be a whole number from 0 to 2**32 - 1, not {seed!r}."
+        )
+    require_memory(
+        features * (rows + dim + 1) * np.dtype(dtype).itemsize,
+        f"A head of {features:,} features for {rows:,} rows",
+        f"Lower {option('features')}.",
+    )
+    key = jax.random.key(np.uint32(seed))
+    return kernels.RandomFeatures(dim, features=features, activation=settings.activation, key=key)
+
+
+def _rebuild_trained(model: Model, classes: _Labels | None, **fields: Any) -> "Trained":
     labels = None if classes is None else np.array(classes)
     trained = Trained(on_host(model), classes=labels, **fields)
     inputs = np.zeros((1, len(trained.columns or trained.inputs.mean)))
     outputs = eqx.filter_eval_shape(model, trained.inputs.apply(inputs)).shape[1:]
-    wanted = np.shape(trained.outputs.mean) if trained.outputs else (len(classes or ()),)
+    wanted = (
+        np.shape(trained.outputs.mean)
+        if trained.outputs
+        else (0 if labels is None else len(labels),)
+    )
     if outputs != wanted and (outputs, wanted) != ((1,), (2,)):
         raise ValueError("the model's outputs are not those of its table")
     return trained
 
 
-def _saved_classes(trained: "Trained") -> list[Hashable] | None:
-    return None if trained.classes is None else trained.classes.tolist()
+def _saved_classes(trained: "Trained") -> _Labels | None:
+    """An array keeps its type, such as dates; but one of Python's objects would need pickle."""
+    classes = trained.classes
+    return classes.tolist() if classes is not None and classes.dtype == object else classes
 
 
 @saved_as(
@@ -283,20 +318,13 @@ def train(
     callback: Callable[[int, float], object] | None = None,
 ) -> Trained:
     """Fit a flow and a head to a table. `callback` is `fit`'s, and the rest is `make_task`'s."""
-    layers = settings.layers
-    if layers is not None:
-        layers = _checks.count("layers", layers, least=0)
     with jax.enable_x64(True):
         task = make_task(x, y, settings, classify=classify, dtype=dtype)
-        if layers == 0:
+        flow = _flow_at_rest(task, settings.layers)
+        if flow is None:
             model = Model(None, task.loss.head(task.points))
             outcome = float(task.loss(task.points)), 0.0, "converged", 0
         else:
-            flow = (
-                ControlledFlow(task.H, task.points, degree=_DEGREE)
-                if layers is None
-                else LayerFlow(task.H, task.points, layers=layers)
-            )
             budget = settings.max_evaluations
             result = fit(
                 flow,
@@ -310,6 +338,43 @@ def train(
             model = result.model
             outcome = result.objective, result.energy, result.status, result.evaluations
     return Trained(on_host(model), settings, task.inputs, task.outputs, task.classes, *outcome)
+
+
+def untrained(
+    x: _Rows,
+    y: Shaped[np.ndarray, "n ..."],
+    settings: Settings,
+    *,
+    classify: bool,
+    dtype: DTypeLike | None = None,
+) -> Trained:
+    """What `train` will return, with arrays of the right shapes that hold nothing yet."""
+
+    def blank(shape: tuple[int, ...]) -> np.ndarray:
+        return np.broadcast_to(np.zeros((), task.points.dtype), shape)
+
+    with jax.enable_x64(True):
+        task = make_task(x, y, settings, classify=classify, dtype=dtype)
+        flow = _flow_at_rest(task, settings.layers)
+        head = eqx.filter_eval_shape(task.loss.head, task.points)
+    head = jax.tree.map(
+        lambda a: blank(a.shape) if isinstance(a, jax.ShapeDtypeStruct) else a, head
+    )
+    if flow is not None and settings.nu > 0:
+        momenta = blank((flow.layers, *x.shape) if isinstance(flow, LayerFlow) else x.shape)
+        flow = eqx.tree_at(lambda f: f.momenta, flow, momenta, is_leaf=lambda leaf: leaf is None)
+    outcome = math.nan, math.nan, "untrained", 0
+    return Trained(Model(flow, head), settings, task.inputs, task.outputs, task.classes, *outcome)
+
+
+def _flow_at_rest(task: Task, layers: int | None) -> LayerFlow | ControlledFlow | None:
+    if layers is None:
+        return ControlledFlow(task.H, task.points, degree=_DEGREE)
+    count = _checks.count("layers", layers, least=0)
+    if count == 0:
+        return None
+    require_room_to_fit(task.H, jnp.asarray(task.points), count)  # before the weights are made
+    return LayerFlow(task.H, task.points, layers=count)
 
 
 def on_host(tree: _Tree) -> _Tree:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .. import _checks
-from .._flows import AbstractFlow, AbstractKernelFlow, Chain
+from .._flows import AbstractFlow, AbstractKernelFlow, FeatureMap
 from .._saved import saved_as
 from .._shapes import PointsLike, as_points
 from .._types import PerPoint, Points
@@ -58,7 +58,9 @@ class Model(eqx.Module):
 
         That holds for targets without noise, and a flow without a nugget.
         """
-        blocks = self.flow.blocks if isinstance(self.flow, Chain) else [self.flow]
+        blocks = jax.tree.leaves(
+            self.flow, lambda x: isinstance(x, AbstractKernelFlow | FeatureMap)
+        )
         flows = [block for block in blocks if isinstance(block, AbstractKernelFlow)]
         nuggets = [_checks.concrete(flow.H.nugget) for flow in flows]
         if any(nugget is not None and nugget > 0 for nugget in nuggets):

@@ -15,14 +15,22 @@ from jax.typing import ArrayLike
 from .. import _checks
 from .._hamiltonians import KernelHamiltonian, momentum_scale
 from .._integration import Path, ShotOptions, choose_adjoint, folds, integrate
+from .._memory import require_memory
 from .._saved import saved_as
 from .._shapes import PointsLike
 from .._types import Jacobians, PerPoint, Points, Scalar, Vectors
 from . import _legendre, _newton, _tangents
 from ._base import SEARCH_STEPS, Level
 from ._controlled_system import Carried, ControlledSystem
-from ._layer import LayerFlow
+from ._layer import LayerFlow, saved_coefficients
 from ._weighted import AbstractWeightedFlow, weights_of
+
+
+def checked_degree(degree: int) -> int:
+    """A degree whose polynomials, which are held by their roots, fit in memory."""
+    degree = _checks.count("degree", degree, least=0)
+    require_memory(16 * degree**2, f"A basis of degree {degree:,}", "Lower the degree.")
+    return degree
 
 
 @final
@@ -36,6 +44,7 @@ from ._weighted import AbstractWeightedFlow, weights_of
     "momenta",
     "steps",
     "adjoint",
+    overrides={"coefficients": saved_coefficients},
 )
 class ControlledFlow(AbstractWeightedFlow):
     """The flow q̇ = α(t) φ(q), fitted by its weights: idea registration.
@@ -78,7 +87,7 @@ class ControlledFlow(AbstractWeightedFlow):
         steps: int | None = None,
         adjoint: str | diffrax.AbstractAdjoint | None = None,
     ) -> None:
-        self.degree = _checks.count("degree", degree, least=0)
+        self.degree = checked_degree(degree)
         self._set_fields(H, points, self.degree + 1, alpha, coefficients, momenta)
         if self.momenta is not None:
             _checks.require_momenta(self.points, self.momenta, ("points", "momenta"))
@@ -135,6 +144,8 @@ class ControlledFlow(AbstractWeightedFlow):
     def to_layers(self, layers: int) -> LayerFlow:
         """The network whose layers have this flow's field at their middle times."""
         count = _checks.count("layers", layers)
+        each = 8 * (self.degree + 1) + sum(w[0].nbytes for w in self._parameters())
+        require_memory(count * each, f"Making {count:,} layers", "Take fewer.")
         basis = _legendre.basis((np.arange(count) + 0.5) / count, self.degree)
         weights = jax.tree.map(lambda w: _legendre.combine(basis, w), weights_of(self))
         return LayerFlow(self.H, self.points, layers=count, **weights._asdict())

@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .. import _checks, kernels
+from .._memory import require_memory
 from .._saved import saved_as
 from .._shapes import PointsLike, as_points
 from .._types import Alpha, Points, Scalar
@@ -68,6 +69,11 @@ class FeatureMap(AbstractFlow):
             raise ValueError("Give outputs and a key for a random start, or else alpha.")
         if a is None:
             shape = _checks.count("outputs", outputs), features
+            require_memory(
+                math.prod(shape) * x.dtype.itemsize,
+                f"A map from {features:,} features to {outputs:,} outputs",
+                "Take fewer of either.",
+            )
             a = _normalised(self.kernel, x, kernels.normal(_checks.key(key), shape, x.dtype))
         if a.ndim != 2 or a.shape != (outputs or len(a), features) or not a.size:
             raise ValueError(f"alpha must have the shape (outputs, {features}), not {a.shape}.")

@@ -1,6 +1,6 @@
 """The diffeomorphism that initial momenta make."""
 
-from typing import Unpack, final
+from typing import Any, Unpack, final
 
 import diffrax
 import equinox as eqx
@@ -20,7 +20,7 @@ from .._sums.tiling import matmul
 from .._types import PerPoint, Points, Scalar, Vectors
 from . import _kernel_metric
 from ._base import SEARCH_STEPS, AbstractKernelFlow, Level, Metric, require_hamiltonian
-from ._controlled import ControlledFlow
+from ._controlled import ControlledFlow, checked_degree
 from ._layer import LayerFlow
 from ._shots import AbstractShot, ContinuousShot, LayeredShot, last_carried
 from ._weighted import geodesic_of
@@ -35,15 +35,30 @@ def _saved_solver(flow: "GeodesicFlow") -> str | diffrax.AbstractSolver | None:
     return next(names, flow.solver)
 
 
+def _has_drifted(flow: "GeodesicFlow") -> bool:
+    """Whether its points were its control points, until one of the two leaves was changed."""
+    if flow._carries or flow.control_points is flow.points:
+        return False
+    return not jnp.array_equal(flow.control_points, flow.points)
+
+
+def _saved_control_points(flow: "GeodesicFlow") -> Points | None:
+    return flow.control_points if flow._carries or _has_drifted(flow) else None
+
+
+def _rebuild(_carries: bool | None, **arguments: Any) -> "GeodesicFlow":
+    flow = GeodesicFlow(**arguments)
+    return flow if _carries is None else flow._with_fields(_carries=_carries)
+
+
 @final
 @saved_as(
     "GeodesicFlow",
     *["H", "points", "momenta", "control_points", "steps", "solver", "alignment", "layers"],
-    added={"layers": 2},
-    overrides={
-        "control_points": lambda flow: flow.control_points if flow._carries else None,
-        "solver": _saved_solver,
-    },
+    "_carries",
+    rebuild=_rebuild,
+    added={"layers": 2, "_carries": 3},
+    overrides={"control_points": _saved_control_points, "solver": _saved_solver},
 )
 class GeodesicFlow(AbstractKernelFlow):
     """The deformation φ made by shooting momenta from control points.
@@ -164,6 +179,8 @@ class GeodesicFlow(AbstractKernelFlow):
         """
         if self.alignment is not None:
             raise ValueError("Weights cannot hold an alignment. Make the flow without one.")
+        if degree is not None and self.layers is None:
+            checked_degree(degree)
         return self._shot().to_weights(degree, tol)
 
     def sparse(self, *, tol: float = 0.0) -> "GeodesicFlow":
@@ -249,6 +266,11 @@ class GeodesicFlow(AbstractKernelFlow):
         return self if self.steps is None else self._with_fields(steps=None, solver=None)
 
     def _warn_before_fitting(self) -> None:
+        if _has_drifted(self):
+            _checks.warn(
+                "The flow's control points were moved off its points, but a fit takes the two to "
+                "be the same. Make the flow again, with control_points=flow.control_points."
+            )
         ParticleSystem(self.H).warn_before_run()
 
     def _warn_after_fitting(self) -> None:

@@ -15,8 +15,10 @@ from .. import _checks, kernels
 from .._errors import SolveError
 from .._hamiltonians import KernelHamiltonian, momentum_scale
 from .._integration import Path, folds, path_of_layers
+from .._memory import require_memory
 from .._saved import saved_as
 from .._shapes import PointsLike
+from .._spelling import option
 from .._types import PerPoint, Points, Scalar, Vectors
 from . import _newton
 from ._base import explained, finite
@@ -29,10 +31,33 @@ Record = TypeVar("Record")
 
 _UNROLLED = 4  # layers up to which there is no loop, so that the first needs no way back
 _OVERFLOW = "The layers overflowed. Add layers, or use smaller weights or points."
+_COPIES = (
+    4  # of the weights, which the plainest search holds: the best, a trial, a gradient, a step
+)
+
+
+def saved_coefficients(flow: AbstractWeightedFlow) -> Array | None:
+    """Beside α they act only through the nugget, which may since have been set to zero."""
+    return None if flow.alpha is not None and not np.any(flow.H.nugget) else flow.coefficients
+
+
+def require_room_to_fit(H: KernelHamiltonian, points: Points, layers: int) -> None:
+    """Refuse a fit of more layers than memory holds. A gradient needs the points at each."""
+    features = kernels.feature_count(H.kernel, points)
+    weights = points.size if features is None else points.shape[-1] * features
+    require_memory(
+        layers * (points.size + _COPIES * weights) * points.dtype.itemsize,
+        f"Fitting {layers:,} layers to {len(points):,} points",
+        f"Lower {option('layers')}, or use fewer points.",
+    )
 
 
 @final
-@saved_as("LayerFlow", "H", "points", "layers", "alpha", "coefficients", "momenta")
+@saved_as(
+    "LayerFlow",
+    *["H", "points", "layers", "alpha", "coefficients", "momenta"],
+    overrides={"coefficients": saved_coefficients},
+)
 class LayerFlow(AbstractWeightedFlow):
     """The network q^{s+1} = q^s + v_s(q^s)/L, fitted by its weights: mechanical regression.
 
@@ -91,7 +116,13 @@ class LayerFlow(AbstractWeightedFlow):
 
     def shoot(self, *, carry: PointsLike | None = None) -> Path:
         """The points after each layer, as `shoot_layers` gives them. `p` is None until fitted."""
-        path = explained(_path, self, None if carry is None else self._checked(carry))
+        z = None if carry is None else self._checked(carry)
+        require_memory(
+            (self.layers + 1) * (self.points.nbytes + (0 if z is None else z.nbytes)),
+            f"Keeping the points after each of {self.layers:,} layers",
+            "Call the flow on the points instead, which gives their end alone.",
+        )
+        path = explained(_path, self, z)
         if _checks.has_failed(path.q[-1] if path.carried is None else path.carried[-1]):
             raise SolveError(_OVERFLOW)
         return path
@@ -163,6 +194,9 @@ class LayerFlow(AbstractWeightedFlow):
         last = momentum_scale(self.H, self.points) * momenta
         _, each = lax.scan(layer, last, inputs, reverse=True, unroll=self.layers <= _UNROLLED)
         return self._with_fields(momenta=each)
+
+    def _warn_before_fitting(self) -> None:
+        require_room_to_fit(self.H, self.points, self.layers)
 
     def _warn_after_fitting(self) -> None:
         folds.warn(np.asarray(_checks.concrete(own_determinants(self))))

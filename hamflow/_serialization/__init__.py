@@ -1,9 +1,10 @@
 """Saved models. Each class says what is saved of it, with `_saved.saved_as`.
 
 `io` exports `save` and `load`. The other parts may also use `load_plain`, which needs no
-scikit-learn.
+scikit-learn, and `require_savable`.
 """
 
 from ._file import load as load
 from ._file import load_plain as load_plain
+from ._file import require_savable as require_savable
 from ._file import save as save

@@ -4,22 +4,26 @@ import io
 import json
 import math
 import os
+import warnings
 import zipfile
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, TypedDict
 
 import equinox as eqx
 import jax
 import numpy as np
 
-from .. import estimators
-from .._atomic import MAX_BYTES, store
+from .. import _atomic, _checks, estimators
+from .._errors import HamflowWarning
 from .._fitting import Model
-from .._flows import AbstractFlow, Fittable
+from .._flows import AbstractFlow, CompactFlow, Fittable, GeodesicFlow
+from .._memory import in_units
 from .._supervised import Trained
+from .._types import Points
 from .._version import __version__
 from . import _nodes
+from ._compact import Compactor
 
 if TYPE_CHECKING:
     from ..estimators import FlowClassifier, FlowRegressor
@@ -27,15 +31,36 @@ if TYPE_CHECKING:
 FORMAT = "hamflow model"
 VERSION = 3
 
+Saved = AbstractFlow | Model | Trained
+
+_ARRAY_HEADER = 256  # bytes, at most, that a .npy file has beside its numbers
+
+
+class _Header(TypedDict):
+    format: str
+    version: int
+    hamflow: str
+    model: dict[str, _nodes.Node]
+
 
 def save(
     path: str | os.PathLike[str],
     flow: "AbstractFlow | Model | FlowClassifier | FlowRegressor | Trained",
+    *,
+    compact: bool = False,
 ) -> None:
     """Write a flow, a chain, a model or a fitted estimator to a .npz file, whole or not at all.
 
+    Args:
+        path: The file. An earlier one is replaced only by a file that `load` opens.
+        flow: What to save.
+        compact: Leave out the training rows and their momenta, which kernels with features do not
+            need. The model then predicts the same, but has no error bound and cannot be fitted
+            further. One of over 1 GiB is saved so in any case, with a warning.
+
     Raises:
-        ValueError: It holds code of your own, such as a kernel, which a file cannot.
+        ValueError: It holds code of your own, such as a kernel, which a file cannot; or a value
+            that its class refuses, such as a negative width; or it is too large even if compact.
 
     Examples:
         >>> H = hf.KernelHamiltonian(hf.kernels.Gaussian(1.0))
@@ -44,22 +69,88 @@ def save(
         [[2.]]
     """
     saved = estimators.trained_of(flow) or flow
-    if not isinstance(saved, AbstractFlow | Model | Trained):
+    if not isinstance(saved, Saved):
         raise ValueError(
             "save needs a flow, a model or a fitted estimator, such as result.flow, "
             f"not this {type(flow).__name__}."
         )
+    arrays, warning = _compact(path, saved) if compact else _within_limit(path, saved)
+    buffer = io.BytesIO()
+    np.savez(buffer, **arrays)  # type: ignore[arg-type]
+    _require_opens(path, buffer)
+    _atomic.store(path, buffer.getvalue())
+    if warning:
+        _checks.warn(f"{path}: {warning}")
+
+
+def require_savable(path: str | os.PathLike[str], blank: Trained) -> None:
+    """Before a fit, refuse it if `save` would refuse a model of this one's parts and shapes."""
+    _within_limit(path, blank)
+
+
+def _arrays_of(saved: Saved) -> _nodes.Arrays:
+    """The members of the file."""
     arrays: _nodes.Arrays = {}
     model = _nodes.encode(saved, "flow", arrays)
     header = {"format": FORMAT, "version": VERSION, "hamflow": __version__, "model": model}
-    buffer = io.BytesIO()
-    np.savez(buffer, header=np.array(json.dumps(header)), **arrays)  # type: ignore[arg-type]
-    if (size := len(buffer.getbuffer())) > MAX_BYTES:
+    return {"header": np.array(json.dumps(header))} | arrays
+
+
+def _size(arrays: _nodes.Arrays) -> int:
+    return sum(array.nbytes + _ARRAY_HEADER for array in arrays.values())
+
+
+def _within_limit(path: str | os.PathLike[str], saved: Saved) -> tuple[_nodes.Arrays, str | None]:
+    """The members for the whole model if `load` takes so much; else for less, with a warning."""
+    arrays = _arrays_of(saved)
+    if (size := _size(arrays)) <= _atomic.MAX_BYTES:
+        return arrays, None
+    return _unless_too_large(path, Compactor()(saved)), (
+        f"the whole model has {in_units(size)}, and a file may have {in_units(_atomic.MAX_BYTES)}, "
+        "so it was saved compact. It predicts the same, but kernels with features have left out "
+        "the training rows, and with them the momenta and the error bound. To keep those, use "
+        "fewer rows or layers."
+    )
+
+
+def _compact(path: str | os.PathLike[str], saved: Saved) -> tuple[_nodes.Arrays, str | None]:
+    """The members for a compact model, with a warning if some part of it still has its rows."""
+    compactor = Compactor()
+    arrays = _unless_too_large(path, compactor(saved))
+    if not compactor.kept:
+        return arrays, None
+    cause = (
+        f"its {' and '.join(dict.fromkeys(compactor.kept))} cannot predict without the training "
+        "rows. To leave those out, use kernels with features, and a flow that is given by its "
+        "weights, as to_weights() makes it."
+    )
+    if not compactor.reduced:
+        raise ValueError(f"{path}: the model cannot be compact, since {cause}")
+    return arrays, f"the model is only partly compact, since {cause}"
+
+
+def _unless_too_large(path: str | os.PathLike[str], compact: Saved) -> _nodes.Arrays:
+    arrays = _arrays_of(compact)
+    if (size := _size(arrays)) > _atomic.MAX_BYTES:
         raise ValueError(
-            f"{path}: the model has {size:,} bytes, and load takes up to 1 GiB. It holds its "
-            "points and their momenta: make the flow again on a few points, with the same alpha."
+            f"{path}: the model cannot be saved, since it needs {in_units(size)} to predict, and a "
+            f"file may have {in_units(_atomic.MAX_BYTES)}. Use fewer layers or features; or, for a "
+            "kernel without features, fewer rows."
         )
-    store(path, buffer.getvalue())
+    return arrays
+
+
+def _require_opens(path: str | os.PathLike[str], file: BinaryIO) -> None:
+    """Open the file as `load` will. An optimiser or `eqx.tree_at` evades the classes' checks."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=HamflowWarning):
+            _model_in(*_contents(file))
+    except Exception as error:
+        raise ValueError(
+            f"{path}: the model was not saved, since it is not valid ({_cause(error)}). Correct "
+            "that with eqx.tree_at. If an optimiser changed it, train only the momenta or the "
+            "weights, and hold the rest fixed with eqx.partition."
+        ) from None
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -74,7 +165,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     return estimators.from_trained(model) if isinstance(model, Trained) else model
 
 
-def load_plain(path: str | os.PathLike[str]) -> AbstractFlow | Model | Trained:
+def load_plain(path: str | os.PathLike[str]) -> Saved:
     """`load`, without scikit-learn."""
     try:
         if not Path(path).is_file():
@@ -86,11 +177,10 @@ def load_plain(path: str | os.PathLike[str]) -> AbstractFlow | Model | Trained:
         raise ValueError(f"{path}: {error.strerror}. Check the name and the path.") from None
 
 
-def _load(stream: BinaryIO, path: str | os.PathLike[str]) -> AbstractFlow | Model | Trained:
+def _load(stream: BinaryIO, path: str | os.PathLike[str]) -> Saved:
     def damaged(error: Exception) -> ValueError:
-        cause = str(error).rstrip(".") or type(error).__name__
         return ValueError(
-            f"{path}: this is not a hamflow model, or it is damaged ({cause}). "
+            f"{path}: this is not a hamflow model, or it is damaged ({_cause(error)}). "
             "Give a model.npz from `register`, `train` or `hf.io.save`, or copy it again."
         )
 
@@ -102,37 +192,59 @@ def _load(stream: BinaryIO, path: str | os.PathLike[str]) -> AbstractFlow | Mode
 
     # Damage can surface in zipfile, zlib, NumPy, json or a constructor, each with its own errors.
     try:
-        arrays = _read_arrays(stream)
-        if "header" not in arrays:
-            raise ValueError(f"it holds only the arrays {', '.join(list(arrays)[:8])}")
-        header = json.loads(str(arrays["header"]))
-        if header["format"] != FORMAT or not header["version"] >= 1:
-            raise ValueError("its header is of another kind")
+        header, arrays = _contents(stream)
     except Exception as error:
         raise damaged(error) from None
     if header["version"] > VERSION:
         raise newer(f"format {header['version']}")
     try:
-        # An estimator keeps its precision whatever JAX is set to.
-        with jax.enable_x64(True) if header["model"]["type"] == "Trained" else nullcontext():
-            flow = _nodes.decode(header["model"], arrays, header["version"])
-        if not isinstance(flow, AbstractFlow | Model | Trained):
-            raise ValueError("it holds no flow")
-        if isinstance(flow, AbstractFlow):
-            eqx.filter_eval_shape(Fittable(flow).run)
-        elif isinstance(flow, Model) and flow.flow is not None:
-            eqx.filter_eval_shape(flow, flow.flow.points)
+        return _model_in(header, arrays)
     except _nodes.UnknownType as error:
         raise newer(f"a {error}") from None
     except Exception as error:
         raise damaged(error) from None
+
+
+def _cause(error: Exception) -> str:
+    return str(error).rstrip(".") or type(error).__name__
+
+
+def _contents(stream: BinaryIO) -> tuple[_Header, _nodes.Arrays]:
+    arrays = _read_arrays(stream)
+    if "header" not in arrays:
+        raise ValueError(f"it holds only the arrays {', '.join(list(arrays)[:8])}")
+    header = json.loads(str(arrays["header"]))
+    if header["format"] != FORMAT or not header["version"] >= 1:
+        raise ValueError("its header is of another kind")
+    return header, arrays
+
+
+def _model_in(header: _Header, arrays: _nodes.Arrays) -> Saved:
+    """The model, once each part has passed its own checks and the parts are shown to fit."""
+    # An estimator keeps its precision whatever JAX is set to.
+    with jax.enable_x64(True) if header["model"]["type"] == "Trained" else nullcontext():
+        flow = _nodes.decode(header["model"], "flow", arrays, header["version"])
+    if not isinstance(flow, Saved):
+        raise ValueError("it holds no flow")
+    if isinstance(flow, CompactFlow):
+        _trace_on_a_point(flow, like=flow.points)
+    elif isinstance(flow, GeodesicFlow):  # H shows the same as a shot, which is slow to trace
+        eqx.filter_eval_shape(flow.H, flow.control_points, flow.momenta)
+    elif isinstance(flow, AbstractFlow):
+        eqx.filter_eval_shape(Fittable(flow).run)
+    elif isinstance(flow, Model) and flow.flow is not None:
+        _trace_on_a_point(flow, like=flow.flow.points)
     return flow
+
+
+def _trace_on_a_point(model: CompactFlow | Model, like: Points) -> None:
+    eqx.filter_eval_shape(model, jax.ShapeDtypeStruct((1, *like.shape[1:]), like.dtype))
 
 
 def _read_arrays(stream: BinaryIO) -> _nodes.Arrays:
     arrays = {}
     with zipfile.ZipFile(stream) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+        if sum(member.file_size for member in archive.infolist()) > _atomic.MAX_BYTES:
             raise ValueError("it claims more than the limit of 1 GiB")
         for name in archive.namelist():
             data = io.BytesIO(archive.read(name))  # which verifies the checksum

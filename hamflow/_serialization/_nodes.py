@@ -40,10 +40,10 @@ def encode(value: object, key: str, arrays: Arrays) -> Node:
     return node
 
 
-def decode(node: Node, arrays: Arrays, version: int) -> object:
+def decode(node: Node, key: str, arrays: Arrays, version: int) -> object:
     """The value of a node in this version of the format. It passes the checks of its class."""
     if isinstance(node, list):
-        return [decode(item, arrays, version) for item in node]
+        return [decode(item, f"{key}.{k}", arrays, version) for k, item in enumerate(node)]
     if not isinstance(node, dict):
         return node
     if "array" in node:
@@ -51,6 +51,13 @@ def decode(node: Node, arrays: Arrays, version: int) -> object:
     form = next((form for form in SAVED_FORMS.values() if form.name == node["type"]), None)
     if form is None:
         raise UnknownType(node["type"])
-    absent: dict[str, Node] = {name: None for name, since in form.added.items() if version < since}
+    # A version grows until it is released, so its first files may lack what it added.
+    absent: dict[str, Node] = {name: None for name, since in form.added.items() if version <= since}
     whole = absent | node
-    return form.rebuild(**{name: decode(whole[name], arrays, version) for name in form.attributes})
+    values = {
+        name: decode(whole[name], f"{key}.{name}", arrays, version) for name in form.attributes
+    }
+    try:
+        return form.rebuild(**values)
+    except ValueError as error:
+        raise ValueError(f"in {key}, a {form.name}: {error}") from None

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from .. import _checks, kernels
 from .._errors import SolveError
+from .._memory import require_memory
 from .._saved import saved_as
 from .._sums.tiling import map_rows, matmul
 from .._types import Alpha, PerPoint, Points, Scalar
@@ -33,7 +34,19 @@ class Design(NamedTuple):
     def at(cls, kernel: AbstractKernel, q: Points) -> "Design":
         space = kernels.feature_space(kernel)
         if space is None or not space.has_matrix:
+            side = len(q) if kernels.is_scalar(kernel, q) else q.size
+            require_memory(
+                side**2 * q.dtype.itemsize,
+                f"The head's matrix for {len(q):,} points",
+                "Give the head a scalar kernel with features, such as RandomFourier.",
+            )
             return cls(None, gram(kernel, q, q))
+        features = space.size(q)
+        require_memory(
+            (len(q) * features + min(len(q), features) ** 2) * q.dtype.itemsize,
+            f"A head of {features:,} features at {len(q):,} points",
+            "Use fewer features or fewer points.",
+        )
         phi = space.matrix(q)
         return cls(phi, None) if phi.shape[1] < len(q) else cls(None, matmul(phi, phi.T))
 
@@ -84,8 +97,10 @@ def _rebuild(kernel: AbstractKernel, **arrays: ArrayLike | None) -> "Head":
     points, coefficients, alpha, noise = _checks.real_arrays(missing_rows=False, **arrays)
     if len(points) != len(coefficients):
         raise ValueError("the head's points and coefficients differ in number")
+    if alpha is None and not len(points):
+        raise ValueError("the head has neither points nor weights")
     head = Head(_checks.cast(kernel, points.dtype), points, coefficients, alpha, noise)
-    eqx.filter_eval_shape(head, points)
+    eqx.filter_eval_shape(head, jax.ShapeDtypeStruct((1, *points.shape[1:]), points.dtype))
     return head
 
 
@@ -96,10 +111,10 @@ class Head(eqx.Module):
 
     Attributes:
         kernel: K.
-        points: The q_j at which it was fitted.
+        points: The q_j at which it was fitted. A compact head has none.
         coefficients: The c_j, one row for each. Under the hinge loss most are zero.
         alpha: (outputs, features), or None.
-        noise: What the fit added to the diagonal of K, or None for the hinge loss.
+        noise: What the fit added to the diagonal of K, or None for the hinge, or if compact.
     """
 
     kernel: AbstractKernel
@@ -117,6 +132,11 @@ class Head(eqx.Module):
 
         If the targets are the values of f† without noise, |f†(x) − f(x)| ≤ σ(x)‖f†‖_K.
         """
+        if not len(self.points):
+            raise ValueError(
+                "This model is compact: it was saved without its training rows, which the error "
+                "bound needs. Use the original, or a model that was saved whole."
+            )
         if self.noise is None:
             raise ValueError("The error bound is for ridge and optimal recovery, not the hinge.")
         return kernels.within_domains(_OUTSIDE, _std, self, self._checked(points))

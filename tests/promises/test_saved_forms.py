@@ -4,7 +4,8 @@ import hamflow._serialization  # noqa: F401, which imports every class that can 
 from hamflow._saved import SAVED_FORMS
 
 FORMS = {
-    "GeodesicFlow": "H points momenta control_points steps solver alignment layers",
+    "GeodesicFlow": "H points momenta control_points steps solver alignment layers _carries",
+    "CompactFlow": "_network",
     "LayerFlow": "H points layers alpha coefficients momenta",
     "ControlledFlow": "H points degree alpha coefficients momenta steps adjoint",
     "FeatureMap": "kernel points ridge alpha",
