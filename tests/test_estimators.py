@@ -6,10 +6,12 @@ import sys
 
 import jax
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 from mlxtend.data import boston_housing_data
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 from sklearn.datasets import make_moons
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import GridSearchCV, ShuffleSplit, cross_val_score
@@ -154,3 +156,77 @@ def test_a_missing_extra_names_its_command():
     code = "import sys; sys.modules['sklearn'] = None; from hamflow.estimators import *"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert 'pip install ".[sklearn]"' in result.stderr
+
+
+@pytest.mark.slow
+def test_every_seed_that_scikit_learn_allows(tmp_path):
+    drawn = set()
+    for seed in [0, 2**31 - 1, 2**31, np.uint32(2**32 - 1)]:
+        model = FlowRegressor(0, features=16, random_state=seed).fit(X, Y)
+        theirs = hf.kernels.RandomFeatures(3, features=16, key=jax.random.key(int(seed)))
+        assert np.array_equal(model.model_.head.kernel.weights, theirs.weights)
+        hf.io.save(tmp_path / "model.npz", model)
+        assert hf.io.load(tmp_path / "model.npz").random_state == seed
+        drawn.add(float(theirs.biases[0]))
+    assert len(drawn) == 4
+    for seed in [-1, 2**32]:
+        with pytest.raises(ValueError, match=r"random_state must be .* 2\*\*32 - 1"):
+            FlowRegressor(0, random_state=seed).fit(X, Y)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The fit had not converged")
+def test_an_estimator_with_multi_steps_is_cloned_fitted_and_saved(tmp_path):
+    optimizer = optax.MultiSteps(optax.adam(0.01), every_k_schedule=2)
+    options = {"optimizer": optimizer, "max_evaluations": 10, "activation": jax.numpy.tanh}
+    model = clone(FlowRegressor(**SMALL, **options)).fit(X, Y)
+    assert model.objective_ < FlowRegressor(0, features=16).fit(X, Y).objective_
+    hf.io.save(tmp_path / "model.npz", model)
+    assert np.array_equal(hf.io.load(tmp_path / "model.npz").predict(X), model.predict(X))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["datetime64[ns]", "datetime64[D]", "float32", "bool", "U1"])
+def test_saved_labels_keep_their_type(tmp_path, kind):
+    labels = (X[:, 0] > 0).astype(int).astype(kind)
+    model = FlowClassifier(0, features=16).fit(X, labels)
+    hf.io.save(tmp_path / "model.npz", model)
+    found = hf.io.load(tmp_path / "model.npz").predict(X)
+    assert found.dtype == labels.dtype and np.array_equal(found, model.predict(X))
+
+
+def test_a_kernels_parameters_are_set_by_nested_names():
+    K = hf.kernels
+    given = K.Gaussian(3.0, tol=1e-3)
+    model = FlowRegressor(kernel=given).set_params(
+        kernel__width=1,
+        head_kernel__second__kernel__smoothness=2.5,
+        head_kernel=K.Linear() + 2 * K.Matern(0.5),
+        nu=0.5,
+    )
+    assert model.kernel == K.Gaussian(1.0, tol=1e-3) and given.width == 3 and model.nu == 0.5
+    assert model.head_kernel == K.Linear() + 2 * K.Matern(0.5, smoothness=2.5)
+    parameters = model.get_params()
+    assert parameters["kernel__width"] == 1 and parameters["head_kernel__second__factor"] == 2
+    assert FlowRegressor().set_params(**parameters).get_params() == parameters
+    for change, message in [
+        ({"kernel__width": -1}, "width must be finite and greater than zero"),
+        ({"kernel__widht": 1}, "kernel__widht: this Gaussian has width, tol"),
+        ({"kernel": None, "kernel__width": 1}, "since kernel is None"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.set_params(**change)
+
+
+@pytest.mark.slow
+def test_a_search_over_widths_remakes_tables_and_keeps_random_draws():
+    K, box, key = hf.kernels, ([-3], [3]), jax.random.key(3)
+    for make in [
+        lambda width: K.LowRankGaussian(width, bounds=box, tol=0.01),
+        lambda width: K.RandomFourier(1, features=8, width=width, key=key),
+    ]:
+        assert FlowRegressor(kernel=make(2.0)).set_params(kernel__width=1).kernel == make(1.0)
+    pipeline = make_pipeline(StandardScaler(), FlowRegressor(0, head_kernel=K.Gaussian(9.0)))
+    grid = {"flowregressor__head_kernel__width": [0.001, 1, 1000]}
+    search = GridSearchCV(pipeline, grid, cv=2, refit=False).fit(X, Y)
+    assert search.best_params_ == {"flowregressor__head_kernel__width": 1}

@@ -24,16 +24,20 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from .._fitting import Model
-from .._flows import ControlledFlow, LayerFlow
+from .._flows import CompactFlow, ControlledFlow, LayerFlow
 from .._supervised import Settings, Trained, train
 from ..kernels import AbstractKernel
 from ._base import HoldsTrained
 from ._columns import in_fitted_order, input_names, require_numbers, target_names
+from ._kernel_parameters import parameters_of, with_parameters
 
 _TYPES = [np.float64, np.float32]
+_KERNELS = "kernel", "head_kernel"
 
 
 def _initial_momenta(model: Model) -> Float[Array | np.ndarray, "n d"] | None:
+    if not len(model.head.points) or isinstance(model.flow, CompactFlow):
+        return None
     if model.flow is None:
         return np.zeros_like(model.head.points)
     assert isinstance(model.flow, LayerFlow | ControlledFlow)
@@ -59,7 +63,7 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
         nugget: float = 0.0,
         head_nugget: float = 0.0,
         loss: str = "ridge",
-        optimizer: str | optax.GradientTransformation = "lbfgs",
+        optimizer: str | optax.GradientTransformation | optax.MultiSteps = "lbfgs",
         max_evaluations: int | None = None,
         tol: float = 1e-4,
     ) -> None:
@@ -77,7 +81,7 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
             ridge: λ, the weight of the head's squared norm.
             standardize: Whether to give each column, and each regression target, the mean 0 and
                 the variance 1. `predict` undoes it, and a constant column is ignored.
-            random_state: The seed of the random features.
+            random_state: The seed of the random features, under 2³²; or a `RandomState`, or None.
             kernel: The flow's kernel, in the place of `Activation(activation)`. Widths and bounds
                 are in standardised units.
             head_kernel: The head's kernel, in the place of the random features.
@@ -105,6 +109,22 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
         self.max_evaluations = max_evaluations
         self.tol = tol
 
+    def get_params(self, deep: bool = True) -> dict[str, object]:
+        """The parameters; if `deep`, with those of the kernels, such as `kernel__width`."""
+        parameters = super().get_params(deep=deep)
+        for name in _KERNELS if deep else ():
+            parameters |= parameters_of(parameters[name], name)
+        return parameters
+
+    def set_params(self, **params: object) -> Self:
+        """Set parameters. One such as `kernel__width` replaces the kernel with a changed copy."""
+        kernels = {
+            name: with_parameters(params.get(name, getattr(self, name)), name, params)
+            for name in _KERNELS
+        }
+        rest = {name: params[name] for name in params if name.split("__")[0] not in _KERNELS}
+        return super().set_params(**rest, **kernels)
+
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit the flow and the head to the rows of X."""
         classify = is_classifier(self)
@@ -119,7 +139,7 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
             values = np.asarray(
                 values.toarray() if scipy.sparse.issparse(values) else values, float
             )
-        parameters = self.get_params(deep=False)
+        parameters = super().get_params(deep=False)
         if not isinstance(self.random_state, numbers.Integral):
             parameters["random_state"] = int(check_random_state(self.random_state).randint(2**30))
         trained = train(x, values, Settings(**parameters), classify=classify)
@@ -169,7 +189,8 @@ class FlowRegressor(RegressorMixin, _FlowEstimator):
     Attributes:
         objective_: ν E/2 + the loss.
         energy_: E, the flow's energy.
-        momenta_: The mean-field momenta p̄ = N·p at t = 0, of the shape (N, d); None if ν is 0.
+        momenta_: The mean-field momenta p̄ = N·p at t = 0, of the shape (N, d); None if ν is 0,
+            or if it was saved compact.
         converged_: Whether the fit converged.
         status_: As in `FitResult`.
         evaluations_: As in `FitResult`.
