@@ -178,8 +178,8 @@ def test_every_seed_that_scikit_learn_allows(tmp_path):
 @pytest.mark.filterwarnings("ignore:The fit had not converged")
 def test_an_estimator_with_multi_steps_is_cloned_fitted_and_saved(tmp_path):
     optimizer = optax.MultiSteps(optax.adam(0.01), every_k_schedule=2)
-    options = {"optimizer": optimizer, "max_evaluations": 10, "activation": jax.numpy.tanh}
-    model = clone(FlowRegressor(**SMALL, **options)).fit(X, Y)
+    model = clone(FlowRegressor(**SMALL, optimizer=optimizer, max_evaluations=10))
+    model.set_params(activation=jax.numpy.tanh).fit(X, Y)  # a function that has a name
     assert model.objective_ < FlowRegressor(0, features=16).fit(X, Y).objective_
     hf.io.save(tmp_path / "model.npz", model)
     assert np.array_equal(hf.io.load(tmp_path / "model.npz").predict(X), model.predict(X))
