@@ -20,9 +20,13 @@ def run(args: argparse.Namespace) -> int:
     _output.check_destination(args.plot, "--plot", suffixes=PICTURES)
     samples = _samples.read(args.table, args)
     dtype = _runtime.start(float32=args.float32)
-    from .._supervised import train
+    from .._serialization import require_savable
+    from .._supervised import train, untrained
 
     x, y = samples.x, samples.y
+    if args.out is not None:
+        blank = untrained(x, y, _settings(args), classify=samples.classify, dtype=dtype)
+        require_savable(args.out, blank)
     with _interrupts.keeping_the_best() as evaluated:
         with _bars.for_fit("training", evaluated) as show:
             trained = train(

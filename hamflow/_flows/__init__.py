@@ -6,7 +6,8 @@ Beside the public names, the other parts may use:
 - `Fittable`, the side of a flow that an optimiser sees, with its `Level`s and its `Metric`.
 - `aligned`, `with_alignment` and `has_control_points`, for a `GeodesicFlow`; and `survey`, which
   gives its path at `SURVEY_TIMES` and its folds from one shot, and `compile_survey`.
-- `weights_of` and `own_determinants`, for flows that are given by their weights.
+- `weights_of`, `own_determinants` and `require_room_to_fit`, for flows that are given by their
+  weights; and `without_points`, which makes a `CompactFlow` of one.
 - `radius`, the size of a set of points.
 """
 
@@ -17,6 +18,8 @@ from ._base import AbstractKernelFlow as AbstractKernelFlow
 from ._base import Level as Level
 from ._base import Metric as Metric
 from ._chain import Chain as Chain
+from ._compact import CompactFlow as CompactFlow
+from ._compact import without_points as without_points
 from ._controlled import ControlledFlow as ControlledFlow
 from ._feature_map import FeatureMap as FeatureMap
 from ._fittable import Fittable as Fittable
@@ -26,6 +29,7 @@ from ._geodesic import has_control_points as has_control_points
 from ._geodesic import with_alignment as with_alignment
 from ._layer import LayerFlow as LayerFlow
 from ._layer import own_determinants as own_determinants
+from ._layer import require_room_to_fit as require_room_to_fit
 from ._survey import SURVEY_TIMES as SURVEY_TIMES
 from ._survey import Survey as Survey
 from ._survey import compile_survey as compile_survey

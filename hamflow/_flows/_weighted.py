@@ -6,6 +6,7 @@ coefficients on the moving points. A nugget adds nugget·c_i to point i alone, w
 
 import abc
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -21,6 +22,7 @@ from .. import _checks, kernels
 from .._errors import SolveError
 from .._hamiltonians import KernelHamiltonian, momentum_scale
 from .._integration import Path
+from .._memory import require_memory
 from .._shapes import PointsLike, as_points
 from .._types import Points, Scalar, Vectors
 from . import _kernel_metric
@@ -223,4 +225,11 @@ def _at_each_time(metric: Metric, gradients: Array) -> Array:
 def _or_zeros(name: str, given: Array | None, shape: tuple[int, ...], x: Points) -> Array:
     if given is not None and given.shape != shape:
         raise ValueError(f"{name} must have the shape {shape} here, not {given.shape}.")
-    return jnp.zeros(shape, x.dtype) if given is None else given
+    if given is not None:
+        return given
+    require_memory(
+        math.prod(shape) * x.dtype.itemsize,
+        f"Holding the flow's {name}, of the shape {shape},",
+        "Use fewer layers or a lower degree.",
+    )
+    return jnp.zeros(shape, x.dtype)

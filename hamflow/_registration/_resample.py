@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
-from .._flows import AbstractFlow, Chain, ControlledFlow, GeodesicFlow, LayerFlow
+from .._flows import AbstractFlow, Chain, CompactFlow, ControlledFlow, GeodesicFlow, LayerFlow
 from .._shapes import Image, Shape
 from .._spelling import option
 from ..losses import interpolate
@@ -92,7 +92,7 @@ def _moved(
     flow: AbstractFlow, points: Float[np.ndarray, "n d"], t: float, inverse: bool
 ) -> Float[Array, "n d"]:
     """φ or φ⁻¹ at time t."""
-    if isinstance(flow, GeodesicFlow | ControlledFlow | LayerFlow):
+    if isinstance(flow, GeodesicFlow | ControlledFlow | LayerFlow | CompactFlow):
         return flow.inverse(points, t) if inverse else flow(points, t)
     if t != 1:
         raise ValueError(
