@@ -1,6 +1,7 @@
 """`fit`: check the arguments, search, and report."""
 
 import functools
+import numbers
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from .. import _checks
 from .._flows import AbstractFlow, Fittable
+from .._spelling import option
 from ..losses import Loss, as_loss
 from . import _lbfgs, _levenberg_marquardt
 from ._flow_problem import FlowProblem
@@ -99,7 +101,7 @@ def fit_quietly(
         tol = 1e-6 if flow.points.dtype == "float64" else 1e-4
     tol = _checks.not_negative("tol", tol)
     budget = _checks.count("max_evaluations", max_evaluations)
-    rng = np.random.default_rng(_checks.count("seed", seed, least=0))
+    rng = np.random.default_rng(checked_seed(seed))
     restarts = _checks.count("restarts", restarts, least=0)
     iterate = _choose(optimizer, problem)
     Fittable(flow).warn_before_fitting()
@@ -107,7 +109,7 @@ def fit_quietly(
     objective = Objective(problem, callback)
     best = minimise(problem, objective, iterate, tol=tol, budget=budget, restarts=restarts, rng=rng)
     return FitResult(
-        flow=best.problem.fitted_flow(best.searched),
+        flow=best.problem.fitted_flow(best.searched, best.searched_end),
         points=best.evaluation.end,
         objective=float(best.evaluation.objective),
         energy=float(best.evaluation.energy),
@@ -117,6 +119,15 @@ def fit_quietly(
         _loss=problem.loss,
         _objective_at_rest=best.objective_at_rest,
     )
+
+
+def checked_seed(seed: int) -> int:
+    """A seed for NumPy's generator, which takes any whole number that is not negative."""
+    if isinstance(seed, jax.Array | np.ndarray) and seed.ndim == 0:
+        seed = seed.item()
+    if isinstance(seed, bool) or not (isinstance(seed, numbers.Integral) and seed >= 0):
+        raise ValueError(f"{option('seed')} must be a whole number, 0 or more, not {seed!r}.")
+    return int(seed)
 
 
 def _checked_problem(flow: Flow, loss: Loss, nu: float | Sequence[float]) -> FlowProblem[Flow]:
@@ -157,6 +168,8 @@ def _choose(optimizer: "str | optax.GradientTransformation", problem: FitProblem
 
     from . import _optax
 
+    if isinstance(optimizer, optax.MultiSteps):
+        optimizer = optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)
     if isinstance(optimizer, optax.GradientTransformation):
         return functools.partial(_optax.iterate, optimizer)
     raise ValueError(

@@ -10,8 +10,9 @@ from jaxtyping import Float, PyTree
 
 from .. import _checks, kernels, losses
 from .._flows import AbstractFlow, Fittable, Level, Metric
-from .._types import Scalar
+from .._types import Points, Scalar
 from ._problem import Evaluation, FitProblem, compiled_evaluate
+from ._recent import RecentlyCompiled
 
 Flow = TypeVar("Flow", bound=AbstractFlow)
 
@@ -90,9 +91,15 @@ class FlowProblem(FitProblem, Generic[Flow]):
     def remedy(self) -> str:
         return losses.remedy_for(self.loss)
 
-    def fitted_flow(self, searched: "FlowProblem[Flow]") -> Flow:
-        """The flow with the momenta that follow from `searched`, a level, being at a minimum."""
+    def fitted_flow(self, searched: "FlowProblem[Flow]", end: Points) -> Flow:
+        """The flow with the momenta that follow from `searched`, a level, being at a minimum.
+
+        `end` is where that level takes the points.
+        """
         loss = jax.tree_util.Partial(losses.value_of, self.loss)
+        if any(map(callable, jax.tree.leaves(self.loss))):
+            # Only the slope matters. A flow keeps its code for good, so it gets no user's function.
+            loss = jax.tree_util.Partial(jnp.vdot, _slope(self.loss, end))
         return Fittable(self.flow).at_minimum(searched.flow, loss, self.nu)
 
     def _with_flow(self, flow: Flow) -> "FlowProblem[Flow]":
@@ -100,3 +107,8 @@ class FlowProblem(FitProblem, Generic[Flow]):
 
     def _cost(self, energy: Array) -> Scalar:
         return jnp.sum(self.nu * energy) / 2 + Fittable(self.flow).penalty()
+
+
+@RecentlyCompiled
+def _slope(loss: losses.AbstractLoss, end: Points) -> Points:
+    return jax.grad(losses.value_of, 1)(loss, end)

@@ -13,6 +13,7 @@ from .._sums.tiling import matmul
 from . import _flat
 from ._objective import Objective, Point
 from ._problem import FitProblem
+from ._recent import RecentlyCompiled
 
 _MOST_PARAMETERS = 3000
 _MOST_ENTRIES = 2**26  # of the Jacobian
@@ -36,7 +37,7 @@ def check(problem: FitProblem) -> None:
         )
 
 
-@eqx.filter_jit
+@RecentlyCompiled
 def _gauss_newton(x: np.ndarray | Array, problem: FitProblem) -> Array:
     """The regulariser's Hessian, plus 2JᵀJ for the Jacobian J of the residuals."""
     slope = jax.grad(lambda x: _flat.at(problem, x).regulariser())

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import numpy as np
 from jax import Array
@@ -17,6 +16,7 @@ from .._flows import Metric
 from .._types import Scalar
 from . import _flat
 from ._problem import Evaluation, FitProblem, compiled_evaluate
+from ._recent import RecentlyCompiled
 
 Callback = Callable[[int, float], object]
 """Is told the number of evaluations and the least objective, after each evaluation."""
@@ -36,7 +36,7 @@ class Point(NamedTuple):
     end: Array | None = None  # where the flow takes its points
 
 
-@eqx.filter_jit
+@RecentlyCompiled
 def _with_gradient(x: ArrayLike, problem: FitProblem) -> tuple[Scalar, Scalar, Array, Array]:
     """J, its noise, the end points and the gradient."""
 
@@ -86,7 +86,7 @@ class Objective:
 
     def compile_ahead(self, problem: FitProblem) -> None:
         """Have `evaluate` compiled for this problem by another core, while the search starts."""
-        lowered = compiled_evaluate.lower(problem)  # type: ignore[attr-defined]
+        lowered = compiled_evaluate.lower(problem)
         pool = concurrent.futures.ThreadPoolExecutor(1)
         self._compiling.append(pool.submit(lowered.compile))
         pool.shutdown(wait=False)

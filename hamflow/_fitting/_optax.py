@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -12,11 +11,12 @@ from jax import Array
 from . import _flat
 from ._objective import Objective, Point
 from ._problem import FitProblem
+from ._recent import RecentlyCompiled
 
 _HALVINGS = 30
 
 
-@eqx.filter_jit
+@RecentlyCompiled
 def _update(
     optimizer: optax.GradientTransformation,
     state: optax.OptState,
@@ -37,7 +37,11 @@ def _update(
 def iterate(
     optimizer: optax.GradientTransformation, objective: Objective, point: Point
 ) -> Iterator[Point]:
-    """Yield each new point. A step that blows up is halved until it does not."""
+    """Yield each new point. A step that blows up is halved until it does not.
+
+    An update that only gathers its gradient, as most of `optax.MultiSteps` do, is no iteration: a
+    run of them would pass for convergence.
+    """
     state = optimizer.init(jnp.asarray(point.x, objective.dtype))
     while point.gradient.any():
         here = [np.asarray(v, objective.dtype) for v in (point.x, point.value, point.gradient)]
@@ -51,4 +55,5 @@ def iterate(
         else:
             return
         point = trial
-        yield point
+        if np.any(step):
+            yield point

@@ -12,6 +12,7 @@ from jaxtyping import Float, PyTree
 
 from .._flows import Level, Metric
 from .._types import Scalar
+from ._recent import RecentlyCompiled
 
 
 class Evaluation(NamedTuple):
@@ -92,6 +93,6 @@ class FitProblem(eqx.Module):
         return "Start from other parameters."
 
 
-@eqx.filter_jit
+@RecentlyCompiled
 def compiled_evaluate(problem: FitProblem) -> Evaluation:
     return problem.evaluate()

@@ -83,3 +83,18 @@ class FitResult(Generic[Flow]):
 def objective_at_rest(result: FitResult[Flow]) -> float:
     """The objective of the flow that moves nothing, against which the fit's gain can be judged."""
     return result._objective_at_rest
+
+
+def rescaled(result: FitResult[Flow], flow: Flow, length: float, loss: float) -> FitResult[Flow]:
+    """The result of a fit that counted in these units, for its `flow` in the data's own."""
+    return dataclasses.replace(
+        result,
+        flow=flow,
+        points=result.points * length,
+        objective=result.objective * loss,
+        energy=result.energy * length**2,
+        loss=result.loss * loss,
+        history=result.history * loss,
+        _loss=None,
+        _objective_at_rest=result._objective_at_rest * loss,
+    )

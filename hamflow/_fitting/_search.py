@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Generic, NamedTuple
 
 import numpy as np
+from jax import Array
 
 from .._errors import SolveError
 from . import _flat
@@ -31,6 +32,7 @@ class Minimum(NamedTuple, Generic[Problem]):
     Attributes:
         problem: The problem as it was given, at the best parameters.
         searched: The last level that was searched, at the same.
+        searched_end: Where that takes the points.
         evaluation: That of `problem`.
         status: Why the search ended.
         objective_at_rest: J at the problem's `at_rest`.
@@ -38,6 +40,7 @@ class Minimum(NamedTuple, Generic[Problem]):
 
     problem: Problem
     searched: Problem
+    searched_end: Array
     evaluation: Evaluation
     status: Status
     objective_at_rest: float
@@ -232,4 +235,5 @@ class _Search(Generic[Problem]):
             )
         problem = _flat.at(self.problem, point.x)
         searched = _flat.at(self.level.approximation, point.x)
-        return Minimum(problem, searched, found, status, self.objective_at_rest)
+        assert point.end is not None  # since its value is finite
+        return Minimum(problem, searched, point.end, found, status, self.objective_at_rest)

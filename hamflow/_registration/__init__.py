@@ -15,6 +15,7 @@ The other parts of hamflow may also use:
 
 - `resample` and `warp`, to move images and shapes by a flow.
 - `pick`, `present`, `refill`, `require_complete` and `require_dimension`, for specimens.
+- `reconcile`, to put one file's shape in the unit and the order of another's, as a `Reconciled`.
 - `named_kernel` and `named_hamiltonian`, and `shot_tolerance` and `check_digits` for one shot.
 - `circle_to_starfish`, an example that needs no file.
 - `ACTIVATIONS`, `ALIGNMENTS`, `KERNELS`, `LOSSES` and `SHAPE_KERNELS`: the names that options take.
@@ -35,6 +36,7 @@ _OFFERED = {
     "_kernels": ["check_digits", "named_hamiltonian", "named_kernel"],
     "_options": ["Options"],
     "_plan": ["Plan", "make_plan"],
+    "_reconcile": ["Reconciled", "reconcile"],
     "_register": ["register"],
     "_registrar": ["Assessment", "Registrar"],
     "_resample": ["resample", "warp"],
@@ -51,6 +53,7 @@ if TYPE_CHECKING:
     from ._kernels import check_digits, named_hamiltonian, named_kernel
     from ._options import Options
     from ._plan import Plan, make_plan
+    from ._reconcile import Reconciled, reconcile
     from ._register import register
     from ._registrar import Assessment, Registrar
     from ._resample import resample, warp

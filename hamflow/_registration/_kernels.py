@@ -10,6 +10,7 @@ from ._names import SHAPE_KERNELS
 
 _MATERN = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
 _FLOAT32_REACH = 2000  # widths from the origin
+_FLOAT32_RANGE = 1e15  # of a width or its reciprocal, whose square must leave room for an energy
 
 
 def named_kernel(
@@ -54,6 +55,20 @@ def named_hamiltonian(
 def suits_float32(points: Float[np.ndarray, "n d"], width: float) -> bool:
     """Whether float32 rounds the points by too small a part of the width to notice."""
     return np.abs(points).max() <= _FLOAT32_REACH * width
+
+
+def is_in_range(width: float) -> bool:
+    """Whether float32 can hold the squared lengths of a flow of this width."""
+    return 1 / _FLOAT32_RANGE <= width <= _FLOAT32_RANGE
+
+
+def check_range(width: float) -> None:
+    """Refuse to make a flow in float32 that could not be shot in it."""
+    if not is_in_range(width):
+        raise ValueError(
+            f"The width, {width:.2g}, is beyond the range in which float32 holds squared lengths. "
+            f"Leave out {option('float32', True)}, or rescale the points."
+        )
 
 
 def check_digits(points: Float[np.ndarray, "n d"], width: float) -> None:

@@ -10,6 +10,7 @@ import diffrax
 import numpy as np
 
 from .. import _checks
+from .._fitting import checked_seed
 from .._shapes import Shape
 from .._spelling import option
 from ._names import ALIGNMENTS, LOSSES, SHAPE_KERNELS
@@ -39,7 +40,7 @@ class Options:
     steps: int | None = None
     solver: str | diffrax.AbstractSolver | None = None
     float32: bool = False
-    optimizer: "str | optax.GradientTransformation" = "lbfgs"
+    optimizer: "str | optax.GradientTransformation | None" = None
     max_evaluations: int = 1000
     tol: float | None = None
     restarts: int = 0
@@ -61,7 +62,7 @@ class Options:
         self.nugget = _checks.not_negative(option("nugget"), self.nugget)
         self.max_evaluations = _checks.count(option("max_evaluations"), self.max_evaluations)
         self.restarts = _checks.count(option("restarts"), self.restarts, least=0)
-        self.seed = _checks.count(option("seed"), self.seed, least=0)
+        self.seed = checked_seed(self.seed)
         if self.coarse_stages is not None:
             self.coarse_stages = _widths("coarse_stages", self.coarse_stages)
         if self.control_points is not None and self.control_spacing is not None:

@@ -4,16 +4,20 @@ Every choice is made from lengths in the data, so it follows a change of units a
 origin.
 """
 
+import collections
 import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 
 from .. import kernels
+from .._errors import some
 from .._flows import radius
+from .._shapes import Shape
 from .._spelling import option
-from ._kernels import check_digits, named_kernel
+from ._kernels import check_digits, check_range, named_kernel
 from ._options import Options
+from ._reconcile import Reconciled, reconcile
 from ._specimens import Item, require_complete, require_dimension
 from ._summing import Points, Sums, Work, check_kernel_tol, tolerances
 from ._targets import Target
@@ -28,6 +32,7 @@ _LOSS_WIDTH = 0.5  # of the width
 _PIXEL_SPACING = 0.7  # widths between an image's control points
 _MOST_CONTROL_POINTS = 2000  # beyond which they are thinned
 _BRIEF = 30_000  # points, over all targets
+_SECOND_ORDER = 400  # coordinates, each of which costs a Gauss–Newton step one tangent solve
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -51,6 +56,22 @@ class Plan:
     """If the control points are the source's points, thinned."""
     flow_sums: Sums
     loss_sums: Sums
+    affords_second_order: bool
+    """Whether Levenberg–Marquardt starts again where L-BFGS has not converged."""
+    prepared: Sequence[Target]
+    """The targets, with their names and notes."""
+    control_notes: Sequence[str]
+    """As a target's notes, for control points that came from a file."""
+
+    def notes_on(self, targets: Sequence[Target]) -> list[str]:
+        """Each note of these targets and of the control points once, after all that it is about."""
+        about = collections.defaultdict(list)
+        for target in targets:
+            for note in target.notes:
+                about[note].append(target.label)
+        for note in self.control_notes:
+            about[note].append(option("control_points"))
+        return [f"{some(names)}: {note}" for note, names in about.items()]
 
     @property
     def is_brief(self) -> bool:
@@ -58,7 +79,7 @@ class Plan:
         return (
             all(way.is_native for way in [*self.flow_sums.ways, *self.loss_sums.ways])
             and not self.term.takes_images
-            and self.options.optimizer == "lbfgs"
+            and self.options.optimizer in (None, "lbfgs")
             and len(self.term.points) * len(self.targets) <= _BRIEF
         )
 
@@ -76,10 +97,16 @@ def make_plan(term: DataTerm, targets: Sequence[Target], options: Options) -> Pl
     if term.has_width and loss_width is None:
         finest = max(map(term.resolution, [term.source, *items]))
         loss_width = max(_LOSS_WIDTH * min(width, _WIDTH * size), finest)
-    control_points, control_spacing = _control_points(term, width, options)
+    control_notes: Sequence[str] = ()
+    if options.control_points is None:
+        control_points, control_spacing = _chosen_control_points(term, width, options)
+    else:
+        given = _given_control_points(options.control_points, term)
+        control_points, control_spacing, control_notes = given.shape.points, None, given.notes
     flow_sums, loss_sums = _sums(term, items, control_points, width, loss_width, options)
     if options.float32:
         check_digits(term.points, width)
+        check_range(width)
     return Plan(
         options=options,
         term=term,
@@ -92,6 +119,20 @@ def make_plan(term: DataTerm, targets: Sequence[Target], options: Options) -> Pl
         control_spacing=control_spacing,
         flow_sums=flow_sums,
         loss_sums=loss_sums,
+        affords_second_order=_affords_second_order(term, control_points, options),
+        prepared=targets,
+        control_notes=control_notes,
+    )
+
+
+def _affords_second_order(term: DataTerm, control_points: Points | None, options: Options) -> bool:
+    """Not for a user who has named an optimiser, or who has asked for a short search."""
+    size = max(term.points.size, 0 if control_points is None else control_points.size)
+    return (
+        options.optimizer is None
+        and options.max_evaluations >= Options.max_evaluations
+        and term.is_matched
+        and size <= _SECOND_ORDER
     )
 
 
@@ -113,14 +154,17 @@ def _stages(
     return stages if is_affordable else []
 
 
-def _control_points(
+def _given_control_points(given: Shape, term: DataTerm) -> Reconciled:
+    name = option("control_points")
+    require_complete(given, name)
+    require_dimension(given, term.points.shape[1], name, "the source")
+    return reconcile(given, term.source, name, "the source")
+
+
+def _chosen_control_points(
     term: DataTerm, width: float, options: Options
 ) -> tuple[Points | None, float | None]:
     """The control points if they are not the source's own, and the spacing that made them."""
-    if (given := options.control_points) is not None:
-        require_complete(given, option("control_points"))
-        require_dimension(given, term.points.shape[1], option("control_points"), "the source")
-        return given.points, None
     if options.control_spacing is not None:
         spacing = options.control_spacing
     elif term.takes_images:

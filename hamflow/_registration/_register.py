@@ -20,7 +20,7 @@ from ._inputs import (
     read_source,
     read_targets,
 )
-from ._kernels import suits_float32
+from ._kernels import is_in_range, suits_float32
 from ._options import Options, require_one_of
 from ._plan import Plan, make_plan
 from ._registrar import Registrar
@@ -52,7 +52,7 @@ def register(
     steps: int | None = None,
     solver: str | diffrax.AbstractSolver | None = None,
     float32: bool = False,
-    optimizer: "str | optax.GradientTransformation" = "lbfgs",
+    optimizer: "str | optax.GradientTransformation | None" = None,
     max_evaluations: int = 1000,
     tol: float | None = None,
     restarts: int = 0,
@@ -74,6 +74,9 @@ def register(
     poor match each give a `HamflowWarning`. A keyboard interrupt keeps the best point so far, and
     ends a list of results there.
 
+    Files that state different units, or that have the same labels or axes in another order, are
+    brought to the source's terms. The result's `notes` say so.
+
     It computes in float64 however JAX is set, and changes none of JAX's options. If JAX is set to
     float32, the result's `flow` is rounded to that, so that you can call it.
 
@@ -82,6 +85,7 @@ def register(
         target: The same; or several, as a list, a folder, a file that holds a collection, or an
             (S, N, d) array.
         loss: By default "image" for images, "varifold" for meshes, or else "landmarks".
+            Labelled points are landmarks, even on a curve.
         align: First remove position and orientation ("rigid"), or size too ("similarity").
         kernel: "gaussian", "matern12", "matern32", "matern52", "cauchy" or "divergence-free".
         width: The kernel's, in the source's units: the scale on which the flow bends space.
@@ -100,7 +104,8 @@ def register(
         steps: Make the flow the map of this many equal steps, and not the true geodesic.
         solver: As in `shoot`.
         float32: Compute in float32.
-        optimizer: As in `fit`.
+        optimizer: As in `fit`. The default is "lbfgs". If that uses up 1,000 evaluations or more on
+            landmarks with up to 400 coordinates in all, "levenberg-marquardt" makes a second start.
         max_evaluations: From each start, for each target, with the coarse stages'.
         tol: As in `fit`, but 1e-3 by default unless the loss is "landmarks".
         restarts: Further starts, at random.
@@ -231,10 +236,10 @@ def _register_each(
 
 def _for_float32(results: Sequence[Registration], plan: Plan) -> list[Registration]:
     """The results with flows that JAX can call without float64. NumPy keeps the points' digits."""
-    if not suits_float32(plan.term.points, plan.width):
+    if not (suits_float32(plan.term.points, plan.width) and is_in_range(plan.width)):
         _checks.warn(
-            "JAX is set to float32, which has too few digits for result.flow so far from the "
-            "origin. The rest of the result is accurate. Centre the points, or call "
+            "JAX is set to float32, which cannot hold result.flow so far from the origin, or in "
+            "such units. The rest of the result is accurate. Centre and scale the points, or call "
             "jax.config.update('jax_enable_x64', True) first."
         )
     return [

@@ -11,6 +11,7 @@ from .._flows import AbstractFlow, Chain, ControlledFlow, GeodesicFlow, LayerFlo
 from .._shapes import Image, Shape
 from .._spelling import option
 from ..losses import interpolate
+from ._reconcile import check_for_flow
 from ._specimens import Item, refill
 
 
@@ -63,6 +64,7 @@ def warp(flow: AbstractFlow, items: Sequence[Item], *, t: float, inverse: bool) 
     shapes = [item for item in items if isinstance(item, Shape)]
     pieces = []
     if shapes:
+        check_for_flow(shapes, np.asarray(flow.points))
         points = np.concatenate([shape.points for shape in shapes])
         kept = ~np.isnan(points[:, 0])
         moved = refill(_moved(flow, points[kept], t, inverse), kept)

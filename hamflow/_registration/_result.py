@@ -22,12 +22,13 @@ class Registration(FitResult[GeodesicFlow]):
 
     Attributes:
         source: The source, as a shape or an image.
-        target: The target, likewise.
+        target: The target, likewise, in the source's unit and in its order of axes and of labels.
         residual: The RMS distance that is left between landmarks, or else to the other shape's
             nearest point, in the source's units. None for images.
         min_jacobian: The least det Dφ, before any alignment, at the source's points and about a
             thousand around them.
         initial_objective: The objective of a flow that moves nothing.
+        notes: What was converted or assumed, from what the files say of themselves.
         settings: What was used, as in the command's report.
         options: The arguments that repeat this registration with nothing left to choose:
             `hf.register(source, target, **result.options)`. Give them with other targets for
@@ -39,6 +40,7 @@ class Registration(FitResult[GeodesicFlow]):
     residual: float | None
     min_jacobian: float
     initial_objective: float
+    notes: tuple[str, ...] = dataclasses.field(default=(), repr=False)
     settings: dict[str, Any] = dataclasses.field(repr=False)
     options: dict[str, Any] = dataclasses.field(repr=False)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ... import _checks
-from ..._shapes import Image
+from ..._shapes import Image, origin_of
 from ..._spelling import option
 from .._options import Options
 from .._specimens import Item, present
@@ -23,7 +23,7 @@ def choose_term(source: Item, targets: Sequence[Item], options: Options) -> Data
         name = options.loss
     elif isinstance(source, Image):
         name = "image"
-    elif source.cells is not None and any(target.cells is not None for target in targets):
+    elif _is_mesh(source) and any(map(_is_mesh, targets)):
         name = "varifold"
     else:
         name = "landmarks"
@@ -43,3 +43,9 @@ def choose_term(source: Item, targets: Sequence[Item], options: Options) -> Data
     if missing := int(np.sum(~present(source))):
         _checks.warn(f"{missing} of the source's landmarks are missing, and are not matched")
     return term
+
+
+def _is_mesh(item: Item) -> bool:
+    """Labelled points are landmarks, even where a curve joins them."""
+    origin = origin_of(item)
+    return item.cells is not None and not (origin is not None and origin.point_names)

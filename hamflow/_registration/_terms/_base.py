@@ -52,6 +52,11 @@ class DataTerm(abc.ABC):
         """The source's points that are not missing: those that the flow moves."""
         return present_points(self.source)
 
+    @property
+    def power(self) -> int:
+        """The power of the unit of length by which the loss changes with it."""
+        return 0
+
     @abc.abstractmethod
     def loss(
         self, target: Item, scale: float | None, tol: float | None, dtype: str

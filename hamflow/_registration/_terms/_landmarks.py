@@ -21,6 +21,10 @@ class LandmarkTerm(DataTerm):
     has_stages = False
     is_matched = True
 
+    @property
+    def power(self) -> int:
+        return 2
+
     def loss(
         self, target: Item, scale: float | None, tol: float | None, dtype: str
     ) -> losses.Landmarks:

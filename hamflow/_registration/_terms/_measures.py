@@ -126,6 +126,11 @@ class CloudTerm(_MeasureTerm):
 class _MeshTerm(_MeasureTerm):
     """Segments or triangles."""
 
+    @property
+    def power(self) -> int:
+        """That of a length squared, or of an area squared."""
+        return 2 * (_cells(self.source).shape[1] - 1)
+
     def check(self, item: Item, name: str) -> None:
         super().check(item, name)
         as_cloud = option("loss", "cloud")

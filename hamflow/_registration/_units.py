@@ -1,0 +1,55 @@
+"""Fit in units in which the source's size is near 1.
+
+A surface's loss goes as the fourth power of its size, and so leaves the range of a floating type
+long before its points do. The units are powers of two, so that changing them rounds nothing.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from .._flows import radius
+from .._shapes import Image, Shape
+from ._specimens import Item
+from ._terms import DataTerm
+
+_STEP = 16  # binary digits from one unit to the next, so that ordinary data keep their own
+_MOST_DIGITS = 800  # of the loss's unit, which leaves float64 room for the loss itself
+
+
+class Units(NamedTuple):
+    """What a fit counts in, as multiples of the data's own units."""
+
+    length: float
+    grey: float
+    loss: float
+
+    @classmethod
+    def of(cls, term: DataTerm) -> Self:
+        if isinstance(term.source, Image):
+            grey = _unit_near(float(np.ptp(term.source.values)), 2, "grey values span")
+            return cls(1.0, grey, grey**2)
+        length = _unit_near(radius(term.points), max(term.power, 2), "radius is")
+        return cls(length, 1.0, length**term.power)
+
+    @property
+    def nu(self) -> float:
+        """The unit of ν, by which an energy becomes a loss."""
+        return self.loss / self.length**2
+
+    def reduced(self, item: Item) -> Item:
+        """An item in these units."""
+        if isinstance(item, Image):
+            return Image(item.values / self.grey, item.name)
+        return Shape(item.points / self.length, item.cells, item.name)
+
+
+def _unit_near(size: float, power: int, what: str) -> float:
+    digits = math.log2(size or 1.0)
+    if power * abs(digits) > _MOST_DIGITS:
+        raise ValueError(
+            f"The source's {what} {size:.2g}, which puts its loss beyond the range of "
+            "float64. Rescale the source and the targets."
+        )
+    return 2.0 ** (_STEP * round(digits / _STEP))

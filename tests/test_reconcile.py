@@ -1,0 +1,190 @@
+"""Where files meet: what each says of its unit, coordinate system, axes and labels is used."""
+
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import hamflow as hf
+from hamflow._registration import (
+    Options,
+    choose_term,
+    make_plan,
+    prepare_target,
+    reconcile,
+    warp,
+)
+from hamflow._shapes import Origin, origin_of
+from hamflow._spelling import spelled_as
+
+X = np.array([[0.5, 0.25, 1.5], [10.5, 1, 0.5], [12, 8.5, 2.5], [4.5, 11, 6], [-2.5, 6.5, 3.75]])
+NAMES = ("nasion", "bregma", "lambda", "opisthion", "basion")
+RING = np.c_[np.arange(5), np.roll(np.arange(5), -1)]
+
+
+def file(points=X, name="b", cells=None, **stated):
+    return Origin(suffix=".csv", **stated).shape(points, cells, name)
+
+
+def prepared(source, target, **options):
+    return prepare_target(target, choose_term(source, [target], Options(**options)), "none")
+
+
+@given(
+    rows=st.permutations(range(5)),
+    columns=st.permutations(range(3)),
+    units=st.tuples(*[st.sampled_from([1e-3, 1.0, 25.4, 1000.0])] * 2),
+    labels=st.lists(st.text("abä-1", min_size=1), min_size=5, max_size=5, unique=True),
+)
+def test_the_same_shape_in_other_terms_becomes_the_source_and_goes_back(
+    rows, columns, units, labels
+):
+    source = file(
+        X / units[0], cells=RING, unit=units[0], point_names=tuple(labels), axes=(*"xyz",)
+    )
+    other = file(
+        X[rows][:, columns] / units[1],
+        cells=np.argsort(rows)[RING],
+        unit=units[1],
+        point_names=tuple(labels[i].upper() for i in rows),
+        axes=tuple("XYZ"[k] for k in columns),
+    )
+    found = reconcile(other, source, "b", "a", matched=True)
+    assert_allclose(found.shape.points, source.points, rtol=1e-14)
+    assert_array_equal(found.shape.cells, RING)
+    origin = origin_of(found.shape)
+    assert origin.point_names == tuple(map(str.upper, labels)) and origin.axes == (*"XYZ",)
+    assert origin.unit == pytest.approx(units[0])
+    changes = [rows != sorted(rows), columns != sorted(columns), units[0] != units[1]]
+    assert len(found.notes) == sum(changes)
+    assert_allclose(found.restore([source.points] * 2), [other.points] * 2, rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("own", "theirs", "named"),
+    [
+        ("a b c d e", "a b d c f", "c, d"),
+        ("a c d e f", "a b c d e", "c, d, e"),
+        ("s s t t u", "t t s s u", "s, t"),
+        ("F-1 F-3 F-2 F-4 F-9", "F-1 F-2 F-3 F-4 F-5", "F-3, F-2"),
+        ("F-1 F-2 F-3 F-4 F-5", "G-1 G-2 G-3 G-4 G-5", None),
+        ("F-1 F-3 F-4 F-5 F-6", "F-1 F-2 F-3 F-4 F-5", None),
+        ("0 1 2 3 4", "1 2 3 4 5", None),
+        ("a b c d e", "a b c d typo", None),
+        ("s s s s s", "s s s s s", None),
+        ("a b c d e", "", None),
+    ],
+)
+def test_labels_that_do_not_pair_off_keep_their_rows_and_warn_if_displaced(own, theirs, named):
+    source, target = (file(point_names=tuple(labels.split())) for labels in (theirs, own))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        found = prepared(source, target)
+    assert found.given is target and not found.notes
+    assert [f"labels {named} in different rows" in str(w.message) for w in caught] == [True] * bool(
+        named
+    )
+
+
+def test_a_missing_landmark_goes_with_its_label():
+    points = X[::-1].copy()
+    points[0] = np.nan
+    found = prepared(file(point_names=NAMES), file(points, point_names=NAMES[::-1]))
+    assert_array_equal(found.aligned.points, np.r_[X[:4], [[np.nan] * 3]])
+
+
+def test_labels_do_not_matter_where_points_do_not_correspond():
+    target = file(X[::-1], point_names=NAMES[::-1])
+    assert prepared(file(point_names=NAMES), target, loss="cloud").given is target
+
+
+@pytest.mark.parametrize(
+    ("stated", "message"),
+    [
+        ({"has_space": True, "ras": True}, "RAS coordinates were converted to LPS in"),
+        ({"unit": 1e-3}, "is um, but none is stated in"),
+        ({"unit": 25.4}, "is 25.4 mm, but none"),
+    ],
+)
+def test_an_unusual_statement_beside_an_unmarked_file_warns_but_not_beside_an_array(
+    stated, message
+):
+    for pair in [(file(**stated), file()), (file(), file(**stated))]:
+        with pytest.warns(hf.HamflowWarning, match=message):
+            assert_array_equal(prepared(*pair).given.points, X)
+    assert not prepared(file(**stated), hf.io.Shape(X)).notes
+    assert not prepared(file(**stated), file(**stated)).notes
+
+
+def test_a_usual_statement_beside_an_unmarked_file_is_only_noted():
+    (note,) = prepared(file(has_space=True, unit=1.0), file()).notes
+    assert "in LPS and in mm" in note
+    (note,) = prepared(file(), file(axes=(*"zyx",))).notes
+    assert "in the order z, y, x" in note
+    assert not prepared(file(has_space=True, ras=True), file(has_space=True, axes=(*"xyz",))).notes
+
+
+def test_control_points_are_converted_and_a_note_is_given_once():
+    source = file(unit=1.0)
+    options = Options(control_points=file(1000 * X[:2], unit=1e-3))
+    term = choose_term(source, [source], options)
+    targets = [prepare_target(file(1000 * X, name, unit=1e-3), term, "none") for name in "cd"]
+    plan = make_plan(term, targets, options)
+    assert_allclose(plan.control_points, X[:2])
+    assert plan.notes_on(targets) == [
+        "c, d, control_points: converted from um to mm, as in the source."
+    ]
+
+
+def test_a_curve_of_labelled_points_is_landmarks():
+    labelled, plain = file(cells=RING, point_names=NAMES), file(cells=RING)
+    pairs = [(labelled, labelled), (labelled, plain), (plain, labelled), (plain, plain)]
+    names = [choose_term(source, [target], Options()).name for source, target in pairs]
+    assert names == ["landmarks"] * 3 + ["varifold"]
+
+
+IMAGE = hf.io.Image(np.eye(4, 6))
+
+
+def test_control_points_headed_x_y_on_an_image_warn():
+    with spelled_as({"columns": "--columns"}), pytest.warns(match="--columns Y,X"):
+        reconcile(file(X[:, :2], axes=("X", "Y")), IMAGE, "b", "the source")
+    assert not reconcile(file(X[:, :2], axes=("Y", "X")), IMAGE, "b", "the source").notes
+
+
+def at_rest(points):
+    H = hf.KernelHamiltonian(hf.kernels.Gaussian(1.0))
+    return hf.GeodesicFlow(H, points, control_points=points[:1], steps=1, solver="euler")
+
+
+@pytest.mark.slow
+def test_a_table_headed_x_y_warns_only_with_a_model_of_pixels():
+    table = [file(X[:, :2], axes=("x", "y"))]
+    with pytest.warns(hf.HamflowWarning, match="columns='y,x'"):
+        (moved,) = warp(at_rest(IMAGE.points), table, t=1, inverse=False)
+    assert_array_equal(moved.points, X[:, :2])
+    warp(at_rest(IMAGE.points + 0.5), table, t=1, inverse=False)
+    warp(at_rest(IMAGE.points), [file(X[:, :2], axes=("row", "column"))], t=1, inverse=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        ({"unit": 1.0}, {"unit": 1e-3}, "c is in mm, d is in um"),
+        ({"has_space": True, "ras": True}, {}, "to LPS in c, but not in d"),
+    ],
+)
+def test_files_that_one_model_cannot_all_suit_warn(first, second, message):
+    with pytest.warns(hf.HamflowWarning, match=message):
+        warp(at_rest(X), [file(X, "c", **first), file(X, "d", **second)], t=1, inverse=False)
+
+
+@pytest.mark.slow
+def test_a_result_holds_its_notes_and_its_target_in_the_sources_terms():
+    target = file(X[::-1] / 1000, unit=1000.0, point_names=NAMES[::-1])
+    result = hf.register(file(unit=1.0, point_names=NAMES), target, steps=1, solver="euler")
+    assert result.distance < 1e-12 and len(result.notes) == 2 and "by label" in result.notes[1]
+    assert_allclose(result.target.points, X)
