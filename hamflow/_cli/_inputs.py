@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 from .. import io
 from .._registration import Item, pick, require_complete
 from . import _runtime
+from ._output import say
 
 if TYPE_CHECKING:
+    from .._registration import Reconciled
     from ..problems import Problem
 
 
@@ -52,6 +54,18 @@ def read_state(args: argparse.Namespace) -> tuple[io.Shape, io.Shape]:
     return points, momenta
 
 
+def in_terms_of(
+    points: io.Shape, shape: io.Shape, points_file: Path, file: Path, *, matched: bool = False
+) -> "Reconciled":
+    """`shape` in the unit and the order of `points`, with a note of whatever that took."""
+    from .._registration import reconcile
+
+    found = reconcile(shape, points, str(file), str(points_file), matched=matched)
+    for note in found.notes:
+        say(f"note: {file}: {note}")
+    return found
+
+
 def own_problem(args: argparse.Namespace) -> "Problem | None":
     """Start JAX, and give a study the problem that POINTS and MOMENTA make, if they were given."""
     if (args.points is None) != (args.momenta is None):
@@ -66,6 +80,7 @@ def own_problem(args: argparse.Namespace) -> "Problem | None":
     from ..problems import Problem
 
     points, momenta = state
+    momenta = in_terms_of(points, momenta, args.points, args.momenta, matched=True).shape
     H = named_hamiltonian(args.kernel, args.width, nugget=args.nugget)
     t1 = 1.0 if args.time is None else args.time
     return Problem(H, points.points, momenta.points, t1=t1, name=points.name)

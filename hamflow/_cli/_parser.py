@@ -115,7 +115,11 @@ def _register(commands: Commands) -> None:
         help="from each start, for each target (default: 1000)",
     )
     add("--tol", type=positive, help="the relative change at which to stop")
-    add("--optimizer", choices=["lbfgs", "levenberg-marquardt"], default="lbfgs")
+    add(
+        "--optimizer",
+        choices=["lbfgs", "levenberg-marquardt"],
+        help="default: L-BFGS, then the other if that fails",
+    )
     add("--restarts", type=whole, default=0, metavar="N", help="further starts, at random")
     add("--seed", type=whole, default=0, help="of the restarts (default: 0)")
     add_stepping(

@@ -193,6 +193,8 @@ def _fit(
 
         with _bars.for_fit(job.name, evaluated, show=has_bar) as show:
             fitted = registrar.fit(job.target, show)
+        if note := registrar.note_on(job.target, fitted):
+            say(f"note: {note}")
         ready.result()
         grid = files.grid(registrar.flow)
         found = registrar.assess(job.target, fitted, extra=grid, frames=files.has_frames)

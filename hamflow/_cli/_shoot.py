@@ -55,8 +55,10 @@ def _run(args: argparse.Namespace, folder: _folder.Folder | None) -> None:
             *(args.out / f"{k}{suffix_of(v)}" for k, v in shapes.items() if v is not None)
         )
     dtype = _runtime.start(float32=args.float32)
-    q0, p0 = points.points.astype(dtype), momenta.points.astype(dtype)
-    z0 = None if carry is None else carry.points[present(carry)].astype(dtype)
+    p = _inputs.in_terms_of(points, momenta, args.points, args.momenta, matched=True)
+    z = None if carry is None else _inputs.in_terms_of(points, carry, args.points, args.carry)
+    q0, p0 = points.points.astype(dtype), p.shape.points.astype(dtype)
+    z0 = None if z is None else z.shape.points[present(z.shape)].astype(dtype)
     pairs = (len(q0) + 2000) * (len(q0) + (0 if z0 is None else len(z0)))
     H = _hamiltonian(args, q0, z0)
     with _bars.for_shots("shooting", pairs * (4 * args.steps if args.steps else 100)):
@@ -64,8 +66,10 @@ def _run(args: argparse.Namespace, folder: _folder.Folder | None) -> None:
     drift = float(path.drift)
     tracks = {"points": _Track(points, np.asarray(path.q, float))}
     report = {"q": path.q[-1], "p": path.p[-1], "hamiltonian": path.hamiltonian[0], "drift": drift}
-    if carry is not None:
-        tracks["carried"] = _Track(carry, refill(np.asarray(path.carried), present(carry)))
+    end_momenta = dataclasses.replace(momenta, points=p.restore(path.p[-1]))
+    if carry is not None and z is not None:
+        frames = refill(np.asarray(path.carried), present(carry))
+        tracks["carried"] = _Track(carry, z.restore(frames))
         report["carried"] = _output.listed(tracks["carried"].frames[-1])
 
     def show(*, is_saved: bool = False) -> None:
@@ -81,7 +85,7 @@ def _run(args: argparse.Namespace, folder: _folder.Folder | None) -> None:
             if folder is None:
                 _write_file(args.out, tracks, path, report)
             else:
-                _write_folder(staged(args.out), tracks, momenta, path, report)
+                _write_folder(staged(args.out), tracks, end_momenta, path, report)
         say(f"wrote {args.out}")
     show(is_saved=args.out is not None)
     if args.plot is not None:
@@ -138,7 +142,7 @@ def _saved_times(args: argparse.Namespace) -> Literal["steps", "end"] | Float[np
 def _write_folder(
     folder: Path,
     tracks: Mapping[str, _Track],
-    momenta: io.Shape,
+    end_momenta: io.Shape,
     path: "Shot",
     report: Mapping[str, object],
 ) -> None:
@@ -146,8 +150,7 @@ def _write_folder(
         io.write(folder / f"{name}{suffix_of(track.shape)}", track.end)
         if track.frames.shape[2] in (2, 3) and np.isfinite(track.frames).all():
             io.write_series(folder / f"{name}_path", track.shape, track.frames, np.asarray(path.t))
-    end_momenta = dataclasses.replace(momenta, points=np.asarray(path.p[-1]))
-    io.write(folder / f"momenta{suffix_of(momenta)}", end_momenta)
+    io.write(folder / f"momenta{suffix_of(end_momenta)}", end_momenta)
     _output.write_json(folder / "report.json", report)
 
 

@@ -65,6 +65,7 @@ def register(
     delimiter: str | None = None,
     decimal: str | None = None,
     dim: int | None = None,
+    missing: float | None = None,
     kind: Literal["points", "image"] | None = None,
 ) -> Registration | list[Registration]:
     """Find the geodesic that takes a source to a target, as the command `hamflow register` does.
@@ -120,6 +121,7 @@ def register(
         delimiter: Likewise.
         decimal: Likewise.
         dim: Likewise.
+        missing: Likewise.
         kind: Whether an array or a .npy file holds "points" or an "image". A source of the shape
             (N, d) with d ≤ 3 is taken for points.
 
@@ -147,6 +149,7 @@ def register(
         delimiter=delimiter,
         decimal=decimal,
         dim=dim,
+        missing=missing,
         kind=kind,
     )
     options = Options(
