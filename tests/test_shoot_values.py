@@ -228,6 +228,7 @@ def test_float32_batches_under_jit(options):
         assert_allclose(paths.q[i, -1], exact.q[-1], rtol=0, atol=5e-5)
 
 
+@pytest.mark.filterwarnings("ignore:H drifts")
 def test_a_separable_hamiltonian_makes_leapfrog_explicit():
     H = hf.Hamiltonian(OSCILLATOR.fn, separable=True)
     path = hf.shoot(H, 1.0, 0.0, t1=3.0, steps=1, solver="stormer-verlet")

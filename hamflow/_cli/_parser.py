@@ -110,7 +110,6 @@ def _register(commands: Commands) -> None:
     add(
         "--max-evaluations",
         type=count,
-        default=1000,
         metavar="N",
         help="from each start, for each target (default: 1000)",
     )

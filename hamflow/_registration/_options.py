@@ -41,7 +41,7 @@ class Options:
     solver: str | diffrax.AbstractSolver | None = None
     float32: bool = False
     optimizer: "str | optax.GradientTransformation | None" = None
-    max_evaluations: int = 1000
+    max_evaluations: int | None = None
     tol: float | None = None
     restarts: int = 0
     seed: int = 0
@@ -60,7 +60,8 @@ class Options:
             if (value := vars(self)[name]) is not None:
                 setattr(self, name, _checks.not_negative(option(name), value))
         self.nugget = _checks.not_negative(option("nugget"), self.nugget)
-        self.max_evaluations = _checks.count(option("max_evaluations"), self.max_evaluations)
+        if self.max_evaluations is not None:
+            self.max_evaluations = _checks.count(option("max_evaluations"), self.max_evaluations)
         self.restarts = _checks.count(option("restarts"), self.restarts, least=0)
         self.seed = checked_seed(self.seed)
         if self.coarse_stages is not None:
@@ -69,6 +70,11 @@ class Options:
             raise ValueError(
                 f"Give {option('control_points')} or {option('control_spacing')}, not both."
             )
+
+    @property
+    def budget(self) -> int:
+        """The evaluations that one start may take."""
+        return self.max_evaluations or 1000
 
     @property
     def dtype(self) -> str:

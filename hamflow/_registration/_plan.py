@@ -130,7 +130,7 @@ def _affords_second_order(term: DataTerm, control_points: Points | None, options
     size = max(term.points.size, 0 if control_points is None else control_points.size)
     return (
         options.optimizer is None
-        and options.max_evaluations >= Options.max_evaluations
+        and options.max_evaluations is None
         and term.is_matched
         and size <= _SECOND_ORDER
     )
@@ -140,7 +140,7 @@ def _stages(
     term: DataTerm, width: float, loss_width: float | None, travel: float, options: Options
 ) -> Sequence[float]:
     if (stages := options.coarse_stages) is not None:
-        if options.max_evaluations <= STAGE_EVALUATIONS * len(stages):
+        if options.budget <= STAGE_EVALUATIONS * len(stages):
             raise ValueError(
                 f"The coarse stages may take {STAGE_EVALUATIONS * len(stages)} evaluations, and "
                 f"leave none for the fit. Raise {option('max_evaluations')}, or give fewer "
@@ -150,7 +150,7 @@ def _stages(
     if options.loss_width is not None:  # the user has asked for this one loss
         return []
     stages = term.default_stages(width, loss_width, travel)
-    is_affordable = STAGE_EVALUATIONS * len(stages) <= options.max_evaluations / 2
+    is_affordable = STAGE_EVALUATIONS * len(stages) <= options.budget / 2
     return stages if is_affordable else []
 
 

@@ -53,7 +53,7 @@ def register(
     solver: str | diffrax.AbstractSolver | None = None,
     float32: bool = False,
     optimizer: "str | optax.GradientTransformation | None" = None,
-    max_evaluations: int = 1000,
+    max_evaluations: int | None = None,
     tol: float | None = None,
     restarts: int = 0,
     seed: int = 0,
@@ -105,9 +105,10 @@ def register(
         steps: Make the flow the map of this many equal steps, and not the true geodesic.
         solver: As in `shoot`.
         float32: Compute in float32.
-        optimizer: As in `fit`. The default is "lbfgs". If that uses up 1,000 evaluations or more on
-            landmarks with up to 400 coordinates in all, "levenberg-marquardt" makes a second start.
-        max_evaluations: From each start, for each target, with the coarse stages'.
+        optimizer: As in `fit`. The default is "lbfgs". If that does not converge on landmarks with
+            up to 400 coordinates in all, "levenberg-marquardt" makes a second start.
+        max_evaluations: From each start, for each target, with the coarse stages'. The default is
+            1,000, and twice that for a second start. If you give it, there is no second start.
         tol: As in `fit`, but 1e-3 by default unless the loss is "landmarks".
         restarts: Further starts, at random.
         seed: The seed of those starts.

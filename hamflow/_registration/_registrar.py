@@ -153,7 +153,7 @@ class Registrar:
             flow,
             loss_at(self._loss_width),
             nu=self.nu / units.nu,
-            max_evaluations=1 if interrupted else options.max_evaluations - len(earlier),
+            max_evaluations=1 if interrupted else options.budget - len(earlier),
             restarts=0 if interrupted else options.restarts,
             seed=options.seed,
         )
@@ -162,7 +162,7 @@ class Registrar:
         status = "interrupted" if interrupted else fitted.status
         fitted = dataclasses.replace(fitted, status=status, history=earlier)
         if plan.affords_second_order:
-            budget = SECOND_BUDGET * options.max_evaluations
+            budget = SECOND_BUDGET * options.budget
             again = functools.partial(last_search, optimizer=SECOND_ORDER, max_evaluations=budget)
             fitted = improved(fitted, again)
         flow = Fittable(self.flow).with_parameters(fitted.flow.momenta * units.length).flow
@@ -206,7 +206,7 @@ class Registrar:
         notes, chosen = self.plan.notes_on([target]), {}
         if note := self.note_on(target, fitted):
             notes.append(note)
-            budget = SECOND_BUDGET * self.plan.options.max_evaluations
+            budget = SECOND_BUDGET * self.plan.options.budget
             chosen = {"optimizer": SECOND_ORDER, "max_evaluations": budget}
         result = Registration(
             flow=flow,

@@ -15,7 +15,7 @@ from .._flows import GeodesicFlow
 
 SECOND_ORDER = "levenberg-marquardt"
 SECOND_BUDGET = 2
-"""Times `max_evaluations`. It is the last resort, and a half turn can take it 1,000."""
+"""Times the first start's evaluations. It is the last resort, and a half turn can take it 1,000."""
 
 Fitted = FitResult[GeodesicFlow]
 
