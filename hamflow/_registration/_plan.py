@@ -126,7 +126,7 @@ def make_plan(term: DataTerm, targets: Sequence[Target], options: Options) -> Pl
 
 
 def _affords_second_order(term: DataTerm, control_points: Points | None, options: Options) -> bool:
-    """Not for a user who has named an optimiser, or who has asked for a short search."""
+    """Not for a user who has named an optimiser, or a number of evaluations."""
     size = max(term.points.size, 0 if control_points is None else control_points.size)
     return (
         options.optimizer is None
