@@ -38,7 +38,7 @@ class WatchfulSteps(diffrax.AbstractAdaptiveStepSizeController):
     """The steps of `errors`, cut short where points may meet.
 
     Attributes:
-        errors: The control of errors, which must have a `dtmin`.
+        errors: The control of errors.
         sites: The system's `sites`, for the state that is being integrated.
         template: That state's structure. Adjoints put further leaves after the state's own.
     """
@@ -46,18 +46,19 @@ class WatchfulSteps(diffrax.AbstractAdaptiveStepSizeController):
     errors: diffrax.PIDController
     sites: Callable[[State], list[Sites]]
     template: jax.tree_util.PyTreeDef = eqx.field(static=True)
+    rtol: ArrayLike  # type: ignore[assignment]
+    atol: ArrayLike  # type: ignore[assignment]
+    norm: Callable[[PyTree], ArrayLike]  # type: ignore[assignment]
 
-    @property
-    def rtol(self) -> ArrayLike:  # type: ignore[override]
-        return self.errors.rtol
-
-    @property
-    def atol(self) -> ArrayLike:  # type: ignore[override]
-        return self.errors.atol
-
-    @property
-    def norm(self) -> Callable[[PyTree], ArrayLike]:  # type: ignore[override]
-        return self.errors.norm
+    def __init__(
+        self,
+        errors: diffrax.PIDController,
+        sites: Callable[[State], list[Sites]],
+        template: jax.tree_util.PyTreeDef,
+    ) -> None:
+        self.errors, self.sites, self.template = errors, sites, template
+        # Implicit solvers look for their tolerances here.
+        self.rtol, self.atol, self.norm = errors.rtol, errors.atol, errors.norm
 
     def wrap(self, direction: ArrayLike) -> "WatchfulSteps":
         return self
@@ -71,20 +72,19 @@ class WatchfulSteps(diffrax.AbstractAdaptiveStepSizeController):
         is_accurate, start, end, jumped, memory, result = self.errors.adapt_step_size(
             t0, t1, y0, y1, *rest
         )
-        h, proposed = t1 - t0, end - start
+        h, proposed = t1 - t0, jnp.asarray(end - start)
         # The end of an inaccurate step may lie anywhere, and says nothing.
         before, after = lax.stop_gradient((self._state(y0), self._state(y1)))
         after = jax.tree.map(lambda a, b: jnp.where(is_accurate, b, a), before, after)
         limits = [
-            _limits(*jax.tree.map(lambda *ends: jnp.stack(ends), first, last), proposed / h)
+            _limits(jax.tree.map(lambda *ends: jnp.stack(ends), first, last), proposed / h)
             for first, last in zip(self.sites(before), self.sites(after), strict=True)
         ]
         now, following = jnp.min(jnp.stack(limits), axis=0).astype(h.dtype)
         is_kept = is_accurate & ~(now < 1)
         longest = _SAFETY * h * jnp.where(is_kept, following, now)
-        result = diffrax.RESULTS.where(
-            longest < self.errors.dtmin, diffrax.RESULTS.dt_min_reached, result
-        )
+        is_stuck = longest < (self.errors.dtmin if self.errors.dtmin is not None else 0)
+        result = diffrax.RESULTS.where(is_stuck, diffrax.RESULTS.dt_min_reached, result)
         start = jnp.where(is_kept, t1, t0)
         return is_kept, start, start + jnp.fmin(proposed, longest), jumped, memory, result
 
@@ -92,8 +92,9 @@ class WatchfulSteps(diffrax.AbstractAdaptiveStepSizeController):
         return self.template.unflatten(jax.tree.leaves(y)[: self.template.num_leaves])
 
 
-def _limits(particles: _Tracks, carried: _Tracks | None, wanted: Scalar) -> _Limits:
+def _limits(tracks: tuple[_Tracks, _Tracks | None], wanted: Scalar) -> _Limits:
     """Lower bounds, which take a look at the pairs only if the steps would suffer without one."""
+    particles, carried = tracks
     points = particles if carried is None else jnp.concatenate([particles, carried], axis=1)
     points, particles, wanted = lax.stop_gradient((points, particles, wanted))
     moves = points[1] - points[0]

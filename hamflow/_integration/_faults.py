@@ -44,7 +44,7 @@ def is_coupled(system: System, states: State, h: Scalar) -> Array:
     q, p = (lax.stop_gradient(x[:: len(x) - 1]) for x in states[:2])
 
     def rates(q: Array, p: Array) -> tuple[Array, Array]:
-        found = lax.map(lambda y: system.field(jnp.zeros_like(h), (*y, None))[:2], (q, p))
+        found = lax.map(lambda y: system.field(jnp.zeros_like(h), (y[0], y[1], None))[:2], (q, p))
         return lax.stop_gradient(found)
 
     def twice(x: Array) -> Array:
