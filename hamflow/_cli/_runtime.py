@@ -14,6 +14,9 @@ def start(*, float32: bool = False) -> str:
     """Choose the precision and the cache of compiled code, and return the floating type's name."""
     # Equinox's checks would otherwise call back to Python, and such code cannot be cached.
     os.environ.setdefault("EQX_ON_ERROR", "nan")
+    # On some CPUs XLA logs a false alarm for each piece of code that it loads from the cache
+    # (openxla/xla#44565), which would bury our warnings. Its failures arrive as exceptions.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Importing and tracing make millions of objects that live on, and looking among those for
     # garbage would take a tenth of a short run.
     gc.set_threshold(100_000, 50, 100)

@@ -61,7 +61,7 @@ def spawn(hamflow, tmp_path_factory):
         "XDG_CACHE_HOME": str(cache),
         "PYTHONPATH": str(Path(hf.__file__).parents[1]),
     }
-    del base["EQX_ON_ERROR"]
+    del base["EQX_ON_ERROR"], base["TF_CPP_MIN_LOG_LEVEL"]  # set by this process
     started = []
 
     def start(line, *, prelude=None, env=None, **streams):

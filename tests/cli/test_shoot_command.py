@@ -156,13 +156,14 @@ def test_long_shots_show_progress(hamflow, state, monkeypatch):
 @pytest.mark.skipif(sys.platform != "linux", reason="sets the cache folder as Linux does")
 def test_a_second_run_compiles_nothing_large(state, tmp_path):
     env = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache"), "JAX_LOG_COMPILES": "1"}
-    del env["EQX_ON_ERROR"]
+    del env["EQX_ON_ERROR"], env["TF_CPP_MIN_LOG_LEVEL"]
     command = [sys.executable, "-m", "hamflow", "shoot", "q.txt", "p.txt", "--width", "1"]
     first, second = (
         subprocess.run(command, env=env, capture_output=True, text=True, check=True) for _ in "12"
     )
     hit = "cache hit for 'jit__compiled'"
     assert hit not in first.stderr and hit in second.stderr and first.stdout == second.stdout
+    assert "cpu_aot_loader" not in second.stderr
 
 
 def test_info_gives_null_for_a_missing_landmark(hamflow):
