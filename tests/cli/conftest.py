@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -31,6 +32,16 @@ class Outcome(NamedTuple):
     def options(self):
         """Those that `register` says it is using."""
         return re.search("using (.*), with", self.err)[1]
+
+
+@pytest.fixture(autouse=True)
+def signals_are_heard():
+    """Tests that run in the background, or under `nohup`, inherit signals that are ignored."""
+    usual = {"SIGINT": signal.default_int_handler, "SIGHUP": signal.SIG_DFL}
+    before = {s: signal.signal(s, usual[s.name]) for s in signal.Signals if s.name in usual}
+    yield
+    for number, handler in before.items():
+        signal.signal(number, handler)
 
 
 @pytest.fixture
