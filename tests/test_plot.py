@@ -16,7 +16,7 @@ def axes(projection=None):
 
 def shot(d):
     q, p = np.random.default_rng(0).normal(size=(2, 4, d))
-    return hf.shoot(H, q, p / 2, steps=3, solver="euler")
+    return hf.shoot(H, q, p / 2, steps=3, solver="euler", throw=False)  # it drifts
 
 
 @pytest.mark.parametrize("d", [2, 3, *(pytest.param(d, marks=pytest.mark.slow) for d in (1, 5))])

@@ -190,6 +190,8 @@ def _check_pixel_order(file: _File, other: str) -> None:
 
 
 def _is_pixel_grid(points: Float[np.ndarray, "n d"]) -> bool:
+    if not len(points):  # as in a compact flow
+        return False
     sides = points[-1] + 1
     if len(sides) not in (2, 3) or sides[-2:].min() < _LEAST_SIDE or sides.min() < 1:
         return False
