@@ -24,6 +24,7 @@ from ._system import Sites, State
 _SAFETY = 0.9
 _MOST_EXACT = 1024  # particles; more are gathered into bundles
 _BUNDLES = 256
+_MOST_WRITTEN_OUT = 4  # coordinates
 _TILE = 2**18  # coordinates of pairs at once
 
 _Tracks = Float[Array, "2 points d"]
@@ -139,13 +140,21 @@ def _bundled(particles: _Tracks) -> _Bundles:
 
 
 def _by_pairs(points: _Tracks, bundles: _Bundles) -> _Limits:
+    columns = jnp.moveaxis(points, -1, 0)
+
+    def dot(a: Array, b: Array) -> Array:
+        """Over the first axis. A few terms that are written out fuse with what follows."""
+        if len(a) > _MOST_WRITTEN_OUT:
+            return jnp.sum(a * b, axis=0)
+        return sum((a[k] * b[k] for k in range(1, len(a))), a[0] * b[0])
+
     def against(bundle: tuple[Array, Scalar, Scalar]) -> _Limits:
         leader, radius, slack = bundle
-        apart = points - leader[:, None]
-        move = apart[1:] - apart[:1]
-        distance, travel = _length(apart), _length(move)
+        apart = columns - leader.T[..., None]
+        move = apart[:, 1:] - apart[:, :1]
+        distance, travel = jnp.sqrt(dot(apart, apart)), jnp.sqrt(dot(move, move))
         doubt = radius * travel + slack * (distance + radius)
-        are_parting = jnp.sum(apart * move, axis=-1) >= doubt
+        are_parting = dot(apart, move) >= doubt
         allowed = jnp.maximum(1, (distance - radius) / 2)
         return jnp.min(jnp.where(are_parting, jnp.inf, allowed / (travel + slack)), axis=1)
 
