@@ -15,13 +15,14 @@ if TYPE_CHECKING:
     from ._fitting import FitResult, Model, fit
     from ._flows import Chain, ControlledFlow, FeatureMap, GeodesicFlow, LayerFlow, align
     from ._hamiltonians import Hamiltonian, KernelHamiltonian
-    from ._integration import Path, sample_flow, sample_prior, shoot, shoot_layers
+    from ._integration import Event, Path, sample_flow, sample_prior, shoot, shoot_layers
     from ._registration import Registration, register, resample
 
 __all__ = [
     "BoundsError",
     "Chain",
     "ControlledFlow",
+    "Event",
     "FeatureMap",
     "FitResult",
     "GeodesicFlow",
@@ -57,6 +58,7 @@ __all__ = [
 _HOMES = {
     "Chain": "_flows",
     "ControlledFlow": "_flows",
+    "Event": "_integration",
     "FeatureMap": "_flows",
     "FitResult": "_fitting",
     "GeodesicFlow": "_flows",

@@ -4,10 +4,12 @@ Values that are being traced cannot be inspected. An invalid one becomes NaN, so
 the computation instead of giving a plausible result.
 """
 
+import inspect
 import math
 import operator
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import equinox as eqx
@@ -297,3 +299,23 @@ def not_negative(name: str, value: Any) -> float:
     if not 0 <= number < math.inf:
         raise ValueError(f"{name} must be a finite number, zero or more, not {value!r}.")
     return number
+
+
+def require_arguments(
+    what: str, function: Callable[..., object], names: tuple[str, ...], remedy: str = ""
+) -> None:
+    """Refuse a function that cannot be called with these arguments, in order."""
+    wanted = f"({', '.join(names)})"
+    if not callable(function):
+        raise ValueError(f"{what} must be a function of {wanted}, not a {type(function).__name__}.")
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except ValueError:  # it is compiled, and does not say
+        return
+    try:
+        signature.bind(*names)
+    except TypeError:
+        found = ", ".join(signature.parameters)
+        raise ValueError(
+            f"{what} must take {wanted}, but it takes ({found}). {remedy}".strip()
+        ) from None

@@ -1,6 +1,6 @@
 """Hamiltonians. `_integration` turns them into equations of motion.
 
-The other parts may use the classes, and `value_of`, `require_state` and `momentum_scale`.
+The other parts may use the classes, and the functions whose names are public.
 """
 
 import abc
@@ -8,11 +8,14 @@ from collections.abc import Callable
 from typing import final
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import PyTree
 
-from . import _checks, kernels
+from . import _checks, _states, kernels
+from ._coordinates import Coordinates
 from ._saved import saved_as
 from ._types import Points, Scalar
 
@@ -52,10 +55,17 @@ def _compiled_value(H: AbstractHamiltonian, q: Array, p: Array) -> Scalar:
 
 @final
 class Hamiltonian(AbstractHamiltonian):
-    """Any system: `fn(q, p)` returns H for two arrays of one shape.
+    """Any system: `fn(q, p)` returns H, for two arrays of one shape or pytrees of one structure.
 
-    `separable=True` declares that H = T(p) + V(q), which makes the splitting solvers explicit.
     Parameters get gradients if `fn` closes over them or is an Equinox module.
+
+    Attributes:
+        fn: The function.
+        separable: Declares that H = T(p) + V(q), which makes the splitting solvers explicit.
+            Only V may then depend on time.
+        time_dependent: Whether the function is `fn(q, p, t)`.
+        constraint: A function of q that returns one number or several, which the flow keeps at 0.
+            It needs `solver="rattle"`.
 
     Examples:
         >>> spring = hf.Hamiltonian(lambda q, p: (p @ p + q @ q) / 2, separable=True)
@@ -63,8 +73,10 @@ class Hamiltonian(AbstractHamiltonian):
         12.5
     """
 
-    fn: Callable[[Array, Array], ArrayLike]
+    fn: Callable[..., ArrayLike]
     separable: bool = eqx.field(static=True, default=False, kw_only=True)
+    time_dependent: bool = eqx.field(static=True, default=False, kw_only=True)
+    constraint: Callable[[PyTree[Array]], ArrayLike] | None = eqx.field(default=None, kw_only=True)
 
     def __check_init__(self) -> None:
         if not callable(self.fn):
@@ -72,10 +84,26 @@ class Hamiltonian(AbstractHamiltonian):
                 f"Hamiltonian needs a function of (q, p), not a {type(self.fn).__name__}. "
                 "For a kernel, use KernelHamiltonian(kernel)."
             )
+        names = ("q", "p", "t") if self.time_dependent else ("q", "p")
+        remedy = "It takes t if, and only if, you give time_dependent=True."
+        _checks.require_arguments("The Hamiltonian's function", self.fn, names, remedy)
+        if self.constraint is not None:
+            _checks.require_arguments("The constraint", self.constraint, ("q",))
+
+    def __call__(
+        self, q: PyTree[ArrayLike], p: PyTree[ArrayLike], t: ArrayLike | None = None
+    ) -> Scalar:
+        """H(q, p), or H(q, p, t) if it depends on time."""
+        if (t is None) == self.time_dependent:
+            raise ValueError("Give the time t if, and only if, the Hamiltonian is time_dependent.")
+        coordinates, q_, p_ = laid_out(self, q, p, 0.0 if t is None else t, ("q", "p"))
+        self._check(q_, p_, None, ("q", "p"))
+        system = self, coordinates
+        return kernels.within_domains("A particle is outside", _compiled_function, system, q_, p_)
 
     def _check(self, q: Array, p: Array, z: Array | None, names: tuple[str, str]) -> None:
         _checks.require_momenta(q, p, names)
-        if q.size == 0:
+        if q.size == self.time_dependent:
             raise ValueError(f"{names[0]} is empty. Give at least one coordinate.")
         if z is not None:
             raise ValueError(
@@ -83,13 +111,55 @@ class Hamiltonian(AbstractHamiltonian):
             )
 
     def _value(self, q: Array, p: Array) -> Scalar:
-        value = jnp.asarray(self.fn(q, p))
-        if value.size != 1:
-            raise ValueError(
-                f"The Hamiltonian must return one number, not the shape {value.shape}. "
-                "Sum over the coordinates."
-            )
-        return value.reshape(()).astype(q.dtype)
+        return value_at(self, Coordinates(), 0.0, q, p)
+
+
+def value_at(H: Hamiltonian, coordinates: Coordinates, t: ArrayLike, q: Array, p: Array) -> Scalar:
+    """H for a state in the solvers' form, at a time t after the start."""
+    times = [jnp.asarray(coordinates.t0 + t, q.dtype)] if H.time_dependent else []
+    value = jnp.asarray(H.fn(coordinates.tree(q), coordinates.tree(p), *times))
+    if value.size != 1:
+        raise ValueError(
+            f"The Hamiltonian must return one number, not the shape {value.shape}. "
+            "Sum over the coordinates."
+        )
+    return value.reshape(()).astype(q.dtype)
+
+
+@eqx.filter_jit
+def _compiled_function(system: tuple[Hamiltonian, Coordinates], q: Array, p: Array) -> Scalar:
+    return value_at(*_checks.cast(system, q.dtype), 0.0, q, p)
+
+
+def laid_out(
+    H: Hamiltonian,
+    q: PyTree[ArrayLike],
+    p: PyTree[ArrayLike],
+    t0: ArrayLike,
+    names: tuple[str, str] = ("q0", "p0"),
+) -> tuple[Coordinates, Array, Array]:
+    """The coordinates for a user's state, and q and p in them."""
+
+    def takes_arrays(q: Array, p: Array) -> bool:
+        try:
+            jax.eval_shape(H.fn, q, p, *[0.0] if H.time_dependent else [])
+        except AttributeError:
+            return False
+        return True
+
+    # A named tuple of numbers is also an array, and counts as one unless H asks for its names.
+    if _states.are_arrays(q, p) and not (
+        _states.has_names(q) and not takes_arrays(*_checks.real_arrays(q=q, p=p))
+    ):
+        q_, p_ = _checks.real_arrays(**{names[0]: q, names[1]: p})
+        _checks.require_momenta(q_, p_, names)
+    else:
+        q_, p_ = _states.real_trees(q, p, names)
+    leaves, structure = jax.tree.flatten(q_)
+    shapes = tuple(leaf.shape for leaf in leaves)
+    start = _checks.scalar("t0", t0, leaves[0].dtype)
+    coordinates = Coordinates(structure, shapes, H.time_dependent, start)
+    return coordinates, coordinates.flat(q_), coordinates.flat(p_)
 
 
 @final

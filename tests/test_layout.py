@@ -16,8 +16,8 @@ from hamflow._cli import make_parser
 ROOT = Path(hf.__file__).parent
 LAYERS = [
     "_version _errors _atomic _progress _native _shapes _spelling _types _saved _memory",
-    "_checks _sums _environment",
-    "kernels solvers",
+    "_checks _coordinates _sums _environment",
+    "_states kernels solvers",
     "_hamiltonians",
     "_integration",
     "_flows losses mean_field problems",

@@ -126,7 +126,7 @@ class GeodesicFlow(AbstractKernelFlow):
         self.layers = None if layers is None else _checks.count("layers", layers)
         if layers is not None and (steps is not None or solver is not None):
             raise ValueError("Layers take steps of their own. Leave out steps and solver.")
-        choose_solver(solver, self.steps, False, x.dtype)
+        choose_solver(solver, self.steps, solvers.Setting(), x.dtype)
         self.solver = _checks.Name(solver) if isinstance(solver, str) else solver
         self.alignment = None if alignment is None else _affine(alignment, x)
 

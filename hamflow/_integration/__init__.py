@@ -3,16 +3,18 @@
 A `System` says what to integrate, and `integrate` picks a `Driver` that steps it. Beside the public
 names, the other parts may use:
 
-- `System` with its `State`, `Frame`, `Observation`, `Sites` and `sites_for`; `system_of(H)`, and
-  `ParticleSystem`, which that gives for a kernel.
+- `System` with its `State`, `Frame`, `Observation`, `Sites` and `sites_for`; `system_of(H)`;
+  `posed`, for any H and state; and `ParticleSystem`, which those give for a kernel.
 - `integrate`, which is `shoot` for any system and gives no warning of drift, and its `ShotOptions`.
 - `choose_solver` and `choose_adjoint`, to check those options ahead of a shot.
-- `path_of_layers` and `steps_tried`, to make a path and to ask about one.
+- `path_of_layers`, `steps_tried` and `energy_errors`, to make a path and to ask about one.
 - `Repeater`, to measure a solver; and the module `folds`.
 """
 
 from . import folds as folds
+from ._events import Event as Event
 from ._hamiltonian_systems import ParticleSystem as ParticleSystem
+from ._hamiltonian_systems import posed as posed
 from ._hamiltonian_systems import system_of as system_of
 from ._integrate import integrate as integrate
 from ._layers import shoot_layers as shoot_layers
@@ -20,6 +22,7 @@ from ._options import ShotOptions as ShotOptions
 from ._options import choose_adjoint as choose_adjoint
 from ._options import choose_solver as choose_solver
 from ._path import Path as Path
+from ._path import energy_errors as energy_errors
 from ._path import path_of_layers as path_of_layers
 from ._path import steps_tried as steps_tried
 from ._random import sample_flow as sample_flow

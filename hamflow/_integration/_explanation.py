@@ -12,36 +12,54 @@ from .. import _checks
 from .._errors import SolveError
 from .._spelling import option
 from .._types import Scalar
+from ._faults import is_off_constraint
 from ._path import Outcome, Status
 from ._system import State, System
 
 _ITERATIONS = 20
 
 
-def refuse_faulty_input(status: Array, start: State) -> None:
+def refuse_faulty_input(system: System, status: Array, start: State) -> None:
     """Raise `ValueError` if a run has found that it was given what cannot be right."""
     if status == Status.NOT_SEPARABLE:
         raise ValueError(
             "separable=True declares that H = T(p) + V(q), but this H has a term in both q and p, "
-            "so the solver's explicit steps would be wrong. Leave out separable=True."
+            "or in p and t, so the solver's explicit steps would be wrong. Leave out "
+            "separable=True, and use a solver that takes any H, such as 'gauss4'."
+        )
+    if status == Status.MISDESCRIBED:
+        raise ValueError(
+            "The solver describes another system than H. The flows of a Splitting must be those of "
+            "parts that add up to H, and the masses of WisdomHolman those in its Σ|p|²/2m."
+        )
+    if status == Status.OFF_CONSTRAINT:
+        if _checks.concrete(is_off_constraint(system, start)[0]):
+            raise ValueError("q0 is off the constraint. Move it to c(q0) = 0, to full precision.")
+        raise ValueError(
+            "p0 leads off the constraint. Make the velocity ∂H/∂p tangent to it, to full precision."
         )
     if status == Status.UNDERFLOW:
         raise ValueError(_on_units(start, "small"))
 
 
 def failure(
-    system: System, start: State, outcome: Outcome, t1: float, steps: int | None
+    system: System, start: State, outcome: Outcome, t0: float, t1: float, steps: int | None
 ) -> SolveError:
     """The error for a run of `steps` equal steps, or of adaptive ones, that did not reach t1."""
     status, reached, tried = outcome
-    when = f"t = {float(reached) * t1 + 0.0:.6g} of {t1:.6g}"
+    when = f"t = {float(reached) * (t1 - t0) + t0:.6g} of {t1:.6g}"
+    if status == Status.EVENT_NOT_FINITE:
+        return SolveError(
+            f"The event's function is not finite just after {when}, so crossings could be missed. "
+            "Give one that is finite along the whole path."
+        )
     if status == Status.OUT_OF_STEPS:
         return SolveError(
             f"The flow used up its {int(tried)} steps at {when}. It may be nearing a collision. "
             f"Loosen the tolerances or raise {option('max_steps')}, or {system.remedy}."
         )
     what = "A step did not converge" if status == Status.DIVERGED else "The flow blew up"
-    return SolveError(f"{what} at {when}. {_cause(system, start, abs(t1), steps)}")
+    return SolveError(f"{what} at {when}. {_cause(system, start, abs(t1 - t0), steps)}")
 
 
 def _cause(system: System, start: State, duration: float, steps: int | None) -> str:

@@ -1,9 +1,13 @@
 """Find what is wrong with a run whose numbers look right. All of this is compiled with the run."""
 
+import diffrax
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
 from .._types import Scalar
+from ..solvers import contradicts
 from ._path import Outcome, Status
 from ._system import Frame, State, System
 
@@ -35,16 +39,17 @@ def has_underflowed(frame: Frame, start: Array, end: Array) -> Array:
     return has_moved & (frame.momentum < (limits.tiny / limits.eps) ** 0.5)
 
 
-def is_coupled(system: System, states: State, h: Scalar) -> Array:
+def is_coupled(system: System, states: State, t: Array, h: Scalar) -> Array:
     """Whether the velocity depends on q or the force on p, which H = T(p) + V(q) rules out.
 
     The q and p of each end of the run are crossed with those a step of h further on, and with those
     of the other end. That takes no second derivative, which not every H has.
     """
-    q, p = (lax.stop_gradient(x[:: len(x) - 1]) for x in states[:2])
+    t, q, p = (_ends(x) for x in (t, *states[:2]))
 
     def rates(q: Array, p: Array) -> tuple[Array, Array]:
-        found = lax.map(lambda y: system.field(jnp.zeros_like(h), (y[0], y[1], None))[:2], (q, p))
+        times = jnp.tile(t, len(q) // 2)
+        found = lax.map(lambda x: system.field(x[0], (x[1], x[2], None))[:2], (times, q, p))
         return lax.stop_gradient(found)
 
     def twice(x: Array) -> Array:
@@ -59,3 +64,38 @@ def is_coupled(system: System, states: State, h: Scalar) -> Array:
     other_p = jnp.concatenate([p + h * force, p[::-1]])
     crossed = rates(jnp.concatenate([other_q, twice(q)]), jnp.concatenate([twice(p), other_p]))
     return differ(crossed[0][:4], twice(velocity)) | differ(crossed[1][4:], twice(force))
+
+
+def is_misdescribed(
+    system: System, solver: diffrax.AbstractSolver, states: State, t: Array
+) -> Array:
+    """Whether the solver's own parts are at odds with H, at either end of the run."""
+
+    def at(point: tuple[Scalar, State]) -> Array:
+        return contradicts(solver, *point, system.field(*point))
+
+    return lax.map(at, jax.tree.map(_ends, (t, states))).any()
+
+
+def is_off_constraint(system: System, start: State) -> tuple[Array, Array]:
+    """Whether the start lies off c(q) = 0, and whether it moves off it, by more than round-off."""
+    setting, (q, p, _) = system.setting, lax.stop_gradient(start)
+
+    def violation(q: Array) -> Array:
+        assert setting.constraint is not None
+        return ravel_pytree(setting.constraint(setting.coordinates.tree(q)))[0]
+
+    gradients = jax.jacrev(violation)(q).reshape(-1, q.size)
+    velocity = system.field(jnp.zeros((), q.dtype), (q, p, None))[0].ravel()
+    slack = jnp.finfo(q.dtype).eps ** 0.5 * jnp.abs(gradients).sum(axis=1)
+    return (
+        jnp.any(jnp.abs(violation(q)) > slack * jnp.max(jnp.abs(q))),
+        jnp.any(
+            jnp.abs(jnp.sum(gradients * velocity[None], axis=1))
+            > slack * jnp.max(jnp.abs(velocity))
+        ),
+    )
+
+
+def _ends(x: Array) -> Array:
+    return lax.stop_gradient(x[:: len(x) - 1])

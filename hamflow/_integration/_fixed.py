@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, final
 
+import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -88,7 +89,7 @@ class ScanDriver(AbstractScanDriver):
     """JAX differentiates the steps themselves, and keeps as many of them as memory allows."""
 
     def march(self, field: Field, y0: State, h: Scalar) -> tuple[State, Array]:
-        return march(self, field, y0, h)
+        return march(self, self.solver, field, y0, h)
 
 
 class _March(NamedTuple):
@@ -103,9 +104,11 @@ class _March(NamedTuple):
 _Body = Callable[[_March, None], tuple[_March, State | None]]
 
 
-def march(driver: AbstractScanDriver, field: Field, y0: State, h: Scalar) -> tuple[State, Array]:
+def march(
+    driver: AbstractScanDriver, solver: diffrax.AbstractSolver, field: Field, y0: State, h: Scalar
+) -> tuple[State, Array]:
     """The states at the marks, and the number of steps that succeeded."""
-    solver, steps, marks = driver.solver, driver.steps, driver.saves.marks
+    steps, marks = driver.steps, driver.saves.marks
     keeps_all = len(marks) == steps + 1
     keeps_some = not keeps_all and len(marks) > 2
 

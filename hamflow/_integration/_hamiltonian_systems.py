@@ -9,17 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
+from jaxtyping import PyTree
 
 from .. import _checks, kernels
+from .._coordinates import Coordinates
 from .._hamiltonians import (
     AbstractHamiltonian,
     Hamiltonian,
     KernelHamiltonian,
+    laid_out,
     momentum_scale,
     require_state,
+    value_at,
     value_of,
 )
 from .._types import Points, Scalar, Vectors
+from ..solvers import Setting
 from ._system import Frame, Observation, Rerun, Sites, State, System, sites_for
 
 _SAMPLED_TIMES = 9
@@ -27,15 +32,27 @@ _CANCELLED = 1e-4  # of its terms, under which H is no measure of its own errors
 
 
 def system_of(H: AbstractHamiltonian, caller: str = "shoot") -> System:
-    """The equations of a Hamiltonian. Anything else is refused, in the name of `caller`."""
+    """The equations of an H(q, p) of arrays. Anything else is refused, in the name of `caller`."""
     if isinstance(H, KernelHamiltonian):
         return ParticleSystem(H)
     if isinstance(H, Hamiltonian):
-        return _FunctionSystem(H)
+        if H.time_dependent:
+            raise ValueError(f"{caller} needs a Hamiltonian that does not depend on time.")
+        return _FunctionSystem(H, Coordinates())
     raise ValueError(
         f"{caller} needs a Hamiltonian, not a {type(H).__name__}. Wrap a kernel in "
         "hf.KernelHamiltonian, or a function of (q, p) in hf.Hamiltonian."
     )
+
+
+def posed(
+    H: AbstractHamiltonian, q0: PyTree[ArrayLike], p0: PyTree[ArrayLike], t0: ArrayLike = 0.0
+) -> tuple[System, ArrayLike, ArrayLike]:
+    """The equations of any Hamiltonian from this start at t0, and q0 and p0 as they take them."""
+    if not isinstance(H, Hamiltonian):
+        return system_of(H), q0, p0
+    coordinates, q, p = laid_out(H, q0, p0, t0)
+    return _FunctionSystem(H, coordinates), q, p
 
 
 class _AbstractHamiltonianSystem(System):
@@ -44,10 +61,6 @@ class _AbstractHamiltonianSystem(System):
     @property
     def is_hamiltonian(self) -> bool:
         return True
-
-    @property
-    def is_separable(self) -> bool:
-        return self.H.separable
 
     def checked_start(self, q0: ArrayLike, p0: ArrayLike, carry: ArrayLike | None) -> State:
         start = super().checked_start(q0, p0, carry)
@@ -60,29 +73,43 @@ class _FunctionSystem(_AbstractHamiltonianSystem):
     """The user's own H, differentiated by JAX."""
 
     H: Hamiltonian
+    coordinates: Coordinates
 
     @property
-    def can_oscillate_at_rest(self) -> bool:
+    def setting(self) -> Setting:
+        return Setting(self.coordinates, self.H.separable, self.H.constraint, may_be_stiff=True)
+
+    @property
+    def is_users_own(self) -> bool:
         return True
 
     def field(self, t: Scalar, y: State) -> State:
-        gradient = jax.grad(functools.partial(value_of, self.H), (0, 1))
-        in_q, in_p = jax.checkpoint(gradient, prevent_cse=False)(y[0], y[1])
-        return in_p, -in_q, None
+        varied = (0, 1, 2) if self.H.time_dependent else (1, 2)
+        gradient = jax.grad(functools.partial(value_at, self.H, self.coordinates), varied)
+        *in_t, in_q, in_p = jax.checkpoint(gradient, prevent_cse=False)(t, y[0], y[1])
+        return in_p, -(in_q.at[-1].set(in_t[0]) if in_t else in_q), None
 
     def observe(self, t: Scalar, q: Array, p: Array) -> Observation:
-        return Observation(value_of(self.H, q, p))
+        return Observation(value_at(self.H, self.coordinates, t, q, p))
 
-    def drift_unit(self, q: Array, p: Array, hamiltonian: Array) -> Scalar:
-        """The kinetic energy H(q, p) − H(q, 0) at a few times, less what a drift has added."""
+    def drift_unit(self, t: Array, q: Array, p: Array, hamiltonian: Array) -> Scalar:
+        """The kinetic energy H(q, p) − H(q, 0) at a few times, less what a drift has added.
+
+        If H depends on time, its largest size takes the place of that at the start.
+        """
         some = np.unique(np.linspace(0, len(q) - 1, _SAMPLED_TIMES).astype(int))
-        at_rest = lax.map(lambda q: value_of(self.H, q, jnp.zeros_like(q)), q[some])
-        sizes = jnp.abs(hamiltonian[some] - at_rest) - jnp.abs(hamiltonian[some] - hamiltonian[0])
+        at_rest = lax.map(lambda x: self.observe(*x, jnp.zeros_like(p[0]))[0], (t[some], q[some]))
+        work = self.coordinates.work(p)
+        kept = hamiltonian if work is None else hamiltonian + work
+        sizes = jnp.abs(hamiltonian[some] - at_rest) - jnp.abs(kept[some] - kept[0])
         size = jnp.max(jnp.where(jnp.isfinite(sizes), sizes, 0))
-        return jnp.where(jnp.abs(hamiltonian[0]) < _CANCELLED * size, size, 0)
+        unit = jnp.abs(kept[0]) if work is None else jnp.nanmax(jnp.abs(kept[0] - work))
+        return jnp.where(unit < _CANCELLED * size, size, 0 if work is None else unit)
 
     @property
     def remedy(self) -> str:
+        if self.H.constraint is not None:
+            return "check that the constraints' gradients are independent, and not 0"
         return "use smaller momenta, or check H for a singularity"
 
 
@@ -119,13 +146,13 @@ class ParticleSystem(_AbstractHamiltonianSystem):
     def sites(self, y: State) -> list[Sites]:
         return sites_for(self.H.kernel, y[0], y[2])
 
-    def drift_unit(self, q: Array, p: Array, hamiltonian: Array) -> Scalar:
+    def drift_unit(self, t: Array, q: Array, p: Array, hamiltonian: Array) -> Scalar:
         """The energy of one particle alone, if H is no more than the round-off of that.
 
         Momenta of a fit often cancel by many digits, and their H still means what it says.
         """
         if kernels.origin_for(self.H.kernel, q[0]) is None:
-            return super().drift_unit(q, p, hamiltonian)
+            return super().drift_unit(t, q, p, hamiltonian)
         peak = jnp.max(self.H.kernel.evaluate(q[0, 0], q[0, 0])).astype(q.dtype)
         size = peak * jnp.max(jnp.abs(p[0]) / momentum_scale(self.H, q[0])) ** 2 / 2
         return jnp.where(jnp.abs(hamiltonian[0]) < 1e3 * jnp.finfo(q.dtype).eps * size, size, 0)

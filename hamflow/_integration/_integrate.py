@@ -1,20 +1,16 @@
 """`integrate`: from a system and its start to a `Path`."""
 
 import diffrax
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.typing import ArrayLike
 
-from .. import _checks, kernels
+from .. import _checks
 from .._spelling import option
-from .._types import Scalar
-from ..solvers import AbstractGeometricSolver, assumes_separable, resolve
-from . import _explanation, _faults, _options
-from ._driver import Driver, Fractions
-from ._path import Path, Status, require_room
+from ..solvers import AbstractGeometricSolver, VariableSteps, resolve
+from . import _explanation, _options
+from ._events import Event
+from ._path import Path, require_room
+from ._run import Interval, Plan, run
 from ._system import State, System
 
 MAX_STEPS = 100_000
@@ -27,6 +23,7 @@ def integrate(
     q0: ArrayLike,
     p0: ArrayLike,
     *,
+    t0: ArrayLike = 0.0,
     t1: ArrayLike = 1.0,
     steps: int | None = None,
     solver: str | diffrax.AbstractSolver | None = None,
@@ -34,41 +31,50 @@ def integrate(
     atol: float | None = None,
     save: _options.SavedTimes = "steps",
     carry: ArrayLike | None = None,
+    event: Event | None = None,
     adjoint: str | diffrax.AbstractAdjoint | None = None,
     throw: bool = True,
     max_steps: int = MAX_STEPS,
 ) -> Path:
-    """Solve any system from t = 0. The options and the errors are those of `shoot`."""
+    """Solve any system, whose own time counts from t0. Options and errors are those of `shoot`."""
     start = system.checked_start(q0, p0, carry)
     dtype = start[0].dtype
-    end = _checks.scalar("t1", t1, dtype)
+    interval = _interval(t0, t1, dtype)
+    if not isinstance(event, Event | None):
+        raise ValueError(f"event must be hf.Event(function), not a {type(event).__name__}.")
     steps = None if steps is None else _checks.count("steps", steps)
     if solver is not None and not system.is_hamiltonian:
         _refuse_geometric(resolve(solver))
-    solver = _options.choose_solver(solver, steps, system.is_separable, dtype)
+    solver = _options.choose_solver(solver, steps, system.setting, dtype)
     adjoint = _options.choose_adjoint(adjoint, solver)
-    if steps is not None and isinstance(save, str) and save == "steps":
+    saves_steps = isinstance(save, str) and save == "steps"
+    if event is not None and not event.terminal:
+        require_room(start, event.most, f"Keeping {event.most:,} crossings", "Lower `most`.")
+    if steps is not None and saves_steps:
         remedy = f"Give {option('save', 'end')} or a list of times, or take fewer steps."
         require_room(start, steps + 1, f"Saving {steps:,} steps", remedy)
-    fractions, times = _options.choose_times(save, end, steps)
+    fractions, times = _options.choose_times(save, t0, t1, steps, dtype)
     driver = _options.choose_driver(
+        system,
         solver,
         adjoint,
         fractions,
         steps=steps,
         max_steps=_checks.count("max_steps", max_steps),
         tolerances=_options.choose_tolerances(rtol, atol, steps, dtype),
+        has_event=event is not None,
     )
     system.warn_before_run()
-    path = _compiled(system, driver, start, end, fractions, times)
+    plan = Plan(interval, fractions, times, event, is_spread=saves_steps and steps is None)
+    path = run(system, driver, start, plan)
     ok = _checks.concrete(path.ok) if throw else None
     if ok is None or ok:
         return path
 
     outcome = _checks.untraced(path._outcome)
     assert outcome is not None
-    _explanation.refuse_faulty_input(outcome.status, start)
-    time = float(np.asarray(_checks.concrete(end)))
+    _explanation.refuse_faulty_input(system, outcome.status, start)
+    first, last, time = (float(np.asarray(_checks.concrete(t))) for t in interval)
 
     def rerun(system: System, start: State) -> Path:
         options = _options.ShotOptions(t1=time, steps=steps, solver=solver, max_steps=max_steps)
@@ -78,56 +84,21 @@ def integrate(
         return integrate(system, start[0], start[1], **options)
 
     system.diagnose(start, rerun)
-    raise _explanation.failure(system, start, outcome, time, steps)
+    raise _explanation.failure(system, start, outcome, first, last, steps)
+
+
+def _interval(t0: ArrayLike, t1: ArrayLike, dtype: np.dtype) -> Interval:
+    """Its length is taken before rounding, so that a late start costs float32 no digits."""
+    start, end = _checks.scalar("t0", t0, dtype), _checks.scalar("t1", t1, dtype)
+    if _checks.is_traced((t0, t1)):
+        return Interval(start, end, end - start)
+    length = np.asarray(t1, float) - np.asarray(t0, float)
+    return Interval(start, end, _checks.scalar("t1 − t0", length, dtype))
 
 
 def _refuse_geometric(solver: diffrax.AbstractSolver) -> None:
-    if isinstance(solver, AbstractGeometricSolver):
+    if isinstance(solver, AbstractGeometricSolver | VariableSteps):
         raise ValueError(
             "A symplectic solver needs a Hamiltonian that does not change with time. "
             "Use a Runge–Kutta solver, such as 'rk4' or 'dopri8'."
         )
-
-
-@eqx.filter_jit
-def _compiled(
-    system: System,
-    driver: Driver,
-    start: State,
-    t1: Scalar,
-    fractions: Fractions,
-    times: np.ndarray | None,
-) -> Path:
-    q0, p0, z0 = start
-    system = _checks.cast(system, q0.dtype)
-    frame = system.frame(q0, p0)
-    # Integrating about the points' centre keeps their digits when they are far from the origin.
-    origin = frame.origin
-    y0 = start if origin is None else (q0 - origin, p0, None if z0 is None else z0 - origin)
-    states, outcome = driver.run(system, y0, t1, fractions, frame)
-    is_lost = _faults.has_underflowed(frame, y0[0], states[0][-1])
-    outcome = _faults.refused_if(is_lost, Status.UNDERFLOW, outcome)
-    if assumes_separable(driver.solver):
-        is_coupled = _faults.is_coupled(system, states, t1 / outcome.steps)
-        outcome = _faults.refused_if(is_coupled, Status.NOT_SEPARABLE, outcome)
-
-    fractions = jnp.asarray(fractions, q0.dtype)
-    t = t1 * fractions if times is None else jnp.asarray(times, q0.dtype).at[-1].set(t1)
-    valid = (outcome.status == Status.OK) | (fractions < outcome.reached) | (fractions == 0)
-    q, p, z = jax.tree.map(lambda x: _checks.nan_unless(valid, x), states)
-    hamiltonian, alpha = lax.map(lambda saved: system.observe(*saved), (t, q, p))
-    outcome = _faults.unless_overflowed(outcome, fractions, hamiltonian)
-    drift_unit = lax.stop_gradient(system.drift_unit(*lax.stop_gradient((q, p, hamiltonian))))
-    if kernels.domains(system):
-        # The last step can end outside a box, where no field is evaluated. Only H shows that, and
-        # it costs a sum which compiled code can otherwise leave out.
-        valid = jnp.isfinite(hamiltonian) | (fractions == 0)
-        q, p, z = jax.tree.map(lambda x: _checks.nan_unless(valid, x), (q, p, z))
-    if origin is not None:  # in such a way that a point which has not moved is exactly where it was
-        q, z = jax.tree.map(
-            lambda x, centred, given: given[None] + (x - centred[None]),
-            (q, z),
-            (y0[0], y0[2]),
-            (q0, z0),
-        )
-    return Path(t, q, p, hamiltonian, z, alpha, outcome.status == Status.OK, outcome, drift_unit)

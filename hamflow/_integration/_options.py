@@ -12,13 +12,15 @@ from jax.typing import ArrayLike, DTypeLike
 from .. import _checks
 from .._progress import current_report
 from .._spelling import option
-from .._types import Scalar
 from ..solvers import (
     RK4,
     AbstractGeometricSolver,
     GaussLegendre,
-    for_separable,
+    Setting,
+    VariableSteps,
+    adapted,
     is_symmetric,
+    needs_true_units,
     resolve,
 )
 from . import _steps
@@ -26,6 +28,8 @@ from ._diffeqsolve import AdaptiveDriver, DiffraxDriver
 from ._driver import Driver, Fractions
 from ._fixed import Saves, ScanDriver
 from ._reversible import ReversibleDriver
+from ._system import System
+from ._walk import WalkDriver
 
 _ADAPTIVE_SAVES = 33
 _TOLERANCES = {32: 1e-5, 64: 1e-9}
@@ -36,6 +40,7 @@ SavedTimes = Literal["steps", "end"] | ArrayLike
 class ShotOptions(TypedDict, total=False):
     """The options of `shoot`, for functions that pass them on."""
 
+    t0: ArrayLike
     t1: ArrayLike
     steps: int | None
     solver: str | diffrax.AbstractSolver | None
@@ -49,6 +54,7 @@ class ShotOptions(TypedDict, total=False):
 
 
 def choose_driver(
+    system: System,
     solver: diffrax.AbstractSolver,
     adjoint: str | diffrax.AbstractAdjoint,
     fractions: Fractions,
@@ -56,12 +62,20 @@ def choose_driver(
     steps: int | None,
     tolerances: np.ndarray | Array | None,
     max_steps: int,
+    has_event: bool,
 ) -> Driver:
     """The fastest driver for options that have been checked. It has `steps` or `tolerances`."""
     report = current_report()
-    if steps is not None and isinstance(adjoint, str) and _steps.can_step(solver):
+    if steps is not None and isinstance(adjoint, str) and _steps.can_step(solver) and not has_event:
         scan = ReversibleDriver if adjoint == "reversible" else ScanDriver
         return scan(solver, report, steps, Saves.locate(fractions, steps))
+    can_walk = adjoint in ("checkpoint", "forward")
+    must_walk = has_event or needs_true_units(solver)
+    if must_walk and not can_walk:
+        what = "An event" if has_event else f"This use of {type(solver).__name__}"
+        raise ValueError(f"{what} needs adjoint='checkpoint' or adjoint='forward'.")
+    if must_walk or (can_walk and steps is None and system.is_users_own):
+        return WalkDriver(solver, report, tolerances, steps or max_steps, adjoint == "forward")
     of_diffrax = None if isinstance(adjoint, str) else adjoint
     if adjoint == "forward":
         of_diffrax = diffrax.ForwardMode()
@@ -74,10 +88,12 @@ def choose_driver(
 def choose_solver(
     solver: str | diffrax.AbstractSolver | None,
     steps: int | None,
-    separable: bool,
+    setting: Setting,
     dtype: DTypeLike,
 ) -> diffrax.AbstractSolver:
-    """The solver that a name or None stands for, once it is known to suit these steps."""
+    """The solver that a name or None stands for, once it is known to suit system and steps."""
+    if solver is None and setting.constraint is not None:
+        solver = "rattle"
     if solver is None:
         if steps is not None:
             return RK4()
@@ -89,14 +105,20 @@ def choose_solver(
             f"{name} needs its equation split into several terms, and a Hamiltonian gives one. "
             "Use another solver; 'symplectic-euler' and 'stormer-verlet' split any Hamiltonian."
         )
-    if steps is None and (
+    solver = adapted(solver, setting)
+    if isinstance(solver, VariableSteps):
+        if steps is not None:
+            raise ValueError(f"{name} chooses its own steps. Leave out {option('steps')}.")
+    elif steps is None and (
         isinstance(solver, RK4) or not isinstance(solver, diffrax.AbstractAdaptiveSolver)
     ):
+        other = "or choose an adaptive solver such as 'tsit5' or 'dopri8'"
+        if setting.constraint is not None:
+            other = "or put it in hf.solvers.VariableSteps"
         raise ValueError(
-            f"{name} takes fixed steps. Give their number with {option('steps')}, "
-            "or choose an adaptive solver such as 'tsit5' or 'dopri8'."
+            f"{name} takes fixed steps. Give their number with {option('steps')}, {other}."
         )
-    return for_separable(solver) if separable else solver
+    return solver
 
 
 def choose_adjoint(
@@ -160,37 +182,44 @@ def choose_tolerances(
 
 
 def choose_times(
-    save: SavedTimes, t1: Scalar, steps: int | None
+    save: SavedTimes, t0: ArrayLike, t1: ArrayLike, steps: int | None, dtype: DTypeLike
 ) -> tuple[Fractions, np.ndarray | None]:
-    """The saved times as fractions of t1, from 0 to 1; and the times themselves, if given."""
+    """The saved times as fractions of the interval; and the times themselves, if given."""
     if isinstance(save, str):
         if save not in ("steps", "end"):
             raise ValueError(f"save must be 'steps', 'end' or an array of times, not {save!r}.")
         count = 2 if save == "end" else _ADAPTIVE_SAVES if steps is None else steps + 1
         return np.arange(count) / (count - 1), None
+    first, last = _checks.concrete(t0), _checks.concrete(t1)
     try:
-        given, end = _checks.concrete(save), _checks.concrete(t1)
+        given = None if _checks.is_traced(save) else _checks.concrete(save)
         times = None if given is None else np.atleast_1d(given.astype(float))
     except (TypeError, ValueError):
-        given = end = times = None
-    if given is None or times is None or end is None or times.ndim != 1 or _checks.is_traced(save):
+        given = times = None
+    if given is None or times is None or times.ndim != 1 or first is None or last is None:
         raise ValueError(
-            "To save at given times, pass them as a list or a NumPy vector, and t1 as a Python "
-            "number: their count sets the shapes, so neither can be traced. For the derivative "
-            "in a time, give that time as t1."
+            "To save at given times, pass them as a list or a NumPy vector, and t0 and t1 as "
+            "Python numbers: their count sets the shapes, so none can be traced. For the "
+            "derivative in a time, give that time as t1."
         )
-    fractions = times / float(end) if end != 0 else np.where(times == 0, 0.0, np.nan)
-    slack = 4 * max(float(jnp.finfo(t1.dtype).eps), _epsilon(given))
-    fractions = np.where(np.abs(fractions - 1) <= slack, 1.0, fractions)
+    start, end = float(first), float(last)
+    span = end - start
+    fractions = (times - start) / span if span else np.where(times == start, 0.0, np.nan)
+    # Times that differ from an end by no more than their round-off are that end.
+    rounding = 4 * max(_epsilon(given), _epsilon(first), _epsilon(last))
+    for edge, time in enumerate((start, end) if span else ()):
+        slack = max(rounding * abs(time), 4 * float(jnp.finfo(dtype).eps) * abs(span) * edge)
+        fractions = np.where(np.abs(times - time) <= slack, edge, fractions)
     if not np.all((fractions >= 0) & (fractions <= 1)) or np.any(np.diff(fractions) <= 0):
         raise ValueError(
-            f"The times to save must run in order from 0 towards t1 = {float(end):g}, with none "
+            f"The times to save must run in order from {start:g} towards t1 = {end:g}, with none "
             "repeated or beyond it. Sort them, or change t1."
         )
     inside = (fractions > 0) & (fractions < 1)
-    fractions, times = np.r_[0.0, fractions[inside], 1.0], np.r_[0.0, times[inside], float(end)]
-    if _checks.is_traced(t1) and inside.any():  # as t1 grows, the times are less of it
-        return jnp.asarray(fractions).at[1:-1].multiply(lax.stop_gradient(t1) / t1), times
+    fractions, times = np.r_[0.0, fractions[inside], 1.0], np.r_[start, times[inside], end]
+    if _checks.is_traced((t0, t1)) and inside.any():  # as the interval grows, they are less of it
+        moving = (times[1:-1] - t0) / (t1 - t0)
+        return jnp.asarray(fractions).at[1:-1].add(moving - lax.stop_gradient(moving)), times
     return fractions, times
 
 

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Bool, Float, PyTree
+from jaxtyping import Bool, Float, Int, PyTree
 
 from .._memory import require_memory
 
@@ -19,6 +19,9 @@ class Status(enum.IntEnum):
     DIVERGED = 3
     NOT_SEPARABLE = 4
     UNDERFLOW = 5
+    MISDESCRIBED = 6
+    OFF_CONSTRAINT = 7
+    EVENT_NOT_FINITE = 8
 
 
 class Outcome(NamedTuple):
@@ -29,17 +32,36 @@ class Outcome(NamedTuple):
     steps: Array  # those tried, rejected ones included
 
 
+class Events(eqx.Module):
+    """The crossings of an `Event`, in order. Each array is NaN past `count`.
+
+    Attributes:
+        t: Their times: `most` of them, or one if the event is terminal.
+        q: The positions then.
+        p: The momenta.
+        carried: The carried points, or None.
+        count: How many there were, even if that is more than `most`.
+    """
+
+    t: Float[Array, " most"]
+    q: Float[Array, "most ..."]
+    p: Float[Array, "most ..."]
+    carried: Float[Array, "most points *point"] | None
+    count: Int[Array, ""]
+
+
 class Path(eqx.Module):
     """A flow at its saved times. Time is the first axis, and includes the start and the end.
 
     Attributes:
         t: The times.
-        q: The positions.
+        q: The positions. If they were given as a pytree, each leaf has the axis of time.
         p: The momenta.
         hamiltonian: H at each time.
         carried: The points given as `carry`, or None.
         alpha: For a kernel with features, α(t) of shape (times, d, features), or else None.
         ok: Whether the flow reached its end. If not, all is NaN from where it failed.
+        events: The crossings, if an `event` was given, with `t`, `q`, `p`, `carried` and `count`.
     """
 
     t: Float[Array, " times"]
@@ -51,6 +73,8 @@ class Path(eqx.Module):
     ok: Bool[Array, ""]
     _outcome: Outcome = eqx.field(repr=False)
     _drift_unit: Array | None = eqx.field(repr=False, default=None)
+    events: Events | None = eqx.field(default=None, kw_only=True)
+    _work: Array | None = eqx.field(repr=False, default=None, kw_only=True)
 
     @property
     def drift(self) -> Array:
@@ -58,15 +82,27 @@ class Path(eqx.Module):
 
         Times that are not saved do not count, so with `save="end"` it is that at the end alone.
         Where H₀ is about 0 because its terms cancel, their size takes the place of |H₀|.
+        If H depends on time, only the change that ∂H/∂t does not account for counts, over max |H|.
         """
-        return _drift(self.hamiltonian, 0 if self._drift_unit is None else self._drift_unit)
+        return _drift(self.hamiltonian, self._work, self._drift_unit)
+
+
+def energy_errors(path: Path) -> Float[Array, " times"]:
+    """The signed change at each saved time, of which `Path.drift` is the largest."""
+    return _errors(path.hamiltonian, path._work, path._drift_unit)
 
 
 @jax.jit
-def _drift(hamiltonian: Array, unit: Array | int) -> Array:
-    start = hamiltonian[..., 0]
-    change = jnp.max(jnp.abs(hamiltonian - start[..., None]), axis=-1)
-    return change / jnp.where(unit > 0, unit, jnp.where(start == 0, 1, jnp.abs(start)))
+def _errors(hamiltonian: Array, work: Array | None, unit: Array | None) -> Array:
+    kept, start = hamiltonian if work is None else hamiltonian + work, hamiltonian[..., 0]
+    size = jnp.where(start == 0, 1, jnp.abs(start))
+    size = size if unit is None else jnp.where(unit > 0, unit, size)
+    return (kept - start[..., None]) / size[..., None]
+
+
+@jax.jit
+def _drift(hamiltonian: Array, work: Array | None, unit: Array | None) -> Array:
+    return jnp.max(jnp.abs(_errors(hamiltonian, work, unit)), axis=-1)
 
 
 def path_of_layers(

@@ -6,7 +6,6 @@ import diffrax
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike
 
 from .._types import Scalar
 from . import _steps
@@ -14,19 +13,34 @@ from ._diffeqsolve import DiffraxDriver
 from ._driver import traced_once
 from ._path import Status
 from ._steps import Memory
-from ._system import Frame, State, System
+from ._system import Frame, Observation, State, System
+from ._whole import as_one_kernel
+
+
+class _Later(System):
+    """A system whose time counts from a later start."""
+
+    system: System
+    start: Scalar | float
+
+    def field(self, t: Scalar, y: State) -> State:
+        return self.system.field(self.start + t, y)
+
+    def observe(self, t: Scalar, q: Array, p: Array) -> Observation:
+        return self.system.observe(self.start + t, q, p)
 
 
 class Repeater:
-    """Steps a system that does not change with time.
+    """Steps a system at equal steps.
 
     Attributes:
-        advance: `advance(y, memory, h, n)` takes n steps of size h, and returns y and the memory.
+        advance: `advance(y, memory, h, n, t=0.0)` takes n steps of size h from the time t after
+            the system's start, and returns y and the memory.
     """
 
     def __init__(self, system: System, solver: diffrax.AbstractSolver) -> None:
         self._system, self._solver, self._field = system, solver, traced_once(system)
-        self.advance: Callable[[State, Memory, ArrayLike, ArrayLike], tuple[State, Memory]]
+        self.advance: Callable[..., tuple[State, Memory]]
         self.advance = jax.jit(self._advance)
 
     def start(self, y: State) -> Memory:
@@ -40,13 +54,15 @@ class Repeater:
             return int(memory.evaluations)
         return steps * _steps.stages(self._solver) if _steps.can_step(self._solver) else None
 
-    def _advance(self, y: State, memory: Memory, h: Scalar, n: Array) -> tuple[State, Memory]:
-        def step(_: Array, state: tuple[State, Memory]) -> tuple[State, Memory]:
-            return _steps.step(self._solver, self._field, jnp.zeros_like(h), state[0], h, state[1])
+    def _advance(
+        self, y: State, memory: Memory, h: Scalar, n: Array, t: Scalar | float = 0.0
+    ) -> tuple[State, Memory]:
+        def step(k: Array, state: tuple[State, Memory]) -> tuple[State, Memory]:
+            return _steps.step(self._solver, self._field, t + k * h, state[0], h, state[1])
 
         if _steps.can_step(self._solver):
-            return lax.fori_loop(0, n, step, (y, memory))
+            return as_one_kernel(lambda: lax.fori_loop(0, n, step, (y, memory)), self._system)
         driver = DiffraxDriver(self._solver, None, diffrax.ForwardMode(), n)
-        states, outcome = driver.run(self._system, y, h * n, jnp.arange(2), Frame())
+        states, outcome = driver.run(_Later(self._system, t), y, h * n, jnp.arange(2), Frame())
         ok = outcome.status == Status.OK
         return jax.tree.map(lambda x: jnp.where(ok, x[-1], jnp.nan), states), None

@@ -3,6 +3,7 @@
 import warnings
 from typing import NamedTuple, final
 
+import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ from .._types import Scalar
 from . import _fixed, _steps
 from ._system import Field, State
 
-_Inputs = tuple[Field, State, Scalar]  # with y0 and h
+_Inputs = tuple[diffrax.AbstractSolver, Field, State, Scalar]  # with y0 and h
 
 
 @final
@@ -24,7 +25,7 @@ class ReversibleDriver(_fixed.AbstractScanDriver):
     """The memory of its reverse mode does not depend on the number of steps."""
 
     def march(self, field: Field, y0: State, h: Scalar) -> tuple[State, Array]:
-        inputs = eqx.filter_closure_convert(field, h, y0), y0, h
+        inputs = self.solver, eqx.filter_closure_convert(field, h, y0), y0, h
         return _march(inputs, _checks.without_gradient(self))
 
 
@@ -59,20 +60,20 @@ def _backward(
     inputs: _Inputs,
     driver: ReversibleDriver,
 ) -> _Inputs:
-    field, _, h = inputs
-    solver, steps, marks = driver.solver, driver.steps, driver.saves.marks
-    (moving, moving_h), fixed = eqx.partition((field, h), (perturbed[0], perturbed[2]))
+    solver, field, _, h = inputs
+    steps, marks = driver.steps, driver.saves.marks
+    moving, fixed = eqx.partition((solver, field, h), (*perturbed[:2], perturbed[3]))
     in_kept = jax.tree.map(lambda x, c: jnp.zeros_like(x) if c is None else c, kept, cotangents[0])
 
     def retreat(state: _Retreat, _: None) -> tuple[_Retreat, None]:
         y, memory, in_y, in_parameters, taken, slot, gap = state
 
         def forward(y: State, parameters: PyTree) -> State:
-            field, h = eqx.combine(parameters, fixed)
+            solver, field, h = eqx.combine(parameters, fixed)
             return _steps.fresh_step(solver, field, h * (taken - 1).astype(h.dtype), y, h)
 
         y, memory = _steps.step(solver, field, h * taken.astype(h.dtype), y, -h, memory)
-        in_y, more = jax.vjp(forward, y, (moving, moving_h))[1](in_y)
+        in_y, more = jax.vjp(forward, y, moving)[1](in_y)
         at_mark = taken - 1 == marks[slot]
         # At a mark the true state is known: measure how far the way back has strayed from it.
         gap = jnp.where(at_mark, jnp.maximum(gap, _distance(y, kept, slot, sizes)), gap)
@@ -87,15 +88,15 @@ def _backward(
         end,
         _steps.start(solver, field, steps * h, end, -h),
         in_end,
-        jax.tree.map(jnp.zeros_like, (moving, moving_h)),
+        jax.tree.map(jnp.zeros_like, moving),
         jnp.int32(steps),
         jnp.int32(len(marks) - 2),
         jnp.zeros((), h.dtype),
     )
-    _, _, in_y0, (in_field, in_h), _, _, gap = lax.scan(retreat, first, length=steps)[0]
+    _, _, in_y0, (*in_rule, in_h), _, _, gap = lax.scan(retreat, first, length=steps)[0]
     retraced = gap <= float(jnp.finfo(h.dtype).eps) ** 0.4
     jax.debug.callback(_warn, ~retraced & _steps.finite(end), gap)
-    return jax.tree.map(lambda c: _checks.nan_unless(retraced, c), (in_field, in_y0, in_h))
+    return jax.tree.map(lambda c: _checks.nan_unless(retraced, c), (*in_rule, in_y0, in_h))
 
 
 def _distance(y: State, kept: State, slot: Array, sizes: State) -> Array:

@@ -1,12 +1,19 @@
 """`shoot`: from an initial state to a `Path`."""
 
+import functools
+
 import diffrax
+import equinox.internal as eqxi
+import jax
+from jax import Array, lax
 from jax.typing import ArrayLike
+from jaxtyping import PyTree
 
 from .. import _checks
 from .._hamiltonians import AbstractHamiltonian, KernelHamiltonian
 from .._spelling import option
-from ._hamiltonian_systems import system_of
+from ._events import Event
+from ._hamiltonian_systems import posed
 from ._integrate import MAX_STEPS, integrate
 from ._options import SavedTimes
 from ._path import Path
@@ -16,9 +23,10 @@ _LARGE_DRIFT = 0.01
 
 def shoot(
     H: AbstractHamiltonian,
-    q0: ArrayLike,
-    p0: ArrayLike,
+    q0: PyTree[ArrayLike],
+    p0: PyTree[ArrayLike],
     *,
+    t0: ArrayLike = 0.0,
     t1: ArrayLike = 1.0,
     steps: int | None = None,
     solver: str | diffrax.AbstractSolver | None = None,
@@ -26,17 +34,19 @@ def shoot(
     atol: float | None = None,
     save: SavedTimes = "steps",
     carry: ArrayLike | None = None,
+    event: Event | None = None,
     adjoint: str | diffrax.AbstractAdjoint | None = None,
     throw: bool = True,
     max_steps: int = MAX_STEPS,
 ) -> Path:
-    """Integrate q̇ = ∂H/∂p, ṗ = −∂H/∂q from (q0, p0) at t = 0.
+    """Integrate q̇ = ∂H/∂p, ṗ = −∂H/∂q from (q0, p0) at t0.
 
     Args:
         H: A `KernelHamiltonian` or a `Hamiltonian`.
-        q0: Positions, of shape (N, d) for a kernel.
-        p0: Momenta, of the same shape.
-        t1: The end time. It may be negative.
+        q0: Positions, of shape (N, d) for a kernel. A `Hamiltonian` takes any array or pytree.
+        p0: Momenta, of the same shape and structure.
+        t0: The start time.
+        t1: The end time. It may be the earlier one.
         steps: The number of equal steps, or None for adaptive ones.
         solver: A diffrax solver or a name. The default is RK4 at fixed steps; at adaptive ones it
             is Dopri8, or Tsit5 in float32.
@@ -44,8 +54,9 @@ def shoot(
         atol: The absolute one, equal to `rtol` by default. For a kernel it is in units of the
             width and of the largest initial momentum, so that the data's scale does not matter.
         save: "steps" (33 equally spaced times when adaptive), "end", or a concrete array of times,
-            to which 0 and `t1` are added.
+            to which `t0` and `t1` are added.
         carry: Further points, of shape (M, d), which the kernel's velocity field moves.
+        event: An `Event`, whose crossings go to `path.events`. A terminal one ends the path.
         adjoint: How to differentiate: "checkpoint" (the default), "continuous", "forward",
             "reversible", or one of diffrax's adjoints. At fixed steps the default has forward
             mode too.
@@ -68,9 +79,8 @@ def shoot(
         True
     """
     path = integrate(
-        system_of(H),
-        q0,
-        p0,
+        *posed(H, q0, p0, t0),
+        t0=t0,
         t1=t1,
         steps=steps,
         solver=solver,
@@ -78,13 +88,34 @@ def shoot(
         atol=atol,
         save=save,
         carry=carry,
+        event=event,
         adjoint=adjoint,
         throw=throw,
         max_steps=max_steps,
     )
     if throw and _checks.concrete(path.ok) is not None:
         _warn_of_drift(path, steps, "geodesic" if isinstance(H, KernelHamiltonian) else "flow")
+    if throw and event is not None and not event.terminal:
+        assert path.events is not None
+        _watch_count(path.events.count, event.most)
     return path
+
+
+def _watch_count(count: Array, most: int) -> None:
+    """Warn of crossings that were not kept; under `jit` and `vmap`, when the code runs."""
+    warn = functools.partial(_warn_of_count, most)
+    if (known := _checks.concrete(count)) is None:
+        largest = eqxi.unvmap_max(count)
+        lax.cond(largest > most, lambda: jax.debug.callback(warn, largest), lambda: None)
+    elif known > most:
+        warn(known)
+
+
+def _warn_of_count(most: int, count: ArrayLike) -> None:
+    _checks.warn(
+        f"The event happened {count} times, and only the first {most} are kept. "
+        f"Give it most={count}."
+    )
 
 
 def _warn_of_drift(path: Path, steps: int | None, what: str) -> None:

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from .. import _checks
 from .._types import Scalar
-from ..solvers import RK4, AbstractGeometricSolver, SolverState
+from ..solvers import RK4, AbstractGeometricSolver, Since, SolverState
 from ._system import Field, State
 
 Memory = SolverState | None
@@ -48,7 +48,7 @@ def stages(solver: diffrax.AbstractSolver) -> int:
 def start(solver: diffrax.AbstractSolver, field: Field, t: Scalar, y: State, h: Scalar) -> Memory:
     """The solver's memory before its first step."""
     if isinstance(solver, AbstractGeometricSolver):
-        return solver.init(_term(field, t), jnp.zeros_like(h), h, y, None)
+        return solver.init(Since(field, t), jnp.zeros_like(h), h, y, None)
     return None
 
 
@@ -59,7 +59,7 @@ def step(
     if isinstance(solver, AbstractGeometricSolver):
         assert memory is not None
         zero = jnp.zeros_like(h)
-        y, _, _, memory, _ = solver.step(_term(field, t), zero, h, y, None, memory, False)
+        y, _, _, memory, _ = solver.step(Since(field, t), zero, h, y, None, memory, False)
         return y, memory
     tableau = _tableau(solver)
     assert tableau is not None
@@ -76,11 +76,6 @@ def fresh_step(
 
 def finite(y: State) -> Array:
     return jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(y)]).all()
-
-
-def _term(field: Field, t: Scalar) -> diffrax.ODETerm:
-    """The field with times counted from t, so that a step's length suffers no round-off."""
-    return diffrax.ODETerm(lambda since, y, args: field(t + since, y))
 
 
 def _unrolled_stages(

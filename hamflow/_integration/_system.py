@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 from .. import _checks, kernels
 from .._types import Alpha, Points, Scalar
+from ..solvers import Setting
 from ._path import Path
 
 State = tuple[Array, Array, Array | None]
@@ -78,7 +79,7 @@ class System(eqx.Module):
         """The points, in each space in which an adaptive step could miss their meeting."""
         return []
 
-    def drift_unit(self, q: Array, p: Array, hamiltonian: Array) -> Scalar:
+    def drift_unit(self, t: Array, q: Array, p: Array, hamiltonian: Array) -> Scalar:
         """For the saved states: the size of H's terms if they cancel at the start, and else 0."""
         return jnp.zeros((), q.dtype)
 
@@ -89,18 +90,23 @@ class System(eqx.Module):
 
     @property
     def is_hamiltonian(self) -> bool:
-        """Whether it comes from an H(q, p) that is free of time, as geometric solvers need."""
+        """Whether it comes from a Hamiltonian, as geometric solvers need."""
         return False
 
     @property
-    def is_separable(self) -> bool:
-        """Whether that H is T(p) + V(q)."""
-        return False
+    def setting(self) -> Setting:
+        """What solvers may need to know of it."""
+        return Setting()
 
     @property
-    def can_oscillate_at_rest(self) -> bool:
-        """Whether small motions about an equilibrium can be fast, though the state stands still."""
+    def is_users_own(self) -> bool:
+        """Whether its field can be anything. It is then often small, and may be stiff."""
         return False
+
+    def energy(self, t: Scalar, y: State) -> Scalar:
+        """What the exact flow keeps: H, with what it has given away if it depends on time."""
+        work = self.setting.coordinates.work(y[1])
+        return self.observe(t, y[0], y[1]).hamiltonian + (0 if work is None else work)
 
     def checked_start(self, q0: ArrayLike, p0: ArrayLike, carry: ArrayLike | None) -> State:
         """The user's arrays as a state, or an error that says why they are none."""

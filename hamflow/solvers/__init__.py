@@ -1,8 +1,8 @@
 """Integrators for Hamiltonian systems. Each is a diffrax solver.
 
-They take one `diffrax.ODETerm` and fixed steps. `RK4` and `GaussLegendre` accept any state.
-The others need `(q, p)` or `(q, p, z)`, where z are points that are carried like positions and
-influence nothing.
+They take one `diffrax.ODETerm`, and all but `VariableSteps` take fixed steps. `RK4` and
+`GaussLegendre` accept any state. The others need `(q, p)`; and most accept `(q, p, z)`, where z are
+points that are carried like positions and influence nothing.
 
 Examples:
     >>> orbit = hf.problems.kepler()
@@ -15,34 +15,49 @@ Examples:
 # Besides `__all__`, the other parts of hamflow may use:
 #   AbstractGeometricSolver, SolverState          every solver here but RK4, and its state
 #   NAMES, resolve                                solvers by name
-#   is_symmetric, is_symplectic,
-#   for_separable, assumes_separable              these take any diffrax solver
+#   Setting, adapted, for_separable               a solver made to suit a system
+#   is_symmetric, is_symplectic, contradicts,
+#   assumes_separable, needs_true_units           these take any diffrax solver
+#   Since                                         a term whose time counts from a given start
 #   fixed_point                                   the iteration of the implicit methods
 from ._base import AbstractGeometricSolver as AbstractGeometricSolver
+from ._base import Setting as Setting
+from ._base import Since as Since
 from ._base import SolverState as SolverState
 from ._composition import Composition
 from ._fixed_point import fixed_point as fixed_point
 from ._gauss_legendre import GaussLegendre
 from ._names import NAMES as NAMES
 from ._names import resolve as resolve
+from ._properties import adapted as adapted
 from ._properties import assumes_separable as assumes_separable
+from ._properties import contradicts as contradicts
 from ._properties import for_separable as for_separable
 from ._properties import is_symmetric as is_symmetric
 from ._properties import is_symplectic as is_symplectic
+from ._properties import needs_true_units as needs_true_units
+from ._rattle import Rattle
 from ._rk4 import RK4
+from ._splitting import Splitting
 from ._stormer_verlet import StormerVerlet
 from ._symmetric_projection import SymmetricProjection
 from ._symplectic_euler import SymplecticEuler
 from ._tao import Tao
+from ._variable_steps import VariableSteps
+from ._wisdom_holman import WisdomHolman
 
 __all__ = [
     "RK4",
     "Composition",
     "GaussLegendre",
+    "Rattle",
+    "Splitting",
     "StormerVerlet",
     "SymmetricProjection",
     "SymplecticEuler",
     "Tao",
+    "VariableSteps",
+    "WisdomHolman",
 ]
 
 

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 from collections.abc import Callable
 from functools import reduce
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self, final
 
 import diffrax
 import jax
@@ -13,7 +13,8 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import ArrayLike, Bool, Float, Int, PyTree
 
-from ._trees import Scalar, Tree, add, narrowest_dtype, subtract, zeros_like
+from .._coordinates import Coordinates
+from ._trees import Scalar, Tree, add, narrowest_dtype, scale, subtract, zeros_like
 
 
 class SolverState(NamedTuple):
@@ -22,6 +23,36 @@ class SolverState(NamedTuple):
     remainder: Tree  # what rounding has kept out of the state so far
     memory: Tree  # the method's own, such as a first guess
     evaluations: Int[Array, ""]  # of the field, iterations included and dense output not
+
+
+class Setting(NamedTuple):
+    """What a solver may need to know of a system, beside its field."""
+
+    coordinates: Coordinates = Coordinates()
+    separable: bool = False
+    constraint: Callable[[Tree], ArrayLike] | None = None
+    may_be_stiff: bool = False
+
+
+@final
+class Since(diffrax.AbstractTerm):
+    """A field in a variable s that counts from a time `start`, in a given `unit`.
+
+    A step from s = 0 has a length that suffers no round-off, however late it is.
+    """
+
+    field: Callable[[Array, Tree], Tree]
+    start: Array
+    unit: Scalar = 1.0
+
+    def vf(self, t: Scalar, y: Tree, args: PyTree) -> Tree:  # type: ignore[override]
+        return self.field(self.start + self.unit * t, y)
+
+    def contr(self, t0: Scalar, t1: Scalar, **kwargs: object) -> Scalar:  # type: ignore[override]
+        return self.unit * (t1 - t0)
+
+    def prod(self, vf: Tree, control: Scalar) -> Tree:
+        return scale(control, vf)
 
 
 class Advance(NamedTuple):
@@ -41,6 +72,7 @@ class Step:
     """
 
     field: Callable[[Array, Tree], Tree]
+    t: Scalar
     h: Float[Array, ""]
     y0: Tree
     offset: Tree
@@ -58,6 +90,10 @@ class Step:
     def slope(self, node: Scalar, y: Tree) -> Tree:
         """h f(t, y), where h is the whole step and t is `node` of the way through this substep."""
         return self.field(jnp.asarray(self.start + node * self.weight, self.dtype), y)
+
+    def time(self, node: Scalar) -> Array:
+        """The time that is `node` of the way through this substep."""
+        return self.t + (self.start + node * self.weight) * self.h
 
     def part(self, start: Scalar, weight: Scalar, increment: Tree) -> "Step":
         """A fraction `weight` of this step, beginning at node `start`, `increment` further on."""
@@ -119,12 +155,23 @@ class AbstractGeometricSolver(diffrax.AbstractSolver[SolverState]):
         """The arguments of `interpolation_cls`. They cost nothing under `jit` unless used."""
         return {"y0": step.y0, "y1": y1, "k0": step.slope(0.0, step.y0), "k1": step.slope(1.0, y1)}
 
-    def _for_separable(self) -> Self:
-        """The same method, made explicit if it can be, for H = T(p) + U(q)."""
+    def _adapted(self, setting: Setting) -> Self:
+        """The same method for such a system: explicit if it then can be, for instance."""
         return self
 
     def _assumes_separable(self) -> bool:
         return False
+
+    def _keeps_constraint(self) -> bool:
+        return False
+
+    def _needs_true_units(self) -> bool:
+        """Whether it uses more than the field, so that the state and time must not be rescaled."""
+        return False
+
+    def _contradicts(self, t: Array, y: Tree, rate: Tree) -> Bool[Array, ""]:
+        """Whether what it was told of the system is at odds with this value of the field."""
+        return jnp.array(False)
 
     def init(
         self, terms: diffrax.AbstractTerm, t0: Scalar, t1: Scalar, y0: Tree, args: PyTree
@@ -147,7 +194,8 @@ class AbstractGeometricSolver(diffrax.AbstractSolver[SolverState]):
         def field(node: Array, y: Tree) -> Tree:
             return terms.vf_prod(t0 + node * (t1 - t0), y, args, h)
 
-        step = Step(field, h, y0, solver_state.remainder)
+        t = terms.start + terms.unit * t0 if isinstance(terms, Since) else t0
+        step = Step(field, t, h, y0, solver_state.remainder)
         advance = self._advance(step, solver_state.memory)
 
         # Kahan's summation: what rounding drops from this sum is added again in the next step.

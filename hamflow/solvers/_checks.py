@@ -26,3 +26,13 @@ def check_phase_space(solver: object, y: Tree) -> None:
             f"q and p of the same shape; got shapes {shapes}. For any other state, such as the one "
             "that diffrax.BacksolveAdjoint makes, use GaussLegendre."
         )
+
+
+def check_particles_alone(solver: object, y: Tree) -> None:
+    """Require a state (q, p) of two arrays, which carries no points."""
+    check_phase_space(solver, y)
+    if len(jax.tree.leaves(y)) != 2:
+        raise ValueError(
+            f"{type(solver).__name__} steps two arrays q and p, and cannot carry points. "
+            "Leave them out, or use another solver."
+        )

@@ -3,8 +3,9 @@ from typing import final
 
 import diffrax
 import equinox as eqx
+from jax import Array
 
-from ._base import AbstractGeometricSolver, Advance, Step
+from ._base import AbstractGeometricSolver, Advance, Setting, Step
 from ._checks import check_choice
 from ._schemes import coefficients
 from ._trees import Tree
@@ -31,7 +32,7 @@ class Composition(AbstractGeometricSolver):
     the step.
 
     Args:
-        base: `StormerVerlet`, `SymmetricProjection`, `GaussLegendre` or another composition.
+        base: Any symmetric solver of this module, or another composition.
         order: 4, 6 or 8, and more than the order of `base`.
         scheme: A name from the table, or all the coefficients γ. Of the order conditions, only
             those on sums of powers are checked.
@@ -75,8 +76,18 @@ class Composition(AbstractGeometricSolver):
     def _assumes_separable(self) -> bool:
         return self.base._assumes_separable()
 
-    def _for_separable(self) -> "Composition":
-        return Composition(self.base._for_separable(), order=self._order, scheme=self.coefficients)
+    def _keeps_constraint(self) -> bool:
+        return self.base._keeps_constraint()
+
+    def _needs_true_units(self) -> bool:
+        return self.base._needs_true_units()
+
+    def _contradicts(self, t: Array, y: Tree, rate: Tree) -> Array:
+        return self.base._contradicts(t, y, rate)
+
+    def _adapted(self, setting: Setting) -> "Composition":
+        base = self.base._adapted(setting)
+        return Composition(base, order=self._order, scheme=self.coefficients)
 
     def _initial_memory(self, y0: Tree) -> Tree:
         return self.base._initial_memory(y0)

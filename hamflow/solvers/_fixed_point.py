@@ -1,4 +1,4 @@
-"""Matrix-free fixed-point iteration to round-off, with implicit derivatives."""
+"""The equations of implicit steps, solved to round-off, with implicit derivatives."""
 
 from collections.abc import Callable
 from functools import partial, reduce
@@ -10,21 +10,27 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Int
 
+from ._newton import calls_in_newton_step, newton_step
 from ._trees import Tree, add, narrowest_dtype, subtract, zeros_like
 
 _Map: TypeAlias = Callable[[Tree], Tree]
 
 _MAX_ITERATIONS = 200
 _MAX_STALLS = 32
+_MAX_BEFORE_NEWTON = 60
+_HASTY_STALLS = 4
+_MAX_NEWTON = 50
 
 
 def fixed_point(
-    update: _Map, guess: Tree, points: _Map, *, most: int = _MAX_ITERATIONS
+    update: _Map, guess: Tree, points: _Map, *, most: int = _MAX_ITERATIONS, newton: bool = False
 ) -> tuple[Tree, Int[Array, ""]]:
     """Solve x = update(x). Return x, and how many times, up to `most`, `update` was called.
 
     `points(x)`, shaped like x, is where `update` evaluates the field. Convergence is judged
     there: once the rounded points stand still, a further call could only repeat the last one.
+
+    With `newton`, Newton's method starts from zeros wherever plain iteration is slow or diverges.
 
     Derivatives follow from the implicit function theorem, by the same iteration on the linearised
     equation. If either iteration fails, what it should have given is NaN.
@@ -32,14 +38,19 @@ def fixed_point(
     # lax.custom_root would do the same, but it traces the derivative even where none is taken.
     guess = jax.tree.map(lambda x: lax.stop_gradient(x).astype(x.dtype), guess)
     update, points = (eqx.filter_closure_convert(f, guess) for f in (update, points))
-    return _solve(update, points, guess, most)
+    return _solve(update, points, guess, _Method(most, newton))
+
+
+class _Method(NamedTuple):
+    most: int
+    newton: bool
 
 
 @eqx.filter_custom_jvp
-def _solve(update: _Map, points: _Map, guess: Tree, most: int) -> tuple[Tree, Array]:
+def _solve(update: _Map, points: _Map, guess: Tree, method: _Method) -> tuple[Tree, Array]:
     # What is left of the iteration has the same sign at each step, so it would make the energy
     # drift in proportion to time unless it is well below the rounding error.
-    return _iterate(update, guess, points, most, negligible=_eps(guess) / 64, shared_scale=0.0)
+    return _find(update, guess, points, method, _Goal(_eps(guess) / 64, 0.0))
 
 
 @_solve.def_jvp
@@ -65,21 +76,33 @@ def _entangled(tree: Tree) -> Tree:
     return jax.tree.map(lambda leaf: leaf + jnp.asarray(nothing, leaf.dtype), tree)
 
 
-def _solve_linear(most: int, matvec: _Map, b: Tree) -> Tree:
+def _solve_linear(method: _Method, matvec: _Map, b: Tree) -> Tree:
     # A symmetry can make a leaf of a tangent vanish. It then holds nothing but the rounding
     # errors of the other leaves, and never settles relative to its own size.
-    return _iterate(
-        lambda x: add(x, subtract(b, matvec(x))),
-        b,
-        lambda x: x,
-        most,
-        negligible=_eps(b),
-        shared_scale=64 * _eps(b) ** 0.5,
-    )[0]
+    goal = _Goal(_eps(b), 64 * _eps(b) ** 0.5)
+    return _find(lambda x: add(x, subtract(b, matvec(x))), b, lambda x: x, method, goal)[0]
 
 
 def _eps(x: Tree) -> float:
     return float(jnp.finfo(narrowest_dtype(x)).eps)
+
+
+class _Goal(NamedTuple):
+    negligible: float  # as a relative correction
+    shared_scale: float  # the share of the largest leaf's size that counts for every leaf
+
+
+def _find(
+    update: _Map, start: Tree, points: _Map, method: _Method, goal: _Goal
+) -> tuple[Tree, Array]:
+    if not method.newton:
+        return _iterate(update, start, points, method.most, goal)
+    x, calls = _iterate(update, start, points, _MAX_BEFORE_NEWTON, goal, is_hasty=True)
+    is_found = reduce(jnp.logical_and, [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(x)])
+    step = partial(newton_step, update, points)
+    better, steps = _iterate(step, zeros_like(start), points, _MAX_NEWTON, goal, is_done=is_found)
+    x = jax.tree.map(partial(jnp.where, is_found), x, better)
+    return x, calls + steps * calls_in_newton_step(x)
 
 
 class _Progress(NamedTuple):
@@ -96,9 +119,10 @@ def _iterate(
     start: Tree,
     points: _Map,
     most: int,
+    goal: _Goal,
     *,
-    negligible: float,
-    shared_scale: float,
+    is_hasty: bool = False,
+    is_done: Array | bool = False,
 ) -> tuple[Tree, Array]:
     """Iterate until the correction is negligible, or has stopped shrinking at round-off.
 
@@ -107,11 +131,16 @@ def _iterate(
     convergence need not be monotone. So the level that counts as round-off starts at 4 eps and is
     multiplied by 4 for each further call without progress, up to √eps. Above 4 eps a correction
     must also have stopped growing, which tells noise from slow divergence.
+
+    If it `is_hasty`, it gives up soon after large corrections have stopped shrinking.
     """
+    negligible, shared_scale = goal
     dtype, eps = narrowest_dtype(start), _eps(start)
 
     def unfinished(state: _Progress) -> Array:
         hopeful = (state.calls < most) & (state.stalls < _MAX_STALLS)
+        if is_hasty:
+            hopeful &= (state.stalls < _HASTY_STALLS) | (state.smallest < eps**0.5)
         return hopeful & ~state.converged & ~jnp.isnan(state.correction)
 
     def advance(state: _Progress) -> _Progress:
@@ -125,7 +154,7 @@ def _iterate(
         return _Progress(x, state.calls + 1, correction, smallest, stalls, converged)
 
     zero, infinity = jnp.zeros((), int), jnp.full((), jnp.inf, dtype)
-    first = _Progress(start, zero, infinity, infinity, zero, jnp.array(False))
+    first = _Progress(start, zero, infinity, infinity, zero, jnp.asarray(is_done))
     last = lax.while_loop(unfinished, advance, first)
     return jax.tree.map(lambda x: jnp.where(last.converged, x, jnp.nan), last.x), last.calls
 

@@ -8,12 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from numpy.polynomial import legendre, polynomial
+from numpy.polynomial import chebyshev, legendre
 
-from ._base import AbstractGeometricSolver, Advance, Step
+from .. import _checks
+from ._base import AbstractGeometricSolver, Advance, Setting, Step
 from ._checks import check_choice
 from ._fixed_point import fixed_point
 from ._trees import Scalar, Tree, add, combine, scale, subtract, zeros_like
+
+_MOST_EXTRAPOLATED = 7  # the degree of a first guess
 
 
 class _Tableau(NamedTuple):
@@ -39,7 +42,10 @@ def _tableau(stages: int, dtype: np.dtype) -> _Tableau:
     # [1/2, 2], so that 1 − μ is exact in the dtype to which μ has been rounded.
     lower = np.tril((mu + mu[::-1, ::-1].T) / 2, -1).astype(dtype)
     mu = lower + np.triu(1 - lower.T, 1) + np.eye(stages) / 2
-    extrapolation = b[:, None] * _lagrange(c, 1 + c) / b
+    # A polynomial of high degree through all the stages would be far off a step later.
+    degree = min(stages - 1, _MOST_EXTRAPOLATED)
+    fit = np.linalg.pinv(legendre.legvander(roots, degree))
+    extrapolation = b[:, None] * (legendre.legvander(roots + 2, degree) @ fit) / b
     return _Tableau(*(x.astype(dtype) for x in (c, b, mu, extrapolation)))
 
 
@@ -59,13 +65,15 @@ class _Interpolation(diffrax.AbstractLocalInterpolation):
         if t1 is not None:
             return subtract(self.evaluate(t1), self.evaluate(t0))
         leaf = jax.tree.leaves(self.slopes)[0]
-        # On [−1, 1] the monomials are well enough conditioned for float32.
         nodes = np.r_[-1.0, legendre.leggauss(len(leaf) - 2)[0], 1.0]
-        basis = np.linalg.inv(polynomial.polyvander(nodes, len(nodes) - 1))
-        integrals = polynomial.polyint(basis, lbnd=-1, scl=0.5)
+        basis = np.linalg.inv(chebyshev.chebvander(nodes, len(nodes) - 1))
+        integrals = chebyshev.chebint(basis, lbnd=-1, scl=0.5).astype(leaf.dtype)
         length = jnp.where(self.t1 == self.t0, 1, self.t1 - self.t0)
         x = (2 * (t0 - self.t0) / length - 1).astype(leaf.dtype)
-        weights = functools.reduce(lambda w, row: w * x + row, integrals[::-1].astype(leaf.dtype))
+        polynomials = [jnp.ones_like(x), x]
+        while len(polynomials) < len(integrals):
+            polynomials.append(2 * x * polynomials[-1] - polynomials[-2])
+        weights = jnp.sum(jnp.stack(polynomials)[:, None] * integrals, axis=0)
         return add(self.y0, combine(weights, self.slopes))
 
 
@@ -89,13 +97,16 @@ class GaussLegendre(AbstractGeometricSolver):
     midpoint rule. The condition for both, μ_ij + μ_ji = 1, holds exactly in floating point
     (the form of Antoñana, Makazaga and Murua), so rounded coefficients cause no drift.
 
-    Dense output has order 2, 4, 5 and 6 for 1 to 4 stages.
+    Dense output has order 2 for one stage, and s + 2 for more.
 
     Args:
-        stages: 1, 2, 3 or 4.
+        stages: Any number from 1.
+        newton: Whether Newton's method takes over where plain iteration fails, as it does for a
+            stiff system. By default `shoot` lets it for a `Hamiltonian`, and not for a kernel.
     """
 
     stages: int = eqx.field(static=True)
+    newton: bool | None = eqx.field(static=True)
     interpolation_cls: ClassVar[Callable[..., diffrax.AbstractLocalInterpolation]] = staticmethod(
         _interpolate
     )
@@ -103,12 +114,19 @@ class GaussLegendre(AbstractGeometricSolver):
     symplectic = True
     symmetric = True
 
-    def __init__(self, *, stages: int = 2) -> None:
-        check_choice("stages", stages, (1, 2, 3, 4))
-        self.stages = int(stages)
+    def __init__(self, *, stages: int = 2, newton: bool | None = None) -> None:
+        if newton is not None:
+            check_choice("newton", newton, (False, True))
+        self.stages = _checks.count("`stages`", stages)
+        self.newton = None if newton is None else bool(newton)
 
     def order(self, terms: diffrax.AbstractTerm | None) -> int:
         return 2 * self.stages
+
+    def _adapted(self, setting: Setting) -> "GaussLegendre":
+        if self.newton is None and setting.may_be_stiff:
+            return GaussLegendre(stages=self.stages, newton=True)
+        return self
 
     def _initial_memory(self, y0: Tree) -> Tree:
         return zeros_like(y0, self.stages)
@@ -122,9 +140,10 @@ class GaussLegendre(AbstractGeometricSolver):
         def stage(node: Scalar, weight: Scalar, y: Tree) -> Tree:
             return scale(weight, step.slope(node, y))
 
-        increments, calls = fixed_point(
-            lambda x: jax.vmap(stage)(tableau.nodes, tableau.weights, points(x)), memory, points
-        )
+        def update(increments: Tree) -> Tree:
+            return jax.vmap(stage)(tableau.nodes, tableau.weights, points(increments))
+
+        increments, calls = fixed_point(update, memory, points, newton=bool(self.newton))
         total = scale(step.weight, combine(np.ones_like(tableau.weights), increments))
         guess = lax.stop_gradient(combine(tableau.extrapolation, increments))
         slopes = combine(np.diag(1 / tableau.weights), increments)

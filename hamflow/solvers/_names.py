@@ -7,7 +7,9 @@ import diffrax
 
 from ._composition import Composition
 from ._gauss_legendre import GaussLegendre
+from ._rattle import Rattle
 from ._rk4 import RK4
+from ._splitting import Splitting
 from ._stormer_verlet import StormerVerlet
 from ._symmetric_projection import SymmetricProjection
 from ._symplectic_euler import SymplecticEuler
@@ -30,11 +32,14 @@ NAMES: dict[str, Callable[[], diffrax.AbstractSolver]] = {
     "leapfrog": StormerVerlet,
     **{f"verlet{n}": partial(Composition, StormerVerlet(), order=n) for n in (4, 6, 8)},
     "implicit-midpoint": partial(GaussLegendre, stages=1),
-    **{f"gauss{n}": partial(GaussLegendre, stages=n // 2) for n in (2, 4, 6, 8)},
+    **{f"gauss{n}": partial(GaussLegendre, stages=n // 2) for n in range(2, 17, 2)},
     "tao": Tao,
     **{f"tao{n}": partial(Tao, order=n) for n in (4, 6, 8)},
     "projection": SymmetricProjection,
     **{f"projection{n}": partial(Composition, SymmetricProjection(), order=n) for n in (4, 6, 8)},
+    "blanes-moan4": partial(Splitting, scheme="blanes-moan"),
+    "rattle": Rattle,
+    **{f"rattle{n}": partial(Composition, Rattle(), order=n) for n in (4, 6, 8)},
 }
 
 

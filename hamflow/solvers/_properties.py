@@ -3,8 +3,13 @@
 from typing import Protocol, runtime_checkable
 
 import diffrax
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
 
-from ._base import AbstractGeometricSolver
+from ._base import AbstractGeometricSolver, Setting
+from ._trees import Tree
+from ._variable_steps import VariableSteps
 
 
 @runtime_checkable
@@ -25,13 +30,45 @@ def is_symplectic(solver: diffrax.AbstractSolver) -> bool:
     return isinstance(solver, _DeclaresSymplectic) and solver.symplectic
 
 
+def adapted(solver: diffrax.AbstractSolver, setting: Setting) -> diffrax.AbstractSolver:
+    """The same method for such a system. It raises `ValueError` if they do not suit each other."""
+    inner = _geometric_core(solver)
+    if setting.constraint is not None and not (inner and inner._keeps_constraint()):
+        raise ValueError(
+            f"{type(solver).__name__} would ignore the Hamiltonian's constraint. "
+            "Give solver='rattle', or 'rattle4', 'rattle6' or 'rattle8' for a higher order."
+        )
+    if isinstance(solver, AbstractGeometricSolver | VariableSteps):
+        return solver._adapted(setting)
+    if isinstance(solver, diffrax.AbstractWrappedSolver) and inner is not None:
+        return eqx.tree_at(lambda outer: outer.solver, solver, adapted(solver.solver, setting))
+    return solver
+
+
 def for_separable(solver: diffrax.AbstractSolver) -> diffrax.AbstractSolver:
     """The same method for H = T(p) + U(q): explicit if it then can be, and else unchanged."""
-    return solver._for_separable() if isinstance(solver, AbstractGeometricSolver) else solver
+    return adapted(solver, Setting(separable=True))
 
 
 def assumes_separable(solver: diffrax.AbstractSolver) -> bool:
     """Whether its steps are wrong unless H = T(p) + U(q)."""
-    if isinstance(solver, diffrax.AbstractWrappedSolver):
-        return assumes_separable(solver.solver)
-    return isinstance(solver, AbstractGeometricSolver) and solver._assumes_separable()
+    inner = _geometric_core(solver)
+    return inner is not None and inner._assumes_separable()
+
+
+def needs_true_units(solver: diffrax.AbstractSolver) -> bool:
+    """Whether it uses more than the field, so that the state and time must not be rescaled."""
+    inner = _geometric_core(solver)
+    return isinstance(solver, VariableSteps) or (inner is not None and inner._needs_true_units())
+
+
+def contradicts(solver: diffrax.AbstractSolver, t: Array, y: Tree, rate: Tree) -> Array:
+    """Whether what it was told of the system is at odds with this value of the field."""
+    inner = _geometric_core(solver)
+    return jnp.array(False) if inner is None else inner._contradicts(t, y, rate)
+
+
+def _geometric_core(solver: diffrax.AbstractSolver) -> AbstractGeometricSolver | None:
+    while isinstance(solver, diffrax.AbstractWrappedSolver):
+        solver = solver.solver
+    return solver if isinstance(solver, AbstractGeometricSolver) else None

@@ -1,37 +1,179 @@
-"""The two symplectic Euler steps, from which the splitting methods are made."""
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import final
 
+import diffrax
+import equinox as eqx
 import jax
-from jax import lax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
 
-from ._base import Advance, Step
-from ._fixed_point import fixed_point
-from ._trees import Scalar, Tree, scale, zeros_like
+from .. import _checks
+from .._coordinates import Coordinates
+from ._base import AbstractGeometricSolver, Advance, Setting, Step
+from ._checks import check_choice, check_particles_alone
+from ._trees import Scalar, Tree, add, scale, subtract, zeros_like
+
+SubFlow = Callable[..., tuple[Tree, Tree]]
+_Move = Callable[[Tree, Scalar, Scalar], Tree]  # adds a part's flow, at a node, for a weight
+
+# The first half of each palindrome of steps, which go through the parts forward and back in turn.
+_SCHEMES = {
+    "strang": (0.5,),
+    "blanes-moan": (
+        *(0.0792036964311957, 0.1303114101821663, 0.2228614958676077),
+        *(-0.3667132690474257, 0.3246481886897062, 0.1096884778767498),
+    ),
+}
+_ORDERS = {"strang": 2, "blanes-moan": 4}
 
 
-def merge(positions: Tree, momenta: Tree) -> Tree:
-    """The state with q and the carried points of one state, and p of another."""
-    return (positions[0], momenta[1], *positions[2:])
+@final
+class Splitting(AbstractGeometricSolver):
+    """For H = H₁ + … + Hₙ, whose parts have known flows: explicit, symplectic and symmetric.
 
+    "strang" has order 2, and takes the flows in the order 1, …, n, …, 1. "blanes-moan" is the
+    method S6 of Blanes and Moan (2002), with order 4 and six such passes. `Composition` raises
+    either to order 6 or 8.
 
-def is_explicit(separable: bool, y: Tree) -> bool:
-    """Carried points move with a velocity that depends on their position, whatever H is."""
-    return separable and not jax.tree.leaves(y[2:])
+    Args:
+        flows: For each part, `flow(q, p, h)` returns (q, p) after a time h, which may be negative.
+            If H depends on time it is `flow(q, p, t, h)`, for the part as it is frozen at t.
+            `shoot` checks that their rates add up to that of H. Without flows, the parts are T and
+            U of a separable H.
+        scheme: "strang" or "blanes-moan".
 
+    Examples:
+        A stiff spring is solved exactly, and a weak force kicks it.
 
-def moved(step: Step, slope: Tree, variable: str) -> Tree:
-    """The state in which only `variable`, "q" or "p", has followed the slope over the step."""
-    increment, still = scale(step.weight, slope), zeros_like(slope)
-    return step.at(merge(increment, still) if variable == "q" else merge(still, increment))
-
-
-def implicit_euler(step: Step, node: Scalar, guess: Tree, variable: str) -> Advance:
-    """Follow the slope at the new value of `variable` and the old value of the other.
-
-    The memory is that slope.
+        >>> def spring(q, p, h):
+        ...     cos, sin = jnp.cos(50 * h), jnp.sin(50 * h)
+        ...     return cos * q + sin * p / 50, cos * p - 50 * sin * q
+        >>> solver = hf.solvers.Splitting([spring, lambda q, p, h: (q, p - h * q**3)])
+        >>> H = hf.Hamiltonian(lambda q, p: (p**2 + 2500 * q**2) / 2 + q**4 / 4)
+        >>> bool(hf.shoot(H, 1.0, 0.0, t1=10, steps=100, solver=solver).drift < 1e-2)
+        True
     """
-    slope, calls = fixed_point(
-        lambda slope: step.slope(node, moved(step, slope, variable)),
-        guess,
-        lambda slope: moved(step, slope, variable),
+
+    flows: tuple[SubFlow, ...] | None
+    scheme: str = eqx.field(static=True)
+    _coordinates: Coordinates = eqx.field(repr=False)
+
+    symplectic = True
+    symmetric = True
+
+    def __init__(self, flows: Sequence[SubFlow] | None = None, *, scheme: str = "strang") -> None:
+        check_choice("scheme", scheme, tuple(_SCHEMES))
+        if flows is not None and not (
+            isinstance(flows, Sequence) and flows and all(map(callable, flows))
+        ):
+            raise ValueError("`flows` must be a list of functions (q, p, h) -> (q, p).")
+        self.flows = None if flows is None else tuple(flows)
+        self.scheme, self._coordinates = scheme, Coordinates()
+
+    def order(self, terms: diffrax.AbstractTerm | None) -> int:
+        return _ORDERS[self.scheme]
+
+    def _assumes_separable(self) -> bool:
+        return self.flows is None
+
+    def _needs_true_units(self) -> bool:
+        return self.flows is not None
+
+    def _adapted(self, setting: Setting) -> "Splitting":
+        if self.flows is None and not setting.separable:
+            raise ValueError(
+                "Without flows of its own, a splitting needs H = T(p) + V(q). Declare that with "
+                "hf.Hamiltonian(fn, separable=True), or give hf.solvers.Splitting(flows)."
+            )
+        if self.flows is None:
+            return self
+        return eqx.tree_at(lambda each: each._coordinates, self, setting.coordinates)
+
+    def _initial_memory(self, y0: Tree) -> Tree:
+        check_particles_alone(self, y0)
+        return None
+
+    def _contradicts(self, t: Array, y: Tree, rate: Tree) -> Array:
+        if self.flows is None:
+            return jnp.array(False)
+
+        def rate_of(flow: SubFlow) -> Tree:
+            zero = jnp.zeros_like(t)
+            return jax.jvp(lambda h: self._follow(flow, y, t, h), (zero,), (zero + 1,))[1]
+
+        def disagree(k: int) -> Array:
+            wanted = self._coordinates.flat(self._coordinates.tree(rate[k]))  # without Ė
+            terms = jnp.stack([-wanted, *(part[k] for part in parts)])
+            tolerance = jnp.finfo(terms.dtype).eps ** 0.5 * jnp.max(jnp.abs(terms))
+            return jnp.any(jnp.abs(terms.sum(axis=0)) > tolerance)
+
+        parts = [rate_of(flow) for flow in self.flows]
+        return disagree(0) | disagree(1)
+
+    def _advance(self, step: Step, memory: Tree) -> Advance:
+        first, *others = self._moves(step)
+        half = _SCHEMES[self.scheme]
+        there, back = np.reshape([*half, *reversed(half)], (-1, 2)).T
+        joined = there + np.r_[0, back[:-1]]  # the first part ends one pass and starts the next
+
+        def one_pass(done: Tree, row: Array) -> tuple[Tree, None]:
+            node, joined, there, back = row
+            done = first(done, node, joined)
+            for move in others[:-1]:
+                done = move(done, node, there)
+            for move in others[-1:]:
+                done = move(done, node, there + back)
+            for move in reversed(others[:-1]):
+                done = move(done, node, back)
+            return done, None
+
+        rows = np.column_stack([np.cumsum(joined), joined, there, back]).astype(step.dtype)
+        done, _ = lax.scan(one_pass, zeros_like(step.y0), jnp.asarray(rows))
+        done = first(done, 1.0, float(back[-1]))
+        if self._coordinates.time_dependent:
+            done = done[0], done[1].at[-1].set(_work(step, done)), *done[2:]
+        return Advance(done, None, len(rows))
+
+    def _moves(self, step: Step) -> list[_Move]:
+        """Those of the parts. Time passes with the first, and stands still in the others."""
+
+        def along_field(k: int, done: Tree, node: Scalar, weight: Scalar) -> Tree:
+            change = step.weight * weight * step.slope(node, step.at(done))[k]
+            return *done[:k], done[k] + change, *done[k + 1 :]
+
+        def along_flow(flow: SubFlow, done: Tree, node: Scalar, weight: Scalar) -> Tree:
+            y, h = step.at(done), step.h * step.weight * weight
+            return add(done, subtract(self._follow(flow, y, step.time(node), h), y))
+
+        if self.flows is None:
+            return [partial(along_field, 0), partial(along_field, 1)]
+        moves: list[_Move] = [partial(along_flow, flow) for flow in self.flows]
+        if self._coordinates.time_dependent:
+            moves.insert(0, lambda done, node, weight: done)
+        return moves
+
+    def _follow(self, flow: SubFlow, y: Tree, t: Array, h: Array) -> Tree:
+        coordinates = self._coordinates
+        given = coordinates.tree(y[0]), coordinates.tree(y[1])
+        times = (coordinates.t0 + t, h) if coordinates.time_dependent else (h,)
+        names = ("q", "p", "t", "h") if coordinates.time_dependent else ("q", "p", "h")
+        _checks.require_arguments("Each flow of a splitting", flow, names)
+        found = flow(*given, *times)
+        shapes = jax.tree.map(jnp.shape, given)
+        if not isinstance(found, Sequence) or jax.tree.map(jnp.shape, tuple(found)) != shapes:
+            raise ValueError(f"Each flow must return (q, p), in the shapes that it gets: {shapes}.")
+        q, p = (coordinates.flat(x).astype(h.dtype) for x in found)
+        return q, p, *y[2:]
+
+
+def _work(step: Step, increment: Tree) -> Array:
+    """The change of E, which the flows do not know, by Simpson's rule along Hermite's cubic."""
+    first, last = (
+        step.slope(0.0, step.at(zeros_like(increment))),
+        step.slope(1.0, step.at(increment)),
     )
-    return Advance(scale(step.weight, slope), lax.stop_gradient(slope), calls)
+    halfway = add(scale(0.5, increment), scale(step.weight / 8, subtract(first, last)))
+    middle = step.slope(0.5, step.at(halfway))
+    return step.weight * (first[1][-1] + 4 * middle[1][-1] + last[1][-1]) / 6

@@ -3,9 +3,9 @@ from typing import final
 import diffrax
 import equinox as eqx
 
-from ._base import AbstractGeometricSolver, Advance, Step
+from ._base import AbstractGeometricSolver, Advance, Setting, Step
 from ._checks import check_choice, check_phase_space
-from ._splitting import implicit_euler, is_explicit, merge, moved
+from ._euler_steps import implicit_euler, is_explicit, merge, moved
 from ._trees import Tree, add, scale, zeros_like
 
 
@@ -38,8 +38,8 @@ class StormerVerlet(AbstractGeometricSolver):
     def _assumes_separable(self) -> bool:
         return self.separable
 
-    def _for_separable(self) -> "StormerVerlet":
-        return StormerVerlet(separable=True)
+    def _adapted(self, setting: Setting) -> "StormerVerlet":
+        return StormerVerlet(separable=self.separable or setting.separable)
 
     def _initial_memory(self, y0: Tree) -> Tree:
         check_phase_space(self, y0)

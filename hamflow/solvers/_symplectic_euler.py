@@ -3,9 +3,9 @@ from typing import Literal, final
 import diffrax
 import equinox as eqx
 
-from ._base import AbstractGeometricSolver, Advance, Step
+from ._base import AbstractGeometricSolver, Advance, Setting, Step
 from ._checks import check_choice, check_phase_space
-from ._splitting import implicit_euler, is_explicit, merge, moved
+from ._euler_steps import implicit_euler, is_explicit, merge, moved
 from ._trees import Tree, scale, zeros_like
 
 
@@ -42,8 +42,9 @@ class SymplecticEuler(AbstractGeometricSolver):
     def _assumes_separable(self) -> bool:
         return self.separable
 
-    def _for_separable(self) -> "SymplecticEuler":
-        return SymplecticEuler(implicit=self.implicit, separable=True)
+    def _adapted(self, setting: Setting) -> "SymplecticEuler":
+        separable = self.separable or setting.separable
+        return SymplecticEuler(implicit=self.implicit, separable=separable)
 
     def _initial_memory(self, y0: Tree) -> Tree:
         check_phase_space(self, y0)

@@ -109,7 +109,7 @@ class Trials:
         rows: list[Row] = []
         energy: Row = {}
         try:
-            solver = choose_solver(solver, None if adaptive else 1, self.H.separable, float)
+            solver = choose_solver(solver, None if adaptive else 1, self.system.setting, float)
             summary["order"] = solver.order(diffrax.ODETerm(lambda t, y, args: y))
             if adaptive:
                 rows = self._until_done(self._adaptive_runs(solver, summary))
