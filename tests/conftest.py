@@ -7,9 +7,12 @@ import hypothesis
 import jax
 import pytest
 
+from hamflow._integration import _whole
+
 gc.set_threshold(100_000, 50, 100)  # JAX's caches grow large, and hold no garbage
 
 jax.config.update("jax_num_cpu_devices", 2)
+_whole._MOST_DEVICES = 2  # the second is only for tests of sharding: compile as users' machines do
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 

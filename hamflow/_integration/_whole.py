@@ -1,10 +1,150 @@
-from collections.abc import Callable
+"""Compile the whole run of a small system as one kernel, and share a batch among the cores.
+
+XLA's CPU runtime pays for each operation in a loop, which for a small system is nearly all the
+time. A call that is marked as small becomes one native function instead. The mark is experimental,
+and XLA fails on a marked call that holds what it cannot compile so. Hence `_kernel_form` vouches
+for the code first, and wherever it does not, or derivatives are taken, the run is left as it was.
+"""
+
+import math
+import os
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+
+from ._kernel_form import kernel_form
 from ._system import System
 
 _Result = TypeVar("_Result")
+_Function = Callable[..., list[Array]]
+
+_FIRST_UNTRIED_JAX = (0, 13)
+_MOST_DEVICES = 1
+_LANES = (32, 8, 1)  # members of a batch that step together, in vector registers
+_MOST_PARTS = 16  # each is compiled on its own
 
 
 def as_one_kernel(run: Callable[[], _Result], system: System) -> _Result:
-    return run()
+    """`run()`, for a function that returns a pytree of arrays and may close over traced ones."""
+    if not (system.is_users_own and _is_available()):
+        return run()
+    traced, shapes = jax.make_jaxpr(run, return_shape=True)()
+
+    def plain(*inputs: Array) -> list[Array]:
+        return jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, inputs))()
+
+    inputs = [jnp.asarray(x) for x in traced.consts]
+    single = _vouched(plain, inputs)
+    outputs = plain(*inputs) if single is None else _fast(inputs, plain=plain, single=single)
+    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+
+def _is_available() -> bool:
+    """With several devices, XLA may put transfers between them into the call."""
+    is_alone = jax.default_backend() == "cpu" and jax.device_count() <= _MOST_DEVICES
+    return is_alone and jax.__version_info__ < _FIRST_UNTRIED_JAX
+
+
+def _vouched(
+    function: _Function, inputs: Sequence[Array | jax.ShapeDtypeStruct]
+) -> _Function | None:
+    """The function, for inputs like these, in a form that can be one kernel; if there is one."""
+    form = kernel_form(jax.make_jaxpr(function)(*inputs))
+    return None if form is None else jaxpr_as_fun(form)
+
+
+def _marked(function: _Function, *inputs: Array) -> list[Array]:
+    @jax.jit
+    def kernel(*inputs: Array) -> list[Array]:
+        # XLA aborts if its simplifications leave an input unused. So every result depends on every
+        # input, through a condition that never holds and that it does not see through.
+        never = jnp.cos(sum(x.ravel()[0].astype("float32") for x in inputs if x.size)) > 2
+        outputs = function(*(x if x.size else jnp.zeros(x.shape, x.dtype) for x in inputs))
+        return [jnp.where(never, jnp.zeros_like(x), x) for x in outputs]
+
+    outputs = kernel(*inputs)
+    return set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")  # type: ignore[return-value]
+
+
+@eqx.filter_custom_jvp
+def _fast(inputs: list[Array], *, plain: _Function, single: _Function) -> list[Array]:
+    @custom_vmap
+    def one(*inputs: Array) -> list[Array]:
+        return _marked(single, *inputs)
+
+    @one.def_vmap
+    def batch(size: int, are_batched: list[bool], *inputs: Array) -> tuple[list[Array], list[bool]]:
+        outputs = _ensemble(plain, size, are_batched)(*inputs)
+        return outputs, [True] * len(outputs)
+
+    return one(*inputs)
+
+
+@_fast.def_jvp
+def _fast_jvp(
+    primals: tuple, tangents: tuple, *, plain: _Function, single: _Function
+) -> tuple[list[Array], list[Array | None]]:
+    return eqx.filter_jvp(lambda inputs: plain(*inputs), primals, tangents)
+
+
+def _ensemble(plain: _Function, size: int, are_batched: list[bool]) -> _Function:
+    """`vmap`, in small groups: a member that takes many steps then holds up only its own."""
+
+    def mapped(function: _Function, flags: list[bool], size: int) -> _Function:
+        return jax.vmap(function, [0 if flag else None for flag in flags], axis_size=size)
+
+    @custom_vmap
+    def members(*inputs: Array) -> list[Array]:
+        for lanes in (count for count in _LANES if count <= size):
+            together = mapped(plain, are_batched, lanes) if lanes > 1 else plain
+            lead = (lanes,) if lanes > 1 else ()
+            shapes = [
+                jax.ShapeDtypeStruct(lead + x.shape[1:], x.dtype) if is_batched else x
+                for x, is_batched in zip(inputs, are_batched, strict=True)
+            ]
+            if (group := _vouched(together, shapes)) is not None:
+                return _in_parts(group, lead, size, are_batched, inputs)
+        return mapped(plain, are_batched, size)(*inputs)
+
+    @members.def_vmap
+    def nested(outer: int, flags: list[bool], *inputs: Array) -> tuple[list[Array], list[bool]]:
+        outputs = mapped(mapped(plain, are_batched, size), flags, outer)(*inputs)
+        return outputs, [True] * len(outputs)
+
+    return members
+
+
+def _in_parts(
+    group: _Function,
+    lanes: tuple[int, ...],
+    size: int,
+    are_batched: list[bool],
+    inputs: Sequence[Array],
+) -> list[Array]:
+    """Each part is a loop over groups. They are independent, so XLA runs them side by side."""
+    groups = math.ceil(size / math.prod(lanes))
+    parts = min(os.cpu_count() or 1, _MOST_PARTS, groups)
+    layout = (math.ceil(groups / parts), parts, *lanes)  # neighbours go to different parts
+    members = jnp.minimum(jnp.arange(math.prod(layout)), size - 1).reshape(layout)
+
+    def part(*inputs: Array) -> list[Array]:
+        def one(k: Array) -> list[Array]:
+            pairs = zip(inputs, are_batched, strict=True)
+            return group(*(x[k] if is_batched else x for x, is_batched in pairs))
+
+        return lax.map(one, jnp.arange(layout[0]))
+
+    def share(k: int) -> list[Array]:
+        pairs = zip(inputs, are_batched, strict=True)
+        return [x[members[:, k]] if is_batched else x for x, is_batched in pairs]
+
+    results = zip(*(_marked(part, *share(k)) for k in range(parts)), strict=True)
+    joined = (jnp.stack(each, axis=1) for each in results)
+    return [x.reshape(members.size, *x.shape[len(layout) :])[:size] for x in joined]

@@ -58,21 +58,20 @@ class _Bodies(eqx.Module):
     G: float
 
     def __call__(self, q: Array, p: Array) -> Array:
-        m = self.masses.astype(q.dtype)
-        pairs = jnp.triu(self.G * m[:, None] * m[None], 1)
-        return jnp.sum(p * p / (2 * m[:, None])) - jnp.sum(pairs / _distances(q))
+        m, (i, j) = self.masses.astype(q.dtype), np.triu_indices(len(q), 1)
+        return jnp.sum(p * p / (2 * m[:, None])) - jnp.sum(self.G * m[i] * m[j] / _distances(q))
 
     def timescale(self, q: Array, p: Array) -> Array:
-        """The pairs' orbital rates, added in squares."""
-        m = self.masses.astype(q.dtype)
-        pairs = jnp.triu(self.G * (m[:, None] + m[None]), 1)
-        return 1 / jnp.sqrt(jnp.sum(pairs / _distances(q) ** 3))
+        """From the pairs' orbital rates, added in squares."""
+        m, (i, j) = self.masses.astype(q.dtype), np.triu_indices(len(q), 1)
+        return 1 / jnp.sqrt(jnp.sum(self.G * (m[i] + m[j]) / _distances(q) ** 3))
 
 
 def _distances(q: Array) -> Array:
-    """With ones on the diagonal. Whole matrices are faster than gathering the pairs."""
-    squares = sum((x[:, None] - x[None]) ** 2 for x in q.T)
-    return jnp.sqrt(squares + np.eye(len(q), dtype=q.dtype))
+    """Of each pair. A matrix of signs is faster than indices, whose gradient is a scatter."""
+    identity, (i, j) = np.eye(len(q), dtype=q.dtype), np.triu_indices(len(q), 1)
+    signs = identity[i] - identity[j]
+    return jnp.sqrt(sum(jnp.matmul(signs, x, precision="highest") ** 2 for x in q.T))
 
 
 def _bodies(

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 from functools import reduce
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.flatten_util import ravel_pytree
-from jax.scipy.sparse.linalg import gmres
 
 from . import _dense
 from ._trees import Tree
 
-_MOST_DENSE = 256  # unknowns; for more, GMRES needs no matrix
+_MOST_DENSE = 128  # unknowns; for more, GMRES needs no matrix
 _KRYLOV_VECTORS = 60
-_RESTARTS = 20
+_MOST_PRODUCTS = 1200
 
 
 def newton_step(update: Callable[[Tree], Tree], points: Callable[[Tree], Tree], x: Tree) -> Tree:
@@ -36,7 +36,7 @@ def newton_step(update: Callable[[Tree], Tree], points: Callable[[Tree], Tree], 
 
     residual = (value - flat) / units
     if flat.size <= _MOST_DENSE:
-        matrix = jax.lax.map(times, jnp.eye(flat.size, dtype=flat.dtype)).T
+        matrix = lax.map(times, jnp.eye(flat.size, dtype=flat.dtype)).T
         change = _dense.solve(matrix, residual[:, None])[:, 0]
     else:
         change = _by_gmres(times, residual, nudge**0.5)
@@ -50,24 +50,49 @@ def calls_in_newton_step(x: Tree) -> int:
 
 
 def _by_gmres(times: Callable[[Array], Array], right: Array, tol: float) -> Array:
-    """GMRES stops at small absolute residuals, so it gets a right side of size 1.
+    """Restarted GMRES in Walker and Zhou's simpler form, which needs no further linear solve.
 
-    If it stalls, the result is NaN: a small change would pass for convergence.
+    JAX's own wants a map that it can transpose, and differences are linear only nearly. If this
+    stalls the result is NaN, since a small change would pass for convergence.
     """
     size = jnp.max(jnp.abs(right))
-    unit = right / jnp.where(size > 0, size, 1)
-    # Differences are linear only nearly, so JAX cannot derive the transpose that `gmres` asks for.
-    linear = jax.custom_derivatives.linear_call
-    found, _ = gmres(
-        lambda v: linear(lambda _, v: times(v), lambda _, v: v, None, v),
-        unit,
-        tol=tol,
-        restart=_KRYLOV_VECTORS,
-        maxiter=_RESTARTS,
-        solve_method="incremental",
-    )
-    has_gained = jnp.linalg.norm(times(found) - unit) <= jnp.linalg.norm(unit) / 2
-    return jnp.where(has_gained, size * found, jnp.nan)
+    right = right / jnp.where(size > 0, size, 1)
+    first = jnp.linalg.norm(right)
+    slots = jnp.arange(_KRYLOV_VECTORS)[:, None]
+
+    def is_open(state: _Krylov) -> Array:
+        return (state.count < _MOST_PRODUCTS) & (jnp.linalg.norm(state.residual) > tol * first)
+
+    def extend(state: _Krylov) -> _Krylov:
+        slot = state.count % _KRYLOV_VECTORS
+        latest = lax.dynamic_index_in_dim(state.images, slot - 1, keepdims=False)
+        direction = jnp.where(slot == 0, state.residual, latest)
+        image = times(direction)
+        shares = jnp.where(slots < slot, jnp.sum(state.images * image[None], 1, keepdims=True), 0)
+        direction -= jnp.sum(shares * state.directions, axis=0)
+        image -= jnp.sum(shares * state.images, axis=0)
+        direction, image = (x / jnp.linalg.norm(image) for x in (direction, image))
+        gain = jnp.sum(image * state.residual)
+        return _Krylov(
+            state.x + gain * direction,
+            state.residual - gain * image,
+            state.directions.at[slot].set(direction),
+            state.images.at[slot].set(image),
+            state.count + 1,
+        )
+
+    none = jnp.zeros((_KRYLOV_VECTORS, len(right)), right.dtype)
+    start = _Krylov(jnp.zeros_like(right), right, none, none, jnp.zeros((), jnp.int32))
+    found = lax.while_loop(is_open, extend, start).x
+    return jnp.where(jnp.linalg.norm(times(found) - right) <= first / 2, size * found, jnp.nan)
+
+
+class _Krylov(NamedTuple):
+    x: Array
+    residual: Array
+    directions: Array
+    images: Array  # of the directions, and orthonormal
+    count: Array
 
 
 def _units(points: Tree, increments: Tree) -> Tree:

@@ -1,0 +1,96 @@
+"""Which traced code XLA can compile into one kernel for a CPU."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, primitives
+
+MATHEMATICS = frozenset(
+    """abs acos acosh add add_any asin asinh atan atan2 atanh cbrt ceil clamp cos cosh div erf exp
+    exp2 expm1 floor integer_pow log log1p logistic max min mul neg pow rem round rsqrt sign sin
+    sinh sqrt square sub tan tanh""".split()  # noqa: SIM905
+)
+_REDUCTIONS = frozenset(
+    """argmax argmin cummax cumsum reduce_and reduce_max reduce_min reduce_or reduce_prod
+    reduce_sum""".split()  # noqa: SIM905
+)
+_OTHERS = frozenset(
+    """and eq ge gt is_finite le le_to lt lt_to ne not or select_n
+    broadcast_in_dim concatenate convert_element_type copy dynamic_slice dynamic_update_slice gather
+    iota pad reshape rev slice split squeeze stack stop_gradient tile transpose unstack
+    checkpoint closed_call cond custom_jvp_call custom_vjp_call jit name remat2
+    scan while
+    nonbatchable nondifferentiable_backward select_if_vmap unvmap_all unvmap_any
+    unvmap_max""".split()  # noqa: SIM905
+)
+_LARGEST = 2048  # numbers in an array that is computed on; XLA hands larger sums to a library
+
+
+class _UnfitError(Exception):
+    pass
+
+
+def kernel_form(traced: ClosedJaxpr) -> ClosedJaxpr | None:
+    """The same computation, if it is small and holds only operations that are known to work.
+
+    Products of matrices are among those that fail, so they become sums.
+    """
+    try:
+        return ClosedJaxpr(_converted(traced.jaxpr), traced.consts)
+    except _UnfitError:
+        return None
+
+
+def _converted(jaxpr: Jaxpr) -> Jaxpr:
+    return jaxpr.replace(eqns=[_equation(equation) for equation in jaxpr.eqns])
+
+
+def _equation(equation: JaxprEqn) -> JaxprEqn:
+    name, inputs = equation.primitive.name, [each.aval for each in equation.invars]
+    if name == "dot_general":
+        (summed, shared), dtype = (
+            equation.params["dimension_numbers"],
+            equation.outvars[0].aval.dtype,
+        )
+        product = jax.make_jaxpr(functools.partial(_product, summed, shared, dtype))(*inputs)
+        call = {"call_jaxpr": _parameter(product)}
+        return equation.replace(primitive=primitives.closed_call_p, params=call)
+    if name in MATHEMATICS or name in _REDUCTIONS:
+        is_fit = all(x.size <= _LARGEST and x.dtype.kind != "c" for x in inputs)
+    elif name == "scatter":  # at one place, which XLA turns into the update of a slice
+        is_fit = inputs[1].ndim == 1
+    elif "maybe_set" in (name, str(equation.params.get("prim"))):  # the same, in Equinox's loops
+        is_fit = all(x.ndim == 0 for x in inputs[3:])
+    else:
+        is_fit = name in _OTHERS
+    if not is_fit:
+        raise _UnfitError(name)
+    return equation.replace(params={k: _parameter(v) for k, v in equation.params.items()})
+
+
+def _parameter(value: object) -> object:
+    if isinstance(value, ClosedJaxpr):
+        return ClosedJaxpr(_converted(value.jaxpr), value.consts)
+    if isinstance(value, Jaxpr):
+        return _converted(value)
+    if type(value) is tuple:
+        return tuple(map(_parameter, value))
+    return value
+
+
+_Axes = tuple[tuple[int, ...], tuple[int, ...]]
+
+
+def _product(summed: _Axes, shared: _Axes, dtype: jnp.dtype, *factors: Array) -> Array:
+    """`lax.dot_general`."""
+    sides, shapes = [], []
+    for x, inner, batch in zip(factors, summed, shared, strict=True):
+        free = [axis for axis in range(x.ndim) if axis not in (*inner, *batch)]
+        shapes.append([[x.shape[axis] for axis in axes] for axes in (batch, free, inner)])
+        moved = lax.transpose(x.astype(dtype), (*batch, *free, *inner))
+        sides.append(moved.reshape([math.prod(sizes) for sizes in shapes[-1]]))
+    total = jnp.sum(sides[0][:, :, None] * sides[1][:, None], axis=-1, dtype=dtype)
+    return total.reshape(shapes[0][0] + shapes[0][1] + shapes[1][1])
