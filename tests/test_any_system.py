@@ -145,7 +145,7 @@ def test_a_pytree_comes_back_with_time_first_in_each_leaf(q0):
 def test_a_named_tuple_is_an_array_unless_its_names_are_used():
     named = hf.Hamiltonian(lambda q, p: (p.x**2 + p.y**2) / 2 + q.y)
     assert hf.shoot(named, Pair(0, 0), Pair(1, 0), steps=1).q.y[-1] == pytest.approx(-0.5)
-    assert hf.shoot(SPRING, Pair(0, 0), Pair(1, 0), steps=1).q.shape == (2, 2)
+    assert hf.shoot(SPRING, Pair(0, 0), Pair(1, 0), steps=4).q.shape == (5, 2)
 
 
 @slow

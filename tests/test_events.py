@@ -111,7 +111,7 @@ EXTRA = {
 @pytest.mark.parametrize(
     ("solver", "steps"),
     [
-        *((name, 4000) for name in ("euler", "symplectic-euler")),
+        *((name, 20_000) for name in ("euler", "symplectic-euler")),
         *((name, 400) for name in ("rk4", "verlet8", "gauss4", "projection", "tao4", *EXTRA)),
         *((solver, None) for solver in ("tsit5", "kvaerno5")),
         (VariableSteps("verlet8", lambda q, p: 1 + q * q), None),
@@ -181,7 +181,7 @@ def test_kernels_have_events_far_from_the_origin_with_carried_points(dtype, step
     assert_allclose(hf.shoot(H, q0, p0, t1=path.t[-1]).q[-1], path.q[-1], atol=tol, rtol=0)
     # Twice the momenta take half the time.
     slope = jax.grad(lambda scale: shot(scale * p0).t[-1])(np.ones((), dtype))
-    assert slope == pytest.approx(-path.t[-1], rel=10 * tol)
+    assert slope == pytest.approx(-float(path.t[-1]), rel=10 * tol)
 
 
 @slow
@@ -198,7 +198,7 @@ def test_an_event_under_a_constraint_sees_pytrees_and_has_its_gradient():
 
     (half_period, x), slope = jax.value_and_grad(turn, has_aux=True)(1.0)
     assert half_period == pytest.approx(2 * ellipk(0.1), abs=1e-6) and x == pytest.approx(-0.6)
-    assert slope == pytest.approx(-half_period / 2, abs=1e-5)
+    assert slope == pytest.approx(-float(half_period) / 2, abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -233,3 +233,16 @@ def test_an_orbit_that_escapes_stops_and_holds_up_no_other():
 def test_an_absurd_size_is_refused_with_its_memory(run):
     with pytest.raises(ValueError, match=r"needs [\d.]+ TB, and this machine has .* fewer"):
         run(hf.KernelHamiltonian(hf.kernels.Linear()), np.ones((1000, 1)), jax.random.key(0))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("inner", [diffrax.Heun(), diffrax.ImplicitEuler()], ids=["heun", "euler"])
+@pytest.mark.parametrize("options", [{"rtol": 1e-6}, {"steps": 100}], ids=str)
+def test_half_steps_of_diffraxs_own_solvers(inner, options):
+    solver = diffrax.HalfSolver(inner)
+    spring = hf.Hamiltonian(lambda q, p: (p**2 + q**2) / 2)
+    path = hf.shoot(spring, 1.0, 0.0, solver=solver, **options)
+    assert path.q[-1] == pytest.approx(np.cos(1), abs=2e-3)
+    H = hf.KernelHamiltonian(hf.kernels.Linear())
+    path = hf.shoot(H, [[1.0]], [[0.5]], solver=solver, **options)
+    assert path.q[-1, 0, 0] == pytest.approx(np.exp(0.5), abs=2e-3)

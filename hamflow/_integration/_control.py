@@ -70,6 +70,8 @@ def checkpoints_for(y: State, most_steps: int | None) -> int:
 
 def with_forward_mode(solver: diffrax.AbstractSolver) -> diffrax.AbstractSolver:
     """The default loop over a Runge–Kutta method's stages has none, and Hessians need it."""
+    if isinstance(solver, diffrax.AbstractWrappedSolver):  # which passes for what it wraps
+        return eqx.tree_at(lambda outer: outer.solver, solver, with_forward_mode(solver.solver))
     if isinstance(solver, diffrax.AbstractRungeKutta) and solver.scan_kind is None:
         return eqx.tree_at(lambda s: s.scan_kind, solver, "bounded", is_leaf=lambda x: x is None)
     return solver
@@ -114,10 +116,14 @@ def largest(tree: PyTree) -> Array:
     return jnp.max(jnp.array([jnp.max(jnp.abs(x), initial=0) for x in jax.tree.leaves(tree)]))
 
 
-def with_tolerances(
-    solver: diffrax.AbstractImplicitSolver, dtype: np.dtype
-) -> diffrax.AbstractImplicitSolver:
+def with_tolerances(solver: diffrax.AbstractSolver, dtype: np.dtype) -> diffrax.AbstractSolver:
     """Fill in the root finder's settings that diffrax takes from an adaptive controller."""
+    if isinstance(solver, diffrax.AbstractWrappedSolver):
+        return eqx.tree_at(
+            lambda outer: outer.solver, solver, with_tolerances(solver.solver, dtype)
+        )
+    if not isinstance(solver, diffrax.AbstractImplicitSolver):
+        return solver
     tight = float(jnp.finfo(dtype).eps) ** 0.6
     for name, value in [("rtol", tight), ("atol", tight), ("norm", largest)]:
         present = getattr(solver.root_finder, name)

@@ -39,7 +39,10 @@ class AdaptiveDriver(Driver):
             system, self.solver, scaled_field, scaled, units, self.tolerances
         )
         steps = _Steps(controller, 1.0, _control.FIRST_STEP, self.max_steps)
-        states, outcome = _solve(self, self.solver, scaled_field, scaled, fractions, steps)
+        solver = self.solver
+        if isinstance(solver, diffrax.AbstractWrappedSolver):  # diffrax does not reach into it
+            solver = _control.with_tolerances(solver, t1.dtype)
+        states, outcome = _solve(self, solver, scaled_field, scaled, fractions, steps)
         return jax.tree.map(jnp.multiply, states, units), outcome
 
 
@@ -53,15 +56,13 @@ class DiffraxDriver(Driver):
     def run(
         self, system: System, y0: State, t1: Scalar, fractions: Fractions, frame: Frame
     ) -> tuple[State, Outcome]:
-        field, solver = traced_once(system), self.solver
+        field, solver = traced_once(system), _control.with_tolerances(self.solver, t1.dtype)
         # Time keeps its unit, on which Tao's method depends. Its gradient goes through the field.
         span = lax.stop_gradient(jnp.where(t1 == 0, 1, t1))
 
         def scaled_field(t: Scalar, y: State) -> State:
             return jax.tree.map(lambda k: k * (t1 / span), field(t * (t1 / span), y))
 
-        if isinstance(solver, diffrax.AbstractImplicitSolver):
-            solver = _control.with_tolerances(solver, t1.dtype)
         most = self.steps if isinstance(self.steps, int) else None
         steps = _Steps(EqualSteps(), span, span / self.steps, most)
         return _solve(self, solver, scaled_field, y0, fractions, steps)

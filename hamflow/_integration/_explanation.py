@@ -2,6 +2,7 @@
 
 import math
 
+import diffrax
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +13,7 @@ from .. import _checks
 from .._errors import SolveError
 from .._spelling import option
 from .._types import Scalar
+from ..solvers import VariableSteps
 from ._faults import is_off_constraint
 from ._path import Outcome, Status
 from ._system import State, System
@@ -43,10 +45,15 @@ def refuse_faulty_input(system: System, status: Array, start: State) -> None:
 
 
 def failure(
-    system: System, start: State, outcome: Outcome, t0: float, t1: float, steps: int | None
+    system: System,
+    solver: diffrax.AbstractSolver,
+    start: State,
+    outcome: Outcome,
+    times: tuple[float, float],
+    steps: int | None,
 ) -> SolveError:
     """The error for a run of `steps` equal steps, or of adaptive ones, that did not reach t1."""
-    status, reached, tried = outcome
+    (status, reached, tried), (t0, t1) = outcome, times
     when = f"t = {float(reached) * (t1 - t0) + t0:.6g} of {t1:.6g}"
     if status == Status.EVENT_NOT_FINITE:
         return SolveError(
@@ -57,6 +64,11 @@ def failure(
         return SolveError(
             f"The flow used up its {int(tried)} steps at {when}. It may be nearing a collision. "
             f"Loosen the tolerances or raise {option('max_steps')}, or {system.remedy}."
+        )
+    if isinstance(solver, VariableSteps):
+        return SolveError(
+            f"The variable steps failed at {when}. Their time scale must be positive and smooth, "
+            f"and change little in a step: check it, or give a smaller {option('rtol')}."
         )
     what = "A step did not converge" if status == Status.DIVERGED else "The flow blew up"
     return SolveError(f"{what} at {when}. {_cause(system, start, abs(t1 - t0), steps)}")

@@ -6,7 +6,7 @@ from jax.typing import ArrayLike
 
 from .. import _checks
 from .._spelling import option
-from ..solvers import AbstractGeometricSolver, VariableSteps, resolve
+from ..solvers import AbstractGeometricSolver, resolve
 from . import _explanation, _options
 from ._events import Event
 from ._path import Path, require_room
@@ -84,7 +84,7 @@ def integrate(
         return integrate(system, start[0], start[1], **options)
 
     system.diagnose(start, rerun)
-    raise _explanation.failure(system, start, outcome, first, last, steps)
+    raise _explanation.failure(system, solver, start, outcome, (first, last), steps)
 
 
 def _interval(t0: ArrayLike, t1: ArrayLike, dtype: np.dtype) -> Interval:
@@ -97,7 +97,7 @@ def _interval(t0: ArrayLike, t1: ArrayLike, dtype: np.dtype) -> Interval:
 
 
 def _refuse_geometric(solver: diffrax.AbstractSolver) -> None:
-    if isinstance(solver, AbstractGeometricSolver | VariableSteps):
+    if isinstance(solver, AbstractGeometricSolver):
         raise ValueError(
             "A symplectic solver needs a Hamiltonian that does not change with time. "
             "Use a Runge–Kutta solver, such as 'rk4' or 'dopri8'."

@@ -19,6 +19,8 @@ _UNROLLED = 4  # stages; more go in a loop, since compile time grows with each c
 
 def _tableau(solver: diffrax.AbstractSolver) -> tuple[np.ndarray, np.ndarray] | None:
     """a and b of an explicit Runge–Kutta method, without the stages that only estimate errors."""
+    if isinstance(solver, diffrax.AbstractWrappedSolver):  # which passes for what it wraps
+        return None
     if type(solver) is diffrax.Euler:
         return np.zeros((1, 1)), np.ones(1)
     tableau = solver.tableau if isinstance(solver, diffrax.AbstractERK) else None

@@ -56,9 +56,7 @@ class WalkDriver(Driver):
         level: Level | None,
     ) -> tuple[State, Outcome, Crossings | None]:
         """`run`, with the level's crossings. States saved after a terminal one mean nothing."""
-        solver = _control.with_forward_mode(self.solver)
-        if isinstance(solver, diffrax.AbstractImplicitSolver):
-            solver = _control.with_tolerances(solver, t1.dtype)
+        solver = _control.with_tolerances(_control.with_forward_mode(self.solver), t1.dtype)
         stepper = _Stepper(solver, traced_once(system), t1)
         inside = jnp.asarray(fractions[1:-1], t1.dtype)
         pace = self._pace(system, stepper, y0, frame, level)

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 from collections.abc import Callable
 from functools import reduce
-from typing import ClassVar, NamedTuple, Self, final
+from typing import ClassVar, NamedTuple, Self, TypeGuard, final
 
 import diffrax
 import jax
@@ -213,3 +213,8 @@ class AbstractGeometricSolver(diffrax.AbstractSolver[SolverState]):
 
     def func(self, terms: diffrax.AbstractTerm, t0: Scalar, y0: Tree, args: PyTree) -> Tree:
         return terms.vf(t0, y0, args)
+
+
+def is_geometric(solver: object) -> TypeGuard[AbstractGeometricSolver]:
+    """Whether it is one itself. For `isinstance`, diffrax lets a wrapper pass for what it wraps."""
+    return issubclass(type(solver), AbstractGeometricSolver)

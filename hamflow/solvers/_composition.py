@@ -5,7 +5,7 @@ import diffrax
 import equinox as eqx
 from jax import Array
 
-from ._base import AbstractGeometricSolver, Advance, Setting, Step
+from ._base import AbstractGeometricSolver, Advance, Setting, Step, is_geometric
 from ._checks import check_choice
 from ._schemes import coefficients
 from ._trees import Tree
@@ -51,7 +51,7 @@ class Composition(AbstractGeometricSolver):
         order: int = 4,
         scheme: str | Sequence[float] | None = None,
     ) -> None:
-        if not isinstance(base, AbstractGeometricSolver) or not base.symmetric:
+        if not is_geometric(base) or not base.symmetric:
             raise ValueError(
                 f"Only a symmetric method can be composed; got {base!r}. Use StormerVerlet(), "
                 "SymmetricProjection() or GaussLegendre(). Tao takes an `order` of its own."

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from ._base import AbstractGeometricSolver, Setting
+from ._base import AbstractGeometricSolver, Setting, is_geometric
 from ._trees import Tree
 from ._variable_steps import VariableSteps
 
@@ -22,7 +22,7 @@ class _DeclaresSymplectic(Protocol):
 
 def is_symmetric(solver: diffrax.AbstractSolver) -> bool:
     """Whether a step of −h is known to undo a step of h."""
-    return isinstance(solver, AbstractGeometricSolver) and solver.symmetric
+    return is_geometric(solver) and solver.symmetric
 
 
 def is_symplectic(solver: diffrax.AbstractSolver) -> bool:
@@ -38,11 +38,13 @@ def adapted(solver: diffrax.AbstractSolver, setting: Setting) -> diffrax.Abstrac
             f"{type(solver).__name__} would ignore the Hamiltonian's constraint. "
             "Give solver='rattle', or 'rattle4', 'rattle6' or 'rattle8' for a higher order."
         )
-    if isinstance(solver, AbstractGeometricSolver | VariableSteps):
+    if inner is None:
+        return solver
+    if type(solver) is VariableSteps:
         return solver._adapted(setting)
-    if isinstance(solver, diffrax.AbstractWrappedSolver) and inner is not None:
+    if isinstance(solver, diffrax.AbstractWrappedSolver):
         return eqx.tree_at(lambda outer: outer.solver, solver, adapted(solver.solver, setting))
-    return solver
+    return inner._adapted(setting)
 
 
 def for_separable(solver: diffrax.AbstractSolver) -> diffrax.AbstractSolver:

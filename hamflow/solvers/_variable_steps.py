@@ -11,7 +11,7 @@ from jaxtyping import PyTree
 
 from .. import _checks
 from .._coordinates import Coordinates
-from ._base import AbstractGeometricSolver, Setting, SolverState
+from ._base import AbstractGeometricSolver, Setting, SolverState, is_geometric
 from ._names import resolve
 from ._trees import Scalar, Tree, narrowest_dtype
 
@@ -50,7 +50,7 @@ class VariableSteps(diffrax.AbstractWrappedSolver[SolverState]):
         self, solver: str | AbstractGeometricSolver, timescale: Callable[[Tree, Tree], ArrayLike]
     ) -> None:
         base = resolve(solver)
-        if not isinstance(base, AbstractGeometricSolver) or not base.symmetric:
+        if not is_geometric(base) or not base.symmetric:
             raise ValueError(
                 f"Variable steps need a symmetric solver, which {type(base).__name__} is not. "
                 "Use one such as 'verlet8' or 'gauss8'."

@@ -1,0 +1,134 @@
+"""Small runs are compiled as one kernel, and give what they would give without that."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from numpy.testing import assert_allclose
+
+import hamflow as hf
+from hamflow._integration import _kernel_form, _whole
+
+slow = pytest.mark.slow
+HENON = hf.problems.henon_heiles()
+
+
+def kernels_in(function, *inputs):
+    return jax.jit(function).lower(*inputs).as_text().count("xla_cpu_small_call")
+
+
+def both_ways(make, *inputs):
+    """The result, once it is known to be the same without any kernel; and whether it had one."""
+    count, found = kernels_in(make(), *inputs), jax.jit(make())(*inputs)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_whole, "_MOST_DEVICES", 0)
+        assert kernels_in(make(), *inputs) == 0
+        expected = jax.jit(make())(*inputs)
+    assert np.isfinite(found).all()
+    assert_allclose(found, expected, atol=1000 * np.finfo(found.dtype).eps, rtol=0)
+    return count > 0
+
+
+def shooter(potential, **options):
+    """Each function that it makes has a new H, and so is compiled anew."""
+
+    def make():
+        H = hf.Hamiltonian(lambda q, p: jnp.sum(p * p) / 2 + potential(q))
+        return lambda q: hf.shoot(H, q, 0 * q, t1=0.1, **{"steps": 3} | options).q
+
+    return make
+
+
+def every_function(q):
+    special = {
+        **dict.fromkeys(["add", "add_any"], lambda x: x + x),
+        **{
+            name: lambda x, name=name: getattr(lax, name)(x, x * x + 1)
+            for name in ["atan2", "div", "max", "min", "mul", "pow", "rem", "sub"]
+        },
+        "acosh": lambda x: lax.acosh(2 + x),
+        "clamp": lambda x: jnp.clip(x, 0, 1) + lax.clamp(0 * x, x, 2 * x),
+        "integer_pow": lambda x: x**3,
+    }
+    names = sorted(_kernel_form.MATHEMATICS)
+    total = sum((special.get(name) or getattr(lax, name))(q) for name in names)
+    return jnp.sum(q * total) / 10 + jnp.max(q) * jnp.min(q) + jnp.prod(q) + jnp.cumsum(q)[1]
+
+
+@slow
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_every_function_that_is_vouched_for_compiles(dtype):
+    assert both_ways(shooter(every_function), np.array([0.3, 0.4, 0.6], dtype))
+
+
+WEIGHTS = np.random.default_rng(0).normal(size=(2, 3, 3))
+
+
+@slow
+@pytest.mark.parametrize(
+    ("potential", "size", "is_one"),
+    [
+        (lambda q: q @ jnp.tanh(WEIGHTS[0] @ q + 1) + jnp.linalg.norm(q), 3, True),
+        (lambda q: jnp.einsum("bij,bjk,i,k->", WEIGHTS, WEIGHTS * q[None, None], q, q), 3, True),
+        (lambda q: jnp.sum(jnp.cos(q[:, None] - q[None])), 45, True),
+        (lambda q: jnp.sum(jnp.cos(q[:, None] - q[None])), 46, False),
+        (lambda q: jnp.sum(q[np.array([0, 2, 0])] ** 3), 3, False),
+        (lambda q: jnp.sort(q)[0] ** 2, 3, False),
+        (lambda q: jnp.linalg.slogdet(jnp.diag(q) + 5 * np.eye(3))[1], 3, False),
+        (lambda q: jnp.sum(jnp.abs(jnp.fft.fft(q + 1))), 3, False),
+    ],
+    ids=["layer", "einsum", "pairs", "more pairs", "indices", "sort", "lapack", "fft"],
+)
+def test_any_potential_runs_whether_or_not_it_can_be_one_kernel(potential, size, is_one):
+    assert both_ways(shooter(potential), np.linspace(0.1, 0.5, size)) == is_one
+
+
+@slow
+def test_an_input_that_is_simplified_away_does_no_harm():
+    def make():
+        def end(q, unused):
+            H = hf.Hamiltonian(lambda q, p: p**2 / 2 + q * (1 + 0 * unused))
+            return hf.shoot(H, q, 0.0, save="end", event=hf.Event(lambda q, p, t: q)).q
+
+        return end
+
+    assert both_ways(make, 0.1, 3)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [((70,), {"steps": None, "save": "end"}), ((9,), {"steps": None}), ((1,), {}), ((3, 4), {})],
+    ids=str,
+)
+def test_batches_keep_their_order(shape, options):
+    def make():
+        function = shooter(lambda q: jnp.sum(q**4), **options)()
+        for _ in shape:
+            function = jax.vmap(function)
+        return function
+
+    starts = np.random.default_rng(0).normal(size=(*shape, 2))
+    assert both_ways(make, starts) == (len(shape) == 1)
+
+
+@slow
+def test_members_that_escape_leave_the_others_as_they_were():
+    def end(speed):
+        path = hf.shoot(HENON.H, jnp.zeros(2), jnp.r_[0, speed], t1=30, save="end")
+        return path.ok, path.q[-1]
+
+    ok, q = jax.vmap(end)(np.tile([0.3, 1.0], 20))
+    assert list(ok) == [True, False] * 20 and np.isnan(q[1::2]).all()
+    assert_allclose(q[::2], np.tile(end(0.3)[1], (20, 1)), atol=1e-9)
+
+
+@slow
+def test_a_batch_has_gradients_inside_and_outside():
+    def end(q):
+        return shooter(lambda q: q @ q / 2)()(q)[-1, 0]
+
+    starts, expected = jnp.ones((9, 2)), [[np.cos(0.1), 0]] * 9
+    assert_allclose(jax.vmap(jax.grad(end))(starts), expected, atol=1e-8)
+    assert_allclose(jax.grad(lambda q: jax.vmap(end)(q).sum())(starts), expected, atol=1e-8)
