@@ -168,7 +168,8 @@ def study(name, file):
 
 
 DRAWINGS = {"concepts": concepts, "registration": registration, "path": path}
-DRAWINGS |= {name: functools.partial(page, name) for name in ("surfaces", "images", "examples")}
+PAGES = "surfaces", "images", "examples", "mechanics"
+DRAWINGS |= {name: functools.partial(page, name) for name in PAGES}
 DRAWINGS |= {"integrators": study("integrators", "study")}
 DRAWINGS |= {name: study(name, name) for name in ("depth", "mean-field", "sensitivity")}
 jax.config.update("jax_enable_x64", True)

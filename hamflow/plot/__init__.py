@@ -14,10 +14,13 @@ from ._axes import add_lines as add_lines
 from ._integrators import integrators
 from ._limits import depth, mean_field
 from ._model import model
+from ._orbits import orbits
 from ._paths import animation, drift, path
 from ._paths import dimension_of as dimension_of
+from ._phase_portrait import phase_portrait
 from ._registration import convergence, registration
 from ._registration import draw_registration as draw_registration
+from ._section import section
 from ._sensitivity import robustness, sensitivity
 from ._shapes import grid, shape
 from ._shapes import grid_around as grid_around
@@ -32,9 +35,12 @@ __all__ = [
     "integrators",
     "mean_field",
     "model",
+    "orbits",
     "path",
+    "phase_portrait",
     "registration",
     "robustness",
+    "section",
     "sensitivity",
     "shape",
 ]

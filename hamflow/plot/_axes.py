@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import matplotlib
 import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
@@ -74,6 +75,14 @@ def add_lines(
 def add_points(ax: Axes, points: Float[np.ndarray, "n d"], **style: object) -> None:
     """`ax.scatter` for the rows of an array, in 2-D or 3-D."""
     ax.scatter(*points.T, **style)  # type: ignore[arg-type]
+
+
+def distinct_colours(count: int) -> list[ColorType | None]:
+    """A colour for each of so many lines. None is the axes' next, where their cycle has enough."""
+    if count <= len(matplotlib.rcParams["axes.prop_cycle"]):
+        return [None] * count
+    spaced = matplotlib.colormaps["turbo"].resampled(count + 2)
+    return [spaced(k + 1) for k in range(count)]
 
 
 def bounds_of(*point_sets: ArrayLike, margin: float = 0.1) -> tuple[Corner, Corner]:

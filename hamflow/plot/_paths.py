@@ -14,9 +14,10 @@ from matplotlib.axes import Axes
 from mpl_toolkits.mplot3d.art3d import Line3D
 
 from .._hamiltonians import KernelHamiltonian
-from .._integration import Path, shoot, shoot_layers
+from .._integration import Path, energy_errors, shoot, shoot_layers
 from ..kernels import length_of
 from ._axes import GRID, MOMENTA, MOVED, SOURCE, add_lines, add_points, axes_for, bounds_of, frame
+from ._drawn import positions_of, require_one
 from ._shapes import grid_lines
 
 _MOST = 2000  # particles that are drawn
@@ -37,12 +38,11 @@ class _Tracks(NamedTuple):
 
 
 def _tracks(path: Path | _Positions) -> _Tracks:
+    q = positions_of(path)
     if not isinstance(path, Path):
-        return _Tracks(np.linspace(0, 1, len(path)), np.asarray(path))
-    if np.ndim(path.t) != 1:
-        raise ValueError("This is a batch of paths. Take one: jax.tree.map(lambda x: x[0], paths).")
+        return _Tracks(np.linspace(0, 1, len(q)), q)
     p, carried = (None if x is None else np.asarray(x) for x in (path.p, path.carried))
-    return _Tracks(np.asarray(path.t), np.asarray(path.q), p, carried)
+    return _Tracks(np.asarray(path.t), q, p, carried)
 
 
 def dimension_of(path: Path | _Positions) -> int:
@@ -71,9 +71,9 @@ def _particles(path: _Tracks) -> tuple[_Particles, _Particles, bool]:
 
 
 def _carried_grid(
-    path: _Tracks, H: KernelHamiltonian | None, save: Literal["end"] | np.ndarray
+    path: _Tracks, H: KernelHamiltonian | None, save: Literal["end", "steps"]
 ) -> Float[np.ndarray, "times lines points 2"] | None:
-    """A grid around a planar path, as the flow of H has deformed it at the times `save`."""
+    """A grid around a planar path, as the flow of H has deformed it by its end or each time."""
     if H is None or np.ndim(path.q) != 3 or path.q.shape[2] != 2:
         return None
     if path.p is None:
@@ -82,11 +82,16 @@ def _carried_grid(
     low, high = bounds_of(path.q)
     room = min(width, np.max(high - low))
     lines = grid_lines(low - room / 2, high + room / 2, 25).astype(path.q.dtype)
-    carry, t1 = lines.reshape(-1, 2), float(path.t[-1])
+    carry, elapsed = lines.reshape(-1, 2), path.t.astype(float) - float(path.t[0])
     if len(path.p) < len(path.t):
         moved = shoot_layers(H, path.q[0], path.p[0], layers=len(path.p), carry=carry).carried
-    else:
-        moved = shoot(H, path.q[0], path.p[0], t1=t1, carry=carry, save=save).carried
+    elif save == "end":
+        moved = shoot(H, path.q[0], path.p[0], t1=elapsed[-1], carry=carry, save=save).carried
+    else:  # after a terminal event, the last time repeats
+        lengths, frames = np.unique(np.abs(elapsed), return_inverse=True)
+        times = np.sign(elapsed[-1]) * lengths
+        shot = shoot(H, path.q[0], path.p[0], t1=times[-1], carry=carry, save=times)
+        moved = np.asarray(shot.carried)[frames]
     return np.asarray(moved).reshape(-1, *lines.shape)
 
 
@@ -113,7 +118,7 @@ def path(
     """Draw the particles' trajectories, and return the axes.
 
     In 1-D they are drawn against time, and beyond 3-D on their two principal axes. Of more than
-    2,000 particles, an even sample is drawn.
+    2,000 particles, an even sample is drawn. Of a pytree, give the part of `path.q` to draw.
 
     Args:
         path: What `shoot`, `shoot_layers`, a flow's `shoot` or `sample_flow` returned.
@@ -155,16 +160,22 @@ def path(
 
 
 def drift(path: Path, *, ax: Axes | None = None, label: str | None = None) -> Axes:
-    """Draw (H − H₀)/|H₀| against time, or H where H₀ = 0, and return the axes.
+    """Draw the signed error in H against time, and return the axes.
+
+    Its largest size is `path.drift`. That is (H − H₀)/|H₀|, unless H₀ is about 0 or H depends on
+    time.
 
     Examples:
         >>> H = hf.KernelHamiltonian(hf.kernels.Gaussian(1.0))
         >>> ax = hf.plot.drift(hf.shoot(H, np.eye(2), -np.eye(2), steps=8))
     """
-    t, energy = _tracks(path).t, np.asarray(path.hamiltonian, float)
+    if not isinstance(path, Path):
+        raise ValueError(f"path must be what hf.shoot returned, not a {type(path).__name__}.")
+    require_one(path)
+    errors = np.asarray(energy_errors(path), float)
     ax = axes_for(ax, 2)
-    ax.plot(t[: len(energy)], (energy - energy[0]) / (abs(energy[0]) or 1.0), label=label)
-    ax.set(xlabel="t", ylabel="(H − H₀)/|H₀|" if energy[0] else "H")
+    ax.plot(np.asarray(path.t)[: len(errors)], errors, label=label)
+    ax.set(xlabel="t", ylabel="relative drift of H")
     return ax
 
 
@@ -188,7 +199,7 @@ def animation(
     q, _, projected = _particles(tracks)
     t = tracks.t.astype(float)
     ax = axes_for(ax, dimension_of(path))
-    grid = _carried_grid(tracks, H, t) if t[-1] != 0 else None
+    grid = _carried_grid(tracks, H, "steps") if t[-1] != t[0] else None
     if q.shape[2] == 1:
         q = np.concatenate([np.broadcast_to(t[:, None, None], q.shape), q], axis=2)
         ax.set(xlabel="t", ylabel="q")
