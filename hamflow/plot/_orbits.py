@@ -1,5 +1,6 @@
 """The tracks of bodies in space."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -44,15 +45,11 @@ def orbits(
         q = q - q[:, [_index(relative_to, labels, count)]]
     ax = axes_for(ax, dim)
     warn_of_failures([path] if isinstance(path, Path) else [])
-    style = {"linewidth": 0.9, "marker": "o", "markersize": 4.5, "markevery": [len(q) - 1]}
-    lines = [
-        ax.plot(*q[:, k].T, color=colour)[0] for k, colour in enumerate(distinct_colours(count))
-    ]
-    for line in lines:
-        line.update(style)
+    draw = functools.partial(ax.plot, linewidth=0.9, marker="o", ms=4.5, markevery=[len(q) - 1])
+    lines = [draw(*q[:, k].T, color=colour)[0] for k, colour in enumerate(distinct_colours(count))]
     if labels:
         # Matplotlib hides a label that starts with an underscore, so the text is set afterwards.
-        legend = ax.legend(lines, ["body"] * count, loc="upper right", fontsize="small")
+        legend = ax.legend(lines, ["body"] * count, loc="best", fontsize="small")
         for line, text, label in zip(lines, legend.get_texts(), labels, strict=True):
             line.set_label(label)
             text.set(text=label, parse_math=False)
