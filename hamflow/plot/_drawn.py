@@ -1,5 +1,6 @@
 """What pictures take from a `Path`: its arrays, and the single paths of a batch."""
 
+import operator
 from collections.abc import Mapping
 
 import equinox as eqx
@@ -41,9 +42,8 @@ def each_path(paths: object, name: str) -> list[Path]:
             f"{name} must be what hf.shoot returned, or a list of such paths, "
             f"not a {type(paths).__name__}."
         )
-    leaves, structure = jax.tree.flatten(paths)
-    arrays = [np.asarray(leaf) for leaf in leaves]
-    return [structure.unflatten([x[k] for x in arrays]) for k in np.ndindex(np.shape(paths.ok))]
+    batch = jax.tree.map(np.asarray, paths)
+    return [jax.tree.map(operator.itemgetter(k), batch) for k in np.ndindex(np.shape(paths.ok))]
 
 
 def warn_of_failures(paths: list[Path]) -> None:

@@ -91,7 +91,7 @@ def _carried_grid(
         lengths, frames = np.unique(np.abs(elapsed), return_inverse=True)
         times = np.sign(elapsed[-1]) * lengths
         shot = shoot(H, path.q[0], path.p[0], t1=times[-1], carry=carry, save=times)
-        moved = np.asarray(shot.carried)[frames]
+        return np.asarray(shot.carried)[frames].reshape(-1, *lines.shape)
     return np.asarray(moved).reshape(-1, *lines.shape)
 
 

@@ -1,5 +1,6 @@
 """Poincaré sections."""
 
+import operator
 from collections.abc import Callable, Sequence
 
 import jax
@@ -66,13 +67,12 @@ def _dots(path: Path, coordinates: _Coordinates | None) -> Float[np.ndarray, "cr
             )
         return np.column_stack([q, p])[kept]
     # One by one in NumPy, which refuses an index that is out of range. JAX would clamp it.
-    leaves, structure = jax.tree.flatten(states)
-    pairs = [_pair(coordinates(*structure.unflatten([x[k] for x in leaves]))) for k in kept]
+    pairs = [_pair(coordinates(*jax.tree.map(operator.itemgetter(k), states))) for k in kept]
     return np.reshape(pairs, (-1, 2))
 
 
-def _pair(value: object) -> Float[np.ndarray, " 2"]:
-    parts = [np.ravel(part) for part in (value if isinstance(value, tuple | list) else [value])]
+def _pair(value: PyTree[ArrayLike]) -> Float[np.ndarray, " 2"]:
+    parts = [np.ravel(part) for part in jax.tree.leaves(value)]
     if (count := sum(map(len, parts))) != 2:
         raise ValueError(
             f"coordinates must return two numbers, such as (q[1], p[1]), but it gave {count}."
