@@ -24,15 +24,15 @@ def real_trees(
 ) -> tuple[PyTree[Array], PyTree[Array]]:
     """Both with finite arrays of one floating type for leaves. They must be shaped alike."""
     named: dict[str, ArrayLike] = {}
-    structures = []
+    structures: list[PyTree] = []
     for name, state in zip(names, (q, p), strict=True):
         leaves, structure = jax.tree.flatten_with_path(state, is_leaf=_is_list_of_numbers)
         named |= {name + jax.tree_util.keystr(path): leaf for path, leaf in leaves}
         structures.append(structure)
     if structures[0] != structures[1]:
-        first, second = (str(each).removeprefix("PyTreeDef") for each in structures)
+        first, second = (each.unflatten(["*"] * each.num_leaves) for each in structures)
         raise ValueError(
-            f"{names[0]} has the structure {first} and {names[1]} has {second}. "
+            f"{names[0]} has the structure {first!r} and {names[1]} has {second!r}. "
             "Give one momentum for each position, under the same names."
         )
     if not named:

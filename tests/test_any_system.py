@@ -195,3 +195,8 @@ def test_a_kinetic_energy_that_changes_with_time_is_not_separable():
 def test_a_start_off_the_constraint_is_nan_under_jit():
     path = jax.jit(lambda q: hf.shoot(BALL, q, jnp.zeros(3), steps=2))(jnp.ones(3))
     assert not path.ok and np.isnan(path.q[-1]).all()
+
+
+def test_float32_warns_when_it_cannot_hold_the_time():
+    with pytest.warns(hf.HamflowWarning, match="too few digits of the time"):
+        hf.shoot(DRIVEN.H, *np.float32([1, 0]), t0=1e6, t1=1e6 + 1, steps=9, throw=False)

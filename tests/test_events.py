@@ -227,3 +227,19 @@ def test_bad_events_are_named(do, message):
 def test_a_level_that_is_not_finite_fails_the_shot():
     with pytest.raises(hf.SolveError, match=r"not finite just after t = 1\.4285"):
         fall(9.8, event=hf.Event(lambda q, p, t: jnp.sqrt(q) + 1))
+
+
+@slow
+def test_a_shot_goes_on_from_a_terminal_event():
+    t, q, p = 0.0, 1.0, 0.0
+    for k in range(20):
+        path = hf.shoot(SPRING, q, p, t0=t, t1=t + 10, event=GROUND, save="end")
+        t, q, p = (float(x[-1]) for x in (path.t, path.q, path.p))
+        assert t == pytest.approx((k + 0.5) * np.pi)
+
+
+@slow
+def test_fixed_steps_that_cannot_follow_the_level_are_warned_of():
+    event = hf.Event(lambda q, p, t: jnp.sin(2 * jnp.pi * t))
+    with pytest.warns(hf.HamflowWarning, match="too fast for these steps"):
+        fall(0.0, event=event, t1=100, steps=50)

@@ -126,7 +126,8 @@ def with_tolerances(solver: diffrax.AbstractSolver, dtype: np.dtype) -> diffrax.
         return solver
     tight = float(jnp.finfo(dtype).eps) ** 0.6
     for name, value in [("rtol", tight), ("atol", tight), ("norm", largest)]:
-        present = getattr(solver.root_finder, name)
+        setting = operator.attrgetter(f"root_finder.{name}")
+        present = setting(solver)
         if not (eqx.is_array_like(present) or callable(present)):
-            solver = eqx.tree_at(operator.attrgetter(f"root_finder.{name}"), solver, value)
+            solver = eqx.tree_at(setting, solver, value)
     return solver

@@ -20,7 +20,8 @@ from ._system import State
 class Event(eqx.Module):
     """Something for `shoot` to watch for: that `fn(q, p, t)` passes through zero.
 
-    A zero at the very start is no crossing. The times and states of crossings have gradients.
+    A zero at the very start, to round-off, is no crossing; so a shot can go on from a terminal
+    event. A jump across zero is one. The times and states of crossings have gradients.
 
     Args:
         fn: Returns one number, which varies smoothly along the path.
@@ -71,7 +72,10 @@ class Level(eqx.Module):
     def __call__(self, t: Scalar, y: State) -> Scalar:
         q = y[0] if self.origin is None else y[0] + self.origin
         tree = self.coordinates.tree
-        value = jnp.asarray(self.event.fn(tree(q), tree(y[1]), self.t0 + t))
+        found = self.event.fn(tree(q), tree(y[1]), self.t0 + t)
+        if found is None:
+            raise ValueError("An event's function must return one real number, and not None.")
+        value = jnp.asarray(found)
         if value.size != 1 or not jnp.issubdtype(value.dtype, jnp.floating):
             raise ValueError(
                 "An event's function must return one real number that changes sign, such as "
@@ -79,13 +83,21 @@ class Level(eqx.Module):
             )
         return value.reshape(()).astype(q.dtype)
 
+    def round_off(self, y: State, rate: Scalar, length: Scalar) -> Scalar:
+        """How far from zero it can be at a start that lies on it, given its rate there."""
+        t = jnp.zeros_like(length)
+        terms = jax.tree.map(lambda g, x: jnp.sum(jnp.abs(g * x)), jax.grad(self, 1)(t, y), y)
+        size = sum(jax.tree.leaves(terms)) + jnp.abs(rate) * (1 + jnp.abs(self.t0 / length))
+        return jnp.where(jnp.isfinite(size), 16 * jnp.finfo(length.dtype).eps * size, 0)
+
 
 class Crossings(NamedTuple):
-    """Where they are, as fractions of the interval. Entries past `count` mean nothing."""
+    """Where they are, as fractions of the interval. Entries past their `number` mean nothing."""
 
     fractions: Float[Array, " most"]
     states: State
-    count: Int[Array, ""]
+    number: Int[Array, ""]
+    may_have_missed: Bool[Array, ""]
 
 
 class Reading(NamedTuple):
@@ -105,6 +117,9 @@ class Bracket(NamedTuple):
 
 
 _UNRESOLVED = 0.02  # the error of the trapezoidal rule for the level, over its size
+ROOM_WHEN_LOST = (_UNRESOLVED / 0.5) ** (1 / 3)
+"""With less `room_to_grow`, the level is too fast for a step to show its crossings."""
+
 _NEAR = 0.1  # of the level's change in a step: a turn so near to zero is looked at
 _MAX_ITERATIONS = 100
 
@@ -133,7 +148,7 @@ def brackets(
     lowest = start + turn * (first + turn * (square + turn * cube))
     is_near = (start >= 0) & (turn > 0) & (turn < 1) & (lowest < _NEAR * jnp.maximum(-first, last))
 
-    def look(_: tuple[Array, ...]) -> tuple[Array, ...]:
+    def look(_: tuple[Array, Scalar, Scalar]) -> tuple[Array, Scalar, Scalar]:
         return jnp.array(False), turn * h, lax.stop_gradient(level_after(turn * h))
 
     # A loop of at most one round. Unlike a `cond`, it is skipped under `vmap` too.

@@ -82,7 +82,7 @@ def _cause(system: System, start: State, duration: float, steps: int | None) -> 
     if not is_finite:
         return (
             "The force or the velocity is not finite at the start, and no step can mend that. "
-            "A Hamiltonian or kernel of your own must have a finite gradient there: "
+            "A Hamiltonian or kernel of your own must have finite derivatives there, in t too: "
             "a square root of the distance has none where a particle meets itself."
         )
     if steps is None:

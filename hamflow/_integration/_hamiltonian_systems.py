@@ -1,6 +1,7 @@
 """Hamilton's equations, q̇ = ∂H/∂p and ṗ = −∂H/∂q, as systems."""
 
 import functools
+from collections.abc import Mapping
 from typing import final
 
 import equinox as eqx
@@ -50,6 +51,8 @@ def posed(
 ) -> tuple[System, ArrayLike, ArrayLike]:
     """The equations of any Hamiltonian from this start at t0, and q0 and p0 as they take them."""
     if not isinstance(H, Hamiltonian):
+        if isinstance(q0, Mapping):
+            raise ValueError("A kernel takes q0 as one array of the shape (N, d), not as a dict.")
         return system_of(H), q0, p0
     coordinates, q, p = laid_out(H, q0, p0, t0)
     return _FunctionSystem(H, coordinates), q, p
@@ -98,7 +101,9 @@ class _FunctionSystem(_AbstractHamiltonianSystem):
         If H depends on time, its largest size takes the place of that at the start.
         """
         some = np.unique(np.linspace(0, len(q) - 1, _SAMPLED_TIMES).astype(int))
-        at_rest = lax.map(lambda x: self.observe(*x, jnp.zeros_like(p[0]))[0], (t[some], q[some]))
+        at_rest = lax.map(
+            lambda x: self.observe(x[0], x[1], jnp.zeros_like(p[0]))[0], (t[some], q[some])
+        )
         work = self.coordinates.work(p)
         kept = hamiltonian if work is None else hamiltonian + work
         sizes = jnp.abs(hamiltonian[some] - at_rest) - jnp.abs(kept[some] - kept[0])

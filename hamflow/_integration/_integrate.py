@@ -41,7 +41,9 @@ def integrate(
     dtype = start[0].dtype
     interval = _interval(t0, t1, dtype)
     if not isinstance(event, Event | None):
-        raise ValueError(f"event must be hf.Event(function), not a {type(event).__name__}.")
+        raise ValueError("event must be an hf.Event. Wrap your function of (q, p, t) in one.")
+    if system.setting.coordinates.time_dependent:
+        _warn_if_late(interval)
     steps = None if steps is None else _checks.count("steps", steps)
     if solver is not None and not system.is_hamiltonian:
         _refuse_geometric(resolve(solver))
@@ -89,11 +91,24 @@ def integrate(
 
 def _interval(t0: ArrayLike, t1: ArrayLike, dtype: np.dtype) -> Interval:
     """Its length is taken before rounding, so that a late start costs float32 no digits."""
+    if isinstance(t1, float) and np.isinf(t1):
+        raise ValueError("t1 must be finite. With a terminal event, give a time well beyond it.")
     start, end = _checks.scalar("t0", t0, dtype), _checks.scalar("t1", t1, dtype)
     if _checks.is_traced((t0, t1)):
         return Interval(start, end, end - start)
     length = np.asarray(t1, float) - np.asarray(t0, float)
     return Interval(start, end, _checks.scalar("t1 − t0", length, dtype))
+
+
+def _warn_if_late(interval: Interval) -> None:
+    if (known := _checks.untraced(interval)) is None or not known.length:
+        return
+    rounding = np.finfo(known.start.dtype).eps
+    if rounding * abs(known.start) > rounding**0.5 * abs(known.length):
+        _checks.warn(
+            f"Near t0 = {known.start:g}, {known.start.dtype} holds too few digits of the time for "
+            "an H that depends on it. Count time from the start, or use a wider type."
+        )
 
 
 def _refuse_geometric(solver: diffrax.AbstractSolver) -> None:

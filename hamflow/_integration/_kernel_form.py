@@ -2,10 +2,12 @@
 
 import functools
 import math
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, primitives
 
 MATHEMATICS = frozenset(
@@ -49,11 +51,12 @@ def _converted(jaxpr: Jaxpr) -> Jaxpr:
 
 
 def _equation(equation: JaxprEqn) -> JaxprEqn:
-    name, inputs = equation.primitive.name, [each.aval for each in equation.invars]
+    name = equation.primitive.name
+    inputs = [cast(ShapedArray, each.aval) for each in equation.invars]
     if name == "dot_general":
         (summed, shared), dtype = (
             equation.params["dimension_numbers"],
-            equation.outvars[0].aval.dtype,
+            cast(ShapedArray, equation.outvars[0].aval).dtype,
         )
         product = jax.make_jaxpr(functools.partial(_product, summed, shared, dtype))(*inputs)
         call = {"call_jaxpr": _parameter(product)}

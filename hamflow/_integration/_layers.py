@@ -68,7 +68,7 @@ def shoot_layers(
     path = _compiled(system, start, layers)
     ok = _checks.concrete(path.ok) if throw else None
     if ok is not None and not ok:
-        _explanation.refuse_faulty_input(path._outcome.status, start)
+        _explanation.refuse_faulty_input(system, path._outcome.status, start)
         system.diagnose(start, lambda system, start: _compiled(system, start, layers))
         status, _, layer = path._outcome
         what = "did not converge" if status == Status.DIVERGED else "overflowed"

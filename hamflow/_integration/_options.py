@@ -69,15 +69,16 @@ def choose_driver(
     if steps is not None and isinstance(adjoint, str) and _steps.can_step(solver) and not has_event:
         scan = ReversibleDriver if adjoint == "reversible" else ScanDriver
         return scan(solver, report, steps, Saves.locate(fractions, steps))
-    can_walk = adjoint in ("checkpoint", "forward")
+    is_forward = isinstance(adjoint, str) and adjoint == "forward"
+    can_walk = is_forward or (isinstance(adjoint, str) and adjoint == "checkpoint")
     must_walk = has_event or needs_true_units(solver)
     if must_walk and not can_walk:
         what = "An event" if has_event else f"This use of {type(solver).__name__}"
         raise ValueError(f"{what} needs adjoint='checkpoint' or adjoint='forward'.")
     if must_walk or (can_walk and steps is None and system.is_users_own):
-        return WalkDriver(solver, report, tolerances, steps or max_steps, adjoint == "forward")
+        return WalkDriver(solver, report, tolerances, steps or max_steps, is_forward)
     of_diffrax = None if isinstance(adjoint, str) else adjoint
-    if adjoint == "forward":
+    if is_forward:
         of_diffrax = diffrax.ForwardMode()
     if steps is not None:
         return DiffraxDriver(solver, report, of_diffrax, steps)
@@ -218,7 +219,7 @@ def choose_times(
     inside = (fractions > 0) & (fractions < 1)
     fractions, times = np.r_[0.0, fractions[inside], 1.0], np.r_[start, times[inside], end]
     if _checks.is_traced((t0, t1)) and inside.any():  # as the interval grows, they are less of it
-        moving = (times[1:-1] - t0) / (t1 - t0)
+        moving = (times[1:-1] - jnp.asarray(t0)) / jnp.subtract(t1, t0)
         return jnp.asarray(fractions).at[1:-1].add(moving - lax.stop_gradient(moving)), times
     return fractions, times
 

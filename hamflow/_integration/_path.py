@@ -48,6 +48,7 @@ class Events(eqx.Module):
     p: Float[Array, "most ..."]
     carried: Float[Array, "most points *point"] | None
     count: Int[Array, ""]
+    _may_have_missed: Bool[Array, ""] = eqx.field(repr=False)
 
 
 class Path(eqx.Module):

@@ -95,13 +95,14 @@ def run(system: System, driver: Driver, start: State, plan: Plan) -> Path:
     t = jnp.where(fractions == planned, given.at[-1].set(interval.end), t)
     coordinates, is_ok, events = system.setting.coordinates, outcome.status == Status.OK, None
     if found.crossings is not None:
-        where, states, count = found.crossings
+        where, states, count, may_have_missed = found.crossings
         is_true = (jnp.arange(len(where)) < count) & (is_ok | (where <= outcome.reached))
         when, (at_q, at_p, at_z) = jax.tree.map(
             lambda x: jnp.where(_checks.along(is_true, x), x, jnp.nan),
             (interval.start + interval.length * where, restored(states)),
         )
-        events = Events(when, coordinates.tree(at_q), coordinates.tree(at_p), at_z, count)
+        at_q, at_p = coordinates.tree(at_q), coordinates.tree(at_p)
+        events = Events(when, at_q, at_p, at_z, count, may_have_missed)
     q, p, z = restored((q, p, z))
     return Path(
         t,
@@ -133,7 +134,7 @@ def _step(
     if not event.terminal:
         return _Found(states, outcome, fractions, crossings)
 
-    has_stopped = crossings.count > 0
+    has_stopped = crossings.number > 0
     stop = jnp.where(has_stopped, crossings.fractions[0], 1)
     is_cut = has_stopped & (fractions >= stop)
     saved = jnp.where(is_cut, stop, fractions)

@@ -16,7 +16,7 @@ from ._events import Event
 from ._hamiltonian_systems import posed
 from ._integrate import MAX_STEPS, integrate
 from ._options import SavedTimes
-from ._path import Path
+from ._path import Events, Path
 
 _LARGE_DRIFT = 0.01
 
@@ -95,27 +95,36 @@ def shoot(
     )
     if throw and _checks.concrete(path.ok) is not None:
         _warn_of_drift(path, steps, "geodesic" if isinstance(H, KernelHamiltonian) else "flow")
-    if throw and event is not None and not event.terminal:
+    if throw and event is not None:
         assert path.events is not None
-        _watch_count(path.events.count, event.most)
+        _check_events(path.events, event.most)
     return path
 
 
-def _watch_count(count: Array, most: int) -> None:
-    """Warn of crossings that were not kept; under `jit` and `vmap`, when the code runs."""
-    warn = functools.partial(_warn_of_count, most)
-    if (known := _checks.concrete(count)) is None:
-        largest = eqxi.unvmap_max(count)
-        lax.cond(largest > most, lambda: jax.debug.callback(warn, largest), lambda: None)
-    elif known > most:
-        warn(known)
-
-
-def _warn_of_count(most: int, count: ArrayLike) -> None:
-    _checks.warn(
-        f"The event happened {count} times, and only the first {most} are kept. "
-        f"Give it most={count}."
+def _check_events(events: Events, most: int) -> None:
+    """Warn of crossings that are not there; under `jit` and `vmap`, when the code runs."""
+    warn, found = functools.partial(_warn_of_events, most), (events.count, events._may_have_missed)
+    if (known := _checks.untraced(found)) is not None:
+        return warn(*known)
+    count, may_have_missed = eqxi.unvmap_max(found[0]), eqxi.unvmap_any(found[1])
+    lax.cond(
+        (count > most) | may_have_missed,
+        lambda: jax.debug.callback(warn, count, may_have_missed),
+        lambda: None,
     )
+
+
+def _warn_of_events(most: int, count: Array, may_have_missed: Array) -> None:
+    if may_have_missed:
+        _checks.warn(
+            "The event's function jumps, or varies too fast for these steps, so crossings may be "
+            "missing. Take more steps, or use an adaptive solver."
+        )
+    if count > most:
+        _checks.warn(
+            f"The event happened {count} times, and only the first {most} are kept. "
+            f"Give it most={count}."
+        )
 
 
 def _warn_of_drift(path: Path, steps: int | None, what: str) -> None:
@@ -125,4 +134,6 @@ def _warn_of_drift(path: Path, steps: int | None, what: str) -> None:
     remedy = f"Take more {option('steps')}, or leave them out"
     if steps is None:
         remedy = f"Give a smaller {option('rtol')}"
+    if path._work is not None:
+        remedy += ". If H jumps at some time, that counts as drift: end there, and shoot again"
     _checks.warn(f"H drifts by {drift:.1%}, so this is not the true {what}. {remedy}.")

@@ -1,8 +1,7 @@
 """A loop around diffrax's solvers and controllers, for what `diffeqsolve` cannot do.
 
-It records any number of events, and saves by shortened steps, which keep a solver's order and its
-constraint. It leaves no callback in the compiled code, so a small system becomes one kernel.
-Time runs from 0 to 1, as a fraction of the interval.
+It records any number of events, and saves by shortened steps. It leaves no callback in the compiled
+code, so a small system can become one kernel. Time runs from 0 to 1, as a fraction of the interval.
 """
 
 from collections.abc import Callable
@@ -19,13 +18,14 @@ from jaxtyping import PyTree
 
 from .. import _checks
 from .._types import Scalar
-from ..solvers import Since, VariableSteps
+from ..solvers import VariableSteps
 from . import _control, _events, _steps
 from ._driver import Driver, Fractions, traced_once
 from ._equal_steps import EqualSteps
 from ._events import Bracket, Crossings, Level, Reading
 from ._path import Outcome, Status
-from ._system import Field, Frame, State, System
+from ._shortened import Starts, Stepper, unless_failed
+from ._system import Frame, State, System
 
 _Carry = TypeVar("_Carry")
 
@@ -57,7 +57,7 @@ class WalkDriver(Driver):
     ) -> tuple[State, Outcome, Crossings | None]:
         """`run`, with the level's crossings. States saved after a terminal one mean nothing."""
         solver = _control.with_tolerances(_control.with_forward_mode(self.solver), t1.dtype)
-        stepper = _Stepper(solver, traced_once(system), t1)
+        stepper = Stepper(solver, traced_once(system), t1)
         inside = jnp.asarray(fractions[1:-1], t1.dtype)
         pace = self._pace(system, stepper, y0, frame, level)
         walker = _Walker(self, stepper, pace, lax.stop_gradient(inside), level)
@@ -105,7 +105,7 @@ class WalkDriver(Driver):
         )
 
     def _pace(
-        self, system: System, stepper: "_Stepper", y0: State, frame: Frame, level: Level | None
+        self, system: System, stepper: "Stepper", y0: State, frame: Frame, level: Level | None
     ) -> "_Pace":
         if self.tolerances is None:
             return _Pace(EqualSteps(), 1 / self.most_steps, None)
@@ -130,51 +130,6 @@ class _Pace(NamedTuple):
         return y if self.units is None else jax.tree.map(jnp.divide, y, self.units)
 
 
-class _Starts(NamedTuple):
-    """Steps that are to be taken again, shortened. Unused entries have the time −1."""
-
-    time: Array
-    y: State
-    bracket: Bracket | None = None
-
-    @classmethod
-    def blank(cls, count: int, y: State, bracket: Bracket | None = None) -> "_Starts":
-        one = cls(jnp.full((), -1, y[0].dtype), y, bracket)
-        return jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype) - 1, one)
-
-    def noted(self, index: Array, is_due: Array, start: "_Starts") -> "_Starts":
-        count = self.time.shape[0]
-        index, is_due = jnp.minimum(index, count - 1), is_due & (index < count)
-        return jax.tree.map(lambda x, all_: all_.at[index].set(x, pred=is_due), start, self)
-
-
-class _Stepper(NamedTuple):
-    solver: diffrax.AbstractSolver
-    field: Field
-    length: Scalar  # of the interval
-
-    def term(self, time: Scalar) -> Since:
-        return Since(self.field, time * self.length, self.length)
-
-    def shortened(self, time: Scalar, y: State, h: Scalar) -> State:
-        solver = self.solver.solver if isinstance(self.solver, VariableSteps) else self.solver
-        if _steps.can_step(solver):
-            return _steps.fresh_step(solver, self.field, time * self.length, y, h * self.length)
-        given = self.term(time), jnp.zeros_like(h), h, y, None
-        y, _, _, _, result = solver.step(*given, solver.init(*given), False)
-        return _unless_failed(result, y)
-
-    def finish(self, saves: _Starts, times: Array) -> State:
-        """The states at these times. Of several in one step, only the first has an entry."""
-        latest = lax.cummax(jnp.where(saves.time >= 0, jnp.arange(len(times)), 0))
-
-        def reach(inputs: tuple[Array, Scalar]) -> State:
-            start = jax.tree.map(lambda x: x[inputs[0]], saves)
-            return self.shortened(start.time, start.y, inputs[1] - start.time)
-
-        return lax.map(jax.checkpoint(reach, prevent_cse=False), (latest, times))
-
-
 class _Walk(NamedTuple):
     time: Scalar
     following: Scalar  # the end of the next step
@@ -184,15 +139,16 @@ class _Walk(NamedTuple):
     tried: Array
     status: Array
     saved: Array  # how many saved times have been passed
-    saves: _Starts | None
+    saves: Starts | None
     reading: Reading | None
-    count: Array  # of crossings
-    crossings: _Starts | None
+    crossed: Array  # how often
+    may_have_missed: Array
+    crossings: Starts | None
 
 
 class _Walker(NamedTuple):
     driver: WalkDriver
-    stepper: _Stepper
+    stepper: Stepper
     pace: _Pace
     inside: Array  # the saved times between 0 and 1
     level: Level | None
@@ -206,20 +162,36 @@ class _Walker(NamedTuple):
         )
         following = jnp.minimum(following, 1).astype(zero.dtype)
         memory = solver.init(term, zero, following, y, None)
-        saves = _Starts.blank(len(self.inside), y) if len(self.inside) else None
+        saves = Starts.blank(len(self.inside), y) if len(self.inside) else None
         reading = crossings = None
         status = none + int(Status.OK)
         if self.level is not None:
             event, reading = self.level.event, self._read(zero, y)
-            crossings = _Starts.blank(1 if event.terminal else event.most, y, Bracket(*[zero] * 4))
+            crossings = Starts.blank(1 if event.terminal else event.most, y, Bracket(*[zero] * 4))
+            noise = lax.stop_gradient(self.level.round_off(y, reading.rate, self.stepper.length))
+            reading = Reading(
+                jnp.where(abs(reading.value) <= noise, 0, reading.value), reading.rate
+            )
             status = jnp.where(jnp.isnan(reading.value), int(Status.EVENT_NOT_FINITE), status)
         return _Walk(
-            zero, following, y, memory, control, none, status, none, saves, reading, none, crossings
+            time=zero,
+            following=following,
+            y=y,
+            memory=memory,
+            control=control,
+            tried=none,
+            status=status,
+            saved=none,
+            saves=saves,
+            reading=reading,
+            crossed=none,
+            may_have_missed=jnp.array(False),
+            crossings=crossings,
         )
 
     def has_ended(self, walk: _Walk) -> Array:
         is_terminal = self.level is not None and self.level.event.terminal
-        return (walk.time >= 1) | (is_terminal & (walk.count > 0))
+        return (walk.time >= 1) | (is_terminal & (walk.crossed > 0))
 
     def is_under_way(self, walk: _Walk) -> Array:
         return (walk.status == Status.OK) & ~self.has_ended(walk)
@@ -233,17 +205,18 @@ class _Walker(NamedTuple):
         y, error, _, memory, result = solver.step(
             term, jnp.zeros_like(h), h, walk.y, None, walk.memory, False
         )
-        y, is_judged = _unless_failed(result, y), self.pace.units is not None
+        y, is_judged = unless_failed(result, y), self.pace.units is not None
         is_finite = _steps.finite(y)
         if is_judged:
+            assert error is not None
             error = jax.tree.map(
                 lambda x: jnp.where(is_finite & ~jnp.isnan(x), x, jnp.inf), scaled(error)
             )
-        is_kept, _, following, _, control, verdict = self.pace.controller.adapt_step_size(
-            *(walk.time, walk.following, scaled(walk.y), scaled(y), None),
-            *(error, solver.error_order(term), walk.control),
+        order: PyTree = solver.error_order(term)
+        is_accurate, _, following, _, control, verdict = self.pace.controller.adapt_step_size(
+            walk.time, walk.following, scaled(walk.y), scaled(y), None, error, order, walk.control
         )
-        is_kept &= is_finite
+        is_kept, following = is_finite & is_accurate, jnp.asarray(following)
         is_stuck = (verdict != diffrax.RESULTS.successful) | (~is_kept & (not is_judged))
         has_diverged = result == diffrax.RESULTS.nonlinear_divergence
         failure = jnp.where(has_diverged, int(Status.DIVERGED), int(Status.BLEW_UP))
@@ -260,7 +233,7 @@ class _Walker(NamedTuple):
         if walk.saves is not None:
             passed = jnp.searchsorted(self.inside, lax.stop_gradient(time), "right", method="scan")
             passed = jnp.where(self.has_ended(tried), len(self.inside), passed).astype(int)
-            saves = walk.saves.noted(walk.saved, passed > walk.saved, _Starts(walk.time, walk.y))
+            saves = walk.saves.noted(walk.saved, passed > walk.saved, Starts(walk.time, walk.y))
             tried = tried._replace(saved=passed, saves=saves)
         return tried._replace(following=jnp.minimum(tried.following, 1).astype(h.dtype))
 
@@ -282,10 +255,13 @@ class _Walker(NamedTuple):
         h = lax.stop_gradient(walk.following - walk.time)
         reading, following = self._read(walk.following, y), tried.following
         is_lost = is_kept & ~jnp.isfinite(reading.value)
-        if self.pace.units is not None:
+        room = jnp.where(is_lost, 0, _events.room_to_grow(walk.reading, reading, h))
+        if self.pace.units is None:
+            is_too_fast = is_kept & (room < _events.ROOM_WHEN_LOST)
+            tried = tried._replace(may_have_missed=walk.may_have_missed | is_too_fast)
+        else:
             # A level with a jump is never resolved, so steps shrink only so far for its sake.
             shortest = float(jnp.finfo(h.dtype).eps) ** 0.5
-            room = jnp.where(is_lost, 0, _events.room_to_grow(walk.reading, reading, h))
             proposed = following - jnp.where(is_kept, walk.following, walk.time)
             allowed = h * jnp.clip(0.9 * room, 0.2, _MOST_GROWTH_WHEN_WATCHING)
             is_kept &= (room >= 1) | (h < 2 * shortest)
@@ -296,13 +272,13 @@ class _Walker(NamedTuple):
         reading = jax.tree.map(lambda a, b: jnp.where(is_kept, a, b), reading, walk.reading)
         level_after = eqx.filter_closure_convert(self._level_after(walk.time, walk.y), h)
         parts = _events.brackets(walk.reading, reading, h, _checks.without_gradient(level_after))
-        count, crossings = walk.count, walk.crossings
+        count, crossings = walk.crossed, walk.crossings
         for bracket in parts:
             is_due = is_kept & _events.is_crossed(bracket, self.level.event.direction)
-            crossings = crossings.noted(count, is_due, _Starts(walk.time, walk.y, bracket))
+            crossings = crossings.noted(count, is_due, Starts(walk.time, walk.y, bracket))
             count += is_due
         count = jnp.minimum(count, 1) if self.level.event.terminal else count
-        changes = {"reading": reading, "count": count, "crossings": crossings}
+        changes = {"reading": reading, "crossed": count, "crossings": crossings}
         return tried._replace(following=following, status=status, **changes), is_kept
 
     def located(self, last: _Walk) -> Crossings:
@@ -319,15 +295,11 @@ class _Walker(NamedTuple):
             return k + 1, jax.tree.map(lambda x, all_: all_.at[k].set(x), crossing, found)
 
         _, (times, states) = self.driver.loop(
-            lambda state: state[0] < last.count,
+            lambda state: state[0] < last.crossed,
             find,
             (jnp.zeros((), int), jax.tree.map(jnp.zeros_like, (starts.time, starts.y))),
             most,
             buffers=lambda state: state[1],
             checkpoints=most,
         )
-        return Crossings(times, states, last.count)
-
-
-def _unless_failed(result: diffrax.RESULTS, y: State) -> State:
-    return jax.tree.map(lambda x: jnp.where(result == diffrax.RESULTS.successful, x, jnp.nan), y)
+        return Crossings(times, states, last.crossed, last.may_have_missed)

@@ -93,7 +93,7 @@ class Step:
 
     def time(self, node: Scalar) -> Array:
         """The time that is `node` of the way through this substep."""
-        return self.t + (self.start + node * self.weight) * self.h
+        return jnp.asarray(self.t + (self.start + node * self.weight) * self.h, self.dtype)
 
     def part(self, start: Scalar, weight: Scalar, increment: Tree) -> "Step":
         """A fraction `weight` of this step, beginning at node `start`, `increment` further on."""

@@ -61,10 +61,10 @@ def _by_gmres(times: Callable[[Array], Array], right: Array, tol: float) -> Arra
     slots = jnp.arange(_KRYLOV_VECTORS)[:, None]
 
     def is_open(state: _Krylov) -> Array:
-        return (state.count < _MOST_PRODUCTS) & (jnp.linalg.norm(state.residual) > tol * first)
+        return (state.products < _MOST_PRODUCTS) & (jnp.linalg.norm(state.residual) > tol * first)
 
     def extend(state: _Krylov) -> _Krylov:
-        slot = state.count % _KRYLOV_VECTORS
+        slot = state.products % _KRYLOV_VECTORS
         latest = lax.dynamic_index_in_dim(state.images, slot - 1, keepdims=False)
         direction = jnp.where(slot == 0, state.residual, latest)
         image = times(direction)
@@ -78,7 +78,7 @@ def _by_gmres(times: Callable[[Array], Array], right: Array, tol: float) -> Arra
             state.residual - gain * image,
             state.directions.at[slot].set(direction),
             state.images.at[slot].set(image),
-            state.count + 1,
+            state.products + 1,
         )
 
     none = jnp.zeros((_KRYLOV_VECTORS, len(right)), right.dtype)
@@ -92,7 +92,7 @@ class _Krylov(NamedTuple):
     residual: Array
     directions: Array
     images: Array  # of the directions, and orthonormal
-    count: Array
+    products: Array
 
 
 def _units(points: Tree, increments: Tree) -> Tree:

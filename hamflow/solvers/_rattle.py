@@ -126,7 +126,12 @@ class Rattle(AbstractGeometricSolver):
 
     def _violation(self, q: Array) -> Float[Array, " constraints"]:
         assert self.constraint is not None
-        return ravel_pytree(self.constraint(self._coordinates.tree(q)))[0].astype(q.dtype)
+        values = ravel_pytree(self.constraint(self._coordinates.tree(q)))[0]
+        if not values.size or not jnp.issubdtype(values.dtype, jnp.floating):
+            raise ValueError(
+                "A constraint must return real numbers to keep at 0, as q @ q - 1 does."
+            )
+        return values.astype(q.dtype)
 
     def _normals(self, q: Array, p: Array, move: Callable[[Array], Array]) -> "_Normals":
         gradients = jax.jacrev(self._violation)(q).reshape(-1, q.size)

@@ -40,7 +40,7 @@ class VariableSteps(diffrax.AbstractWrappedSolver[SolverState]):
         True
     """
 
-    solver: AbstractGeometricSolver
+    solver: AbstractGeometricSolver  # type: ignore[misc]
     timescale: Callable[[Tree, Tree], ArrayLike]
     _coordinates: Coordinates = eqx.field(repr=False)
 

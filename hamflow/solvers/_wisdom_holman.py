@@ -17,6 +17,7 @@ from ._kepler import kepler_changes
 from ._trees import Tree, zeros_like
 
 _Vectors = Float[Array, "bodies d"]
+_Changes = tuple[_Vectors, _Vectors, Array]  # of x, v and E
 
 
 @final
@@ -88,7 +89,7 @@ class WisdomHolman(AbstractGeometricSolver):
         x0, v0 = jacobi.of(self._rows(start[0])), jacobi.of(self._rows(start[1]) / jacobi.masses)
         h = step.h * step.weight
 
-        def substep(done: tuple[Array, ...], row: Array) -> tuple[tuple[Array, ...], None]:
+        def substep(done: _Changes, row: Array) -> tuple[_Changes, None]:
             (dx, dv, work), (node, drift, kick) = done, row
             more_x, more_v = jacobi.drift(x0 + dx, v0 + dv, drift * h)
             dx, dv = dx + more_x, dv + more_v
