@@ -200,3 +200,13 @@ def test_a_start_off_the_constraint_is_nan_under_jit():
 def test_float32_warns_when_it_cannot_hold_the_time():
     with pytest.warns(hf.HamflowWarning, match="too few digits of the time"):
         hf.shoot(DRIVEN.H, *np.float32([1, 0]), t0=1e6, t1=1e6 + 1, steps=9, throw=False)
+
+
+@slow
+@pytest.mark.parametrize("event", [None, hf.Event(lambda q, p, t: q[2] - 5)], ids=["scan", "walk"])
+def test_a_saved_time_on_the_grid_stays_put_under_a_constraint(event):
+    def momenta(t1):
+        options = {"steps": 10, "solver": "rattle4", "save": [0.3], "event": event}
+        return hf.shoot(BALL, [1.0, 0, 0], [0, 1.0, 0], t1=t1, **options, adjoint="forward").p[1]
+
+    assert_allclose(jax.jvp(momenta, (1.0,), (1.0,))[1], 0, atol=1e-4)

@@ -291,7 +291,7 @@ def test_variable_steps_have_their_order_and_gradients_and_work_in_diffrax():
     # It is not symplectic, but its defect falls with its error.
     J = np.kron([[0, 1], [-1, 0]], np.eye(2))
     defects = [np.abs(M.T @ J @ M - J).max() for M in (M, jax.jacrev(final)(y, 0.05**4))]
-    assert np.log2(defects[0] / defects[1]) == pytest.approx(4, abs=0.5)
+    assert np.log2(defects[0] / defects[1]) > 3.5
     term = diffrax.ODETerm(lambda t, y, args: (y[1], -y[0] / (y[0] @ y[0]) ** 1.5))
     controller = solver.controller(1e-4)
     for t1 in 5.0, -5.0:

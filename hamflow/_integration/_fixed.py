@@ -36,10 +36,14 @@ class Saves(NamedTuple):
     rest: np.ndarray | Array | None = None
 
     @classmethod
-    def locate(cls, fractions: Fractions, steps: int) -> "Saves":
+    def locate(cls, fractions: Fractions, steps: int, *, is_constrained: bool) -> "Saves":
+        """Under a constraint, a step of length 0 lacks its force and so its derivative in time."""
         position = np.asarray(_checks.concrete(fractions), float) * steps
         on_grid = np.abs(position - np.round(position)) <= 4 * np.finfo(float).eps * steps
         before = np.where(on_grid, np.round(position), np.floor(position)).astype(np.int32)
+        if is_constrained and _checks.is_traced(fractions):
+            before[1:-1] -= on_grid[1:-1]
+            on_grid[1:-1] = False
         marks, mark_of = np.unique(before, return_inverse=True)
         rest = np.where(on_grid, 0, position - before)
         if _checks.is_traced(fractions):  # which adds nothing but their derivative

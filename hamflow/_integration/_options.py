@@ -68,7 +68,8 @@ def choose_driver(
     report = current_report()
     if steps is not None and isinstance(adjoint, str) and _steps.can_step(solver) and not has_event:
         scan = ReversibleDriver if adjoint == "reversible" else ScanDriver
-        return scan(solver, report, steps, Saves.locate(fractions, steps))
+        saves = Saves.locate(fractions, steps, is_constrained=system.setting.constraint is not None)
+        return scan(solver, report, steps, saves)
     is_forward = isinstance(adjoint, str) and adjoint == "forward"
     can_walk = is_forward or (isinstance(adjoint, str) and adjoint == "checkpoint")
     must_walk = has_event or needs_true_units(solver)

@@ -231,7 +231,9 @@ class _Walker(NamedTuple):
         )
         tried = tried._replace(time=time, y=y, memory=memory, tried=walk.tried + 1)
         if walk.saves is not None:
-            passed = jnp.searchsorted(self.inside, lax.stop_gradient(time), "right", method="scan")
+            # A time that is this step's end but for round-off belongs to it, not to the next.
+            end = lax.stop_gradient(time) + 4 * jnp.finfo(h.dtype).eps * is_kept
+            passed = jnp.searchsorted(self.inside, end, "right")
             passed = jnp.where(self.has_ended(tried), len(self.inside), passed).astype(int)
             saves = walk.saves.noted(walk.saved, passed > walk.saved, Starts(walk.time, walk.y))
             tried = tried._replace(saved=passed, saves=saves)

@@ -3,7 +3,7 @@
 XLA's CPU runtime pays for each operation in a loop, which for a small system is nearly all the
 time. A call that is marked as small becomes one native function instead. The mark is experimental,
 and XLA fails on a marked call that holds what it cannot compile so. Hence `_kernel_form` vouches
-for the code first, and wherever it does not, or derivatives are taken, the run is left as it was.
+for the code first, and wherever it does not, the run is left as it was. So are its derivatives.
 """
 
 import math
@@ -91,7 +91,9 @@ def _fast(inputs: list[Array], *, plain: _Function, single: _Function) -> list[A
 def _fast_jvp(
     primals: tuple, tangents: tuple, *, plain: _Function, single: _Function
 ) -> tuple[list[Array], list[Array | None]]:
-    return eqx.filter_jvp(lambda inputs: plain(*inputs), primals, tangents)
+    # The values must come from `_fast`: under `vmap`, JAX takes their axes to be the same as its.
+    _, changes = eqx.filter_jvp(lambda inputs: plain(*inputs), primals, tangents)
+    return _fast(*primals, plain=plain, single=single), changes
 
 
 def _ensemble(plain: _Function, size: int, are_batched: list[bool]) -> _Function:

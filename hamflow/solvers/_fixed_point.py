@@ -108,7 +108,8 @@ def _find(
 class _Progress(NamedTuple):
     x: Tree
     calls: Array
-    correction: Array
+    change: Array  # in the last call
+    correction: Array  # the same, or the larger of the last two
     smallest: Array
     stalls: Array  # calls since the smallest correction
     converged: Array
@@ -135,6 +136,8 @@ def _iterate(
     If it `is_hasty`, it gives up soon after large corrections have stopped shrinking.
     """
     negligible, shared_scale = goal
+    # A leaf that is small only by its unit hides under a shared scale until it acts on the rest.
+    takes_two = shared_scale > 0 and len(jax.tree.leaves(start)) > 1
     dtype, eps = narrowest_dtype(start), _eps(start)
 
     def unfinished(state: _Progress) -> Array:
@@ -145,16 +148,17 @@ def _iterate(
 
     def advance(state: _Progress) -> _Progress:
         x = update(state.x)
-        correction = _relative_change(points(state.x), points(x), x, shared_scale).astype(dtype)
+        change = _relative_change(points(state.x), points(x), x, shared_scale).astype(dtype)
+        correction = jnp.maximum(change, state.change) if takes_two else change
         stalls = jnp.where(correction < state.smallest, 0, state.stalls + 1)
         noise = jnp.minimum(eps * jnp.exp2(2 * stalls.astype(dtype)), eps**0.5)
         noise = jnp.where(correction > state.correction, 4 * eps, noise)
         converged = correction <= jnp.where(stalls > 0, noise, negligible)
         smallest = jnp.minimum(correction, state.smallest)
-        return _Progress(x, state.calls + 1, correction, smallest, stalls, converged)
+        return _Progress(x, state.calls + 1, change, correction, smallest, stalls, converged)
 
     zero, infinity = jnp.zeros((), int), jnp.full((), jnp.inf, dtype)
-    first = _Progress(start, zero, infinity, infinity, zero, jnp.asarray(is_done))
+    first = _Progress(start, zero, infinity, infinity, infinity, zero, jnp.asarray(is_done))
     last = lax.while_loop(unfinished, advance, first)
     return jax.tree.map(lambda x: jnp.where(last.converged, x, jnp.nan), last.x), last.calls
 

@@ -141,11 +141,11 @@ class Rattle(AbstractGeometricSolver):
             return jax.jvp(move, (p,), (direction.reshape(p.shape),))[1].ravel()
 
         moves = jax.vmap(response)(directions)
-        # A step of length 0 moves nothing. Any matrix then finds that no impulse is needed.
-        moves = jnp.where(jnp.max(jnp.abs(moves)) > 0, moves, directions)
         coupling, reach = lax.stop_gradient((gradients @ moves.T, jnp.max(jnp.abs(moves))))
         inverse = _dense.solve(coupling, jnp.eye(len(moves), dtype=q.dtype))
-        return _Normals(gradients, directions.reshape(-1, *p.shape), inverse, 1 / reach)
+        # A step of length 0 moves nothing, and gives no impulse.
+        inverse, inertia = (jnp.where(reach > 0, x, 0) for x in (inverse, 1 / reach))
+        return _Normals(gradients, directions.reshape(-1, *p.shape), inverse, inertia)
 
 
 class _Normals(NamedTuple):
