@@ -207,7 +207,7 @@ def test_an_event_under_a_constraint_sees_pytrees_and_has_its_gradient():
         (lambda: hf.Event(lambda q, p: q), r"must take \(q, p, t\), but it takes \(q, p\)"),
         (lambda: hf.Event(position, direction=2), "direction must be"),
         (lambda: hf.Event(position, most=0), "most must be"),
-        (lambda: fall(1, event=position), "event must be hf.Event"),
+        (lambda: fall(1, event=position), "event must be an hf.Event"),
         (lambda: fall(1, event=hf.Event(lambda q, p, t: q < 0)), "one real number .* not bool"),
         (
             lambda: fall(

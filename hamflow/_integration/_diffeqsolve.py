@@ -39,10 +39,7 @@ class AdaptiveDriver(Driver):
             system, self.solver, scaled_field, scaled, units, self.tolerances
         )
         steps = _Steps(controller, 1.0, _control.FIRST_STEP, self.max_steps)
-        solver = self.solver
-        if isinstance(solver, diffrax.AbstractWrappedSolver):  # diffrax does not reach into it
-            solver = _control.with_tolerances(solver, t1.dtype)
-        states, outcome = _solve(self, solver, scaled_field, scaled, fractions, steps)
+        states, outcome = _solve(self, self.solver, scaled_field, scaled, fractions, steps)
         return jax.tree.map(jnp.multiply, states, units), outcome
 
 

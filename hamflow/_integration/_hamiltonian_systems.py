@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
@@ -25,7 +26,7 @@ from .._hamiltonians import (
     value_of,
 )
 from .._types import Points, Scalar, Vectors
-from ..solvers import Setting
+from ..solvers import Setting, solve_small
 from ._system import Frame, Observation, Rerun, Sites, State, System, sites_for
 
 _SAMPLED_TIMES = 9
@@ -91,6 +92,23 @@ class _FunctionSystem(_AbstractHamiltonianSystem):
         gradient = jax.grad(functools.partial(value_at, self.H, self.coordinates), varied)
         *in_t, in_q, in_p = jax.checkpoint(gradient, prevent_cse=False)(t, y[0], y[1])
         return in_p, -(in_q.at[-1].set(in_t[0]) if in_t else in_q), None
+
+    def rate(self, t: Scalar, y: State) -> State:
+        (q, p, _), (velocity, force, _) = y, self.field(t, y)
+        if (constraint := self.H.constraint) is None:
+            return velocity, force, None
+
+        def violation(q: Array) -> Array:
+            return ravel_pytree(constraint(self.coordinates.tree(q)))[0].astype(q.dtype)
+
+        def leaving(t: Scalar, q: Array, p: Array) -> Array:
+            return jax.jvp(violation, (q,), (self.field(t, (q, p, None))[0],))[1]
+
+        # The multipliers are those that keep `leaving` as it is.
+        normals, change = jax.jacrev(violation)(q), jax.linearize(leaving, t, q, p)[1]
+        coupling = jax.vmap(lambda normal: change(0 * t, 0 * q, normal), out_axes=1)(normals)
+        multipliers = solve_small(coupling, change(0 * t + 1, velocity, force)[:, None])[:, 0]
+        return velocity, force - jnp.tensordot(multipliers, normals, 1), None
 
     def observe(self, t: Scalar, q: Array, p: Array) -> Observation:
         return Observation(value_at(self.H, self.coordinates, t, q, p))

@@ -72,7 +72,9 @@ def choose_driver(
         return scan(solver, report, steps, saves)
     is_forward = isinstance(adjoint, str) and adjoint == "forward"
     can_walk = is_forward or (isinstance(adjoint, str) and adjoint == "checkpoint")
-    must_walk = has_event or needs_true_units(solver)
+    is_wrapper = isinstance(solver, diffrax.AbstractWrappedSolver)
+    hides_root_finder = is_wrapper and isinstance(solver, diffrax.AbstractImplicitSolver)
+    must_walk = has_event or needs_true_units(solver) or hides_root_finder
     if must_walk and not can_walk:
         what = "An event" if has_event else f"This use of {type(solver).__name__}"
         raise ValueError(f"{what} needs adjoint='checkpoint' or adjoint='forward'.")

@@ -71,6 +71,10 @@ class System(eqx.Module):
     def observe(self, t: Scalar, q: Array, p: Array) -> Observation:
         """What to record of a saved state."""
 
+    def rate(self, t: Scalar, y: State) -> State:
+        """The field with the force of any constraint, which solvers find for themselves."""
+        return self.field(t, y)
+
     def frame(self, q: Array, p: Array) -> Frame:
         """The units for a run from this start. They have no gradient."""
         return Frame()

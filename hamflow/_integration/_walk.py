@@ -60,7 +60,7 @@ class WalkDriver(Driver):
         stepper = Stepper(solver, traced_once(system), t1)
         inside = jnp.asarray(fractions[1:-1], t1.dtype)
         pace = self._pace(system, stepper, y0, frame, level)
-        walker = _Walker(self, stepper, pace, lax.stop_gradient(inside), level)
+        walker = _Walker(self, system, stepper, pace, lax.stop_gradient(inside), level)
         last = self.loop(
             walker.is_under_way,
             walker.advance,
@@ -148,6 +148,7 @@ class _Walk(NamedTuple):
 
 class _Walker(NamedTuple):
     driver: WalkDriver
+    system: System
     stepper: Stepper
     pace: _Pace
     inside: Array  # the saved times between 0 and 1
@@ -243,7 +244,7 @@ class _Walker(NamedTuple):
         level, length = self.level, self.stepper.length
         assert level is not None
         t = time * length
-        slope = jax.tree.map(lambda k: length * k, self.stepper.field(t, y))
+        slope = jax.tree.map(lambda k: length * k, self.system.rate(t, y))
         return lax.stop_gradient(Reading(*jax.jvp(level, (t, y), (length, slope))))
 
     def _level_after(self, time: Scalar, y: State) -> Callable[[Scalar], Scalar]:

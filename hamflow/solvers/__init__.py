@@ -19,12 +19,13 @@ Examples:
 #   is_symmetric, is_symplectic, contradicts,
 #   assumes_separable, needs_true_units           these take any diffrax solver
 #   Since                                         a term whose time counts from a given start
-#   fixed_point                                   the iteration of the implicit methods
+#   fixed_point, solve_small                      what the implicit methods solve with
 from ._base import AbstractGeometricSolver as AbstractGeometricSolver
 from ._base import Setting as Setting
 from ._base import Since as Since
 from ._base import SolverState as SolverState
 from ._composition import Composition
+from ._dense import solve_small as solve_small
 from ._fixed_point import fixed_point as fixed_point
 from ._gauss_legendre import GaussLegendre
 from ._names import NAMES as NAMES

@@ -7,7 +7,7 @@ from jaxtyping import Float
 _MOST_INLINE = 128  # unknowns
 
 
-def solve(matrix: Float[Array, "n n"], right: Float[Array, "n k"]) -> Float[Array, "n k"]:
+def solve_small(matrix: Float[Array, "n n"], right: Float[Array, "n k"]) -> Float[Array, "n k"]:
     """matrix⁻¹ right, which is not finite if the matrix is singular.
 
     A call of LAPACK would keep the whole loop around it from being compiled as one kernel. So small

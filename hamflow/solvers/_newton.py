@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from . import _dense
+from ._dense import solve_small
 from ._trees import Tree
 
 _MOST_DENSE = 128  # unknowns; for more, GMRES needs no matrix
@@ -37,7 +37,7 @@ def newton_step(update: Callable[[Tree], Tree], points: Callable[[Tree], Tree], 
     residual = (value - flat) / units
     if flat.size <= _MOST_DENSE:
         matrix = lax.map(times, jnp.eye(flat.size, dtype=flat.dtype)).T
-        change = _dense.solve(matrix, residual[:, None])[:, 0]
+        change = solve_small(matrix, residual[:, None])[:, 0]
     else:
         change = _by_gmres(times, residual, nudge**0.5)
     return unravel(flat + units * change)

@@ -11,9 +11,9 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from .._coordinates import Coordinates
-from . import _dense
 from ._base import AbstractGeometricSolver, Advance, Setting, Step
 from ._checks import check_choice, check_particles_alone
+from ._dense import solve_small
 from ._fixed_point import fixed_point
 from ._trees import Scalar, Tree
 
@@ -142,7 +142,7 @@ class Rattle(AbstractGeometricSolver):
 
         moves = jax.vmap(response)(directions)
         coupling, reach = lax.stop_gradient((gradients @ moves.T, jnp.max(jnp.abs(moves))))
-        inverse = _dense.solve(coupling, jnp.eye(len(moves), dtype=q.dtype))
+        inverse = solve_small(coupling, jnp.eye(len(moves), dtype=q.dtype))
         # A step of length 0 moves nothing, and gives no impulse.
         inverse, inertia = (jnp.where(reach > 0, x, 0) for x in (inverse, 1 / reach))
         return _Normals(gradients, directions.reshape(-1, *p.shape), inverse, inertia)
