@@ -12,8 +12,6 @@ from pathlib import Path
 
 import jax
 
-from hamflow._environment import versions as hamflow_versions
-
 
 def first_and_best(run, repeats, budget=20.0):
     """The result, the seconds of a first call, which compiles, and of the best later one.
@@ -66,6 +64,8 @@ def peak_memory():
 
 
 def print_machine(*packages):
+    from hamflow._environment import versions as hamflow_versions  # which a peer may lack
+
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)

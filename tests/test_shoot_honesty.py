@@ -177,7 +177,9 @@ def test_what_cannot_be_refused_under_jit_is_nan():
 def test_stiffness_is_named_with_steps_that_work(steps):
     H = hf.Hamiltonian(lambda q, p: (p**2 + 2500 * q**2) / 2)
     with pytest.raises(hf.SolveError, match=r"too stiff.*about 50\. That needs about 550 steps"):
-        hf.shoot(H, 1.0, 0.0, t1=10, steps=steps, solver="gauss2")
+        hf.shoot(
+            H, 1.0, 0.0, t1=10, steps=steps, solver=hf.solvers.GaussLegendre(stages=1, newton=False)
+        )
     assert hf.shoot(H, 1.0, 0.0, t1=10, steps=550, solver="gauss2").drift < 1e-12
 
 
