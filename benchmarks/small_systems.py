@@ -88,7 +88,7 @@ def ias15(race):
         found = np.array([body.xyz for body in simulation.particles])[:, : race.end.shape[-1]]
         return found if race.end.ndim == 2 else found[1]
 
-    for epsilon in (10 ** -np.arange(1, 12, 0.5)).tolist():
+    for epsilon in (10 ** -np.arange(2, 12, 0.5)).tolist():
         yield epsilon, lambda epsilon=epsilon: end(epsilon)
 
 
@@ -143,6 +143,9 @@ def print_races():
             contenders["wisdom-holman8"] = ours(race, made["wisdom-holman8"], "steps")
         else:
             contenders["verlet8-variable"] = ours(race, made["verlet8-variable"], "rtol")
+            gauss = hf.solvers.GaussLegendre(stages=8, newton=False)
+            variable = hf.solvers.VariableSteps(gauss, made["verlet8-variable"].timescale)
+            contenders["gauss16-variable"] = ours(race, variable, "rtol")
         found = {name: cheapest(race, runs) for name, runs in contenders.items()}
         best = min(result[2] for result in found.values() if result)
         found |= {"IAS15": cheapest(race, ias15(race)), "heyoka": cheapest(race, taylor(race))}

@@ -1,9 +1,12 @@
-"""Say why a run failed, when, and what to do."""
+"""Say what is wrong with a run, from when on, and what to do."""
 
+import functools
 import math
 
 import diffrax
 import equinox as eqx
+import equinox.internal as eqxi
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -15,7 +18,7 @@ from .._spelling import option
 from .._types import Scalar
 from ..solvers import VariableSteps
 from ._faults import is_off_constraint
-from ._path import Outcome, Status
+from ._path import Events, Outcome, Status
 from ._system import State, System
 
 _ITERATIONS = 20
@@ -133,3 +136,29 @@ def _examine(system: System, start: State) -> tuple[Array, Scalar, Scalar]:
     growth = lax.scan(power_step, first, length=_ITERATIONS)[1]
     rate = jnp.exp(jnp.mean(growth[_ITERATIONS // 5 :]))
     return jnp.isfinite(slope).all(), rate, jnp.asarray(frame.momentum)
+
+
+def check_events(events: Events, most: int) -> None:
+    """Warn of crossings that are not there; under `jit` and `vmap`, when the code runs."""
+    warn, found = functools.partial(_warn_of_events, most), (events.count, events._may_have_missed)
+    if (known := _checks.untraced(found)) is not None:
+        return warn(*known)
+    count, may_have_missed = eqxi.unvmap_max(found[0]), eqxi.unvmap_any(found[1])
+    lax.cond(
+        (count > most) | may_have_missed,
+        lambda: jax.debug.callback(warn, count, may_have_missed),
+        lambda: None,
+    )
+
+
+def _warn_of_events(most: int, count: Array, may_have_missed: Array) -> None:
+    if may_have_missed:
+        _checks.warn(
+            "The event's function jumps, or varies too fast for these steps, so crossings may be "
+            "missing. Take more steps, or use an adaptive solver."
+        )
+    if count > most:
+        _checks.warn(
+            f"The event happened {count} times, and only the first {most} are kept. "
+            f"Give it most={count}."
+        )

@@ -40,6 +40,8 @@ def integrate(
     start = system.checked_start(q0, p0, carry)
     dtype = start[0].dtype
     interval = _interval(t0, t1, dtype)
+    if not system.is_hamiltonian and _checks.concrete(t0) != 0:
+        raise ValueError("A flow that is given by weights starts at t = 0. Leave out t0.")
     if not isinstance(event, Event | None):
         raise ValueError("event must be an hf.Event. Wrap your function of (q, p, t) in one.")
     if system.setting.coordinates.time_dependent:
@@ -71,6 +73,9 @@ def integrate(
     path = run(system, driver, start, plan)
     ok = _checks.concrete(path.ok) if throw else None
     if ok is None or ok:
+        if throw and event is not None:
+            assert path.events is not None
+            _explanation.check_events(path.events, event.most)
         return path
 
     outcome = _checks.untraced(path._outcome)

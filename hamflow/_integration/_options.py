@@ -40,7 +40,6 @@ SavedTimes = Literal["steps", "end"] | ArrayLike
 class ShotOptions(TypedDict, total=False):
     """The options of `shoot`, for functions that pass them on."""
 
-    t0: ArrayLike
     t1: ArrayLike
     steps: int | None
     solver: str | diffrax.AbstractSolver | None

@@ -1,11 +1,6 @@
 """`shoot`: from an initial state to a `Path`."""
 
-import functools
-
 import diffrax
-import equinox.internal as eqxi
-import jax
-from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
@@ -16,7 +11,7 @@ from ._events import Event
 from ._hamiltonian_systems import posed
 from ._integrate import MAX_STEPS, integrate
 from ._options import SavedTimes
-from ._path import Events, Path
+from ._path import Path
 
 _LARGE_DRIFT = 0.01
 
@@ -95,36 +90,7 @@ def shoot(
     )
     if throw and _checks.concrete(path.ok) is not None:
         _warn_of_drift(path, steps, "geodesic" if isinstance(H, KernelHamiltonian) else "flow")
-    if throw and event is not None:
-        assert path.events is not None
-        _check_events(path.events, event.most)
     return path
-
-
-def _check_events(events: Events, most: int) -> None:
-    """Warn of crossings that are not there; under `jit` and `vmap`, when the code runs."""
-    warn, found = functools.partial(_warn_of_events, most), (events.count, events._may_have_missed)
-    if (known := _checks.untraced(found)) is not None:
-        return warn(*known)
-    count, may_have_missed = eqxi.unvmap_max(found[0]), eqxi.unvmap_any(found[1])
-    lax.cond(
-        (count > most) | may_have_missed,
-        lambda: jax.debug.callback(warn, count, may_have_missed),
-        lambda: None,
-    )
-
-
-def _warn_of_events(most: int, count: Array, may_have_missed: Array) -> None:
-    if may_have_missed:
-        _checks.warn(
-            "The event's function jumps, or varies too fast for these steps, so crossings may be "
-            "missing. Take more steps, or use an adaptive solver."
-        )
-    if count > most:
-        _checks.warn(
-            f"The event happened {count} times, and only the first {most} are kept. "
-            f"Give it most={count}."
-        )
 
 
 def _warn_of_drift(path: Path, steps: int | None, what: str) -> None:
