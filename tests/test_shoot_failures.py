@@ -31,7 +31,7 @@ EXPLODING = hf.Hamiltonian(lambda q, p: p * q**2)  # q = 1/(1 − t) from q = 1
         ({"H": hf.kernels.Linear()}, "KernelHamiltonian"),
         ({"H": hf.Hamiltonian(lambda q, p: q * p)}, "one number"),
         ({"H": EXPLODING, "carry": Q}, "carry needs a KernelHamiltonian"),
-        ({"t1": np.inf}, "t1 holds NaN or infinite"),
+        ({"t1": np.inf}, "t1 must be finite"),
         ({"steps": 0}, "steps must be a whole number"),
         ({"steps": 2.5}, "steps must be a whole number"),
         ({"steps": 2, "rtol": 1e-3}, "one or the other"),
@@ -138,8 +138,17 @@ def test_colliding_peakons_stop_at_their_collision():
 
 
 def test_an_implicit_step_that_diverges_asks_for_more_steps():
+    H, plain = hf.Hamiltonian(lambda q, p: q**2 + p**2), hf.solvers.GaussLegendre(newton=False)
     with pytest.raises(hf.SolveError, match=r"did not converge at t = 0 of 30\. Take more steps"):
-        hf.shoot(hf.Hamiltonian(lambda q, p: q**2 + p**2), 1, 0, t1=30, steps=2, solver="gauss4")
+        hf.shoot(H, 1, 0, t1=30, steps=2, solver=plain)
+
+
+@pytest.mark.slow
+def test_steps_that_only_newtons_method_can_take_are_warned_of_unless_it_was_asked_for():
+    H, asked = hf.Hamiltonian(lambda q, p: q**2 + p**2), hf.solvers.GaussLegendre(newton=True)
+    with pytest.warns(hf.HamflowWarning, match="stiff: .* rate of about 2, .*newton=True"):
+        warned = hf.shoot(H, 1, 0, t1=30, steps=2, solver="gauss4")
+    assert warned.q[-1] == hf.shoot(H, 1, 0, t1=30, steps=2, solver=asked).q[-1]
 
 
 def test_a_kernel_with_a_corner_is_named_as_a_cause():

@@ -102,6 +102,22 @@ def _cause(system: System, start: State, duration: float, steps: int | None) -> 
     )
 
 
+def warn_if_stiff(system: System, start: State, duration: Scalar, steps: int, stages: int) -> None:
+    """Warn where Newton's method, unasked, has let Gauss–Legendre outstep the fastest motion.
+
+    No drift need show that, since these methods keep the energy of a spring exactly.
+    """
+    if not system.setting.may_be_stiff:
+        return
+    rate, length = map(_checks.concrete, (_examine(system, start)[1], duration))
+    if rate is not None and length is not None and rate * abs(length) / steps > 2 * stages:
+        _checks.warn(
+            f"The system is stiff: its fastest motion has a rate of about {rate:.2g}, and these "
+            f"steps get its phase wrong. Take more {option('steps')}; or if only slower motion "
+            f"matters, give solver=hf.solvers.GaussLegendre(stages={stages}, newton=True)."
+        )
+
+
 def _on_units(start: State, size: str) -> str:
     largest = _checks.concrete(jnp.max(jnp.abs(start[1])))
     return (

@@ -6,7 +6,7 @@ from jax.typing import ArrayLike
 
 from .. import _checks
 from .._spelling import option
-from ..solvers import AbstractGeometricSolver, resolve
+from ..solvers import AbstractGeometricSolver, GaussLegendre, resolve
 from . import _explanation, _options
 from ._events import Event
 from ._path import Path, require_room
@@ -47,9 +47,10 @@ def integrate(
     if system.setting.coordinates.time_dependent:
         _warn_if_late(interval)
     steps = None if steps is None else _checks.count("steps", steps)
-    if solver is not None and not system.is_hamiltonian:
-        _refuse_geometric(resolve(solver))
-    solver = _options.choose_solver(solver, steps, system.setting, dtype)
+    given = None if solver is None else resolve(solver)
+    solver = _options.choose_solver(given, steps, system.setting, dtype)
+    if not system.is_hamiltonian:
+        _refuse_geometric(solver)
     adjoint = _options.choose_adjoint(adjoint, solver)
     saves_steps = isinstance(save, str) and save == "steps"
     if event is not None and not event.terminal:
@@ -72,6 +73,8 @@ def integrate(
     plan = Plan(interval, fractions, times, event, is_spread=saves_steps and steps is None)
     path = run(system, driver, start, plan)
     ok = _checks.concrete(path.ok) if throw else None
+    if ok and steps and type(given) is GaussLegendre and given.newton is None:
+        _explanation.warn_if_stiff(system, start, interval.length, steps, given.stages)
     if ok is None or ok:
         if throw and event is not None:
             assert path.events is not None

@@ -1,3 +1,5 @@
+import re
+
 import diffrax
 import jax
 import jax.numpy as jnp
@@ -26,7 +28,7 @@ def test_names_resolve_whatever_their_case(name):
     assert solver == NAMES[name]()
     assert resolve(solver) is solver
     if name[-1].isdigit():
-        assert solver.order(None) == int(name[-1])
+        assert solver.order(None) == int(re.search(r"\d+$", name)[0])
 
 
 @pytest.mark.parametrize(
@@ -35,7 +37,7 @@ def test_names_resolve_whatever_their_case(name):
         (lambda: resolve("rk5"), "Unknown solver 'rk5'.*rk4.*gauss4"),
         (lambda: resolve(RK4), r"is a class.*RK4\(\)"),
         (lambda: resolve(4), "a diffrax solver or one of"),
-        (lambda: GaussLegendre(stages=5), "must be 1, 2, 3 or 4; got 5"),
+        (lambda: GaussLegendre(stages=0), "whole number from 1"),
         (lambda: GaussLegendre(stages=True), "`stages`"),
         (lambda: SymplecticEuler(implicit="z"), "must be 'p' or 'q'"),
         (lambda: StormerVerlet(separable="no"), "must be False or True"),
