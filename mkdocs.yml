@@ -28,7 +28,7 @@ nav:
   - concepts.md
   - installing.md
   - Shapes: [tutorial.md, surfaces.md, images.md, command.md, files.md, tables.md, meshes.md, migrating.md]
-  - Flows: [shooting.md, kernels.md, solvers.md, fitting.md]
+  - Flows: [shooting.md, kernels.md, solvers.md, study.md, fitting.md]
   - Learning: [layers.md, learning.md, examples.md, papers.md]
   - Scale: [large.md, clusters.md, performance.md]
   - reference.md

@@ -12,7 +12,7 @@ QUICK = ("kepler", "peakons", "linear")
 
 
 def test_every_problem_has_a_name():
-    functions = {name.replace("_", "-") for name in hf.problems.__all__ if name != "Problem"}
+    functions = {name.replace("_", "-") for name in hf.problems.__all__ if name.islower()}
     assert functions <= set(NAMES)
 
 
@@ -22,10 +22,13 @@ def test_every_problem_has_a_name():
 )
 def test_each_problem_follows_its_solution_and_keeps_its_invariants(name):
     problem = NAMES[name]()
-    path = hf.shoot(problem.H, problem.q0, problem.p0, t1=problem.t1, steps=300, solver="dopri8")
+    times = np.linspace(0, problem.t1, 4)
+    path = hf.shoot(problem.H, problem.q0, problem.p0, t1=problem.t1, rtol=1e-14, save=times)
     assert problem.name == name and path.drift < 1e-10
     assert np.abs(path.q - problem.q0[None]).max() > 0.3
-    for k in (0, 100, 300):
+    if problem.reference is not None:
+        np.testing.assert_allclose((path.q[-1], path.p[-1]), problem.reference, atol=1e-6)
+    for k in range(4):
         if problem.exact is not None:
             np.testing.assert_allclose(
                 (path.q[k], path.p[k]), problem.exact(float(path.t[k])), atol=1e-9

@@ -23,6 +23,8 @@ class Findings:
         show: Prints them for a person.
         draw: Draws them on an empty figure, and returns that.
         only_saved: What else goes into study.json.
+        texts: Further files for the folder, by name.
+        pictures: The formats in which the folder gets the diagrams.
     """
 
     report: dict[str, object]
@@ -30,6 +32,8 @@ class Findings:
     show: Callable[[], None]
     draw: Callable[["Figure"], "Figure"]
     only_saved: dict[str, object] = dataclasses.field(default_factory=dict)
+    texts: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    pictures: tuple[str, ...] = (".png",)
 
 
 def print_rows(rows: list[Row]) -> None:

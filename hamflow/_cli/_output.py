@@ -138,11 +138,13 @@ def new_figure(width: float = 7, height: float = 6) -> "Figure":
 
 
 def save_figure(figure: "Figure", path: Path) -> None:
+    from matplotlib import rc_context
+
     # With its layout still to be found, saving would go through all the drawing twice.
     if (layout := figure.get_layout_engine()) is not None:
         layout.execute(figure)
         figure.set_layout_engine(None)
-    with replacing(path) as scratch:
+    with replacing(path) as scratch, rc_context({"pdf.fonttype": 42}):  # journals refuse Type 3
         figure.savefig(scratch, dpi=130)
 
 

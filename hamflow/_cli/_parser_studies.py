@@ -93,16 +93,28 @@ def _integrators(studies: Commands) -> argparse.ArgumentParser:
         "--problem",
         action="append",
         metavar="NAME,...",
-        help="of kepler, pendulum, double-pendulum, henon-heiles, peakons, linear, head-on, "
-        "landmarks, tanh-mean-field and henon-heiles-chaotic (default: landmarks,kepler)",
+        help="FILE.py:NAME for your own, or of kepler, outer-solar-system, pleiades, figure-eight, "
+        "pendulum, double-pendulum, driven-pendulum, henon-heiles, henon-heiles-chaotic, fput, "
+        "toda, charged-particle, peakons, linear, head-on, landmarks and tanh-mean-field "
+        "(default: landmarks,kepler)",
     )
     add(
         "--solver",
         action="append",
         metavar="NAME,...",
-        help="such as rk4,gauss8,tsit5-adaptive (default: twelve of all kinds)",
+        help="such as rk4,gauss8,tsit5-adaptive, or FILE.py:NAME for your own "
+        "(default: twelve of all kinds, and the problem's own)",
     )
     add("--accuracy", type=positive, default=1e-8, metavar="E", help="wanted (default: 1e-8)")
     add("--seconds", type=positive, default=1.0, metavar="S", help="for each test (default: 1)")
     add("--time", type=finite, metavar="T", help="the end time for POINTS (default: 1)")
+    add(
+        "--long-time",
+        type=positive,
+        metavar="T",
+        help="the long run's end (default: the problem's)",
+    )
+    add("--long-step", type=positive, metavar="H", help="its step (default: to suit the problem)")
+    add("--long-tol", type=positive, metavar="E", help="its tolerance, if adaptive (default: 1e-9)")
+    add("--peers", action="store_true", help="also SciPy, heyoka and REBOUND (needs that extra)")
     return parser

@@ -24,9 +24,12 @@ def run(args: argparse.Namespace) -> None:
             findings.show()
         if folder is not None:
             _write_tables(folder, findings)
-        if picture := args.plot or (args.out and args.out / f"{args.study}.png"):
+        if args.plot or args.out:
+            names = [f"{args.study}{suffix}" for suffix in findings.pictures]
             with _folder.last_step(folder) as staged:
-                _output.save_figure(findings.draw(_output.new_figure()), staged(picture))
+                figure = findings.draw(_output.new_figure())
+                for picture in [args.plot] if args.plot else [args.out / name for name in names]:
+                    _output.save_figure(figure, staged(picture))
     written = " and ".join(str(path) for path in (args.out, args.plot) if path)
     say(f"wrote {written}" if written else "give --out DIR for the tables and the diagrams")
 
@@ -37,4 +40,6 @@ def _write_tables(folder: _folder.Folder, findings: Findings) -> None:
         for name, table in findings.tables.items():
             rows = ([row[key] for key in table[0]] for row in table)
             _output.write_csv(out / f"{name}.csv", list(table[0]), rows)
+        for name, text in findings.texts.items():
+            _output.write_text(out / name, text)
         _output.write_json(out / "study.json", findings.report | findings.only_saved)

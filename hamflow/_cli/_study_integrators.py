@@ -1,10 +1,14 @@
 """`hamflow study integrators`."""
 
 import argparse
+import contextlib
 import functools
+import os
+import sys
 from typing import TYPE_CHECKING
 
 from . import _bars, _inputs, _output
+from ._arguments import given
 from ._findings import Findings, Row
 
 if TYPE_CHECKING:
@@ -17,13 +21,21 @@ def measure(args: argparse.Namespace) -> Findings:
     own = _inputs.own_problem(args)
     from .. import studies
 
-    measured = functools.partial(studies.integrators, seconds=args.seconds)
+    measured = functools.partial(
+        studies.integrators, **given(args, "seconds", "long_time", "long_step", "long_tol")
+    )
     if problems := [*_names(args.problem), *([] if own is None else [own])]:
         measured = functools.partial(measured, problems=problems)
     if solvers := _names(args.solver):
         measured = functools.partial(measured, solvers=solvers)
-    with _bars.for_study("solver") as show:
-        study = measured(callback=show)
+    # What a user's file prints must not get among the results.
+    with _bars.for_study("solver") as show, contextlib.redirect_stdout(sys.stderr):
+        try:
+            study = measured(peers=args.peers, callback=show)
+        except ModuleNotFoundError as error:
+            if error.name != "heyoka":
+                raise
+            raise ValueError(str(error)) from None
 
     cheapest = [
         {
@@ -32,9 +44,12 @@ def measure(args: argparse.Namespace) -> Findings:
             "by_time": study.cheapest(args.accuracy, problem=problem),
             "by_evaluations": study.cheapest(args.accuracy, problem=problem, cost="evaluations"),
             "symplectic_by_time": study.cheapest(args.accuracy, problem=problem, symplectic=True),
+            "peer_by_time": study.cheapest(args.accuracy, problem=problem, peers=True),
         }
         for problem in dict.fromkeys(row["problem"] for row in study.summary)
     ]
+
+    record = {"settings": study.settings | {"accuracy": args.accuracy}, "versions": study.versions}
 
     def draw(figure: "Figure") -> "Figure":
         from .. import plot
@@ -42,19 +57,28 @@ def measure(args: argparse.Namespace) -> Findings:
         return plot.integrators(study, figure=figure)
 
     return Findings(
-        {"rows": study.rows, "summary": study.summary, "cheapest": cheapest},
+        {"rows": study.rows, "summary": study.summary, "cheapest": cheapest} | record,
         {"runs": study.rows, "summary": study.summary},
-        lambda: _print(study.summary, cheapest),
+        lambda: _print(study.summary, cheapest, study.settings),
         draw,
         {"energy": study.energy},
+        {"summary.tex": study.latex()},
+        (".png", ".pdf"),
     )
 
 
-def _names(given: list[str] | None) -> list[str]:
-    return [name.strip() for names in given or [] for name in names.split(",")]
+def _names(typed: list[str] | None) -> list[str]:
+    """Commas part the names, unless they are in the path of a file that exists."""
+    lists = [[text] if _is_a_file(text) else text.split(",") for text in typed or []]
+    return [name.strip() for names in lists for name in names]
 
 
-def _print(summary: list[Row], cheapest: list[Row]) -> None:
+def _is_a_file(text: str) -> bool:
+    file, _, name = text.rpartition(":")
+    return "," not in name and os.path.isfile(file)
+
+
+def _print(summary: list[Row], cheapest: list[Row], settings: Row) -> None:
     columns = {
         "solver": "solver",
         "order": "order",
@@ -67,6 +91,7 @@ def _print(summary: list[Row], cheapest: list[Row]) -> None:
         "status": "status",
     }
     for best in cheapest:
+        chosen = settings["problems"][best["problem"]]
         print(f"{best['problem']}:")
         rows = [
             [row[key] for key in columns.values()]
@@ -74,12 +99,19 @@ def _print(summary: list[Row], cheapest: list[Row]) -> None:
             if row["problem"] == best["problem"]
         ]
         _output.print_table(list(columns), rows, digits=3)
+        print(
+            f"The long run: to t = {chosen['long_time']:g}, at steps of {chosen['long_step']:g} "
+            f"or a tolerance of {chosen['long_tol']:g}"
+        )
         for key, words in [
             ("by_time", "Fastest"),
             ("symplectic_by_time", "Fastest symplectic"),
             ("by_evaluations", "Fewest evaluations"),
         ]:
             print(f"{words} to {best['accuracy']:g}: {_advice(best[key])}")
+        if (row := best["peer_by_time"]) is not None:
+            how = f"at a tolerance of {row['tol']:.2g} ({1e3 * row['seconds']:.3g} ms)"
+            print(f"Fastest peer to {best['accuracy']:g}: {row['solver']} {how}")
         print()
 
 

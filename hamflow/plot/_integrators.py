@@ -1,58 +1,170 @@
 """The diagrams of a study of integrators."""
 
-from typing import TYPE_CHECKING
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.typing import ColorType
 
-from ._axes import sized_figure
+from ._axes import GRID, column, sized_figure
 
 if TYPE_CHECKING:  # the studies are slow to import
     from ..studies import IntegratorStudy
 
-_MARKERS = "os^vD"
+_MARKERS = "osDpP"  # triangles and crosses have meanings of their own
+_PEER_MARKERS = "*hd"
+_LEAST, _MOST = 1e-16, 10.0  # of the energy's axis
+
+_Rows = Sequence[Mapping[str, object]]
+
+
+class _Style(NamedTuple):
+    colour: ColorType
+    dashes: str
+    marker: str
+
+    def line(self, ax: Axes, x: np.ndarray, y: np.ndarray, *, marked: bool) -> None:
+        marker = self.marker if marked else None
+        ax.plot(x, y, color=self.colour, linestyle=self.dashes, marker=marker, markersize=3.5)
+
+    def at_edge(self, ax: Axes, x: np.ndarray, *, top: bool) -> None:
+        """Triangles that point to where the curve is."""
+        edge, marker = np.full(len(x), float(top)), "^" if top else "v"
+        transform = ax.get_xaxis_transform()
+        ax.plot(x, edge, marker, color=self.colour, ms=5, transform=transform, clip_on=False)
 
 
 def integrators(study: "IntegratorStudy", *, figure: Figure | None = None) -> Figure:
     """Draw error against time and evaluations, and the energy over a long run; return the figure.
 
-    Each problem has a row. Symplectic solvers have solid lines, and the others dashed ones.
+    Each problem has a row. Symplectic solvers have solid lines, the others dashed ones, and peers
+    dotted ones. A triangle at an edge marks what is off the scale, and a cross ends a long run that
+    failed or was cut short. Errors in the grey band are under the reference's own.
     `hf.studies.integrators` has an example.
     """
     problems = list(dict.fromkeys(row["problem"] for row in study.summary))
-    symplectic = {row["solver"]: row["symplectic"] for row in study.summary}
     panels = 3 if study.energy else 2
-    figure = sized_figure(figure, 4.2 * panels + 1.8, 4 * len(problems))
-    colours = matplotlib.colormaps["tab20"](np.r_[0:20:2, 1:20:2])
-    lines = {}
+    figure = sized_figure(figure, 4.0 * panels + 2.6, 4 * len(problems))
+    styles = _styles(study.summary)
     for problem, axes in zip(
         problems, figure.subplots(len(problems), panels, squeeze=False), strict=True
     ):
-        for k, solver in enumerate(symplectic):
-            style = {"color": colours[k % 20], "linestyle": "-" if symplectic[solver] else "--"}
-            key = problem, solver
-            runs = [r for r in study.rows if (r["problem"], r["solver"]) == key and r["error"]]
-            for ax, cost in zip(axes, ["seconds", "evaluations"], strict=False):
-                points = np.reshape([[r[cost], r["error"]] for r in runs if r[cost]], (-1, 2))
-                (lines[solver],) = ax.plot(*points.T, marker=_MARKERS[k % 5], markersize=3, **style)
-            for run in study.energy:
-                if (run["problem"], run["solver"]) == key:
-                    worst = np.maximum.accumulate(np.maximum(run["error"], 1e-16))
-                    axes[2].plot(np.abs(run["t"]), worst, **style)
-        labels = [
-            ("seconds", "error"),
-            ("field evaluations", "error"),
-            ("t", "largest |ΔH/H| so far"),
-        ]
-        for ax, (xlabel, ylabel) in zip(axes, labels, strict=False):
-            ax.set(xlabel=xlabel, ylabel=ylabel)
+        summary = {row["solver"]: row for row in study.summary if row["problem"] == problem}
+        runs = [row for row in study.rows if row["problem"] == problem and row["error"] is not None]
+        floor = max(row.get("reference_error", 0) for row in summary.values())
+        unseen = _work_and_precision(axes[0], runs, "seconds", styles, floor)
+        _work_and_precision(axes[1], runs, "evaluations", styles, floor)
+        axes[0].set(xlabel="seconds", ylabel="error")
+        axes[1].set(xlabel="field evaluations", ylabel="error")
+        if study.energy:
+            curves = [curve for curve in study.energy if curve["problem"] == problem]
+            _energy(axes[2], curves, summary, styles)
+        for ax in axes:
             ax.set_title(problem, parse_math=False)
-            if any(len(line.get_xdata()) for line in ax.lines):
-                ax.set(xscale="log", yscale="log")
-                ax.set_ylim(top=min(ax.get_ylim()[1], max(10, 10 * ax.get_ylim()[0])))
             ax.grid(alpha=0.25)
-    legend = figure.legend(lines.values(), lines.keys(), loc="outside right center", frameon=False)
-    for name in legend.get_texts():
-        name.set_parse_math(False)
+        _legend(axes[-1], summary, unseen, styles)
     return figure
+
+
+def _styles(summary: _Rows) -> dict[object, _Style]:
+    colours = matplotlib.colormaps["tab20"](np.r_[0:20:2, 1:20:2])
+    own = {row["solver"]: row["symplectic"] for row in summary if not row.get("peer")}
+    peers = dict.fromkeys(row["solver"] for row in summary if row.get("peer"))
+    return {
+        solver: _Style(tuple(colours[k % 20]), "-" if symplectic else "--", _MARKERS[k % 5])
+        for k, (solver, symplectic) in enumerate(own.items())
+    } | {
+        solver: _Style(("0.4", "black", "navy")[k % 3], ":", _PEER_MARKERS[k % 3])
+        for k, solver in enumerate(peers)
+    }
+
+
+def _work_and_precision(
+    ax: Axes, runs: _Rows, cost: str, styles: Mapping[object, _Style], floor: float
+) -> set[object]:
+    """The axes fit the sound runs. Return the solvers that are wholly off the scale."""
+    runs = [run for run in runs if run[cost]]
+    x, y = column(runs, cost), column(runs, "error")
+    if not np.any(y > 0):
+        ax.text(0.5, 0.5, "no errors to draw", ha="center", transform=ax.transAxes)
+        return set()
+    sound = np.array([run.get("status", "ok") == "ok" for run in runs]) & (y > 0)
+    low, high = _limits(y[sound if sound.any() else y > 0])
+    inside, shown, unseen = (low <= y) & (y <= high), np.zeros(len(runs), bool), set()
+    ax.set(xscale="log", yscale="log", ylim=(low, high))
+    for solver, style in styles.items():
+        own = np.array([run["solver"] == solver for run in runs])
+        if not own.any():
+            continue
+        style.line(ax, x[own], np.where(inside, y, np.nan)[own], marked=True)
+        # Of the coarse runs above the scale, the last is enough to show where the curve comes from.
+        above, below = np.flatnonzero(own & (y > high)), np.flatnonzero(own & (y < low))
+        if (own & inside).any():
+            above = above[above >= np.argmax(own & inside) - 1]
+        else:
+            unseen.add(solver)
+        style.at_edge(ax, x[above], top=True)
+        style.at_edge(ax, x[below], top=False)
+        shown[[*above, *below]] = True
+    ax.set_xlim(_limits(x[shown | inside], margin=1.4))
+    if floor > low:
+        ax.axhspan(low, min(floor, high), color=GRID, alpha=0.25, linewidth=0)
+    return unseen
+
+
+def _energy(
+    ax: Axes,
+    curves: _Rows,
+    summary: Mapping[object, Mapping[str, object]],
+    styles: Mapping[object, _Style],
+) -> None:
+    ax.set(xlabel="t", ylabel="largest |ΔH/H| so far")
+    if not curves:
+        return
+    worst = [np.maximum.accumulate(np.maximum(column([c], "error")[0], _LEAST)) for c in curves]
+    low, high = _limits(np.minimum(np.concatenate(worst), _MOST / 2))
+    ax.set(xscale="log", yscale="log", ylim=(low, high))
+    for curve, errors in zip(curves, worst, strict=True):
+        style, t = styles[curve["solver"]], np.abs(column([curve], "t")[0])
+        style.line(ax, t, errors, marked=False)
+        style.at_edge(ax, t[errors > high][:1], top=True)
+        if {"failed", "cut short"} & set(_marks(summary[curve["solver"]])):
+            ax.plot(t[-1], errors[-1], "x", color=style.colour)
+
+
+def _limits(values: np.ndarray, margin: float = 2.0) -> tuple[float, float]:
+    return float(values.min()) / margin, float(values.max()) * margin
+
+
+def _marks(row: Mapping[str, object]) -> list[str]:
+    return re.findall("(?:^|; )(failed|skipped|energy lost|cut short)", str(row.get("status", "")))
+
+
+def _legend(
+    ax: Axes,
+    summary: Mapping[object, Mapping[str, object]],
+    unseen: set[object],
+    styles: Mapping[object, _Style],
+) -> None:
+    lines = [
+        Line2D([], [], color=colour, linestyle=dashes, marker=marker, markersize=3.5)
+        for colour, dashes, marker in map(styles.__getitem__, summary)
+    ]
+    legend = ax.legend(
+        lines,
+        ["-"] * len(lines),  # a label that starts with an underscore would be dropped
+        loc="center left",
+        bbox_to_anchor=(1.02, 0.5),
+        ncols=1 + len(lines) // 22,
+        fontsize=8,
+        frameon=False,
+        handlelength=3,
+    )
+    for text, (solver, row) in zip(legend.get_texts(), summary.items(), strict=True):
+        marks = _marks(row) + (["off the scale"] if solver in unseen else [])
+        text.set(text=f"{solver} ({', '.join(marks)})" if marks else solver, parse_math=False)

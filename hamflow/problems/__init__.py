@@ -22,9 +22,10 @@ from ._mechanics import (
     toda,
 )
 from ._particles import head_on, landmarks, linear, peakons, tanh_mean_field
-from ._problem import Problem
+from ._problem import Gravity, Problem
 
 __all__ = [
+    "Gravity",
     "Problem",
     "charged_particle",
     "double_pendulum",

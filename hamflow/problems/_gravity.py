@@ -14,7 +14,7 @@ from jax import Array
 from .._hamiltonians import Hamiltonian
 from ..solvers import Composition, VariableSteps, WisdomHolman
 from . import _published as data
-from ._problem import PhasePoint, Problem, angular_momentum, momentum
+from ._problem import Gravity, PhasePoint, Problem, angular_momentum, momentum
 
 
 def _kepler(q: Array, p: Array) -> Array:
@@ -48,6 +48,7 @@ def kepler(*, eccentricity: float = 0.6) -> Problem:
         invariants={"angular momentum": angular_momentum},
         long_time=200 * 2 * np.pi,
         solvers={"verlet8-variable": VariableSteps("verlet8", _time_to_fall)},
+        gravity=Gravity([1.0], centre=1.0),
     )
 
 
@@ -87,6 +88,7 @@ def _bodies(
         name=name,
         invariants={"momentum": momentum, "angular momentum": angular_momentum},
         solvers={"verlet8-variable": VariableSteps("verlet8", bodies.timescale)},
+        gravity=Gravity(masses, G=G),
     )
 
 
@@ -103,6 +105,7 @@ def outer_solar_system() -> Problem:
         problem,
         reference=(data.SOLAR_Q1.copy(), masses[:, None] * data.SOLAR_V1),
         reference_error=1e-10,
+        long_time=1e6,
         solvers={"wisdom-holman": planets, **composed},
     )
 

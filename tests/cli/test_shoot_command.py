@@ -186,10 +186,12 @@ def test_a_study_of_the_users_files(hamflow, state):
     assert "Fewest evaluations to 0.0001: --solver rk4 --steps" in outcome.out
     assert sorted(os.listdir("study")) == [
         ".hamflow",
+        "integrators.pdf",
         "integrators.png",
         "runs.csv",
         "study.json",
         "summary.csv",
+        "summary.tex",
     ]
     assert Path("study/runs.csv").read_text().startswith("problem,solver,steps,")
     assert "known solvers" in hamflow("study integrators --solver rk45", status=2).err

@@ -1,0 +1,82 @@
+"""A system's equations on one vector, as SciPy and linear algebra take them."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Float
+
+from .._integration import State, System
+
+Vector = Float[np.ndarray, " state"]
+"""q and then p, both flat."""
+
+_OFF_CONSTRAINT = 1e-9  # relative to the state
+
+
+class Equations:
+    """dy/dt for y = (q, p), with the forces of a constraint if there is one.
+
+    Attributes:
+        system: Whose equations they are.
+        y0: The start.
+        is_coordinate: False for the entries that a time-dependent H adds.
+        field: `field(t, y)`, compiled.
+    """
+
+    def __init__(self, system: System, start: State) -> None:
+        self.system, self._shape = system, start[0].shape
+        self.y0 = self.vector(start)
+        is_coordinate = np.ones((2, start[0].size), bool)
+        is_coordinate[:, -1] = not system.setting.coordinates.time_dependent
+        self.is_coordinate = is_coordinate.ravel()
+        self.is_constrained = system.setting.constraint is not None
+        self.field = jax.jit(self._held_field if self.is_constrained else self.free_field)
+
+    def vector(self, y: State) -> Vector:
+        return np.concatenate([np.ravel(np.asarray(y[0])), np.ravel(np.asarray(y[1]))])
+
+    def state(self, y: Array | Vector) -> State:
+        q, p = y.reshape(2, *self._shape)
+        return q, p, None  # type: ignore[return-value]
+
+    def free_field(self, t: Array | float, y: Array) -> Array:
+        """Hamilton's equations, without the constraint."""
+        return ravel_pytree(self.system.field(jnp.asarray(t, y.dtype), self.state(y)))[0]
+
+    def violation(self, t: Array | float, y: Array) -> Float[Array, "2 constraints"]:
+        """The constraint c(q) and its rate, which are both 0 along the flow."""
+        velocity = self.state(self.free_field(t, y))[0]
+        return jnp.stack(jax.jvp(self._constraint, (self.state(y)[0],), (velocity,)))
+
+    def normals(self) -> Float[np.ndarray, "violations state"]:
+        """The gradients of `violation` at the start."""
+        jacobian = jax.jit(jax.jacrev(self.violation, 1))(0.0, self.y0)
+        return np.reshape(jacobian, (-1, self.y0.size))
+
+    def require_start_on_constraint(self) -> None:
+        if not self.is_constrained:
+            return
+        sizes = np.abs(self.y0).reshape(2, -1).max(axis=1).repeat(self.y0.size // 2)
+        allowed = _OFF_CONSTRAINT * np.abs(self.normals()) @ sizes
+        found = np.abs(jax.jit(self.violation)(0.0, self.y0)).ravel()
+        if np.any(found > allowed):
+            raise ValueError(
+                f"The start is off the constraint, by {found.max():.2g}. Give a q0 at which it is "
+                "0, and a p0 whose velocity keeps it so."
+            )
+
+    def _constraint(self, q: Array) -> Array:
+        setting = self.system.setting
+        assert setting.constraint is not None
+        return ravel_pytree(setting.constraint(setting.coordinates.tree(q)))[0].astype(q.dtype)
+
+    def _held_field(self, t: Array, y: Array) -> Array:
+        """With the force c′(q)ᵀλ for which the constraint's second derivative in time is 0."""
+        t, free = jnp.asarray(t, float), self.free_field(t, y)
+        gradients = jax.jacrev(self._constraint)(self.state(y)[0]).reshape(-1, y.size // 2)
+        forces = jnp.concatenate([jnp.zeros_like(gradients), gradients], axis=1)
+        _, change = jax.linearize(lambda t, y: self.violation(t, y)[1], t, y)
+        responses = jax.vmap(lambda force: change(jnp.zeros_like(t), force))(forces)
+        return free - jnp.linalg.solve(responses.T, change(jnp.ones_like(t), free)) @ forces
