@@ -57,7 +57,7 @@ def measure(args: argparse.Namespace) -> Findings:
         return plot.integrators(study, figure=figure)
 
     return Findings(
-        {"rows": study.rows, "summary": study.summary, "cheapest": cheapest} | record,
+        {"rows": study.rows, "summary": study.summary, "cheapest": cheapest, **record},
         {"runs": study.rows, "summary": study.summary},
         lambda: _print(study.summary, cheapest, study.settings),
         draw,

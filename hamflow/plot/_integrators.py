@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.typing import ColorType
+from matplotlib.typing import ColorType, LineStyleType
 
 from ._axes import GRID, column, sized_figure
 
@@ -25,7 +25,7 @@ _Rows = Sequence[Mapping[str, object]]
 
 class _Style(NamedTuple):
     colour: ColorType
-    dashes: str
+    dashes: LineStyleType
     marker: str
 
     def line(self, ax: Axes, x: np.ndarray, y: np.ndarray, *, marked: bool) -> None:

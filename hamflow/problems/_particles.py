@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from .. import _checks, kernels
 from .._hamiltonians import KernelHamiltonian
-from ._problem import PhasePoint, Problem, momentum
+from ._problem import PhasePoint, Problem, angular_momentum, momentum
 
 
 def peakons() -> Problem:

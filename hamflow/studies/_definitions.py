@@ -1,6 +1,7 @@
 """Problems and solvers that a user has defined in a Python file, named as FILE.py:NAME."""
 
 import contextlib
+import functools
 import sys
 import traceback
 import types
@@ -47,12 +48,12 @@ class Definitions:
             known = f" It has {some(fitting)}." if fitting else ""
             raise ValueError(f"{lack}. Give {file}:NAME, where NAME is {what}.{known}")
         value = names[name]
-        if callable(value) and not isinstance(value, kind):
+        if isinstance(value, types.FunctionType | functools.partial | type):
             with _users_code(file, f"Calling {name}() of {file}"):
                 value = value()
         if not isinstance(value, kind):
             raise ValueError(
-                f"{text} gives a {type(value).__name__}. Make it {what}, or a function of no "
+                f"{text} has the type {type(value).__name__}. Make it {what}, or a function of no "
                 "arguments that returns one."
             )
         return value

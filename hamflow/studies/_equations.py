@@ -53,7 +53,7 @@ class Equations:
     def normals(self) -> Float[np.ndarray, "violations state"]:
         """The gradients of `violation` at the start."""
         jacobian = jax.jit(jax.jacrev(self.violation, 1))(0.0, self.y0)
-        return np.reshape(jacobian, (-1, self.y0.size))
+        return np.asarray(jacobian).reshape(-1, self.y0.size)
 
     def require_start_on_constraint(self) -> None:
         if not self.is_constrained:

@@ -4,7 +4,7 @@ import abc
 import functools
 import importlib.metadata
 import importlib.util
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -191,4 +191,8 @@ class _Rebound(_Peer):
         )
 
 
-PEERS = {"SciPy DOP853": _SciPy, "heyoka": _Heyoka, "REBOUND IAS15": _Rebound}
+PEERS: dict[str, Callable[[Posed], Method]] = {
+    "SciPy DOP853": _SciPy,
+    "heyoka": _Heyoka,
+    "REBOUND IAS15": _Rebound,
+}

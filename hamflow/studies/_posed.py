@@ -45,7 +45,7 @@ class Posed:
         self.t1 = float(_checks.scalar("t1", problem.t1, float))
         if self.t1 == 0:
             raise ValueError("t1 is 0, which leaves nothing to integrate.")
-        with self._blaming("H"):
+        with self._blaming("H or the start"):
             system, q, p = _checks.cast(posed(problem.H, problem.q0, problem.p0), float)
             self.start: State = _checks.cast(system.checked_start(q, p, None), float)
             self.system, self.equations = system, Equations(system, self.start)
