@@ -65,7 +65,7 @@ def test_a_run_without_the_time_to_end_is_marked():
     problem = spring(t1=0.1, long_time=1000)
     study = integrators(problem, solvers=["stormer-verlet", "tsit5-adaptive"], seconds=0)
     for row in study.summary:
-        assert row["status"].startswith("cut short") and (row["long_time"] or 0) < 1000
+        assert "cut short" in row["status"] and (row["long_time"] or 0) < 1000
 
 
 @pytest.mark.slow

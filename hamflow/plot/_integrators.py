@@ -35,8 +35,8 @@ class _Style(NamedTuple):
     def at_edge(self, ax: Axes, x: np.ndarray, *, top: bool) -> None:
         """Triangles that point to where the curve is."""
         edge, marker = np.full(len(x), float(top)), "^" if top else "v"
-        transform = ax.get_xaxis_transform()
-        ax.plot(x, edge, marker, color=self.colour, ms=5, transform=transform, clip_on=False)
+        (marks,) = ax.plot(x, edge, marker, color=self.colour, transform=ax.get_xaxis_transform())
+        marks.set(markersize=5, clip_on=False, in_layout=False)
 
 
 def integrators(study: "IntegratorStudy", *, figure: Figure | None = None) -> Figure:
@@ -79,7 +79,7 @@ def _styles(summary: _Rows) -> dict[object, _Style]:
         solver: _Style(tuple(colours[k % 20]), "-" if symplectic else "--", _MARKERS[k % 5])
         for k, (solver, symplectic) in enumerate(own.items())
     } | {
-        solver: _Style(("0.4", "black", "navy")[k % 3], ":", _PEER_MARKERS[k % 3])
+        solver: _Style(("maroon", "black", "navy")[k % 3], ":", _PEER_MARKERS[k % 3])
         for k, solver in enumerate(peers)
     }
 
@@ -142,7 +142,8 @@ def _limits(values: np.ndarray, margin: float = 2.0) -> tuple[float, float]:
 
 
 def _marks(row: Mapping[str, object]) -> list[str]:
-    return re.findall("(?:^|; )(failed|skipped|energy lost|cut short)", str(row.get("status", "")))
+    marks = re.findall("(?:^|; )(failed|skipped|energy lost|cut short)", str(row.get("status", "")))
+    return list(dict.fromkeys(marks))
 
 
 def _legend(

@@ -38,7 +38,7 @@ def table(summary: Sequence[Row], record: Mapping[str, object]) -> str:
         for row in summary:
             if row["problem"] == problem:
                 numbers = [
-                    _number(row.get(key), 4 if key == "long_time" else 2) for key in _COLUMNS
+                    _number(row.get(key), 3 if key == "long_time" else 2) for key in _COLUMNS
                 ]
                 lines.append(_line([_text(row["solver"]), *numbers, _text(_verdict(row))]))
     return "\n".join([*lines, r"\hline", r"\end{tabular}", ""])
@@ -46,7 +46,8 @@ def table(summary: Sequence[Row], record: Mapping[str, object]) -> str:
 
 def _verdict(row: Row) -> str:
     status = row.get("status", "")
-    return ", ".join(re.findall("(?:^|; )(ok$|failed|skipped|energy lost|cut short)", status))
+    marks = re.findall("(?:^|; )(ok$|failed|skipped|energy lost|cut short)", status)
+    return ", ".join(dict.fromkeys(marks))
 
 
 def _line(cells: Sequence[str]) -> str:
@@ -62,7 +63,7 @@ def _number(value: float | None, digits: int) -> str:
         return "--"
     if isinstance(value, int) or value == 0:
         return f"${value:g}$"
-    if 0.01 <= abs(value) < 1e4:
+    if 0.01 <= abs(value) < 1000:
         return f"${float(f'{value:.{digits}g}'):g}$"
     mantissa, _, exponent = f"{value:.{digits - 1}e}".partition("e")
     return rf"${mantissa} \times 10^{{{int(exponent)}}}$" if exponent else r"$\infty$"

@@ -26,7 +26,7 @@ from ._posed import Posed
 from ._trials import Method, Run, timed
 
 _STEP_COUNTS = sorted({round(2 ** (k / 3)) for k in range(3, 85)})
-_TOLERANCES = (10.0 ** -np.arange(2, 14.5, 0.5)).tolist()
+_TOLERANCES = [float(f"{10 ** (-k / 2):.2g}") for k in range(4, 29)]
 _MOST_STEPS = 10**6  # of an adaptive run to t1
 
 
@@ -57,10 +57,15 @@ class FixedSteps(Method):
         def run(*arguments: object) -> tuple[State, object]:
             return jax.block_until_ready(self._repeater.advance(*arguments))
 
+        least = 0
         for steps in _STEP_COUNTS:
+            if steps < least:
+                continue
             (y, memory), seconds = timed(functools.partial(run, *self._arguments(steps)))
             evaluations = self._repeater.evaluations(memory, steps)  # type: ignore[arg-type]
-            yield Run(y, self.posed.errors(self.posed.t1, y)[0], seconds, steps, evaluations)
+            energy_error = self.posed.errors(self.posed.t1, y)[0]
+            yield Run(y, energy_error, seconds, steps, evaluations)
+            least = 0 if math.isfinite(energy_error) else 2 * steps  # a step that diverges is slow
 
     def long_run(
         self, plan: LongRun, steps: float, budget: float

@@ -4,6 +4,7 @@ import abc
 import functools
 import importlib.metadata
 import importlib.util
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -88,7 +89,7 @@ class _Peer(Method):
 class _SciPy(_Peer):
     """It calls the field that JAX has compiled, from Python."""
 
-    tolerances = (10.0 ** -np.arange(2, 14)).tolist()
+    tolerances = tuple(float(f"1e-{k}") for k in range(2, 14))
 
     def __init__(self, posed: Posed) -> None:
         super().__init__(posed, "scipy")
@@ -158,7 +159,7 @@ class _Heyoka(_Peer):
 class _Rebound(_Peer):
     """The tolerance is IAS15's ε, which at its default of 1e-9 already gives round-off."""
 
-    tolerances = (10.0 ** -np.arange(0, 11)).tolist()
+    tolerances = tuple(float(f"1e-{k}") for k in range(11))
 
     def __init__(self, posed: Posed) -> None:
         super().__init__(posed, "rebound")
@@ -182,7 +183,9 @@ class _Rebound(_Peer):
             simulation.add(m=mass, x=x, y=y, z=z, vx=vx, vy=vy, vz=vz)
 
     def _advance(self, t: float) -> None:
-        self._simulation.integrate(t)
+        with warnings.catch_warnings():  # at a loose ε its iteration stalls, as the error shows
+            warnings.filterwarnings("ignore", ".*predictor corrector")
+            self._simulation.integrate(t)
         self.steps = self._simulation.steps_done
 
     def _vector(self) -> Vector:

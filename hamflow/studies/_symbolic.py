@@ -140,6 +140,10 @@ def _apply(equation: JaxprEqn, inputs: list[np.ndarray]) -> list[np.ndarray]:
     name, options = equation.primitive.name, equation.params
     if name in _CALLS:
         return _evaluate(options[_CALLS[name]], inputs)
+    if name == "platform_index":  # the last branch is the plain one, for any platform
+        return [np.asarray(len(options["platforms"]) - 1, np.int32)]
+    if name == "cond" and inputs[0].dtype != object:
+        return _evaluate(options["branches"][int(inputs[0])], inputs[1:])
     if not any(x.dtype == object for x in inputs):
         return _bind(equation, inputs)
     if name in _MOVES:

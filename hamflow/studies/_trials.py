@@ -18,6 +18,7 @@ _Result = TypeVar("_Result")
 
 _FLOOR = 3e-14  # the error at which refining stops, relative to the state
 _ROUND_OFF = 3e-12  # below which errors say nothing of the order
+_FAILED_SHARE = 0.1  # of a failed run's time counts, so that an implicit solver gets past those
 _MEASURES = [
     *["order", "measured_order", "symplectic_defect", "reversibility", "energy_error"],
     *["energy_growth", "invariant_error", "long_time", "compile_seconds", "reference_error"],
@@ -101,8 +102,9 @@ def measure(
         pace = min((r["seconds"] / r["steps"] for r in rows if r["seconds"]), default=1e-3)
         found, energy = judge(posed, *method.long_run(plan, budget / pace, budget))
         summary |= found
-        if summary["status"] == "ok" and not any(row["status"] == "ok" for row in rows):
-            summary["status"] = _why_none(rows)
+        if not any(row["status"] == "ok" for row in rows):
+            others = [] if found["status"] == "ok" else [found["status"]]
+            summary["status"] = "; ".join([_why_none(rows), *others])
     except Unsuited as reason:
         summary["status"] = f"skipped: {reason}"
     except Exception as error:  # a user's solver can fail in any way, and the others go on
@@ -116,7 +118,7 @@ def _row(posed: Posed, run: Run) -> Row:
     error = posed.distance(run.y, posed.end)
     status = run.fault or "failed: a step diverged or the state blew up"
     if good := run.fault is None and math.isfinite(error):
-        status = "ok" if run.energy_error <= LOST else f"energy lost: off by over {LOST:.0%} at t1"
+        status = "ok" if run.energy_error <= LOST else f"energy lost: off by over {LOST:.0%}"
     return {
         "steps": run.steps,
         "tol": run.tol,
@@ -129,7 +131,7 @@ def _row(posed: Posed, run: Run) -> Row:
 
 def _why_none(rows: list[Row]) -> str:
     last = rows[-1]
-    return f"{last['status']}, even in the finest run, of {last['steps']} steps"
+    return f"{last['status']}, even in the finest run to t1, of {last['steps']} steps"
 
 
 def _until_done(method: Method, rows: list[Row], budget: float) -> Iterator[Run]:
@@ -141,7 +143,7 @@ def _until_done(method: Method, rows: list[Row], budget: float) -> Iterator[Run]
         settled = len(errors) > 3 and _noise(posed) > errors[-1] > errors[-4] / 1.5
         is_exact = bool(errors) and errors[-1] < _FLOOR * posed.size
         is_out_of_steps = run.fault is not None and run.fault.startswith("cut short")
-        budget -= run.seconds
+        budget -= run.seconds * (_FAILED_SHARE if rows[-1]["error"] is None else 1)
         if settled or is_exact or is_out_of_steps or budget < 0:
             return
 
