@@ -163,13 +163,13 @@ def page(name):
             shutil.copy(picture, FIGURES)
 
 
-def study(name, file):
-    return lambda: run("study", name, "--plot", FIGURES / f"{file}.png")
+def study(name, file, *options):
+    return lambda: run("study", name, *options, "--plot", FIGURES / f"{file}.png")
 
 
 DRAWINGS = {"concepts": concepts, "registration": registration, "path": path}
 DRAWINGS |= {name: functools.partial(page, name) for name in ("surfaces", "images", "examples")}
-DRAWINGS |= {"integrators": study("integrators", "study")}
+DRAWINGS |= {"integrators": study("integrators", "study", "--seconds", "3")}
 DRAWINGS |= {name: study(name, name) for name in ("depth", "mean-field", "sensitivity")}
 jax.config.update("jax_enable_x64", True)
 for name in sys.argv[1:] or DRAWINGS:

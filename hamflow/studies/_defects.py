@@ -16,7 +16,7 @@ from ._posed import Posed
 from ._types import Row
 
 _TANGENTS = 8
-_HALVINGS = 12  # of the step, for a solver that cannot take it
+_SIZES = 4  # of the step, each half the last; at smaller ones any method looks symplectic
 _PROBES = 256  # which find a Hessian's diagonal exactly up to this size, or if it is banded
 
 
@@ -45,7 +45,7 @@ class Defects:
         """|MᵀJM − J| on some tangents, and the way back. What cannot be measured is left out."""
         posed, equations = self._posed, self._posed.equations
         fresh = repeater.start(posed.start)
-        for h in self._h / 2.0 ** np.arange(_HALVINGS):
+        for h in self._h / 2.0 ** np.arange(_SIZES):
             there = repeater.advance(posed.start, fresh, float(h), 1, 0.0)[0]
             back = repeater.advance(there, fresh, -float(h), 1, float(h))[0]
             if posed.errors(h, there)[0] <= LOST and np.isfinite(equations.vector(back)).all():

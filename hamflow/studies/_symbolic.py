@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxpr_as_fun
 
 from .._hamiltonians import KernelHamiltonian, momentum_scale
 from ._posed import Posed
@@ -138,10 +138,10 @@ def _evaluate(function: ClosedJaxpr | Jaxpr, arguments: Sequence[np.ndarray]) ->
 
 def _apply(equation: JaxprEqn, inputs: list[np.ndarray]) -> list[np.ndarray]:
     name, options = equation.primitive.name, equation.params
+    if _is_decay(equation) and inputs[0].dtype == object:
+        return [_each(lambda a: _function("exp")(-a), inputs[0])]
     if name in _CALLS:
         return _evaluate(options[_CALLS[name]], inputs)
-    if name == "platform_index":  # the last branch is the plain one, for any platform
-        return [np.asarray(len(options["platforms"]) - 1, np.int32)]
     if name == "cond" and inputs[0].dtype != object:
         return _evaluate(options["branches"][int(inputs[0])], inputs[1:])
     if not any(x.dtype == object for x in inputs):
@@ -162,6 +162,17 @@ def _apply(equation: JaxprEqn, inputs: list[np.ndarray]) -> list[np.ndarray]:
     if name == "dot_general":
         return [_dot(terms[0], terms[1], *options["dimension_numbers"])]
     raise Unsuited(f"H uses {name}, which has no translation for heyoka")
+
+
+def _is_decay(equation: JaxprEqn) -> bool:
+    """Whether it is the kernels' own exp(−x), which works on the bits of x."""
+    if equation.primitive.name != "custom_jvp_call" or len(equation.invars) != 1:
+        return False
+    function = equation.params["call_jaxpr"]
+    if function.jaxpr.debug_info.func_name != "decay":
+        return False
+    x = np.full(function.in_avals[0].shape, 0.7)
+    return np.allclose(jaxpr_as_fun(function)(x)[0], np.exp(-x), rtol=1e-14, atol=0)
 
 
 def _bind(equation: JaxprEqn, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:

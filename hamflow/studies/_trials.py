@@ -156,7 +156,7 @@ def _order(posed: Posed, rows: list[Row]) -> float | None:
     """The slope of the error over the five finest runs that are clear of round-off."""
     low, high = _noise(posed), 0.05 * posed.size
     usable = [r for r in rows if r["status"] == "ok" and low < r["error"] < high][-5:]
-    if len(usable) < 3:
+    if len(usable) < 3 or usable[-1]["error"] > usable[0]["error"] / 1.5:  # not yet converging
         return None
     steps, errors = np.log([[r["steps"], r["error"]] for r in usable]).T
     return float(-np.polyfit(steps, errors, 1)[0])
