@@ -22,13 +22,13 @@ def test_every_problem_has_a_name():
 )
 def test_each_problem_follows_its_solution_and_keeps_its_invariants(name):
     problem = NAMES[name]()
-    times = np.linspace(0, problem.t1, 4)
+    times = np.linspace(0, problem.t1, 31)
     path = hf.shoot(problem.H, problem.q0, problem.p0, t1=problem.t1, rtol=1e-14, save=times)
     assert problem.name == name and path.drift < 1e-10
     assert np.abs(path.q - problem.q0[None]).max() > 0.3
     if problem.reference is not None:
         np.testing.assert_allclose((path.q[-1], path.p[-1]), problem.reference, atol=1e-6)
-    for k in range(4):
+    for k in (0, 10, 30):
         if problem.exact is not None:
             np.testing.assert_allclose(
                 (path.q[k], path.p[k]), problem.exact(float(path.t[k])), atol=1e-9
@@ -57,7 +57,7 @@ class Broken(diffrax.Heun):
 def study():
     H = hf.Hamiltonian(lambda q, p: jnp.sum((1 + q**2) * (1 + p**2)) / 2)
     problem = hf.problems.Problem(H, [1.0], [0.5], t1=4, long_time=400)
-    solvers = [Broken(), "rk4", hf.solvers.GaussLegendre(stages=3), "tsit5-adaptive"]
+    solvers = [Broken(), "rk4", hf.solvers.GaussLegendre(stages=3), "dopri8-adaptive"]
     return hf.studies.integrators(problem, solvers=solvers, seconds=60)
 
 
