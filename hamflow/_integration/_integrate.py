@@ -6,7 +6,7 @@ from jax.typing import ArrayLike
 
 from .. import _checks
 from .._spelling import option
-from ..solvers import AbstractGeometricSolver, VariableSteps, resolve
+from ..solvers import AbstractGeometricSolver, resolve
 from . import _explanation, _options
 from ._events import Event
 from ._path import Path, require_room
@@ -41,7 +41,9 @@ def integrate(
     dtype = start[0].dtype
     interval = _interval(t0, t1, dtype)
     if not isinstance(event, Event | None):
-        raise ValueError(f"event must be hf.Event(function), not a {type(event).__name__}.")
+        raise ValueError("event must be an hf.Event. Wrap your function of (q, p, t) in one.")
+    if system.setting.coordinates.time_dependent:
+        _warn_if_late(interval)
     steps = None if steps is None else _checks.count("steps", steps)
     if solver is not None and not system.is_hamiltonian:
         _refuse_geometric(resolve(solver))
@@ -84,11 +86,13 @@ def integrate(
         return integrate(system, start[0], start[1], **options)
 
     system.diagnose(start, rerun)
-    raise _explanation.failure(system, start, outcome, first, last, steps)
+    raise _explanation.failure(system, solver, start, outcome, (first, last), steps)
 
 
 def _interval(t0: ArrayLike, t1: ArrayLike, dtype: np.dtype) -> Interval:
     """Its length is taken before rounding, so that a late start costs float32 no digits."""
+    if isinstance(t1, float) and np.isinf(t1):
+        raise ValueError("t1 must be finite. With a terminal event, give a time well beyond it.")
     start, end = _checks.scalar("t0", t0, dtype), _checks.scalar("t1", t1, dtype)
     if _checks.is_traced((t0, t1)):
         return Interval(start, end, end - start)
@@ -96,8 +100,19 @@ def _interval(t0: ArrayLike, t1: ArrayLike, dtype: np.dtype) -> Interval:
     return Interval(start, end, _checks.scalar("t1 − t0", length, dtype))
 
 
+def _warn_if_late(interval: Interval) -> None:
+    if (known := _checks.untraced(interval)) is None or not known.length:
+        return
+    rounding = np.finfo(known.start.dtype).eps
+    if rounding * abs(known.start) > rounding**0.5 * abs(known.length):
+        _checks.warn(
+            f"Near t0 = {known.start:g}, {known.start.dtype} holds too few digits of the time for "
+            "an H that depends on it. Count time from the start, or use a wider type."
+        )
+
+
 def _refuse_geometric(solver: diffrax.AbstractSolver) -> None:
-    if isinstance(solver, AbstractGeometricSolver | VariableSteps):
+    if isinstance(solver, AbstractGeometricSolver):
         raise ValueError(
             "A symplectic solver needs a Hamiltonian that does not change with time. "
             "Use a Runge–Kutta solver, such as 'rk4' or 'dopri8'."

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 from collections.abc import Callable
 from functools import reduce
-from typing import ClassVar, NamedTuple, Self, final
+from typing import ClassVar, NamedTuple, Self, TypeGuard, final
 
 import diffrax
 import jax
@@ -93,7 +93,7 @@ class Step:
 
     def time(self, node: Scalar) -> Array:
         """The time that is `node` of the way through this substep."""
-        return self.t + (self.start + node * self.weight) * self.h
+        return jnp.asarray(self.t + (self.start + node * self.weight) * self.h, self.dtype)
 
     def part(self, start: Scalar, weight: Scalar, increment: Tree) -> "Step":
         """A fraction `weight` of this step, beginning at node `start`, `increment` further on."""
@@ -213,3 +213,8 @@ class AbstractGeometricSolver(diffrax.AbstractSolver[SolverState]):
 
     def func(self, terms: diffrax.AbstractTerm, t0: Scalar, y0: Tree, args: PyTree) -> Tree:
         return terms.vf(t0, y0, args)
+
+
+def is_geometric(solver: object) -> TypeGuard[AbstractGeometricSolver]:
+    """Whether it is one itself. For `isinstance`, diffrax lets a wrapper pass for what it wraps."""
+    return issubclass(type(solver), AbstractGeometricSolver)

@@ -11,9 +11,9 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from .._coordinates import Coordinates
-from . import _dense
 from ._base import AbstractGeometricSolver, Advance, Setting, Step
 from ._checks import check_choice, check_particles_alone
+from ._dense import solve_small
 from ._fixed_point import fixed_point
 from ._trees import Scalar, Tree
 
@@ -126,7 +126,12 @@ class Rattle(AbstractGeometricSolver):
 
     def _violation(self, q: Array) -> Float[Array, " constraints"]:
         assert self.constraint is not None
-        return ravel_pytree(self.constraint(self._coordinates.tree(q)))[0].astype(q.dtype)
+        values = ravel_pytree(self.constraint(self._coordinates.tree(q)))[0]
+        if not values.size or not jnp.issubdtype(values.dtype, jnp.floating):
+            raise ValueError(
+                "A constraint must return real numbers to keep at 0, as q @ q - 1 does."
+            )
+        return values.astype(q.dtype)
 
     def _normals(self, q: Array, p: Array, move: Callable[[Array], Array]) -> "_Normals":
         gradients = jax.jacrev(self._violation)(q).reshape(-1, q.size)
@@ -136,11 +141,11 @@ class Rattle(AbstractGeometricSolver):
             return jax.jvp(move, (p,), (direction.reshape(p.shape),))[1].ravel()
 
         moves = jax.vmap(response)(directions)
-        # A step of length 0 moves nothing. Any matrix then finds that no impulse is needed.
-        moves = jnp.where(jnp.max(jnp.abs(moves)) > 0, moves, directions)
         coupling, reach = lax.stop_gradient((gradients @ moves.T, jnp.max(jnp.abs(moves))))
-        inverse = _dense.solve(coupling, jnp.eye(len(moves), dtype=q.dtype))
-        return _Normals(gradients, directions.reshape(-1, *p.shape), inverse, 1 / reach)
+        inverse = solve_small(coupling, jnp.eye(len(moves), dtype=q.dtype))
+        # A step of length 0 moves nothing, and gives no impulse.
+        inverse, inertia = (jnp.where(reach > 0, x, 0) for x in (inverse, 1 / reach))
+        return _Normals(gradients, directions.reshape(-1, *p.shape), inverse, inertia)
 
 
 class _Normals(NamedTuple):
