@@ -75,9 +75,9 @@ class Method(abc.ABC):
 def timed(
     run: Callable[[], _Result], reset: Callable[[], object] = lambda: None
 ) -> tuple[_Result, float]:
-    """The result, and the best time of as many as ten runs in 10 ms."""
+    """The result, and the best time of as many as ten runs in 10 ms, or of three in 100 ms."""
     times: list[float] = []
-    while len(times) < 10 and sum(times) < 0.01:
+    while len(times) < 10 and sum(times) < (0.1 if len(times) < 3 else 0.01):
         reset()
         start = time.perf_counter()
         result = run()
