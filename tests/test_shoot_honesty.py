@@ -248,3 +248,10 @@ def test_half_steps_of_diffraxs_own_solvers(inner, options):
     H = hf.KernelHamiltonian(hf.kernels.Linear())
     path = hf.shoot(H, [[1.0]], [[0.5]], solver=solver, **options)
     assert path.q[-1, 0, 0] == pytest.approx(np.exp(0.5), abs=2e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("adjoint", [None, diffrax.ForwardMode()], ids=["walk", "diffeqsolve"])
+def test_a_first_step_that_overflows_is_only_refused(adjoint):
+    H = hf.Hamiltonian(lambda q, p: (1 + q**2) * (1 + p**2) / 2)
+    assert hf.shoot(H, 1.0, 0.5, t1=400, solver="tsit5", adjoint=adjoint).drift < 1e-5

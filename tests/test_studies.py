@@ -57,7 +57,7 @@ class Broken(diffrax.Heun):
 def study():
     H = hf.Hamiltonian(lambda q, p: jnp.sum((1 + q**2) * (1 + p**2)) / 2)
     problem = hf.problems.Problem(H, [1.0], [0.5], t1=4, long_time=400)
-    solvers = [Broken(), "rk4", hf.solvers.GaussLegendre(stages=3), "dopri8-adaptive"]
+    solvers = [Broken(), "rk4", hf.solvers.GaussLegendre(stages=3), "tsit5-adaptive"]
     return hf.studies.integrators(problem, solvers=solvers, seconds=60)
 
 

@@ -13,6 +13,7 @@ from jaxtyping import PyTree
 
 from .. import _checks
 from .._types import Scalar
+from . import _steps
 from ._encounters import WatchfulSteps
 from ._system import Field, Frame, Sites, State, System
 
@@ -56,10 +57,29 @@ def error_controller(
     # A flow that needs steps at the round-off of time itself has met a singularity. diffrax
     # accepts any step of exactly this size, for ever, so it is no whole number of roundings.
     smallest = 4.3 * float(jnp.finfo(y0[0].dtype).eps)
-    controller = diffrax.PIDController(
+    controller = _Controller(
         rtol=rtol, atol=atol, norm=largest, dtmin=smallest, dtmax=longest, force_dtmin=False
     )
     return _watching(controller, system, y0, units)
+
+
+class _Controller(diffrax.PIDController):
+    """Refuses a step that overflows. After one, diffrax's own proposes NaN for ever."""
+
+    def adapt_step_size(  # type: ignore[override]
+        self,
+        t0: Array,
+        t1: Array,
+        y0: PyTree,
+        y1: PyTree,
+        args: PyTree,
+        error: PyTree,
+        *rest: PyTree,
+    ) -> tuple[PyTree, ...]:
+        is_finite = _steps.finite(y1) & _steps.finite(error)
+        y1 = jax.tree.map(lambda new, old: jnp.where(is_finite, new, old), y1, y0)
+        error = jax.tree.map(lambda x: jnp.where(is_finite, x, jnp.inf), error)
+        return super().adapt_step_size(t0, t1, y0, y1, args, error, *rest)
 
 
 def checkpoints_for(y: State, most_steps: int | None) -> int:

@@ -210,9 +210,7 @@ class _Walker(NamedTuple):
         is_finite = _steps.finite(y)
         if is_judged:
             assert error is not None
-            error = jax.tree.map(
-                lambda x: jnp.where(is_finite & ~jnp.isnan(x), x, jnp.inf), scaled(error)
-            )
+            error = scaled(error)
         order: PyTree = solver.error_order(term)
         is_accurate, _, following, _, control, verdict = self.pace.controller.adapt_step_size(
             walk.time, walk.following, scaled(walk.y), scaled(y), None, error, order, walk.control

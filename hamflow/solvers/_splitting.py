@@ -47,6 +47,7 @@ class Splitting(AbstractGeometricSolver):
     Examples:
         A stiff spring is solved exactly, and a weak force kicks it.
 
+        >>> import jax.numpy as jnp
         >>> def spring(q, p, h):
         ...     cos, sin = jnp.cos(50 * h), jnp.sin(50 * h)
         ...     return cos * q + sin * p / 50, cos * p - 50 * sin * q
