@@ -88,7 +88,7 @@ def ias15(race):
         found = np.array([body.xyz for body in simulation.particles])[:, : race.end.shape[-1]]
         return found if race.end.ndim == 2 else found[1]
 
-    for epsilon in (10 ** -np.arange(2, 12, 0.5)).tolist():
+    for epsilon in (10 ** -np.arange(3, 12, 0.5)).tolist():
         yield epsilon, lambda epsilon=epsilon: end(epsilon)
 
 
@@ -173,7 +173,7 @@ def print_default():
 
 
 def print_ensemble():
-    """Both use every core. The error is the largest in any end position."""
+    """heyoka has a thread for each core. The error is the largest in any end position."""
     (hy,) = require("heyoka")
     starts = np.random.default_rng(0).uniform(-0.2, 0.2, (4, ORBITS))
     x, y, u, v = hy.make_vars("x", "y", "u", "v")

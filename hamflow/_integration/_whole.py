@@ -1,4 +1,4 @@
-"""Compile the whole run of a small system as one kernel, and share a batch among the cores.
+"""Compile the whole run of a small system as one kernel.
 
 XLA's CPU runtime pays for each operation in a loop, which for a small system is nearly all the
 time. A call that is marked as small becomes one native function instead. The mark is experimental,
@@ -28,7 +28,10 @@ _Function = Callable[..., list[Array]]
 _FIRST_UNTRIED_JAX = (0, 13)
 _MOST_DEVICES = 1
 _LANES = (32, 8, 1)  # members of a batch that step together, in vector registers
-_MOST_PARTS = 16  # each is compiled on its own
+# A kernel runs on one core, about as fast as XLA's own operations do on two. It shares those among
+# the cores once a batch is large.
+_CORES_OF_A_KERNEL = 2
+_LARGE_BATCH = 4096
 
 
 def as_one_kernel(run: Callable[[], _Result], system: System) -> _Result:
@@ -104,7 +107,8 @@ def _ensemble(plain: _Function, size: int, are_batched: list[bool]) -> _Function
 
     @custom_vmap
     def members(*inputs: Array) -> list[Array]:
-        for lanes in (count for count in _LANES if count <= size):
+        is_shared = size >= _LARGE_BATCH and (os.cpu_count() or 1) > _CORES_OF_A_KERNEL
+        for lanes in (count for count in _LANES if count <= size and not is_shared):
             together = mapped(plain, are_batched, lanes) if lanes > 1 else plain
             lead = (lanes,) if lanes > 1 else ()
             shapes = [
@@ -112,7 +116,7 @@ def _ensemble(plain: _Function, size: int, are_batched: list[bool]) -> _Function
                 for x, is_batched in zip(inputs, are_batched, strict=True)
             ]
             if (group := _vouched(together, shapes)) is not None:
-                return _in_parts(group, lead, size, are_batched, inputs)
+                return _in_groups(group, lead, size, are_batched, inputs)
         return mapped(plain, are_batched, size)(*inputs)
 
     @members.def_vmap
@@ -123,30 +127,24 @@ def _ensemble(plain: _Function, size: int, are_batched: list[bool]) -> _Function
     return members
 
 
-def _in_parts(
+def _in_groups(
     group: _Function,
     lanes: tuple[int, ...],
     size: int,
     are_batched: list[bool],
     inputs: Sequence[Array],
 ) -> list[Array]:
-    """Each part is a loop over groups. They are independent, so XLA runs them side by side."""
-    groups = math.ceil(size / math.prod(lanes))
-    parts = min(os.cpu_count() or 1, _MOST_PARTS, groups)
-    layout = (math.ceil(groups / parts), parts, *lanes)  # neighbours go to different parts
+    """A loop over the groups. Copies of the last member fill the last of them."""
+    layout = (math.ceil(size / math.prod(lanes)), *lanes)
     members = jnp.minimum(jnp.arange(math.prod(layout)), size - 1).reshape(layout)
 
-    def part(*inputs: Array) -> list[Array]:
+    def each(*inputs: Array) -> list[Array]:
         def one(k: Array) -> list[Array]:
             pairs = zip(inputs, are_batched, strict=True)
             return group(*(x[k] if is_batched else x for x, is_batched in pairs))
 
         return lax.map(one, jnp.arange(layout[0]))
 
-    def share(k: int) -> list[Array]:
-        pairs = zip(inputs, are_batched, strict=True)
-        return [x[members[:, k]] if is_batched else x for x, is_batched in pairs]
-
-    results = zip(*(_marked(part, *share(k)) for k in range(parts)), strict=True)
-    joined = (jnp.stack(each, axis=1) for each in results)
-    return [x.reshape(members.size, *x.shape[len(layout) :])[:size] for x in joined]
+    pairs = zip(inputs, are_batched, strict=True)
+    results = _marked(each, *(x[members] if is_batched else x for x, is_batched in pairs))
+    return [x.reshape(members.size, *x.shape[len(layout) :])[:size] for x in results]
