@@ -11,6 +11,7 @@ import dataclasses
 import os
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -88,6 +89,7 @@ def ias15(race):
         found = np.array([body.xyz for body in simulation.particles])[:, : race.end.shape[-1]]
         return found if race.end.ndim == 2 else found[1]
 
+    warnings.filterwarnings("ignore", module="rebound")  # of the coarsest settings
     for epsilon in (10 ** -np.arange(3, 12, 0.5)).tolist():
         yield epsilon, lambda epsilon=epsilon: end(epsilon)
 
