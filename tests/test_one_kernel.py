@@ -132,3 +132,14 @@ def test_a_batch_has_gradients_inside_and_outside():
     starts, expected = jnp.ones((9, 2)), [[np.cos(0.1), 0]] * 9
     assert_allclose(jax.vmap(jax.grad(end))(starts), expected, atol=1e-8)
     assert_allclose(jax.grad(lambda q: jax.vmap(end)(q).sum())(starts), expected, atol=1e-8)
+
+
+@slow
+@pytest.mark.parametrize("steps", [None, 40])
+def test_a_shot_of_constants_inside_a_gradient_and_its_hessian(steps):
+    H = hf.Hamiltonian(lambda q, p: (p**2 + q**2) / 2)
+
+    def end(q):
+        return hf.shoot(H, q, 0.0, steps=steps, save="end").q[-1]
+
+    assert_allclose(jax.jit(jax.hessian(lambda q: end(1.0) * end(q) ** 2))(2.0), 2 * np.cos(1) ** 3)

@@ -40,10 +40,13 @@ def as_one_kernel(run: Callable[[], _Result], system: System) -> _Result:
         return run()
     traced, shapes = jax.make_jaxpr(run, return_shape=True)()
 
-    def plain(*inputs: Array) -> list[Array]:
-        return jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, inputs))()
+    inputs = [x for x in traced.consts if isinstance(x, jax.core.Tracer)]
 
-    inputs = [jnp.asarray(x) for x in traced.consts]
+    def plain(*inputs: Array) -> list[Array]:
+        given = iter(inputs)
+        values = [next(given) if isinstance(x, jax.core.Tracer) else x for x in traced.consts]
+        return jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, values))()
+
     single = _vouched(plain, inputs)
     outputs = plain(*inputs) if single is None else _fast(inputs, plain=plain, single=single)
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
@@ -68,11 +71,11 @@ def _marked(function: _Function, *inputs: Array) -> list[Array]:
     def kernel(*inputs: Array) -> list[Array]:
         # XLA aborts if its simplifications leave an input unused. So every result depends on every
         # input, through a condition that never holds and that it does not see through.
-        never = jnp.cos(sum(x.ravel()[0].astype("float32") for x in inputs if x.size)) > 2
+        witness = jnp.cos(sum(x.ravel()[0].astype("float32") for x in inputs if x.size))
         outputs = function(*(x if x.size else jnp.zeros(x.shape, x.dtype) for x in inputs))
-        return [jnp.where(never, jnp.zeros_like(x), x) for x in outputs]
+        return [jnp.where(witness > 2, witness.astype(x.dtype), x) for x in outputs]
 
-    outputs = kernel(*inputs)
+    outputs = kernel(*lax.optimization_barrier(inputs))  # constants would be folded in
     return set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")  # type: ignore[return-value]
 
 
@@ -94,9 +97,32 @@ def _fast(inputs: list[Array], *, plain: _Function, single: _Function) -> list[A
 def _fast_jvp(
     primals: tuple, tangents: tuple, *, plain: _Function, single: _Function
 ) -> tuple[list[Array], list[Array | None]]:
-    # The values must come from `_fast`: under `vmap`, JAX takes their axes to be the same as its.
-    _, changes = eqx.filter_jvp(lambda inputs: plain(*inputs), primals, tangents)
-    return _fast(*primals, plain=plain, single=single), changes
+    values, changes = eqx.filter_jvp(lambda inputs: plain(*inputs), primals, tangents)
+    return _batched_alike(values, primals[0]), changes
+
+
+@jax.custom_jvp
+def _batched_alike(values: list[Array], inputs: list[Array]) -> list[Array]:
+    """The values. Under `vmap` each gets a first axis, as JAX needs them to match `_fast`'s."""
+
+    @custom_vmap
+    def same(values: list[Array], inputs: list[Array]) -> list[Array]:
+        return values
+
+    @same.def_vmap
+    def batch(
+        size: int, flags: list[list[bool]], values: list[Array], inputs: list[Array]
+    ) -> tuple[list[Array], list[bool]]:
+        pairs = zip(values, flags[0], strict=True)
+        spread = [x if is_batched else lax.broadcast(x, (size,)) for x, is_batched in pairs]
+        return same(spread, inputs), [True] * len(spread)
+
+    return same(values, inputs)
+
+
+@_batched_alike.defjvp
+def _batched_alike_jvp(primals: tuple, tangents: tuple) -> tuple[list[Array], list[Array]]:
+    return _batched_alike(*primals), tangents[0]
 
 
 def _ensemble(plain: _Function, size: int, are_batched: list[bool]) -> _Function:
