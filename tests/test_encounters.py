@@ -163,5 +163,5 @@ def test_bundles_never_allow_a_longer_step_than_their_members(seed):
     with np.errstate(divide="ignore"):
         each = np.maximum(1, np.linalg.norm(apart, axis=3) / 2) / np.linalg.norm(move, axis=2)
     exact = np.where(np.sum(apart * move, axis=3) < 0, each, np.inf).min(axis=(1, 2))
-    found = jax.jit(_encounters._limits)(jnp.stack([start, end]), None, 1.0)
+    found = jax.jit(_encounters._limits)((jnp.stack([start, end]), None), 1.0)
     assert np.all(found > 0) and np.all(found <= exact * (1 + 1e-12))
