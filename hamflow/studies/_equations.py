@@ -32,7 +32,7 @@ class Equations:
         is_coordinate[:, -1] = not system.setting.coordinates.time_dependent
         self.is_coordinate = is_coordinate.ravel()
         self.is_constrained = system.setting.constraint is not None
-        self.field = jax.jit(self._held_field if self.is_constrained else self.free_field)
+        self.field = jax.jit(self._rate)
 
     def vector(self, y: State) -> Vector:
         return np.concatenate([np.ravel(np.asarray(y[0])), np.ravel(np.asarray(y[1]))])
@@ -72,11 +72,5 @@ class Equations:
         assert setting.constraint is not None
         return ravel_pytree(setting.constraint(setting.coordinates.tree(q)))[0].astype(q.dtype)
 
-    def _held_field(self, t: Array, y: Array) -> Array:
-        """With the force c′(q)ᵀλ for which the constraint's second derivative in time is 0."""
-        t, free = jnp.asarray(t, float), self.free_field(t, y)
-        gradients = jax.jacrev(self._constraint)(self.state(y)[0]).reshape(-1, y.size // 2)
-        forces = jnp.concatenate([jnp.zeros_like(gradients), gradients], axis=1)
-        _, change = jax.linearize(lambda t, y: self.violation(t, y)[1], t, y)
-        responses = jax.vmap(lambda force: change(jnp.zeros_like(t), force))(forces)
-        return free - jnp.linalg.solve(responses.T, change(jnp.ones_like(t), free)) @ forces
+    def _rate(self, t: Array, y: Array) -> Array:
+        return ravel_pytree(self.system.rate(jnp.asarray(t, y.dtype), self.state(y)))[0]
