@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -122,3 +124,16 @@ def test_rigid_alignment_neither_reflects_nor_scales():
 def test_bad_input_is_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_no_batch_of_jacobians_is_so_large_that_lapack_shares_it_among_threads():
+    """Two such calls at once hang a machine with two cores."""
+    d, rng = 12, np.random.default_rng(0)
+    flow = hf.LayerFlow(H, rng.normal(size=(5, d)), layers=2)
+    z = rng.normal(size=(300, d))
+    both = jax.jit(lambda z: (flow.inverse(z), flow.jacobian_determinant(z)))
+    batches = re.findall(r"lapack_.getrf.*: \(tensor<(\d+)x", both.lower(z).as_text())
+    assert batches and max(map(int, batches)) * d**3 < 200_000
+    inverse, determinants = both(z)
+    assert_allclose(inverse, z)
+    assert_allclose(determinants, np.ones(300))

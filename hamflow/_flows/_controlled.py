@@ -119,7 +119,7 @@ class ControlledFlow(AbstractWeightedFlow):
         """det Dφ at each point: the factor by which volume changes there."""
         end = self._time(t)
         return folds.in_pieces(
-            lambda z: jnp.linalg.det(self._linearised(z, end)[1]), self._checked(points)
+            lambda z: folds.volume_factors(self._linearised(z, end)[1]), self._checked(points)
         )
 
     def shoot(self, **options: Unpack[ShotOptions]) -> Path:

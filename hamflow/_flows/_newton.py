@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from .. import _checks
 from .._errors import SolveError
+from .._integration import folds
 from .._types import Jacobians, Points
 
 Linearise = Callable[[Points], tuple[Points, Jacobians]]
@@ -23,8 +24,7 @@ def invert(linearise: Linearise, z: Array, guess: Array, length: Array) -> Array
     def correction(linearise: Linearise, x: Array, z: Array) -> tuple[Array, Array, Array]:
         image, jacobians = linearise(x)
         misses = (z - image).reshape(len(z), jacobians.shape[1])
-        step = jnp.linalg.solve(jacobians, misses[..., None])[..., 0]
-        step *= jnp.where(jnp.linalg.slogdet(jacobians)[0] > 0, 1, jnp.nan)[:, None].astype(z.dtype)
+        step = folds.by_lapack(_solve_unless_folded, jacobians, misses)
         return step.reshape(z.shape), jnp.abs(step).max(axis=1), jnp.sum(misses**2, axis=1)
 
     frozen, wanted, guess, length = _checks.without_gradient(
@@ -54,6 +54,12 @@ def invert(linearise: Linearise, z: Array, guess: Array, length: Array) -> Array
     # One more step from the solution has the derivative of the inverse.
     x = x + step + correction(linearise, x + step, z)[0]
     return _checks.nan_unless(sizes <= small, x)
+
+
+def _solve_unless_folded(jacobians: Jacobians, misses: Array) -> Array:
+    step = jnp.linalg.solve(jacobians, misses[..., None])[..., 0]
+    is_upright = jnp.linalg.slogdet(jacobians)[0] > 0
+    return step * jnp.where(is_upright, 1, jnp.nan)[:, None].astype(step.dtype)
 
 
 def require_inverted(x: Array, what: str, remedy: str) -> Array:

@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 from .. import _checks, kernels
 from .._errors import SolveError
 from .._hamiltonians import KernelHamiltonian, value_of
-from .._integration import ParticleSystem, Path, ShotOptions, integrate, shoot_layers
+from .._integration import ParticleSystem, Path, ShotOptions, folds, integrate, shoot_layers
 from .._types import Jacobians, PerPoint, Points, Scalar, Vectors
 from . import _legendre, _newton, _tangents
 from ._controlled import ControlledFlow
@@ -152,7 +152,7 @@ class ContinuousShot(AbstractShot):
         return _newton.require_inverted(x, f"{self.steps} steps", "Take more steps.")
 
     def determinants(self, z: Points, t: ArrayLike) -> PerPoint:
-        return jnp.linalg.det(self.linearised(z, t)[1])
+        return folds.volume_factors(self.linearised(z, t)[1])
 
     def least_determinants(self, z: Points) -> PerPoint:
         return self.determinants(z, 1.0)

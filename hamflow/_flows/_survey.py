@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._integration import folds
 from . import _tangents
 from ._geodesic import GeodesicFlow, aligned
 from ._shots import ContinuousShot
@@ -99,7 +100,7 @@ def _shot(flow: GeodesicFlow, end: np.ndarray, extra: np.ndarray, frames: bool) 
         miss = jnp.linalg.solve(flow.alignment[:-1, :-1], miss.T)
     return _Shot(
         aligned(flow, track) if frames else None,
-        jnp.min(jnp.linalg.det(jacobians)),
+        jnp.min(folds.volume_factors(jacobians)),
         aligned(flow, moved[-1, len(plain) - len(extra) :]),
         jnp.max(jnp.abs(miss)) / unit,
         path.ok,

@@ -6,13 +6,14 @@ names, the other parts may use:
 - `System` with its `State`, `Frame`, `Observation`, `Sites` and `sites_for`; `system_of(H)`;
   `posed`, for any H and state; and `ParticleSystem`, which those give for a kernel.
 - `integrate`, which is `shoot` for any system and gives no warning of drift, and its `ShotOptions`.
-- `choose_solver` and `choose_adjoint`, to check those options ahead of a shot.
+- `choose_solver`, `choose_adjoint` and `require_on_constraint`, to check ahead of a shot.
 - `path_of_layers`, `steps_tried` and `energy_errors`, to make a path and to ask about one.
 - `Repeater`, to measure a solver; and the module `folds`.
 """
 
 from . import folds as folds
 from ._events import Event as Event
+from ._explanation import require_on_constraint as require_on_constraint
 from ._hamiltonian_systems import ParticleSystem as ParticleSystem
 from ._hamiltonian_systems import posed as posed
 from ._hamiltonian_systems import system_of as system_of

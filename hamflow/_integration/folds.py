@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Callable
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from .. import _checks
 from .._sums.tiling import map_rows
 from .._types import Jacobians, PerPoint, Points
 from ..kernels import AbstractKernel, feature_count
 
+_Result = TypeVar("_Result")
+
 _ENTRIES = 2**22  # of Jacobians that are held at one time
 _WORK = 2e10  # operations that a check may take if nobody asked for it
+_UNSHARED = 100_000  # operations in a batch of matrices that jaxlib leaves to one thread
 
 
 def linearise(step: Callable[[Points], Points], z: Points) -> tuple[Points, Jacobians]:
@@ -33,11 +37,34 @@ def in_pieces(function: Callable[[Array], Array], z: Array) -> Array:
     return map_rows(function, z, max(_ENTRIES // math.prod(z.shape[1:]) ** 2, 1))
 
 
+def by_lapack(function: Callable[..., _Result], jacobians: Jacobians, *others: Array) -> _Result:
+    """`function(jacobians, *others)`, for linear algebra on each point's matrix.
+
+    On a CPU, jaxlib shares a large batch among XLA's threads, and holds one of them while it waits.
+    Once every thread waits so, the process hangs. Hence the batches here are too small to share.
+    """
+    most = max(_UNSHARED // jacobians.shape[-1] ** 3, 1)
+    if len(jacobians) <= most:
+        return function(jacobians, *others)
+
+    def in_batches(*arrays: Array) -> _Result:
+        return map_rows(lambda rows: function(*rows), arrays, most)
+
+    return lax.platform_dependent(jacobians, *others, cpu=in_batches, default=function)
+
+
+def volume_factors(jacobians: Jacobians) -> PerPoint:
+    """Their determinants, for which JAX has formulas in two and three dimensions."""
+    if jacobians.shape[-1] in (2, 3):
+        return jnp.linalg.det(jacobians)
+    return by_lapack(jnp.linalg.det, jacobians)
+
+
 def determinants(step: Callable[[Points], Points], z: Points) -> PerPoint:
     """The determinant of the Jacobian at each point. An underflow keeps its sign."""
 
     def piece(z: Array) -> Array:
-        sign, size = jnp.linalg.slogdet(linearise(step, z)[1])
+        sign, size = by_lapack(jnp.linalg.slogdet, linearise(step, z)[1])
         return sign * jnp.maximum(jnp.exp(size), jnp.finfo(z.dtype).tiny)
 
     return in_pieces(piece, z) if len(z) else jnp.zeros(0, z.dtype)
