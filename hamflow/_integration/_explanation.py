@@ -38,13 +38,25 @@ def refuse_faulty_input(system: System, status: Array, start: State) -> None:
             "parts that add up to H, and the masses of WisdomHolman those in its Σ|p|²/2m."
         )
     if status == Status.OFF_CONSTRAINT:
-        if _checks.concrete(is_off_constraint(system, start)[0]):
-            raise ValueError("q0 is off the constraint. Move it to c(q0) = 0, to full precision.")
-        raise ValueError(
-            "p0 leads off the constraint. Make the velocity ∂H/∂p tangent to it, to full precision."
-        )
+        raise _off_constraint(is_off_constraint(system, start)[0])
     if status == Status.UNDERFLOW:
         raise ValueError(_on_units(start, "small"))
+
+
+def require_on_constraint(system: System, start: State) -> None:
+    """Raise the `ValueError` that a shot would, if the start does not keep a constraint."""
+    if system.setting.constraint is not None:
+        lies_off, moves_off = eqx.filter_jit(is_off_constraint)(system, start)
+        if lies_off or moves_off:
+            raise _off_constraint(lies_off)
+
+
+def _off_constraint(lies_off: Array) -> ValueError:
+    if _checks.concrete(lies_off):
+        return ValueError("q0 is off the constraint. Move it to c(q0) = 0, to full precision.")
+    return ValueError(
+        "p0 leads off the constraint. Make the velocity ∂H/∂p tangent to it, to full precision."
+    )
 
 
 def failure(

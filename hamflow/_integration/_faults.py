@@ -4,7 +4,6 @@ import diffrax
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.flatten_util import ravel_pytree
 
 from .._types import Scalar
 from ..solvers import contradicts
@@ -79,12 +78,7 @@ def is_misdescribed(
 
 def is_off_constraint(system: System, start: State) -> tuple[Array, Array]:
     """Whether the start lies off c(q) = 0, and whether it moves off it, by more than round-off."""
-    setting, (q, p, _) = system.setting, lax.stop_gradient(start)
-
-    def violation(q: Array) -> Array:
-        assert setting.constraint is not None
-        return ravel_pytree(setting.constraint(setting.coordinates.tree(q)))[0]
-
+    violation, (q, p, _) = system.setting.violation, lax.stop_gradient(start)
     gradients = jax.jacrev(violation)(q).reshape(-1, q.size)
     velocity = system.field(jnp.zeros((), q.dtype), (q, p, None))[0].ravel()
     slack = jnp.finfo(q.dtype).eps ** 0.5 * jnp.abs(gradients).sum(axis=1)

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
@@ -95,11 +94,9 @@ class _FunctionSystem(_AbstractHamiltonianSystem):
 
     def rate(self, t: Scalar, y: State) -> State:
         (q, p, _), (velocity, force, _) = y, self.field(t, y)
-        if (constraint := self.H.constraint) is None:
+        if self.H.constraint is None:
             return velocity, force, None
-
-        def violation(q: Array) -> Array:
-            return ravel_pytree(constraint(self.coordinates.tree(q)))[0].astype(q.dtype)
+        violation = self.setting.violation
 
         def leaving(t: Scalar, q: Array, p: Array) -> Array:
             return jax.jvp(violation, (q,), (self.field(t, (q, p, None))[0],))[1]

@@ -15,7 +15,7 @@ Examples:
 # Besides `__all__`, the other parts of hamflow may use:
 #   AbstractGeometricSolver, SolverState          every solver here but RK4, and its state
 #   NAMES, resolve                                solvers by name
-#   Setting, adapted, for_separable               a solver made to suit a system
+#   Setting, adapted                              a solver made to suit a system
 #   is_symmetric, is_symplectic, contradicts,
 #   assumes_separable, needs_true_units           these take any diffrax solver
 #   Since                                         a term whose time counts from a given start
@@ -33,7 +33,6 @@ from ._names import resolve as resolve
 from ._properties import adapted as adapted
 from ._properties import assumes_separable as assumes_separable
 from ._properties import contradicts as contradicts
-from ._properties import for_separable as for_separable
 from ._properties import is_symmetric as is_symmetric
 from ._properties import is_symplectic as is_symplectic
 from ._properties import needs_true_units as needs_true_units

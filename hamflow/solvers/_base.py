@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import ArrayLike, Bool, Float, Int, PyTree
 
 from .._coordinates import Coordinates
@@ -32,6 +33,16 @@ class Setting(NamedTuple):
     separable: bool = False
     constraint: Callable[[Tree], ArrayLike] | None = None
     may_be_stiff: bool = False
+
+    def violation(self, q: Array) -> Float[Array, " constraints"]:
+        """The values of the constraint, for q as solvers hold it."""
+        assert self.constraint is not None
+        values = ravel_pytree(self.constraint(self.coordinates.tree(q)))[0]
+        if not values.size or not jnp.issubdtype(values.dtype, jnp.floating):
+            raise ValueError(
+                "A constraint must return real numbers to keep at 0, as q @ q - 1 does."
+            )
+        return values.astype(q.dtype)
 
 
 @final

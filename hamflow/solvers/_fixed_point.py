@@ -23,7 +23,13 @@ _MAX_NEWTON = 50
 
 
 def fixed_point(
-    update: _Map, guess: Tree, points: _Map, *, most: int = _MAX_ITERATIONS, newton: bool = False
+    update: _Map,
+    guess: Tree,
+    points: _Map,
+    *,
+    most: int = _MAX_ITERATIONS,
+    newton: bool = False,
+    sweep: _Map | None = None,
 ) -> tuple[Tree, Int[Array, ""]]:
     """Solve x = update(x). Return x, and how many times, up to `most`, `update` was called.
 
@@ -32,13 +38,17 @@ def fixed_point(
 
     With `newton`, Newton's method starts from zeros wherever plain iteration is slow or diverges.
 
+    A `sweep` has the same fixed point, and gets as far in one call as `update` does in two. Only
+    plain iteration uses it: for a stiff system its linearisation is too badly conditioned.
+
     Derivatives follow from the implicit function theorem, by the same iteration on the linearised
     equation. If either iteration fails, what it should have given is NaN.
     """
     # lax.custom_root would do the same, but it traces the derivative even where none is taken.
     guess = jax.tree.map(lambda x: lax.stop_gradient(x).astype(x.dtype), guess)
     update, points = (eqx.filter_closure_convert(f, guess) for f in (update, points))
-    return _solve(update, points, guess, _Method(most, newton))
+    sweep = sweep and eqx.filter_closure_convert(sweep, guess)
+    return _solve(update, points, guess, _Method(most, newton), sweep)
 
 
 class _Method(NamedTuple):
@@ -47,10 +57,12 @@ class _Method(NamedTuple):
 
 
 @eqx.filter_custom_jvp
-def _solve(update: _Map, points: _Map, guess: Tree, method: _Method) -> tuple[Tree, Array]:
+def _solve(
+    update: _Map, points: _Map, guess: Tree, method: _Method, sweep: _Map | None
+) -> tuple[Tree, Array]:
     # What is left of the iteration has the same sign at each step, so it would make the energy
     # drift in proportion to time unless it is well below the rounding error.
-    return _find(update, guess, points, method, _Goal(_eps(guess) / 64, 0.0))
+    return _find(update, guess, points, method, _Goal(_eps(guess) / 64, 0.0), sweep)
 
 
 @_solve.def_jvp
@@ -93,11 +105,12 @@ class _Goal(NamedTuple):
 
 
 def _find(
-    update: _Map, start: Tree, points: _Map, method: _Method, goal: _Goal
+    update: _Map, start: Tree, points: _Map, method: _Method, goal: _Goal, sweep: _Map | None = None
 ) -> tuple[Tree, Array]:
+    plain, most = (update, method.most) if sweep is None else (sweep, method.most // 2)
     if not method.newton:
-        return _iterate(update, start, points, method.most, goal)
-    x, calls = _iterate(update, start, points, _MAX_BEFORE_NEWTON, goal, is_hasty=True)
+        return _iterate(plain, start, points, most, goal)
+    x, calls = _iterate(plain, start, points, _MAX_BEFORE_NEWTON, goal, is_hasty=True)
     is_found = reduce(jnp.logical_and, [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(x)])
     step = partial(newton_step, update, points)
     better, steps = _iterate(step, zeros_like(start), points, _MAX_NEWTON, goal, is_done=is_found)

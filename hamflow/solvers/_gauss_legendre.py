@@ -13,6 +13,7 @@ from numpy.polynomial import chebyshev, legendre
 from .. import _checks
 from ._base import AbstractGeometricSolver, Advance, Setting, Step
 from ._checks import check_choice
+from ._euler_steps import is_explicit, merge
 from ._fixed_point import fixed_point
 from ._trees import Scalar, Tree, add, combine, scale, subtract, zeros_like
 
@@ -103,10 +104,13 @@ class GaussLegendre(AbstractGeometricSolver):
         stages: Any number from 1.
         newton: Whether Newton's method takes over where plain iteration fails, as it does for a
             stiff system. By default `shoot` lets it for a `Hamiltonian`, and not for a kernel.
+        separable: Whether the state is (q, p) and H = T(p) + U(q). The step is the same, but takes
+            about half the evaluations. `shoot` takes this from the `Hamiltonian`.
     """
 
     stages: int = eqx.field(static=True)
     newton: bool | None = eqx.field(static=True)
+    separable: bool = eqx.field(static=True)
     interpolation_cls: ClassVar[Callable[..., diffrax.AbstractLocalInterpolation]] = staticmethod(
         _interpolate
     )
@@ -114,19 +118,23 @@ class GaussLegendre(AbstractGeometricSolver):
     symplectic = True
     symmetric = True
 
-    def __init__(self, *, stages: int = 2, newton: bool | None = None) -> None:
+    def __init__(
+        self, *, stages: int = 2, newton: bool | None = None, separable: bool = False
+    ) -> None:
+        check_choice("separable", separable, (False, True))
         if newton is not None:
             check_choice("newton", newton, (False, True))
         self.stages = _checks.count("`stages`", stages)
         self.newton = None if newton is None else bool(newton)
+        self.separable = bool(separable)
 
     def order(self, terms: diffrax.AbstractTerm | None) -> int:
         return 2 * self.stages
 
     def _adapted(self, setting: Setting) -> "GaussLegendre":
-        if self.newton is None and setting.may_be_stiff:
-            return GaussLegendre(stages=self.stages, newton=True)
-        return self
+        newton = True if self.newton is None and setting.may_be_stiff else self.newton
+        separable = self.separable or setting.separable
+        return GaussLegendre(stages=self.stages, newton=newton, separable=separable)
 
     def _initial_memory(self, y0: Tree) -> Tree:
         return zeros_like(y0, self.stages)
@@ -143,7 +151,15 @@ class GaussLegendre(AbstractGeometricSolver):
         def update(increments: Tree) -> Tree:
             return jax.vmap(stage)(tableau.nodes, tableau.weights, points(increments))
 
-        increments, calls = fixed_point(update, memory, points, newton=bool(self.newton))
+        def sweep(increments: Tree) -> Tree:
+            """The positions first, and then the momenta from those, which halves the iterations."""
+            increments = merge(update(increments), increments)
+            return merge(increments, update(increments))
+
+        can_sweep = type(step.y0) is tuple and is_explicit(self.separable, step.y0)
+        increments, calls = fixed_point(
+            update, memory, points, newton=bool(self.newton), sweep=sweep if can_sweep else None
+        )
         total = scale(step.weight, combine(np.ones_like(tableau.weights), increments))
         guess = lax.stop_gradient(combine(tableau.extrapolation, increments))
         slopes = combine(np.diag(1 / tableau.weights), increments)

@@ -47,11 +47,6 @@ def adapted(solver: diffrax.AbstractSolver, setting: Setting) -> diffrax.Abstrac
     return inner._adapted(setting)
 
 
-def for_separable(solver: diffrax.AbstractSolver) -> diffrax.AbstractSolver:
-    """The same method for H = T(p) + U(q): explicit if it then can be, and else unchanged."""
-    return adapted(solver, Setting(separable=True))
-
-
 def assumes_separable(solver: diffrax.AbstractSolver) -> bool:
     """Whether its steps are wrong unless H = T(p) + U(q)."""
     inner = _geometric_core(solver)

@@ -6,7 +6,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
@@ -125,13 +124,7 @@ class Rattle(AbstractGeometricSolver):
         return Advance((dq, dp, *rest), None, 2 if self.separable else calls + 2)
 
     def _violation(self, q: Array) -> Float[Array, " constraints"]:
-        assert self.constraint is not None
-        values = ravel_pytree(self.constraint(self._coordinates.tree(q)))[0]
-        if not values.size or not jnp.issubdtype(values.dtype, jnp.floating):
-            raise ValueError(
-                "A constraint must return real numbers to keep at 0, as q @ q - 1 does."
-            )
-        return values.astype(q.dtype)
+        return Setting(self._coordinates, constraint=self.constraint).violation(q)
 
     def _normals(self, q: Array, p: Array, move: Callable[[Array], Array]) -> "_Normals":
         gradients = jax.jacrev(self._violation)(q).reshape(-1, q.size)

@@ -12,6 +12,8 @@ from jaxtyping import Float, PyTree, Real
 Tree: TypeAlias = PyTree[Array]  # a state, or anything of its structure
 Scalar: TypeAlias = float | Real[Array | np.ndarray, ""]
 
+_MOST_WRITTEN_OUT = 4
+
 
 def add(x: Tree, y: Tree) -> Tree:
     return jax.tree.map(jnp.add, x, y)
@@ -26,11 +28,16 @@ def scale(factor: Scalar, x: Tree) -> Tree:
 
 
 def combine(matrix: Float[Array | np.ndarray, "*rows stages"], stages: Tree) -> Tree:
-    """Σ_j matrix[..., j] stages[j], written out so that it fuses and keeps its precision."""
+    """Σ_j matrix[..., j] stages[j], with no product of matrices, which may lose precision.
+
+    A short sum is written out, so that it fuses. A long one would then be repeated for each use.
+    """
 
     def combine_leaf(leaf: Array) -> Array:
         rows = matrix.shape[:-1]
         columns = matrix.astype(leaf.dtype).T.reshape(len(leaf), *rows, *(1,) * (leaf.ndim - 1))
+        if len(leaf) > _MOST_WRITTEN_OUT:
+            return jnp.sum(columns * jnp.expand_dims(leaf, range(1, 1 + len(rows))), axis=0)
         terms = [c * lax.broadcast(x, rows) for c, x in zip(columns, leaf, strict=True)]
         return reduce(jnp.add, terms)
 

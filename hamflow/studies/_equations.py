@@ -12,8 +12,6 @@ from .._integration import State, System
 Vector = Float[np.ndarray, " state"]
 """q and then p, both flat."""
 
-_OFF_CONSTRAINT = 1e-9  # relative to the state
-
 
 class Equations:
     """dy/dt for y = (q, p), with the forces of a constraint if there is one.
@@ -48,29 +46,12 @@ class Equations:
     def violation(self, t: Array | float, y: Array) -> Float[Array, "2 constraints"]:
         """The constraint c(q) and its rate, which are both 0 along the flow."""
         velocity = self.state(self.free_field(t, y))[0]
-        return jnp.stack(jax.jvp(self._constraint, (self.state(y)[0],), (velocity,)))
+        return jnp.stack(jax.jvp(self.system.setting.violation, (self.state(y)[0],), (velocity,)))
 
     def normals(self) -> Float[np.ndarray, "violations state"]:
         """The gradients of `violation` at the start."""
         jacobian = jax.jit(jax.jacrev(self.violation, 1))(0.0, self.y0)
         return np.asarray(jacobian).reshape(-1, self.y0.size)
-
-    def require_start_on_constraint(self) -> None:
-        if not self.is_constrained:
-            return
-        sizes = np.abs(self.y0).reshape(2, -1).max(axis=1).repeat(self.y0.size // 2)
-        allowed = _OFF_CONSTRAINT * np.abs(self.normals()) @ sizes
-        found = np.abs(jax.jit(self.violation)(0.0, self.y0)).ravel()
-        if np.any(found > allowed):
-            raise ValueError(
-                f"The start is off the constraint, by {found.max():.2g}. Give a q0 at which it is "
-                "0, and a p0 whose velocity keeps it so."
-            )
-
-    def _constraint(self, q: Array) -> Array:
-        setting = self.system.setting
-        assert setting.constraint is not None
-        return ravel_pytree(setting.constraint(setting.coordinates.tree(q)))[0].astype(q.dtype)
 
     def _rate(self, t: Array, y: Array) -> Array:
         return ravel_pytree(self.system.rate(jnp.asarray(t, y.dtype), self.state(y)))[0]

@@ -14,7 +14,7 @@ from jaxtyping import PyTree
 from .. import _checks
 from .._errors import SolveError
 from .._hamiltonians import AbstractHamiltonian
-from .._integration import State, posed
+from .._integration import State, posed, require_on_constraint
 from ..problems import Problem
 from ._equations import Equations, Vector
 from ._reference import Orbit, follow, survey
@@ -51,7 +51,7 @@ class Posed:
             self.system, self.equations = system, Equations(system, self.start)
             self.equations.field(0.0, self.equations.y0)
         system.warn_before_run()
-        self.equations.require_start_on_constraint()
+        require_on_constraint(system, self.start)
         self._observe = jax.jit(self._energy_and_invariants)
         with self._blaming("invariants"):
             self._energy, self._invariants = jax.device_get(self._observe(0.0, self.start))

@@ -1,4 +1,4 @@
-"""Small systems, and a loop of fixed steps, that owe nothing to the rest of hamflow."""
+"""Small systems, and a loop of fixed steps, to try a solver without `shoot`."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,6 +11,8 @@ import pytest
 from jax.flatten_util import ravel_pytree
 from scipy.integrate import solve_ivp
 
+from hamflow.solvers import Setting, adapted
+
 # For programs that take far longer to compile than to run.
 quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
@@ -20,6 +22,10 @@ LANDMARKS = (
 )
 CARRIED = (*LANDMARKS, np.array([[0.4, 0.3], [-0.5, 0.6]]))
 ECCENTRIC_ORBIT = (np.array([0.4, 0.0]), np.array([0.0, 2.0]))  # e = 0.6, period 2π
+
+
+def for_separable(solver):
+    return adapted(solver, Setting(separable=True))
 
 
 def gaussian(t, y, width):

@@ -7,6 +7,7 @@ from solver_problems import (
     ECCENTRIC_ORBIT,
     LANDMARKS,
     flat,
+    for_separable,
     gaussian,
     kepler,
     march,
@@ -18,7 +19,6 @@ from solver_problems import (
 from hamflow.solvers import (
     GaussLegendre,
     fixed_point,
-    for_separable,
     resolve,
 )
 
@@ -167,3 +167,13 @@ def test_gauss_legendre_takes_any_pytree():
         GaussLegendre(stages=4), lambda t, y, _: jax.tree.map(jnp.negative, y), start, 0.1, 10
     ).y
     np.testing.assert_allclose(flat(y), np.exp(-1), rtol=1e-14)
+
+
+@pytest.mark.parametrize("stages", [2, 6])
+def test_gauss_takes_the_same_steps_in_fewer_evaluations_if_h_is_separable(stages):
+    plain, swept = (
+        run(GaussLegendre(stages=stages, separable=flag), kepler, ECCENTRIC_ORBIT, 0.1, 20)
+        for flag in (False, True)
+    )
+    np.testing.assert_allclose(swept.y, plain.y, rtol=0, atol=1e-14)
+    assert swept.state.evaluations < 0.7 * plain.state.evaluations

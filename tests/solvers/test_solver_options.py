@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from solver_problems import LANDMARKS, exact, flat, gaussian
+from solver_problems import LANDMARKS, exact, flat, for_separable, gaussian
 
 from hamflow.solvers import (
     NAMES,
@@ -15,7 +15,6 @@ from hamflow.solvers import (
     StormerVerlet,
     SymplecticEuler,
     Tao,
-    for_separable,
     is_symmetric,
     is_symplectic,
     resolve,

@@ -6,6 +6,7 @@ from solver_problems import (
     driven,
     exact,
     flat,
+    for_separable,
     kepler,
     quick_jit,
     slow_except,
@@ -17,7 +18,6 @@ from hamflow.solvers import (
     GaussLegendre,
     StormerVerlet,
     SymplecticEuler,
-    for_separable,
     is_symmetric,
     resolve,
 )
