@@ -1,5 +1,7 @@
 """Small runs are compiled as one kernel, and give what they would give without that."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,14 +10,17 @@ from jax import lax
 from numpy.testing import assert_allclose
 
 import hamflow as hf
-from hamflow._integration import _kernel_form, _whole
+from hamflow._integration import _cores, _kernel_form, _whole
+from hamflow._integration._lanes import with_members_last
 
 slow = pytest.mark.slow
 HENON = hf.problems.henon_heiles()
 
 
 def kernels_in(function, *inputs):
-    return jax.jit(function).lower(*inputs).as_text().count("xla_cpu_small_call")
+    """Those in the program, and those that it has the host start."""
+    text = jax.jit(function).lower(*inputs).as_text()
+    return text.count("xla_cpu_small_call") + text.count("xla_buffer_python_cpu_callback")
 
 
 def both_ways(make, *inputs):
@@ -99,7 +104,16 @@ def test_an_input_that_is_simplified_away_does_no_harm():
 @slow
 @pytest.mark.parametrize(
     ("shape", "options"),
-    [((70,), {"steps": None, "save": "end"}), ((9,), {"steps": None}), ((1,), {}), ((3, 4), {})],
+    [
+        ((300,), {"steps": None, "save": "end"}),
+        (
+            (40,),
+            {"steps": None, "solver": "tsit5", "event": hf.Event(lambda q, p, t: q[0], most=2)},
+        ),
+        ((9,), {"solver": "gauss10"}),
+        ((1,), {}),
+        ((3, 25), {}),
+    ],
     ids=str,
 )
 def test_batches_keep_their_order(shape, options):
@@ -110,7 +124,62 @@ def test_batches_keep_their_order(shape, options):
         return function
 
     starts = np.random.default_rng(0).normal(size=(*shape, 2))
-    assert both_ways(make, starts) == (len(shape) == 1)
+    assert both_ways(make, starts)
+
+
+def spring_end(stiffness, q):
+    H = hf.Hamiltonian(lambda q, p: (p**2 + stiffness * q**2) / 2)
+    return hf.shoot(H, q, 0 * q, steps=50, save="end").q[-1]
+
+
+@slow
+def test_a_grid_of_members_may_vary_one_input_along_each_axis():
+    stiffness, q = np.linspace(1, 2, 7), np.linspace(-1, 1, 11)
+    found = jax.vmap(jax.vmap(spring_end, (None, 0)), (0, None))(stiffness, q)
+    assert_allclose(found, np.outer(np.cos(stiffness**0.5), q), atol=1e-8)
+
+
+@slow
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_several_large_batches_share_the_cores_from_several_threads(dtype, monkeypatch):
+    monkeypatch.setattr(_cores, "CORES", 3)
+    q, ends = np.linspace(-1, 1, 20_001, dtype=dtype), jax.vmap(spring_end, (None, 0))
+    three = jax.jit(lambda q: [ends(stiffness, q) for stiffness in (1, 4, 9)])
+
+    def run(_):
+        with jax.enable_x64(dtype == "float64"):
+            assert "xla_buffer_python_cpu_callback" in three.lower(q).as_text()
+            return np.asarray(three(q))
+
+    run(0)
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(run, range(8)):
+            assert found.dtype == dtype
+            assert_allclose(found, np.outer(np.cos([1, 2, 3]), q), atol=2e-6)
+
+
+@slow
+def test_a_large_batch_can_be_exported():
+    q = np.linspace(-1, 1, 100)
+    program = jax.export.export(jax.jit(jax.vmap(lambda q: spring_end(1.0, q))))(q)
+    assert_allclose(program.call(q), np.cos(1) * q, atol=1e-8)
+
+
+def test_reversing_the_axes_changes_no_result():
+    def function(x, k):
+        cut = lax.dynamic_slice(x, (k, 0, k), (1, 3, 2))
+        x = lax.dynamic_update_slice(x, cut**2, (0, 0, k))
+        x = jnp.concatenate([x[:, ::-1, :1], jnp.pad(x[..., 1::2], ((0, 0), (0, 0), (1, 0)))], 2)
+        total, rows = lax.scan(lambda a, b: (a * b, a + b[:1]), x[0], x.transpose(2, 1, 0)[..., :1])
+        total = lax.while_loop(lambda y: y.max() < 9, lambda y: 1 + jnp.abs(y), total)
+        either = lax.cond(k > 0, jnp.sin, jnp.cos, rows.sum((0, 1))[None] * WEIGHTS[0, 0, :, None])
+        return [total.reshape(2, 6), either, jnp.argmax(rows, 1), x.max(1), x[1] @ rows[0].T]
+
+    inputs = np.random.default_rng(0).normal(size=(2, 3, 4)), 1
+    form = _kernel_form.kernel_form(jax.make_jaxpr(function)(*inputs))
+    found = jax.jit(with_members_last(form))(*inputs)
+    for x, expected in zip(found, jax.jit(function)(*inputs), strict=True):
+        assert_allclose(x, expected, strict=True)
 
 
 @slow

@@ -19,14 +19,18 @@ _REDUCTIONS = frozenset(
     """argmax argmin cummax cumsum reduce_and reduce_max reduce_min reduce_or reduce_prod
     reduce_sum""".split()  # noqa: SIM905
 )
+ELEMENTWISE = MATHEMATICS | frozenset(
+    """and convert_element_type copy eq ge gt is_finite le le_to lt lt_to name ne not or select_n
+    select_if_vmap stop_gradient""".split()  # noqa: SIM905
+)
+CALLS = frozenset(
+    {"checkpoint", "closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "remat2"}
+)
 _OTHERS = frozenset(
-    """and eq ge gt is_finite le le_to lt lt_to ne not or select_n
-    broadcast_in_dim concatenate convert_element_type copy dynamic_slice dynamic_update_slice gather
-    iota pad reshape rev slice split squeeze stack stop_gradient tile transpose unstack
-    checkpoint closed_call cond custom_jvp_call custom_vjp_call jit name remat2
-    scan while
-    nonbatchable nondifferentiable_backward select_if_vmap unvmap_all unvmap_any
-    unvmap_max""".split()  # noqa: SIM905
+    """broadcast_in_dim concatenate dynamic_slice dynamic_update_slice gather iota pad reshape rev
+    slice split squeeze stack tile transpose unstack
+    cond scan while
+    nonbatchable nondifferentiable_backward unvmap_all unvmap_any unvmap_max""".split()  # noqa: SIM905
 )
 _LARGEST = 2048  # numbers in an array that is computed on; XLA hands larger sums to a library
 
@@ -68,7 +72,7 @@ def _equation(equation: JaxprEqn) -> JaxprEqn:
     elif "maybe_set" in (name, str(equation.params.get("prim"))):  # the same, in Equinox's loops
         is_fit = all(x.ndim == 0 for x in inputs[3:])
     else:
-        is_fit = name in _OTHERS
+        is_fit = name in ELEMENTWISE | CALLS | _OTHERS
     if not is_fit:
         raise _UnfitError(name)
     return equation.replace(params={k: _parameter(v) for k, v in equation.params.items()})

@@ -9,6 +9,7 @@ import diffrax
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import PyTree
 
 from .._types import Scalar
 from ..solvers import Since, VariableSteps
@@ -45,13 +46,33 @@ class Stepper(NamedTuple):
     def term(self, time: Scalar) -> Since:
         return Since(self.field, time * self.length, self.length)
 
+    def memory(self, y: State, h: Scalar) -> PyTree:
+        """What the solver keeps between steps, before a first one of this length."""
+        zero = jnp.zeros_like(h)
+        if (pair := _steps.Pair.of(self.solver)) is not None:
+            return pair.start(self.field, zero, y)
+        return self.solver.init(self.term(zero), zero, h, y, None)
+
+    def attempt(
+        self, time: Scalar, y: State, h: Scalar, memory: PyTree
+    ) -> tuple[State, PyTree, PyTree, Array]:
+        """The next state, its error if there is an estimate, the memory, and if it diverged."""
+        if (pair := _steps.Pair.of(self.solver)) is not None:
+            found = pair.step(self.field, time * self.length, y, h * self.length, memory)
+            return *found, jnp.array(False)
+        y, error, _, memory, result = self.solver.step(
+            self.term(time), jnp.zeros_like(h), h, y, None, memory, False
+        )
+        has_diverged = jnp.asarray(result == diffrax.RESULTS.nonlinear_divergence)
+        return _unless_failed(result, y), error, memory, has_diverged
+
     def shortened(self, time: Scalar, y: State, h: Scalar) -> State:
         solver = self.solver.solver if isinstance(self.solver, VariableSteps) else self.solver
         if _steps.can_step(solver):
             return _steps.fresh_step(solver, self.field, time * self.length, y, h * self.length)
         given = self.term(time), jnp.zeros_like(h), h, y, None
         y, _, _, _, result = solver.step(*given, solver.init(*given), False)
-        return unless_failed(result, y)
+        return _unless_failed(result, y)
 
     def finish(self, saves: Starts, times: Array) -> State:
         """The states at these times. Of several in one step, only the first has an entry."""
@@ -64,6 +85,6 @@ class Stepper(NamedTuple):
         return lax.map(jax.checkpoint(reach, prevent_cse=False), (latest, times))
 
 
-def unless_failed(result: diffrax.RESULTS, y: State) -> State:
+def _unless_failed(result: diffrax.RESULTS, y: State) -> State:
     """The state, or NaN if the step to it failed."""
     return jax.tree.map(lambda x: jnp.where(result == diffrax.RESULTS.successful, x, jnp.nan), y)

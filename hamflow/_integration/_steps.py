@@ -1,12 +1,13 @@
 """Single steps of the solvers that can be run in a plain loop, outside `diffeqsolve`."""
 
+from typing import NamedTuple
+
 import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .. import _checks
 from .._types import Scalar
 from ..solvers import RK4, AbstractGeometricSolver, Since, SolverState
 from ._system import Field, State
@@ -14,26 +15,34 @@ from ._system import Field, State
 Memory = SolverState | None
 """What a solver keeps from one step to the next."""
 
+_Stages = tuple[State, State | None]
+
 _UNROLLED = 4  # stages; more go in a loop, since compile time grows with each copy of the field
 
 
-def _tableau(solver: diffrax.AbstractSolver) -> tuple[np.ndarray, np.ndarray] | None:
-    """a and b of an explicit Runge–Kutta method, without the stages that only estimate errors."""
+def _tableau(
+    solver: diffrax.AbstractSolver, *, with_error: bool = False
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """a and b of an explicit Runge–Kutta method, without the stages that b has no use for.
+
+    `with_error`, b has two rows: the weights of the error's estimate, and those of the step.
+    """
     if isinstance(solver, diffrax.AbstractWrappedSolver):  # which passes for what it wraps
         return None
     if type(solver) is diffrax.Euler:
-        return np.zeros((1, 1)), np.ones(1)
+        return None if with_error else (np.zeros((1, 1)), np.ones(1))
     tableau = solver.tableau if isinstance(solver, diffrax.AbstractERK) else None
     if not isinstance(tableau, diffrax.ButcherTableau):
         return None
     subclasses = [cls for cls in type(solver).mro() if issubclass(cls, diffrax.AbstractERK)]
     if not isinstance(solver, RK4) and any("step" in vars(cls) for cls in subclasses):
         return None  # it may do more than its tableau says
-    b = np.trim_zeros(np.asarray(tableau.b_sol, float), "b")
-    a = np.zeros((len(b), len(b)))
-    for i, row in enumerate(tableau.a_lower[: len(b) - 1], 1):
+    b = np.asarray([tableau.b_error, tableau.b_sol] if with_error else tableau.b_sol, float)
+    count = np.nonzero(b)[-1].max() + 1
+    a = np.zeros((count, count))
+    for i, row in enumerate(tableau.a_lower[: count - 1], 1):
         a[i, :i] = row
-    return a, b
+    return a, b[..., :count]
 
 
 def can_step(solver: diffrax.AbstractSolver) -> bool:
@@ -65,8 +74,10 @@ def step(
         return y, memory
     tableau = _tableau(solver)
     assert tableau is not None
-    run = _unrolled_stages if len(tableau[1]) <= _UNROLLED else _looped_stages
-    return run(*tableau, field, t, y, h), None
+    if len(tableau[1]) <= _UNROLLED:
+        return _unrolled_stages(*tableau, field, t, y, h), None
+    sums, _ = _looped_stages(*tableau, field, t, y, h)
+    return jax.tree.map(lambda x, s: x + h * s[-1], y, sums), None
 
 
 def fresh_step(
@@ -74,6 +85,33 @@ def fresh_step(
 ) -> State:
     """A step that remembers no earlier one."""
     return step(solver, field, t, y, h, start(solver, field, t, y, h))[0]
+
+
+class Pair(NamedTuple):
+    """The tableau of one of diffrax's explicit methods, with its estimate of the error.
+
+    For a batch of small systems, its steps take a fraction of the time of the solver's own.
+    """
+
+    a: np.ndarray
+    b: np.ndarray
+
+    @classmethod
+    def of(cls, solver: diffrax.AbstractSolver) -> "Pair | None":
+        tableau = _tableau(solver, with_error=True)
+        return None if tableau is None else cls(*tableau)
+
+    def start(self, field: Field, t: Scalar, y: State) -> State | None:
+        """The slope at y, if the last stage of each step is the first of the next."""
+        return field(t, y) if np.array_equal(self.a[-1], self.b[-1]) else None
+
+    def step(
+        self, field: Field, t: Scalar, y: State, h: Scalar, slope: State | None
+    ) -> tuple[State, State, State | None]:
+        """The state at t + h, its error, and what `start` would give there."""
+        sums, last = _looped_stages(self.a, self.b, field, t, y, h, slope)
+        end = jax.tree.map(lambda x, s: x + h * s[-1], y, sums)
+        return end, jax.tree.map(lambda s: h * s[0], sums), last
 
 
 def finite(y: State) -> Array:
@@ -98,19 +136,33 @@ def _unrolled_stages(
 
 
 def _looped_stages(
-    a: np.ndarray, b: np.ndarray, field: Field, t: Scalar, y: State, h: Scalar
-) -> State:
-    # Row i of `sums` gathers the increment to stage i, and the last row that of the whole step.
+    a: np.ndarray,
+    b: np.ndarray,
+    field: Field,
+    t: Scalar,
+    y: State,
+    h: Scalar,
+    first: State | None = None,
+) -> _Stages:
+    """Σ b_i k_i for each row of b. Given the first slope k, it returns the last one too."""
     columns, nodes = np.vstack([a, b]).T.astype(h.dtype), a.sum(axis=1).astype(h.dtype)
 
-    def stage(sums: State, inputs: tuple[np.ndarray, ...]) -> tuple[State, None]:
-        i, column, node = inputs
-        here = jax.tree.map(lambda x, s: x + h * lax.dynamic_index_in_dim(s, i, 0, False), y, sums)
-        slope = field(t + node * h, here)
-        return jax.tree.map(
-            lambda s, k: s + _checks.along(jnp.asarray(column), s) * k[None], sums, slope
-        ), None
+    # Row i of the sums gathers the increment to stage i. The rows are flat, to fill vectors.
+    def gathered(sums: State, column: np.ndarray, slope: State) -> State:
+        return jax.tree.map(lambda s, k: s + column[:, None] * k.reshape(1, -1), sums, slope)
 
-    zeros = jax.tree.map(lambda x: jnp.zeros((len(b) + 1, *x.shape), x.dtype), y)
-    sums, _ = lax.scan(stage, zeros, (np.arange(len(b), dtype=np.uint32), columns, nodes))
-    return jax.tree.map(lambda x, s: x + h * s[-1], y, sums)
+    def stage(state: _Stages, inputs: tuple[np.ndarray, ...]) -> tuple[_Stages, None]:
+        (sums, _), (i, column, node) = state, inputs
+        here = jax.tree.map(
+            lambda x, s: x + h * lax.dynamic_slice_in_dim(s, i, 1).reshape(x.shape), y, sums
+        )
+        slope = field(t + node * h, here)
+        return (gathered(sums, column, slope), None if first is None else slope), None
+
+    sums = jax.tree.map(lambda x: jnp.zeros((columns.shape[1], x.size), x.dtype), y)
+    if first is not None:
+        sums = gathered(sums, columns[0], first)
+    rest = np.arange(0 if first is None else 1, len(a), dtype=np.uint32)
+    (sums, last), _ = lax.scan(stage, (sums, first), (rest, columns[rest], nodes[rest]))
+    rows = columns.shape[1] - len(a)
+    return jax.tree.map(lambda x, s: s[-rows:].reshape(rows, *x.shape), y, sums), last

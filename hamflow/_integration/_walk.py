@@ -24,7 +24,7 @@ from ._driver import Driver, Fractions, traced_once
 from ._equal_steps import EqualSteps
 from ._events import Bracket, Crossings, Level, Reading
 from ._path import Outcome, Status
-from ._shortened import Starts, Stepper, unless_failed
+from ._shortened import Starts, Stepper
 from ._system import Frame, State, System
 
 _Carry = TypeVar("_Carry")
@@ -162,7 +162,7 @@ class _Walker(NamedTuple):
             *(solver.func, solver.error_order(term)),
         )
         following = jnp.minimum(following, 1).astype(zero.dtype)
-        memory = solver.init(term, zero, following, y, None)
+        memory = self.stepper.memory(y, following)
         saves = Starts.blank(len(self.inside), y) if len(self.inside) else None
         reading = crossings = None
         status = none + int(Status.OK)
@@ -203,11 +203,8 @@ class _Walker(NamedTuple):
         term, h = self.stepper.term(walk.time), walk.following - walk.time
         if self.driver.report is not None:
             jax.debug.callback(self.driver.report, walk.time)
-        y, error, _, memory, result = solver.step(
-            term, jnp.zeros_like(h), h, walk.y, None, walk.memory, False
-        )
-        y, is_judged = unless_failed(result, y), self.pace.units is not None
-        is_finite = _steps.finite(y)
+        y, error, memory, has_diverged = self.stepper.attempt(walk.time, walk.y, h, walk.memory)
+        is_finite, is_judged = _steps.finite(y), self.pace.units is not None
         if is_judged:
             assert error is not None
             error = scaled(error)
@@ -217,7 +214,6 @@ class _Walker(NamedTuple):
         )
         is_kept, following = is_finite & is_accurate, jnp.asarray(following)
         is_stuck = (verdict != diffrax.RESULTS.successful) | (~is_kept & (not is_judged))
-        has_diverged = result == diffrax.RESULTS.nonlinear_divergence
         failure = jnp.where(has_diverged, int(Status.DIVERGED), int(Status.BLEW_UP))
         status = jnp.where(is_stuck & ~(is_kept & (walk.following >= 1)), failure, walk.status)
         tried = walk._replace(following=following, control=control, status=status)

@@ -6,8 +6,9 @@ and XLA fails on a marked call that holds what it cannot compile so. Hence `_ker
 for the code first, and wherever it does not, the run is left as it was. So are its derivatives.
 """
 
+import functools
 import math
-import os
+import operator
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -19,7 +20,9 @@ from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
+from . import _cores
 from ._kernel_form import kernel_form
+from ._lanes import with_members_last
 from ._system import System
 
 _Result = TypeVar("_Result")
@@ -28,10 +31,8 @@ _Function = Callable[..., list[Array]]
 _FIRST_UNTRIED_JAX = (0, 13)
 _MOST_DEVICES = 1
 _LANES = (32, 8, 1)  # members of a batch that step together, in vector registers
-# A kernel runs on one core, about as fast as XLA's own operations do on two. It shares those among
-# the cores once a batch is large.
-_CORES_OF_A_KERNEL = 2
-_LARGE_BATCH = 4096
+_LEAST_SHARED = 64  # members; to share them among the cores takes about 1 ms
+_SHARES_OF_A_CORE = 4
 
 
 def as_one_kernel(run: Callable[[], _Result], system: System) -> _Result:
@@ -47,8 +48,10 @@ def as_one_kernel(run: Callable[[], _Result], system: System) -> _Result:
         values = [next(given) if isinstance(x, jax.core.Tracer) else x for x in traced.consts]
         return jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, values))()
 
-    single = _vouched(plain, inputs)
-    outputs = plain(*inputs) if single is None else _fast(inputs, plain=plain, single=single)
+    if (form := kernel_form(jax.make_jaxpr(plain)(*inputs))) is None:
+        outputs = plain(*inputs)
+    else:
+        outputs = _fast(inputs, plain=plain, single=jaxpr_as_fun(form))
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
 
@@ -56,14 +59,6 @@ def _is_available() -> bool:
     """With several devices, XLA may put transfers between them into the call."""
     is_alone = jax.default_backend() == "cpu" and jax.device_count() <= _MOST_DEVICES
     return is_alone and jax.__version_info__ < _FIRST_UNTRIED_JAX
-
-
-def _vouched(
-    function: _Function, inputs: Sequence[Array | jax.ShapeDtypeStruct]
-) -> _Function | None:
-    """The function, for inputs like these, in a form that can be one kernel; if there is one."""
-    form = kernel_form(jax.make_jaxpr(function)(*inputs))
-    return None if form is None else jaxpr_as_fun(form)
 
 
 def _marked(function: _Function, *inputs: Array) -> list[Array]:
@@ -125,52 +120,55 @@ def _batched_alike_jvp(primals: tuple, tangents: tuple) -> tuple[list[Array], li
     return _batched_alike(*primals), tangents[0]
 
 
-def _ensemble(plain: _Function, size: int, are_batched: list[bool]) -> _Function:
+def _ensemble(plain: _Function, size: int, are_batched: Sequence[bool]) -> _Function:
     """`vmap`, in small groups: a member that takes many steps then holds up only its own."""
 
-    def mapped(function: _Function, flags: list[bool], size: int) -> _Function:
-        return jax.vmap(function, [0 if flag else None for flag in flags], axis_size=size)
+    def mapped(size: int) -> _Function:
+        if size == 1:  # `vmap` would turn the update of a slice into a scatter, which is unfit
+            return functools.partial(_cores.in_turn, plain, are_batched)
+        return jax.vmap(plain, [0 if flag else None for flag in are_batched], axis_size=size)
 
     @custom_vmap
     def members(*inputs: Array) -> list[Array]:
-        is_shared = size >= _LARGE_BATCH and (os.cpu_count() or 1) > _CORES_OF_A_KERNEL
-        for lanes in (count for count in _LANES if count <= size and not is_shared):
-            together = mapped(plain, are_batched, lanes) if lanes > 1 else plain
-            lead = (lanes,) if lanes > 1 else ()
+        for lanes in (count for count in _LANES if count <= size):
             shapes = [
-                jax.ShapeDtypeStruct(lead + x.shape[1:], x.dtype) if is_batched else x
+                jax.ShapeDtypeStruct((lanes, *x.shape[1:]), x.dtype) if is_batched else x
                 for x, is_batched in zip(inputs, are_batched, strict=True)
             ]
-            if (group := _vouched(together, shapes)) is not None:
-                return _in_groups(group, lead, size, are_batched, inputs)
-        return mapped(plain, are_batched, size)(*inputs)
+            if (group := kernel_form(jax.make_jaxpr(mapped(lanes))(*shapes))) is not None:
+                return _in_groups(with_members_last(group), lanes, size, are_batched, inputs)
+        return mapped(size)(*inputs)
 
     @members.def_vmap
     def nested(outer: int, flags: list[bool], *inputs: Array) -> tuple[list[Array], list[bool]]:
-        outputs = mapped(mapped(plain, are_batched, size), flags, outer)(*inputs)
-        return outputs, [True] * len(outputs)
+        def flat(x: Array, has_outer: bool, has_inner: bool) -> Array:
+            if not (has_outer or has_inner):
+                return x
+            x = x if has_outer else x[None]
+            x = x if has_inner else x[:, None]
+            return jnp.broadcast_to(x, (outer, size, *x.shape[2:])).reshape(total, *x.shape[2:])
+
+        total, either = outer * size, list(map(operator.or_, flags, are_batched))
+        outputs = _ensemble(plain, total, either)(*map(flat, inputs, flags, are_batched))
+        return [x.reshape(outer, size, *x.shape[1:]) for x in outputs], [True] * len(outputs)
 
     return members
 
 
 def _in_groups(
-    group: _Function,
-    lanes: tuple[int, ...],
-    size: int,
-    are_batched: list[bool],
-    inputs: Sequence[Array],
+    group: _Function, lanes: int, size: int, are_batched: Sequence[bool], inputs: Sequence[Array]
 ) -> list[Array]:
-    """A loop over the groups. Copies of the last member fill the last of them."""
-    layout = (math.ceil(size / math.prod(lanes)), *lanes)
+    """Each core loops over the groups of one share at a time. Copies fill the last share."""
+    groups = math.ceil(size / lanes)
+    is_shared = size >= _LEAST_SHARED and _cores.CORES > 1
+    length = math.ceil(groups / (_SHARES_OF_A_CORE * _cores.CORES)) if is_shared else groups
+    layout = (math.ceil(groups / length), length, lanes)[0 if is_shared else 1 :]
     members = jnp.minimum(jnp.arange(math.prod(layout)), size - 1).reshape(layout)
 
-    def each(*inputs: Array) -> list[Array]:
-        def one(k: Array) -> list[Array]:
-            pairs = zip(inputs, are_batched, strict=True)
-            return group(*(x[k] if is_batched else x for x, is_batched in pairs))
-
-        return lax.map(one, jnp.arange(layout[0]))
+    def share(*inputs: Array) -> list[Array]:
+        return _marked(functools.partial(_cores.in_turn, group, are_batched), *inputs)
 
     pairs = zip(inputs, are_batched, strict=True)
-    results = _marked(each, *(x[members] if is_batched else x for x, is_batched in pairs))
+    inputs = [x[members] if is_batched else x for x, is_batched in pairs]
+    results = _cores.on_all_cores(share, are_batched, *inputs) if is_shared else share(*inputs)
     return [x.reshape(members.size, *x.shape[len(layout) :])[:size] for x in results]
