@@ -145,9 +145,9 @@ def print_races():
             contenders["wisdom-holman8"] = ours(race, made["wisdom-holman8"], "steps")
         else:
             contenders["verlet8-variable"] = ours(race, made["verlet8-variable"], "rtol")
-            gauss = hf.solvers.GaussLegendre(stages=8, newton=False)
+            gauss = hf.solvers.GaussLegendre(stages=12, newton=False)
             variable = hf.solvers.VariableSteps(gauss, made["verlet8-variable"].timescale)
-            contenders["gauss16-variable"] = ours(race, variable, "rtol")
+            contenders["gauss24-variable"] = ours(race, variable, "rtol")
         found = {name: cheapest(race, runs) for name, runs in contenders.items()}
         best = min(result[2] for result in found.values() if result)
         found |= {"IAS15": cheapest(race, ias15(race)), "heyoka": cheapest(race, taylor(race))}
