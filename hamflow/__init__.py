@@ -13,7 +13,15 @@ if TYPE_CHECKING:
     from . import estimators, io, kernels, losses, mean_field, plot, problems, solvers, studies
     from ._environment import show_versions
     from ._fitting import FitResult, Model, fit
-    from ._flows import Chain, ControlledFlow, FeatureMap, GeodesicFlow, LayerFlow, align
+    from ._flows import (
+        Chain,
+        ControlledFlow,
+        FeatureMap,
+        GeodesicFlow,
+        LayerFlow,
+        align,
+        trainable,
+    )
     from ._hamiltonians import Hamiltonian, KernelHamiltonian
     from ._integration import Event, Path, sample_flow, sample_prior, shoot, shoot_layers
     from ._registration import Registration, register, resample
@@ -53,6 +61,7 @@ __all__ = [
     "show_versions",
     "solvers",
     "studies",
+    "trainable",
 ]
 
 _HOMES = {
@@ -77,6 +86,7 @@ _HOMES = {
     "shoot": "_integration",
     "shoot_layers": "_integration",
     "show_versions": "_environment",
+    "trainable": "_flows",
 }
 
 if not TYPE_CHECKING:

@@ -1,5 +1,6 @@
 """Open a saved model, and say what is in it. This imports JAX."""
 
+import math
 from pathlib import Path
 
 from .. import kernels
@@ -57,7 +58,7 @@ def _facts_of_flow(flow: KernelFlow) -> dict[str, object]:
         "kernel": " + ".join(type(part).__name__ for part in parts),
         "widths": [float(part.width) for part in parts if isinstance(part, _KernelWithWidth)],
         "nugget": float(flow.H.nugget),
-        "dim": flow.points[0].size,
+        "dim": math.prod(flow.points.shape[1:]),
         "control_points": count_control_points(flow),
         "steps": None if isinstance(flow, LayerFlow) else flow.steps,
         "layers": None if isinstance(flow, ControlledFlow) else flow.layers,

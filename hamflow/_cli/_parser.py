@@ -156,7 +156,10 @@ def _train(commands: Commands) -> None:
         help="a number, 'continuous', or 0 for the head alone (default: 4)",
     )
     add("--nu", type=price, help="the price of the flow (default: 0.01)")
-    add("--loss", choices=["ridge", "hinge", "recovery"], help="default: ridge")
+    add("--loss", choices=["ridge", "log", "hinge", "recovery"], help="default: ridge")
+    add("--sample-weight", metavar="COLUMN", help="the column that weighs each row")
+    add("--batch-size", type=count, metavar="N", help="take Adam's steps on so many rows each")
+    add("--epochs", type=count, metavar="N", help="passes of those (default: 15, or more if small)")
     for flag, whose in [("", "the flow's"), ("head-", "the head's")]:
         add(
             f"--{flag}kernel",
@@ -183,6 +186,7 @@ def _predict(commands: Commands) -> None:
     add("model", type=Path, metavar="MODEL", help="from train")
     add("table", type=Path, metavar="TABLE", help="with the model's input columns, in any order")
     add("--std", action="store_true", help="add the error bound of each prediction")
+    add("--probabilities", action="store_true", help="add each class's, after train --loss log")
     add("--out", type=Path, metavar="FILE", help="a .csv for the predictions")
     add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg")
     add_dialect(add)

@@ -40,13 +40,16 @@ def run(args: argparse.Namespace) -> None:
     if args.plot is not None and y is None and x.shape[1] > 2:
         raise ValueError("--plot needs the target's column, for a model of over two inputs.")
     report = {"predictions": trained.predict(x)}
+    header = list(map(str, trained.targets or [])) or [
+        f"y{k + 1}" for k in range(report["predictions"].size // len(x))
+    ]
     if args.std:
         report["std"] = trained.std(x)
+        header += [f"{name}_std" for name in header]
+    if args.probabilities:
+        report["probabilities"] = np.exp(trained.log_probabilities(x))
+        header += [f"p({label})" for label in np.asarray(trained.classes)]
     columns = [column for values in report.values() for column in values.reshape(len(x), -1).T]
-    names = list(map(str, trained.targets or [])) or [
-        f"y{k + 1}" for k in range(len(columns) // len(report))
-    ]
-    header = names + [f"{name}_std" for name in names if args.std]
     rows = list(zip(*(column.tolist() for column in columns), strict=True))
     scores = {} if y is None else trained.quality(report["predictions"], y)
     for name, score in scores.items():
@@ -54,7 +57,8 @@ def run(args: argparse.Namespace) -> None:
 
     def show(*, is_saved: bool = False) -> None:
         if args.json:
-            _output.print_json(report | scores)
+            classes = {"classes": trained.classes} if args.probabilities else {}
+            _output.print_json(report | classes | scores)
         elif not is_saved:
             print(_output.as_csv(header, rows), end="")
 

@@ -16,9 +16,7 @@ from ._output import say
 if TYPE_CHECKING:
     from .. import KernelHamiltonian, losses
 
-    StudyTask = tuple[
-        KernelHamiltonian, np.ndarray, losses.Ridge | losses.OptimalRecovery | losses.Hinge
-    ]
+    StudyTask = tuple[KernelHamiltonian, np.ndarray, losses.AbstractHeadLoss]
 
 _MOST_CLASSES = 10  # up to which whole numbers are taken for classes
 
@@ -29,21 +27,24 @@ class Samples(NamedTuple):
     columns: list[str] | list[int]  # names, or positions if there is no header
     targets: list[str] | list[int]
     classify: bool
+    weights: np.ndarray | None = None
 
 
 def open_table(path: Path, args: argparse.Namespace) -> Records:
     return read_records(path, header=args.header, delimiter=args.delimiter, decimal=args.decimal)
 
 
-def read(path: Path, args: argparse.Namespace) -> Samples:
+def read(path: Path, args: argparse.Namespace, *, weigh_by: str | None = None) -> Samples:
     table = open_table(path, args)
     targets = _named(table, args.target, "--target")
     if not targets:
         raise ValueError(f"Say which column to predict with --target: {some(table.names, 20)}.")
-    left_out = targets + _named(table, args.ignore, "--ignore")
+    weighing = [] if weigh_by is None else [table.find(weigh_by, "--sample-weight")]
+    left_out = targets + _named(table, args.ignore, "--ignore") + weighing
     columns = _named(table, args.inputs, "--inputs")
     if both := [name for name in columns if name in left_out]:
-        raise ValueError(f"The column {both[0]!r} is in --inputs, and in --target or --ignore too.")
+        others = "--sample-weight" if both[0] in weighing else "--target or --ignore"
+        raise ValueError(f"The column {both[0]!r} is in --inputs, and in {others} too.")
     if not columns:
         columns = [name for name in table.names if name not in left_out]
         for test, reason in [(table.is_empty, "is empty"), (table.is_index, "labels the rows")]:
@@ -59,9 +60,10 @@ def read(path: Path, args: argparse.Namespace) -> Samples:
     if len(x) < 2:
         raise ValueError(f"{path} has one row, and nothing can be learned from it. Give more.")
     y = y[:, 0] if y.shape[1:] == (1,) else y
+    weights = table.numbers(weighing)[:, 0] if weighing else None
     if table.named:
-        return Samples(x, y, columns, targets, classify)
-    return Samples(x, y, list(map(int, columns)), list(map(int, targets)), classify)
+        return Samples(x, y, columns, targets, classify, weights)
+    return Samples(x, y, list(map(int, columns)), list(map(int, targets)), classify, weights)
 
 
 def task_for_study(args: argparse.Namespace, path: Path | None) -> "StudyTask | tuple[()]":

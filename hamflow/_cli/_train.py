@@ -18,19 +18,28 @@ if TYPE_CHECKING:
 def run(args: argparse.Namespace) -> int:
     _output.check_destination(args.out, "--out", suffixes=[".npz"])
     _output.check_destination(args.plot, "--plot", suffixes=PICTURES)
-    samples = _samples.read(args.table, args)
+    samples = _samples.read(args.table, args, weigh_by=args.sample_weight)
     dtype = _runtime.start(float32=args.float32)
     from .._serialization import require_savable
     from .._supervised import train, untrained
+    from ..losses import checked_weights
 
-    x, y = samples.x, samples.y
+    x, y, weights = samples.x, samples.y, samples.weights
+    if weights is not None:
+        weights = checked_weights(f"The column {args.sample_weight!r}", weights, len(x))
     if args.out is not None:
         blank = untrained(x, y, _settings(args), classify=samples.classify, dtype=dtype)
         require_savable(args.out, blank)
     with _interrupts.keeping_the_best() as evaluated:
         with _bars.for_fit("training", evaluated) as show:
             trained = train(
-                x, y, _settings(args), classify=samples.classify, dtype=dtype, callback=show
+                x,
+                y,
+                _settings(args),
+                classify=samples.classify,
+                dtype=dtype,
+                weights=weights,
+                callback=show,
             )
         trained = dataclasses.replace(trained, columns=samples.columns, targets=samples.targets)
         if args.out is None:
@@ -54,6 +63,7 @@ def _print(args: argparse.Namespace, trained: "Trained", samples: _samples.Sampl
         "classes": trained.classes,
         "objective": trained.objective,
         "energy": trained.energy,
+        "stationarity": trained.stationarity,
         "evaluations": trained.evaluations,
         "converged": trained.status == "converged",
         "status": trained.status,

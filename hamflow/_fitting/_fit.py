@@ -2,26 +2,29 @@
 
 import functools
 import numbers
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from .. import _checks
-from .._flows import AbstractFlow, Fittable
+from .._flows import AbstractFlow, CompactFlow, Fittable, GeodesicFlow
 from .._spelling import option
 from ..losses import Loss, as_loss
-from . import _lbfgs, _levenberg_marquardt
+from . import _lbfgs, _levenberg_marquardt, _momenta
 from ._flow_problem import FlowProblem
 from ._objective import Callback, Objective
+from ._polish import polished
 from ._problem import FitProblem
-from ._result import FitResult, Flow
-from ._search import Optimizer, minimise
+from ._result import FitResult, Flow, stationarity_of_weights
+from ._search import Minimum, Optimizer, minimise
 
 if TYPE_CHECKING:
     import optax
+
+_UNCHOSEN = _checks.Name("lbfgs")  # as opposed to the same word from the caller
 
 
 def fit(
@@ -29,12 +32,15 @@ def fit(
     loss: Loss,
     *,
     nu: float | Sequence[float],
-    optimizer: "str | optax.GradientTransformation" = "lbfgs",
+    optimizer: "str | optax.GradientTransformation" = _UNCHOSEN,
     max_evaluations: int = 1000,
     tol: float | None = None,
     restarts: int = 0,
     seed: int = 0,
     callback: Callback | None = None,
+    batch_size: int | None = None,
+    epochs: int | None = None,
+    polish: bool | None = None,
 ) -> FitResult[Flow]:
     """Minimise J = ν E/2 + loss(end points) over the flow's parameters, starting from its own.
 
@@ -52,8 +58,15 @@ def fit(
         max_evaluations: The most evaluations of J and its gradient from each start.
         tol: 1e-6 by default, or 1e-4 in float32.
         restarts: Further starts, at random about the first. The lowest J wins.
-        seed: The seed of those starts.
+        seed: The seed of those starts, and of the order of mini-batches.
         callback: Called with the number of evaluations and the least J, after each evaluation.
+        batch_size: Take each step on so many of the points, by Adam or an optax optimiser. The flow
+            and the head need features. An epoch counts as one evaluation, and the fitted flow has
+            only its weights.
+        epochs: The passes of mini-batches over the points. The default is 5,000 steps' worth, but
+            at least 15, within `max_evaluations`.
+        polish: Whether a `GeodesicFlow` ends with the adjoint's momenta, which make the same
+            deformation. By default it does if its points have up to 1,000 coordinates.
 
     Raises:
         SolveError: If the flow or the loss is not finite at the start.
@@ -66,6 +79,30 @@ def fit(
         >>> print(result.converged, result.points.round(4))
         True [[0.5]]
     """
+    if polish not in (None, False, True):
+        raise ValueError(f"polish must be True, False or None, not {polish!r}.")
+    if batch_size is not None:
+        if restarts or polish:
+            name = option("restarts" if restarts else "polish")
+            raise ValueError(f"{option('batch_size')} does not go with {name}. Leave one out.")
+        from ._by_batches import as_result, fit_by_batches  # which imports optax, slowly
+
+        problem = _checked_problem(flow, loss, nu)
+        found = fit_by_batches(
+            flow,
+            flow.points,
+            problem.loss,
+            nu=problem.nu,
+            batch_size=batch_size,
+            epochs=epochs,
+            most_epochs=_checks.count("max_evaluations", max_evaluations),
+            optimizer=None if optimizer is _UNCHOSEN else optimizer,
+            tol=_checked_tol(tol, flow),
+            rng=np.random.default_rng(checked_seed(seed)),
+            callback=callback,
+        )
+        return cast(FitResult[Flow], as_result(found))
+    refuse_lone_epochs(epochs)
     result = fit_quietly(
         flow,
         loss,
@@ -77,7 +114,13 @@ def fit(
         seed=seed,
         callback=callback,
     )
-    if not result.converged:
+    has_failed = not result.converged
+    if isinstance(flow, GeodesicFlow) and result.converged and polish is not False:
+        shot = cast(FitResult[GeodesicFlow], result)
+        shooting, tol = _checked_problem(shot.flow, loss, nu), _checked_tol(tol, flow)
+        shot, has_failed = polished(shot, shooting, tol=tol, is_asked=bool(polish))
+        result = cast(FitResult[Flow], shot)
+    if has_failed:
         _checks.warn(result.message)
     Fittable(result.flow).warn_after_fitting()
     return result
@@ -97,9 +140,7 @@ def fit_quietly(
 ) -> FitResult[Flow]:
     """`fit`, with no warning that it has not converged or that its layers fold."""
     problem = _checked_problem(flow, loss, nu)
-    if tol is None:
-        tol = 1e-6 if flow.points.dtype == "float64" else 1e-4
-    tol = _checks.not_negative("tol", tol)
+    tol = _checked_tol(tol, flow)
     budget = _checks.count("max_evaluations", max_evaluations)
     rng = np.random.default_rng(checked_seed(seed))
     restarts = _checks.count("restarts", restarts, least=0)
@@ -118,7 +159,33 @@ def fit_quietly(
         history=np.array(objective.history),
         _loss=problem.loss,
         _objective_at_rest=best.objective_at_rest,
+        _stationarity=_stationarity(best),
     )
+
+
+def _stationarity(best: Minimum[FlowProblem]) -> Callable[[], float | None] | float | None:
+    """By shooting it takes another shot, which is put off until it is asked for."""
+    if isinstance(best.problem.flow, GeodesicFlow):
+        return functools.partial(_momenta.stationarity, best.problem)
+    if not np.all(best.problem.nu > 0):
+        return None
+    cost = float(best.evaluation.objective) - float(best.evaluation.loss)
+    return stationarity_of_weights(best.steepness, cost)
+
+
+def refuse_lone_epochs(epochs: int | None) -> None:
+    """For a fit without mini-batches."""
+    if epochs is not None:
+        raise ValueError(
+            f"{option('epochs')} counts passes of mini-batches. Give {option('batch_size')} too, "
+            f"or bound the fit by {option('max_evaluations')}."
+        )
+
+
+def _checked_tol(tol: float | None, flow: AbstractFlow) -> float:
+    if tol is None:
+        return 1e-6 if flow.points.dtype == "float64" else 1e-4
+    return _checks.not_negative("tol", tol)
 
 
 def checked_seed(seed: int) -> int:
@@ -134,6 +201,8 @@ def _checked_problem(flow: Flow, loss: Loss, nu: float | Sequence[float]) -> Flo
     if not isinstance(flow, AbstractFlow):
         raise ValueError(f"fit needs a flow, such as hf.GeodesicFlow, not a {type(flow).__name__}.")
     dtype = flow.points.dtype
+    if not isinstance(flow, CompactFlow):  # which has its own refusal
+        Fittable(flow).require_points("A fit")
     loss = _checks.cast(as_loss(loss), dtype)
     inputs = jax.tree.leaves(
         (flow, loss, nu, jnp.zeros(()))
@@ -168,10 +237,8 @@ def _choose(optimizer: "str | optax.GradientTransformation", problem: FitProblem
 
     from . import _optax
 
-    if isinstance(optimizer, optax.MultiSteps):
-        optimizer = optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)
-    if isinstance(optimizer, optax.GradientTransformation):
-        return functools.partial(_optax.iterate, optimizer)
+    if isinstance(optimizer, optax.GradientTransformation | optax.MultiSteps):
+        return functools.partial(_optax.iterate, _optax.plain(optimizer))
     raise ValueError(
         f"Unknown optimizer {optimizer!r}. Give 'lbfgs', 'levenberg-marquardt', or an optax "
         "optimiser such as optax.adam(0.01)."

@@ -35,7 +35,10 @@ class FlowProblem(FitProblem, Generic[Flow]):
         return self._with_flow(Fittable(self.flow).with_parameters(parameters).flow)
 
     def evaluate(self) -> Evaluation:
-        end, energy = Fittable(self.flow).run()
+        return self.evaluation_of(*Fittable(self.flow).run())
+
+    def evaluation_of(self, end: Points, energy: Array) -> Evaluation:
+        """J and its parts, from what the flow's `run` gives."""
         cost, misfit = self._cost(energy), losses.value_of(self.loss, end)
         size = cost + jnp.abs(misfit) + losses.cancellation(self.loss, end)
         noise = 16 * jnp.finfo(end.dtype).eps * size

@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import PRNGKeyArray
 
 from .. import _checks
 from .._flows import AbstractFlow, AbstractKernelFlow, FeatureMap
@@ -41,9 +42,12 @@ class Model(eqx.Module):
         if not (isinstance(self.flow, AbstractFlow | None) and isinstance(self.head, Head)):
             raise ValueError("Model needs a flow or None, and a head such as loss.head(points).")
 
-    def __call__(self, points: PointsLike) -> Array:
-        """The predictions at any points."""
-        return self.head(self._warp(points))
+    def __call__(self, points: PointsLike, *, key: PRNGKeyArray | None = None) -> Array:
+        """The predictions at any points, or at one. `key` is ignored."""
+        (z,) = _checks.real_arrays(points=as_points(points))
+        if z.shape == (self.flow or self.head).points.shape[1:]:
+            return self(z[None])[0]
+        return self.head(self._warp(z))
 
     @property
     def kernel(self) -> AbstractKernel:

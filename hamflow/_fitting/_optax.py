@@ -16,6 +16,15 @@ from ._recent import RecentlyCompiled
 _HALVINGS = 30
 
 
+def plain(
+    optimizer: optax.GradientTransformation | optax.MultiSteps,
+) -> optax.GradientTransformation:
+    """As a pair of functions, which compiled code can take."""
+    if isinstance(optimizer, optax.MultiSteps):
+        return optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)
+    return optimizer
+
+
 @RecentlyCompiled
 def _update(
     optimizer: optax.GradientTransformation,

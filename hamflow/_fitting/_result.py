@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Generic, Literal, TypeVar
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from .._flows import AbstractFlow
 from .._spelling import option
 from .._types import Points
-from ..losses import AbstractLoss, head_of
+from ..losses import AbstractLoss, Head, head_of
 from ._model import Model
 
 Flow = TypeVar("Flow", bound=AbstractFlow)
@@ -25,6 +26,10 @@ _MESSAGES: dict[Status, str] = {
     "another objective. Take more steps, or use a larger nu or a wider kernel.",
     "interrupted": "The fit was interrupted, and holds the best point so far.",
 }
+_OUT_OF_EPOCHS = (
+    "The fit had not converged when its epochs ran out. Raise {epochs}, loosen {tol}, or go on "
+    "from it without {batch_size}."
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,7 +44,7 @@ class FitResult(Generic[Flow]):
         loss: The loss at `points`.
         status: "converged", "max_evaluations", "stalled", "inaccurate" or "interrupted".
         history: The least objective so far after each evaluation. It can rise where the search
-            moves to finer steps or to another start.
+            moves to finer steps or to another start. With mini-batches, it is each epoch's mean.
     """
 
     flow: Flow = dataclasses.field(repr=False)
@@ -51,15 +56,30 @@ class FitResult(Generic[Flow]):
     history: np.ndarray = dataclasses.field(repr=False)
     _loss: AbstractLoss | None = dataclasses.field(default=None, repr=False)
     _objective_at_rest: float = dataclasses.field(default=np.nan, repr=False)
+    _stationarity: Callable[[], float | None] | float | None = dataclasses.field(
+        default=None, repr=False
+    )
+    _head: Head | None = dataclasses.field(default=None, repr=False)  # from mini-batches
+    _remark: str = dataclasses.field(default="", repr=False)
+
+    @functools.cached_property
+    def stationarity(self) -> float | None:
+        """How far the flow is from the Hamiltonian system of a minimum, where 1 is far.
+
+        By shooting it is |ν p(1) + ∂loss/∂q(1)| / |ν p(1)|. The momenta of a flow of weights meet
+        that by their making, so there it is the distance of the weights from those that the momenta
+        make, over their length. It is None with control points, for ν = 0, and if nothing moves.
+        """
+        return self._stationarity() if callable(self._stationarity) else self._stationarity
 
     @functools.cached_property
     def model(self) -> Model:
         """The flow composed with the head that its loss has fitted: what predicts."""
-        head = None if self._loss is None else head_of(self._loss, self.points)
+        head = self._head if self._loss is None else head_of(self._loss, self.points)
         if head is None:
             raise ValueError(
-                "Only a loss with one head gives a model: Ridge, OptimalRecovery or Hinge. "
-                "The deformation is result.flow."
+                "Only a loss with one head gives a model: Ridge, OptimalRecovery, Hinge or "
+                "CrossEntropy. The deformation is result.flow."
             )
         return Model(self.flow, head)
 
@@ -75,9 +95,19 @@ class FitResult(Generic[Flow]):
     @property
     def message(self) -> str:
         """The status in words, with a remedy."""
-        return _MESSAGES[self.status].format(
-            max_evaluations=option("max_evaluations"), tol=option("tol")
-        )
+        return f"{in_words(self.status, by_epochs=self._head is not None)} {self._remark}".strip()
+
+
+def in_words(status: Status, *, by_epochs: bool) -> str:
+    """What a status means, and the remedy."""
+    names = "max_evaluations", "tol", "epochs", "batch_size"
+    text = _OUT_OF_EPOCHS if by_epochs and status == "max_evaluations" else _MESSAGES[status]
+    return text.format(**{name: option(name) for name in names})
+
+
+def stationarity_of_weights(steepness: float, cost: float) -> float | None:
+    """From the gradient's squared length in the flow's metric, and ν E/2."""
+    return max(steepness / (2 * cost), 0) ** 0.5 if cost > 0 else None
 
 
 def objective_at_rest(result: FitResult[Flow]) -> float:

@@ -36,6 +36,7 @@ class Minimum(NamedTuple, Generic[Problem]):
         evaluation: That of `problem`.
         status: Why the search ended.
         objective_at_rest: J at the problem's `at_rest`.
+        steepness: The squared length of the last level's gradient, in the problem's metric.
     """
 
     problem: Problem
@@ -44,6 +45,7 @@ class Minimum(NamedTuple, Generic[Problem]):
     evaluation: Evaluation
     status: Status
     objective_at_rest: float
+    steepness: float
 
 
 def minimise(
@@ -236,4 +238,7 @@ class _Search(Generic[Problem]):
         problem = _flat.at(self.problem, point.x)
         searched = _flat.at(self.level.approximation, point.x)
         assert point.end is not None  # since its value is finite
-        return Minimum(problem, searched, point.end, found, status, self.objective_at_rest)
+        steepness = self.objective.steepness(point)
+        return Minimum(
+            problem, searched, point.end, found, status, self.objective_at_rest, steepness
+        )

@@ -4,11 +4,11 @@ Beside the public names, the other parts may use:
 
 - `AbstractFlow` and `AbstractKernelFlow`, as types.
 - `Fittable`, the side of a flow that an optimiser sees, with its `Level`s and its `Metric`.
-- `aligned`, `with_alignment` and `has_control_points`, for a `GeodesicFlow`; and `survey`, which
-  gives its path at `SURVEY_TIMES` and its folds from one shot, and `compile_survey`.
+- `aligned`, `with_alignment`, `end_state` and `has_control_points`, for a `GeodesicFlow`; and
+  `survey` and `compile_survey`, for its path at `SURVEY_TIMES` and its folds from one shot.
 - `weights_of`, `own_determinants` and `require_room_to_fit`, for flows that are given by their
   weights; and `without_points`, which makes a `CompactFlow` of one.
-- `radius`, the size of a set of points.
+- `radius`, the size of a set of points; and `step_size`, the scale of a kernel's weights.
 """
 
 from ._align import align as align
@@ -17,6 +17,7 @@ from ._base import AbstractFlow as AbstractFlow
 from ._base import AbstractKernelFlow as AbstractKernelFlow
 from ._base import Level as Level
 from ._base import Metric as Metric
+from ._base import step_size as step_size
 from ._chain import Chain as Chain
 from ._compact import CompactFlow as CompactFlow
 from ._compact import without_points as without_points
@@ -25,6 +26,7 @@ from ._feature_map import FeatureMap as FeatureMap
 from ._fittable import Fittable as Fittable
 from ._geodesic import GeodesicFlow as GeodesicFlow
 from ._geodesic import aligned as aligned
+from ._geodesic import end_state as end_state
 from ._geodesic import has_control_points as has_control_points
 from ._geodesic import with_alignment as with_alignment
 from ._layer import LayerFlow as LayerFlow
@@ -34,4 +36,5 @@ from ._survey import SURVEY_TIMES as SURVEY_TIMES
 from ._survey import Survey as Survey
 from ._survey import compile_survey as compile_survey
 from ._survey import survey as survey
+from ._trainable import trainable as trainable
 from ._weighted import weights_of as weights_of

@@ -2,9 +2,18 @@
 
 import abc
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Generic, NamedTuple, Self, TypeAlias, TypeVar
+from typing import (
+    TYPE_CHECKING,
+    Generic,
+    NamedTuple,
+    Self,
+    TypeAlias,
+    TypeVar,
+    cast,
+)
 
 import equinox as eqx
 import jax
@@ -12,7 +21,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Bool, PyTree
+from jaxtyping import Bool, PRNGKeyArray, PyTree
 
 from .. import _checks, kernels
 from .._errors import SolveError
@@ -30,8 +39,11 @@ SEARCH_STEPS = (5, 10, 20, 40, 80, 160)
 
 Exact = TypeVar("Exact", covariant=True)
 Result = TypeVar("Result")
+Flow = TypeVar("Flow", bound="AbstractFlow")
+Method = TypeVar("Method", bound=Callable[..., Array])
 
 _FOLD_PROBES = 1000
+_STEP_PROBES = 16
 
 
 class Level(NamedTuple, Generic[Exact]):
@@ -63,8 +75,18 @@ class AbstractFlow(eqx.Module):
         def points(self) -> Points: ...
 
     @abc.abstractmethod
-    def __call__(self, points: PointsLike) -> Points:
-        """Where it takes any points."""
+    def __call__(self, points: PointsLike, *, key: PRNGKeyArray | None = None) -> Points:
+        """Where it takes any points, or one. `key` is ignored, as by most of Equinox's layers."""
+
+    def with_points(self, points: PointsLike) -> Self:
+        """The same map on other points, whose images a loss then sees. It has no momenta yet.
+
+        Only a map that its weights give can change its points: one with features and no nugget.
+        """
+        require_weights_alone(self, "Giving a flow other points")
+        z = self._checked(points)
+        _checks.require_points("points", z, images=True)
+        return _checks.cast(self._without_points(), z.dtype)._with_points(z)
 
     @abc.abstractmethod
     def _parameters(self) -> Parameters: ...
@@ -98,6 +120,19 @@ class AbstractFlow(eqx.Module):
 
     def _with_points(self, points: Points) -> Self:
         return self._with_fields(points=points)
+
+    def _without_points(self) -> Self:
+        return self._with_points(self.points[:0])
+
+    def _need_for_points(self) -> str | None:
+        """Why the flow cannot do without its own points; or None if its weights are all of it."""
+        return (
+            f"a {type(self).__name__} has a momentum on each of its points. Use a LayerFlow or a "
+            "ControlledFlow"
+        )
+
+    def _step_sizes(self) -> Parameters:
+        raise NotImplementedError
 
     def _warn_before_fitting(self) -> None:
         return None
@@ -133,8 +168,10 @@ class AbstractKernelFlow(AbstractFlow):
     H: eqx.AbstractVar[KernelHamiltonian]
 
     @abc.abstractmethod
-    def __call__(self, points: PointsLike, t: ArrayLike = 1.0) -> Points:
-        """Where the flow has taken any points at time t."""
+    def __call__(
+        self, points: PointsLike, t: ArrayLike = 1.0, *, key: PRNGKeyArray | None = None
+    ) -> Points:
+        """Where the flow has taken any points, or one, at time t."""
 
     @abc.abstractmethod
     def inverse(self, points: PointsLike, t: ArrayLike = 1.0) -> Points:
@@ -162,6 +199,8 @@ class AbstractKernelFlow(AbstractFlow):
         A continuous flow has no folds unless it crushes volume below the solver's accuracy; a map
         of too few steps or layers can have them.
         """
+        if points is None:
+            require_own_points(self, "has_folds()")
         z = self._probes() if points is None else self._checked(points)
         return ~jnp.all(self._least_determinants(z) > 0)
 
@@ -181,6 +220,55 @@ class AbstractKernelFlow(AbstractFlow):
         low = self.points.min(axis=0, keepdims=True) - self._unit()
         high = self.points.max(axis=0, keepdims=True) + self._unit()
         return jnp.concatenate([self.points, low + spread * (high - low)])
+
+
+def pointwise(method: Method) -> Method:
+    """Let a flow's method of (N, …) points take one point too, and a flow without points use it."""
+
+    @functools.wraps(method)
+    def either(self: AbstractFlow, points: PointsLike, *rest: object, **options: object) -> Array:
+        (z,) = _checks.real_arrays(points=as_points(points))
+        is_one = z.shape == self.points.shape[1:]
+        z = self._checked(z[None] if is_one else z)
+        if not len(self.points):  # its solver and its unit of length need some
+            self = self._with_points(z if len(z) else jnp.ones((1, *z.shape[1:]), z.dtype))
+        result = method(self, z, *rest, **options)
+        return result[0] if is_one else result
+
+    return cast(Method, either)
+
+
+def rebuilt(kind: Callable[..., Flow], points: np.ndarray, **fields: object) -> Flow:
+    """A saved flow, which may have no points."""
+    if len(points):
+        return kind(points=points, **fields)
+    flow = kind(points=np.zeros((1, *points.shape[1:]), points.dtype), **fields)
+    require_weights_alone(flow, "Having no points")
+    return flow._without_points()
+
+
+def require_weights_alone(flow: AbstractFlow, what: str) -> None:
+    """Refuse a flow that is more than its weights."""
+    if (need := flow._need_for_points()) is not None:
+        raise ValueError(f"{what} needs a map that its weights alone give, but {need}.")
+
+
+def require_own_points(flow: AbstractFlow, what: str) -> None:
+    """Refuse a flow that was made with `dim`, or fitted by mini-batches."""
+    if not len(flow.points):
+        raise ValueError(
+            f"{what} needs the flow's points, and this flow has only its weights. Give it some "
+            "with flow.with_points(x)."
+        )
+
+
+def step_size(kernel: kernels.AbstractKernel, x: Points) -> Scalar:
+    """The change of every entry of α that can move a typical one of these points' images by 1."""
+    space, sample = kernels.feature_space(kernel), kernels.shaped_for(kernel, x[:_STEP_PROBES])
+    assert space is not None
+    features = jax.vmap(lambda x: space.project(x[None], jnp.ones_like(x[None]))[0])(sample)
+    size = jnp.sum(jnp.abs(features)) / len(sample)
+    return 1 / jnp.where(size > 0, size, 1)
 
 
 @eqx.filter_jit

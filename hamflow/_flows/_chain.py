@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import PRNGKeyArray
 
 from .. import _checks
 from .._saved import saved_as
@@ -75,7 +76,7 @@ class Chain(AbstractFlow):
         """The sum of the flows' energies."""
         return jnp.sum(explained(compiled_run, self)[1])
 
-    def __call__(self, points: PointsLike) -> Points:
+    def __call__(self, points: PointsLike, *, key: PRNGKeyArray | None = None) -> Points:
         """Where the blocks take any points."""
         first, *rest = self._connected()
         z = first(points)
@@ -139,6 +140,15 @@ class Chain(AbstractFlow):
 
     def _with_points(self, points: Points) -> "Chain":
         return self._with_blocks([self.blocks[0]._with_points(points), *self.blocks[1:]])
+
+    def _without_points(self) -> "Chain":
+        return self._with_blocks([block._without_points() for block in self.blocks])
+
+    def _need_for_points(self) -> str | None:
+        return next(filter(None, (block._need_for_points() for block in self.blocks)), None)
+
+    def _step_sizes(self) -> list[Parameters]:
+        return [block._step_sizes() for block in self._through()[0]]
 
     def _penalty(self) -> Scalar | float:
         return sum(block._penalty() for block in self.blocks)

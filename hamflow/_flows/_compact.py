@@ -4,6 +4,7 @@ from typing import NoReturn, final
 
 import numpy as np
 from jax.typing import ArrayLike
+from jaxtyping import PRNGKeyArray
 
 from .. import kernels
 from .._saved import saved_as
@@ -33,7 +34,9 @@ class CompactFlow(AbstractFlow):
 
     _network: AbstractFlow  # on one point, which stands in for all that it had
 
-    def __call__(self, points: PointsLike, t: ArrayLike = 1.0) -> Points:
+    def __call__(
+        self, points: PointsLike, t: ArrayLike = 1.0, *, key: PRNGKeyArray | None = None
+    ) -> Points:
         """Where it has taken any points at time t."""
         if isinstance(self._network, AbstractKernelFlow):
             return self._network(points, t)
@@ -51,6 +54,10 @@ class CompactFlow(AbstractFlow):
     def points(self) -> Points:
         """An array of no points, of the shape and the type that it takes."""
         return self._network.points[:0]
+
+    def with_points(self, points: PointsLike) -> AbstractFlow:  # type: ignore[override]
+        """The flow that was saved, without any nugget's slack, on these points."""
+        return self._network.with_points(points)
 
     def __getattr__(self, name: str) -> object:
         if name in _BY_WEIGHTS_ALONE:
@@ -70,7 +77,7 @@ class CompactFlow(AbstractFlow):
             f"start a chain. {_REMEDY}"
         )
 
-    _parameters = _with_parameters = _run = _metric = _random_change = _refuse
+    _parameters = _with_parameters = _run = _metric = _random_change = _need_for_points = _refuse
 
 
 def without_points(flow: AbstractFlow) -> CompactFlow | None:
@@ -93,6 +100,8 @@ def _has_weights(flow: AbstractFlow) -> bool:
 
 def _on_one_point(flow: AbstractFlow) -> AbstractFlow:
     network = flow.to_weights() if isinstance(flow, GeodesicFlow) else flow
+    if not len(network.points):
+        return network
     # The far corner of the points' box lies in any box that holds them, and gives a kernel the
     # length that they did, by which adaptive steps are chosen.
     x = np.asarray(network.points)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import PRNGKeyArray
 
 from .. import _checks
 from .._hamiltonians import KernelHamiltonian, momentum_scale
@@ -20,10 +21,10 @@ from .._saved import saved_as
 from .._shapes import PointsLike
 from .._types import Jacobians, PerPoint, Points, Scalar, Vectors
 from . import _legendre, _newton, _tangents
-from ._base import SEARCH_STEPS, Level
+from ._base import SEARCH_STEPS, Level, pointwise, rebuilt, require_own_points
 from ._controlled_system import Carried, ControlledSystem
 from ._layer import LayerFlow, saved_coefficients
-from ._weighted import AbstractWeightedFlow, weights_of
+from ._weighted import AbstractWeightedFlow, Dim, weights_of
 
 
 def checked_degree(degree: int) -> int:
@@ -44,6 +45,7 @@ def checked_degree(degree: int) -> int:
     "momenta",
     "steps",
     "adjoint",
+    rebuild=lambda **fields: rebuilt(ControlledFlow, **fields),
     overrides={"coefficients": saved_coefficients},
 )
 class ControlledFlow(AbstractWeightedFlow):
@@ -56,6 +58,7 @@ class ControlledFlow(AbstractWeightedFlow):
     Args:
         H: A `KernelHamiltonian`.
         points: The points whose images a loss sees.
+        dim: Their dimension in their place, as for `LayerFlow`.
         degree: That of the polynomials.
         alpha: (degree + 1, d, features). The default is zero.
         coefficients: (degree + 1, N, d). The default is zero.
@@ -78,8 +81,9 @@ class ControlledFlow(AbstractWeightedFlow):
     def __init__(
         self,
         H: KernelHamiltonian,
-        points: PointsLike,
+        points: PointsLike | None = None,
         *,
+        dim: Dim | None = None,
         degree: int = 7,
         alpha: ArrayLike | None = None,
         coefficients: ArrayLike | None = None,
@@ -88,7 +92,7 @@ class ControlledFlow(AbstractWeightedFlow):
         adjoint: str | diffrax.AbstractAdjoint | None = None,
     ) -> None:
         self.degree = checked_degree(degree)
-        self._set_fields(H, points, self.degree + 1, alpha, coefficients, momenta)
+        self._set_fields(H, points, dim, self.degree + 1, alpha, coefficients, momenta)
         if self.momenta is not None:
             _checks.require_momenta(self.points, self.momenta, ("points", "momenta"))
         self.steps = None if steps is None else _checks.count("steps", steps)
@@ -100,10 +104,14 @@ class ControlledFlow(AbstractWeightedFlow):
         choose_adjoint(adjoint, diffrax.Tsit5())
         self.adjoint = _checks.Name(adjoint) if isinstance(adjoint, str) else adjoint
 
-    def __call__(self, points: PointsLike, t: ArrayLike = 1.0) -> Points:
+    @pointwise
+    def __call__(
+        self, points: PointsLike, t: ArrayLike = 1.0, *, key: PRNGKeyArray | None = None
+    ) -> Points:
         """Where the flow has taken any points at a time t from 0 to 1."""
         return self._carry(self._checked(points), self._time(t))
 
+    @pointwise
     def inverse(self, points: PointsLike, t: ArrayLike = 1.0) -> Points:
         """The points that the flow takes to these at time t."""
         z, end = self._checked(points), self._time(t)
@@ -115,6 +123,7 @@ class ControlledFlow(AbstractWeightedFlow):
         x = _invert_steps(self, z, back.carried[-1], end)
         return _newton.require_inverted(x, f"{self.steps} steps", "Take more steps.")
 
+    @pointwise
     def jacobian_determinant(self, points: PointsLike, t: ArrayLike = 1.0) -> PerPoint:
         """det Dφ at each point: the factor by which volume changes there."""
         end = self._time(t)
@@ -124,6 +133,7 @@ class ControlledFlow(AbstractWeightedFlow):
 
     def shoot(self, **options: Unpack[ShotOptions]) -> Path:
         """The points' path, with `p` as None and ‖v‖²/2 as `hamiltonian`. Options are `shoot`'s."""
+        require_own_points(self, "shoot()")
         if (carry := options.get("carry")) is not None:
             options["carry"] = self._checked(carry)
         self._time(options.get("t1", 1.0))
@@ -148,7 +158,8 @@ class ControlledFlow(AbstractWeightedFlow):
         require_memory(count * each, f"Making {count:,} layers", "Take fewer.")
         basis = _legendre.basis((np.arange(count) + 0.5) / count, self.degree)
         weights = jax.tree.map(lambda w: _legendre.combine(basis, w), weights_of(self))
-        return LayerFlow(self.H, self.points, layers=count, **weights._asdict())
+        own = {"points": self.points} if len(self.points) else {"dim": self.points.shape[1:]}
+        return LayerFlow(self.H, **own, layers=count, **weights._asdict())
 
     def _integrate(
         self,
@@ -184,6 +195,8 @@ class ControlledFlow(AbstractWeightedFlow):
         return _tangents.points_and_jacobians(start, self._carry(start, t, "tangents"))
 
     def _run(self) -> tuple[Points, Scalar]:
+        if not len(self.points):
+            return self.points, self.energy
         path = self._integrate(save="end", throw=False)
         # The basis gives E exactly. Fixed steps must count the weights as they sample them, though,
         # or a fit would learn to hide speed at the times between.

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import PRNGKeyArray
 
 from .. import _checks, kernels
 from .._memory import require_memory
@@ -16,13 +17,17 @@ from .._shapes import PointsLike, as_points
 from .._types import Alpha, Points, Scalar
 from ..kernels import AbstractKernel
 from . import _kernel_metric
-from ._base import AbstractFlow, Metric, explained
+from ._base import AbstractFlow, Metric, explained, pointwise, rebuilt, step_size
 
 _SAMPLE = 256  # points by which the size of a random map's outputs is judged
 
 
 @final
-@saved_as("FeatureMap", "kernel", "points", "ridge", "alpha")
+@saved_as(
+    "FeatureMap",
+    *["kernel", "points", "ridge", "alpha"],
+    rebuild=lambda **fields: rebuilt(FeatureMap, **fields),
+)
 class FeatureMap(AbstractFlow):
     """f(x) = α φ(x), which may change the dimension, at a cost of ridge·‖α‖² in a fit.
 
@@ -79,8 +84,9 @@ class FeatureMap(AbstractFlow):
             raise ValueError(f"alpha must have the shape (outputs, {features}), not {a.shape}.")
         self.alpha = a
 
-    def __call__(self, points: PointsLike) -> Points:
-        """The map at any points."""
+    @pointwise
+    def __call__(self, points: PointsLike, *, key: PRNGKeyArray | None = None) -> Points:
+        """The map at any points, or at one."""
         return explained(_outputs, self.kernel, self._checked(points), self.alpha)
 
     def weights_and_biases(self) -> tuple[Array, Array]:
@@ -95,6 +101,13 @@ class FeatureMap(AbstractFlow):
 
     def _run(self) -> tuple[Points, Scalar]:
         return _outputs(self.kernel, self.points, self.alpha), jnp.zeros((), self.alpha.dtype)
+
+    def _need_for_points(self) -> None:
+        return None
+
+    def _step_sizes(self) -> Scalar:
+        size = jnp.sqrt(jnp.mean(self._run()[0] ** 2))
+        return jnp.where(size > 0, size, 1) * step_size(self.kernel, self.points)
 
     def _penalty(self) -> Scalar:
         return self.ridge * jnp.sum(self.alpha**2)

@@ -8,7 +8,14 @@ import numpy as np
 from jax import Array
 
 from .._types import Points, Scalar
-from ._base import AbstractFlow, Level, Metric, Parameters
+from ._base import (
+    AbstractFlow,
+    Level,
+    Metric,
+    Parameters,
+    require_own_points,
+    require_weights_alone,
+)
 from ._chain import Chain
 
 Flow = TypeVar("Flow", bound=AbstractFlow)
@@ -34,6 +41,22 @@ class Fittable(eqx.Module, Generic[Flow]):
     def with_points(self, points: Points) -> Self:
         """The same parameters for other starting points, as a chain gives them."""
         return Fittable(self.flow._with_points(points))
+
+    def without_points(self) -> Flow:
+        """The flow as its weights alone."""
+        return self.flow._without_points()
+
+    def require_weights_alone(self, what: str) -> None:
+        """Refuse a flow that cannot do without its points, in the name of `what`."""
+        require_weights_alone(self.flow, what)
+
+    def require_points(self, what: str) -> None:
+        """Refuse a flow that has none, likewise."""
+        require_own_points(self.flow, what)
+
+    def step_sizes(self) -> Parameters:
+        """For each array of weights, the change of all its entries that moves points by a unit."""
+        return self.flow._step_sizes()
 
     def run(self) -> tuple[Points, Array]:
         """Where the flow takes its points, NaN if it fails; and E, for each flow of a chain."""

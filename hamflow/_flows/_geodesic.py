@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Float
+from jaxtyping import Float, PRNGKeyArray
 
 from .. import _checks, kernels, solvers
 from .._hamiltonians import KernelHamiltonian, momentum_scale
@@ -19,7 +19,7 @@ from .._shapes import PointsLike, as_points
 from .._sums.tiling import matmul
 from .._types import PerPoint, Points, Scalar, Vectors
 from . import _kernel_metric
-from ._base import SEARCH_STEPS, AbstractKernelFlow, Level, Metric, require_hamiltonian
+from ._base import SEARCH_STEPS, AbstractKernelFlow, Level, Metric, pointwise, require_hamiltonian
 from ._controlled import ControlledFlow, checked_degree
 from ._layer import LayerFlow
 from ._shots import AbstractShot, ContinuousShot, LayeredShot, last_carried
@@ -130,10 +130,14 @@ class GeodesicFlow(AbstractKernelFlow):
         self.solver = _checks.Name(solver) if isinstance(solver, str) else solver
         self.alignment = None if alignment is None else _affine(alignment, x)
 
-    def __call__(self, points: PointsLike, t: ArrayLike = 1.0) -> Points:
-        """Where the flow has taken any points, of shape (M, d), at time t."""
+    @pointwise
+    def __call__(
+        self, points: PointsLike, t: ArrayLike = 1.0, *, key: PRNGKeyArray | None = None
+    ) -> Points:
+        """Where the flow has taken any points, of shape (M, d) or (d,), at time t."""
         return aligned(self, self._shot().move(self._checked(points), t))
 
+    @pointwise
     def inverse(self, points: PointsLike, t: ArrayLike = 1.0) -> Points:
         """The points that the flow takes to these at time t."""
         z = self._checked(points)
@@ -153,6 +157,7 @@ class GeodesicFlow(AbstractKernelFlow):
         """E = 2H, or with `layers` its mean over them."""
         return self._shot().energy()
 
+    @pointwise
     def jacobian_determinant(self, points: PointsLike, t: ArrayLike = 1.0) -> PerPoint:
         """det Dφ at each point: the factor by which volume changes there, alignment included."""
         determinants = self._shot().determinants(self._checked(points), t)
@@ -280,6 +285,12 @@ class GeodesicFlow(AbstractKernelFlow):
 def has_control_points(flow: GeodesicFlow) -> bool:
     """Whether the momenta sit apart from the flow's points, which are then only carried."""
     return flow._carries
+
+
+def end_state(flow: GeodesicFlow) -> tuple[Points, Vectors, Scalar]:
+    """The control points before any alignment, their last true momenta, and E; or NaN."""
+    path, energy = flow._shot().run(None)
+    return path.q[-1], path.p[-1] / momentum_scale(flow.H, flow.control_points), energy
 
 
 def aligned(flow: GeodesicFlow, z: Array) -> Array:

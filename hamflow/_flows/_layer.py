@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
-from jaxtyping import Float
+from jaxtyping import Float, PRNGKeyArray
 
 from .. import _checks, kernels
 from .._errors import SolveError
@@ -21,8 +21,10 @@ from .._shapes import PointsLike
 from .._spelling import option
 from .._types import PerPoint, Points, Scalar, Vectors
 from . import _newton
-from ._base import explained, finite
-from ._weighted import AbstractWeightedFlow, Weights, weights_of
+from ._base import explained, finite, pointwise, rebuilt, require_own_points
+from ._mechanics import Mechanics, mechanics_of
+from ._plain_weights import alpha_of
+from ._weighted import AbstractWeightedFlow, Dim, Weights, weights_of
 
 Step = Callable[[Points], Points]
 """The map of one layer."""
@@ -56,6 +58,7 @@ def require_room_to_fit(H: KernelHamiltonian, points: Points, layers: int) -> No
 @saved_as(
     "LayerFlow",
     *["H", "points", "layers", "alpha", "coefficients", "momenta"],
+    rebuild=lambda **fields: rebuilt(LayerFlow, **fields),
     overrides={"coefficients": saved_coefficients},
 )
 class LayerFlow(AbstractWeightedFlow):
@@ -67,6 +70,8 @@ class LayerFlow(AbstractWeightedFlow):
     Args:
         H: A `KernelHamiltonian`. With `mean_field`, coefficients and momenta are N times as large.
         points: The points whose images a loss sees.
+        dim: Their dimension, or an image's (H, W, C), in their place. The flow is then only its
+            weights, as a layer in a model of your own is. The kernel must have features.
         layers: L.
         alpha: (L, d, features), in the scale of velocities. The default is zero.
         coefficients: (L, N, d). The default is zero.
@@ -88,27 +93,52 @@ class LayerFlow(AbstractWeightedFlow):
     def __init__(
         self,
         H: KernelHamiltonian,
-        points: PointsLike,
+        points: PointsLike | None = None,
         *,
+        dim: Dim | None = None,
         layers: int = 8,
         alpha: ArrayLike | None = None,
         coefficients: ArrayLike | None = None,
         momenta: ArrayLike | None = None,
     ) -> None:
         self.layers = _checks.count("layers", layers)
-        self._set_fields(H, points, self.layers, alpha, coefficients, momenta)
+        self._set_fields(H, points, dim, self.layers, alpha, coefficients, momenta)
         if self.momenta is not None and self.momenta.shape != (self.layers, *self.points.shape):
             raise ValueError("momenta must have the shape (layers, N, d).")
 
-    def __call__(self, points: PointsLike, t: ArrayLike = 1.0) -> Points:
+    @classmethod
+    def from_weights_and_biases(
+        cls, H: KernelHamiltonian, weights: ArrayLike, biases: ArrayLike, *, dim: Dim | None = None
+    ) -> "LayerFlow":
+        """The flow, without points, whose layer s takes x to x + weights[s] a(x) + biases[s].
+
+        The shapes are those of `weights_and_biases`. Only images need `dim`.
+
+        Examples:
+            >>> H = hf.KernelHamiltonian(hf.kernels.Activation("relu"))
+            >>> print(hf.LayerFlow.from_weights_and_biases(H, [[[2.0]]], [[0.5]])([1.0]))
+            [3.5]
+        """
+        W, b = _checks.real_arrays(weights=weights, biases=biases)
+        if b.ndim != 2:
+            raise ValueError(f"biases must have the shape (layers, d), not {b.shape}.")
+        blank = _checks.cast(cls(H, dim=dim or b.shape[1], layers=len(b)), b.dtype)
+        return blank._with_parameters([alpha_of(blank, cls.weights_and_biases, W, b)])
+
+    @pointwise
+    def __call__(
+        self, points: PointsLike, t: ArrayLike = 1.0, *, key: PRNGKeyArray | None = None
+    ) -> Points:
         """Where the layers take any points by time t. Layer s acts from (s − 1)/L to s/L."""
         return finite(_move, self, self._checked(points), self._time(t), otherwise=_OVERFLOW)
 
+    @pointwise
     def inverse(self, points: PointsLike, t: ArrayLike = 1.0) -> Points:
         """The points that the layers take to these by time t."""
         x = explained(_move_back, self, self._checked(points), self._time(t))
         return _newton.require_inverted(x, f"{self.layers} layers", "Add layers.")
 
+    @pointwise
     def jacobian_determinant(self, points: PointsLike, t: ArrayLike = 1.0) -> PerPoint:
         """det Dφ at each point: the factor by which volume changes there."""
         z, end = self._checked(points), self._time(t)
@@ -116,6 +146,8 @@ class LayerFlow(AbstractWeightedFlow):
 
     def shoot(self, *, carry: PointsLike | None = None) -> Path:
         """The points after each layer, as `shoot_layers` gives them. `p` is None until fitted."""
+        if carry is None:
+            require_own_points(self, "shoot() without `carry`")
         z = None if carry is None else self._checked(carry)
         require_memory(
             (self.layers + 1) * (self.points.nbytes + (0 if z is None else z.nbytes)),
@@ -140,6 +172,30 @@ class LayerFlow(AbstractWeightedFlow):
                 "the points, with flow.coefficients."
             )
         return jax.vmap(lambda a: space.layer(a / self.layers, self.points))(self.alpha)
+
+    def mechanics(self, loss: Callable[[Points], ArrayLike], *, nu: ArrayLike) -> Mechanics:
+        """The network as a Hamiltonian system, however it was trained, under ν E/2 + loss.
+
+        Args:
+            loss: One of `hf.losses`, or any function of the images of the flow's points.
+            nu: ν, greater than zero.
+
+        Examples:
+            >>> H = hf.KernelHamiltonian(hf.kernels.Linear())
+            >>> flow = hf.LayerFlow(H, [[1.0]], layers=1, alpha=[[[0.5]]])  # takes 1 to 1.5
+            >>> found = flow.mechanics(hf.losses.Landmarks([[2.0]]), nu=2.0)
+            >>> print(found.momenta.ravel(), found.energies, found.stationarity)
+            [0.5] [0.25] 0.0
+        """
+        require_own_points(self, "mechanics()")
+        if not callable(loss):
+            raise ValueError(f"The loss must be a function of points, not a {type(loss).__name__}.")
+        end, before, energies = finite(_positions, self, otherwise=_OVERFLOW)
+        slope = jax.grad(lambda q: jnp.reshape(loss(q), ()))(end)
+        if _checks.has_failed(slope):
+            raise SolveError("The loss has no finite gradient at the end points. Smooth it there.")
+        price = _checks.positive("nu", nu).astype(end.dtype)
+        return mechanics_of(self, before, energies, -slope / price)
 
     def _positions(self, weights: Weights, q: Points) -> tuple[Points, Array, Array]:
         """The points at the end and before each layer, and each layer's ‖v‖²."""
@@ -200,6 +256,11 @@ class LayerFlow(AbstractWeightedFlow):
 
     def _warn_after_fitting(self) -> None:
         folds.warn(np.asarray(_checks.concrete(own_determinants(self))))
+
+
+@eqx.filter_jit
+def _positions(flow: LayerFlow) -> tuple[Points, Array, Array]:
+    return flow._positions(weights_of(flow), flow.points)
 
 
 @eqx.filter_jit

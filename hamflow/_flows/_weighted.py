@@ -24,9 +24,21 @@ from .._hamiltonians import KernelHamiltonian, momentum_scale
 from .._integration import Path
 from .._memory import require_memory
 from .._shapes import PointsLike, as_points
+from .._spelling import option
 from .._types import Points, Scalar, Vectors
 from . import _kernel_metric
-from ._base import AbstractKernelFlow, Metric, blockwise, compiled_run, require_hamiltonian
+from ._base import (
+    AbstractKernelFlow,
+    Metric,
+    blockwise,
+    compiled_run,
+    require_hamiltonian,
+    require_weights_alone,
+    step_size,
+)
+
+Dim = int | tuple[int, int, int]
+"""The dimension of a point, or the height, width and channels of an image."""
 
 
 def _may_have_nugget(H: KernelHamiltonian) -> bool:
@@ -87,7 +99,8 @@ class AbstractWeightedFlow(AbstractKernelFlow):
     def _set_fields(
         self,
         H: KernelHamiltonian,
-        points: PointsLike,
+        points: PointsLike | None,
+        dim: Dim | None,
         count: int,
         alpha: ArrayLike | None,
         coefficients: ArrayLike | None,
@@ -96,7 +109,10 @@ class AbstractWeightedFlow(AbstractKernelFlow):
         """For `__init__`, where the first axis of the weights has `count` entries."""
         require_hamiltonian(type(self).__name__, H)
         x, a, c, self.momenta = _checks.real_arrays(
-            points=as_points(points), alpha=alpha, coefficients=coefficients, momenta=momenta
+            points=_given_or_one(points, dim),
+            alpha=alpha,
+            coefficients=coefficients,
+            momenta=momenta,
         )
         kernels.require_points_for(H.kernel, "points", x)
         self.H, self.points = _checks.cast(H, x.dtype), x
@@ -113,6 +129,16 @@ class AbstractWeightedFlow(AbstractKernelFlow):
         else:
             self.alpha = _or_zeros("alpha", a, (count, x.shape[-1], features), x)
         self.coefficients = _or_zeros("coefficients", c, (count, *x.shape), x) if slack else None
+        if points is None:
+            require_weights_alone(self, "Giving `dim` in the place of points")
+            self.points = x[:0]
+
+    @property
+    def energy(self) -> Scalar:
+        """E = ∫‖v‖² dt, with the nugget's share."""
+        if len(self.points) or self.alpha is None:
+            return super().energy
+        return self._energy_share() * jnp.sum(self.alpha**2)
 
     def to_geodesic(self, *, tol: float = 1e-3) -> Any:
         """The `GeodesicFlow` that the first momenta make, once it is shown to be this flow.
@@ -126,7 +152,8 @@ class AbstractWeightedFlow(AbstractKernelFlow):
         """
         if self.momenta is None:
             raise ValueError(
-                "Only a minimum has momenta. Use the flow that hf.fit returns, for a nu above zero."
+                "Only a minimum has momenta. Use the flow that hf.fit returns, for a nu above zero "
+                "and no mini-batches; or for a network trained otherwise, flow.mechanics(...).flow."
             )
         geodesic = geodesic_of(self, self.momenta)
         missed = miss(geodesic, self.points, end_of(self))
@@ -154,6 +181,22 @@ class AbstractWeightedFlow(AbstractKernelFlow):
 
     def _depends_on_points(self) -> bool:
         return self.alpha is None
+
+    def _without_points(self) -> Self:
+        return self._with_fields(points=self.points[:0], momenta=None)
+
+    def _need_for_points(self) -> str | None:
+        if self.alpha is None:
+            return (
+                "the field of a kernel without features is a sum over the points. Give the flow a "
+                "kernel with features, such as Activation or RandomFourier"
+            )
+        if self.coefficients is not None:
+            return f"a nugget gives each point a slack of its own. Leave out {option('nugget')}"
+        return None
+
+    def _step_sizes(self) -> list[Array]:
+        return [self._unit() * step_size(self.H.kernel, self.points)]
 
     def _field_alone(self) -> tuple[Weights, Points]:
         """The least weights and own points that give the same field to other points."""
@@ -216,6 +259,16 @@ def _momenta_at_minimum(
     flow: AbstractWeightedFlow, loss: Callable[[Points], Scalar], nu: Array
 ) -> Array | None:
     return flow._with_end_momenta(flow, -jax.grad(loss)(flow._run()[0]) / nu).momenta
+
+
+def _given_or_one(points: PointsLike | None, dim: Dim | None) -> object:
+    """The points; or one of that dimension, to stand for them while the flow is made."""
+    if (points is None) == (dim is None):
+        raise ValueError("Give the flow either its points or their dimension, `dim`.")
+    if points is not None:
+        return as_points(points)
+    sides = dim if isinstance(dim, tuple | list) else (dim,)
+    return np.broadcast_to(0, (1, *(_checks.count("dim", side) for side in sides)))
 
 
 def _at_each_time(metric: Metric, gradients: Array) -> Array:

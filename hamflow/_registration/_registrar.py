@@ -216,6 +216,7 @@ class Registrar:
             loss=fitted.loss,
             status=fitted.status,
             history=fitted.history,
+            _stationarity=functools.partial(getattr, fitted, "stationarity"),
             source=term.source,
             target=target.given,
             residual=residual,

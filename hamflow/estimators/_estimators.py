@@ -20,13 +20,15 @@ from sklearn.base import (
     is_classifier,
 )
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from .._fitting import Model
 from .._flows import CompactFlow, ControlledFlow, LayerFlow
-from .._supervised import Settings, Trained, train
+from .._supervised import Settings, Trained, train, train_on
 from ..kernels import AbstractKernel
+from ..losses import checked_weights
 from ._base import HoldsTrained
 from ._columns import in_fitted_order, input_names, require_numbers, target_names
 from ._kernel_parameters import parameters_of, with_parameters
@@ -48,6 +50,9 @@ def _initial_momenta(model: Model) -> Float[Array | np.ndarray, "n d"] | None:
 
 
 class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    batch_size: int | None = None  # for pickles that lack these two
+    epochs: int | None = None
+
     def __init__(
         self,
         layers: int | None = 4,
@@ -66,6 +71,8 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
         optimizer: str | optax.GradientTransformation | optax.MultiSteps = "lbfgs",
         max_evaluations: int | None = None,
         tol: float = 1e-4,
+        batch_size: int | None = None,
+        epochs: int | None = None,
     ) -> None:
         """A residual network with weight decay, then a kernel head: ν E/2 + the mean loss.
 
@@ -87,11 +94,14 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
             head_kernel: The head's kernel, in the place of the random features.
             nugget: Lets each training row stray from the flow: its kernel Γ becomes Γ + N·nugget·I.
             head_nugget: The same for the head.
-            loss: "ridge", "recovery" (optimal recovery) or, for classes, "hinge".
-            optimizer: As in `hf.fit`.
+            loss: "ridge", "recovery" (optimal recovery) or, for classes, "hinge" or "log".
+            optimizer: As in `hf.fit`. With mini-batches the default stands for Adam.
             max_evaluations: By default 2,000, or for a large problem as many as take 4e12
                 operations, but at least 50.
             tol: As in `hf.fit`.
+            batch_size: Take each step on so many rows. The kernels need features and no nuggets.
+            epochs: The passes of mini-batches. The default is 5,000 steps' worth within the same
+                4e12 operations, but at least 15.
         """
         self.layers = layers
         self.activation = activation
@@ -108,6 +118,8 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
         self.optimizer = optimizer
         self.max_evaluations = max_evaluations
         self.tol = tol
+        self.batch_size = batch_size
+        self.epochs = epochs
 
     def get_params(self, deep: bool = True) -> dict[str, object]:
         """The parameters; if `deep`, with those of the kernels, such as `kernel__width`."""
@@ -125,27 +137,56 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
         rest = {name: params[name] for name in params if name.split("__")[0] not in _KERNELS}
         return super().set_params(**rest, **kernels)
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Fit the flow and the head to the rows of X."""
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the flow and the head to the rows of X. A weight of 2 counts a row twice."""
+        columns, targets = input_names(X), target_names(y)
+        x, values, weights = self._table(X, y, sample_weight, is_first=True)
+        trained = train(x, values, self._settings(), classify=is_classifier(self), weights=weights)
+        if trained.status == "interrupted":  # a search over parameters must stop too
+            raise KeyboardInterrupt
+        return self._adopt(dataclasses.replace(trained, columns=columns, targets=targets))
+
+    def _partial_fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        classes: np.ndarray | None,
+        sample_weight: ArrayLike | None,
+    ) -> Self:
+        earlier = self._trained
+        columns = input_names(X) if earlier is None else earlier.columns
+        targets = target_names(y) if earlier is None else earlier.targets
+        X, y = in_fitted_order(X, columns), in_fitted_order(y, targets)
+        x, values, weights = self._table(X, y, sample_weight, is_first=earlier is None)
+        trained = train_on(earlier, x, values, self._settings(), classes=classes, weights=weights)
+        return self._adopt(dataclasses.replace(trained, columns=columns, targets=targets))
+
+    def _table(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None, *, is_first: bool
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """The inputs, the targets and the weights, as checked arrays."""
         classify = is_classifier(self)
         require_numbers(X, "X")
         if not classify:
             require_numbers(y, "y")
-        columns, targets = input_names(X), target_names(y)
-        x, values = validate_data(self, X, y, dtype=_TYPES, multi_output=not classify)
+        x, values = validate_data(
+            self, X, y, dtype=_TYPES, multi_output=not classify, reset=is_first
+        )
         if classify:
             check_classification_targets(values)
         else:
             values = np.asarray(
                 values.toarray() if scipy.sparse.issparse(values) else values, float
             )
+        if sample_weight is None:
+            return x, values, None
+        return x, values, checked_weights("sample_weight", sample_weight, len(x))
+
+    def _settings(self) -> Settings:
         parameters = super().get_params(deep=False)
         if not isinstance(self.random_state, numbers.Integral):
             parameters["random_state"] = int(check_random_state(self.random_state).randint(2**30))
-        trained = train(x, values, Settings(**parameters), classify=classify)
-        if trained.status == "interrupted":  # a search over parameters must stop too
-            raise KeyboardInterrupt
-        return self._adopt(dataclasses.replace(trained, columns=columns, targets=targets))
+        return Settings(**parameters)
 
     def transform(self, X: ArrayLike) -> Float[np.ndarray, "n d"]:
         """The rows as the flow warps them, in standardised units if `standardize` is set."""
@@ -168,6 +209,7 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
         self.model_ = trained.model
         self.objective_, self.energy_ = trained.objective, trained.energy
         self.status_, self.evaluations_ = trained.status, trained.evaluations
+        self.stationarity_ = trained.stationarity
         self.converged_ = trained.status == "converged"
         self.momenta_ = _initial_momenta(trained.model)
         self.n_features_in_ = len(trained.inputs.mean)
@@ -190,7 +232,8 @@ class FlowRegressor(RegressorMixin, _FlowEstimator):
         objective_: ν E/2 + the loss.
         energy_: E, the flow's energy.
         momenta_: The mean-field momenta p̄ = N·p at t = 0, of the shape (N, d); None if ν is 0,
-            or if it was saved compact.
+            after mini-batches, or if it was saved compact.
+        stationarity_: As in `FitResult`; None after `partial_fit`.
         converged_: Whether the fit converged.
         status_: As in `FitResult`.
         evaluations_: As in `FitResult`.
@@ -203,6 +246,12 @@ class FlowRegressor(RegressorMixin, _FlowEstimator):
         >>> bool(regressor.score(x, y) > 0.9)
         True
     """
+
+    def partial_fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Go on learning, by one pass of mini-batches. The first rows set the standardisation."""
+        return self._partial_fit(X, y, None, sample_weight)
 
     def predict(
         self, X: ArrayLike, return_std: bool = False
@@ -218,11 +267,17 @@ class FlowRegressor(RegressorMixin, _FlowEstimator):
         return tags
 
 
+def _has_probabilities(classifier: "FlowClassifier") -> bool:
+    if classifier.loss != "log":
+        raise AttributeError('Only the log loss gives probabilities. Give loss="log".')
+    return True
+
+
 class FlowClassifier(ClassifierMixin, _FlowEstimator):
     """Classification after a learned flow. It has `classes_`, and all that `FlowRegressor` has.
 
     With `loss="ridge"` the targets are one-hot vectors. With `loss="hinge"` each class is
-    separated from all the others.
+    separated from all the others. `loss="log"` is the cross-entropy, and gives probabilities.
 
     Examples:
         >>> x = np.linspace(-2, 2, 40)[:, None]
@@ -231,6 +286,39 @@ class FlowClassifier(ClassifierMixin, _FlowEstimator):
         >>> classifier.predict([[-1.0], [1.0]]).tolist()
         ['left', 'right']
     """
+
+    def partial_fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Go on learning, by one pass of mini-batches. The first rows set the standardisation.
+
+        The first call needs `classes`: every label that will come.
+        """
+        known = None if self._trained is None else self._trained.classes
+        labels = known if classes is None else np.unique(np.asarray(classes))
+        if labels is None:
+            raise ValueError("The first call of partial_fit needs `classes`, with every label.")
+        if known is not None and not np.array_equal(labels, known):
+            raise ValueError(
+                f"classes must stay those of the first call, {known.tolist()}, not "
+                f"{labels.tolist()}. For others, start again with a clone."
+            )
+        return self._partial_fit(X, y, labels, sample_weight)
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: ArrayLike) -> Float[np.ndarray, "n classes"]:
+        """The probability of each of `classes_`. It needs `loss="log"`."""
+        return np.exp(self.predict_log_proba(X))
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: ArrayLike) -> Float[np.ndarray, "n classes"]:
+        """The logarithms of those, which do not underflow."""
+        x = self._inputs(X)
+        return self._fitted().log_probabilities(x)
 
     def decision_function(self, X: ArrayLike) -> Float[np.ndarray, "n ..."]:
         """A score for each class; or for two classes one, which is positive for the second."""

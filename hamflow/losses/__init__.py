@@ -1,6 +1,7 @@
 """Losses: functions of a flow's end points. They add, `a + b`, and scale, `2.0 * a`."""
 
 from ._base import AbstractLoss
+from ._cross_entropy import CrossEntropy
 from ._head import Head
 from ._hinge import Hinge
 from ._image import Image
@@ -10,9 +11,10 @@ from ._ridge import OptimalRecovery, Ridge
 
 # isort: split
 # For hamflow's other parts, and not for its users: the kinds of loss, what a fit may ask of any,
-# and the interpolation of images.
+# the check of weights, and the interpolation of images.
 from ._base import Loss as Loss
 from ._base import as_loss as as_loss
+from ._free_head import FreeHead as FreeHead
 from ._head import AbstractHeadLoss as AbstractHeadLoss
 from ._image import interpolate as interpolate
 from ._queries import cancellation as cancellation
@@ -21,9 +23,11 @@ from ._queries import is_sum_of_squares as is_sum_of_squares
 from ._queries import remedy_for as remedy_for
 from ._queries import residuals_of as residuals_of
 from ._queries import value_of as value_of
+from ._weights import checked_weights as checked_weights
 
 __all__ = [
     "AbstractLoss",
+    "CrossEntropy",
     "Current",
     "Head",
     "Hinge",

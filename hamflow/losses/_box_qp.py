@@ -1,4 +1,6 @@
-"""Minimise ½ uᵀQu − Σu over 0 ≤ u ≤ 1, with Q = Y(K + ρI)Y/scale for a diagonal Y of signs.
+"""Find 0 ≤ u ≤ 1 to minimise ½ aᵀQa − Σa, for a = Wu and Q = Y(K + ρI)Y/scale.
+
+W and Y are diagonal, and hold weights and signs. Each row's equation is divided by its weight.
 
 This is Mehrotra's interior-point method, whose few iterations do not depend on how badly K is
 conditioned. Entries that end at a bound are put exactly on it.
@@ -22,11 +24,13 @@ class _Problem(NamedTuple):
     signs: Array
     scale: Array
     nugget: Array
+    weights: Array
 
     def slope(self, u: Array) -> Array:
-        """Qu − 1: how far each point lies beyond the margin."""
-        scores = self.design.times((self.signs * u)[:, None])[:, 0]
-        return (self.signs * scores + self.nugget * u) / self.scale - 1
+        """Qa − 1: how far each point lies beyond the margin."""
+        a = self.weights * u
+        scores = self.design.times((self.signs * a)[:, None])[:, 0]
+        return (self.signs * scores + self.nugget * a) / self.scale - 1
 
     def trace(self) -> Array:
         if self.design.features is None:
@@ -34,10 +38,11 @@ class _Problem(NamedTuple):
         return jnp.sum(self.design.features**2) / self.scale
 
     def solver(self, diagonal: Array) -> Callable[[Array], Array]:
-        """(Q + diag)⁻¹, with just enough more on the diagonal to outweigh round-off."""
+        """(QW + diag)⁻¹, with just enough more on the diagonal to outweigh round-off."""
         features = self.design.features
+        huge = jnp.finfo(diagonal.dtype).max ** 0.75
         floor = 4 * jnp.finfo(diagonal.dtype).eps * self.trace()
-        shift = self.scale * (diagonal + floor) + self.nugget
+        shift = self.scale * (jnp.minimum(diagonal / self.weights, huge) + floor) + self.nugget
         if features is None:
             factor = jnp.linalg.cholesky(self.design.small_square() + jnp.diag(shift))
         else:
@@ -47,9 +52,9 @@ class _Problem(NamedTuple):
         def solve(b: Array) -> Array:
             b = self.signs * self.scale * b
             if features is None:
-                return self.signs * jax.scipy.linalg.cho_solve((factor, True), b)
+                return self.signs * jax.scipy.linalg.cho_solve((factor, True), b) / self.weights
             w = jax.scipy.linalg.cho_solve((factor, True), matmul(b / shift, features))
-            return self.signs * (b - matmul(features, w)) / shift
+            return self.signs * (b - matmul(features, w)) / shift / self.weights
 
         return solve
 
@@ -61,9 +66,9 @@ class _Iterate(NamedTuple):
     force: Array
 
 
-def solve(design: Design, signs: Array, scale: Array, nugget: Array) -> Array:
+def solve(design: Design, signs: Array, scale: Array, nugget: Array, weights: Array) -> Array:
     """u, or NaN if the iteration fails."""
-    return _solve(_Problem(design, signs, scale, nugget))
+    return _solve(_Problem(design, signs, scale, nugget, weights))
 
 
 @jax.custom_jvp

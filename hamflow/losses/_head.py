@@ -18,6 +18,7 @@ from .._sums.tiling import map_rows, matmul
 from .._types import Alpha, PerPoint, Points, Scalar
 from ..kernels import AbstractKernel, gram
 from ._base import AbstractLoss
+from ._weights import normalised
 
 Data = TypeVar("Data")
 
@@ -53,6 +54,12 @@ class Design(NamedTuple):
     @property
     def has_features(self) -> bool:
         return self.features is not None
+
+    def scaled(self, factors: PerPoint) -> "Design":
+        """With each point's features multiplied by its factor."""
+        if self.features is not None:
+            return Design(factors[:, None] * self.features, None)
+        return Design(None, factors[:, None] * self.small_square() * factors[None])
 
     def times(self, c: Array) -> Array:
         """K c."""
@@ -114,14 +121,15 @@ class Head(eqx.Module):
         points: The q_j at which it was fitted. A compact head has none.
         coefficients: The c_j, one row for each. Under the hinge loss most are zero.
         alpha: (outputs, features), or None.
-        noise: What the fit added to the diagonal of K, or None for the hinge, or if compact.
+        noise: What the fit added to the diagonal of K: one number, or with weights one for each
+            row. It is None but for ridge and optimal recovery, and if the head is compact.
     """
 
     kernel: AbstractKernel
     points: Points
     coefficients: Array
     alpha: Alpha | None
-    noise: Scalar | None
+    noise: Array | None
 
     def __call__(self, points: ArrayLike) -> Array:
         """f at each point. Each value is shaped like one of the targets."""
@@ -134,11 +142,13 @@ class Head(eqx.Module):
         """
         if not len(self.points):
             raise ValueError(
-                "This model is compact: it was saved without its training rows, which the error "
-                "bound needs. Use the original, or a model that was saved whole."
+                "This model is compact: it was saved without its training rows, or fitted by "
+                "mini-batches, and the error bound needs them. Use a model that has them."
             )
         if self.noise is None:
-            raise ValueError("The error bound is for ridge and optimal recovery, not the hinge.")
+            raise ValueError(
+                "The error bound is for ridge and optimal recovery, not the hinge or the log loss."
+            )
         return kernels.within_domains(_OUTSIDE, _std, self, self._checked(points))
 
     def _checked(self, points: ArrayLike) -> Array:
@@ -168,6 +178,10 @@ def _std(head: Head, z: Array) -> Array:
     kernel, design = head.kernel, Design.at(head.kernel, head.points)
     noise, space = head.noise, kernels.feature_space(kernel)
     assert noise is not None
+    shares = jnp.ones(1, z.dtype)
+    if noise.ndim:  # rows of more noise are those of the least, scaled down
+        shares, noise = jnp.sqrt(noise.min() / noise), noise.min()
+        design = design.scaled(shares)
     factor = jnp.linalg.cholesky(design.normal(noise))
 
     def explained(columns: Array, count: int) -> Array:
@@ -179,7 +193,7 @@ def _std(head: Head, z: Array) -> Array:
             assert space is not None
             return noise * explained(space.matrix(z).T, len(z))
         prior = jax.vmap(lambda x: jnp.trace(gram(kernel, x[None], x[None])))(z)
-        left = prior - explained(gram(kernel, head.points, z), len(z))
+        left = prior - explained(shares[:, None] * gram(kernel, head.points, z), len(z))
         return jnp.maximum(left, jnp.finfo(z.dtype).eps * prior)
 
     if not len(z):
@@ -193,6 +207,7 @@ class AbstractHeadLoss(AbstractLoss):
     targets: Array
     kernel: AbstractKernel
     nugget: Array
+    weights: PerPoint | None  # whose mean is 1
 
     def __call__(self, points: ArrayLike) -> Array:
         return self._solved(super().__call__(points))
@@ -209,13 +224,20 @@ class AbstractHeadLoss(AbstractLoss):
     def _fit(self, q: Points) -> Head:
         """`head`, with no checks."""
 
-    def _set_fields(self, targets: ArrayLike, kernel: AbstractKernel, nugget: ArrayLike) -> None:
+    def _set_fields(
+        self,
+        targets: ArrayLike,
+        kernel: AbstractKernel,
+        nugget: ArrayLike,
+        weights: ArrayLike | None = None,
+    ) -> None:
         kernels.require_kernel(type(self).__name__, kernel)
         (y,) = _checks.real_arrays(targets=targets)
         if y.ndim not in (1, 2, 4) or not y.size:
             raise ValueError(f"targets must have the shape (N,) or (N, outputs), not {y.shape}.")
         self.targets, self.kernel = y, kernel
         self.nugget = _checks.positive("nugget", nugget, or_zero=True)
+        self.weights = None if weights is None else normalised(weights, y)
 
     def _alpha(self, q: Points, coefficients: Array) -> Alpha | None:
         """The weights of Σ_j K(x, q_j) c_j, if the kernel has features."""
@@ -230,6 +252,8 @@ class AbstractHeadLoss(AbstractLoss):
             raise ValueError(f"There are {len(q)} points and {len(y)} targets. Give one for each.")
         if kernels.is_scalar(self.kernel, q):
             return q, y.reshape(len(y), -1)
+        if self.weights is not None:
+            raise ValueError("Weights need a scalar kernel for the head. Leave them out.")
         if y.shape != q.shape:
             raise ValueError(
                 f"A matrix-valued kernel fits vector fields, so the targets must have the points' "
@@ -247,6 +271,16 @@ class AbstractHeadLoss(AbstractLoss):
             "The head's matrix may be singular to round-off: raise its ridge or its nugget, "
             "standardise the points, or use float64."
         )
+
+
+class AbstractMeanLoss(AbstractHeadLoss):
+    """min over f of λ‖f‖² plus the mean of a cost of each f(q_i), which batches can estimate."""
+
+    ridge: Array
+
+    @abc.abstractmethod
+    def _costs(self, scores: Array, targets: Array) -> PerPoint:
+        """The cost of each row of values of f. Both have the shape (rows, outputs)."""
 
 
 @eqx.filter_jit

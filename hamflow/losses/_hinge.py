@@ -10,25 +10,26 @@ from jax.typing import ArrayLike
 from .. import _checks, kernels
 from ..kernels import AbstractKernel
 from . import _box_qp
-from ._head import AbstractHeadLoss, Design, Head, at_optimum
+from ._head import AbstractMeanLoss, Design, Head, at_optimum
 
-_Data = tuple[Design, Array, Array, Array]  # with Y, 2Nλ and ρ
+_Data = tuple[Design, Array, Array, Array, Array]  # with Y, 2Nλ, ρ and the weights
 
 
 def _solve(data: _Data) -> Array:
-    """N·a for each class, which lies in [0, 1]."""
-    design, y, scale, nugget = data
-    return lax.map(lambda signs: _box_qp.solve(design, signs, scale, nugget), y.T).T
+    """N·a over the weight, for each class. It lies in [0, 1]."""
+    design, y, *rest = data
+    return lax.map(lambda signs: _box_qp.solve(design, signs, *rest), y.T).T
 
 
-def _dual(data: _Data, u: Array) -> Array:
-    design, y, scale, nugget = data
+def _dual(data: _Data, shares: Array) -> Array:
+    design, y, scale, nugget, weights = data
+    u = weights[:, None] * shares
     signed = u * y
     return jnp.sum(u - signed * (design.times(signed) + nugget * signed) / (2 * scale)) / len(y)
 
 
 @final
-class Hinge(AbstractHeadLoss):
+class Hinge(AbstractMeanLoss):
     """min over f of (1/N) Σ max(0, 1 − y_i f(q_i)) + λ‖f‖²: a support vector machine.
 
     There is no intercept. Points beyond the margin do not enter the gradient at all, so only
@@ -40,6 +41,7 @@ class Hinge(AbstractHeadLoss):
         kernel: K, a scalar kernel.
         ridge: λ, greater than zero.
         nugget: ρ, which is added to the diagonal of K.
+        weights: One for each point, to make the mean a weighted one.
 
     Examples:
         >>> x = [[-2.0], [-1.0], [1.0], [2.0]]
@@ -48,8 +50,6 @@ class Hinge(AbstractHeadLoss):
         [-2. -1.  1.  2.]
     """
 
-    ridge: Array
-
     def __init__(
         self,
         targets: ArrayLike,
@@ -57,8 +57,9 @@ class Hinge(AbstractHeadLoss):
         *,
         ridge: ArrayLike = 0.01,
         nugget: ArrayLike = 0.0,
+        weights: ArrayLike | None = None,
     ) -> None:
-        self._set_fields(targets, kernel, nugget)
+        self._set_fields(targets, kernel, nugget, weights)
         self.ridge = _checks.positive("ridge", ridge)
         known = _checks.concrete(self.targets)
         if known is None:
@@ -70,7 +71,11 @@ class Hinge(AbstractHeadLoss):
         if not kernels.is_scalar(self.kernel, kernels.shaped_for(self.kernel, q)):
             raise ValueError("Hinge needs a scalar kernel, since each class has one score.")
         q, y = self._inputs(q)
-        return Design.at(self.kernel, q), y, 2 * len(y) * self.ridge, self.nugget
+        weights = jnp.ones(len(y), y.dtype) if self.weights is None else self.weights
+        return Design.at(self.kernel, q), y, 2 * len(y) * self.ridge, self.nugget, weights
+
+    def _costs(self, scores: Array, targets: Array) -> Array:
+        return jnp.sum(jnp.maximum(0, 1 - targets * scores), axis=1)
 
     def _value(self, q: Array) -> Array:
         return at_optimum(_dual, _solve, self._data(q))
@@ -80,6 +85,6 @@ class Hinge(AbstractHeadLoss):
 
     def _fit(self, q: Array) -> Head:
         data, q = self._data(q), kernels.shaped_for(self.kernel, q)
-        c = _solve(data) * data[1] / data[2]
+        c = _solve(data) * data[4][:, None] * data[1] / data[2]
         alpha = self._alpha(q, c)
         return Head(self.kernel, q, c.reshape(self.targets.shape), alpha, None)

@@ -12,7 +12,7 @@ from .. import _checks, kernels
 from .._spelling import option
 from .._sums.tiling import matmul
 from ..kernels import AbstractKernel
-from ._head import AbstractHeadLoss, Design, Head, at_optimum
+from ._head import AbstractHeadLoss, AbstractMeanLoss, Design, Head, at_optimum
 
 _Data = tuple[Design, Array, Array]  # with Y and s
 
@@ -43,7 +43,10 @@ class _AbstractQuadratic(AbstractHeadLoss):
 
     def _data(self, q: Array) -> _Data:
         q, y = self._inputs(q)
-        return Design.at(self.kernel, q), y, self._factor_and_shift()[1]
+        design, shift = Design.at(self.kernel, q), self._factor_and_shift()[1]
+        if self.weights is None:
+            return design, y, shift
+        return design.scaled(self.weights**0.5), self.weights[:, None] ** 0.5 * y, shift
 
     def _value(self, q: Array) -> Array:
         return self._factor_and_shift()[0] * at_optimum(_quadratic, _solve, self._data(q))
@@ -51,17 +54,19 @@ class _AbstractQuadratic(AbstractHeadLoss):
     def _fit(self, q: Array) -> Head:
         design, y, shift = data = self._data(q)
         q, solution = kernels.shaped_for(self.kernel, q), _solve(data)
+        roots = 1 if self.weights is None else self.weights[:, None] ** 0.5
         if design.features is None:
-            c = solution.reshape(self.targets.shape)
+            c = (roots * solution).reshape(self.targets.shape)
             alpha = self._alpha(q, c.reshape(len(c), -1) if q.ndim == 2 else c)
         else:
-            c = ((y - matmul(design.features, solution)) / shift).reshape(self.targets.shape)
-            alpha = solution.T
-        return Head(self.kernel, q, c, alpha, shift)
+            misses = y - matmul(design.features, solution)
+            c, alpha = (roots * misses / shift).reshape(self.targets.shape), solution.T
+        noise = shift if self.weights is None else shift / self.weights
+        return Head(self.kernel, q, c, alpha, noise)
 
 
 @final
-class Ridge(_AbstractQuadratic):
+class Ridge(_AbstractQuadratic, AbstractMeanLoss):
     """min over f of (1/N) Σ|f(q_i) − y_i|² + λ‖f‖², which is λ tr Yᵀ(K + (Nλ + ρ)I)⁻¹Y.
 
     It costs O(N·features²) for a kernel with features, and O(N³) for any other.
@@ -71,14 +76,13 @@ class Ridge(_AbstractQuadratic):
         kernel: K, the head's kernel. It takes images flattened.
         ridge: λ, greater than zero.
         nugget: ρ: each f(q_i) may be moved by z_i at a cost of (λ/ρ)|z_i|².
+        weights: One for each point, to make the mean a weighted one.
 
     Examples:
         >>> loss = hf.losses.Ridge([2.0, 4.0], hf.kernels.Linear(), ridge=1e-6)
         >>> print(loss.head([[1.0], [2.0]])([[3.0]]).round(3))
         [6.]
     """
-
-    ridge: Array
 
     def __init__(
         self,
@@ -87,19 +91,23 @@ class Ridge(_AbstractQuadratic):
         *,
         ridge: ArrayLike = 0.01,
         nugget: ArrayLike = 0.0,
+        weights: ArrayLike | None = None,
     ) -> None:
-        self._set_fields(targets, kernel, nugget)
+        self._set_fields(targets, kernel, nugget, weights)
         self.ridge = _checks.positive("ridge", ridge)
 
     def _factor_and_shift(self) -> tuple[Array, Array]:
         return self.ridge, len(self.targets) * self.ridge + self.nugget
+
+    def _costs(self, scores: Array, targets: Array) -> Array:
+        return jnp.sum((scores - targets) ** 2, axis=1)
 
 
 @final
 class OptimalRecovery(_AbstractQuadratic):
     """min ‖f‖² over the f with f(q_i) = y_i, which is tr Yᵀ(K + ρI)⁻¹Y.
 
-    The arguments are those of `Ridge`. Without a nugget, K must be invertible: the points
+    The arguments are as for `Ridge`. Without a nugget, K must be invertible: the points
     distinct, and no more of them than the kernel has features.
 
     Examples:

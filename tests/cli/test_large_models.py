@@ -37,7 +37,9 @@ def test_a_model_over_the_limit_is_saved_compact_and_predicts(hamflow):
     ],
 )
 def test_a_fit_that_cannot_be_kept_is_not_started(hamflow, monkeypatch, options, message):
-    monkeypatch.setattr("hamflow._supervised.fit", lambda *_, **__: pytest.fail("it was started"))
+    monkeypatch.setattr(
+        "hamflow._supervised._train.fit", lambda *_, **__: pytest.fail("it was started")
+    )
     assert message in hamflow(f"{TRAIN} {options}", status=2).err
     assert not Path("model.npz").exists()
 

@@ -129,3 +129,40 @@ def test_sensitivity_of_a_shot_and_of_a_model(hamflow, table):
     stiff, relaxed = report["model"]["rows"]
     assert relaxed["movement"] < stiff["movement"] / 2 and relaxed["error"] > stiff["error"]
     assert Path("chaos/sensitivity.png").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The fit had not converged:hamflow.HamflowWarning")
+def test_weighted_batches_with_probabilities_agree_with_the_estimator(hamflow):
+    x, kinds, weights = (
+        TABLE[["size", "age"]],
+        np.where(TABLE.price > 50, "dear", "cheap"),
+        TABLE.age,
+    )
+    x.assign(kind=kinds, trust=weights).to_csv("t.csv", index=False)
+    options = "--layers 1 --features 8 --loss log --batch-size 16 --epochs 20 --sample-weight trust"
+    trained = hamflow(f"train t.csv --target kind {options} --out m.npz --json --plot map.png")
+    assert trained.json["inputs"] == ["size", "age"] and "Raise --epochs" in trained.err
+    model = hf.estimators.FlowClassifier(1, features=8, loss="log", batch_size=16, epochs=20)
+    chances = model.fit(x, kinds, weights).predict_proba(x)
+    assert trained.json["stationarity"] == pytest.approx(model.stationarity_)
+    found = hamflow("predict m.npz t.csv --probabilities --json --out p.csv").json
+    assert found["classes"] == ["cheap", "dear"]
+    assert_allclose(found["probabilities"], chances)
+    assert_allclose(pd.read_csv("p.csv")[["p(cheap)", "p(dear)"]], chances)
+    assert hamflow("info m.npz --json").json["model"]["dim"] == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--batch-size 8 --nugget 0.1", "Leave out --nugget"),
+        ("--batch-size 8 --kernel gaussian --width 1", "--batch-size needs"),
+        ("--epochs 3", "Give --batch-size too"),
+        ("--sample-weight size", "The column 'size' must be finite and not negative"),
+        ("--sample-weight age --inputs age", "in --sample-weight too"),
+    ],
+)
+def test_train_names_what_does_not_go_with_batches_or_weights(hamflow, table, options, message):
+    assert message in hamflow(f"{TRAIN} {options}", status=2).err
+    assert not Path("model.npz").exists()

@@ -13,9 +13,9 @@ FORMS = {
     "Model": "flow head",
     "Head": "kernel points coefficients alpha noise",
     "Trained": "model settings inputs outputs classes objective energy status evaluations columns "
-    "targets",
+    "targets stationarity",
     "Settings": "layers activation features nu ridge standardize random_state kernel head_kernel "
-    "nugget head_nugget loss optimizer max_evaluations tol",
+    "nugget head_nugget loss optimizer max_evaluations tol batch_size epochs",
     "Scaling": "mean scale",
     "KernelHamiltonian": "kernel nugget mean_field",
     "Gaussian": "width tol",

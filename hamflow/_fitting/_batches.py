@@ -1,0 +1,136 @@
+"""The objective of a flow and a head of weights, as a mean that a few rows estimate."""
+
+from typing import NamedTuple, Self, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Int, PyTree
+
+from .._flows import AbstractFlow, Fittable, step_size
+from .._spelling import option
+from .._types import Alpha, Points, Scalar
+from ..losses import AbstractLoss, FreeHead
+from ._model import Model
+
+_PROBES = 16  # rows, by which the scale of the weights is judged
+
+
+class Unknowns(NamedTuple):
+    """The parameters of the flow, or None if there is none; and the weights of the head."""
+
+    flow: PyTree[Array]
+    head: Alpha
+
+
+class Whole(NamedTuple):
+    """What all the rows give.
+
+    Attributes:
+        objective: J.
+        cost: ν E/2, and the ridge terms of a chain's maps.
+        energy: E.
+        gradient: That of J.
+        ends: Where the flow takes the rows, batch by batch.
+    """
+
+    objective: Scalar
+    cost: Scalar
+    energy: Scalar
+    gradient: Unknowns
+    ends: Array
+
+
+@final
+class BatchProblem(eqx.Module):
+    """J = ν E/2 + λ‖α‖² + the mean cost of the rows.
+
+    Attributes:
+        flow: It has no points, and is None for a head alone.
+        points: All the rows.
+        head: The loss.
+        nu: ν.
+    """
+
+    flow: AbstractFlow | None
+    points: Points
+    head: FreeHead
+    nu: Array
+
+    @classmethod
+    def of(cls, flow: AbstractFlow | None, points: Points, loss: AbstractLoss, nu: Array) -> Self:
+        """Refuse a flow or a loss that needs all the rows at once."""
+        end = points[:1]
+        if flow is not None:
+            Fittable(flow).require_weights_alone(option("batch_size"))
+            flow = Fittable(flow).without_points()
+            end = eqx.filter_eval_shape(Fittable(flow).with_points(end).run)[0]
+        head = FreeHead(loss, jnp.zeros(end.shape, end.dtype), len(points))
+        return cls(flow, points, head, nu)
+
+    def with_flow(self, flow: AbstractFlow) -> Self:
+        return BatchProblem(flow, self.points, self.head, self.nu)
+
+    def start(self) -> Unknowns:
+        """The flow's own parameters, and a head of zero."""
+        parameters = None if self.flow is None else Fittable(self.flow).parameters()
+        return Unknowns(parameters, self.head.zero(self._like_ends(parameters)))
+
+    def at_rest(self) -> Unknowns:
+        """Where the gradient sets the scale for convergence."""
+        return self.start()._replace(flow=self.flow and Fittable(self.flow).at_rest())
+
+    def step_sizes(self, x: Unknowns) -> Unknowns:
+        """For each array, the change of all its entries that moves its outputs by their unit."""
+        sample = self.points[:: -(-len(self.points) // _PROBES)]
+        sizes = self.flow and self._fittable(x.flow, sample).step_sizes()
+        end = self._run(x.flow, sample)[0]
+        return Unknowns(sizes, self.head.unit() * step_size(self.head.loss.kernel, end))
+
+    def estimate(self, x: Unknowns, rows: Int[Array, " batch"]) -> Scalar:
+        """J, with the mean over these rows alone."""
+        end, cost, _ = self._run(x.flow, self.points[rows])
+        return cost + self._ridge(x) + jnp.mean(self.head.costs(x.head, end, rows))
+
+    def whole(
+        self, x: Unknowns, rows: Int[Array, "steps batch"], counts: Bool[Array, "steps batch"]
+    ) -> Whole:
+        """From batches in which each row `counts` once."""
+
+        def share(x: Unknowns, rows: Array, counts: Array) -> tuple[Scalar, tuple]:
+            end, cost, energy = self._run(x.flow, self.points[rows])
+            costs = cost + self._ridge(x) + self.head.costs(x.head, end, rows)
+            return jnp.sum(jnp.where(counts, costs, 0)) / len(self.points), (cost, energy, end)
+
+        def add(total: Unknowns, batch: tuple[Array, Array]) -> tuple[Unknowns, tuple]:
+            found, gradient = jax.value_and_grad(share, has_aux=True)(x, *batch)
+            return jax.tree.map(jnp.add, total, gradient), found
+
+        zero = jax.tree.map(jnp.zeros_like, x)
+        gradient, (values, (cost, energy, ends)) = lax.scan(add, zero, (rows, counts))
+        return Whole(jnp.sum(values), cost[0], energy[0], gradient, ends)
+
+    def model(self, x: Unknowns) -> Model:
+        """It holds no rows."""
+        flow = self.flow and Fittable(self.flow).with_parameters(x.flow).flow
+        return Model(flow, self.head.head(x.head, self._like_ends(x.flow)))
+
+    def _like_ends(self, parameters: PyTree[Array]) -> Points:
+        end = eqx.filter_eval_shape(lambda: self._run(parameters, self.points[:1])[0])
+        return jnp.zeros(end.shape, end.dtype)
+
+    def _ridge(self, x: Unknowns) -> Scalar:
+        return self.head.loss.ridge * jnp.sum(x.head**2)
+
+    def _fittable(self, parameters: PyTree[Array], points: Points) -> Fittable:
+        assert self.flow is not None
+        return Fittable(self.flow).with_parameters(parameters).with_points(points)
+
+    def _run(self, parameters: PyTree[Array], points: Points) -> tuple[Points, Scalar, Scalar]:
+        """The ends of these points, the flow's share of J, and E."""
+        if self.flow is None:
+            return points, jnp.zeros((), points.dtype), jnp.zeros((), points.dtype)
+        flow = self._fittable(parameters, points)
+        end, energy = flow.run()
+        return end, jnp.sum(self.nu * energy) / 2 + flow.penalty(), jnp.sum(energy)

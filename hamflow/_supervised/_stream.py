@@ -1,0 +1,120 @@
+"""Learn from a table that comes in pieces, by one pass over each."""
+
+import contextlib
+import dataclasses
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .. import _checks
+from .._errors import some
+from .._fitting import checked_seed, one_pass, warn_of_folds
+from .._flows import AbstractFlow
+from .._spelling import spelled_as
+from ._settings import Settings
+from ._task import Rows, RowWeights, Targets, Units, make_task
+from ._train import as_trained, flow_at_rest
+from ._trained import Trained, on_host
+
+_BATCH = 256
+_ARCHITECTURE = "layers", "activation", "features", "standardize", "kernel", "head_kernel", "loss"
+
+
+def train_on(
+    earlier: Trained | None,
+    x: Rows,
+    y: Targets,
+    settings: Settings,
+    *,
+    classes: np.ndarray | None,
+    weights: RowWeights | None = None,
+) -> Trained:
+    """The model after a pass over these rows. The first sets the standardisation for all.
+
+    Args:
+        earlier: The model so far, or None to start one.
+        x: The inputs.
+        y: The targets.
+        settings: Of these, only the penalties and the optimiser's may change between calls.
+        classes: Every label that will come, or None for regression.
+        weights: Those of these rows. Only their ratios count.
+    """
+    classify, size = classes is not None, settings.batch_size
+    if earlier is None:
+        units = Units.of(x, y if classes is None else classes, settings, classify, weights)
+        done, memory, dtype = 0, None, x.dtype
+    else:
+        _require_same_architecture(earlier.settings, settings)
+        units = Units(earlier.inputs, earlier.outputs, earlier.classes)
+        y = _like_earlier(y, units)
+        _warn_of_ignored(x, y, units)
+        settings = dataclasses.replace(settings, random_state=earlier.settings.random_state)
+        done, dtype = earlier.evaluations, earlier.model.head.points.dtype
+        memory = earlier.memory if settings.optimizer == earlier.settings.optimizer else None
+    naming = spelled_as({"batch_size": "partial_fit"}) if size is None else contextlib.nullcontext()
+    with jax.enable_x64(True), naming:
+        size = _BATCH if size is None else size
+        batched = dataclasses.replace(settings, batch_size=size)
+        if earlier is not None:  # whose random features were drawn once and for all
+            batched = dataclasses.replace(batched, head_kernel=earlier.model.head.kernel)
+        task = make_task(
+            x, y, batched, classify=classify, dtype=dtype, weights=weights, units=units
+        )
+        points = jnp.asarray(task.points)
+        flow: AbstractFlow | None
+        if earlier is None or settings.nugget:  # which is refused
+            flow, head = flow_at_rest(task, settings.layers, rows=size), None
+        else:
+            flow, head = earlier.model.flow, earlier.model.head.alpha
+            flow = flow and flow.with_points(points[:1])
+        found = one_pass(
+            flow,
+            head,
+            points,
+            _checks.cast(task.loss, dtype),
+            nu=jnp.asarray(_checks.not_negative("nu", settings.nu), dtype),
+            batch_size=size,
+            optimizer=settings.batch_optimizer,
+            rng=np.random.default_rng([checked_seed(settings.random_state), done]),
+            memory=memory,
+        )
+        if (done + 1).bit_count() == 1:  # in passes 1, 2, 4, …, since it can cost more than one
+            warn_of_folds(found.model.flow, points)
+    return dataclasses.replace(
+        as_trained(found.model, task, settings, found.objective, found.energy),
+        status="max_evaluations",
+        evaluations=done + 1,
+        memory=on_host(found.memory),
+    )
+
+
+def _require_same_architecture(before: Settings, now: Settings) -> None:
+    for name in _ARCHITECTURE:
+        if not eqx.tree_equal(getattr(before, name), getattr(now, name)):
+            raise ValueError(
+                f"{name} has changed since the model was begun, so partial_fit cannot go on from "
+                "it. Set it back, or start again with a clone."
+            )
+
+
+def _like_earlier(y: Targets, units: Units) -> Targets:
+    if units.outputs is None:
+        return y
+    if y[0].size != units.outputs.mean.size:
+        raise ValueError(
+            f"The model predicts {units.outputs.mean.size} targets, and y has {y[0].size}. Give "
+            "the same columns each time."
+        )
+    return y.reshape(len(y), *units.outputs.mean.shape)
+
+
+def _warn_of_ignored(x: Rows, y: Targets, units: Units) -> None:
+    for name, scaling, values in [("X", units.inputs, x), ("y", units.outputs, y)]:
+        if scaling is not None and len(columns := scaling.ignored(values)):
+            _checks.warn(
+                f"Column {some(list(map(str, columns)))} of {name} (from 0) was constant in the "
+                "first rows, which set the standardisation, so the model ignores its other values. "
+                "Start with more rows, or scale the table yourself and give standardize=False."
+            )

@@ -1,0 +1,165 @@
+"""A table as a problem for `fit`."""
+
+import numbers
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, Shaped
+from numpy.typing import DTypeLike
+
+from .. import _checks, kernels, losses
+from .._errors import some
+from .._hamiltonians import KernelHamiltonian
+from .._memory import require_memory
+from .._spelling import option
+from ._scaling import Scaling
+from ._settings import Settings
+
+Rows = Float[np.ndarray, "n d"]
+Targets = Shaped[np.ndarray, "n ..."]
+RowWeights = Float[np.ndarray, " n"]
+HeadLoss = losses.Ridge | losses.OptimalRecovery | losses.Hinge | losses.CrossEntropy
+
+
+class Units(NamedTuple):
+    """How a model reads a table. It has `outputs` in regression, and else `classes`."""
+
+    inputs: Scaling
+    outputs: Scaling | None
+    classes: np.ndarray | None
+
+    @classmethod
+    def of(
+        cls, x: Rows, y: Targets, settings: Settings, classify: bool, weights: RowWeights | None
+    ) -> "Units":
+        """To classify, y need only hold each label."""
+        inputs = Scaling.of(x, settings.standardize, weights)
+        if not classify:
+            return cls(inputs, Scaling.of(y, settings.standardize, weights), None)
+        classes = np.unique(y)
+        if len(classes) < 2:
+            raise ValueError(f"There is only one class, {classes.tolist()[0]!r}. Give two or more.")
+        return cls(inputs, None, classes)
+
+
+class Task(NamedTuple):
+    """A table as a problem for `fit`, followed by its `Units`."""
+
+    H: KernelHamiltonian
+    points: Rows
+    loss: HeadLoss
+    inputs: Scaling
+    outputs: Scaling | None
+    classes: np.ndarray | None
+
+
+def make_task(
+    x: Rows,
+    y: Targets,
+    settings: Settings,
+    *,
+    classify: bool,
+    dtype: DTypeLike | None = None,
+    weights: RowWeights | None = None,
+    units: Units | None = None,
+) -> Task:
+    """Standardise a table, and make the Hamiltonian and the loss that the settings ask for.
+
+    Args:
+        x: The inputs.
+        y: Labels if `classify`, and else one or several columns of numbers.
+        settings: The kernels, the nuggets and the loss.
+        classify: Whether y holds labels.
+        dtype: What x is rounded to once it is standardised. The default is its own.
+        weights: Those of the rows, from `losses.checked_weights`.
+        units: Those of an earlier table, in the place of this one's.
+    """
+    count, dim = x.shape
+    dtype = dtype or x.dtype
+    _check_loss(settings.loss, classify, weights is not None)
+    units = units or Units.of(x, y, settings, classify, weights)
+    if units.outputs is None:
+        assert units.classes is not None
+        targets = _encoded(y, units.classes, dtype, as_signs=settings.loss == "hinge")
+    else:
+        targets = units.outputs.apply(y)
+        if weights is not None:
+            targets[weights == 0] = 0  # which may be a huge number that stands for "unknown"
+    head = settings.head_kernel
+    if head is None:
+        head = _random_head(settings, count, dim, dtype)
+    # A nugget's penalty is a sum over the rows and the loss is a mean, so nuggets grow with N.
+    H = KernelHamiltonian(
+        kernels.Activation(settings.activation) if settings.kernel is None else settings.kernel,
+        nugget=count * _checks.not_negative("nugget", settings.nugget),
+        mean_field=True,
+    )
+    loss = _loss(settings, targets.astype(dtype), head, weights)
+    return Task(H, units.inputs.apply(x).astype(dtype, copy=False), loss, *units)
+
+
+def _check_loss(name: str, classify: bool, is_weighted: bool) -> None:
+    if name not in ("ridge", "recovery", "hinge", "log"):
+        raise ValueError(
+            f"{option('loss')} must be 'ridge', 'recovery', 'hinge' or 'log', not {name!r}."
+        )
+    if name in ("hinge", "log") and not classify:
+        raise ValueError(
+            f"The {name} loss is for classes, and the target is taken as numbers. Use "
+            f"{option('FlowClassifier')}, or another loss."
+        )
+    if name == "recovery" and is_weighted:
+        raise ValueError(
+            f"Optimal recovery meets every row exactly, so {option('sample_weight')} has nothing "
+            "to weigh. Use the ridge loss, or leave it out."
+        )
+
+
+def _encoded(y: Targets, classes: np.ndarray, dtype: DTypeLike, *, as_signs: bool) -> np.ndarray:
+    """One-hot rows; or ±1 for each class, of which two classes need only the second."""
+    require_memory(
+        len(y) * len(classes) * np.dtype(dtype).itemsize,
+        f"A score for each of {len(classes):,} classes in {len(y):,} rows",
+        "If the target is a number and not a class, use regression.",
+    )
+    if unknown := set(np.unique(y).tolist()) - set(classes.tolist()):
+        raise ValueError(
+            f"The model has no class {some(sorted(map(repr, unknown)))}. Start again, and name "
+            "every class in the first call of partial_fit."
+        )
+    rows = np.equal.outer(np.searchsorted(classes, y), np.arange(len(classes))).astype(dtype)
+    return 2 * (rows[:, 1:] if len(classes) == 2 else rows) - 1 if as_signs else rows
+
+
+def _loss(
+    settings: Settings, y: np.ndarray, head: kernels.AbstractKernel, weights: RowWeights | None
+) -> HeadLoss:
+    nugget = len(y) * _checks.not_negative("head_nugget", settings.head_nugget)
+    if settings.loss == "recovery":
+        return losses.OptimalRecovery(y, head, nugget=nugget)
+    if settings.loss != "log":
+        kind = losses.Hinge if settings.loss == "hinge" else losses.Ridge
+        return kind(y, head, ridge=settings.ridge, nugget=nugget, weights=weights)
+    if nugget:
+        raise ValueError(f"The log loss has no nugget. Leave out {option('head_nugget')}.")
+    return losses.CrossEntropy(y, head, ridge=settings.ridge, weights=weights)
+
+
+def _random_head(
+    settings: Settings, rows: int, dim: int, dtype: DTypeLike
+) -> kernels.RandomFeatures:
+    seed, features = settings.random_state, _checks.count("features", settings.features)
+    if not (isinstance(seed, numbers.Integral) and 0 <= seed < 2**32):
+        raise ValueError(
+            f"{option('random_state')} must be a whole number from 0 to 2**32 - 1, not {seed!r}."
+        )
+    if settings.batch_size is not None:
+        rows = min(rows, _checks.count(option("batch_size"), settings.batch_size))
+    require_memory(
+        features * (rows + dim + 1) * np.dtype(dtype).itemsize,
+        f"A head of {features:,} features for {rows:,} rows",
+        f"Lower {option('features')}.",
+    )
+    key = jax.random.key(np.uint32(seed))
+    return kernels.RandomFeatures(dim, features=features, activation=settings.activation, key=key)

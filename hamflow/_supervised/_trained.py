@@ -1,0 +1,156 @@
+"""A fitted model with the units of its table."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import scipy.special
+from jax import Array
+from jaxtyping import Float, Shaped
+
+from .._fitting import Model
+from .._saved import saved_as
+from ._scaling import Scaling
+from ._settings import Settings
+from ._task import Rows
+
+_Labels = np.ndarray | list[Hashable]
+_Tree = TypeVar("_Tree")
+
+_AT_ONCE = 2**22  # numbers of a table, or 8,192 of its rows if those are more
+
+
+def _rebuild_trained(model: Model, classes: _Labels | None, **fields: Any) -> "Trained":
+    labels = None if classes is None else np.array(classes)
+    trained = Trained(on_host(model), classes=labels, **fields)
+    inputs = np.zeros((1, len(trained.columns or trained.inputs.mean)))
+    outputs = eqx.filter_eval_shape(model, trained.inputs.apply(inputs)).shape[1:]
+    wanted = (
+        np.shape(trained.outputs.mean)
+        if trained.outputs
+        else (0 if labels is None else len(labels),)
+    )
+    if outputs != wanted and (outputs, wanted) != ((1,), (2,)):
+        raise ValueError("the model's outputs are not those of its table")
+    return trained
+
+
+def _saved_classes(trained: "Trained") -> _Labels | None:
+    """An array keeps its type, such as dates; but one of Python's objects would need pickle."""
+    classes = trained.classes
+    return classes.tolist() if classes is not None and classes.dtype == object else classes
+
+
+@saved_as(
+    "Trained",
+    *["model", "settings", "inputs", "outputs", "classes", "objective", "energy", "status"],
+    *["evaluations", "columns", "targets", "stationarity"],
+    added={"stationarity": 3},
+    rebuild=_rebuild_trained,
+    overrides={"classes": _saved_classes},
+)
+@dataclasses.dataclass(frozen=True, eq=False)
+class Trained:
+    """A fitted model that takes a table in its own units, and answers in the target's.
+
+    Its arrays are NumPy's, which keep float64 whatever JAX is set to.
+
+    Attributes:
+        model: The flow and the head, in standardised units.
+        settings: Those that it was trained with.
+        inputs: The scaling of the inputs.
+        outputs: The scaling of the targets, or None for classes.
+        classes: The sorted labels, or None for regression.
+        objective: As in `FitResult`, like `energy`, `status`, `evaluations` and `stationarity`.
+        columns: The inputs' names, or else positions or a data frame's other labels, if known.
+        targets: The same for the targets.
+        memory: The optimiser's state and its count of steps, after `train_on`. It is not saved.
+    """
+
+    model: Model
+    settings: Settings
+    inputs: Scaling
+    outputs: Scaling | None
+    classes: np.ndarray | None
+    objective: float
+    energy: float
+    status: str
+    evaluations: int
+    columns: Sequence[Hashable] | None = None
+    targets: Sequence[Hashable] | None = None
+    stationarity: float | None = None
+    memory: tuple[optax.OptState, int] | None = None
+
+    def warp(self, x: Rows) -> Rows:
+        """Where the flow takes the rows, in standardised units."""
+        return self._at(self.model.flow or jnp.asarray, x)
+
+    def scores(self, x: Rows) -> Float[np.ndarray, "n ..."]:
+        """A score for each class; or for two classes one, which is positive for the second."""
+        scores = self._at(self.model, x)
+        if scores.shape[1] > 2:
+            return scores
+        return scores[:, 0] if scores.shape[1] == 1 else scores[:, 1] - scores[:, 0]
+
+    def log_probabilities(self, x: Rows) -> Float[np.ndarray, "n classes"]:
+        """The logarithm of each class's probability."""
+        if self.settings.loss != "log":
+            raise ValueError(
+                "Only the log loss gives probabilities, and this model has the "
+                f"{self.settings.loss} loss. Train a classifier with the loss 'log'."
+            )
+        return scipy.special.log_softmax(self._at(self.model, x), axis=1)
+
+    def predict(self, x: Rows) -> Shaped[np.ndarray, "n ..."]:
+        """The targets in their own units, or the labels."""
+        if self.outputs is not None:
+            return self._at(self.model, x) * self.outputs.scale + self.outputs.mean
+        assert self.classes is not None
+        scores = self.scores(x)
+        return self.classes[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)]
+
+    def quality(
+        self, predicted: Shaped[np.ndarray, "n ..."], y: Shaped[np.ndarray, "n ..."]
+    ) -> dict[str, float]:
+        """The "accuracy" of predicted labels against y, or the "rmse" of predicted numbers."""
+        if self.classes is not None:
+            return {"accuracy": float(np.mean(predicted.astype(str) == y.astype(str)))}
+        return {"rmse": float(np.sqrt(np.mean((predicted - y.reshape(predicted.shape)) ** 2)))}
+
+    def std(self, x: Rows) -> Float[np.ndarray, "n ..."]:
+        """σ(x) of `Model.std`, in the units of each target."""
+        scale = 1.0 if self.outputs is None else self.outputs.scale
+        return np.multiply.outer(self._at(self.model.std, x), scale)
+
+    def _at(self, function: Callable[[np.ndarray], Array], x: Rows) -> np.ndarray:
+        """A function of the model, at the standardised rows."""
+        most = max(_padded_length(_AT_ONCE // x.shape[1]), 8192)
+        if len(x) > most:
+            pieces = np.split(x, range(most, len(x), most))
+            return np.concatenate([self._at(function, piece) for piece in pieces])
+        dtype = np.result_type(x.dtype, self.model.head.points.dtype)
+        z = np.pad(
+            self.inputs.apply(x.astype(dtype)),
+            [(0, _padded_length(len(x)) - len(x)), (0, 0)],
+            "edge",
+        )
+        with jax.enable_x64(True):
+            return np.array(function(z))[: len(x)]
+
+
+def _padded_length(rows: int) -> int:
+    """One of a few lengths, since each is compiled: powers of 2, and then multiples of 512."""
+    if rows < 1024:
+        return max(2 ** (rows - 1).bit_length(), 64)
+    return 512 * math.ceil(rows / 512)
+
+
+def on_host(tree: _Tree) -> _Tree:
+    """The same tree, with NumPy's arrays in the place of JAX's."""
+    return jax.tree.map(lambda x: np.asarray(x) if eqx.is_array(x) else x, tree)
