@@ -18,7 +18,7 @@ import _datasets
 
 import hamflow as hf
 
-CHOSEN = {"nu": 1e-3, "ridge": 1e-6}  # by --search
+CHOSEN = {"nu": 1e-4, "ridge": 1e-4}  # by --search
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 _datasets.add_arguments(parser, "fashion")

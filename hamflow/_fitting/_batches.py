@@ -13,6 +13,7 @@ from .._spelling import option
 from .._types import Alpha, Points, Scalar
 from ..losses import AbstractLoss, FreeHead
 from ._model import Model
+from ._recent import RecentlyCompiled
 
 _PROBES = 16  # rows, by which the scale of the weights is judged
 
@@ -51,12 +52,14 @@ class BatchProblem(eqx.Module):
         points: All the rows.
         head: The loss.
         nu: ν.
+        like_end: One point of the shape that the flow gives.
     """
 
     flow: AbstractFlow | None
     points: Points
     head: FreeHead
     nu: Array
+    like_end: Points
 
     @classmethod
     def of(cls, flow: AbstractFlow | None, points: Points, loss: AbstractLoss, nu: Array) -> Self:
@@ -65,17 +68,16 @@ class BatchProblem(eqx.Module):
         if flow is not None:
             Fittable(flow).require_weights_alone(option("batch_size"))
             flow = Fittable(flow).without_points()
-            end = eqx.filter_eval_shape(Fittable(flow).with_points(end).run)[0]
-        head = FreeHead(loss, jnp.zeros(end.shape, end.dtype), len(points))
-        return cls(flow, points, head, nu)
+            end = _like_end(flow, end)
+        return cls(flow, points, FreeHead(loss, end, len(points)), nu, end)
 
     def with_flow(self, flow: AbstractFlow) -> Self:
-        return BatchProblem(flow, self.points, self.head, self.nu)
+        return BatchProblem(flow, self.points, self.head, self.nu, self.like_end)
 
-    def start(self) -> Unknowns:
-        """The flow's own parameters, and a head of zero."""
+    def start(self, head: Alpha | None = None) -> Unknowns:
+        """The flow's own parameters; and these weights of the head, or else zero."""
         parameters = None if self.flow is None else Fittable(self.flow).parameters()
-        return Unknowns(parameters, self.head.zero(self._like_ends(parameters)))
+        return Unknowns(parameters, self.head.zero(self.like_end) if head is None else head)
 
     def at_rest(self) -> Unknowns:
         """Where the gradient sets the scale for convergence."""
@@ -114,11 +116,7 @@ class BatchProblem(eqx.Module):
     def model(self, x: Unknowns) -> Model:
         """It holds no rows."""
         flow = self.flow and Fittable(self.flow).with_parameters(x.flow).flow
-        return Model(flow, self.head.head(x.head, self._like_ends(x.flow)))
-
-    def _like_ends(self, parameters: PyTree[Array]) -> Points:
-        end = eqx.filter_eval_shape(lambda: self._run(parameters, self.points[:1])[0])
-        return jnp.zeros(end.shape, end.dtype)
+        return Model(flow, self.head.head(x.head, self.like_end))
 
     def _ridge(self, x: Unknowns) -> Scalar:
         return self.head.loss.ridge * jnp.sum(x.head**2)
@@ -134,3 +132,9 @@ class BatchProblem(eqx.Module):
         flow = self._fittable(parameters, points)
         end, energy = flow.run()
         return end, jnp.sum(self.nu * energy) / 2 + flow.penalty(), jnp.sum(energy)
+
+
+@RecentlyCompiled  # so that a stream traces its flow once
+def _like_end(flow: AbstractFlow, point: Points) -> Points:
+    end = eqx.filter_eval_shape(Fittable(flow).with_points(point).run)[0]
+    return jnp.zeros(end.shape, end.dtype)

@@ -14,7 +14,7 @@ from .._spelling import option
 from .._types import Points
 from ..losses import AbstractLoss
 from . import _epochs
-from ._batches import BatchProblem, Unknowns
+from ._batches import BatchProblem
 from ._model import Model
 from ._objective import Callback
 from ._optax import plain
@@ -107,8 +107,7 @@ def one_pass(
     """Go on from this flow, and from these weights of the head or else zero."""
     descent = _descent(optimizer, batch_size, rng)
     problem = BatchProblem.of(flow, points, loss, nu)
-    x = problem.start()
-    x = Unknowns(x.flow, x.head if head is None else jnp.asarray(head, points.dtype))
+    x = problem.start(None if head is None else jnp.asarray(head, points.dtype))
     progress = descent.begin(x) if memory is None else _epochs.Progress(x, *memory)
     *coarser, level = _epochs.levels_of(problem)
     fine = (each for each in coarser if not _epochs.is_too_coarse(each, problem, x, batch_size))
@@ -124,7 +123,7 @@ def one_pass(
 def warn_of_folds(flow: AbstractFlow | None, points: Points) -> None:
     """As after any fit, for a flow that has no points. A thousand stand for these."""
     if flow is not None:
-        Fittable(flow).with_points(points[:: math.ceil(len(points) / 1000)]).warn_after_fitting()
+        Fittable(flow.with_points(points[:: math.ceil(len(points) / 1000)])).warn_after_fitting()
 
 
 def _descent(

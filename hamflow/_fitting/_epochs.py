@@ -72,9 +72,9 @@ class Descent:
         return math.ceil(len(problem.points) / self.batch_size)
 
     def batches(self, problem: BatchProblem, order: np.ndarray) -> np.ndarray:
-        """The rows of each step. The first rows come again to fill the last."""
-        shape = self.steps_in(problem), min(self.batch_size, len(order))
-        return np.resize(order.astype(np.int32), shape)
+        """The rows of each step, in equal batches. The first rows come again to fill the last."""
+        steps = self.steps_in(problem)
+        return np.resize(order.astype(np.int32), (steps, math.ceil(len(order) / steps)))
 
     def epoch(
         self, problem: BatchProblem, progress: Progress, total: int | None
@@ -215,8 +215,10 @@ def _judged(
     in_flow, in_head = steepness(found.gradient)
     if status is None and is_too_coarse(level, problem, x, descent.batch_size):
         status = "inaccurate"
-    is_settled = abs(history[-1] - objective) <= tol**0.5 * abs(objective)
-    has_converged = is_settled and in_flow + in_head <= tol * at_rest
+    # J settles in any case, as the rate falls to zero. What is left to gain is judged instead by
+    # the curvature of the penalties, which for a convex loss is the least that J has.
+    gain = (in_flow + in_head) / 2
+    has_converged = gain <= min(tol**0.5 * abs(objective), tol * at_rest / 2)
     return Fitted(
         model=problem.model(x),
         points=found.ends.reshape(-1, *found.ends.shape[2:])[: len(problem.points)],

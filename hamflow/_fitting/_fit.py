@@ -114,13 +114,13 @@ def fit(
         seed=seed,
         callback=callback,
     )
-    has_failed = not result.converged
-    if isinstance(flow, GeodesicFlow) and result.converged and polish is not False:
+    has_failed = False
+    if isinstance(flow, GeodesicFlow) and polish is not False:
         shot = cast(FitResult[GeodesicFlow], result)
         shooting, tol = _checked_problem(shot.flow, loss, nu), _checked_tol(tol, flow)
         shot, has_failed = polished(shot, shooting, tol=tol, is_asked=bool(polish))
         result = cast(FitResult[Flow], shot)
-    if has_failed:
+    if has_failed or not result.converged:
         _checks.warn(result.message)
     Fittable(result.flow).warn_after_fitting()
     return result

@@ -8,6 +8,7 @@ from . import _flat, _momenta
 from ._result import FitResult
 
 _MOST_UNASKED = 1000  # coordinates; for more, the polish can take far longer than the fit
+_LONG = 1000  # evaluations, beside which the polish costs little
 _FOUND = 1e-3  # stationarity
 
 _NOT_SOUGHT = (
@@ -28,11 +29,19 @@ class Polished(NamedTuple):
 def polished(
     result: FitResult[GeodesicFlow], problem: _momenta.Shooting, *, tol: float, is_asked: bool
 ) -> Polished:
-    """The result with the adjoint's momenta, if those give no higher objective."""
-    if not (result.converged and _momenta.has_condition(problem)):
+    """The result with the adjoint's momenta, if those give no higher objective.
+
+    They are a stationary point, so finding them also ends a long search that had not converged.
+    """
+
+    def as_it_is(remark: str) -> FitResult[GeodesicFlow]:
+        return dataclasses.replace(result, _remark=remark) if result.converged else result
+
+    has_run_out = result.status == "max_evaluations" and (is_asked or result.evaluations >= _LONG)
+    if not ((result.converged or has_run_out) and _momenta.has_condition(problem)):
         return Polished(result)
     if not is_asked and result.flow.momenta.size > _MOST_UNASKED:
-        return Polished(dataclasses.replace(result, _remark=_NOT_SOUGHT))
+        return Polished(as_it_is(_NOT_SOUGHT))
     try:
         shot = _momenta.adjoints(problem, goal=min(tol, _FOUND))
     except KeyboardInterrupt:
@@ -40,12 +49,13 @@ def polished(
     found = shot.evaluation
     highest = result.objective + tol * abs(result.objective) + float(found.noise)
     if not (shot.stationarity <= max(_FOUND, tol**0.5) and found.objective <= highest):
-        return Polished(dataclasses.replace(result, _remark=_NOT_FOUND), has_failed=True)
+        return Polished(as_it_is(_NOT_FOUND), has_failed=True)
     flow = _flat.at(problem, shot.momenta).flow
     return Polished(
         dataclasses.replace(
             result,
             flow=flow,
+            status="converged",
             points=found.end,
             objective=float(found.objective),
             energy=float(found.energy),

@@ -94,6 +94,10 @@ class Chain(AbstractFlow):
             z = flow.inverse(z)
         return z
 
+    def with_points(self, points: PointsLike) -> "Chain":
+        """The same map on other points, with each block on what the one before it gives."""
+        return self._with_blocks(explained(_on_true_inputs, super().with_points(points)))
+
     def _connected(self) -> tuple[AbstractFlow, ...]:
         """The blocks, with their points in place if any block's map depends on them."""
         if any(block._depends_on_points() for block in self.blocks[1:]):

@@ -24,6 +24,7 @@ LOSS = hf.losses.Ridge(Y, HEAD, ridge=0.01)
 FLOW = hf.LayerFlow(TANH, X, layers=2)
 SMALL = {"layers": 1, "features": 16, "nu": 0.1}
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*layers fold space:hamflow.HamflowWarning")
 unconverged = pytest.mark.filterwarnings("ignore:The fit had not converged:hamflow.HamflowWarning")
 
 
@@ -123,8 +124,9 @@ def test_a_weighted_head_alone_by_batches_is_ridge_regression():
 @pytest.mark.parametrize("loss", ["log", "hinge", "ridge"])
 def test_a_classifier_by_batches_holds_no_rows_and_goes_on_after_loading(loss, tmp_path):
     x = (X * [1e-6, 1e6] + [1e-5, 0]).astype("f4")
-    model = FlowClassifier(**SMALL, loss=loss, batch_size=32, epochs=300).fit(x, KINDS)
-    whole = FlowClassifier(**SMALL, loss=loss).fit(x.astype(float), KINDS)
+    options = SMALL | {"loss": loss, "nu": 1.0}  # at which there is one minimum
+    model = FlowClassifier(**options, batch_size=32, epochs=500).fit(x, KINDS)
+    whole = FlowClassifier(**options).fit(x.astype(float), KINDS)
     assert model.objective_ == pytest.approx(whole.objective_, rel=0.03)
     assert model.momenta_ is None and model.model_.flow.alpha.dtype == "float32"
     assert all(len(x) not in np.shape(leaf) for leaf in jax.tree.leaves(model.model_))
