@@ -45,6 +45,11 @@ def _demo(commands: Commands) -> None:
     parser.add_argument(
         "--out", type=Path, default="hamflow-demo", metavar="DIR", help="default: hamflow-demo"
     )
+    parser.add_argument(
+        "--spirals",
+        action="store_true",
+        help="instead, untangle two spirals by 2, 8 and 32 layers and by a continuous flow",
+    )
 
 
 def _shoot(commands: Commands) -> None:

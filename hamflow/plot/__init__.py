@@ -1,4 +1,4 @@
-"""Pictures, with matplotlib. Each function draws on the axes given, or on new ones."""
+"""Pictures, with matplotlib. Each function draws on the axes or figure given, or on new ones."""
 
 # Besides `__all__`, the other parts of hamflow may use these, to compose pictures of their own:
 #   SOURCE, TARGET, MOVED, GRID          colours
@@ -25,6 +25,7 @@ from ._sensitivity import robustness, sensitivity
 from ._shapes import grid, shape
 from ._shapes import grid_around as grid_around
 from ._shapes import grid_lines as grid_lines
+from ._side_by_side import side_by_side, side_by_side_animation
 
 __all__ = [
     "animation",
@@ -43,6 +44,8 @@ __all__ = [
     "section",
     "sensitivity",
     "shape",
+    "side_by_side",
+    "side_by_side_animation",
 ]
 
 

@@ -1,11 +1,12 @@
 """Axes, colours and bounds that all pictures share."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
 from jaxtyping import Float
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure, FigureBase
@@ -18,7 +19,16 @@ from numpy.typing import ArrayLike
 SOURCE, TARGET, MOVED, GRID, MOMENTA = "#2166ac", "#d6604d", "#1b7837", "#9aa5b1", "#e08214"
 
 Corner = Float[np.ndarray, " d"]
+Colours = Float[np.ndarray, "n 4"]
 Polylines = Float[np.ndarray, "lines points d"]
+
+
+class Entry(NamedTuple):
+    """A line of a legend. A name that `is_text` comes from data, so dollars open no formula."""
+
+    mark: Artist
+    name: str
+    is_text: bool = False
 
 
 def new_figure(size: tuple[float, float] | None = None) -> Figure:
@@ -53,7 +63,7 @@ def add_lines(
     ax: Axes,
     lines: Polylines,
     *,
-    color: ColorType,
+    color: ColorType | Colours,
     linewidth: float,
     alpha: float | None = None,
     label: str | None = None,
@@ -75,6 +85,35 @@ def add_lines(
 def add_points(ax: Axes, points: Float[np.ndarray, "n d"], **style: object) -> None:
     """`ax.scatter` for the rows of an array, in 2-D or 3-D."""
     ax.scatter(*points.T, **style)  # type: ignore[arg-type]
+
+
+def add_legend(ax: Axes, entries: Sequence[Entry], **style: object) -> None:
+    """A legend, if there is anything to put in it. The style is as for `ax.legend`."""
+    if not entries:
+        return
+    defaults = {"loc": "best", "fontsize": "small", "edgecolor": "none", "framealpha": 0.85}
+    # Matplotlib hides a label that starts with an underscore, so the text is set afterwards.
+    legend = ax.legend([entry.mark for entry in entries], ["-"] * len(entries), **defaults | style)
+    for text, entry in zip(legend.get_texts(), entries, strict=True):
+        text.set(text=entry.name, parse_math=not entry.is_text)
+
+
+def labelled(ax: Axes) -> list[Entry]:
+    """An entry for all that has been drawn with a label."""
+    return list(map(Entry, *ax.get_legend_handles_labels()))
+
+
+def label_axes(ax: Axes, *labels: str) -> None:
+    """Label the axes in order, apart from any that the user has labelled."""
+    axes = [ax.xaxis, ax.yaxis, *([ax.zaxis] if isinstance(ax, Axes3D) else [])]
+    for axis, label in zip(axes, labels, strict=False):
+        if not axis.get_label_text():
+            axis.set_label_text(label)
+
+
+def name_axes(ax: Axes, symbol: str) -> None:
+    """Label the axes as the coordinates of this symbol."""
+    label_axes(ax, *(f"${symbol}_{k}$" for k in (1, 2, 3)))
 
 
 def distinct_colours(count: int) -> list[ColorType | None]:

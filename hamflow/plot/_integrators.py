@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.typing import ColorType, LineStyleType
 
-from ._axes import GRID, column, sized_figure
+from ._axes import GRID, Entry, add_legend, column, sized_figure
 
 if TYPE_CHECKING:  # the studies are slow to import
     from ..studies import IntegratorStudy
@@ -114,6 +114,8 @@ def _work_and_precision(
     ax.set_xlim(_limits(x[shown | inside], margin=1.4))
     if floor > low:
         ax.axhspan(low, min(floor, high), color=GRID, alpha=0.25, linewidth=0)
+        note = "under the reference's error"
+        ax.text(0.02, 0.01, note, color="0.35", fontsize=7, va="bottom", transform=ax.transAxes)
     return unseen
 
 
@@ -123,7 +125,7 @@ def _energy(
     summary: Mapping[object, Mapping[str, object]],
     styles: Mapping[object, _Style],
 ) -> None:
-    ax.set(xlabel="t", ylabel="largest |ΔH/H| so far")
+    ax.set(xlabel="$t$", ylabel=r"largest $|\Delta H / H|$ so far")
     if not curves:
         return
     worst = [np.maximum.accumulate(np.maximum(column([c], "error")[0], _LEAST)) for c in curves]
@@ -152,20 +154,20 @@ def _legend(
     unseen: set[object],
     styles: Mapping[object, _Style],
 ) -> None:
-    lines = [
-        Line2D([], [], color=colour, linestyle=dashes, marker=marker, markersize=3.5)
-        for colour, dashes, marker in map(styles.__getitem__, summary)
-    ]
-    legend = ax.legend(
-        lines,
-        ["-"] * len(lines),  # a label that starts with an underscore would be dropped
+    entries = []
+    for solver, row in summary.items():
+        colour, dashes, marker = styles[solver]
+        line = Line2D([], [], color=colour, linestyle=dashes, marker=marker, markersize=3.5)
+        marks = _marks(row) + (["off the scale"] if solver in unseen else [])
+        name = f"{solver} ({', '.join(marks)})" if marks else str(solver)
+        entries.append(Entry(line, name, is_text=True))
+    add_legend(
+        ax,
+        entries,
         loc="center left",
         bbox_to_anchor=(1.02, 0.5),
-        ncols=1 + len(lines) // 22,
+        ncols=1 + len(entries) // 22,
         fontsize=8,
         frameon=False,
         handlelength=3,
     )
-    for text, (solver, row) in zip(legend.get_texts(), summary.items(), strict=True):
-        marks = _marks(row) + (["off the scale"] if solver in unseen else [])
-        text.set(text=f"{solver} ({', '.join(marks)})" if marks else solver, parse_math=False)

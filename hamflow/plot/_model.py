@@ -6,13 +6,24 @@ import numpy as np
 from jaxtyping import Float, Shaped
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.colors import Normalize
 from numpy.typing import ArrayLike
 
 from .._fitting import Model
 from .._supervised import Trained
 from ..estimators import trained_of
-from ._axes import MOVED, SOURCE, Corner, add_points, axes_for, bounds_of
+from ._axes import (
+    MOVED,
+    SOURCE,
+    Corner,
+    add_legend,
+    add_points,
+    axes_for,
+    bounds_of,
+    label_axes,
+    labelled,
+    name_axes,
+)
+from ._colouring import by_class, by_value
 
 if TYPE_CHECKING:  # they need scikit-learn
     from ..estimators import FlowClassifier, FlowRegressor
@@ -63,7 +74,8 @@ def model(
         _curve(ax, predictor, np.linspace(low, high, 400).astype(x.dtype), band)
         if known is not None:
             ax.scatter(x[:, 0], known, s=12, color=SOURCE, label="data", zorder=3)
-        ax.legend(frameon=False)
+        label_axes(ax, "$x$", "$y$")
+        add_legend(ax, labelled(ax))
     else:
         _map(ax, predictor, low, high, x, known)
     return ax
@@ -84,6 +96,11 @@ class _Predictor:
         values = np.asarray(targets)
         if self.classes is None:
             return values.reshape(len(values), -1)[:, 0]
+        if (unknown := values[~np.isin(values, self.classes)]).size:
+            raise ValueError(
+                f"y has the class {unknown.tolist()[0]!r}, which the model was not trained on. "
+                "Leave out those rows."
+            )
         return np.searchsorted(self.classes, values)
 
     def predict(self, x: Float[np.ndarray, "n d"]) -> Shaped[np.ndarray, " n"]:
@@ -105,7 +122,7 @@ def _curve(ax: Axes, predictor: _Predictor, line: Float[np.ndarray, "n 1"], band
     if predictor.classes is not None:
         _name_ticks(ax.yaxis, predictor.classes)
     elif band and predictor.head.noise is not None:
-        half, label = band * predictor.std(line), f"±{band:.3g} σ(x)"
+        half, label = band * predictor.std(line), rf"$\pm {band:.3g}\,\sigma(x)$"
         ax.fill_between(
             line[:, 0], mean - half, mean + half, color=MOVED, alpha=0.2, linewidth=0, label=label
         )
@@ -122,17 +139,19 @@ def _map(
     """Colour the box by the predictions, and the points x by their targets, if those are known."""
     across, up = np.meshgrid(*np.linspace(low, high, _SIDE).T)
     values = predictor.predict(np.c_[across.ravel(), up.ravel()]).reshape(across.shape)
-    cmap, norm = None, None
-    if predictor.classes is not None:
-        cmap, norm = "tab10", Normalize(-0.5, max(len(predictor.classes), 10) - 0.5)
-    elif values.min() < 0:
-        reach = np.abs(values).max()
-        cmap, norm = "RdBu_r", Normalize(-reach, reach)
-    mesh = ax.pcolormesh(across, up, values, cmap=cmap, norm=norm, alpha=0.45, rasterized=True)
-    colours = (
-        {"color": SOURCE} if known is None else {"c": known, "cmap": mesh.cmap, "norm": mesh.norm}
+    shown = values.ravel() if known is None else np.r_[values.ravel(), known]
+    if predictor.classes is None:
+        colouring, alpha, label = by_value(shown[np.isfinite(shown)]), 1.0, "prediction"
+    else:
+        colouring, alpha, label = by_class(shown, predictor.classes), 0.3, None
+    scale = colouring.scale
+    ax.pcolormesh(
+        across, up, values, cmap=scale.cmap, norm=scale.norm, alpha=alpha, rasterized=True
     )
-    add_points(ax, x, s=14, edgecolors="0.2", linewidths=0.4, **colours)
+    colours = "white" if known is None else scale.to_rgba(known)
+    add_points(ax, x, s=16, color=colours, edgecolors="0.1", linewidths=0.6)
+    name_axes(ax, "x")
+    add_legend(ax, colouring.key(ax, label), loc="center left", bbox_to_anchor=(1, 0.5))
 
 
 def _against_targets(
@@ -143,11 +162,12 @@ def _against_targets(
         raise ValueError("A model of more than two inputs is drawn against its targets. Give y.")
     if classes is None:
         ax.scatter(known, found, s=12, color=SOURCE)
-        ax.axline((known[0], known[0]), slope=1, color="0.4", linewidth=1)
+        ax.axline((known[0], known[0]), slope=1, color="0.4", linewidth=1, label="no error")
+        add_legend(ax, labelled(ax))
     else:
         counts = np.zeros((len(classes),) * 2, int)
         np.add.at(counts, (found, known), 1)
         ax.figure.colorbar(ax.imshow(counts, cmap="Blues"), label="rows")
         _name_ticks(ax.xaxis, classes)
         _name_ticks(ax.yaxis, classes)
-    ax.set(xlabel="target", ylabel="prediction")
+    label_axes(ax, "target", "prediction")

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 
 from .._integration import Path
-from ._axes import axes_for, bounds_of, distinct_colours, frame
+from ._axes import Entry, add_legend, axes_for, bounds_of, distinct_colours, frame, name_axes
 from ._drawn import positions_of, warn_of_failures
 
 _Positions = Float[Array | np.ndarray, "times *bodies d"]
@@ -47,12 +47,10 @@ def orbits(
     warn_of_failures([path] if isinstance(path, Path) else [])
     draw = functools.partial(ax.plot, linewidth=0.9, marker="o", ms=4.5, markevery=[len(q) - 1])
     lines = [draw(*q[:, k].T, color=colour)[0] for k, colour in enumerate(distinct_colours(count))]
-    if labels:
-        # Matplotlib hides a label that starts with an underscore, so the text is set afterwards.
-        legend = ax.legend(lines, ["body"] * count, loc="best", fontsize="small")
-        for line, text, label in zip(lines, legend.get_texts(), labels, strict=True):
-            line.set_label(label)
-            text.set(text=label, parse_math=False)
+    for line, label in zip(lines, labels, strict=False):
+        line.set_label(label)
+    add_legend(ax, [Entry(*pair, is_text=True) for pair in zip(lines, labels, strict=False)])
+    name_axes(ax, "q")
     frame(ax, *bounds_of(q, margin=0.05))
     return ax
 

@@ -1,6 +1,8 @@
 """Pictures of a shot."""
 
+import dataclasses
 import functools
+import itertools
 import math
 from typing import Literal, NamedTuple
 
@@ -11,12 +13,31 @@ from jaxtyping import Float
 from matplotlib.animation import FuncAnimation
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+from matplotlib.lines import Line2D
 from mpl_toolkits.mplot3d.art3d import Line3D
+from numpy.typing import ArrayLike
 
 from .._hamiltonians import KernelHamiltonian
 from .._integration import Path, energy_errors, shoot, shoot_layers
 from ..kernels import length_of
-from ._axes import GRID, MOMENTA, MOVED, SOURCE, add_lines, add_points, axes_for, bounds_of, frame
+from ._axes import (
+    GRID,
+    MOMENTA,
+    MOVED,
+    SOURCE,
+    Entry,
+    add_legend,
+    add_lines,
+    add_points,
+    axes_for,
+    bounds_of,
+    frame,
+    label_axes,
+    labelled,
+    name_axes,
+)
+from ._colouring import Colouring, colouring_of, dot
 from ._drawn import positions_of, require_one
 from ._shapes import grid_lines
 
@@ -50,19 +71,38 @@ def dimension_of(path: Path | _Positions) -> int:
     return 3 if _particles(_tracks(path))[0].shape[2] == 3 else 2
 
 
+def _in_rows(x: np.ndarray) -> _Particles:
+    """Positions or momenta, with a row for each particle."""
+    if x.ndim == 1:
+        dim = 1
+    elif x.ndim == 5:  # each particle is a whole image
+        dim = x[0, 0].size
+    else:
+        dim = x.shape[-1]
+    return x.reshape(len(x), -1, dim)
+
+
+def _sample(count: int) -> slice:
+    """Those of so many particles that are drawn."""
+    return slice(None, None, math.ceil(count / _MOST))
+
+
+def _colouring(
+    path: _Tracks, classes: ArrayLike | None, values: ArrayLike | None
+) -> Colouring | None:
+    """That of the particles that are drawn."""
+    count = _in_rows(path.q).shape[1]
+    if (whole := colouring_of(classes, values, count)) is None:
+        return None
+    return dataclasses.replace(whole, numbers=whole.numbers[_sample(count)])
+
+
 def _particles(path: _Tracks) -> tuple[_Particles, _Particles, bool]:
     """q and p in at most three dimensions, and whether they were projected to get there."""
-    q = path.q.astype(float)
-    p = np.zeros_like(q) if path.p is None else path.p.astype(float)
-    if q.ndim == 1:
-        dim = 1
-    elif q.ndim == 5:  # each particle is a whole image
-        dim = q[0, 0].size
-    else:
-        dim = q.shape[-1]
-    q, p = (x.reshape(len(x), -1, dim) for x in (q, p))
-    stride = math.ceil(q.shape[1] / _MOST)
-    q, p = q[:, ::stride], p[:, ::stride]
+    q = _in_rows(path.q).astype(float)
+    p = np.zeros_like(q) if path.p is None else _in_rows(path.p).astype(float)
+    drawn = _sample(q.shape[1])
+    q, p = q[:, drawn], p[:, drawn]
     if q.shape[2] <= 3:
         return q, p, False
     ends = q[np.isfinite(q).all(axis=(1, 2))][[0, -1]].reshape(-1, q.shape[2])
@@ -108,11 +148,23 @@ def _arrows(ax: Axes, q: Float[np.ndarray, "n d"], p: Float[np.ndarray, "n d"]) 
         quiver(angles="xy", scale_units="xy", scale=1, width=0.004)
 
 
+def _label_positions(ax: Axes, dim: int, *, projected: bool) -> None:
+    if dim == 1:
+        label_axes(ax, "$t$", "$q$")
+    elif projected:
+        label_axes(ax, "first principal axis", "second principal axis")
+    else:
+        name_axes(ax, "q")
+
+
 def path(
     path: Path | _Positions,
     *,
     H: KernelHamiltonian | None = None,
     momenta: bool = True,
+    classes: ArrayLike | None = None,
+    values: ArrayLike | None = None,
+    label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw the particles' trajectories, and return the axes.
@@ -124,6 +176,9 @@ def path(
         path: What `shoot`, `shoot_layers`, a flow's `shoot` or `sample_flow` returned.
         H: The path's Hamiltonian. In 2-D it adds the grid that the true flow deforms.
         momenta: Whether to draw the initial momenta, all at one scale.
+        classes: One for each particle, to colour it by. A legend names them.
+        values: A number for each particle, to colour it by instead, with a colour bar.
+        label: What the classes or the values are.
         ax: The axes.
 
     Examples:
@@ -133,11 +188,19 @@ def path(
     """
     tracks = _tracks(path)
     q, p, projected = _particles(tracks)
+    colouring = _colouring(tracks, classes, values)
     ax = axes_for(ax, dimension_of(path))
+    _label_positions(ax, q.shape[2], projected=projected)
+    entries = [] if colouring is None else colouring.key(ax, label)
+    before, after = (SOURCE, MOVED) if colouring is None else (colouring.colours,) * 2
     if q.shape[2] == 1:
-        ax.plot(tracks.t, q[..., 0], color=SOURCE, linewidth=1)
-        ax.set(xlabel="t", ylabel="q")
+        lines = ax.plot(tracks.t, q[..., 0], linewidth=1)
+        for line, colour in zip(lines, itertools.cycle(to_rgba_array(before))):
+            line.set_color(tuple(colour))
+        add_legend(ax, entries)
         return ax
+    hollow, full = (SOURCE, MOVED) if colouring is None else ("0.3", "0.3")
+    entries += [Entry(dot(hollow, "white"), "start"), Entry(dot(full), "end")]
     shown = [q]
     if (grid := _carried_grid(tracks, H, "end")) is not None:
         add_lines(ax, grid[-1], color=GRID, linewidth=0.5, zorder=1)
@@ -145,17 +208,18 @@ def path(
     if tracks.carried is not None and tracks.carried.size and not projected:
         shown.append(tracks.carried[-1])
         add_points(ax, shown[-1], s=3, color="0.35", linewidths=0, label="carried", zorder=2)
+        entries.append(Entry(dot("0.35", size=2), "carried"))
     size = float(np.clip(1000 / q.shape[1], 3, 25))
-    add_lines(ax, q.transpose(1, 0, 2), color=SOURCE, linewidth=1, alpha=0.7, zorder=2)
-    add_points(ax, q[0], s=size, facecolor="white", edgecolor=SOURCE, label="start", zorder=3)
-    add_points(ax, q[-1], s=size, color=MOVED, label="end", zorder=3)
+    add_lines(ax, q.transpose(1, 0, 2), color=before, linewidth=1, alpha=0.7, zorder=2)
+    add_points(ax, q[0], s=size, facecolor="white", edgecolor=before, label="start", zorder=3)
+    add_points(ax, q[-1], s=size, color=after, label="end", zorder=3)
     if momenta and tracks.p is not None:
         arrows = _arrow_scale(q, p[0]) * p[0]
         _arrows(ax, q[0], arrows)
         shown.append(q[0] + arrows)
-    if projected:
-        ax.set(xlabel="first principal axis", ylabel="second principal axis")
+        entries.append(Entry(Line2D([], [], color=MOMENTA, marker=">", markersize=4), "momenta"))
     frame(ax, *bounds_of(*shown, margin=0.03))
+    add_legend(ax, entries)
     return ax
 
 
@@ -175,7 +239,8 @@ def drift(path: Path, *, ax: Axes | None = None, label: str | None = None) -> Ax
     errors = np.asarray(energy_errors(path), float)
     ax = axes_for(ax, 2)
     ax.plot(np.asarray(path.t)[: len(errors)], errors, label=label)
-    ax.set(xlabel="t", ylabel="relative drift of H")
+    label_axes(ax, "$t$", "relative drift of $H$")
+    add_legend(ax, labelled(ax) if label else [])
     return ax
 
 
@@ -184,6 +249,9 @@ def animation(
     *,
     H: KernelHamiltonian | None = None,
     seconds: float = 2.5,
+    classes: ArrayLike | None = None,
+    values: ArrayLike | None = None,
+    label: str | None = None,
     ax: Axes | None = None,
 ) -> FuncAnimation:
     """Animate the particles, with a frame for each saved time. Arguments are as for `path`.
@@ -198,14 +266,24 @@ def animation(
     tracks = _tracks(path)
     q, _, projected = _particles(tracks)
     t = tracks.t.astype(float)
+    colouring = _colouring(tracks, classes, values)
     ax = axes_for(ax, dimension_of(path))
+    _label_positions(ax, q.shape[2], projected=projected)
     grid = _carried_grid(tracks, H, "steps") if t[-1] != t[0] else None
     if q.shape[2] == 1:
         q = np.concatenate([np.broadcast_to(t[:, None, None], q.shape), q], axis=2)
-        ax.set(xlabel="t", ylabel="q")
     mesh = None if grid is None else add_lines(ax, grid[0], color=GRID, linewidth=0.5)
-    trails = add_lines(ax, q.transpose(1, 0, 2), color=SOURCE, linewidth=1, alpha=0.7)
-    (heads,) = ax.plot(*q[0].T, "o", color=MOVED, markersize=4)
+    before, after = (SOURCE, MOVED) if colouring is None else (colouring.colours,) * 2
+    trails = add_lines(ax, q.transpose(1, 0, 2), color=before, linewidth=1, alpha=0.7)
+    # A line's markers have one colour, and can be moved in 3-D, which a scatter's cannot.
+    palette, kinds = np.unique(to_rgba_array(after), axis=0, return_inverse=True)
+    groups = [np.broadcast_to(kinds.ravel() == k, q.shape[1]) for k in range(len(palette))]
+    heads = [
+        ax.plot(*q[0, group].T, "o", color=tuple(colour), markersize=4)[0]
+        for group, colour in zip(groups, palette, strict=True)
+    ]
+    if colouring is not None:  # the best place for a legend would change from frame to frame
+        add_legend(ax, colouring.key(ax, label), loc="upper right")
     if tracks.q.ndim > 1 and tracks.q.shape[-1] > 1:
         shown = [q] if grid is None else [q, grid]
         frame(ax, *bounds_of(*shown, margin=0.03))
@@ -214,12 +292,10 @@ def animation(
         if mesh is not None and grid is not None:
             mesh.set_segments(grid[k])
         trails.set_segments(list(q[: k + 1].transpose(1, 0, 2)))
-        if isinstance(heads, Line3D):
-            heads.set_data_3d(*q[k].T)
-        else:
-            heads.set_data(*q[k].T)
-        ax.set_title(f"t = {t[k]:.2f}" + (", on the principal axes" if projected else ""))
-        return [trails, heads]
+        for group, dots in zip(groups, heads, strict=True):
+            (dots.set_data_3d if isinstance(dots, Line3D) else dots.set_data)(*q[k, group].T)
+        ax.set_title(f"$t = {t[k]:.2f}$")
+        return [trails, *heads]
 
     figure = ax.figure.figure  # the whole figure, if the axes are in a subfigure
     return FuncAnimation(figure, draw, frames=len(t), interval=1000 * seconds / len(t))

@@ -9,17 +9,19 @@ from jax import Array
 from jax.experimental import checkify
 from jaxtyping import Float, PyTree
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
 from .._hamiltonians import Hamiltonian
 from .._integration import Path
 from .._types import Scalar
-from ._axes import GRID, axes_for, distinct_colours
+from ._axes import GRID, Entry, add_legend, axes_for, distinct_colours, label_axes
 from ._drawn import each_path, only_number, warn_of_failures
 
 _NODES = 301  # along each side
 _LEVELS = 12
 _MOST_SADDLES = 6
+_MOST_NAMED = 6  # paths in the legend
 
 _Energy = Callable[[Float[Array, " 2"]], Scalar]
 _Table = Float[np.ndarray, "p q"]
@@ -34,7 +36,8 @@ def phase_portrait(
 ) -> Axes:
     """Draw level curves of H in the plane (q, p), with arrows along the flow; return the axes.
 
-    The levels part the box into about equal areas, and include those of its saddles.
+    The levels part the box into about equal areas, and include those of its saddles. A legend
+    gives H at the start of each path, if there are six or fewer.
 
     Args:
         H: A `Hamiltonian` with one degree of freedom, which does not depend on time.
@@ -57,9 +60,15 @@ def phase_portrait(
     warn_of_failures(shots)
     curves = ax.contour(q, p, values, levels, colors=GRID, linewidths=0.8, linestyles="solid")
     _add_arrows(ax, energy, [line for level in curves.allsegs for line in level], high - low)
-    for track, colour in zip(tracks, distinct_colours(len(tracks)), strict=True):
-        ax.plot(*track, color=colour, marker="o", markersize=4, markevery=[0], zorder=3)
-    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), xlabel="q", ylabel="p")
+    entries = [Entry(Line2D([], [], color=GRID, linewidth=0.8), "levels of $H$")]
+    for (q, p), colour in zip(tracks, distinct_colours(len(tracks)), strict=True):
+        (line,) = ax.plot(q, p, color=colour, marker="o", markersize=4, markevery=[0], zorder=3)
+        if len(tracks) <= _MOST_NAMED:
+            level = f"{float(energy(jnp.asarray([q[0], p[0]], float))):.3g}".replace("-", "−")
+            entries.append(Entry(line, f"$H$ = {level}"))
+    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
+    label_axes(ax, "$q$", "$p$")
+    add_legend(ax, entries, loc="lower right")
     return ax
 
 

@@ -5,6 +5,7 @@ from typing import TypeVar
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from .._fitting import FitResult
 from .._flows import AbstractFlow, Chain, ControlledFlow, GeodesicFlow, LayerFlow, aligned
@@ -15,12 +16,16 @@ from ._axes import (
     MOVED,
     SOURCE,
     TARGET,
+    Entry,
     Polylines,
     add_axes,
+    add_legend,
     add_lines,
     axes_for,
     bounds_of,
     frame,
+    label_axes,
+    labelled,
     sized_figure,
 )
 from ._shapes import cells_of, deformed, draw_grid, grid_around, grid_lines, middle_slice, shape
@@ -38,7 +43,9 @@ def convergence(
     ax = axes_for(ax, 2)
     ax.plot(np.arange(1, result.evaluations + 1), result.history, label=label)
     scale = "log" if np.all(result.history > 0) else "linear"
-    ax.set(xlabel="evaluations", ylabel="objective", yscale=scale)
+    ax.set_yscale(scale)
+    label_axes(ax, "evaluations", "objective $J$")
+    add_legend(ax, labelled(ax) if label else [])
     return ax
 
 
@@ -92,6 +99,10 @@ def draw_registration(
     return figure
 
 
+def _legend_below(ax: Axes, entries: list[Entry]) -> None:
+    add_legend(ax, entries, frameon=False, ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.14))
+
+
 def _shapes(
     source: PointsLike, target: PointsLike, result: FitResult[_Flow], before: Axes, after: Axes
 ) -> None:
@@ -106,7 +117,7 @@ def _shapes(
     ]:
         shape(target, ax=ax, color=TARGET, label="target")
         shape(moving, ax=ax, color=colour, label=label)
-        ax.legend(frameon=False, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.07))
+        _legend_below(ax, labelled(ax))
         if end.points.shape[1] > 1:
             frame(ax, *bounds_of(start.points, end.points, as_points(target)))
 
@@ -118,7 +129,7 @@ def _deformation(
     if end.shape[1] == 1:
         line = np.linspace(*bounds_of(flow.points), 200).astype(flow.points.dtype)
         ax.plot(line, flow(line), color=MOVED)
-        ax.set(xlabel="x", ylabel="φ(x)")
+        ax.set(xlabel="$x$", ylabel=r"$\varphi(x)$")
         return
     if lines is None:
         lines = deformed(grid_around(flow.points), flow)
@@ -147,12 +158,18 @@ def _images(
 
     pixels = in_slice(Image(fixed).points)
     low, high = min(fixed.min(), source.values.min()), max(fixed.max(), source.values.max())
-    for ax, origins in [(before, pixels), (after, flow.inverse(pixels))]:
+    for ax, origins, name in [
+        (before, pixels, "source"),
+        (after, flow.inverse(pixels), "warped source"),
+    ]:
         moved = np.asarray(interpolate(source.values.astype(dtype), origins)).reshape(fixed.shape)
         channels = (np.stack([fixed, moved, fixed], axis=2) - low) / ((high - low) or 1.0)
         ax.imshow(np.clip(channels, 0, 1))
-        ax.set_xlabel("source in green, target in magenta")
+        label_axes(ax, "column", "row")
+        key = {"target": "magenta", name: "lime", "both": "white"}
+        _legend_below(ax, [Entry(Patch(facecolor=c, edgecolor="0.3"), k) for k, c in key.items()])
     straight = grid_lines(np.zeros(2), np.array(source.values.shape[-2:], float), 21) - 0.5
     lines = deformed(straight, lambda pixels: np.asarray(flow(in_slice(pixels)))[:, -2:])
     bent.imshow(moved, cmap="gray", vmin=low, vmax=high)
+    label_axes(bent, "column", "row")
     add_lines(bent, lines[..., ::-1], color=GRID, linewidth=0.7)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from .. import _checks
 from .._integration import Path
-from ._axes import axes_for, distinct_colours
+from ._axes import axes_for, distinct_colours, label_axes
 from ._drawn import each_path, only_number, warn_of_failures
 
 _Coordinates = Callable[[PyTree[np.ndarray], PyTree[np.ndarray]], tuple[ArrayLike, ArrayLike]]
@@ -47,7 +47,9 @@ def section(
     for points, colour in zip(dots, distinct_colours(len(dots)), strict=True):
         ax.plot(*points.T, "o", color=colour, markersize=size, markeredgewidth=0)
     if coordinates is None:
-        ax.set(xlabel="q", ylabel="p")
+        label_axes(ax, "$q$", "$p$")
+    else:
+        label_axes(ax, "first coordinate", "second coordinate")
     return ax
 
 

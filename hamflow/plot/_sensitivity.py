@@ -22,14 +22,14 @@ def sensitivity(study: "SensitivityStudy", *, figure: FigureBase | None = None) 
     left.plot(t, column(study.rows, "log_singular_values") / np.log(10), color=SOURCE, linewidth=1)
     if study.conjugate_times:
         times = study.conjugate_times
-        label = f"conjugate points, up to t = {study.conjugate_horizon:g}"
+        label = f"conjugate points, up to $t$ = {study.conjugate_horizon:g}"
         left.plot(times, np.zeros(len(times)), "|", color=TARGET, markersize=12, label=label)
         left.legend(frameon=False)
-    left.set(xlabel="t", ylabel="log₁₀ of the singular values")
+    left.set(xlabel="$t$", ylabel=r"singular values, $\log_{10} \sigma_i$")
     left.set_title(study.problem, parse_math=False)
     right.plot(t, exponents, color=SOURCE, linewidth=1)
     title = f"The largest ends at {study.exponents[0]:.3g}"
-    right.set(xlabel="t", ylabel="Lyapunov exponents", title=title)
+    right.set(xlabel="$t$", ylabel=r"Lyapunov exponents $\lambda_i$", title=title)
     return figure
 
 
@@ -49,7 +49,7 @@ def robustness(study: "RobustnessStudy", *, figure: FigureBase | None = None) ->
         bars = 2 * column(study.rows, "movement_sem") if key == "movement" else None
         ax.errorbar(nuggets, column(study.rows, key), bars, fmt="o-", color=colour, capsize=3)
         ax.set_xscale("symlog", linthresh=min(nuggets[nuggets > 0], default=1), linscale=0.7)
-        ax.set(xlabel="nugget", ylim=(0, None))
+        ax.set(xlabel="nugget", ylabel=key, ylim=(0, None))
         ax.set_title(title, fontsize=10)
         ax.grid(alpha=0.25)
     return figure

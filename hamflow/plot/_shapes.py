@@ -18,11 +18,15 @@ from ._axes import (
     SOURCE,
     Corner,
     Polylines,
+    add_legend,
     add_lines,
     add_points,
     axes_for,
     bounds_of,
     frame,
+    label_axes,
+    labelled,
+    name_axes,
 )
 
 PointMap = Callable[[np.ndarray], ArrayLike]
@@ -55,6 +59,7 @@ def shape(
     if isinstance(shape, Image):
         ax = axes_for(ax, 2)
         ax.imshow(middle_slice(shape.values), cmap="gray", label=label)
+        label_axes(ax, "column", "row")
         return ax
     x, cells = np.asarray(as_points(shape), float), cells_of(shape)
     if x.ndim != 2 or not 1 <= x.shape[1] <= 3:
@@ -64,6 +69,9 @@ def shape(
         x = np.c_[x, np.full(len(x), -len(ax.collections))]
         ax.set_yticks([])
         ax.margins(y=0.5)
+        label_axes(ax, "$x$")
+    else:
+        name_axes(ax, "x")
     if cells is None:
         size = float(np.clip(2000 / len(x), 2, 30))
         add_points(ax, x, s=size, color=color, label=label, alpha=0.8, linewidths=0, zorder=3)
@@ -80,6 +88,7 @@ def shape(
         )
         ax.plot([], [], [], color=color, label=label, linewidth=6, alpha=0.6)
     ax.set_aspect("auto" if on_a_line else "equal")
+    add_legend(ax, labelled(ax) if label else [])
     return ax
 
 
@@ -153,4 +162,5 @@ def draw_grid(bent: Polylines, ends: Float[np.ndarray, "n d"] | None, ax: Axes) 
     add_lines(ax, bent, color=GRID, linewidth=0.6, zorder=1)
     shown = [bent] if ends is None or bent.shape[2] == 2 else [bent, ends]
     frame(ax, *bounds_of(*shown, margin=0.02))
+    name_axes(ax, "x")
     return ax
