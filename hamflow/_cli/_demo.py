@@ -100,7 +100,7 @@ def _draw(source: io.Shape, target: io.Shape, flow: "GeodesicFlow") -> "Figure":
     lines = grid_lines(np.full(2, -1.9), np.full(2, 1.9), 31)
     path = flow.shoot(carry=lines.reshape(-1, 2))
     q, grids = np.asarray(path.q), np.asarray(path.carried).reshape(-1, *lines.shape)
-    figure = _output.new_figure(12, 4.5)
+    figure = _output.new_figure(12, 4.8)
     for ax, k in zip(figure.subplots(1, 3), [0, len(q) // 2, len(q) - 1], strict=True):
         add_lines(ax, grids[k], color=GRID, linewidth=0.5)
         add_lines(ax, q[: k + 1, ::2].transpose(1, 0, 2), color=SOURCE, linewidth=0.8, alpha=0.6)

@@ -91,9 +91,10 @@ def add_legend(ax: Axes, entries: Sequence[Entry], **style: object) -> None:
     """A legend, if there is anything to put in it. The style is as for `ax.legend`."""
     if not entries:
         return
-    defaults = {"loc": "best", "fontsize": "small", "edgecolor": "none", "framealpha": 0.85}
+    defaults = {"loc": "best", "fontsize": "small", "framealpha": 0.9}
     # Matplotlib hides a label that starts with an underscore, so the text is set afterwards.
-    legend = ax.legend([entry.mark for entry in entries], ["-"] * len(entries), **defaults | style)
+    marks, blanks = [entry.mark for entry in entries], ["-"] * len(entries)
+    legend = ax.legend(marks, blanks, **defaults | style)  # type: ignore[call-overload]
     for text, entry in zip(legend.get_texts(), entries, strict=True):
         text.set(text=entry.name, parse_math=not entry.is_text)
 

@@ -54,7 +54,7 @@ class Colouring:
 
     def _add_bar(self, ax: Axes, label: str | None) -> None:
         if isinstance(ax, Axes3D):
-            bar = ax.figure.colorbar(self.scale, ax=ax, pad=0.15, shrink=0.7)
+            bar = ax.figure.colorbar(self.scale, ax=ax, pad=0.2, shrink=0.7)
         else:  # as tall as the axes, whatever their aspect makes of them
             bar = ax.figure.colorbar(self.scale, cax=ax.inset_axes((1.03, 0, 0.04, 1)))
         bar.set_label(label or ("class" if self.classes else "value"))

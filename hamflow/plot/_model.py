@@ -145,9 +145,8 @@ def _map(
     else:
         colouring, alpha, label = by_class(shown, predictor.classes), 0.3, None
     scale = colouring.scale
-    ax.pcolormesh(
-        across, up, values, cmap=scale.cmap, norm=scale.norm, alpha=alpha, rasterized=True
-    )
+    cells = ax.pcolormesh(across, up, values, cmap=scale.cmap, alpha=alpha, rasterized=True)
+    cells.set_clim(*scale.get_clim())
     colours = "white" if known is None else scale.to_rgba(known)
     add_points(ax, x, s=16, color=colours, edgecolors="0.1", linewidths=0.6)
     name_axes(ax, "x")

@@ -207,8 +207,9 @@ def path(
         shown.append(grid[-1])
     if tracks.carried is not None and tracks.carried.size and not projected:
         shown.append(tracks.carried[-1])
-        add_points(ax, shown[-1], s=3, color="0.35", linewidths=0, label="carried", zorder=2)
-        entries.append(Entry(dot("0.35", size=2), "carried"))
+        small = float(np.clip(300 / len(shown[-1]), 3, 12))
+        add_points(ax, shown[-1], s=small, color="0.35", linewidths=0, label="carried", zorder=2)
+        entries.append(Entry(dot("0.35", size=2.5), "carried"))
     size = float(np.clip(1000 / q.shape[1], 3, 25))
     add_lines(ax, q.transpose(1, 0, 2), color=before, linewidth=1, alpha=0.7, zorder=2)
     add_points(ax, q[0], s=size, facecolor="white", edgecolor=before, label="start", zorder=3)

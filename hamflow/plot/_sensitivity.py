@@ -49,7 +49,8 @@ def robustness(study: "RobustnessStudy", *, figure: FigureBase | None = None) ->
         bars = 2 * column(study.rows, "movement_sem") if key == "movement" else None
         ax.errorbar(nuggets, column(study.rows, key), bars, fmt="o-", color=colour, capsize=3)
         ax.set_xscale("symlog", linthresh=min(nuggets[nuggets > 0], default=1), linscale=0.7)
-        ax.set(xlabel="nugget", ylabel=key, ylim=(0, None))
+        name = key if bars is None else rf"{key} $\pm$ 2 standard errors"
+        ax.set(xlabel="nugget", ylabel=name, ylim=(0, None))
         ax.set_title(title, fontsize=10)
         ax.grid(alpha=0.25)
     return figure

@@ -115,8 +115,9 @@ class _Panel:
         self._grid = add_lines(ax, grid_of(plane.mesh[0]), color=GRID, linewidth=0.4, zorder=1)
         self._tracks = add_lines(ax, plane.tracks_until(0), color=colours, linewidth=0.6, alpha=0.4)
         size = float(np.clip(2000 / len(colours), 3, 25))
+        x, y = plane.q[0].T
         self._points = ax.scatter(
-            *plane.q[0].T, s=size, c=colours, edgecolors="white", linewidths=0.3, zorder=3
+            x, y, s=size, c=colours, edgecolors="white", linewidths=0.3, zorder=3
         )
 
     def show(self, t: float) -> None:
@@ -143,7 +144,8 @@ def _draw(
     above, below = figure.subplots(2, len(planes) + 1, height_ratios=[3, 2], sharey="row")
     inputs, *outputs = above
     key, *energies = below
-    box = bounds_of(*(plane.mesh[[0, -1]] for plane in planes), margin=0.01)
+    meshes, tracks = [plane.mesh[[0, -1]] for plane in planes], [plane.q for plane in planes]
+    box = bounds_of(*meshes, *tracks, margin=0.01)
 
     _Panel(inputs, planes[0], colours)
     inputs.set_title("Inputs")
@@ -203,7 +205,8 @@ def _add_energies(axes: list[Axes], planes: list[CarriedPlane]) -> list[Entry]:
     for ax, plane in zip(axes, planes, strict=True):
         if plane.layers is None:
             ax.plot(plane.t, plane.powers, color=MOVED, linewidth=1.8)
-            ax.set(xlabel="time $t$", xlim=(0, 1), xticks=[0, 0.5, 1])
+            ax.set(xlabel="time $t$", xlim=(0, 1))
+            ax.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
         else:
             ax.stairs(plane.powers, plane.t, baseline=None, color=_LAYERS, linewidth=1.5)
             shown = np.unique(np.linspace(0, plane.layers, 5).round().astype(int))
@@ -223,4 +226,6 @@ def _add_energies(axes: list[Axes], planes: list[CarriedPlane]) -> list[Entry]:
         (len(continuous) < len(planes), _LAYERS, "a layer's energy"),
         (bool(continuous), MOVED, "the flow's energy"),
     ]
-    return [Entry(Line2D([], [], color=colour), name) for drawn, colour, name in kinds if drawn]
+    return [
+        Entry(Line2D([], [], color=colour, lw=2), name) for drawn, colour, name in kinds if drawn
+    ]
