@@ -9,7 +9,6 @@ Give names, such as `examples` or `depth`, to draw only those.
 import contextlib
 import functools
 import re
-import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -18,6 +17,7 @@ import jax
 import matplotlib.figure
 import matplotlib.patches
 import numpy as np
+import PIL.Image
 
 import hamflow as hf
 from hamflow._cli import main
@@ -33,19 +33,19 @@ def run(*arguments):
 
 
 def registration():
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        run("demo", "--out", folder)
-        shutil.copy(folder / "demo.png", FIGURES)
-        pair = folder / "source.vtk", folder / "target.vtk"
-        run("register", *pair, "--plot", FIGURES / "registration.png")
+    run("demo", "--out", ".")
+    run("register", "source.vtk", "target.vtk", "--plot", "registration.png")
+
+
+def spirals():
+    run("demo", "--spirals", "--out", ".")
 
 
 def path():
     H = hf.KernelHamiltonian(hf.kernels.Gaussian(width=0.5))
     path = hf.shoot(H, [[0, 0], [1, 0.2]], [[1, 0], [-1, 0]], carry=[[0.5, 0.5]])
     ax = matplotlib.figure.Figure((6, 3.8), layout="constrained").add_subplot()
-    hf.plot.path(path, H=H, ax=ax).figure.savefig(FIGURES / "path.png", dpi=100)
+    hf.plot.path(path, H=H, ax=ax).figure.savefig("path.png", dpi=100)
 
 
 def concepts():
@@ -57,12 +57,17 @@ def concepts():
     draw_fits(axes[3])
     draw_model(axes[4], axes[5])
     titles = ["A kernel", "A shot", "The same shot with a nugget"]
-    titles += ["Fits at two values of ν", "A model, on its inputs", "Its head, on the end points"]
+    titles += [
+        r"Fits at two values of $\nu$",
+        "A model, on its inputs",
+        "Its head, on the end points",
+    ]
     for letter, ax, title in zip("abcdef", axes, titles, strict=True):
         ax.set_title(f"({letter}) {title}", loc="left", fontsize=12)
         ax.set(xlim=(-1.9, 1.9), ylim=(-1.9, 1.9), aspect="equal", xticks=[], yticks=[])
+        ax.set(xlabel="", ylabel="")  # a sketch, with no scale
         ax.spines[:].set_color("0.8")
-    figure.savefig(FIGURES / "concepts.png", dpi=130)
+    figure.savefig("concepts.png", dpi=130)
 
 
 def label(ax, text, at, color, pointing_to=None):
@@ -133,7 +138,7 @@ def draw_fits(ax):
     start = hf.GeodesicFlow(hf.KernelHamiltonian(hf.kernels.Gaussian(0.7)), source)
     for nu, line in [(10, "--"), (0.1, "-")]:
         result = hf.fit(start, hf.losses.Landmarks(target), nu=nu)
-        name = f"ν = {nu:g}, $E$ = {result.energy:.2g}"
+        name = rf"$\nu$ = {nu:g}, $E$ = {result.energy:.2g}"
         ax.plot(*np.asarray(result.points)[loop].T, line, color=GREEN, label=name)
     ax.legend(loc="lower center", ncols=2, frameon=False, fontsize=10, columnspacing=1.2)
 
@@ -155,23 +160,34 @@ def draw_model(before, after):
 
 
 def page(name):
-    """Run a page's Python, and keep the pictures that it saves."""
+    """Run a page's Python."""
     text = (FIGURES.parent / f"{name}.md").read_text(encoding="utf-8")
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        exec("".join(re.findall(r"^```python\n(.*?)^```", text, re.M | re.S)), {})
-        for picture in re.findall(r'savefig\("(.*?)"', text):
-            shutil.copy(picture, FIGURES)
+    exec("".join(re.findall(r"^```python\n(.*?)^```", text, re.M | re.S)), {})
 
 
 def study(name, file, *options):
-    return lambda: run("study", name, *options, "--plot", FIGURES / f"{file}.png")
+    return lambda: run("study", name, *options, "--plot", f"{file}.png")
 
 
-DRAWINGS = {"concepts": concepts, "registration": registration, "path": path}
+def keep(drawing):
+    """Draw in an empty folder, and keep what the manual shows, in 256 colours to make it small."""
+    manual = "".join(file.read_text(encoding="utf-8") for file in FIGURES.parent.glob("*.md"))
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        drawing()
+        for file in Path().glob("*.png"):
+            if f"(figures/{file.name})" in manual:
+                with PIL.Image.open(file) as picture:
+                    few = picture.convert("RGB").quantize(
+                        method=PIL.Image.Quantize.MAXCOVERAGE, kmeans=1
+                    )
+                few.save(FIGURES / file.name, optimize=True)
+
+
+DRAWINGS = {"concepts": concepts, "registration": registration, "spirals": spirals, "path": path}
 PAGES = "surfaces", "images", "examples", "mechanics"
 DRAWINGS |= {name: functools.partial(page, name) for name in PAGES}
 DRAWINGS |= {"integrators": study("integrators", "study", "--seconds", "3")}
 DRAWINGS |= {name: study(name, name) for name in ("depth", "mean-field", "sensitivity")}
 jax.config.update("jax_enable_x64", True)
 for name in sys.argv[1:] or DRAWINGS:
-    DRAWINGS[name]()
+    keep(DRAWINGS[name])
