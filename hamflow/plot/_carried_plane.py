@@ -111,6 +111,8 @@ def _flow_of(item: AbstractFlow | Model) -> _Flow:
             f"This picture needs points in the plane, not of the shape {flow.points.shape}. "
             "Draw others with hf.plot.path(flow.shoot())."
         )
+    if not len(flow.points):
+        raise ValueError("This flow has no points to draw. Make it again, with its inputs.")
     if isinstance(flow, GeodesicFlow) and flow.alignment is not None:
         raise ValueError("An alignment is no part of the motion. Make the flow without one.")
     return flow
