@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from . import _output
 
@@ -11,6 +11,9 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 """A row of a study's table, by the names of its columns."""
+
+_DIGITS = 5
+_WIDTH = len("-1.2345e-06")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,4 +40,19 @@ class Findings:
 
 
 def print_rows(rows: list[Row]) -> None:
-    _output.print_table(list(rows[0]), (list(row.values()) for row in rows), digits=5)
+    _output.print_table(list(rows[0]), (list(row.values()) for row in rows), digits=_DIGITS)
+
+
+def print_next_row(row: Row, stream: TextIO, *, is_first: bool) -> None:
+    """A row of a table whose later rows are not known yet. The first brings the header."""
+    from tqdm import tqdm
+
+    cells = [
+        "-" if value is None else f"{value:.{_DIGITS}g}" if isinstance(value, float) else str(value)
+        for value in row.values()
+    ]
+    widths = [max(len(key), _WIDTH) for key in row]
+    with tqdm.external_write_mode():  # which clears and redraws any bar
+        for line in [list(row), cells] if is_first else [cells]:
+            text = " ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True))
+            print(text.rstrip(), file=stream, flush=True)

@@ -13,6 +13,7 @@ from ._arguments import (
     command,
     count,
     finite,
+    length,
     list_of,
     positive,
     positive_price,
@@ -51,6 +52,14 @@ def _depth(studies: Commands) -> argparse.ArgumentParser:
     add("table", type=Path, nargs="?", metavar="TABLE", help="your own, as for train")
     add("--nu", type=positive_price, help="the price of the flow (default: 1, or 0.1 for a table)")
     add("--layers", type=list_of(count), metavar="L,...", help="default: 2,4,8,...,256")
+    add(
+        "--kernel",
+        type=str.lower,
+        choices=KERNELS,
+        metavar="K",
+        help="the flow's for a table, as for train (default: from --activation)",
+    )
+    add("--width", type=length, metavar="W", help="its width, in standard deviations")
     add_table(parser, 64)
     return parser
 
@@ -59,9 +68,21 @@ def _mean_field(studies: Commands) -> argparse.ArgumentParser:
     parser = command(studies, "mean-field", "compare N samples with their mean-field limit")
     add = parser.add_argument
     add("table", type=Path, nargs="?", metavar="TABLE", help="your own, as for train")
+    add(
+        "--sampler",
+        metavar="FILE.py:NAME",
+        help="in the place of a table: a function of (rng, n) that returns n positions and their "
+        "mean-field momenta, each of the shape (n, d)",
+    )
+    add(
+        "--momentum-scale",
+        type=positive_price,
+        metavar="S",
+        help="for the forward flow (default: 1, or less if trained momenta are very noisy)",
+    )
     add("--nu", type=positive_price, help="the price of the flow (default: 0.1)")
     add("--sizes", type=list_of(count), metavar="N,...", help="default: 128,256,...,4096")
-    add("--seeds", type=count, metavar="K", help="samples to train at each size (default: 12)")
+    add("--seeds", type=count, metavar="K", help="to train at each size; 8K are shot (default: 12)")
     add("--seed", type=whole, help="of the samples (default: 0)")
     add_table(parser, 64)
     return parser

@@ -15,6 +15,7 @@ from ._output import say
 
 if TYPE_CHECKING:
     from .. import KernelHamiltonian, losses
+    from .._supervised import Task
 
     StudyTask = tuple[
         KernelHamiltonian, np.ndarray, losses.Ridge | losses.OptimalRecovery | losses.Hinge
@@ -66,6 +67,12 @@ def read(path: Path, args: argparse.Namespace) -> Samples:
 
 def task_for_study(args: argparse.Namespace, path: Path | None) -> "StudyTask | tuple[()]":
     """Start JAX, and give a table's H, points and loss; or nothing, for the study's example."""
+    task = table_for_study(args, path)
+    return () if task is None else (task.H, task.points, task.loss)
+
+
+def table_for_study(args: argparse.Namespace, path: Path | None) -> "Task | None":
+    """Start JAX, and give a table as a problem with its classes; or None if there is no table."""
     of_head = given(args, "activation", "features", "ridge")
     of_table = [*given(args, "target", "ignore", "inputs", "task"), *of_head]
     if path is None and of_table:
@@ -75,12 +82,11 @@ def task_for_study(args: argparse.Namespace, path: Path | None) -> "StudyTask | 
     samples = None if path is None else read(path, args)
     _runtime.start()
     if samples is None:
-        return ()
+        return None
     from .._supervised import Settings, make_task
 
     settings = dataclasses.replace(Settings(features=64), **of_head)
-    task = make_task(samples.x, samples.y, settings, classify=samples.classify)
-    return task.H, task.points, task.loss
+    return make_task(samples.x, samples.y, settings, classify=samples.classify)
 
 
 def _named(table: Records, texts: list[str] | None, option: str) -> list[str]:

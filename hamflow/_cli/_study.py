@@ -1,23 +1,19 @@
 """`hamflow study`: run one, print its tables, and write its files."""
 
 import argparse
+import sys
+from pathlib import Path
 
 from . import _folder, _output, _study_integrators, _study_limits, _study_sensitivity
-from ._findings import Findings
+from ._findings import Findings, Row, print_next_row
 from ._output import PICTURES, say
 
 
 def run(args: argparse.Namespace) -> None:
     _output.check_destination(args.out, "--out")
     _output.check_destination(args.plot, "--plot", suffixes=PICTURES)
-    measure = {
-        "integrators": _study_integrators.measure,
-        "depth": _study_limits.depth,
-        "mean-field": _study_limits.mean_field,
-        "sensitivity": _study_sensitivity.measure,
-    }[args.study]
     with _folder.claimed(args.out, "study") as folder:
-        findings = measure(args)
+        findings = _measure(args, folder)
         if args.json:
             _output.print_json(findings.report)
         else:
@@ -34,12 +30,35 @@ def run(args: argparse.Namespace) -> None:
     say(f"wrote {written}" if written else "give --out DIR for the tables and the diagrams")
 
 
+def _measure(args: argparse.Namespace, folder: _folder.Folder | None) -> Findings:
+    if args.study == "integrators":
+        return _study_integrators.measure(args)
+    if args.study == "sensitivity":
+        return _study_sensitivity.measure(args)
+    rows: list[Row] = []
+    results = sys.stdout  # even while what a user's file prints goes elsewhere
+
+    def keep(row: Row) -> None:
+        """Print and save a row at once, so that a run that is cut short has not lost it."""
+        rows.append(row)
+        if not args.json:
+            print_next_row(row, results, is_first=len(rows) == 1)
+        if folder is not None:
+            with folder.step() as staged:
+                _write_table(staged(folder.path / "rows.csv"), rows)
+
+    return (_study_limits.depth if args.study == "depth" else _study_limits.mean_field)(args, keep)
+
+
+def _write_table(path: Path, table: list[Row]) -> None:
+    _output.write_csv(path, list(table[0]), ([row[key] for key in table[0]] for row in table))
+
+
 def _write_tables(folder: _folder.Folder, findings: Findings) -> None:
     with folder.step() as staged:
         out = staged(folder.path)
         for name, table in findings.tables.items():
-            rows = ([row[key] for key in table[0]] for row in table)
-            _output.write_csv(out / f"{name}.csv", list(table[0]), rows)
+            _write_table(out / f"{name}.csv", table)
         for name, text in findings.texts.items():
             _output.write_text(out / name, text)
         _output.write_json(out / "study.json", findings.report | findings.only_saved)

@@ -1,11 +1,11 @@
-"""Problems and solvers that a user has defined in a Python file, named as FILE.py:NAME."""
+"""Problems, solvers and samplers that a user has defined in a file, named as FILE.py:NAME."""
 
 import contextlib
 import functools
 import sys
 import traceback
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -34,6 +34,26 @@ class Definitions:
     def load(self, text: str, kind: type[_Kind], what: str) -> _Kind:
         """The object of that name, or what a function of that name returns. `what` is its kind."""
         file, name = split(text)
+        value = self._find(text, kind, what)
+        if isinstance(value, types.FunctionType | functools.partial | type):
+            with _users_code(file, f"Calling {name}() of {file}"):
+                value = value()
+        if not isinstance(value, kind):
+            raise ValueError(
+                f"{text} has the type {type(value).__name__}. Make it {what}, or a function of no "
+                "arguments that returns one."
+            )
+        return value
+
+    def function(self, text: str, what: str) -> Callable[..., object]:
+        """The function of that name, which is not called. `what` describes it."""
+        value = self._find(text, functools.partial, what)
+        if not callable(value):
+            raise ValueError(f"{text} has the type {type(value).__name__}. Make it {what}.")
+        return value
+
+    def _find(self, text: str, kind: type, what: str) -> object:
+        file, name = split(text)
         if file.resolve() not in self._modules:
             self._modules[file.resolve()] = _run(file)
         names = vars(self._modules[file.resolve()])
@@ -47,16 +67,7 @@ class Definitions:
             lack = f"{file} defines no {name!r}" if name else f"{file} needs a name"
             known = f" It has {some(fitting)}." if fitting else ""
             raise ValueError(f"{lack}. Give {file}:NAME, where NAME is {what}.{known}")
-        value = names[name]
-        if isinstance(value, types.FunctionType | functools.partial | type):
-            with _users_code(file, f"Calling {name}() of {file}"):
-                value = value()
-        if not isinstance(value, kind):
-            raise ValueError(
-                f"{text} has the type {type(value).__name__}. Make it {what}, or a function of no "
-                "arguments that returns one."
-            )
-        return value
+        return names[name]
 
 
 def _run(file: Path) -> types.ModuleType:

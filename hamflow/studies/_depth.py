@@ -1,36 +1,27 @@
 """L layers against their continuous limit, along one branch of minima."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jaxtyping import Float
 
 from .. import _checks
 from .._errors import SolveError
-from .._fitting import FitResult
-from .._flows import ControlledFlow, own_determinants, weights_of
+from .._flows import ControlledFlow, LayerFlow
 from .._hamiltonians import KernelHamiltonian
 from .._shapes import PointsLike
 from .._spelling import option
-from ._learning import (
-    Loss,
-    Points,
-    checked,
-    increasing,
-    parabola,
-    quiet_fit,
-    slope,
-)
-from ._types import Callback, Row
+from ._branch import Network, compiling_networks, fit_limit, fit_network
+from ._learning import Loss, checked, increasing, labels, parabola, slope
+from ._types import Callback, Row, RowCallback
 
-_DEGREES = (15, 31)
-_TOL, _EVALUATIONS = 1e-10, 3000
-_RESOLVED = 1e-6  # the share of J that the last quarter of the polynomials may be worth
+_MEASURES = ("gap", "distance", "spread")
+_FITTED = 4  # the largest depths, over which the rates are taken
+_SETTLED = 0.15  # by which the local slopes behind a rate may differ
+_SLOWEST = -0.75  # a rate above it is not that of a branch that tends to the flow
+_DRAWN = 32  # intervals of time in the path that is kept
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -41,11 +32,18 @@ class DepthStudy:
         rows: One for each L: `layers`, `objective`, `gap` (J_L − J_∞), `energy`, `distance` (the
             largest RMS distance to the continuous path after any layer), `spread` (the range of
             the layers' ‖v‖²), `min_jacobian` (the least det(I + dt Dv) at the points), `folds`
-            and `converged`.
+            and `converged`; and `gap_slope`, `distance_slope` and `spread_slope`, the log-log
+            slopes from the row before.
         rate: The log-log slope of |gap| over the four largest L. Theory gives −1.
         distance_rate: The same for the distance.
         spread_rate: The same for the spread.
         limit: The continuous fit: `objective`, `energy`, `degree` and `converged`.
+        settled: Whether the local slopes behind `rate` agree within 0.15, on a gap that keeps its
+            sign and falls at least like L^−¾.
+        flow: The fitted continuous flow. It is in float64, as are the networks.
+        networks: The fitted `LayerFlow` of each L, apart from any that overflowed.
+        cloud: The continuous path: `t`, and `q` at those times. If the loss has a head, also
+            each point's `class` (from 0), or else the `value` of its first target.
     """
 
     rows: list[Row]
@@ -53,6 +51,10 @@ class DepthStudy:
     distance_rate: float | None
     spread_rate: float | None
     limit: Row
+    settled: bool = False
+    flow: ControlledFlow | None = None
+    networks: dict[int, LayerFlow] = dataclasses.field(default_factory=dict)
+    cloud: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
 
 def depth(
@@ -63,11 +65,12 @@ def depth(
     nu: float = 1.0,
     layers: Sequence[int] = (2, 4, 8, 16, 32, 64, 128, 256),
     callback: Callback | None = None,
+    on_row: RowCallback | None = None,
 ) -> DepthStudy:
     """Fit the continuous flow, then each depth from that solution, in float64.
 
     There are many local minima, and only those on the flow's own branch tend to it. A result that
-    has not converged, or a rate that takes in folded layers, gets a warning.
+    has not converged, or a rate that takes in folded layers or has not settled, gets a warning.
 
     Args:
         H: The kernel's Hamiltonian. Without it, the points and the loss, the problem is the
@@ -77,6 +80,7 @@ def depth(
         nu: ν, the weight of the energy in the objective J = ν E/2 + loss.
         layers: The numbers of layers L.
         callback: Called with the number of fits done and their total.
+        on_row: Called with each row as soon as it is finished.
 
     Examples:
         >>> H = hf.KernelHamiltonian(hf.kernels.Gaussian(1.0))
@@ -84,96 +88,73 @@ def depth(
         >>> study = hf.studies.depth(H, [[0.0], [1.0]], loss, layers=(8, 16))
         >>> round(study.rate, 1)  # the gap to the continuous flow falls as 1/L
         -1.0
+        >>> study.networks[16].layers
+        16
         >>> figure = hf.plot.depth(study)
     """
     depths = increasing("layers", layers)
     report = callback or (lambda *_: None)
+    if on_row is not None:
+        _checks.require_arguments("on_row", on_row, ("row",))
+    rows: list[Row] = []
+    networks = {}
     with jax.enable_x64(True):
         H, x, loss = checked(H, points, loss, parabola)
         report(0, len(depths) + 1)
-        best, resolved = _limit(H, x, loss, nu)
-        grid = np.unique(np.concatenate([np.arange(count + 1) / count for count in depths]))
-        path = np.asarray(best.flow.shoot(save=grid).q)
-        rows: list[Row] = []
-        for count in depths:
-            report(len(rows) + 1, len(depths) + 1)
-            limit = path[np.searchsorted(grid, np.arange(count + 1) / count)]
-            rows.append({"layers": count} | _measure(best, count, limit, loss, nu))
-    last = rows[-4:]
-    rates = [
-        slope([row["layers"] for row in last], [row[key] for row in last])
-        for key in ("gap", "distance", "spread")
-    ]
-    converged = best.converged and resolved
-    doubtful = [str(row["layers"]) for row in last if row["folds"] or not row["converged"]]
-    if doubtful or not converged:
-        what = f"at L = {', '.join(doubtful)} the layers fold or" if converged else "the limit"
-        _checks.warn(
-            f"The rate is in doubt: {what} did not converge. Raise {option('nu')}, use a smooth "
-            "activation, or take more layers."
-        )
+        with compiling_networks(H, x, loss, nu, depths) as wait_for_code:
+            best, resolved = fit_limit(H, x, loss, nu)
+            grid = np.unique(np.concatenate([_times(count) for count in [*depths, _DRAWN]]))
+            path = np.asarray(best.flow.shoot(save=grid).q)
+            for count in depths:
+                report(len(rows) + 1, len(depths) + 1)
+                wait_for_code(count)
+                try:
+                    network = fit_network(best.flow.to_layers(count), loss, nu)
+                except SolveError:
+                    row = _failed(count)
+                else:
+                    networks[count] = network.fit.flow
+                    row = _measure(network, best.objective, path[grid.searchsorted(_times(count))])
+                rows.append(
+                    row | {f"{key}_slope": _rate([*rows[-1:], row], key) for key in _MEASURES}
+                )
+                if on_row is not None:
+                    on_row(dict(rows[-1]))
+    last, converged = rows[-_FITTED:], best.converged and resolved
+    _warn_of_fits(last, converged)
+    if (doubt := _why_unsettled(last)) is not None:
+        _checks.warn(f"The rate has not settled: {doubt}")
     summary = {"objective": best.objective, "energy": best.energy, "degree": best.flow.degree}
     return DepthStudy(
         rows=rows,
-        rate=rates[0],
-        distance_rate=rates[1],
-        spread_rate=rates[2],
+        rate=_rate(last, "gap"),
+        distance_rate=_rate(last, "distance"),
+        spread_rate=_rate(last, "spread"),
         limit=summary | {"converged": converged},
+        settled=doubt is None,
+        flow=best.flow,
+        networks=networks,
+        cloud={"t": _times(_DRAWN), "q": path[grid.searchsorted(_times(_DRAWN))]} | labels(loss),
     )
 
 
-def _limit(
-    H: KernelHamiltonian, x: Points, loss: Loss, nu: float
-) -> tuple[FitResult[ControlledFlow], bool]:
-    """The continuous minimum, and whether its polynomials in time have a high enough degree."""
-    flow = ControlledFlow(H, x, degree=_DEGREES[0])
-    for degree in _DEGREES:
-        start = jax.tree.map(functools.partial(_padded, degree=degree), weights_of(flow))
-        result = quiet_fit(
-            ControlledFlow(H, x, degree=degree, alpha=start.alpha, coefficients=start.coefficients),
-            loss,
-            nu=nu,
-            tol=_TOL,
-            max_evaluations=_EVALUATIONS,
-        )
-        flow = result.flow
-        # Coefficients decay geometrically, so those left out are worth less than the last quarter.
-        tail = jax.tree.map(lambda w: w[-(len(w) // 4) :], weights_of(flow))
-        powers = jax.vmap(lambda weights: weights.motion(H, x)[1])(tail)
-        if nu * float(powers.sum()) / 2 <= _RESOLVED * abs(result.objective):
-            return result, True
-        if not result.converged:
-            break
-    return result, False
+def _times(layers: int) -> Float[np.ndarray, " times"]:
+    return np.arange(layers + 1) / layers
 
 
-def _padded(coefficients: Array, degree: int) -> Array:
-    """The same polynomials, with zeros for the coefficients up to this degree."""
-    other_axes = [(0, 0)] * (coefficients.ndim - 1)
-    return jnp.pad(coefficients, [(0, degree + 1 - len(coefficients)), *other_axes])
+def _rate(rows: list[Row], key: str) -> float | None:
+    return slope([row["layers"] for row in rows], [row[key] for row in rows])
 
 
-def _measure(
-    best: FitResult[ControlledFlow],
-    layers: int,
-    limit: Float[np.ndarray, "times n d"],
-    loss: Loss,
-    nu: float,
-) -> Row:
-    """Fit layers from the continuous minimum `best`, whose path at their times is `limit`."""
-    try:
-        result = quiet_fit(
-            best.flow.to_layers(layers), loss, nu=nu, tol=_TOL, max_evaluations=_EVALUATIONS
-        )
-    except SolveError:
-        unknown = ["objective", "gap", "energy", "distance", "spread", "min_jacobian", "folds"]
-        return dict.fromkeys(unknown) | {"converged": False}
-    path, determinants = result.flow.shoot(), np.asarray(own_determinants(result.flow))
-    squares = ((np.asarray(path.q) - limit) ** 2).reshape(layers + 1, -1).sum(axis=1)
+def _measure(network: Network, objective: float, limit: Float[np.ndarray, "times n d"]) -> Row:
+    """Compare layers with the flow, given its objective and its path at their times."""
+    result, path, determinants = network
+    squares = ((np.asarray(path.q) - limit) ** 2).reshape(len(limit), -1).sum(axis=1)
     least = float(determinants.min()) if determinants.size else None
     return {
+        "layers": result.flow.layers,
         "objective": result.objective,
-        "gap": result.objective - best.objective,
+        "gap": result.objective - objective,
         "energy": result.energy,
         "distance": float(np.sqrt(squares.max() / limit.shape[1])),
         "spread": 2 * float(np.ptp(np.asarray(path.hamiltonian))),
@@ -181,3 +162,39 @@ def _measure(
         "folds": None if least is None else least <= 0,
         "converged": result.converged,
     }
+
+
+def _failed(layers: int) -> Row:
+    unknown = ["objective", "gap", "energy", "distance", "spread", "min_jacobian", "folds"]
+    return {"layers": layers, **dict.fromkeys(unknown), "converged": False}
+
+
+def _warn_of_fits(rows: list[Row], converged: bool) -> None:
+    """Warn if the limit, or any of the rows behind the rates, is not to be trusted."""
+    doubtful = [str(row["layers"]) for row in rows if row["folds"] or not row["converged"]]
+    if doubtful or not converged:
+        what = f"at L = {', '.join(doubtful)} the layers fold or" if converged else "the limit"
+        _checks.warn(
+            f"The rate is in doubt: {what} did not converge. Raise {option('nu')}, use a smooth "
+            "activation, or take more layers."
+        )
+
+
+def _why_unsettled(rows: list[Row]) -> str | None:
+    """The cause and the remedy, if the gaps of these rows follow no one power of L."""
+    span = f"from L = {rows[0]['layers']} to {rows[-1]['layers']}"
+    deeper = f"Add larger depths to {option('layers')}, or raise {option('nu')}."
+    slopes = [row["gap_slope"] for row in rows[1:]]
+    if None in slopes:
+        return f"{span} a gap is zero or unknown. Check that the loss moves the points. {deeper}"
+    listed = ", ".join(f"{value:.2f}" for value in slopes)
+    if len({row["gap"] > 0 for row in rows}) > 1:
+        return f"{span} the gap changes its sign. {deeper}"
+    if np.ptp(slopes) > _SETTLED:
+        return f"{span} the gap's local slopes are {listed}. {deeper}"
+    if np.mean(slopes) > _SLOWEST:
+        return (
+            f"{span} the gap's local slopes are {listed}, where theory gives -1. The layers may "
+            f"lie at another minimum than the flow. {deeper}"
+        )
+    return None

@@ -58,6 +58,19 @@ def with_head(loss: Loss) -> HeadLoss:
     return loss
 
 
+def labels(loss: Loss) -> dict[str, np.ndarray]:
+    """Each point's `class`, or else the `value` of its first target, if the loss has a head."""
+    if not isinstance(loss, HeadLoss):
+        return {}
+    y = np.asarray(loss.targets).reshape(len(loss.targets), -1)
+    is_binary = any(set(np.unique(y)) == pair for pair in ({0, 1}, {-1, 1}))
+    if is_binary and y.shape[1] == 1:
+        return {"class": (y[:, 0] > 0).astype(int)}
+    if is_binary and ((y > 0).sum(axis=1) == 1).all():
+        return {"class": y.argmax(axis=1)}
+    return {"value": y[:, 0]}
+
+
 def increasing(name: str, values: Sequence[int], *, least: int = 1) -> list[int]:
     """The distinct counts in order, of which there must be enough to measure a rate."""
     numbers = sorted({_checks.count(name, value, least=least) for value in np.ravel(values)})

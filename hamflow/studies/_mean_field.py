@@ -1,56 +1,56 @@
 """α_N(t) against its mean-field limit, for the forward flow and after training."""
 
 import dataclasses
-import functools
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
-import equinox as eqx
 import jax
 import numpy as np
-from jax import Array
-from jaxtyping import Float, Int
 
 from .. import _checks, kernels
-from .._errors import SolveError
-from .._flows import ControlledFlow
 from .._hamiltonians import KernelHamiltonian
-from .._integration import Path, shoot
+from .._memory import require_memory
 from .._shapes import PointsLike
 from .._spelling import option
 from ..losses import Hinge, Ridge
-from ._learning import (
-    HeadLoss,
-    Points,
-    checked,
-    increasing,
-    quiet_fit,
-    rms,
-    slope,
-    wave,
-    with_head,
-)
-from ._types import Callback, Row
+from ._forward import TIMES, Alpha, Population, tame_scale
+from ._learning import HeadLoss, Points, checked, increasing, labels, slope, with_head
+from ._sampler import CheckedSampler, Sampler
+from ._training import MeanLoss, Training, swirl
+from ._types import Callback, Row, RowCallback
 
-_DEGREE, _STEPS = 4, 10
-_TOL = 1e-7
+_Item = TypeVar("_Item")
+
 _FORWARD_SEEDS = 8  # for each seed of training, since a shot costs little
-_CLOUD = 2000  # particles that are kept for the picture
+_REFERENCE = 32  # times the largest N: a sampler's limit then adds 1.6% to the error there
+_NOISY = 0.5  # of ‖α‖, from which an error hides the signal
+_STILL = 0.1  # of the cloud's radius, under which the points have hardly moved
+_UNTRAINED = {"trained_error": None, "trained_error_sem": None, "unconverged": None}
+_FIRST_KEYS = ("n", "error", "error_sem", *_UNTRAINED)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class MeanFieldStudy:
-    """What `mean_field` measured.
+    """What `mean_field` measured. With a sampler nothing is trained, and those entries are None.
 
     Attributes:
         rows: One for each N: `n`; `error`, the RMS of ‖α_N(t) − α(t)‖ over time and seeds for the
-            forward flow, and its standard error `error_sem`; `trained_error` and
-            `trained_error_sem`, the same after training; and `unconverged`, the fits left out.
+            forward flow; `start_error` and `end_error`, the same at t = 0 and at t = 1;
+            `trained_error`, the same as `error` after training; the standard error of each, as in
+            `error_sem`; and `unconverged`, the fits left out.
         rate: The log-log slope of `error` against N. Theory gives −½.
         trained_rate: The same after training.
-        limit: The whole population's fit: `objective`, `energy` and `converged`; and
-            `momentum_scale`, by which its momenta were multiplied for the forward flow.
+        limit: The whole population's fit: `objective`, `energy` and `converged`. And its forward
+            flow: `particles`; `momentum_scale`, by which the momenta were multiplied;
+            `alpha_norm`, which is ‖α‖ at all times; and `movement`, the RMS way that the points
+            go over the cloud's RMS radius.
         cloud: The forward flow of up to 2,000 particles: `t`, and `q` and `p` (p̄) at those times.
+            If a loss was given, also each one's `class` (from 0), or the `value` of its first
+            target.
+        start_rate: The slope of `start_error`, which is that of sampling alone.
+        end_rate: The slope of `end_error`, which is what the flow makes of that.
+        alpha: The forward flow's weights at the times `t`: the `limit`, of the shape
+            (times, d, features), and `samples`, which stacks one sample's α_N(t) for each N.
     """
 
     rows: list[Row]
@@ -58,6 +58,9 @@ class MeanFieldStudy:
     trained_rate: float | None
     limit: Row
     cloud: dict[str, np.ndarray]
+    start_rate: float | None = None
+    end_rate: float | None = None
+    alpha: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
 
 def mean_field(
@@ -70,128 +73,211 @@ def mean_field(
     seeds: int = 12,
     seed: int = 0,
     callback: Callback | None = None,
+    sampler: Sampler | str | None = None,
+    momentum_scale: float | None = None,
+    on_row: RowCallback | None = None,
 ) -> MeanFieldStudy:
     """Draw N samples from a population again and again, and compare their α with its own.
 
-    The data are the population, and samples are drawn with replacement, so the limit is known
-    exactly and N may exceed their number. The population is fitted first. Each sample is then
-    shot from the population's momenta, and trained from its weights, to stay on one branch. If
-    those momenta are so large that the smallest samples would have nothing in common, they are
-    scaled down for the shots. All is in float64.
+    Given data, they are the population, and samples are drawn with replacement, so the limit is
+    known exactly and N may exceed their number. The population is fitted first. Each sample is
+    then shot from the population's momenta, and trained from its weights, to stay on one branch.
+
+    Given a sampler, each sample is a new draw, which is shot and not trained. One draw of 32 times
+    the largest N stands for the limit.
+
+    All is in float64. There is a warning if the errors hide α, or if the points hardly move.
 
     Args:
-        H: The Hamiltonian of a kernel with features, and no nugget. Without it, the points and the
-            loss, the problem is a noisy wave at 8,192 points.
+        H: The Hamiltonian of a kernel with features, and no nugget. With a sampler the default is
+            that of tanh. With nothing given, the problem is to learn a swirl of 8,192 points.
         points: The inputs.
         loss: `Ridge` or `Hinge`, which are means.
-        nu: ν, the weight of the energy in the objective. It must be greater than zero.
+        nu: ν, the weight of the energy in training. It must be greater than zero.
         sizes: The sample sizes N.
         seeds: How many samples are trained at each N. Eight times as many are shot.
         seed: The seed from which the samples are drawn.
-        callback: Called with the number of fits done and their total.
+        callback: Called with the number of parts done and their total.
+        sampler: In the place of points and a loss, a function of (rng, n), or "FILE.py:NAME" of
+            one. With that NumPy `Generator` it draws n positions and their momenta p̄ = N p, and
+            returns them as two arrays of the shape (n, d).
+        momentum_scale: Multiplies the momenta of the forward flow. The default is 1, or less for
+            trained momenta so large that the smallest samples would have nothing in common.
+        on_row: Called with each row as soon as it is finished.
 
     Examples:
-        >>> study = hf.studies.mean_field(sizes=(64, 1024), seeds=2)
-        >>> round(2 * study.rate)  # the error falls as 1/√N
+        >>> def turning(rng, n):
+        ...     q = rng.normal(size=(n, 2))
+        ...     return q, q[:, ::-1] * [-2, 2]
+        >>> study = hf.studies.mean_field(sampler=turning, sizes=(64, 1024), seeds=2)
+        >>> round(2 * study.end_rate)  # the error falls as 1/√N
         -1
         >>> figure = hf.plot.mean_field(study)
     """
     counts = increasing("sizes", sizes, least=2)
     seeds = _checks.count("seeds", seeds, least=2)
     rng = np.random.default_rng(_checks.count("seed", seed, least=0))
-    report, total = callback or (lambda *_: None), len(counts) * seeds + 1
+    if on_row is not None:
+        _checks.require_arguments("on_row", on_row, ("row",))
+    progress = _Progress(callback, len(counts) * seeds + 1)
     with jax.enable_x64(True):
-        example = functools.partial(wave, 8192)
-        H, x, given = checked(H, points, loss, example)
-        loss = with_head(given)
-        if (
-            kernels.feature_space(H.kernel) is None
-            or H.nugget > 0
-            or not isinstance(loss, Ridge | Hinge)
-        ):
+        nu = float(_checks.positive("nu", nu))
+        if momentum_scale is not None:
+            momentum_scale = float(_checks.positive("momentum_scale", momentum_scale))
+        source: _Data | _Draws
+        if sampler is None:
+            source = _Data(*_problem(H, points, loss), nu, momentum_scale, counts[0])
+        elif points is None and loss is None:
+            source = _Draws(H, sampler, rng, momentum_scale, counts[-1])
+        else:
             raise ValueError(
-                "The mean field needs a kernel with features, no nugget in the flow, and a loss "
-                "that is a mean: Ridge or Hinge."
+                "A sampler gives the points and their momenta. Leave out the points and the loss."
             )
-        H, nu = KernelHamiltonian(H.kernel, mean_field=True), float(_checks.positive("nu", nu))
-        report(0, total)
-        flow = ControlledFlow(H, x, degree=_DEGREE, steps=_STEPS)
-        best = quiet_fit(flow, loss, nu=nu, tol=_TOL, max_evaluations=2000)
-        alpha, p = np.asarray(best.flow.alpha), np.asarray(best.flow.momenta)
-        # Keep the sampling error of α(0) under a quarter of the kernel's length.
-        noise = float(_noise(H, x[:_CLOUD], p[:_CLOUD])) / counts[0] ** 0.5
-        scale = min(1.0, 0.25 * float(kernels.length_of(H.kernel, flow.points)) / (noise or 1))
-        limit = shoot(H, x, scale * p, steps=2 * _STEPS)
         rows: list[Row] = []
+        alphas = []
         for n in counts:
-            picks = rng.integers(len(x), size=(_FORWARD_SEEDS * seeds, n))
-            forward = [float(_forward_error(H, x[k], scale * p[k], limit)) for k in picks]
-            trained = []
-            for done, k in enumerate(picks[:seeds]):
-                report(1 + len(rows) * seeds + done, total)
-                if (square := _trained_error(H, x, loss, k, alpha, nu)) is not None:
-                    trained.append(square)
-            values = *rms(forward), *rms(trained), seeds - len(trained)
-            keys = "error", "error_sem", "trained_error", "trained_error_sem", "unconverged"
-            rows.append({"n": n} | dict(zip(keys, values, strict=True)))
-        shown = slice(None, None, math.ceil(len(x) / _CLOUD))
-        cloud = {
-            "q": np.asarray(limit.q)[::_STEPS, shown],
-            "p": np.asarray(limit.p)[::_STEPS, shown],
-            "t": np.asarray(limit.t)[::_STEPS],
-        }
-    if not best.converged or any(row["unconverged"] for row in rows):
-        what = (
-            "some samples' fits, which are left out," if best.converged else "the population's fit"
-        )
-        _checks.warn(
-            f"The trained rate is in doubt: {what} did not converge. Raise {option('nu')}."
-        )
-    summary = {"objective": best.objective, "energy": best.energy, "converged": best.converged}
+            errors, alpha = source.compare(rng, n, seeds, progress)
+            rows.append(dict.fromkeys(_FIRST_KEYS) | {"n": n} | errors)
+            alphas.append(alpha)
+            if on_row is not None:
+                on_row(dict(rows[-1]))
+    population = source.population
+    limit = source.summary | {"alpha_norm": population.alpha_norm, "movement": population.movement}
+    _warn_of_doubts(rows, limit)
+
+    def rate(key: str) -> float | None:
+        return slope(counts, [row[key] for row in rows])
+
     return MeanFieldStudy(
         rows=rows,
-        rate=slope(counts, [row["error"] for row in rows]),
-        trained_rate=slope(counts, [row["trained_error"] for row in rows]),
-        limit=summary | {"momentum_scale": scale},
-        cloud=cloud,
+        rate=rate("error"),
+        trained_rate=rate("trained_error"),
+        limit=limit,
+        cloud=population.cloud | {k: v[population.shown] for k, v in source.labels.items()},
+        start_rate=rate("start_error"),
+        end_rate=rate("end_error"),
+        alpha={"t": TIMES.copy(), "limit": population.alpha, "samples": np.array(alphas)},
     )
 
 
-@eqx.filter_jit
-def _noise(H: KernelHamiltonian, q: Points, p: Points) -> Float[Array, ""]:
-    """The RMS size of one particle's term in α."""
-    return (
-        jax.lax.map(
-            lambda y: kernels.sums_of(H.kernel).energy(y[0][None], y[1][None]), (q, p)
-        ).mean()
-        ** 0.5
-    )
+class _Progress:
+    """Tells a callback of the parts done. The first is the population's, and starts at once."""
+
+    def __init__(self, callback: Callback | None, total: int) -> None:
+        self._report, self._total, self._done = callback or (lambda *_: None), total, 0
+        self._report(0, total)
+
+    def over(self, parts: Sequence[_Item]) -> Iterator[_Item]:
+        for part in parts:
+            self._done += 1
+            self._report(self._done, self._total)
+            yield part
 
 
-@eqx.filter_jit
-def _forward_error(H: KernelHamiltonian, q: Points, p: Points, limit: Path) -> Float[Array, ""]:
-    """The mean of ‖α_N(t) − α(t)‖² over time, for a shot of one sample."""
-    alpha = shoot(H, q, p, steps=2 * _STEPS).alpha
-    assert alpha is not None and limit.alpha is not None
-    return ((alpha - limit.alpha) ** 2).sum(axis=(1, 2)).mean()
+class _Data:
+    """A population that is trained, and sampled with replacement."""
+
+    def __init__(
+        self,
+        H: KernelHamiltonian,
+        x: Points,
+        loss: MeanLoss,
+        nu: float,
+        scale: float | None,
+        smallest: int,
+    ) -> None:
+        self._training = Training(H, x, loss, nu)
+        scale = scale or tame_scale(H, x, self._training.momenta, smallest)
+        self._q, self._p = x, scale * self._training.momenta
+        self.population = Population(H, self._q, self._p)
+        self.summary: Row = self._training.summary | {"momentum_scale": scale, "particles": len(x)}
+        self.labels = labels(loss)
+
+    def compare(
+        self, rng: np.random.Generator, n: int, seeds: int, progress: _Progress
+    ) -> tuple[Row, Alpha]:
+        picks = list(rng.integers(len(self._q), size=(_FORWARD_SEEDS * seeds, n)))
+        errors, alpha = self.population.compare((self._q[k], self._p[k]) for k in picks)
+        return errors | self._training.compare(progress.over(picks[:seeds])), alpha
 
 
-def _trained_error(
-    H: KernelHamiltonian,
-    x: Points,
-    loss: HeadLoss,
-    picks: Int[np.ndarray, " sample"],
-    alpha: Float[np.ndarray, "coefficients d features"],
-    nu: float,
-) -> float | None:
-    """∫‖α_N − α‖² dt after training on the rows `picks`, or None if that fit fails."""
-    own = np.asarray(loss.targets)[picks], loss.nugget * len(picks) / len(x)
-    sample = eqx.tree_at(lambda loss: (loss.targets, loss.nugget), loss, own)
-    flow = ControlledFlow(H, x[picks], degree=_DEGREE, steps=_STEPS, alpha=alpha)
-    try:
-        result = quiet_fit(flow, sample, nu=nu, tol=_TOL, max_evaluations=500)
-    except SolveError:
-        return None
-    if not result.converged:
-        return None
-    return float(np.sum((np.asarray(result.flow.alpha) - alpha) ** 2))
+class _Draws:
+    """A distribution of (q, p̄), from which each sample is a new draw."""
+
+    def __init__(
+        self,
+        H: KernelHamiltonian | None,
+        sampler: Sampler | str,
+        rng: np.random.Generator,
+        scale: float | None,
+        largest: int,
+    ) -> None:
+        H = _in_mean_field(KernelHamiltonian(kernels.Activation("tanh")) if H is None else H)
+        self._sampler, self._scale = CheckedSampler(sampler), scale or 1.0
+        count = _REFERENCE * largest
+        dim = self._sampler(rng, _REFERENCE)[0].shape[1]
+        require_memory(
+            16 * count * dim, f"A limit of {count:,} particles", f"Lower {option('sizes')}."
+        )
+        self.population = Population(H, *self._draw(rng, count))
+        self.summary: Row = dict.fromkeys(["objective", "energy", "converged"])
+        self.summary |= {"momentum_scale": self._scale, "particles": count}
+        self.labels: dict[str, np.ndarray] = {}
+
+    def compare(
+        self, rng: np.random.Generator, n: int, seeds: int, progress: _Progress
+    ) -> tuple[Row, Alpha]:
+        errors, alpha = self.population.compare(
+            self._draw(rng, n) for _ in progress.over(range(seeds)) for _ in range(_FORWARD_SEEDS)
+        )
+        return errors | _UNTRAINED, alpha
+
+    def _draw(self, rng: np.random.Generator, n: int) -> tuple[Points, Points]:
+        q, p = self._sampler(rng, n)
+        return q, self._scale * p
+
+
+def _problem(
+    H: KernelHamiltonian | None, points: PointsLike | None, loss: HeadLoss | None
+) -> tuple[KernelHamiltonian, Points, MeanLoss]:
+    if H is None and points is None and loss is None:
+        return swirl()
+    H, x, given = checked(H, points, loss, swirl)
+    if not isinstance(mean := with_head(given), Ridge | Hinge):
+        raise ValueError("The mean field needs a loss that is a mean: Ridge or Hinge.")
+    return _in_mean_field(H), x, mean
+
+
+def _in_mean_field(H: KernelHamiltonian) -> KernelHamiltonian:
+    if (
+        not isinstance(H, KernelHamiltonian)
+        or kernels.feature_space(H.kernel) is None
+        or H.nugget > 0
+    ):
+        raise ValueError(
+            "The mean field needs a KernelHamiltonian with no nugget, of a kernel with features "
+            "such as Activation or RandomFourier."
+        )
+    return KernelHamiltonian(H.kernel, mean_field=True)
+
+
+def _warn_of_doubts(rows: list[Row], limit: Row) -> None:
+    if limit["converged"] is False or any(row["unconverged"] for row in rows):
+        what = "some samples' fits, which are left out,"
+        _checks.warn(
+            f"The trained rate is in doubt: {what if limit['converged'] else 'the whole fit'} "
+            f"did not converge. Raise {option('nu')}."
+        )
+    if (error := rows[-1]["end_error"]) > _NOISY * limit["alpha_norm"]:
+        _checks.warn(
+            f"The forward flow is lost in noise: at N = {rows[-1]['n']} the error at t = 1 is "
+            f"{error:.2g}, and the norm of the limit's alpha is {limit['alpha_norm']:.2g}. "
+            f"Raise {option('sizes')}."
+        )
+    if limit["movement"] is not None and limit["movement"] < _STILL:
+        _checks.warn(
+            f"The forward flow moves the points by only {limit['movement']:.2g} of the cloud's "
+            "radius, so its rate shows little but the sampling at t = 0. Raise "
+            f"{option('momentum_scale')} from {limit['momentum_scale']:.2g}, and "
+            f"{option('sizes')} with it."
+        )

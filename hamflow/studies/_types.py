@@ -8,3 +8,6 @@ Row = dict[str, Any]
 
 Callback = Callable[[int, int], object]
 """Told how many parts of a study are done, and how many there are."""
+
+RowCallback = Callable[[Row], object]
+"""Given each row of a study's table as soon as it is finished."""
