@@ -13,7 +13,6 @@ Row = dict[str, Any]
 """A row of a study's table, by the names of its columns."""
 
 _DIGITS = 5
-_WIDTH = len("-1.2345e-06")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,16 +42,32 @@ def print_rows(rows: list[Row]) -> None:
     _output.print_table(list(rows[0]), (list(row.values()) for row in rows), digits=_DIGITS)
 
 
-def print_next_row(row: Row, stream: TextIO, *, is_first: bool) -> None:
-    """A row of a table whose later rows are not known yet. The first brings the header."""
-    from tqdm import tqdm
+class GrowingTable:
+    """Prints each row as it comes, in columns that suit the first. That brings the header."""
 
-    cells = [
-        "-" if value is None else f"{value:.{_DIGITS}g}" if isinstance(value, float) else str(value)
-        for value in row.values()
-    ]
-    widths = [max(len(key), _WIDTH) for key in row]
-    with tqdm.external_write_mode():  # which clears and redraws any bar
-        for line in [list(row), cells] if is_first else [cells]:
-            text = " ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True))
-            print(text.rstrip(), file=stream, flush=True)
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._widths: list[int] = []
+
+    def print(self, row: Row) -> None:
+        from tqdm import tqdm
+
+        lines = [[_cell(value) for value in row.values()]]
+        if not self._widths:
+            self._widths = [max(len(key), _width(value)) for key, value in row.items()]
+            lines.insert(0, list(row))
+        with tqdm.external_write_mode():  # which clears and redraws any bar
+            for line in lines:
+                text = " ".join(map(str.ljust, line, self._widths))
+                print(text.rstrip(), file=self._stream, flush=True)
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.{_DIGITS}g}" if isinstance(value, float) else str(value)
+
+
+def _width(value: object) -> int:
+    """Room for any value of this kind."""
+    return len("False " if isinstance(value, int) else "-1.2345e-06")

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from . import _folder, _output, _study_integrators, _study_limits, _study_sensitivity
-from ._findings import Findings, Row, print_next_row
+from ._findings import Findings, GrowingTable, Row
 from ._output import PICTURES, say
 
 
@@ -36,13 +36,13 @@ def _measure(args: argparse.Namespace, folder: _folder.Folder | None) -> Finding
     if args.study == "sensitivity":
         return _study_sensitivity.measure(args)
     rows: list[Row] = []
-    results = sys.stdout  # even while what a user's file prints goes elsewhere
+    table = GrowingTable(sys.stdout)  # even while what a user's file prints goes elsewhere
 
     def keep(row: Row) -> None:
         """Print and save a row at once, so that a run that is cut short has not lost it."""
         rows.append(row)
         if not args.json:
-            print_next_row(row, results, is_first=len(rows) == 1)
+            table.print(_study_limits.worth_printing(row, args))
         if folder is not None:
             with folder.step() as staged:
                 _write_table(staged(folder.path / "rows.csv"), rows)

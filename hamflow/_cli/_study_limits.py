@@ -40,19 +40,18 @@ def depth(args: argparse.Namespace, on_row: Callable[[Row], None]) -> Findings:
     def tell() -> None:
         print(f"\nThe continuous flow has the objective {study.limit['objective']:.10g}.")
         print(
-            f"Over the largest L, the gap has the rate {_rate(study.rate)}"
-            f"{'' if study.settled else ' (not settled)'}, the distance "
+            f"Over the largest L, the gap has the rate {_rate(study.rate)}, the distance "
             f"{_rate(study.distance_rate)} and the spread {_rate(study.spread_rate)}. "
-            "Theory gives -1."
+            f"Theory gives -1.{'' if study.settled else ' These rates have not settled.'}"
         )
 
     def draw(figure: "Figure") -> "Figure":
         from .. import plot
 
-        return plot.depth(study, figure=figure, classes=_classes(task))
+        return plot.depth(study, figure=figure, class_names=_class_names(task))
 
     report = {k: v for k, v in vars(study).items() if k not in ("flow", "networks", "cloud")}
-    return Findings(report, {"rows": study.rows}, tell, draw)
+    return Findings(report, {"rows": study.rows}, tell, draw, {"cloud": study.cloud})
 
 
 def mean_field(args: argparse.Namespace, on_row: Callable[[Row], None]) -> Findings:
@@ -90,11 +89,18 @@ def mean_field(args: argparse.Namespace, on_row: Callable[[Row], None]) -> Findi
     def draw(figure: "Figure") -> "Figure":
         from .. import plot
 
-        return plot.mean_field(study, figure=figure, classes=_classes(task))
+        return plot.mean_field(study, figure=figure, class_names=_class_names(task))
 
     arrays: dict[str, object] = {"cloud": study.cloud, "alpha": study.alpha}
     report = {key: value for key, value in vars(study).items() if key not in arrays}
     return Findings(report, {"rows": study.rows}, tell, draw, arrays)
+
+
+def worth_printing(row: Row, args: argparse.Namespace) -> Row:
+    """The row, less the columns of training if a sampler leaves them empty."""
+    if vars(args).get("sampler") is None:
+        return row
+    return {key: value for key, value in row.items() if value is not None}
 
 
 def _refuse_training(args: argparse.Namespace) -> None:
@@ -112,7 +118,7 @@ def _hamiltonian(kernel: str, width: float | None) -> "KernelHamiltonian":
     return named_hamiltonian(kernel, width, mean_field=True)
 
 
-def _classes(task: "Task | None") -> list[str] | None:
+def _class_names(task: "Task | None") -> list[str] | None:
     return None if task is None or task.classes is None else list(map(str, task.classes))
 
 

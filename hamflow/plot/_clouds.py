@@ -9,13 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
 from matplotlib.colors import BoundaryNorm, ListedColormap, Normalize
+from matplotlib.lines import Line2D
 
 from ._axes import SOURCE, TARGET
 
 _Path = Float[np.ndarray, "times n *point"]
 
 _MOST_PATHS = 300
-_MOST_NAMES = 20  # of classes, beside a colour bar
+_MOST_NAMES = 10  # of classes, in a legend. More get a colour bar, with that many names.
 
 
 class Cloud:
@@ -24,28 +25,31 @@ class Cloud:
     Attributes:
         arrays: The study's `cloud`.
         shown: The two coordinates that move most, or the only one.
-        names: Their symbols.
+        symbols: Their names, to be typeset.
         colours: RGBA for each point: by its class, by its target, or else by where it starts.
     """
 
-    def __init__(self, arrays: Mapping[str, np.ndarray], classes: Sequence[str] | None) -> None:
+    def __init__(self, arrays: Mapping[str, np.ndarray], names: Sequence[str] | None) -> None:
         self.arrays = arrays
         q = _flat(arrays["q"])
         self.shown = np.sort(np.argsort(-np.std(q[-1] - q[0], axis=0), kind="stable")[:2])
-        self.names = ["q"] if q.shape[2] == 1 else [f"q_{{{k + 1}}}" for k in self.shown]
+        self.symbols = ["q"] if q.shape[2] == 1 else [f"q_{{{k + 1}}}" for k in self.shown]
         self._classes: list[str] = []
         if "class" in arrays:
             values, self._meaning = arrays["class"], "class"
-            self._classes = _class_names(classes, values.max() + 1)
+            self._classes = _class_names(names, values.max() + 1)
             self._scale = _by_class(len(self._classes))
         else:
             values = arrays.get("value", q[0, :, self.shown[0]])
-            self._meaning = "target $y$" if "value" in arrays else f"${self.names[0]}$ at $t = 0$"
+            self._meaning = "target $y$" if "value" in arrays else f"${self.symbols[0]}$ at $t = 0$"
             self._scale = ScalarMappable(Normalize(values.min(), values.max()), "viridis")
         self.colours = self._scale.to_rgba(values)
 
     def add_key(self, axes: Sequence[Axes]) -> None:
         """Say what the colours mean, beside these axes."""
+        if 0 < len(self._classes) <= _MOST_NAMES:
+            self._add_legend(axes[-1])
+            return
         bar = axes[0].figure.colorbar(
             self._scale, ax=list(axes), label=self._meaning, pad=0.02, shrink=0.8
         )
@@ -54,9 +58,18 @@ class Cloud:
             bar.set_ticks(ticks, labels=[self._classes[k] for k in ticks], parse_math=False)
             bar.minorticks_off()
 
+    def _add_legend(self, ax: Axes) -> None:
+        colours = self._scale.to_rgba(np.arange(len(self._classes)))
+        dots = [Line2D([], [], linestyle="", marker="o", color=tuple(rgba)) for rgba in colours]
+        # Matplotlib hides a label that starts with an underscore, so the text is set afterwards.
+        legend = ax.legend(dots, ["-"] * len(dots), loc="center left", bbox_to_anchor=(1, 0.5))
+        legend.set(title=self._meaning, frame_on=False)
+        for text, name in zip(legend.get_texts(), self._classes, strict=True):
+            text.set(text=name, parse_math=False)
+
 
 def draw_paths(axes: Sequence[Axes], paths: Mapping[str, _Path], cloud: Cloud) -> None:
-    """Each path under its title, with dots where it ends. One dimension goes against t."""
+    """Each path under its title, from a ring to a dot. One dimension goes against t."""
     some = slice(None, None, -(-len(cloud.colours) // _MOST_PATHS))
     colours = cloud.colours[some]
     for ax, (title, path) in zip(axes, paths.items(), strict=True):
@@ -65,9 +78,11 @@ def draw_paths(axes: Sequence[Axes], paths: Mapping[str, _Path], cloud: Cloud) -
             times = np.broadcast_to(np.linspace(0, 1, len(path))[:, None], lines.shape)
             lines = np.concatenate([times, lines], axis=2)
         ax.add_collection(LineCollection(list(lines), colors=colours, linewidths=0.7, alpha=0.6))
-        ax.scatter(lines[:, -1, 0], lines[:, -1, 1], c=colours, s=12, linewidths=0, zorder=3)
+        (x0, y0), (x1, y1) = lines[:, 0].T, lines[:, -1].T
+        ax.scatter(x0, y0, edgecolors=colours, facecolors="white", s=7, linewidths=0.5, zorder=2.5)
+        ax.scatter(x1, y1, c=colours, s=12, linewidths=0, zorder=3)
         ax.set_title(title)
-    _join(axes, ["t", *cloud.names][-2:], is_space=len(cloud.shown) == 2)
+    _join(axes, ["t", *cloud.symbols][-2:], is_space=len(cloud.shown) == 2)
     cloud.add_key(axes)
 
 
@@ -79,7 +94,7 @@ def draw_snapshots(axes: Sequence[Axes], cloud: Cloud) -> None:
     for ax, t, (x, y) in zip(axes, cloud.arrays["t"], points.swapaxes(1, 2), strict=True):
         ax.scatter(x, y, c=cloud.colours, s=size, linewidths=0)
         ax.set_title(f"$t = {t:g}$")
-    _join(axes, [*cloud.names, r"\bar p"][:2], is_space=len(cloud.shown) == 2)
+    _join(axes, [*cloud.symbols, r"\bar p"][:2], is_space=len(cloud.shown) == 2)
     cloud.add_key(axes)
 
 
@@ -98,10 +113,12 @@ def _flat(path: _Path) -> Float[np.ndarray, "times n d"]:
     return path.reshape(*path.shape[:2], -1)
 
 
-def _class_names(classes: Sequence[str] | None, count: int) -> list[str]:
-    names = [str(name) for name in (range(count) if classes is None else classes)]
+def _class_names(given: Sequence[str] | None, count: int) -> list[str]:
+    names = [str(name) for name in (range(count) if given is None else given)]
     if len(names) < count:
-        raise ValueError(f"There are {count} classes and {len(names)} names. Give one for each.")
+        raise ValueError(
+            f"There are {count} classes, and class_names has {len(names)}. Give one for each."
+        )
     return names
 
 

@@ -1,5 +1,6 @@
 """The diagrams of the two limits: in depth, and in the number of samples."""
 
+import string
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypedDict
 
@@ -26,18 +27,19 @@ class _Style(TypedDict):
 
 
 def depth(
-    study: "DepthStudy", *, figure: Figure | None = None, classes: Sequence[str] | None = None
+    study: "DepthStudy", *, figure: Figure | None = None, class_names: Sequence[str] | None = None
 ) -> Figure:
     """Draw the paths of the flow and of a network, and the approach to the limit with its slopes.
 
-    The network is the shallowest that does not fold. `classes` names the classes, in the order of
-    the loss's columns. Returns the figure. `hf.studies.depth` has an example.
+    The network is the shallowest that does not fold. Each path goes from a ring to a dot.
+    `class_names` are in the order of the loss's columns, or for one column the lower target's
+    first. Returns the figure. `hf.studies.depth` has an example.
     """
     figure = sized_figure(figure, 11, 7.5 if study.cloud else 4)
     if study.cloud:
         above, below = figure.subfigures(2, 1, height_ratios=[7, 8])
         *paths, objective = above.subplots(1, 3)
-        _paths(paths, study, classes)
+        _paths(paths, study, class_names)
         _objective(objective, study)
     gap, others, slopes = (below if study.cloud else figure).subplots(1, 3)
     _measure(gap, study, "gap", study.rate)
@@ -47,13 +49,14 @@ def depth(
         _guide(ax, column(study.rows, "layers"), np.abs(column(study.rows, key)), -1, "$1/L$")
     _local_slopes(slopes, study)
     slopes.sharex(gap)
-    gap.set_title("Gap" if study.settled else "Gap (rate not settled)")
+    gap.set_title("Gap")
     gap.set_ylabel(r"$|J_L - J_\infty|$")
     others.set_title("Distance and spread")
     others.set_ylabel(r"RMS of $|q^s - q(t_s)|$;  range of $\Vert v_s\Vert^2$")
     for ax in gap, others, slopes:
         _finish(ax, "layers $L$")
         _legend_below(ax)
+    _letter(figure)
     return figure
 
 
@@ -75,7 +78,8 @@ def _local_slopes(ax: Axes, study: "DepthStudy") -> None:
     ax.axhline(-1, linestyle=":", color="0.4", label="theory")
     reach = [-1.5, -0.5, *local[:, -3:].ravel(), *local[np.abs(local + 1) < 2]]
     ax.set_ylim(np.nanmin(reach) - 0.1, np.nanmax(reach) + 0.1)
-    ax.set(title="Local slopes", ylabel="log-log slope between neighbours")
+    ax.set_title("Local slopes" if study.settled else "Local slopes: not settled")
+    ax.set_ylabel("log-log slope between neighbours")
 
 
 def _style(key: str) -> _Style:
@@ -83,7 +87,7 @@ def _style(key: str) -> _Style:
     return {"color": colour, "marker": marker, "markersize": 4}
 
 
-def _paths(axes: Sequence[Axes], study: "DepthStudy", classes: Sequence[str] | None) -> None:
+def _paths(axes: Sequence[Axes], study: "DepthStudy", class_names: Sequence[str] | None) -> None:
     paths = {"Continuous flow": study.cloud["q"]}
     sound = [row["layers"] for row in study.rows if row["converged"] and not row["folds"]]
     for count in [count for count in [*sound, *study.networks] if count in study.networks][:1]:
@@ -91,7 +95,7 @@ def _paths(axes: Sequence[Axes], study: "DepthStudy", classes: Sequence[str] | N
             paths[f"Network, $L = {count}$"] = np.asarray(study.networks[count].shoot().q)
     for unused in axes[len(paths) :]:
         unused.set_axis_off()
-    draw_paths(axes[: len(paths)], paths, Cloud(study.cloud, classes))
+    draw_paths(axes[: len(paths)], paths, Cloud(study.cloud, class_names))
 
 
 def _objective(ax: Axes, study: "DepthStudy") -> None:
@@ -116,27 +120,36 @@ def _mark_doubts(ax: Axes, study: "DepthStudy", values: np.ndarray, *, explain: 
 
 
 def mean_field(
-    study: "MeanFieldStudy", *, figure: Figure | None = None, classes: Sequence[str] | None = None
+    study: "MeanFieldStudy",
+    *,
+    figure: Figure | None = None,
+    class_names: Sequence[str] | None = None,
 ) -> Figure:
     """Draw the cloud at three times, α_N(t) beside its limit, and the error against N.
 
     The cloud shows the two coordinates that move most, or in one dimension (q, p̄). The entries of
-    α are those that change most. The bars are two standard errors. `classes` is as for `depth`.
+    α are those that change most. The bars are two standard errors. `class_names` is as for `depth`.
     Returns the figure. `hf.studies.mean_field` has an example.
     """
     figure = sized_figure(figure, 11, 7.5)
     above, below = figure.subfigures(2, 1, height_ratios=[4, 5])
-    draw_snapshots(above.subplots(1, len(study.cloud["t"])), Cloud(study.cloud, classes))
-    scale = study.limit["momentum_scale"]
-    scaling = "not scaled" if scale == 1 else f"scaled by {scale:.3g}"
-    above.suptitle(f"The forward flow, with its momenta {scaling}")
+    draw_snapshots(above.subplots(1, len(study.cloud["t"])), Cloud(study.cloud, class_names))
+    above.suptitle(_headline(study))
     if study.alpha:
         weights, errors = below.subplots(1, 2)
         _weights(weights, study)
     else:
         errors = below.subplots()
     _errors(errors, study)
+    _letter(figure)
     return figure
+
+
+def _headline(study: "MeanFieldStudy") -> str:
+    scale, movement = study.limit["momentum_scale"], study.limit.get("movement")
+    scaling = "not scaled" if scale == 1 else f"scaled by {scale:.3g}"
+    way = "" if movement is None else f": points move by {movement:.2g} of the cloud's radius"
+    return f"The forward flow, with its momenta {scaling}{way}"
 
 
 def _weights(ax: Axes, study: "MeanFieldStudy") -> None:
@@ -171,7 +184,8 @@ def _errors(ax: Axes, study: "MeanFieldStudy") -> None:
         errors, bars = column(study.rows, key), 2 * column(study.rows, f"{key}_sem")
         if np.isfinite(errors).any():
             label = _with_slope(name, rate)
-            ax.errorbar(n, errors, bars, marker=marker, ms=4, color=colour, capsize=3, label=label)
+            ax.plot(n, errors, marker=marker, markersize=4, color=colour, label=label)
+            ax.errorbar(n, errors, bars, linestyle="", color=colour, capsize=3)
     _guide(ax, n, column(study.rows, forward[-1][0]), -0.5, r"$1/\sqrt{N}$")
     if norm := study.limit.get("alpha_norm"):
         ax.axhline(norm, color="0.2", linestyle="--", label=r"$\Vert\alpha\Vert$, forward")
@@ -198,6 +212,13 @@ def _finish(ax: Axes, counted: str) -> None:
     ax.xaxis.set_major_formatter("{x:.10g}")
     ax.set_xlabel(counted)
     ax.grid(alpha=0.25)
+
+
+def _letter(figure: Figure) -> None:
+    """Put a letter before each title, for a caption to refer to."""
+    titled = [ax for part in figure.subfigs or [figure] for ax in part.axes if ax.get_title()]
+    for letter, ax in zip(string.ascii_lowercase, titled, strict=False):
+        ax.set_title(f"({letter}) {ax.get_title()}")
 
 
 def _legend_below(ax: Axes, columns: int = 2) -> None:

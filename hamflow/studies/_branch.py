@@ -20,11 +20,18 @@ from ._learning import Loss, Points, quiet_fit
 
 _DEGREES = (15, 31)
 _EVALUATIONS = 3000
-# Coefficients on the points are far worse conditioned than α. Past 1e-8 they creep along
-# directions that the kernel hardly sees, which takes most of a fit and moves J by about 1e-6 of it.
-_TOL_OF_ALPHA, _TOL_OF_COEFFICIENTS = 1e-10, 1e-8
-_RESOLVED = 1e-5  # the share of J that the last quarter of the polynomials may be worth
 _AHEAD = 8  # depths that are compiled ahead; `fit` would forget the code of many more
+
+
+class _Accuracy(NamedTuple):
+    tol: float
+    tail: float  # the share of J that the last quarter of the polynomials may be worth
+
+
+_OF_ALPHA = _Accuracy(tol=1e-10, tail=1e-6)
+# Coefficients on the points are free to wander where the kernel hardly sees them. Past 1e-8 they
+# creep along there for most of a fit, and that part of their tail is worth next to nothing.
+_OF_COEFFICIENTS = _Accuracy(tol=1e-8, tail=1e-4)
 
 
 class Network(NamedTuple):
@@ -46,14 +53,14 @@ def fit_limit(
             ControlledFlow(H, x, degree=degree, alpha=start.alpha, coefficients=start.coefficients),
             loss,
             nu=nu,
-            tol=_tolerance(flow),
+            tol=_accuracy(flow).tol,
             max_evaluations=_EVALUATIONS,
         )
         flow = result.flow
         # Coefficients decay geometrically, so those left out are worth less than the last quarter.
         tail = jax.tree.map(lambda w: w[-(len(w) // 4) :], weights_of(flow))
         powers = jax.vmap(lambda weights: weights.motion(H, x)[1])(tail)
-        if nu * float(powers.sum()) / 2 <= _RESOLVED * abs(result.objective):
+        if nu * float(powers.sum()) / 2 <= _accuracy(flow).tail * abs(result.objective):
             return result, True
         if not result.converged:
             break
@@ -63,7 +70,7 @@ def fit_limit(
 def fit_network(
     start: LayerFlow, loss: Loss, nu: float, evaluations: int = _EVALUATIONS
 ) -> Network:
-    result = quiet_fit(start, loss, nu=nu, tol=_tolerance(start), max_evaluations=evaluations)
+    result = quiet_fit(start, loss, nu=nu, tol=_accuracy(start).tol, max_evaluations=evaluations)
     return Network(result, result.flow.shoot(), np.asarray(own_determinants(result.flow)))
 
 
@@ -93,8 +100,8 @@ def compiling_networks(
         other_core.shutdown(wait=False, cancel_futures=True)
 
 
-def _tolerance(flow: ControlledFlow | LayerFlow) -> float:
-    return _TOL_OF_COEFFICIENTS if flow.alpha is None else _TOL_OF_ALPHA
+def _accuracy(flow: ControlledFlow | LayerFlow) -> _Accuracy:
+    return _OF_COEFFICIENTS if flow.alpha is None else _OF_ALPHA
 
 
 def _padded(coefficients: Array, degree: int) -> Array:

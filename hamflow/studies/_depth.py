@@ -14,13 +14,11 @@ from .._hamiltonians import KernelHamiltonian
 from .._shapes import PointsLike
 from .._spelling import option
 from ._branch import Network, compiling_networks, fit_limit, fit_network
-from ._learning import Loss, checked, increasing, labels, parabola, slope
+from ._learning import Loss, checked, increasing, labels, parabola
+from ._slopes import local_slopes, rate_of, why_unsettled
 from ._types import Callback, Row, RowCallback
 
-_MEASURES = ("gap", "distance", "spread")
 _FITTED = 4  # the largest depths, over which the rates are taken
-_SETTLED = 0.15  # by which the local slopes behind a rate may differ
-_SLOWEST = -0.75  # a rate above it is not that of a branch that tends to the flow
 _DRAWN = 32  # intervals of time in the path that is kept
 
 
@@ -38,8 +36,8 @@ class DepthStudy:
         distance_rate: The same for the distance.
         spread_rate: The same for the spread.
         limit: The continuous fit: `objective`, `energy`, `degree` and `converged`.
-        settled: Whether the local slopes behind `rate` agree within 0.15, on a gap that keeps its
-            sign and falls at least like L^−¾.
+        settled: Whether the local slopes behind each rate agree within 0.15, on a gap that keeps
+            its sign and falls at least like L^−¾.
         flow: The fitted continuous flow. It is in float64, as are the networks.
         networks: The fitted `LayerFlow` of each L, apart from any that overflowed.
         cloud: The continuous path: `t`, and `q` at those times. If the loss has a head, also
@@ -115,21 +113,19 @@ def depth(
                 else:
                     networks[count] = network.fit.flow
                     row = _measure(network, best.objective, path[grid.searchsorted(_times(count))])
-                rows.append(
-                    row | {f"{key}_slope": _rate([*rows[-1:], row], key) for key in _MEASURES}
-                )
+                rows.append(row | local_slopes(rows, row))
                 if on_row is not None:
                     on_row(dict(rows[-1]))
     last, converged = rows[-_FITTED:], best.converged and resolved
     _warn_of_fits(last, converged)
-    if (doubt := _why_unsettled(last)) is not None:
+    if (doubt := why_unsettled(last)) is not None:
         _checks.warn(f"The rate has not settled: {doubt}")
     summary = {"objective": best.objective, "energy": best.energy, "degree": best.flow.degree}
     return DepthStudy(
         rows=rows,
-        rate=_rate(last, "gap"),
-        distance_rate=_rate(last, "distance"),
-        spread_rate=_rate(last, "spread"),
+        rate=rate_of(last, "gap"),
+        distance_rate=rate_of(last, "distance"),
+        spread_rate=rate_of(last, "spread"),
         limit=summary | {"converged": converged},
         settled=doubt is None,
         flow=best.flow,
@@ -140,10 +136,6 @@ def depth(
 
 def _times(layers: int) -> Float[np.ndarray, " times"]:
     return np.arange(layers + 1) / layers
-
-
-def _rate(rows: list[Row], key: str) -> float | None:
-    return slope([row["layers"] for row in rows], [row[key] for row in rows])
 
 
 def _measure(network: Network, objective: float, limit: Float[np.ndarray, "times n d"]) -> Row:
@@ -178,23 +170,3 @@ def _warn_of_fits(rows: list[Row], converged: bool) -> None:
             f"The rate is in doubt: {what} did not converge. Raise {option('nu')}, use a smooth "
             "activation, or take more layers."
         )
-
-
-def _why_unsettled(rows: list[Row]) -> str | None:
-    """The cause and the remedy, if the gaps of these rows follow no one power of L."""
-    span = f"from L = {rows[0]['layers']} to {rows[-1]['layers']}"
-    deeper = f"Add larger depths to {option('layers')}, or raise {option('nu')}."
-    slopes = [row["gap_slope"] for row in rows[1:]]
-    if None in slopes:
-        return f"{span} a gap is zero or unknown. Check that the loss moves the points. {deeper}"
-    listed = ", ".join(f"{value:.2f}" for value in slopes)
-    if len({row["gap"] > 0 for row in rows}) > 1:
-        return f"{span} the gap changes its sign. {deeper}"
-    if np.ptp(slopes) > _SETTLED:
-        return f"{span} the gap's local slopes are {listed}. {deeper}"
-    if np.mean(slopes) > _SLOWEST:
-        return (
-            f"{span} the gap's local slopes are {listed}, where theory gives -1. The layers may "
-            f"lie at another minimum than the flow. {deeper}"
-        )
-    return None

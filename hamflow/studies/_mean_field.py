@@ -1,32 +1,26 @@
 """α_N(t) against its mean-field limit, for the forward flow and after training."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 import jax
 import numpy as np
 
 from .. import _checks, kernels
 from .._hamiltonians import KernelHamiltonian
-from .._memory import require_memory
 from .._shapes import PointsLike
 from .._spelling import option
-from ..losses import Hinge, Ridge
-from ._forward import TIMES, Alpha, Population, tame_scale
-from ._learning import HeadLoss, Points, checked, increasing, labels, slope, with_head
-from ._sampler import CheckedSampler, Sampler
-from ._training import MeanLoss, Training, swirl
+from ..losses import Landmarks
+from ._forward import TIMES
+from ._learning import HeadLoss, Points, checked, increasing, slope
+from ._sampler import Sampler
+from ._sources import Data, Draws, Progress
+from ._training import MeanLoss, swirl
 from ._types import Callback, Row, RowCallback
 
-_Item = TypeVar("_Item")
-
-_FORWARD_SEEDS = 8  # for each seed of training, since a shot costs little
-_REFERENCE = 32  # times the largest N: a sampler's limit then adds 1.6% to the error there
 _NOISY = 0.5  # of ‖α‖, from which an error hides the signal
 _STILL = 0.1  # of the cloud's radius, under which the points have hardly moved
-_UNTRAINED = {"trained_error": None, "trained_error_sem": None, "unconverged": None}
-_FIRST_KEYS = ("n", "error", "error_sem", *_UNTRAINED)
+_ROUND_OFF = 1e-12  # of an error, under which its samples are taken to be all the same
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -66,7 +60,7 @@ class MeanFieldStudy:
 def mean_field(
     H: KernelHamiltonian | None = None,
     points: PointsLike | None = None,
-    loss: HeadLoss | None = None,
+    loss: HeadLoss | Landmarks | None = None,
     *,
     nu: float = 0.1,
     sizes: Sequence[int] = (128, 256, 512, 1024, 2048, 4096),
@@ -92,7 +86,8 @@ def mean_field(
         H: The Hamiltonian of a kernel with features, and no nugget. With a sampler the default is
             that of tanh. With nothing given, the problem is to learn a swirl of 8,192 points.
         points: The inputs.
-        loss: `Ridge` or `Hinge`, which are means.
+        loss: `Ridge` or `Hinge`, which are means; or `Landmarks`, which is one if its weights
+            are 1/N.
         nu: ν, the weight of the energy in training. It must be greater than zero.
         sizes: The sample sizes N.
         seeds: How many samples are trained at each N. Eight times as many are shot.
@@ -119,16 +114,17 @@ def mean_field(
     rng = np.random.default_rng(_checks.count("seed", seed, least=0))
     if on_row is not None:
         _checks.require_arguments("on_row", on_row, ("row",))
-    progress = _Progress(callback, len(counts) * seeds + 1)
+    progress = Progress(callback, len(counts) * seeds + 1)
     with jax.enable_x64(True):
         nu = float(_checks.positive("nu", nu))
         if momentum_scale is not None:
             momentum_scale = float(_checks.positive("momentum_scale", momentum_scale))
-        source: _Data | _Draws
+        source: Data | Draws
         if sampler is None:
-            source = _Data(*_problem(H, points, loss), nu, momentum_scale, counts[0])
+            source = Data(*_problem(H, points, loss), nu, momentum_scale, counts[0])
         elif points is None and loss is None:
-            source = _Draws(H, sampler, rng, momentum_scale, counts[-1])
+            H = KernelHamiltonian(kernels.Activation("tanh")) if H is None else H
+            source = Draws(_in_mean_field(H), sampler, rng, momentum_scale, counts[-1])
         else:
             raise ValueError(
                 "A sampler gives the points and their momenta. Leave out the points and the loss."
@@ -136,8 +132,8 @@ def mean_field(
         rows: list[Row] = []
         alphas = []
         for n in counts:
-            errors, alpha = source.compare(rng, n, seeds, progress)
-            rows.append(dict.fromkeys(_FIRST_KEYS) | {"n": n} | errors)
+            row, alpha = source.compare(rng, n, seeds, progress)
+            rows.append(row)
             alphas.append(alpha)
             if on_row is not None:
                 on_row(dict(rows[-1]))
@@ -160,92 +156,16 @@ def mean_field(
     )
 
 
-class _Progress:
-    """Tells a callback of the parts done. The first is the population's, and starts at once."""
-
-    def __init__(self, callback: Callback | None, total: int) -> None:
-        self._report, self._total, self._done = callback or (lambda *_: None), total, 0
-        self._report(0, total)
-
-    def over(self, parts: Sequence[_Item]) -> Iterator[_Item]:
-        for part in parts:
-            self._done += 1
-            self._report(self._done, self._total)
-            yield part
-
-
-class _Data:
-    """A population that is trained, and sampled with replacement."""
-
-    def __init__(
-        self,
-        H: KernelHamiltonian,
-        x: Points,
-        loss: MeanLoss,
-        nu: float,
-        scale: float | None,
-        smallest: int,
-    ) -> None:
-        self._training = Training(H, x, loss, nu)
-        scale = scale or tame_scale(H, x, self._training.momenta, smallest)
-        self._q, self._p = x, scale * self._training.momenta
-        self.population = Population(H, self._q, self._p)
-        self.summary: Row = self._training.summary | {"momentum_scale": scale, "particles": len(x)}
-        self.labels = labels(loss)
-
-    def compare(
-        self, rng: np.random.Generator, n: int, seeds: int, progress: _Progress
-    ) -> tuple[Row, Alpha]:
-        picks = list(rng.integers(len(self._q), size=(_FORWARD_SEEDS * seeds, n)))
-        errors, alpha = self.population.compare((self._q[k], self._p[k]) for k in picks)
-        return errors | self._training.compare(progress.over(picks[:seeds])), alpha
-
-
-class _Draws:
-    """A distribution of (q, p̄), from which each sample is a new draw."""
-
-    def __init__(
-        self,
-        H: KernelHamiltonian | None,
-        sampler: Sampler | str,
-        rng: np.random.Generator,
-        scale: float | None,
-        largest: int,
-    ) -> None:
-        H = _in_mean_field(KernelHamiltonian(kernels.Activation("tanh")) if H is None else H)
-        self._sampler, self._scale = CheckedSampler(sampler), scale or 1.0
-        count = _REFERENCE * largest
-        dim = self._sampler(rng, _REFERENCE)[0].shape[1]
-        require_memory(
-            16 * count * dim, f"A limit of {count:,} particles", f"Lower {option('sizes')}."
-        )
-        self.population = Population(H, *self._draw(rng, count))
-        self.summary: Row = dict.fromkeys(["objective", "energy", "converged"])
-        self.summary |= {"momentum_scale": self._scale, "particles": count}
-        self.labels: dict[str, np.ndarray] = {}
-
-    def compare(
-        self, rng: np.random.Generator, n: int, seeds: int, progress: _Progress
-    ) -> tuple[Row, Alpha]:
-        errors, alpha = self.population.compare(
-            self._draw(rng, n) for _ in progress.over(range(seeds)) for _ in range(_FORWARD_SEEDS)
-        )
-        return errors | _UNTRAINED, alpha
-
-    def _draw(self, rng: np.random.Generator, n: int) -> tuple[Points, Points]:
-        q, p = self._sampler(rng, n)
-        return q, self._scale * p
-
-
 def _problem(
-    H: KernelHamiltonian | None, points: PointsLike | None, loss: HeadLoss | None
+    H: KernelHamiltonian | None, points: PointsLike | None, loss: HeadLoss | Landmarks | None
 ) -> tuple[KernelHamiltonian, Points, MeanLoss]:
-    if H is None and points is None and loss is None:
-        return swirl()
     H, x, given = checked(H, points, loss, swirl)
-    if not isinstance(mean := with_head(given), Ridge | Hinge):
-        raise ValueError("The mean field needs a loss that is a mean: Ridge or Hinge.")
-    return _in_mean_field(H), x, mean
+    if not isinstance(given, MeanLoss):
+        raise ValueError(
+            f"The mean field needs a loss with a term for each point, not {type(given).__name__}. "
+            "Give Ridge, Hinge or Landmarks."
+        )
+    return _in_mean_field(H), x, given
 
 
 def _in_mean_field(H: KernelHamiltonian) -> KernelHamiltonian:
@@ -267,6 +187,12 @@ def _warn_of_doubts(rows: list[Row], limit: Row) -> None:
         _checks.warn(
             f"The trained rate is in doubt: {what if limit['converged'] else 'the whole fit'} "
             f"did not converge. Raise {option('nu')}."
+        )
+    if all(row["start_error_sem"] <= _ROUND_OFF * row["start_error"] for row in rows):
+        _checks.warn(
+            "All samples of one size have the same alpha, so the rates are not those of random "
+            "samples. Check that the momenta are not zero, and that a sampler draws from the rng "
+            "that it is given."
         )
     if (error := rows[-1]["end_error"]) > _NOISY * limit["alpha_norm"]:
         _checks.warn(

@@ -17,7 +17,7 @@ from ._types import Row
 
 Picks = Int[np.ndarray, " sample"]
 MeanLoss = Ridge | Hinge | Landmarks
-"""A mean over the points. For `Landmarks`, that takes weights of 1/N."""
+"""A loss with a term for each point, so that a sample's has the population's as its mean."""
 
 _DEGREE, _STEPS = 4, 10
 _TOL = 1e-7
@@ -29,7 +29,8 @@ def swirl() -> tuple[KernelHamiltonian, Points, Landmarks]:
     x = rng.uniform(-2, 2, size=(8192, 2))
     H = KernelHamiltonian(kernels.Activation("tanh"), mean_field=True)
     end = shoot(H, x, 3 * np.tanh(x[:, ::-1]) * [-1, 1], steps=2 * _STEPS, save="end").q[-1]
-    return H, x, _mean_squares(np.asarray(end) + 0.03 * rng.normal(size=x.shape))
+    targets = np.asarray(end) + 0.03 * rng.normal(size=x.shape)
+    return H, x, Landmarks(targets, weights=np.full(len(x), 1 / len(x)))
 
 
 class Training:
@@ -74,12 +75,9 @@ class Training:
         return float(np.sum((np.asarray(result.flow.alpha) - self._alpha) ** 2))
 
     def _loss_of(self, picks: Picks) -> MeanLoss:
-        loss = self._loss
+        loss, share = self._loss, len(picks) / len(self._x)
         if isinstance(loss, Landmarks):
-            return _mean_squares(np.asarray(loss.target)[picks])
-        own = np.asarray(loss.targets)[picks], loss.nugget * len(picks) / len(self._x)
+            rows = np.asarray(loss.target)[picks], np.asarray(loss.weights)[picks] / share
+            return eqx.tree_at(lambda loss: (loss.target, loss.weights), loss, rows)
+        own = np.asarray(loss.targets)[picks], loss.nugget * share
         return eqx.tree_at(lambda loss: (loss.targets, loss.nugget), loss, own)
-
-
-def _mean_squares(targets: Points) -> Landmarks:
-    return Landmarks(targets, weights=np.full(len(targets), 1 / len(targets)))

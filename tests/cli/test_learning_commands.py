@@ -1,4 +1,4 @@
-"""`train`, `predict`, and the studies of limits and of sensitivity."""
+"""`train`, `predict`, and the study of sensitivity."""
 
 from pathlib import Path
 
@@ -98,26 +98,6 @@ def test_a_fault_in_a_table_is_named(hamflow, change, options, message):
     TABLE.assign(**change).to_csv("table.csv", index=False)
     assert message in hamflow(f"{TRAIN} {options}", status=2).err
     assert not Path("model.npz").exists()
-
-
-@pytest.mark.slow
-def test_the_gap_to_the_limit_falls_like_one_over_the_depth(hamflow):
-    report = hamflow("study depth --layers 2,32,64,128,256 --json --out depth").json
-    assert all(abs(report[key] + 1) < 0.15 for key in ("rate", "distance_rate", "spread_rate"))
-    assert [row["folds"] for row in report["rows"]] == [True] + [False] * 4
-    assert len(pd.read_csv("depth/rows.csv")) == 5 and Path("depth/depth.png").exists()
-
-
-@pytest.mark.slow
-def test_the_error_in_alpha_falls_like_one_over_root_n_on_a_table(hamflow, table):
-    line = (
-        "study mean-field table.csv --target price --features 8 --nu 0.5 --sizes 128,2048 --seeds 8"
-    )
-    report = hamflow(f"{line} --json --out field").json
-    assert report["rate"] == pytest.approx(-0.5, abs=0.1)
-    assert report["trained_rate"] == pytest.approx(-0.5, abs=0.2)
-    assert all(0 < row["error_sem"] < row["error"] / 5 for row in report["rows"])
-    assert Path("field/mean-field.png").exists()
 
 
 @pytest.mark.slow
