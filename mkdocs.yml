@@ -29,6 +29,6 @@ nav:
   - installing.md
   - Shapes: [tutorial.md, surfaces.md, images.md, command.md, files.md, tables.md, meshes.md, migrating.md]
   - Flows: [shooting.md, systems.md, mechanics.md, kernels.md, solvers.md, study.md, fitting.md]
-  - Learning: [layers.md, learning.md, examples.md, papers.md]
+  - Learning: [layers.md, limits.md, learning.md, examples.md, papers.md]
   - Scale: [large.md, clusters.md, performance.md]
   - reference.md

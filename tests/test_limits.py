@@ -167,12 +167,13 @@ def zeros(*shapes):
 @pytest.mark.parametrize(
     ("sampler", "cause"),
     [
-        (lambda rng, n: np.zeros((n, 2)), "no pair, but has the type ndarray"),
+        (lambda rng, n: np.zeros((n, 2)), r"returned one array of the shape \(32, 2\)"),
+        (lambda rng, n: None, "returned the type NoneType"),
         (zeros(["n"], ["n"]), r"positions have the shape \(32,\) for n = 32.*\(n, 1\)"),
         (zeros(["n", 2], [2, "n"]), r"momenta have the shape \(2, 32\) for n = 32"),
         (zeros([32, 2], [32, 2]), r"positions have the shape \(32, 2\) for n = 256"),
         (zeros(["n", 2], ["n", 3]), r"the shape \(32, 2\), and its momenta \(32, 3\)"),
-        (lambda rng, n: np.zeros((2, n, n)).tolist(), "in 32 dimensions, and then in 256"),
+        (lambda rng, n: np.zeros((2, n, n)), "in 32 dimensions, and then in 256"),
         (lambda rng, n: (np.zeros((n, 1)), None), "momenta are not an array of real numbers"),
         (
             lambda rng, n: (np.zeros((n, 1)), np.where(np.arange(n) == 5, np.nan, 1)[:, None]),

@@ -24,7 +24,7 @@ _State = tuple[Array, Array]
 TIMES = np.linspace(0, 1, 21)
 _CLOUD = 2000  # particles that are kept for the picture
 _SUBSTEPS = (1, 2, 4, 8, 16, 32)  # of RK4 between two of the times
-_STEP_ERROR = 1e-4  # the share of ‖α‖ by which halving the steps may change α
+_STEP_ERROR = 1e-3  # the share of ‖α‖ by which halving the steps may change α
 _NOISE = 0.5  # kernel lengths, up to which the smallest samples may differ in α(0)
 
 

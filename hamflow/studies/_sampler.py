@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from jax import Array
 from jax.typing import ArrayLike
 
 from .. import _checks
@@ -39,12 +40,7 @@ class CheckedSampler:
                 f"{first_line(error).rstrip('.')}. Correct it: it is called as sampler(rng, n), "
                 "with a NumPy Generator."
             ) from error
-        if not isinstance(drawn, tuple | list) or len(drawn) != 2:
-            count = f" of {len(drawn)}" if isinstance(drawn, tuple | list) else ""
-            raise ValueError(
-                f"The sampler's result is no pair, but has the type {type(drawn).__name__}{count}. "
-                f"{_CONTRACT}"
-            )
+        _require_pair(drawn)
         q, p = _numbers("positions", drawn[0], n), _numbers("momenta", drawn[1], n)
         if q.shape != p.shape:
             raise ValueError(
@@ -74,6 +70,19 @@ def _where(error: BaseException) -> str:
     """The line of the sampler itself at which it failed, unless it is compiled."""
     inside = error.__traceback__ and error.__traceback__.tb_next
     return f", at line {inside.tb_lineno} of {inside.tb_frame.f_code.co_filename}" if inside else ""
+
+
+def _require_pair(drawn: object) -> None:
+    """Two arrays, which may be stacked in one."""
+    if isinstance(drawn, np.ndarray | Array):
+        is_pair = drawn.ndim == 3 and len(drawn) == 2
+        found = f"one array of the shape {drawn.shape}"
+    elif isinstance(drawn, tuple | list):
+        is_pair, found = len(drawn) == 2, f"a {type(drawn).__name__} of {len(drawn)}"
+    else:
+        is_pair, found = False, f"the type {type(drawn).__name__}"
+    if not is_pair:
+        raise ValueError(f"The sampler returned {found}. {_CONTRACT}")
 
 
 def _numbers(name: str, value: ArrayLike, n: int) -> Points:

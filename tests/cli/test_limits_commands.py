@@ -91,14 +91,14 @@ def test_the_error_in_alpha_falls_like_one_over_root_n_on_a_table(hamflow, files
 
 @pytest.mark.slow
 def test_a_sampler_in_a_file_gives_the_rows_that_it_gives_in_python(hamflow, files):
-    line = "study mean-field --sampler mine.py:turning --sizes 16,64 --seeds 2 --seed 3"
-    outcome = hamflow(f"{line} --activation sigmoid --momentum-scale 2 --out field")
+    line = "study mean-field --sampler mine.py:turning --sizes 16,256 --seeds 2 --seed 3"
+    outcome = hamflow(f"{line} --activation sigmoid --momentum-scale 0.5 --out field")
     assert "drawing" in outcome.err and "drawing" not in outcome.out
-    assert "trained" not in outcome.out and "momenta times 2" in outcome.out
+    assert "trained" not in outcome.out and "momenta times 0.5" in outcome.out
     exec(SAMPLERS, names := {})
     H = hf.KernelHamiltonian(hf.kernels.Activation("sigmoid"))
     study = hf.studies.mean_field(
-        H, sampler=names["turning"], sizes=(16, 64), seeds=2, seed=3, momentum_scale=2
+        H, sampler=names["turning"], sizes=(16, 256), seeds=2, seed=3, momentum_scale=0.5
     )
     saved = json.loads(Path("field/study.json").read_text())
     assert saved["rows"] == study.rows and saved["alpha"]["limit"] == study.alpha["limit"].tolist()
