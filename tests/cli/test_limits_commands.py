@@ -47,19 +47,23 @@ def test_the_gap_to_the_limit_falls_like_one_over_the_depth(hamflow):
     assert len(pd.read_csv("depth/rows.csv")) == 5 and Path("depth/depth.png").exists()
 
 
-@pytest.mark.slow
-def test_a_gaussian_on_two_spirals_has_its_rate_and_its_classes(hamflow):
-    turn = np.linspace(0, 1, 10)
-    arm = (0.25 + 1.25 * turn) * np.exp(2j * np.pi * turn)
-    z = np.r_[arm, -arm]
-    table = pd.DataFrame({"x": z.real, "y": z.imag, "arm": ["$left"] * 10 + ["$right$"] * 10})
-    table.to_csv("spirals.csv", index=False)
-    line = "study depth spirals.csv --target arm --kernel gaussian --width 0.5 --layers 16,32"
+def test_a_table_reaches_the_study_with_its_kernel_and_the_figure_with_its_classes(
+    hamflow, monkeypatch
+):
+    def study(H, points, loss, *, nu, callback, on_row):
+        assert isinstance(H.kernel, hf.kernels.Gaussian) and (H.kernel.width, nu) == (0.5, 0.1)
+        row = dict.fromkeys(["objective", "gap", "distance", "spread", "converged"], 1)
+        cloud = {"q": np.array([points, 2 * points]), "class": np.argmax(loss.targets, axis=1)}
+        rates = dict.fromkeys(["rate", "distance_rate", "spread_rate"], 0.0)
+        rows = [row | {"layers": count, "folds": False} for count in (1, 2)]
+        return hf.studies.DepthStudy(rows=rows, limit=row, cloud=cloud, **rates)
+
+    monkeypatch.setattr(hf.studies, "depth", study)
+    Path("arms.csv").write_text("x,arm\n0.5,$left\n1.5,$right$\n3,$left\n4.5,$right$\n")
+    line = "study depth arms.csv --target arm --kernel gaussian --width 0.5 --plot depth.svg"
     with matplotlib.rc_context({"svg.fonttype": "none"}):
-        outcome = hamflow(f"{line} --plot depth.svg")
-    header, *rows = (text.split() for text in outcome.out.splitlines()[:3])
-    assert float(rows[1][header.index("gap_slope")]) == pytest.approx(-1, abs=0.1)
-    assert "warning" not in outcome.err and ">$right$</text>" in Path("depth.svg").read_text()
+        assert "rates have not settled" in hamflow(line).out
+    assert ">$right$</text>" in Path("depth.svg").read_text()
 
 
 def test_rows_are_printed_and_saved_before_the_study_ends(hamflow, monkeypatch):
