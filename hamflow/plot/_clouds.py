@@ -79,7 +79,8 @@ def draw_paths(axes: Sequence[Axes], paths: Mapping[str, _Path], cloud: Cloud) -
             lines = np.concatenate([times, lines], axis=2)
         ax.add_collection(LineCollection(list(lines), colors=colours, linewidths=0.7, alpha=0.6))
         (x0, y0), (x1, y1) = lines[:, 0].T, lines[:, -1].T
-        ax.scatter(x0, y0, edgecolors=colours, facecolors="white", s=7, linewidths=0.5, zorder=2.5)
+        rings = ax.scatter(x0, y0, c="white", s=7, linewidths=0.5, zorder=2.5)
+        rings.set_edgecolor(list(colours))
         ax.scatter(x1, y1, c=colours, s=12, linewidths=0, zorder=3)
         ax.set_title(title)
     _join(axes, ["t", *cloud.symbols][-2:], is_space=len(cloud.shown) == 2)

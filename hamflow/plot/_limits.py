@@ -37,7 +37,7 @@ def depth(
     """
     figure = sized_figure(figure, 11, 7.5 if study.cloud else 4)
     if study.cloud:
-        above, below = figure.subfigures(2, 1, height_ratios=[7, 8])
+        above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=[7, 8]).flat
         *paths, objective = above.subplots(1, 3)
         _paths(paths, study, class_names)
         _objective(objective, study)
@@ -132,7 +132,7 @@ def mean_field(
     Returns the figure. `hf.studies.mean_field` has an example.
     """
     figure = sized_figure(figure, 11, 7.5)
-    above, below = figure.subfigures(2, 1, height_ratios=[4, 5])
+    above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=[4, 5]).flat
     draw_snapshots(above.subplots(1, len(study.cloud["t"])), Cloud(study.cloud, class_names))
     above.suptitle(_headline(study))
     if study.alpha:
@@ -158,7 +158,7 @@ def _weights(ax: Axes, study: "MeanFieldStudy") -> None:
     most = np.sort(np.argsort(-change.ravel(), kind="stable")[:_ENTRIES])
     styles = {0: ":", -1: "--"}  # of the smallest and the largest sample
     for colour, flat in zip(matplotlib.color_sequences["Dark2"], most, strict=False):
-        entry = np.unravel_index(flat, change.shape)
+        entry = divmod(int(flat), change.shape[1])
         name = rf"$\alpha_{{{','.join(str(k + 1) for k in entry)}}}$"
         ax.plot(t, limit[:, *entry], color=colour, linewidth=2, label=name)
         for size, style in styles.items():
@@ -216,7 +216,7 @@ def _finish(ax: Axes, counted: str) -> None:
 
 def _letter(figure: Figure) -> None:
     """Put a letter before each title, for a caption to refer to."""
-    titled = [ax for part in figure.subfigs or [figure] for ax in part.axes if ax.get_title()]
+    titled = [ax for ax in figure.axes if ax.get_title()]
     for letter, ax in zip(string.ascii_lowercase, titled, strict=False):
         ax.set_title(f"({letter}) {ax.get_title()}")
 

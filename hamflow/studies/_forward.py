@@ -100,7 +100,7 @@ def _too_fast(what: str) -> SolveError:
 
 
 @eqx.filter_jit
-def _run(H: KernelHamiltonian, q: Points, p: Points, substeps: Array) -> tuple[Array, _State]:
+def _run(H: KernelHamiltonian, q: Points, p: Points, substeps: np.ndarray) -> tuple[Array, _State]:
     """α at `TIMES`, and up to `_CLOUD` particles then. The rest are never held at two times."""
     space, stride = kernels.feature_space(H.kernel), math.ceil(len(q) / _CLOUD)
     assert space is not None

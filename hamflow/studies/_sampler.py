@@ -40,8 +40,8 @@ class CheckedSampler:
                 f"{first_line(error).rstrip('.')}. Correct it: it is called as sampler(rng, n), "
                 "with a NumPy Generator."
             ) from error
-        _require_pair(drawn)
-        q, p = _numbers("positions", drawn[0], n), _numbers("momenta", drawn[1], n)
+        positions, momenta = _pair(drawn)
+        q, p = _numbers("positions", positions, n), _numbers("momenta", momenta, n)
         if q.shape != p.shape:
             raise ValueError(
                 f"The sampler's positions have the shape {q.shape}, and its momenta {p.shape}. "
@@ -72,20 +72,22 @@ def _where(error: BaseException) -> str:
     return f", at line {inside.tb_lineno} of {inside.tb_frame.f_code.co_filename}" if inside else ""
 
 
-def _require_pair(drawn: object) -> None:
+def _pair(drawn: object) -> tuple[object, object]:
     """Two arrays, which may be stacked in one."""
     if isinstance(drawn, np.ndarray | Array):
-        is_pair = drawn.ndim == 3 and len(drawn) == 2
+        if drawn.ndim == 3 and len(drawn) == 2:
+            return drawn[0], drawn[1]
         found = f"one array of the shape {drawn.shape}"
     elif isinstance(drawn, tuple | list):
-        is_pair, found = len(drawn) == 2, f"a {type(drawn).__name__} of {len(drawn)}"
+        if len(drawn) == 2:
+            return drawn[0], drawn[1]
+        found = f"a {type(drawn).__name__} of {len(drawn)}"
     else:
-        is_pair, found = False, f"the type {type(drawn).__name__}"
-    if not is_pair:
-        raise ValueError(f"The sampler returned {found}. {_CONTRACT}")
+        found = f"the type {type(drawn).__name__}"
+    raise ValueError(f"The sampler returned {found}. {_CONTRACT}")
 
 
-def _numbers(name: str, value: ArrayLike, n: int) -> Points:
+def _numbers(name: str, value: object, n: int) -> Points:
     try:
         array = np.asarray(value)
     except (TypeError, ValueError):

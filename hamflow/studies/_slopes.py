@@ -55,7 +55,7 @@ def _disagreement(rows: list[Row]) -> str | None:
 
 
 def _slopes(rows: list[Row], measure: str) -> list[float]:
-    """Those between the rows, as far as they are known. One layer, for one, has no spread."""
+    """Those between the rows, as far as they are known. A single layer has no spread."""
     return [value for row in rows[1:] if (value := row[f"{measure}_slope"]) is not None]
 
 
