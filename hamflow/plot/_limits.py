@@ -158,11 +158,11 @@ def _weights(ax: Axes, study: "MeanFieldStudy") -> None:
     most = np.sort(np.argsort(-change.ravel(), kind="stable")[:_ENTRIES])
     styles = {0: ":", -1: "--"}  # of the smallest and the largest sample
     for colour, flat in zip(matplotlib.color_sequences["Dark2"], most, strict=False):
-        entry = divmod(int(flat), change.shape[1])
-        name = rf"$\alpha_{{{','.join(str(k + 1) for k in entry)}}}$"
-        ax.plot(t, limit[:, *entry], color=colour, linewidth=2, label=name)
+        i, j = divmod(int(flat), change.shape[1])
+        name = rf"$\alpha_{{{i + 1},{j + 1}}}$"
+        ax.plot(t, limit[:, i, j], color=colour, linewidth=2, label=name)
         for size, style in styles.items():
-            ax.plot(t, samples[size, :, *entry], style, color=colour, linewidth=1.2)
+            ax.plot(t, samples[size, :, i, j], style, color=colour, linewidth=1.2)
     ax.plot([], [], color="0.3", linewidth=2, label="limit")
     for size, style in styles.items():
         ax.plot([], [], style, color="0.3", label=f"$N = {study.rows[size]['n']}$")
