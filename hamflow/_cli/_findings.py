@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from . import _output
 
@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 """A row of a study's table, by the names of its columns."""
+
+_DIGITS = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,4 +39,35 @@ class Findings:
 
 
 def print_rows(rows: list[Row]) -> None:
-    _output.print_table(list(rows[0]), (list(row.values()) for row in rows), digits=5)
+    _output.print_table(list(rows[0]), (list(row.values()) for row in rows), digits=_DIGITS)
+
+
+class GrowingTable:
+    """Prints each row as it comes, in columns that suit the first. That brings the header."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._widths: list[int] = []
+
+    def print(self, row: Row) -> None:
+        from tqdm import tqdm
+
+        lines = [[_cell(value) for value in row.values()]]
+        if not self._widths:
+            self._widths = [max(len(key), _width(value)) for key, value in row.items()]
+            lines.insert(0, list(row))
+        with tqdm.external_write_mode():  # which clears and redraws any bar
+            for line in lines:
+                text = " ".join(map(str.ljust, line, self._widths))
+                print(text.rstrip(), file=self._stream, flush=True)
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.{_DIGITS}g}" if isinstance(value, float) else str(value)
+
+
+def _width(value: object) -> int:
+    """Room for any value of this kind."""
+    return len("False " if isinstance(value, int) else "-1.2345e-06")
