@@ -1,9 +1,9 @@
 """A network of two layers on all 60,000 images of Fashion-MNIST, by mini-batches.
 
-python scripts/fashion_batches.py [--fashion DIR] [--search]
+python scripts/fashion_batches.py [--fashion DIR] [--search] [--float64]
 
-With --search it chooses nu and ridge on a sixth of the training images, and never reads the test
-set's labels. That takes about a quarter of an hour.
+With --search it chooses nu and ridge on a sixth of the training images, and does not use the
+test set. That takes four fits.
 """
 
 import argparse
@@ -23,10 +23,13 @@ CHOSEN = {"nu": 1e-4, "ridge": 1e-4}  # by --search
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 _datasets.add_arguments(parser, "fashion")
 parser.add_argument("--search", action="store_true")
+parser.add_argument("--float64", action="store_true")
 args = parser.parse_args()
 warnings.simplefilter("ignore", hf.HamflowWarning)
 
 x, y, test_x, test_y = _datasets.images("fashion", args.fashion)
+if args.float64:
+    x, test_x = x.astype(float), test_x.astype(float)
 model = hf.estimators.FlowClassifier(
     loss="log", batch_size=256, layers=2, activation="relu", features=784, standardize=False
 )

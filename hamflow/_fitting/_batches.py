@@ -33,14 +33,12 @@ class Whole(NamedTuple):
         cost: ν E/2, and the ridge terms of a chain's maps.
         energy: E.
         gradient: That of J.
-        ends: Where the flow takes the rows, batch by batch.
     """
 
     objective: Scalar
     cost: Scalar
     energy: Scalar
     gradient: Unknowns
-    ends: Array
 
 
 @final
@@ -103,15 +101,15 @@ class BatchProblem(eqx.Module):
         def share(x: Unknowns, rows: Array, counts: Array) -> tuple[Scalar, tuple]:
             end, cost, energy = self._run(x.flow, self.points[rows])
             costs = cost + self._ridge(x) + self.head.costs(x.head, end, rows)
-            return jnp.sum(jnp.where(counts, costs, 0)) / len(self.points), (cost, energy, end)
+            return jnp.sum(jnp.where(counts, costs, 0)) / len(self.points), (cost, energy)
 
         def add(total: Unknowns, batch: tuple[Array, Array]) -> tuple[Unknowns, tuple]:
             found, gradient = jax.value_and_grad(share, has_aux=True)(x, *batch)
             return jax.tree.map(jnp.add, total, gradient), found
 
         zero = jax.tree.map(jnp.zeros_like, x)
-        gradient, (values, (cost, energy, ends)) = lax.scan(add, zero, (rows, counts))
-        return Whole(jnp.sum(values), cost[0], energy[0], gradient, ends)
+        gradient, (values, (cost, energy)) = lax.scan(add, zero, (rows, counts))
+        return Whole(jnp.sum(values), cost[0], energy[0], gradient)
 
     def model(self, x: Unknowns) -> Model:
         """It holds no rows."""

@@ -22,6 +22,7 @@ from ._result import FitResult, in_words
 
 _STEPS = 5000  # that a fit takes by default
 _LEAST_EPOCHS = 15
+_AT_ONCE = 2**20  # coordinates that the fitted flow moves in one call
 
 BatchOptimizer: TypeAlias = str | optax.GradientTransformation | optax.MultiSteps | None
 
@@ -54,12 +55,13 @@ def fit_by_batches(
     return found
 
 
-def as_result(found: _epochs.Fitted) -> FitResult[AbstractFlow]:
-    """What `fit` returns."""
-    assert found.model.flow is not None
+def as_result(found: _epochs.Fitted, points: Points) -> FitResult[AbstractFlow]:
+    """What `fit` returns, for these points."""
+    flow, size = found.model.flow, max(_AT_ONCE // points[0].size, 1)
+    assert flow is not None
     return FitResult(
-        flow=found.model.flow,
-        points=found.points,
+        flow=flow,
+        points=jnp.concatenate([flow(points[k : k + size]) for k in range(0, len(points), size)]),
         objective=found.objective,
         energy=found.energy,
         loss=found.loss,

@@ -13,7 +13,7 @@ from jax import Array, lax
 from .. import kernels
 from .._errors import SolveError
 from .._flows import Fittable
-from .._types import Points, Scalar
+from .._types import Scalar
 from ._batches import BatchProblem, Unknowns, Whole
 from ._model import Model
 from ._objective import Callback
@@ -45,7 +45,6 @@ class Fitted(NamedTuple):
     """The parts of a `FitResult`, with a model that holds no rows."""
 
     model: Model
-    points: Points
     objective: float
     energy: float
     loss: float
@@ -221,7 +220,6 @@ def _judged(
     has_converged = gain <= min(tol**0.5 * abs(objective), tol * at_rest / 2)
     return Fitted(
         model=problem.model(x),
-        points=found.ends.reshape(-1, *found.ends.shape[2:])[: len(problem.points)],
         objective=objective,
         energy=float(found.energy),
         loss=objective - cost,

@@ -101,7 +101,7 @@ def fit(
             rng=np.random.default_rng(checked_seed(seed)),
             callback=callback,
         )
-        return cast(FitResult[Flow], as_result(found))
+        return cast(FitResult[Flow], as_result(found, flow.points))
     refuse_lone_epochs(epochs)
     result = fit_quietly(
         flow,
