@@ -85,12 +85,12 @@ class BatchProblem(eqx.Module):
         """For each array, the change of all its entries that moves its outputs by their unit."""
         sample = self.points[:: -(-len(self.points) // _PROBES)]
         sizes = self.flow and self._fittable(x.flow, sample).step_sizes()
-        end = self._run(x.flow, sample)[0]
+        end = self._moved(x.flow, sample)[0]
         return Unknowns(sizes, self.head.unit() * step_size(self.head.loss.kernel, end))
 
     def estimate(self, x: Unknowns, rows: Int[Array, " batch"]) -> Scalar:
         """J, with the mean over these rows alone."""
-        end, cost, _ = self._run(x.flow, self.points[rows])
+        end, cost, _ = self._moved(x.flow, self.points[rows])
         return cost + self._ridge(x) + jnp.mean(self.head.costs(x.head, end, rows))
 
     def whole(
@@ -99,7 +99,7 @@ class BatchProblem(eqx.Module):
         """From batches in which each row `counts` once."""
 
         def share(x: Unknowns, rows: Array, counts: Array) -> tuple[Scalar, tuple]:
-            end, cost, energy = self._run(x.flow, self.points[rows])
+            end, cost, energy = self._moved(x.flow, self.points[rows])
             costs = cost + self._ridge(x) + self.head.costs(x.head, end, rows)
             return jnp.sum(jnp.where(counts, costs, 0)) / len(self.points), (cost, energy)
 
@@ -123,7 +123,7 @@ class BatchProblem(eqx.Module):
         assert self.flow is not None
         return Fittable(self.flow).with_parameters(parameters).with_points(points)
 
-    def _run(self, parameters: PyTree[Array], points: Points) -> tuple[Points, Scalar, Scalar]:
+    def _moved(self, parameters: PyTree[Array], points: Points) -> tuple[Points, Scalar, Scalar]:
         """The ends of these points, the flow's share of J, and E."""
         if self.flow is None:
             return points, jnp.zeros((), points.dtype), jnp.zeros((), points.dtype)

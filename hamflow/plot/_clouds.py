@@ -2,16 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
-import matplotlib
 import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
-from matplotlib.colors import BoundaryNorm, ListedColormap, Normalize
-from matplotlib.lines import Line2D
+from matplotlib.colors import Normalize
 
-from ._axes import SOURCE, TARGET
+from ._colouring import by_class, dot
 
 _Path = Float[np.ndarray, "times n *point"]
 
@@ -38,7 +36,7 @@ class Cloud:
         if "class" in arrays:
             values, self._meaning = arrays["class"], "class"
             self._classes = _class_names(names, values.max() + 1)
-            self._scale = _by_class(len(self._classes))
+            self._scale = by_class(values, np.array(self._classes)).scale
         else:
             values = arrays.get("value", q[0, :, self.shown[0]])
             self._meaning = "target $y$" if "value" in arrays else f"${self.symbols[0]}$ at $t = 0$"
@@ -60,7 +58,7 @@ class Cloud:
 
     def _add_legend(self, ax: Axes) -> None:
         colours = self._scale.to_rgba(np.arange(len(self._classes)))
-        dots = [Line2D([], [], linestyle="", marker="o", color=tuple(rgba)) for rgba in colours]
+        dots = [dot(tuple(rgba)) for rgba in colours]
         # Matplotlib hides a label that starts with an underscore, so the text is set afterwards.
         legend = ax.legend(dots, ["-"] * len(dots), loc="center left", bbox_to_anchor=(1, 0.5))
         legend.set(title=self._meaning, frame_on=False)
@@ -121,13 +119,3 @@ def _class_names(given: Sequence[str] | None, count: int) -> list[str]:
             f"There are {count} classes, and class_names has {len(names)}. Give one for each."
         )
     return names
-
-
-def _by_class(count: int) -> ScalarMappable:
-    if count <= 2:
-        colours = ListedColormap([SOURCE, TARGET][:count])
-    elif count <= len(usual := matplotlib.color_sequences["tab10"]):
-        colours = ListedColormap(usual[:count])
-    else:
-        colours = ListedColormap(matplotlib.colormaps["turbo"](np.linspace(0, 1, count)))
-    return ScalarMappable(BoundaryNorm(np.arange(count + 1) - 0.5, count), colours)

@@ -63,6 +63,7 @@ def test_momenta_are_backpropagation_by_hand():
 
 
 @pytest.mark.filterwarnings("ignore:.*layers fold space:hamflow.HamflowWarning")
+@pytest.mark.slow
 def test_a_minimum_is_stationary_and_fit_says_the_same_of_any_point():
     with pytest.warns(hf.HamflowWarning, match="not converged"):
         early = hf.fit(hf.LayerFlow(TANH, X, layers=2), RIDGE, nu=1.0, max_evaluations=4)
