@@ -133,8 +133,8 @@ def _descent(
 ) -> _epochs.Descent:
     if not isinstance(optimizer, optax.GradientTransformation | optax.MultiSteps | None):
         raise ValueError(
-            f"{option('batch_size')} does not go with the optimizer {optimizer!r}, which needs all "
-            "the rows for each step. Leave it out for Adam, or give an optax optimiser."
+            f"{option('batch_size')} does not go with the optimizer {optimizer!r}. Leave that "
+            "out for Adam, or give an optax optimiser, which a saved model does not keep."
         )
     size = _checks.count(option("batch_size"), batch_size)
     return _epochs.Descent(optimizer and plain(optimizer), size, rng)
