@@ -143,7 +143,8 @@ class Head(eqx.Module):
         if not len(self.points):
             raise ValueError(
                 "This model is compact: it was saved without its training rows, or fitted by "
-                "mini-batches, and the error bound needs them. Use a model that has them."
+                "mini-batches, and the error bound needs them. Use the original, or fit without "
+                "mini-batches."
             )
         if self.noise is None:
             raise ValueError(
