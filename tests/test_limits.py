@@ -11,7 +11,7 @@ import scipy.optimize
 from numpy.testing import assert_allclose
 
 import hamflow as hf
-from hamflow.studies import _learning, _slopes
+from hamflow.studies import _learning, _slopes, _training
 
 LINEAR = hf.KernelHamiltonian(hf.kernels.Linear())
 
@@ -272,3 +272,13 @@ def test_the_figure_of_the_mean_field_shows_alpha_both_errors_and_the_scaling():
     lines = {line.get_label(): line.get_ydata() for line in axes["Error in the weights"].lines}
     assert_allclose([lines["forward, $t = 0$"], lines["forward, $t = 1$"]], [[1, 1], [3, 3]])
     assert all(ax.get_xlabel() and ax.get_ylabel() for ax in axes.values())
+
+
+@pytest.mark.parametrize("picks", [[2, 0, 1], [2, 0, 1, 1, 0, 2]])
+def test_a_sample_keeps_each_row_with_its_weight(picks):
+    x, y, weights = np.array([[1.0], [2], [-1]]), np.array([1.0, -1, 3]), np.array([0.2, 0.3, 2.5])
+    loss = hf.losses.Ridge(y, hf.kernels.Linear(), ridge=0.1, weights=weights)
+    least = np.mean(weights * y**2) - np.mean(weights * y * x[:, 0]) ** 2 / (
+        np.mean(weights * x[:, 0] ** 2) + 0.1
+    )
+    assert_allclose(_training.loss_of_sample(loss, np.array(picks))(x[picks]), least)

@@ -64,7 +64,7 @@ class Training:
 
     def _squared_error(self, picks: Picks) -> float | None:
         """∫‖α_N − α‖² dt after training on these rows, or None if that fit fails."""
-        x, loss = self._x[picks], self._loss_of(picks)
+        x, loss = self._x[picks], loss_of_sample(self._loss, picks)
         flow = ControlledFlow(self._H, x, degree=_DEGREE, steps=_STEPS, alpha=self._alpha)
         try:
             result = quiet_fit(flow, loss, nu=self._nu, tol=_TOL, max_evaluations=500)
@@ -74,10 +74,15 @@ class Training:
             return None
         return float(np.sum((np.asarray(result.flow.alpha) - self._alpha) ** 2))
 
-    def _loss_of(self, picks: Picks) -> MeanLoss:
-        loss, share = self._loss, len(picks) / len(self._x)
-        if isinstance(loss, Landmarks):
-            rows = np.asarray(loss.target)[picks], np.asarray(loss.weights)[picks] / share
-            return eqx.tree_at(lambda loss: (loss.target, loss.weights), loss, rows)
-        own = np.asarray(loss.targets)[picks], loss.nugget * share
-        return eqx.tree_at(lambda loss: (loss.targets, loss.nugget), loss, own)
+
+def loss_of_sample(loss: MeanLoss, picks: Picks) -> MeanLoss:
+    """The loss of these rows, each with its own target and weight."""
+    if isinstance(loss, Landmarks):
+        share = len(picks) / len(loss.target)
+        rows = np.asarray(loss.target)[picks], np.asarray(loss.weights)[picks] / share
+        return eqx.tree_at(lambda loss: (loss.target, loss.weights), loss, rows)
+    own = np.asarray(loss.targets)[picks], loss.nugget * (len(picks) / len(loss.targets))
+    sample = eqx.tree_at(lambda loss: (loss.targets, loss.nugget), loss, own)
+    if loss.weights is None:
+        return sample
+    return eqx.tree_at(lambda loss: loss.weights, sample, np.asarray(loss.weights)[picks])
