@@ -33,7 +33,9 @@ SMALL = {"layers": 1, "features": 16}
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::hamflow.HamflowWarning", "ignore:Skipping check")
-@pytest.mark.parametrize(("kind", "loss"), [(FlowRegressor, "ridge"), (FlowClassifier, "log")])
+@pytest.mark.parametrize(
+    ("kind", "loss"), [(FlowRegressor, "ridge"), (FlowClassifier, "ridge"), (FlowClassifier, "log")]
+)
 def test_scikit_learns_own_checks(kind, loss):
     results = check_estimator(kind(layers=1, features=32, max_evaluations=20, loss=loss))
     assert sum(result["status"] == "passed" for result in results) > 45
