@@ -52,7 +52,7 @@ class GrowingTable:
     def print(self, row: Row) -> None:
         from tqdm import tqdm
 
-        lines = [[_cell(value) for value in row.values()]]
+        lines = [[_output.cell_text(value, _DIGITS) for value in row.values()]]
         if not self._widths:
             self._widths = [max(len(key), _width(value)) for key, value in row.items()]
             lines.insert(0, list(row))
@@ -60,12 +60,6 @@ class GrowingTable:
             for line in lines:
                 text = " ".join(map(str.ljust, line, self._widths))
                 print(text.rstrip(), file=self._stream, flush=True)
-
-
-def _cell(value: object) -> str:
-    if value is None:
-        return "-"
-    return f"{value:.{_DIGITS}g}" if isinstance(value, float) else str(value)
 
 
 def _width(value: object) -> int:

@@ -95,18 +95,20 @@ def or_else(print_results: Callable[[], None]) -> Iterator[None]:
         raise
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], digits: int = 6) -> None:
-    """Aligned columns, in which no text can be taken for a formula."""
+def cell_text(value: object, digits: int) -> str:
+    """A value as a printed table shows it, so that no text can be taken for a formula."""
     from ..io import safe_cell
 
-    def text(cell: Json) -> str:
-        if cell is None:
-            return "-"
-        if isinstance(cell, float):
-            return f"{cell:.{digits}g}"
-        return str(cell) if _NUMBERS.fullmatch(str(cell)) else safe_cell(str(cell))
+    if (cell := plain(value)) is None:
+        return "-"
+    if isinstance(cell, float):
+        return f"{cell:.{digits}g}"
+    return str(cell) if _NUMBERS.fullmatch(str(cell)) else safe_cell(str(cell))
 
-    lines = [[text(cell) for cell in map(plain, row)] for row in [header, *rows]]
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], digits: int = 6) -> None:
+    """Aligned columns."""
+    lines = [[cell_text(value, digits) for value in row] for row in [header, *rows]]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(cell.ljust(w) for cell, w in zip(line, widths, strict=True)).rstrip())

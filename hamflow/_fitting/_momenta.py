@@ -10,7 +10,6 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax import Array
-from scipy.sparse.linalg import LinearOperator, gmres
 
 from .. import losses
 from .._flows import GeodesicFlow, aligned, end_state, has_control_points
@@ -89,6 +88,8 @@ def _newton_step(problem: Shooting, here: Shot) -> np.ndarray:
 
     A point that the loss does not pull, such as one beyond a hinge's margin, gets exactly none.
     """
+    from scipy.sparse.linalg import LinearOperator, gmres  # which a registration need not wait for
+
     free = here.is_pulled
     nudge = np.finfo(problem.flow.momenta.dtype).eps ** 0.5 * np.linalg.norm(here.momenta)
 

@@ -9,6 +9,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
 
+from ._axes import Entry, add_legend
 from ._colouring import by_class, dot
 
 _Path = Float[np.ndarray, "times n *point"]
@@ -58,12 +59,17 @@ class Cloud:
 
     def _add_legend(self, ax: Axes) -> None:
         colours = self._scale.to_rgba(np.arange(len(self._classes)))
-        dots = [dot(tuple(rgba)) for rgba in colours]
-        # Matplotlib hides a label that starts with an underscore, so the text is set afterwards.
-        legend = ax.legend(dots, ["-"] * len(dots), loc="center left", bbox_to_anchor=(1, 0.5))
-        legend.set(title=self._meaning, frame_on=False)
-        for text, name in zip(legend.get_texts(), self._classes, strict=True):
-            text.set(text=name, parse_math=False)
+        pairs = zip(colours, self._classes, strict=True)
+        entries = [Entry(dot(tuple(rgba)), name, is_text=True) for rgba, name in pairs]
+        add_legend(
+            ax,
+            entries,
+            title=self._meaning,
+            loc="center left",
+            bbox_to_anchor=(1, 0.5),
+            fontsize=None,
+            frameon=False,
+        )
 
 
 def draw_paths(axes: Sequence[Axes], paths: Mapping[str, _Path], cloud: Cloud) -> None:
