@@ -49,6 +49,8 @@ class Origin:
         point_names: The label of each point, or none if it has no labels.
         axes: The name of each coordinate, as in a table's header, or none.
         binary: Whether it was the binary kind of a format that can also be text.
+        columns: The name of each column of its table that is no coordinate, with the value that
+            the shape has there: none if its cells are empty, and the first two if they differ.
     """
 
     suffix: str
@@ -59,6 +61,7 @@ class Origin:
     point_names: tuple[str, ...] = ()
     axes: tuple[str, ...] = ()
     binary: bool = False
+    columns: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
     def shape(
         self,

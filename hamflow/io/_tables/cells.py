@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import TypeVar
 
-from .._numbers import MISSING, is_number
+from .._numbers import MISSING, is_number, to_floats
 
 _Row = TypeVar("_Row")
 
@@ -30,6 +30,19 @@ class Grid:
 def is_nearly_number(cell: str) -> bool:
     """Whether `cell` is a number, or could be a damaged one such as 1.2x."""
     return is_number(cell) or (bool(_NEARLY_NUMBER.match(cell)) and sum(map(str.isalpha, cell)) < 4)
+
+
+def plain_value(cell: str, decimal: str) -> str:
+    """`cell` with a number spelt as Python reads it, and nothing for a missing value.
+
+    `decimal` is the mark that the table is known to use, which settles a number such as 1,234.
+    """
+    if cell.lower() in MISSING and cell.lower() != "none":  # which may well name a group
+        return ""
+    marks = [mark for mark in (decimal, ".", ",") if is_number(cell, mark)]
+    if not marks or re.fullmatch(r"-?\d+" if marks[0] == "," else r"-?[\d.]+", cell):
+        return cell
+    return repr(to_floats([cell], lambda _, why: ValueError(why), marks[0]).item())
 
 
 def sample(rows: Sequence[_Row]) -> Sequence[_Row]:

@@ -67,6 +67,18 @@ def find_delimiter(source: Source, texts: list[str]) -> str:
     return best
 
 
+def delimiter_by_width(texts: list[str]) -> str:
+    """The delimiter that cuts most lines into equally many cells. It needs no numbers."""
+
+    def agreeing(delimiter: str) -> int:
+        widths = [len(split(text, delimiter)) for text in texts]
+        return max((widths.count(width) for width in set(widths) - {1}), default=0)
+
+    counts = {delimiter: agreeing(delimiter) for delimiter in _DELIMITERS}
+    most = max(counts.values())
+    return next(delimiter for delimiter, count in counts.items() if 2 * count > most or not most)
+
+
 def _is_labelled_point(cells: list[str]) -> bool:
     """Whether the cells are a point, and labels such as "molar 2" whose numbers are all whole."""
     texts = [cell.split() for cell in cells if cell and not is_number(cell)]

@@ -11,7 +11,7 @@ from .._numbers import MISSING, is_number, quoted, to_count
 from .._source import Source
 from .cells import Grid, numeric_columns, sample, used_width
 from .comments import MARKED, NAMED, data_among
-from .delimiter import find_delimiter, split
+from .delimiter import delimiter_by_width, find_delimiter, split
 from .top import find_header, marked_header
 
 _HAS_NUMBER = re.compile(r"(?<![\w.])(?<!\w-)\.?\d")  # but x1 and axis-0 are names
@@ -20,9 +20,7 @@ _HASH_AND_COUNT = re.compile(r"\s*#\d+[,;\t ]")
 
 def cut(source: Source) -> Grid:
     """Find the data rows and the column names of a text table."""
-    texts = _join_quoted_lines(source.lines)
-    if re.fullmatch(r'"?sep=(.)"?', texts[0].strip(" ")):  # Excel's
-        texts[0] = ""
+    texts = _row_texts(source)
     lines = [n for n, text in enumerate(texts, 1) if text.strip() and not MARKED.match(text)]
     if _are_only_headings([texts[n - 1] for n in sample(lines)]):  # so the rows may all be marked
         below = range(max(lines, default=0) + 1, len(texts) + 1)
@@ -39,6 +37,35 @@ def cut(source: Source) -> Grid:
     if more := data_among(source, marked, grid):
         return _cut_lines(source, texts, sorted({*lines, *more}))
     return grid
+
+
+def cut_words(source: Source) -> Grid:
+    """Cut a table that need have no numbers. Its header is the first row of two cells or more."""
+    texts = _row_texts(source)
+    lines = [n for n, text in enumerate(texts, 1) if text.strip()]
+    lines = [n for n in lines if NAMED.match(texts[n - 1]) or not MARKED.match(texts[n - 1])]
+    delimiter = source.options.delimiter or delimiter_by_width(
+        [texts[n - 1] for n in sample(lines)]
+    )
+    cells = {n: split(texts[n - 1], delimiter) for n in lines}
+    top = next((n for n in lines if used_width(cells[n]) > 1), len(texts))
+    lines = [n for n in lines if n > top and any(cells[n])]
+    if not lines:
+        raise source.error("this needs a header of two names or more, and rows of data below it.")
+    names = list(map(plain_cell, cells[top][: used_width(cells[top])]))
+    rows = [cells[n] for n in lines]
+    if {len(row) for row in rows} == {len(cells[top]) + 1} == {max(map(used_width, rows))}:
+        names = ["", *names]  # R's write.table gives that column no name
+    _trim_rows(source, rows, lines, len(names), delimiter)
+    return Grid(names, rows, lines, delimiter, [], top, "", None)
+
+
+def _row_texts(source: Source) -> list[str]:
+    """The file's lines, with each row on one of them."""
+    texts = _join_quoted_lines(source.lines)
+    if re.fullmatch(r'"?sep=(.)"?', texts[0].strip(" ")):  # Excel's
+        texts[0] = ""
+    return texts
 
 
 def _are_only_headings(texts: list[str]) -> bool:

@@ -22,9 +22,9 @@ from .._options import checked_options
 from .._source import Source
 from .._unread import refuse_by_content, refuse_by_suffix
 from . import npy, text
-from .cells import numeric_columns, sample
-from .grid import cut, find_decimal
-from .header import COUNTER, role
+from .cells import numeric_columns, plain_value, sample
+from .grid import cut, cut_words, find_decimal
+from .header import COUNTER, EITHER, SPECIMEN, role
 
 _TRUTHS = {"true": "1", "false": "0"}
 _SUFFIXES = (*text.TABLE_SUFFIXES, ".dat", ".data", *npy.FORMAT.suffixes)
@@ -102,6 +102,23 @@ class Records:
             return self.counts(name)
         return (whole or self.is_text(name)) and len(set(cells)) == len(cells)
 
+    def names_subjects(self, name: str) -> int:
+        """How surely the header says that the column names subjects: from 2 down to -1."""
+        word = role(name)
+        if word in COUNTER or name.isdigit():
+            return -1
+        return 2 if word in SPECIMEN else 1 if word in EITHER else 0
+
+    def values(self, name: str, rows: Sequence[int]) -> list[str]:
+        """Some cells of a column, with numbers spelt as Python reads them and gaps left empty."""
+        cells = [str(self.columns[name][row]) for row in rows]
+        decimal = "."
+        if self.lines is not None and not self.is_text(name):
+            lines = [self.lines[row] for row in rows]
+            decimal = find_decimal(self.source, cells, lines, self.delimiter)
+            _pass_on_warnings(self.source)
+        return [plain_value(cell, decimal) for cell in cells]
+
     def counts(self, name: str) -> bool:
         """Whether the column is of whole numbers that rise by one from row to row."""
         cells = self.columns[name]
@@ -178,8 +195,12 @@ def read_records(
     header: bool | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
+    words: bool = False,
 ) -> Records:
-    """Read a text table or a .npy file with a row for each sample. Options are those of `read`."""
+    """Read a text table or a .npy file with a row for each sample. Options are those of `read`.
+
+    With `words`, a text table starts with a header, and need have no numbers.
+    """
     path = Path(path)
     suffix = next((known for known in _SUFFIXES if path.name.lower().endswith(known)), "")
     options = checked_options(header=header, delimiter=delimiter, decimal=decimal)
@@ -196,7 +217,7 @@ def read_records(
         values = array.reshape(len(array), -1).astype(float)
         numbered = {str(k): column.tolist() for k, column in enumerate(values.T)}
         return Records(source, list(numbered), False, numbered, None, "")
-    grid = cut(source)
+    grid = cut_words(source) if words else cut(source)
     names = [name or str(k) for k, name in enumerate(grid.names or [""] * len(grid.rows[0]))]
     for name, count in collections.Counter(names).items():
         if count > 1:

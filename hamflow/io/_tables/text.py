@@ -1,6 +1,7 @@
 """Text tables in plain, long and wide form."""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -14,7 +15,7 @@ from .._numbers import is_number, quoted, to_floats
 from .._source import Source
 from .._space import flip, space_note
 from . import bigwarp, deformetrica, header
-from .cells import Grid
+from .cells import Grid, plain_value
 from .columns import POINT_LISTS, find_layout
 from .form import Form, Rows, TableOrigin
 from .grid import cut, find_decimal
@@ -114,12 +115,28 @@ def _shapes(
             unit=unit,
             point_names=point_names if any(point_names) else (),
             axes=axes,
+            columns=tuple(
+                (form.names[c], _first_values(cells, form.decimal))
+                for c, cells in own.items()
+                if form.names
+            ),
             form=form,
             size=len(points),
             rows=Rows(own, undefined),
         )
         shapes.append(origin.shape(points, name=name or source.name))
     return shapes
+
+
+def _first_values(cells: Sequence[str], decimal: str) -> tuple[str, ...]:
+    """The one value that these cells hold, or two that differ. Merged cells leave some empty."""
+    values: dict[str, None] = {}
+    for cell in dict.fromkeys(cells):
+        if value := plain_value(cell, decimal):
+            values[value] = None
+        if len(values) == 2:
+            break
+    return tuple(values)
 
 
 def _undefined_rows(source: Source, grid: Grid, column: int) -> list[int]:
