@@ -1,0 +1,179 @@
+"""Shapes as they look from one direction, on plain 2-D axes.
+
+Matplotlib's 3-D axes leave most of their room empty, are slow for a large mesh, and cannot hide one
+surface behind another. Here a picture takes three steps: choose among the `principal_views`, call
+`draw_view` for each axes, and give them all one scale with `frame_views`.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import TriMesh
+from matplotlib.colors import Normalize, to_rgba
+from matplotlib.ticker import MaxNLocator
+from matplotlib.tri import Triangulation
+from matplotlib.typing import ColorType
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
+
+from .._shapes import Shape
+from ._axes import GRID, SOURCE, Colours, add_lines, add_points, bounds_of, frame
+
+Points = Float[np.ndarray, "n d"]
+View = Float[np.ndarray, "d d"]
+"""Its rows are unit vectors: to the right, upwards and, in 3-D, towards the viewer."""
+
+_LIGHT = np.array([-0.3, 0.4, 1.0]) / np.sqrt(1.25)  # from over the viewer's left shoulder
+_AMBIENT = 0.3  # the brightness of a triangle that the light only grazes
+_CREASE = 0.15  # a step in brightness that is an edge of the shape, and is not smoothed away
+_FINE = 20_000  # triangles, each of which then covers a few pixels
+_FEW = 300  # points, up to which each has an outline
+
+
+class Layer(NamedTuple):
+    """A 2-D or 3-D shape, in one colour or else coloured by a value at each of its points."""
+
+    shape: Shape
+    colour: ColorType = SOURCE
+    values: Float[np.ndarray, " n"] | None = None
+
+
+def principal_views(points: Points) -> list[View]:
+    """Views along the principal axes, from the broadest side to the narrowest. None is mirrored.
+
+    Points in the plane have one view, which shows them as they are.
+    """
+    if points.shape[1] == 2:
+        return [np.eye(2)]
+    centred = points[~np.isnan(points[:, 0])] - np.nanmean(points, axis=0)
+    axes = np.linalg.eigh(centred.T @ centred)[1].T[::-1]
+    axes *= np.sign(axes[np.arange(3), np.abs(axes).argmax(axis=1)])[:, None]
+    pairs = [axes[[0, 1]], axes[[0, 2]], axes[[1, 2]]]
+    return [np.array([right, up, np.cross(right, up)]) for right, up in pairs]
+
+
+def colour_scale(layers: Sequence[Layer], quantile: float = 1.0) -> ScalarMappable:
+    """Colours for the layers' values, from 0 to this quantile of them. A colour bar takes it."""
+    values = np.concatenate([[], *(each.values for each in layers if each.values is not None)])
+    values = values[np.isfinite(values)]
+    top = (np.quantile(values, quantile) or values.max()) if values.size else 0.0
+    return ScalarMappable(Normalize(0.0, top or 1.0), "YlOrRd")  # light, so that shading shows
+
+
+def draw_view(
+    ax: Axes, layers: Sequence[Layer], view: View, scale: ScalarMappable | None = None
+) -> None:
+    """Draw the layers from a view, with no axis lines. Values are coloured by `scale`.
+
+    Surfaces are opaque, and hide one another. Curves and points are drawn in front of them.
+    A point whose value is NaN is grey.
+    """
+    scale = colour_scale(layers) if scale is None else scale
+    triangles = []
+    for layer in layers:
+        seen, cells, colours = (
+            layer.shape.points @ view.T,
+            layer.shape.cells,
+            _colours(layer, scale),
+        )
+        if cells is None:
+            _draw_points(ax, seen, colours)
+        elif cells.shape[1] == 2:
+            cells = cells[_far_to_near(seen[cells].mean(axis=1))]
+            segments, shades = seen[cells, :2], colours[cells].mean(axis=1)
+            add_lines(ax, segments, color=shades, linewidth=2, zorder=3).set_capstyle("round")
+        else:
+            corners = colours[cells]
+            if len(view) == 3:
+                corners[..., :3] *= _brightness(seen, cells)[..., None]
+            triangles.append((seen[cells], corners))
+    if triangles:
+        places, shades = map(np.concatenate, zip(*triangles, strict=True))
+        # Whole triangles are sorted, so large ones fray the line along which two surfaces cross.
+        while len(triangles) > 1 and len(view) == 3 and len(places) < _FINE:
+            places, shades = _quartered(places), _quartered(shades)
+        _draw_triangles(ax, places, shades)
+    ax.set_aspect("equal")
+    ax.set_axis_off()
+
+
+def frame_views(axes: Sequence[Axes], views: Sequence[View], points: Points) -> None:
+    """Show all of the points in each axes, from its view. Axes of one size get one scale."""
+    boxes = [bounds_of(points @ view[:2].T, margin=0.03) for view in views]
+    half = np.max([high - low for low, high in boxes], axis=0) / 2
+    for ax, (low, high) in zip(axes, boxes, strict=True):
+        frame(ax, (low + high) / 2 - half, (low + high) / 2 + half)
+
+
+def add_scale_bar(ax: Axes) -> None:
+    """Mark a round length below a view that has been framed."""
+    left, right = ax.get_xlim()
+    length = MaxNLocator(1, steps=[1, 2, 5, 10]).tick_values(0, (right - left) / 5)[1]
+    place = {"bbox_to_anchor": (0, 0), "bbox_transform": ax.transAxes, "borderpad": 0}
+    ax.add_artist(
+        AnchoredSizeBar(ax.transData, length, f"{length:g}", "upper left", frameon=False, **place)
+    )
+
+
+def _colours(layer: Layer, scale: ScalarMappable) -> Colours:
+    if layer.values is None:
+        return np.tile(to_rgba(layer.colour), (len(layer.shape.points), 1))
+    return np.where(np.isnan(layer.values)[:, None], to_rgba(GRID), scale.to_rgba(layer.values))
+
+
+def _far_to_near(seen: Points) -> Int[np.ndarray, " m"]:
+    """The order in which to paint points. It leaves out those that are missing."""
+    rows = np.flatnonzero(~np.isnan(seen[:, 0]))
+    return rows if seen.shape[1] == 2 else rows[np.argsort(seen[rows, 2], kind="stable")]
+
+
+def _brightness(seen: Points, cells: Int[np.ndarray, "m 3"]) -> Float[np.ndarray, "m 3"]:
+    """How brightly each corner of each triangle is lit, whichever way the triangle faces."""
+    normals = np.cross(*(seen[cells[:, k]] - seen[cells[:, 0]] for k in (1, 2)))
+    areas = np.nan_to_num(np.linalg.norm(normals, axis=1))
+    lit = np.nan_to_num(np.abs(normals @ _LIGHT))  # the area times the cosine
+
+    def around_corners(values: Float[np.ndarray, " m"]) -> Float[np.ndarray, "m 3"]:
+        return np.bincount(cells.ravel(), np.repeat(values, 3))[cells]
+
+    tiny = np.finfo(float).tiny
+    flat = (lit / np.maximum(areas, tiny))[:, None]
+    smooth = around_corners(lit) / np.maximum(around_corners(areas), tiny)
+    return _AMBIENT + (1 - _AMBIENT) * np.clip(smooth, flat - _CREASE, flat + _CREASE).clip(0, 1)
+
+
+def _quartered(corners: Float[np.ndarray, "m 3 k"]) -> Float[np.ndarray, "4*m 3 k"]:
+    """Values at the corners of triangles, once each is cut in four at the middles of its sides."""
+    six = np.concatenate([corners, (corners + np.roll(corners, -1, axis=1)) / 2], axis=1)
+    return six[:, [0, 3, 5, 3, 1, 4, 5, 4, 2, 3, 4, 5]].reshape(-1, *corners.shape[1:])
+
+
+def _draw_triangles(
+    ax: Axes, corners: Float[np.ndarray, "m 3 d"], colours: Float[np.ndarray, "m 3 4"]
+) -> None:
+    order = _far_to_near(corners.mean(axis=1))
+    flat = corners[order, :, :2].reshape(-1, 2)
+    apart = Triangulation(flat[:, 0], flat[:, 1], np.arange(len(flat)).reshape(-1, 3))
+    mesh = TriMesh(apart, facecolors=colours[order].reshape(-1, 4), rasterized=True, zorder=2)
+    # To find its limits or its place in a layout, a mesh would make an object of each triangle.
+    mesh.set_in_layout(False)
+    ax.add_collection(mesh, autolim=False)
+    ax.update_datalim(bounds_of(flat, margin=0))
+    ax.autoscale_view()
+
+
+def _draw_points(ax: Axes, seen: Points, colours: Colours) -> None:
+    order, are_few = _far_to_near(seen), len(seen) <= _FEW
+    add_points(
+        ax,
+        seen[order, :2],
+        s=float(np.clip(10_000 / len(seen), 3, 50)),
+        c=colours[order],
+        edgecolors="0.15",
+        linewidths=0.5 if are_few else 0,
+        rasterized=not are_few,
+        zorder=4,
+    )
