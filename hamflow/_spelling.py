@@ -10,10 +10,14 @@ _flags: contextvars.ContextVar[Mapping[str, str] | None] = contextvars.ContextVa
 )
 
 
-def option(name: str, value: str | float | Sequence[str | int] | None = None) -> str:
+Value = str | float | Sequence[str | int] | Mapping[str, object]
+
+
+def option(name: str, value: Value | None = None) -> str:
     """`align` or `align='rigid'`; under the command, `--align` or `--align rigid`.
 
-    As flags, `header=False` is `--no-header`, and `columns=[1, 2]` is `--columns 1,2`.
+    As flags, `header=False` is `--no-header`, and `columns=[1, 2]` is `--columns 1,2`. A
+    dictionary is `--weights a=1,b=2`.
     """
     flag = (_flags.get() or {}).get(name)
     if flag is None:
@@ -22,6 +26,8 @@ def option(name: str, value: str | float | Sequence[str | int] | None = None) ->
         return flag
     if value is False:
         return flag.replace("--", "--no-", 1)
+    if isinstance(value, Mapping):
+        value = [f"{key}={each}" for key, each in value.items()]
     typed = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
     return f"{flag} {shlex.quote(typed)}"
 

@@ -27,6 +27,7 @@ LAYERS = [
     "_serialization",
     "studies io",
     "_registration",
+    "_populations",
     "plot",
     "_cli",
     "__main__ __init__",

@@ -9,7 +9,7 @@ import numpy as np
 from .. import io
 from .._atomic import refuse_inputs
 from .._errors import some
-from .._registration import Item, pick, require_dimension
+from .._registration import pick, require_dimension
 from .._shapes import suffix_of
 from . import _bars, _inputs, _output, _runtime
 from ._output import NUGGET_NOTE, PICTURES, say
@@ -45,7 +45,9 @@ def run(args: argparse.Namespace) -> None:
         say(f"wrote {written}")
 
 
-def _print(args: argparse.Namespace, warped: Sequence[Item], *, is_saved: bool) -> None:
+def _print(
+    args: argparse.Namespace, warped: Sequence[io.Shape | io.Image], *, is_saved: bool
+) -> None:
     shapes = [item for item in warped if isinstance(item, io.Shape)]
     if args.json:
         _print_json(shapes)
@@ -62,12 +64,14 @@ def _point_out_others(files: Sequence[Path]) -> None:
         say(f"warning: these are from another run, and stay as they are: {some(others)}")
 
 
-def _files_in(folder: Path, items: Sequence[Item]) -> list[Path]:
+def _files_in(folder: Path, items: Sequence[io.Shape | io.Image]) -> list[Path]:
     names = io.safe_file_names(item.name for item in items)
     return [folder / f"{name}{suffix_of(item)}" for name, item in zip(names, items, strict=True)]
 
 
-def _warp(args: argparse.Namespace, items: Sequence[Item]) -> list[Item]:
+def _warp(
+    args: argparse.Namespace, items: Sequence[io.Shape | io.Image]
+) -> list[io.Shape | io.Image]:
     """Move the items by the saved model's flow."""
     from .._fitting import Model
     from .._registration import warp
@@ -104,7 +108,9 @@ def _print_json(shapes: Sequence[io.Shape]) -> None:
     )
 
 
-def _plot(file: Path, items: Sequence[Item], warped: Sequence[Item]) -> None:
+def _plot(
+    file: Path, items: Sequence[io.Shape | io.Image], warped: Sequence[io.Shape | io.Image]
+) -> None:
     from .. import plot
 
     figure = _output.new_figure(10, 5)

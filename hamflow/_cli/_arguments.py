@@ -2,10 +2,12 @@
 
 import argparse
 import math
+import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from .._registration import ACTIVATIONS
+from .._registration import ACTIVATIONS, ALIGNMENTS, LOSSES, SHAPE_KERNELS
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 """What `add_subparsers` returns."""
@@ -13,6 +15,8 @@ Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 SPECIMEN = "by name, or by index from 0 (write '#3' if a name is a number too)"
 
 _Number = TypeVar("_Number", int, float)
+_Value = TypeVar("_Value")
+_PAIR = "([^=]+)=([^=,]+)"
 
 
 def flag(name: str) -> str:
@@ -122,3 +126,87 @@ def add_stepping(parser: argparse.ArgumentParser, *, steps: str, kernel_tol: str
     add("--steps", type=count, metavar="N", help=f"take N equal steps (default: {steps})")
     add("--solver", metavar="S", help="such as euler, ralston, rk4, dopri8 or gauss4")
     add("--float32", action="store_true", help="compute in float32, not float64")
+
+
+def add_method(parser: argparse.ArgumentParser, *, align: str) -> None:
+    """The options of `register` that steer a fit, with this default alignment."""
+    add, chosen = parser.add_argument, " (default: from the data)"
+    add_kernel(parser, chosen, SHAPE_KERNELS)
+    add(
+        "--coarse-width",
+        type=length,
+        metavar="W",
+        help="add a Gaussian this wide to the kernel, to move the shape as a whole "
+        "(default: only without --width, and if a target lies far off)",
+    )
+    add(
+        "--loss",
+        type=_or_by_object(_loss),
+        help=f"{', '.join(LOSSES)}; or NAME=LOSS,... for objects" + chosen,
+    )
+    add(
+        "--loss-width",
+        type=_or_by_object(length),
+        metavar="S",
+        help="of a varifold, current or cloud; or NAME=S,... for objects" + chosen,
+    )
+    add("--objects", action="store_true", help="a folder is a subject, and its files are objects")
+    add("--weights", type=_by_object(price), metavar="NAME=W,...", help="of their losses" + chosen)
+    add("--partial", action="store_true", help="a shape may be cut or broken, and lack a part")
+    add(
+        "--coarse-stages",
+        type=lambda text: [] if text.lower() == "none" else list_of(length)(text),
+        metavar="S,...",
+        help="the loss's widths, or the images' blurs in pixels, of short fits that go first; "
+        "or 'none' (default: from the data, but none with --loss-width)",
+    )
+    add("--nu", type=price, help="the price of deformation" + chosen)
+    add(
+        "--align",
+        choices=ALIGNMENTS,
+        default=align,
+        help=f"first remove position and orientation, or those and size (default: {align})",
+    )
+    control = parser.add_mutually_exclusive_group().add_argument
+    control("--control-points", type=Path, metavar="FILE", help="where the momenta sit")
+    control("--control-spacing", type=positive, metavar="D", help="thin them to one in each D")
+    add(
+        "--max-evaluations",
+        type=count,
+        metavar="N",
+        help="from each start, for each target (default: 1000)",
+    )
+    add("--tol", type=positive, help="the relative change at which to stop")
+    add(
+        "--optimizer",
+        choices=["lbfgs", "levenberg-marquardt"],
+        help="default: L-BFGS, then the other if that fails",
+    )
+    add("--restarts", type=whole, default=0, metavar="N", help="further starts, at random")
+    add("--seed", type=whole, default=0, help="of the restarts (default: 0)")
+    add_stepping(
+        parser,
+        steps="as many as the true geodesic needs",
+        kernel_tol="the fastest of exact and 1e-4",
+    )
+
+
+def _loss(text: str) -> str:
+    if text.lower() not in LOSSES:
+        raise argparse.ArgumentTypeError(
+            f"invalid choice: {text!r} (choose from {', '.join(LOSSES)})"
+        )
+    return text.lower()
+
+
+def _by_object(convert: Callable[[str], _Value]) -> Callable[[str], dict[str, _Value]]:
+    def each(text: str) -> dict[str, _Value]:
+        if not re.fullmatch(f"{_PAIR}(,{_PAIR})*", text):
+            raise argparse.ArgumentTypeError(f"must be NAME=VALUE, or a list of such, not {text!r}")
+        return {name: convert(value) for name, value in re.findall(f"(?:^|,){_PAIR}", text)}
+
+    return each
+
+
+def _or_by_object(convert: Callable[[str], _Value]) -> Callable[[str], _Value | dict[str, _Value]]:
+    return lambda text: _by_object(convert)(text) if "=" in text else convert(text)

@@ -5,7 +5,7 @@ import argparse
 import numpy as np
 
 from .. import io
-from .._registration import Item, present
+from .._registration import present
 from .._shapes import notes_of
 from . import _inputs, _runtime
 from ._output import listed, print_facts, print_json, print_table
@@ -23,14 +23,14 @@ def run(args: argparse.Namespace) -> None:
         print(f"note: {note}")
 
 
-def _as_json(item: Item) -> dict[str, object]:
+def _as_json(item: io.Shape | io.Image) -> dict[str, object]:
     common = {"name": item.name, "notes": notes_of(item), "cells": item.cells}
     if isinstance(item, io.Image):
         return common | {"points": None, "image_shape": item.values.shape}
     return common | {"points": listed(item.points)}
 
 
-def _summary(item: Item) -> list[object]:
+def _summary(item: io.Shape | io.Image) -> list[object]:
     if isinstance(item, io.Image):
         size, values = " x ".join(map(str, item.values.shape)), item.values
         return [f"an image of {size}, from {values.min():.6g} to {values.max():.6g}", *[None] * 3]

@@ -1,20 +1,25 @@
 """Read the files that the arguments name."""
 
 import argparse
+import dataclasses
+import functools
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .. import io
-from .._registration import Item, pick, require_complete
+from .. import _registration, io
+from .._registration import Item, Objects, pick, read_control_points, require_complete
+from .._shapes import notes_of
 from . import _runtime
 from ._output import say
 
 if TYPE_CHECKING:
-    from .._registration import Reconciled
+    from .._registration import Options, Reconciled
     from ..problems import Problem
 
 
-def read(path: Path, args: argparse.Namespace, columns: str | None = None) -> list[Item]:
+def read(
+    path: Path, args: argparse.Namespace, columns: str | None = None
+) -> list[io.Shape | io.Image]:
     """`io.read` with the user's options. `columns` takes the place of --columns."""
     return io.read(
         path,
@@ -26,6 +31,22 @@ def read(path: Path, args: argparse.Namespace, columns: str | None = None) -> li
         kind=args.kind,
         missing=args.missing,
     )
+
+
+def notes_on(item: Item) -> list[str]:
+    """Facts about how its files were read."""
+    parts = item.values() if isinstance(item, Objects) else [item]
+    return list(dict.fromkeys(note for part in parts for note in notes_of(part)))
+
+
+def options(args: argparse.Namespace) -> "Options":
+    """Those of `add_method`. JAX must have been started."""
+    names = [field.name for field in dataclasses.fields(_registration.Options)]
+    given = {name: vars(args)[name] for name in names}
+    if args.control_points is not None:
+        reader = functools.partial(read, args=args)
+        given["control_points"] = read_control_points(args.control_points, reader)
+    return _registration.Options(**given)
 
 
 def read_points(path: Path, args: argparse.Namespace, columns: str | None = None) -> io.Shape:

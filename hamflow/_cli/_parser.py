@@ -3,13 +3,14 @@
 import argparse
 from pathlib import Path
 
-from .._registration import ALIGNMENTS, KERNELS, LOSSES, SHAPE_KERNELS
+from .._registration import KERNELS
 from .._version import __version__
 from ._arguments import (
     SPECIMEN,
     Commands,
     add_dialect,
     add_kernel,
+    add_method,
     add_reading,
     add_stepping,
     add_table,
@@ -17,7 +18,6 @@ from ._arguments import (
     count,
     finite,
     length,
-    list_of,
     positive,
     price,
     whole,
@@ -80,57 +80,11 @@ def _shoot(commands: Commands) -> None:
 def _register(commands: Commands) -> None:
     parser = command(commands, "register", "find the geodesic from a source to each target")
     add = parser.add_argument
-    chosen = " (default: from the data)"
     add("source", type=Path, metavar="SOURCE", help="landmarks, a curve, a surface or an image")
     add("target", type=Path, nargs="+", metavar="TARGET", help="files, collections or folders")
-    add_kernel(parser, chosen, SHAPE_KERNELS)
-    add(
-        "--coarse-width",
-        type=length,
-        metavar="W",
-        help="add a Gaussian this wide to the kernel, to move the shape as a whole "
-        "(default: only without --width, and if a target lies far off)",
-    )
-    add("--loss", type=str.lower, choices=LOSSES, help="what to match" + chosen)
-    add("--loss-width", type=length, metavar="S", help="of a varifold, current or cloud" + chosen)
-    add(
-        "--coarse-stages",
-        type=lambda text: [] if text.lower() == "none" else list_of(length)(text),
-        metavar="S,...",
-        help="the loss's widths, or the images' blurs in pixels, of short fits that go first; "
-        "or 'none' (default: from the data, but none with --loss-width)",
-    )
-    add("--nu", type=price, help="the price of deformation" + chosen)
-    add(
-        "--align",
-        choices=ALIGNMENTS,
-        default="none",
-        help="first remove position and orientation, or those and size (default: none)",
-    )
     add("--source-specimen", metavar="NAME", help=f"{SPECIMEN} (default: the first)")
     add("--target-specimen", metavar="NAME", action="append", help="may be repeated (default: all)")
-    control = parser.add_mutually_exclusive_group().add_argument
-    control("--control-points", type=Path, metavar="FILE", help="where the momenta sit")
-    control("--control-spacing", type=positive, metavar="D", help="thin them to one in each D")
-    add(
-        "--max-evaluations",
-        type=count,
-        metavar="N",
-        help="from each start, for each target (default: 1000)",
-    )
-    add("--tol", type=positive, help="the relative change at which to stop")
-    add(
-        "--optimizer",
-        choices=["lbfgs", "levenberg-marquardt"],
-        help="default: L-BFGS, then the other if that fails",
-    )
-    add("--restarts", type=whole, default=0, metavar="N", help="further starts, at random")
-    add("--seed", type=whole, default=0, help="of the restarts (default: 0)")
-    add_stepping(
-        parser,
-        steps="as many as the true geodesic needs",
-        kernel_tol="the fastest of exact and 1e-4",
-    )
+    add_method(parser, align="none")
     add("--out", type=Path, metavar="DIR", help="for the model, the warped source and the report")
     add("--resume", action="store_true", help="keep the targets that the run in --out finished")
     add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg; one for each target")

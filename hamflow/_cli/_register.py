@@ -6,7 +6,6 @@ Unlike the library, it goes on past a target that fails.
 import argparse
 import concurrent.futures
 import contextlib
-import dataclasses
 import functools
 import importlib
 import sys
@@ -19,8 +18,7 @@ from .. import _registration
 from .._atomic import WriteError
 from .._errors import SolveError
 from .._progress import bar
-from .._registration import Item, Unreadable, read_control_points, read_source, read_targets
-from .._shapes import notes_of
+from .._registration import Item, Unreadable, read_source, read_targets
 from . import (
     _bars,
     _folder,
@@ -54,7 +52,7 @@ def _run(args: argparse.Namespace, folder: _folder.Folder | None) -> int:
     jobs = [Job(item.name) for item in items]
     files = Files(folder, args.plot, source, jobs)
     _runtime.start(float32=args.float32)
-    plan = _plan(_options(args), source, items, jobs)
+    plan = _plan(_inputs.options(args), source, items, jobs)
     files.check()
     with _runtime.compiling_lightly(plan.is_brief), _other_core() as other_core:
         if files.has_pictures:
@@ -109,21 +107,14 @@ def _conclude(
 
 def _read(args: argparse.Namespace) -> tuple[Item, list[Item | Unreadable]]:
     read = functools.partial(_inputs.read, args=args)
-    source, count = read_source(args.source, read, args.source_specimen, args.kind)
+    source, count = read_source(
+        args.source, read, args.source_specimen, args.kind, objects=args.objects
+    )
     if args.source_specimen is None and count > 1:
         say(f"the source is {source.name}, the first of {count}; see --source-specimen")
-    for note in notes_of(source):
+    for note in _inputs.notes_on(source):
         say(f"note: {note}")
     return source, read_targets(args.target, read, args.target_specimen, source)
-
-
-def _options(args: argparse.Namespace) -> "Options":
-    names = [field.name for field in dataclasses.fields(_registration.Options)]
-    options = {name: vars(args)[name] for name in names}
-    if args.control_points is not None:
-        read = functools.partial(_inputs.read, args=args)
-        options["control_points"] = read_control_points(args.control_points, read)
-    return _registration.Options(**options)
 
 
 def _plan(

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .._errors import some
-from .._registration import Item
+from .._registration import Item, Objects
 from .._shapes import Image, Shape, suffix_of
 from .._version import __version__
 from ._arguments import flag
@@ -28,14 +28,14 @@ def identity(registrar: "Registrar", jobs: Sequence[Job], plot: Path | None) -> 
     whether given or chosen.
     """
     options = {
-        flag(name): _digest([value]) if isinstance(value, Shape) else plain(value)
+        flag(name): digest([value]) if isinstance(value, Shape) else plain(value)
         for name, value in (registrar.options | {"plot": plot}).items()
     }
     source = registrar.plan.term.source
     targets = [job.name if job.target is None else job.target.given for job in jobs]
     return {
-        "the source": _digest([source, suffix_of(source)]),
-        "the targets": _digest(targets),
+        "the source": digest([source, *map(suffix_of, _leaves(source))]),
+        "the targets": digest(targets),
         "hamflow's version": __version__,
         **options,
     }
@@ -70,11 +70,19 @@ def _change(key: str, before: Json, now: Json) -> str:
     return f"{key} ({then} there, {here} here)"
 
 
-def _digest(items: Iterable[Item | str]) -> str:
+def _leaves(item: Item) -> list[Shape | Image]:
+    return list(item.values()) if isinstance(item, Objects) else [item]
+
+
+def digest(items: Iterable[Item | str]) -> str:
+    """Of shapes as they were read, and of texts."""
     total = hashlib.sha256()
     for item in items:
         if isinstance(item, str):
             total.update(ascii(item).encode())
+            continue
+        if isinstance(item, Objects):
+            total.update(digest([item.name, *item, *item.values()]).encode())
             continue
         values = item.values if isinstance(item, Image) else item.points
         for array in [values] if item.cells is None else [values, item.cells]:

@@ -7,7 +7,7 @@ from typing import Generic, Literal, TypeVar
 
 import numpy as np
 
-from .._flows import AbstractFlow
+from .._flows import AbstractFlow, GeodesicFlow
 from .._spelling import option
 from .._types import Points
 from ..losses import AbstractLoss, Head, head_of
@@ -115,7 +115,10 @@ def objective_at_rest(result: FitResult[Flow]) -> float:
     return result._objective_at_rest
 
 
-def rescaled(result: FitResult[Flow], flow: Flow, length: float, loss: float) -> FitResult[Flow]:
+Result = TypeVar("Result", bound=FitResult[GeodesicFlow])
+
+
+def rescaled(result: Result, flow: GeodesicFlow, length: float, loss: float) -> Result:
     """The result of a fit that counted in these units, for its `flow` in the data's own."""
     return dataclasses.replace(
         result,

@@ -29,6 +29,7 @@ class Survey(NamedTuple):
     frames: np.ndarray | None  # the flow's points at `SURVEY_TIMES`
     least_jacobian: float  # det Dφ before any alignment, at the points that `has_folds` takes
     extra: np.ndarray  # where the extra points end
+    jacobians: np.ndarray | None  # det Dφ at the flow's own points, unless those are too many
 
 
 def survey(flow: GeodesicFlow, end: np.ndarray, extra: np.ndarray, *, frames: bool) -> Survey:
@@ -45,7 +46,8 @@ def survey(flow: GeodesicFlow, end: np.ndarray, extra: np.ndarray, *, frames: bo
     if not shot.ok:
         flow.jacobian_determinant(flow._probes())  # which raises, with the cause
     path = None if shot.frames is None else np.r_[np.asarray(shot.frames)[:-1], end[None]]
-    return Survey(path, float(shot.least_jacobian), np.asarray(shot.extra))
+    jacobians = np.asarray(shot.jacobians) if len(shot.jacobians) == len(end) else None
+    return Survey(path, float(shot.least_jacobian), np.asarray(shot.extra), jacobians)
 
 
 def compile_survey(flow: GeodesicFlow, extra: np.ndarray, *, frames: bool) -> None:
@@ -65,6 +67,7 @@ def _quick(flow: GeodesicFlow) -> GeodesicFlow:
 class _Shot(NamedTuple):
     frames: Array | None
     least_jacobian: Array
+    jacobians: Array
     extra: Array
     miss: Array  # in widths
     ok: Array
@@ -98,9 +101,11 @@ def _shot(flow: GeodesicFlow, end: np.ndarray, extra: np.ndarray, frames: bool) 
     miss = aligned(flow, reached) - wanted
     if flow.alignment is not None:  # which may change the unit of length
         miss = jnp.linalg.solve(flow.alignment[:-1, :-1], miss.T)
+    determinants = folds.volume_factors(jacobians)
     return _Shot(
         aligned(flow, track) if frames else None,
-        jnp.min(folds.volume_factors(jacobians)),
+        jnp.min(determinants),
+        determinants[: len(own)],
         aligned(flow, moved[-1, len(plain) - len(extra) :]),
         jnp.max(jnp.abs(miss)) / unit,
         path.ok,

@@ -15,6 +15,8 @@ The other parts of hamflow may also use:
 
 - `resample` and `warp`, to move images and shapes by a flow.
 - `pick`, `present`, `refill`, `require_complete` and `require_dimension`, for specimens.
+- `Objects`, a subject of several shapes; and `parts_of`, `rows_of` and `with_points`, for any item.
+- For populations: `read_each` for any `Input`, `aligned_to`, and the types `Stage` and `Fitted`.
 - `reconcile`, to put one file's shape in the unit and the order of another's, as a `Reconciled`.
 - `named_kernel` and `named_hamiltonian`, and `shot_tolerance` and `check_digits` for one shot.
 - `circle_to_starfish`, an example that needs no file.
@@ -32,35 +34,73 @@ from ._names import ACTIVATIONS, ALIGNMENTS, KERNELS, LOSSES, SHAPE_KERNELS
 
 _OFFERED = {
     "_example": ["circle_to_starfish"],
-    "_inputs": ["Unreadable", "read_control_points", "read_source", "read_targets"],
+    "_inputs": [
+        "Input",
+        "Unreadable",
+        "read_control_points",
+        "read_each",
+        "read_source",
+        "read_targets",
+    ],
     "_kernels": ["check_digits", "named_hamiltonian", "named_kernel"],
+    "_objects": ["Objects"],
     "_options": ["Options"],
     "_plan": ["Plan", "make_plan"],
     "_reconcile": ["Reconciled", "reconcile"],
     "_register": ["register"],
-    "_registrar": ["Assessment", "Registrar"],
+    "_registrar": ["Assessment", "Registrar", "Stage"],
     "_resample": ["resample", "warp"],
     "_result": ["Registration"],
-    "_specimens": ["Item", "pick", "present", "refill", "require_complete", "require_dimension"],
+    "_second_start": ["Fitted"],
+    "_specimens": [
+        "Item",
+        "parts_of",
+        "pick",
+        "present",
+        "refill",
+        "require_complete",
+        "require_dimension",
+        "rows_of",
+        "with_points",
+    ],
     "_summing": ["shot_tolerance"],
-    "_targets": ["Target", "prepare_target"],
+    "_targets": ["Target", "aligned_to", "prepare_target"],
     "_terms": ["DataTerm", "choose_term"],
 }
 
 if TYPE_CHECKING:
     from ._example import circle_to_starfish
-    from ._inputs import Unreadable, read_control_points, read_source, read_targets
+    from ._inputs import (
+        Input,
+        Unreadable,
+        read_control_points,
+        read_each,
+        read_source,
+        read_targets,
+    )
     from ._kernels import check_digits, named_hamiltonian, named_kernel
+    from ._objects import Objects
     from ._options import Options
     from ._plan import Plan, make_plan
     from ._reconcile import Reconciled, reconcile
     from ._register import register
-    from ._registrar import Assessment, Registrar
+    from ._registrar import Assessment, Registrar, Stage
     from ._resample import resample, warp
     from ._result import Registration
-    from ._specimens import Item, pick, present, refill, require_complete, require_dimension
+    from ._second_start import Fitted
+    from ._specimens import (
+        Item,
+        parts_of,
+        pick,
+        present,
+        refill,
+        require_complete,
+        require_dimension,
+        rows_of,
+        with_points,
+    )
     from ._summing import shot_tolerance
-    from ._targets import Target, prepare_target
+    from ._targets import Target, aligned_to, prepare_target
     from ._terms import DataTerm, choose_term
 else:
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,12 +11,14 @@ import numpy as np
 from .. import io
 from .._shapes import Image, PointsLike, Shape, as_points, real_array
 from .._spelling import option
+from ._objects import Objects
 from ._specimens import Item, pick
 
-Input = Item | PointsLike | str | os.PathLike[str]
-"""A shape, an image, an array, or the path of a file or a folder."""
+Single = Item | PointsLike | str | os.PathLike[str]
+Input = Single | Mapping[str, Single]
+"""A shape, an image, an array, the path of a file or a folder, or a subject's objects by name."""
 
-Reader = Callable[[Path], list[Item]]
+Reader = Callable[[Path], Sequence[Item]]
 """`io.read`, with the user's options."""
 
 
@@ -28,13 +30,24 @@ class Unreadable(NamedTuple):
 
 
 def read_source(
-    given: Input | Sequence[Input], read: Reader, specimen: str | int | None, kind: str | None
+    given: Input | Sequence[Input],
+    read: Reader,
+    specimen: str | int | None,
+    kind: str | None,
+    *,
+    objects: bool = False,
 ) -> tuple[Item, int]:
     """The source, and how many specimens it was picked from. By default it is the first.
 
-    `kind` says whether an array holds "points" or an "image", where its shape does not.
+    `kind` says whether an array holds "points" or an "image", where its shape does not. With
+    `objects`, a folder of files is one subject.
     """
-    items = [item for one in _listed(given) for item in _items(one, read, kind, "source")]
+    items: list[Item] = []
+    for one in _listed(given):
+        if objects and isinstance(one, str | os.PathLike):
+            items += [_read_objects(folder, read) for folder in _subject_folders(Path(one))]
+        else:
+            items += _items(one, read, kind, "source")
     if not items:
         raise ValueError("There is no source. Give a shape, an image, an array or a path.")
     return items[0] if specimen is None else pick(items, specimen, "source_specimen"), len(items)
@@ -52,35 +65,47 @@ def read_targets(
         ValueError: If none can be read.
     """
     kind = "image" if isinstance(source, Image) else "points"
-    targets: list[Item | Unreadable] = []
-    for one in _listed(given):
-        if isinstance(one, str | os.PathLike):
-            targets += _read_each_file(Path(one), read)
-        else:
-            targets += _items(one, read, kind, "target")
-    if not targets:
-        raise ValueError("There is no target. Give a shape, an image, an array or a path.")
-    failures = [target for target in targets if isinstance(target, Unreadable)]
-    if len(failures) == len(targets):
-        raise failures[0].error
-    if len(targets) > 1:  # a message must be able to say which it means
-        targets = [_named(target, f"#{i}") for i, target in enumerate(targets)]
+    targets = read_each(given, read, kind, "target", objects=isinstance(source, Objects))
     if specimens is None:
         return targets
     return [pick(targets, key, "target_specimen") for key in specimens]
 
 
+def read_each(
+    given: Input | Sequence[Input], read: Reader, kind: str, noun: str, *, objects: bool
+) -> list[Item | Unreadable]:
+    """Each specimen in order, which messages call a `noun`. The rest is as in `read_source`.
+
+    Raises:
+        ValueError: If none can be read.
+    """
+    found: list[Item | Unreadable] = []
+    for one in _listed(given):
+        if not isinstance(one, str | os.PathLike):
+            found += _items(one, read, kind, noun)
+        elif objects:
+            found += _read_each_folder(Path(one), read)
+        else:
+            found += _read_each_file(Path(one), read)
+    if not found:
+        raise ValueError(f"There is no {noun}. Give a shape, an image, an array or a path.")
+    failures = [item for item in found if isinstance(item, Unreadable)]
+    if len(failures) == len(found):
+        raise failures[0].error
+    if len(found) > 1:  # a message must be able to say which it means
+        return [_named(item, f"#{i}") for i, item in enumerate(found)]
+    return found
+
+
 def read_control_points(given: Input, read: Reader) -> Shape:
-    items = _items(given, read, "points", "control_points")
-    if len(items) > 1 or not isinstance(items[0], Shape):
-        holds = f"{len(items)} shapes" if len(items) > 1 else "an image"
-        raise ValueError(f"{option('control_points')} holds {holds}. Give one set of points.")
-    return items[0]
+    return _one_shape(_items(given, read, "points", "control_points"), option("control_points"))
 
 
 def is_collection(given: Input | Sequence[Input], source: Item) -> bool:
     """Whether the targets are a list, a folder or a stack of point sets, however few they are."""
     if isinstance(given, str | os.PathLike):
+        if isinstance(source, Objects):
+            return _subject_folders(Path(given)) != [Path(given)]
         return Path(given).is_dir()
     if _listed(given) is given:
         return True
@@ -95,6 +120,8 @@ def _listed(given: Input | Sequence[Input]) -> Sequence[Input]:
 
 
 def _is_row(value: Input) -> bool:
+    if isinstance(value, Mapping):
+        return False
     if isinstance(value, list | tuple):
         return all(map(np.isscalar, value))
     return np.ndim(value) == 1  # type: ignore[arg-type]
@@ -102,7 +129,7 @@ def _is_row(value: Input) -> bool:
 
 def _read_each_file(path: Path, read: Reader) -> list[Item | Unreadable]:
     found: list[Item | Unreadable] = []
-    for file in io.files_in(path) if path.is_dir() else [path]:
+    for file in _files_of(path):
         try:
             found += read(file)
         except ValueError as error:
@@ -110,9 +137,76 @@ def _read_each_file(path: Path, read: Reader) -> list[Item | Unreadable]:
     return found
 
 
+def _files_of(path: Path) -> list[Path]:
+    try:
+        return io.files_in(path) if path.is_dir() else [path]
+    except ValueError as error:
+        if not io.folders_in(path):
+            raise
+        remedy = f"If each folder in it is a subject, give {option('objects', True)}."
+        raise ValueError(f"{error} {remedy}") from None
+
+
+def _subject_folders(path: Path) -> list[Path]:
+    """The folder itself; or the folders in it, if it has several. Then its files are no objects."""
+    if not path.is_dir():
+        raise ValueError(
+            f"{path} is no folder. With {option('objects', True)}, each subject is a folder that "
+            "has a file for each object."
+        )
+    inner = io.folders_in(path)
+    has_files = any(io.suffix_in(file) in io.READ_SUFFIXES for file in path.iterdir())
+    return inner if len(inner) > has_files else [path]
+
+
+def _read_each_folder(path: Path, read: Reader) -> list[Item | Unreadable]:
+    found: list[Item | Unreadable] = []
+    for folder in _subject_folders(path):
+        try:
+            found.append(_read_objects(folder, read))
+        except ValueError as error:
+            found.append(Unreadable(_name_of(folder), error))
+    return found
+
+
+def _name_of(folder: Path) -> str:
+    return Path(os.path.abspath(folder)).name
+
+
+def _read_objects(folder: Path, read: Reader) -> Objects:
+    files: dict[str, Path] = {}
+    for file in io.files_in(folder, any_format=True):
+        key = file.name[: -len(io.suffix_in(file))]
+        if files.setdefault(key, file) != file:
+            raise ValueError(
+                f"{folder}: {files[key].name} and {file.name} are both the object {key}. Move one "
+                "away, or rename it."
+            )
+    return _objects(files, read, _name_of(folder))
+
+
+def _objects(given: Mapping[str, Single], read: Reader, name: str = "") -> Objects:
+    shapes = {}
+    for key, one in given.items():
+        if not (isinstance(key, str) and key):
+            raise ValueError(f"An object's name must be some text, not {key!r}.")
+        what = f"The object {key} of {name}" if name else f"The object {key}"
+        shapes[key] = _one_shape(_items(one, read, "points", what), what)
+    return Objects(shapes, name)
+
+
+def _one_shape(items: Sequence[Item], what: str) -> Shape:
+    if len(items) > 1 or not isinstance(items[0], Shape):
+        holds = "an image" if isinstance(items[0], Image) else f"{len(items)} shapes"
+        raise ValueError(f"{what} holds {holds}. Give one set of points.")
+    return items[0]
+
+
 def _items(given: Input, read: Reader, kind: str | None, argument: str) -> Sequence[Item]:
-    if isinstance(given, Shape | Image):
+    if isinstance(given, Shape | Image | Objects):
         return [given]
+    if isinstance(given, Mapping):
+        return [_objects(given, read)]
     if isinstance(given, str | os.PathLike):
         return read(Path(given))
     array = real_array(as_points(given), argument)

@@ -3,13 +3,14 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import diffrax
 import numpy as np
 
 from .. import _checks
+from .._errors import some
 from .._fitting import checked_seed
 from .._shapes import Shape
 from .._spelling import option
@@ -26,11 +27,13 @@ class Options:
     None leaves a choice to the data.
     """
 
-    loss: str | None = None
+    loss: str | Mapping[str, str] | None = None
     kernel: str = "gaussian"
     width: float | None = None
     coarse_width: float | None = None
-    loss_width: float | None = None
+    loss_width: float | Mapping[str, float] | None = None
+    weights: Mapping[str, float] | None = None
+    partial: bool = False
     coarse_stages: Sequence[float] | None = None
     nu: float | None = None
     nugget: float = 0.0
@@ -48,12 +51,26 @@ class Options:
     align: str = "none"
 
     def __post_init__(self) -> None:
-        if self.loss is not None:
-            require_one_of("loss", self.loss, LOSSES)
+        for name in self.loss.values() if isinstance(self.loss, Mapping) else [self.loss]:
+            if name is not None:
+                require_one_of("loss", name, LOSSES)
+        require_one_of("partial", self.partial, (False, True))
+        if isinstance(self.loss_width, Mapping):
+            self.loss_width = {k: _positive("loss_width", w) for k, w in self.loss_width.items()}
+        elif self.loss_width is not None:
+            self.loss_width = _positive("loss_width", self.loss_width)
+        if isinstance(self.weights, Mapping):
+            name = option("weights")
+            self.weights = {key: _checks.not_negative(name, w) for key, w in self.weights.items()}
+        elif self.weights is not None:
+            raise ValueError(
+                f"{option('weights')} must give a number for each of some objects' names, as in "
+                f"{option('weights', {'marks': 10})}."
+            )
         require_one_of("kernel", self.kernel, SHAPE_KERNELS)
         require_one_of("align", self.align, ALIGNMENTS)
         require_one_of("float32", self.float32, (False, True))
-        for name in ("width", "coarse_width", "loss_width", "control_spacing", "tol"):
+        for name in ("width", "coarse_width", "control_spacing", "tol"):
             if (value := vars(self)[name]) is not None:
                 setattr(self, name, _positive(name, value))
         for name in ("nu", "kernel_tol"):
@@ -79,6 +96,30 @@ class Options:
     @property
     def dtype(self) -> str:
         return "float32" if self.float32 else "float64"
+
+    def loss_of(self, key: str) -> str | None:
+        """The loss that was given for this object, or for all."""
+        return self.loss.get(key) if isinstance(self.loss, Mapping) else self.loss
+
+    def loss_width_of(self, key: str) -> float | None:
+        """Likewise."""
+        return self.loss_width.get(key) if isinstance(self.loss_width, Mapping) else self.loss_width
+
+    def check_objects(self, keys: Sequence[str] | None) -> None:
+        """Refuse options for other objects than these. None stands for a single shape."""
+        for name in ("loss", "loss_width", "weights"):
+            if not isinstance(value := vars(self)[name], Mapping):
+                continue
+            if keys is None:
+                raise ValueError(
+                    f"{option(name, value)} is for several objects. Give subjects as dictionaries, "
+                    f"or as folders with {option('objects', True)}."
+                )
+            if unknown := [str(key) for key in value if key not in keys]:
+                raise ValueError(
+                    f"{option(name)}: there is no object {some(unknown)}. The objects are "
+                    f"{some(keys)}."
+                )
 
     def given(self) -> dict[str, object]:
         """The options that differ from their defaults."""

@@ -10,18 +10,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import kernels
+from .. import _checks, kernels
 from .._errors import some
 from .._flows import radius
 from .._shapes import Shape
 from .._spelling import option
 from ._kernels import check_digits, check_range, named_kernel
+from ._objects import Objects
 from ._options import Options
 from ._reconcile import Reconciled, reconcile
-from ._specimens import Item, require_complete, require_dimension
+from ._specimens import Item, parts_of, present, require_complete, require_dimension
 from ._summing import Points, Sums, Work, check_kernel_tol, tolerances
 from ._targets import Target
-from ._terms import DataTerm
+from ._terms import DataTerm, ObjectsTerm
+from ._units import Units
 
 STAGE_EVALUATIONS = 20
 """The most that the short fit of one coarse stage takes."""
@@ -39,7 +41,8 @@ _SECOND_ORDER = 400  # coordinates, each of which costs a Gauss–Newton step on
 class Plan:
     """One set of choices for all targets, so that their distances and momenta compare.
 
-    Making it compiles nothing large. ν is chosen later, since that takes a compiled loss.
+    ν is chosen later, since that takes a compiled loss. So do the weights of several objects, but
+    nothing else here compiles.
     """
 
     options: Options
@@ -86,6 +89,8 @@ class Plan:
 
 def make_plan(term: DataTerm, targets: Sequence[Target], options: Options) -> Plan:
     """The plan for registering the term's source to these targets."""
+    if missing := int(np.sum(~present(term.source))):
+        _checks.warn(f"{missing} of the source's landmarks are missing, and are not matched")
     items = [target.aligned for target in targets]
     travel = max(map(term.travel, items))
     size = radius(term.points) or travel or 1.0
@@ -93,10 +98,9 @@ def make_plan(term: DataTerm, targets: Sequence[Target], options: Options) -> Pl
     if options.width is None and coarse_width is None and travel > width:
         # A narrow kernel moves a whole shape only by crushing it on the way.
         coarse_width = _COARSE_WIDTH * max(size, travel)
-    loss_width = options.loss_width
-    if term.has_width and loss_width is None:
-        finest = max(map(term.resolution, [term.source, *items]))
-        loss_width = max(_LOSS_WIDTH * min(width, _WIDTH * size), finest)
+    loss_width = _loss_width(term, items, min(width, _WIDTH * size), options.loss_width_of(""))
+    if isinstance(term, ObjectsTerm):
+        term = _with_widths(term, items, width, options)
     control_notes: Sequence[str] = ()
     if options.control_points is None:
         control_points, control_spacing = _chosen_control_points(term, width, options)
@@ -107,6 +111,8 @@ def make_plan(term: DataTerm, targets: Sequence[Target], options: Options) -> Pl
     if options.float32:
         check_digits(term.points, width)
         check_range(width)
+    if isinstance(term, ObjectsTerm):
+        term = _with_weights(term, loss_sums.tol, options)
     return Plan(
         options=options,
         term=term,
@@ -123,6 +129,41 @@ def make_plan(term: DataTerm, targets: Sequence[Target], options: Options) -> Pl
         prepared=targets,
         control_notes=control_notes,
     )
+
+
+def _loss_width(
+    term: DataTerm, targets: Sequence[Item], detail: float, given: float | None
+) -> float | None:
+    """`detail` is the kernel's width, unless that is wide for this source."""
+    if not term.has_width:
+        return None
+    return given or max(_LOSS_WIDTH * detail, *map(term.resolution, [term.source, *targets]))
+
+
+def _with_widths(
+    term: ObjectsTerm, targets: Sequence[Item], width: float, options: Options
+) -> ObjectsTerm:
+    widths = {}
+    for key, part in term.parts.items():
+        shapes = [parts_of(target)[key] for target in targets]
+        detail = min(width, _WIDTH * radius(part.points) or width)
+        if own := _loss_width(part, shapes, detail, options.loss_width_of(key)):
+            widths[key] = own
+    return dataclasses.replace(term, kernel_width=width, loss_widths=widths)
+
+
+def _with_weights(term: ObjectsTerm, tol: float | None, options: Options) -> ObjectsTerm:
+    units, given = Units.of(term), options.weights or {}
+    reduced = units.reduced_term(term)
+    weights = {
+        key: given[key]
+        if key in given
+        else reduced.balancing_weight(key, tol, options.dtype) / term.unit_of(key, units.length)
+        for key in term.parts
+    }
+    if not any(weights.values()):
+        raise ValueError(f"All {option('weights')} are 0, so nothing is to match. Raise one.")
+    return dataclasses.replace(term, weights=weights)
 
 
 def _affords_second_order(term: DataTerm, control_points: Points | None, options: Options) -> bool:
@@ -158,7 +199,9 @@ def _given_control_points(given: Shape, term: DataTerm) -> Reconciled:
     name = option("control_points")
     require_complete(given, name)
     require_dimension(given, term.points.shape[1], name, "the source")
-    return reconcile(given, term.source, name, "the source")
+    source = term.source
+    reference = next(iter(source.values())) if isinstance(source, Objects) else source
+    return reconcile(given, reference, name, "the source")
 
 
 def _chosen_control_points(
@@ -194,6 +237,10 @@ def _sums(
 ) -> tuple[Sums, Sums]:
     """How to sum the flow and the loss. One way serves all stages, which then share their code."""
     x, kernel_tol, is_gaussian = term.points, options.kernel_tol, options.kernel == "gaussian"
+    if isinstance(term, ObjectsTerm):  # the largest object decides for all
+        targets = [parts_of(target)[term.lead] for target in targets]
+        loss_width = term.loss_widths.get(term.lead)
+        term = term.parts[term.lead]
     check_kernel_tol(kernel_tol, x.shape[1], is_gaussian or term.has_width)
     q, carried = (x, None) if control_points is None else (control_points, x)
     flow, loss = Work.of_flow(q, carried, options.dtype), term.work(targets, options.dtype)

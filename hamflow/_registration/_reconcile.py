@@ -18,7 +18,6 @@ from .._errors import some
 from .._shapes import Image, Origin, Shape, origin_of
 from .._spelling import option
 from ._labels import displaced, rows_by_label
-from ._specimens import Item
 
 _UNITS = {1e-6: "nm", 1e-3: "um", 1.0: "mm", 10.0: "cm", 1000.0: "m"}
 _LEAST_SIDE = 4  # of a grid of whole numbers that is taken for an image's pixels
@@ -53,7 +52,7 @@ class _File(NamedTuple):
 
 
 def reconcile(
-    shape: Shape, reference: Item, name: str, other: str, *, matched: bool = False
+    shape: Shape, reference: Shape | Image, name: str, other: str, *, matched: bool = False
 ) -> Reconciled:
     """Put a shape in the terms of a `reference` of its dimension, and warn where that is in doubt.
 
@@ -92,7 +91,7 @@ def reconcile(
     return Reconciled(shape, (*notes, *_assumptions(own, theirs, other)), factor, rows, columns)
 
 
-def check_for_flow(items: Sequence[Item], fitted_on: Float[np.ndarray, "n d"]) -> None:
+def check_for_flow(items: Sequence[Shape | Image], fitted_on: Float[np.ndarray, "n d"]) -> None:
     """Warn of shapes that one flow cannot all suit. A flow knows its points, but not their file."""
     shapes = [item for item in items if isinstance(item, Shape)]
     files = [_File(s.name, origin) for s in shapes if (origin := origin_of(s)) is not None]

@@ -3,7 +3,7 @@
 import concurrent.futures
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 import diffrax
@@ -32,17 +32,22 @@ from ._terms import choose_term
 if TYPE_CHECKING:
     import optax
 
+LossName = Literal["landmarks", "varifold", "current", "cloud", "image"]
+
 
 def register(
     source: Input | Sequence[Input],
     target: Input | Sequence[Input],
     *,
-    loss: Literal["landmarks", "varifold", "current", "cloud", "image"] | None = None,
+    loss: LossName | Mapping[str, LossName] | None = None,
     align: Literal["none", "rigid", "similarity"] = "none",
     kernel: str = "gaussian",
     width: float | None = None,
     coarse_width: float | None = None,
-    loss_width: float | None = None,
+    loss_width: float | Mapping[str, float] | None = None,
+    weights: Mapping[str, float] | None = None,
+    objects: bool = False,
+    partial: bool = False,
     coarse_stages: Sequence[float] | None = None,
     nu: float | None = None,
     nugget: float = 0.0,
@@ -83,16 +88,22 @@ def register(
 
     Args:
         source: A shape or an image from `hf.io`, an array of points, or the path of a file.
+            For several objects in one deformation, a dictionary of shapes, arrays or paths.
         target: The same; or several, as a list, a folder, a file that holds a collection, or an
             (S, N, d) array.
         loss: By default "image" for images, "varifold" for meshes, or else "landmarks".
-            Labelled points are landmarks, even on a curve.
+            Labelled points are landmarks, even on a curve. A dictionary sets it by object.
         align: First remove position and orientation ("rigid"), or size too ("similarity").
         kernel: "gaussian", "matern12", "matern32", "matern52", "cauchy" or "divergence-free".
         width: The kernel's, in the source's units: the scale on which the flow bends space.
         coarse_width: Add a kernel this wide, to move the shape as a whole. One is chosen only if
             `width` is too, and a target lies far off.
-        loss_width: The scale at which a varifold, a current or a cloud compares shapes.
+        loss_width: The scale at which a varifold, a current or a cloud compares shapes. It can be
+            a dictionary too.
+        weights: The factors of some objects' losses in the objective, by name. The others are
+            chosen so that each object is matched about as closely as it would be alone.
+        objects: Whether a folder is one subject, whose files are its objects.
+        partial: Whether a target may be cut or broken, and so match only a part of the source.
         coarse_stages: The loss's widths, or the images' blurs in pixels, of short fits that go
             first, in order; `[]` for none. Stages are chosen only if `loss_width` is too.
         nu: ν, the price of deformation.
@@ -160,6 +171,8 @@ def register(
         width=width,
         coarse_width=coarse_width,
         loss_width=loss_width,
+        weights=weights,
+        partial=partial,
         coarse_stages=coarse_stages,
         nu=nu,
         nugget=nugget,
@@ -177,7 +190,8 @@ def register(
         restarts=restarts,
         seed=seed,
     )
-    start, _ = read_source(source, read, source_specimen, "image" if loss == "image" else kind)
+    kind = "image" if loss == "image" else kind
+    start, _ = read_source(source, read, source_specimen, kind, objects=objects)
     items = _all_read(read_targets(target, read, _keys(target_specimen), start))
 
     with jax.enable_x64(not float32):

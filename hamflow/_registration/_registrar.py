@@ -1,16 +1,18 @@
 """Carry out a plan: fit each target from coarse to fine, and assess what was found."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
 from .. import _checks
-from .._fitting import FitResult, fit_quietly, objective_at_rest, rescaled
+from .._fitting import fit_quietly, objective_at_rest, rescaled
 from .._flows import (
     SURVEY_TIMES,
     Fittable,
@@ -20,19 +22,28 @@ from .._flows import (
     survey,
     with_alignment,
 )
-from .._shapes import Shape
 from .._spelling import option
+from ..losses import AbstractLoss
 from . import _advice
 from ._kernels import named_hamiltonian
 from ._plan import STAGE_EVALUATIONS, Plan
 from ._result import Registration
-from ._second_start import SECOND_BUDGET, SECOND_ORDER, SecondStart, improved
-from ._specimens import present, refill
+from ._second_start import SECOND_BUDGET, SECOND_ORDER, Fitted, improved
+from ._specimens import present, refill, with_points
 from ._summing import Points
 from ._targets import Target
 from ._units import Units
 
 _ROUGH_TOL = 1e-3  # without correspondence, the last digits only slide points along the shape
+
+Callback = Callable[[int, float], object]
+
+
+class Stage(NamedTuple):
+    """The scale of the loss and ν for one search, in its units."""
+
+    scale: float | None
+    nu: float
 
 
 class Assessment(NamedTuple):
@@ -56,20 +67,26 @@ class Registrar:
         plan: What it carries out.
         nu: ν, as given or as chosen.
         flow: The flow from which each fit starts, which moves nothing.
+        units: What the search counts in, which suits the floating type.
+        reduced_flow: `flow` in those.
+        stages: The coarse ones, and then the last.
+        tol: The relative change at which a search stops.
     """
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.flow = _at_rest(plan, 1.0)
-        # The search, and these private attributes, count in units that suit the floating type.
-        self._units = units = Units.of(plan.term)
-        self._term = dataclasses.replace(plan.term, source=units.reduced(plan.term.source))
-        self._flow = _at_rest(plan, units.length)
-        self._loss_width = None if plan.loss_width is None else plan.loss_width / units.length
+        self.units = units = Units.of(plan.term)
+        self._term = units.reduced_term(plan.term)
+        self.reduced_flow = _at_rest(plan, units.length)
+        loss_width = None if plan.loss_width is None else plan.loss_width / units.length
         scales = [scale / units.length for scale in plan.coarse_stages]
-        self._stages = [(scale, self._default_nu(scale)) for scale in scales]
         given = plan.options.nu
-        self.nu = self._default_nu(self._loss_width) * units.nu if given is None else given
+        self.nu = self._default_nu(loss_width) * units.nu if given is None else given
+        self.stages = [Stage(scale, self._default_nu(scale)) for scale in scales]
+        self.stages.append(Stage(loss_width, self.nu / units.nu))
+        exact_tol = 1e-4 if plan.options.float32 else 1e-6
+        self.tol = plan.options.tol or (exact_tol if plan.term.is_matched else _ROUGH_TOL)
         if advice := _advice.on_control_points(plan):
             _checks.warn(advice)
 
@@ -79,11 +96,12 @@ class Registrar:
         plan, options = self.plan, self.plan.options
         return {
             "source": plan.term.source.name,
-            "loss": plan.term.name,
+            "loss": None,  # for its place
             "kernel": options.kernel,
             "width": plan.width,
             "coarse_width": plan.coarse_width,
-            "loss_width": plan.loss_width,
+            **plan.term.settings(plan.loss_width),
+            "partial": options.partial,
             "coarse_stages": list(plan.coarse_stages),
             "nu": self.nu,
             "nugget": options.nugget,
@@ -102,10 +120,10 @@ class Registrar:
         """The options that were given and those that were chosen, which together repeat the run."""
         plan = self.plan
         chosen = {
-            "loss": plan.term.name,
+            "loss": None,  # for its place
             "width": plan.width,
             "coarse_width": plan.coarse_width,
-            "loss_width": plan.loss_width,
+            **plan.term.settings(plan.loss_width),
             "coarse_stages": list(plan.coarse_stages) if plan.term.has_stages else None,
             "nu": self.nu,
             "control_spacing": plan.control_spacing,
@@ -113,7 +131,8 @@ class Registrar:
             "align": plan.options.align,
         }
         used = {name: value for name, value in chosen.items() if value is not None}
-        return used | plan.options.given()
+        by_object = {name: value for name, value in used.items() if isinstance(value, dict)}
+        return used | plan.options.given() | by_object
 
     @property
     def note(self) -> str | None:
@@ -121,56 +140,124 @@ class Registrar:
         notes = self.plan.notes_on(self.plan.prepared)
         return " ".join(filter(None, [_advice.on_exact_flow(self.plan), *notes])) or None
 
+    def at(self, points: Points, control_points: Points | None) -> "Registrar":
+        """The registrar of the same source at other points, with the same ν and compiled code."""
+        term = self.plan.term
+        source = with_points(term.source, refill(points, present(term.source)))
+        moved = copy.copy(self)
+        moved.plan = plan = dataclasses.replace(
+            self.plan, term=dataclasses.replace(term, source=source), control_points=control_points
+        )
+        moved._term = self.units.reduced_term(plan.term)
+        moved.flow = _at_rest(plan, 1.0)
+        moved.reduced_flow = _at_rest(plan, self.units.length)
+        return moved
+
+    def loss(self, target: Target, stage: Stage) -> AbstractLoss:
+        """The loss against a target in one of `stages`, in the search's `units`."""
+        plan = self.plan
+        padded = self.units.reduced(plan.term.padded(target.aligned, plan.targets))
+        return self._term.loss(padded, stage.scale, plan.loss_sums.tol, plan.options.dtype)
+
     def fit(
-        self, target: Target, callback: Callable[[int, float], object] | None = None
-    ) -> FitResult[GeodesicFlow]:
+        self, target: Target, callback: Callback | None = None, *, start: Points | None = None
+    ) -> Fitted:
         """Fit the target in the source's frame, stage by stage, with one history for all stages.
 
-        `callback` is as in `fit`, and counts the evaluations of all stages.
+        `callback` is as in `fit`, and counts the evaluations of all stages. A fit that has the
+        momenta `start` goes on from them, without the coarse stages.
         """
-        plan, options, units = self.plan, self.plan.options, self._units
-        padded = units.reduced(plan.term.padded(target.aligned, plan.targets))
-        loss_at = functools.partial(
-            self._term.loss, padded, tol=plan.loss_sums.tol, dtype=options.dtype
-        )
-        flow, earlier, interrupted = self._flow, np.zeros(0), False
+        options = self.plan.options
+        flow, earlier, interrupted = self._starting_at(start), np.zeros(0), False
+        stage_ends = []
 
         def report(evaluations: int, objective: float) -> None:
             if callback is not None:
-                callback(len(earlier) + evaluations, objective * units.loss)
+                callback(len(earlier) + evaluations, objective)
 
-        tol = options.tol or (None if plan.term.is_matched else _ROUGH_TOL)
-        optimizer = "lbfgs" if options.optimizer is None else options.optimizer
-        search = functools.partial(fit_quietly, optimizer=optimizer, tol=tol, callback=report)
-        for scale, nu in self._stages:
-            rough = search(flow, loss_at(scale), nu=nu, max_evaluations=STAGE_EVALUATIONS)
+        search = functools.partial(self._search, target=target, callback=report)
+        for stage in self.stages[:-1] if start is None else []:
+            rough = search(flow, stage, max_evaluations=STAGE_EVALUATIONS)
             flow, earlier = rough.flow, np.r_[earlier, rough.history]
+            stage_ends.append(len(earlier))
             if interrupted := rough.status == "interrupted":
                 break
         # After an interrupt, one evaluation gives the final objective at the best point so far.
         last_search = functools.partial(
             search,
             flow,
-            loss_at(self._loss_width),
-            nu=self.nu / units.nu,
+            self.stages[-1],
             max_evaluations=1 if interrupted else options.budget - len(earlier),
             restarts=0 if interrupted else options.restarts,
-            seed=options.seed,
         )
         fitted = last_search()
         earlier = np.r_[earlier, fitted.history]
         status = "interrupted" if interrupted else fitted.status
         fitted = dataclasses.replace(fitted, status=status, history=earlier)
-        if plan.affords_second_order:
+        if self.plan.affords_second_order:
             budget = SECOND_BUDGET * options.budget
             again = functools.partial(last_search, optimizer=SECOND_ORDER, max_evaluations=budget)
             fitted = improved(fitted, again)
+        return dataclasses.replace(self._in_own_units(fitted), stage_ends=tuple(stage_ends))
+
+    def advance(
+        self,
+        target: Target,
+        start: Points,
+        stage: Stage,
+        evaluations: int,
+        callback: Callback | None = None,
+    ) -> Fitted:
+        """A short search in one of `stages`, from the momenta `start`."""
+        flow = self._starting_at(start)
+        found = self._search(flow, stage, target, callback, max_evaluations=evaluations)
+        return self._in_own_units(found)
+
+    def _starting_at(self, momenta: Points | None) -> GeodesicFlow:
+        flow = self.reduced_flow
+        if momenta is None:
+            return flow
+        reduced = jnp.asarray((momenta / self.units.length).astype(self.plan.options.dtype))
+        return Fittable(flow).with_parameters(reduced).flow
+
+    def _search(
+        self,
+        flow: GeodesicFlow,
+        stage: Stage,
+        target: Target,
+        callback: Callback | None,
+        *,
+        max_evaluations: int,
+        restarts: int = 0,
+        optimizer: str | None = None,
+    ) -> Fitted:
+        options = self.plan.options
+
+        def report(evaluations: int, objective: float) -> None:
+            if callback is not None:
+                callback(evaluations, objective * self.units.loss)
+
+        found = fit_quietly(
+            flow,
+            self.loss(target, stage),
+            nu=stage.nu,
+            optimizer=optimizer or ("lbfgs" if options.optimizer is None else options.optimizer),
+            max_evaluations=max_evaluations,
+            tol=self.tol,
+            restarts=restarts,
+            seed=options.seed,
+            callback=report,
+        )
+        return Fitted(**vars(found))
+
+    def _in_own_units(self, fitted: Fitted) -> Fitted:
+        units = self.units
         flow = Fittable(self.flow).with_parameters(fitted.flow.momenta * units.length).flow
         return rescaled(fitted, flow, units.length, units.loss)
 
-    def note_on(self, target: Target, fitted: FitResult[GeodesicFlow]) -> str | None:
+    def note_on(self, target: Target, fitted: Fitted) -> str | None:
         """What was chosen during this fit, and so is not among the `options`."""
-        if not isinstance(fitted, SecondStart):
+        if not fitted.is_second_start:
             return None
         return (
             f"{target.label}: L-BFGS did not converge, so this fit is that of "
@@ -188,7 +275,7 @@ class Registrar:
     def assess(
         self,
         target: Target,
-        fitted: FitResult[GeodesicFlow],
+        fitted: Fitted,
         *,
         extra: Points | None = None,
         frames: bool = False,
@@ -198,7 +285,8 @@ class Registrar:
         The shot that looks for folds also carries any `extra` points, and keeps `frames` if asked.
         """
         term, flow, points = self.plan.term, fitted.flow, fitted.points
-        residual = term.gap(Shape(refill(points, present(term.source))), target.aligned)
+        moved = with_points(term.source, refill(points, present(term.source)))
+        residual = term.gap(moved, target.aligned)
         if target.alignment is not None:
             flow = with_alignment(flow, target.alignment)
             points = aligned(flow, points)
@@ -221,6 +309,8 @@ class Registrar:
             target=target.given,
             residual=residual,
             min_jacobian=found.least_jacobian,
+            _jacobians=found.jacobians,
+            stage_ends=fitted.stage_ends,
             initial_objective=objective_at_rest(fitted),
             notes=tuple(notes),
             settings=self.settings | chosen,
@@ -238,7 +328,7 @@ class Registrar:
         return (self.plan.flow_sums.tol or self.plan.loss_sums.tol) if given is None else given
 
     def _default_nu(self, scale: float | None) -> float:
-        plan, width = self.plan, self.plan.width / self._units.length
+        plan, width = self.plan, self.plan.width / self.units.length
         return self._term.default_nu(width, scale, plan.loss_sums.tol, plan.options.dtype)
 
     def _or_no_points(self, points: Points | None) -> Points:

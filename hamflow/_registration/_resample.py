@@ -12,7 +12,7 @@ from .._shapes import Image, Shape
 from .._spelling import option
 from ..losses import interpolate
 from ._reconcile import check_for_flow
-from ._specimens import Item, refill
+from ._specimens import refill
 
 
 def resample(
@@ -59,7 +59,9 @@ def resample(
     return dataclasses.replace(image, values=values.reshape(grid.values.shape))
 
 
-def warp(flow: AbstractFlow, items: Sequence[Item], *, t: float, inverse: bool) -> list[Item]:
+def warp(
+    flow: AbstractFlow, items: Sequence[Shape | Image], *, t: float, inverse: bool
+) -> list[Shape | Image]:
     """Move the items by a flow. All shapes go in one shot, and missing points stay missing."""
     shapes = [item for item in items if isinstance(item, Shape)]
     pieces = []

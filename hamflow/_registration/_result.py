@@ -4,11 +4,14 @@ import dataclasses
 import functools
 from typing import Any, final
 
+import numpy as np
+from jaxtyping import Float
+
 from .._fitting import FitResult
 from .._flows import GeodesicFlow
 from .._shapes import Image
 from ._resample import resample
-from ._specimens import Item, present, refill
+from ._specimens import Item, present, refill, with_points
 
 
 @final
@@ -28,6 +31,7 @@ class Registration(FitResult[GeodesicFlow]):
         min_jacobian: The least det Dφ, before any alignment, at the source's points and about a
             thousand around them.
         initial_objective: The objective of a flow that moves nothing.
+        stage_ends: The number of evaluations in `history` at the end of each coarse stage.
         notes: What was converted or assumed, from what the files say of themselves.
         settings: What was used, as in the command's report.
         options: The arguments that repeat this registration with nothing left to choose:
@@ -40,6 +44,8 @@ class Registration(FitResult[GeodesicFlow]):
     residual: float | None
     min_jacobian: float
     initial_objective: float
+    stage_ends: tuple[int, ...] = dataclasses.field(default=(), repr=False)
+    _jacobians: Float[np.ndarray, " n"] | None = dataclasses.field(default=None, repr=False)
     notes: tuple[str, ...] = dataclasses.field(default=(), repr=False)
     settings: dict[str, Any] = dataclasses.field(repr=False)
     options: dict[str, Any] = dataclasses.field(repr=False)
@@ -64,4 +70,4 @@ class Registration(FitResult[GeodesicFlow]):
         if isinstance(self.source, Image):
             assert isinstance(self.target, Image)
             return resample(self.flow, self.source, like=self.target)
-        return dataclasses.replace(self.source, points=refill(self.points, present(self.source)))
+        return with_points(self.source, refill(self.points, present(self.source)))

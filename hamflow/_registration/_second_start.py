@@ -17,12 +17,18 @@ SECOND_ORDER = "levenberg-marquardt"
 SECOND_BUDGET = 2
 """Times the first start's evaluations. It is the last resort, and a half turn can take it 1,000."""
 
-Fitted = FitResult[GeodesicFlow]
-
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class SecondStart(Fitted):
-    """A fit by Levenberg–Marquardt that has taken the place of one by L-BFGS."""
+class Fitted(FitResult[GeodesicFlow]):
+    """A fit to one target.
+
+    Attributes:
+        stage_ends: The number of evaluations after each coarse stage.
+        is_second_start: Whether it is by Levenberg–Marquardt, in the place of one by L-BFGS.
+    """
+
+    stage_ends: tuple[int, ...] = ()
+    is_second_start: bool = False
 
 
 def improved(first: Fitted, search: Callable[[], Fitted]) -> Fitted:
@@ -37,6 +43,6 @@ def improved(first: Fitted, search: Callable[[], Fitted]) -> Fitted:
         return dataclasses.replace(first, status="interrupted")
     history = np.r_[first.history, second.history]
     if second.converged or second.objective < first.objective:
-        return dataclasses.replace(SecondStart(**vars(second)), history=history)
+        return dataclasses.replace(second, history=history, is_second_start=True)
     status = second.status if second.status == "interrupted" else first.status
     return dataclasses.replace(first, status=status, history=history)

@@ -1,6 +1,8 @@
-"""Pick a specimen from a collection, and keep track of its missing points."""
+"""Pick a specimen from a collection, and keep track of its objects and its missing points."""
 
-from collections.abc import Sequence
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -10,8 +12,9 @@ from numpy.typing import ArrayLike
 from .._errors import some
 from .._shapes import Image, Shape
 from .._spelling import option
+from ._objects import Objects
 
-Item = Shape | Image
+Item = Shape | Image | Objects
 """What can be registered or warped."""
 
 
@@ -41,6 +44,43 @@ def pick(items: Sequence[Named], key: str | int, argument: str) -> Named:
         f"{option(argument, key)}: no specimen has this name or index. The indices are 0 to "
         f"{len(items) - 1}, and the names are {some([item.name for item in items])}."
     )
+
+
+def parts_of(item: Item) -> dict[str, Shape]:
+    """A subject's objects by name. One shape has the name "", and an image has none."""
+    if isinstance(item, Objects):
+        return dict(item)
+    return {"": item} if isinstance(item, Shape) else {}
+
+
+def rows_of(item: Item) -> dict[str, slice]:
+    """Where each of `parts_of(item)` lies in `item.points`."""
+    return consecutive({key: len(part.points) for key, part in parts_of(item).items()})
+
+
+def consecutive(counts: Mapping[str, int]) -> dict[str, slice]:
+    """Slices of these lengths, one after the other."""
+    ends = itertools.accumulate(counts.values())
+    return {key: slice(end - counts[key], end) for key, end in zip(counts, ends, strict=True)}
+
+
+def with_points(item: Item, points: ArrayLike) -> Shape | Objects:
+    """The item with its points elsewhere. Of an image's pixels, only the points are left."""
+    points = np.asarray(points, float)
+    if isinstance(item, Image):
+        return Shape(points)
+    if isinstance(item, Shape):
+        return dataclasses.replace(item, points=points)
+    rows = rows_of(item)
+    moved = {key: dataclasses.replace(part, points=points[rows[key]]) for key, part in item.items()}
+    return Objects(moved, item.name)
+
+
+def pulled_back(
+    points: Float[np.ndarray, "n d"], matrix: Float[np.ndarray, "d+1 d+1"]
+) -> Float[np.ndarray, "n d"]:
+    """The points that an affine matrix takes to these."""
+    return (points - matrix[:-1, -1]) @ np.linalg.inv(matrix[:-1, :-1]).T
 
 
 def present(item: Item) -> Bool[np.ndarray, " n"]:

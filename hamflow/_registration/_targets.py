@@ -1,16 +1,12 @@
 """Check a target, and bring it to the source's frame, where the momenta of all targets compare."""
 
-import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from .. import _checks
-from .._flows import align
-from .._shapes import Shape
-from ._reconcile import reconcile
-from ._specimens import Item
+from ._specimens import Item, pulled_back, with_points
 from ._terms import DataTerm
 
 
@@ -32,25 +28,28 @@ class Target(NamedTuple):
         return self.given.name or "target"
 
 
-def prepare_target(item: Item, term: DataTerm, how: str) -> Target:
+def prepare_target(item: Item, term: DataTerm, how: str, *, role: str = "target") -> Target:
     """Reconcile an item with the source, align it by one of `ALIGNMENTS`, and warn of obstacles.
+
+    Messages call it by its `role`.
 
     Raises:
         ValueError: If the term cannot compare it with the source.
     """
-    name = f"The target {item.name}".rstrip()
+    name = f"The {role} {item.name}".rstrip()
     term.check(item, name)
-    notes: tuple[str, ...] = ()
-    if isinstance(item, Shape):
-        item, notes, *_ = reconcile(
-            item, term.source, item.name or "the target", "the source", matched=term.is_matched
-        )
-        term.check(item, name)  # in a new order, other landmarks are missing
-    target = Target(item, item, None, notes)
-    if how != "none" and isinstance(item, Shape):
-        matrix = align(term.source, item, scale=how == "similarity", matched=term.is_matched)
-        back = (item.points - matrix[:-1, -1]) @ np.linalg.inv(matrix[:-1, :-1]).T
-        target = Target(item, dataclasses.replace(item, points=back), matrix, notes)
+    item, notes = term.reconciled(item, item.name or f"the {role}")
+    term.check(item, name)  # in a new order, other landmarks are missing
+    target = aligned_to(Target(item, item, None, notes), term, how)
     if obstacle := term.obstacle(target.aligned):
         _checks.warn(f"{target.label} {obstacle}")
     return target
+
+
+def aligned_to(target: Target, term: DataTerm, how: str) -> Target:
+    """The target in the frame of this term's source."""
+    if how == "none":
+        return target
+    matrix = term.alignment(target.given, scale=how == "similarity")
+    back = with_points(target.given, pulled_back(target.given.points, matrix))
+    return target._replace(aligned=back, alignment=matrix)

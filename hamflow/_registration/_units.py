@@ -5,14 +5,17 @@ long before its points do. The units are powers of two, so that changing them ro
 """
 
 import math
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from .._flows import radius
 from .._shapes import Image, Shape
+from ._objects import Objects
 from ._specimens import Item
 from ._terms import DataTerm
+
+Term = TypeVar("Term", bound=DataTerm)
 
 _STEP = 16  # binary digits from one unit to the next, so that ordinary data keep their own
 _MOST_DIGITS = 800  # of the loss's unit, which leaves float64 room for the loss itself
@@ -42,7 +45,16 @@ class Units(NamedTuple):
         """An item in these units."""
         if isinstance(item, Image):
             return Image(item.values / self.grey, item.name)
-        return Shape(item.points / self.length, item.cells, item.name)
+        if isinstance(item, Objects):
+            return Objects({key: self._shape(shape) for key, shape in item.items()}, item.name)
+        return self._shape(item)
+
+    def reduced_term(self, term: Term) -> Term:
+        """A term whose source, widths and weights are in these units."""
+        return term.in_unit(self.reduced(term.source), self.length)
+
+    def _shape(self, shape: Shape) -> Shape:
+        return Shape(shape.points / self.length, shape.cells, shape.name)
 
 
 def _unit_near(size: float, power: int, what: str) -> float:

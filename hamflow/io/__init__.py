@@ -5,6 +5,7 @@ To the other parts of hamflow, and not to users, it also offers:
 - `READ_SUFFIXES`, `WRITE_SUFFIXES` and `SHAPE_SUFFIXES`: the files that can be read, that can be
   written, and to which a shape can be written.
 - `suffix_in` and `files_in`: the format of a path, and the files that `read` takes from a folder.
+  `folders_in` lists the folders there.
 - `read_records` and `Records`: a table of samples, whose columns are taken by name.
 - `safe_file_names`, `safe_cell` and `one_line`: a name from a file, made safe as a file's name, as
   a spreadsheet's cell, and on a terminal. `csv_line` writes a row of such cells.
@@ -16,7 +17,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from .._shapes import Image, Shape
-from ._folders import files_in
+from ._folders import files_in, folders_in
 from ._names import csv_line, one_line, safe_cell, safe_file_names
 from ._read import read
 from ._registry import READ_SUFFIXES, SHAPE_SUFFIXES, WRITE_SUFFIXES, suffix_in

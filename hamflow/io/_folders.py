@@ -21,15 +21,18 @@ _FIRST_SUFFIXES = (
 )
 
 
-def files_in(folder: Path) -> list[Path]:
-    """The files that make up a folder's collection, in natural order."""
+def files_in(folder: Path, *, any_format: bool = False) -> list[Path]:
+    """The files that make up a folder's collection, in natural order.
+
+    With `any_format`, those of newer formats are not left out beside those of older ones.
+    """
     files = sorted(
         (p for p in folder.iterdir() if not p.is_dir() and _may_be_data(p)),
         key=lambda file: natural_key(file.name),
     )
     first, later, unknown = [], [], []
     for file in files:
-        if suffix_in(file) in _FIRST_SUFFIXES:
+        if suffix_in(file) in _FIRST_SUFFIXES or (any_format and _has_format(file)):
             first.append(file)
         elif _has_format(file):
             later.append(file)
@@ -51,6 +54,12 @@ def files_in(folder: Path) -> list[Path]:
         message = f"{folder}: files of unknown formats are left out: {_names(unknown)}."
         warnings.warn(message, HamflowWarning, stacklevel=3)
     return first or later
+
+
+def folders_in(folder: Path) -> list[Path]:
+    """The folders within one, in natural order, without hidden ones."""
+    folders = (path for path in folder.iterdir() if path.is_dir() and _may_be_data(path))
+    return sorted(folders, key=lambda path: natural_key(path.name))
 
 
 def _may_be_data(file: Path) -> bool:

@@ -23,6 +23,7 @@ from ._queries import is_sum_of_squares as is_sum_of_squares
 from ._queries import remedy_for as remedy_for
 from ._queries import residuals_of as residuals_of
 from ._queries import value_of as value_of
+from ._rows import of_rows as of_rows
 from ._weights import checked_weights as checked_weights
 
 __all__ = [

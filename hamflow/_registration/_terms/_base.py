@@ -4,16 +4,18 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 import scipy.spatial
 from jaxtyping import Float
 
 from ... import losses
-from ..._flows import radius
-from ..._shapes import Image
+from ..._flows import align, radius
+from ..._shapes import Image, Shape
 from ..._spelling import option
+from .._objects import Objects
+from .._reconcile import reconcile
 from .._specimens import Item, present, present_points, require_dimension
 from .._summing import Work
 
@@ -42,9 +44,9 @@ class DataTerm(abc.ABC):
     takes_images: ClassVar[bool] = False
     has_width: ClassVar[bool] = False
     """Whether the final loss has a scale, which the option `loss_width` gives."""
-    has_stages: ClassVar[bool] = True
+    has_stages = True
     """Whether short fits at coarser scales can go first."""
-    is_matched: ClassVar[bool] = False
+    is_matched = False
     """Whether each of the source's points has its own point in the target."""
 
     @functools.cached_property
@@ -81,6 +83,11 @@ class DataTerm(abc.ABC):
 
     def check(self, item: Item, name: str) -> None:
         """Refuse a source or a target, called `name`, that this term cannot compare."""
+        if isinstance(item, Objects) != isinstance(self.source, Objects):
+            raise ValueError(
+                f"Of {name} and the source, only one consists of named objects. Give both as "
+                f"dictionaries, or as folders with {option('objects', True)}."
+            )
         if isinstance(item, Image) != self.takes_images:
             raise ValueError(
                 f"{name} is {'not an' if self.takes_images else 'an'} image, but the loss is "
@@ -90,6 +97,29 @@ class DataTerm(abc.ABC):
         require_dimension(item, self.source.points.shape[1], name, "the source")
         if not present(item).any():
             raise ValueError(f"{name} has only missing points.")
+
+    def matches(self, key: str) -> bool:
+        """Whether the points of the object with this name correspond to the targets'."""
+        return self.is_matched
+
+    def reconciled(self, target: Item, name: str) -> tuple[Item, tuple[str, ...]]:
+        """A target in the source's unit and order of axes and labels, and notes on what changed."""
+        if not (isinstance(target, Shape) and isinstance(self.source, Shape)):
+            return target, ()
+        found = reconcile(target, self.source, name, "the source", matched=self.is_matched)
+        return found.shape, found.notes
+
+    def alignment(self, target: Item, *, scale: bool) -> Float[np.ndarray, "d+1 d+1"]:
+        """The rigid motion, or the similarity, that takes the source nearest to the target."""
+        return align(self.source.points, target.points, scale=scale, matched=self.is_matched)
+
+    def settings(self, loss_width: float | None) -> dict[str, object]:
+        """The options that name this loss."""
+        return {"loss": self.name, "loss_width": loss_width}
+
+    def in_unit(self, source: Item, length: float) -> Self:
+        """The term of a source whose lengths are multiples of `length`."""
+        return dataclasses.replace(self, source=source)
 
     def obstacle(self, target: Item) -> str | None:
         """What will make this target hard to reach, as the rest of a sentence about it."""

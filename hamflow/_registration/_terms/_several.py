@@ -1,0 +1,197 @@
+"""Several objects in one deformation, each with its own loss, width and weight."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Self, final
+
+import numpy as np
+from jaxtyping import Float
+
+from ... import _checks, losses
+from ..._errors import some
+from ..._flows import align
+from ..._shapes import Shape
+from .._objects import Objects
+from .._specimens import Item, consecutive, parts_of, present, pulled_back, rows_of, with_points
+from ._base import DataTerm
+
+
+@final
+@dataclasses.dataclass(frozen=True)
+class ObjectsTerm(DataTerm):
+    """Σ weight·loss over the objects. In a coarse stage, no loss is narrower than its scale.
+
+    Attributes:
+        kinds: The term of each object. Their sources are replaced by those in `source`.
+        is_partial: Whether targets may be cut.
+        kernel_width: The flow's. It and what follows are filled in by the plan.
+        loss_widths: Of the objects whose losses have one.
+        weights: Of each object's loss.
+    """
+
+    kinds: Mapping[str, DataTerm]
+    is_partial: bool = False
+    kernel_width: float = 1.0
+    loss_widths: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    weights: Mapping[str, float] = dataclasses.field(default_factory=dict)
+
+    name = "objects"
+
+    @functools.cached_property
+    def parts(self) -> dict[str, DataTerm]:
+        """The term of each object."""
+        shapes = parts_of(self.source)
+        return {k: dataclasses.replace(term, source=shapes[k]) for k, term in self.kinds.items()}
+
+    @functools.cached_property
+    def lead(self) -> str:
+        """The mesh or cloud with most points, or else the landmarks with most. It sets ν."""
+        parts = self.parts
+        return max(sorted(parts), key=lambda key: (parts[key].has_width, len(parts[key].points)))
+
+    @functools.cached_property
+    def has_stages(self) -> bool:  # type: ignore[override]
+        return any(part.has_stages for part in self.parts.values())
+
+    @functools.cached_property
+    def is_matched(self) -> bool:  # type: ignore[override]
+        return all(part.is_matched for part in self.parts.values())
+
+    @property
+    def power(self) -> int:
+        return self.parts[self.lead].power
+
+    def loss(
+        self, target: Item, scale: float | None, tol: float | None, dtype: str
+    ) -> losses.AbstractLoss:
+        rows = consecutive({key: len(part.points) for key, part in self.parts.items()})
+        terms = []
+        for key, (part, shape) in self._paired(target).items():
+            own, weight = self.loss_widths.get(key), self.weights[key]
+            if own is not None and scale is not None and scale > own:
+                # A wider loss charges less for a shift. Each keeps its balance with the energy.
+                weight *= self._nu(key, own, tol, dtype) / self._nu(key, scale, tol, dtype)
+                own = scale
+            loss = losses.of_rows(part.loss(shape, own, tol, dtype), rows[key])
+            terms.append(loss * np.array(weight, dtype))
+        return functools.reduce(operator.add, terms)
+
+    def default_nu(self, width: float, scale: float | None, tol: float | None, dtype: str) -> float:
+        return self._nu(self.lead, self.loss_widths.get(self.lead), tol, dtype)
+
+    def balancing_weight(self, key: str, tol: float | None, dtype: str) -> float:
+        """The weight with which the default ν holds this object back as it would hold it alone."""
+        own = self._nu(key, self.loss_widths.get(key), tol, dtype)
+        return self.default_nu(self.kernel_width, None, tol, dtype) / own
+
+    def gap(self, moved: Item, target: Item) -> float:
+        """Over the points of all objects."""
+        shapes, pairs = parts_of(moved), self._paired(target).items()
+        gaps = np.array([part.gap(shapes[key], shape) for key, (part, shape) in pairs], float)
+        counts = [len(part.points) for part in self.parts.values()]
+        return float(np.sqrt(np.average(gaps**2, weights=counts)))
+
+    def travel(self, target: Item) -> float:
+        return max(part.travel(shape) for part, shape in self._paired(target).values())
+
+    def check(self, item: Item, name: str) -> None:
+        super().check(item, name)
+        if lacking := [key for key in self.parts if key not in parts_of(item)]:
+            raise ValueError(
+                f"{name} lacks the object {some(lacking)}; it has {some(list(parts_of(item)))}. "
+                "Objects are matched by their names, so add it, or name it as the others do."
+            )
+        for key, (part, shape) in self._paired(item).items():
+            part.check(shape, f"{name}'s {key}")
+
+    def matches(self, key: str) -> bool:
+        return self.parts[key].is_matched
+
+    def reconciled(self, target: Item, name: str) -> tuple[Item, tuple[str, ...]]:
+        if spare := [key for key in parts_of(target) if key not in self.parts]:
+            _checks.warn(f"{name}: {some(spare)} has no match among the objects, and is left out.")
+        shapes, notes = {}, []
+        for key, (part, shape) in self._paired(target).items():
+            found, own_notes = part.reconciled(shape, f"{name}'s {key}")
+            assert isinstance(found, Shape)
+            shapes[key] = found
+            notes += [f"{key}: {note}" for note in own_notes]
+        return Objects(shapes, target.name), tuple(notes)
+
+    def alignment(self, target: Item, *, scale: bool) -> Float[np.ndarray, "d+1 d+1"]:
+        """Landmarks, if there are enough, give the pose from which closest points start."""
+        if self.is_matched:
+            return super().alignment(target, scale=scale)
+        dim, is_landmark = self.points.shape[1], np.zeros(len(self.source.points), bool)
+        for key, rows in rows_of(self.source).items():
+            is_landmark[rows] = self.matches(key)
+        marks = [shape.points for part, shape in self._paired(target).values() if part.is_matched]
+        x, y = self.source.points[is_landmark], np.concatenate([self.points[:0], *marks])
+        is_enough = np.sum(~np.isnan(x + y)[:, 0]) > dim
+        pose = align(x, y, scale=scale) if is_enough else np.eye(dim + 1)
+        posed = with_points(target, pulled_back(target.points, pose))
+        if self.is_partial:
+            return pose @ self.parts[self.lead].alignment(parts_of(posed)[self.lead], scale=scale)
+        return pose @ align(self.points, posed.points[present(posed)], scale=scale, matched=False)
+
+    def settings(self, loss_width: float | None) -> dict[str, object]:
+        return {
+            "loss": {key: part.name for key, part in self.parts.items()},
+            "loss_width": dict(self.loss_widths) or None,
+            "weights": dict(self.weights),
+        }
+
+    def in_unit(self, source: Item, length: float) -> Self:
+        return dataclasses.replace(
+            self,
+            source=source,
+            kernel_width=self.kernel_width / length,
+            loss_widths={key: width / length for key, width in self.loss_widths.items()},
+            weights={key: w * self.unit_of(key, length) for key, w in self.weights.items()},
+        )
+
+    def unit_of(self, key: str, length: float) -> float:
+        """The unit of an object's loss over that of the whole, where lengths have this unit."""
+        return length ** (self.parts[key].power - self.power)
+
+    def obstacle(self, target: Item) -> str | None:
+        if self.is_matched:
+            return super().obstacle(target)
+        return self.parts[self.lead].obstacle(parts_of(target)[self.lead])
+
+    def hint(self) -> str:
+        return " ".join(dict.fromkeys(part.hint() for part in self.parts.values())).strip()
+
+    def resolution(self, item: Item) -> float:
+        return max(part.resolution(shape) for part, shape in self._paired(item).values())
+
+    def default_stages(self, width: float, loss_width: float | None, travel: float) -> list[float]:
+        if not self.loss_widths:
+            return []
+        finest = min(sorted(self.loss_widths), key=self.loss_widths.__getitem__)
+        return self.parts[finest].default_stages(width, self.loss_widths[finest], travel)
+
+    def padded(self, target: Item, targets: Sequence[Item]) -> Objects:
+        shapes = {}
+        for key, (part, shape) in self._paired(target).items():
+            padded = part.padded(shape, [parts_of(other)[key] for other in targets])
+            assert isinstance(padded, Shape)
+            shapes[key] = padded
+        return Objects(shapes, target.name)
+
+    def _paired(self, item: Item) -> dict[str, tuple[DataTerm, Shape]]:
+        shapes = parts_of(item)
+        return {key: (part, shapes[key]) for key, part in self.parts.items()}
+
+    def _nu(self, key: str, scale: float | None, tol: float | None, dtype: str) -> float:
+        """The default ν of one object alone."""
+        if (known := self._known_nus.get((key, scale))) is None:
+            known = self.parts[key].default_nu(self.kernel_width, scale, tol, dtype)
+            self._known_nus[key, scale] = known
+        return known
+
+    @functools.cached_property
+    def _known_nus(self) -> dict[tuple[str, float | None], float]:
+        return {}
