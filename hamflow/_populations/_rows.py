@@ -75,7 +75,7 @@ def _matches(cells: Sequence[str], names: Sequence[str]) -> list[list[int]]:
     found: list[list[int]] = [[] for _ in names]
     spellings: list[Callable[[str], str]] = [str, _folded, _stem, _unpadded]
     for spell in spellings:
-        rows = collections.defaultdict(list)
+        rows: dict[str, list[int]] = collections.defaultdict(list)
         for row, cell in enumerate(cells):
             rows[spell(cell)] += [row] if cell else []
         found = [known or rows[spell(name)] for known, name in zip(found, names, strict=True)]

@@ -1,0 +1,142 @@
+"""A template, shot both ways along each of its principal modes."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jaxtyping import Float
+from matplotlib.axes import Axes
+from matplotlib.figure import FigureBase
+from matplotlib.patches import Rectangle
+
+from .. import _checks, _populations
+from .._registration import Item, parts_of, present, rows_of
+from ._axes import GRID, SOURCE, TARGET, Polylines, add_lines, bounds_of, new_figure
+from ._shapes import deformed, grid_lines
+from ._views import Layer, View, colour_scale, draw_view, frame_views, principal_views
+
+if TYPE_CHECKING:
+    from .._populations import Components
+
+_COLUMNS = [(-2.0, "−2 SD", SOURCE), (0.0, "template", "0.35"), (2.0, "+2 SD", TARGET)]
+_PALE = "0.8"  # the template, where it is only the background
+_PREFERENCE = (1.0, 0.8, 0.65)  # for the views, from the broadest side to the narrowest
+_LINES = 13
+
+
+def modes(
+    components: "Components", count: int = 3, *, figure: FigureBase | None = None
+) -> FigureBase:
+    """Draw a row for each mode: −2 standard deviations, the template and +2. Return the figure.
+
+    In 2-D each shape lies over the template, on the grid that the mode deforms. In 3-D it is
+    coloured by its displacement, and seen from the side that shows that best.
+    `population` has an example.
+
+    Args:
+        components: From `Atlas.pca`.
+        count: How many modes to show, if there are so many.
+        figure: An empty figure with a constrained layout.
+    """
+    size = 8.0, height_of_modes(components, count, 8.0)
+    template, rows = components.template, range(min(count, len(components.explained)))
+    shapes = [[components.shape(k, sd) if sd else template for sd, _, _ in _COLUMNS] for k in rows]
+    figure = new_figure(size) if figure is None else figure
+    axes = figure.subplots(len(rows), len(_COLUMNS), squeeze=False)
+    if template.points.shape[1] == 2:
+        _draw_in_plane(axes, components, shapes)
+    else:
+        _draw_in_space(axes, template, shapes)
+    for ax, (_, title, _) in zip(axes[0], _COLUMNS, strict=True):
+        ax.set_title(title, size="medium")
+    for k, ax in enumerate(axes[:, 0]):
+        name = component_name(components, k).replace(" ", "\n")
+        ax.text(-0.04, 0.5, name, transform=ax.transAxes, ha="right", va="center", ma="center")
+    return figure
+
+
+def height_of_modes(components: "Components", count: int, width: float) -> float:
+    """How many inches `modes` needs at this width."""
+    require_components(components)
+    points = components.template.points
+    if points.shape[1] not in (2, 3):
+        raise ValueError(f"Modes can be drawn in 2-D or 3-D, and these are {points.shape[1]}-D.")
+    low, high = bounds_of(points @ principal_views(points)[0][:2].T)
+    aspect = float(np.clip((high[1] - low[1]) / (high[0] - low[0]), 0.45, 1.0))
+    return (
+        0.4 + min(_checks.count("count", count), len(components.explained)) * aspect * width / 3.6
+    )
+
+
+def require_components(components: "Components") -> None:
+    if not isinstance(components, _populations.Components):
+        raise ValueError(f"Give what atlas.pca() returns, not a {type(components).__name__}.")
+    if not len(components.explained):
+        raise ValueError("The subjects do not differ, so there is no component to draw.")
+
+
+def component_name(components: "Components", k: int) -> str:
+    """Such as "PC1 (42.0%)"."""
+    return f"PC{k + 1} ({components.explained[k]:.1%})"
+
+
+def _draw_in_plane(axes: np.ndarray, components: "Components", shapes: list[list[Item]]) -> None:
+    template, view = components.template, np.eye(2)
+    straight = grid_lines(*bounds_of(template.points, margin=0.05), _LINES)
+    shown = [straight.reshape(-1, 2)]
+    for (k, column), ax in np.ndenumerate(axes):
+        shape, (deviations, _, colour) = shapes[k][column], _COLUMNS[column]
+        lines = straight
+        if deviations:
+            lines = deformed(straight, _populations.flow_along(components, k, deviations))
+            draw_view(ax, [Layer(part, _PALE) for part in parts_of(template).values()], view)
+            _join_landmarks(ax, template, shape, view)
+        add_lines(ax, lines, color=GRID, linewidth=0.4, zorder=1)
+        draw_view(ax, [Layer(part, colour) for part in parts_of(shape).values()], view)
+        shown += [lines.reshape(-1, 2), shape.points]
+    frame_views(list(axes.flat), [view] * axes.size, np.concatenate(shown))
+
+
+def _draw_in_space(axes: np.ndarray, template: Item, shapes: list[list[Item]]) -> None:
+    layers = [[_by_displacement(shape, template) for shape in row] for row in shapes]
+    scale = colour_scale([layer for row in layers for panel in row for layer in panel])
+    views = [_best_view(template, row[-1].points - row[0].points) for row in shapes]
+    for (k, column), ax in np.ndenumerate(axes):
+        draw_view(ax, layers[k][column], views[k], scale)
+        if shapes[k][column] is not template:
+            _join_landmarks(ax, template, shapes[k][column], views[k])
+    points = np.concatenate([shape.points for row in shapes for shape in row])
+    frame_views(list(axes.flat), [view for view in views for _ in _COLUMNS], points)
+    if all(part.cells is None for part in parts_of(template).values()):
+        for ax in axes.flat:  # or the landmarks of one panel would run into those of the next
+            _outline(ax)
+    length = min(1.0, 1.5 / len(axes))
+    axes[0, 0].figure.colorbar(scale, ax=axes, shrink=length, pad=0.02, label="displacement")
+
+
+def _outline(ax: Axes) -> None:
+    box = Rectangle((0, 0), 1, 1, transform=ax.transAxes, fill=False, color=_PALE, clip_on=False)
+    ax.add_artist(box)
+
+
+def _by_displacement(shape: Item, template: Item) -> list[Layer]:
+    if shape is template:
+        return [Layer(part, _PALE) for part in parts_of(template).values()]
+    distances = np.linalg.norm(shape.points - template.points, axis=1)
+    rows = rows_of(shape)
+    return [Layer(part, values=distances[rows[name]]) for name, part in parts_of(shape).items()]
+
+
+def _best_view(template: Item, movement: Float[np.ndarray, "n 3"]) -> View:
+    """The broadest side, unless another shows much more of the movement."""
+    views = principal_views(template.points)
+    seen = [np.linalg.norm(movement[present(template)] @ view[:2].T) for view in views]
+    return views[int(np.argmax(np.multiply(seen, _PREFERENCE)))]
+
+
+def _join_landmarks(ax: Axes, template: Item, shape: Item, view: View) -> None:
+    """Draw a line to each landmark from where it is in the template."""
+    segments: Polylines = np.stack([template.points, shape.points], axis=1) @ view[:2].T
+    for name, part in parts_of(shape).items():
+        if part.cells is None:
+            own = segments[rows_of(shape)[name]][present(part)]
+            add_lines(ax, own, color="0.25", linewidth=min(1.0, 10 / len(own) ** 0.5), zorder=3)
