@@ -14,6 +14,7 @@ from ._fit import fit_quietly as fit_quietly
 from ._fit import refuse_lone_epochs as refuse_lone_epochs
 from ._model import Model as Model
 from ._result import FitResult as FitResult
+from ._result import Status as Status
 from ._result import objective_at_rest as objective_at_rest
 from ._result import rescaled as rescaled
 

@@ -53,20 +53,23 @@ def gather(
     *,
     template: Item | None = None,
     what: str = "An atlas",
+    least: int = 2,
+    keep: bool = False,
 ) -> Cohort:
-    """Start from the template; or else from the mean of landmarks, or from a typical subject.
+    """Start from the template, or else from a typical subject.
 
+    Landmarks start from their mean, in the frame of that shape, unless told to `keep` it.
     Nothing depends on the order of the subjects. Messages call the purpose `what`.
 
     Raises:
-        ValueError: If fewer than two subjects can be used.
+        ValueError: If fewer than `least` subjects, one or two, can be used.
     """
     left_out = {i: item.error for i, item in enumerate(items) if isinstance(item, Unreadable)}
     read = {i: item for i, item in enumerate(items) if not isinstance(item, Unreadable)}
     subjects = list(read.values())
     if any(isinstance(item, Image) for item in [*subjects, template]):
         raise ValueError(f"{what} takes landmarks, curves and surfaces, and not images.")
-    _require_two(subjects, left_out, what)
+    _require(least, subjects, left_out, what)
     start = template
     if start is None:
         are_landmarks = options.loss == "landmarks"
@@ -81,8 +84,8 @@ def gather(
             targets[i] = prepare_target(item, term, options.align, role="subject")
         except ValueError as error:
             left_out[i] = error
-    _require_two([target.given for target in targets.values()], left_out, what)
-    is_mean = template is None and term.is_matched
+    _require(least, [target.given for target in targets.values()], left_out, what)
+    is_mean = term.is_matched and not keep
     if is_mean:
         term, targets = _procrustes(term, targets, options.align)
     else:
@@ -91,9 +94,13 @@ def gather(
     return Cohort(plan, targets, dict(sorted(left_out.items())), is_mean)
 
 
-def _require_two(usable: Sequence[Item], left_out: dict[int, ValueError], what: str) -> None:
-    if len(usable) >= 2:
+def _require(
+    least: int, usable: Sequence[Item], left_out: dict[int, ValueError], what: str
+) -> None:
+    if len(usable) >= least:
         return
+    if least == 1:
+        raise left_out[min(left_out)]
     message = f"{what} needs at least two subjects"
     if left_out:
         first = left_out[min(left_out)]

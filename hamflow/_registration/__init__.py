@@ -16,7 +16,8 @@ The other parts of hamflow may also use:
 - `resample` and `warp`, to move images and shapes by a flow.
 - `pick`, `present`, `refill`, `require_complete` and `require_dimension`, for specimens.
 - `Objects`, a subject of several shapes; and `parts_of`, `rows_of` and `with_points`, for any item.
-- For populations: `read_each` for any `Input`, `aligned_to`, and the types `Stage` and `Fitted`.
+- For populations: `read_each` for any `Input`; `aligned_to` and `framed` for a target; `Stage`,
+  `STAGE_EVALUATIONS` and `Fitted` for a search; and `for_float32` for its results.
 - `reconcile`, to put one file's shape in the unit and the order of another's, as a `Reconciled`.
 - `named_kernel` and `named_hamiltonian`, and `shot_tolerance` and `check_digits` for one shot.
 - `circle_to_starfish`, an example that needs no file.
@@ -45,9 +46,9 @@ _OFFERED = {
     "_kernels": ["check_digits", "named_hamiltonian", "named_kernel"],
     "_objects": ["Objects"],
     "_options": ["Options"],
-    "_plan": ["Plan", "make_plan"],
+    "_plan": ["STAGE_EVALUATIONS", "Plan", "make_plan"],
     "_reconcile": ["Reconciled", "reconcile"],
-    "_register": ["register"],
+    "_register": ["for_float32", "register"],
     "_registrar": ["Assessment", "Registrar", "Stage"],
     "_resample": ["resample", "warp"],
     "_result": ["Registration"],
@@ -64,7 +65,7 @@ _OFFERED = {
         "with_points",
     ],
     "_summing": ["shot_tolerance"],
-    "_targets": ["Target", "aligned_to", "prepare_target"],
+    "_targets": ["Target", "aligned_to", "framed", "prepare_target"],
     "_terms": ["DataTerm", "choose_term"],
 }
 
@@ -81,9 +82,9 @@ if TYPE_CHECKING:
     from ._kernels import check_digits, named_hamiltonian, named_kernel
     from ._objects import Objects
     from ._options import Options
-    from ._plan import Plan, make_plan
+    from ._plan import STAGE_EVALUATIONS, Plan, make_plan
     from ._reconcile import Reconciled, reconcile
-    from ._register import register
+    from ._register import for_float32, register
     from ._registrar import Assessment, Registrar, Stage
     from ._resample import resample, warp
     from ._result import Registration
@@ -100,7 +101,7 @@ if TYPE_CHECKING:
         with_points,
     )
     from ._summing import shot_tolerance
-    from ._targets import Target, aligned_to, prepare_target
+    from ._targets import Target, aligned_to, framed, prepare_target
     from ._terms import DataTerm, choose_term
 else:
 

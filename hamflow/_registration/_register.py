@@ -200,7 +200,7 @@ def register(
         plan = make_plan(term, targets, options)
         results = _register_each(Registrar(plan), targets, callback)
     if not float32 and jax.dtypes.canonicalize_dtype(float) == np.float32:
-        results = _for_float32(results, plan)
+        results = for_float32(results, plan)
 
     if target_specimen is not None:
         return results if np.ndim(target_specimen) else results[0]
@@ -252,7 +252,7 @@ def _register_each(
     return results
 
 
-def _for_float32(results: Sequence[Registration], plan: Plan) -> list[Registration]:
+def for_float32(results: Sequence[Registration], plan: Plan) -> list[Registration]:
     """The results with flows that JAX can call without float64. NumPy keeps the points' digits."""
     if not (suits_float32(plan.term.points, plan.width) and is_in_range(plan.width)):
         _checks.warn(

@@ -50,6 +50,10 @@ def aligned_to(target: Target, term: DataTerm, how: str) -> Target:
     """The target in the frame of this term's source."""
     if how == "none":
         return target
-    matrix = term.alignment(target.given, scale=how == "similarity")
+    return framed(target, term.alignment(target.given, scale=how == "similarity"))
+
+
+def framed(target: Target, matrix: Float[np.ndarray, "d+1 d+1"]) -> Target:
+    """The target in the frame from which this affine matrix leads to its own."""
     back = with_points(target.given, pulled_back(target.given.points, matrix))
     return target._replace(aligned=back, alignment=matrix)

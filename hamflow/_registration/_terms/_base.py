@@ -102,6 +102,10 @@ class DataTerm(abc.ABC):
         """Whether the points of the object with this name correspond to the targets'."""
         return self.is_matched
 
+    def compliance(self) -> Float[np.ndarray, " n"]:
+        """How far a pull of 1 holds each of `points` from its match. It is 0 without one."""
+        return np.zeros(len(self.points))
+
     def reconciled(self, target: Item, name: str) -> tuple[Item, tuple[str, ...]]:
         """A target in the source's unit and order of axes and labels, and notes on what changed."""
         if not (isinstance(target, Shape) and isinstance(self.source, Shape)):

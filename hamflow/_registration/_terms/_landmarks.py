@@ -33,6 +33,9 @@ class LandmarkTerm(DataTerm):
     def default_nu(self, width: float, scale: float | None, tol: float | None, dtype: str) -> float:
         return _SOFTNESS * self._share(width) * len(self.points)
 
+    def compliance(self) -> Float[np.ndarray, " n"]:
+        return np.full(len(self.points), 0.5)
+
     def gap(self, moved: Item, target: Item) -> float:
         return float(np.sqrt(np.nanmean(np.sum((moved.points - target.points) ** 2, axis=1))))
 

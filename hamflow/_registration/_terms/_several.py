@@ -109,6 +109,10 @@ class ObjectsTerm(DataTerm):
     def matches(self, key: str) -> bool:
         return self.parts[key].is_matched
 
+    def compliance(self) -> Float[np.ndarray, " n"]:
+        parts = self.parts.items()
+        return np.concatenate([t.compliance() / (self.weights[key] or np.inf) for key, t in parts])
+
     def reconciled(self, target: Item, name: str) -> tuple[Item, tuple[str, ...]]:
         if spare := [key for key in parts_of(target) if key not in self.parts]:
             _checks.warn(f"{name}: {some(spare)} has no match among the objects, and is left out.")
