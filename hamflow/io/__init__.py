@@ -4,6 +4,7 @@ To the other parts of hamflow, and not to users, it also offers:
 
 - `READ_SUFFIXES`, `WRITE_SUFFIXES` and `SHAPE_SUFFIXES`: the files that can be read, that can be
   written, and to which a shape can be written.
+- `with_measures`, which gives a warped shape the `Measures` that the `MEASURE_SUFFIXES` hold.
 - `suffix_in` and `files_in`: the format of a path, and the files that `read` takes from a folder.
 - `read_records` and `Records`: a table of samples, whose columns are taken by name.
 - `safe_file_names`, `safe_cell` and `one_line`: a name from a file, made safe as a file's name, as
@@ -17,6 +18,8 @@ from typing import TYPE_CHECKING, Any
 
 from .._shapes import Image, Shape
 from ._folders import files_in
+from ._measures import Measures, with_measures
+from ._meshes.measured import SUFFIXES as MEASURE_SUFFIXES
 from ._names import csv_line, one_line, safe_cell, safe_file_names
 from ._read import read
 from ._registry import READ_SUFFIXES, SHAPE_SUFFIXES, WRITE_SUFFIXES, suffix_in

@@ -14,6 +14,7 @@ def write(path: str | os.PathLike[str], shapes: Shape | Image | Iterable[Shape |
 
     Only mesh formats hold cells, and they hold one shape a file. A shape that was read from the
     same format keeps its labels, column names and coordinate system. Missing folders are made.
+    VTK and PLY files also get what a registration measured at each point of its `warped` shape.
 
     Raises:
         ValueError: The format cannot hold the shapes, or the file cannot be written.

@@ -12,7 +12,7 @@ from ..._shapes import Shape, origin_of
 from .._format import Format
 from .._names import distinct, one_line
 from .._source import Source
-from . import assembly, restoring
+from . import assembly, measured, restoring
 from .marks import other_fields
 from .mesh import Array, Arrays, Cells, Kind, Mesh, joined, stacked
 from .ply_elements import Element, read_elements, written
@@ -101,7 +101,7 @@ def _grouped(properties: list[Array]) -> Arrays:
 
 def write(shape: Shape, suffix: str) -> bytes:
     """Vertices as doubles, with faces or edges; binary if the shape came so."""
-    mesh, origin = restoring.complete(restoring.mesh_of(shape, suffix)), origin_of(shape)
+    mesh, origin = restoring.complete(measured.mesh_of(shape, suffix)), origin_of(shape)
     lost = [*other_fields(mesh), *(a for block in mesh.of_kind(Kind.VERTICES) for a in block.data)]
 
     def element(name: str, count: int, geometry: list[Array], groups: list[Arrays]) -> Element:

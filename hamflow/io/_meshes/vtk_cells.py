@@ -8,7 +8,7 @@ from jaxtyping import Int, Real
 
 from ..._shapes import Shape, are_indices
 from .._source import RECOPY
-from . import restoring
+from . import measured, restoring
 from .mesh import Arrays, Cells, Kind, Mesh, joined, rows_of, stacked
 
 _EMPTY, _PIXEL = 0, 8
@@ -102,7 +102,7 @@ def laid_out(shape: Shape, suffix: str) -> tuple[Mesh, Arrays, bool]:
 
     Bare points get cells, so that they are drawn.
     """
-    mesh = restoring.mesh_of(shape, suffix)
+    mesh = measured.mesh_of(shape, suffix)
     groups = [group for kind in Kind if (group := mesh.of_kind(kind))]
     blocks = tuple(Cells(group[0].kind, *joined(group)) for group in groups)
     blocks = blocks or (Cells.of(np.flatnonzero(~np.isnan(mesh.points[:, 0]))[:, None]),)

@@ -1,0 +1,48 @@
+"""What a registration measured at each point of a warped shape, for a mesh file to hold."""
+
+import dataclasses
+from typing import NamedTuple, final
+
+import numpy as np
+from jaxtyping import Float
+
+from .._shapes import Shape, origin_of
+
+
+class Measures(NamedTuple):
+    """A row for each point. The fields' names are those of the arrays in a file."""
+
+    displacement: Float[np.ndarray, "n d"]
+    residual: Float[np.ndarray, " n"]
+    log_jacobian: Float[np.ndarray, " n"]
+
+
+@final
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class WarpedShape(Shape):
+    """A shape whose measures take the place of any that an earlier warp left in its file.
+
+    Attributes:
+        measures: Its own, or None to write none.
+        measured_at: The points of which they are true. `dataclasses.replace` does not change these.
+    """
+
+    measures: Measures | None = dataclasses.field(repr=False)
+    measured_at: Float[np.ndarray, "n d"] = dataclasses.field(repr=False)
+
+    @property
+    def has_moved(self) -> bool:
+        """Whether the points are no longer those that were measured."""
+        return not np.array_equal(self.points, self.measured_at, equal_nan=True)
+
+
+def with_measures(shape: Shape, measures: Measures | None) -> WarpedShape:
+    """`shape`, with the measures of its points as they are now."""
+    return WarpedShape(
+        shape.points,
+        shape.cells,
+        shape.name,
+        _origin=origin_of(shape),
+        measures=measures,
+        measured_at=shape.points.copy(),
+    )
