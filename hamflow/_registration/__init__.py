@@ -17,6 +17,7 @@ The other parts of hamflow may also use:
 - `pick`, `present`, `refill`, `require_complete` and `require_dimension`, for specimens.
 - `Objects`, a subject of several shapes; and `parts_of`, `rows_of` and `with_points`, for any item.
 - For populations: `read_each` for any `Input`, `aligned_to`, and the types `Stage` and `Fitted`.
+- `distances_to`, from points to a shape's cells.
 - `reconcile`, to put one file's shape in the unit and the order of another's, as a `Reconciled`.
 - `named_kernel` and `named_hamiltonian`, and `shot_tolerance` and `check_digits` for one shot.
 - `circle_to_starfish`, an example that needs no file.
@@ -43,6 +44,7 @@ _OFFERED = {
         "read_targets",
     ],
     "_kernels": ["check_digits", "named_hamiltonian", "named_kernel"],
+    "_nearest": ["distances_to"],
     "_objects": ["Objects"],
     "_options": ["Options"],
     "_plan": ["Plan", "make_plan"],
@@ -79,6 +81,7 @@ if TYPE_CHECKING:
         read_targets,
     )
     from ._kernels import check_digits, named_hamiltonian, named_kernel
+    from ._nearest import distances_to
     from ._objects import Objects
     from ._options import Options
     from ._plan import Plan, make_plan

@@ -10,8 +10,10 @@ from jaxtyping import Float
 from .._fitting import FitResult
 from .._flows import GeodesicFlow
 from .._shapes import Image
+from ..io import Measures
 from ._resample import resample
 from ._specimens import Item, present, refill, with_points
+from ._vertices import displacements_of, log_jacobians_of, measured, residuals_of
 
 
 @final
@@ -64,10 +66,44 @@ class Registration(FitResult[GeodesicFlow]):
     def warped(self) -> Item:
         """The source where the flow takes it.
 
-        A shape keeps its cells, its labels and its missing points. An image is resampled on the
-        target's pixels.
+        A shape keeps its cells, its labels and its missing points, and `hf.io.write` puts the three
+        arrays below in its VTK or PLY file. Several objects are shapes by name. An image is
+        resampled on the target's pixels.
         """
         if isinstance(self.source, Image):
             assert isinstance(self.target, Image)
             return resample(self.flow, self.source, like=self.target)
-        return with_points(self.source, refill(self.points, present(self.source)))
+        assert self.residuals is not None
+        measures = Measures(self.displacements, self.residuals, self.log_jacobians)
+        return measured(with_points(self.source, self._end), measures)
+
+    @functools.cached_property
+    def displacements(self) -> Float[np.ndarray, "n d"]:
+        """How the deformation moves each of `source.points`, apart from any alignment.
+
+        They are in the target's frame, so `warped.points` less these is the aligned source.
+        """
+        return displacements_of(self.flow, self.source, self._end)
+
+    @functools.cached_property
+    def residuals(self) -> Float[np.ndarray, " n"] | None:
+        """How far each warped point is from the target, in the target's frame. None for images.
+
+        That is to its own landmark, or else to the nearest point on the target's segments or
+        triangles, or of its cloud. A landmark that either shape lacks has NaN.
+        """
+        if isinstance(self.source, Image):
+            return None
+        return residuals_of(self.source, self._end, self.target, self.settings["loss"])
+
+    @functools.cached_property
+    def log_jacobians(self) -> Float[np.ndarray, " n"]:
+        """log det Dφ at each of `source.points`, apart from any alignment.
+
+        It is positive where space expands, and NaN where the map folds or the point is missing.
+        """
+        return log_jacobians_of(self.flow, self.source, self._jacobians)
+
+    @property
+    def _end(self) -> Float[np.ndarray, "n d"]:
+        return refill(self.points, present(self.source))

@@ -5,6 +5,7 @@ To the other parts of hamflow, and not to users, it also offers:
 - `READ_SUFFIXES`, `WRITE_SUFFIXES` and `SHAPE_SUFFIXES`: the files that can be read, that can be
   written, and to which a shape can be written.
 - `with_measures`, which gives a warped shape the `Measures` that the `MEASURE_SUFFIXES` hold.
+  For other formats there is `measures_table`.
 - `suffix_in` and `files_in`: the format of a path, and the files that `read` takes from a folder.
   `folders_in` lists the folders there.
 - `read_records` and `Records`: a table of samples, whose columns are taken by name.
@@ -19,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._shapes import Image, Shape
 from ._folders import files_in, folders_in
-from ._measures import Measures, with_measures
+from ._measures import Measures, measures_table, with_measures
 from ._meshes.measured import SUFFIXES as MEASURE_SUFFIXES
 from ._names import csv_line, one_line, safe_cell, safe_file_names
 from ._read import read

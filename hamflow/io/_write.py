@@ -1,7 +1,7 @@
 """Write shapes or an image to a file."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from .._atomic import store
@@ -25,6 +25,8 @@ def write(path: str | os.PathLike[str], shapes: Shape | Image | Iterable[Shape |
         >>> hf.io.read("triangle.ply")[0].cells.tolist()
         [[0, 1, 2]]
     """
+    if isinstance(shapes, Mapping):
+        raise ValueError(f"{path}: these are several objects. Write each to a file of its own.")
     try:
         items = list(shapes) if isinstance(shapes, Iterable) else [shapes]
         content = _encode(items, suffix_in(Path(path)))
