@@ -2,14 +2,17 @@
 
 from typing import TypeVar
 
+import matplotlib
 import numpy as np
+from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from .._fitting import FitResult
 from .._flows import AbstractFlow, Chain, ControlledFlow, GeodesicFlow, LayerFlow, aligned
-from .._shapes import Image, PointsLike, Shape, as_points
+from .._registration import Registration, distances_to, present, refill
+from .._shapes import Image, Shape, as_points
 from ..losses import interpolate
 from ._axes import (
     GRID,
@@ -28,7 +31,19 @@ from ._axes import (
     labelled,
     sized_figure,
 )
-from ._shapes import cells_of, deformed, draw_grid, grid_around, grid_lines, middle_slice, shape
+from ._shapes import (
+    Drawable,
+    deformed,
+    draw_grid,
+    grid_around,
+    grid_lines,
+    middle_slice,
+    objects_in,
+    shape,
+    shapes_in,
+)
+from ._surfaces import draw_in_space
+from ._views import Layer
 
 _Flow = TypeVar("_Flow", bound=AbstractFlow)
 
@@ -38,6 +53,9 @@ def convergence(
 ) -> Axes:
     """Draw the objective against the evaluations, and return the axes.
 
+    The coarse stages of a `Registration` are shaded, and named by their widths. Each has its own
+    objective, so the curve jumps between them.
+
     It is the last panel of `registration`, which has an example.
     """
     ax = axes_for(ax, 2)
@@ -45,23 +63,39 @@ def convergence(
     scale = "log" if np.all(result.history > 0) else "linear"
     ax.set_yscale(scale)
     label_axes(ax, "evaluations", "objective $J$")
-    add_legend(ax, labelled(ax) if label else [])
+    stages = _shade_stages(result, ax) if isinstance(result, Registration) else []
+    add_legend(ax, [*(labelled(ax) if label else []), *stages])
     return ax
 
 
+def _shade_stages(result: Registration, ax: Axes) -> list[Entry]:
+    word = "blur" if isinstance(result.source, Image) else "width"
+    edges = 0.5 + np.array([0, *result.stage_ends])
+    shades = matplotlib.colormaps["Oranges"](np.linspace(0.2, 0.7, len(result.stage_ends)))
+    # An interrupted fit has not reached all of its stages.
+    stages = zip(edges, edges[1:], shades, result.settings["coarse_stages"], strict=False)
+    return [
+        Entry(ax.axvspan(start, end, color=shade, alpha=0.5, lw=0), f"stage of {word} {width:.3g}")
+        for start, end, shade, width in stages
+    ]
+
+
 def registration(
-    source: PointsLike,
-    target: PointsLike,
+    source: Drawable,
+    target: Drawable,
     result: FitResult[_Flow],
     *,
     figure: Figure | None = None,
 ) -> Figure:
-    """Draw a fit before and after, its deformed grid and its convergence; return the figure.
+    """Draw a fit before and after, and its convergence; return the figure.
+
+    A 3-D shape is seen along its three principal axes, coloured by the residual at each point: for
+    a result of `fit`, that is the distance to the target. Anything else gets a deformed grid.
 
     Args:
-        source: The shape, the points or the image that the flow moves.
+        source: The shape, the points or the image that the flow moves; or several, as a dict.
         target: What it was fitted to.
-        result: What `fit` returned.
+        result: What `fit` or `register` returned.
         figure: An empty figure to draw on.
 
     Examples:
@@ -74,28 +108,32 @@ def registration(
 
 
 def draw_registration(
-    source: PointsLike,
-    target: PointsLike,
+    source: Drawable,
+    target: Drawable,
     result: FitResult[_Flow],
     figure: Figure | None,
     lines: Polylines | None = None,
 ) -> Figure:
     """`registration`. Giving `lines`, the deformed `grid_around(flow.points)`, saves a shot."""
-    figure = sized_figure(figure, 10, 8.5)
     dim = 2 if isinstance(source, Image) else result.flow.points.shape[1]
     if dim > 3:
         raise ValueError(f"Shapes in {dim} dimensions cannot be drawn. Use hf.plot.convergence.")
-    panels = [add_axes(figure, 221 + k, dim if k < 3 else 2) for k in range(4)]
-    if isinstance(source, Image):
-        _images(source, target, result, *panels[:3])
+    if dim == 3:
+        figure, last = _in_space(source, target, result, figure)
     else:
-        _shapes(source, target, result, *panels[:2])
-        _deformation(source, result, lines, panels[2])
-    convergence(result, ax=panels[3])
+        figure = sized_figure(figure, 10, 8.5)
+        before, after, bent, last = (add_axes(figure, 221 + k, 2) for k in range(4))
+        if isinstance(source, Image):
+            _images(source, target, result, before, after, bent)
+        else:
+            start, name, end = _start_and_end(source, result)
+            _shapes(start, name, end, target, before, after)
+            _deformation(end, result.flow, lines, bent)
+        for ax, title in [(before, "Before"), (after, "After"), (bent, "Deformation")]:
+            ax.set_title(title)
+    convergence(result, ax=last)
     status = result.status.replace("max_evaluations", "out of evaluations")
-    titles = ["Before", "After", "Deformation", f"Objective {result.objective:.4g}, {status}"]
-    for ax, title in zip(panels, titles, strict=True):
-        ax.set_title(title)
+    last.set_title(f"Objective {result.objective:.4g}, {status}")
     return figure
 
 
@@ -103,43 +141,75 @@ def _legend_below(ax: Axes, entries: list[Entry]) -> None:
     add_legend(ax, entries, frameon=False, ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.14))
 
 
-def _shapes(
-    source: PointsLike, target: PointsLike, result: FitResult[_Flow], before: Axes, after: Axes
-) -> None:
-    flow, cells = result.flow, cells_of(source)
-    points, name = flow.points, "source"
+def _start_and_end(
+    source: Drawable, result: FitResult[_Flow]
+) -> tuple[list[Shape], str, list[Shape]]:
+    """The source's objects once they are aligned, what to call that, and the same at the end."""
+    flow, points, name = result.flow, result.flow.points, "source"
     if isinstance(flow, GeodesicFlow) and flow.alignment is not None:
         points, name = aligned(flow, points), "source, aligned"
-    start, end = Shape(np.asarray(points), cells), Shape(np.asarray(result.points), cells)
+    # A registration knows the order in which its flow holds the objects.
+    parts = shapes_in(result.source if isinstance(result, Registration) else source)
+    kept = np.concatenate([present(part) for part in parts])
+    if kept.sum() != len(points):  # the flow's points are not these, so no cells join them
+        return [Shape(np.asarray(points))], name, [Shape(np.asarray(result.points))]
+    start, end = (
+        [
+            Shape(x, part.cells)
+            for x, part in zip(_split(refill(z, kept), parts), parts, strict=True)
+        ]
+        for z in (points, result.points)
+    )
+    return start, name, end
+
+
+def _split(rows: Float[np.ndarray, "n ..."], parts: list[Shape]) -> list[Float[np.ndarray, "..."]]:
+    return np.split(rows, np.cumsum([len(part.points) for part in parts])[:-1])
+
+
+def _in_space(
+    source: Drawable, target: Drawable, result: FitResult[_Flow], figure: Figure | None
+) -> tuple[Figure, Axes]:
+    (start, name, end), targets = _start_and_end(source, result), shapes_in(target)
+    if isinstance(result, Registration) and result.residuals is not None:
+        quantity, gaps = "residual", _split(result.residuals, end)
+    else:  # which does not say what points or objects correspond
+        quantity = "distance to the nearest point of the target"
+        gaps = [np.min([distances_to(t, part.points) for t in targets], axis=0) for part in end]
+    layers = [Layer(part, values=gap) for part, gap in zip(end, gaps, strict=True)]
+    return draw_in_space(figure, start, name, targets, layers, quantity)
+
+
+def _shapes(
+    start: list[Shape], name: str, end: list[Shape], target: Drawable, before: Axes, after: Axes
+) -> None:
+    low, high = bounds_of(*map(as_points, [*start, *end, *objects_in(target)]))
     for ax, moving, colour, label in [
         (before, start, SOURCE, name),
         (after, end, MOVED, "warped source"),
     ]:
         shape(target, ax=ax, color=TARGET, label="target")
-        shape(moving, ax=ax, color=colour, label=label)
+        for index, part in enumerate(moving):
+            shape(part, ax=ax, color=colour, label=None if index else label)
         _legend_below(ax, labelled(ax))
-        if end.points.shape[1] > 1:
-            frame(ax, *bounds_of(start.points, end.points, as_points(target)))
+        if len(low) > 1:
+            frame(ax, low, high)
 
 
-def _deformation(
-    source: PointsLike, result: FitResult[_Flow], lines: Polylines | None, ax: Axes
-) -> None:
-    flow, end = result.flow, np.asarray(result.points)
-    if end.shape[1] == 1:
+def _deformation(end: list[Shape], flow: AbstractFlow, lines: Polylines | None, ax: Axes) -> None:
+    if flow.points.shape[1] == 1:
         line = np.linspace(*bounds_of(flow.points), 200).astype(flow.points.dtype)
         ax.plot(line, flow(line), color=MOVED)
         ax.set(xlabel="$x$", ylabel=r"$\varphi(x)$")
         return
-    if lines is None:
-        lines = deformed(grid_around(flow.points), flow)
-    shape(Shape(end, cells_of(source)), ax=ax, color=MOVED)
-    draw_grid(lines, end, ax)
+    for part in end:
+        shape(part, ax=ax, color=MOVED)
+    draw_grid(deformed(grid_around(flow.points), flow) if lines is None else lines, None, ax)
 
 
 def _images(
     source: Image,
-    target: PointsLike,
+    target: Drawable,
     result: FitResult[_Flow],
     before: Axes,
     after: Axes,

@@ -1,6 +1,6 @@
 """Shapes, and the grid that shows a deformation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from jax import Array
@@ -30,13 +30,15 @@ from ._axes import (
 )
 
 PointMap = Callable[[np.ndarray], ArrayLike]
+Drawable = PointsLike | Mapping[str, PointsLike]
+"""One shape, or several objects by name."""
 
 _LINES = 21
 _ALONG = 60  # points on each line of a grid
 
 
 def shape(
-    shape: PointsLike,
+    shape: Drawable,
     *,
     ax: Axes | None = None,
     color: ColorType = SOURCE,
@@ -45,8 +47,8 @@ def shape(
     """Draw landmarks, a curve, a surface or an image, and return the axes.
 
     Args:
-        shape: A shape or an image from `hf.io`, or points of shape (N, d) with d ≤ 3. Of a 3-D
-            image, the middle slice of the first axis is shown.
+        shape: A shape or an image from `hf.io`, or points of shape (N, d) with d ≤ 3; or several
+            objects, as a dict. Of a 3-D image, the middle slice of the first axis is shown.
         ax: The axes.
         color: Its colour.
         label: Its name in a legend.
@@ -56,6 +58,28 @@ def shape(
         >>> ax = hf.plot.shape(triangle)
         >>> ax.figure.savefig("triangle.png")
     """
+    first, *others = objects_in(shape)
+    ax = _draw(first, ax, color, label)
+    for other in others:
+        _draw(other, ax, color, None)
+    return ax
+
+
+def shapes_in(given: Drawable) -> list[Shape]:
+    """Each object as a shape."""
+    return [Shape(np.asarray(as_points(each)), cells_of(each)) for each in objects_in(given)]
+
+
+def objects_in(given: Drawable) -> list[PointsLike]:
+    """Each object as it was given."""
+    if not isinstance(given, Mapping):
+        return [given]
+    if not given:
+        raise ValueError("There is nothing to draw. Give a dict with one or more shapes.")
+    return list(given.values())
+
+
+def _draw(shape: PointsLike, ax: Axes | None, color: ColorType, label: str | None) -> Axes:
     if isinstance(shape, Image):
         ax = axes_for(ax, 2)
         ax.imshow(middle_slice(shape.values), cmap="gray", label=label)

@@ -74,17 +74,16 @@ def draw_view(
     scale = colour_scale(layers) if scale is None else scale
     triangles = []
     for layer in layers:
-        seen, cells, colours = (
-            layer.shape.points @ view.T,
-            layer.shape.cells,
-            _colours(layer, scale),
-        )
+        seen, cells = layer.shape.points @ view.T, layer.shape.cells
+        colours = _colours(layer, scale)
         if cells is None:
             _draw_points(ax, seen, colours)
         elif cells.shape[1] == 2:
             cells = cells[_far_to_near(seen[cells].mean(axis=1))]
             segments, shades = seen[cells, :2], colours[cells].mean(axis=1)
-            add_lines(ax, segments, color=shades, linewidth=2, zorder=3).set_capstyle("round")
+            if layer.values is not None:  # whose lightest colours would be lost on white
+                add_lines(ax, segments, color="0.3", linewidth=3.5, zorder=3).set_capstyle("round")
+            add_lines(ax, segments, color=shades, linewidth=2.2, zorder=3).set_capstyle("round")
         else:
             corners = colours[cells]
             if len(view) == 3:
@@ -167,11 +166,14 @@ def _draw_triangles(
 
 def _draw_points(ax: Axes, seen: Points, colours: Colours) -> None:
     order, are_few = _far_to_near(seen), len(seen) <= _FEW
+    colours = colours[order]
+    if not are_few and seen.shape[1] == 3:  # the further, the darker, which shows a cloud's form
+        colours[:, :3] *= np.linspace(0.5, 0.95, len(order))[:, None]
     add_points(
         ax,
         seen[order, :2],
         s=float(np.clip(10_000 / len(seen), 3, 50)),
-        c=colours[order],
+        c=colours,
         edgecolors="0.15",
         linewidths=0.5 if are_few else 0,
         rasterized=not are_few,
