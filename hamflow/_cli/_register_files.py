@@ -12,10 +12,10 @@ from jaxtyping import Float
 from .. import io
 from .._atomic import WriteError, refuse_inputs
 from .._registration import Item, present, refill
-from .._shapes import suffix_of
 from . import _output
 from ._folder import Folder
 from ._register_report import COLUMNS, Job, report
+from ._result_files import result_files, write_frames, write_result
 
 if TYPE_CHECKING:
     from .._flows import GeodesicFlow
@@ -44,14 +44,13 @@ class Files:
         self._are_several = len(jobs) > 1
         names = io.safe_file_names([*_TABLES, *(job.name for job in jobs)])[len(_TABLES) :]
         self._names = dict(zip(jobs, names, strict=True))
-        self._warped = f"warped{suffix_of(source)}"
         dim = source.points.shape[1]
         if plot is None and out is not None and not self._are_several and dim <= 3:
             self._plot = out / "registration.png"
-        is_in_space = isinstance(source, io.Shape) and dim in (2, 3)
+        is_in_space = not isinstance(source, io.Image) and dim in (2, 3)
         self.has_pictures = self._plot is not None
         self.has_frames = is_in_space and out is not None
-        self._has_grid = is_in_space and self.has_pictures
+        self._has_grid = is_in_space and dim == 2 and self.has_pictures
 
     def check(self) -> None:
         """Refuse before fitting what could not be written after it."""
@@ -59,7 +58,8 @@ class Files:
             return
         out = self._out.path
         folders = [self._folder(out, job) for job in self._jobs]
-        planned = [out / name for name in _TABLES] + [folder / self._warped for folder in folders]
+        planned = [out / name for name in _TABLES]
+        planned += [file for folder in folders for file in result_files(folder, self._source)]
         refuse_inputs(*planned)
         if self._plot is not None and self._plot.resolve() in {file.resolve() for file in planned}:
             raise ValueError(
@@ -133,13 +133,10 @@ class Files:
         return out / self._names[job] if self._are_several else out
 
     def _write_folder(self, folder: Path, job: Job, found: "Assessment") -> None:
-        result, source = found.result, self._source
-        io.save(folder / "model.npz", result.flow)
-        io.write(folder / self._warped, result.warped)
-        if found.frames is not None and isinstance(source, io.Shape):
-            kept = present(source)
-            shown = source if kept.all() else io.Shape(source.points[kept])
-            io.write_series(folder / "path", shown, found.frames, found.times)
+        result = found.result
+        write_result(folder, result)
+        if found.frames is not None:
+            write_frames(folder / "path", self._source, found.frames, found.times)
         if self._are_several:
             _output.write_json(folder / "report.json", report(result.settings, [job]))
 

@@ -1,0 +1,76 @@
+"""The files of one registration: its model, its warped source, and the measures of each point."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jaxtyping import Float
+
+from .. import io
+from .._registration import Item, Objects, parts_of, present, refill, rows_of
+from .._shapes import suffix_of
+from . import _output
+
+if TYPE_CHECKING:
+    from .._registration import Registration
+
+_MODEL, _VERTICES = "model.npz", "vertices.csv"
+
+
+def result_files(folder: Path, source: Item) -> list[Path]:
+    """What `write_result` will write for this source."""
+    table = [folder / _VERTICES] if _needs_table(source) else []
+    return [folder / _MODEL, *(file for file, _ in _warped_files(folder, source)), *table]
+
+
+def write_result(folder: Path, result: "Registration") -> None:
+    """Write the model, and the warped source in the format that it came in.
+
+    Several objects go in `warped/`. If a format cannot hold the measures, a table has them.
+    """
+    io.save(folder / _MODEL, result.flow)
+    for file, item in _warped_files(folder, result.warped):
+        io.write(file, item)
+    if _needs_table(result.source):
+        _write_table(folder / _VERTICES, result.warped)
+
+
+def write_frames(
+    folder: Path,
+    source: Item,
+    frames: Float[np.ndarray, "times m d"],
+    times: Float[np.ndarray, " times"],
+) -> None:
+    """Write the path of the source's points that are not missing, as a series for each object."""
+    frames, rows, names = refill(frames, present(source)), rows_of(source), _file_names(source)
+    for key, part in parts_of(source).items():
+        kept = present(part)
+        shown = io.with_measures(part, None) if kept.all() else io.Shape(part.points[kept])
+        io.write_series(folder / names.get(key, ""), shown, frames[:, rows[key]][:, kept], times)
+
+
+def _file_names(item: Item) -> dict[str, str]:
+    """A name for each of several objects."""
+    keys = list(item) if isinstance(item, Objects) else []
+    return dict(zip(keys, io.safe_file_names(keys), strict=True))
+
+
+def _warped_files(folder: Path, item: Item) -> list[tuple[Path, io.Shape | io.Image]]:
+    if not isinstance(item, Objects):
+        return [(folder / f"warped{suffix_of(item)}", item)]
+    names = _file_names(item)
+    return [(folder / "warped" / f"{names[k]}{suffix_of(part)}", part) for k, part in item.items()]
+
+
+def _needs_table(source: Item) -> bool:
+    return any(suffix_of(part) not in io.MEASURE_SUFFIXES for part in parts_of(source).values())
+
+
+def _write_table(file: Path, warped: Item) -> None:
+    """A row for each point, counted from 1 within its object."""
+    first = 0 if isinstance(warped, Objects) else 1  # one shape needs no column for its name
+    rows = []
+    for key, part in parts_of(warped).items():
+        names, values = io.measures_table(part)
+        rows += [[key, number, *row][first:] for number, row in enumerate(values.tolist(), 1)]
+    _output.write_csv(file, ["object", "vertex", *names][first:], rows)
