@@ -18,6 +18,8 @@ The other parts of hamflow may also use:
 - `Objects`, a subject of several shapes; and `parts_of`, `rows_of` and `with_points`, for any item.
 - For populations: `read_each` for any `Input`; `aligned_to` and `framed` for a target; `Stage`,
   `STAGE_EVALUATIONS` and `Fitted` for a search; and `for_float32` for its results.
+- For populations: `read_each` for any `Input`, `aligned_to`, and the types `Stage` and `Fitted`.
+- `distances_to`, from points to a shape's cells.
 - `reconcile`, to put one file's shape in the unit and the order of another's, as a `Reconciled`.
 - `named_kernel` and `named_hamiltonian`, and `shot_tolerance` and `check_digits` for one shot.
 - `circle_to_starfish`, an example that needs no file.
@@ -44,6 +46,7 @@ _OFFERED = {
         "read_targets",
     ],
     "_kernels": ["check_digits", "named_hamiltonian", "named_kernel"],
+    "_nearest": ["distances_to"],
     "_objects": ["Objects"],
     "_options": ["Options"],
     "_plan": ["STAGE_EVALUATIONS", "Plan", "make_plan"],
@@ -80,6 +83,7 @@ if TYPE_CHECKING:
         read_targets,
     )
     from ._kernels import check_digits, named_hamiltonian, named_kernel
+    from ._nearest import distances_to
     from ._objects import Objects
     from ._options import Options
     from ._plan import STAGE_EVALUATIONS, Plan, make_plan

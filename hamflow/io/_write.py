@@ -1,7 +1,7 @@
 """Write shapes or an image to a file."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from .._atomic import store
@@ -14,6 +14,7 @@ def write(path: str | os.PathLike[str], shapes: Shape | Image | Iterable[Shape |
 
     Only mesh formats hold cells, and they hold one shape a file. A shape that was read from the
     same format keeps its labels, column names and coordinate system. Missing folders are made.
+    VTK and PLY files also get what a registration measured at each point of its `warped` shape.
 
     Raises:
         ValueError: The format cannot hold the shapes, or the file cannot be written.
@@ -24,6 +25,8 @@ def write(path: str | os.PathLike[str], shapes: Shape | Image | Iterable[Shape |
         >>> hf.io.read("triangle.ply")[0].cells.tolist()
         [[0, 1, 2]]
     """
+    if isinstance(shapes, Mapping):
+        raise ValueError(f"{path}: these are several objects. Write each to a file of its own.")
     try:
         items = list(shapes) if isinstance(shapes, Iterable) else [shapes]
         content = _encode(items, suffix_in(Path(path)))
