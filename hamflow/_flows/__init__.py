@@ -8,10 +8,12 @@ Beside the public names, the other parts may use:
   `survey` and `compile_survey`, for its path at `SURVEY_TIMES` and its folds from one shot.
 - `weights_of`, `own_determinants` and `require_room_to_fit`, for flows that are given by their
   weights; and `without_points`, which makes a `CompactFlow` of one.
+- `align_to_part`, which is `align` for a target that is only a part of the source.
 - `radius`, the size of a set of points; and `step_size`, the scale of a kernel's weights.
 """
 
 from ._align import align as align
+from ._align import align_to_part as align_to_part
 from ._align import radius as radius
 from ._base import AbstractFlow as AbstractFlow
 from ._base import AbstractKernelFlow as AbstractKernelFlow

@@ -1,6 +1,7 @@
 """Rigid and similarity alignment."""
 
 import itertools
+from typing import NamedTuple
 
 import numpy as np
 import scipy.spatial
@@ -9,6 +10,14 @@ from .._shapes import PointsLike, as_points
 
 _SAMPLE = 2000  # points of each shape that unmatched alignment uses
 _ITERATIONS = 100
+_EARNED = 0.8  # of the error in the given orientation, below which another one is taken
+
+# The search for the place of a part tries many poses roughly, and then settles the best.
+_PLACES = 6
+_MAGNIFICATIONS = (1.0, 1.5, 2.25)  # of the source, beyond the size of the part
+_ROUGH_SAMPLE = 100
+_ROUGH_ITERATIONS = 12
+_FINALISTS = 8
 
 
 def align(
@@ -40,14 +49,45 @@ def align(
         )
     in_x, in_y = ~np.isnan(x[:, 0]), ~np.isnan(y[:, 0])
     x, y = (x[in_x & in_y], y[in_x & in_y]) if matched else (x[in_x], y[in_y])
-    if min(len(x), len(y)) < 2 or not (np.ptp(x, axis=0).any() and np.ptp(y, axis=0).any()):
-        raise ValueError("Alignment needs at least two distinct points that both shapes have.")
+    _require_extent(x, y)
     # The ratio of sizes, unlike least squares, does not shrink a shape for fitting badly.
     factor = radius(y) / radius(x) if scale else 1.0
     linear, shift = _procrustes(factor * x, y) if matched else _closest_points(factor * x, y)
-    matrix = np.eye(x.shape[1] + 1)
-    matrix[:-1, :-1], matrix[:-1, -1] = factor * linear, shift
-    return matrix
+    return _matrix(factor * linear, shift)
+
+
+def align_to_part(source: np.ndarray, part: np.ndarray, *, scale: bool) -> np.ndarray:
+    """As `align` of unmatched points, none missing, for a target that is only a part of the source.
+
+    Only distances from the part to the source count. The part's centre, axes and size are not those
+    of the whole, so they give no more than poses to start from.
+    """
+    _require_extent(source, part)
+    y = part[np.random.default_rng(0).permutation(len(part))[:_SAMPLE]]
+    tree, identity = scipy.spatial.KDTree(source), np.eye(y.shape[1])
+    factors = [radius(y) / radius(source) * m for m in _MAGNIFICATIONS] if scale else [1.0]
+    places = _spread(source)
+
+    def starts(rotations: list[np.ndarray]) -> list[_Pose]:
+        return [
+            _Pose(np.inf, factor, rotation, y.mean(axis=0) - factor * rotation @ place)
+            for factor, rotation, place in itertools.product(factors, rotations, places)
+        ]
+
+    def best(poses: list[_Pose]) -> _Pose:
+        rough = [
+            _settled(pose, tree, y[:_ROUGH_SAMPLE], scale, _ROUGH_ITERATIONS) for pose in poses
+        ]
+        finalists = sorted(rough, key=lambda pose: pose.error)[:_FINALISTS]
+        settled = [_settled(pose, tree, y, scale, _ITERATIONS) for pose in finalists]
+        return min(settled, key=lambda pose: pose.error)
+
+    found = best([_Pose(np.inf, 1.0, identity, np.zeros(y.shape[1]))])
+    for rotations in filter(None, [[identity], _quarter_turns(source, y)]):
+        # A part fits about as well in many places, so each greater change must earn its place.
+        if (other := best(starts(rotations))).error < _EARNED * found.error:
+            found = other
+    return _matrix(found.factor * found.rotation, found.shift)
 
 
 def radius(x: np.ndarray) -> float:
@@ -62,6 +102,22 @@ def _points(name: str, shape: PointsLike) -> np.ndarray:
     if not np.all(np.isfinite(x).all(axis=1) | np.isnan(x).all(axis=1)):
         raise ValueError(f"Each row of the {name} must be finite, or NaN throughout if missing.")
     return x
+
+
+def _require_extent(x: np.ndarray, y: np.ndarray) -> None:
+    if min(len(x), len(y)) < 2 or not (np.ptp(x, axis=0).any() and np.ptp(y, axis=0).any()):
+        raise ValueError("Alignment needs at least two distinct points that both shapes have.")
+
+
+def _matrix(linear: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    matrix = np.eye(len(shift) + 1)
+    matrix[:-1, :-1], matrix[:-1, -1] = linear, shift
+    return matrix
+
+
+def _axes(x: np.ndarray) -> np.ndarray:
+    """The principal axes, as columns."""
+    return np.linalg.eigh(np.atleast_2d(np.cov(x.T)))[1]
 
 
 def _procrustes(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -87,7 +143,7 @@ def _closest_points(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarra
         return error, rotation, shift
 
     d = x.shape[1]
-    axes_x, axes_y = (np.linalg.eigh(np.atleast_2d(np.cov(z.T)))[1] for z in (x, y))
+    axes_x, axes_y = _axes(x), _axes(y)
     signs = itertools.product([1, -1], repeat=d) if d <= 3 else []
     turns = [axes_y * np.array(sign) @ axes_x.T for sign in signs]
     as_given = settle(np.eye(d))
@@ -95,4 +151,53 @@ def _closest_points(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarra
         (settle(t) for t in turns if np.linalg.det(t) > 0), key=lambda r: r[0], default=as_given
     )
     # A nearly symmetric shape fits about as well upside down, so a turn must earn its place.
-    return (turned if turned[0] < 0.8 * as_given[0] else as_given)[1:]
+    return (turned if turned[0] < _EARNED * as_given[0] else as_given)[1:]
+
+
+class _Pose(NamedTuple):
+    """x ↦ factor·rotation·x + shift, and the mean squared distance from a part to the source."""
+
+    error: float
+    factor: float
+    rotation: np.ndarray
+    shift: np.ndarray
+
+
+def _settled(
+    pose: _Pose, source: scipy.spatial.KDTree, y: np.ndarray, scale: bool, iterations: int
+) -> _Pose:
+    """Pair each of the part's points y with the closest of the source, and align those, in turn.
+
+    The error is in the part's unit. In the source's, a part would gain by shrinking to a point.
+    """
+    _, factor, rotation, shift = pose
+    error = np.inf
+    for _ in range(iterations):
+        x = source.data[source.query((y - shift) @ rotation / factor)[1]]
+        if scale and np.ptp(x, axis=0).any():
+            factor = radius(y) / radius(x)
+        rotation, shift = _procrustes(factor * x, y)
+        previous, error = error, float(np.mean((factor * x @ rotation.T + shift - y) ** 2))
+        if abs(error - previous) <= 1e-7 * error:
+            break
+    return _Pose(error, factor, rotation, shift)
+
+
+def _spread(x: np.ndarray) -> list[np.ndarray]:
+    """Where a part's centre may lie: at that of x, or at those of its outlying regions."""
+    places = [x.mean(axis=0)]
+    for _ in range(_PLACES - 1):
+        farthest = x[np.argmax(scipy.spatial.distance.cdist(x, places).min(axis=1))]
+        places.append(x[np.linalg.norm(x - farthest, axis=1) <= radius(x)].mean(axis=0))
+    return places
+
+
+def _quarter_turns(x: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
+    """The rotations that lay the principal axes of x along those of y, in any order. Up to 3-D."""
+    d = x.shape[1]
+    if d > 3:
+        return []
+    axes_x, axes_y = _axes(x), _axes(y)
+    orders, signs = itertools.permutations(range(d)), itertools.product([1, -1], repeat=d)
+    turns = [axes_y[:, order] * sign @ axes_x.T for order, sign in itertools.product(orders, signs)]
+    return [turn for turn in turns if np.linalg.det(turn) > 0]

@@ -17,6 +17,7 @@ from ._base import as_loss as as_loss
 from ._free_head import FreeHead as FreeHead
 from ._head import AbstractHeadLoss as AbstractHeadLoss
 from ._image import interpolate as interpolate
+from ._partial import Partial as Partial
 from ._queries import cancellation as cancellation
 from ._queries import head_of as head_of
 from ._queries import is_sum_of_squares as is_sum_of_squares

@@ -64,7 +64,10 @@ class _AbstractMeasure(AbstractLoss):
         )
 
     def _value(self, q: Points) -> Scalar:
-        c, f = self._measure(q)
+        return self._distance(*self._measure(q))
+
+    def _distance(self, c: Points, f: Float[Array, "points features"]) -> Scalar:
+        """The squared distance of any measure from the target."""
         sums, space = kernels.sums_of(self._kernel), kernels.feature_space(self._kernel)
         if space is not None:
             assert not isinstance(self._target, tuple)
