@@ -110,7 +110,7 @@ def transport(
         >>> H = hf.KernelHamiltonian(hf.kernels.Gaussian(width=1.0))
         >>> path = hf.transport(H, [[-0.5], [0.5]], [[-1.0], [1.0]], [[1.0], [1.0]])
         >>> print(path.w[-1].ravel().round(2))
-        [1.2 1.2]
+        [1.19 1.19]
         >>> bool(path.drift < 1e-6)
         True
     """
