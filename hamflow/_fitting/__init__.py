@@ -4,19 +4,30 @@ The search and the optimisers know only a `FitProblem`. Beside the public names,
 use `fit_quietly`, whose caller reports on the result itself, `checked_seed`, `objective_at_rest`
 and `rescaled`. For mini-batches of a head alone or of a stream, they have `fit_by_batches`,
 `model_at_start`, `one_pass`, `warn_of_folds` and `refuse_lone_epochs`.
+
+For a problem of their own, they subclass `FitProblem`, which gives an `Evaluation`, and pass it to
+`minimise` with an `Objective` and what `choose_optimizer` gives. The `Minimum` has a `Status`,
+which `in_words` explains.
 """
 
 from typing import TYPE_CHECKING
 
 from ._fit import checked_seed as checked_seed
+from ._fit import choose_optimizer as choose_optimizer
 from ._fit import fit as fit
 from ._fit import fit_quietly as fit_quietly
 from ._fit import refuse_lone_epochs as refuse_lone_epochs
 from ._model import Model as Model
+from ._objective import Objective as Objective
+from ._problem import Evaluation as Evaluation
+from ._problem import FitProblem as FitProblem
 from ._result import FitResult as FitResult
 from ._result import Status as Status
+from ._result import in_words as in_words
 from ._result import objective_at_rest as objective_at_rest
 from ._result import rescaled as rescaled
+from ._search import Minimum as Minimum
+from ._search import minimise as minimise
 
 if TYPE_CHECKING:
     from ._by_batches import fit_by_batches as fit_by_batches

@@ -144,7 +144,7 @@ def fit_quietly(
     budget = _checks.count("max_evaluations", max_evaluations)
     rng = np.random.default_rng(checked_seed(seed))
     restarts = _checks.count("restarts", restarts, least=0)
-    iterate = _choose(optimizer, problem)
+    iterate = choose_optimizer(optimizer, problem)
     Fittable(flow).warn_before_fitting()
 
     objective = Objective(problem, callback)
@@ -227,7 +227,8 @@ def _checked_nu(flow: AbstractFlow, nu: float | Sequence[float]) -> float | list
     return [_checks.not_negative("nu", each) for each in np.asarray(nu).tolist()]
 
 
-def _choose(optimizer: "str | optax.GradientTransformation", problem: FitProblem) -> Optimizer:
+def choose_optimizer(optimizer: "str | optax.GradientTransformation", problem: FitProblem) -> Optimizer:
+    """The optimiser that a name or one of optax's stands for, once it is known to suit."""
     if optimizer == "lbfgs":
         return _lbfgs.iterate
     if optimizer == "levenberg-marquardt":

@@ -1,0 +1,257 @@
+"""Carry out a regression: plan it, fit from coarse to fine, and assess what was found."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+
+from .. import _checks
+from .._fitting import Minimum, Objective, choose_optimizer, minimise
+from .._flows import GeodesicFlow, has_control_points, survey
+from .._registration import (
+    STAGE_EVALUATIONS,
+    Item,
+    Options,
+    Registrar,
+    Stage,
+    Unreadable,
+    choose_term,
+    parts_of,
+)
+from .._shapes import Image
+from .._spelling import option
+from ._cohort import gather
+from ._times import Clock, Times, checked_times
+from ._trend import PerSubject, Subject, Trend, advanced, shaped_like
+from ._trend_problem import TrendProblem, Unknowns, stack
+
+Callback = Callable[[int, float], object]
+
+_CRUSHED = 1e-3  # of the volume
+
+
+class Regressor:
+    """Fits a geodesic to subjects at given times. JAX must be set to the options' precision.
+
+    Making it checks the input and chooses what the options leave open.
+
+    Attributes:
+        times: Each subject's.
+        plan: Its source is the shape to start from.
+        nu: ν, as given or as chosen.
+    """
+
+    def __init__(
+        self,
+        items: Sequence[Item | Unreadable],
+        times: ArrayLike,
+        options: Options,
+        template: Item | None = None,
+    ) -> None:
+        subjects = all_read(items)
+        self.times = checked_times(times, [subject.name for subject in subjects])
+        clock = Clock.of(self.times).read(self.times)
+        self._base_time = float(np.mean(clock))
+        if template is None and (middle := _middle(subjects, clock, options)) is not None:
+            template, self._base_time = subjects[middle], float(clock[middle])
+        cohort = gather(subjects, options, template=template, what="A regression")
+        for error in cohort.left_out.values():
+            raise error
+        self.plan, self._registrar = cohort.plan, Registrar(cohort.plan)
+        self._since_base = clock - self._base_time
+        # The losses pull on the momenta this many times as hard as one registration's would.
+        self._leverage = float(np.sum((clock - np.mean(clock)) ** 2))
+        self.nu = self._registrar.nu * self._leverage if options.nu is None else options.nu
+        has_cells = any(part.cells is not None for part in parts_of(self.plan.term.source).values())
+        self._by_flow = has_cells or not self.plan.term.is_matched
+
+    @property
+    def settings(self) -> dict[str, object]:
+        """What is used, for a report."""
+        clock = Clock.of(self.times)
+        shared = {key: value for key, value in self._registrar.settings.items() if key != "source"}
+        return shared | {"nu": self.nu, "first_time": clock.first, "time_span": clock.span}
+
+    @property
+    def options(self) -> dict[str, object]:
+        """The options that were given and those that were chosen, which together repeat the run."""
+        return self._registrar.options | {"nu": self.nu}
+
+    def fit(self, callback: Callback | None = None) -> Trend:
+        """Fit the trend and then a constant shape, and warn if it is unconverged or folds.
+
+        `callback` is as in `fit`, and counts the evaluations of all searches.
+        """
+        search = _Searches(self._registrar, callback)
+        *coarse, last = self._registrar.stages
+        options, rest = self.plan.options, self._registrar.reduced_flow
+        offset = jnp.zeros_like(rest.momenta if self._by_flow else rest.points)
+        unknowns = Unknowns(offset, rest.momenta)
+        for stage in coarse:
+            problem = self._problem(stage, stage.nu * self._leverage, unknowns)
+            unknowns = search(problem, STAGE_EVALUATIONS).problem.unknowns
+            if search.is_interrupted:
+                break
+        problem = self._problem(last, self.nu / self._registrar.units.nu, unknowns)
+        best = search(problem, options.budget - len(search.history), options.restarts)
+        history, constant = np.array(search.history), None
+        if not search.is_interrupted:
+            still = dataclasses.replace(best.problem, pace=jnp.zeros_like(problem.pace))
+            constant = search(still, options.budget)
+        trend = self._assessed(best, None if search.is_interrupted else constant, history)
+        _warn_of_faults(trend, constant)
+        return trend
+
+    def _problem(self, stage: Stage, nu: float, unknowns: Unknowns) -> TrendProblem:
+        """In the search's units. The flow to the base has the price that a registration would."""
+        registrar, dtype = self._registrar, self.plan.options.dtype
+        return TrendProblem(
+            start=registrar.reduced_flow,
+            unknowns=unknowns,
+            stacked=stack([registrar.loss(target, stage) for target in self.plan.prepared]),
+            nu=jnp.asarray(nu, dtype),
+            offset_nu=jnp.asarray(nu / self._leverage, dtype),
+            pace=jnp.ones((), dtype),
+            times=tuple(self._since_base.tolist()),
+            by_flow=self._by_flow,
+        )
+
+    def _assessed(
+        self,
+        best: Minimum[TrendProblem],
+        constant: Minimum[TrendProblem] | None,
+        history: Float[np.ndarray, " evaluations"],
+    ) -> Trend:
+        """The result in the data's own units. There is no `constant` after an interrupt."""
+        plan, units, found = self.plan, self._registrar.units, best.evaluation
+        flow, fitted = self._from_earliest(best.problem.unknowns), self._shapes_of(best)
+        end = np.asarray(found.end)[np.argmax(self.times)] * units.length
+        energy, loss = float(found.energy) * units.length**2, float(found.loss) * units.loss
+        constant_loss, constant_residuals, r2 = math.nan, np.full(len(fitted), np.nan), math.nan
+        if constant is not None:
+            constant_loss = float(constant.evaluation.loss) * units.loss
+            constant_residuals = self._residuals(self._shapes_of(constant))
+            if constant.evaluation.loss > constant.evaluation.noise:
+                r2 = 1 - loss / constant_loss
+        return Trend(
+            r2=r2,
+            objective=self.nu * energy / 2 + loss,
+            energy=energy,
+            loss=loss,
+            constant_loss=constant_loss,
+            min_jacobian=survey(flow, end, end[:0], frames=False).least_jacobian,
+            status="interrupted" if constant is None else best.status,
+            times=self.times,
+            shapes=list(map(_as_subject, plan.targets)),
+            fitted=fitted,
+            residuals=self._residuals(fitted),
+            constant_residuals=constant_residuals,
+            flow=flow,
+            history=history * units.loss,
+            notes=tuple(plan.notes_on(plan.prepared)),
+            settings=self.settings,
+            _unrounded_flow=flow,
+        )
+
+    def _from_earliest(self, unknowns: Unknowns) -> GeodesicFlow:
+        """The true geodesic, in the data's own units."""
+        rest, length = self._registrar.flow, self._registrar.units.length
+
+        def flow_of(points: ArrayLike, momenta: ArrayLike) -> GeodesicFlow:
+            return GeodesicFlow(
+                rest.H,
+                points,
+                momenta=momenta,
+                control_points=rest.control_points if has_control_points(rest) else None,
+                solver=rest.solver if rest.steps is None else None,
+            )
+
+        offset = unknowns.offset * length
+        if self._by_flow:
+            base = advanced(flow_of(rest.points, offset), 1.0).points
+        else:
+            base = rest.points + offset
+        return advanced(flow_of(base, unknowns.momenta * length), -self._base_time)
+
+    def _shapes_of(self, found: Minimum[TrendProblem]) -> list[Subject]:
+        """The shape at each subject's time, under that subject's name."""
+        source = _as_subject(self.plan.term.source)
+        ends = np.asarray(found.evaluation.end, float) * self._registrar.units.length
+        return [
+            shaped_like(source, end, target.name)
+            for end, target in zip(ends, self.plan.targets, strict=True)
+        ]
+
+    def _residuals(self, shapes: Sequence[Subject]) -> PerSubject:
+        return np.array(list(map(self.plan.term.gap, shapes, self.plan.targets)), float)
+
+
+class _Searches:
+    """Minimises problems in turn, with one history. After an interrupt, each is only evaluated."""
+
+    def __init__(self, registrar: Registrar, callback: Callback | None) -> None:
+        self._registrar, self._callback = registrar, callback
+        self.history: list[float] = []
+        self.is_interrupted = False
+
+    def __call__(
+        self, problem: TrendProblem, budget: int, restarts: int = 0
+    ) -> Minimum[TrendProblem]:
+        options = self._registrar.plan.options
+        objective = Objective(problem, self._report)
+        found = minimise(
+            problem,
+            objective,
+            choose_optimizer("lbfgs" if options.optimizer is None else options.optimizer, problem),
+            tol=self._registrar.tol,
+            budget=1 if self.is_interrupted else budget,
+            restarts=0 if self.is_interrupted else restarts,
+            rng=np.random.default_rng(options.seed),
+        )
+        self.history += objective.history
+        self.is_interrupted |= found.status == "interrupted"
+        return found
+
+    def _report(self, evaluations: int, objective: float) -> None:
+        if self._callback is not None:
+            self._callback(len(self.history) + evaluations, objective * self._registrar.units.loss)
+
+
+def _middle(subjects: Sequence[Item], clock: Times, options: Options) -> int | None:
+    """The subject to start from: of those with all objects, the nearest to the mean time.
+
+    It is None where the points correspond and so have a mean, or where any subject may be cut.
+    """
+    # Rounding keeps the unit of time from deciding between two that are as near.
+    distances = np.round(np.abs(clock - np.mean(clock)), 6)
+    middle = min(
+        range(len(subjects)),
+        key=lambda k: (-len(parts_of(subjects[k])), distances[k], clock[k], subjects[k].name),
+    )
+    if options.partial or choose_term(subjects[middle], subjects, options).is_matched:
+        return None
+    return middle
+
+
+def _as_subject(item: Item) -> Subject:
+    assert not isinstance(item, Image)  # which `gather` has refused
+    return item
+
+
+def _warn_of_faults(trend: Trend, constant: Minimum[TrendProblem] | None) -> None:
+    if not trend.converged:
+        _checks.warn(trend.message)
+    elif math.isnan(trend.r2):
+        _checks.warn("The shapes do not differ, so there is nothing to explain, and R² is NaN.")
+    elif constant is not None and constant.status != "converged":
+        _checks.warn(
+            "The fit of a constant shape has not converged, so R² may be too high. Raise "
+            f"{option('max_evaluations')}, or loosen {option('tol')}."
+        )
+    if not trend.min_jacobian > _CRUSHED:
+        fault = "folds" if trend.folds else f"crushes a volume to {trend.min_jacobian:.1e} of itself"
+        _checks.warn(f"The trend {fault}. Raise {option('nu')} or {option('width')}.")
