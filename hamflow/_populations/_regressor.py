@@ -18,7 +18,6 @@ from .._registration import (
     Options,
     Registrar,
     Stage,
-    Unreadable,
     choose_term,
     parts_of,
 )
@@ -47,12 +46,11 @@ class Regressor:
 
     def __init__(
         self,
-        items: Sequence[Item | Unreadable],
+        subjects: Sequence[Item],
         times: ArrayLike,
         options: Options,
         template: Item | None = None,
     ) -> None:
-        subjects = all_read(items)
         self.times = checked_times(times, [subject.name for subject in subjects])
         clock = Clock.of(self.times).read(self.times)
         self._base_time = float(np.mean(clock))

@@ -1,15 +1,19 @@
 """The times of a regression, and the clock on which their unit and origin do not show."""
 
+import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from .._errors import some
+from .._errors import HamflowWarning, some
+from .._registration import Item
 from .._shapes import real_array
 from .._spelling import option
+from ._covariates import read_covariates
 
 Times = Float[np.ndarray, " times"]
 
@@ -38,6 +42,19 @@ def finite_times(given: ArrayLike, name: str) -> Times:
     if not np.isfinite(times).all():
         raise ValueError(f"{name} must be finite, but has {times[~np.isfinite(times)][0]}.")
     return times
+
+
+def read_times(column: str, subjects: Sequence[Item], table: Path | None, name: str) -> Times:
+    """Each subject's value in the table's column, or in its own. `name` is the option's."""
+    with warnings.catch_warnings():  # a few whole numbers are times here, and never groups
+        warnings.filterwarnings("ignore", "The column .* is taken for a quantity", HamflowWarning)
+        (values,) = read_covariates([column], subjects, table=table, option_name=name).values()
+    if values.dtype.kind != "f":
+        raise ValueError(
+            f"{option(name, column)}: the column holds text, such as {str(values[0])!r}, and times "
+            "must be numbers. Give dates as days or years since any origin."
+        )
+    return values.astype(float)
 
 
 def checked_times(given: ArrayLike, names: Sequence[str]) -> Times:

@@ -38,12 +38,13 @@ _OFFERED = {
     "_inputs": [
         "Input",
         "Unreadable",
+        "all_read",
         "read_control_points",
         "read_each",
         "read_source",
         "read_targets",
     ],
-    "_kernels": ["check_digits", "named_hamiltonian", "named_kernel"],
+    "_kernels": ["check_digits", "named_hamiltonian", "named_kernel", "suits_float32"],
     "_objects": ["Objects"],
     "_options": ["Options"],
     "_plan": ["STAGE_EVALUATIONS", "Plan", "make_plan"],
@@ -74,12 +75,13 @@ if TYPE_CHECKING:
     from ._inputs import (
         Input,
         Unreadable,
+        all_read,
         read_control_points,
         read_each,
         read_source,
         read_targets,
     )
-    from ._kernels import check_digits, named_hamiltonian, named_kernel
+    from ._kernels import check_digits, named_hamiltonian, named_kernel, suits_float32
     from ._objects import Objects
     from ._options import Options
     from ._plan import STAGE_EVALUATIONS, Plan, make_plan

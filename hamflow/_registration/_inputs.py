@@ -97,6 +97,16 @@ def read_each(
     return found
 
 
+def all_read(targets: Sequence[Item | Unreadable]) -> list[Item]:
+    """The items, unless one could not be read: then its error is raised."""
+    items = []
+    for target in targets:
+        if isinstance(target, Unreadable):
+            raise target.error
+        items.append(target)
+    return items
+
+
 def read_control_points(given: Input, read: Reader) -> Shape:
     return _one_shape(_items(given, read, "points", "control_points"), option("control_points"))
 

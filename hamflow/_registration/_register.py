@@ -14,7 +14,7 @@ from .. import _checks, io
 from .._errors import SolveError
 from ._inputs import (
     Input,
-    Unreadable,
+    all_read,
     is_collection,
     read_control_points,
     read_source,
@@ -25,7 +25,6 @@ from ._options import Options, require_one_of
 from ._plan import Plan, make_plan
 from ._registrar import Registrar
 from ._result import Registration
-from ._specimens import Item
 from ._targets import Target, prepare_target
 from ._terms import choose_term
 
@@ -192,7 +191,7 @@ def register(
     )
     kind = "image" if loss == "image" else kind
     start, _ = read_source(source, read, source_specimen, kind, objects=objects)
-    items = _all_read(read_targets(target, read, _keys(target_specimen), start))
+    items = all_read(read_targets(target, read, _keys(target_specimen), start))
 
     with jax.enable_x64(not float32):
         term = choose_term(start, items, options)
@@ -214,15 +213,6 @@ def _keys(specimen: str | int | Sequence[str | int] | None) -> Sequence[str | in
     if not keys:
         raise ValueError("target_specimen is empty. Name some targets, or leave it out for all.")
     return keys
-
-
-def _all_read(targets: Sequence[Item | Unreadable]) -> list[Item]:
-    items = []
-    for target in targets:
-        if isinstance(target, Unreadable):
-            raise target.error
-        items.append(target)
-    return items
 
 
 def _register_each(

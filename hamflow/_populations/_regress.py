@@ -1,0 +1,87 @@
+"""`regress`: from shapes at given times to the geodesic through them."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Unpack
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _checks
+from .._registration import Input, all_read, read_each, read_source, suits_float32
+from ._keywords import Keywords, split_keywords
+from ._regressor import Regressor
+from ._times import read_times
+from ._trend import Trend
+
+
+def regress(
+    shapes: Input | Sequence[Input],
+    times: ArrayLike | str,
+    *,
+    table: str | os.PathLike[str] | None = None,
+    template: Input | None = None,
+    objects: bool = False,
+    callback: Callable[[int, float], object] | None = None,
+    **options: Unpack[Keywords],
+) -> Trend:
+    """Fit a geodesic through shapes at given times, as the command `hamflow regress` does.
+
+    It minimises ν E/2 + Σ loss(the shape at a subject's time, that subject) over a shape and its
+    momenta at a time near the mean, from which it shoots both ways. Times are rescaled to a span
+    of 1, so their unit and origin do not matter. Landmarks are placed freely. A mesh or a cloud is
+    moved there by a flow, so that it has no folds.
+
+    It computes in float64 however JAX is set. A keyboard interrupt keeps the best point so far.
+
+    Args:
+        shapes: Two or more subjects, as the targets of `register`: landmarks, curves, surfaces, or
+            dictionaries of them.
+        times: One number for each, in any order, which may repeat. Or the name of a column, of
+            `table` or of the table that the shapes are read from.
+        table: A file with a header, and a row that names each subject.
+        template: The shape to start from, whose cells the result has. The default is the mean of
+            points that correspond, and otherwise the subject nearest to the mean time.
+        objects: Whether each folder is a subject, whose files are its objects.
+        callback: Called after each evaluation with their number, and the least objective of the
+            search that is under way.
+        **options: Those of `register`, for the method and for reading files. `steps` serve only
+            the search: the result is always a true geodesic.
+
+    Raises:
+        ValueError: If an option or any subject is bad, or the times are all equal.
+        SolveError: If the flow or a loss is not finite.
+
+    Examples:
+        A square widens by a tenth in each year.
+
+        >>> square = np.array([[0.0, 0.0], [1.0, 0.0], [1.0, 1.0], [0.0, 1.0]])
+        >>> trend = hf.regress([square * [w, 1] for w in (1.0, 1.1, 1.2)], [2020, 2021, 2022])
+        >>> trend.r2 > 0.99
+        True
+        >>> trend(2023).points[2].round(2)
+        array([1.3, 1. ])
+    """
+    method, read = split_keywords("regress", options)
+    subjects = all_read(read_each(shapes, read, "points", "subject", objects=objects))
+    if isinstance(times, str):
+        times = read_times(times, subjects, None if table is None else Path(table), "times")
+    elif table is not None:
+        raise ValueError("With a table, give times as the name of one of its columns.")
+    start = None
+    if template is not None:
+        start, _ = read_source(template, read, None, "points", objects=objects)
+    with jax.enable_x64(not method.float32):
+        regressor = Regressor(subjects, times, method, start)
+        trend = regressor.fit(callback)
+    if method.float32 or jax.dtypes.canonicalize_dtype(float) == np.float64:
+        return trend
+    if not suits_float32(regressor.plan.term.points, regressor.plan.width):
+        _checks.warn(
+            "JAX is set to float32, which cannot hold trend.flow so far from the origin. The rest "
+            "of the result is accurate. Call jax.config.update('jax_enable_x64', True) first."
+        )
+    return dataclasses.replace(trend, flow=_checks.cast(jax.device_get(trend.flow), np.float32))
