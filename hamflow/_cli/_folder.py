@@ -100,6 +100,10 @@ class Folder:
         """That of the run which the folder holds, if it holds one."""
         return next((step.facts for step in self._steps if step.part == _START), None)
 
+    def hidden(self, name: str) -> Path:
+        """A place for a file that only hamflow reads, and that is no part of any run's results."""
+        return self.path / _OWN / name
+
     def resume(self) -> dict[str, Facts]:
         """Go on with the recorded run, and return the facts of each part whose files are intact."""
         self.has_begun = True

@@ -22,20 +22,24 @@ from ._arguments import (
     price,
     whole,
 )
+from ._parser_atlas import add_atlas
+from ._parser_regress import add_regress
 from ._parser_studies import add_studies
+from ._parser_transport import add_transport
 
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="hamflow",
-        description="Shoot geodesics, register shapes and learn from tables, with Hamiltonian "
-        "flows of kernels.",
+        description="Shoot geodesics, register shapes, study populations and learn from tables, "
+        "with Hamiltonian flows of kernels.",
         epilog="Exit status: 0 done, 1 the computation failed, 2 bad input, 130 interrupted.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"hamflow {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for add in (_demo, _shoot, _register, _apply, _train, _predict, _info, add_studies, _versions):
+    shapes = _demo, _shoot, _register, _apply, add_atlas, add_regress, add_transport
+    for add in (*shapes, _train, _predict, _info, add_studies, _versions):
         add(commands)
     return parser
 

@@ -77,7 +77,7 @@ def gather(
         start = whole[typical(whole, align=options.align, are_landmarks=are_landmarks)]
         if options.align == "similarity":
             start = _resized(start, _usual_radius(whole))
-    term = choose_term(start, subjects, options)
+    term = choose_term(dataclasses.replace(start, name="template"), subjects, options)
     targets = {}
     for i, item in read.items():
         try:

@@ -47,13 +47,14 @@ class Estimation:
         state: What has been found so far.
         registrar: From the present template.
         targets: The cohort's, aligned as the state has them.
+        indices: Of those among all the subjects that were given.
     """
 
     def __init__(self, cohort: Cohort, rounds: int | None = None) -> None:
         self.cohort = cohort
         self.rounds = ROUNDS if rounds is None else _checks.count(option("rounds"), rounds, least=0)
         self._first = Registrar(cohort.plan)
-        self.targets = list(cohort.targets.values())
+        self.indices, self.targets = list(cohort.targets), list(cohort.targets.values())
         self._order = fixed_order([target.given for target in self.targets])
         points, given = cohort.plan.term.points, cohort.plan.control_points
         self._seats = _workers.seats(len(points))
@@ -81,23 +82,30 @@ class Estimation:
         """Those of them that the present round has still to fit."""
         return [k for k in self.kept if self.state.records[k].rounds == len(self.state.history)]
 
-    def run(self, fitted: Callable[[], object] | None = None) -> None:
-        """Take rounds until `state.status` is set. `fitted` is called whenever it could be saved.
+    @property
+    def failures(self) -> dict[int, Exception]:
+        """Why each subject that is left out is, by its index among all that were given."""
+        records = zip(self.indices, self.state.records, strict=True)
+        failed = {index: SolveError(r.error) for index, r in records if r.error is not None}
+        return dict(sorted({**self.cohort.left_out, **failed}.items()))
+
+    def run(self, callback: Callable[[int, int], object] | None = None) -> None:
+        """Take rounds until `state.status` is set.
+
+        `callback` is told of the rounds that are over and the subjects that are pending, after each
+        fit. The state can be saved then, or after an interrupt.
 
         Raises:
             SolveError: If too few subjects can be fitted.
         """
-        state = self.state
-        while state.status is None:
-            with contextlib.closing(_workers.each(self._fit, self.pending, self._seats)) as fits:
-                for k, found in fits:
+        while self.state.status is None:
+            pending = self.pending
+            with contextlib.closing(_workers.each(self._fit, pending, self._seats)) as fits:
+                for done, (k, found) in enumerate(fits, 1):
                     self._record(k, found)
-                    if fitted is not None:
-                        fitted()
+                    if callback is not None:
+                        callback(len(self.state.history), len(pending) - done)
             self._end_round()
-            state = self.state
-            if fitted is not None:
-                fitted()
 
     def assessments(self) -> Iterator[tuple[int, Assessment | SolveError]]:
         """Each kept subject's place, and its registration from the template, with any warnings."""

@@ -70,4 +70,4 @@ class State:
         fields = json.loads(arrays["rest"].tobytes())
         fields["records"] = [Record(**record) for record in fields["records"]]
         names = {field.name for field in dataclasses.fields(cls)}
-        return cls(**fields, **{name: arrays[name] for name in names & arrays.keys()})
+        return cls(**fields | {name: arrays[name] for name in names & arrays.keys()})

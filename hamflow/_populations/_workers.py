@@ -6,13 +6,13 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Generator, Sequence
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import jax
 
 Result = TypeVar("Result")
 
-Device = jax.Device  # type: ignore[name-defined]
+Device: TypeAlias = jax.Device  # type: ignore[name-defined]
 Poll = Callable[..., None]
 """Raises `KeyboardInterrupt` once the results are no longer wanted. It takes any arguments."""
 

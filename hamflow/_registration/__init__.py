@@ -16,9 +16,9 @@ The other parts of hamflow may also use:
 - `resample` and `warp`, to move images and shapes by a flow.
 - `pick`, `present`, `refill`, `require_complete` and `require_dimension`, for specimens.
 - `Objects`, a subject of several shapes; and `parts_of`, `rows_of` and `with_points`, for any item.
-- For populations: `read_each` for any `Input`; `aligned_to` and `framed` for a target; `Stage`,
-  `STAGE_EVALUATIONS` and `Fitted` for a search; and `for_float32` for its results.
-- For populations: `read_each` for any `Input`, `aligned_to`, and the types `Stage` and `Fitted`.
+- For populations: `read_each` and `all_read` for any `Input`; `aligned_to` and `framed` for a
+  target; `Stage`, `STAGE_EVALUATIONS` and `Fitted` for a search; and `suits_float32` and
+  `for_float32` for its results.
 - `distances_to`, from points to a shape's cells.
 - `reconcile`, to put one file's shape in the unit and the order of another's, as a `Reconciled`.
 - `named_kernel` and `named_hamiltonian`, and `shot_tolerance` and `check_digits` for one shot.
@@ -40,12 +40,13 @@ _OFFERED = {
     "_inputs": [
         "Input",
         "Unreadable",
+        "all_read",
         "read_control_points",
         "read_each",
         "read_source",
         "read_targets",
     ],
-    "_kernels": ["check_digits", "named_hamiltonian", "named_kernel"],
+    "_kernels": ["check_digits", "named_hamiltonian", "named_kernel", "suits_float32"],
     "_nearest": ["distances_to"],
     "_objects": ["Objects"],
     "_options": ["Options"],
@@ -77,12 +78,13 @@ if TYPE_CHECKING:
     from ._inputs import (
         Input,
         Unreadable,
+        all_read,
         read_control_points,
         read_each,
         read_source,
         read_targets,
     )
-    from ._kernels import check_digits, named_hamiltonian, named_kernel
+    from ._kernels import check_digits, named_hamiltonian, named_kernel, suits_float32
     from ._nearest import distances_to
     from ._objects import Objects
     from ._options import Options

@@ -210,12 +210,12 @@ def _cause(error: Exception) -> str:
 
 
 def _contents(stream: BinaryIO) -> tuple[_Header, _nodes.Arrays]:
-    arrays = _read_arrays(stream)
+    arrays = read_arrays(stream)
     if "header" not in arrays:
         raise ValueError(f"it holds only the arrays {', '.join(list(arrays)[:8])}")
     header = json.loads(str(arrays["header"]))
     if header["format"] != FORMAT or not header["version"] >= 1:
-        raise ValueError("its header is of another kind")
+        raise ValueError(f"its header is of another kind: {header['format']}")
     return header, arrays
 
 
@@ -241,7 +241,8 @@ def _trace_on_a_point(model: CompactFlow | Model, like: Points) -> None:
     eqx.filter_eval_shape(model, jax.ShapeDtypeStruct((1, *like.shape[1:]), like.dtype))
 
 
-def _read_arrays(stream: BinaryIO) -> _nodes.Arrays:
+def read_arrays(stream: BinaryIO) -> _nodes.Arrays:
+    """Those of a .npz file, whose sizes and checksums are checked first."""
     arrays = {}
     with zipfile.ZipFile(stream) as archive:
         if sum(member.file_size for member in archive.infolist()) > _atomic.MAX_BYTES:
