@@ -24,9 +24,18 @@ if TYPE_CHECKING:
     )
     from ._hamiltonians import Hamiltonian, KernelHamiltonian
     from ._integration import Event, Path, sample_flow, sample_prior, shoot, shoot_layers
+    from ._populations import Atlas, Components, PermutationTest, TransportPath, Trend, atlas, regress, transport
     from ._registration import Registration, register, resample
 
 __all__ = [
+    "Atlas",
+    "Components",
+    "PermutationTest",
+    "TransportPath",
+    "Trend",
+    "atlas",
+    "regress",
+    "transport",
     "BoundsError",
     "Chain",
     "ControlledFlow",
@@ -65,7 +74,9 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Atlas": "_populations",
     "Chain": "_flows",
+    "Components": "_populations",
     "ControlledFlow": "_flows",
     "Event": "_integration",
     "FeatureMap": "_flows",
@@ -76,10 +87,15 @@ _HOMES = {
     "LayerFlow": "_flows",
     "Model": "_fitting",
     "Path": "_integration",
+    "PermutationTest": "_populations",
     "Registration": "_registration",
+    "TransportPath": "_populations",
+    "Trend": "_populations",
     "align": "_flows",
+    "atlas": "_populations",
     "fit": "_fitting",
     "register": "_registration",
+    "regress": "_populations",
     "resample": "_registration",
     "sample_flow": "_integration",
     "sample_prior": "_integration",
@@ -87,6 +103,7 @@ _HOMES = {
     "shoot_layers": "_integration",
     "show_versions": "_environment",
     "trainable": "_flows",
+    "transport": "_populations",
 }
 
 if not TYPE_CHECKING:

@@ -49,6 +49,16 @@ def restore(folder: Folder, jobs: Sequence[Job]) -> None:
     """
     if (before := folder.recorded_identity) is None:
         return say(f"note: {folder.path} holds no run to resume, so this one starts afresh")
+    require_same(before, folder)
+    found = folder.resume()
+    for index, job in enumerate(jobs):
+        if (facts := found.get(str(index))) is not None:
+            job.restore(facts)
+    say(f"resuming: {sum(job.is_finished for job in jobs)} of {len(jobs)} targets are finished")
+
+
+def require_same(before: Facts, folder: Folder) -> None:
+    """Refuse to go on with a run whose identity is not the folder's."""
     now = folder.identity
     if changed := [key for key in now | before if before.get(key) != now.get(key)]:
         changes = [_change(key, before.get(key), now.get(key)) for key in changed]
@@ -56,11 +66,6 @@ def restore(folder: Folder, jobs: Sequence[Job]) -> None:
             f"--resume: this run differs from the one in {folder.path} in {some(changes)}. Give "
             "the same inputs and options, or another --out, or leave out --resume to start again."
         )
-    found = folder.resume()
-    for index, job in enumerate(jobs):
-        if (facts := found.get(str(index))) is not None:
-            job.restore(facts)
-    say(f"resuming: {sum(job.is_finished for job in jobs)} of {len(jobs)} targets are finished")
 
 
 def _change(key: str, before: Json, now: Json) -> str:

@@ -14,7 +14,7 @@ from .. import _checks, io
 from .._errors import SolveError
 from ._inputs import (
     Input,
-    Unreadable,
+    all_read,
     is_collection,
     read_control_points,
     read_source,
@@ -25,7 +25,6 @@ from ._options import Options, require_one_of
 from ._plan import Plan, make_plan
 from ._registrar import Registrar
 from ._result import Registration
-from ._specimens import Item
 from ._targets import Target, prepare_target
 from ._terms import choose_term
 
@@ -192,7 +191,7 @@ def register(
     )
     kind = "image" if loss == "image" else kind
     start, _ = read_source(source, read, source_specimen, kind, objects=objects)
-    items = _all_read(read_targets(target, read, _keys(target_specimen), start))
+    items = all_read(read_targets(target, read, _keys(target_specimen), start))
 
     with jax.enable_x64(not float32):
         term = choose_term(start, items, options)
@@ -200,7 +199,7 @@ def register(
         plan = make_plan(term, targets, options)
         results = _register_each(Registrar(plan), targets, callback)
     if not float32 and jax.dtypes.canonicalize_dtype(float) == np.float32:
-        results = _for_float32(results, plan)
+        results = for_float32(results, plan)
 
     if target_specimen is not None:
         return results if np.ndim(target_specimen) else results[0]
@@ -214,15 +213,6 @@ def _keys(specimen: str | int | Sequence[str | int] | None) -> Sequence[str | in
     if not keys:
         raise ValueError("target_specimen is empty. Name some targets, or leave it out for all.")
     return keys
-
-
-def _all_read(targets: Sequence[Item | Unreadable]) -> list[Item]:
-    items = []
-    for target in targets:
-        if isinstance(target, Unreadable):
-            raise target.error
-        items.append(target)
-    return items
 
 
 def _register_each(
@@ -252,7 +242,7 @@ def _register_each(
     return results
 
 
-def _for_float32(results: Sequence[Registration], plan: Plan) -> list[Registration]:
+def for_float32(results: Sequence[Registration], plan: Plan) -> list[Registration]:
     """The results with flows that JAX can call without float64. NumPy keeps the points' digits."""
     if not (suits_float32(plan.term.points, plan.width) and is_in_range(plan.width)):
         _checks.warn(

@@ -13,6 +13,7 @@ from ._base import DataTerm as DataTerm
 from ._images import ImageTerm
 from ._landmarks import LandmarkTerm
 from ._measures import CloudTerm, CurrentTerm, VarifoldTerm
+from ._partial import for_partial_targets
 from ._several import ObjectsTerm as ObjectsTerm
 
 _TERMS = {t.name: t for t in (LandmarkTerm, VarifoldTerm, CurrentTerm, CloudTerm, ImageTerm)}
@@ -47,7 +48,8 @@ def _of_one(source: Item, targets: Sequence[Item], name: str | None, options: Op
         name = "image"
     elif name is None:
         name = "varifold" if _is_mesh(source) and any(map(_is_mesh, targets)) else "landmarks"
-    return _TERMS[name](source)
+    term = _TERMS[name](source)
+    return for_partial_targets(term) if options.partial else term
 
 
 def _of_objects(source: Objects, targets: Sequence[Item], options: Options) -> ObjectsTerm:
