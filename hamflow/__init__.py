@@ -24,20 +24,23 @@ if TYPE_CHECKING:
     )
     from ._hamiltonians import Hamiltonian, KernelHamiltonian
     from ._integration import Event, Path, sample_flow, sample_prior, shoot, shoot_layers
-    from ._populations import Atlas, Components, PermutationTest, TransportPath, Trend, atlas, regress, transport
+    from ._populations import (
+        Atlas,
+        Components,
+        PermutationTest,
+        TransportPath,
+        Trend,
+        atlas,
+        regress,
+        transport,
+    )
     from ._registration import Registration, register, resample
 
 __all__ = [
     "Atlas",
-    "Components",
-    "PermutationTest",
-    "TransportPath",
-    "Trend",
-    "atlas",
-    "regress",
-    "transport",
     "BoundsError",
     "Chain",
+    "Components",
     "ControlledFlow",
     "Event",
     "FeatureMap",
@@ -49,10 +52,14 @@ __all__ = [
     "LayerFlow",
     "Model",
     "Path",
+    "PermutationTest",
     "Registration",
     "SolveError",
+    "TransportPath",
+    "Trend",
     "__version__",
     "align",
+    "atlas",
     "estimators",
     "fit",
     "io",
@@ -62,6 +69,7 @@ __all__ = [
     "plot",
     "problems",
     "register",
+    "regress",
     "resample",
     "sample_flow",
     "sample_prior",
@@ -71,6 +79,7 @@ __all__ = [
     "solvers",
     "studies",
     "trainable",
+    "transport",
 ]
 
 _HOMES = {

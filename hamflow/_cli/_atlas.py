@@ -1,68 +1,199 @@
-"""`hamflow atlas`: the steps of `hf.atlas`, then its statistics, with one subject in memory at a time."""
+"""`hamflow atlas`: the steps of `hf.atlas`, and then its statistics.
+
+Unlike the library, it writes each subject's registration and lets it go.
+"""
 
 import argparse
-import concurrent.futures
 import contextlib
-import dataclasses
 import functools
 import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .. import _populations
+from .._atomic import WriteError
 from .._errors import SolveError
 from .._progress import bar
 from .._registration import Item, Unreadable, read_each, read_source
 from . import _atlas_files, _folder, _inputs, _interrupts, _output, _register_resume, _runtime
 from ._atlas_progress import Progress
-from ._atlas_report import Columns, Study
-from ._output import INTERRUPTED, PICTURES, say
+from ._atlas_study import Questions, Study
+from ._output import BAD_INPUT, INTERRUPTED, PICTURES, say
 from ._register_report import Job, announce, status_of
+from ._result_files import write_result
 
 if TYPE_CHECKING:
     from .._populations import Atlas, Estimation
 
-Subjects = Sequence[Item | Unreadable]
-
 
 def run(args: argparse.Namespace) -> int:
+    _check(args)
+    with _folder.claimed(args.out, "atlas", ["template.*", "*/model.npz"]) as folder:
+        items = _read(args)
+        questions = Questions(args, items)
+        estimation, onto = _planned(args, items)
+        jobs = [Job(item.name, estimation.cohort.targets.get(i)) for i, item in enumerate(items)]
+        _leave_out(jobs, estimation)
+        questions.check(estimation.indices)
+        is_brief = estimation.cohort.plan.is_brief
+        with _runtime.compiling_lightly(is_brief), _runtime.other_core() as other_core:
+            ready = other_core.submit(estimation.registrar.compile_assessment)
+            if folder is not None or args.plot is not None:
+                other_core.submit(importlib.import_module, "hamflow.plot")
+            if not _estimate(args, folder, estimation, jobs):
+                return INTERRUPTED
+            ready.result()
+            return _conclude(args, folder, estimation, jobs, questions, onto)
+
+
+def _check(args: argparse.Namespace) -> None:
     _output.check_destination(args.out, "--out")
     _output.check_destination(args.plot, "--plot", suffixes=PICTURES)
     if args.resume and args.out is None:
         raise ValueError("--resume goes on with the run in a folder. Give that as --out.")
     if not args.test and (args.table is not None or args.adjust):
         raise ValueError("--table and --adjust are for tests. Name a column to test by --test.")
-    if args.onto is not None and args.rounds is not None:
+    if args.onto is None:
+        return
+    if args.rounds is not None:
         raise ValueError("--onto keeps the template as it is. Leave out --rounds.")
-    if args.onto and args.out and args.out.resolve() in (args.onto.resolve(), args.onto.parent.resolve() if args.onto.is_file() else None):
+    home = args.onto if args.onto.is_dir() else args.onto.parent
+    if args.out is not None and args.out.resolve() == home.resolve():
         raise ValueError("--out is the folder of the atlas in --onto. Write to another place.")
-    with _folder.claimed(args.out, "atlas", ["template.*", "*/model.npz"]) as folder:
-        return _run(args, folder)
 
 
-def _run(args: argparse.Namespace, folder: _folder.Folder | None) -> int:
+def _read(args: argparse.Namespace) -> list[Item | Unreadable]:
     read = functools.partial(_inputs.read, args=args)
     items = read_each(args.input, read, "points", "subject", objects=args.objects)
     first = next(item for item in items if not isinstance(item, Unreadable))
     _output.check_drawable(args, first.points.shape[1])
     for note in _inputs.notes_on(first):
         say(f"note: {note}")
-    columns = Columns(args, items)
-    estimation, saved = _planned(args, items)
-    jobs = [Job(item.name) for item in items]
-    for index, target in estimation.cohort.targets.items():
-        jobs[index].target = target
-    _leave_out(jobs, estimation)
-    columns.check(estimation.indices)
-    announce(estimation.registrar, args.control_points)
-    with _runtime.compiling_lightly(estimation.cohort.plan.is_brief), _ahead(args, estimation):
-        if not _estimate(args, folder, estimation, jobs):
-            return INTERRUPTED
-        with contextlib.ExitStack() as stack:
-            out = None if folder is None else stack.enter_context(folder.step())(folder.path)
-            failed_write = _assess(estimation, jobs, out)
-            atlas = _populations.atlas_of(estimation, [job.name for job in jobs])
-            kept = [estimation.indices[k] for k in estimation.kept]
-            study = Study.of(atlas, saved, jobs, columns, kept)
-            stack.enter_context(_output.or_else(lambda: study.show(as_json=args.json)))
-    return 0
+    return items
+
+
+def _planned(
+    args: argparse.Namespace, items: Sequence[Item | Unreadable]
+) -> tuple["Estimation", "Atlas | None"]:
+    """The estimation, and the finished atlas that it goes onto, if any."""
+    template, align = None, args.align
+    if args.template is not None:
+        read = functools.partial(_inputs.read, args=args)
+        template, _ = read_source(args.template, read, None, "points", objects=args.objects)
+    _runtime.start(float32=args.float32)
+    args.align = align or "rigid"
+    options = _inputs.options(args)
+    if args.onto is None:
+        keep = template is not None and args.rounds == 0
+        cohort = _populations.gather(items, options, template=template, keep=keep)
+        estimation = _populations.Estimation(cohort, args.rounds)
+        announce(estimation.registrar, args.control_points)
+        return estimation, None
+    onto = _populations.Atlas.load(args.onto)
+    _runtime.start(float32=bool(onto.options.get("float32")))
+    given = options.given() | {"align": align or onto.options["align"]}
+    say(f"using the template and the settings of {args.onto}")
+    return _populations.estimation_onto(onto, items, given), onto
+
+
+def _leave_out(jobs: Sequence[Job], estimation: "Estimation") -> None:
+    """Tell of each subject that has newly failed."""
+    for index, error in estimation.failures.items():
+        if jobs[index].error is None:
+            jobs[index].fail(error)
+            say(f"error: {jobs[index].name} is left out: {error}")
+
+
+def _estimate(
+    args: argparse.Namespace,
+    folder: _folder.Folder | None,
+    estimation: "Estimation",
+    jobs: Sequence[Job],
+) -> bool:
+    """Take the rounds that are left, and tell whether they came to their end."""
+    progress = None
+    if folder is not None:
+        identity = _register_resume.identity(estimation.registrar, jobs, None)
+        folder.identity = identity | {"whether the template moves": estimation.rounds > 0}
+        progress = Progress(folder, estimation)
+        if args.resume:
+            progress.restore()
+    with bar("round 1", total=len(estimation.pending), unit="fit") as shown:
+
+        def fitted(rounds: int, pending: int) -> None:
+            shown.set_description(f"round {rounds + 1}", refresh=False)
+            if history := estimation.state.history:
+                shown.set_postfix_str(f"objective {history[-1]:.6g}", refresh=False)
+            shown.total = shown.n + 1 + pending
+            shown.update()
+            _leave_out(jobs, estimation)
+            if progress is not None:
+                progress.save_if_due()
+
+        try:
+            estimation.run(fitted)
+        except KeyboardInterrupt:
+            if progress is None:
+                raise
+            with _interrupts.deferred():
+                progress.save()
+            say(f"interrupted; the progress is kept in {args.out}. Add --resume to go on.")
+            return False
+    if progress is not None:
+        progress.save_if_possible()
+    return True
+
+
+def _conclude(
+    args: argparse.Namespace,
+    folder: _folder.Folder | None,
+    estimation: "Estimation",
+    jobs: Sequence[Job],
+    questions: Questions,
+    onto: "Atlas | None",
+) -> int:
+    """Assess the subjects, answer the questions, and return the exit status.
+
+    All files are put in place in one step.
+    """
+    with contextlib.ExitStack() as stack:
+        out = None if folder is None else stack.enter_context(folder.step())(folder.path)
+        unwritten = _assess(estimation, jobs, out)
+        study = Study.of(estimation, jobs, questions, onto)
+        study.show(as_json=args.json)
+        if unwritten is not None:
+            raise unwritten
+        if out is not None:
+            _atlas_files.write(out, study, estimation.registrar)
+    status = BAD_INPUT if study.tests is None else status_of(jobs)
+    if folder is None:
+        say("nothing was saved; give --out DIR for the template, the models and the figures")
+    else:
+        if not status:
+            folder.complete()
+        say(f"wrote {folder.path}")
+    if args.plot is not None:
+        _atlas_files.draw(args.plot, study)
+        say(f"wrote {args.plot}")
+    return status
+
+
+def _assess(estimation: "Estimation", jobs: Sequence[Job], out: Path | None) -> WriteError | None:
+    """Record and write each subject's registration. It goes on if a file cannot be written."""
+    unwritten, folders = None, _atlas_files.subject_folders(jobs)
+    with bar("checking", total=len(estimation.kept), unit="subject") as shown:
+        for k, found in estimation.assessments():
+            index = estimation.indices[k]
+            if isinstance(found, SolveError):
+                estimation.leave_out(k, found)
+                _leave_out(jobs, estimation)
+                continue
+            jobs[index].record(found.result)
+            try:
+                if out is not None and unwritten is None:
+                    write_result(out / folders[index], found.result)
+            except WriteError as error:
+                unwritten = error
+            shown.update()
+    return unwritten

@@ -31,21 +31,28 @@ class Progress:
     def restore(self) -> None:
         """Go on from what was saved, if that is of a run with the folder's identity."""
         if not self._file.exists():
-            return say(f"note: {self._folder.path} holds no run to resume, so this one starts afresh")
+            return say(
+                f"note: {self._folder.path} holds no run to resume, so this one starts afresh"
+            )
         try:
             with np.load(self._file) as saved:
                 arrays = dict(saved)
             before = json.loads(str(arrays["identity"]))
         except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
-            raise ValueError(f"{self._file} is damaged. Leave out --resume to start again.") from None
+            raise ValueError(
+                f"{self._file} is damaged. Leave out --resume to start again."
+            ) from None
         require_same(before, self._folder)
-        self._estimation.restore(state := _populations.State.from_arrays(arrays))
+        self._estimation.resume(state := _populations.State.from_arrays(arrays))
         say(f"resuming after {len(state.history)} rounds")
 
     def save_if_due(self) -> None:
-        """A failure costs only the means to resume, so the fits go on."""
-        if (started := time.monotonic()) < self._due:
-            return
+        if time.monotonic() >= self._due:
+            self.save_if_possible()
+
+    def save_if_possible(self) -> None:
+        """A failure costs only the means to resume, so the run goes on."""
+        started = time.monotonic()
         try:
             self.save()
             self._due = started + max(_LEAST_WAIT, _PATIENCE * (time.monotonic() - started))

@@ -10,7 +10,9 @@ def add_atlas(commands: Commands) -> None:
     add = parser.add_argument
     add("input", type=Path, nargs="+", metavar="INPUT", help="files, collections or folders")
     start = parser.add_mutually_exclusive_group().add_argument
-    start("--template", type=Path, metavar="FILE", help="to start from (default: a typical subject)")
+    start(
+        "--template", type=Path, metavar="FILE", help="to start from (default: a typical subject)"
+    )
     start("--onto", type=Path, metavar="DIR", help="fit new subjects from a finished atlas instead")
     add("--rounds", type=whole, metavar="N", help="how often the template may move (default: 30)")
     add("--out", type=Path, metavar="DIR", help="for the template, the models, tables and figures")

@@ -5,14 +5,11 @@ Unlike the library, it goes on past a target that fails.
 
 import argparse
 import concurrent.futures
-import contextlib
 import functools
 import importlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
-
-from numpy.linalg import LinAlgError
 
 from .. import _registration
 from .._atomic import WriteError
@@ -29,7 +26,7 @@ from . import (
     _register_resume,
     _runtime,
 )
-from ._output import BAD_INPUT, FAILED, INTERRUPTED, PICTURES, say
+from ._output import INTERRUPTED, PICTURES, say
 from ._register_files import Files
 from ._register_report import Job
 
@@ -54,7 +51,7 @@ def _run(args: argparse.Namespace, folder: _folder.Folder | None) -> int:
     _runtime.start(float32=args.float32)
     plan = _plan(_inputs.options(args), source, items, jobs)
     files.check()
-    with _runtime.compiling_lightly(plan.is_brief), _other_core() as other_core:
+    with _runtime.compiling_lightly(plan.is_brief), _runtime.other_core() as other_core:
         if files.has_pictures:
             other_core.submit(importlib.import_module, "hamflow.plot")
         registrar = _registration.Registrar(plan)
@@ -70,23 +67,13 @@ def _run(args: argparse.Namespace, folder: _folder.Folder | None) -> int:
             was_interrupted = True
     for job in jobs:
         job.is_pending = False
-    status = INTERRUPTED if was_interrupted else _status(jobs)
+    status = INTERRUPTED if was_interrupted else _register_report.status_of(jobs)
     with _interrupts.deferred():
         try:
             _conclude(folder, files, registrar, status)
         finally:
             _register_report.print_results(registrar, jobs, as_json=args.json)
     return status
-
-
-@contextlib.contextmanager
-def _other_core() -> Iterator[concurrent.futures.Executor]:
-    """A thread for work that can be done ahead. After a signal, nothing waits for it."""
-    executor = concurrent.futures.ThreadPoolExecutor(1)
-    try:
-        yield executor
-    finally:
-        executor.shutdown(wait=not _interrupts.is_asked(), cancel_futures=True)
 
 
 def _conclude(
@@ -191,10 +178,3 @@ def _fit(
         found = registrar.assess(job.target, fitted, extra=grid, frames=files.has_frames)
         job.record(found.result)
         files.write(job, found)
-
-
-def _status(jobs: Sequence[Job]) -> int:
-    errors = [error for job in jobs if (error := job.error or job.write_error) is not None]
-    if any(not isinstance(error, SolveError | LinAlgError | WriteError) for error in errors):
-        return BAD_INPUT
-    return FAILED if errors else 0

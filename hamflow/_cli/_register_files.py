@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .._flows import GeodesicFlow
     from .._registration import Assessment, Registrar
 
-_TABLES = ["report.json", "distances.csv", "momenta.csv", "control_points.csv"]
+TABLES = ["report.json", "distances.csv", "momenta.csv", "control_points.csv"]
 _NEGLIGIBLE = 0.05  # seconds for the tables, below which they are written after every target
 _PATIENCE = 10  # otherwise, how many times as long the fits go on before they are written again
 
@@ -42,7 +42,7 @@ class Files:
         self._parts = {job: str(index) for index, job in enumerate(jobs)}
         self._tables_are_behind, self._tables_due = False, 0.0
         self._are_several = len(jobs) > 1
-        names = io.safe_file_names([*_TABLES, *(job.name for job in jobs)])[len(_TABLES) :]
+        names = io.safe_file_names([*TABLES, *(job.name for job in jobs)])[len(TABLES) :]
         self._names = dict(zip(jobs, names, strict=True))
         dim = source.points.shape[1]
         if plot is None and out is not None and not self._are_several and dim <= 3:
@@ -58,7 +58,7 @@ class Files:
             return
         out = self._out.path
         folders = [self._folder(out, job) for job in self._jobs]
-        planned = [out / name for name in _TABLES]
+        planned = [out / name for name in TABLES]
         planned += [file for folder in folders for file in result_files(folder, self._source)]
         refuse_inputs(*planned)
         if self._plot is not None and self._plot.resolve() in {file.resolve() for file in planned}:
@@ -106,28 +106,9 @@ class Files:
         self._tables_are_behind = False
         if self._out is not None:
             with self._out.step("tables") as staged:
-                self._write_tables(staged(self._out.path), registrar)
-
-    def _write_tables(self, out: Path, registrar: "Registrar") -> None:
-        def numbered(values: Float[np.ndarray, "m d"]) -> Float[np.ndarray, "n d"]:
-            """A row for each control point. Landmarks keep their numbers if some are missing."""
-            on_source = registrar.plan.control_points is None
-            return refill(values, present(self._source)) if on_source else values
-
-        control_points = numbered(np.asarray(registrar.flow.control_points))
-        count, dim = control_points.shape
-        axes = "xyz"[:dim] if dim <= 3 else [f"x{k + 1}_" for k in range(dim)]
-        header = ["specimen", *(f"{axis}{i + 1}" for i in range(count) for axis in axes)]
-        blank = [None] * (count * dim)
-        momenta = (
-            [job.name, *(blank if job.momenta is None else numbered(job.momenta).ravel())]
-            for job in self._jobs
-        )
-        _output.write_csv(out / "momenta.csv", header, momenta)
-        io.write(out / "control_points.csv", io.Shape(control_points))
-        rows = (list(job.row.values()) for job in self._jobs)
-        _output.write_csv(out / "distances.csv", COLUMNS, rows)
-        _output.write_json(out / "report.json", report(registrar.settings, self._jobs))
+                out = staged(self._out.path)
+                write_momenta(out, registrar, self._jobs)
+                _output.write_json(out / "report.json", report(registrar.settings, self._jobs))
 
     def _folder(self, out: Path, job: Job) -> Path:
         return out / self._names[job] if self._are_several else out
@@ -155,3 +136,26 @@ class Files:
         bent = None if lines is None else found.extra.reshape(lines.shape)
         draw_registration(result.source, result.target, result, figure, bent)
         _output.save_figure(figure, picture)
+
+
+def write_momenta(out: Path, registrar: "Registrar", jobs: Sequence[Job]) -> None:
+    """The tables of all targets: their momenta, where those sit, and their distances."""
+
+    def numbered(values: Float[np.ndarray, "m d"]) -> Float[np.ndarray, "n d"]:
+        """A row for each control point. Landmarks keep their numbers if some are missing."""
+        on_source = registrar.plan.control_points is None
+        return refill(values, present(registrar.plan.term.source)) if on_source else values
+
+    control_points = numbered(np.asarray(registrar.flow.control_points))
+    count, dim = control_points.shape
+    axes = "xyz"[:dim] if dim <= 3 else [f"x{k + 1}_" for k in range(dim)]
+    header = ["specimen", *(f"{axis}{i + 1}" for i in range(count) for axis in axes)]
+    blank = [None] * (count * dim)
+    momenta = (
+        [job.name, *(blank if job.momenta is None else numbered(job.momenta).ravel())]
+        for job in jobs
+    )
+    _output.write_csv(out / "momenta.csv", header, momenta)
+    io.write(out / "control_points.csv", io.Shape(control_points))
+    rows = (list(job.row.values()) for job in jobs)
+    _output.write_csv(out / "distances.csv", COLUMNS, rows)

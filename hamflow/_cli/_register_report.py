@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Float
+from numpy.linalg import LinAlgError
 
+from .._atomic import WriteError
+from .._errors import SolveError
 from .._spelling import option
 from . import _output
-from ._output import NUGGET_NOTE, say
+from ._output import BAD_INPUT, FAILED, NUGGET_NOTE, say
 from ._record import Facts
 
 if TYPE_CHECKING:
@@ -115,4 +118,16 @@ def print_results(registrar: "Registrar", jobs: Sequence[Job], *, as_json: bool)
     if as_json:
         _output.print_json(report(registrar.settings, jobs))
     else:
-        _output.print_table(_PRINTED, ([job.row[key] for key in _PRINTED] for job in jobs))
+        print_rows(jobs)
+
+
+def print_rows(jobs: Sequence[Job]) -> None:
+    _output.print_table(_PRINTED, ([job.row[key] for key in _PRINTED] for job in jobs))
+
+
+def status_of(jobs: Sequence[Job]) -> int:
+    """The command's exit status."""
+    errors = [error for job in jobs if (error := job.error or job.write_error) is not None]
+    if any(not isinstance(error, SolveError | LinAlgError | WriteError) for error in errors):
+        return BAD_INPUT
+    return FAILED if errors else 0

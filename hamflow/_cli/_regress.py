@@ -97,7 +97,17 @@ def _rows(trend: "Trend") -> list[tuple[object, ...]]:
 
 def _report(trend: "Trend", times: Sequence[float], predicted: Predictions) -> dict[str, object]:
     """What --json prints, and report.json holds."""
-    figures = "objective r2 energy loss constant_loss converged status folds min_jacobian".split()
+    figures = [
+        "objective",
+        "r2",
+        "energy",
+        "loss",
+        "constant_loss",
+        "converged",
+        "status",
+        "folds",
+        "min_jacobian",
+    ]
     return {name: getattr(trend, name) for name in figures} | {
         "settings": trend.settings,
         "results": [dict(zip(_COLUMNS, row, strict=True)) for row in _rows(trend)],

@@ -1,11 +1,13 @@
 """Set up JAX for the command. Whatever imports JAX must wait for `start`."""
 
 import atexit
+import concurrent.futures
 import contextlib
 import gc
 import os
 from collections.abc import Iterator
 
+from . import _interrupts
 from ._cache import use as _use_cache
 from ._output import say
 
@@ -49,3 +51,13 @@ def compiling_lightly(wanted: bool) -> Iterator[None]:
         yield
     finally:
         jax.config.update(option, before)
+
+
+@contextlib.contextmanager
+def other_core() -> Iterator[concurrent.futures.Executor]:
+    """A thread for work that can be done ahead. After a signal, nothing waits for it."""
+    executor = concurrent.futures.ThreadPoolExecutor(1)
+    try:
+        yield executor
+    finally:
+        executor.shutdown(wait=not _interrupts.is_asked(), cancel_futures=True)

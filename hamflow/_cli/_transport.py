@@ -61,7 +61,9 @@ def _read(args: argparse.Namespace) -> dict[str, io.Shape]:
     given = {"points": points, "momenta": momenta, "transported": moved}
     if args.carry is not None:
         given["carried"] = given["changed"] = _inputs.read_points(args.carry, args)
-        require_dimension(given["carried"], moved.points.shape[1], str(args.carry), str(args.points))
+        require_dimension(
+            given["carried"], moved.points.shape[1], str(args.carry), str(args.points)
+        )
     return given
 
 

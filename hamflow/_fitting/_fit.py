@@ -227,7 +227,9 @@ def _checked_nu(flow: AbstractFlow, nu: float | Sequence[float]) -> float | list
     return [_checks.not_negative("nu", each) for each in np.asarray(nu).tolist()]
 
 
-def choose_optimizer(optimizer: "str | optax.GradientTransformation", problem: FitProblem) -> Optimizer:
+def choose_optimizer(
+    optimizer: "str | optax.GradientTransformation", problem: FitProblem
+) -> Optimizer:
     """The optimiser that a name or one of optax's stands for, once it is known to suit."""
     if optimizer == "lbfgs":
         return _lbfgs.iterate

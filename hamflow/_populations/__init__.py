@@ -5,7 +5,7 @@ Beside the public names, the other parts may use:
 - `gather`, which prepares subjects; an `Estimation` of their atlas with its `State`, or one onto a
   finished atlas from `estimation_onto`; and `atlas_of`, for its result.
 - `read_covariates` and `read_times`, for what tables say of subjects; `bases_of`, which refuses a
-  test before any fit; and `as_column` and `are_groups`.
+  test before any fit; and `sizes_of`, `as_column` and `are_groups`.
 - `flow_along`, for a mode; and `Regressor`, for the steps of `regress`.
 
 Names are imported when first used, so that files are read and checked without JAX.
@@ -17,20 +17,21 @@ import importlib
 from typing import TYPE_CHECKING
 
 _OFFERED = {
-    '_atlas': ['Atlas', 'atlas_of', 'estimation_onto'],
-    '_cohort': ['gather'],
-    '_components': ['Components', 'flow_along'],
-    '_covariates': ['read_covariates'],
-    '_estimate': ['atlas'],
-    '_estimation': ['Estimation'],
-    '_permutations': ['PermutationTest', 'bases_of'],
-    '_regress': ['regress'],
-    '_regressor': ['Regressor'],
-    '_state': ['State'],
-    '_times': ['read_times'],
-    '_transport': ['TransportPath', 'transport'],
-    '_trend': ['Trend'],
-    '_values': ['are_groups', 'as_column'],
+    "_atlas": ["Atlas", "atlas_of", "estimation_onto"],
+    "_cohort": ["gather"],
+    "_components": ["Components", "flow_along"],
+    "_covariates": ["read_covariates"],
+    "_estimate": ["atlas"],
+    "_estimation": ["Estimation"],
+    "_permutations": ["PermutationTest", "bases_of"],
+    "_regress": ["regress"],
+    "_regressor": ["Regressor"],
+    "_sizes": ["sizes_of"],
+    "_state": ["State"],
+    "_times": ["read_times"],
+    "_transport": ["TransportPath", "transport"],
+    "_trend": ["Trend"],
+    "_values": ["are_groups", "as_column"],
 }
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from ._permutations import PermutationTest, bases_of
     from ._regress import regress
     from ._regressor import Regressor
+    from ._sizes import sizes_of
     from ._state import State
     from ._times import read_times
     from ._transport import TransportPath, transport

@@ -197,7 +197,9 @@ class Atlas:
     def _column(self, values: Values, table: str | os.PathLike[str] | None, name: str) -> ArrayLike:
         if isinstance(values, Mapping):
             if lacking := [subject for subject in self.names if subject not in values]:
-                raise ValueError(f"{name} lacks the subject {some(lacking)}. Give a value for each.")
+                raise ValueError(
+                    f"{name} lacks the subject {some(lacking)}. Give a value for each."
+                )
             return [values[subject] for subject in self.names]
         if not isinstance(values, str):
             if self.left_out and np.shape(values) != (len(self.names),):
@@ -225,15 +227,23 @@ def estimation_onto(
 ) -> Estimation:
     """That of new subjects' momenta alone. The options that are `given` may steer the search."""
     options = atlas.options
-    if fixed := [option(k) for k in given if k not in _OF_THE_SEARCH and given[k] != options.get(k)]:
-        raise ValueError(f"New subjects are fitted as the atlas's own were. Leave out {some(fixed)}.")
+    if fixed := [
+        option(k) for k in given if k not in _OF_THE_SEARCH and given[k] != options.get(k)
+    ]:
+        raise ValueError(
+            f"New subjects are fitted as the atlas's own were. Leave out {some(fixed)}."
+        )
     if "control_points" in options:
         options["control_points"] = Shape(options["control_points"])
     method = Options(**options | dict(given))
     return Estimation(gather(items, method, template=atlas.template, least=1, keep=True), rounds=0)
 
 
-def finished(estimation: Estimation, names: Sequence[str], callback: Callable[[int, int], object] | None = None) -> Atlas:
+def finished(
+    estimation: Estimation,
+    names: Sequence[str],
+    callback: Callable[[int, int], object] | None = None,
+) -> Atlas:
     """Run an estimation to its end or to an interrupt, and keep each subject's registration."""
     plan, results = estimation.cohort.plan, []
     with jax.enable_x64(not plan.options.float32):

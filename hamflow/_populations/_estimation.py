@@ -62,15 +62,12 @@ class Estimation:
         alignments = [still if t.alignment is None else t.alignment for t in self.targets]
         momenta = np.zeros((len(self.targets), *q.shape))
         records = [Record() for _ in self.targets]
-        self.restore(State(points, q, momenta, np.array(alignments), records))
+        self._adopt(State(points, q, momenta, np.array(alignments), records))
 
-    def restore(self, state: State) -> None:
-        """Go on from a state of the same estimation."""
-        self.state = state
-        self.registrar = self._at_template()
-        self._by_device = {self._seats[0]: self.registrar}
-        if self.cohort.plan.options.align != "none":
-            self.targets = list(map(framed, self.targets, state.alignments))
+    def resume(self, state: State) -> None:
+        """Go on from a state of the same estimation, which may have been allowed fewer rounds."""
+        has_more = state.status == "max_rounds" and state.moves < self.rounds
+        self._adopt(dataclasses.replace(state, status=None) if has_more else state)
 
     @property
     def kept(self) -> list[int]:
@@ -122,6 +119,13 @@ class Estimation:
         self.state.records[k].error = str(error)
         if len(self.kept) < min(2, len(self.targets)):
             raise SolveError(f"Too few subjects can be fitted. {self.targets[k].label}: {error}")
+
+    def _adopt(self, state: State) -> None:
+        self.state = state
+        self.registrar = self._at_template()
+        self._by_device = {self._seats[0]: self.registrar}
+        if self.cohort.plan.options.align != "none":
+            self.targets = list(map(framed, self.targets, state.alignments))
 
     def _at_template(self) -> Registrar:
         is_apart = self.cohort.plan.control_points is not None
@@ -183,16 +187,16 @@ class Estimation:
         state, kept = self.state, self._kept_in_order()
         after = dataclasses.replace(state, history=[*state.history, self.objective])
         if not self.rounds:
-            return self.restore(after if self._is_coarse else _ended(after, "converged"))
+            return self._adopt(after if self._is_coarse else _ended(after, "converged"))
         mean = state.momenta[kept].mean(axis=0)
         shot = self._shot(self.registrar, kept[0], mean)
         slip = self._slip(mean)
         gain = len(kept) * self.registrar.nu * (shot.energy + np.sum(slip * mean)) / 2
         settled = self.registrar.tol * self.objective + self._round_off()
         if not self._is_short and gain <= settled:
-            return self.restore(_ended(after, "converged"))
+            return self._adopt(_ended(after, "converged"))
         if not self._is_short and state.moves >= self.rounds:
-            return self.restore(_ended(after, "max_rounds"))
+            return self._adopt(_ended(after, "max_rounds"))
         if not self._is_coarse:
             after.moves, after.is_near = state.moves + 1, bool(gain <= _NEAR * settled)
         after.momenta, after.points = state.momenta - mean, np.asarray(shot.points, float)
@@ -202,7 +206,7 @@ class Estimation:
             after.control_points = np.asarray(shot.flow.shoot(save="end").q[-1], float)
         if not (state.history or self.cohort.is_mean):
             after.alignments = self._alignments_to(after.points)
-        self.restore(after)
+        self._adopt(after)
 
     def _slip(self, mean: Float[np.ndarray, "m d"]) -> Float[np.ndarray, "m d"]:
         """The rest of Newton's step for landmarks: by how much the mean momenta fall short."""

@@ -251,5 +251,7 @@ def _warn_of_faults(trend: Trend, constant: Minimum[TrendProblem] | None) -> Non
             f"{option('max_evaluations')}, or loosen {option('tol')}."
         )
     if not trend.min_jacobian > _CRUSHED:
-        fault = "folds" if trend.folds else f"crushes a volume to {trend.min_jacobian:.1e} of itself"
+        fault = (
+            "folds" if trend.folds else f"crushes a volume to {trend.min_jacobian:.1e} of itself"
+        )
         _checks.warn(f"The trend {fault}. Raise {option('nu')} or {option('width')}.")

@@ -5,6 +5,7 @@
 #   add_axes, dimension_of, add_lines    axes in 2-D or 3-D, and polylines on them
 #   grid_lines, grid_around              straight grids, for a flow to deform
 #   draw_registration                    `registration`, with a grid that is already deformed
+#   height_of_modes, size_of_page        the inches that `modes` and `population` need
 from ._axes import GRID as GRID
 from ._axes import MOVED as MOVED
 from ._axes import SOURCE as SOURCE
@@ -14,10 +15,14 @@ from ._axes import add_lines as add_lines
 from ._integrators import integrators
 from ._limits import depth, mean_field
 from ._model import model
+from ._modes import height_of_modes as height_of_modes
+from ._modes import modes
 from ._orbits import orbits
 from ._paths import animation, drift, path
 from ._paths import dimension_of as dimension_of
 from ._phase_portrait import phase_portrait
+from ._population import population, scores, scree
+from ._population import size_of_page as size_of_page
 from ._registration import convergence, registration
 from ._registration import draw_registration as draw_registration
 from ._section import section
@@ -26,6 +31,7 @@ from ._shapes import grid, shape
 from ._shapes import grid_around as grid_around
 from ._shapes import grid_lines as grid_lines
 from ._side_by_side import side_by_side, side_by_side_animation
+from ._trend import trend
 
 __all__ = [
     "animation",
@@ -36,16 +42,21 @@ __all__ = [
     "integrators",
     "mean_field",
     "model",
+    "modes",
     "orbits",
     "path",
     "phase_portrait",
+    "population",
     "registration",
     "robustness",
+    "scores",
+    "scree",
     "section",
     "sensitivity",
     "shape",
     "side_by_side",
     "side_by_side_animation",
+    "trend",
 ]
 
 
