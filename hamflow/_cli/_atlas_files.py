@@ -44,4 +44,5 @@ def draw(file: Path, study: Study) -> None:
 
     label, groups = next(iter(study.covariates.items()))
     figure = _output.new_figure(*plot.size_of_page(study.components, 3))
-    _output.save_figure(plot.population(study.components, groups, label=label, figure=figure), file)
+    plot.population(study.components, groups, label=label, figure=figure)
+    _output.save_figure(figure, file)

@@ -139,9 +139,8 @@ class Study:
             print_rows(jobs)
             print()
         rounds = f"{len(atlas.history)} round{'s' * (len(atlas.history) != 1)}"
-        print(
-            f"# {len(atlas.names)} subjects, objective {atlas.objective:.6g}, {atlas.status} after {rounds}"
-        )
+        outcome = f"objective {atlas.objective:.6g}, {atlas.status} after {rounds}"
+        print(f"# {len(atlas.names)} subjects, {outcome}")
         shares = self.components.explained[:_PRINTED_COMPONENTS]
         rows = [(f"PC{k + 1}", share, sum(shares[: k + 1])) for k, share in enumerate(shares)]
         _output.print_table(["component", "explained", "cumulative"], rows, digits=3)

@@ -205,7 +205,7 @@ class Atlas:
             if self.left_out and np.shape(values) != (len(self.names),):
                 raise ValueError(
                     f"{name} needs one value for each of the atlas's {len(self.names)} names, "
-                    f"which lack {some(list(self.left_out))}. Leave those out, or give a dictionary."
+                    f"which lack {some(list(self.left_out))}. Leave those out, or give a dict."
                 )
             return values
         if not self.results:
@@ -223,7 +223,7 @@ def _like(momenta: Float[np.ndarray, "m d"], flow: GeodesicFlow) -> jax.Array:
 
 
 def estimation_onto(
-    atlas: Atlas, items: Sequence[Item | Unreadable], given: Mapping[str, object]
+    atlas: Atlas, items: Sequence[Item | Unreadable], given: Mapping[str, Any]
 ) -> Estimation:
     """That of new subjects' momenta alone. The options that are `given` may steer the search."""
     options = atlas.options

@@ -100,8 +100,9 @@ def _contents(arrays: Mapping[str, np.ndarray]) -> Contents:
         suffix = ".csv" if parts[1] is None else ".vtk"
         shapes[entry["key"]] = Origin(suffix=suffix, **stated).shape(*parts)
     template = shapes[""] if "" in shapes else Objects(shapes, "template")
-    fields = {name: header[name] for name in _FACTS} | {name: arrays[name] for name in _ARRAYS}
-    contents = Contents(template, **fields | {"names": tuple(header["names"])})
+    fields = {name: header[name] for name in _FACTS}
+    fields.update({name: arrays[name] for name in _ARRAYS}, names=tuple(header["names"]))
+    contents = Contents(template, **fields)
     count, (points, dim) = len(contents.names), contents.control_points.shape
     shapes_found = contents.momenta.shape, contents.alignments.shape, template.points.shape[1]
     if shapes_found != ((count, points, dim), (count, dim + 1, dim + 1), dim):
