@@ -44,7 +44,7 @@ class Progress:
             ) from None
         require_same(before, self._folder)
         self._estimation.resume(state := _populations.State.from_arrays(arrays))
-        say(f"resuming after {len(state.history)} rounds")
+        say(f"resuming after {len(state.history)} round{'s' * (len(state.history) != 1)}")
 
     def save_if_due(self) -> None:
         if time.monotonic() >= self._due:

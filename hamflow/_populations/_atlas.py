@@ -278,7 +278,7 @@ def atlas_of(
     if status == "max_rounds":
         _checks.warn(
             f"The atlas has not converged: its template was still moving after {state.moves} "
-            f"rounds. Raise {option('rounds')}, or loosen {option('tol')}."
+            f"round{'s' * (state.moves > 1)}. Raise {option('rounds')}, or loosen {option('tol')}."
         )
     elif status == "interrupted":
         _checks.warn("The atlas was interrupted, and holds what was found so far.")

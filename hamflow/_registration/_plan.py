@@ -65,15 +65,19 @@ class Plan:
     """The targets, with their names and notes."""
     control_notes: Sequence[str]
     """As a target's notes, for control points that came from a file."""
+    weight_notes: Sequence[str]
+    """Likewise, for weights that were given."""
 
     def notes_on(self, targets: Sequence[Target]) -> list[str]:
-        """Each note of these targets and of the control points once, after all that it is about."""
+        """Each note of these targets and of the options once, after all that it is about."""
         about = collections.defaultdict(list)
         for target in targets:
             for note in target.notes:
                 about[note].append(target.label)
         for note in self.control_notes:
             about[note].append(option("control_points"))
+        for note in self.weight_notes:
+            about[note].append(option("weights"))
         return [f"{some(names)}: {note}" for note, names in about.items()]
 
     @property
@@ -111,8 +115,9 @@ def make_plan(term: DataTerm, targets: Sequence[Target], options: Options) -> Pl
     if options.float32:
         check_digits(term.points, width)
         check_range(width)
+    weight_notes: Sequence[str] = ()
     if isinstance(term, ObjectsTerm):
-        term = _with_weights(term, loss_sums.tol, options)
+        term, weight_notes = _with_weights(term, loss_sums.tol, options)
     return Plan(
         options=options,
         term=term,
@@ -128,6 +133,7 @@ def make_plan(term: DataTerm, targets: Sequence[Target], options: Options) -> Pl
         affords_second_order=_affords_second_order(term, control_points, options),
         prepared=targets,
         control_notes=control_notes,
+        weight_notes=weight_notes,
     )
 
 
@@ -152,18 +158,25 @@ def _with_widths(
     return dataclasses.replace(term, kernel_width=width, loss_widths=widths)
 
 
-def _with_weights(term: ObjectsTerm, tol: float | None, options: Options) -> ObjectsTerm:
+def _with_weights(
+    term: ObjectsTerm, tol: float | None, options: Options
+) -> tuple[ObjectsTerm, list[str]]:
+    """Also a note of each given weight that is far from the default, since weights have units."""
     units, given = Units.of(term), options.weights or {}
     reduced = units.reduced_term(term)
-    weights = {
-        key: given[key]
-        if key in given
-        else reduced.balancing_weight(key, tol, options.dtype) / term.unit_of(key, units.length)
+    chosen = {
+        key: reduced.balancing_weight(key, tol, options.dtype) / term.unit_of(key, units.length)
         for key in term.parts
     }
+    weights = chosen | dict(given)
     if not any(weights.values()):
         raise ValueError(f"All {option('weights')} are 0, so nothing is to match. Raise one.")
-    return dataclasses.replace(term, weights=weights)
+    notes = [
+        f"{key} has {weight:g}, where {chosen[key]:.3g} would have been chosen."
+        for key, weight in given.items()
+        if weight and not 0.5 < weight / chosen[key] < 2
+    ]
+    return dataclasses.replace(term, weights=weights), notes
 
 
 def _affords_second_order(term: DataTerm, control_points: Points | None, options: Options) -> bool:
