@@ -131,7 +131,7 @@ def _resized(item: Item, size: float) -> Item:
     return with_points(item, centre + (item.points - centre) * size / (_radius(item) or size or 1))
 
 
-def _mean(items: Sequence[Item]) -> Float[np.ndarray, "n d"]:
+def mean_points(items: Sequence[Item]) -> Float[np.ndarray, "n d"]:
     """Of each landmark, over the items that have it. It is NaN if none does."""
     points = np.stack([item.points for item in items])
     counts = np.sum(~np.isnan(points), axis=0)
@@ -147,7 +147,7 @@ def _procrustes(
     size = _radius(term.source)
     for _ in range(_PROCRUSTES_ROUNDS):
         before = term.source.points
-        mean: Item = with_points(term.source, _mean([targets[key].aligned for key in order]))
+        mean: Item = with_points(term.source, mean_points([targets[key].aligned for key in order]))
         if align == "similarity":
             mean = _resized(mean, size)
         term = dataclasses.replace(term, source=mean)
@@ -162,6 +162,6 @@ def _completed(term: DataTerm, targets: Sequence[Target]) -> DataTerm:
     points, aligned = term.source.points.copy(), [target.aligned for target in targets]
     for key, rows in rows_of(term.source).items():
         if term.matches(key) and np.isnan(points[rows]).any():
-            mean = _mean([parts_of(aligned[i])[key] for i in fixed_order(aligned)])
+            mean = mean_points([parts_of(aligned[i])[key] for i in fixed_order(aligned)])
             points[rows] = np.where(np.isnan(points[rows]), mean, points[rows])
     return dataclasses.replace(term, source=with_points(term.source, points))

@@ -49,7 +49,7 @@ def regress(
         callback: Called after each evaluation with their number, and the least objective of the
             search that is under way.
         **options: Those of `register`, for the method and for reading files. `steps` serve only
-            the search: the result is always a true geodesic.
+            the search: the result is always a true geodesic. `tol` is 1e-4 for landmarks.
 
     Raises:
         ValueError: If an option or any subject is bad, or the times are all equal.

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +11,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from .. import _checks
-from .._fitting import Minimum, Objective, choose_optimizer, minimise
+from .._fitting import Minimum, Objective, Status, choose_optimizer, minimise
 from .._flows import GeodesicFlow, has_control_points, survey
 from .._registration import (
     STAGE_EVALUATIONS,
@@ -20,10 +21,11 @@ from .._registration import (
     Stage,
     choose_term,
     parts_of,
+    present,
 )
 from .._shapes import Image
 from .._spelling import option
-from ._cohort import gather
+from ._cohort import gather, mean_points
 from ._times import Clock, Times, checked_times
 from ._trend import PerSubject, Subject, Trend, advanced, shaped_like
 from ._trend_problem import TrendProblem, Unknowns, stack
@@ -31,6 +33,17 @@ from ._trend_problem import TrendProblem, Unknowns, stack
 Callback = Callable[[int, float], object]
 
 _CRUSHED = 1e-3  # of the volume
+_ROUNDING = 16  # units in the last place, within which landmarks do not differ
+_TOL = 1e-4  # J is mostly the subjects' scatter, so its later digits say nothing of the trend
+
+
+class _Constant(NamedTuple):
+    """The best shape that does not change, in the search's units."""
+
+    points: Float[np.ndarray, "n d"]
+    loss: float
+    has_loss: bool  # of more than round-off
+    status: Status
 
 
 class Regressor:
@@ -56,7 +69,8 @@ class Regressor:
         self._base_time = float(np.mean(clock))
         if template is None and (middle := _middle(subjects, clock, options)) is not None:
             template, self._base_time = subjects[middle], float(clock[middle])
-        cohort = gather(subjects, options, template=template, what="A regression")
+        keep = template is not None
+        cohort = gather(subjects, options, template=template, keep=keep, what="A regression")
         for error in cohort.left_out.values():
             raise error
         self.plan, self._registrar = cohort.plan, Registrar(cohort.plan)
@@ -96,13 +110,31 @@ class Regressor:
                 break
         problem = self._problem(last, self.nu / self._registrar.units.nu, unknowns)
         best = search(problem, options.budget - len(search.history), options.restarts)
-        history, constant = np.array(search.history), None
-        if not search.is_interrupted:
-            still = dataclasses.replace(best.problem, pace=jnp.zeros_like(problem.pace))
-            constant = search(still, options.budget)
-        trend = self._assessed(best, None if search.is_interrupted else constant, history)
+        history = np.array(search.history)
+        constant = self._mean() if self.plan.term.is_matched else self._still(best.problem, search)
+        trend = self._assessed(best, constant, history)
         _warn_of_faults(trend, constant)
         return trend
+
+    def _mean(self) -> _Constant:
+        """The best constant shape where points correspond."""
+        registrar, plan = self._registrar, self.plan
+        mean = mean_points(plan.targets)[present(plan.term.source)] / registrar.units.length
+        # A template may have landmarks that no subject has, and that no loss sees.
+        mean = np.where(np.isnan(mean), registrar.reduced_flow.points, mean)
+        points = jnp.asarray(mean, plan.options.dtype)
+        each = [registrar.loss(target, registrar.stages[-1]) for target in plan.prepared]
+        loss = sum(float(one(points)) for one in each)
+        rounding = len(each) * points.size * (_ROUNDING * np.spacing(np.abs(points).max())) ** 2
+        return _Constant(mean, loss, loss > rounding, "converged")
+
+    def _still(self, trend: TrendProblem, search: "_Searches") -> _Constant:
+        """The best constant shape otherwise, which is searched for from the trend's base."""
+        still = dataclasses.replace(trend, pace=jnp.zeros_like(trend.pace))
+        best = search(still, self.plan.options.budget)
+        found, status = best.evaluation, "interrupted" if search.is_interrupted else best.status
+        has_loss = bool(found.loss > found.noise)
+        return _Constant(np.asarray(found.end[0], float), float(found.loss), has_loss, status)
 
     def _problem(self, stage: Stage, nu: float, unknowns: Unknowns) -> TrendProblem:
         """In the search's units. The flow to the base has the price that a registration would."""
@@ -121,33 +153,29 @@ class Regressor:
     def _assessed(
         self,
         best: Minimum[TrendProblem],
-        constant: Minimum[TrendProblem] | None,
+        constant: _Constant,
         history: Float[np.ndarray, " evaluations"],
     ) -> Trend:
-        """The result in the data's own units. There is no `constant` after an interrupt."""
+        """The result in the data's own units."""
         plan, units, found = self.plan, self._registrar.units, best.evaluation
-        flow, fitted = self._from_earliest(best.problem.unknowns), self._shapes_of(best)
-        end = np.asarray(found.end)[np.argmax(self.times)] * units.length
+        ends = np.asarray(found.end, float)
+        flow, fitted = self._from_earliest(best.problem.unknowns), self._shapes_at(list(ends))
+        end = (ends[np.argmax(self.times)] * units.length).astype(plan.options.dtype)
         energy, loss = float(found.energy) * units.length**2, float(found.loss) * units.loss
-        constant_loss, constant_residuals, r2 = math.nan, np.full(len(fitted), np.nan), math.nan
-        if constant is not None:
-            constant_loss = float(constant.evaluation.loss) * units.loss
-            constant_residuals = self._residuals(self._shapes_of(constant))
-            if constant.evaluation.loss > constant.evaluation.noise:
-                r2 = 1 - loss / constant_loss
+        constant_loss = math.nan if constant.status == "interrupted" else constant.loss * units.loss
         return Trend(
-            r2=r2,
+            r2=1 - loss / constant_loss if constant.has_loss else math.nan,
             objective=self.nu * energy / 2 + loss,
             energy=energy,
             loss=loss,
             constant_loss=constant_loss,
             min_jacobian=survey(flow, end, end[:0], frames=False).least_jacobian,
-            status="interrupted" if constant is None else best.status,
+            status="interrupted" if constant.status == "interrupted" else best.status,
             times=self.times,
             shapes=list(map(_as_subject, plan.targets)),
             fitted=fitted,
             residuals=self._residuals(fitted),
-            constant_residuals=constant_residuals,
+            constant_residuals=self._residuals(self._shapes_at([constant.points] * len(fitted))),
             flow=flow,
             history=history * units.loss,
             notes=tuple(plan.notes_on(plan.prepared)),
@@ -175,12 +203,11 @@ class Regressor:
             base = rest.points + offset
         return advanced(flow_of(base, unknowns.momenta * length), -self._base_time)
 
-    def _shapes_of(self, found: Minimum[TrendProblem]) -> list[Subject]:
-        """The shape at each subject's time, under that subject's name."""
-        source = _as_subject(self.plan.term.source)
-        ends = np.asarray(found.evaluation.end, float) * self._registrar.units.length
+    def _shapes_at(self, ends: Sequence[Float[np.ndarray, "n d"]]) -> list[Subject]:
+        """A shape under each subject's name, from points in the search's units."""
+        source, length = _as_subject(self.plan.term.source), self._registrar.units.length
         return [
-            shaped_like(source, end, target.name)
+            shaped_like(source, end * length, target.name)
             for end, target in zip(ends, self.plan.targets, strict=True)
         ]
 
@@ -205,7 +232,7 @@ class _Searches:
             problem,
             objective,
             choose_optimizer("lbfgs" if options.optimizer is None else options.optimizer, problem),
-            tol=self._registrar.tol,
+            tol=options.tol or max(self._registrar.tol, _TOL),
             budget=1 if self.is_interrupted else budget,
             restarts=0 if self.is_interrupted else restarts,
             rng=np.random.default_rng(options.seed),
@@ -240,12 +267,12 @@ def _as_subject(item: Item) -> Subject:
     return item
 
 
-def _warn_of_faults(trend: Trend, constant: Minimum[TrendProblem] | None) -> None:
+def _warn_of_faults(trend: Trend, constant: _Constant) -> None:
     if not trend.converged:
         _checks.warn(trend.message)
     elif math.isnan(trend.r2):
         _checks.warn("The shapes do not differ, so there is nothing to explain, and R² is NaN.")
-    elif constant is not None and constant.status != "converged":
+    elif constant.status != "converged":
         _checks.warn(
             "The fit of a constant shape has not converged, so R² may be too high. Raise "
             f"{option('max_evaluations')}, or loosen {option('tol')}."

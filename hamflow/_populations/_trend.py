@@ -27,12 +27,12 @@ class Trend:
     Whatever is given for each subject is in the order of the input.
 
     Attributes:
-        r2: R² = 1 − `loss`/`constant_loss`. It is NaN if the shapes do not differ, or after an
-            interrupt.
+        r2: R² = 1 − `loss`/`constant_loss`. It is NaN if the shapes do not differ, or if the search
+            for a constant shape was interrupted.
         objective: ν·energy/2 + loss.
         energy: E, the squared length of the geodesic from the earliest time to the latest.
         loss: The sum over the subjects.
-        constant_loss: The same for the best shape that does not change.
+        constant_loss: The same for the best shape that does not change: for landmarks, their mean.
         min_jacobian: The least det Dφ from the earliest time to the latest, at the shape's points
             and about a thousand around them.
         status: As in `FitResult`.

@@ -84,6 +84,9 @@ class TrendProblem(FitProblem):
         """The losses bend J along the offset once for each subject, and along the momenta by t²."""
         kernel_metric = Fittable(self.start).metric(jnp.ones_like(self.nu))
         curvatures = np.array([len(self.times), np.sum(np.square(self.times))], self.nu.dtype)
+        if self.is_least_squares and self.nu < 2 * curvatures[1]:
+            # The Hessian of landmarks is about ν K + 2 Σt² K², and its second term then leads.
+            kernel_metric = Partial(_twice, kernel_metric)
         of_offset = kernel_metric if self.by_flow else Partial(jnp.asarray)
         return Partial(_by_block, of_offset, kernel_metric, curvatures)
 
@@ -157,6 +160,10 @@ class TrendProblem(FitProblem):
 def stack(each: Sequence[losses.AbstractLoss]) -> losses.AbstractLoss:
     """Losses of one structure as one, whose arrays have a first axis for the subjects."""
     return jax.tree.map(lambda *arrays: jnp.asarray(np.stack(arrays)), *each)
+
+
+def _twice(metric: Metric, gradient: Vectors) -> Vectors:
+    return metric(metric(gradient))
 
 
 def _by_block(
