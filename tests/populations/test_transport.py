@@ -61,7 +61,10 @@ def test_a_matrix_valued_kernel_with_a_nugget_follows_the_christoffel_symbols():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "kernel",
-    [hf.kernels.Matern(0.9, smoothness=1.5) + hf.kernels.Cauchy(2.0), hf.kernels.Activation("tanh")],
+    [
+        hf.kernels.Matern(0.9, smoothness=1.5) + hf.kernels.Cauchy(2.0),
+        hf.kernels.Activation("tanh"),
+    ],
     ids=["radial", "features"],
 )
 def test_other_kernels_keep_the_invariants(kernel):
