@@ -96,9 +96,13 @@ def report(settings: Mapping[str, object], jobs: Sequence[Job]) -> dict[str, obj
     return {"settings": settings, "results": [job.row for job in jobs]}
 
 
-def announce(registrar: "Registrar", control_points: Path | None) -> None:
-    """Say what will be done, as the options that would do it again."""
+def announce(
+    registrar: "Registrar", control_points: Path | None, *, nu: float | None = None
+) -> None:
+    """Say what will be done, as the options that would do it again. `nu` replaces its own."""
     plan, options = registrar.plan, registrar.options
+    if nu is not None:
+        options["nu"] = nu
     if control_points is not None:
         options["control_points"] = str(control_points)
     if options.get("coarse_stages") == []:

@@ -11,9 +11,10 @@ import numpy as np
 from .. import _populations, io
 from .._registration import Item, all_read, parts_of, present, read_each, read_source
 from .._shapes import suffix_of
-from .._spelling import option
 from . import _bars, _folder, _inputs, _interrupts, _output, _runtime
 from ._output import PICTURES, say
+from ._register_report import announce
+from ._result_files import write_frames
 
 if TYPE_CHECKING:
     from .._populations import Regressor, Trend
@@ -32,8 +33,9 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError("With --table, name its column of times by --time, and leave out --times.")
     with _folder.claimed(args.out, "regress", _LOOKALIKES) as folder:
         regressor = _planned(args)
-        _announce(regressor, args)
-        with _interrupts.keeping_the_best() as allow_stop:
+        announce(regressor.registrar, args.control_points, nu=regressor.nu)
+        lightly = _runtime.compiling_lightly(regressor.plan.is_brief)
+        with lightly, _interrupts.keeping_the_best() as allow_stop:
             with _bars.for_fit("regressing", allow_stop) as show:
                 trend = regressor.fit(show)
             _conclude(args, folder, trend)
@@ -52,17 +54,6 @@ def _planned(args: argparse.Namespace) -> "Regressor":
         template, _ = read_source(args.template, read, None, "points", objects=args.objects)
     _runtime.start(float32=args.float32)
     return _populations.Regressor(subjects, times, _inputs.options(args), template)
-
-
-def _announce(regressor: "Regressor", args: argparse.Namespace) -> None:
-    """Say what will be done, as the options that would do it again."""
-    options = regressor.options
-    if args.control_points is not None:
-        options["control_points"] = str(args.control_points)
-    typed = (option(name, "none" if value == [] else value) for name, value in options.items())
-    say(f"using {' '.join(typed)}, with {regressor.settings['control_points']} control points")
-    for note in regressor.plan.notes_on(regressor.plan.prepared):
-        say(f"note: {note}")
 
 
 def _conclude(args: argparse.Namespace, folder: _folder.Folder | None, trend: "Trend") -> None:
@@ -152,12 +143,9 @@ def _write_series(folder: Path, trend: "Trend", further: Sequence[float]) -> Non
     """Through all times that were observed or asked for. Each object has a series of its own."""
     known = [*trend.times, *further]
     times = np.linspace(min(known), max(known), _FRAMES)
-    frames = [parts_of(item) for item in trend(times)]
-    for (key, shape), name in zip(frames[0].items(), io.safe_file_names(frames[0]), strict=True):
-        kept = present(shape)
-        shown = shape if kept.all() else io.Shape(shape.points[kept])
-        points = [frame[key].points[kept] for frame in frames]
-        io.write_series(folder / name if key else folder, shown, points, times)
+    shapes = trend(times)
+    frames = np.stack([shape.points[present(shape)] for shape in shapes])
+    write_frames(folder, shapes[0], frames, times)
 
 
 def _draw(file: Path, trend: "Trend") -> None:

@@ -54,6 +54,7 @@ class Regressor:
     Attributes:
         times: Each subject's.
         plan: Its source is the shape to start from.
+        registrar: That of the plan, which gives the losses, their stages and the units.
         nu: ν, as given or as chosen.
     """
 
@@ -73,11 +74,11 @@ class Regressor:
         cohort = gather(subjects, options, template=template, keep=keep, what="A regression")
         for error in cohort.left_out.values():
             raise error
-        self.plan, self._registrar = cohort.plan, Registrar(cohort.plan)
+        self.plan, self.registrar = cohort.plan, Registrar(cohort.plan)
         self._since_base = clock - self._base_time
         # The losses pull on the momenta this many times as hard as one registration's would.
         self._leverage = float(np.sum((clock - np.mean(clock)) ** 2))
-        self.nu = self._registrar.nu * self._leverage if options.nu is None else options.nu
+        self.nu = self.registrar.nu * self._leverage if options.nu is None else options.nu
         has_cells = any(part.cells is not None for part in parts_of(self.plan.term.source).values())
         self._by_flow = has_cells or not self.plan.term.is_matched
 
@@ -85,22 +86,17 @@ class Regressor:
     def settings(self) -> dict[str, object]:
         """What is used, for a report."""
         clock = Clock.of(self.times)
-        shared = {key: value for key, value in self._registrar.settings.items() if key != "source"}
+        shared = {key: value for key, value in self.registrar.settings.items() if key != "source"}
         return shared | {"nu": self.nu, "first_time": clock.first, "time_span": clock.span}
-
-    @property
-    def options(self) -> dict[str, object]:
-        """The options that were given and those that were chosen, which together repeat the run."""
-        return self._registrar.options | {"nu": self.nu}
 
     def fit(self, callback: Callback | None = None) -> Trend:
         """Fit the trend and then a constant shape, and warn if it is unconverged or folds.
 
         `callback` is as in `fit`, and counts the evaluations of all searches.
         """
-        search = _Searches(self._registrar, callback)
-        *coarse, last = self._registrar.stages
-        options, rest = self.plan.options, self._registrar.reduced_flow
+        search = _Searches(self.registrar, callback)
+        *coarse, last = self.registrar.stages
+        options, rest = self.plan.options, self.registrar.reduced_flow
         offset = jnp.zeros_like(rest.momenta if self._by_flow else rest.points)
         unknowns = Unknowns(offset, rest.momenta)
         for stage in coarse:
@@ -108,7 +104,7 @@ class Regressor:
             unknowns = search(problem, STAGE_EVALUATIONS).problem.unknowns
             if search.is_interrupted:
                 break
-        problem = self._problem(last, self.nu / self._registrar.units.nu, unknowns)
+        problem = self._problem(last, self.nu / self.registrar.units.nu, unknowns)
         best = search(problem, options.budget - len(search.history), options.restarts)
         history = np.array(search.history)
         constant = self._mean() if self.plan.term.is_matched else self._still(best.problem, search)
@@ -118,7 +114,7 @@ class Regressor:
 
     def _mean(self) -> _Constant:
         """The best constant shape where points correspond."""
-        registrar, plan = self._registrar, self.plan
+        registrar, plan = self.registrar, self.plan
         mean = mean_points(plan.targets)[present(plan.term.source)] / registrar.units.length
         # A template may have landmarks that no subject has, and that no loss sees.
         mean = np.where(np.isnan(mean), registrar.reduced_flow.points, mean)
@@ -138,7 +134,7 @@ class Regressor:
 
     def _problem(self, stage: Stage, nu: float, unknowns: Unknowns) -> TrendProblem:
         """In the search's units. The flow to the base has the price that a registration would."""
-        registrar, dtype = self._registrar, self.plan.options.dtype
+        registrar, dtype = self.registrar, self.plan.options.dtype
         return TrendProblem(
             start=registrar.reduced_flow,
             unknowns=unknowns,
@@ -157,7 +153,7 @@ class Regressor:
         history: Float[np.ndarray, " evaluations"],
     ) -> Trend:
         """The result in the data's own units."""
-        plan, units, found = self.plan, self._registrar.units, best.evaluation
+        plan, units, found = self.plan, self.registrar.units, best.evaluation
         ends = np.asarray(found.end, float)
         flow, fitted = self._from_earliest(best.problem.unknowns), self._shapes_at(list(ends))
         end = (ends[np.argmax(self.times)] * units.length).astype(plan.options.dtype)
@@ -185,7 +181,7 @@ class Regressor:
 
     def _from_earliest(self, unknowns: Unknowns) -> GeodesicFlow:
         """The true geodesic, in the data's own units."""
-        rest, length = self._registrar.flow, self._registrar.units.length
+        rest, length = self.registrar.flow, self.registrar.units.length
 
         def flow_of(points: ArrayLike, momenta: ArrayLike) -> GeodesicFlow:
             return GeodesicFlow(
@@ -205,7 +201,7 @@ class Regressor:
 
     def _shapes_at(self, ends: Sequence[Float[np.ndarray, "n d"]]) -> list[Subject]:
         """A shape under each subject's name, from points in the search's units."""
-        source, length = _as_subject(self.plan.term.source), self._registrar.units.length
+        source, length = _as_subject(self.plan.term.source), self.registrar.units.length
         return [
             shaped_like(source, end * length, target.name)
             for end, target in zip(ends, self.plan.targets, strict=True)
