@@ -64,7 +64,8 @@ def _conclude(args: argparse.Namespace, folder: _folder.Folder | None, trend: "T
         if args.json:
             return _output.print_json(report)
         print(f"# R2 = {trend.r2:.4f}, objective = {trend.objective:.6g}, {trend.status}")
-        _output.print_table(_COLUMNS, _rows(trend), digits=10 if trend.times.max() >= 1e6 else 6)
+        rows = ([name, f"{time:.15g}", *rest] for name, time, *rest in _rows(trend))
+        _output.print_table(_COLUMNS, rows)
         for time, shape in {} if is_saved else predicted.items():
             print(f"# the points at t = {time:.15g}")
             _output.print_points(shape.points)
