@@ -25,6 +25,7 @@ from .._registration import (
 )
 from .._shapes import Image
 from .._spelling import option
+from .._types import Points, Vectors
 from ._cohort import gather, mean_points
 from ._times import Clock, Times, checked_times
 from ._trend import PerSubject, Subject, Trend, advanced, shaped_like
@@ -183,7 +184,7 @@ class Regressor:
         """The true geodesic, in the data's own units."""
         rest, length = self.registrar.flow, self.registrar.units.length
 
-        def flow_of(points: ArrayLike, momenta: ArrayLike) -> GeodesicFlow:
+        def flow_of(points: Points, momenta: Vectors) -> GeodesicFlow:
             return GeodesicFlow(
                 rest.H,
                 points,

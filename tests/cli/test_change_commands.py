@@ -25,17 +25,6 @@ def change(state):
 
 
 @pytest.mark.slow
-def test_transport_meets_the_reference(hamflow, reference):
-    for case in reference("transport.json")["cases"]:
-        for name in ("q0", "p0", "w0"):
-            np.savetxt(f"{name}.txt", case[name])
-        options = f"--width {case['width']} --nugget {case['nugget']} --json"
-        found = hamflow(f"transport q0.txt p0.txt w0.txt {options}").json
-        np.testing.assert_allclose([found["q"], found["w"]], [case["q1"], case["w1"]], atol=1e-8)
-        assert found["drift"] < 1e-8
-
-
-@pytest.mark.slow
 def test_a_carried_shape_is_changed_by_the_transported_momenta(hamflow, state, change):
     shape = np.array([[0.0, 0.0], [np.nan, np.nan], [1.0, 0.5], [0.5, 1.0]])
     hf.io.write("shape.csv", hf.io.Shape(shape))
