@@ -5,6 +5,7 @@ import scipy.spatial
 
 from .._flows import radius
 from .._spelling import option
+from ._cuts import sign_of_cut
 from ._plan import Plan
 from ._result import Registration
 from ._specimens import Item
@@ -12,6 +13,7 @@ from ._terms import DataTerm
 
 _POOR = 0.1  # radii of residual
 _CRUSHED = 1e-3  # of the volume
+_PINCHED = 0.2  # of the volume, and of what most of the source keeps
 
 
 def on_control_points(plan: Plan) -> str | None:
@@ -41,9 +43,15 @@ def on_exact_flow(plan: Plan) -> str | None:
 def on_result(result: Registration, term: DataTerm, aligned: Item) -> str | None:
     """A warning if a fit to the `aligned` target is bad, even though it may have converged."""
     stiffer = f"{option('nu')} or {option('width')}"
+    cut = _on_cut(result, term, aligned)
     if result.folds:
-        return f"the map folds. Take more {option('steps')}, or raise {stiffer}."
-    if result.min_jacobian < _CRUSHED:
+        return f"the map folds. Take more {option('steps')}, or raise {stiffer}. {cut}".rstrip()
+    if cut:
+        fault = (
+            f"the map crushes a volume to {result.min_jacobian:.2g} of itself. {cut} "
+            f"If it is whole, raise {stiffer}."
+        )
+    elif result.min_jacobian < _CRUSHED:
         fault = f"the map crushes a volume to {result.min_jacobian:.1e} of itself. Raise {stiffer}."
     elif _is_poor(result, term, aligned):
         fault = (
@@ -53,6 +61,19 @@ def on_result(result: Registration, term: DataTerm, aligned: Item) -> str | None
     else:
         return None
     return f"{fault} {term.hint()}".rstrip()
+
+
+def _on_cut(result: Registration, term: DataTerm, aligned: Item) -> str:
+    """Sentences on a cut, if the map pinches a part of the source and the target looks cut.
+
+    A target that is merely smaller shrinks all of the source alike.
+    """
+    usual = 1.0 if result._jacobians is None else float(np.quantile(result._jacobians, 0.75))
+    if result.settings["partial"] or result.min_jacobian >= _PINCHED * min(usual, 1.0):
+        return ""
+    if (sign := sign_of_cut(term, aligned)) is None:
+        return ""
+    return f"{sign}. If it is cut or broken, give {option('partial', True)}."
 
 
 def _is_poor(result: Registration, term: DataTerm, aligned: Item) -> bool:

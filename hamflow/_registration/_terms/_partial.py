@@ -1,4 +1,4 @@
-"""Targets that are cut or broken: how to match them, and how to tell them."""
+"""Targets that are cut or broken: only what they have is matched."""
 
 import dataclasses
 import functools
@@ -93,7 +93,7 @@ class PartialTerm(DataTerm):
         return f"{swap} {self.whole.hint()}".rstrip()
 
     def work(self, targets: Sequence[Item], dtype: str) -> Work:
-        """The densities, of which there are three, cost about as much as one column more."""
+        """The densities together cost about as much as one more sum, of a single column."""
         work = self.whole.work(targets, dtype)
         assert work is not None
         return work._replace(sums=[*work.sums, work.sums[0]._replace(columns=1)])
