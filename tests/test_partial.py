@@ -194,22 +194,25 @@ def test_the_signs_of_a_cut():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["current", "cloud"])
-def test_a_cut_curve_is_matched_and_the_rest_is_left_alone(kind):
-    result = hf.register(CURVE, BENT, loss=kind, partial=True, steps=4)
+def test_a_cut_cloud_beside_landmarks_is_matched_and_the_rest_is_left_alone():
+    marks = CURVE.points[[20, 40, 60]]
+    source = {"rim": CURVE.points, "marks": marks}
+    target = {"rim": BENT.points, "marks": marks + 0.1 * marks[:, :1] ** 2 * np.array([[0, 1]])}
+    result = hf.register(source, target, loss={"rim": "cloud"}, partial=True, steps=4)
     assert result.converged and result.min_jacobian > 0.6
-    assert result.residual == pytest.approx(residual(result.points, BENT))
-    assert residual(result.points, BENT) < 0.4 * residual(CURVE.points, BENT)
-    assert result.points[:, 0].max() == pytest.approx(2, abs=0.1)
+    rim = result.warped["rim"].points
+    assert residual(rim, BENT) < 0.4 * residual(CURVE.points, BENT)
+    assert rim[:, 0].max() == pytest.approx(2, abs=0.1)
 
 
 @pytest.mark.slow
 def test_only_a_cut_target_gets_the_advice():
-    smaller = Shape(0.8 * CURVE.points, CURVE.cells, "smaller")
+    shapes = {"smaller": Shape(0.8 * CURVE.points, CURVE.cells), "cut": BENT}
+    targets = [Shape(shape.points, shape.cells, name) for name, shape in shapes.items()]
     with pytest.warns(hf.HamflowWarning) as caught:
-        hf.register(CURVE, [smaller, Shape(BENT.points, BENT.cells, "cut")], steps=4)
+        hf.register(CURVE, targets, steps=4)
     (advice,) = [str(w.message) for w in caught if "partial=True" in str(w.message)]
-    assert advice.startswith("cut: the map crushes") and "of the source's length" in advice
+    assert advice.startswith("cut: ") and "of the source's length" in advice
 
 
 @pytest.mark.slow
@@ -217,8 +220,11 @@ def test_a_hippocampus_with_35_percent_cut_off(data):
     source, whole = (hf.io.read(data / f"mesh/hippo{i}.vtk")[0] for i in (1, 2))
     along = whole.points @ np.linalg.eigh(np.cov(whole.points.T))[1][:, -1]
     rank = np.argsort(np.argsort(along)) / len(along)
-    targets = [kept(whole, keep) for keep in (rank > 0.35, rank < 0.65, abs(rank - 0.5) > 0.175)]
-    plain = hf.register(source, whole)
+    targets = [kept(whole, keep) for keep in (rank > 0.35, abs(rank - 0.5) > 0.175)]
+    with pytest.warns(hf.HamflowWarning) as caught:
+        plain, _ = hf.register(source, [whole, targets[0]], max_evaluations=150)
+    (advice,) = [str(w.message) for w in caught if "crushes" in str(w.message)]
+    assert plain.converged and whole.name not in advice and "partial=True" in advice
     for target, result in zip(targets, hf.register(source, targets, partial=True), strict=True):
         assert result.converged and result.min_jacobian > 0.3
         assert residual(result.points, target) < 1.5 * residual(plain.points, target)

@@ -45,35 +45,34 @@ def on_result(result: Registration, term: DataTerm, aligned: Item) -> str | None
     stiffer = f"{option('nu')} or {option('width')}"
     cut = _on_cut(result, term, aligned)
     if result.folds:
-        return f"the map folds. Take more {option('steps')}, or raise {stiffer}. {cut}".rstrip()
-    if cut:
-        fault = (
-            f"the map crushes a volume to {result.min_jacobian:.2g} of itself. {cut} "
-            f"If it is whole, raise {stiffer}."
-        )
-    elif result.min_jacobian < _CRUSHED:
-        fault = f"the map crushes a volume to {result.min_jacobian:.1e} of itself. Raise {stiffer}."
+        fault, remedy = "the map folds", f"Take more {option('steps')}, or raise {stiffer}."
+    elif result.min_jacobian < _CRUSHED or (cut and _is_pinched(result)):
+        fault = f"the map crushes a volume to {result.min_jacobian:.1e} of itself"
+        remedy = f"Raise {stiffer}. {term.hint()}"
     elif _is_poor(result, term, aligned):
-        fault = (
-            f"the match is poor. Look at {option('hf.plot.registration')}, and try a lower "
-            f"{option('nu')}, another {option('width')}, or {option('align')}."
+        fault = "the match is poor"
+        remedy = (
+            f"Look at {option('hf.plot.registration')}, and try a lower {option('nu')}, "
+            f"another {option('width')}, or {option('align')}. {term.hint()}"
         )
     else:
         return None
-    return f"{fault} {term.hint()}".rstrip()
+    if cut:
+        remedy = f"{cut} If not, {remedy[0].lower()}{remedy[1:]}"
+    return f"{fault}. {remedy}".rstrip()
 
 
 def _on_cut(result: Registration, term: DataTerm, aligned: Item) -> str:
-    """Sentences on a cut, if the map pinches a part of the source and the target looks cut.
+    """A sentence on a target that looks cut, but was matched as if whole. Otherwise nothing."""
+    if result.settings["partial"] or (sign := sign_of_cut(term, aligned)) is None:
+        return ""
+    return f"{sign}: if it is cut or broken, give {option('partial', True)}."
 
-    A target that is merely smaller shrinks all of the source alike.
-    """
+
+def _is_pinched(result: Registration) -> bool:
+    """Whether one region shrinks far more than the rest, unlike for a target that is just small."""
     usual = 1.0 if result._jacobians is None else float(np.quantile(result._jacobians, 0.75))
-    if result.settings["partial"] or result.min_jacobian >= _PINCHED * min(usual, 1.0):
-        return ""
-    if (sign := sign_of_cut(term, aligned)) is None:
-        return ""
-    return f"{sign}. If it is cut or broken, give {option('partial', True)}."
+    return result.min_jacobian < _PINCHED * min(usual, 1.0)
 
 
 def _is_poor(result: Registration, term: DataTerm, aligned: Item) -> bool:
