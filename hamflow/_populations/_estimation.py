@@ -106,8 +106,12 @@ class Estimation:
 
     def assessments(self) -> Iterator[tuple[int, Assessment | SolveError]]:
         """Each kept subject's place, and its registration from the template, with any warnings."""
-        with contextlib.closing(_workers.each(self._assess, self.kept, self._seats)) as found:
-            yield from found
+        with contextlib.closing(_workers.each(self._assess, self.kept, self._seats)) as each:
+            for k, found in each:
+                if self.state.status is None and isinstance(found, Assessment):
+                    # After an interrupt, the latest fit may have been from an earlier template.
+                    self.state.records[k].objective = found.result.objective
+                yield k, found
 
     @property
     def objective(self) -> float:

@@ -109,13 +109,13 @@ def test_an_unreadable_subject_is_left_out_by_name(hamflow, ovals):
 def test_a_subject_that_lacks_an_object_is_named(hamflow, ovals, no_pictures):
     for name, points in list(ovals.items())[2:6]:
         hf.io.write(f"in/{name}/top.csv", hf.io.Shape(points[:5]))
-        hf.io.write(f"in/{name}/low.pts", hf.io.Shape(np.c_[points[5:], np.zeros(3)]))
-    Path("in/e/low.pts").unlink()
+        hf.io.write(f"in/{name}/low.vtk", hf.io.Shape(np.c_[points[5:], np.zeros(3)]))
+    Path("in/e/low.vtk").unlink()
     assert "give --objects" in hamflow("atlas in", status=2).err
     outcome = hamflow("atlas in --objects --dim 2 --weights low=2 --out o --json", status=2)
     assert "e is left out: The subject e lacks the object low" in outcome.err
     assert outcome.json["settings"]["weights"]["low"] == 2 and "low=2.0" in outcome.options
-    assert sorted(file.name for file in Path("o/template").iterdir()) == ["low.pts", "top.csv"]
+    assert sorted(file.name for file in Path("o/template").iterdir()) == ["low.vtk", "top.csv"]
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ def test_a_subject_that_lacks_an_object_is_named(hamflow, ovals, no_pictures):
         ("ovals.csv --test sex", "there is no column 'sex'"),
         ("ovals.csv --table ages.csv --test sex", "ages.csv"),
         ("ovals.csv --table short.csv --test age", "'h'"),
-        ("ovals.csv --table ages.csv --test clinic", "only one subject"),
+        ("ovals.csv --table ages.csv --test clinic", "a group of one subject"),
         ("ovals.csv --table ages.csv", "Name a column to test"),
         ("ovals.csv --resume", "Give that as --out"),
         ("ovals.csv --onto ovals.csv", "not a hamflow atlas"),

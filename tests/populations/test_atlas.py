@@ -79,7 +79,8 @@ def test_the_momenta_sum_to_zero_and_each_flow_reaches_its_own_subject(atlas, su
     nu, K, total = atlas.settings["nu"], gaussian(atlas.template.points, atlas.settings["width"]), 0
     for flow, p, subject in zip(atlas.flows, atlas.momenta, subjects, strict=True):
         end = shot(atlas.template.points, p, atlas.settings["width"])
-        end = end @ flow.alignment[:2, :2].T + flow.alignment[:2, 2]
+        matrix = np.asarray(flow.alignment)
+        end = end @ matrix[:2, :2].T + matrix[:2, 2]
         np.testing.assert_allclose(end, subject.points, atol=2e-3)
         total += nu * np.sum(p * (K @ p)) / 2 + np.sum((end - subject.points) ** 2)
     assert atlas.objective == pytest.approx(total, rel=1e-3)
