@@ -44,6 +44,8 @@ def formula_of(kernel: AbstractRadialKernel, dtype: np.dtype) -> RadialFormula:
 
 def is_scalar(kernel: AbstractKernel, x: Points) -> bool:
     """Whether Γ is a number times the identity, for points shaped like these."""
+    if isinstance(kernel, AbstractRadialKernel):  # tracing takes as long as a short fit
+        return True
     one = jax.ShapeDtypeStruct((1, *x.shape[1:]), x.dtype)
     return eqx.filter_eval_shape(lambda k, x: sums_of(k).matrix(x, x), kernel, one).ndim == 2
 

@@ -273,7 +273,9 @@ def test_an_atlas_of_curves_lies_between_them_whichever_it_starts_from():
     x = found.template.points - found.template.points.mean(axis=0)
     angles = np.arctan2(x[:, 1], x[:, 0] / 1.5)
     assert np.all(np.diff(np.unwrap(angles)) > 0)  # it has not folded
-    assert np.ptp(np.hypot(x[:, 0] / 1.5, x[:, 1])) < 0.2  # the start has 0.4
+    # Half a turn changes the sign of a bump, so the aligned subjects all have the same sign.
+    usual = np.mean([abs(bump) for _, bump in bumps])
+    assert np.ptp(np.hypot(x[:, 0] / 1.5, x[:, 1])) / 2 == pytest.approx(usual, abs=0.015)
 
 
 @pytest.mark.slow
