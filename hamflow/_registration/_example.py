@@ -16,7 +16,7 @@ def circle_to_starfish() -> tuple[Shape, Shape, FitResult[GeodesicFlow]]:
     starfish = _outline("starfish", _starfish(_angles(160)))
     flow = GeodesicFlow(KernelHamiltonian(kernels.Gaussian(width=0.3)), circle)
     coarse, fine = (losses.Varifold(circle, starfish, width=width) for width in (0.5, 0.12))
-    return circle, starfish, fit(flow, coarse + fine, nu=0.02, tol=1e-3)
+    return circle, starfish, fit(flow, coarse + fine, nu=0.02, tol=1e-3, polish=False)
 
 
 def _angles(count: int) -> Float[np.ndarray, " n"]:
