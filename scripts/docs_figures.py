@@ -9,6 +9,7 @@ Give names, such as `examples` or `depth`, to draw only those.
 import contextlib
 import functools
 import re
+import shlex
 import sys
 import tempfile
 from pathlib import Path
@@ -160,9 +161,15 @@ def draw_model(before, after):
 
 
 def page(name):
-    """Run a page's Python."""
+    """Run a page's examples."""
     text = (FIGURES.parent / f"{name}.md").read_text(encoding="utf-8")
-    exec("".join(re.findall(r"^```python\n(.*?)^```", text, re.M | re.S)), {})
+    names = {}
+    for language, code in re.findall(r"^```(python|sh)\n(.*?)^```", text, re.M | re.S):
+        if language == "python":
+            exec(code, names)
+        else:
+            for line in code.splitlines():
+                run(*shlex.split(line)[1:])
 
 
 def study(name, file, *options):
@@ -184,7 +191,7 @@ def keep(drawing):
 
 
 DRAWINGS = {"concepts": concepts, "registration": registration, "spirals": spirals, "path": path}
-PAGES = "surfaces", "images", "examples", "mechanics"
+PAGES = "surfaces", "images", "population", "examples", "mechanics"
 DRAWINGS |= {name: functools.partial(page, name) for name in PAGES}
 DRAWINGS |= {"integrators": study("integrators", "study", "--seconds", "3")}
 DRAWINGS |= {name: study(name, name) for name in ("depth", "mean-field", "sensitivity")}

@@ -11,8 +11,9 @@ ANGLES = np.arange(24) * np.pi / 12
 CELLS = np.c_[np.arange(24), np.roll(np.arange(24), -1)]
 CIRCLE = np.c_[np.cos(ANGLES), np.sin(ANGLES)]
 MARKS = np.array([[-0.4, 0.0], [0.4, 0.1], [0.0, 0.5]])
+SHIFT = np.array([0.15, -0.1])
 SOURCE = {"outline": hf.io.Shape(CIRCLE, CELLS), "marks": MARKS}
-TARGET = {"marks": MARKS + [0.15, -0.1], "outline": hf.io.Shape(CIRCLE * [1.3, 0.9], CELLS)}
+TARGET = {"marks": MARKS + SHIFT, "outline": hf.io.Shape(CIRCLE * [1.3, 0.9], CELLS)}
 
 
 def scaled(subject, factor):

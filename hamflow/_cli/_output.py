@@ -147,7 +147,7 @@ def save_figure(figure: "Figure", path: Path) -> None:
         layout.execute(figure)
         figure.set_layout_engine(None)
     with replacing(path) as scratch, rc_context({"pdf.fonttype": 42}):  # journals refuse Type 3
-        figure.savefig(scratch, dpi=130)
+        figure.savefig(scratch, dpi=130 if path.suffix.lower() == ".png" else 300)
 
 
 def check_destination(
