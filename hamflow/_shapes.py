@@ -12,6 +12,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Real
 from numpy.typing import ArrayLike
 
+from ._grids import Grid
+
 if TYPE_CHECKING:  # reading files must not wait for JAX
     from jax import Array
 
@@ -72,9 +74,14 @@ class Origin:
         """A shape with this origin."""
         return Shape(points, cells, name, _origin=self)
 
-    def image(self, values: Float[np.ndarray, "*grid"], name: str = "") -> "Image":
+    def image(
+        self,
+        values: Float[np.ndarray, "*grid"],
+        name: str = "",
+        affine: Float[np.ndarray, "d+1 d+1"] | None = None,
+    ) -> "Image":
         """An image with this origin."""
-        return Image(values, name, _origin=self)
+        return Image(values, name, affine=affine, _origin=self)
 
 
 def real_array(values: ArrayLike, what: str) -> Float[np.ndarray, "..."]:
@@ -158,6 +165,8 @@ class Image:
     Attributes:
         values: `(H, W)` or `(D, H, W)` float64. A PNG's run from 0 (black) to 1 (white).
         name: The file's name.
+        affine: The `(d + 1, d + 1)` matrix from a voxel's indices to its centre in space, which is
+            LPS for a scan. With None, as for PNG and .npy, the indices are the coordinates.
 
     Examples:
         >>> image = hf.io.Image([[0.0, 0.5, 1.0], [1.0, 0.5, 0.0]])
@@ -167,6 +176,7 @@ class Image:
 
     values: Float[np.ndarray, "*grid"]
     name: str = ""
+    affine: Float[np.ndarray, "d+1 d+1"] | None = dataclasses.field(default=None, kw_only=True)
     _origin: Origin | None = dataclasses.field(default=None, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -176,17 +186,40 @@ class Image:
         if not np.isfinite(values).all():
             raise ValueError("The image has NaN or infinite values. Replace them with numbers.")
         object.__setattr__(self, "values", values)
+        if self.affine is not None:
+            object.__setattr__(self, "affine", _checked_affine(self.affine, values.ndim))
         object.__setattr__(self, "name", str(self.name))
 
     @functools.cached_property
     def points(self) -> Float[np.ndarray, "n d"]:
-        """The pixels' indices in axis order: row i belongs to `values.ravel()[i]`."""
-        return np.indices(self.values.shape, dtype=np.float64).reshape(self.values.ndim, -1).T
+        """The pixels' centres: row i belongs to `values.ravel()[i]`."""
+        return grid_of(self).points()
 
     @property
     def cells(self) -> None:
         """An image has no cells."""
         return None
+
+
+def _checked_affine(values: ArrayLike, dim: int) -> Float[np.ndarray, "d+1 d+1"]:
+    matrix = real_array(values, "affine")
+    if not (
+        matrix.shape == (dim + 1, dim + 1)
+        and np.isfinite(matrix).all()
+        and np.array_equal(matrix[-1], np.eye(dim + 1)[-1])
+        and np.linalg.matrix_rank(matrix[:-1, :-1]) == dim
+    ):
+        raise ValueError(
+            f"The affine of a {dim}-D image must be an invertible ({dim + 1}, {dim + 1}) matrix "
+            "with the last row (0, …, 0, 1). Check the spacing and the directions of its axes."
+        )
+    return matrix
+
+
+def grid_of(image: Image) -> Grid:
+    """Where the image's voxels lie."""
+    affine = np.eye(image.values.ndim + 1) if image.affine is None else image.affine
+    return Grid(image.values.shape, affine)
 
 
 def origin_of(shape: Shape | Image) -> Origin | None:
