@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .. import _checks
-from .._flows import AbstractFlow, CompactFlow, Fittable, GeodesicFlow
+from .._flows import AbstractFlow, CompactFlow, Fittable, GeodesicFlow, Metric
 from .._spelling import option
 from ..losses import Loss, as_loss
 from . import _lbfgs, _levenberg_marquardt, _momenta
@@ -137,8 +137,12 @@ def fit_quietly(
     restarts: int = 0,
     seed: int = 0,
     callback: Callback | None = None,
+    metric: Metric | None = None,
 ) -> FitResult[Flow]:
-    """`fit`, with no warning that it has not converged or that its layers fold."""
+    """`fit`, with no warning that it has not converged or that its layers fold.
+
+    A `metric` preconditions the search in the place of the flow's own.
+    """
     problem = _checked_problem(flow, loss, nu)
     tol = _checked_tol(tol, flow)
     budget = _checks.count("max_evaluations", max_evaluations)
@@ -147,7 +151,7 @@ def fit_quietly(
     iterate = choose_optimizer(optimizer, problem)
     Fittable(flow).warn_before_fitting()
 
-    objective = Objective(problem, callback)
+    objective = Objective(problem, callback, metric)
     best = minimise(problem, objective, iterate, tol=tol, budget=budget, restarts=restarts, rng=rng)
     return FitResult(
         flow=best.problem.fitted_flow(best.searched, best.searched_end),

@@ -74,9 +74,11 @@ class Objective:
         best: The lowest point of this level.
     """
 
-    def __init__(self, problem: FitProblem, callback: Callback | None) -> None:
+    def __init__(
+        self, problem: FitProblem, callback: Callback | None, metric: Metric | None = None
+    ) -> None:
         self.problem, self.dtype = problem, _flat.dtype_of(problem)
-        self._metric, self._like = problem.preconditioner(), problem.parameters()
+        self._metric, self._like = metric or problem.preconditioner(), problem.parameters()
         self.history: list[float] = []
         self.limit = 0
         self.failures = 0

@@ -11,7 +11,7 @@ from ._ridge import OptimalRecovery, Ridge
 
 # isort: split
 # For hamflow's other parts, and not for its users: the kinds of loss, what a fit may ask of any,
-# the check of weights, and the interpolation of images.
+# the check of weights, and the comparison and interpolation of images.
 from ._base import Loss as Loss
 from ._base import as_loss as as_loss
 from ._free_head import FreeHead as FreeHead
@@ -25,6 +25,10 @@ from ._queries import remedy_for as remedy_for
 from ._queries import residuals_of as residuals_of
 from ._queries import value_of as value_of
 from ._rows import of_rows as of_rows
+from ._voxels import LocalCorrelation as LocalCorrelation
+from ._voxels import MutualInformation as MutualInformation
+from ._voxels import Pullback as Pullback
+from ._voxels import SquaredDifference as SquaredDifference
 from ._weights import checked_weights as checked_weights
 
 __all__ = [

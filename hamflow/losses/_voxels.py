@@ -1,0 +1,143 @@
+"""Losses for images whose deformation is known only at a coarse grid of nodes.
+
+A flow is smooth at the scale of its kernel. So it moves a few nodes, splines carry their places to
+every voxel of the source, and the target is read there.
+"""
+
+import abc
+from collections.abc import Sequence
+from typing import final
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from .._sums.tiling import matmul, sum_blocks
+from .._types import Points, Scalar
+from ._base import AbstractLoss, AbstractSquaresLoss
+from ._image import interpolate
+
+Voxels = Float[Array, "*grid"]
+PerAxis = Sequence[Float[Array, "after before"]]
+
+BINS = 32
+"""Of the histogram of each image's values, for mutual information."""
+
+_COUNTED_AT_ONCE = 2**14  # voxels
+
+
+def along_axes(matrices: PerAxis, array: Array) -> Array:
+    """Apply one matrix along each of the leading axes. The other axes come first in the result."""
+    for matrix in matrices:
+        product = matmul(array.reshape(len(array), -1).T, matrix.T)
+        array = product.reshape(*array.shape[1:], len(matrix))
+    return array
+
+
+@final
+class Pullback(eqx.Module):
+    """The target's values where the source's voxels have gone, from where the nodes have.
+
+    Attributes:
+        target: Its values.
+        to_indices: The affine matrix from space to the target's indices.
+        splines: From values at the nodes to values at the voxels.
+    """
+
+    target: Voxels
+    to_indices: Float[Array, "d+1 d+1"]
+    splines: PerAxis
+
+    def __call__(self, nodes: Points) -> Voxels:
+        indices = matmul(nodes, self.to_indices[:-1, :-1].T) + self.to_indices[None, :-1, -1]
+        grid = indices.reshape(*(spline.shape[1] for spline in self.splines), -1)
+        everywhere = along_axes(self.splines, grid)
+        values = interpolate(self.target, everywhere.reshape(len(everywhere), -1).T)
+        return values.reshape(everywhere.shape[1:])
+
+
+class _AbstractVoxelLoss(AbstractLoss):
+    """`weights` are how much each of the source's voxels counts."""
+
+    source: Voxels
+    weights: Voxels
+    pullback: Pullback
+
+    def _value(self, q: Points) -> Scalar:
+        return self._against(self.pullback(q))
+
+    @abc.abstractmethod
+    def _against(self, target: Voxels) -> Scalar:
+        """The loss against values on the source's grid."""
+
+    def _cancellation(self, q: Points) -> Scalar:
+        return jnp.sum(self.weights)
+
+
+@final
+class SquaredDifference(AbstractSquaresLoss):
+    """Σ weight·(target − source)²."""
+
+    source: Voxels
+    weights: Voxels
+    pullback: Pullback
+
+    def _residuals(self, q: Points) -> Float[Array, " residuals"]:
+        return (jnp.sqrt(self.weights) * (self.pullback(q) - self.source)).ravel()
+
+
+@final
+class LocalCorrelation(_AbstractVoxelLoss):
+    """Σ weight·(1 − the correlation of the two images in a window), where both have contrast.
+
+    In each window both images are centred, and divided by √(variance + `floor`). The loss is half
+    their mean squared difference, so it is 0 for a perfect match, and flat regions hardly count.
+
+    Attributes:
+        windows: Each row sums over one window. Each column sums to 1.
+    """
+
+    windows: PerAxis
+    floor: Scalar
+
+    def _against(self, target: Voxels) -> Scalar:
+        def total(values: Voxels | float) -> Array:
+            return along_axes(self.windows, self.weights * values)
+
+        mass, source = total(1.0), self.source
+        share = 1 / jnp.where(mass > 0, mass, 1)
+        mean_s, mean_t = total(source) * share, total(target) * share
+        spread_s = jnp.maximum(total(source**2) * share - mean_s**2, 0)
+        spread_t = jnp.maximum(total(target**2) * share - mean_t**2, 0)
+        common = total(source * target) * share - mean_s * mean_t
+        norm_s, norm_t = spread_s + self.floor, spread_t + self.floor
+        own = (spread_s / norm_s + spread_t / norm_t) / 2
+        return jnp.sum(mass * (own - common / jnp.sqrt(norm_s * norm_t)))
+
+
+@final
+class MutualInformation(_AbstractVoxelLoss):
+    """Σ weights times the source's entropy less the images' mutual information, in nats.
+
+    Values from 0 to 1 are spread over a joint histogram by cubic B-splines, so that it is smooth.
+    """
+
+    def _against(self, target: Voxels) -> Scalar:
+        def count(values: Array, weights: Array) -> Array:
+            return matmul((_shares(values[:, 0]) * weights).T, _shares(values[:, 1]))
+
+        pairs = jnp.stack([self.source.ravel(), target.ravel()], axis=1)
+        joint = sum_blocks(count, pairs, self.weights.reshape(-1, 1), _COUNTED_AT_ONCE)
+        return _sum_of_x_log_x(joint.sum(axis=0)) - _sum_of_x_log_x(joint)
+
+
+def _shares(values: Float[Array, " n"]) -> Float[Array, "n bins"]:
+    """The bins reach a little past 0 and 1, as cubic interpolation does."""
+    place = jnp.clip(2 + (BINS - 5) * values, 1, BINS - 2)
+    gap = jnp.abs(place[:, None] - jnp.arange(BINS, dtype=values.dtype)[None])
+    return (jnp.maximum(2 - gap, 0) ** 3 - 4 * jnp.maximum(1 - gap, 0) ** 3) / 6
+
+
+def _sum_of_x_log_x(x: Array) -> Scalar:
+    return jnp.sum(x * jnp.log(jnp.where(x > jnp.finfo(x.dtype).tiny ** 0.5, x, 1)))
