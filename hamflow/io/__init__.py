@@ -4,6 +4,7 @@ To the other parts of hamflow, and not to users, it also offers:
 
 - `READ_SUFFIXES`, `WRITE_SUFFIXES` and `SHAPE_SUFFIXES`: the files that can be read, that can be
   written, and to which a shape can be written.
+- `write_field`, which writes a displacement field for ITK to one of the `FIELD_SUFFIXES`.
 - `with_measures`, which gives a warped shape the `Measures` that the `MEASURE_SUFFIXES` hold.
   For other formats there is `measures_table`.
 - `suffix_in` and `files_in`: the format of a path, and the files that `read` takes from a folder.
@@ -19,6 +20,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from .._shapes import Image, Shape
+from ._fields import FIELD_SUFFIXES, write_field
 from ._folders import files_in, folders_in
 from ._measures import Measures, measures_table, with_measures
 from ._meshes.measured import SUFFIXES as MEASURE_SUFFIXES
