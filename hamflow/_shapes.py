@@ -229,11 +229,31 @@ def origin_of(shape: Shape | Image) -> Origin | None:
 
 def suffix_of(shape: Shape | Image) -> str:
     """The suffix of the format that `shape` came in, or else of one that holds all of it."""
-    if shape._origin is not None:
-        return shape._origin.suffix
-    if isinstance(shape, Image):
-        return ".npy"
-    return ".csv" if shape.cells is None else ".vtk"
+    own = None if shape._origin is None else shape._origin.suffix
+    if isinstance(shape, Shape):
+        return own or (".csv" if shape.cells is None else ".vtk")
+    if not has_place(shape):
+        return own or ".npy"
+    if own in (".png", ".npy", ".tif", ".tiff"):  # it may have been put on another image's grid
+        if not is_picture(grid_of(shape).affine):
+            return ".nii.gz"
+        return own if own == ".tiff" else ".tif"
+    return own or ".nii.gz"
+
+
+def has_place(image: Image) -> bool:
+    """Whether it has an affine, other than the indices that a PNG or .npy file began with."""
+    if image.affine is None:
+        return False
+    is_indexed = image._origin is not None and image._origin.suffix in (".png", ".npy")
+    return not (is_indexed and np.array_equal(image.affine, np.eye(len(image.affine))))
+
+
+def is_picture(affine: Float[np.ndarray, "d+1 d+1"]) -> bool:
+    """Whether x runs along the last axis, y along the one before, and so on, each from 0."""
+    steps = np.diagonal(affine[:-1, -2::-1])
+    rest = affine[:-1] - np.c_[np.diag(steps)[:, ::-1], np.zeros(len(steps))]
+    return bool(steps.min() > 0 and np.abs(rest).max() <= 1e-6 * steps.min())
 
 
 def notes_of(shape: Shape | Image) -> tuple[str, ...]:

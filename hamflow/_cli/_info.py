@@ -5,8 +5,9 @@ import argparse
 import numpy as np
 
 from .. import io
+from .._grids import Grid
 from .._registration import present
-from .._shapes import notes_of
+from .._shapes import grid_of, notes_of
 from . import _inputs, _runtime
 from ._output import listed, print_facts, print_json, print_table
 
@@ -26,20 +27,37 @@ def run(args: argparse.Namespace) -> None:
 def _as_json(item: io.Shape | io.Image) -> dict[str, object]:
     common = {"name": item.name, "notes": notes_of(item), "cells": item.cells}
     if isinstance(item, io.Image):
-        return common | {"points": None, "image_shape": item.values.shape}
+        grid = grid_of(item)
+        return common | {
+            "points": None,
+            "image_shape": grid.shape,
+            "affine": item.affine,
+            "spacing": grid.spacing,
+            "extent": _extent(grid),
+            "range": [item.values.min(), item.values.max()],
+        }
     return common | {"points": listed(item.points)}
 
 
 def _summary(item: io.Shape | io.Image) -> list[object]:
     if isinstance(item, io.Image):
         size, values = " x ".join(map(str, item.values.shape)), item.values
-        return [f"an image of {size}, from {values.min():.6g} to {values.max():.6g}", *[None] * 3]
+        holds = f"an image of {size}, from {values.min():.6g} to {values.max():.6g}"
+        if item.affine is None:
+            return [holds, *[None] * 3]
+        spacing = " x ".join(f"{step:.5g}" for step in grid_of(item).spacing)
+        return [f"{holds}, spaced {spacing}", None, *map(_corner, _extent(grid_of(item)))]
     x = item.points[present(item)]
     holds = f"{len(item.points)} points in {x.shape[1]}-D"
     if item.cells is not None:
         holds += f", {len(item.cells)} {'segments' if item.cells.shape[1] == 2 else 'triangles'}"
     corners = [_corner(f(x, axis=0)) if len(x) else None for f in (np.min, np.max)]
     return [holds, len(item.points) - len(x), *corners]
+
+
+def _extent(grid: Grid) -> list[np.ndarray]:
+    """The lower and the upper corner of the box that holds all of every voxel."""
+    return [grid.corners().min(axis=0), grid.corners().max(axis=0)]
 
 
 def _corner(x: np.ndarray) -> str:

@@ -28,7 +28,7 @@ def write_field(path: str | os.PathLike[str], vectors: ArrayLike, grid: Grid) ->
     Raises:
         ValueError: The field is not finite or does not suit the grid, or cannot be written there.
     """
-    suffix = ".nii.gz" if str(path).lower().endswith(".nii.gz") else suffix_in(Path(path))
+    suffix = suffix_in(Path(path))
     with np.errstate(over="ignore"):
         field = np.asarray(vectors, np.float32)
     try:

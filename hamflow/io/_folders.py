@@ -19,6 +19,8 @@ _FIRST_SUFFIXES = (
     *(".csv", ".tsv", ".txt", ".npy", ".tps", ".fcsv", ".mrk.json"),
     *(".vtk", ".ply", ".obj", ".stl", ".png"),
 )
+# Photographs lie beside their landmarks, and previews beside their scans.
+_IMAGE_RANKS = {".nii": 2, ".nii.gz": 2, ".nrrd": 2, ".tif": 3, ".tiff": 3, ".jpg": 3, ".jpeg": 3}
 
 
 def files_in(folder: Path, *, any_format: bool = False) -> list[Path]:
@@ -30,20 +32,17 @@ def files_in(folder: Path, *, any_format: bool = False) -> list[Path]:
         (p for p in folder.iterdir() if not p.is_dir() and _may_be_data(p)),
         key=lambda file: natural_key(file.name),
     )
-    first, later, unknown = [], [], []
-    for file in files:
-        if suffix_in(file) in _FIRST_SUFFIXES or (any_format and _has_format(file)):
-            first.append(file)
-        elif _has_format(file):
-            later.append(file)
-        else:
-            unknown.append(file)
-    if not first and not later:
+    ranks = {file: 0 if any_format else _rank(file) for file in files if _has_format(file)}
+    best = min(ranks.values(), default=0)
+    first = [file for file, rank in ranks.items() if rank == best]
+    later = [file for file, rank in ranks.items() if rank > best]
+    unknown = [file for file in files if file not in ranks]
+    if not first:
         for file in unknown:
             refuse_by_suffix(file)
         suffixes = ", ".join(READ_SUFFIXES)
         raise ValueError(f"{folder}: no file in this folder is in a known format: {suffixes}.")
-    if first and later:
+    if later:
         beside = ", ".join(dict.fromkeys(map(suffix_in, first)))
         message = (
             f"{folder}: only the {beside} files are read, and not {_names(later)}. "
@@ -53,7 +52,7 @@ def files_in(folder: Path, *, any_format: bool = False) -> list[Path]:
     if unknown:
         message = f"{folder}: files of unknown formats are left out: {_names(unknown)}."
         warnings.warn(message, HamflowWarning, stacklevel=3)
-    return first or later
+    return first
 
 
 def folders_in(folder: Path) -> list[Path]:
@@ -64,6 +63,12 @@ def folders_in(folder: Path) -> list[Path]:
 
 def _may_be_data(file: Path) -> bool:
     return not file.name.lower().startswith(_NOT_DATA) and suffix_in(file) != ".series"
+
+
+def _rank(file: Path) -> int:
+    """Of a folder's files, those with the lowest rank are read."""
+    suffix = suffix_in(file)
+    return 0 if suffix in _FIRST_SUFFIXES else _IMAGE_RANKS.get(suffix, 1)
 
 
 def _has_format(file: Path) -> bool:

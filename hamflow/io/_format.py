@@ -43,6 +43,7 @@ class Format:
         write_image: The writer of one image.
         signature: How its content is recognised, if it also comes under suffixes that it shares.
         only_landmarks: Whether it is made for digitised specimens, where zeros are a blank.
+        unpacks: Whether the reader inflates a .gz file itself, so as to check its header first.
     """
 
     suffixes: tuple[str, ...]
@@ -52,3 +53,4 @@ class Format:
     write_image: Callable[[Image, str], str | bytes] | None = None
     signature: Signature | None = None
     only_landmarks: bool = False
+    unpacks: bool = False

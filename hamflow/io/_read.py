@@ -14,7 +14,7 @@ from .._spelling import option
 from ._folders import files_in
 from ._missing import warn_of_blanks, warn_of_codes, with_missing
 from ._options import Kind, Options, checked_options
-from ._registry import READ_SUFFIXES, format_of, suffix_in
+from ._registry import FORMATS, READ_SUFFIXES, format_of, suffix_in
 from ._source import Source
 from ._space import is_flat, padded
 from ._unread import refuse_by_content, refuse_by_suffix
@@ -43,7 +43,7 @@ def read(
         delimiter: The character between a table's cells; `" "` is any white space.
         decimal: A table's decimal mark, `"."` or `","`.
         dim: The points' dimension. A table with a multiple of it in columns has a shape a row.
-            2 drops a z that is 0 throughout, and 3 keeps it.
+            2 drops a z that is 0 throughout, and 3 keeps it, as it keeps a volume of one slice.
         kind: Whether a .npy file holds `"points"` or an `"image"`.
         missing: The number that marks a missing landmark, such as 9999: a point is missing if all
             its coordinates in the file equal it. NaN says that no number does.
@@ -94,7 +94,8 @@ def _open(path: Path, options: Options) -> Source:
             f"{path}: the suffix {path.suffix!r} is not known. Export the data as one of "
             f"{', '.join(READ_SUFFIXES)}."
         )
-    return Source(path, suffix_in(path), options)
+    suffix = suffix_in(path)
+    return Source(path, suffix, options, unpack=not (suffix in FORMATS and FORMATS[suffix].unpacks))
 
 
 def _read_file(source: Source, among_others: bool) -> list[Shape | Image]:

@@ -23,6 +23,10 @@ _MODULES = [  # in the order in which messages name them
     "._meshes.obj",
     "._meshes.stl",
     "._images.png",
+    "._images.nifti",
+    "._images.nrrd",
+    "._images.tiff",
+    "._images.jpeg",
 ]
 
 _DECLARED: dict[str, Format] = {

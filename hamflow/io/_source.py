@@ -33,11 +33,12 @@ class Source:
         suffix: The ending that names its format, in lower case.
         name: Its name without that ending.
         options: What the caller said of how to read it.
-        data: Its bytes, unpacked if the suffix ends in .gz. There are some, and at most the limit.
+        data: Its bytes, inflated if `unpack` and the suffix ends in .gz. There are some, and at
+            most the limit.
         warnings: What `warn` has been told.
     """
 
-    def __init__(self, path: Path, suffix: str, options: Options) -> None:
+    def __init__(self, path: Path, suffix: str, options: Options, *, unpack: bool = True) -> None:
         self.path = path
         self.options = options
         self.suffix = suffix
@@ -50,7 +51,7 @@ class Source:
             raise self.error(
                 f"the file has {status.st_size:,} bytes and the limit is 1 GiB. Split or thin it."
             )
-        self.data = self._unpack() if suffix.endswith(".gz") else path.read_bytes()
+        self.data = self._unpack() if unpack and suffix.endswith(".gz") else path.read_bytes()
         if not self.data or self.data.isspace():
             raise self.error("the file is empty. Export it again.")
 

@@ -8,8 +8,7 @@ from ._source import Source
 
 _AS_TABLE = "Export the coordinates as .csv."
 _AS_MESH = "Convert it to .ply, .vtk, .obj or .stl."
-_AS_PNG = "Convert it to .png."
-_AS_ARRAY = "Save its voxels as .npy, or a slice as .png."
+_AS_SCAN = "Convert it to .nii.gz or .nrrd."
 
 # Only these are searched for another format's first bytes: a binary STL, say, may start with any.
 _PLAIN_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".pts", ".dta")
@@ -53,13 +52,11 @@ _UNREAD = [
     _Unread("an HDF5 file", _AS_TABLE, ".h5 .hdf5", rb"\x89HDF"),
     _Unread("a Parquet table", _AS_TABLE, ".parquet", rb"PAR1\x15"),
     _Unread("a document", _AS_TABLE, ".pdf .rtf .doc .docx", rb"%PDF-\d|\{\\rtf"),
-    _Unread("a NIfTI image", _AS_ARRAY, ".nii .nii.gz", rb".{344}n[+i]1\0|.{4}n[+i]2\0"),
-    _Unread("a DICOM image", _AS_ARRAY, ".dcm .dicom", rb".{127}\0DICM"),
-    _Unread("an NRRD image", _AS_ARRAY, ".nrrd .nhdr", rb"NRRD000"),
-    _Unread("a MetaImage", _AS_ARRAY, ".mha .mhd", rb"ObjectType = Image"),
-    _Unread("a FreeSurfer or MINC image", _AS_ARRAY, ".mgh .mgz .mnc"),
-    _Unread("a JPEG image", _AS_PNG, ".jpg .jpeg", rb"\xff\xd8\xff"),
-    _Unread("a TIFF image", _AS_PNG, ".tif .tiff", rb"II\*\0[^\0]\0\0\0|MM\0\*"),
+    _Unread("a DICOM image", _AS_SCAN, ".dcm .dicom", rb".{127}\0DICM"),
+    _Unread("an NRRD header without its voxels", "Save the image as one .nrrd file.", ".nhdr"),
+    _Unread("half of an Analyze or NIfTI pair", _AS_SCAN, ".hdr .img .img.gz", rb".{344}ni1\0"),
+    _Unread("a MetaImage", _AS_SCAN, ".mha .mhd", rb"ObjectType = Image"),
+    _Unread("a FreeSurfer or MINC image", _AS_SCAN, ".mgh .mgz .mnc"),
     _Unread("an OFF mesh", _AS_MESH, ".off", rb"C?N?OFF\s+\d+ +\d+ +\d+"),
     _Unread("a GIFTI surface", _AS_MESH, ".gii", rb"<\?xml.*<(!DOCTYPE )?GIFTI"),
     _Unread("a glTF scene", _AS_MESH, ".gltf .glb", rb"glTF\x02"),
@@ -75,6 +72,10 @@ _MISNAMED = {
     ".ply": rb"ply\s+format ",
     ".stl": rb"solid[^\n]*\s+facet normal",
     ".png": rb"\x89PNG",
+    ".nii": rb".{344}n\+1\0|.{4}n\+2\0",
+    ".nrrd": rb"NRRD000",
+    ".jpg": rb"\xff\xd8\xff",
+    ".tif": rb"II\*\0[^\0]\0\0\0|MM\0\*",
     ".npy": rb"\x93NUMPY",
 }
 
@@ -95,7 +96,7 @@ def refuse_by_content(source: Source) -> None:
         if unread.start and re.match(unread.start, start, re.DOTALL):
             raise source.error(_refusal(unread))
     for suffix, pattern in _MISNAMED.items():
-        if re.match(pattern, start):
+        if re.match(pattern, start, re.DOTALL):
             raise source.error(f"the content is that of a {suffix} file. Give it that suffix.")
 
 

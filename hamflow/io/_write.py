@@ -45,7 +45,7 @@ def _encode(items: list[Shape | Image], suffix: str) -> str | bytes:
     write_image = FORMATS[suffix].write_image if suffix in FORMATS else None
     if write_image and len(items) == 1 and isinstance(items[0], Image):
         return write_image(items[0], suffix)
-    raise ValueError(f"An image needs a {' or '.join(IMAGE_SUFFIXES)} file of its own.")
+    raise ValueError(f"An image needs a file of its own, one of {', '.join(IMAGE_SUFFIXES)}.")
 
 
 def _encode_shapes(shapes: list[Shape], suffix: str) -> str | bytes:

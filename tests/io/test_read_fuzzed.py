@@ -4,8 +4,10 @@ import random
 import re
 import struct
 import warnings
+from io import BytesIO
 
 import numpy as np
+import PIL.Image
 import pytest
 
 from hamflow import HamflowWarning, io
@@ -14,11 +16,26 @@ from hamflow._shapes import Origin, suffix_of
 ROUNDS = 150
 MESH = io.Shape([[0, 0, 1.5], [1, 0, 0], [0, 1, 0.25], [2, 2, 2]], [[0, 1, 2], [1, 3, 2]])
 BINARY = Origin(suffix="", binary=True).shape(MESH.points, MESH.cells, MESH.name)
+SCAN = io.Image(np.arange(12).reshape(2, 2, 3), affine=np.diag([1, 2, 3, 1])[:, [2, 1, 0, 3]])
+
+
+def photograph():
+    PIL.Image.new("L", (8, 8), 90).save(buffer := BytesIO(), "JPEG", dpi=(300, 300))
+    return buffer.getvalue()
+
+
 SEEDS = [
     *((s, MESH) for s in [".csv", ".txt", ".npy", ".fcsv", ".mrk.json"]),
     *((s, MESH) for s in [".vtk", ".ply", ".obj", ".stl"]),
     *((s, [MESH, MESH]) for s in [".tsv", ".txt"]),
     *((s, BINARY) for s in [".vtk", ".ply"]),
+    *((s, SCAN) for s in [".nii", ".nii.gz", ".nrrd", ".tif"]),
+    (
+        ".nrrd",
+        b"NRRD0004\ntype: short\ndimension: 2\nsizes: 2 2\nspacings: 1 2\naxis mins: 0 1\n"
+        b'centers: cell node\nunits: "mm" "mm"\nencoding: ascii\n\n1 2 3 4\n',
+    ),
+    (".jpg", photograph()),
     (".png", io.Image(np.eye(4))),
     (".csv", b'title\nid;x1;y1;x2;y2\n"a";1,5;2;3;4\nb;5;6;7,25;8\n'),
     (".tps", b"LM=1\n1 2\nCURVES=1\nPOINTS=2\n3 4\n-1 -1\nID=a\nSCALE=0.5\nLM3=1\n1 2 3\n"),
@@ -53,6 +70,7 @@ SEEDS = [
     ),
 ]
 RESULTS = {".json": [".mrk.json"], ".nts": [".csv"], ".pts": [".csv"], ".txt": [".txt", ".csv"]}
+RESULTS[".jpg"] = [".tif"]
 WORDS = [b"", b"0", b"-1", b"nan", b"inf", b"1e308", b"9" * 18, b"9" * 5000, b"2.5", b"null"]
 WORDS += [bytes([byte]) for byte in b'\n\r\0\xff\xa0,; "#=[']
 

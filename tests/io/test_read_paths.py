@@ -55,7 +55,8 @@ def test_newer_formats_do_not_join_a_collection_that_was_read_without_them(tmp_p
         ("a.landmarkAscii", b"x", "Amira"),
         ("a.morphoj", b"x", "MorphoJ project"),
         ("a.XLSX", b"x", "Excel"),
-        ("a.nii.gz", b"x", "NIfTI"),
+        ("a.hdr", b"x", "NIfTI pair"),
+        ("a.nhdr", b"x", "one .nrrd file"),
         ("a.dcm", b"x", "DICOM"),
         ("a.off", b"x", "OFF mesh"),
         ("a.surf.gii", b"x", "GIFTI"),
@@ -64,7 +65,7 @@ def test_newer_formats_do_not_join_a_collection_that_was_read_without_them(tmp_p
         ("a.csv", b"PK\x03\x04\x14\0\x06\0", "Excel"),
         ("a.csv", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1\0", "Excel"),
         ("a.txt", bytes(128) + b"DICM", "DICOM"),
-        ("a.txt", b"\x5c\x01" + bytes(342) + b"n+1\0", "NIfTI"),
+        ("a.txt", b"\x5c\x01" + bytes(342) + b"n+1\0", r"a \.nii file\. Give it that suffix"),
         ("a.csv", b"\n<!DOCTYPE html>\n<p>1,2</p>\n", "web page"),
         ("a.pts", b"version: 1\nn_points: 1\n{\n1 2\n}\n", "iBUG"),
         ("a.txt", b"ply\nformat ascii 1.0\n", r"a \.ply file\. Give it that suffix"),
@@ -99,5 +100,6 @@ def test_a_pipe_is_refused_instead_of_waited_on(tmp_path):
 
 
 def test_importing_loads_nothing_heavy():
-    code = "import sys, hamflow.io; print(*{'jax', 'matplotlib', 'PIL'} & set(sys.modules))"
+    heavy = {"jax", "matplotlib", "PIL", "nibabel", "nrrd"}
+    code = f"import sys, hamflow.io; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b""

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from numpy.testing import assert_allclose, assert_array_equal
 
 from hamflow import HamflowWarning, io
@@ -62,9 +63,17 @@ def test_ntsys_and_idav_agree_with_numpy(data):
     assert_array_equal(io.read(idav)[0].points, np.loadtxt(idav, skiprows=2, usecols=(1, 2, 3)))
 
 
-def test_a_nifti_image_is_named(data):
-    with pytest.raises(ValueError, match="NIfTI image, which hamflow does not read"):
-        io.read(data / "other/brain_4mm.nii.gz")
+def test_real_scans_agree_with_itk_and_come_back(data, tmp_path):
+    files = [*sorted((data / "oasis").glob("*.nii.gz")), data / "other/brain_4mm.nii.gz"]
+    images = [*io.read(data / "oasis"), *io.read(files[-1])]
+    for file, image in zip(files, images, strict=True):
+        assert file.name == image.name + suffix_of(image)
+        io.write(tmp_path / file.name, image)
+        for theirs in map(sitk.ReadImage, [file, tmp_path / file.name]):
+            assert_array_equal(image.values, sitk.GetArrayFromImage(theirs).T)
+            for index in np.ndindex((2,) * image.values.ndim):
+                point = theirs.TransformIndexToPhysicalPoint(index)
+                assert_array_equal((image.affine @ [*index, 1])[:-1], point)
 
 
 def test_missing_and_coincident_landmarks(data):

@@ -134,7 +134,7 @@ def test_file_names_are_distinct_and_stay_in_their_folder(names):
         (".csv", [], "one or more"),
         (".csv", np.ones((3, 2)), r"Shape\(points\)"),
         (".csv", [TRIANGLE, io.Shape([[1, 2]])], "differ in dimension"),
-        (".csv", io.Image(np.ones((2, 2))), ".npy or .png"),
+        (".csv", io.Image(np.ones((2, 2))), ".npy, .png, .nii"),
         (".npy", [TRIANGLE, io.Shape([[1, 2, 3]])], "differ in size"),
         (".vtk", [TRIANGLE] * 2, "one shape"),
         (".vtk", io.Shape(np.ones((2, 4))), "3 dimensions"),

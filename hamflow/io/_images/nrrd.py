@@ -1,15 +1,177 @@
 """NRRD images, through pynrrd."""
 
+import bz2
+import contextlib
+import gzip
 import io
+import math
 import re
+import warnings
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Shaped
 
 from ..._grids import Grid, Matrix
+from ..._shapes import Image
+from .._format import Format
+from .._landmarks.common import MILLIMETRES, stated_unit
+from .._source import RECOPY, Source
 from .extra import library
+from .numbers import unit_name
+from .scans import NO_SPACE, ScanOrigin, as_stored, check_sizes, completed, scan
+
+Header = dict[str, Any]
 
 SUFFIXES = (".nrrd",)
+
+_SIGNS = {"LPS": (1, 1, 1), "RAS": (-1, -1, 1), "LAS": (1, -1, 1)}
+_SPATIAL_KINDS = ("domain", "space", "???", "none")
+_UNPACKERS: dict[str, Callable[[io.BytesIO], gzip.GzipFile | bz2.BZ2File]] = {
+    "gzip": gzip.open,
+    "gz": gzip.open,
+    "bzip2": bz2.open,
+    "bz2": bz2.open,
+}
+_JOINED_FIELDS = {  # names may lack their spaces, and pynrrd would take these for text
+    "spacedirections": "double matrix",
+    "spaceorigin": "double vector",
+    "spaceunits": "quoted string list",
+}
+_FAILURES = (
+    *(ValueError, TypeError, IndexError, AttributeError, OverflowError, RuntimeWarning),
+    *(OSError, EOFError, zlib.error),
+)
+_WIDEST = 8  # bytes a value
+
+
+def read(source: Source) -> list[Image]:
+    """The values with the file's fastest axis first, at the points where ITK puts them."""
+    nrrd, stream = library("nrrd", "NRRD", source), io.BytesIO(source.data)
+    with _parsing(source):
+        header = nrrd.read_header(stream, _JOINED_FIELDS)
+        fields = {name.replace(" ", "").lower(): value for name, value in header.items()}
+        sizes = tuple(fields["sizes"].tolist())
+        axes = _spatial_axes(fields, len(sizes))
+    if "datafile" in fields or any(fields.get(skip) for skip in ("lineskip", "byteskip")):
+        raise source.error(
+            "the voxels do not follow the header, which points elsewhere for them. Save the image "
+            "as one .nrrd file."
+        )
+    shape = tuple(sizes[axis] for axis in axes)
+    check_sizes(source, sizes, shape)
+    with _parsing(source):
+        values = _voxels(header, stream, math.prod(sizes)).reshape(shape)
+        affine = _affine(fields, axes, shape)
+    space = _initials(fields.get("space", ""))
+    notes = [NO_SPACE]
+    if has_space := space in _SIGNS and len(affine) == 4:
+        affine = np.diag([*_SIGNS[space], 1]) @ affine
+        notes = ["coordinates are LPS" + f", converted from the file's {space}" * (space != "LPS")]
+    unit = _unit(source, fields)
+    origin = ScanOrigin(
+        suffix=source.suffix,
+        notes=(*notes, *([f"the unit is {unit}"] if unit else [])),
+        has_space=has_space,
+        unit=stated_unit(source, unit) if unit else None,
+        dtype=values.dtype.name,
+    )
+    return [scan(source, values, affine, origin)]
+
+
+@contextlib.contextmanager
+def _parsing(source: Source) -> Iterator[None]:
+    """Turn the many ways in which pynrrd fails on a damaged file into one message."""
+    own = library("nrrd", "NRRD").NRRDError
+    try:
+        with warnings.catch_warnings(action="error", category=RuntimeWarning):
+            yield
+    except KeyError as error:
+        raise source.error(f"the header lacks or misspells {error}. {RECOPY}") from None
+    except (own, *_FAILURES) as error:
+        cause = str(error)[:120].encode("ascii", "replace").decode()
+        raise source.error(f"this is no whole NRRD file ({cause!r}). {RECOPY}") from None
+
+
+def _spatial_axes(fields: Header, count: int) -> list[int]:
+    """The first three axes that run through space, and not through time or a vector."""
+    kinds = fields.get("kinds", ["domain"] * count)
+    steps = fields.get("spacedirections", np.ones((count, 1)))
+    if not len(kinds) == len(steps) == count:
+        raise ValueError("its fields differ in their number of axes")
+    in_space = [kind.lower() in _SPATIAL_KINDS for kind in kinds]
+    has_step = [step is not None and not np.isnan(step).all() for step in steps]
+    return [axis for axis in range(count) if in_space[axis] and has_step[axis]][:3]
+
+
+def _voxels(header: Header, stream: io.BytesIO, count: int) -> Shaped[np.ndarray, "..."]:
+    """The array. pynrrd would inflate without a limit, and overlook a checksum that is cut off."""
+    if unpack := _UNPACKERS.get(header["encoding"].lower()):
+        with unpack(stream) as packed:
+            stream = io.BytesIO(packed.read(count * _WIDEST + 1))
+        header = header | {"encoding": "raw"}
+    values = library("nrrd", "NRRD").read_data(header, stream)
+    if stream.read(3) not in (b"", b"\n", b"\r\n"):
+        raise ValueError("it has more values than its header says")
+    return values
+
+
+def _affine(fields: Header, axes: list[int], shape: tuple[int, ...]) -> Matrix:
+    """From indices to the file's own space."""
+    if "spacedirections" not in fields:
+        return _upright_affine(fields, axes, shape)
+    steps = np.array([fields["spacedirections"][axis][:3] for axis in axes], float).T
+    dim = len(steps)
+    if dim < len(axes):
+        raise ValueError("it has more axes than its space")
+    affine = np.eye(dim + 1)
+    affine[:dim, : len(axes)] = steps
+    affine[:dim, dim] = fields.get("spaceorigin", np.zeros(dim))[:3]
+    return completed(affine, 2) if dim > len(axes) else affine
+
+
+def _upright_affine(fields: Header, axes: list[int], shape: tuple[int, ...]) -> Matrix:
+    """From the fields that give each axis a spacing and a range, and no direction."""
+    spacings, lows, highs = (
+        np.asarray(fields[name])[axes] if name in fields else np.full(len(axes), np.nan)
+        for name in ("spacings", "axismins", "axismaxs")
+    )
+    centres = fields.get("centerings", fields.get("centers", "").split())
+    is_cell = np.array([not centres or centres[axis] != "node" for axis in axes])
+    ranged = (highs - lows) / np.maximum(np.array(shape) - 1 + is_cell, 1)
+    spacings = np.where(np.isnan(spacings), np.nan_to_num(ranged, nan=1), spacings)
+    affine = np.diag([*spacings, 1])
+    affine[:-1, -1] = fields.get("spaceorigin", np.nan_to_num(lows + is_cell * spacings / 2))
+    return affine
+
+
+def _initials(space: str) -> str:
+    """RAS for right-anterior-superior, with or without time."""
+    words = re.split("[- _]+", space.upper())
+    return ("".join(word[:1] for word in words) if len(words) > 1 else words[0])[:3]
+
+
+def _unit(source: Source, fields: Header) -> str:
+    """The name of the one unit that the axes have, or nothing."""
+    stated: list[str] = fields.get("spaceunits") or fields.get("units") or []
+    names = set(stated[:3]) - {""}
+    if len(names) > 1:
+        raise source.error("the axes have different units. Save the image with one for all.")
+    return next(iter(names), "")
+
+
+def write(image: Image, suffix: str) -> bytes:
+    """Compressed, and in LPS."""
+    values, affine = as_stored(image)
+    unit = unit_name(image, MILLIMETRES)
+    if values.ndim < len(affine) - 1:  # ITK needs as many axes as the space has
+        if affine[2, 2] and not affine[2, [0, 1, 3]].any():
+            affine = affine[np.ix_([0, 1, 3], [0, 1, 3])]
+        else:
+            values = values[..., None]
+    return _encode(values, affine, unit)
 
 
 def write_vectors(vectors: Float[np.ndarray, "*grid d"], grid: Grid, suffix: str) -> bytes:
@@ -31,3 +193,6 @@ def _encode(array: Shaped[np.ndarray, "..."], affine: Matrix, unit: str | None =
     buffer = io.BytesIO()
     library("nrrd", "NRRD").write(buffer, array, header, compression_level=1)
     return re.sub(rb"(#.*\n)+", b"", buffer.getvalue(), count=1)  # its comments hold the time
+
+
+FORMAT = Format(suffixes=SUFFIXES, read=read, write_image=write)

@@ -1,8 +1,11 @@
-"""What the readers of images share: the limit on their size, and grey from colours."""
+"""What all formats of images share: the limit on their size, grey, and losing a place in space."""
+
+import warnings
 
 import numpy as np
 from jaxtyping import Shaped
 
+from ..._errors import HamflowWarning
 from .._source import Source
 
 MAX_PIXELS = 2**27  # 1 GiB as float64
@@ -21,3 +24,12 @@ def brightness(source: Source, colours: Shaped[np.ndarray, "h w 3"]) -> Shaped[n
         return colours[..., 0]
     source.warn("the colours are read as their brightness. To choose, save the image in grey.")
     return 0.299 * colours[..., 0] + 0.587 * colours[..., 1] + 0.114 * colours[..., 2]
+
+
+def warn_of_place(kind: str) -> None:
+    """Say that a format holds the values of an image, and not its affine."""
+    message = (
+        f"{kind} holds no spacing, origin or directions, so the image loses its place in space. "
+        "Use .nii.gz or .nrrd to keep it."
+    )
+    warnings.warn(message, HamflowWarning, stacklevel=5)

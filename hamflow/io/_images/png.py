@@ -10,10 +10,11 @@ import numpy as np
 from jaxtyping import UInt16
 
 from ..._errors import HamflowWarning
-from ..._shapes import Image, Origin, origin_of
+from ..._shapes import Image, Origin, has_place, origin_of
 from .._format import Format
 from .._source import RECOPY, Source
-from .pixels import brightness, check_pixels
+from .pictures import ORIENTATION, full_scale, orientation_of, upright, warn_of_display
+from .pixels import brightness, check_pixels, warn_of_place
 
 if TYPE_CHECKING:
     from PIL.PngImagePlugin import PngImageFile
@@ -22,7 +23,6 @@ _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _START = _SIGNATURE + b"\0\0\0\rIHDR"
 _HEADER = struct.Struct(">IIBBxxB")  # width, height, bits a sample, colour type, interlacing
 _WIDE_COLOURS = {2: "RGB", 4: "LA", 6: "RGBA"}  # the colour types that Pillow cuts to 8 bits
-_ORIENTATION = 0x0112  # the tag in EXIF
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -54,10 +54,10 @@ def read(source: Source) -> list[Image]:
             else:
                 pixels = np.asarray(picture.convert("RGBA"))
             frames, dpi = picture.n_frames, picture.info.get("dpi")
-            density, orientation = picture.info.get("aspect", dpi), _orientation(picture)
+            density, orientation = picture.info.get("aspect", dpi), orientation_of(picture)
     except (OSError, SyntaxError, ValueError, EOFError, IndexError, struct.error) as error:
         raise source.error(f"the image cannot be decoded ({error}). {RECOPY}") from None
-    _warn_of_display(source, frames, density, orientation)
+    warn_of_display(source, frames, density, orientation)
     white = 65535 if bits == 16 else 255
     notes = ["values run from 0 (black) to 1 (white)"]
     values = (pixels if pixels.ndim == 2 else brightness(source, pixels[..., :3])) / white
@@ -99,51 +99,28 @@ def _wide_pixels(
     return np.dstack([samples, np.where(clear, 0, 65535).astype(np.uint16)])
 
 
-def _orientation(picture: "PngImageFile") -> int:
-    """How EXIF tells viewers to turn or mirror the picture. 1 is not at all."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            orientation = picture.getexif().get(_ORIENTATION)
-    except (SyntaxError, ValueError, TypeError, struct.error):  # viewers ignore damaged EXIF too
-        return 1
-    return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
-
-
-def _warn_of_display(
-    source: Source, frames: int, density: tuple[float, float] | None, orientation: int
-) -> None:
-    """Say where a viewer shows something other than the pixels that are read."""
-    if frames > 1:
-        source.warn(f"only the first of {frames} frames is read. Save each to a file of its own.")
-    if orientation != 1:
-        source.warn(
-            f"viewers turn or mirror this image (its EXIF orientation is {orientation}), and it is "
-            "read as stored, not turned. To use it as shown, export it from a viewer without EXIF."
-        )
-    if density and min(density) > 0 and max(density) > 1.01 * min(density):
-        source.warn(
-            f"the pixels are not square, but {density[1] / density[0]:.3g} times as wide as high, "
-            "and are read as if they were square. Resample the image to square pixels."
-        )
-
-
 def write(image: Image, suffix: str) -> bytes:
     """Grey, with the depth, resolution and orientation that the image came in, or else 16 bits."""
     import PIL.Image
 
     if image.values.ndim != 2:
-        raise ValueError("PNG holds 2-D images only. Use .npy for a volume.")
+        raise ValueError("PNG holds 2-D images only. Use .nii.gz or .npy for a volume.")
     origin = origin_of(image)
     if not isinstance(origin, _PngOrigin):
         origin = _PngOrigin(suffix=suffix)
-    white = origin.white
-    if np.abs(image.values - 0.5).max() > 0.5 + 0.5 / white:
+    white, values = origin.white, image.values
+    if has_place(image):
+        values = upright(image)[0]
+        warn_of_place("PNG")
+    if scale := full_scale(image):
+        white, values = scale, values / scale
+    if np.abs(values - 0.5).max() > 0.5 + 0.5 / white:
         message = "PNG holds values from 0 to 1, so others are clipped. Use .npy to keep them."
         warnings.warn(message, HamflowWarning, stacklevel=4)
-    levels = np.rint(image.values.clip(0, 1) * white).astype(np.min_scalar_type(white))
+    levels = np.rint(values.clip(0, 1) * white).astype(np.min_scalar_type(white))
     buffer, exif = io.BytesIO(), PIL.Image.Exif()
     if origin.orientation != 1:
-        exif[_ORIENTATION] = origin.orientation
+        exif[ORIENTATION] = origin.orientation
     PIL.Image.fromarray(levels).save(buffer, "PNG", dpi=origin.dpi, exif=exif)
     return buffer.getvalue()
 

@@ -6,10 +6,10 @@ import math
 import numpy as np
 from jaxtyping import Float, Shaped
 
-from ..._shapes import Image, Origin, Shape, first_bad_point
+from ..._shapes import Image, Origin, Shape, first_bad_point, has_place
 from ..._spelling import option
 from .._format import Format
-from .._images.pixels import brightness, check_pixels
+from .._images.pixels import brightness, check_pixels, warn_of_place
 from .._options import Kind
 from .._source import RECOPY, Source
 from .columns import chosen_layout, layout_by_values
@@ -98,6 +98,8 @@ def _as_bytes(array: Float[np.ndarray, "..."]) -> bytes:
 
 def write_image(image: Image, suffix: str) -> bytes:
     """The values as they are."""
+    if has_place(image):
+        warn_of_place(".npy")
     return _as_bytes(image.values)
 
 

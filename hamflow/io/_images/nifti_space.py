@@ -1,0 +1,92 @@
+"""Which of the two affines in a NIfTI header counts. The rules are ITK's, and so those of ANTs."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..._grids import Grid, Matrix
+from .._source import Source
+from .scans import completed, is_regular
+
+if TYPE_CHECKING:
+    from nibabel import Nifti1Header
+
+FLIP = np.diag([-1.0, -1.0, 1.0, 1.0])  # between RAS and LPS
+
+_SCANNER = 1  # the code of an sform that outranks the qform
+_SAME = 0.25  # in voxels. A qform near a half turn is rounded by a good part of that.
+
+
+def is_square(affine: Matrix) -> bool:
+    """Whether the axes are at right angles, as those of a qform are."""
+    directions = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
+    return np.allclose(directions @ directions.T, np.eye(3), rtol=0, atol=1e-4)
+
+
+def affine_of(source: Source, header: "Nifti1Header", shape: tuple[int, ...]) -> Matrix:
+    """From indices to LPS, in the file's unit. It warns where other programs would differ."""
+    given = header["pixdim"][1:4].astype(np.float64)
+    is_long = np.array(shape) > 1
+    is_stated = np.isfinite(given) & (given != 0)
+    spacing = np.where(is_stated, given, 1)
+    sform = _sform(header, shape) if header["sform_code"] > 0 else None
+    qform = _qform(header, np.abs(spacing)) if header["qform_code"] > 0 else None
+
+    if sform is not None and (qform is None or not is_regular(qform)):
+        if not (is_regular(sform) and is_square(sform)):
+            return sform  # ITK refuses a shear, which has only one meaning all the same
+        name, chosen = "sform", sform
+    elif qform is None:
+        name, chosen = "spacing", np.diag([*np.abs(spacing), 1])
+    elif sform is None or not (is_regular(sform) and is_square(sform)):
+        name, chosen = "qform", qform
+    elif header["sform_code"] == _SCANNER or _agree(sform, qform, shape):
+        name, chosen = "sform", sform
+    else:
+        name, chosen = "qform", qform
+    if not is_regular(chosen):
+        return chosen
+
+    affine = chosen.copy()
+    affine[:3, :3] *= spacing / Grid(shape, chosen).spacing
+    if sform is not None and qform is not None and not _agree(sform, qform, shape):
+        source.warn(
+            f"the sform and the qform put the voxels in different places, and the {name} is used, "
+            "as ITK does. If the other is right, copy it over this one, as `fslorient` can."
+        )
+    if not _agree(affine, chosen, shape) or (name != "sform" and not is_stated[is_long].all()):
+        source.warn(
+            f"the header's pixdim is {_listed(given)}, which is not positive or is at odds with "
+            f"its sform. The spacing is taken as {_listed(spacing)}, as ITK does. Correct pixdim."
+        )
+    return affine
+
+
+def _sform(header: "Nifti1Header", shape: tuple[int, ...]) -> Matrix:
+    sform = FLIP @ header.get_sform()
+    for axis in range(3):
+        if shape[axis] == 1 and not sform[:3, axis].any():  # as 2-D files may leave it
+            sform = completed(sform, axis)
+    return sform
+
+
+def _qform(header: "Nifti1Header", spacing: np.ndarray) -> Matrix:
+    """NaN if its quaternion is no rotation."""
+    mended = header.copy()
+    mended["pixdim"][:4] = [-1 if header["pixdim"][0] < 0 else 1, *spacing]
+    try:
+        return FLIP @ mended.get_qform()
+    except ValueError:
+        return np.full((4, 4), np.nan)
+
+
+def _agree(one: Matrix, other: Matrix, shape: tuple[int, ...]) -> bool:
+    """Whether both put every voxel in the same place."""
+    ends = np.array(list(np.ndindex(2, 2, 2))) * (np.array(shape) - 1)
+    gaps = np.c_[ends, np.ones(len(ends))] @ (one - other).T
+    steps = Grid(shape, one).spacing[np.array(shape) > 1]
+    return bool(np.linalg.norm(gaps, axis=1).max() <= _SAME * steps.min(initial=np.inf))
+
+
+def _listed(numbers: np.ndarray) -> str:
+    return " × ".join(f"{number:g}" for number in numbers)

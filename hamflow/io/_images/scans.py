@@ -1,0 +1,136 @@
+"""What NIfTI and NRRD share: checking a grid, and taking a slice out of space and back."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Shaped
+
+from ..._grids import Matrix
+from ..._shapes import Image, grid_of, origin_of
+from .._source import RECOPY, Source
+from .numbers import TypedOrigin, check_values, stored_values
+from .pixels import check_pixels
+
+NO_SPACE = "the file states no coordinate system, and is taken to be LPS"
+
+_LEAST_VOLUME = 1e-6  # between three unit vectors, for them to span space
+_MOST_TILT = 1e-3  # in radians. A qform's rounding comes to half of it.
+
+
+class Slice(NamedTuple):
+    """The place in space of a 2-D image.
+
+    Attributes:
+        axis: The axis of length 1 in the file.
+        normal: The coordinate that all its pixels share.
+        position: The value of that.
+        step: From this slice to where the next would be.
+        stored: Whether the file has that axis, or only the other two.
+    """
+
+    axis: int
+    normal: int
+    position: float
+    step: tuple[float, ...]
+    stored: bool
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScanOrigin(TypedOrigin):
+    """The origin of a volume, or of a 2-D image that may be a slice of one."""
+
+    place: Slice | None = None
+
+
+def check_sizes(source: Source, sizes: tuple[int, ...], spatial: tuple[int, ...]) -> None:
+    """Refuse a header unless it has one value for each voxel of a grid of `spatial` sizes."""
+    if min(sizes, default=0) < 1:
+        raise source.error(f"the header gives the sizes {sizes}. {RECOPY}")
+    if np.prod(sizes, dtype=float) > np.prod(spatial, dtype=float):
+        raise source.error(
+            f"this is a {len(sizes)}-D file ({' × '.join(map(str, sizes))}) with several values a "
+            "voxel, such as a time series, a vector field or colours. Save one volume of it."
+        )
+    if len(spatial) < 2:
+        raise source.error("the file has one axis, and an image needs two or three. Give an image.")
+    check_pixels(source, sizes)
+
+
+def completed(affine: Matrix, axis: int) -> Matrix:
+    """A 3-D affine with a unit normal as the step along an axis of length 1."""
+    normal = np.cross(affine[:3, (axis + 1) % 3], affine[:3, (axis + 2) % 3])
+    result = affine.copy()
+    result[:3, axis] = normal / (np.linalg.norm(normal) or 1)
+    return result
+
+
+def is_regular(affine: Matrix) -> bool:
+    """Whether the matrix is finite, and its axes span the space."""
+    linear = affine[:-1, :-1]
+    lengths = np.linalg.norm(linear, axis=0)
+    if not (np.isfinite(affine).all() and np.isfinite(lengths).all() and lengths.all()):
+        return False
+    spans = abs(np.linalg.det(linear / lengths)) > _LEAST_VOLUME
+    return bool(spans and np.linalg.matrix_rank(linear) == len(linear))
+
+
+def scan(
+    source: Source, values: Shaped[np.ndarray, "..."], affine: Matrix, origin: ScanOrigin
+) -> Image:
+    """The image with this LPS affine. One slice is 2-D if a coordinate is constant on it."""
+    check_values(source, values)
+    if not is_regular(affine):
+        raise source.error(
+            "the affine in the header is singular or not finite, so the voxels have no place in "
+            "space. Set the spacing and the directions of the axes, and save the image again."
+        )
+    if len(affine) == 3:
+        return origin.image(values, source.name, affine + 0.0)
+    volume = np.atleast_3d(values)
+    if source.options.dim == 3 and values.ndim == 3:
+        return origin.image(volume, source.name, affine + 0.0)
+    place = _place_of(volume.shape, affine, stored=values.ndim == 3)
+    if place is None:
+        if 1 in volume.shape:
+            source.warn(
+                "the slice is oblique, so it is read as a volume that is one voxel thick. For a "
+                "2-D image, save it with its axes in the plane of x and y."
+            )
+        return origin.image(volume, source.name, affine + 0.0)
+    names = "xyz".replace("xyz"[place.normal], "")
+    notes = origin.notes
+    if place.stored or place.normal != 2 or place.position:
+        notes += (
+            f"the slice at {'xyz'[place.normal]} = {place.position:g} is read as a 2-D image, with "
+            f"the coordinates {names[0]} and {names[1]}",
+        )
+    origin = dataclasses.replace(origin, place=place, notes=notes, axes=tuple(names))
+    return origin.image(volume.squeeze(place.axis), source.name, affine[_within(place)] + 0.0)
+
+
+def _place_of(shape: tuple[int, ...], affine: Matrix, stored: bool) -> Slice | None:
+    for axis in (axis for axis in (2, 1, 0) if shape[axis] == 1):
+        across = np.abs(completed(affine, axis)[:3, axis])
+        normal = int(across.argmax())
+        if np.delete(across, normal).max() < _MOST_TILT:
+            step = tuple(affine[:3, axis].tolist())
+            return Slice(axis, normal, float(affine[normal, 3]) + 0.0, step, stored)
+    return None
+
+
+def _within(place: Slice) -> tuple[np.ndarray, ...]:
+    """Where the affine of a slice stands in that of its volume."""
+    return np.ix_(np.delete(range(4), place.normal), np.delete(range(4), place.axis))
+
+
+def as_stored(image: Image) -> tuple[Shaped[np.ndarray, "..."], Matrix]:
+    """The array and the affine for a file. A slice goes back to its plane, with a 3-D affine."""
+    values, affine, origin = stored_values(image), grid_of(image).affine, origin_of(image)
+    place = origin.place if isinstance(origin, ScanOrigin) else None
+    if place is None or values.ndim == 3:
+        return values, affine
+    whole = np.zeros((4, 4))
+    whole[_within(place)] = affine
+    whole[:3, place.axis], whole[place.normal, 3] = place.step, place.position
+    return np.expand_dims(values, place.axis) if place.stored else values, whole
