@@ -6,6 +6,7 @@ Beside the public names, the other parts may use:
 - `Fittable`, the side of a flow that an optimiser sees, with its `Level`s and its `Metric`.
 - `aligned`, `with_alignment`, `end_state` and `has_control_points`, for a `GeodesicFlow`; and
   `survey` and `compile_survey`, for its path at `SURVEY_TIMES` and its folds from one shot.
+- `with_grids` and `grids_of`, for the grids of the images that a `GeodesicFlow` was fitted to.
 - `weights_of`, `own_determinants` and `require_room_to_fit`, for flows that are given by their
   weights; and `without_points`, which makes a `CompactFlow` of one.
 - `align_to_part`, which is `align` for a target that is only a part of the source.
@@ -29,8 +30,10 @@ from ._fittable import Fittable as Fittable
 from ._geodesic import GeodesicFlow as GeodesicFlow
 from ._geodesic import aligned as aligned
 from ._geodesic import end_state as end_state
+from ._geodesic import grids_of as grids_of
 from ._geodesic import has_control_points as has_control_points
 from ._geodesic import with_alignment as with_alignment
+from ._geodesic import with_grids as with_grids
 from ._layer import LayerFlow as LayerFlow
 from ._layer import own_determinants as own_determinants
 from ._layer import require_room_to_fit as require_room_to_fit

@@ -12,15 +12,25 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, PRNGKeyArray
 
 from .. import _checks, kernels, solvers
+from .._grids import Grid
 from .._hamiltonians import KernelHamiltonian, momentum_scale
 from .._integration import ParticleSystem, Path, ShotOptions, choose_solver
 from .._saved import saved_as
 from .._shapes import PointsLike, as_points
 from .._sums.tiling import matmul
 from .._types import PerPoint, Points, Scalar, Vectors
-from . import _kernel_metric
-from ._base import SEARCH_STEPS, AbstractKernelFlow, Level, Metric, pointwise, require_hamiltonian
+from . import _image_grids, _kernel_metric
+from ._base import (
+    SEARCH_STEPS,
+    AbstractFlow,
+    AbstractKernelFlow,
+    Level,
+    Metric,
+    pointwise,
+    require_hamiltonian,
+)
 from ._controlled import ControlledFlow, checked_degree
+from ._image_grids import ImageGrids
 from ._layer import LayerFlow
 from ._shots import AbstractShot, ContinuousShot, LayeredShot, last_carried
 from ._weighted import geodesic_of
@@ -46,8 +56,17 @@ def _saved_control_points(flow: "GeodesicFlow") -> Points | None:
     return flow.control_points if flow._carries or _has_drifted(flow) else None
 
 
-def _rebuild(_carries: bool | None, **arguments: Any) -> "GeodesicFlow":
+def _saved_grids(flow: "GeodesicFlow") -> _image_grids.Listed | None:
+    grids = grids_of(flow)
+    return None if grids is None else _image_grids.listed(grids)
+
+
+def _rebuild(
+    _carries: bool | None, _grids: _image_grids.Listed | None, **arguments: Any
+) -> "GeodesicFlow":
     flow = GeodesicFlow(**arguments)
+    if _grids is not None:
+        flow = flow._with_fields(_grids=_image_grids.packed(_grids, flow.points.shape[1]))
     return flow if _carries is None else flow._with_fields(_carries=_carries)
 
 
@@ -55,10 +74,14 @@ def _rebuild(_carries: bool | None, **arguments: Any) -> "GeodesicFlow":
 @saved_as(
     "GeodesicFlow",
     *["H", "points", "momenta", "control_points", "steps", "solver", "alignment", "layers"],
-    "_carries",
+    *["_carries", "_grids"],
     rebuild=_rebuild,
-    added={"layers": 2, "_carries": 3},
-    overrides={"control_points": _saved_control_points, "solver": _saved_solver},
+    added={"layers": 2, "_carries": 3, "_grids": 3},
+    overrides={
+        "control_points": _saved_control_points,
+        "solver": _saved_solver,
+        "_grids": _saved_grids,
+    },
 )
 class GeodesicFlow(AbstractKernelFlow):
     """The deformation φ made by shooting momenta from control points.
@@ -95,6 +118,7 @@ class GeodesicFlow(AbstractKernelFlow):
     alignment: Float[Array, "d+1 d+1"] | None
     layers: int | None = eqx.field(static=True)
     _carries: bool = eqx.field(static=True, repr=False)  # its points, apart from the control points
+    _grids: _image_grids.Packed | None = eqx.field(repr=False)
 
     def __init__(
         self,
@@ -129,6 +153,7 @@ class GeodesicFlow(AbstractKernelFlow):
         choose_solver(solver, self.steps, solvers.Setting(), x.dtype)
         self.solver = _checks.Name(solver) if isinstance(solver, str) else solver
         self.alignment = None if alignment is None else _affine(alignment, x)
+        self._grids = None
 
     @pointwise
     def __call__(
@@ -301,6 +326,21 @@ def aligned(flow: GeodesicFlow, z: Array) -> Array:
 def with_alignment(flow: GeodesicFlow, alignment: ArrayLike) -> GeodesicFlow:
     """The same deformation, followed by this affine matrix."""
     return flow._with_fields(alignment=_affine(alignment, flow.points))
+
+
+def with_grids(
+    flow: GeodesicFlow, source: Grid, target: Grid, *, in_pixels: bool = False
+) -> GeodesicFlow:
+    """The same map, which remembers the grids of its two images. See `ImageGrids`."""
+    grids = _image_grids.listed(ImageGrids(source, target, in_pixels))
+    return flow._with_fields(_grids=_image_grids.packed(grids, flow.points.shape[1]))
+
+
+def grids_of(flow: AbstractFlow) -> ImageGrids | None:
+    """What `with_grids` gave the flow, if anything."""
+    if not isinstance(flow, GeodesicFlow) or flow._grids is None:
+        return None
+    return _image_grids.unpacked(flow._grids, flow.points.shape[1])
 
 
 @geodesic_of.register

@@ -13,7 +13,9 @@ A caller that reports on each target as it goes takes these steps itself:
 
 The other parts of hamflow may also use:
 
-- `resample` and `warp`, to move images and shapes by a flow.
+- `resample` and `warp`, to move images and shapes by a flow; `field_on` and `jacobians_on`, for
+  its displacements and det Dφ on a grid; and `sampler` and `are_inside`, for an image between
+  its voxels.
 - `pick`, `present`, `refill`, `require_complete` and `require_dimension`, for specimens.
 - `Objects`, a subject of several shapes; and `parts_of`, `rows_of` and `with_points`, for any item.
 - For populations: `read_each` and `all_read` for any `Input`; `aligned_to` and `framed` for a
@@ -37,6 +39,7 @@ from ._names import ACTIVATIONS, ALIGNMENTS, KERNELS, LOSSES, SHAPE_KERNELS
 
 _OFFERED = {
     "_example": ["circle_to_starfish"],
+    "_fields": ["field_on", "jacobians_on"],
     "_inputs": [
         "Input",
         "Unreadable",
@@ -56,6 +59,7 @@ _OFFERED = {
     "_registrar": ["Assessment", "Registrar", "Stage"],
     "_resample": ["resample", "warp"],
     "_result": ["Registration"],
+    "_sampling": ["are_inside", "sampler"],
     "_second_start": ["Fitted"],
     "_specimens": [
         "Item",
@@ -75,6 +79,7 @@ _OFFERED = {
 
 if TYPE_CHECKING:
     from ._example import circle_to_starfish
+    from ._fields import field_on, jacobians_on
     from ._inputs import (
         Input,
         Unreadable,
@@ -94,6 +99,7 @@ if TYPE_CHECKING:
     from ._registrar import Assessment, Registrar, Stage
     from ._resample import resample, warp
     from ._result import Registration
+    from ._sampling import are_inside, sampler
     from ._second_start import Fitted
     from ._specimens import (
         Item,

@@ -103,7 +103,7 @@ def check_for_flow(items: Sequence[Shape | Image], fitted_on: Float[np.ndarray, 
             f"The units differ: {some([f'{name} is in {unit}' for unit, name in units.items()])}. "
             "A model does not convert them, so give every file the unit that it was fitted in."
         )
-    if _is_pixel_grid(fitted_on):
+    if is_pixel_grid(fitted_on):
         for file in {file.origin.axes: file for file in reversed(files)}.values():
             _check_pixel_order(file, "the model")
 
@@ -188,7 +188,7 @@ def _check_pixel_order(file: _File, other: str) -> None:
         )
 
 
-def _is_pixel_grid(points: Float[np.ndarray, "n d"]) -> bool:
+def is_pixel_grid(points: Float[np.ndarray, "n d"]) -> bool:
     if not len(points):  # as in a compact flow
         return False
     sides = points[-1] + 1

@@ -4,15 +4,22 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from .._flows import AbstractFlow, Chain, CompactFlow, ControlledFlow, GeodesicFlow, LayerFlow
-from .._shapes import Image, Shape
+from .. import _checks
+from .._flows import AbstractFlow, grids_of
+from .._grids import Grid
+from .._shapes import Image, Shape, grid_of
 from .._spelling import option
-from ..losses import interpolate
+from ._fields import centres, field_on
+from ._moving import moved, precision_of
 from ._reconcile import check_for_flow
+from ._sampling import are_inside, looks_like_labels, sampler
+from ._spaces import check_place, require_same_space
 from ._specimens import refill
+
+_CHUNK = 2**18  # voxels that are sampled at one time
 
 
 def resample(
@@ -22,21 +29,35 @@ def resample(
     like: Image | ArrayLike | None = None,
     t: float = 1.0,
     inverse: bool = False,
+    labels: bool = False,
 ) -> Image:
     """Warp an image by a flow φ: the result is image∘φ⁻¹, so what was at x is now at φ(x).
 
-    A pixel's coordinates are its indices. Values are interpolated by cubic convolution and clipped
-    to the image's range, and go on beyond its edges with the values there. It cannot be traced.
+    An image with an affine lies in physical space. As in ITK, it is interpolated linearly, and is 0
+    outside its voxels. Without one, a pixel's coordinates are its indices. Values are then
+    interpolated by cubic convolution and clipped to the image's range, and go on beyond its edges
+    with the values there.
+
+    On over 65,536 voxels φ may be interpolated too, and is then checked to be within 0.02 of a
+    voxel. It cannot be traced.
 
     Args:
         flow: A flow in the image's dimension, such as `hf.register(...).flow`.
         image: An `hf.io.Image`, or a 2-D or 3-D array.
-        like: An image on whose pixels to give the result. The default is `image` itself.
+        like: An image on whose grid to give the result. If the flow is from a registration of
+            images with affines, the default is the target, or with `inverse` the source. Otherwise
+            it is `image` itself.
         t: How far along the flow to go.
         inverse: Give image∘φ, which takes an image of the target back to the source.
+        labels: Give each voxel the value that has the most weight in linear interpolation, so that
+            no new value arises. If 0 would be new, the commonest value on the border stands for it.
 
     Returns:
-        An `hf.io.Image` with the name and the format of `image`.
+        An `hf.io.Image` with the name and the format of `image`, and the affine of `like`.
+
+    Raises:
+        ValueError: If indices are mixed with physical space, or no voxel of the result comes from
+            within an image that has an affine.
 
     Examples:
         One control point with a very wide kernel moves everything a pixel to the right.
@@ -51,30 +72,71 @@ def resample(
             f"flow must be a flow, such as hf.register(...).flow, not a {type(flow).__name__}."
         )
     image = _as_image("image", image, flow)
-    grid = image if like is None else _as_image("like", like, flow)
-    origins = _moved(flow, grid.points.astype(flow.points.dtype), t, not inverse)
-    values = np.asarray(interpolate(image.values.astype(origins.dtype), origins))  # type: ignore[arg-type]
-    # Cubic interpolation overshoots at sharp edges.
-    values = np.clip(values, image.values.min(), image.values.max())
-    return dataclasses.replace(image, values=values.reshape(grid.values.shape))
+    like = None if like is None else _as_image("like", like, flow)
+    require_same_space(flow, image, like)
+    check_place(flow, image, inverse)
+    grid, grids = grid_of(image if like is None else like), grids_of(flow)
+    is_placed = (image if like is None else like).affine is not None
+    if like is None and is_placed and grids is not None and not grids.in_pixels:
+        grid = grids.source if inverse else grids.target
+    field = field_on(flow, grid, inverse=not inverse, t=t)
+    with precision_of(flow):
+        values = pulled(image, field, grid, labels=labels)
+    return dataclasses.replace(image, values=values, affine=grid.affine if is_placed else None)
+
+
+def pulled(
+    image: Image, field: Float[np.ndarray, "*grid d"], grid: Grid, *, labels: bool = False
+) -> Float[np.ndarray, "*grid"]:
+    """The image at x + field(x), for the centre x of each of the grid's voxels."""
+    own, sample = grid_of(image), sampler(image, labels=labels)
+    vectors = field.reshape(-1, len(grid.shape))
+    values, is_seen = np.empty(len(vectors)), image.affine is None
+    for first in range(0, len(vectors), _CHUNK):
+        rows = np.arange(first, min(first + _CHUNK, len(vectors)))
+        at = own.indices_of(centres(grid, rows) + vectors[rows])
+        values[rows] = sample(at)
+        is_seen = is_seen or bool(are_inside(at, own.shape).any())
+    if not is_seen:
+        raise ValueError(
+            f"{image.name or 'The image'} lies wholly outside the grid that it is warped onto, so "
+            f"the result would be blank. Check its origin and its unit, and {option('inverse')} "
+            f"and {option('like')}."
+        )
+    return values.reshape(grid.shape)
 
 
 def warp(
-    flow: AbstractFlow, items: Sequence[Shape | Image], *, t: float, inverse: bool
+    flow: AbstractFlow,
+    items: Sequence[Shape | Image],
+    *,
+    t: float,
+    inverse: bool,
+    like: Image | None = None,
+    labels: bool = False,
 ) -> list[Shape | Image]:
-    """Move the items by a flow. All shapes go in one shot, and missing points stay missing."""
+    """Move the items by a flow. All shapes go in one shot, and missing points stay missing.
+
+    It warns of an image that seems to need `labels`.
+    """
+    for item in items:
+        if isinstance(item, Image) and not labels and looks_like_labels(item):
+            _checks.warn(
+                f"{item.name} looks like labels or a mask, and interpolation makes up values "
+                f"between those. Give {option('labels', True)} to keep to the ones that it has."
+            )
     shapes = [item for item in items if isinstance(item, Shape)]
     pieces = []
     if shapes:
         check_for_flow(shapes, np.asarray(flow.points))
         points = np.concatenate([shape.points for shape in shapes])
         kept = ~np.isnan(points[:, 0])
-        moved = refill(_moved(flow, points[kept], t, inverse), kept)
-        pieces = np.split(moved, np.cumsum([len(shape.points) for shape in shapes])[:-1])
+        ends = refill(moved(flow, points[kept], t, inverse), kept)
+        pieces = np.split(ends, np.cumsum([len(shape.points) for shape in shapes])[:-1])
     return [
         dataclasses.replace(item, points=pieces.pop(0))
         if isinstance(item, Shape)
-        else resample(flow, item, t=t, inverse=inverse)
+        else resample(flow, item, like=like, t=t, inverse=inverse, labels=labels)
         for item in items
     ]
 
@@ -90,23 +152,3 @@ def _as_image(name: str, given: Image | ArrayLike, flow: AbstractFlow) -> Image:
             f"{flow.points.shape[1:]}. Give a flow and images of one dimension."
         )
     return image
-
-
-def _moved(
-    flow: AbstractFlow, points: Float[np.ndarray, "n d"], t: float, inverse: bool
-) -> Float[Array, "n d"]:
-    """φ or φ⁻¹ at time t."""
-    if isinstance(flow, GeodesicFlow | ControlledFlow | LayerFlow | CompactFlow):
-        return flow.inverse(points, t) if inverse else flow(points, t)
-    if t != 1:
-        raise ValueError(
-            f"A {type(flow).__name__} is not one flow in time. Leave out {option('t')}."
-        )
-    if not inverse:
-        return flow(points)
-    if isinstance(flow, Chain):
-        return flow.inverse(points)
-    raise ValueError(
-        f"A {type(flow).__name__} has no inverse. Move points forward, or images with "
-        f"{option('inverse', True)}."
-    )

@@ -4,7 +4,7 @@ import hamflow._serialization  # noqa: F401, which imports every class that can 
 from hamflow._saved import SAVED_FORMS
 
 FORMS = {
-    "GeodesicFlow": "H points momenta control_points steps solver alignment layers _carries",
+    "GeodesicFlow": "H points momenta control_points steps solver alignment layers _carries _grids",
     "CompactFlow": "_network",
     "LayerFlow": "H points layers alpha coefficients momenta",
     "ControlledFlow": "H points degree alpha coefficients momenta steps adjoint",
