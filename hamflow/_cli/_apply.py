@@ -4,13 +4,11 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from .. import io
 from .._atomic import refuse_inputs
 from .._errors import some
 from .._registration import pick, require_dimension
-from .._shapes import suffix_of
+from .._shapes import grid_of, suffix_of
 from . import _bars, _inputs, _output, _runtime
 from ._output import NUGGET_NOTE, PICTURES, say
 
@@ -25,11 +23,17 @@ def run(args: argparse.Namespace) -> None:
     has_images = any(isinstance(item, io.Image) for item in items)
     if has_images and args.out is None and args.plot is None:
         raise ValueError("A warped image cannot be printed. Give --out or --plot.")
-    _output.check_drawable(args, items[0].points.shape[1])
-    files = _files_in(args.out, items) if is_folder else []
-    refuse_inputs(*files)
+    if not has_images and (args.like is not None or args.labels):
+        raise ValueError(
+            f"--like and --labels are for images, and {args.points} holds none. Leave them out, "
+            "or give --kind image for an array."
+        )
+    like = None if args.like is None else _read_like(args)
+    _output.check_drawable(args, _outline(items[0]).points.shape[1])
+    refuse_inputs(*(_files_in(args.out, items) if is_folder else []))
     _runtime.start()
-    warped = _warp(args, items)
+    warped = _warp(args, items, like)
+    files = _files_in(args.out, warped) if is_folder else []  # a new grid may need another format
     with _output.or_else(lambda: _print(args, warped, is_saved=False)):
         if is_folder:
             for file, item in zip(files, warped, strict=True):
@@ -43,6 +47,18 @@ def run(args: argparse.Namespace) -> None:
         _plot(args.plot, items, warped)
     for written in filter(None, (args.out, args.plot)):
         say(f"wrote {written}")
+
+
+def _read_like(args: argparse.Namespace) -> io.Image:
+    first, *others = io.read(args.like, dim=args.dim, kind="image")
+    if others or not isinstance(first, io.Image):
+        raise ValueError(f"--like {args.like}: this is not one image. Give the file of one.")
+    return first
+
+
+def _outline(item: io.Shape | io.Image) -> io.Shape:
+    """A shape, or the corners of an image, whose points would be millions."""
+    return item if isinstance(item, io.Shape) else io.Shape(grid_of(item).corners())
 
 
 def _print(
@@ -70,7 +86,7 @@ def _files_in(folder: Path, items: Sequence[io.Shape | io.Image]) -> list[Path]:
 
 
 def _warp(
-    args: argparse.Namespace, items: Sequence[io.Shape | io.Image]
+    args: argparse.Namespace, items: Sequence[io.Shape | io.Image], like: io.Image | None
 ) -> list[io.Shape | io.Image]:
     """Move the items by the saved model's flow."""
     from .._fitting import Model
@@ -86,16 +102,17 @@ def _warp(
     flow = _models.flow_of(saved)
     if flow is None or flow.points.ndim != 2:
         raise ValueError(f"{args.model} holds no flow of points. Open it with hf.io.load.")
-    for item in items:
-        require_dimension(item, flow.points.shape[1], item.name, "the model")
-        if isinstance(item, io.Image) and not np.array_equal(item.points, flow.points):
-            say(f"warning: the model was not fitted on {item.name}'s grid of pixels")
+    for item in items if like is None else [*items, like]:
+        require_dimension(_outline(item), flow.points.shape[1], item.name, "the model")
     if isinstance(flow, _models.KernelFlow) and flow.H.nugget > 0:
         say(NUGGET_NOTE)
     sources = _models.count_control_points(flow)
-    pairs = sources * (sources + sum(len(item.points) for item in items))
+    counts = (
+        item.values.size if isinstance(item, io.Image) else len(item.points) for item in items
+    )
+    pairs = sources * (sources + sum(counts))
     with _bars.for_shots("warping", 100 * pairs):
-        return warp(flow, items, t=args.time, inverse=args.inverse)
+        return warp(flow, items, t=args.time, inverse=args.inverse, like=like, labels=args.labels)
 
 
 def _print_json(shapes: Sequence[io.Shape]) -> None:

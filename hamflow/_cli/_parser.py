@@ -102,6 +102,14 @@ def _apply(commands: Commands) -> None:
     add("points", type=Path, metavar="POINTS", help="a file or a folder of what to warp")
     add("--inverse", action="store_true", help="go from the target's space to the source's")
     add("--time", type=finite, default=1.0, metavar="T", help="how far to go (default: 1)")
+    add(
+        "--like",
+        type=Path,
+        metavar="FILE",
+        help="an image on whose grid to give warped images (default: the target's, or with "
+        "--inverse the source's; for PNG and .npy, their own)",
+    )
+    add("--labels", action="store_true", help="the images are labels or masks: make no new values")
     add("--specimen", metavar="NAME", help=f"{SPECIMEN} (default: all)")
     add("--out", type=Path, metavar="PATH", help="a file, in the format of its suffix, or a folder")
     add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg")

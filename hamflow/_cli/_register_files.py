@@ -44,7 +44,7 @@ class Files:
         self._are_several = len(jobs) > 1
         names = io.safe_file_names([*TABLES, *(job.name for job in jobs)])[len(TABLES) :]
         self._names = dict(zip(jobs, names, strict=True))
-        dim = source.points.shape[1]
+        dim = source.values.ndim if isinstance(source, io.Image) else source.points.shape[1]
         if plot is None and out is not None and not self._are_several and dim <= 3:
             self._plot = out / "registration.png"
         is_in_space = not isinstance(source, io.Image) and dim in (2, 3)

@@ -10,6 +10,7 @@ from .. import io
 from .._registration import Item, Objects, parts_of, present, refill, rows_of
 from .._shapes import suffix_of
 from . import _output
+from ._field_files import field_files, write_fields
 
 if TYPE_CHECKING:
     from .._registration import Registration
@@ -20,15 +21,23 @@ _MODEL, _VERTICES = "model.npz", "vertices.csv"
 def result_files(folder: Path, source: Item) -> list[Path]:
     """What `write_result` will write for this source."""
     table = [folder / _VERTICES] if _needs_table(source) else []
-    return [folder / _MODEL, *(file for file, _ in _warped_files(folder, source)), *table]
+    fields = [
+        file
+        for stem, key in _placed(source)
+        for file in field_files(folder, stem, _image(source, key))
+    ]
+    return [folder / _MODEL, *(file for file, _ in _warped_files(folder, source)), *table, *fields]
 
 
 def write_result(folder: Path, result: "Registration") -> None:
     """Write the model, and the warped source in the format that it came in.
 
     Several objects go in `warped/`. If a format cannot hold the measures, a table has them.
+    An image with an affine also gets its fields.
     """
     io.save(folder / _MODEL, result.flow)
+    for stem, key in _placed(result.source):
+        write_fields(folder, stem, result, _image(result.source, key), _image(result.target, key))
     for file, item in _warped_files(folder, result.warped):
         io.write(file, item)
     if _needs_table(result.source):
@@ -43,10 +52,31 @@ def write_frames(
 ) -> None:
     """Write the path of the source's points that are not missing, as a series for each object."""
     frames, rows, names = refill(frames, present(source)), rows_of(source), _file_names(source)
-    for key, part in parts_of(source).items():
+    for key, part in _shapes_of(source).items():
         kept = present(part)
         shown = io.with_measures(part, None) if kept.all() else io.Shape(part.points[kept])
         io.write_series(folder / names.get(key, ""), shown, frames[:, rows[key]][:, kept], times)
+
+
+def _shapes_of(item: Item) -> dict[str, io.Shape]:
+    return {key: part for key, part in parts_of(item).items() if isinstance(part, io.Shape)}
+
+
+def _placed(item: Item) -> list[tuple[str, str]]:
+    """For each image that has an affine, how the names of its fields begin, and its key."""
+    parts = dict(item) if isinstance(item, Objects) else {"": item}
+    stems = {key: f"{name}_" for key, name in _file_names(item).items()}
+    return [
+        (stems.get(key, ""), key)
+        for key, part in parts.items()
+        if isinstance(part, io.Image) and part.affine is not None
+    ]
+
+
+def _image(item: Item, key: str) -> io.Image:
+    part = item[key] if isinstance(item, Objects) else item
+    assert isinstance(part, io.Image)
+    return part
 
 
 def _file_names(item: Item) -> dict[str, str]:
@@ -63,14 +93,14 @@ def _warped_files(folder: Path, item: Item) -> list[tuple[Path, io.Shape | io.Im
 
 
 def _needs_table(source: Item) -> bool:
-    return any(suffix_of(part) not in io.MEASURE_SUFFIXES for part in parts_of(source).values())
+    return any(suffix_of(part) not in io.MEASURE_SUFFIXES for part in _shapes_of(source).values())
 
 
 def _write_table(file: Path, warped: Item) -> None:
     """A row for each point, counted from 1 within its object."""
     first = 0 if isinstance(warped, Objects) else 1  # one shape needs no column for its name
     rows = []
-    for key, part in parts_of(warped).items():
+    for key, part in _shapes_of(warped).items():
         names, values = io.measures_table(part)
         rows += [[key, number, *row][first:] for number, row in enumerate(values.tolist(), 1)]
     _output.write_csv(file, ["object", "vertex", *names][first:], rows)

@@ -13,9 +13,10 @@ A caller that reports on each target as it goes takes these steps itself:
 
 The other parts of hamflow may also use:
 
-- `resample` and `warp`, to move images and shapes by a flow; `field_on` and `jacobians_on`, for
-  its displacements and det Dφ on a grid; and `sampler` and `are_inside`, for an image between
-  its voxels.
+- `resample` and `warp`, to move images and shapes by a flow.
+- `field_on` and `jacobians_on`, for a flow's displacements and det Dφ on a grid; and `field_onto`,
+  for the field that warps a registration's source.
+- `sampler` and `are_inside`, for an image between its voxels.
 - `pick`, `present`, `refill`, `require_complete` and `require_dimension`, for specimens.
 - `Objects`, a subject of several shapes; and `parts_of`, `rows_of` and `with_points`, for any item.
 - For populations: `read_each` and `all_read` for any `Input`; `aligned_to` and `framed` for a
@@ -58,7 +59,7 @@ _OFFERED = {
     "_register": ["for_float32", "register"],
     "_registrar": ["Assessment", "Registrar", "Stage"],
     "_resample": ["resample", "warp"],
-    "_result": ["Registration"],
+    "_result": ["Registration", "field_onto"],
     "_sampling": ["are_inside", "sampler"],
     "_second_start": ["Fitted"],
     "_specimens": [
@@ -98,7 +99,7 @@ if TYPE_CHECKING:
     from ._register import for_float32, register
     from ._registrar import Assessment, Registrar, Stage
     from ._resample import resample, warp
-    from ._result import Registration
+    from ._result import Registration, field_onto
     from ._sampling import are_inside, sampler
     from ._second_start import Fitted
     from ._specimens import (

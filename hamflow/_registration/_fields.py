@@ -30,7 +30,8 @@ _VOLUME_TOL = 0.01  # of det Dφ
 _FEW = 2**16  # voxels, up to which compiling the drafts takes longer than moving all
 _PROBES = 2**12
 _STEPS = (2, 4, 8, 16)
-_SPACINGS = (0.8, 0.5, 0.3)  # of the nodes, in the kernel's narrowest width
+_SPACINGS = (0.65, 0.45, 0.3)  # of the nodes, in the kernel's narrowest width
+_FOR_SLOPES = 0.75  # of those spacings
 _SLAB = 2**18  # voxels that are interpolated at one time
 
 Values = Float[np.ndarray, "n ..."]
@@ -45,6 +46,7 @@ class _Quantity(NamedTuple):
         displacements: Those of that draft, for the splines.
         of_spline: It, from a spline on some rows of the grid.
         error: How far values are from better ones, as a share of the tolerance.
+        cost: That of a draft at one voxel, as a multiple of that of a node.
     """
 
     true: AtPoints
@@ -52,6 +54,7 @@ class _Quantity(NamedTuple):
     displacements: Callable[[int], AtPoints]
     of_spline: Callable[[Spline, slice], Values]
     error: Callable[[Values, Values], Float[np.ndarray, " n"]]
+    cost: int = 1
 
 
 def field_on(
@@ -89,8 +92,9 @@ def jacobians_on(flow: GeodesicFlow, grid: Grid) -> Float[np.ndarray, "*grid"]:
         functools.partial(_moving.drafted_displacements, flow, 1.0, False),
         Spline.volume_factors,
         lambda a, b: np.abs(a - b) / np.maximum(_VOLUME_TOL * np.abs(b), 1e-30),
+        cost=len(grid.shape) + 1,
     )
-    return _interpolated(wanted, grid, _width(flow))
+    return _interpolated(wanted, grid, _FOR_SLOPES * _width(flow))
 
 
 def _is_worth_splines(flow: AbstractFlow, grid: Grid) -> bool:
@@ -133,10 +137,10 @@ def _interpolated(
     draft = wanted.draft(steps)
     for spacing in _SPACINGS:
         nodes = nodes_over(grid, spacing * width)
-        if math.prod(nodes.shape) > count / 2:
+        if math.prod(nodes.shape) > wanted.cost * count / 2:
             break
         values, doubtful = _from_nodes(wanted, _at_all(wanted.displacements(steps), nodes), grid)
-        if len(doubtful) > 4 * math.prod(nodes.shape):  # finer nodes are then the lesser work
+        if wanted.cost * len(doubtful) > 3 * math.prod(nodes.shape):  # finer nodes cost less
             continue
         if len(doubtful):
             # Few different sizes need few compilations.

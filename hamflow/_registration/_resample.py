@@ -16,7 +16,7 @@ from ._fields import centres, field_on
 from ._moving import moved, precision_of
 from ._reconcile import check_for_flow
 from ._sampling import are_inside, looks_like_labels, sampler
-from ._spaces import check_place, require_same_space
+from ._spaces import check_pixels, check_place, require_same_space
 from ._specimens import refill
 
 _CHUNK = 2**18  # voxels that are sampled at one time
@@ -81,14 +81,21 @@ def resample(
         grid = grids.source if inverse else grids.target
     field = field_on(flow, grid, inverse=not inverse, t=t)
     with precision_of(flow):
-        values = pulled(image, field, grid, labels=labels)
-    return dataclasses.replace(image, values=values, affine=grid.affine if is_placed else None)
+        return pulled(image, field, grid, is_placed=is_placed, labels=labels)
 
 
 def pulled(
-    image: Image, field: Float[np.ndarray, "*grid d"], grid: Grid, *, labels: bool = False
-) -> Float[np.ndarray, "*grid"]:
-    """The image at x + field(x), for the centre x of each of the grid's voxels."""
+    image: Image,
+    field: Float[np.ndarray, "*grid d"],
+    grid: Grid,
+    *,
+    is_placed: bool = True,
+    labels: bool = False,
+) -> Image:
+    """The image at x + field(x), for the centre x of each of the grid's voxels.
+
+    The result has the grid's affine if it `is_placed`, and otherwise none.
+    """
     own, sample = grid_of(image), sampler(image, labels=labels)
     vectors = field.reshape(-1, len(grid.shape))
     values, is_seen = np.empty(len(vectors)), image.affine is None
@@ -103,7 +110,8 @@ def pulled(
             f"the result would be blank. Check its origin and its unit, and {option('inverse')} "
             f"and {option('like')}."
         )
-    return values.reshape(grid.shape)
+    affine = grid.affine if is_placed else None
+    return dataclasses.replace(image, values=values.reshape(grid.shape), affine=affine)
 
 
 def warp(
@@ -117,10 +125,15 @@ def warp(
 ) -> list[Shape | Image]:
     """Move the items by a flow. All shapes go in one shot, and missing points stay missing.
 
-    It warns of an image that seems to need `labels`.
+    It warns of an image that seems to need `labels`, or whose pixels are not those of the fit.
     """
-    for item in items:
-        if isinstance(item, Image) and not labels and looks_like_labels(item):
+    for item in (item for item in items if isinstance(item, Image)):
+        require_same_space(flow, _as_image("image", item, flow), like)
+        if inverse and like is not None:  # which then stands for the source
+            check_pixels(flow, like, inverse=False)
+        else:
+            check_pixels(flow, item, inverse)
+        if not labels and looks_like_labels(item):
             _checks.warn(
                 f"{item.name} looks like labels or a mask, and interpolation makes up values "
                 f"between those. Give {option('labels', True)} to keep to the ones that it has."

@@ -9,11 +9,20 @@ from jaxtyping import Float
 
 from .._fitting import FitResult
 from .._flows import GeodesicFlow
-from .._shapes import Image
+from .._shapes import Image, grid_of
 from ..io import Measures
-from ._resample import resample
+from ._fields import field_on
+from ._resample import pulled, resample
 from ._specimens import Item, present, refill, with_points
-from ._vertices import displacements_of, log_jacobians_of, measured, residuals_of
+from ._vertices import (
+    displacements_of,
+    has_own_points,
+    log_jacobians_of,
+    measured,
+    residuals_of,
+    voxel_displacements,
+    voxel_log_jacobians,
+)
 
 
 @final
@@ -68,7 +77,7 @@ class Registration(FitResult[GeodesicFlow]):
 
         A shape keeps its cells, its labels and its missing points, and `hf.io.write` puts the three
         arrays below in its VTK or PLY file. Several objects are shapes by name. An image is
-        resampled on the target's pixels.
+        resampled on the target's grid.
         """
         if isinstance(self.source, Image):
             assert isinstance(self.target, Image)
@@ -81,8 +90,11 @@ class Registration(FitResult[GeodesicFlow]):
     def displacements(self) -> Float[np.ndarray, "n d"]:
         """How the deformation moves each of `source.points`, apart from any alignment.
 
-        They are in the target's frame, so `warped.points` less these is the aligned source.
+        They are in the target's frame, so `warped.points` less these is the aligned source. An
+        image has a row for each voxel.
         """
+        if isinstance(self.source, Image) and not has_own_points(self.flow, self.source):
+            return voxel_displacements(self.flow, self.source)
         return displacements_of(self.flow, self.source, self._end)
 
     @functools.cached_property
@@ -102,8 +114,21 @@ class Registration(FitResult[GeodesicFlow]):
 
         It is positive where space expands, and NaN where the map folds or the point is missing.
         """
+        if isinstance(self.source, Image) and not has_own_points(self.flow, self.source):
+            return voxel_log_jacobians(self.flow, self.source)
         return log_jacobians_of(self.flow, self.source, self._jacobians)
 
     @property
     def _end(self) -> Float[np.ndarray, "n d"]:
         return refill(self.points, present(self.source))
+
+
+def field_onto(result: Registration, target: Image) -> Float[np.ndarray, "*grid d"]:
+    """φ⁻¹(y) − y on the grid of a target's image: the field that resamples the source onto it."""
+    grid = grid_of(target)
+    field = field_on(result.flow, grid, inverse=True)
+    source, known = result.source, vars(result)
+    # `warped` needs the same field, which is slow to find again and too large to keep.
+    if isinstance(source, Image) and target is result.target and "warped" not in known:
+        known["warped"] = pulled(source, field, grid, is_placed=target.affine is not None)
+    return field

@@ -50,8 +50,8 @@ def looks_like_labels(image: Image) -> bool:
     for axis in range(voxels.ndim):
         along, marked = np.moveaxis(voxels, axis, 0), np.moveaxis(is_marked, axis, 0)
         both = marked[1:] & marked[:-1]
-        same += np.count_nonzero(both & (along[1:] == along[:-1]))
-        pairs += np.count_nonzero(both)
+        same += int(np.sum(both & (along[1:] == along[:-1])))
+        pairs += int(np.sum(both))
     return bool(same >= _FLAT * pairs)
 
 

@@ -15,12 +15,9 @@ _PLACE_IT = "Use a file that states its geometry, such as NIfTI, or give hf.io.I
 
 
 def require_same_space(flow: AbstractFlow, image: Image, like: Image | None) -> None:
-    """Refuse to take indices for physical coordinates, or the reverse, unless they are equal."""
-    name = image.name or "The image"
-    if (grids := grids_of(flow)) is None:
-        in_pixels, in_space = is_pixel_grid(np.asarray(flow.points)), False
-    else:
-        in_pixels, in_space = grids.in_pixels, _is_placed(grids.source) or _is_placed(grids.target)
+    """Refuse to take indices for physical coordinates, or the reverse."""
+    name, in_pixels = image.name or "The image", _is_in_pixels(flow)
+    in_space = not in_pixels and grids_of(flow) is not None
     given = [(name, image), *([] if like is None else [(like.name or option("like"), like)])]
     bare = [key for key, each in given if each.affine is None]
     placed = [key for key, each in given if _is_placed(grid_of(each))]
@@ -60,11 +57,21 @@ def check_place(flow: AbstractFlow, image: Image, inverse: bool) -> None:
         )
 
 
-def was_fitted_on(flow: AbstractFlow, image: Image, inverse: bool) -> bool:
-    """Whether the flow is known to suit these pixels, which have no affine to place them."""
-    if (grids := grids_of(flow)) is None:
-        return np.array_equal(image.points, flow.points)
-    return image.values.shape == (grids.target if inverse else grids.source).shape
+def check_pixels(flow: AbstractFlow, image: Image, inverse: bool) -> None:
+    """Warn if only indices tie an image to a flow, and it was not fitted on those."""
+    if image.affine is not None and not _is_in_pixels(flow):
+        return
+    if (grids := grids_of(flow)) is not None:
+        suits = image.values.shape == (grids.target if inverse else grids.source).shape
+    else:
+        suits = image.values.size == len(flow.points) and np.array_equal(image.points, flow.points)
+    if not suits:
+        _checks.warn(f"the model was not fitted on {image.name}'s grid of pixels")
+
+
+def _is_in_pixels(flow: AbstractFlow) -> bool:
+    grids = grids_of(flow)
+    return is_pixel_grid(np.asarray(flow.points)) if grids is None else grids.in_pixels
 
 
 def _is_placed(grid: Grid) -> bool:

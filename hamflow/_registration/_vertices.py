@@ -8,7 +8,10 @@ from jaxtyping import Float
 
 from .. import io
 from .._flows import GeodesicFlow
-from .._shapes import Shape
+from .._grids import transformed
+from .._shapes import Image, Shape, grid_of
+from ._fields import field_on, jacobians_on
+from ._moving import alignment_of
 from ._nearest import distances_to
 from ._objects import Objects
 from ._specimens import Item, parts_of, present, refill, rows_of
@@ -19,10 +22,25 @@ Points = Float[np.ndarray, "n d"]
 
 def displacements_of(flow: GeodesicFlow, source: Item, end: Points) -> Points:
     """From where the alignment alone puts each of the source's points, to its `end`."""
-    if flow.alignment is None:
-        return end - source.points
-    matrix = np.asarray(flow.alignment, float)
-    return end - (source.points @ matrix[:-1, :-1].T + matrix[:-1, -1])
+    return end - transformed(source.points, alignment_of(flow))
+
+
+def has_own_points(flow: GeodesicFlow, image: Image) -> bool:
+    """Whether the flow's points are the image's voxels, and not a coarser grid of nodes."""
+    return len(flow.points) == image.values.size and np.array_equal(flow.points, image.points)
+
+
+def voxel_displacements(flow: GeodesicFlow, image: Image) -> Points:
+    """`displacements_of` each voxel, for a flow that has other points."""
+    grid = grid_of(image)
+    points = grid.points()
+    end = points + field_on(flow, grid).reshape(points.shape)
+    return end - transformed(points, alignment_of(flow))
+
+
+def voxel_log_jacobians(flow: GeodesicFlow, image: Image) -> PerPoint:
+    """`log_jacobians_of` each voxel, likewise."""
+    return _log(jacobians_on(flow, grid_of(image)).ravel() / np.linalg.det(alignment_of(flow)))
 
 
 def residuals_of(
@@ -46,9 +64,11 @@ def log_jacobians_of(flow: GeodesicFlow, source: Item, known: PerPoint | None) -
     if known is None:
         with jax.enable_x64(flow.points.dtype == np.float64):
             known = np.asarray(flow.jacobian_determinant(flow.points), float)
-        if flow.alignment is not None:
-            known = known / np.linalg.det(np.asarray(flow.alignment, float)[:-1, :-1])
-    factors = refill(np.asarray(known)[:, None], present(source))[:, 0]
+        known = known / np.linalg.det(alignment_of(flow))
+    return _log(refill(np.asarray(known)[:, None], present(source))[:, 0])
+
+
+def _log(factors: PerPoint) -> PerPoint:
     return np.log(np.where(factors > 0, factors, np.nan))
 
 

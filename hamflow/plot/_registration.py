@@ -1,5 +1,6 @@
 """Pictures of a fit."""
 
+from collections.abc import Mapping
 from typing import TypeVar
 
 import matplotlib
@@ -7,15 +8,12 @@ import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
 from .._fitting import FitResult
 from .._flows import AbstractFlow, Chain, ControlledFlow, GeodesicFlow, LayerFlow, aligned
-from .._registration import Registration, distances_to, present, refill
+from .._registration import Registration, distances_to, present, refill, resample
 from .._shapes import Image, Shape, as_points
-from ..losses import interpolate
 from ._axes import (
-    GRID,
     MOVED,
     SOURCE,
     TARGET,
@@ -23,7 +21,6 @@ from ._axes import (
     Polylines,
     add_axes,
     add_legend,
-    add_lines,
     axes_for,
     bounds_of,
     frame,
@@ -31,13 +28,12 @@ from ._axes import (
     labelled,
     sized_figure,
 )
+from ._images import Pair, draw_flat, draw_volume
 from ._shapes import (
     Drawable,
     deformed,
     draw_grid,
     grid_around,
-    grid_lines,
-    middle_slice,
     objects_in,
     shape,
     shapes_in,
@@ -90,7 +86,10 @@ def registration(
     """Draw a fit before and after, and its convergence; return the figure.
 
     A 3-D shape is seen along its three principal axes, coloured by the residual at each point: for
-    a result of `fit`, that is the distance to the target. Anything else gets a deformed grid.
+    a result of `fit`, that is the distance to the target. A volume is cut by three planes through
+    the middle of the target's anatomy, with the difference before and after. Anything else gets a
+    deformed grid. If the loss of a registration ignores brightness, so do differences and overlays.
+    Of several objects that include images, the first image is drawn.
 
     Args:
         source: The shape, the points or the image that the flow moves; or several, as a dict.
@@ -115,16 +114,19 @@ def draw_registration(
     lines: Polylines | None = None,
 ) -> Figure:
     """`registration`. Giving `lines`, the deformed `grid_around(flow.points)`, saves a shot."""
-    dim = 2 if isinstance(source, Image) else result.flow.points.shape[1]
+    dim, pair = result.flow.points.shape[1], _images_in(source, target, result)
     if dim > 3:
         raise ValueError(f"Shapes in {dim} dimensions cannot be drawn. Use hf.plot.convergence.")
-    if dim == 3:
+    if dim == 3 and pair is not None:
+        figure, last = draw_volume(pair, figure)
+    elif dim == 3:
         figure, last = _in_space(source, target, result, figure)
     else:
         figure = sized_figure(figure, 10, 8.5)
         before, after, bent, last = (add_axes(figure, 221 + k, 2) for k in range(4))
-        if isinstance(source, Image):
-            _images(source, target, result, before, after, bent)
+        if pair is not None:
+            for ax, key in zip([before, after], draw_flat(pair, before, after, bent), strict=True):
+                _legend_below(ax, key)
         else:
             start, name, end = _start_and_end(source, result)
             _shapes(start, name, end, target, before, after)
@@ -207,39 +209,23 @@ def _deformation(end: list[Shape], flow: AbstractFlow, lines: Polylines | None, 
     draw_grid(deformed(grid_around(flow.points), flow) if lines is None else lines, None, ax)
 
 
-def _images(
-    source: Image,
-    target: Drawable,
-    result: FitResult[_Flow],
-    before: Axes,
-    after: Axes,
-    bent: Axes,
-) -> None:
-    """Overlay the two images before and after, and draw the grid; in 3-D, in the middle slice."""
-    values = target.values if isinstance(target, Image) else np.asarray(target)
-    fixed = middle_slice(values)
-    depth = [len(values) // 2] if source.values.ndim == 3 else []
-    flow, dtype = result.flow, result.flow.points.dtype
+def _images_in(source: Drawable, target: Drawable, result: FitResult[_Flow]) -> Pair | None:
+    """The images of a fit, if it has any; of several objects, the first that is one."""
+    parts = source if isinstance(source, Mapping) else {"": source}
+    key = next((key for key, part in parts.items() if isinstance(part, Image)), None)
+    if key is None:
+        return None
+
+    def image_of(given: Drawable) -> Image:
+        part = given[key] if isinstance(given, Mapping) else given
+        return part if isinstance(part, Image) else Image(np.asarray(part))
+
+    flow, moving, fixed = result.flow, image_of(source), image_of(target)
     if not isinstance(flow, GeodesicFlow | LayerFlow | ControlledFlow | Chain):
         raise ValueError(f"A {type(flow).__name__} has no inverse, so it cannot warp an image.")
-
-    def in_slice(pixels: np.ndarray) -> np.ndarray:
-        return np.c_[np.tile(depth, (len(pixels), 1)), pixels].astype(dtype)
-
-    pixels = in_slice(Image(fixed).points)
-    low, high = min(fixed.min(), source.values.min()), max(fixed.max(), source.values.max())
-    for ax, origins, name in [
-        (before, pixels, "source"),
-        (after, flow.inverse(pixels), "warped source"),
-    ]:
-        moved = np.asarray(interpolate(source.values.astype(dtype), origins)).reshape(fixed.shape)
-        channels = (np.stack([fixed, moved, fixed], axis=2) - low) / ((high - low) or 1.0)
-        ax.imshow(np.clip(channels, 0, 1))
-        label_axes(ax, "column", "row")
-        key = {"target": "magenta", name: "lime", "both": "white"}
-        _legend_below(ax, [Entry(Patch(facecolor=c, edgecolor="0.3"), k) for k, c in key.items()])
-    straight = grid_lines(np.zeros(2), np.array(source.values.shape[-2:], float), 21) - 0.5
-    lines = deformed(straight, lambda pixels: np.asarray(flow(in_slice(pixels)))[:, -2:])
-    bent.imshow(moved, cmap="gray", vmin=low, vmax=high)
-    label_axes(bent, "column", "row")
-    add_lines(bent, lines[..., ::-1], color=GRID, linewidth=0.7)
+    loss = result.settings["loss"] if isinstance(result, Registration) else "image"
+    if isinstance(result, Registration) and source is result.source and target is result.target:
+        warped = image_of(result.warped)  # which it keeps
+    else:
+        warped = resample(flow, moving, like=fixed)
+    return Pair(moving, fixed, warped, flow, loss if isinstance(loss, str) else loss[key])

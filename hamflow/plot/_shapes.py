@@ -28,6 +28,7 @@ from ._axes import (
     labelled,
     name_axes,
 )
+from ._planes import planes_through
 
 PointMap = Callable[[np.ndarray], ArrayLike]
 Drawable = PointsLike | Mapping[str, PointsLike]
@@ -48,7 +49,8 @@ def shape(
 
     Args:
         shape: A shape or an image from `hf.io`, or points of shape (N, d) with d ≤ 3; or several
-            objects, as a dict. Of a 3-D image, the middle slice of the first axis is shown.
+            objects, as a dict. An image with an affine is drawn in its own coordinates. Of a
+            volume, an axial plane is shown, or without an affine the first axis's middle slice.
         ax: The axes.
         color: Its colour.
         label: Its name in a legend.
@@ -82,8 +84,8 @@ def objects_in(given: Drawable) -> list[PointsLike]:
 def _draw(shape: PointsLike, ax: Axes | None, color: ColorType, label: str | None) -> Axes:
     if isinstance(shape, Image):
         ax = axes_for(ax, 2)
-        ax.imshow(middle_slice(shape.values), cmap="gray", label=label)
-        label_axes(ax, "column", "row")
+        plane = planes_through(shape)[0]
+        plane.show(ax, plane.cut(shape), cmap="gray", label=label)
         return ax
     x, cells = np.asarray(as_points(shape), float), cells_of(shape)
     if x.ndim != 2 or not 1 <= x.shape[1] <= 3:
@@ -119,10 +121,6 @@ def _draw(shape: PointsLike, ax: Axes | None, color: ColorType, label: str | Non
 def cells_of(shape: PointsLike) -> np.ndarray | None:
     """The segments or triangles of a shape. Bare points have none."""
     return shape.cells if isinstance(shape, Shape) else None
-
-
-def middle_slice(values: Float[np.ndarray, "*depth h w"]) -> Float[np.ndarray, "h w"]:
-    return values if values.ndim == 2 else values[len(values) // 2]
 
 
 def grid_lines(low: Corner, high: Corner, lines: int) -> Polylines:

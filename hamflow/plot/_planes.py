@@ -1,0 +1,115 @@
+"""Planes through an image, laid out as a reader expects whatever the order of its stored axes."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from matplotlib.axes import Axes
+from matplotlib.image import AxesImage
+
+from .._grids import transformed
+from .._registration import are_inside, sampler
+from .._shapes import Image, grid_of, origin_of
+from ._axes import label_axes
+
+Pixels = Float[np.ndarray, "rows columns"]
+
+_MOST_PIXELS = 1024  # along a side of a plane in physical space
+_ANATOMY = {"axial": (0, 1), "coronal": (0, 2), "sagittal": (1, 2)}
+_ENDS = {"x": "right to left", "y": "front to back", "z": "foot to head"}
+
+
+class Plane(NamedTuple):
+    """A picture along two coordinates of space.
+
+    Attributes:
+        points: The centre of each pixel. Both coordinates rise with the indices.
+        axes: The coordinates that run across the page, and up or down it.
+        extent: The first and the last edge along each of those.
+        rises: Whether the second runs up.
+        labels: Their names.
+        title: Where the plane lies in a volume.
+    """
+
+    points: Float[np.ndarray, "rows columns d"]
+    axes: tuple[int, int]
+    extent: tuple[float, float, float, float]
+    rises: bool
+    labels: tuple[str, str]
+    title: str
+
+    def cut(self, image: Image, through: Float[np.ndarray, "d+1 d+1"] | None = None) -> Pixels:
+        """The image here, or where an affine matrix takes this plane. Beyond it is NaN."""
+        grid, points = grid_of(image), self.points.reshape(-1, self.points.shape[2])
+        at = grid.indices_of(points if through is None else transformed(points, through))
+        values = sampler(dataclasses.replace(image, affine=grid.affine), labels=False)(at)
+        return np.where(are_inside(at, grid.shape), values, np.nan).reshape(self.points.shape[:2])
+
+    def show(
+        self, ax: Axes, pixels: Float[np.ndarray, "rows columns *rgb"], **style: object
+    ) -> AxesImage:
+        """Draw a cut, with the style of `imshow`."""
+        left, right, low, high = self.extent
+        label_axes(ax, *self.labels)
+        extent = (left, right, low, high) if self.rises else (left, right, high, low)
+        origin = "lower" if self.rises else "upper"
+        return ax.imshow(pixels, origin=origin, extent=extent, **style)  # type: ignore[arg-type]
+
+
+def planes_through(image: Image) -> list[Plane]:
+    """The one plane of a 2-D image, or three through the middle of what a volume shows.
+
+    A scan is seen as in radiology: the patient's left is on the right, and the face looks left.
+    """
+    dim, origin = image.values.ndim, origin_of(image)
+    centre = np.array(image.values.shape, float) // 2
+    if dim == 3 and image.affine is not None:
+        centre = _middle(image)
+    if image.affine is None:
+        if dim == 2:
+            return [_plane(image, centre, (1, 0), ["row", "column"])]
+        names = [f"axis {k}" for k in range(3)]
+        return [_plane(image, centre, axes, names) for axes in [(2, 1), (2, 0), (1, 0)]]
+    if dim == 2:
+        return [_plane(image, centre, (0, 1), list((origin and origin.axes) or "xy"))]
+    planes = [_plane(image, centre, axes, list("xyz")) for axes in _ANATOMY.values()]
+    if origin is not None and not origin.has_space:
+        return planes
+    return [
+        plane._replace(title=f"{name}, {plane.title}", labels=(_named(plane, 0), _named(plane, 1)))
+        for name, plane in zip(_ANATOMY, planes, strict=True)
+    ]
+
+
+def _named(plane: Plane, which: int) -> str:
+    return f"{plane.labels[which]}, {_ENDS[plane.labels[which]]}"
+
+
+def _middle(image: Image) -> Float[np.ndarray, " d"]:
+    """The voxel at the centre of what differs from the background, which the border shows."""
+    values = image.values
+    faces = [np.take(values, [0, -1], axis).ravel() for axis in range(3)]
+    weights = np.abs(values - np.median(np.concatenate(faces)))
+    middle = []
+    for axis, size in enumerate(values.shape):
+        along = weights.sum(axis=tuple({0, 1, 2} - {axis}))
+        middle.append(np.average(np.arange(size), weights=along) if along.any() else size // 2)
+    return transformed(np.round(middle), grid_of(image).affine)
+
+
+def _plane(
+    image: Image, centre: Float[np.ndarray, " d"], axes: tuple[int, int], names: list[str]
+) -> Plane:
+    """Its pixels are the image's own, if those lie along the axes of space."""
+    grid = grid_of(image)
+    low, high = grid.corners().min(axis=0), grid.corners().max(axis=0)
+    counts = np.round((high - low) * np.linalg.norm(np.linalg.inv(grid.affine)[:-1, :-1], axis=0))
+    counts = counts if image.affine is None else np.clip(counts, 1, _MOST_PIXELS)
+    ticks = [low[k] + (np.arange(counts[k]) + 0.5) * (high[k] - low[k]) / counts[k] for k in axes]
+    points = np.tile(centre, (len(ticks[1]), len(ticks[0]), 1))
+    points[..., axes[0]], points[..., axes[1]] = np.meshgrid(*ticks)
+    across, down = axes
+    title = "".join(f"{names[k]} = {centre[k] + 0:.4g}" for k in range(len(low)) if k not in axes)
+    extent = low[across], high[across], low[down], high[down]
+    return Plane(points, axes, extent, names[down] == "z", (names[across], names[down]), title)
