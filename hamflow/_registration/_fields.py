@@ -42,6 +42,7 @@ class _Quantity(NamedTuple):
 
     Attributes:
         true: It, from the flow itself.
+        check: It, to fewer digits, but as surely.
         draft: It, from a draft of so many steps.
         displacements: Those of that draft, for the splines.
         of_spline: It, from a spline on some rows of the grid.
@@ -50,6 +51,7 @@ class _Quantity(NamedTuple):
     """
 
     true: AtPoints
+    check: AtPoints
     draft: Callable[[int], AtPoints]
     displacements: Callable[[int], AtPoints]
     of_spline: Callable[[Spline, slice], Values]
@@ -73,7 +75,12 @@ def field_on(
     tol = _VOXEL_TOL * grid.spacing.min() * (1 / stretches.max() if inverse else stretches.min())
     draft = functools.cache(functools.partial(_moving.drafted_displacements, flow, t, inverse))
     wanted = _Quantity(
-        true, draft, draft, Spline.values, lambda a, b: np.linalg.norm(a - b, axis=-1) / tol
+        true,
+        _moving.checking_displacements(flow, t, inverse),
+        draft,
+        draft,
+        Spline.values,
+        lambda a, b: np.linalg.norm(a - b, axis=-1) / tol,
     )
     return _interpolated(wanted, grid, _width(flow) * (stretches.min() if inverse else 1))
 
@@ -88,7 +95,8 @@ def jacobians_on(flow: GeodesicFlow, grid: Grid) -> Float[np.ndarray, "*grid"]:
         return _at_all(true, grid)
     wanted = _Quantity(
         true,
-        lambda steps: _moving.determinants(_moving.drafted(flow, steps)),
+        _moving.checking_determinants(flow, _width(flow)),
+        functools.partial(_moving.drafted_determinants, flow),
         functools.partial(_moving.drafted_displacements, flow, 1.0, False),
         Spline.volume_factors,
         lambda a, b: np.abs(a - b) / np.maximum(_VOLUME_TOL * np.abs(b), 1e-30),
@@ -130,7 +138,7 @@ def _interpolated(
     count = math.prod(grid.shape)
     probes = np.random.default_rng(0).integers(count, size=_PROBES)
     points = centres(grid, probes)
-    truth = wanted.true(points)
+    truth = wanted.check(points)
     steps = next((n for n in _STEPS if _suffice(n, wanted, points, truth)), None)
     if steps is None:
         return _at_all(wanted.true, grid)

@@ -9,12 +9,14 @@ from jaxtyping import Array, Float
 
 from .._flows import AbstractFlow, Chain, CompactFlow, ControlledFlow, GeodesicFlow, LayerFlow
 from .._grids import transformed
+from .._integration import ShotOptions
 from .._spelling import option
 
 Points = Float[np.ndarray, "n d"]
 AtPoints = Callable[[Points], Float[np.ndarray, "n ..."]]
 
 _CHUNK = 2**19  # points in one shot
+_CHECKING: ShotOptions = {"solver": "tsit5", "rtol": 1e-6}
 
 
 def moved(flow: AbstractFlow, points: Points, t: float, inverse: bool) -> Float[Array, "n d"]:
@@ -46,27 +48,65 @@ def determinants(flow: GeodesicFlow) -> AtPoints:
     return _in_chunks(lambda x: np.asarray(flow.jacobian_determinant(x), float), flow, chunk)
 
 
-def drafted(flow: GeodesicFlow, steps: int) -> GeodesicFlow:
-    """The flow in a few equal steps."""
-    with precision_of(flow):
-        return GeodesicFlow(
-            flow.H, flow.control_points, momenta=flow.momenta, steps=steps, alignment=flow.alignment
-        )
+def checking_displacements(flow: GeodesicFlow, t: float, inverse: bool) -> AtPoints:
+    """`displacements` to the digits that a check needs, which take a quarter of the work."""
+    if not _has_digits_to_spare(flow):
+        return displacements(flow, t, inverse)
+    return _by_shots(flow, t, inverse, _CHECKING)
+
+
+def checking_determinants(flow: GeodesicFlow, width: float) -> AtPoints:
+    """`determinants` likewise, by central differences over a small part of the kernel's width."""
+    if not _has_digits_to_spare(flow):
+        return determinants(flow)
+    along, step = _by_shots(flow, 1.0, False, _CHECKING), 1e-4 * width
+
+    def at(points: Points) -> Float[np.ndarray, " n"]:
+        axes = np.eye(points.shape[1])
+        around = points[:, None, None] + step * np.stack([axes, -axes])
+        found = along(around.reshape(-1, len(axes))).reshape(around.shape)
+        return np.linalg.det(axes + (found[:, 0] - found[:, 1]) / (2 * step))
+
+    return at
 
 
 def drafted_displacements(flow: GeodesicFlow, t: float, inverse: bool, steps: int) -> AtPoints:
-    """About `displacements`, in a few equal steps. The inverse shoots back from the end."""
-    draft = drafted(flow, steps)
-    if not inverse:
-        return displacements(draft, t, False)
+    """About `displacements`, in a few equal steps."""
+    return _by_shots(flow, t, inverse, {"steps": steps})
+
+
+def drafted_determinants(flow: GeodesicFlow, steps: int) -> AtPoints:
+    """About `determinants`, likewise."""
+    q, p = flow.control_points, flow.momenta
     with precision_of(flow):
-        there = draft.shoot(t1=t, save="end")
-        back = GeodesicFlow(flow.H, there.q[-1], momenta=-there.p[-1], steps=steps)
-    undo, along = np.linalg.inv(alignment_of(flow)), displacements(back, t, False)
+        return determinants(
+            GeodesicFlow(flow.H, q, momenta=p, steps=steps, alignment=flow.alignment)
+        )
+
+
+def _has_digits_to_spare(flow: GeodesicFlow) -> bool:
+    return flow.steps is None and flow.points.dtype == np.float64
+
+
+def _by_shots(flow: GeodesicFlow, t: float, inverse: bool, options: ShotOptions) -> AtPoints:
+    """`displacements` along the geodesic, with these options. The inverse shoots backwards."""
+    alignment, options = alignment_of(flow), {**options, "t1": t, "save": "end"}
+    with precision_of(flow):
+        bare = GeodesicFlow(flow.H, flow.control_points, momenta=flow.momenta)
+        if inverse:
+            there = bare.shoot(**options)
+            bare = GeodesicFlow(flow.H, there.q[-1], momenta=-there.p[-1])
+
+    def carried(x: Points) -> Points:
+        return np.asarray(bare.shoot(**{**options, "carry": x}).carried, float)[-1] - x
+
+    along = _in_chunks(carried, flow, _CHUNK)
 
     def at(points: Points) -> Points:
-        start = transformed(points, undo)
-        return start - points + along(start)
+        if not inverse:
+            return transformed(points + along(points), alignment) - points
+        start = transformed(points, np.linalg.inv(alignment))
+        return start + along(start) - points
 
     return at
 
