@@ -148,7 +148,8 @@ def add_method(parser: argparse.ArgumentParser, *, align: str) -> None:
         "--loss-width",
         type=_or_by_object(length),
         metavar="S",
-        help="of a varifold, current or cloud; or NAME=S,... for objects" + chosen,
+        help="the scale at which meshes, clouds or images are compared; or NAME=S,... for objects"
+        + chosen,
     )
     add("--objects", action="store_true", help="a folder is a subject, and its files are objects")
     add("--weights", type=_by_object(price), metavar="NAME=W,...", help="of their losses" + chosen)
@@ -165,7 +166,8 @@ def add_method(parser: argparse.ArgumentParser, *, align: str) -> None:
         "--align",
         choices=ALIGNMENTS,
         default=align,
-        help=f"first remove position and orientation, or those and size (default: {align})",
+        help="first remove position and orientation; or those and size; or for images any affine "
+        f"map (default: {align})",
     )
     control = parser.add_mutually_exclusive_group().add_argument
     control("--control-points", type=Path, metavar="FILE", help="where the momenta sit")

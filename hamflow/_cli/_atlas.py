@@ -88,7 +88,7 @@ def _planned(
         keep = template is not None and args.rounds == 0
         cohort = _populations.gather(items, options, template=template, keep=keep)
         estimation = _populations.Estimation(cohort, args.rounds)
-        announce(estimation.registrar, args.control_points)
+        announce(estimation.registrar, args)
         return estimation, None
     onto = _populations.Atlas.load(args.onto)
     _runtime.start(float32=bool(onto.options.get("float32")))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .. import _registration, io
-from .._registration import Item, Objects, pick, read_control_points, require_complete
+from .._registration import Item, Objects, pick, read_control_points, read_mask, require_complete
 from .._shapes import notes_of
 from . import _runtime
 from ._output import say
@@ -42,9 +42,12 @@ def notes_on(item: Item) -> list[str]:
 def options(args: argparse.Namespace) -> "Options":
     """Those of `add_method`. JAX must have been started."""
     names = [field.name for field in dataclasses.fields(_registration.Options)]
-    given = {name: vars(args)[name] for name in names}
+    given = {name: vars(args)[name] for name in names if name in args}
+    reader = functools.partial(read, args=args)
+    for name in ("mask", "target_mask"):  # which only `register` has
+        if given.get(name) is not None:
+            given[name] = read_mask(given[name], reader, name)
     if args.control_points is not None:
-        reader = functools.partial(read, args=args)
         given["control_points"] = read_control_points(args.control_points, reader)
     return _registration.Options(**given)
 

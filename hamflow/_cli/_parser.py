@@ -89,6 +89,8 @@ def _register(commands: Commands) -> None:
     add("--source-specimen", metavar="NAME", help=f"{SPECIMEN} (default: the first)")
     add("--target-specimen", metavar="NAME", action="append", help="may be repeated (default: all)")
     add_method(parser, align="none")
+    add("--mask", type=Path, metavar="FILE", help="an image that is 0 where the source is ignored")
+    add("--target-mask", type=Path, metavar="FILE", help="likewise, in the targets' space")
     add("--out", type=Path, metavar="DIR", help="for the model, the warped source and the report")
     add("--resume", action="store_true", help="keep the targets that the run in --out finished")
     add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg; one for each target")

@@ -55,7 +55,7 @@ def _run(args: argparse.Namespace, folder: _folder.Folder | None) -> int:
         if files.has_pictures:
             other_core.submit(importlib.import_module, "hamflow.plot")
         registrar = _registration.Registrar(plan)
-        _register_report.announce(registrar, args.control_points)
+        _register_report.announce(registrar, args)
         if folder is not None:
             folder.identity = _register_resume.identity(registrar, jobs, args.plot)
             if args.resume:

@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from .. import io
 from .._atomic import WriteError, refuse_inputs
-from .._registration import Item, present, refill
+from .._registration import Item, images_of, present, refill, without_images
 from . import _output
 from ._folder import Folder
 from ._register_report import COLUMNS, Job, report
@@ -47,10 +47,10 @@ class Files:
         dim = source.values.ndim if isinstance(source, io.Image) else source.points.shape[1]
         if plot is None and out is not None and not self._are_several and dim <= 3:
             self._plot = out / "registration.png"
-        is_in_space = not isinstance(source, io.Image) and dim in (2, 3)
+        is_in_space = without_images(source) is not None and dim in (2, 3)
         self.has_pictures = self._plot is not None
         self.has_frames = is_in_space and out is not None
-        self._has_grid = is_in_space and dim == 2 and self.has_pictures
+        self._has_grid = not images_of(source) and dim == 2 and self.has_pictures
 
     def check(self) -> None:
         """Refuse before fitting what could not be written after it."""
@@ -117,7 +117,9 @@ class Files:
         result = found.result
         write_result(folder, result)
         if found.frames is not None:
-            write_frames(folder / "path", self._source, found.frames, found.times)
+            shapes = without_images(self._source)
+            assert shapes is not None
+            write_frames(folder / "path", shapes, found.frames, found.times)
         if self._are_several:
             _output.write_json(folder / "report.json", report(result.settings, [job]))
 

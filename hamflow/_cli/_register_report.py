@@ -1,8 +1,8 @@
 """What `register` prints: its choices, and a row for each target."""
 
+import argparse
 import dataclasses
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -96,15 +96,14 @@ def report(settings: Mapping[str, object], jobs: Sequence[Job]) -> dict[str, obj
     return {"settings": settings, "results": [job.row for job in jobs]}
 
 
-def announce(
-    registrar: "Registrar", control_points: Path | None, *, nu: float | None = None
-) -> None:
+def announce(registrar: "Registrar", args: argparse.Namespace, *, nu: float | None = None) -> None:
     """Say what will be done, as the options that would do it again. `nu` replaces its own."""
     plan, options = registrar.plan, registrar.options
     if nu is not None:
         options["nu"] = nu
-    if control_points is not None:
-        options["control_points"] = str(control_points)
+    for name in ("control_points", "mask", "target_mask"):
+        if (file := vars(args).get(name)) is not None:
+            options[name] = str(file)
     if options.get("coarse_stages") == []:
         options["coarse_stages"] = "none"
     # Numbers are printed in full: after a change in the last digit, a search can end elsewhere.

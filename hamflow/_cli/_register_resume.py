@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .._errors import some
-from .._registration import Item, Objects
+from .._registration import Item, Objects, as_given
 from .._shapes import Image, Shape, suffix_of
 from .._version import __version__
 from ._arguments import flag
@@ -28,10 +28,10 @@ def identity(registrar: "Registrar", jobs: Sequence[Job], plot: Path | None) -> 
     whether given or chosen.
     """
     options = {
-        flag(name): digest([value]) if isinstance(value, Shape) else plain(value)
+        flag(name): digest([value]) if isinstance(value, Shape | Image) else plain(value)
         for name, value in (registrar.options | {"plot": plot}).items()
     }
-    source = registrar.plan.term.source
+    source = as_given(registrar.plan.term.source)
     targets = [job.name if job.target is None else job.target.given for job in jobs]
     return {
         "the source": digest([source, *map(suffix_of, _leaves(source))]),
@@ -89,8 +89,10 @@ def digest(items: Iterable[Item | str]) -> str:
         if isinstance(item, Objects):
             total.update(digest([item.name, *item, *item.values()]).encode())
             continue
-        values = item.values if isinstance(item, Image) else item.points
-        for array in [values] if item.cells is None else [values, item.cells]:
+        arrays = (
+            (item.values, item.affine) if isinstance(item, Image) else (item.points, item.cells)
+        )
+        for array in (each for each in arrays if each is not None):
             total.update(ascii((item.name, array.shape)).encode())
             total.update(array.tobytes())
     return _DIGEST + total.hexdigest()

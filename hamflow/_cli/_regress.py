@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError("With --table, name its column of times by --time, and leave out --times.")
     with _folder.claimed(args.out, "regress", _LOOKALIKES) as folder:
         regressor = _planned(args)
-        announce(regressor.registrar, args.control_points, nu=regressor.nu)
+        announce(regressor.registrar, args, nu=regressor.nu)
         lightly = _runtime.compiling_lightly(regressor.plan.is_brief)
         with lightly, _interrupts.keeping_the_best() as allow_stop:
             with _bars.for_fit("regressing", allow_stop) as show:

@@ -4,7 +4,7 @@ A caller that reports on each target as it goes takes these steps itself:
 
 1. `read_source` and `read_targets` turn paths, arrays and shapes into `Item`s, with an `Unreadable`
    for each file that failed. `Options` holds what the user asked for, with the points that
-   `read_control_points` gives.
+   `read_control_points` gives, and the images that `read_mask` does.
 2. `choose_term` gives the `DataTerm` that will compare them, and `prepare_target` checks and
    aligns each `Target`.
 3. `make_plan` chooses whatever the options leave open, once for all targets.
@@ -19,6 +19,8 @@ The other parts of hamflow may also use:
 - `sampler` and `are_inside`, for an image between its voxels.
 - `pick`, `present`, `refill`, `require_complete` and `require_dimension`, for specimens.
 - `Objects`, a subject of several shapes; and `parts_of`, `rows_of` and `with_points`, for any item.
+- `Nodes`, which stand for an image among a flow's points; and the functions beside them in
+  `_nodes`, for items that hold images.
 - For populations: `read_each` and `all_read` for any `Input`; `aligned_to` and `framed` for a
   target; `Stage`, `STAGE_EVALUATIONS` and `Fitted` for a search; and `suits_float32` and
   `for_float32` for its results.
@@ -47,11 +49,24 @@ _OFFERED = {
         "all_read",
         "read_control_points",
         "read_each",
+        "read_mask",
         "read_source",
         "read_targets",
     ],
     "_kernels": ["check_digits", "named_hamiltonian", "named_kernel", "suits_float32"],
     "_nearest": ["distances_to"],
+    "_nodes": [
+        "Nodes",
+        "are_nodes",
+        "as_given",
+        "images_of",
+        "leaves_of",
+        "sketched",
+        "voxels_of",
+        "with_leaves",
+        "with_voxels",
+        "without_images",
+    ],
     "_objects": ["Objects"],
     "_options": ["Options"],
     "_plan": ["STAGE_EVALUATIONS", "Plan", "make_plan"],
@@ -87,11 +102,24 @@ if TYPE_CHECKING:
         all_read,
         read_control_points,
         read_each,
+        read_mask,
         read_source,
         read_targets,
     )
     from ._kernels import check_digits, named_hamiltonian, named_kernel, suits_float32
     from ._nearest import distances_to
+    from ._nodes import (
+        Nodes,
+        are_nodes,
+        as_given,
+        images_of,
+        leaves_of,
+        sketched,
+        voxels_of,
+        with_leaves,
+        with_voxels,
+        without_images,
+    )
     from ._objects import Objects
     from ._options import Options
     from ._plan import STAGE_EVALUATIONS, Plan, make_plan

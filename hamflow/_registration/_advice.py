@@ -77,5 +77,5 @@ def _is_pinched(result: Registration) -> bool:
 
 def _is_poor(result: Registration, term: DataTerm, aligned: Item) -> bool:
     if result.residual is None:
-        return result.loss > result.initial_objective / 2 > 0
+        return term.is_poor(result.loss, result.initial_objective)
     return result.residual > max(_POOR * radius(term.points), term.resolution(aligned)) > 0

@@ -24,7 +24,9 @@ def sign_of_cut(term: DataTerm, target: Item) -> str | None:
     """
     terms = term.parts if isinstance(term, ObjectsTerm) else {"": term}
     for key, source in parts_of(term.source).items():
-        if not terms[key].is_matched and (sign := _sign(source, parts_of(target)[key])):
+        if terms[key].is_matched or terms[key].takes_images:
+            continue
+        if sign := _sign(source, parts_of(target)[key]):
             return f"The target's {key} {sign}" if key else f"The target {sign}"
     return None
 

@@ -111,6 +111,13 @@ def read_control_points(given: Input, read: Reader) -> Shape:
     return _one_shape(_items(given, read, "points", "control_points"), option("control_points"))
 
 
+def read_mask(given: Input, read: Reader, argument: str) -> Image:
+    image, *others = _items(given, read, "image", argument)
+    if others or not isinstance(image, Image):
+        raise ValueError(f"{option(argument)} must be one image, which is 0 where nothing counts.")
+    return image
+
+
 def is_collection(given: Input | Sequence[Input], source: Item) -> bool:
     """Whether the targets are a list, a folder or a stack of point sets, however few they are."""
     if isinstance(given, str | os.PathLike):
@@ -143,7 +150,7 @@ def _read_each_file(path: Path, read: Reader) -> list[Item | Unreadable]:
         try:
             found += read(file)
         except ValueError as error:
-            found.append(Unreadable(file.stem, error))
+            found.append(Unreadable(file.name[: -len(io.suffix_in(file)) or None], error))
     return found
 
 
@@ -201,7 +208,9 @@ def _objects(given: Mapping[str, Single], read: Reader, name: str = "") -> Objec
         if not (isinstance(key, str) and key):
             raise ValueError(f"An object's name must be some text, not {key!r}.")
         what = f"The object {key} of {name}" if name else f"The object {key}"
-        shapes[key] = _one_shape(_items(one, read, "points", what), what)
+        items = _items(one, read, "points", what)
+        is_image = len(items) == 1 and isinstance(items[0], Image)
+        shapes[key] = items[0] if is_image else _one_shape(items, what)
     return Objects(shapes, name)
 
 

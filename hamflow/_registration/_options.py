@@ -12,7 +12,7 @@ import numpy as np
 from .. import _checks
 from .._errors import some
 from .._fitting import checked_seed
-from .._shapes import Shape
+from .._shapes import Image, Shape
 from .._spelling import option
 from ._names import ALIGNMENTS, LOSSES, SHAPE_KERNELS
 
@@ -34,6 +34,8 @@ class Options:
     loss_width: float | Mapping[str, float] | None = None
     weights: Mapping[str, float] | None = None
     partial: bool = False
+    mask: Image | None = None
+    target_mask: Image | None = None
     coarse_stages: Sequence[float] | None = None
     nu: float | None = None
     nugget: float = 0.0

@@ -13,16 +13,19 @@ import numpy as np
 from .. import _checks, kernels
 from .._errors import some
 from .._flows import radius
+from .._grids import Grid
 from .._shapes import Shape
 from .._spelling import option
 from ._kernels import check_digits, check_range, named_kernel
+from ._nodes import as_given
 from ._objects import Objects
 from ._options import Options
+from ._pyramid import grid_around
 from ._reconcile import Reconciled, reconcile
 from ._specimens import Item, parts_of, present, require_complete, require_dimension
 from ._summing import Points, Sums, Work, check_kernel_tol, tolerances
 from ._targets import Target
-from ._terms import DataTerm, ObjectsTerm
+from ._terms import DataTerm, ObjectsTerm, ScanTerm
 from ._units import Units
 
 STAGE_EVALUATIONS = 20
@@ -30,6 +33,7 @@ STAGE_EVALUATIONS = 20
 
 _WIDTH = 0.4  # of the source's radius
 _COARSE_WIDTH = 2.0  # of the radius or of the longest way to go, whichever is greater
+_REGIONAL_WIDTH = 4.0  # widths, of the Gaussian that moves whole regions of an image
 _LOSS_WIDTH = 0.5  # of the width
 _PIXEL_SPACING = 0.7  # widths between an image's control points
 _MOST_CONTROL_POINTS = 2000  # beyond which they are thinned
@@ -57,6 +61,8 @@ class Plan:
     """None puts a momentum on each of the source's points."""
     control_spacing: float | None
     """If the control points are the source's points, thinned."""
+    control_grid: Grid | None
+    """If the momenta sit on one, as an image's do."""
     flow_sums: Sums
     loss_sums: Sums
     affords_second_order: bool
@@ -86,6 +92,7 @@ class Plan:
         return (
             all(way.is_native for way in [*self.flow_sums.ways, *self.loss_sums.ways])
             and not self.term.takes_images
+            and self.term.scan is None
             and self.options.optimizer in (None, "lbfgs")
             and len(self.term.points) * len(self.targets) <= _BRIEF
         )
@@ -99,18 +106,25 @@ def make_plan(term: DataTerm, targets: Sequence[Target], options: Options) -> Pl
     travel = max(map(term.travel, items))
     size = radius(term.points) or travel or 1.0
     width, coarse_width = options.width or _WIDTH * size, options.coarse_width
-    if options.width is None and coarse_width is None and travel > width:
+    if term.scan is not None:
+        width, coarse_width = term.scan.width, coarse_width or _REGIONAL_WIDTH * term.scan.width
+    elif options.width is None and coarse_width is None and travel > width:
         # A narrow kernel moves a whole shape only by crushing it on the way.
         coarse_width = _COARSE_WIDTH * max(size, travel)
     loss_width = _loss_width(term, items, min(width, _WIDTH * size), options.loss_width_of(""))
     if isinstance(term, ObjectsTerm):
         term = _with_widths(term, items, width, options)
     control_notes: Sequence[str] = ()
-    if options.control_points is None:
-        control_points, control_spacing = _chosen_control_points(term, width, options)
-    else:
+    control_grid, control_spacing = None, options.control_spacing
+    if options.control_points is not None:
         given = _given_control_points(options.control_points, term)
-        control_points, control_spacing, control_notes = given.shape.points, None, given.notes
+        control_points, control_notes = given.shape.points, given.notes
+    elif term.scan is not None:
+        control_grid = _control_grid(term, term.scan, control_spacing)
+        is_on_nodes = term is term.scan and control_spacing is None
+        control_points = None if is_on_nodes else control_grid.points()
+    else:
+        control_points, control_spacing = _chosen_control_points(term, width, options)
     flow_sums, loss_sums = _sums(term, items, control_points, width, loss_width, options)
     if options.float32:
         check_digits(term.points, width)
@@ -128,6 +142,7 @@ def make_plan(term: DataTerm, targets: Sequence[Target], options: Options) -> Pl
         coarse_stages=_stages(term, width, loss_width, travel, options),
         control_points=control_points,
         control_spacing=control_spacing,
+        control_grid=control_grid,
         flow_sums=flow_sums,
         loss_sums=loss_sums,
         affords_second_order=_affords_second_order(term, control_points, options),
@@ -143,6 +158,8 @@ def _loss_width(
     """`detail` is the kernel's width, unless that is wide for this source."""
     if not term.has_width:
         return None
+    if isinstance(term, ScanTerm):
+        return term.loss_width
     return given or max(_LOSS_WIDTH * detail, *map(term.resolution, [term.source, *targets]))
 
 
@@ -201,7 +218,7 @@ def _stages(
                 f"{option('coarse_stages')}."
             )
         return stages
-    if options.loss_width is not None:  # the user has asked for this one loss
+    if options.loss_width is not None and term.scan is None:  # the user has asked for one loss
         return []
     stages = term.default_stages(width, loss_width, travel)
     is_affordable = STAGE_EVALUATIONS * len(stages) <= options.budget / 2
@@ -212,9 +229,16 @@ def _given_control_points(given: Shape, term: DataTerm) -> Reconciled:
     name = option("control_points")
     require_complete(given, name)
     require_dimension(given, term.points.shape[1], name, "the source")
-    source = term.source
+    source = as_given(term.source)
     reference = next(iter(source.values())) if isinstance(source, Objects) else source
     return reconcile(given, reference, name, "the source")
+
+
+def _control_grid(term: DataTerm, scan: ScanTerm, spacing: float | None) -> Grid:
+    """Along the image's axes, over its nodes and any other objects."""
+    if term is scan and spacing is None:
+        return scan.nodes
+    return grid_around(term.points, scan.nodes, spacing or float(scan.nodes.spacing.max()))
 
 
 def _chosen_control_points(

@@ -4,26 +4,36 @@ Every grid here is centred on the one that it comes from, so the result does not
 or the direction in which a file stores its axes.
 """
 
+import dataclasses
+
 import numpy as np
 import scipy  # which loads its parts when they are first used
 from jaxtyping import Bool, Float
 
-from .._grids import Grid, transformed
+from .._grids import Grid, Matrix, transformed
 from .._shapes import Image, grid_of
 
 Matrices = list[Float[np.ndarray, "after before"]]
 """One for each axis."""
 
+VOXELS_IN_A_SCALE = 4
+"""Images are compared at a scale on voxels that are this many times finer."""
+
 _WORTH_REDUCING = 1.2  # times the spacing
+_FEWEST = 4  # voxels along an axis
 _FAINT = 0.02  # of the range of values
 _BOXED = 0.1  # of the foreground's longest side: the margin around it
 
 
+def background(image: Image) -> float:
+    """The usual value at the image's edge."""
+    faces = [image.values.take([0, -1], axis).ravel() for axis in range(image.values.ndim)]
+    return float(np.median(np.concatenate(faces)))
+
+
 def foreground(image: Image) -> Bool[np.ndarray, "*grid"]:
-    """The voxels that differ from the usual value at the image's edge."""
-    values = image.values
-    edge = np.concatenate([values.take([0, -1], axis).ravel() for axis in range(values.ndim)])
-    contrast = np.abs(values - np.median(edge))
+    """The voxels that differ from the background: the anatomy, as the other files call it."""
+    contrast = np.abs(image.values - background(image))
     usual = np.quantile(contrast[contrast > 0], 0.99) if contrast.any() else 0.0
     return contrast > _FAINT * usual
 
@@ -43,20 +53,40 @@ def _profiles(inside: Bool[np.ndarray, "*grid"]) -> list[np.ndarray]:
     return [inside.sum(axis=tuple(axes - {axis})) for axis in sorted(axes)]
 
 
-def cropped(image: Image, inside: Bool[np.ndarray, "*grid"]) -> Image:
-    """The box around these voxels, with a margin."""
-    grid = grid_of(image)
+def box_around(inside: Bool[np.ndarray, "*grid"], grid: Grid) -> tuple[slice, ...]:
+    """That of these voxels, with a margin."""
     ends = np.array([np.flatnonzero(profile)[[0, -1]] for profile in _profiles(inside)])
     margin = np.ceil(_BOXED * np.max((np.ptp(ends, axis=1) + 1) * grid.spacing) / grid.spacing)
-    first = np.maximum(ends[:, 0] - margin, 0).astype(int)
-    values = image.values[tuple(map(slice, first, (ends[:, 1] + margin + 1).astype(int)))]
-    return Image(values, affine=_resampled(grid, values.shape, 1.0, first).affine)
+    first, after = np.maximum(ends[:, 0] - margin, 0), ends[:, 1] + margin + 1
+    return tuple(map(slice, first.astype(int).tolist(), after.astype(int).tolist()))
+
+
+def cropped(image: Image, box: tuple[slice, ...]) -> Image:
+    """That part of it, in the same place."""
+    values, first = image.values[box], np.array([side.start or 0 for side in box])
+    return Image(values, affine=_resampled(grid_of(image), values.shape, 1.0, first).affine)
+
+
+def moved_back(image: Image, matrix: Matrix) -> Image:
+    """The image in the frame from which an affine matrix leads to its own. No voxel changes."""
+    affine = np.linalg.solve(matrix, grid_of(image).affine)
+    affine[-1] = np.eye(len(affine))[-1]
+    return dataclasses.replace(image, affine=affine)
 
 
 def nodes_over(grid: Grid, spacing: float) -> Grid:
     """Points this far apart along the grid's axes, which reach at least to its edges."""
     steps = spacing / grid.spacing
     return _centred(grid, np.ceil(grid.shape / steps - 1e-6) + 1, steps)
+
+
+def grid_around(points: Float[np.ndarray, "n d"], like: Grid, spacing: float) -> Grid:
+    """Nodes this far apart along the axes of another grid, which enclose the points."""
+    indices, steps = like.indices_of(points), spacing / like.spacing
+    low, extent = indices.min(axis=0), np.ptp(indices, axis=0)
+    counts = np.ceil(extent / steps - 1e-6) + 1
+    first = low + (extent - (counts - 1) * steps) / 2
+    return _resampled(like, tuple(counts.astype(int).tolist()), steps, first)
 
 
 def corners_of(grid: Grid) -> Grid:
@@ -68,7 +98,8 @@ def reduced(image: Image, spacing: float) -> Image:
     """The image on voxels of about this size, along each axis on which its own are finer."""
     grid = grid_of(image)
     steps = spacing / grid.spacing
-    counts = np.where(steps > _WORTH_REDUCING, np.ceil(grid.shape / steps - 1e-6), grid.shape)
+    fewer = np.maximum(np.ceil(grid.shape / steps - 1e-6), np.minimum(grid.shape, _FEWEST))
+    counts = np.where(steps > _WORTH_REDUCING, fewer, grid.shape)
     coarse = _centred(grid, counts, grid.shape / counts)
     values = image.values
     for axis, places in enumerate(_places(coarse, grid)):

@@ -60,9 +60,9 @@ def reconcile(
     """
     rows, columns = map(np.arange, shape.points.shape)
     own, theirs = origin_of(shape), origin_of(reference)
-    if own is not None and isinstance(reference, Image):
+    if own is not None and isinstance(reference, Image) and reference.affine is None:
         _check_pixel_order(_File(name, own), other)
-    if own is None or theirs is None or isinstance(reference, Image):
+    if own is None or theirs is None or getattr(reference, "affine", ()) is None:
         return Reconciled(shape, (), 1.0, rows, columns)
 
     files = [_File(name, own), _File(other, theirs)]

@@ -17,10 +17,12 @@ from ._inputs import (
     all_read,
     is_collection,
     read_control_points,
+    read_mask,
     read_source,
     read_targets,
 )
 from ._kernels import is_in_range, suits_float32
+from ._names import IMAGE_LOSSES
 from ._options import Options, require_one_of
 from ._plan import Plan, make_plan
 from ._registrar import Registrar
@@ -31,7 +33,7 @@ from ._terms import choose_term
 if TYPE_CHECKING:
     import optax
 
-LossName = Literal["landmarks", "varifold", "current", "cloud", "image"]
+LossName = Literal["landmarks", "varifold", "current", "cloud", "image", "ncc", "mi"]
 
 
 def register(
@@ -39,7 +41,7 @@ def register(
     target: Input | Sequence[Input],
     *,
     loss: LossName | Mapping[str, LossName] | None = None,
-    align: Literal["none", "rigid", "similarity"] = "none",
+    align: Literal["none", "rigid", "similarity", "affine"] = "none",
     kernel: str = "gaussian",
     width: float | None = None,
     coarse_width: float | None = None,
@@ -47,6 +49,8 @@ def register(
     weights: Mapping[str, float] | None = None,
     objects: bool = False,
     partial: bool = False,
+    mask: Input | None = None,
+    target_mask: Input | None = None,
     coarse_stages: Sequence[float] | None = None,
     nu: float | None = None,
     nugget: float = 0.0,
@@ -90,19 +94,24 @@ def register(
             For several objects in one deformation, a dictionary of shapes, arrays or paths.
         target: The same; or several, as a list, a folder, a file that holds a collection, or an
             (S, N, d) array.
-        loss: By default "image" for images, "varifold" for meshes, or else "landmarks".
-            Labelled points are landmarks, even on a curve. A dictionary sets it by object.
-        align: First remove position and orientation ("rigid"), or size too ("similarity").
+        loss: By default "varifold" for meshes, and "landmarks" for other points. Labelled points
+            are landmarks, even on a curve. Images with an affine get "ncc", local correlation, and
+            others "image", squared differences; "mi" is mutual information. A dictionary sets it
+            by object.
+        align: First remove position and orientation ("rigid"), or size too ("similarity"); or for
+            images, any "affine" map.
         kernel: "gaussian", "matern12", "matern32", "matern52", "cauchy" or "divergence-free".
         width: The kernel's, in the source's units: the scale on which the flow bends space.
         coarse_width: Add a kernel this wide, to move the shape as a whole. One is chosen only if
-            `width` is too, and a target lies far off.
-        loss_width: The scale at which a varifold, a current or a cloud compares shapes. It can be
-            a dictionary too.
+            `width` is too, and a target lies far off; or for an image on a pyramid.
+        loss_width: The scale at which a varifold, a current or a cloud compares shapes; or images,
+            which are reduced to voxels of a quarter of it. It can be a dictionary too.
         weights: The factors of some objects' losses in the objective, by name. The others are
             chosen so that each object is matched about as closely as it would be alone.
         objects: Whether a folder is one subject, whose files are its objects.
         partial: Whether a target may be cut or broken, and so match only a part of the source.
+        mask: An image in the source's space. Where it is 0, the images are not compared.
+        target_mask: Likewise, in the targets' space.
         coarse_stages: The loss's widths, or the images' blurs in pixels, of short fits that go
             first, in order; `[]` for none. Stages are chosen only if `loss_width` is too.
         nu: ν, the price of deformation.
@@ -119,7 +128,7 @@ def register(
             up to 400 coordinates in all, "levenberg-marquardt" makes a second start.
         max_evaluations: From each start, for each target, with the coarse stages'. The default is
             1,000, and twice that for a second start. If you give it, there is no second start.
-        tol: As in `fit`, but 1e-3 by default unless the loss is "landmarks".
+        tol: As in `fit` for landmarks. By default it is 5e-3 for images on a pyramid, or else 1e-3.
         restarts: Further starts, at random.
         seed: The seed of those starts.
         callback: Called after each evaluation with their number, which starts again for each
@@ -172,6 +181,8 @@ def register(
         loss_width=loss_width,
         weights=weights,
         partial=partial,
+        mask=None if mask is None else read_mask(mask, read, "mask"),
+        target_mask=None if target_mask is None else read_mask(target_mask, read, "target_mask"),
         coarse_stages=coarse_stages,
         nu=nu,
         nugget=nugget,
@@ -189,7 +200,7 @@ def register(
         restarts=restarts,
         seed=seed,
     )
-    kind = "image" if loss == "image" else kind
+    kind = "image" if loss in IMAGE_LOSSES else kind
     start, _ = read_source(source, read, source_specimen, kind, objects=objects)
     items = all_read(read_targets(target, read, _keys(target_specimen), start))
 

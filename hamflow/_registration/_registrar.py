@@ -17,24 +17,28 @@ from .._flows import (
     SURVEY_TIMES,
     Fittable,
     GeodesicFlow,
+    Metric,
     aligned,
     compile_survey,
     survey,
     with_alignment,
+    with_grids,
 )
+from .._shapes import grid_of
 from .._spelling import option
 from ..losses import AbstractLoss
 from . import _advice
 from ._kernels import named_hamiltonian
+from ._node_metric import grid_metric
+from ._nodes import are_nodes, as_given, images_of, with_voxels
 from ._plan import STAGE_EVALUATIONS, Plan
 from ._result import Registration
 from ._second_start import SECOND_BUDGET, SECOND_ORDER, Fitted, improved
-from ._specimens import present, refill, with_points
+from ._specimens import Item, present, refill, with_points
 from ._summing import Points
 from ._targets import Target
+from ._terms import DataTerm, ObjectsTerm
 from ._units import Units
-
-_ROUGH_TOL = 1e-3  # without correspondence, the last digits only slide points along the shape
 
 Callback = Callable[[int, float], object]
 
@@ -53,7 +57,7 @@ class Assessment(NamedTuple):
     extra: Points
     """Where the flow takes the extra points."""
     frames: Float[np.ndarray, "times n d"] | None
-    """The source's points that are not missing, at `times`."""
+    """The points of the source's shapes that are not missing, at `times`."""
     times: Float[np.ndarray, " times"]
 
 
@@ -86,7 +90,9 @@ class Registrar:
         self.stages = [Stage(scale, self._default_nu(scale)) for scale in scales]
         self.stages.append(Stage(loss_width, self.nu / units.nu))
         exact_tol = 1e-4 if plan.options.float32 else 1e-6
-        self.tol = plan.options.tol or (exact_tol if plan.term.is_matched else _ROUGH_TOL)
+        rough_tol = (plan.term.scan or plan.term).tol
+        self.tol = plan.options.tol or (exact_tol if plan.term.is_matched else rough_tol)
+        self._metric = _metric_of(plan)
         if advice := _advice.on_control_points(plan):
             _checks.warn(advice)
 
@@ -140,10 +146,17 @@ class Registrar:
         notes = self.plan.notes_on(self.plan.prepared)
         return " ".join(filter(None, [_advice.on_exact_flow(self.plan), *notes])) or None
 
-    def at(self, points: Points, control_points: Points | None) -> "Registrar":
-        """The registrar of the same source at other points, with the same ν and compiled code."""
+    def at(
+        self, points: Points, control_points: Points | None, voxels: np.ndarray | None = None
+    ) -> "Registrar":
+        """The registrar of the same source at other points, with the same ν and compiled code.
+
+        `voxels` are other values for its images, as `voxels_of` lists them.
+        """
         term = self.plan.term
-        source = with_points(term.source, refill(points, present(term.source)))
+        source: Item = with_points(term.source, refill(points, present(term.source)))
+        if voxels is not None:
+            source = with_voxels(source, voxels)
         moved = copy.copy(self)
         moved.plan = plan = dataclasses.replace(
             self.plan, term=dataclasses.replace(term, source=source), control_points=control_points
@@ -247,6 +260,7 @@ class Registrar:
             restarts=restarts,
             seed=options.seed,
             callback=report,
+            metric=self._metric,
         )
         return Fitted(**vars(found))
 
@@ -291,6 +305,8 @@ class Registrar:
             flow = with_alignment(flow, target.alignment)
             points = aligned(flow, points)
         found = survey(flow, np.asarray(points), self._or_no_points(extra), frames=frames)
+        if term.scan is not None:  # after the survey, which was compiled without them
+            flow = _with_grids(flow, term, target)
         notes, chosen = self.plan.notes_on([target]), {}
         if note := self.note_on(target, fitted):
             notes.append(note)
@@ -305,7 +321,8 @@ class Registrar:
             status=fitted.status,
             history=fitted.history,
             _stationarity=functools.partial(getattr, fitted, "stationarity"),
-            source=term.source,
+            source=as_given(term.source),
+            _moved=term.source,
             target=target.given,
             residual=residual,
             min_jacobian=found.least_jacobian,
@@ -320,7 +337,10 @@ class Registrar:
             _checks.warn(f"{target.label}: {result.message}")
         if advice := _advice.on_result(result, term, target.aligned):
             _checks.warn(f"{target.label}: {advice}")
-        return Assessment(result, found.extra, found.frames, SURVEY_TIMES)
+        path = found.frames
+        if path is not None and term.scan is not None:
+            path = path[:, ~are_nodes(term.source)[present(term.source)]]
+        return Assessment(result, found.extra, path, SURVEY_TIMES)
 
     @property
     def _kernel_tol(self) -> float | None:
@@ -333,6 +353,20 @@ class Registrar:
 
     def _or_no_points(self, points: Points | None) -> Points:
         return self.plan.term.points[:0] if points is None else points
+
+
+def _metric_of(plan: Plan) -> Metric | None:
+    """None leaves it to the flow, whose own is poor for thousands of momenta on a grid."""
+    if plan.control_grid is None or plan.options.kernel != "gaussian":
+        return None
+    widths = list(filter(None, [plan.width, plan.coarse_width]))
+    return grid_metric(plan.control_grid, widths, plan.options.nugget, plan.options.dtype)
+
+
+def _with_grids(flow: GeodesicFlow, term: DataTerm, target: Target) -> GeodesicFlow:
+    key = term.lead if isinstance(term, ObjectsTerm) else ""
+    source, image = images_of(term.source)[key], images_of(target.given)[key]
+    return with_grids(flow, grid_of(source), grid_of(image), in_pixels=source.affine is None)
 
 
 def _at_rest(plan: Plan, unit: float) -> GeodesicFlow:

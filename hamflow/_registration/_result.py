@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, final
 
 import numpy as np
@@ -9,14 +10,14 @@ from jaxtyping import Float
 
 from .._fitting import FitResult
 from .._flows import GeodesicFlow
-from .._shapes import Image, grid_of
+from .._shapes import Image, Shape, grid_of
 from ..io import Measures
 from ._fields import field_on
+from ._nodes import Nodes, images_of, leaves_of, with_leaves
 from ._resample import pulled, resample
-from ._specimens import Item, present, refill, with_points
+from ._specimens import Item, present, refill, rows_of, with_points
 from ._vertices import (
     displacements_of,
-    has_own_points,
     log_jacobians_of,
     measured,
     residuals_of,
@@ -57,6 +58,7 @@ class Registration(FitResult[GeodesicFlow]):
     initial_objective: float
     stage_ends: tuple[int, ...] = dataclasses.field(default=(), repr=False)
     _jacobians: Float[np.ndarray, " n"] | None = dataclasses.field(default=None, repr=False)
+    _moved: Item | None = dataclasses.field(default=None, repr=False)
     notes: tuple[str, ...] = dataclasses.field(default=(), repr=False)
     settings: dict[str, Any] = dataclasses.field(repr=False)
     options: dict[str, Any] = dataclasses.field(repr=False)
@@ -79,12 +81,10 @@ class Registration(FitResult[GeodesicFlow]):
         arrays below in its VTK or PLY file. Several objects are shapes by name. An image is
         resampled on the target's grid.
         """
-        if isinstance(self.source, Image):
-            assert isinstance(self.target, Image)
-            return resample(self.flow, self.source, like=self.target)
-        assert self.residuals is not None
-        measures = Measures(self.displacements, self.residuals, self.log_jacobians)
-        return measured(with_points(self.source, self._end), measures)
+        warped, targets = dict(self._shapes), images_of(self.target)
+        for key, image in images_of(self.source).items():
+            warped[key] = resample(self.flow, image, like=targets[key])
+        return with_leaves(self.source, warped)
 
     @functools.cached_property
     def displacements(self) -> Float[np.ndarray, "n d"]:
@@ -93,9 +93,7 @@ class Registration(FitResult[GeodesicFlow]):
         They are in the target's frame, so `warped.points` less these is the aligned source. An
         image has a row for each voxel.
         """
-        if isinstance(self.source, Image) and not has_own_points(self.flow, self.source):
-            return voxel_displacements(self.flow, self.source)
-        return displacements_of(self.flow, self.source, self._end)
+        return self._at_source(self._displacements, voxel_displacements)
 
     @functools.cached_property
     def residuals(self) -> Float[np.ndarray, " n"] | None:
@@ -106,7 +104,7 @@ class Registration(FitResult[GeodesicFlow]):
         """
         if isinstance(self.source, Image):
             return None
-        return residuals_of(self.source, self._end, self.target, self.settings["loss"])
+        return self._at_source(self._residuals, lambda _, image: np.full(image.values.size, np.nan))
 
     @functools.cached_property
     def log_jacobians(self) -> Float[np.ndarray, " n"]:
@@ -114,13 +112,50 @@ class Registration(FitResult[GeodesicFlow]):
 
         It is positive where space expands, and NaN where the map folds or the point is missing.
         """
-        if isinstance(self.source, Image) and not has_own_points(self.flow, self.source):
-            return voxel_log_jacobians(self.flow, self.source)
-        return log_jacobians_of(self.flow, self.source, self._jacobians)
+        return self._at_source(self._log_jacobians, voxel_log_jacobians)
+
+    # What follows is at the flow's own points, which for an image may be only its nodes.
+
+    @property
+    def _own(self) -> Item:
+        return self.source if self._moved is None else self._moved
 
     @property
     def _end(self) -> Float[np.ndarray, "n d"]:
-        return refill(self.points, present(self.source))
+        return refill(self.points, present(self._own))
+
+    @property
+    def _displacements(self) -> Float[np.ndarray, "n d"]:
+        return displacements_of(self.flow, self._own, self._end)
+
+    @functools.cached_property
+    def _residuals(self) -> Float[np.ndarray, " n"]:
+        return residuals_of(self._own, self._end, self.target, self.settings["loss"])
+
+    @functools.cached_property
+    def _log_jacobians(self) -> Float[np.ndarray, " n"]:
+        return log_jacobians_of(self.flow, self._own, self._jacobians)
+
+    @property
+    def _shapes(self) -> dict[str, Shape | Image]:
+        if isinstance(self.source, Image):
+            return {}
+        measures = Measures(self._displacements, self._residuals, self._log_jacobians)
+        return leaves_of(measured(with_points(self._own, self._end), measures))
+
+    def _at_source(
+        self, own: np.ndarray, at_voxels: Callable[[GeodesicFlow, Image], np.ndarray]
+    ) -> np.ndarray:
+        """A row for each of `source.points`, from rows for the flow's own."""
+        leaves, rows = leaves_of(self._own), rows_of(self._own)
+        if not rows:
+            return own
+        return np.concatenate(
+            [
+                at_voxels(self.flow, leaf.image) if isinstance(leaf, Nodes) else own[rows[key]]
+                for key, leaf in leaves.items()
+            ]
+        )
 
 
 def field_onto(result: Registration, target: Image) -> Float[np.ndarray, "*grid d"]:

@@ -1,12 +1,16 @@
 """Check a target, and bring it to the source's frame, where the momenta of all targets compare."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from .. import _checks
-from ._specimens import Item, pulled_back, with_points
+from .._shapes import Image
+from ._nodes import leaves_of, with_leaves
+from ._pyramid import moved_back
+from ._specimens import Item, pulled_back
 from ._terms import DataTerm
 
 
@@ -50,10 +54,15 @@ def aligned_to(target: Target, term: DataTerm, how: str) -> Target:
     """The target in the frame of this term's source."""
     if how == "none":
         return target
-    return framed(target, term.alignment(target.given, scale=how == "similarity"))
+    return framed(target, term.alignment(target.given, how))
 
 
 def framed(target: Target, matrix: Float[np.ndarray, "d+1 d+1"]) -> Target:
     """The target in the frame from which this affine matrix leads to its own."""
-    back = with_points(target.given, pulled_back(target.given.points, matrix))
-    return target._replace(aligned=back, alignment=matrix)
+    back = {
+        key: moved_back(leaf, matrix)
+        if isinstance(leaf, Image)
+        else dataclasses.replace(leaf, points=pulled_back(leaf.points, matrix))
+        for key, leaf in leaves_of(target.given).items()
+    }
+    return target._replace(aligned=with_leaves(target.given, back), alignment=matrix)

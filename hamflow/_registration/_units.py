@@ -11,7 +11,8 @@ import numpy as np
 
 from .._flows import radius
 from .._shapes import Image, Shape
-from ._objects import Objects
+from ._nodes import Nodes, leaves_of, with_leaves
+from ._pyramid import moved_back
 from ._specimens import Item
 from ._terms import DataTerm
 
@@ -43,18 +44,24 @@ class Units(NamedTuple):
 
     def reduced(self, item: Item) -> Item:
         """An item in these units."""
-        if isinstance(item, Image):
-            return Image(item.values / self.grey, item.name)
-        if isinstance(item, Objects):
-            return Objects({key: self._shape(shape) for key, shape in item.items()}, item.name)
-        return self._shape(item)
+        return with_leaves(item, {key: self._leaf(leaf) for key, leaf in leaves_of(item).items()})
 
     def reduced_term(self, term: Term) -> Term:
         """A term whose source, widths and weights are in these units."""
         return term.in_unit(self.reduced(term.source), self.length)
 
-    def _shape(self, shape: Shape) -> Shape:
-        return Shape(shape.points / self.length, shape.cells, shape.name)
+    def _leaf(self, leaf: Shape | Image) -> Shape | Image:
+        if isinstance(leaf, Image):
+            return self._image(leaf)
+        if isinstance(leaf, Nodes):
+            return Nodes(leaf.points / self.length, name=leaf.name, image=self._image(leaf.image))
+        return Shape(leaf.points / self.length, leaf.cells, leaf.name)
+
+    def _image(self, image: Image) -> Image:
+        if self.grey != 1:
+            return Image(image.values / self.grey, image.name)
+        unit = np.diag([*[self.length] * image.values.ndim, 1.0])
+        return image if self.length == 1 else moved_back(image, unit)
 
 
 def _unit_near(size: float, power: int, what: str) -> float:

@@ -25,11 +25,6 @@ def displacements_of(flow: GeodesicFlow, source: Item, end: Points) -> Points:
     return end - transformed(source.points, alignment_of(flow))
 
 
-def has_own_points(flow: GeodesicFlow, image: Image) -> bool:
-    """Whether the flow's points are the image's voxels, and not a coarser grid of nodes."""
-    return len(flow.points) == image.values.size and np.array_equal(flow.points, image.points)
-
-
 def voxel_displacements(flow: GeodesicFlow, image: Image) -> Points:
     """`displacements_of` each voxel, for a flow that has other points."""
     grid = grid_of(image)
@@ -49,7 +44,9 @@ def residuals_of(
     """From the `end` of each point to its own landmark, or else to its object in the target."""
     targets, found = parts_of(target), np.empty(len(end))
     for name, rows in rows_of(source).items():
-        if (loss if isinstance(loss, str) else loss[name]) == "landmarks":
+        if isinstance(targets[name], Image):
+            found[rows] = np.nan
+        elif (loss if isinstance(loss, str) else loss[name]) == "landmarks":
             found[rows] = np.linalg.norm(end[rows] - targets[name].points, axis=1)
         else:
             found[rows] = distances_to(targets[name], end[rows])

@@ -29,6 +29,7 @@ from ._voxels import LocalCorrelation as LocalCorrelation
 from ._voxels import MutualInformation as MutualInformation
 from ._voxels import Pullback as Pullback
 from ._voxels import SquaredDifference as SquaredDifference
+from ._voxels import along_axes as along_axes
 from ._weights import checked_weights as checked_weights
 
 __all__ = [

@@ -89,10 +89,10 @@ class SquaredDifference(AbstractSquaresLoss):
 
 @final
 class LocalCorrelation(_AbstractVoxelLoss):
-    """Σ weight·(1 − the correlation of the two images in a window), where both have contrast.
+    """Σ weight·(1 − c|c|)/2 for the correlation c in each window, where both images have contrast.
 
-    In each window both images are centred, and divided by √(variance + `floor`). The loss is half
-    their mean squared difference, so it is 0 for a perfect match, and flat regions hardly count.
+    So what does not correspond at all hardly pulls. `floor` is added to both variances, and the 1
+    becomes the mean of each image's c² with itself: a perfect match costs 0, as flat regions do.
 
     Attributes:
         windows: Each row sums over one window. Each column sums to 1.
@@ -112,8 +112,8 @@ class LocalCorrelation(_AbstractVoxelLoss):
         spread_t = jnp.maximum(total(target**2) * share - mean_t**2, 0)
         common = total(source * target) * share - mean_s * mean_t
         norm_s, norm_t = spread_s + self.floor, spread_t + self.floor
-        own = (spread_s / norm_s + spread_t / norm_t) / 2
-        return jnp.sum(mass * (own - common / jnp.sqrt(norm_s * norm_t)))
+        own = ((spread_s / norm_s) ** 2 + (spread_t / norm_t) ** 2) / 2
+        return jnp.sum(mass * (own - common * jnp.abs(common) / (norm_s * norm_t))) / 2
 
 
 @final

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from ... import _checks
 from ..._shapes import Image, Shape, origin_of
 from ..._spelling import option
+from .._image_pairs import in_unit_of, require_one_space
+from .._nodes import leaves_of
 from .._objects import Objects
 from .._options import Options
 from .._reconcile import reconcile
@@ -14,16 +16,30 @@ from ._images import ImageTerm
 from ._landmarks import LandmarkTerm
 from ._measures import CloudTerm, CurrentTerm, VarifoldTerm
 from ._partial import for_partial_targets
+from ._scans import CorrelationTerm, DifferenceTerm, InformationTerm
+from ._scans import ScanTerm as ScanTerm
 from ._several import ObjectsTerm as ObjectsTerm
 
 _TERMS = {t.name: t for t in (LandmarkTerm, VarifoldTerm, CurrentTerm, CloudTerm, ImageTerm)}
+_SCANS: dict[str, type[ScanTerm]] = {
+    t.name: t for t in (DifferenceTerm, CorrelationTerm, InformationTerm)
+}
 
 
-def choose_term(source: Item, targets: Sequence[Item], options: Options) -> DataTerm:
-    """The term that the options name; or else that of images, of meshes, or of landmarks."""
+def choose_term(
+    source: Item, targets: Sequence[Item], options: Options, *, is_template: bool = False
+) -> DataTerm:
+    """The term that the options name; or else that of images, of meshes, or of landmarks.
+
+    `is_template` says that the source will change, as that of an atlas does.
+    """
     options.check_objects(list(source) if isinstance(source, Objects) else None)
     if isinstance(source, Objects):
-        term: DataTerm = _of_objects(source, targets, options)
+        term: DataTerm = _of_objects(source, targets, options, is_template)
+    elif _is_pixelwise(source, options) and not is_template:
+        term = _of_one(source, targets, "image", options)
+    elif isinstance(source, Image):
+        term = _of_image(source, "", options.loss_of(""), options, is_template)
     else:
         term = _of_one(source, targets, options.loss_of(""), options)
     has_width = term.has_stages if isinstance(term, ObjectsTerm) else term.has_width
@@ -37,27 +53,62 @@ def choose_term(source: Item, targets: Sequence[Item], options: Options) -> Data
                 f"The {name} loss has no width. Leave out {option(argument)}, "
                 f"or give {option('loss')}."
             )
-    if options.align != "none" and term.takes_images:
-        raise ValueError(f"Images cannot be aligned. Leave out {option('align')}.")
+    for_images = {
+        option("align", "affine"): options.align == "affine",
+        option("mask"): options.mask is not None,
+        option("target_mask"): options.target_mask is not None,
+    }
+    if term.scan is None and any(for_images.values()):
+        given = next(name for name, is_given in for_images.items() if is_given)
+        raise ValueError(f"{given} is for images, and the source has none. Leave it out.")
     term.check(term.source, "The source")
     return term
 
 
+def _is_pixelwise(source: Item, options: Options) -> bool:
+    """Whether it is a plain picture whose fit needs nothing but `losses.Image`."""
+    return (
+        isinstance(source, Image)
+        and source.affine is None
+        and options.loss in (None, "image")
+        and options.align == "none"
+        and options.mask is options.target_mask is options.loss_width is None
+    )
+
+
+def _of_image(
+    image: Image, key: str, name: str | None, options: Options, is_template: bool
+) -> DataTerm:
+    name = name or ("image" if image.affine is None else "ncc")
+    if name not in _SCANS:
+        return _TERMS[name](image)  # whose check refuses it
+    term = _SCANS[name].of(image, options, key, is_template=is_template)
+    return for_partial_targets(term) if options.partial and not key else term
+
+
 def _of_one(source: Item, targets: Sequence[Item], name: str | None, options: Options) -> DataTerm:
-    if name is None and isinstance(source, Image):
-        name = "image"
-    elif name is None:
+    if name in _SCANS and name not in _TERMS:
+        raise ValueError(
+            f"The source is not an image, but the loss is '{name}'. Give images, or another "
+            f"{option('loss')}; for an array or a .npy file, {option('kind')} says which it is."
+        )
+    if name is None:
         name = "varifold" if _is_mesh(source) and any(map(_is_mesh, targets)) else "landmarks"
     term = _TERMS[name](source)
     return for_partial_targets(term) if options.partial else term
 
 
-def _of_objects(source: Objects, targets: Sequence[Item], options: Options) -> ObjectsTerm:
+def _of_objects(
+    source: Objects, targets: Sequence[Item], options: Options, is_template: bool
+) -> ObjectsTerm:
     shapes, kinds = _in_one_unit(source), {}
     for key, shape in shapes.items():
         name = options.loss_of(key)
-        if options.loss in ("varifold", "current") and not _is_mesh(shape):
-            name = None  # it was meant for the meshes
+        if isinstance(options.loss, str) and not _suits(options.loss, shape):
+            name = None  # it was meant for the others
+        if isinstance(shape, Image):
+            kinds[key] = _of_image(shape, key, name, options, is_template)
+            continue
         others = [parts_of(target)[key] for target in targets if key in parts_of(target)]
         kinds[key] = kind = _of_one(shape, others, name, options)
         is_given = isinstance(options.loss_width, Mapping) and key in options.loss_width
@@ -66,19 +117,32 @@ def _of_objects(source: Objects, targets: Sequence[Item], options: Options) -> O
                 f"The {kind.name} loss of {key} has no width. Leave it out of "
                 f"{option('loss_width')}, or give {option('loss')}."
             )
-    return ObjectsTerm(Objects(shapes, source.name), kinds, options.partial)
+    moved = {key: kind.source for key, kind in kinds.items()}
+    return ObjectsTerm(Objects(moved, source.name), kinds, options.partial)  # type: ignore[arg-type]
 
 
-def _in_one_unit(source: Objects) -> dict[str, Shape]:
-    """The objects in the unit and the order of axes of the first, whose file may state others."""
-    (first, reference), *others = source.items()
-    shapes = {first: reference}
-    for key, shape in others:
-        found = reconcile(shape, reference, key, first)
-        shapes[key] = found.shape
-        if found.shape is not shape:
-            _checks.warn(f"The source's {key}: {' '.join(found.notes)}")
-    return shapes
+def _suits(loss: str, item: Shape | Image) -> bool:
+    if isinstance(item, Image) or loss in _SCANS:
+        return isinstance(item, Image) and loss in _SCANS
+    return loss not in ("varifold", "current") or _is_mesh(item)
+
+
+def _in_one_unit(source: Objects) -> dict[str, Shape | Image]:
+    """The objects in the unit and the order of axes of the first image, or else the first shape."""
+    first = max(source, key=lambda key: isinstance(source[key], Image))
+    leaves, reference = leaves_of(source), leaves_of(source)[first]
+    for key, leaf in leaves_of(source).items():
+        if key == first:
+            continue
+        if isinstance(leaf, Image):
+            assert isinstance(reference, Image)
+            require_one_space(leaf, reference, f"The object {key}")
+            leaves[key], notes = in_unit_of(leaf, reference)
+        else:
+            leaves[key], notes, *_ = reconcile(leaf, reference, key, first)
+        if leaves[key] is not leaf:
+            _checks.warn(f"The source's {key}: {' '.join(notes)}")
+    return leaves
 
 
 def _is_mesh(item: Item) -> bool:

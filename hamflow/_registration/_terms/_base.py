@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 import scipy.spatial
@@ -18,6 +18,9 @@ from .._objects import Objects
 from .._reconcile import reconcile
 from .._specimens import Item, present, present_points, require_dimension
 from .._summing import Work
+
+if TYPE_CHECKING:
+    from ._scans import ScanTerm
 
 ROUGH_SOFTNESS = 0.02
 """The fraction in `default_nu` for curves, clouds and images.
@@ -48,6 +51,13 @@ class DataTerm(abc.ABC):
     """Whether short fits at coarser scales can go first."""
     is_matched = False
     """Whether each of the source's points has its own point in the target."""
+    tol: ClassVar[float] = 1e-3
+    """Where a search stops by default, unless `is_matched`. Later digits only slide points."""
+
+    @property
+    def scan(self) -> "ScanTerm | None":
+        """The term of an image among the source, which then sets the flow's widths and nodes."""
+        return None
 
     @functools.cached_property
     def points(self) -> Float[np.ndarray, "n d"]:
@@ -95,7 +105,7 @@ class DataTerm(abc.ABC):
                 f"or a .npy file, {option('kind')} say which."
             )
         require_dimension(item, self.source.points.shape[1], name, "the source")
-        if not present(item).any():
+        if not (isinstance(item, Image) or present(item).any()):
             raise ValueError(f"{name} has only missing points.")
 
     def matches(self, key: str) -> bool:
@@ -113,8 +123,9 @@ class DataTerm(abc.ABC):
         found = reconcile(target, self.source, name, "the source", matched=self.is_matched)
         return found.shape, found.notes
 
-    def alignment(self, target: Item, *, scale: bool) -> Float[np.ndarray, "d+1 d+1"]:
-        """The rigid motion, or the similarity, that takes the source nearest to the target."""
+    def alignment(self, target: Item, how: str) -> Float[np.ndarray, "d+1 d+1"]:
+        """The map of this kind, one of `ALIGNMENTS`, that best takes the source to the target."""
+        scale = how == "similarity"
         return align(self.source.points, target.points, scale=scale, matched=self.is_matched)
 
     def settings(self, loss_width: float | None) -> dict[str, object]:
@@ -132,6 +143,10 @@ class DataTerm(abc.ABC):
             remedy = option("align", "rigid")
             return f"lies far from the source, and the way there distorts it. Give {remedy}."
         return None
+
+    def is_poor(self, loss: float, at_rest: float) -> bool:
+        """Whether this loss is that of a bad match, for a term that has no `gap`."""
+        return loss > at_rest / 2 > 0
 
     def hint(self) -> str:
         """A sentence on what else to try after a bad fit, or nothing."""

@@ -1,4 +1,4 @@
-"""Images, compared by their grey values."""
+"""Plain pictures, compared by their grey values, with every pixel among the flow's points."""
 
 from typing import final
 
@@ -7,6 +7,7 @@ import scipy  # which loads `ndimage` when that is first used
 
 from ... import losses
 from ..._shapes import Image
+from .._image_pairs import require_content, require_one_space
 from .._specimens import Item
 from ._base import ROUGH_SOFTNESS, DataTerm
 
@@ -39,10 +40,9 @@ class ImageTerm(DataTerm):
 
     def check(self, item: Item, name: str) -> None:
         super().check(item, name)
-        if np.ptp(_values(item)) == 0:
-            raise ValueError(
-                f"{name} has one grey level throughout, so nothing in it can be matched."
-            )
+        assert isinstance(item, Image) and isinstance(self.source, Image)
+        require_content(item, name)
+        require_one_space(item, self.source, name)
 
     def obstacle(self, target: Item) -> str | None:
         if _values(target).shape != _values(self.source).shape:

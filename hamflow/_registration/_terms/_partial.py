@@ -27,7 +27,7 @@ def for_partial_targets(term: DataTerm) -> DataTerm:
     if term.takes_images:
         raise ValueError(
             f"{option('partial')} is for surfaces, curves and clouds, not for images. Leave it "
-            "out, and crop both images to the region that they share."
+            f"out, and mark the region that they share by {option('mask')}."
         )
     return term if term.is_matched else PartialTerm(term.source, type(term))
 
@@ -77,8 +77,8 @@ class PartialTerm(DataTerm):
         """A cut moves the target's centre, so that says nothing."""
         return self.gap(self.source, target)
 
-    def alignment(self, target: Item, *, scale: bool) -> Float[np.ndarray, "d+1 d+1"]:
-        return align_to_part(self.points, present_points(target), scale=scale)
+    def alignment(self, target: Item, how: str) -> Float[np.ndarray, "d+1 d+1"]:
+        return align_to_part(self.points, present_points(target), scale=how == "similarity")
 
     def obstacle(self, target: Item) -> str | None:
         if self.travel(target) > _FAR * radius(self.points) > 0:

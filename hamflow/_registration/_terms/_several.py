@@ -16,6 +16,7 @@ from ..._shapes import Shape
 from .._objects import Objects
 from .._specimens import Item, consecutive, parts_of, present, pulled_back, rows_of, with_points
 from ._base import DataTerm
+from ._scans import ScanTerm
 
 
 @final
@@ -47,9 +48,17 @@ class ObjectsTerm(DataTerm):
 
     @functools.cached_property
     def lead(self) -> str:
-        """The mesh or cloud with most points, or else the landmarks with most. It sets ν."""
-        parts = self.parts
-        return max(sorted(parts), key=lambda key: (parts[key].has_width, len(parts[key].points)))
+        """The largest image; or else mesh or cloud; or else set of landmarks. It sets ν."""
+
+        def rank(key: str) -> tuple[bool, bool, int]:
+            part = self.parts[key]
+            return part.takes_images, part.has_width, len(part.points)
+
+        return max(sorted(self.parts), key=rank)
+
+    @property
+    def scan(self) -> ScanTerm | None:
+        return self.parts[self.lead].scan
 
     @functools.cached_property
     def has_stages(self) -> bool:  # type: ignore[override]
@@ -71,7 +80,7 @@ class ObjectsTerm(DataTerm):
         for key, (part, shape) in self._paired(target).items():
             own, weight = self.loss_widths.get(key), self.weights[key]
             if own is not None and scale is not None and scale > own:
-                # A wider loss charges less for a shift. Each keeps its balance with the energy.
+                # A wider loss has another ν. Each object keeps its balance with the energy.
                 weight *= self._nu(key, own, tol, dtype) / self._nu(key, scale, tol, dtype)
                 own = scale
             loss = losses.of_rows(part.loss(shape, own, tol, dtype), rows[key])
@@ -86,11 +95,16 @@ class ObjectsTerm(DataTerm):
         own = self._nu(key, self.loss_widths.get(key), tol, dtype)
         return self.default_nu(self.kernel_width, None, tol, dtype) / own
 
-    def gap(self, moved: Item, target: Item) -> float:
-        """Over the points of all objects."""
-        shapes, pairs = parts_of(moved), self._paired(target).items()
-        gaps = np.array([part.gap(shapes[key], shape) for key, (part, shape) in pairs], float)
-        counts = [len(part.points) for part in self.parts.values()]
+    def gap(self, moved: Item, target: Item) -> float | None:
+        """Over the points of all shapes."""
+        pairs = {
+            key: pair for key, pair in self._paired(target).items() if not pair[0].takes_images
+        }
+        if not pairs:
+            return None
+        shapes = parts_of(moved)
+        gaps = np.array([part.gap(shapes[key], own) for key, (part, own) in pairs.items()], float)
+        counts = [len(part.points) for part, _ in pairs.values()]
         return float(np.sqrt(np.average(gaps**2, weights=counts)))
 
     def travel(self, target: Item) -> float:
@@ -119,15 +133,18 @@ class ObjectsTerm(DataTerm):
         shapes, notes = {}, []
         for key, (part, shape) in self._paired(target).items():
             found, own_notes = part.reconciled(shape, f"{name}'s {key}")
-            assert isinstance(found, Shape)
+            assert not isinstance(found, Objects)
             shapes[key] = found
             notes += [f"{key}: {note}" for note in own_notes]
         return Objects(shapes, target.name), tuple(notes)
 
-    def alignment(self, target: Item, *, scale: bool) -> Float[np.ndarray, "d+1 d+1"]:
-        """Landmarks, if there are enough, give the pose from which closest points start."""
+    def alignment(self, target: Item, how: str) -> Float[np.ndarray, "d+1 d+1"]:
+        """An image decides it. Otherwise any landmarks give closest points their first pose."""
+        if self.scan is not None:
+            return self.scan.alignment(parts_of(target)[self.lead], how)
         if self.is_matched:
-            return super().alignment(target, scale=scale)
+            return super().alignment(target, how)
+        scale = how == "similarity"
         dim, is_landmark = self.points.shape[1], np.zeros(len(self.source.points), bool)
         for key, rows in rows_of(self.source).items():
             is_landmark[rows] = self.matches(key)
@@ -137,7 +154,7 @@ class ObjectsTerm(DataTerm):
         pose = align(x, y, scale=scale) if is_enough else np.eye(dim + 1)
         posed = with_points(target, pulled_back(target.points, pose))
         if self.is_partial:
-            return pose @ self.parts[self.lead].alignment(parts_of(posed)[self.lead], scale=scale)
+            return pose @ self.parts[self.lead].alignment(parts_of(posed)[self.lead], how)
         return pose @ align(self.points, posed.points[present(posed)], scale=scale, matched=False)
 
     def settings(self, loss_width: float | None) -> dict[str, object]:
@@ -151,6 +168,7 @@ class ObjectsTerm(DataTerm):
         return dataclasses.replace(
             self,
             source=source,
+            kinds={k: term.in_unit(parts_of(source)[k], length) for k, term in self.kinds.items()},
             kernel_width=self.kernel_width / length,
             loss_widths={key: width / length for key, width in self.loss_widths.items()},
             weights={key: w * self.unit_of(key, length) for key, w in self.weights.items()},
@@ -165,6 +183,9 @@ class ObjectsTerm(DataTerm):
             return super().obstacle(target)
         return self.parts[self.lead].obstacle(parts_of(target)[self.lead])
 
+    def is_poor(self, loss: float, at_rest: float) -> bool:
+        return False  # each image's share of the loss is not known
+
     def hint(self) -> str:
         return " ".join(dict.fromkeys(part.hint() for part in self.parts.values())).strip()
 
@@ -174,6 +195,8 @@ class ObjectsTerm(DataTerm):
     def default_stages(self, width: float, loss_width: float | None, travel: float) -> list[float]:
         if not self.loss_widths:
             return []
+        if self.scan is not None:
+            return self.scan.default_stages(width, None, travel)
         finest = min(sorted(self.loss_widths), key=self.loss_widths.__getitem__)
         return self.parts[finest].default_stages(width, self.loss_widths[finest], travel)
 
@@ -181,7 +204,7 @@ class ObjectsTerm(DataTerm):
         shapes = {}
         for key, (part, shape) in self._paired(target).items():
             padded = part.padded(shape, [parts_of(other)[key] for other in targets])
-            assert isinstance(padded, Shape)
+            assert not isinstance(padded, Objects)
             shapes[key] = padded
         return Objects(shapes, target.name)
 
