@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # which loads `ndimage` when that is first used
 from jaxtyping import Float, Int
 
 from .. import kernels
@@ -179,6 +180,6 @@ def _from_nodes(
         slabs.append(wanted.of_spline(quintic, rows))
         doubts.append(wanted.error(wanted.of_spline(cubic, rows), slabs[-1]) > 0.5)
     values = np.concatenate(slabs)
-    return values.reshape(-1, *values.shape[len(grid.shape) :]), np.flatnonzero(
-        np.concatenate(doubts)
-    )
+    # Two splines that are both wrong cross here and there, so doubt spreads to the neighbours.
+    doubtful = np.flatnonzero(scipy.ndimage.binary_dilation(np.concatenate(doubts)))
+    return values.reshape(-1, *values.shape[len(grid.shape) :]), doubtful
