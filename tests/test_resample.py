@@ -76,6 +76,13 @@ def test_a_flow_remembers_its_grids_through_files_casts_and_compiled_code(affine
     assert_array_equal(hf.resample(affine_flow, image).affine, OBLIQUE)
 
 
+def test_a_field_needs_no_float64(affine_flow):
+    grid = Grid((10, 12), OBLIQUE)
+    with jax.enable_x64(False):
+        found = field_on(_checks.cast(jax.device_get(affine_flow), np.float32), grid)
+    assert_allclose(grid.points() + found.reshape(-1, 2), forward(grid.points()), atol=1e-4)
+
+
 def test_indices_and_physical_space_are_not_mixed(affine_flow):
     image, bare = ramp_on((10, 12), OBLIQUE), np.zeros((10, 12))
     grid = grid_of(image)

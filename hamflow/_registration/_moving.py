@@ -98,7 +98,8 @@ def _by_shots(flow: GeodesicFlow, t: float, inverse: bool, options: ShotOptions)
             bare = GeodesicFlow(flow.H, there.q[-1], momenta=-there.p[-1])
 
     def carried(x: Points) -> Points:
-        return np.asarray(bare.shoot(**{**options, "carry": x}).carried, float)[-1] - x
+        carrying: ShotOptions = {**options, "carry": x}
+        return np.asarray(bare.shoot(**carrying).carried, float)[-1] - x
 
     along = _in_chunks(carried, flow, _CHUNK)
 
