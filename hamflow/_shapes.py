@@ -216,6 +216,11 @@ def _checked_affine(values: ArrayLike, dim: int) -> Float[np.ndarray, "d+1 d+1"]
     return matrix
 
 
+def dimension_of(item: Shape | Image) -> int:
+    """That of its space, without making an image's points."""
+    return item.values.ndim if isinstance(item, Image) else item.points.shape[1]
+
+
 def grid_of(image: Image) -> Grid:
     """Where the image's voxels lie."""
     affine = np.eye(image.values.ndim + 1) if image.affine is None else image.affine

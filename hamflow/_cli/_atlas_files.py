@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .. import io
-from .._registration import parts_of
+from .._registration import leaves_of
 from .._shapes import suffix_of
 from . import _output
 from ._atlas_statistics import STATISTICS_FILES, write_statistics
@@ -27,7 +27,7 @@ def subject_folders(jobs: Sequence[Job]) -> list[str]:
 
 
 def write(out: Path, study: Study, registrar: "Registrar") -> None:
-    parts = parts_of(study.atlas.template)
+    parts = leaves_of(study.atlas.template)
     for (key, shape), name in zip(parts.items(), io.safe_file_names(parts), strict=True):
         place = out / "template" / name if key else out / "template"
         io.write(f"{place}{suffix_of(shape)}", shape)

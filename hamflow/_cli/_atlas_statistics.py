@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import io
-from .._registration import parts_of, present, rows_of
+from .._registration import images_of, leaves_of, parts_of, present, rows_of, without_images
+from .._shapes import suffix_of
 from . import _output
 
 if TYPE_CHECKING:
@@ -87,14 +88,24 @@ def _apart_from(taken: Sequence[str], names: Sequence[str]) -> list[str]:
 
 
 def _write_mode(folder: Path, components: "Components", k: int) -> None:
-    """A series whose time is the number of standard deviations; of several objects, one each."""
-    frames, deviations = components.series(k)
-    parts, rows = parts_of(components.template), rows_of(components.template)
-    for (name, part), safe in zip(parts.items(), io.safe_file_names(parts), strict=True):
+    """For each shape, a series whose time is the number of standard deviations; images at ±2."""
+    keys = list(leaves_of(components.template))
+    places = {
+        key: folder / safe if key else folder
+        for key, safe in zip(keys, io.safe_file_names(keys), strict=True)
+    }
+    if images_of(components.template):
+        for stem, deviation in [("minus_2", -2.0), ("plus_2", 2.0)]:
+            for key, image in images_of(components.shape(k, deviation)).items():
+                io.write(places[key] / f"{stem}{suffix_of(image)}", image)
+    if (shapes := without_images(components.template)) is None:
+        return
+    (frames, deviations), rows = components.series(k), rows_of(shapes)
+    for name, part in parts_of(shapes).items():
         kept = present(part)
         shown = part if kept.all() else io.Shape(part.points[kept])
         own = frames[:, rows[name]][:, kept]
-        io.write_series(folder / safe if name else folder, shown, own, deviations)
+        io.write_series(places[name], shown, own, deviations)
 
 
 def _draw(folder: Path, components: "Components", covariates: Mapping[str, np.ndarray]) -> None:

@@ -52,14 +52,10 @@ def write_frames(
 ) -> None:
     """Write the path of the source's points that are not missing, as a series for each object."""
     frames, rows, names = refill(frames, present(source)), rows_of(source), _file_names(source)
-    for key, part in _shapes_of(source).items():
+    for key, part in parts_of(source).items():
         kept = present(part)
         shown = io.with_measures(part, None) if kept.all() else io.Shape(part.points[kept])
         io.write_series(folder / names.get(key, ""), shown, frames[:, rows[key]][:, kept], times)
-
-
-def _shapes_of(item: Item) -> dict[str, io.Shape]:
-    return {key: part for key, part in parts_of(item).items() if isinstance(part, io.Shape)}
 
 
 def _placed(item: Item) -> list[tuple[str, str]]:
@@ -93,14 +89,14 @@ def _warped_files(folder: Path, item: Item) -> list[tuple[Path, io.Shape | io.Im
 
 
 def _needs_table(source: Item) -> bool:
-    return any(suffix_of(part) not in io.MEASURE_SUFFIXES for part in _shapes_of(source).values())
+    return any(suffix_of(part) not in io.MEASURE_SUFFIXES for part in parts_of(source).values())
 
 
 def _write_table(file: Path, warped: Item) -> None:
     """A row for each point, counted from 1 within its object."""
     first = 0 if isinstance(warped, Objects) else 1  # one shape needs no column for its name
     rows = []
-    for key, part in _shapes_of(warped).items():
+    for key, part in parts_of(warped).items():
         names, values = io.measures_table(part)
         rows += [[key, number, *row][first:] for number, row in enumerate(values.tolist(), 1)]
     _output.write_csv(file, ["object", "vertex", *names][first:], rows)

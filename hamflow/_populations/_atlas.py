@@ -23,6 +23,7 @@ from .._registration import (
     Registration,
     Unreadable,
     all_read,
+    as_given,
     for_float32,
     named_hamiltonian,
     present,
@@ -53,7 +54,7 @@ class Atlas:
     `names`, which lacks those that were `left_out`.
 
     Attributes:
-        template: The mean shape; for several objects, a mapping of their names to shapes.
+        template: The mean shape or image; for several objects, a mapping of their names to those.
         names: The subjects'.
         momenta: `(subjects, m, d)`, in the template's frame.
         control_points: `(m, d)`: where they sit.
@@ -68,7 +69,7 @@ class Atlas:
 
     def __init__(self, _contents: Contents, _results: Sequence[Registration] = ()) -> None:
         self._contents = _contents
-        self.template = _contents.template
+        self.template = as_given(_contents.template)
         self.names = _contents.names
         self.momenta = _contents.momenta
         self.control_points = _contents.control_points
@@ -108,7 +109,8 @@ class Atlas:
     def pca(self) -> Components:
         """The principal components of the momenta, in the kernel's metric."""
         with jax.enable_x64(True):  # momenta can cancel by more digits than float32 has
-            found = components_of(self._flow("float64"), self.momenta, self.template, self.names)
+            moved = self._contents.template
+            found = components_of(self._flow("float64"), self.momenta, moved, self.names)
         return dataclasses.replace(found, _flow=self._flow())
 
     def test(
@@ -180,10 +182,10 @@ class Atlas:
             tol=self._contents.flow_tol,
             nugget=options.get("nugget", 0.0),
         )
-        q = options.get("control_points")
+        q, moved = options.get("control_points"), self._contents.template
         return GeodesicFlow(
             H,
-            self.template.points[present(self.template)].astype(kind),
+            moved.points[present(moved)].astype(kind),
             control_points=None if q is None else q.astype(kind),
             steps=options.get("steps"),
             solver=options.get("solver"),

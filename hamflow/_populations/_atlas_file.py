@@ -3,15 +3,15 @@
 import json
 import os
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from .._atomic import MAX_BYTES, replacing
-from .._registration import Objects, parts_of
+from .._registration import Nodes, Objects, parts_of
 from .._serialization import read_arrays
-from .._shapes import Origin, Shape, origin_of
+from .._shapes import Image, Origin, Shape, origin_of, suffix_of
 from .._version import __version__
 
 FORMAT, VERSION = "hamflow atlas", 1
@@ -25,6 +25,7 @@ class Contents(NamedTuple):
     """All of an atlas but its subjects' shapes. `Atlas` explains most of it.
 
     Attributes:
+        template: With nodes for its images.
         alignments: From the template's frame to each subject's own.
         options: Without the control points.
         flow_tol: That of the kernel's Gaussians.
@@ -51,7 +52,11 @@ def write(path: str | os.PathLike[str], contents: Contents) -> None:
         arrays[f"points_{number}"] = shape.points
         if shape.cells is not None:
             arrays[f"cells_{number}"] = shape.cells
-        origin = origin_of(shape)
+        if isinstance(shape, Nodes):
+            arrays[f"voxels_{number}"] = shape.image.values
+            if shape.image.affine is not None:
+                arrays[f"affine_{number}"] = shape.image.affine
+        origin = origin_of(shape.image if isinstance(shape, Nodes) else shape)
         stated = origin and {name: vars(origin)[name] for name in _ORIGIN}
         objects.append({"key": key, "name": shape.name, "origin": stated})
     if sum(array.nbytes for array in arrays.values()) > 0.99 * MAX_BYTES:
@@ -92,13 +97,10 @@ def read(path: str | os.PathLike[str]) -> Contents:
 def _contents(arrays: Mapping[str, np.ndarray]) -> Contents:
     header, shapes = json.loads(str(arrays["header"])), {}
     for number, entry in enumerate(header["objects"]):
-        parts = arrays[f"points_{number}"], arrays.get(f"cells_{number}"), entry["name"]
-        if (stated := entry["origin"]) is None:
-            shapes[entry["key"]] = Shape(*parts)
-            continue
-        stated |= {name: tuple(stated[name]) for name in ("point_names", "axes")}
-        suffix = ".csv" if parts[1] is None else ".vtk"
-        shapes[entry["key"]] = Origin(suffix=suffix, **stated).shape(*parts)
+        own = {name: arrays.get(f"{name}_{number}") for name in ("cells", "voxels", "affine")}
+        shapes[entry["key"]] = _object(
+            arrays[f"points_{number}"], entry["name"], entry["origin"], **own
+        )
     template = shapes[""] if "" in shapes else Objects(shapes, "template")
     fields = {name: header[name] for name in _FACTS}
     fields.update({name: arrays[name] for name in _ARRAYS}, names=tuple(header["names"]))
@@ -108,3 +110,23 @@ def _contents(arrays: Mapping[str, np.ndarray]) -> Contents:
     if shapes_found != ((count, points, dim), (count, dim + 1, dim + 1), dim):
         raise ValueError("its arrays do not fit together")
     return contents
+
+
+def _object(
+    points: np.ndarray,
+    name: str,
+    stated: dict[str, Any] | None,
+    *,
+    cells: np.ndarray | None,
+    voxels: np.ndarray | None,
+    affine: np.ndarray | None,
+) -> Shape:
+    """One of the template's, with what its file stated."""
+    leaf = Shape(points, cells, name) if voxels is None else Image(voxels, name, affine=affine)
+    if stated is not None:
+        listed = {key: tuple(stated[key]) for key in ("point_names", "axes")}
+        origin = Origin(suffix=suffix_of(leaf), **stated | listed)
+        if voxels is None:
+            return origin.shape(points, cells, name)
+        leaf = origin.image(voxels, name, affine)
+    return Nodes(points, name=name, image=leaf) if isinstance(leaf, Image) else leaf

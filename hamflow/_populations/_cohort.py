@@ -17,14 +17,15 @@ from .._registration import (
     Unreadable,
     aligned_to,
     choose_term,
+    images_of,
     make_plan,
     parts_of,
     prepare_target,
     present,
     rows_of,
+    sketched,
     with_points,
 )
-from .._shapes import Image
 from ._typical import fixed_order, typical
 
 _PROCRUSTES_ROUNDS = 100
@@ -67,17 +68,17 @@ def gather(
     left_out = {i: item.error for i, item in enumerate(items) if isinstance(item, Unreadable)}
     read = {i: item for i, item in enumerate(items) if not isinstance(item, Unreadable)}
     subjects = list(read.values())
-    if any(isinstance(item, Image) for item in [*subjects, template]):
-        raise ValueError(f"{what} takes landmarks, curves and surfaces, and not images.")
     _require(least, subjects, left_out, what)
     start = template
     if start is None:
         are_landmarks = options.loss == "landmarks"
         whole = _most_whole(subjects) if options.partial else subjects
         start = whole[typical(whole, align=options.align, are_landmarks=are_landmarks)]
-        if options.align == "similarity":
+        if options.align == "similarity" and not images_of(start):
             start = _resized(start, _usual_radius(whole))
-    term = choose_term(dataclasses.replace(start, name="template"), subjects, options)
+    term = choose_term(
+        dataclasses.replace(start, name="template"), subjects, options, is_template=True
+    )
     targets = {}
     for i, item in read.items():
         try:
@@ -113,6 +114,7 @@ def _require(
 
 
 def _radius(item: Item) -> float:
+    item = sketched(item)
     return radius(item.points[present(item)]) if present(item).any() else 0.0
 
 

@@ -13,7 +13,18 @@ from numpy.typing import ArrayLike
 from .. import _checks, kernels
 from .._flows import GeodesicFlow, aligned, has_control_points
 from .._hamiltonians import KernelHamiltonian, momentum_scale
-from .._registration import Item, present, refill, with_points
+from .._registration import (
+    Item,
+    are_nodes,
+    as_given,
+    images_of,
+    present,
+    refill,
+    resample,
+    with_leaves,
+    with_points,
+    without_images,
+)
 from .._shapes import real_array
 from .._types import Points, Vectors
 
@@ -38,7 +49,7 @@ class Components:
         modes: `(k, m, d)`: momenta on the control points, orthonormal in that metric.
         mean: `(m, d)`: the subjects' mean momenta, from which the scores are measured.
         names: The subjects', in the order of `scores`.
-        template: The shape that the momenta move.
+        template: The shape or the image that the momenta move.
 
     Examples:
         >>> boxes = [[[-w, -1], [w, -1], [w, 1], [-w, 1]] for w in (0.8, 0.9, 1.0, 1.3)]
@@ -56,6 +67,7 @@ class Components:
     mean: Float[np.ndarray, "m d"]
     names: tuple[str, ...]
     template: Item
+    _moved: Item = dataclasses.field(kw_only=True)  # the template, with nodes for its images
     _flow: GeodesicFlow = dataclasses.field(kw_only=True)
     _mode_velocities: Float[np.ndarray, "k m d"] = dataclasses.field(kw_only=True)
 
@@ -66,7 +78,11 @@ class Components:
 
     def shape(self, k: int, deviations: float) -> Item:
         """The template, shot along mode k by so many standard deviations of its scores."""
-        return with_points(self.template, self._points(k, deviations))
+        flow, images = flow_along(self, k, deviations), images_of(self.template).items()
+        warped = {key: resample(flow, image) for key, image in images}
+        if without_images(self.template) is None:
+            return with_leaves(self.template, dict(warped))
+        return with_leaves(with_points(self._moved, self._points(k, deviations)), dict(warped))
 
     def series(
         self, k: int, *, deviations: float = 2.0, frames: int = 17
@@ -75,9 +91,11 @@ class Components:
 
         Returns:
             The points and the deviations, which `io.write_series` takes as frames and times.
+            Images have no points here: `shape` warps those.
         """
         steps = deviations * np.linspace(-1, 1, _checks.count("frames", frames, least=2))
-        return np.stack([self._points(k, step) for step in steps.tolist()]), steps
+        points = np.stack([self._points(k, step) for step in steps.tolist()])
+        return points[:, ~are_nodes(self._moved)], steps
 
     def scores_of(self, momenta: ArrayLike) -> Float[np.ndarray, "*subjects k"]:
         """The scores of other momenta on the same control points: `(m, d)`, or a stack of those."""
@@ -91,7 +109,7 @@ class Components:
         flow = flow_along(self, k, deviations)
         path = flow.shoot(save="end", carry=flow.points if has_control_points(flow) else None)
         end = (path.q if path.carried is None else path.carried)[-1]
-        return refill(aligned(flow, end), present(self.template))
+        return refill(aligned(flow, end), present(self._moved))
 
 
 def flow_along(components: Components, k: int, deviations: float) -> GeodesicFlow:
@@ -147,7 +165,8 @@ def components_of(
         modes=np.tensordot(weights * signs, centred, (0, 0)),
         mean=mean,
         names=tuple(names),
-        template=template,
+        template=as_given(template),
+        _moved=template,
         _flow=flow,
         _mode_velocities=mode_velocities,
     )

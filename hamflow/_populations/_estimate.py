@@ -31,7 +31,7 @@ def atlas(
 
     Args:
         shapes: Two or more subjects, as the targets of `register`: landmarks, of which some may be
-            missing, curves, surfaces, clouds, or dictionaries of them.
+            missing, curves, surfaces, clouds, images, or dictionaries of them.
         template: The shape to start from, which gives the frame and the cells. The default is a
             subject of middling form. Landmarks start from their mean in its frame.
         objects: Whether each folder is a subject, whose files are its objects.

@@ -2,7 +2,8 @@
 
 At a minimum of Σ_k [ν E_k/2 + loss_k] the momenta sum to zero. Where deformations are small,
 shooting the template by their mean, and taking that from each, is Newton's step towards it. As a
-flow, it cannot fold a mesh.
+flow, it cannot fold a mesh. An image is instead made anew, as the mean of the subjects at their new
+momenta.
 """
 
 import contextlib
@@ -22,11 +23,15 @@ from .._registration import (
     Fitted,
     Registrar,
     aligned_to,
+    are_nodes,
     framed,
+    present,
+    voxels_of,
 )
 from .._spelling import option
 from . import _workers
 from ._cohort import Cohort
+from ._mean_images import MeanImages, Seen, Voxels, seen_from
 from ._state import Record, State
 from ._typical import fixed_order
 from ._workers import Device, Poll
@@ -61,8 +66,8 @@ class Estimation:
         q, still = points if given is None else given, np.eye(points.shape[1] + 1)
         alignments = [still if t.alignment is None else t.alignment for t in self.targets]
         momenta = np.zeros((len(self.targets), *q.shape))
-        records = [Record() for _ in self.targets]
-        self._adopt(State(points, q, momenta, np.array(alignments), records))
+        records, voxels = [Record() for _ in self.targets], voxels_of(cohort.plan.term.source)
+        self._adopt(State(points, voxels, q, momenta, np.array(alignments), records))
 
     def resume(self, state: State) -> None:
         """Go on from a state of the same estimation, which may have been allowed fewer rounds."""
@@ -132,8 +137,13 @@ class Estimation:
             self.targets = list(map(framed, self.targets, state.alignments))
 
     def _at_template(self) -> Registrar:
+        return self._at(self.state)
+
+    def _at(self, state: State) -> Registrar:
         is_apart = self.cohort.plan.control_points is not None
-        return self._first.at(self.state.points, self.state.control_points if is_apart else None)
+        return self._first.at(
+            state.points, state.control_points if is_apart else None, state.voxels
+        )
 
     def _on(self, device: Device) -> Registrar:
         """A registrar whose arrays are on the device of this thread."""
@@ -204,12 +214,16 @@ class Estimation:
         if not self._is_coarse:
             after.moves, after.is_near = state.moves + 1, bool(gain <= _NEAR * settled)
         after.momenta, after.points = state.momenta - mean, np.asarray(shot.points, float)
-        if self.cohort.plan.control_points is None:
+        if (term := self.cohort.plan.term).scan is not None:  # grids stay, and their values move
+            stays = are_nodes(term.source)[present(term.source)]
+            after.points = np.where(stays[:, None], state.points, after.points)
+            after.voxels = self._mean_voxels(after.momenta)
+        elif self.cohort.plan.control_points is None:
             after.control_points = after.points = after.points + slip
         elif self.cohort.plan.options.control_points is None:
             after.control_points = np.asarray(shot.flow.shoot(save="end").q[-1], float)
         if not (state.history or self.cohort.is_mean):
-            after.alignments = self._alignments_to(after.points)
+            after.alignments = self._alignments_to(after)
         self._adopt(after)
 
     def _slip(self, mean: Float[np.ndarray, "m d"]) -> Float[np.ndarray, "m d"]:
@@ -225,12 +239,24 @@ class Estimation:
         digits = np.finfo(plan.options.dtype).eps * (plan.width + np.abs(self.state.points).max())
         return float(self.registrar.nu * self.state.momenta.size * (1000 * digits) ** 2)
 
-    def _alignments_to(self, points: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "k d+1 d+1"]:
+    def _mean_voxels(self, momenta: Float[np.ndarray, "subjects m d"]) -> Voxels:
+        def look(k: int, device: Device, _: Poll) -> Seen:
+            registrar = self._on(device)
+            ends = np.asarray(self._shot(registrar, k, momenta[k]).points, float)
+            return seen_from(registrar.plan.term, self.targets[k].aligned, ends)
+
+        mean = MeanImages(self.registrar.plan.term.source)
+        with contextlib.closing(_workers.each(look, self._kept_in_order(), self._seats)) as found:
+            for _, seen in found:
+                mean.add(seen)
+        return mean.voxels()
+
+    def _alignments_to(self, state: State) -> Float[np.ndarray, "k d+1 d+1"]:
         """After its first move, the template no longer has the pose of one subject."""
         how = self.cohort.plan.options.align
         if how == "none":
             return self.state.alignments
-        term = self._first.at(points, self.cohort.plan.control_points).plan.term
+        term = self._at(state).plan.term
 
         def align(k: int, *_: object) -> np.ndarray | None:
             return aligned_to(self.targets[k], term, how).alignment

@@ -29,7 +29,7 @@ class Keywords(_Reading, total=False):
     """`register` documents them."""
 
     loss: str | Mapping[str, str] | None
-    align: Literal["none", "rigid", "similarity"]
+    align: Literal["none", "rigid", "similarity", "affine"]
     kernel: str
     width: float | None
     coarse_width: float | None

@@ -20,6 +20,7 @@ from .._registration import (
     Registrar,
     Stage,
     choose_term,
+    images_of,
     parts_of,
     present,
 )
@@ -69,6 +70,8 @@ class Regressor:
         self.times = checked_times(times, [subject.name for subject in subjects])
         clock = Clock.of(self.times).read(self.times)
         self._base_time = float(np.mean(clock))
+        if any(images_of(item) for item in [*subjects, template] if item is not None):
+            raise ValueError("A regression takes landmarks, curves and surfaces, and not images.")
         if template is None and (middle := _middle(subjects, clock, options)) is not None:
             template, self._base_time = subjects[middle], float(clock[middle])
         keep = template is not None
@@ -260,7 +263,7 @@ def _middle(subjects: Sequence[Item], clock: Times, options: Options) -> int | N
 
 
 def _as_subject(item: Item) -> Subject:
-    assert not isinstance(item, Image)  # which `gather` has refused
+    assert not isinstance(item, Image)  # which a `Regressor` refuses
     return item
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from .._registration import Item, parts_of
-from .._shapes import Shape
+from .._registration import Item, extent_of, leaves_of
+from .._shapes import Image, Shape
 
 
 def size_of(item: Item) -> float:
@@ -48,12 +48,15 @@ def _centroid_sizes(points: Float[np.ndarray, "subjects n d"]) -> Float[np.ndarr
 
 
 def _radius(item: Item) -> float:
-    centres, spreads = zip(*map(_moments, parts_of(item).values()), strict=True)
+    centres, spreads = zip(*map(_moments, leaves_of(item).values()), strict=True)
     return float(np.sqrt(np.mean(spreads) + np.var(centres, axis=0).sum()))
 
 
-def _moments(shape: Shape) -> tuple[Float[np.ndarray, " d"], float]:
+def _moments(shape: Shape | Image) -> tuple[Float[np.ndarray, " d"], float]:
     """The centre and the mean squared distance from it, integrated exactly over any cells."""
+    if isinstance(shape, Image):
+        centre, radius = extent_of(shape)
+        return centre, radius**2
     corners = shape.points[:, None] if shape.cells is None else shape.points[shape.cells]
     corners = corners[~np.isnan(corners).any(axis=(1, 2))]
     if not len(corners):

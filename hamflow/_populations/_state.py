@@ -37,6 +37,7 @@ class State:
 
     Attributes:
         points: The template's that are not missing.
+        voxels: Those of the template's images, if it has any.
         control_points: They are `points`, unless the plan has others.
         momenta: Each subject's.
         alignments: From the template's frame to each subject's own.
@@ -48,6 +49,7 @@ class State:
     """
 
     points: Float[np.ndarray, "n d"]
+    voxels: Float[np.ndarray, " voxels"]
     control_points: Float[np.ndarray, "m d"]
     momenta: Float[np.ndarray, "subjects m d"]
     alignments: Float[np.ndarray, "subjects d+1 d+1"]

@@ -7,13 +7,23 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from jaxtyping import Float
 
-from .._registration import Item, parts_of, present
+from .._registration import Item, leaves_of, parts_of, present, sketched
+from .._shapes import Image
 
 
 def fixed_order(items: Sequence[Item]) -> list[int]:
-    """Their indices, sorted by their points. Sums in this order round alike for any list."""
-    keys = [hashlib.sha256(np.nan_to_num(item.points).tobytes()).digest() for item in items]
+    """Their indices, sorted by their content. Sums in this order round alike for any list."""
+    keys = list(map(_digest, items))
     return sorted(range(len(items)), key=keys.__getitem__)
+
+
+def _digest(item: Item) -> bytes:
+    total = hashlib.sha256()
+    for leaf in leaves_of(item).values():
+        total.update(
+            np.nan_to_num(leaf.values if isinstance(leaf, Image) else leaf.points).tobytes()
+        )
+    return total.digest()
 
 
 def typical(items: Sequence[Item], *, align: str, are_landmarks: bool) -> int:
@@ -22,7 +32,7 @@ def typical(items: Sequence[Item], *, align: str, are_landmarks: bool) -> int:
     Form is judged by the spread along the principal axes, which needs no alignment.
     `are_landmarks` says that the points of meshes correspond; otherwise only bare points may.
     """
-    order = fixed_order(items)
+    order, items = fixed_order(items), list(map(sketched, items))
     kinds = {i: _kind(items[i], counts_meshes=are_landmarks) for i in order}
     counts = collections.Counter(kinds.values())
     # Clouds all differ in their numbers of points, so the kind without those breaks the tie.

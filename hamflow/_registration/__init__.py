@@ -59,6 +59,7 @@ _OFFERED = {
         "Nodes",
         "are_nodes",
         "as_given",
+        "extent_of",
         "images_of",
         "leaves_of",
         "sketched",
@@ -90,7 +91,7 @@ _OFFERED = {
     ],
     "_summing": ["shot_tolerance"],
     "_targets": ["Target", "aligned_to", "framed", "prepare_target"],
-    "_terms": ["DataTerm", "choose_term"],
+    "_terms": ["DataTerm", "ScanTerm", "choose_term"],
 }
 
 if TYPE_CHECKING:
@@ -112,6 +113,7 @@ if TYPE_CHECKING:
         Nodes,
         are_nodes,
         as_given,
+        extent_of,
         images_of,
         leaves_of,
         sketched,
@@ -143,7 +145,7 @@ if TYPE_CHECKING:
     )
     from ._summing import shot_tolerance
     from ._targets import Target, aligned_to, framed, prepare_target
-    from ._terms import DataTerm, choose_term
+    from ._terms import DataTerm, ScanTerm, choose_term
 else:
 
     def __getattr__(name: str) -> object:

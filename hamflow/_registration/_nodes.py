@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float
 from .._grids import transformed
 from .._shapes import Image, Shape, grid_of
 from ._objects import Objects
-from ._pyramid import foreground
+from ._pyramid import foreground, moments
 from ._specimens import Item, consecutive
 
 _SAMPLE = 2000
@@ -72,6 +72,11 @@ def with_voxels(item: Item, voxels: Float[np.ndarray, " voxels"]) -> Item:
         image = dataclasses.replace(images[key], values=values)
         leaves[key] = Nodes(leaves[key].points, name=image.name, image=image)
     return with_leaves(item, leaves)
+
+
+def extent_of(image: Image) -> tuple[Float[np.ndarray, " d"], float]:
+    """The centre of its content, and the RMS distance from that."""
+    return moments(foreground(image), grid_of(image))
 
 
 def sketched(item: Item) -> Item:

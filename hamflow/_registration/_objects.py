@@ -8,23 +8,23 @@ from typing import final
 import numpy as np
 from jaxtyping import Float
 
-from .._shapes import Shape
+from .._shapes import Image, Shape, dimension_of
 from .._spelling import option
 
 
 @final
 @dataclasses.dataclass(frozen=True, eq=False)
-class Objects(Mapping[str, Shape]):
-    """Shapes by name, as in a dictionary, with the subject's own `name`."""
+class Objects(Mapping[str, Shape | Image]):
+    """Shapes and images by name, as in a dictionary, with the subject's own `name`."""
 
-    shapes: Mapping[str, Shape]
+    shapes: Mapping[str, Shape | Image]
     name: str = ""
 
     def __post_init__(self) -> None:
         subject = self.name or "A subject"
         if not self.shapes:
             raise ValueError(f"{subject} has no objects. Give at least one shape.")
-        dims = {shape.points.shape[1]: key for key, shape in self.shapes.items()}
+        dims = {dimension_of(shape): key for key, shape in self.shapes.items()}
         if len(dims) > 1:
             found = " and ".join(f"{key} is {dim}-D" for dim, key in dims.items())
             raise ValueError(
@@ -32,7 +32,7 @@ class Objects(Mapping[str, Shape]):
                 "or drop a z that is all 0."
             )
 
-    def __getitem__(self, key: str) -> Shape:
+    def __getitem__(self, key: str) -> Shape | Image:
         return self.shapes[key]
 
     def __iter__(self) -> Iterator[str]:

@@ -17,12 +17,12 @@ from .._grids import Grid
 from .._shapes import Shape
 from .._spelling import option
 from ._kernels import check_digits, check_range, named_kernel
-from ._nodes import as_given
+from ._nodes import as_given, leaves_of
 from ._objects import Objects
 from ._options import Options
 from ._pyramid import grid_around
 from ._reconcile import Reconciled, reconcile
-from ._specimens import Item, parts_of, present, require_complete, require_dimension
+from ._specimens import Item, present, require_complete, require_dimension
 from ._summing import Points, Sums, Work, check_kernel_tol, tolerances
 from ._targets import Target
 from ._terms import DataTerm, ObjectsTerm, ScanTerm
@@ -168,7 +168,7 @@ def _with_widths(
 ) -> ObjectsTerm:
     widths = {}
     for key, part in term.parts.items():
-        shapes = [parts_of(target)[key] for target in targets]
+        shapes = [leaves_of(target)[key] for target in targets]
         detail = min(width, _WIDTH * radius(part.points) or width)
         if own := _loss_width(part, shapes, detail, options.loss_width_of(key)):
             widths[key] = own
@@ -275,7 +275,7 @@ def _sums(
     """How to sum the flow and the loss. One way serves all stages, which then share their code."""
     x, kernel_tol, is_gaussian = term.points, options.kernel_tol, options.kernel == "gaussian"
     if isinstance(term, ObjectsTerm):  # the largest object decides for all
-        targets = [parts_of(target)[term.lead] for target in targets]
+        targets = [leaves_of(target)[term.lead] for target in targets]
         loss_width = term.loss_widths.get(term.lead)
         term = term.parts[term.lead]
     check_kernel_tol(kernel_tol, x.shape[1], is_gaussian or term.has_width)

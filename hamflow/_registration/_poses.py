@@ -14,6 +14,7 @@ from .. import losses
 from .._grids import Grid, Matrix, transformed
 from .._shapes import Image, grid_of
 from . import _pyramid
+from ._nodes import extent_of
 from ._sampling import are_inside
 
 LossAt = Callable[[Grid, Image, float, str], losses.AbstractLoss]
@@ -31,9 +32,7 @@ def best_pose(source: Image, target: Image, how: str, finest: float, loss_at: Lo
     each of several orientations.
     """
     grid = grid_of(source)
-    (centre, size), (other_centre, other_size) = (
-        _pyramid.moments(_pyramid.foreground(image), grid_of(image)) for image in (source, target)
-    )
+    (centre, size), (other_centre, other_size) = extent_of(source), extent_of(target)
     corners, frame = _pyramid.corners_of(grid), _about(centre, size * np.eye(len(centre)))
     search = _Search(corners.points(), frame @ _generators(len(centre), how) @ np.linalg.inv(frame))
     levels = max(round(np.log(_COARSEST * size / finest) / np.log(2.5)), 0)

@@ -34,7 +34,7 @@ from ._nodes import are_nodes, as_given, images_of, with_voxels
 from ._plan import STAGE_EVALUATIONS, Plan
 from ._result import Registration
 from ._second_start import SECOND_BUDGET, SECOND_ORDER, Fitted, improved
-from ._specimens import Item, present, refill, with_points
+from ._specimens import present, refill, with_points
 from ._summing import Points
 from ._targets import Target
 from ._terms import DataTerm, ObjectsTerm
@@ -146,17 +146,13 @@ class Registrar:
         notes = self.plan.notes_on(self.plan.prepared)
         return " ".join(filter(None, [_advice.on_exact_flow(self.plan), *notes])) or None
 
-    def at(
-        self, points: Points, control_points: Points | None, voxels: np.ndarray | None = None
-    ) -> "Registrar":
+    def at(self, points: Points, control_points: Points | None, voxels: np.ndarray) -> "Registrar":
         """The registrar of the same source at other points, with the same ν and compiled code.
 
-        `voxels` are other values for its images, as `voxels_of` lists them.
+        `voxels` are the values of its images, as `voxels_of` lists them.
         """
         term = self.plan.term
-        source: Item = with_points(term.source, refill(points, present(term.source)))
-        if voxels is not None:
-            source = with_voxels(source, voxels)
+        source = with_voxels(with_points(term.source, refill(points, present(term.source))), voxels)
         moved = copy.copy(self)
         moved.plan = plan = dataclasses.replace(
             self.plan, term=dataclasses.replace(term, source=source), control_points=control_points

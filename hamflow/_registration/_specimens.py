@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 
 from .._errors import some
-from .._shapes import Image, Shape
+from .._shapes import Image, Shape, dimension_of
 from .._spelling import option
 from ._objects import Objects
 
@@ -47,15 +47,17 @@ def pick(items: Sequence[Named], key: str | int, argument: str) -> Named:
 
 
 def parts_of(item: Item) -> dict[str, Shape]:
-    """A subject's objects by name. One shape has the name "", and an image has none."""
+    """A subject's shapes by name, without any images. A lone shape has the name ""."""
     if isinstance(item, Objects):
-        return dict(item)
+        return {key: part for key, part in item.items() if isinstance(part, Shape)}
     return {"": item} if isinstance(item, Shape) else {}
 
 
 def rows_of(item: Item) -> dict[str, slice]:
     """Where each of `parts_of(item)` lies in `item.points`."""
-    return consecutive({key: len(part.points) for key, part in parts_of(item).items()})
+    leaves = dict(item) if isinstance(item, Objects) else parts_of(item)
+    rows = consecutive({key: len(leaf.points) for key, leaf in leaves.items()})
+    return {key: rows[key] for key in parts_of(item)}
 
 
 def consecutive(counts: Mapping[str, int]) -> dict[str, slice]:
@@ -72,8 +74,10 @@ def with_points(item: Item, points: ArrayLike) -> Shape | Objects:
     if isinstance(item, Shape):
         return dataclasses.replace(item, points=points)
     rows = rows_of(item)
-    moved = {key: dataclasses.replace(part, points=points[rows[key]]) for key, part in item.items()}
-    return Objects(moved, item.name)
+    moved = {
+        k: dataclasses.replace(part, points=points[rows[k]]) for k, part in parts_of(item).items()
+    }
+    return Objects(dict(item) | moved, item.name)
 
 
 def pulled_back(
@@ -112,7 +116,8 @@ def require_complete(shape: Shape, name: str) -> None:
 
 def require_dimension(item: Item, dim: int, name: str, other: str) -> None:
     """Refuse an item unless it has the dimension `dim` of the thing called `other`."""
-    if (found := item.points.shape[1]) != dim:
+    leaf = next(iter(item.values())) if isinstance(item, Objects) else item
+    if (found := dimension_of(leaf)) != dim:
         raise ValueError(
             f"{name} is {found}-D, but {other} is {dim}-D. Give {option('dim')} to keep or drop a "
             f"file's z that is all 0, or {option('columns')} to choose a table's coordinates."

@@ -13,6 +13,7 @@ from .._shapes import Image, Shape, grid_of
 from ._fields import field_on, jacobians_on
 from ._moving import alignment_of
 from ._nearest import distances_to
+from ._nodes import leaves_of
 from ._objects import Objects
 from ._specimens import Item, parts_of, present, refill, rows_of
 
@@ -42,14 +43,14 @@ def residuals_of(
     source: Item, end: Points, target: Item, loss: str | Mapping[str, str]
 ) -> PerPoint:
     """From the `end` of each point to its own landmark, or else to its object in the target."""
-    targets, found = parts_of(target), np.empty(len(end))
+    targets, found = leaves_of(target), np.empty(len(end))
     for name, rows in rows_of(source).items():
-        if isinstance(targets[name], Image):
+        if isinstance(own := targets[name], Image):
             found[rows] = np.nan
         elif (loss if isinstance(loss, str) else loss[name]) == "landmarks":
-            found[rows] = np.linalg.norm(end[rows] - targets[name].points, axis=1)
+            found[rows] = np.linalg.norm(end[rows] - own.points, axis=1)
         else:
-            found[rows] = distances_to(targets[name], end[rows])
+            found[rows] = distances_to(own, end[rows])
     return found
 
 

@@ -9,8 +9,9 @@ from matplotlib.figure import FigureBase
 from matplotlib.patches import Rectangle
 
 from .. import _checks, _populations
-from .._registration import Item, parts_of, present, rows_of
+from .._registration import Item, images_of, parts_of, present, rows_of, sketched
 from ._axes import GRID, SOURCE, TARGET, Polylines, add_lines, bounds_of, new_figure
+from ._planes import planes_through
 from ._shapes import deformed, grid_lines
 from ._views import Layer, View, colour_scale, draw_view, frame_views, principal_views
 
@@ -29,7 +30,8 @@ def modes(
     """Draw a row for each mode: −2 standard deviations, the template and +2. Return the figure.
 
     In 2-D each shape lies over the template, on the grid that the mode deforms. In 3-D it is
-    coloured by its displacement, and seen from the side that shows that best.
+    coloured by its displacement, and seen from the side that shows that best. Of a template with
+    images, the first is shown, and of a volume one plane.
     `population` has an example.
 
     Args:
@@ -42,7 +44,9 @@ def modes(
     shapes = [[components.shape(k, sd) if sd else template for sd, _, _ in _COLUMNS] for k in rows]
     figure = new_figure(size) if figure is None else figure
     axes = figure.subplots(len(rows), len(_COLUMNS), squeeze=False)
-    if template.points.shape[1] == 2:
+    if images_of(template):
+        _draw_images(axes, template, shapes)
+    elif template.points.shape[1] == 2:
         _draw_in_plane(axes, components, shapes)
     else:
         _draw_in_space(axes, template, shapes)
@@ -57,7 +61,7 @@ def modes(
 def height_of_modes(components: "Components", count: int, width: float) -> float:
     """How many inches `modes` needs at this width."""
     require_components(components)
-    points = components.template.points
+    points = sketched(components.template).points
     if points.shape[1] not in (2, 3):
         raise ValueError(f"Modes can be drawn in 2-D or 3-D, and these are {points.shape[1]}-D.")
     low, high = bounds_of(points @ principal_views(points)[0][:2].T)
@@ -77,6 +81,16 @@ def require_components(components: "Components") -> None:
 def component_name(components: "Components", k: int) -> str:
     """Such as "PC1 (42.0%)"."""
     return f"PC{k + 1} ({components.explained[k]:.1%})"
+
+
+def _draw_images(axes: np.ndarray, template: Item, shapes: list[list[Item]]) -> None:
+    key, image = next(iter(images_of(template).items()))
+    plane, low, high = planes_through(image)[0], image.values.min(), image.values.max()
+    for (k, column), ax in np.ndenumerate(axes):
+        plane.show(
+            ax, plane.cut(images_of(shapes[k][column])[key]), cmap="gray", vmin=low, vmax=high
+        )
+        ax.set_axis_off()
 
 
 def _draw_in_plane(axes: np.ndarray, components: "Components", shapes: list[list[Item]]) -> None:

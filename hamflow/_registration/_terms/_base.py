@@ -59,6 +59,11 @@ class DataTerm(abc.ABC):
         """The term of an image among the source, which then sets the flow's widths and nodes."""
         return None
 
+    @property
+    def scans(self) -> dict[str, "ScanTerm"]:
+        """The terms of all such images, by the names of their objects."""
+        return {} if self.scan is None else {"": self.scan}
+
     @functools.cached_property
     def points(self) -> Float[np.ndarray, "n d"]:
         """The source's points that are not missing: those that the flow moves."""
@@ -105,7 +110,7 @@ class DataTerm(abc.ABC):
                 f"or a .npy file, {option('kind')} say which."
             )
         require_dimension(item, self.source.points.shape[1], name, "the source")
-        if not (isinstance(item, Image) or present(item).any()):
+        if isinstance(item, Shape) and not present(item).any():
             raise ValueError(f"{name} has only missing points.")
 
     def matches(self, key: str) -> bool:

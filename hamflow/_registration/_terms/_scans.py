@@ -12,6 +12,7 @@ from typing import ClassVar, Self, final
 
 import jax.numpy as jnp
 import numpy as np
+import scipy  # which loads `ndimage` when that is first used
 from jax import Array
 from jaxtyping import Bool, Float
 
@@ -26,6 +27,7 @@ from .._nodes import Nodes, as_given
 from .._options import Options
 from .._poses import best_pose
 from .._pyramid import VOXELS_IN_A_SCALE
+from .._sampling import are_inside
 from .._specimens import Item
 from ._base import DataTerm
 
@@ -125,8 +127,23 @@ class ScanTerm(DataTerm):
         return self._loss(array(source.values), array(weights), pullback, grid, scale)
 
     @abc.abstractmethod
+    def brightness(self, image: Image) -> tuple[float, float]:
+        """The values that the loss takes for 0 and for a step of 1."""
+
     def normalised(self, image: Image) -> Image:
         """With the values that the loss compares."""
+        zero, unit = self.brightness(image)
+        return Image((image.values - zero) / unit, affine=image.affine)
+
+    def pulled(self, target: Image, ends: Float[np.ndarray, "n d"]) -> Voxels:
+        """The normalised target where the voxels in `box` go as the nodes do, or NaN outside it."""
+        seen, splines = grid_of(target), _pyramid.splines(self.nodes, grid_of(self._boxed))
+        at = seen.indices_of(ends).reshape(*self.nodes.shape, -1)
+        for spline in splines:
+            at = np.tensordot(at, spline, (0, 1))
+        values = scipy.ndimage.map_coordinates(self.normalised(target).values, at, mode="nearest")
+        is_seen = are_inside(at.reshape(len(at), -1).T, seen.shape)
+        return np.where(is_seen.reshape(values.shape), values, np.nan)
 
     @abc.abstractmethod
     def _loss(
@@ -241,8 +258,8 @@ class DifferenceTerm(ScanTerm):
     def power(self) -> int:
         return 0
 
-    def normalised(self, image: Image) -> Image:
-        return image
+    def brightness(self, image: Image) -> tuple[float, float]:
+        return 0.0, 1.0
 
     def _loss(
         self, source: Array, weights: Array, pullback: losses.Pullback, grid: Grid, scale: float
@@ -274,9 +291,8 @@ class CorrelationTerm(ScanTerm):
     _SOFTNESS = 0.12
     _IGNORES_FLAT_REGIONS = True
 
-    def normalised(self, image: Image) -> Image:
-        values = (image.values - _pyramid.background(image)) / _spread(image)
-        return Image(values, affine=image.affine)
+    def brightness(self, image: Image) -> tuple[float, float]:
+        return _pyramid.background(image), _spread(image)
 
     def _loss(
         self, source: Array, weights: Array, pullback: losses.Pullback, grid: Grid, scale: float
@@ -300,10 +316,10 @@ class InformationTerm(ScanTerm):
     name = "mi"
     _SOFTNESS = 0.5
 
-    def normalised(self, image: Image) -> Image:
-        """From 0 to 1. A few extreme voxels would leave the rest only a few bins."""
+    def brightness(self, image: Image) -> tuple[float, float]:
+        """Its range, but for a few extreme voxels, which would leave the rest only a few bins."""
         ends = [*np.quantile(_anatomy(image), [0.002, 0.998]), _pyramid.background(image)]
-        return Image(((image.values - min(ends)) / np.ptp(ends)).clip(0, 1), affine=image.affine)
+        return float(min(ends)), float(np.ptp(ends))
 
     def _loss(
         self, source: Array, weights: Array, pullback: losses.Pullback, grid: Grid, scale: float

@@ -12,7 +12,8 @@ from jaxtyping import Float
 from ... import _checks, losses
 from ..._errors import some
 from ..._flows import align
-from ..._shapes import Shape
+from ..._shapes import Image, Shape
+from .._nodes import leaves_of
 from .._objects import Objects
 from .._specimens import Item, consecutive, parts_of, present, pulled_back, rows_of, with_points
 from ._base import DataTerm
@@ -59,6 +60,10 @@ class ObjectsTerm(DataTerm):
     @property
     def scan(self) -> ScanTerm | None:
         return self.parts[self.lead].scan
+
+    @property
+    def scans(self) -> dict[str, ScanTerm]:
+        return {key: part.scan for key, part in self.parts.items() if part.scan is not None}
 
     @functools.cached_property
     def has_stages(self) -> bool:  # type: ignore[override]
@@ -112,9 +117,9 @@ class ObjectsTerm(DataTerm):
 
     def check(self, item: Item, name: str) -> None:
         super().check(item, name)
-        if lacking := [key for key in self.parts if key not in parts_of(item)]:
+        if lacking := [key for key in self.parts if key not in leaves_of(item)]:
             raise ValueError(
-                f"{name} lacks the object {some(lacking)}; it has {some(list(parts_of(item)))}. "
+                f"{name} lacks the object {some(lacking)}; it has {some(list(leaves_of(item)))}. "
                 "Objects are matched by their names, so add it, or name it as the others do."
             )
         for key, (part, shape) in self._paired(item).items():
@@ -128,7 +133,7 @@ class ObjectsTerm(DataTerm):
         return np.concatenate([t.compliance() / (self.weights[key] or np.inf) for key, t in parts])
 
     def reconciled(self, target: Item, name: str) -> tuple[Item, tuple[str, ...]]:
-        if spare := [key for key in parts_of(target) if key not in self.parts]:
+        if spare := [key for key in leaves_of(target) if key not in self.parts]:
             _checks.warn(f"{name}: {some(spare)} has no match among the objects, and is left out.")
         shapes, notes = {}, []
         for key, (part, shape) in self._paired(target).items():
@@ -141,7 +146,7 @@ class ObjectsTerm(DataTerm):
     def alignment(self, target: Item, how: str) -> Float[np.ndarray, "d+1 d+1"]:
         """An image decides it. Otherwise any landmarks give closest points their first pose."""
         if self.scan is not None:
-            return self.scan.alignment(parts_of(target)[self.lead], how)
+            return self.scan.alignment(leaves_of(target)[self.lead], how)
         if self.is_matched:
             return super().alignment(target, how)
         scale = how == "similarity"
@@ -181,7 +186,7 @@ class ObjectsTerm(DataTerm):
     def obstacle(self, target: Item) -> str | None:
         if self.is_matched:
             return super().obstacle(target)
-        return self.parts[self.lead].obstacle(parts_of(target)[self.lead])
+        return self.parts[self.lead].obstacle(leaves_of(target)[self.lead])
 
     def is_poor(self, loss: float, at_rest: float) -> bool:
         return False  # each image's share of the loss is not known
@@ -203,13 +208,13 @@ class ObjectsTerm(DataTerm):
     def padded(self, target: Item, targets: Sequence[Item]) -> Objects:
         shapes = {}
         for key, (part, shape) in self._paired(target).items():
-            padded = part.padded(shape, [parts_of(other)[key] for other in targets])
+            padded = part.padded(shape, [leaves_of(other)[key] for other in targets])
             assert not isinstance(padded, Objects)
             shapes[key] = padded
         return Objects(shapes, target.name)
 
-    def _paired(self, item: Item) -> dict[str, tuple[DataTerm, Shape]]:
-        shapes = parts_of(item)
+    def _paired(self, item: Item) -> dict[str, tuple[DataTerm, Shape | Image]]:
+        shapes = leaves_of(item)
         return {key: (part, shapes[key]) for key, part in self.parts.items()}
 
     def _nu(self, key: str, scale: float | None, tol: float | None, dtype: str) -> float:
