@@ -28,7 +28,8 @@ def test_examples_print_what_they_show(name, tmp_path, monkeypatch):
 
 
 def test_each_main_public_name_has_an_example():
-    results = {"Path", "FitResult", "Registration"}  # each is shown by the function that returns it
+    # Each of these is shown by the function that returns it.
+    results = {"Path", "FitResult", "Registration", "Atlas", "Trend", "TransportPath"}
     main = {name: getattr(hf, name) for name in hf.__all__ if name not in results}
     main |= {name: getattr(hf.io, name) for name in ["read", "write", "save"]}
     for module in hf.kernels, hf.losses:
