@@ -7,7 +7,6 @@ its own. Both images must be on one grid. OUT gets the source's fractional indic
 """
 
 import json
-import resource
 import sys
 import time
 
@@ -53,5 +52,4 @@ if __name__ == "__main__":
     peer, *files, out = sys.argv[1:]
     seconds, origins = PEERS[peer](*(nibabel.load(file).get_fdata() for file in files))
     np.save(out, origins)
-    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(json.dumps({"seconds": seconds, "memory": memory}))
+    print(json.dumps({"seconds": seconds}))

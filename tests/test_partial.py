@@ -172,7 +172,7 @@ def test_a_cut_is_no_distance_and_no_obstacle():
 
 def test_landmarks_keep_their_loss_and_images_are_refused():
     assert type(term_of(CURVE, "landmarks")) is type(term_of(CURVE, "landmarks", partial=False))
-    with pytest.raises(ValueError, match=r"partial is .* not for images.*crop"):
+    with pytest.raises(ValueError, match=r"partial is .* not for images.*mask"):
         hf.register(hf.io.Image(np.eye(8)), hf.io.Image(np.eye(8)), partial=True)
 
 

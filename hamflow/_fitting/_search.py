@@ -168,7 +168,7 @@ class _Search(Generic[Problem]):
 
     def _may_stay(self, point: Point, fraction: float) -> bool:
         """Whether this level is accurate enough here."""
-        allowed = min(fraction, _DRAFT_ERROR) if self.level.is_draft else fraction
+        allowed = min(fraction, max(_DRAFT_ERROR, self.tol)) if self.level.is_draft else fraction
         if accurate := self._is_accurate(point, allowed):
             self.last_accurate = point
         return accurate

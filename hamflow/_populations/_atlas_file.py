@@ -124,8 +124,8 @@ def _object(
     """One of the template's, with what its file stated."""
     leaf = Shape(points, cells, name) if voxels is None else Image(voxels, name, affine=affine)
     if stated is not None:
-        listed = {key: tuple(stated[key]) for key in ("point_names", "axes")}
-        origin = Origin(suffix=suffix_of(leaf), **stated | listed)
+        stated |= {key: tuple(stated[key]) for key in ("point_names", "axes")}
+        origin = Origin(suffix=suffix_of(leaf), **stated)
         if voxels is None:
             return origin.shape(points, cells, name)
         leaf = origin.image(voxels, name, affine)

@@ -203,14 +203,16 @@ def _read_objects(folder: Path, read: Reader) -> Objects:
 
 
 def _objects(given: Mapping[str, Single], read: Reader, name: str = "") -> Objects:
-    shapes = {}
+    shapes: dict[str, Shape | Image] = {}
     for key, one in given.items():
         if not (isinstance(key, str) and key):
             raise ValueError(f"An object's name must be some text, not {key!r}.")
         what = f"The object {key} of {name}" if name else f"The object {key}"
         items = _items(one, read, "points", what)
-        is_image = len(items) == 1 and isinstance(items[0], Image)
-        shapes[key] = items[0] if is_image else _one_shape(items, what)
+        if len(items) == 1 and isinstance(items[0], Image):
+            shapes[key] = items[0]
+        else:
+            shapes[key] = _one_shape(items, what)
     return Objects(shapes, name)
 
 

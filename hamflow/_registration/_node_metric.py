@@ -28,7 +28,7 @@ def grid_metric(grid: Grid, widths: Sequence[float], nugget: float, dtype: str) 
         bases.append(basis := np.linalg.eigh(sum(factors))[1])
         spectra.append([np.sum(basis * (factor @ basis), axis=0) for factor in factors])
     values = sum(functools.reduce(np.multiply.outer, own) for own in zip(*spectra, strict=True))
-    inverse = (1 / (values + _RIDGE + nugget)).astype(dtype)
+    inverse = np.asarray(1 / (values + _RIDGE + nugget), dtype)
     return Partial(_solved, [jnp.asarray(basis.astype(dtype)) for basis in bases], inverse)
 
 

@@ -114,6 +114,7 @@ def make_plan(term: DataTerm, targets: Sequence[Target], options: Options) -> Pl
     loss_width = _loss_width(term, items, min(width, _WIDTH * size), options.loss_width_of(""))
     if isinstance(term, ObjectsTerm):
         term = _with_widths(term, items, width, options)
+    control_points: Points | None
     control_notes: Sequence[str] = ()
     control_grid, control_spacing = None, options.control_spacing
     if options.control_points is not None:

@@ -4,7 +4,6 @@ A flow is smooth at the scale of its kernel. So it moves a few nodes, splines ca
 every voxel of the source, and the target is read there.
 """
 
-import abc
 from collections.abc import Sequence
 from typing import final
 
@@ -19,12 +18,14 @@ from ._base import AbstractLoss, AbstractSquaresLoss
 from ._image import interpolate
 
 Voxels = Float[Array, "*grid"]
+Places = Float[Array, "d *grid"]
 PerAxis = Sequence[Float[Array, "after before"]]
 
 BINS = 32
 """Of the histogram of each image's values, for mutual information."""
 
 _COUNTED_AT_ONCE = 2**14  # voxels
+_LEAST_GROWTH = 0.1  # about the least that a voxel counts, however it is crushed
 
 
 def along_axes(matrices: PerAxis, array: Array) -> Array:
@@ -50,11 +51,17 @@ class Pullback(eqx.Module):
     splines: PerAxis
 
     def __call__(self, nodes: Points) -> Voxels:
+        return self.values(self.places(nodes))
+
+    def places(self, nodes: Points) -> Places:
+        """The target's fractional indices, to which each voxel goes."""
         indices = matmul(nodes, self.to_indices[:-1, :-1].T) + self.to_indices[None, :-1, -1]
         grid = indices.reshape(*(spline.shape[1] for spline in self.splines), -1)
-        everywhere = along_axes(self.splines, grid)
-        values = interpolate(self.target, everywhere.reshape(len(everywhere), -1).T)
-        return values.reshape(everywhere.shape[1:])
+        return along_axes(self.splines, grid)
+
+    def values(self, places: Places) -> Voxels:
+        values = interpolate(self.target, places.reshape(len(places), -1).T)
+        return values.reshape(places.shape[1:])
 
 
 class _AbstractVoxelLoss(AbstractLoss):
@@ -63,13 +70,6 @@ class _AbstractVoxelLoss(AbstractLoss):
     source: Voxels
     weights: Voxels
     pullback: Pullback
-
-    def _value(self, q: Points) -> Scalar:
-        return self._against(self.pullback(q))
-
-    @abc.abstractmethod
-    def _against(self, target: Voxels) -> Scalar:
-        """The loss against values on the source's grid."""
 
     def _cancellation(self, q: Points) -> Scalar:
         return jnp.sum(self.weights)
@@ -94,16 +94,25 @@ class LocalCorrelation(_AbstractVoxelLoss):
     So what does not correspond at all hardly pulls. `floor` is added to both variances, and the 1
     becomes the mean of each image's c² with itself: a perfect match costs 0, as flat regions do.
 
+    Each voxel also counts by how much it has grown, which makes this an integral over the target.
+    Otherwise a fit could pass over a part of the target by stretching a few voxels across it.
+
     Attributes:
         windows: Each row sums over one window. Each column sums to 1.
+        voxel_ratio: The volume of one of the target's voxels, over that of one of the source's.
     """
 
     windows: PerAxis
     floor: Scalar
+    voxel_ratio: Scalar
 
-    def _against(self, target: Voxels) -> Scalar:
+    def _value(self, q: Points) -> Scalar:
+        places = self.pullback.places(q)
+        target, growth = self.pullback.values(places), self.voxel_ratio * _determinants(places)
+        weights = self.weights * jnp.hypot(growth, _LEAST_GROWTH)
+
         def total(values: Voxels | float) -> Array:
-            return along_axes(self.windows, self.weights * values)
+            return along_axes(self.windows, weights * values)
 
         mass, source = total(1.0), self.source
         share = 1 / jnp.where(mass > 0, mass, 1)
@@ -123,13 +132,23 @@ class MutualInformation(_AbstractVoxelLoss):
     Values from 0 to 1 are spread over a joint histogram by cubic B-splines, so that it is smooth.
     """
 
-    def _against(self, target: Voxels) -> Scalar:
+    def _value(self, q: Points) -> Scalar:
         def count(values: Array, weights: Array) -> Array:
             return matmul((_shares(values[:, 0]) * weights).T, _shares(values[:, 1]))
 
-        pairs = jnp.stack([self.source.ravel(), target.ravel()], axis=1)
+        pairs = jnp.stack([self.source.ravel(), self.pullback(q).ravel()], axis=1)
         joint = sum_blocks(count, pairs, self.weights.reshape(-1, 1), _COUNTED_AT_ONCE)
         return _sum_of_x_log_x(joint.sum(axis=0)) - _sum_of_x_log_x(joint)
+
+
+def _determinants(places: Places) -> Voxels:
+    """Of their central differences. Written out, it fuses into one loop."""
+    slopes = [jnp.gradient(coordinate) for coordinate in places]
+    if len(slopes) == 2:
+        (a, b), (c, d) = slopes
+        return a * d - b * c
+    (a, b, c), (d, e, f), (g, h, i) = slopes
+    return a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)
 
 
 def _shares(values: Float[Array, " n"]) -> Float[Array, "n bins"]:

@@ -236,7 +236,7 @@ def test_a_damaged_atlas_is_refused(change, message, tmp_path):
     [
         ([OVAL], {}, "at least two subjects, but there is only one"),
         ([OVAL, OVAL[:5]], {}, "1 cannot be used.* landmarks"),
-        ([hf.io.Image(np.eye(4))] * 2, {}, "not images"),
+        ([hf.io.Image(np.ones((4, 4)))] * 2, {}, "one grey level"),
         ([OVAL, 2 * OVAL], {"rounds": -1}, "rounds"),
         ([{"a": OVAL, "b": OVAL}, {"a": OVAL}], {}, "lacks the object b"),
     ],

@@ -37,6 +37,7 @@ _WIDTH = {2: 0.053, 3: 0.08}  # of the anatomy's radius; a volume could not affo
 _LEAST_WIDTH = 1.5  # voxels
 _LOSS_WIDTH = 1.5  # widths
 _STAGES = (4.0, 2.0)  # loss widths
+_STIFFENING = 2  # the power of the scale by which ν grows in those
 _FLOOR = 0.02  # of the anatomy's variance, below which a window counts as flat
 _PADDING = 16  # voxels: targets of about one size share their compiled code
 
@@ -158,7 +159,8 @@ class ScanTerm(DataTerm):
         assert scale is not None
         dim = self.image.values.ndim
         region = (math.sqrt(math.pi) * width) ** dim
-        return self._SOFTNESS * region * self._stake() / width**2 * (scale / self.loss_width) ** 2
+        stiffness = (scale / self.loss_width) ** _STIFFENING
+        return self._SOFTNESS * region * self._stake() / width**2 * stiffness
 
     def default_stages(self, width: float, loss_width: float | None, travel: float) -> list[float]:
         return [factor * self.loss_width for factor in _STAGES]
@@ -285,7 +287,7 @@ class DifferenceTerm(ScanTerm):
 
 @final
 class CorrelationTerm(ScanTerm):
-    """Local normalised cross-correlation, integrated over the source."""
+    """Local normalised cross-correlation, integrated over the target."""
 
     name = "ncc"
     _SOFTNESS = 0.12
@@ -299,7 +301,9 @@ class CorrelationTerm(ScanTerm):
     ) -> losses.AbstractLoss:
         dtype = source.dtype
         windows = [jnp.asarray(window.astype(dtype)) for window in _pyramid.windows(grid, scale)]
-        return losses.LocalCorrelation(source, weights, pullback, windows, jnp.array(_FLOOR, dtype))
+        ratio = 1 / abs(np.linalg.det(np.asarray(pullback.to_indices) @ grid.affine))
+        floor, voxel_ratio = (jnp.asarray(np.asarray(x, dtype)) for x in (_FLOOR, ratio))
+        return losses.LocalCorrelation(source, weights, pullback, windows, floor, voxel_ratio)
 
     def is_poor(self, loss: float, at_rest: float) -> bool:
         """Unrelated images lose about half of the anatomy's volume."""
