@@ -230,7 +230,9 @@ def enlarged(args):
         small = [resized(each, shape) for each in (image, target)]
         finest = np.linalg.norm(small[0].affine[:3, :3], axis=0).min()
         seconds = evaluation_seconds(*small, width=6.5 * finest)
-        print_row("×".join(map(str, shape)), f"{seconds:.2f}", f"{seconds / shape.prod() * 1e9:.0f}")
+        print_row(
+            "×".join(map(str, shape)), f"{seconds:.2f}", f"{seconds / shape.prod() * 1e9:.0f}"
+        )
 
 
 def main():

@@ -34,6 +34,7 @@ STAGE_EVALUATIONS = 20
 _WIDTH = 0.4  # of the source's radius
 _COARSE_WIDTH = 2.0  # of the radius or of the longest way to go, whichever is greater
 _REGIONAL_WIDTH = 4.0  # widths, of the Gaussian that moves whole regions of an image
+_IMAGE_KERNEL_TOL = 1e-3  # which halves the time of a volume, against 1e-4
 _LOSS_WIDTH = 0.5  # of the width
 _PIXEL_SPACING = 0.7  # widths between an image's control points
 _MOST_CONTROL_POINTS = 2000  # beyond which they are thinned
@@ -275,6 +276,8 @@ def _sums(
 ) -> tuple[Sums, Sums]:
     """How to sum the flow and the loss. One way serves all stages, which then share their code."""
     x, kernel_tol, is_gaussian = term.points, options.kernel_tol, options.kernel == "gaussian"
+    if kernel_tol is None and is_gaussian and term.scan is not None:
+        kernel_tol = _IMAGE_KERNEL_TOL
     if isinstance(term, ObjectsTerm):  # the largest object decides for all
         targets = [leaves_of(target)[term.lead] for target in targets]
         loss_width = term.loss_widths.get(term.lead)

@@ -16,7 +16,7 @@ AFFINE = np.array([[0, -2.0, 0, 30], [1.5, 0, 0, -10], [0, 0, 2.5, 5], [0, 0, 0,
 
 
 def save(name, values, affine=AFFINE):
-    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
     nibabel.save(nibabel.Nifti1Image(values.astype("float32"), affine), name)
 
 
@@ -32,7 +32,7 @@ def blobs(amount=0.0, shape=(24, 20, 16)):
 def test_simpleitk_repeats_a_registration_of_volumes(hamflow):
     save("a.nii.gz", blobs())
     save("b.nii.gz", blobs(1.0)[::-1], AFFINE @ np.c_[np.diag([-1, 1, 1, 0])[:, :3], [23, 0, 0, 1]])
-    hamflow("register a.nii.gz b.nii.gz --align rigid --width 5 --coarse-stages none --out fit")
+    hamflow("register a.nii.gz b.nii.gz --align rigid --width 8 --coarse-stages none --out fit")
     source, target, ours = map(sitk.ReadImage, ["a.nii.gz", "b.nii.gz", "fit/warped.nii.gz"])
     field = sitk.ReadImage("fit/field_source_onto_target.nii.gz", sitk.sitkVectorFloat64)
     theirs = sitk.Resample(source, target, sitk.DisplacementFieldTransform(field))

@@ -43,7 +43,6 @@ def test_a_saved_atlas_keeps_its_image_and_scores_new_ones(atlas, tmp_path):
     again = hf.Atlas.load(tmp_path / "atlas.npz")
     assert_array_equal(again.template.values, atlas.template.values)
     assert_array_equal(again.template.affine, atlas.template.affine)
-    (found,) = again.project(SUBJECTS[:1])
     components = again.pca()
-    score = components.scores_of(found.flow.momenta)[0]
+    score = components.scores_of(again.project(SUBJECTS[:1]).momenta)[0, 0]
     assert_allclose(score, components.scores[0, 0], rtol=0.05)

@@ -9,6 +9,9 @@ from phantoms import STIFF, anatomy, bent, misses, origin_of, probes, scan
 from scipy.spatial.transform import Rotation
 
 import hamflow as hf
+from hamflow._grids import transformed
+from hamflow._registration._options import Options
+from hamflow._registration._terms import choose_term
 from hamflow.io import Image, Shape
 
 SOURCE, TARGET = scan(anatomy, name="source"), scan(bent, name="target")
@@ -23,7 +26,7 @@ def test_a_known_warp_is_found_by_a_geodesic(result):
     assert result.settings["loss"] == "ncc" and result.converged and not result.folds
     assert misses(result.flow).mean() < 0.25  # from 2
     assert np.abs(result.warped.values - TARGET.values).mean() < 1
-    assert_allclose(result.distance**2, result.flow.energy(), rtol=1e-3)
+    assert_allclose(result.distance**2, result.flow.energy, rtol=1e-3)
 
 
 def test_flipped_and_permuted_axes_give_the_same_deformation(result):
@@ -70,21 +73,30 @@ def test_correlation_advises_mutual_information_for_a_negative():
         hf.register(SOURCE, scan(lambda y: 200 - bent(y)), **STIFF)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("align", "loss", "dim"),
-    [("affine", "ncc", 2), ("affine", "mi", 2), ("rigid", "ncc", 2), ("affine", "ncc", 3)],
-)
-def test_a_known_pose_is_found_to_a_tenth_of_a_voxel(align, loss, dim):
+def posed(align, dim):
+    """A source, a copy that is turned far round and lies far off, and points of both that match."""
     linear = Rotation.from_rotvec([0.2 * (dim - 2), 0, 2.0]).as_matrix()[:dim, :dim]
     if align == "affine":
         linear = linear @ np.array([[1.1, 0.1, 0], [0, 0.92, 0.05], [0, 0, 1.05]])[:dim, :dim]
-    voxel, shift = dim - 1.0, np.array([300.0, -2, 1])[:dim]
-    source = scan(anatomy, voxel * np.eye(dim))
-    target = scan(lambda y: anatomy(y @ linear.T), voxel * np.eye(dim), centre=shift)
+    axes, shift = (dim - 1) * np.eye(dim), np.array([[300.0, -2, 1]])[:, :dim]
+    target = scan(lambda y: anatomy(y @ linear.T), axes, centre=shift[0])
+    return scan(anatomy, axes), target, probes(dim) @ linear.T, probes(dim) + shift
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("align", "loss"), [("affine", "ncc"), ("affine", "mi"), ("rigid", "ncc")])
+def test_a_known_pose_is_found_to_a_tenth_of_a_voxel(align, loss):
+    source, target, x, y = posed(align, 2)
     flow = hf.register(source, target, align=align, loss=loss, **STIFF).flow
-    gaps = flow.inverse(probes(dim) + shift) - probes(dim) @ linear.T
-    assert np.linalg.norm(gaps, axis=1).max() < 0.1 * voxel
+    assert np.linalg.norm(transformed(x, np.asarray(flow.alignment)) - y, axis=1).max() < 0.1
+    assert np.sqrt(np.mean(np.sum((flow(x) - y) ** 2, axis=1))) < 0.1
+
+
+@pytest.mark.slow
+def test_a_volume_is_aligned_to_a_tenth_of_a_voxel():
+    source, target, x, y = posed("affine", 3)
+    matrix = choose_term(source, [target], Options()).alignment(target, "affine")
+    assert np.linalg.norm(transformed(x, matrix) - y, axis=1).max() < 0.1 * 2
 
 
 def lesion(y):

@@ -34,10 +34,9 @@ from ._base import DataTerm
 Voxels = Float[np.ndarray, "*grid"]
 
 _WIDTH = {2: 0.053, 3: 0.08}  # of the anatomy's radius; a volume could not afford the finer one
-_LEAST_WIDTH = 1.5  # voxels
+_LEAST_WIDTH = 2.0  # voxels
 _LOSS_WIDTH = 1.5  # widths
 _STAGES = (4.0, 2.0)  # loss widths
-_STIFFENING = 2  # the power of the scale by which ν grows in those
 _FLOOR = 0.02  # of the anatomy's variance, below which a window counts as flat
 _PADDING = 16  # voxels: targets of about one size share their compiled code
 
@@ -159,7 +158,7 @@ class ScanTerm(DataTerm):
         assert scale is not None
         dim = self.image.values.ndim
         region = (math.sqrt(math.pi) * width) ** dim
-        stiffness = (scale / self.loss_width) ** _STIFFENING
+        stiffness = (scale / self.loss_width) ** 2
         return self._SOFTNESS * region * self._stake() / width**2 * stiffness
 
     def default_stages(self, width: float, loss_width: float | None, travel: float) -> list[float]:
@@ -200,6 +199,11 @@ class ScanTerm(DataTerm):
     @functools.cached_property
     def _boxed(self) -> Image:
         return _pyramid.cropped(self.normalised(self.image), self.box)
+
+    @property
+    def _volume(self) -> float:
+        """The anatomy's."""
+        return len(_anatomy(self.image)) * grid_of(self.image).voxel_volume
 
     def _level(self, scale: float) -> Image:
         if scale not in self._levels:
@@ -280,17 +284,13 @@ class DifferenceTerm(ScanTerm):
     def _stake(self) -> float:
         return _spread(self.image) ** 2 / grid_of(self.image).voxel_volume
 
-    @property
-    def _volume(self) -> float:
-        return len(_anatomy(self.image)) * grid_of(self.image).voxel_volume
-
 
 @final
 class CorrelationTerm(ScanTerm):
     """Local normalised cross-correlation, integrated over the target."""
 
     name = "ncc"
-    _SOFTNESS = 0.12
+    _SOFTNESS = 0.1
     _IGNORES_FLAT_REGIONS = True
 
     def brightness(self, image: Image) -> tuple[float, float]:
@@ -306,8 +306,11 @@ class CorrelationTerm(ScanTerm):
         return losses.LocalCorrelation(source, weights, pullback, windows, floor, voxel_ratio)
 
     def is_poor(self, loss: float, at_rest: float) -> bool:
-        """Unrelated images lose about half of the anatomy's volume."""
-        return loss > 0.3 * len(_anatomy(self.image)) * grid_of(self.image).voxel_volume
+        """Unrelated images lose about half of the anatomy's volume, and a negative all of it.
+
+        That shows only at rest, since a fit can slide bright stripes onto what were dark ones.
+        """
+        return loss > 0.3 * self._volume or at_rest > 0.8 * self._volume
 
     def hint(self) -> str:
         return f"If the images are different kinds of scan, give {option('loss', 'mi')}."
