@@ -55,7 +55,7 @@ def our_command(source, target):
         words = ["register", source, target, "--json", "--out", f"{folder}/out"]
         command = [sys.executable, "-m", "hamflow", *words]
         *costs, _ = whole(command, JAX_COMPILATION_CACHE_DIR=f"{folder}/cache")
-        return costs, hf.load(f"{folder}/out/model.npz")
+        return costs, hf.io.load(f"{folder}/out/model.npz")
 
 
 def ours(source, target, compiled):

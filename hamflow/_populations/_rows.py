@@ -8,8 +8,6 @@ from collections.abc import Callable, Collection, Sequence
 from .. import io
 from .._errors import some
 
-_SUFFIXES = (*io.READ_SUFFIXES, ".jpg", ".jpeg", ".tif", ".tiff", ".nii", ".nii.gz")
-
 
 def find_rows(records: io.Records, names: Sequence[str], *, but: Collection[str] = ()) -> list[int]:
     """The row of each name. The column that holds the names may be any `but` these."""
@@ -89,7 +87,7 @@ def _folded(name: str) -> str:
 def _stem(name: str) -> str:
     """A file's name without its folder and its suffix."""
     name = _folded(name)
-    suffix = max((suffix for suffix in _SUFFIXES if name.endswith(suffix)), key=len, default="")
+    suffix = max(filter(name.endswith, io.READ_SUFFIXES), key=len, default="")
     return re.split(r"[/\\]", name.removesuffix(suffix))[-1] if suffix else name
 
 

@@ -120,7 +120,7 @@ def register(
             the source's points, thinned if those are pixels or over 2,000.
         control_spacing: Thin the source's points to one control point in each cube of this side.
         kernel_tol: Take Gaussians to within this, where that is faster; 0 keeps them exact. The
-            default is the faster of exact and 1e-4.
+            default is the faster of exact and 1e-4, or 1e-3 for images on a pyramid.
         steps: Make the flow the map of this many equal steps, and not the true geodesic.
         solver: As in `shoot`.
         float32: Compute in float32.
