@@ -26,6 +26,8 @@ BINS = 32
 
 _COUNTED_AT_ONCE = 2**14  # voxels
 _LEAST_GROWTH = 0.1  # about the least that a voxel counts, however it is crushed
+_CRUSHED = 1 / 3  # of its volume, below which a voxel costs more the more it shrinks
+_CRUSHING_COST = 10.0  # of shrinking a voxel to nothing; a mismatch costs at most 1
 
 
 def along_axes(matrices: PerAxis, array: Array) -> Array:
@@ -96,6 +98,7 @@ class LocalCorrelation(_AbstractVoxelLoss):
 
     Each voxel also counts by how much it has grown, which makes this an integral over the target.
     Otherwise a fit could pass over a part of the target by stretching a few voxels across it.
+    Nor can it hide a part of the source by crushing it into a line, since that has its own cost.
 
     Attributes:
         windows: Each row sums over one window. Each column sums to 1.
@@ -122,7 +125,9 @@ class LocalCorrelation(_AbstractVoxelLoss):
         common = total(source * target) * share - mean_s * mean_t
         norm_s, norm_t = spread_s + self.floor, spread_t + self.floor
         own = ((spread_s / norm_s) ** 2 + (spread_t / norm_t) ** 2) / 2
-        return jnp.sum(mass * (own - common * jnp.abs(common) / (norm_s * norm_t))) / 2
+        mismatch = jnp.sum(mass * (own - common * jnp.abs(common) / (norm_s * norm_t))) / 2
+        crushing = jnp.sum(self.weights * jnp.maximum(1 - growth / _CRUSHED, 0) ** 2)
+        return mismatch + _CRUSHING_COST * crushing
 
 
 @final
