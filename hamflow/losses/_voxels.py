@@ -4,7 +4,8 @@ A flow is smooth at the scale of its kernel. So it moves a few nodes, splines ca
 every voxel of the source, and the target is read there.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 from typing import final
 
 import equinox as eqx
@@ -20,14 +21,17 @@ from ._image import interpolate
 Voxels = Float[Array, "*grid"]
 Places = Float[Array, "d *grid"]
 PerAxis = Sequence[Float[Array, "after before"]]
+Entries = Sequence[Sequence[Array]]
+"""A small matrix at each voxel, as rows of separate arrays, so that its algebra fuses."""
 
 BINS = 32
 """Of the histogram of each image's values, for mutual information."""
 
 _COUNTED_AT_ONCE = 2**14  # voxels
 _LEAST_GROWTH = 0.1  # about the least that a voxel counts, however it is crushed
-_CRUSHED = 1 / 3  # of its volume, below which a voxel costs more the more it shrinks
-_CRUSHING_COST = 10.0  # of shrinking a voxel to nothing; a mismatch costs at most 1
+_FREE_GROWTH = 1 / 3  # below which a voxel costs more, the more it shrinks
+_FREE_ROUNDNESS = 0.3  # likewise; that of an ellipse 6.5 times as long as it is wide
+_CRUSHING_COST = 10.0  # of a voxel that has no volume left; a mismatch costs at most 1
 
 
 def along_axes(matrices: PerAxis, array: Array) -> Array:
@@ -98,20 +102,23 @@ class LocalCorrelation(_AbstractVoxelLoss):
 
     Each voxel also counts by how much it has grown, which makes this an integral over the target.
     Otherwise a fit could pass over a part of the target by stretching a few voxels across it.
-    Nor can it hide a part of the source by crushing it into a line, since that has its own cost.
+    Nor can it hide a part of the source by crushing it or drawing it out into a thread, since that
+    has a cost of its own. A field of displacements could not show such a map without folding.
 
     Attributes:
         windows: Each row sums over one window. Each column sums to 1.
-        voxel_ratio: The volume of one of the target's voxels, over that of one of the source's.
+        to_source_steps: From a vector in space to steps along the source's axes.
+        from_target_steps: From steps along the target's axes to a vector in space.
     """
 
     windows: PerAxis
     floor: Scalar
-    voxel_ratio: Scalar
+    to_source_steps: Float[Array, "d d"]
+    from_target_steps: Float[Array, "d d"]
 
     def _value(self, q: Points) -> Scalar:
         places = self.pullback.places(q)
-        target, growth = self.pullback.values(places), self.voxel_ratio * _determinants(places)
+        target, (growth, roundness) = self.pullback.values(places), self._distortion(places)
         weights = self.weights * jnp.hypot(growth, _LEAST_GROWTH)
 
         def total(values: Voxels | float) -> Array:
@@ -126,8 +133,17 @@ class LocalCorrelation(_AbstractVoxelLoss):
         norm_s, norm_t = spread_s + self.floor, spread_t + self.floor
         own = ((spread_s / norm_s) ** 2 + (spread_t / norm_t) ** 2) / 2
         mismatch = jnp.sum(mass * (own - common * jnp.abs(common) / (norm_s * norm_t))) / 2
-        crushing = jnp.sum(self.weights * jnp.maximum(1 - growth / _CRUSHED, 0) ** 2)
-        return mismatch + _CRUSHING_COST * crushing
+        crushing = _shortfall(growth, _FREE_GROWTH) + _shortfall(roundness, _FREE_ROUNDNESS)
+        return mismatch + _CRUSHING_COST * jnp.sum(self.weights * crushing)
+
+    def _distortion(self, places: Places) -> tuple[Voxels, Voxels]:
+        """A small ball's growth in volume, and its roundness, from 1 down to 0 when it is flat."""
+        slopes, dim = [jnp.gradient(coordinate) for coordinate in places], len(places)
+        in_space = _product(list(map(list, self.from_target_steps)), slopes)
+        jacobian = _product(in_space, list(map(list, self.to_source_steps)))
+        mean_square = _total(entry**2 for row in jacobian for entry in row) / dim
+        growth = _determinants(jacobian)
+        return growth, growth / jnp.sqrt(jnp.maximum(mean_square, _LEAST_GROWTH**2)) ** dim
 
 
 @final
@@ -146,13 +162,24 @@ class MutualInformation(_AbstractVoxelLoss):
         return _sum_of_x_log_x(joint.sum(axis=0)) - _sum_of_x_log_x(joint)
 
 
-def _determinants(places: Places) -> Voxels:
-    """Of their central differences. Written out, it fuses into one loop."""
-    slopes = [jnp.gradient(coordinate) for coordinate in places]
-    if len(slopes) == 2:
-        (a, b), (c, d) = slopes
+def _shortfall(values: Voxels, least: float) -> Voxels:
+    return jnp.maximum(1 - values / least, 0) ** 2
+
+
+def _total(terms: Iterable[Array]) -> Array:
+    return functools.reduce(jnp.add, terms)
+
+
+def _product(left: Entries, right: Entries) -> Entries:
+    columns = list(zip(*right, strict=True))
+    return [[_total(map(jnp.multiply, row, column)) for column in columns] for row in left]
+
+
+def _determinants(matrices: Entries) -> Voxels:
+    if len(matrices) == 2:
+        (a, b), (c, d) = matrices
         return a * d - b * c
-    (a, b, c), (d, e, f), (g, h, i) = slopes
+    (a, b, c), (d, e, f), (g, h, i) = matrices
     return a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)
 
 

@@ -130,8 +130,9 @@ def test_landmarks_steer_where_an_image_shows_nothing():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("pair", "dipy"), [((4, 5), 0.0), ((4, 6), 0.0)])
+@pytest.mark.parametrize(("pair", "dipy"), [((4, 6), 0.535), ((5, 6), 0.524)])
 def test_brain_slices_overlap_as_well_as_by_syn(data, pair, dipy):
+    """The sixth has very large ventricles. The figures are from `benchmarks/images.py`."""
     brains, labels = (
         [hf.io.read(data / f"oasis/{name}{k}.nii.gz")[0] for k in pair]
         for name in ("brain", "labels")
@@ -141,6 +142,10 @@ def test_brain_slices_overlap_as_well_as_by_syn(data, pair, dipy):
     large = [k for k in np.unique(b)[1:] if min(np.sum(x.values == k) for x in labels) >= 50]
     dice = [2 * np.sum((a == k) & (b == k)) / (np.sum(a == k) + np.sum(b == k)) for k in large]
     assert np.mean(dice) > dipy and found.min_jacobian > 0
+    # Nor does the map fold when it is known only at the pixels, as in a field for ITK.
+    origins = np.reshape(found.flow.inverse(brains[1].points), (*b.shape, 2))
+    areas = np.linalg.det(np.stack(np.gradient(origins, axis=(0, 1)), -1))
+    assert np.all(areas / np.linalg.det(brains[1].affine) > 0)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
@@ -57,6 +58,24 @@ def test_correlation_is_an_integral_over_the_target(dim):
     loss, nodes = loss_and_nodes("ncc", small, source)
     ratio = value_of(loss_and_nodes("ncc", large, source)[0], 1.5 * nodes) / value_of(loss, nodes)
     assert_allclose(ratio, 1.5**dim, rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("stretches", "cost"),
+    [
+        ([2, 0.5], 0),
+        ([0.5, 0.5], 10 * (1 - 3 / 4) ** 2),
+        ([4, 0.25], 10 * (1 - 2 / (16 + 1 / 16) / 0.3) ** 2),
+        ([1, 1, 0.25], 10 * (1 - 3 / 4) ** 2),
+        ([4, 1, 0.25], 10 * (1 - (3 / (17 + 1 / 16)) ** 1.5 / 0.3) ** 2),
+    ],
+)
+def test_correlation_charges_for_crushing_in_space_whatever_the_voxels(stretches, cost):
+    dim = len(stretches)
+    source = scan(anatomy, np.diag([2.0, -3, 2][:dim]))
+    loss, nodes = loss_and_nodes("ncc", scan(anatomy, np.diag([3.0, 2, 1.5][:dim])[::-1]), source)
+    blank = eqx.tree_at(lambda x: (x.source, x.pullback.target), loss, replace_fn=np.zeros_like)
+    assert_allclose(value_of(blank, nodes * np.array([stretches])) / loss.weights.sum(), cost)
 
 
 def test_information_is_that_of_a_table_of_counts():

@@ -301,9 +301,13 @@ class CorrelationTerm(ScanTerm):
     ) -> losses.AbstractLoss:
         dtype = source.dtype
         windows = [jnp.asarray(window.astype(dtype)) for window in _pyramid.windows(grid, scale)]
-        ratio = 1 / abs(np.linalg.det(np.asarray(pullback.to_indices) @ grid.affine))
-        floor, voxel_ratio = (jnp.asarray(np.asarray(x, dtype)) for x in (_FLOOR, ratio))
-        return losses.LocalCorrelation(source, weights, pullback, windows, floor, voxel_ratio)
+        steps = [np.linalg.inv(np.asarray(m)[:-1, :-1]) for m in (grid.affine, pullback.to_indices)]
+        floor, to_source, from_target = (
+            jnp.asarray(np.asarray(x, dtype)) for x in (_FLOOR, *steps)
+        )
+        return losses.LocalCorrelation(
+            source, weights, pullback, windows, floor, to_source, from_target
+        )
 
     def is_poor(self, loss: float, at_rest: float) -> bool:
         """Unrelated images lose about half of the anatomy's volume, and a negative all of it.
