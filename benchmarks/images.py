@@ -141,7 +141,8 @@ def slices(args):
 
 def costs(run, our_seconds):
     ratio = run.seconds / our_seconds
-    return f"{run.seconds:.1f}", f"{ratio:.2f}", f"{run.whole:.0f}", f"{run.memory:.2f}"
+    cells = f"{run.seconds:.1f}", f"{ratio:.2f}", f"{run.whole:.0f}", f"{run.memory:.2f}"
+    return [cell.replace("nan", "") for cell in cells]
 
 
 def known_origins(shape):

@@ -138,7 +138,7 @@ class LocalCorrelation(_AbstractVoxelLoss):
 
     def _distortion(self, places: Places) -> tuple[Voxels, Voxels]:
         """A small ball's growth in volume, and its roundness, from 1 down to 0 when it is flat."""
-        slopes, dim = [jnp.gradient(coordinate) for coordinate in places], len(places)
+        slopes, dim = [list(jnp.gradient(coordinate)) for coordinate in places], len(places)
         in_space = _product(list(map(list, self.from_target_steps)), slopes)
         jacobian = _product(in_space, list(map(list, self.to_source_steps)))
         mean_square = _total(entry**2 for row in jacobian for entry in row) / dim
