@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -210,7 +211,9 @@ def evaluation_seconds(source, target, width):
         times.append(time.perf_counter())
 
     options = {"coarse_stages": [], "steps": 2, "max_evaluations": 6, "callback": note}
-    hf.register(source, target, width=width, loss_width=0.7 * width, **options)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*had not converged")
+        hf.register(source, target, width=width, loss_width=0.7 * width, **options)
     return np.median(np.diff(times))
 
 
