@@ -26,6 +26,7 @@ from .._registration import (
     are_nodes,
     framed,
     present,
+    scans_of,
     voxels_of,
 )
 from .._spelling import option
@@ -214,7 +215,7 @@ class Estimation:
         if not self._is_coarse:
             after.moves, after.is_near = state.moves + 1, bool(gain <= _NEAR * settled)
         after.momenta, after.points = state.momenta - mean, np.asarray(shot.points, float)
-        if (term := self.cohort.plan.term).scan is not None:  # grids stay, and their values move
+        if scans_of(term := self.cohort.plan.term):  # grids stay, and their values move
             stays = are_nodes(term.source)[present(term.source)]
             after.points = np.where(stays[:, None], state.points, after.points)
             after.voxels = self._mean_voxels(after.momenta)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from .._registration import DataTerm, Item, images_of, present, refill, rows_of, voxels_of
+from .._registration import DataTerm, Item, images_of, present, refill, rows_of, scans_of, voxels_of
 
 Voxels = Float[np.ndarray, " voxels"]
 """Those of all the template's images in turn."""
@@ -30,7 +30,7 @@ def seen_from(term: DataTerm, subject: Item, ends: Float[np.ndarray, "n d"]) -> 
         rows_of(term.source),
         images_of(subject),
     )
-    scans = term.scans.items()
+    scans = scans_of(term).items()
     values = [scan.pulled(images[key], ends[rows[key]]).ravel() for key, scan in scans]
     brightness = [scan.brightness(images[key]) for key, scan in scans]
     return Seen(np.concatenate(values), np.array(brightness))

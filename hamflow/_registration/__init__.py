@@ -91,7 +91,7 @@ _OFFERED = {
     ],
     "_summing": ["shot_tolerance"],
     "_targets": ["Target", "aligned_to", "framed", "prepare_target"],
-    "_terms": ["DataTerm", "ScanTerm", "choose_term"],
+    "_terms": ["DataTerm", "choose_term", "scans_of"],
 }
 
 if TYPE_CHECKING:
@@ -145,7 +145,7 @@ if TYPE_CHECKING:
     )
     from ._summing import shot_tolerance
     from ._targets import Target, aligned_to, framed, prepare_target
-    from ._terms import DataTerm, ScanTerm, choose_term
+    from ._terms import DataTerm, choose_term, scans_of
 else:
 
     def __getattr__(name: str) -> object:

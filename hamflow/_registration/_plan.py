@@ -25,7 +25,7 @@ from ._reconcile import Reconciled, reconcile
 from ._specimens import Item, present, require_complete, require_dimension
 from ._summing import Points, Sums, Work, check_kernel_tol, tolerances
 from ._targets import Target
-from ._terms import DataTerm, ObjectsTerm, ScanTerm
+from ._terms import DataTerm, ObjectsTerm, ScanTerm, lead_scan
 from ._units import Units
 
 STAGE_EVALUATIONS = 20
@@ -93,7 +93,7 @@ class Plan:
         return (
             all(way.is_native for way in [*self.flow_sums.ways, *self.loss_sums.ways])
             and not self.term.takes_images
-            and self.term.scan is None
+            and lead_scan(self.term) is None
             and self.options.optimizer in (None, "lbfgs")
             and len(self.term.points) * len(self.targets) <= _BRIEF
         )
@@ -107,8 +107,9 @@ def make_plan(term: DataTerm, targets: Sequence[Target], options: Options) -> Pl
     travel = max(map(term.travel, items))
     size = radius(term.points) or travel or 1.0
     width, coarse_width = options.width or _WIDTH * size, options.coarse_width
-    if term.scan is not None:
-        width, coarse_width = term.scan.width, coarse_width or _REGIONAL_WIDTH * term.scan.width
+    scan = lead_scan(term)
+    if scan is not None:
+        width, coarse_width = scan.width, coarse_width or _REGIONAL_WIDTH * scan.width
     elif options.width is None and coarse_width is None and travel > width:
         # A narrow kernel moves a whole shape only by crushing it on the way.
         coarse_width = _COARSE_WIDTH * max(size, travel)
@@ -121,9 +122,9 @@ def make_plan(term: DataTerm, targets: Sequence[Target], options: Options) -> Pl
     if options.control_points is not None:
         given = _given_control_points(options.control_points, term)
         control_points, control_notes = given.shape.points, given.notes
-    elif term.scan is not None:
-        control_grid = _control_grid(term, term.scan, control_spacing)
-        is_on_nodes = term is term.scan and control_spacing is None
+    elif scan is not None:
+        control_grid = _control_grid(term, scan, control_spacing)
+        is_on_nodes = term is scan and control_spacing is None
         control_points = None if is_on_nodes else control_grid.points()
     else:
         control_points, control_spacing = _chosen_control_points(term, width, options)
@@ -220,7 +221,7 @@ def _stages(
                 f"{option('coarse_stages')}."
             )
         return stages
-    if options.loss_width is not None and term.scan is None:  # the user has asked for one loss
+    if options.loss_width is not None and lead_scan(term) is None:  # one loss was asked for
         return []
     stages = term.default_stages(width, loss_width, travel)
     is_affordable = STAGE_EVALUATIONS * len(stages) <= options.budget / 2
@@ -276,7 +277,7 @@ def _sums(
 ) -> tuple[Sums, Sums]:
     """How to sum the flow and the loss. One way serves all stages, which then share their code."""
     x, kernel_tol, is_gaussian = term.points, options.kernel_tol, options.kernel == "gaussian"
-    if kernel_tol is None and is_gaussian and term.scan is not None:
+    if kernel_tol is None and is_gaussian and lead_scan(term) is not None:
         kernel_tol = _IMAGE_KERNEL_TOL
     if isinstance(term, ObjectsTerm):  # the largest object decides for all
         targets = [leaves_of(target)[term.lead] for target in targets]

@@ -37,7 +37,7 @@ from ._second_start import SECOND_BUDGET, SECOND_ORDER, Fitted, improved
 from ._specimens import present, refill, with_points
 from ._summing import Points
 from ._targets import Target
-from ._terms import DataTerm, ObjectsTerm
+from ._terms import DataTerm, ObjectsTerm, lead_scan
 from ._units import Units
 
 Callback = Callable[[int, float], object]
@@ -90,7 +90,7 @@ class Registrar:
         self.stages = [Stage(scale, self._default_nu(scale)) for scale in scales]
         self.stages.append(Stage(loss_width, self.nu / units.nu))
         exact_tol = 1e-4 if plan.options.float32 else 1e-6
-        rough_tol = (plan.term.scan or plan.term).tol
+        rough_tol = (lead_scan(plan.term) or plan.term).tol
         self.tol = plan.options.tol or (exact_tol if plan.term.is_matched else rough_tol)
         self._metric = _metric_of(plan)
         if advice := _advice.on_control_points(plan):
@@ -301,7 +301,7 @@ class Registrar:
             flow = with_alignment(flow, target.alignment)
             points = aligned(flow, points)
         found = survey(flow, np.asarray(points), self._or_no_points(extra), frames=frames)
-        if term.scan is not None:  # after the survey, which was compiled without them
+        if lead_scan(term) is not None:  # after the survey, which was compiled without them
             flow = _with_grids(flow, term, target)
         notes, chosen = self.plan.notes_on([target]), {}
         if note := self.note_on(target, fitted):
@@ -334,7 +334,7 @@ class Registrar:
         if advice := _advice.on_result(result, term, target.aligned):
             _checks.warn(f"{target.label}: {advice}")
         path = found.frames
-        if path is not None and term.scan is not None:
+        if path is not None and lead_scan(term) is not None:
             path = path[:, ~are_nodes(term.source)[present(term.source)]]
         return Assessment(result, found.extra, path, SURVEY_TIMES)
 

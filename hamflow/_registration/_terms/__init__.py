@@ -19,6 +19,8 @@ from ._partial import for_partial_targets
 from ._scans import CorrelationTerm, DifferenceTerm, InformationTerm
 from ._scans import ScanTerm as ScanTerm
 from ._several import ObjectsTerm as ObjectsTerm
+from ._several import lead_scan as lead_scan
+from ._several import scans_of as scans_of
 
 _TERMS = {t.name: t for t in (LandmarkTerm, VarifoldTerm, CurrentTerm, CloudTerm, ImageTerm)}
 _SCANS: dict[str, type[ScanTerm]] = {
@@ -58,7 +60,7 @@ def choose_term(
         option("mask"): options.mask is not None,
         option("target_mask"): options.target_mask is not None,
     }
-    if term.scan is None and any(for_images.values()):
+    if lead_scan(term) is None and any(for_images.values()):
         given = next(name for name, is_given in for_images.items() if is_given)
         raise ValueError(f"{given} is for images, and the source has none. Leave it out.")
     term.check(term.source, "The source")

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import scipy.spatial
@@ -18,9 +18,6 @@ from .._objects import Objects
 from .._reconcile import reconcile
 from .._specimens import Item, present, present_points, require_dimension
 from .._summing import Work
-
-if TYPE_CHECKING:
-    from ._scans import ScanTerm
 
 ROUGH_SOFTNESS = 0.02
 """The fraction in `default_nu` for curves, clouds and images.
@@ -53,16 +50,6 @@ class DataTerm(abc.ABC):
     """Whether each of the source's points has its own point in the target."""
     tol: ClassVar[float] = 1e-3
     """Where a search stops by default, unless `is_matched`. Later digits only slide points."""
-
-    @property
-    def scan(self) -> "ScanTerm | None":
-        """The term of an image among the source, which then sets the flow's widths and nodes."""
-        return None
-
-    @property
-    def scans(self) -> dict[str, "ScanTerm"]:
-        """The terms of all such images, by the names of their objects."""
-        return {} if self.scan is None else {"": self.scan}
 
     @functools.cached_property
     def points(self) -> Float[np.ndarray, "n d"]:

@@ -86,10 +86,6 @@ class ScanTerm(DataTerm):
         )
 
     @property
-    def scan(self) -> Self:
-        return self
-
-    @property
     def image(self) -> Image:
         assert isinstance(self.source, Nodes)
         return self.source.image

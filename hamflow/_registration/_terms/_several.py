@@ -57,14 +57,6 @@ class ObjectsTerm(DataTerm):
 
         return max(sorted(self.parts), key=rank)
 
-    @property
-    def scan(self) -> ScanTerm | None:
-        return self.parts[self.lead].scan
-
-    @property
-    def scans(self) -> dict[str, ScanTerm]:
-        return {key: part.scan for key, part in self.parts.items() if part.scan is not None}
-
     @functools.cached_property
     def has_stages(self) -> bool:  # type: ignore[override]
         return any(part.has_stages for part in self.parts.values())
@@ -145,8 +137,8 @@ class ObjectsTerm(DataTerm):
 
     def alignment(self, target: Item, how: str) -> Float[np.ndarray, "d+1 d+1"]:
         """An image decides it. Otherwise any landmarks give closest points their first pose."""
-        if self.scan is not None:
-            return self.scan.alignment(leaves_of(target)[self.lead], how)
+        if (scan := lead_scan(self)) is not None:
+            return scan.alignment(leaves_of(target)[self.lead], how)
         if self.is_matched:
             return super().alignment(target, how)
         scale = how == "similarity"
@@ -200,8 +192,8 @@ class ObjectsTerm(DataTerm):
     def default_stages(self, width: float, loss_width: float | None, travel: float) -> list[float]:
         if not self.loss_widths:
             return []
-        if self.scan is not None:
-            return self.scan.default_stages(width, None, travel)
+        if (scan := lead_scan(self)) is not None:
+            return scan.default_stages(width, None, travel)
         finest = min(sorted(self.loss_widths), key=self.loss_widths.__getitem__)
         return self.parts[finest].default_stages(width, self.loss_widths[finest], travel)
 
@@ -227,3 +219,15 @@ class ObjectsTerm(DataTerm):
     @functools.cached_property
     def _known_nus(self) -> dict[tuple[str, float | None], float]:
         return {}
+
+
+def lead_scan(term: DataTerm) -> ScanTerm | None:
+    """The term of the source's largest image on nodes, which sets the flow's widths, if any."""
+    lead = term.parts[term.lead] if isinstance(term, ObjectsTerm) else term
+    return lead if isinstance(lead, ScanTerm) else None
+
+
+def scans_of(term: DataTerm) -> dict[str, ScanTerm]:
+    """The terms of all its images on nodes, by their objects' names. A lone one has the name ""."""
+    parts = term.parts if isinstance(term, ObjectsTerm) else {"": term}
+    return {key: part for key, part in parts.items() if isinstance(part, ScanTerm)}
