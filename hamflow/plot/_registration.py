@@ -65,9 +65,8 @@ def convergence(
 
 
 def _shade_stages(result: Registration, ax: Axes) -> list[Entry]:
-    word = (
-        "width" if result.settings["loss_width"] or not isinstance(result.source, Image) else "blur"
-    )
+    is_blurred = isinstance(result.source, Image) and not result.settings.get("loss_width")
+    word = "blur" if is_blurred else "width"
     edges = 0.5 + np.array([0, *result.stage_ends])
     shades = matplotlib.colormaps["Oranges"](np.linspace(0.2, 0.7, len(result.stage_ends)))
     # An interrupted fit has not reached all of its stages.
