@@ -16,6 +16,7 @@ import hamflow as hf
 from hamflow._cli._result_files import result_files, write_result
 from hamflow._flows import with_grids
 from hamflow._registration import Objects, Registration
+from hamflow._registration._nodes import Nodes
 from hamflow._shapes import grid_of
 from hamflow.io import Image, Shape
 
@@ -66,7 +67,9 @@ def test_simpleitk_warps_as_we_do_by_our_fields(hamflow, dim, suffix):
     result = bent(dim)
     hf.io.write(f"source{suffix}", result.source)
     hf.io.write(f"target{suffix}", result.target)
-    result = dataclasses.replace(result, source=read(f"source{suffix}"))
+    source = read(f"source{suffix}")
+    nodes = Nodes(result.flow.points, image=source)
+    result = dataclasses.replace(result, source=source, _moved=nodes)
     write_result(Path("fit"), result)
     assert set(Path("fit").iterdir()) == set(result_files(Path("fit"), result.source))
     hamflow(f"apply fit/model.npz target{suffix} --inverse --out back{suffix}")

@@ -29,6 +29,14 @@ def test_a_known_warp_is_found_by_a_geodesic(result):
     assert_allclose(result.distance**2, result.flow.energy, rtol=1e-3)
 
 
+@pytest.mark.slow
+def test_displacements_and_jacobians_have_a_row_for_each_voxel(result):
+    inside, ends = np.abs(SOURCE.points).max(axis=1) < 10, SOURCE.points + result.displacements
+    assert np.linalg.norm(origin_of(ends) - SOURCE.points, axis=1)[inside].mean() < 0.25
+    slopes = np.stack(np.gradient(ends.reshape(60, 60, 2), axis=(0, 1)), -1)
+    assert_allclose(np.exp(result.log_jacobians), np.linalg.det(slopes).ravel(), atol=0.01)
+
+
 def test_flipped_and_permuted_axes_give_the_same_deformation(result):
     source, target = scan(anatomy, [[-1, 0], [0, 1]]), scan(bent, [[0, 1], [-1, 0]])
     flow = hf.register(source, target, **STIFF).flow
