@@ -63,8 +63,11 @@ def test_under_the_hinge_only_support_vectors_keep_momentum():
 
 @pytest.mark.slow
 def test_two_spirals():
+    """Round-off decides which minimum is reached, and whether in 600 or 4,000 evaluations."""
     turn = np.linspace(0.6, 2 * np.pi, 20)
     arm = turn[:, None] / np.pi * np.c_[np.cos(turn), np.sin(turn)]
     loss = hf.losses.Ridge(np.repeat([-1.0, 1.0], 20), K.Linear(), ridge=0.01)
-    result = hf.fit(hf.GeodesicFlow(H, np.r_[arm, -arm]), loss, nu=0.01)
-    assert result.stationarity < 1e-3 and distance_from_adjoint(result, loss, 0.01) < 1e-3
+    for round_off in (0, 1e-15, 3e-15):
+        flow = hf.GeodesicFlow(H, (1 + round_off) * np.r_[arm, -arm])
+        result = hf.fit(flow, loss, nu=0.01, max_evaluations=20_000)
+        assert result.stationarity < 1e-3 and distance_from_adjoint(result, loss, 0.01) < 1e-3
