@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from _timing import print_machine, print_row
+from _timing import first_and_best, print_machine, print_row
 from scipy import ndimage
 
 import hamflow as hf
@@ -59,14 +59,9 @@ def our_command(source, target):
         return costs, hf.io.load(f"{folder}/out/model.npz")
 
 
-def ours(source, target, compiled):
-    """A source's size decides what is compiled, so a hasty fit goes before its first."""
-    if source not in compiled:
-        hf.register(source, target, tol=0.5)
-        compiled.add(source)
-    start = time.perf_counter()
-    flow = hf.register(source, target).flow
-    seconds = time.perf_counter() - start
+def ours(source, target):
+    """The second of two fits is timed, since what must be compiled depends on how a fit goes."""
+    flow, _, seconds = first_and_best(lambda: hf.register(source, target).flow, repeats=1)
     return Run(origins_of(flow, read(target)), seconds)
 
 
@@ -118,8 +113,8 @@ def slices(args):
         PEERS[name]: [peer(name, args.python, brains[i], brains[j]) for i, j in pairs]
         for name in args.peers
     }
-    compiled, still = set(), np.stack(np.indices(labels[1].shape), -1)
-    own = [ours(brains[i], brains[j], compiled) for i, j in pairs]
+    still = np.stack(np.indices(labels[1].shape), -1)
+    own = [ours(brains[i], brains[j]) for i, j in pairs]
     own[0] = own[0]._replace(whole=seconds, memory=memory)
     runs = {"none": [Run(still, np.nan)] * len(pairs), "hamflow": own} | runs
 
@@ -185,7 +180,7 @@ def volume(args):
         files = warped_pair(image, folder)
         (seconds, memory), _ = our_command(*files)
         runs = {PEERS[name]: peer(name, args.python, *files) for name in args.peers}
-        own, inside = ours(*files, set())._replace(whole=seconds, memory=memory), in_brain(files[1])
+        own, inside = ours(*files)._replace(whole=seconds, memory=memory), in_brain(files[1])
     truth, still = known_origins(inside.shape), np.stack(np.indices(inside.shape), -1)
     columns = "mean error, mm", "95th percentile", "folded voxels", "s", "÷ hamflow"
     print_row("registration", *columns, "whole command, s", "GB", header=True)
