@@ -109,12 +109,12 @@ def slices(args):
     brains = {k: str(args.path / f"brain{k}.nii.gz") for k in range(1, 7)}
     labels = {k: read(args.path / f"labels{k}.nii.gz").values for k in range(1, 7)}
     (seconds, memory), _ = our_command(brains[1], brains[2])  # while this process is still small
-    runs = {
-        PEERS[name]: [peer(name, args.python, brains[i], brains[j]) for i, j in pairs]
-        for name in args.peers
-    }
+    own, runs = [], {PEERS[name]: [] for name in args.peers}
+    for i, j in pairs:  # the programs take turns, so a drift in the machine's speed slows all alike
+        for name in args.peers:
+            runs[PEERS[name]].append(peer(name, args.python, brains[i], brains[j]))
+        own.append(ours(brains[i], brains[j]))
     still = np.stack(np.indices(labels[1].shape), -1)
-    own = [ours(brains[i], brains[j]) for i, j in pairs]
     own[0] = own[0]._replace(whole=seconds, memory=memory)
     runs = {"none": [Run(still, np.nan)] * len(pairs), "hamflow": own} | runs
 
@@ -133,6 +133,7 @@ def slices(args):
             *costs(found[0]._replace(seconds=seconds), np.mean([run.seconds for run in own])),
         )
         print("Each pair:", name, scores.round(3).tolist(), file=sys.stderr)
+        print("Its seconds:", [round(run.seconds, 1) for run in found], file=sys.stderr)
 
 
 def costs(run, our_seconds):
