@@ -74,7 +74,8 @@ _OFFERED = {
     "_reconcile": ["Reconciled", "reconcile"],
     "_register": ["for_float32", "register"],
     "_registrar": ["Assessment", "Registrar", "Stage"],
-    "_resample": ["resample", "warp"],
+    "_applying": ["warp"],
+    "_resample": ["resample"],
     "_result": ["Registration", "field_onto"],
     "_sampling": ["are_inside", "sampler"],
     "_second_start": ["Fitted"],
@@ -95,6 +96,7 @@ _OFFERED = {
 }
 
 if TYPE_CHECKING:
+    from ._applying import warp
     from ._example import circle_to_starfish
     from ._fields import field_on, jacobians_on
     from ._inputs import (
@@ -128,7 +130,7 @@ if TYPE_CHECKING:
     from ._reconcile import Reconciled, reconcile
     from ._register import for_float32, register
     from ._registrar import Assessment, Registrar, Stage
-    from ._resample import resample, warp
+    from ._resample import resample
     from ._result import Registration, field_onto
     from ._sampling import are_inside, sampler
     from ._second_start import Fitted

@@ -1,23 +1,19 @@
-"""Move images and shapes by a flow."""
+"""Warp an image by a flow."""
 
 import dataclasses
-from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from .. import _checks
 from .._flows import AbstractFlow, grids_of
 from .._grids import Grid
-from .._shapes import Image, Shape, grid_of
+from .._shapes import Image, grid_of
 from .._spelling import option
 from ._fields import centres, field_on
-from ._moving import moved, precision_of
-from ._reconcile import check_for_flow
-from ._sampling import are_inside, looks_like_labels, sampler
-from ._spaces import check_pixels, check_place, require_same_space
-from ._specimens import refill
+from ._moving import precision_of
+from ._sampling import are_inside, sampler
+from ._spaces import check_place, require_same_space
 
 _CHUNK = 2**18  # voxels that are sampled at one time
 
@@ -71,8 +67,8 @@ def resample(
         raise ValueError(
             f"flow must be a flow, such as hf.register(...).flow, not a {type(flow).__name__}."
         )
-    image = _as_image("image", image, flow)
-    like = None if like is None else _as_image("like", like, flow)
+    image = as_image("image", image, flow)
+    like = None if like is None else as_image("like", like, flow)
     require_same_space(flow, image, like)
     check_place(flow, image, inverse)
     grid, grids = grid_of(image if like is None else like), grids_of(flow)
@@ -114,47 +110,7 @@ def pulled(
     return dataclasses.replace(image, values=values.reshape(grid.shape), affine=affine)
 
 
-def warp(
-    flow: AbstractFlow,
-    items: Sequence[Shape | Image],
-    *,
-    t: float,
-    inverse: bool,
-    like: Image | None = None,
-    labels: bool = False,
-) -> list[Shape | Image]:
-    """Move the items by a flow. All shapes go in one shot, and missing points stay missing.
-
-    It warns of an image that seems to need `labels`, or whose pixels are not those of the fit.
-    """
-    for item in (item for item in items if isinstance(item, Image)):
-        require_same_space(flow, _as_image("image", item, flow), like)
-        if inverse and like is not None:  # which then stands for the source
-            check_pixels(flow, like, inverse=False)
-        else:
-            check_pixels(flow, item, inverse)
-        if not labels and looks_like_labels(item):
-            _checks.warn(
-                f"{item.name} looks like labels or a mask, and interpolation makes up values "
-                f"between those. Give {option('labels', True)} to keep to the ones that it has."
-            )
-    shapes = [item for item in items if isinstance(item, Shape)]
-    pieces = []
-    if shapes:
-        check_for_flow(shapes, np.asarray(flow.points))
-        points = np.concatenate([shape.points for shape in shapes])
-        kept = ~np.isnan(points[:, 0])
-        ends = refill(moved(flow, points[kept], t, inverse), kept)
-        pieces = np.split(ends, np.cumsum([len(shape.points) for shape in shapes])[:-1])
-    return [
-        dataclasses.replace(item, points=pieces.pop(0))
-        if isinstance(item, Shape)
-        else resample(flow, item, like=like, t=t, inverse=inverse, labels=labels)
-        for item in items
-    ]
-
-
-def _as_image(name: str, given: Image | ArrayLike, flow: AbstractFlow) -> Image:
+def as_image(name: str, given: Image | ArrayLike, flow: AbstractFlow) -> Image:
     try:
         image = given if isinstance(given, Image) else Image(np.asarray(given))
     except ValueError as error:
