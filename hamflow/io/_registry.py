@@ -22,6 +22,7 @@ _MODULES = [  # in the order in which messages name them
     "._meshes.ply",
     "._meshes.obj",
     "._meshes.stl",
+    "._meshes.off",
     "._images.png",
     "._images.nifti",
     "._images.nrrd",

@@ -4,7 +4,7 @@ from numpy.testing import assert_array_equal
 from hamflow import io
 
 SURFACE = io.Shape([[1.5, -2.25, 3], [3.5, 4, 0.5], [-5.75, 6.5, 1]], [[0, 1, 2]], "crâne")
-TEXT = [".csv", ".tps", ".fcsv", ".mrk.json", ".vtk", ".ply", ".obj", ".stl"]
+TEXT = [".csv", ".tps", ".fcsv", ".mrk.json", ".vtk", ".ply", ".obj", ".stl", ".off"]
 UNMARKED = ["cp1252", "utf-16-le", "utf-16-be"]
 MARKED = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
 

@@ -26,7 +26,7 @@ def photograph():
 
 SEEDS = [
     *((s, MESH) for s in [".csv", ".txt", ".npy", ".fcsv", ".mrk.json"]),
-    *((s, MESH) for s in [".vtk", ".ply", ".obj", ".stl"]),
+    *((s, MESH) for s in [".vtk", ".ply", ".obj", ".stl", ".off"]),
     *((s, [MESH, MESH]) for s in [".tsv", ".txt"]),
     *((s, BINARY) for s in [".vtk", ".ply"]),
     *((s, SCAN) for s in [".nii", ".nii.gz", ".nrrd", ".tif"]),

@@ -14,7 +14,7 @@ from hamflow._shapes import suffix_of
 from hamflow.io import safe_cell, safe_file_names
 
 COLLECTIONS = [".csv", ".tsv", ".txt", ".npy", ".tps", ".mrk.json"]
-MESHES = [".vtk", ".ply", ".obj", ".stl"]
+MESHES = [".vtk", ".ply", ".obj", ".stl", ".off"]
 TRIANGLE = io.Shape([[0, 0, 1], [1, 0, 0], [0, 1, 0.1]], [[0, 1, 2]], "t")
 FINITE = st.floats(allow_nan=False, allow_infinity=False)
 
