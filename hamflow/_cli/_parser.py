@@ -112,6 +112,12 @@ def _apply(commands: Commands) -> None:
         "--inverse the source's; for PNG and .npy, their own)",
     )
     add("--labels", action="store_true", help="the images are labels or masks: make no new values")
+    add(
+        "--fill",
+        type=float,
+        metavar="VALUE",
+        help="the value outside an image (default: its own background)",
+    )
     add("--specimen", metavar="NAME", help=f"{SPECIMEN} (default: all)")
     add("--out", type=Path, metavar="PATH", help="a file, in the format of its suffix, or a folder")
     add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg")

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from ..estimators import FlowClassifier, FlowRegressor
 
 FORMAT = "hamflow model"
-VERSION = 3
+VERSION = 4
 
 Saved = AbstractFlow | Model | Trained
 
