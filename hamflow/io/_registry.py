@@ -26,6 +26,7 @@ _MODULES = [  # in the order in which messages name them
     "._images.png",
     "._images.nifti",
     "._images.nrrd",
+    "._images.metaimage",
     "._images.tiff",
     "._images.jpeg",
 ]

@@ -55,7 +55,6 @@ _UNREAD = [
     _Unread("a DICOM image", _AS_SCAN, ".dcm .dicom", rb".{127}\0DICM"),
     _Unread("an NRRD header without its voxels", "Save the image as one .nrrd file.", ".nhdr"),
     _Unread("half of an Analyze or NIfTI pair", _AS_SCAN, ".hdr .img .img.gz", rb".{344}ni1\0"),
-    _Unread("a MetaImage", _AS_SCAN, ".mha .mhd", rb"ObjectType = Image"),
     _Unread("a FreeSurfer or MINC image", _AS_SCAN, ".mgh .mgz .mnc"),
     _Unread("a GIFTI surface", _AS_MESH, ".gii", rb"<\?xml.*<(!DOCTYPE )?GIFTI"),
     _Unread("a glTF scene", _AS_MESH, ".gltf .glb", rb"glTF\x02"),
@@ -74,8 +73,9 @@ _MISNAMED = {
     ".png": rb"\x89PNG",
     ".nii": rb".{344}n\+1\0|.{4}n\+2\0",
     ".nrrd": rb"NRRD000",
+    ".mha": rb"ObjectType = Image",
     ".jpg": rb"\xff\xd8\xff",
-    ".tif": rb"II\*\0[^\0]\0\0\0|MM\0\*",
+    ".tif": rb"II\*\0[^\0]\0\0\0|II\+\0\x08\0|MM\0[*+]",
     ".npy": rb"\x93NUMPY",
 }
 

@@ -57,13 +57,9 @@ def test_tiff_keeps_its_numbers(tmp_path, dtype, values, compress):
     else:
         image = assert_as_itk(path)
     assert_array_equal(image.values, values)
-    if dtype == "u4":
-        with pytest.raises(ValueError, match=r"cannot hold values .* Use \.nii\.gz"):
-            io.write(path, image)
-    else:
-        io.write(path, image)
-        assert_array_equal(io.read(path)[0].values, values)
-        assert as_itk_reads(path)[0].dtype == {"i1": "i2"}.get(dtype, dtype)
+    io.write(path, image)
+    assert_array_equal(io.read(path)[0].values, values)
+    assert as_itk_reads(path)[0].dtype == dtype
 
 
 def test_big_endian_tiff(tmp_path):
@@ -94,9 +90,8 @@ def test_imagej_gives_the_spacing_of_a_stack(tmp_path, unit, code, spacing, mill
     [
         (STACK, "ImageJ=1\nimages=2\nchannels=2\n", "several channels"),
         (STACK, "ImageJ=1\nimages=2\nframes=2\n", "time series"),
-        (STACK, '<OME><Pixels SizeC="1" SizeT="2"/></OME>', "time series"),
         ([*STACK, *STACK], '{"shape": [2, 2, 3, 4]}', "time series"),
-        (STACK, "ImageJ=1\nimages=3\n", "2 of its 3 pages"),
+        (STACK, "ImageJ=1\nimages=3\n", "cut short"),
         ([PAGE, PAGE.T], "", "differ in size"),
         ([np.full((2, 2), np.nan, "f4")], "", "NaN"),
     ],
@@ -121,18 +116,17 @@ def test_colours_are_read_as_brightness(tmp_path, name):
 
 
 def test_colours_of_16_bits_are_not_cut_to_8(tmp_path):
-    colours = sitk.GetImageFromArray(np.ones((2, 2, 3), "u2"), isVector=True)
+    colours = sitk.GetImageFromArray(np.full((2, 2, 3), [1000, 1, 2], "u2"), isVector=True)
     sitk.WriteImage(colours, tmp_path / "a.tif")
-    with pytest.raises(ValueError, match="colours of 16 bits"):
-        io.read(tmp_path / "a.tif")
+    with pytest.warns(HamflowWarning, match="brightness"):
+        assert_allclose(io.read(tmp_path / "a.tif")[0].values, 299 + 0.587 + 0.228)
 
 
 def test_a_palette_keeps_its_labels_and_a_mask_is_0_or_1(tmp_path):
     picture = PIL.Image.fromarray(PAGE)
     picture.putpalette(bytes(range(256))[::-1] * 3)
     picture.save(tmp_path / "a.tif")
-    with pytest.warns(HamflowWarning, match="indices into the palette"):
-        assert_array_equal(io.read(tmp_path / "a.tif")[0].values, PAGE)
+    assert_array_equal(io.read(tmp_path / "a.tif")[0].values, PAGE)
     assert_array_equal(io.read(saved(tmp_path / "b.tif", PAGE > 150))[0].values, PAGE > 150)
 
 

@@ -141,17 +141,17 @@ def test_16_bit_colour_and_transparency(tmp_path):
     assert image.values.tolist() == [[1, 8 / 65535]]
 
 
-@pytest.mark.parametrize("orientation", [3, 6])
-def test_a_png_is_not_turned_and_is_shown_as_before(tmp_path, orientation):
+@pytest.mark.parametrize(("orientation", "turns"), [(3, 2), (6, -1)])
+def test_a_png_is_turned_and_is_shown_as_before(tmp_path, orientation, turns):
     path, exif = tmp_path / "a.png", PIL.Image.Exif()
     exif[0x0112] = orientation
     PIL.Image.fromarray(np.uint8([[0, 128, 255]])).save(path, exif=exif, dpi=(254, 254))
-    with pytest.warns(HamflowWarning, match=f"EXIF orientation is {orientation}.*not turned"):
-        (image,) = io.read(path)
-    assert_array_equal(image.values * 255, [[0, 128, 255]])
+    (image,), shown = io.read(path), np.rot90([[0, 128, 255]], turns)
+    assert_array_equal(image.values * 255, shown)
     io.write(path, image)
     with PIL.Image.open(path) as written:
-        assert written.getexif()[0x0112] == orientation
+        assert_array_equal(written, shown)
+        assert 0x0112 not in written.getexif()
         assert written.info["dpi"] == pytest.approx((254, 254))
 
 

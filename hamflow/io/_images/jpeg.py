@@ -3,57 +3,98 @@
 import io
 import struct
 import warnings
+from typing import TYPE_CHECKING
 
 import numpy as np
+from jaxtyping import UInt8
 
 from ..._errors import HamflowWarning
 from ..._shapes import Image, has_place, origin_of
 from .._format import Format
 from .._source import RECOPY, Source
 from .pictures import (
+    CENTIMETRE,
+    INCH,
     PictureOrigin,
+    as_shown,
+    is_calibration,
+    orientation_notes,
     orientation_of,
     picture_affine,
     picture_note,
     stated_spacing,
+    swaps_axes,
     upright,
-    warn_of_display,
+    warn_of_aspect,
 )
 from .pixels import brightness, check_pixels
 
+if TYPE_CHECKING:
+    from PIL.JpegImagePlugin import JpegImageFile
+
 _RESULT_SUFFIX = ".tif"  # which holds the same coordinates, and loses nothing
-_MILLIMETRES = {1: 25.4, 2: 10.0}  # by the code of JFIF's unit
+_LENGTHS = {1: INCH, 2: CENTIMETRE}  # by the code of JFIF's unit
 _FAILURES = (OSError, SyntaxError, ValueError, EOFError, IndexError, struct.error)
-_LONGEST_SIDE = 65500
-_MOST_DPI = 65535
+_LONGEST_SIDE = 65500  # libjpeg's limit
+_MOST_DPI = 65535  # JFIF holds the resolution in two bytes
+_MOST_PIXELS_A_BYTE = 8 * 64  # even a blank block of 8 × 8 pixels takes one bit
+_END = b"\xff\xd9"  # the marker that follows the last block
 
 
 def read(source: Source) -> list[Image]:
-    """Grey values from 0 to 255, with the spacing that JFIF's density gives."""
+    """Grey values from 0 to 255, as viewers show them, with the spacing of any calibration."""
+    picture = _opened(source, source.data)
+    pixels, orientation = _whole_pixels(source, picture), orientation_of(picture)
+    density = picture.info.get("jfif_density", (0, 0))[:: -1 if swaps_axes(orientation) else 1]
+    length = _LENGTHS.get(picture.info.get("jfif_unit", 0))
+    if length and is_calibration(density, length):
+        spacing, unit = [length / dots for dots in density], 1.0
+    else:
+        spacing, unit = [1.0, 1.0], None
+        warn_of_aspect(source, density)
+    origin = PictureOrigin(
+        suffix=_RESULT_SUFFIX,
+        notes=(picture_note(spacing, "mm" if unit else None), *orientation_notes(orientation)),
+        unit=unit,
+        axes=("x", "y"),
+        dtype="uint8",
+    )
+    values = pixels if pixels.ndim == 2 else brightness(source, pixels)
+    return [origin.image(as_shown(values, orientation), source.name, picture_affine(spacing))]
+
+
+def _opened(source: Source, data: bytes) -> "JpegImageFile":
     from PIL import JpegImagePlugin
 
     try:
         with warnings.catch_warnings(action="ignore"):  # of damaged EXIF
-            picture = JpegImagePlugin.JpegImageFile(io.BytesIO(source.data))
+            return JpegImagePlugin.JpegImageFile(io.BytesIO(data))
     except _FAILURES as error:
         raise source.error(f"this is no JPEG image of 8 bits ({error}). {RECOPY}") from None
-    check_pixels(source, picture.size)
+
+
+def _decoded(source: Source, picture: "JpegImageFile") -> UInt8[np.ndarray, "h w ..."]:
     try:
-        pixels = np.asarray(picture if picture.mode == "L" else picture.convert("RGB"))
+        return np.asarray(picture if picture.mode == "L" else picture.convert("RGB"))
     except _FAILURES as error:
         raise source.error(f"the image cannot be decoded ({error}). {RECOPY}") from None
-    density = picture.info.get("jfif_density", (0, 0))
-    length = _MILLIMETRES.get(picture.info.get("jfif_unit", 0)) if min(density) > 0 else None
-    spacing = [length / dots if length else 1.0 for dots in density]
-    warn_of_display(source, 1, None if length else density, orientation_of(picture))
-    origin = PictureOrigin(
-        suffix=_RESULT_SUFFIX,
-        notes=(picture_note(spacing, "mm" if length else None),),
-        unit=1.0 if length else None,
-        dtype="uint8",
-    )
-    values = pixels if pixels.ndim == 2 else brightness(source, pixels)
-    return [origin.image(values, source.name, picture_affine(spacing))]
+
+
+def _whole_pixels(source: Source, picture: "JpegImageFile") -> UInt8[np.ndarray, "h w ..."]:
+    """Decode the picture, and refuse it if its data end before its last pixel.
+
+    The decoder fills such a picture with grey, and says nothing. It also passes over bytes that
+    follow the last block, so bytes that are added there change only a picture that lacks blocks.
+    """
+    check_pixels(source, picture.size)
+    width, height = picture.size
+    if width * height <= _MOST_PIXELS_A_BYTE * len(source.data):
+        pixels = _decoded(source, picture)
+        blocks, end, rest = source.data.rpartition(_END)
+        padded = blocks + bytes(64) + end + rest if end else rest
+        if np.array_equal(pixels, _decoded(source, _opened(source, padded))):
+            return pixels
+    raise source.error(f"the data do not fill the header's {width} × {height} pixels. {RECOPY}")
 
 
 def write(image: Image, suffix: str) -> bytes:
@@ -71,12 +112,15 @@ def write(image: Image, suffix: str) -> bytes:
         losses.append(f"clips them to the range from 0 to {255 if has_place(image) else 1}")
     dpi = np.zeros(2)  # which Pillow leaves out
     if affine is not None:
-        origin, spacing = origin_of(image), np.array(stated_spacing(affine, "JPEG"))
+        origin = origin_of(image)
+        spacing = np.array(stated_spacing(affine, "JPEG", holds_origin=False))
         unit = origin.unit if origin else None
         if unit or (spacing != 1).any():
-            exact = 25.4 / (spacing * (unit or 1))
+            exact = INCH / (spacing * (unit or 1))
             dpi = np.rint(exact).clip(1, _MOST_DPI)
-            if not np.allclose(dpi, exact, rtol=1e-5):
+            if not is_calibration(dpi.tolist(), INCH):
+                losses.append(f"loses the spacing, since {dpi[0]:g} dpi is read as a printer's")
+            elif not np.allclose(dpi, exact, rtol=1e-5):
                 losses.append("rounds the spacing to whole dots per inch")
     message = f"JPEG {', and '.join(losses)}. Use .tif or .nii.gz to lose nothing."
     warnings.warn(message, HamflowWarning, stacklevel=4)

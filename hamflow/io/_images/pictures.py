@@ -2,24 +2,32 @@
 
 import dataclasses
 import itertools
+import math
 import struct
 import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 
 from ..._errors import HamflowWarning
 from ..._grids import Matrix
-from ..._shapes import Image, grid_of, has_place, is_picture, origin_of
+from ..._shapes import Image, grid_of, has_place, origin_of
 from .._source import Source
 from .numbers import TypedOrigin
 
 if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
 
-ORIENTATION = 0x0112  # the tag in EXIF
+INCH, CENTIMETRE = 25.4, 10.0  # in millimetres
+
+_ORIENTATION = 0x0112  # the number of the tag in EXIF
+
+# The dots per inch of screens and printers. Cameras and editors write one of them into a picture
+# of anything, and some programs write 1 where they were given none.
+_DEVICE_DPI = (1, 72, 75, 96, 100, 120, 144, 150, 180, 192, 200, 240, 300, 350, 360, 400, 600, 1200)
+_DPI_TOLERANCE = 5e-4  # a picture that has passed through PNG's dots per metre says 72.009 for 72
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,19 +35,35 @@ class PictureOrigin(TypedOrigin):
     """The origin of a JPEG or TIFF image."""
 
 
-def picture_affine(spacing: Sequence[float]) -> Matrix:
-    """For pages, rows and columns, from the spacing along x, y and z."""
+def is_calibration(density: Sequence[float], length: float) -> bool:
+    """Whether a resolution measures the subject, and is not just that of a screen or a printer.
+
+    Args:
+        density: The number of pixels in one `length`, along x and along y.
+        length: `INCH` or `CENTIMETRE`.
+    """
+    usual = [dpi * length / INCH for dpi in _DEVICE_DPI]
+    usual += [round(dots) for dots in usual]  # JPEG holds whole dots per centimetre
+    return min(density) > 0 and not any(
+        all(math.isclose(own, dots, rel_tol=_DPI_TOLERANCE) for own in density) for dots in usual
+    )
+
+
+def picture_affine(spacing: Sequence[float], first: Sequence[float] | float = 0.0) -> Matrix:
+    """The affine of pages, rows and columns, from the spacing and the first pixel's x, y and z."""
     dim = len(spacing)
-    return np.diag([*spacing, 1.0])[:, [*reversed(range(dim)), dim]]
+    affine = np.diag([*spacing, 1.0])[:, [*reversed(range(dim)), dim]]
+    affine[:dim, dim] = first
+    return affine
 
 
 def picture_note(spacing: Sequence[float], unit: str | None) -> str:
-    """What to tell the user of such an affine. Without a `unit`, the file states no spacing."""
+    """Tell the user where the pixels lie. A `unit` of None says that the file has no spacing."""
     axes = "x runs along the columns, y down the rows" + ", z through the pages" * (
         len(spacing) > 2
     )
     if unit is None:
-        return f"{axes}; the file states no spacing, so it is 1"
+        return f"{axes}; the file has no calibration, so the spacing is 1"
     return f"{axes}; the spacing is {' × '.join(f'{step:.6g}' for step in spacing)} {unit}".strip()
 
 
@@ -63,13 +87,18 @@ def upright(image: Image) -> tuple[Float[np.ndarray, "*grid"], Matrix | None]:
     return values, affine
 
 
-def stated_spacing(affine: Matrix, kind: str) -> list[float]:
-    """The spacing along x, y and z of an `upright` image, with a warning if it has more to it."""
+def stated_spacing(affine: Matrix, kind: str, *, holds_origin: bool) -> list[float]:
+    """The spacing along x, y and z of an `upright` image that is to be written as a `kind` of file.
+
+    There is a warning if the image is tilted, or has an origin that the format does not hold.
+    """
     spacing = np.linalg.norm(affine[:-1, :-1], axis=0)[::-1].tolist()
-    if not is_picture(affine):
+    kept = picture_affine(spacing, affine[:-1, -1] * holds_origin)
+    if np.abs(affine - kept).max() > 1e-6 * min(spacing):  # more than single precision explains
+        lost = "the tilt of its axes" if holds_origin else "its origin and directions"
         message = (
-            f"{kind} holds an image's spacing, but not its origin and directions, so it loses its "
-            "place in space. Use .nii.gz or .nrrd to keep it."
+            f"{kind} holds an image's spacing, but not {lost}, so it loses its place in space. "
+            "Use .nii.gz or .nrrd to keep it."
         )
         warnings.warn(message, HamflowWarning, stacklevel=5)
     return spacing
@@ -87,24 +116,34 @@ def orientation_of(picture: "ImageFile") -> int:
     """How EXIF tells viewers to turn or mirror the picture. 1 is not at all."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            orientation = picture.getexif().get(ORIENTATION)
+            orientation = picture.getexif().get(_ORIENTATION)
     except (SyntaxError, ValueError, TypeError, struct.error):  # viewers ignore damaged EXIF too
         return 1
     return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
 
 
-def warn_of_display(
-    source: Source, frames: int, density: tuple[float, float] | None, orientation: int
-) -> None:
-    """Say where a viewer shows something other than the pixels that are read."""
-    if frames > 1:
-        source.warn(f"only the first of {frames} frames is read. Save each to a file of its own.")
-    if orientation != 1:
-        source.warn(
-            f"viewers turn or mirror this image (its EXIF orientation is {orientation}), and it is "
-            "read as stored, not turned. To use it as shown, export it from a viewer without EXIF."
-        )
-    if density and min(density) > 0 and max(density) > 1.01 * min(density):
+def swaps_axes(orientation: int) -> bool:
+    """Whether viewers show the stored rows as columns, under this orientation of EXIF or TIFF."""
+    return orientation in (5, 6, 7, 8)
+
+
+def as_shown(values: Shaped[np.ndarray, "... h w"], orientation: int) -> Shaped[np.ndarray, "..."]:
+    """Turn and mirror stored rows and columns as viewers do under this orientation."""
+    if swaps_axes(orientation):
+        values = values.swapaxes(-1, -2)
+    down, across = orientation in (3, 4, 7, 8), orientation in (2, 3, 6, 7)
+    return values[..., :: -1 if down else 1, :: -1 if across else 1]
+
+
+def orientation_notes(orientation: int) -> tuple[str, ...]:
+    """Tell the user if `as_shown` has changed the picture."""
+    note = f"the picture is turned or mirrored as viewers show it (orientation {orientation})"
+    return (note,) if orientation in range(2, 9) else ()
+
+
+def warn_of_aspect(source: Source, density: Sequence[float]) -> None:
+    """Say if a picture without a calibration has more pixels to a length along one axis."""
+    if min(density) > 0 and max(density) > 1.01 * min(density):
         source.warn(
             f"the pixels are not square, but {density[1] / density[0]:.3g} times as wide as high, "
             "and are read as if they were square. Resample the image to square pixels."

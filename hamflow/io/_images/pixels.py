@@ -3,12 +3,13 @@
 import warnings
 
 import numpy as np
-from jaxtyping import Shaped
+from jaxtyping import Real
 
 from ..._errors import HamflowWarning
 from .._source import Source
 
 MAX_PIXELS = 2**27  # 1 GiB as float64
+_LUMA = (0.299, 0.587, 0.114)  # the weights of red, green and blue in ITU-R BT.601
 
 
 def check_pixels(source: Source, shape: tuple[int, ...]) -> None:
@@ -18,12 +19,17 @@ def check_pixels(source: Source, shape: tuple[int, ...]) -> None:
         raise source.error(f"{size} values exceed the limit of {MAX_PIXELS:,}. Crop or thin it.")
 
 
-def brightness(source: Source, colours: Shaped[np.ndarray, "h w 3"]) -> Shaped[np.ndarray, "h w"]:
-    """The luma (ITU-R BT.601) of `(H, W, 3)` colours."""
-    if (colours == colours[..., :1]).all():
+def is_grey(colours: Real[np.ndarray, "... 3"]) -> bool:
+    """Whether red, green and blue are equal throughout."""
+    return bool((colours == colours[..., :1]).all())
+
+
+def brightness(source: Source, colours: Real[np.ndarray, "*grid 3"]) -> Real[np.ndarray, "*grid"]:
+    """The brightness of red, green and blue, with a warning if any colour is lost in it."""
+    if is_grey(colours):
         return colours[..., 0]
     source.warn("the colours are read as their brightness. To choose, save the image in grey.")
-    return 0.299 * colours[..., 0] + 0.587 * colours[..., 1] + 0.114 * colours[..., 2]
+    return sum((_LUMA[i] * colours[..., i] for i in (1, 2)), _LUMA[0] * colours[..., 0])
 
 
 def warn_of_place(kind: str) -> None:

@@ -7,14 +7,23 @@ import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
-from jaxtyping import UInt16
+from jaxtyping import Float, UInt8, UInt16
 
 from ..._errors import HamflowWarning
 from ..._shapes import Image, Origin, has_place, origin_of
 from .._format import Format
 from .._source import RECOPY, Source
-from .pictures import ORIENTATION, full_scale, orientation_of, upright, warn_of_display
-from .pixels import brightness, check_pixels, warn_of_place
+from .colours import are_labels, flattened
+from .pictures import (
+    as_shown,
+    full_scale,
+    orientation_notes,
+    orientation_of,
+    swaps_axes,
+    upright,
+    warn_of_aspect,
+)
+from .pixels import brightness, check_pixels, is_grey, warn_of_place
 
 if TYPE_CHECKING:
     from PIL.PngImagePlugin import PngImageFile
@@ -27,13 +36,21 @@ _WIDE_COLOURS = {2: "RGB", 4: "LA", 6: "RGBA"}  # the colour types that Pillow c
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _PngOrigin(Origin):
+    """The origin of a PNG image.
+
+    Attributes:
+        white: The stored number that stands for white.
+        dpi: The resolution along x and y, which is written back and is no spacing.
+        palette: For a label map, the red, green, blue and opacity of each label in turn.
+    """
+
     white: int = 65535
     dpi: tuple[float, float] | None = None
-    orientation: int = 1
+    palette: bytes = b""
 
 
 def read(source: Source) -> list[Image]:
-    """Grey values from 0 to 1, in the order in which they are stored."""
+    """Grey values from 0 to 1, or the labels of a palette, turned as viewers show them."""
     from PIL import PngImagePlugin
 
     if not source.data.startswith(_START) or len(source.data) < len(_START) + _HEADER.size:
@@ -47,29 +64,50 @@ def read(source: Source) -> list[Image]:
         if not fits:
             raise OSError("it has two sizes")
         with PngImagePlugin.PngImageFile(io.BytesIO(source.data)) as picture:
+            indices = np.asarray(picture) if picture.mode == "P" else None
             if bits == 16 and colour_type in _WIDE_COLOURS:
                 pixels = _wide_pixels(source.data, picture, _WIDE_COLOURS[colour_type], interlaced)
             elif bits == 16 or (picture.mode == "L" and not picture.has_transparency_data):
                 pixels = np.asarray(picture)
             else:
                 pixels = np.asarray(picture.convert("RGBA"))
+            picture.apply_transparency()
+            palette = bytes(picture.getpalette("RGBA") or ())
             frames, dpi = picture.n_frames, picture.info.get("dpi")
             density, orientation = picture.info.get("aspect", dpi), orientation_of(picture)
     except (OSError, SyntaxError, ValueError, EOFError, IndexError, struct.error) as error:
         raise source.error(f"the image cannot be decoded ({error}). {RECOPY}") from None
-    warn_of_display(source, frames, density, orientation)
+    if frames > 1:
+        source.warn(f"only the first of {frames} frames is read. Save each to a file of its own.")
+    shown = slice(None, None, -1 if swaps_axes(orientation) else 1)
+    warn_of_aspect(source, (density or (1, 1))[shown])
     white = 65535 if bits == 16 else 255
+    # A grey palette is only a way to pack a grey picture, and programs order it as they please.
+    if indices is not None and not is_grey(pixels[..., :3]) and are_labels(indices):
+        values, notes = indices, ["values are labels: the indices into the file's palette"]
+    else:
+        (values, notes), palette = _grey(source, pixels, white), b""
+    origin = _PngOrigin(
+        suffix=".png",
+        notes=(*notes, *orientation_notes(orientation)),
+        white=white,
+        dpi=dpi and dpi[shown],
+        palette=palette,
+    )
+    return [origin.image(as_shown(values, orientation), source.name)]
+
+
+def _grey(
+    source: Source, pixels: UInt8[np.ndarray, "h w ..."] | UInt16[np.ndarray, "h w ..."], white: int
+) -> tuple[Float[np.ndarray, "h w"], list[str]]:
+    """The brightness of grey or RGBA pixels, from 0 to 1, and notes on how it was found."""
     notes = ["values run from 0 (black) to 1 (white)"]
     values = (pixels if pixels.ndim == 2 else brightness(source, pixels[..., :3])) / white
     if pixels.ndim == 3 and (pixels[..., 3] < white).any():
         opacity = pixels[..., 3] / white
-        dark = bool((values * opacity).sum() < opacity.sum() / 2)
-        values = values * opacity + dark * (1 - opacity)
-        notes.append(f"what is transparent is {'white' if dark else 'black'}")
-    origin = _PngOrigin(
-        suffix=".png", notes=tuple(notes), white=white, dpi=dpi, orientation=orientation
-    )
-    return [origin.image(values, source.name)]
+        values, note = flattened(values * opacity, opacity, 1)
+        notes.append(note)
+    return values, notes
 
 
 def _wide_pixels(
@@ -100,7 +138,7 @@ def _wide_pixels(
 
 
 def write(image: Image, suffix: str) -> bytes:
-    """Grey, with the depth, resolution and orientation that the image came in, or else 16 bits."""
+    """A label map with its palette, or grey with the depth that it came in, or else 16 bits."""
     import PIL.Image
 
     if image.values.ndim != 2:
@@ -114,14 +152,20 @@ def write(image: Image, suffix: str) -> bytes:
         warn_of_place("PNG")
     if scale := full_scale(image):
         white, values = scale, values / scale
+    elif origin.palette:
+        white = max(len(origin.palette) // 4 - 1, 1)
+        values = values / white
     if np.abs(values - 0.5).max() > 0.5 + 0.5 / white:
-        message = "PNG holds values from 0 to 1, so others are clipped. Use .npy to keep them."
+        held = (
+            f"labels from 0 to {white} in this palette" if origin.palette else "values from 0 to 1"
+        )
+        message = f"PNG holds {held}, so others are clipped. Use .npy to keep them."
         warnings.warn(message, HamflowWarning, stacklevel=4)
     levels = np.rint(values.clip(0, 1) * white).astype(np.min_scalar_type(white))
-    buffer, exif = io.BytesIO(), PIL.Image.Exif()
-    if origin.orientation != 1:
-        exif[ORIENTATION] = origin.orientation
-    PIL.Image.fromarray(levels).save(buffer, "PNG", dpi=origin.dpi, exif=exif)
+    buffer, picture = io.BytesIO(), PIL.Image.fromarray(levels)
+    if origin.palette:
+        picture.putpalette(origin.palette, "RGBA")
+    picture.save(buffer, "PNG", dpi=origin.dpi)
     return buffer.getvalue()
 
 

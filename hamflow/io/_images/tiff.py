@@ -1,171 +1,235 @@
-"""TIFF images, through Pillow. Several pages are a volume."""
+"""TIFF images, through tifffile. Several pages are a volume."""
 
 import contextlib
 import dataclasses
 import io
-import struct
-import warnings
+import logging
+import math
+import re
+import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
-from jaxtyping import Shaped
+from jaxtyping import Real
 
-from ..._shapes import Image
+from ..._shapes import Image, origin_of
 from .._format import Format
 from .._source import RECOPY, Source
+from .colours import are_labels, flattened
 from .numbers import check_values, stored_values
 from .pictures import (
-    ORIENTATION,
     PictureOrigin,
+    as_shown,
+    orientation_notes,
     picture_affine,
     picture_note,
     stated_spacing,
+    swaps_axes,
     upright,
 )
-from .pixels import brightness, check_pixels
+from .pixels import brightness, check_pixels, is_grey
 from .scans import is_regular
-from .tiff_scale import check_pages, scale_of, scale_tags
+from .tiff_scale import Scale, ome_pixels, scale_of, scale_options
 
 if TYPE_CHECKING:
-    from PIL.TiffImagePlugin import TiffImageFile
+    from tifffile import TiffFile, TiffPage
 
-_SUBFILE, _BITS, _COMPRESSION, _SAMPLE_FORMAT = 254, 258, 259, 339
-_SIGNED = 2  # a sample format
-_TYPES = ("uint8", "int16", "uint16", "int32", "float32")
-_MOST_PAGES = 10_000  # Pillow's time to find them grows with the square
+_ITK_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float32")  # all that it reads
+_MOST_PAGES = 100_000  # each is an object in memory, however few pixels it has
+
+# tifffile's complaints that concern no pixel and no calibration: text that is not ASCII, a maker's
+# private tag (from 32768 on), and a description of the shape that an editor has left outdated.
+_HARMLESS = re.compile(r"invalid ASCII|TiffTag (3[3-9]|[4-6]\d)\d{3} |GDAL_NODATA|match page shape")
 
 
-class _Layout(NamedTuple):
-    """What all the pages of a volume have in common."""
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _TiffOrigin(PictureOrigin):
+    """The origin of a TIFF image, with how viewers show its numbers.
 
-    size: tuple[int, int]
-    mode: str
-    bits: int
-    signed: bool
+    Attributes:
+        palette: All the reds, greens and blues of its lookup table, as 16-bit numbers, if any.
+        is_inverted: Whether 0 is shown as white, as in ImageJ's masks.
+    """
+
+    palette: bytes = b""
+    is_inverted: bool = False
 
 
 def read(source: Source) -> list[Image]:
-    """The file's numbers, or the brightness of colours, turned as viewers show them."""
-    from PIL import TiffImagePlugin
+    """The file's numbers, or the brightness of its colours, turned as viewers show them."""
+    import tifffile
 
-    with _decoding(source):
-        picture = TiffImagePlugin.TiffImageFile(io.BytesIO(source.data))
-        tags, pages = dict(picture.tag_v2), _pages(picture)
-    if len(pages) > _MOST_PAGES:
-        raise source.error(f"the pages exceed the limit of {_MOST_PAGES:,}. Crop or thin them.")
-    layout, *others = set(pages.values())
-    if others:
-        raise source.error(
-            "the pages differ in size or type, so they make no volume. Save each to its own file."
-        )
-    check_pixels(source, (len(pages),) * (len(pages) > 1) + layout.size)
-    check_pages(source, tags, len(pages), len(picture.getbands()))
-    _check_type(source, picture, layout)
-    scale = scale_of(source, tags, 2 if len(pages) == 1 else 3)
-    spacing, slices = scale.spacing, []
-    if tags.get(ORIENTATION) in (5, 6, 7, 8):  # Pillow makes rows of the columns
-        spacing = [spacing[1], spacing[0], *spacing[2:]]
-    for page in pages:
-        with _decoding(source):
-            picture.seek(page)
-            pixels = _pixels(picture, layout)
-        slices.append(pixels if pixels.ndim == 2 else _grey(source, pixels))
-    if len({page.shape for page in slices}) > 1 or not is_regular(picture_affine(spacing)):
-        raise source.error(f"the pages' orientations or spacings make no grid. {RECOPY}")
-    values = np.stack(slices) if slices[1:] else slices[0]
+    # An OME file may name other files as parts of itself. They are not opened.
+    with _decoding(source), tifffile.TiffFile(io.BytesIO(source.data), _multifile=False) as tiff:
+        page, samples = _samples(source, tiff)
+        values, origin = _values(source, page, samples)
+        scale = scale_of(source, tiff, page, values.ndim)
+        orientation = int(page.tags.valueof("Orientation", 1))
     check_values(source, values)
-    notes = (picture_note(spacing, scale.name),)
-    if layout.mode == "P":
-        source.warn(
-            "the values are the indices into the palette, as suits labels and ImageJ's lookup "
-            "tables. For the brightness of its colours, save the image as RGB."
-        )
-    origin = PictureOrigin(
-        suffix=source.suffix, notes=notes, unit=scale.unit, dtype=pixels.dtype.name
-    )
-    return [origin.image(values, source.name, picture_affine(spacing))]
+    spacing = scale.spacing
+    if swaps_axes(orientation):
+        spacing = [spacing[1], spacing[0], *spacing[2:]]
+    if not is_regular(affine := picture_affine(spacing, scale.first)):
+        raise source.error(f"the spacing {spacing} and the origin make no grid. {RECOPY}")
+    notes = (picture_note(spacing, scale.unit_name), *origin.notes, *orientation_notes(orientation))
+    if any(scale.first):
+        notes += (f"the first pixel is at ({', '.join(f'{x:g}' for x in scale.first)})",)
+    axes = tuple("xyz"[: values.ndim])
+    origin = dataclasses.replace(origin, notes=notes, unit=scale.unit, axes=axes)
+    return [origin.image(as_shown(values, orientation), source.name, affine)]
 
 
 @contextlib.contextmanager
 def _decoding(source: Source) -> Iterator[None]:
-    """Pillow only warns of a list of pages that is cut short, and would give those before."""
-    import PIL.Image
+    """Refuse the file if tifffile raises an exception or logs a fault.
 
-    failures = (OSError, SyntaxError, ValueError, EOFError, LookupError, TypeError, struct.error)
+    It only logs that pages or strips are missing, and then leaves them out or fills them with 0.
+    """
+    faults: list[str] = []
+    thread = threading.get_ident()
+
+    def passes(record: logging.LogRecord) -> bool:
+        is_fault = record.thread == thread and record.levelno >= logging.WARNING
+        if is_fault and not _HARMLESS.search(record.getMessage()):
+            faults.append(record.getMessage())
+        return not is_fault
+
+    logger = logging.getLogger("tifffile")
+    logger.addFilter(passes)
     try:
-        with warnings.catch_warnings(action="error", category=UserWarning):
-            warnings.filterwarnings("ignore", "Metadata Warning")
-            warnings.simplefilter("ignore", PIL.Image.DecompressionBombWarning)
-            yield
-    except (*failures, ArithmeticError, UserWarning, PIL.Image.DecompressionBombError) as error:
+        yield
+    except Exception as error:  # damaged tags lead to errors of every type in tifffile and codecs
+        if not faults and str(error).startswith(str(source.path)):
+            raise  # one of our own refusals
+        faults.append(str(error) or type(error).__name__)
+    finally:
+        logger.removeFilter(passes)
+    if faults:
+        cause = re.sub(r"^<.*?> ", "", faults[0])  # without the name of tifffile's object
+        raise source.error(f"the image cannot be decoded ({cause}). {RECOPY}")
+
+
+def _samples(source: Source, tiff: "TiffFile") -> tuple["TiffPage", Real[np.ndarray, "... h w s"]]:
+    """The first page of the image, and the numbers of all its pages with each pixel's last."""
+    stated = [
+        math.prod(int(pixels[f"Size{axis}"]) for axis in "ZCT") for pixels in ome_pixels(tiff)
+    ]
+    if max(len(tiff.pages), sum(stated)) > _MOST_PAGES:
+        raise source.error(f"the pages exceed the limit of {_MOST_PAGES:,}. Crop or thin them.")
+    # Thumbnails, and the smaller levels of a pyramid, are marked as reduced.
+    series = [one for one in tiff.series if not one.keyframe.is_reduced] or tiff.series[:1]
+    page, axes, shape = series[0].keyframe, series[0].axes, series[0].shape
+    if series[1:]:  # as when a volume was saved one page at a time
+        kinds = {(one.keyframe.shape, one.dtype) for one in series}
+        if len(kinds) > 1 or tiff.is_ome or any(one.is_truncated for one in series):
+            raise source.error(
+                "the pages differ in size or type, or are separate images, so they make no volume. "
+                "Save each image to its own file."
+            )
+        pages = sorted((each for one in series for each in one.pages), key=lambda each: each.index)
+        axes, shape = "I" + page.axes, (len(pages), *page.shape)
+    sizes = list(zip(axes, shape, strict=True))
+    stack = [(axis, size) for axis, size in sizes if axis not in "YXS" and size > 1]
+    # Z is depth. I and Q are tifffile's letters for pages of which the file says nothing.
+    if stack[1:] or any(axis not in "ZIQ" for axis, _ in stack):
         raise source.error(
-            f"the image cannot be decoded ({str(error).strip()}). {RECOPY} Its pixels must be grey "
-            "of at most 32 bits, or colours of 8."
-        ) from None
-
-
-def _pages(picture: "TiffImageFile") -> dict[int, _Layout]:
-    """The layout of each page that is no thumbnail. It stops just past the limit."""
-    from PIL import ImageSequence
-
-    pages: dict[int, _Layout] = {}
-    previews: dict[int, _Layout] = {}
-    for page, _ in zip(range(_MOST_PAGES + 1), ImageSequence.Iterator(picture), strict=False):
-        tags = picture.tag_v2
-        signed = _SIGNED in tags.get(_SAMPLE_FORMAT, ())
-        layout = _Layout(picture.size, picture.mode, max(tags.get(_BITS, (1,))), signed)
-        (previews if tags.get(_SUBFILE, 0) & 1 else pages)[page] = layout
-        if page == _MOST_PAGES:
-            return pages | previews
-    pages = pages or previews
-    picture.seek(min(pages))
-    return pages
-
-
-def _check_type(source: Source, picture: "TiffImageFile", layout: _Layout) -> None:
-    """Refuse the kinds of pixel that Pillow would change."""
-    if len(picture.getbands()) > 1 and layout.bits > 8:
-        raise source.error("colours of 16 bits are not read. Save the image in grey, or in 8 bits.")
-    is_packed = picture.tag_v2.get(_COMPRESSION, 1) != 1
-    if layout.mode in ("I", "F") and is_packed and source.data.startswith(b"MM"):
-        raise source.error(
-            "signed or floating-point pixels are not read if they are both big-endian and "
-            "compressed. Save the image without compression."
+            "the pages are a time series or several channels, and not the slices of one volume. "
+            "Save one channel at one time. If they are slices, say so in ImageJ's Properties."
         )
+    grid = (*(size for _, size in stack), page.imagelength, page.imagewidth)
+    check_pixels(source, grid[::-1])
+    if not math.prod(grid) or page.dtype is None or page.dtype.kind == "c":
+        raise source.error(
+            "the pixels are missing, or are no real numbers. Save the image in grey."
+        )
+    if page.samplesperpixel > _colour_count(page) + _has_alpha(page):
+        raise source.error("each pixel has several channels. Save one channel, or save it as RGB.")
+    if page.is_tiled:  # a tile is decoded whole, even if it is larger than the image
+        check_pixels(source, (page.tilewidth, page.tilelength, page.tiledepth))
+    if series[1:]:
+        samples = np.stack([each.asarray(maxworkers=1) for each in pages])
+    else:
+        samples = series[0].asarray(maxworkers=1)
+    if page.samplesperpixel > 1 and page.planarconfig.name == "SEPARATE":
+        planes = samples.reshape(-1, page.samplesperpixel, *page.shaped[1:4])
+        samples = np.moveaxis(planes, 1, -1)
+    return page, samples.reshape(*grid, page.samplesperpixel)
 
 
-def _pixels(picture: "TiffImageFile", layout: _Layout) -> Shaped[np.ndarray, "h w ..."]:
-    """One page: its numbers in their own type, or else RGBA."""
-    if len(picture.getbands()) > 1:
-        return np.asarray(picture.convert("RGBA"))
-    pixels = np.asarray(picture)
-    if layout.mode == "F":
-        return pixels
-    if layout.mode == "L" and layout.bits < 8:  # Pillow stretches these to 255
-        return pixels // (255 // (2**layout.bits - 1))
-    # Pillow has no int8, int16 or uint32, but keeps their bits.
-    return pixels.astype(f"{'i' if layout.signed else 'u'}{-(-layout.bits // 8)}")
+def _colour_count(page: "TiffPage") -> int:
+    """How many numbers give the colour of a pixel."""
+    counts = {"RGB": 3, "YCBCR": 3, "CIELAB": 3, "SEPARATED": 4}
+    return counts.get(page.photometric.name, 1)
 
 
-def _grey(source: Source, colours: Shaped[np.ndarray, "h w 4"]) -> Shaped[np.ndarray, "h w"]:
-    if (colours[..., 3] < 255).any():
-        source.warn("transparency is ignored. To heed it, flatten the image onto a background.")
-    return brightness(source, colours[..., :3])
+def _has_alpha(page: "TiffPage") -> bool:
+    """Whether opacity or padding follows the colour. Beside grey, padding is another channel."""
+    is_named = any(page.extrasamples[:1])
+    return page.samplesperpixel > _colour_count(page) and (is_named or _colour_count(page) > 1)
+
+
+def _values(
+    source: Source, page: "TiffPage", samples: Real[np.ndarray, "... h w s"]
+) -> tuple[Real[np.ndarray, "... h w"], _TiffOrigin]:
+    """One number for each pixel, and an origin that says how it was found."""
+    kind, values = page.photometric.name, samples[..., 0]
+    white = 1 if samples.dtype.kind == "f" else 2 ** int(np.max(page.bitspersample)) - 1
+    dtype = "uint8" if samples.dtype == bool else samples.dtype.name
+    origin = _TiffOrigin(suffix=source.suffix, dtype=dtype, is_inverted=kind == "MINISWHITE")
+    if kind == "RGB" or (kind == "YCBCR" and "JPEG" in page.compression.name):
+        values = brightness(source, samples[..., :3])  # JPEG's decoder turns YCbCr into RGB
+    elif kind == "SEPARATED":  # cyan, magenta, yellow and black
+        values = brightness(source, (white - samples[..., :3]) * (1 - samples[..., 3:4] / white))
+    elif kind in ("YCBCR", "CIELAB"):  # whose first number is the brightness
+        source.warn("the colours are read as their brightness. To choose, save the image in grey.")
+    elif kind == "PALETTE" and page.colormap is not None:
+        colours = page.colormap.T.astype(np.uint16)
+        # In ImageJ, a palette only shows the numbers in false colours.
+        if page.is_imagej or is_grey(colours) or are_labels(values):
+            note = "values are the indices into the file's palette"
+            origin = dataclasses.replace(origin, palette=colours.T.tobytes(), notes=(note,))
+        else:
+            values = brightness(source, (colours >> 8).astype(np.uint8)[values])
+    if _has_alpha(page) and any(page.extrasamples[:1]) and (samples[..., -1] < white).any():
+        opacity = samples[..., -1] / white
+        is_multiplied = page.extrasamples[0] == 1  # TIFF calls this "associated alpha"
+        values, note = flattened(values if is_multiplied else values * opacity, opacity, white)
+        origin = dataclasses.replace(origin, notes=(note,), palette=b"")
+    return values, origin
 
 
 def write(image: Image, suffix: str) -> bytes:
-    """Grey and not compressed, with a page for each slice."""
-    import PIL.Image
+    """Grey or with the image's own palette, not compressed, with a page for each slice."""
+    import tifffile
 
-    values, affine = upright(image)
-    values = stored_values(dataclasses.replace(image, values=values), _TYPES)
-    tags = {} if affine is None else scale_tags(image, stated_spacing(affine, "TIFF"))
-    if values.dtype == np.int16:  # which Pillow would widen
-        values, tags = values.view(np.uint16), tags | {_SAMPLE_FORMAT: _SIGNED}
-    first, *rest = map(PIL.Image.fromarray, values.reshape(-1, *values.shape[-2:]))
-    buffer = io.BytesIO()
-    first.save(buffer, "TIFF", save_all=True, append_images=rest, tiffinfo=tags)
+    (values, affine), origin = upright(image), origin_of(image)
+    own = origin if isinstance(origin, _TiffOrigin) else _TiffOrigin(suffix=suffix, dtype="")
+    # ITK reads no pixels of 64 bits, so they are written only if the image came from such a TIFF,
+    # or if nothing smaller holds its whole numbers or its range.
+    ordered = dataclasses.replace(image, values=values)
+    try:
+        values = stored_values(ordered, (*_ITK_TYPES, own.dtype))
+    except ValueError:
+        values = ordered.values
+    scale = None
+    if affine is not None:
+        spacing = stated_spacing(affine, "TIFF", holds_origin=True)
+        scale = Scale(spacing, affine[:-1, -1].tolist(), origin.unit if origin else None)
+    colormap = None
+    if own.palette and values.dtype.name == own.dtype:
+        colours = np.frombuffer(own.palette, np.uint16).reshape(3, -1)
+        colormap = np.zeros((3, 256**values.itemsize), np.uint16)
+        colormap[:, : colours.shape[1]] = colours
+    grey = "miniswhite" if own.is_inverted else "minisblack"
+    tifffile.imwrite(
+        buffer := io.BytesIO(),
+        values,
+        photometric=grey if colormap is None else "palette",
+        colormap=colormap,
+        metadata=None,
+        **scale_options(values.shape, scale),
+    )
     return buffer.getvalue()
 
 
