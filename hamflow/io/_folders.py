@@ -21,6 +21,7 @@ _FIRST_SUFFIXES = (
 )
 # Photographs lie beside their landmarks, and previews beside their scans.
 _IMAGE_RANKS = {".nii": 2, ".nii.gz": 2, ".nrrd": 2, ".tif": 3, ".tiff": 3, ".jpg": 3, ".jpeg": 3}
+_IMAGE_RANKS |= {".mha": 4, ".mhd": 4}  # learnt later, so they must not displace the others
 
 
 def files_in(folder: Path, *, any_format: bool = False) -> list[Path]:
@@ -62,6 +63,8 @@ def folders_in(folder: Path) -> list[Path]:
 
 
 def _may_be_data(file: Path) -> bool:
+    if file.suffix in (".raw", ".zraw") and file.with_suffix(".mhd").is_file():
+        return False  # these are the voxels of a MetaImage, which are read through its header
     return not file.name.lower().startswith(_NOT_DATA) and suffix_in(file) != ".series"
 
 

@@ -97,6 +97,7 @@ def test_voxels_come_only_from_a_file_beside_the_header(tmp_path, name):
     ("damage", "message"),
     [
         (lambda content: content[:-9], "cut short"),
+        (lambda content: content.replace(b"NDims = 3", b"NDims = -3"), "NDims is not"),
         (lambda content: content[:90], "cut short"),
         (lambda content: content.replace(b"= 5 4 3", b"= 5 4 4"), "cut short"),
         (lambda content: content.replace(b"= 5 4 3", b"= 5000 4000 3000"), "exceed the limit"),
@@ -107,6 +108,12 @@ def test_damage_is_refused(tmp_path, compress, damage, message):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(ValueError, match=rf"a\.mha: .*{message}"):
         io.read(path)
+
+
+def test_a_folder_of_headers_and_data_files_is_one_collection(tmp_path):
+    saved(tmp_path / "a.mhd")
+    saved(tmp_path / "b.mhd", compress=True)
+    assert [image.name for image in io.read(tmp_path)] == ["a", "b"]
 
 
 def test_a_vector_field_is_refused(tmp_path):

@@ -91,7 +91,7 @@ def test_imagej_gives_the_spacing_of_a_stack(tmp_path, unit, code, spacing, mill
         (STACK, "ImageJ=1\nimages=2\nchannels=2\n", "several channels"),
         (STACK, "ImageJ=1\nimages=2\nframes=2\n", "time series"),
         ([*STACK, *STACK], '{"shape": [2, 2, 3, 4]}', "time series"),
-        (STACK, "ImageJ=1\nimages=3\n", "cut short"),
+        (STACK, "ImageJ=1\nimages=3\n", "2 of its 3 pages"),
         ([PAGE, PAGE.T], "", "differ in size"),
         ([np.full((2, 2), np.nan, "f4")], "", "NaN"),
     ],

@@ -29,7 +29,7 @@ SEEDS = [
     *((s, MESH) for s in [".vtk", ".ply", ".obj", ".stl", ".off"]),
     *((s, [MESH, MESH]) for s in [".tsv", ".txt"]),
     *((s, BINARY) for s in [".vtk", ".ply"]),
-    *((s, SCAN) for s in [".nii", ".nii.gz", ".nrrd", ".tif"]),
+    *((s, SCAN) for s in [".nii", ".nii.gz", ".nrrd", ".mha", ".tif"]),
     (
         ".nrrd",
         b"NRRD0004\ntype: short\ndimension: 2\nsizes: 2 2\nspacings: 1 2\naxis mins: 0 1\n"

@@ -21,6 +21,7 @@ _UNIT_KEY = "ITK_VoxelUnits"  # SimpleITK's name for the header's DistanceUnits
 
 # The header's last line, which says where the voxels are.
 _DATA_LINE = re.compile(rb"^[ \t]*ElementDataFile[ \t]*[=:][ \t]*([^\r\n]*)\r?\n?", re.MULTILINE)
+_DIMENSION = re.compile(rb"^[ \t]*NDims[ \t]*[=:][ \t]*[1-5][ \t\r]*$", re.MULTILINE)
 _IS_COMPRESSED = re.compile(rb"^[ \t]*CompressedData[ \t]*[=:][ \t]*[Tt1]", re.MULTILINE)
 
 
@@ -28,6 +29,8 @@ def read(source: Source) -> list[Image]:
     """The file's numbers, with its fastest axis first, in LPS as ITK takes them."""
     sitk = library("SimpleITK", "MetaImage", source)
     header, data, is_apart = _parts(source)
+    if not _DIMENSION.search(header):  # SimpleITK would crash the process on a negative number
+        raise source.error(f"the header's NDims is not a number from 1 to 5. {RECOPY}")
     # SimpleITK reads only from paths, and opens any file that a header names. So it is given a copy
     # of the parts that were checked, under names of our own.
     with tempfile.TemporaryDirectory() as folder, _decoding(source):

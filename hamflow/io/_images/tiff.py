@@ -145,6 +145,9 @@ def _samples(source: Source, tiff: "TiffFile") -> tuple["TiffPage", Real[np.ndar
         )
     if page.samplesperpixel > _colour_count(page) + _has_alpha(page):
         raise source.error("each pixel has several channels. Save one channel, or save it as RGB.")
+    held, listed = math.prod(grid[:-2]), (tiff.imagej_metadata or {}).get("images", 1)
+    if listed > held * page.samplesperpixel:  # tifffile does not compare these
+        raise source.error(f"the file has {held} of its {listed} pages. {RECOPY}")
     if page.is_tiled:  # a tile is decoded whole, even if it is larger than the image
         check_pixels(source, (page.tilewidth, page.tilelength, page.tiledepth))
     if series[1:]:
