@@ -15,6 +15,11 @@ def transformed(points: Points, matrix: Matrix) -> Points:
     return points @ matrix[:-1, :-1].T + matrix[:-1, -1]
 
 
+def scaled(affine: Matrix, factor: float) -> Matrix:
+    """The affine of the same grid in another unit, in which lengths are `factor` times as large."""
+    return np.vstack([factor * affine[:-1], affine[-1]])
+
+
 class Grid(NamedTuple):
     """The centre of the voxel with the indices i is at `affine` @ (i, 1)."""
 

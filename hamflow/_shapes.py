@@ -1,18 +1,22 @@
 """Shapes and images: what files hold, flows move and losses compare.
 
 A shape remembers its file in a private field. Other parts set that with `Origin.shape` and
-`Origin.image`, and read it with `origin_of`, `suffix_of` and `notes_of`.
+`Origin.image`, and read it with `origin_of`, `suffix_of` and `notes_of`. The part of an image's
+origin that describes its grid is read with `header_of`, and passed on with `on_grid`.
 """
 
 import dataclasses
 import functools
+import itertools
+import math
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Real
 from numpy.typing import ArrayLike
 
-from ._grids import Grid
+from ._grids import Grid, Matrix, scaled
+from ._headers import Forms, GridHeader, Plane
 
 if TYPE_CHECKING:  # reading files must not wait for JAX
     from jax import Array
@@ -53,6 +57,11 @@ class Origin:
         binary: Whether it was the binary kind of a format that can also be text.
         columns: The name of each column of its table that is no coordinate, with the value that
             the shape has there: none if its cells are empty, and the first two if they differ.
+        file_unit: For an image, as in `GridHeader`.
+        plane: Likewise.
+        forms: Likewise.
+        space: Likewise.
+        segments: For a segmentation from Slicer, the keys and values that describe its segments.
     """
 
     suffix: str
@@ -64,6 +73,11 @@ class Origin:
     axes: tuple[str, ...] = ()
     binary: bool = False
     columns: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    file_unit: float | None = None
+    plane: Plane | None = None
+    forms: Forms | None = None
+    space: str = ""
+    segments: tuple[tuple[str, str], ...] = ()
 
     def shape(
         self,
@@ -85,7 +99,11 @@ class Origin:
 
 
 def real_array(values: ArrayLike, what: str) -> Float[np.ndarray, "..."]:
-    """Copy `values` to float64, refusing text, complex numbers and ragged lists."""
+    """Copy `values` to float64, refusing text, complex numbers and ragged lists.
+
+    The masked entries of a NumPy masked array are missing, and become NaN. With two or more axes,
+    the last one holds a point's coordinates, and a point with any of them masked is wholly missing.
+    """
     try:
         array = np.asarray(values)
     except ValueError:
@@ -93,7 +111,21 @@ def real_array(values: ArrayLike, what: str) -> Float[np.ndarray, "..."]:
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{what} must hold real numbers, not {array.dtype}.")
     with np.errstate(invalid="ignore", over="ignore"):
-        return array.astype(np.float64, order="C")
+        array = array.astype(np.float64, order="C")
+    _blank_masked(values, array)
+    return array
+
+
+def _blank_masked(values: object, array: Float[np.ndarray, "..."]) -> None:
+    """Put NaN in `array` wherever `values`, or any array in that list, is masked."""
+    if isinstance(values, np.ma.MaskedArray):
+        mask = np.ma.getmaskarray(values)
+        array[mask.any(axis=-1) if array.ndim > 1 else mask] = np.nan
+    elif isinstance(values, list | tuple) and array.ndim > 1:
+        for item, part in zip(values, array, strict=True):
+            _blank_masked(item, part)
+            if array.ndim == 2 and np.ma.is_masked(item):
+                part[:] = np.nan
 
 
 def first_bad_point(points: Float[np.ndarray, "n d"]) -> tuple[int, str] | None:
@@ -184,7 +216,10 @@ class Image:
         if values.ndim not in (2, 3) or not values.size:
             raise ValueError(f"An image has shape (H, W) or (D, H, W), not {values.shape}.")
         if not np.isfinite(values).all():
-            raise ValueError("The image has NaN or infinite values. Replace them with numbers.")
+            raise ValueError(
+                "The image has NaN or infinite values, or masked ones. Replace them with numbers, "
+                "such as its background: numpy.nan_to_num and a masked array's `filled` do that."
+            )
         object.__setattr__(self, "values", values)
         if self.affine is not None:
             object.__setattr__(self, "affine", _checked_affine(self.affine, values.ndim))
@@ -194,6 +229,21 @@ class Image:
     def points(self) -> Float[np.ndarray, "n d"]:
         """The pixels' centres: row i belongs to `values.ravel()[i]`."""
         return grid_of(self).points()
+
+    @property
+    def background(self) -> float:
+        """The value that the image is taken to have outside its voxels, such as air in a CT scan.
+
+        It is the median along the edges of the image: the four sides of a picture, or the twelve
+        edges of a volume, whose faces often cut through the subject. It is one of the `values`.
+        """
+        dim, edges = self.values.ndim, []
+        for axes in itertools.combinations(range(dim), dim - 1):
+            ends = self.values
+            for axis in axes:
+                ends = ends.take([0, -1], axis)
+            edges.append(ends.ravel())
+        return float(np.quantile(np.concatenate(edges), 0.5, method="lower"))
 
     @property
     def cells(self) -> None:
@@ -230,6 +280,47 @@ def grid_of(image: Image) -> Grid:
 def origin_of(shape: Shape | Image) -> Origin | None:
     """The file that `shape` came from, or None if it was made in memory."""
     return shape._origin
+
+
+def header_of(image: Image) -> GridHeader:
+    """What the image's file says of its grid. That is nothing for an image made in memory."""
+    if image._origin is None:
+        return GridHeader()
+    names = (field.name for field in dataclasses.fields(GridHeader))
+    return GridHeader(**{name: getattr(image._origin, name) for name in names})
+
+
+def on_grid(
+    image: Image, values: Float[np.ndarray, "*grid"], affine: Matrix | None, header: GridHeader
+) -> Image:
+    """The image with new `values`, on another grid, which `affine` and `header` describe.
+
+    The name, the format, the type of number and any segments remain those of `image`. So does the
+    unit if the header states none, since the two grids are then taken to share it.
+    """
+    origin = image._origin
+    if origin is None and header != GridHeader():
+        origin = Origin(suffix="")  # `suffix_of` chooses a format, as for any image from memory
+    if origin is not None:
+        origin = dataclasses.replace(origin, **vars(header) | {"unit": header.unit or origin.unit})
+    return Image(values, image.name, affine=affine, _origin=origin)
+
+
+def in_unit(image: Image, unit: float | None) -> Image:
+    """The image with its lengths in a unit of so many millimetres, if both units are known.
+
+    An image that needs no conversion is returned itself.
+    """
+    origin = image._origin
+    if not (origin and origin.unit and unit) or math.isclose(origin.unit, unit):
+        return image
+    factor, plane = origin.unit / unit, origin.plane
+    if plane is not None:
+        step = tuple(factor * length for length in plane.step)
+        plane = plane._replace(position=factor * plane.position, step=step)
+    file_unit = origin.file_unit or origin.unit
+    origin = dataclasses.replace(origin, unit=unit, file_unit=file_unit, plane=plane)
+    return dataclasses.replace(image, affine=scaled(grid_of(image).affine, factor), _origin=origin)
 
 
 def suffix_of(shape: Shape | Image) -> str:

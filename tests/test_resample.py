@@ -46,9 +46,9 @@ def ramp_on(shape, affine):
     return dataclasses.replace(blank, values=ramp(blank.points).reshape(shape))
 
 
-def test_both_affines_are_honoured_and_the_outside_is_zero(affine_flow):
+def test_both_affines_are_honoured_and_the_outside_is_filled(affine_flow):
     image, like = ramp_on((10, 12), OBLIQUE), ramp_on((12, 10), FLIPPED)
-    found = hf.resample(affine_flow, image, like=like, inverse=True)
+    found = hf.resample(affine_flow, image, like=like, inverse=True, fill=0)
     assert_array_equal(found.affine, FLIPPED)
     there = forward(like.points)
     beyond = (np.abs(grid_of(image).indices_of(there) - [4.5, 5.5]) - [4.5, 5.5]).max(axis=1)

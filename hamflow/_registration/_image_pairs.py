@@ -1,12 +1,9 @@
 """Whether two images can be compared: their content, their space, their unit and their overlap."""
 
-import dataclasses
-import math
-
 import numpy as np
 
 from .._flows import radius
-from .._shapes import Image, grid_of, origin_of
+from .._shapes import Image, grid_of, header_of, in_unit
 from .._spelling import option
 from ._nodes import sketched
 from ._sampling import are_inside
@@ -42,7 +39,7 @@ def require_one_space(image: Image, source: Image, name: str) -> None:
             f"Of {name.replace('The ', 'the ', 1)} and the source, only one lies in physical "
             "space; PNG and .npy files count in pixels. Give both in one kind of format."
         )
-    own, theirs = (getattr(origin_of(each), "axes", ()) for each in (image, source))
+    own, theirs = header_of(image).axes, header_of(source).axes
     if own and theirs and own != theirs:
         raise ValueError(
             f"{name} is a slice along {' and '.join(own)}, but the source is one along "
@@ -52,13 +49,10 @@ def require_one_space(image: Image, source: Image, name: str) -> None:
 
 def in_unit_of(image: Image, source: Image) -> tuple[Image, tuple[str, ...]]:
     """The image in the source's unit of length, if both state theirs, and a note of any change."""
-    own, theirs = (getattr(origin_of(each), "unit", None) for each in (image, source))
-    if not (own and theirs) or math.isclose(own, theirs):
+    own, theirs = header_of(image).unit, header_of(source).unit
+    converted = in_unit(image, theirs)
+    if converted is image or not (own and theirs):
         return image, ()
-    affine = np.diag([*[own / theirs] * image.values.ndim, 1.0]) @ grid_of(image).affine
-    origin = origin_of(image)
-    assert origin is not None
-    converted = dataclasses.replace(origin, unit=theirs).image(image.values, image.name, affine)
     return converted, (f"its lengths are multiplied by {own / theirs:g}, to the source's unit.",)
 
 

@@ -1,6 +1,7 @@
 """Warp an image by a flow."""
 
-import dataclasses
+import math
+import numbers
 
 import numpy as np
 from jaxtyping import Float
@@ -8,11 +9,12 @@ from numpy.typing import ArrayLike
 
 from .._flows import AbstractFlow, grids_of
 from .._grids import Grid
-from .._shapes import Image, grid_of
+from .._headers import GridHeader
+from .._shapes import Image, grid_of, header_of, in_unit, on_grid
 from .._spelling import option
 from ._fields import centres, field_on
 from ._moving import precision_of
-from ._sampling import are_inside, sampler
+from ._sampling import are_inside, is_segmentation, sampler
 from ._spaces import check_place, require_same_space
 
 _CHUNK = 2**18  # voxels that are sampled at one time
@@ -26,13 +28,14 @@ def resample(
     t: float = 1.0,
     inverse: bool = False,
     labels: bool = False,
+    fill: float | None = None,
 ) -> Image:
     """Warp an image by a flow φ: the result is image∘φ⁻¹, so what was at x is now at φ(x).
 
-    An image with an affine lies in physical space. As in ITK, it is interpolated linearly, and is 0
-    outside its voxels. Without one, a pixel's coordinates are its indices. Values are then
-    interpolated by cubic convolution and clipped to the image's range, and go on beyond its edges
-    with the values there.
+    An image with an affine lies in physical space. As in ITK, it is interpolated linearly. Outside
+    its voxels it has its own `background`, such as air in a CT scan or white around a slide.
+    Without an affine, a pixel's coordinates are its indices. Values are then interpolated by cubic
+    convolution and clipped to the image's range, and go on beyond its edges with the values there.
 
     On over 65,536 voxels φ may be interpolated too, and is then checked to be within 0.02 of a
     voxel. It cannot be traced.
@@ -46,10 +49,13 @@ def resample(
         t: How far along the flow to go.
         inverse: Give image∘φ, which takes an image of the target back to the source.
         labels: Give each voxel the value that has the most weight in linear interpolation, so that
-            no new value arises. If 0 would be new, the commonest value on the border stands for it.
+            no new value arises. The background is then 0, unless the border has no 0, when it
+            is the commonest label there. A segmentation from Slicer is always taken for labels.
+        fill: The value outside the image, in place of its background.
 
     Returns:
-        An `hf.io.Image` with the name and the format of `image`, and the affine of `like`.
+        An `hf.io.Image` with the name, the format and any segments of `image`. From `like` it has
+        the affine, and what the header says of the grid, such as NIfTI's two forms.
 
     Raises:
         ValueError: If indices are mixed with physical space, or no voxel of the result comes from
@@ -67,32 +73,51 @@ def resample(
         raise ValueError(
             f"flow must be a flow, such as hf.register(...).flow, not a {type(flow).__name__}."
         )
+    if fill is not None:
+        _check_fill(fill)
     image = as_image("image", image, flow)
     like = None if like is None else as_image("like", like, flow)
+    if like is not None and inverse:  # a registration counts in the unit of its source
+        image = in_unit(image, header_of(like).unit)
+    elif like is not None:
+        like = in_unit(like, header_of(image).unit)
     require_same_space(flow, image, like)
     check_place(flow, image, inverse)
     grid, grids = grid_of(image if like is None else like), grids_of(flow)
     is_placed = (image if like is None else like).affine is not None
+    header = header_of(image if like is None else like)
     if like is None and is_placed and grids is not None and not grids.in_pixels:
         grid = grids.source if inverse else grids.target
     field = field_on(flow, grid, inverse=not inverse, t=t)
     with precision_of(flow):
-        return pulled(image, field, grid, is_placed=is_placed, labels=labels)
+        return pulled(image, field, grid, header, is_placed=is_placed, labels=labels, fill=fill)
+
+
+def _check_fill(fill: object) -> None:
+    value = fill.item() if getattr(fill, "shape", None) == () else fill  # type: ignore[attr-defined]
+    if not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise ValueError(
+            f"{option('fill')} must be one finite number, not {fill!r}. Leave it out for the "
+            "image's own background."
+        )
 
 
 def pulled(
     image: Image,
     field: Float[np.ndarray, "*grid d"],
     grid: Grid,
+    header: GridHeader,
     *,
     is_placed: bool = True,
     labels: bool = False,
+    fill: float | None = None,
 ) -> Image:
     """The image at x + field(x), for the centre x of each of the grid's voxels.
 
-    The result has the grid's affine if it `is_placed`, and otherwise none.
+    The result has the grid's affine if it `is_placed`, and otherwise none. `header` is what the
+    file that the grid came from says of it.
     """
-    own, sample = grid_of(image), sampler(image, labels=labels)
+    own, sample = grid_of(image), sampler(image, labels=labels or is_segmentation(image), fill=fill)
     vectors = field.reshape(-1, len(grid.shape))
     values, is_seen = np.empty(len(vectors)), image.affine is None
     for first in range(0, len(vectors), _CHUNK):
@@ -107,12 +132,12 @@ def pulled(
             f"and {option('like')}."
         )
     affine = grid.affine if is_placed else None
-    return dataclasses.replace(image, values=values.reshape(grid.shape), affine=affine)
+    return on_grid(image, values.reshape(grid.shape), affine, header)
 
 
 def as_image(name: str, given: Image | ArrayLike, flow: AbstractFlow) -> Image:
     try:
-        image = given if isinstance(given, Image) else Image(np.asarray(given))
+        image = given if isinstance(given, Image) else Image(given)  # type: ignore[arg-type]
     except ValueError as error:
         raise ValueError(f"{name} must be an hf.io.Image or an array. {error}") from None
     if flow.points.shape[1:] != (image.values.ndim,):

@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from .._fitting import FitResult
 from .._flows import GeodesicFlow
-from .._shapes import Image, Shape, grid_of
+from .._shapes import Image, Shape, grid_of, header_of
 from ..io import Measures
 from ._fields import field_on
 from ._nodes import Nodes, images_of, leaves_of, with_leaves
@@ -165,5 +165,6 @@ def field_onto(result: Registration, target: Image) -> Float[np.ndarray, "*grid 
     source, known = result.source, vars(result)
     # `warped` needs the same field, which is slow to find again and too large to keep.
     if isinstance(source, Image) and target is result.target and "warped" not in known:
-        known["warped"] = pulled(source, field, grid, is_placed=target.affine is not None)
+        is_placed = target.affine is not None
+        known["warped"] = pulled(source, field, grid, header_of(target), is_placed=is_placed)
     return field

@@ -7,7 +7,7 @@ import numpy as np
 import scipy  # which loads `ndimage` when that is first used
 from jaxtyping import Bool, Float
 
-from .._shapes import Image
+from .._shapes import Image, origin_of
 from ..losses import interpolate
 
 Indices = Float[np.ndarray, "n d"]
@@ -18,17 +18,23 @@ _MOST_LABELS = 4096
 _FLAT = 0.6  # the share of neighbours with one label, at the least
 
 
-def sampler(image: Image, *, labels: bool) -> Callable[[Indices], Values]:
+def sampler(
+    image: Image, *, labels: bool, fill: float | None = None
+) -> Callable[[Indices], Values]:
     """The image as a function of fractional indices, by the rules in `resample`."""
     voxels = np.ascontiguousarray(image.values)
-    if image.affine is None and not labels:
-        low, high = voxels.min(), voxels.max()  # cubic interpolation overshoots at sharp edges
-        return lambda at: np.clip(np.asarray(interpolate(voxels, at)), low, high)  # type: ignore[arg-type]
-    between = _by_vote if labels else _linear
-    if image.affine is None:
+    between = _by_vote if labels else _cubic if image.affine is None else _linear
+    if fill is None and image.affine is None:  # as the loss for plain pictures reads them
         return lambda at: between(voxels, at)
-    background = _background_label(voxels) if labels else 0.0
-    return lambda at: np.where(are_inside(at, voxels.shape), between(voxels, at), background)
+    if fill is None:
+        fill = _background_label(image) if labels else image.background
+    return lambda at: np.where(are_inside(at, voxels.shape), between(voxels, at), fill)
+
+
+def is_segmentation(image: Image) -> bool:
+    """Whether its file names segments, and its values are still whole numbers that label them."""
+    origin = origin_of(image)
+    return bool(origin and origin.segments) and np.array_equal(image.values, np.rint(image.values))
 
 
 def are_inside(at: Indices, shape: tuple[int, ...]) -> Bool[np.ndarray, " n"]:
@@ -37,7 +43,12 @@ def are_inside(at: Indices, shape: tuple[int, ...]) -> Bool[np.ndarray, " n"]:
 
 
 def looks_like_labels(image: Image) -> bool:
-    """Whether it is a mask, or has few whole values in flat regions, its background apart."""
+    """Whether it seems to hold labels, though its file does not say so as a segmentation's does.
+
+    That is so if it is a mask, or has few whole values in flat regions, its background apart.
+    """
+    if is_segmentation(image):
+        return False
     voxels = image.values
     found, counts = np.unique(voxels, return_counts=True)
     if len(found) <= 2:
@@ -59,6 +70,11 @@ def _linear(voxels: Voxels, at: Indices) -> Values:
     return scipy.ndimage.map_coordinates(voxels, at.T, order=1, mode="nearest")
 
 
+def _cubic(voxels: Voxels, at: Indices) -> Values:
+    """Cubic interpolation overshoots at sharp edges, so it is clipped to the image's range."""
+    return np.clip(np.asarray(interpolate(voxels, at)), voxels.min(), voxels.max())  # type: ignore[arg-type]
+
+
 def _by_vote(voxels: Voxels, at: Indices) -> Values:
     """The label that has the most weight in linear interpolation."""
     last = np.array(voxels.shape) - 1
@@ -74,10 +90,12 @@ def _by_vote(voxels: Voxels, at: Indices) -> Values:
     return found[0]
 
 
-def _background_label(voxels: Voxels) -> float:
-    """0, unless that would be a new label; then the commonest on the border."""
-    if not voxels.all():
-        return 0.0
-    faces = [np.take(voxels, [0, -1], axis).ravel() for axis in range(voxels.ndim)]
+def _background_label(image: Image) -> float:
+    """The label of what lies outside a map of labels.
+
+    By convention that is 0, even where a crop leaves little of it on the border. But if 0 is not on
+    the border at all, it is a region like any other, and the commonest label there is used.
+    """
+    faces = [image.values.take([0, -1], axis).ravel() for axis in range(image.values.ndim)]
     found, counts = np.unique(np.concatenate(faces), return_counts=True)
-    return float(found[np.argmax(counts)])
+    return 0.0 if 0 in found or is_segmentation(image) else float(found[np.argmax(counts)])

@@ -1,13 +1,13 @@
 """What NIfTI and NRRD share: checking a grid, and taking a slice out of space and back."""
 
 import dataclasses
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Shaped
 
 from ..._grids import Matrix
-from ..._shapes import Image, grid_of, origin_of
+from ..._headers import Plane
+from ..._shapes import Image, grid_of, header_of
 from .._source import RECOPY, Source
 from .numbers import TypedOrigin, check_values, stored_values
 from .pixels import check_pixels
@@ -18,29 +18,9 @@ _LEAST_VOLUME = 1e-6  # between three unit vectors, for them to span space
 _MOST_TILT = 1e-3  # in radians. A qform's rounding comes to half of it.
 
 
-class Slice(NamedTuple):
-    """The place in space of a 2-D image.
-
-    Attributes:
-        axis: The axis of length 1 in the file.
-        normal: The coordinate that all its pixels share.
-        position: The value of that.
-        step: From this slice to where the next would be.
-        stored: Whether the file has that axis, or only the other two.
-    """
-
-    axis: int
-    normal: int
-    position: float
-    step: tuple[float, ...]
-    stored: bool
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ScanOrigin(TypedOrigin):
     """The origin of a volume, or of a 2-D image that may be a slice of one."""
-
-    place: Slice | None = None
 
 
 def check_sizes(source: Source, sizes: tuple[int, ...], spatial: tuple[int, ...]) -> None:
@@ -105,29 +85,28 @@ def scan(
             f"the slice at {'xyz'[place.normal]} = {place.position:g} is read as a 2-D image, with "
             f"the coordinates {names[0]} and {names[1]}",
         )
-    origin = dataclasses.replace(origin, place=place, notes=notes, axes=tuple(names))
+    origin = dataclasses.replace(origin, plane=place, notes=notes, axes=tuple(names))
     return origin.image(volume.squeeze(place.axis), source.name, affine[_within(place)] + 0.0)
 
 
-def _place_of(shape: tuple[int, ...], affine: Matrix, stored: bool) -> Slice | None:
+def _place_of(shape: tuple[int, ...], affine: Matrix, stored: bool) -> Plane | None:
     for axis in (axis for axis in (2, 1, 0) if shape[axis] == 1):
         across = np.abs(completed(affine, axis)[:3, axis])
         normal = int(across.argmax())
         if np.delete(across, normal).max() < _MOST_TILT:
             step = tuple(affine[:3, axis].tolist())
-            return Slice(axis, normal, float(affine[normal, 3]) + 0.0, step, stored)
+            return Plane(axis, normal, float(affine[normal, 3]) + 0.0, step, stored)
     return None
 
 
-def _within(place: Slice) -> tuple[np.ndarray, ...]:
+def _within(place: Plane) -> tuple[np.ndarray, ...]:
     """Where the affine of a slice stands in that of its volume."""
     return np.ix_(np.delete(range(4), place.normal), np.delete(range(4), place.axis))
 
 
 def as_stored(image: Image) -> tuple[Shaped[np.ndarray, "..."], Matrix]:
     """The array and the affine for a file. A slice goes back to its plane, with a 3-D affine."""
-    values, affine, origin = stored_values(image), grid_of(image).affine, origin_of(image)
-    place = origin.place if isinstance(origin, ScanOrigin) else None
+    values, affine, place = stored_values(image), grid_of(image).affine, header_of(image).plane
     if place is None or values.ndim == 3:
         return values, affine
     whole = np.zeros((4, 4))
