@@ -6,9 +6,10 @@ import scipy.spatial
 from .._flows import radius
 from .._spelling import option
 from ._cuts import sign_of_cut
+from ._moving import alignment_of
 from ._plan import Plan
 from ._result import Registration
-from ._specimens import Item
+from ._specimens import Item, pulled_back, with_points
 from ._terms import DataTerm
 
 _POOR = 0.1  # radii of residual
@@ -78,4 +79,7 @@ def _is_pinched(result: Registration) -> bool:
 def _is_poor(result: Registration, term: DataTerm, aligned: Item) -> bool:
     if result.residual is None:
         return term.is_poor(result.loss, result.initial_objective)
-    return result.residual > max(_POOR * radius(term.points), term.resolution(aligned)) > 0
+    # The residual looks from the source, and so misses a part of the target that was not reached.
+    moved = with_points(term.source, pulled_back(result._end, alignment_of(result.flow)))
+    gap = max(result.residual, term.shortfall(moved, aligned))
+    return gap > max(_POOR * radius(term.points), term.resolution(aligned)) > 0

@@ -36,6 +36,16 @@ def distances_to(shape: Shape, points: _Vectors) -> _Distances:
     return distances
 
 
+def rms_distance_to(shape: Shape, points: _Vectors) -> float:
+    """The root mean square of `distances_to`, over the points that are not missing."""
+    return float(np.sqrt(np.nanmean(distances_to(shape, points) ** 2)))
+
+
+def rms_distance_to_points(vertices: _Vectors, points: _Vectors) -> float:
+    """The root mean square of the distances from `points` to the nearest of `vertices`."""
+    return float(np.sqrt(np.mean(scipy.spatial.KDTree(vertices).query(points)[0] ** 2)))
+
+
 def _lowered(
     bounds: _Distances,
     x: _Vectors,

@@ -38,8 +38,9 @@ class Registration(FitResult[GeodesicFlow]):
     Attributes:
         source: The source, as a shape or an image.
         target: The target, likewise, in the source's unit and in its order of axes and of labels.
-        residual: The RMS distance that is left between landmarks, or else to the other shape's
-            nearest point, in the source's units. None for images.
+        residual: The root mean square of `residuals`, in the source's units: the distance that is
+            left to the target's landmarks, or else to its surface, curve or cloud. For a partial
+            target it is taken from the target to the source. None for images.
         min_jacobian: The least det Dφ, before any alignment, at the source's points and about a
             thousand around them.
         initial_objective: The objective of a flow that moves nothing.

@@ -97,6 +97,14 @@ def present_points(item: Item) -> Float[np.ndarray, "m d"]:
     return item.points[present(item)]
 
 
+def without_missing(item: Item) -> Shape:
+    """The points that are not missing, with the cells that use only those, numbered anew."""
+    kept, cells = present(item), item.cells
+    if cells is not None:
+        cells = (np.cumsum(kept) - 1)[cells[kept[cells].all(axis=1)]]
+    return Shape(item.points[kept], cells)
+
+
 def refill(values: ArrayLike, kept: Bool[np.ndarray, " n"]) -> Float[np.ndarray, "... n d"]:
     """Spread the rows of `values` over the points that were `kept`, with NaN for the rest."""
     rows = np.asarray(values, float)

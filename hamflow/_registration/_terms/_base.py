@@ -77,7 +77,17 @@ class DataTerm(abc.ABC):
 
     @abc.abstractmethod
     def gap(self, moved: Item, target: Item) -> float | None:
-        """The RMS distance between the source, in some position, and a target. None for images."""
+        """The residual: the RMS distance from the source, in some position, to a target.
+
+        It is None for images.
+        """
+
+    def shortfall(self, moved: Item, target: Item) -> float:
+        """The RMS distance back from the target, which shows a part that nothing has reached.
+
+        It is 0 where it could show nothing that `gap` does not.
+        """
+        return 0.0
 
     @abc.abstractmethod
     def travel(self, target: Item) -> float:

@@ -14,7 +14,8 @@ from jaxtyping import Array, Float
 from ... import kernels, losses
 from ..._shapes import Shape
 from ..._spelling import option
-from .._specimens import Item, present, present_points
+from .._nearest import rms_distance_to, rms_distance_to_points
+from .._specimens import Item, present_points, without_missing
 from .._summing import Work
 from ._base import ROUGH_SOFTNESS, DataTerm
 
@@ -45,36 +46,42 @@ class _MeasureTerm(DataTerm):
     def _softness(self) -> float:
         return ROUGH_SOFTNESS
 
+    def _arrays(self, item: Item, dtype: str) -> Mesh:
+        """The item as `between` takes it."""
+        return item.points.astype(dtype), item.cells
+
     def loss(
         self, target: Item, scale: float | None, tol: float | None, dtype: str
     ) -> losses.AbstractLoss:
         assert scale is not None
-        moving, fixed = ((item.points.astype(dtype), item.cells) for item in (self.source, target))
+        moving, fixed = (self._arrays(item, dtype) for item in (self.source, target))
         return self.between(moving, fixed, kernels.Gaussian(scale, tol))
 
     def default_nu(self, width: float, scale: float | None, tol: float | None, dtype: str) -> float:
         assert scale is not None
-        delta, mesh = scale / 4, (self.points.astype(dtype), self.source.cells)
+        delta, mesh = scale / 4, self._arrays(without_missing(self.source), dtype)
         costs = _costs(type(self), mesh, kernels.Gaussian(scale, tol), self._shifted(delta, dtype))
         return self._softness() * self._share(width) * float(np.mean(np.asarray(costs))) / delta**2
 
     def gap(self, moved: Item, target: Item) -> float:
-        """From each shape to the nearest points of the other, whichever is greater."""
-        x, y = present_points(moved), present_points(target)
-        gaps = [scipy.spatial.KDTree(a).query(b)[0] for a, b in [(x, y), (y, x)]]
-        return max(float(np.sqrt(np.mean(gap**2))) for gap in gaps)
+        """From the source's points to the target's triangles or segments, or else its points."""
+        return rms_distance_to(without_missing(target), moved.points)
+
+    def shortfall(self, moved: Item, target: Item) -> float:
+        return rms_distance_to(without_missing(moved), target.points)
 
     def travel(self, target: Item) -> float:
-        """Overlapping shapes can have further to go than their gap."""
-        shift = np.linalg.norm(self.points.mean(axis=0) - present_points(target).mean(axis=0))
-        return max(float(shift), self.gap(self.source, target))
+        """Overlapping shapes can have further to go than to each other's nearest points."""
+        x, y = self.points, present_points(target)
+        shift = float(np.linalg.norm(x.mean(axis=0) - y.mean(axis=0)))
+        return max(shift, rms_distance_to_points(x, y), rms_distance_to_points(y, x))
 
     def resolution(self, item: Item) -> float:
         """The median size of a cell, or else gap between points."""
-        if item.cells is not None:
-            edges = item.points[item.cells[:, 1]] - item.points[item.cells[:, 0]]
-            return float(np.median(np.linalg.norm(edges, axis=1)))
-        x = present_points(item)
+        shape = without_missing(item)
+        x, cells = shape.points, shape.cells
+        if cells is not None:
+            return float(np.median(np.linalg.norm(x[cells[:, 1]] - x[cells[:, 0]], axis=1)))
         return float(np.median(scipy.spatial.KDTree(x).query(x, 2)[0][:, 1])) if len(x) > 1 else 0.0
 
     def default_stages(self, width: float, loss_width: float | None, travel: float) -> list[float]:
@@ -143,19 +150,25 @@ class _MeshTerm(_MeasureTerm):
             raise ValueError(
                 f"Of {name} and the source, one is a curve and one a surface. Give {as_cloud}."
             )
-        if not present(item).all():
+        if without_missing(item).cells is None:
             raise ValueError(
-                f"{name} has missing points, which a {self.name} cannot. Give {as_cloud}."
+                f"Every cell of {name} uses a missing point, so no {self.name} is left. "
+                f"Give {as_cloud}."
             )
 
     def padded(self, target: Item, targets: Sequence[Item]) -> Shape:
         """With unused points, and cells of no size."""
+        target = without_missing(target)
         points = max(len(other.points) for other in targets) - len(target.points)
         cells = max(map(self._atoms, targets)) - self._atoms(target)
         return Shape(
             np.pad(target.points, [(0, points), (0, 0)], "edge"),
             np.pad(_cells(target), [(0, cells), (0, 0)]),
         )
+
+    def _arrays(self, item: Item, dtype: str) -> Mesh:
+        """A flow moves only the points that are not missing, so the cells must count those."""
+        return super()._arrays(without_missing(item), dtype)
 
     def _atoms(self, item: Item) -> int:
         return len(_cells(item))

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import final
 
 import numpy as np
-import scipy.spatial
 from jaxtyping import Float
 
 from ... import losses
 from ..._flows import align_to_part, radius
 from ..._spelling import option
+from .._nearest import rms_distance_to_points
 from .._specimens import Item, present_points
 from .._summing import Work
 from ._base import DataTerm
@@ -69,13 +69,12 @@ class PartialTerm(DataTerm):
         return self.whole.default_nu(width, scale, tol, dtype)
 
     def gap(self, moved: Item, target: Item) -> float:
-        """From the target to the nearest points of the source."""
-        distances = scipy.spatial.KDTree(present_points(moved)).query(present_points(target))[0]
-        return float(np.sqrt(np.mean(distances**2)))
+        """From the target to the source, since part of the source has nothing to be near."""
+        return self.whole.shortfall(moved, target)
 
     def travel(self, target: Item) -> float:
         """A cut moves the target's centre, so that says nothing."""
-        return self.gap(self.source, target)
+        return rms_distance_to_points(self.points, present_points(target))
 
     def alignment(self, target: Item, how: str) -> Float[np.ndarray, "d+1 d+1"]:
         return align_to_part(self.points, present_points(target), scale=how == "similarity")

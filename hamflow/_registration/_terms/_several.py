@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Self, final
 
 import numpy as np
@@ -93,16 +93,27 @@ class ObjectsTerm(DataTerm):
         return self.default_nu(self.kernel_width, None, tol, dtype) / own
 
     def gap(self, moved: Item, target: Item) -> float | None:
-        """Over the points of all shapes."""
+        return self._over_shapes(lambda part: part.gap, moved, target)
+
+    def shortfall(self, moved: Item, target: Item) -> float:
+        return self._over_shapes(lambda part: part.shortfall, moved, target) or 0.0
+
+    def _over_shapes(
+        self,
+        distance_of: Callable[[DataTerm], Callable[[Item, Item], float | None]],
+        moved: Item,
+        target: Item,
+    ) -> float | None:
+        """An RMS distance over the points of all shapes, from each shape's own. None for images."""
         pairs = {
             key: pair for key, pair in self._paired(target).items() if not pair[0].takes_images
         }
         if not pairs:
             return None
         shapes = parts_of(moved)
-        gaps = np.array([part.gap(shapes[key], own) for key, (part, own) in pairs.items()], float)
+        each = [distance_of(part)(shapes[key], own) for key, (part, own) in pairs.items()]
         counts = [len(part.points) for part, _ in pairs.values()]
-        return float(np.sqrt(np.average(gaps**2, weights=counts)))
+        return float(np.sqrt(np.average(np.array(each, float) ** 2, weights=counts)))
 
     def travel(self, target: Item) -> float:
         return max(part.travel(shape) for part, shape in self._paired(target).values())

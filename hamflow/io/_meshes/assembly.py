@@ -10,9 +10,12 @@ from ..._shapes import Origin, Shape, are_indices, first_bad_point
 from .._numbers import Fail
 from .._source import RECOPY, Source
 from .._space import flip, is_flat, padded, space_note
+from .cursor import numbers
 from .marks import Marks, field_comments
 from .mesh import Kind, Mesh
 from .splitting import pieces, triangles_of
+
+NO_CELLS = "every cell uses a point that is NaN. Repair the mesh and export it again."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -40,10 +43,25 @@ def checked_indices(
 
 
 def checked_points(points: Float[np.ndarray, "n d"], fail: Fail) -> Float[np.ndarray, "n d"]:
-    """`points`, each of which must be finite or wholly missing."""
+    """`points`, none of which may be infinite. One with NaN in any coordinate is missing."""
+    points = np.where(np.isnan(points).any(axis=1, keepdims=True), np.nan, points)
     if bad := first_bad_point(points):
         raise fail(bad[0], f"in point {bad[0]}, {bad[1]}")
     return points
+
+
+def points_from(source: Source, words: list[str], lines: list[int]) -> Float[np.ndarray, "n 3"]:
+    """The `checked_points` of a text file that has three coordinates on each of these `lines`."""
+    points = numbers(words, source.at_lines(lines, 3)).reshape(-1, 3)
+    return checked_points(points, source.at_lines(lines))
+
+
+def warn_of_nan(source: Source, vertices: int, cells: int) -> None:
+    """Say that so many cells are left out, since they use a vertex that was not measured."""
+    source.warn(
+        f"{vertices} of the vertices are NaN, so the {cells} cell(s) that use them are left out. "
+        "To close the holes, repair the mesh and export it again."
+    )
 
 
 def assemble(
@@ -83,7 +101,7 @@ def assemble(
 
 
 def _cells(source: Source, mesh: Mesh) -> Int[np.ndarray, "m corners"] | None:
-    """The mesh's triangles, or else its segments."""
+    """The mesh's triangles, or else its segments, without those that use a missing point."""
     points = mesh.points if mesh.points.shape[1] == 3 else padded(mesh.points)
     segments = [pieces(block) for block in mesh.of_kind(Kind.LINES)]
     triangles = [triangles_of(source, points, block) for block in mesh.surface]
@@ -93,10 +111,15 @@ def _cells(source: Source, mesh: Mesh) -> Int[np.ndarray, "m corners"] | None:
             "the surface is read as the shape's cells and the lines are not: they only move with "
             "it. To use them, save them to a file of their own."
         )
-    cells = np.concatenate(triangles or segments) if triangles or segments else None
-    if cells is not None and np.isnan(points[:, 0])[cells].any():
-        raise source.error("a cell uses a point that is NaN. Repair the mesh and export it again.")
-    return cells
+    if not (triangles or segments):
+        return None
+    cells, is_missing = np.concatenate(triangles or segments), np.isnan(points[:, 0])
+    is_lost = is_missing[cells].any(axis=1)
+    if is_lost.all():
+        raise source.error(NO_CELLS)
+    if is_lost.any():
+        warn_of_nan(source, is_missing.sum(), is_lost.sum())
+    return cells[~is_lost]
 
 
 def _marks(source: Source, mesh: Mesh) -> Marks:

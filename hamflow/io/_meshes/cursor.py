@@ -9,8 +9,12 @@ from jaxtyping import Float, Real
 from .._numbers import Fail, quoted, to_count, to_floats
 from .._source import RECOPY, Source
 
+PADDING = b"\0\x1a \t\r\n"
+"""The bytes with which programs and transfers fill up the end of a binary file."""
+
 _HEADER_BYTES = 2**16  # within which the mark of a binary file is looked for
 _WORD = re.compile(rb"\S+")
+_WINDOWS_NAN = re.compile(r"[-+]?(?:nan\(\w*\)|1\.#(?:IND|[QS]NAN)0*(?:e\+0+)?)", re.IGNORECASE)
 _LINE = re.compile(rb"([^\r\n]*)(?:\r?\n|\r|\Z)")
 
 
@@ -22,6 +26,14 @@ def decoded(data: bytes) -> str:
 def encoded(text: str) -> bytes:
     """Undo `decoded`."""
     return text.encode(errors="surrogateescape")
+
+
+def numbers(words: list[str], fail: Fail) -> Float[np.ndarray, " words"]:
+    """The words as numbers, among which a scanner's software on Windows spells NaN in its way."""
+    try:
+        return to_floats(words, fail)
+    except ValueError:
+        return to_floats(["nan" if _WINDOWS_NAN.fullmatch(w) else w for w in words], fail)
 
 
 class Cursor:
@@ -91,7 +103,7 @@ class Cursor:
     def text(self, count: int | None = None) -> Float[np.ndarray, " count"]:
         """The next `count` numbers written as text, or all that are left."""
         fail = self.at_words()
-        return to_floats(self.take(count), fail)
+        return numbers(self.take(count), fail)
 
     def at_words(self) -> Fail:
         """Errors for the words that follow."""

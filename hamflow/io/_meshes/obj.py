@@ -49,7 +49,7 @@ def read(source: Source) -> list[Shape]:
             cells[key].append((number, len(lines), words[1:]))
         elif not _KEYWORD.fullmatch(key) or (key[0] in "vf" and key[1:2].isdigit()):
             raise source.error(f"{quoted(words[0])} is not an OBJ statement. {RECOPY}", number)
-    points = source.points(coordinates, lines, 3) if lines else np.empty((0, 3))
+    points = assembly.points_from(source, coordinates, lines)
     blocks = (
         Cells(Kind.LINES, *_indices(source, cells["l"], len(points))),
         Cells(Kind.POLYGONS, *_indices(source, cells["f"], len(points))),
@@ -97,7 +97,7 @@ def _colours(words: list[str]) -> Arrays:
 
 def write(shape: Shape, suffix: str) -> bytes:
     """Vertices, then faces or lines."""
-    mesh, origin = restoring.complete(restoring.mesh_of(shape, suffix)), origin_of(shape)
+    mesh, origin = restoring.complete(shape, restoring.mesh_of(shape, suffix)), origin_of(shape)
     if isinstance(origin, _ObjOrigin):
         if restoring.is_intact(origin, shape):
             return encoded(_rewritten(origin, mesh))

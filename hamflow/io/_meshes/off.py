@@ -16,8 +16,7 @@ from ..._shapes import Shape
 from .._format import Format
 from .._numbers import quoted, to_count, to_floats
 from .._source import RECOPY, Source
-from . import assembly, restoring
-from .cursor import encoded
+from . import assembly, cursor, restoring
 from .marks import Marks, other_fields
 from .mesh import Array, Arrays, Cells, Kind, Mesh
 from .rows import Rows, as_text, even, printable, side_by_side
@@ -119,7 +118,7 @@ def _read_vertices(
             )
     numbers = [line.number for line in lines]
     words = [word for line in lines for word in line.words]
-    values = to_floats(words, source.at_lines(numbers, width)).reshape(-1, width)
+    values = cursor.numbers(words, source.at_lines(numbers, width)).reshape(-1, width)
     data = _colours(values[:, colour_start:colour_end])
     if header.has_normals:
         normals = np.pad(values[:, dim:colour_start], [(0, 0), (0, 3 - dim)])
@@ -170,7 +169,7 @@ def _colours(values: Float[np.ndarray, "rows width"]) -> Arrays:
 
 def write(shape: Shape, suffix: str) -> bytes:
     """Vertices with any normals, colours and texture coordinates, then faces with any colours."""
-    mesh = restoring.complete(restoring.mesh_of(shape, suffix))
+    mesh = restoring.complete(shape, restoring.mesh_of(shape, suffix))
     normals = [array for array in mesh.point_data if array.is_normals][:1]
     texture = [a for a in mesh.point_data if a.role == "TCoords" and a.values.shape[1] == 2][:1]
     colours = _colour_among(mesh.point_data)
@@ -194,7 +193,7 @@ def write(shape: Shape, suffix: str) -> bytes:
     # Simple readers stumble over comments, so a comment that says nothing is left out.
     comments = [f"# {line}\n" for line in mesh.comments if line != Marks().comment()]
     counts = f"{len(mesh.points)} {face_count} 0\n"
-    return encoded("".join([f"{keyword}\n", *comments, counts, vertices, *faces]))
+    return cursor.encoded("".join([f"{keyword}\n", *comments, counts, vertices, *faces]))
 
 
 def _colour_among(arrays: Arrays) -> list[Array]:

@@ -54,7 +54,7 @@ def read(source: Source) -> list[Shape]:
     if vertices := named.pop("vertex", None):
         has_z = any(array.name.lower() == "z" for array in vertices.properties)
         points, point_data = _split(source, vertices, tuple("xyz" if has_z else "xy"))
-        assembly.checked_points(points, lambda _, why: vertices.error(source, why))
+        points = assembly.checked_points(points, lambda _, why: vertices.error(source, why))
     if edges := named.pop("edge", None):
         ends, data = _split(source, edges, _ENDS)
         blocks.append(Cells.of(indices(edges, ends).reshape(-1, 2), data))
@@ -101,7 +101,7 @@ def _grouped(properties: list[Array]) -> Arrays:
 
 def write(shape: Shape, suffix: str) -> bytes:
     """Vertices as doubles, with faces or edges; binary if the shape came so."""
-    mesh, origin = restoring.complete(measured.mesh_of(shape, suffix)), origin_of(shape)
+    mesh, origin = restoring.complete(shape, measured.mesh_of(shape, suffix)), origin_of(shape)
     lost = [*other_fields(mesh), *(a for block in mesh.of_kind(Kind.VERTICES) for a in block.data)]
 
     def element(name: str, count: int, geometry: list[Array], groups: list[Arrays]) -> Element:

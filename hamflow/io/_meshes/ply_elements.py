@@ -8,7 +8,7 @@ import numpy as np
 
 from .._numbers import quoted
 from .._source import RECOPY, Source
-from .cursor import Cursor, encoded
+from .cursor import PADDING, Cursor, encoded
 from .mesh import Array, Arrays
 from .rows import Rows, as_text, even, in_type, printable, side_by_side
 
@@ -78,7 +78,7 @@ def read_elements(source: Source, exact: set[str]) -> tuple[list[Element], list[
             is_list = layout.properties[name][0] is not None
             properties.append(Array(name, values[:, None], lengths=lengths if is_list else None))
         elements.append(dataclasses.replace(element, properties=tuple(properties)))
-    if bytes(body[offset:]).strip() if binary else offset < len(body):
+    if bytes(body[offset:]).strip(PADDING) if binary else offset < len(body):
         message = "there are more data than the header announces. Correct its counts."
         raise cursor.error(message) if binary else cursor.word_error(start, offset // 8, message)
     return elements, comments, binary

@@ -70,9 +70,13 @@ def was_binary(shape: Shape) -> bool:
     return origin is not None and origin.binary
 
 
-def complete(mesh: Mesh) -> Mesh:
-    """`mesh`, for a format that cannot mark a point as missing."""
-    if np.isnan(mesh.points).any():
+def complete(shape: Shape, mesh: Mesh) -> Mesh:
+    """`mesh`, for a format that has no mark for a missing landmark.
+
+    The vertices that a scanner did not measure go back as NaN, so that the rest keep their indices.
+    """
+    is_mesh = shape.cells is not None or isinstance(origin_of(shape), MeshOrigin)
+    if not is_mesh and np.isnan(mesh.points).any():
         raise ValueError("This format cannot hold missing points. Use .csv, .tps or .mrk.json.")
     return mesh
 

@@ -12,7 +12,7 @@ from .._names import one_line
 from .._numbers import quoted
 from .._source import RECOPY, Source
 from . import assembly, restoring
-from .cursor import decoded
+from .cursor import PADDING, decoded
 from .marks import other_fields
 from .mesh import Array, Cells, Mesh
 from .splitting import area_vectors
@@ -32,26 +32,23 @@ class _StlOrigin(assembly.MeshOrigin):
 
 def read(source: Source) -> list[Shape]:
     """The triangles, with equal corners merged into points in order of first use."""
-    data = source.data
-    announced = int.from_bytes(data[_TITLE_BYTES:_HEADER_BYTES], "little")
-    count, spare = divmod(len(data) - _HEADER_BYTES, _FACET.itemsize)
-    # Binary may start with "solid" too, and a program that streams it may leave the count at 0.
-    uncounted = announced == 0 and count > 0 and any(data[_HEADER_BYTES:])
-    attributes = np.empty(0, np.uint16)
-    if not spare and (count == announced or uncounted):
-        facets = np.frombuffer(data, _FACET, count, _HEADER_BYTES)
+    data, facets = source.data, _binary_facets(source)
+    if facets is None:
+        corners, solids = _read_text(source)
+        attributes = np.zeros(len(corners) // 3, np.uint16)
+    else:
         corners = facets["corners"].reshape(-1, 3).astype(np.float64)
+        corners = assembly.checked_points(corners, lambda _, why: source.error(why))
         attributes = facets["attribute"].astype(np.uint16)
         solids = {0: one_line(decoded(data[:_TITLE_BYTES])).strip().removeprefix("solid ")}
-    elif "\0" in source.decode():  # binary, but not of the size that it announces
-        raise source.error(
-            f"the header announces {announced} triangles, which is not what {len(data)} bytes "
-            f"hold. {RECOPY}"
-        )
-    else:
-        corners, solids = _read_text(source)
-    if not np.isfinite(corners).all():
-        raise source.error("a corner is NaN or infinite. Repair the mesh and export it again.")
+    # Corners have no indices to keep, so a facet with a NaN corner can go altogether.
+    is_whole = ~np.isnan(corners).reshape(-1, 9).any(axis=1)
+    if not is_whole.all():
+        if not is_whole.any():
+            raise source.error(assembly.NO_CELLS)
+        assembly.warn_of_nan(source, np.isnan(corners[:, 0]).sum(), np.sum(~is_whole))
+        corners, attributes = corners[np.repeat(is_whole, 3)], attributes[is_whole]
+        solids = {int(is_whole[:start].sum()): name for start, name in solids.items()}
     keys = (corners + 0.0).view("V24").ravel()  # adding zero makes -0.0 equal to 0.0
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
     order = np.argsort(first)
@@ -63,6 +60,32 @@ def read(source: Source) -> list[Shape]:
     mesh = Mesh(corners[first[order]], blocks, comments=tuple(solids.values()))
     origin = functools.partial(_StlOrigin, title=data[:_TITLE_BYTES], starts=tuple(solids))
     return assembly.assemble(source, mesh, origin)
+
+
+def _binary_facets(source: Source) -> np.ndarray | None:
+    """The records of a binary file, or None for text. Either kind may start with "solid"."""
+    data = source.data
+    announced = int.from_bytes(data[_TITLE_BYTES:_HEADER_BYTES], "little")
+    count, spare = divmod(len(data) - _HEADER_BYTES, _FACET.itemsize)
+    # A program that streams its facets may leave the count at 0.
+    uncounted = announced == 0 and count > 0 and any(data[_HEADER_BYTES:])
+    if not spare and (count == announced or uncounted):
+        return np.frombuffer(data, _FACET, count, _HEADER_BYTES)
+    if "\0" not in source.decode():
+        return None
+    tail = data[_HEADER_BYTES + announced * _FACET.itemsize :]
+    could_be_facets = len(tail.rstrip(PADDING)) > 0 and count > announced
+    if not 0 < announced <= count or (could_be_facets and not spare):
+        raise source.error(
+            f"the header announces {announced} triangles, which is not what {len(data)} bytes "
+            f"hold. {RECOPY}"
+        )
+    if could_be_facets:
+        source.warn(
+            f"the {len(tail)} bytes after the {announced} triangles that the header announces are "
+            "passed over. If part of the surface is missing, export it again."
+        )
+    return np.frombuffer(data, _FACET, announced, _HEADER_BYTES)
 
 
 def _read_text(source: Source) -> tuple[Float[np.ndarray, "corners 3"], dict[int, str]]:
@@ -89,14 +112,14 @@ def _read_text(source: Source) -> tuple[Float[np.ndarray, "corners 3"], dict[int
             raise source.error(f"{quoted(text.strip())} does not belong in STL. {RECOPY}", number)
     if key != "endsolid":
         raise source.error(f"the file ends without 'endsolid'. {RECOPY}", last)
-    return source.points(cells, lines, 3) if lines else np.empty((0, 3)), solids
+    return assembly.points_from(source, cells, lines), solids
 
 
 def write(shape: Shape, suffix: str) -> str | bytes:
     """ASCII, since binary STL has only single precision, unless the facets had attributes."""
     if shape.cells is None or shape.cells.shape[1] != 3:
         raise ValueError("STL holds only triangles, and this shape has none. Use .vtk or .ply.")
-    mesh, origin = restoring.complete(restoring.mesh_of(shape, suffix)), origin_of(shape)
+    mesh, origin = restoring.mesh_of(shape, suffix), origin_of(shape)
     normals = restoring.unit_vectors(area_vectors(mesh.points, Cells.of(shape.cells))) + 0.0
     corners, names = mesh.points[shape.cells], {0: " ".join(mesh.comments).strip()}
     if isinstance(origin, _StlOrigin) and restoring.is_intact(origin, shape):

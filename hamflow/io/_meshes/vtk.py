@@ -14,6 +14,7 @@ from .._numbers import quoted
 from .._source import RECOPY, Source
 from . import assembly, vtk_arrays, vtk_cells
 from .cursor import Cursor, encoded
+from .ghosts import without_ghosts
 from .mesh import Array, Arrays, Cells, Kind, Mesh, joined
 from .rows import as_text, even, side_by_side
 
@@ -68,7 +69,7 @@ def read(source: Source) -> list[Shape]:
         cells = vtk_cells.with_data(blocks, cell_data)
     point_data = _fitting(source, reader.arrays["POINT_DATA"], len(points), "points")
     fields = tuple(dataclasses.replace(array, role="") for array in reader.arrays["FIELD"])
-    mesh = Mesh(points, cells, point_data, fields, (title,))
+    mesh = without_ghosts(source, Mesh(points, cells, point_data, fields, (title,)))
     origin = functools.partial(_VtkOrigin, is_grid=is_grid)
     return assembly.assemble(source, mesh, origin, binary=binary, flatten=True)
 

@@ -8,9 +8,9 @@ import urllib.parse
 import numpy as np
 from jaxtyping import Real, Shaped, UInt8
 
-from .._numbers import Fail, quoted, to_floats
+from .._numbers import Fail, quoted
 from .._source import RECOPY
-from .cursor import Cursor, decoded, encoded
+from .cursor import Cursor, decoded, encoded, numbers
 from .mesh import Array, Arrays
 from .rows import as_text, even, in_type
 
@@ -52,7 +52,7 @@ def typed_numbers(words: list[str], dtype: np.dtype, fail: Fail) -> Real[np.ndar
     if dtype.kind in "iu":
         with contextlib.suppress(ValueError, OverflowError):
             return np.array(words, dtype)
-    return in_type(to_floats(words, fail), dtype)
+    return in_type(numbers(words, fail), dtype)
 
 
 def number_type(cursor: Cursor, kind: str) -> np.dtype:

@@ -12,6 +12,7 @@ from .._format import Format
 from .._numbers import quoted
 from .._source import RECOPY, Source
 from . import assembly, vtk_cells
+from .ghosts import without_ghosts
 from .marks import Marks, field_comments, other_fields
 from .mesh import Array, Arrays, Cells, Kind, Mesh, joined, stacked
 from .xml_arrays import FILE_ATTRIBUTES, Document, attribute, element_of
@@ -31,7 +32,7 @@ def read(source: Source) -> list[Shape]:
             + vtk_cells.EXTRACT
         )
     pieces = [
-        _read_piece(document, piece, is_grid=kind != "PolyData")
+        without_ghosts(source, _read_piece(document, piece, is_grid=kind != "PolyData"))
         for piece in dataset.findall("Piece")
         if document.count(piece, "NumberOfPoints")
     ]
@@ -51,7 +52,7 @@ def read(source: Source) -> list[Shape]:
 def _read_piece(document: Document, piece: Element, is_grid: bool) -> Mesh:
     source, count = document.source, document.count(piece, "NumberOfPoints")
     points = _numbers(document, piece, "Points/DataArray", count, 3).astype(np.float64)
-    assembly.checked_points(points, lambda _, why: source.error(why))
+    points = assembly.checked_points(points, lambda _, why: source.error(why))
     sections = ("Cells",) if is_grid else _SECTIONS
     cells = [_read_cells(document, piece, section, count) for section in sections]
     total = sum(len(sizes) for sizes, _ in cells)
