@@ -12,10 +12,11 @@ from .._fitting import FitResult
 from .._flows import GeodesicFlow
 from .._shapes import Image, Shape, grid_of, header_of
 from ..io import Measures
+from ._directions import carried
 from ._fields import field_on
 from ._nodes import Nodes, images_of, leaves_of, with_leaves
 from ._resample import pulled, resample
-from ._specimens import Item, present, refill, rows_of, with_points
+from ._specimens import Item, parts_of, present, refill, rows_of
 from ._vertices import (
     displacements_of,
     log_jacobians_of,
@@ -79,8 +80,8 @@ class Registration(FitResult[GeodesicFlow]):
         """The source where the flow takes it.
 
         A shape keeps its cells, its labels and its missing points, and `hf.io.write` puts the three
-        arrays below in its VTK or PLY file. Several objects are shapes by name. An image is
-        resampled on the target's grid.
+        arrays below in its VTK or PLY file, and turns the file's vectors, normals and tensors.
+        Several objects are shapes by name. An image is resampled on the target's grid.
         """
         warped, targets = dict(self._shapes), images_of(self.target)
         for key, image in images_of(self.source).items():
@@ -142,7 +143,11 @@ class Registration(FitResult[GeodesicFlow]):
         if isinstance(self.source, Image):
             return {}
         measures = Measures(self._displacements, self._residuals, self._log_jacobians)
-        return leaves_of(measured(with_points(self._own, self._end), measures))
+        end, rows = self._end, rows_of(self._own)
+        moved = {
+            k: carried(part, end[rows[k]], self.flow) for k, part in parts_of(self._own).items()
+        }
+        return leaves_of(measured(with_leaves(self._own, {**moved}), measures))
 
     def _at_source(
         self, own: np.ndarray, at_voxels: Callable[[GeodesicFlow, Image], np.ndarray]

@@ -7,6 +7,7 @@ To the other parts of hamflow, and not to users, it also offers:
 - `write_field`, which writes a displacement field for ITK to one of the `FIELD_SUFFIXES`.
 - `with_measures`, which gives a warped shape the `Measures` that the `MEASURE_SUFFIXES` hold.
   For other formats there is `measures_table`.
+- `needs_jacobians` and `with_jacobians`, by which a flow turns a mesh's vectors as it moves them.
 - `suffix_in` and `files_in`: the format of a path, and the files that `read` takes from a folder.
   `folders_in` lists the folders there.
 - `read_records` and `Records`: a table of samples, whose columns are taken by name.
@@ -23,6 +24,7 @@ from .._shapes import Image, Shape
 from ._fields import FIELD_SUFFIXES, write_field
 from ._folders import files_in, folders_in
 from ._measures import Measures, measures_table, with_measures
+from ._meshes.carrying import needs_jacobians, with_jacobians
 from ._meshes.measured import SUFFIXES as MEASURE_SUFFIXES
 from ._names import csv_line, one_line, safe_cell, safe_file_names
 from ._read import read

@@ -24,6 +24,7 @@ def write_series(
     Args:
         folder: Where the files go. It is made if it is missing.
         shape: Gives the cells, and the data of the file it came from, which all frames share.
+            Vectors, normals and tensors are turned as each frame's points have moved.
         frames: The shape's points at each time, `(T, N, d)`.
         times: The `T` times.
 

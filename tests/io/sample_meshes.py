@@ -56,14 +56,15 @@ def as_grid(mesh):
     return grid
 
 
-def rich():
-    """A surface with data of every role and type."""
+def rich(*, turned=False):
+    """A surface with data of every role and type; or with the data that it has once `moved`."""
+    turn = TURN if turned else np.eye(3)
     mesh, noise = polydata(), np.random.default_rng(0).normal(size=(6, 9))
     on_points, on_cells = mesh.GetPointData(), mesh.GetCellData()
     on_points.SetScalars(array("wall thickness", np.float32([0.1, 2, 3, 4, 5, 6e-9])))
-    on_points.SetVectors(array("flow", np.round(noise[:, :3], 3)))
+    on_points.SetVectors(array("flow", np.round(noise[:, :3], 3) @ turn))
     on_points.GetVectors().SetComponentName(1, "to the side")
-    on_points.SetTensors(array("strain", np.round(noise, 3)))
+    on_points.SetTensors(array("strain", np.round(noise, 3) @ np.kron(turn, turn)))
     on_points.SetTCoords(array("uv", np.float32(POINTS[:, :2] / 2)))
     on_points.AddArray(array("id", 2**62 + np.arange(6)))
     on_points.AddArray(array("seen", np.arange(6) % 2 == 0))

@@ -53,13 +53,13 @@ def test_legacy_files_keep_everything(tmp_path, encoding, version, is_grid):
     assert out.read_bytes().splitlines()[1:3] == path.read_bytes().splitlines()[1:3]
     assert result.GetClassName() == mesh.GetClassName()
     assert_array_equal(points_of(result), POINTS @ TURN)
-    assert contents(result) == contents(mesh)
+    assert contents(result) == contents(rich(turned=True))
 
 
 def test_padded_lines_change_no_text(tmp_path):
     path = save(tmp_path / "a.vtk", rich())
     path.write_bytes(path.read_bytes().replace(b"\n", b" \r\n"))
-    assert contents(opened(moved(path))) == contents(rich())
+    assert contents(opened(moved(path))) == contents(rich(turned=True))
 
 
 ENCODINGS = [
@@ -82,7 +82,7 @@ def test_xml_files_in_every_encoding_keep_everything(tmp_path, steps, suffix):
     assert io.read(path)[0].cells.tolist() == TRIANGLES
     result = opened(moved(path))
     assert_array_equal(points_of(result), POINTS @ TURN)
-    assert contents(result) == contents(mesh)
+    assert contents(result) == contents(rich(turned=True))
 
 
 @pytest.mark.parametrize("count", [4096, 5000])  # the points fill whole blocks, or do not
@@ -96,14 +96,15 @@ def test_arrays_of_many_blocks(tmp_path, count):
 def test_pieces_make_one_shape(tmp_path):
     path = save(tmp_path / "a.vtp", rich(), "SetDataModeToAscii", ("SetNumberOfPieces", 2))
     assert io.read(path)[0].cells.max() == 11
-    cells, on_points, on_cells, _ = contents(opened(moved(path)))
+    cells, on_points, on_cells, _ = contents(opened(moved(path, points=np.r_[POINTS, POINTS] + 1)))
     assert (cells, on_points) == contents(opened(path))[:2]
     assert on_cells["region"][0] == [-1, -1, 2, 3, 2, 3, 4, 4]  # vertices, polygons, strips
 
 
 @pytest.mark.parametrize(("old", "new"), [(".vtk", ".vtp"), (".vtp", ".vtu"), (".vtp", ".vtk")])
 def test_data_cross_between_vtk_formats(tmp_path, old, new):
-    assert contents(opened(moved(save(tmp_path / f"a{old}", rich()), new))) == contents(rich())
+    out = moved(save(tmp_path / f"a{old}", rich()), new)
+    assert contents(opened(out)) == contents(rich(turned=True))
 
 
 @settings(max_examples=15)
@@ -234,16 +235,14 @@ def test_normals_follow_the_surface_and_keep_their_side(tmp_path, suffix, title)
     assert arrays_of(opened(tmp_path / "b.vtp").GetCellData())["Normals"][0] == up * 3
 
 
-def test_normals_without_a_surface_are_kept_only_while_the_points_stay(tmp_path):
-    mesh = with_normals({"Lines": [[0, 1, 2]]})
-    path = save(tmp_path / "a.vtk", mesh)
-    assert contents(opened(moved(path, points=POINTS))) == contents(mesh)
-    with pytest.warns(
-        HamflowWarning, match="'n', 'Normals' are not written: the points have moved"
-    ):
-        assert contents(opened(moved(path)))[1:3] == ({}, {})
+def test_normals_without_a_surface_are_turned_too(tmp_path):
+    path = save(tmp_path / "a.vtk", with_normals({"Lines": [[0, 1, 2]]}))
+    on_points, on_cells = contents(opened(moved(path)))[1:3]
+    assert (on_points["n"][0], on_cells["Normals"][0]) == ([0, 1, 0] * 6, [0, -1, 0])
+    cloud = "".join(f"vn 0 0 1\nv {x} {y} {z}\n" for x, y, z in POINTS)
+    assert moved(file(tmp_path, "a.obj", cloud)).read_text().count("vn 0.0 -1.0 0.0") == 6
     with pytest.warns(HamflowWarning, match="normals are not written"):
-        assert "vn" not in moved(file(tmp_path, "a.obj", "vn 0 0 1\nv 1 2 3\n")).read_text()
+        assert "vn" not in moved(file(tmp_path, "a.obj", cloud + "v 1 2 3\n")).read_text()
 
 
 def test_a_sharp_edge_of_an_obj_stays_sharp(tmp_path):
@@ -269,7 +268,8 @@ def test_data_are_never_put_on_other_points_or_cells(tmp_path, changes, keeps_po
     with pytest.warns(HamflowWarning, match="(region'|more) are not written.*no longer"):
         out = moved(save(tmp_path / "a.vtk", rich()), **changes)
     _, on_points, on_cells, _ = contents(opened(out))
-    assert on_points == (contents(rich())[1] if keeps_point_data else {}) and not on_cells
+    expected = contents(rich(turned="points" not in changes))[1]
+    assert on_points == (expected if keeps_point_data else {}) and not on_cells
     assert_array_equal(io.read(out)[0].cells, changes.get("cells", TRIANGLES))
 
 

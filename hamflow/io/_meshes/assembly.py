@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int, Real
@@ -11,11 +12,20 @@ from .._numbers import Fail
 from .._source import RECOPY, Source
 from .._space import flip, is_flat, padded, space_note
 from .cursor import numbers
+from .directions import has_directions
+from .jacobians import Jacobians
 from .marks import Marks, field_comments
 from .mesh import Kind, Mesh
 from .splitting import pieces, triangles_of
 
 NO_CELLS = "every cell uses a point that is NaN. Repair the mesh and export it again."
+
+
+class Carried(NamedTuple):
+    """Where flows have taken a file's points, and the Jacobians of that map, in the file's axes."""
+
+    points: Float[np.ndarray, "n 3"]
+    jacobians: Jacobians
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -25,10 +35,17 @@ class MeshOrigin(Origin):
     Attributes:
         mesh: All that the file held.
         cells: The shape's cells as they were read, to tell whether they have been replaced.
+        carried: How flows have moved the shape since, if its data turn with it.
     """
 
     mesh: Mesh
     cells: Int[np.ndarray, "m corners"] | None
+    carried: Carried | None = None
+
+    @property
+    def has_directions(self) -> bool:
+        """Whether the file holds vectors, normals or tensors."""
+        return has_directions(self.mesh)
 
 
 def checked_indices(

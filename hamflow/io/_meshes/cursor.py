@@ -12,6 +12,9 @@ from .._source import RECOPY, Source
 PADDING = b"\0\x1a \t\r\n"
 """The bytes with which programs and transfers fill up the end of a binary file."""
 
+COMMENT = re.compile(r"#(?!(?<=1\.#)(?:IND|INF|[QS]NAN))([^\r\n]*)")
+"""A comment of OBJ or OFF. The mark within a number such as Windows's 1.#QNAN starts none."""
+
 _HEADER_BYTES = 2**16  # within which the mark of a binary file is looked for
 _WORD = re.compile(rb"\S+")
 _WINDOWS_NAN = re.compile(r"[-+]?(?:nan\(\w*\)|1\.#(?:IND|[QS]NAN)0*(?:e\+0+)?)", re.IGNORECASE)
@@ -26,6 +29,12 @@ def decoded(data: bytes) -> str:
 def encoded(text: str) -> bytes:
     """Undo `decoded`."""
     return text.encode(errors="surrogateescape")
+
+
+def split_comment(line: str) -> tuple[str, str]:
+    """The line up to any `COMMENT`, and the comment with its mark."""
+    comment = COMMENT.search(line) if "#" in line else None
+    return (line[: comment.start()], comment[0]) if comment else (line, "")
 
 
 def numbers(words: list[str], fail: Fail) -> Float[np.ndarray, " words"]:

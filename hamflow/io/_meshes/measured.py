@@ -19,7 +19,6 @@ _STALE = (
     "again for new ones"
 )
 _TAKEN = "the registration's own measures have those names. Rename them in the source's file"
-_AXES = ("x", "y", "z")
 _WHOLE = {f"displacement_{part}": "displacement" for part in "xyz012"}  # PLY splits a vector
 
 
@@ -41,7 +40,7 @@ def mesh_of(shape: Shape, suffix: str) -> Mesh:
             restoring.warn(f"The data {', '.join(map(repr, Measures._fields))}", _STALE)
         else:
             restoring.warn_of([] if are_measures else namesakes, _TAKEN)
-            kept = (*others, *_arrays(shape.measures, others, is_ras(shape), suffix))
+            kept = (*others, *_arrays(shape.measures, others, is_ras(shape)))
     return dataclasses.replace(mesh, point_data=kept)
 
 
@@ -49,12 +48,12 @@ def _name(array: Array) -> str:
     return _WHOLE.get(array.name, array.name)
 
 
-def _arrays(measures: Measures, others: Arrays, ras: bool, suffix: str) -> Arrays:
+def _arrays(measures: Measures, others: Arrays, ras: bool) -> Arrays:
     """The measures in the file's coordinate system, with the roles that `others` leave free."""
     free = {role: role for role in ("Vectors", "Scalars") if all(a.role != role for a in others)}
-    vectors, parts = flip(padded(measures.displacement), ras), _AXES if suffix == ".ply" else ()
+    vectors = flip(padded(measures.displacement), ras)
     return (
-        Array("displacement", vectors, free.get("Vectors", ""), parts),
+        Array("displacement", vectors, free.get("Vectors", "")),
         Array("residual", measures.residual[:, np.newaxis], free.get("Scalars", "")),
         Array("log_jacobian", measures.log_jacobian[:, np.newaxis]),
     )

@@ -6,28 +6,40 @@ import re
 from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
 from ..._shapes import Shape, origin_of
 from .._format import Format
 from .._numbers import format_rows, quoted, to_floats
 from .._source import RECOPY, Source
 from . import assembly, restoring
-from .cursor import encoded
+from .carrying import jacobians_since
+from .cursor import COMMENT, encoded, numbers, split_comment
+from .directions import turned_normals
+from .jacobians import Jacobians
 from .marks import Marks, other_fields
 from .mesh import Array, Arrays, Cells, Kind, Mesh
 from .rows import as_text
 from .splitting import plain
 
 _KEYWORD = re.compile(r"[a-z][a-z_0-9]*")
-_COMMENT = re.compile(r"#([^\r\n]*)")
 _OBJ_ONLY = re.compile(r"^[ \t]*(?:vt|g|usemtl)[ \t]", re.MULTILINE | re.IGNORECASE)
+_HAS_NORMALS = re.compile(r"(?:^|[\r\n])[ \t]*vn[ \t]", re.IGNORECASE)
 _NORMAL = re.compile(r"([^/]*/[^/]*/)(-?[0-9]{1,18})")  # a corner such as 7/3/2 or 7//2
+_UNATTACHED = (
+    "the points have moved, and the file does not say which normal belongs to which. Estimate them "
+    "again from the result"
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class _ObjOrigin(assembly.MeshOrigin):
     text: str
+
+    @property
+    def has_directions(self) -> bool:
+        """OBJ's normals are not among the mesh's arrays, since they belong to corners."""
+        return _HAS_NORMALS.search(self.text) is not None
 
 
 def read(source: Source) -> list[Shape]:
@@ -55,7 +67,7 @@ def read(source: Source) -> list[Shape]:
         Cells(Kind.POLYGONS, *_indices(source, cells["f"], len(points))),
     )
     point_data = _colours(colours) if colours and len(colours) == points.size else ()
-    comments = tuple(comment.strip() for comment in _COMMENT.findall(source.text))
+    comments = tuple(comment.strip() for comment in COMMENT.findall(source.text))
     mesh = Mesh(points, blocks, point_data, comments=comments)
     return assembly.assemble(source, mesh, functools.partial(_ObjOrigin, text=source.text))
 
@@ -64,7 +76,7 @@ def _statements(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
     """Each statement's last line and its words. A backslash continues a statement."""
     words: list[str] = []
     for number, text in enumerate(lines, 1):
-        text = text.partition("#")[0].rstrip()
+        text = split_comment(text)[0].rstrip()
         words += text.removesuffix("\\").split()
         if words and (not text.endswith("\\") or number == len(lines)):
             yield number, words
@@ -130,20 +142,15 @@ def _rewritten(origin: _ObjOrigin, mesh: Mesh) -> str:
         number: " ".join(["v", *map(repr, point), *words[4:]])
         for (number, words), point in zip(of_key("v"), mesh.points.tolist(), strict=True)
     }
-    if (normals := of_key("vn")) and restoring.has_moved(origin, mesh.points):
-        edits |= {number: "" for number, _ in normals}
-        if mesh.surface:
-            above = np.searchsorted([n for n, _ in normals], [n for n, _ in of_key("f")])
-            edits |= _with_new_normals(of_key("f"), above, mesh.points, mesh.surface[0])
-        else:
-            restoring.warn("The normals", restoring.NO_SURFACE)
+    if (normals := of_key("vn")) and (origin.carried or restoring.has_moved(origin, mesh.points)):
+        edits |= _normal_edits(normals, of_key("f"), mesh, jacobians_since(origin, mesh.points))
 
     marks_hold = mesh.comments == origin.mesh.comments
     result = [] if marks_hold else [f"# {comment}" for comment in mesh.comments]
     start = len(result)  # of the statement in `result`, which may take several lines
     for number, line in enumerate(lines, 1):
-        code, mark, comment = line.partition("#")
-        comment = mark + comment if marks_hold else ""
+        code, comment = split_comment(line)
+        comment = comment if marks_hold else ""
         if number in edits:
             edited = f"{edits[number]} {comment}".strip()
             result[start:] = [edited] if edited else []
@@ -154,31 +161,44 @@ def _rewritten(origin: _ObjOrigin, mesh: Mesh) -> str:
     return "\n".join(result)
 
 
-def _with_new_normals(
+def _normal_edits(
+    normals: list[tuple[int, list[str]]],
     faces: list[tuple[int, list[str]]],
-    above: Int[np.ndarray, " faces"],
-    points: Float[np.ndarray, "n 3"],
-    polygons: Cells,
+    mesh: Mesh,
+    jacobians: Jacobians,
 ) -> dict[int, str]:
-    """The faces' lines, of which the first opens with the new normals.
-
-    Corners share a normal if they shared one and a vertex, so sharp edges stay sharp. `above` is
-    the number of old normals above each face, from which negative indices count back.
-    """
-    corners = [corner for _, words in faces for corner in words[1:]]
+    """The lines that change as the normals are turned. Those that cannot be turned are emptied."""
+    lines = [number for number, _ in normals]
+    words = [word for _, statement in normals for word in [*statement[1:], "", "", ""][:3]]
+    try:
+        values = numbers(words, lambda _, why: ValueError(why)).reshape(-1, 3)
+    except ValueError:
+        return {}  # damaged normals go back as they came, as does all else that is not understood
+    corners = [corner for _, statement in faces for corner in statement[1:]]
     matches = [_NORMAL.fullmatch(corner) for corner in corners]
+    if not any(matches):  # as in a scanner's cloud, whose normals are in the order of its vertices
+        if len(values) != len(jacobians):
+            restoring.warn("The normals", _UNATTACHED)
+            return dict.fromkeys(lines, "")
+        rows = format_rows(turned_normals(values, jacobians) + 0.0, "vn ").splitlines()
+        return dict(zip(lines, rows, strict=True))
+
+    # Corners share a new normal if they shared a normal and a vertex, so sharp edges stay sharp.
+    (polygons,) = mesh.surface
+    above = np.repeat(np.searchsorted(lines, [number for number, _ in faces]), polygons.sizes)
     old = np.array([int(match[2]) if match else 0 for match in matches])
-    old = np.where(old < 0, old + np.repeat(above, polygons.sizes) + 1, old)
+    old = np.where(old < 0, old + above, old - 1)  # a negative index counts back from its face
+    old = np.where((old >= 0) & (old < len(values)), old, len(values))
     pairs, groups = np.unique(np.stack([polygons.indices, old], 1), axis=0, return_inverse=True)
-    groups = groups.ravel()
-    normals = restoring.unit_vectors(restoring.corner_areas(points, polygons, groups, len(pairs)))
+    values = np.vstack([values, np.zeros(3)])  # for the corners that name no normal of the file
+    turned = turned_normals(values[pairs[:, 1]], jacobians[pairs[:, 0]])
     renumbered = (
         f"{match[1]}{group + 1}" if match else corner
-        for corner, match, group in zip(corners, matches, groups.tolist(), strict=True)
+        for corner, match, group in zip(corners, matches, groups.ravel().tolist(), strict=True)
     )
-    edits = {n: " ".join(["f", *(next(renumbered) for _ in words[1:])]) for n, words in faces}
-    edits[faces[0][0]] = format_rows(normals + 0.0, "vn ") + edits[faces[0][0]]
-    return edits
+    edits = {n: " ".join(["f", *(next(renumbered) for _ in face[1:])]) for n, face in faces}
+    edits[faces[0][0]] = format_rows(turned + 0.0, "vn ") + edits[faces[0][0]]
+    return dict.fromkeys(lines, "") | edits
 
 
 FORMAT = Format(suffixes=(".obj",), read=read, write_shape=write)

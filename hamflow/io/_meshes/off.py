@@ -27,7 +27,6 @@ _KEYWORD = re.compile(
     r"(?P<texture>ST)?(?P<data>C?N?|NC)(?P<homogeneous>4)?(?P<has_dim>n)?(?i:OFF)(?P<count>[0-9]*)"
 )
 _BINARY_MARK = re.compile(rb"\s*\w*OFF[ \t]+BINARY")
-_COMMENT = re.compile(r"#([^\r\n]*)")
 _COLOUR_NAMES = {1: "colour_index", 3: "RGB", 4: "RGBA"}  # by the number of values in a colour
 
 
@@ -53,7 +52,7 @@ def read(source: Source) -> list[Shape]:
     """All the file's vertices, with its faces, as one shape. A face of two corners is a segment."""
     if _BINARY_MARK.match(source.data):
         raise source.error("binary OFF is not read. Export the mesh as OFF in text, or as .ply.")
-    numbered = enumerate((text.partition("#")[0].split() for text in source.lines), 1)
+    numbered = enumerate((cursor.split_comment(text)[0].split() for text in source.lines), 1)
     lines = [_Line(number, words) for number, words in numbered if words]
     header = _read_header(source, lines)
     body, announced = lines[header.length :], header.vertex_count + header.face_count
@@ -65,7 +64,7 @@ def read(source: Source) -> list[Shape]:
         )
     points, point_data = _read_vertices(source, body[: header.vertex_count], header)
     blocks = _read_faces(source, body[header.vertex_count :], len(points))
-    comments = tuple(comment.strip() for comment in _COMMENT.findall(source.text))
+    comments = tuple(comment.strip() for comment in cursor.COMMENT.findall(source.text))
     return assembly.assemble(source, Mesh(points, blocks, point_data, comments=comments))
 
 

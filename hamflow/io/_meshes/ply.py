@@ -13,6 +13,7 @@ from .._format import Format
 from .._names import distinct, one_line
 from .._source import Source
 from . import assembly, measured, restoring
+from .directions import COMPONENTS, is_directed
 from .marks import other_fields
 from .mesh import Array, Arrays, Cells, Kind, Mesh, joined, stacked
 from .ply_elements import Element, read_elements, written
@@ -148,7 +149,9 @@ def _properties(array: Array) -> Iterator[Array]:
     elif width == 1:
         names = (array.name,)
     else:
-        names = tuple(f"{array.name}_{part}" for part in array.parts or range(width))
+        # The axes' names are how a vector or a tensor is known when the file is read again.
+        parts = COMPONENTS[width] if is_directed(array) else array.parts or range(width)
+        names = tuple(f"{array.name}_{part}" for part in parts)
     for index, name in enumerate(names):
         yield Array(name, values[:, [index]], lengths=array.lengths)
 

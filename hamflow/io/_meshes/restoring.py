@@ -5,24 +5,21 @@ import warnings
 from collections.abc import Iterable
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from ..._errors import HamflowWarning, some
 from ..._shapes import Shape, origin_of
 from .._numbers import quoted
 from .._space import padded, stored_points
+from . import directions
 from .assembly import MeshOrigin
+from .carrying import jacobians_since
 from .marks import Marks
-from .mesh import Array, Arrays, Cells, Mesh
-from .splitting import area_vectors, plain, summed
+from .mesh import Array, Cells, Mesh
 
 REPLACED = (
     "the shape's cells or its number of points are no longer those of its file. To keep them, "
     "only move the points; to write the geometry alone, make a new Shape(points, cells)"
-)
-NO_SURFACE = (
-    "the points have moved, and there is no surface to take new normals from. Estimate them again "
-    "from the result"
 )
 
 
@@ -47,7 +44,9 @@ def mesh_of(shape: Shape, suffix: str) -> Mesh:
         warn_of([*(() if same_points else old.point_data), *old.cell_data], REPLACED, normals=False)
         kept = old.point_data if same_points else ()
         new = dataclasses.replace(new, blocks=blocks, point_data=kept)
-    return _with_new_normals(old, new) if moved else new
+    if (moved or origin.carried) and directions.has_directions(new):
+        return directions.turned(new, jacobians_since(origin, points))
+    return new
 
 
 def is_intact(origin: MeshOrigin, shape: Shape) -> bool:
@@ -97,52 +96,3 @@ def warn_of_format(lost: Iterable[Array], mesh: Mesh, format_name: str) -> None:
     """Say that a format cannot hold these arrays. A surface implies its normals."""
     why = f"{format_name} cannot hold them. Write the shape in the format that it came in"
     warn_of(lost, why, normals=not mesh.surface)
-
-
-def unit_vectors(vectors: Float[np.ndarray, "m 3"]) -> Float[np.ndarray, "m 3"]:
-    """`vectors` with length 1. Those without a direction become zero."""
-    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-    return np.divide(vectors, lengths, out=np.zeros_like(vectors), where=lengths > 0)
-
-
-def corner_areas(
-    points: Float[np.ndarray, "n 3"], polygons: Cells, groups: Int[np.ndarray, " all"], count: int
-) -> Float[np.ndarray, "count 3"]:
-    """For each of `count` groups of the polygons' corners, the sum of their area vectors."""
-    return summed(np.repeat(area_vectors(points, polygons), polygons.sizes, axis=0), groups, count)
-
-
-def _point_areas(mesh: Mesh) -> Float[np.ndarray, "n 3"]:
-    total = np.zeros_like(mesh.points)
-    for block in map(plain, mesh.surface):
-        total += corner_areas(mesh.points, block, block.indices, len(total))
-    return total
-
-
-def _with_new_normals(old: Mesh, new: Mesh) -> Mesh:
-    """`new`, whose normals are still those of `old`, with normals of its own surface."""
-    if not new.surface:
-        stale = [array for array in (*new.point_data, *new.cell_data) if array.is_normals]
-        warn_of(stale, NO_SURFACE)
-
-    def renewed(arrays: Arrays, block: Cells | None = None) -> Arrays:
-        if not new.surface or not any(array.is_normals for array in arrays):
-            return tuple(array for array in arrays if not array.is_normals)
-        before, after = (
-            _point_areas(mesh) if block is None else area_vectors(mesh.points, block)
-            for mesh in (old, new)
-        )
-        return tuple(_turned(a, before, after) if a.is_normals else a for a in arrays)
-
-    blocks = tuple(dataclasses.replace(b, data=renewed(b.data, b)) for b in new.blocks)
-    return dataclasses.replace(new, blocks=blocks, point_data=renewed(new.point_data))
-
-
-def _turned(
-    normals: Array, before: Float[np.ndarray, "m 3"], after: Float[np.ndarray, "m 3"]
-) -> Array:
-    """The normals along `after`, each on the side of the surface that it was on `before`."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        sides = np.where((normals.values * before).sum(axis=1, keepdims=True) < 0, -1, 1)
-    dtype = np.result_type(normals.values, np.float32)
-    return normals.with_values((sides * unit_vectors(after) + 0.0).astype(dtype))

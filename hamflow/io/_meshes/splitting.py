@@ -54,8 +54,8 @@ def _areas(
 
 
 def summed(
-    vectors: Float[np.ndarray, "m 3"], groups: Int[np.ndarray, " m"], count: int
-) -> Float[np.ndarray, "count 3"]:
+    vectors: Float[np.ndarray, "m k"], groups: Int[np.ndarray, " m"], count: int
+) -> Float[np.ndarray, "count k"]:
     """The sum of the vectors in each of `count` groups."""
     return np.stack([np.bincount(groups, column, count) for column in vectors.T], 1).astype(float)
 
@@ -65,6 +65,12 @@ def area_vectors(points: Float[np.ndarray, "n 3"], block: Cells) -> Float[np.nda
     if block.kind < Kind.POLYGONS:
         return np.zeros((len(block.sizes), 3))
     return summed(_areas(points, pieces(block)), owners(block), len(block.sizes))
+
+
+def unit_vectors(vectors: Float[np.ndarray, "m 3"]) -> Float[np.ndarray, "m 3"]:
+    """`vectors` with length 1. Those without a direction become zero."""
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return np.divide(vectors, lengths, out=np.zeros_like(vectors), where=lengths > 0)
 
 
 def triangles_of(

@@ -15,7 +15,7 @@ from . import assembly, restoring
 from .cursor import PADDING, decoded
 from .marks import other_fields
 from .mesh import Array, Cells, Mesh
-from .splitting import area_vectors
+from .splitting import area_vectors, unit_vectors
 
 _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
 _TITLE_BYTES, _HEADER_BYTES = 80, 84
@@ -120,7 +120,7 @@ def write(shape: Shape, suffix: str) -> str | bytes:
     if shape.cells is None or shape.cells.shape[1] != 3:
         raise ValueError("STL holds only triangles, and this shape has none. Use .vtk or .ply.")
     mesh, origin = restoring.mesh_of(shape, suffix), origin_of(shape)
-    normals = restoring.unit_vectors(area_vectors(mesh.points, Cells.of(shape.cells))) + 0.0
+    normals = unit_vectors(area_vectors(mesh.points, Cells.of(shape.cells))) + 0.0
     corners, names = mesh.points[shape.cells], {0: " ".join(mesh.comments).strip()}
     if isinstance(origin, _StlOrigin) and restoring.is_intact(origin, shape):
         marks_hold = mesh.comments == origin.mesh.comments
