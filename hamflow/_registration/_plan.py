@@ -22,7 +22,7 @@ from ._objects import Objects
 from ._options import Options
 from ._pyramid import grid_around
 from ._reconcile import Reconciled, reconcile
-from ._specimens import Item, present, require_complete, require_dimension
+from ._specimens import Item, parts_of, present, require_complete, require_dimension
 from ._summing import Points, Sums, Work, check_kernel_tol, tolerances
 from ._targets import Target
 from ._terms import DataTerm, ObjectsTerm, ScanTerm, lead_scan
@@ -101,7 +101,11 @@ class Plan:
 
 def make_plan(term: DataTerm, targets: Sequence[Target], options: Options) -> Plan:
     """The plan for registering the term's source to these targets."""
-    if missing := int(np.sum(~present(term.source))):
+    # The reader has already warned of a mesh's NaN vertices, which are no landmarks.
+    marks = [
+        part for k, part in parts_of(term.source).items() if part.cells is None or term.matches(k)
+    ]
+    if missing := sum(int(np.sum(~present(part))) for part in marks):
         _checks.warn(f"{missing} of the source's landmarks are missing, and are not matched")
     items = [target.aligned for target in targets]
     travel = max(map(term.travel, items))
