@@ -79,8 +79,9 @@ def read(source: Source) -> list[Image]:
         raise source.error(f"the image cannot be decoded ({error}). {RECOPY}") from None
     if frames > 1:
         source.warn(f"only the first of {frames} frames is read. Save each to a file of its own.")
-    shown = slice(None, None, -1 if swaps_axes(orientation) else 1)
-    warn_of_aspect(source, (density or (1, 1))[shown])
+    if swaps_axes(orientation):
+        density, dpi = density and density[::-1], dpi and dpi[::-1]
+    warn_of_aspect(source, density or (1, 1))
     white = 65535 if bits == 16 else 255
     # A grey palette is only a way to pack a grey picture, and programs order it as they please.
     if indices is not None and not is_grey(pixels[..., :3]) and are_labels(indices):
@@ -91,7 +92,7 @@ def read(source: Source) -> list[Image]:
         suffix=".png",
         notes=(*notes, *orientation_notes(orientation)),
         white=white,
-        dpi=dpi and dpi[shown],
+        dpi=dpi,
         palette=palette,
     )
     return [origin.image(as_shown(values, orientation), source.name)]

@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage
 
 _ITK_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float32")  # all that it reads
+_IN_PLANES = 2  # the code in the tag PlanarConfiguration for one colour after another
+_JPEG = (6, 7)  # the codes in the tag Compression for its old and its new form
 _MOST_PAGES = 100_000  # each is an object in memory, however few pixels it has
 
 # tifffile's complaints that concern no pixel and no calibration: text that is not ASCII, a maker's
@@ -127,7 +129,8 @@ def _samples(source: Source, tiff: "TiffFile") -> tuple["TiffPage", Real[np.ndar
                 "the pages differ in size or type, or are separate images, so they make no volume. "
                 "Save each image to its own file."
             )
-        pages = sorted((each for one in series for each in one.pages), key=lambda each: each.index)
+        found = [each for one in series for each in one.pages if each is not None]
+        pages = sorted(found, key=lambda each: each.index)
         axes, shape = "I" + page.axes, (len(pages), *page.shape)
     sizes = list(zip(axes, shape, strict=True))
     stack = [(axis, size) for axis, size in sizes if axis not in "YXS" and size > 1]
@@ -154,16 +157,23 @@ def _samples(source: Source, tiff: "TiffFile") -> tuple["TiffPage", Real[np.ndar
         samples = np.stack([each.asarray(maxworkers=1) for each in pages])
     else:
         samples = series[0].asarray(maxworkers=1)
-    if page.samplesperpixel > 1 and page.planarconfig.name == "SEPARATE":
+    if page.samplesperpixel > 1 and page.planarconfig == _IN_PLANES:
         planes = samples.reshape(-1, page.samplesperpixel, *page.shaped[1:4])
         samples = np.moveaxis(planes, 1, -1)
     return page, samples.reshape(*grid, page.samplesperpixel)
 
 
+def _colour_space(page: "TiffPage") -> str:
+    """The name of what a pixel's numbers mean. A file that does not say is grey, with 0 black."""
+    import tifffile
+
+    return tifffile.PHOTOMETRIC(page.tags.valueof("PhotometricInterpretation", 1)).name
+
+
 def _colour_count(page: "TiffPage") -> int:
     """How many numbers give the colour of a pixel."""
     counts = {"RGB": 3, "YCBCR": 3, "CIELAB": 3, "SEPARATED": 4}
-    return counts.get(page.photometric.name, 1)
+    return counts.get(_colour_space(page), 1)
 
 
 def _has_alpha(page: "TiffPage") -> bool:
@@ -176,11 +186,11 @@ def _values(
     source: Source, page: "TiffPage", samples: Real[np.ndarray, "... h w s"]
 ) -> tuple[Real[np.ndarray, "... h w"], _TiffOrigin]:
     """One number for each pixel, and an origin that says how it was found."""
-    kind, values = page.photometric.name, samples[..., 0]
+    kind, values = _colour_space(page), samples[..., 0]
     white = 1 if samples.dtype.kind == "f" else 2 ** int(np.max(page.bitspersample)) - 1
     dtype = "uint8" if samples.dtype == bool else samples.dtype.name
     origin = _TiffOrigin(suffix=source.suffix, dtype=dtype, is_inverted=kind == "MINISWHITE")
-    if kind == "RGB" or (kind == "YCBCR" and "JPEG" in page.compression.name):
+    if kind == "RGB" or (kind == "YCBCR" and page.compression in _JPEG):
         values = brightness(source, samples[..., :3])  # JPEG's decoder turns YCbCr into RGB
     elif kind == "SEPARATED":  # cyan, magenta, yellow and black
         values = brightness(source, (white - samples[..., :3]) * (1 - samples[..., 3:4] / white))
