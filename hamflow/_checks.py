@@ -22,8 +22,12 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import PRNGKeyArray, PyTree
 
 from ._errors import HamflowWarning
+from ._labelled import column_labels, has_mask, in_order_of, unmasked
 
 Tree = TypeVar("Tree")
+
+# The arguments that hold momenta, each with those that may hold the points on which they sit.
+_SITS_ON = {"p": ("y", "q"), "p0": ("q0",), "w0": ("q0",), "momenta": ("control_points", "points")}
 
 
 @runtime_checkable
@@ -48,7 +52,7 @@ def concrete(value: object) -> np.ndarray | None:
         value = value.to_concrete_value()
     if isinstance(value, jax.Array) and not value.is_fully_addressable:  # other processes hold some
         value = jax.device_put(value, NamedSharding(value.sharding.mesh, PartitionSpec()))  # type: ignore[attr-defined]
-    return None if value is None else np.asarray(value)
+    return None if value is None else np.asarray(unmasked(value))
 
 
 def is_traced(tree: PyTree) -> bool:
@@ -102,9 +106,16 @@ def real_arrays(*, missing_rows: bool = False, **named: object) -> list[Any]:
     """Finite arrays of one floating type, in the order given. None stays None.
 
     Floating arrays set the type. Lists and integers follow them, or else JAX's default.
-    With `missing_rows`, a row may also be NaN throughout.
+    With `missing_rows`, a row may also be NaN throughout, or masked. Momenta in a data frame are
+    matched to a data frame of their points by its labels.
     """
-    arrays = {name: _real(name, value) for name, value in named.items() if value is not None}
+    given = {name: value for name, value in named.items() if value is not None}
+    arrays = {}
+    for name, value in given.items():
+        if points := next((other for other in _SITS_ON.get(name, ()) if other in given), None):
+            value = in_order_of(value, given[points])
+        _warn_of_axes(name, value)
+        arrays[name] = _real(name, unmasked(value, whole_rows=True) if missing_rows else value)
     typed = [
         array.dtype
         for name, array in arrays.items()
@@ -135,8 +146,24 @@ def warn(message: str) -> None:
     warnings.warn(message, HamflowWarning, stacklevel=_outside())
 
 
+def _warn_of_axes(name: str, value: object) -> None:
+    """Point out a data frame with y before x. Arrays have no names that it could be matched to."""
+    axes = column_labels(value)
+    letters = "".join(axes).casefold()
+    if len(axes) == len(letters) and "".join(sorted(letters)) in {"xy", "xyz"} - {letters}:
+        warn(
+            f"{name} has the columns {', '.join(axes)}, and they are taken in that order. Put them "
+            "in the order of your other points, and give .to_numpy() to confirm it."
+        )
+
+
 def _real(name: str, value: object) -> Array | np.ndarray:
+    if has_mask(value):
+        raise ValueError(
+            f"{name} has masked values, and none may be missing here. Remove or replace them."
+        )
     if not isinstance(value, jax.Array):
+        value = unmasked(value)
         try:
             value = jnp.asarray(value) if is_traced(value) else np.asarray(value)
         except (TypeError, ValueError):
@@ -269,7 +296,7 @@ def fraction(name: str, value: ArrayLike, dtype: DTypeLike) -> Array:
 def count(name: str, value: Any, *, least: int = 1) -> int:
     """A Python integer that is at least `least`."""
     try:
-        number = operator.index(value)
+        number = None if has_mask(value) else operator.index(value)
     except TypeError:
         number = None
     if number is None or isinstance(value, bool) or not least <= number < 2**31 - 1:
@@ -293,7 +320,7 @@ def key(value: object) -> PRNGKeyArray:
 def not_negative(name: str, value: Any) -> float:
     """A Python float that is finite and not negative."""
     try:
-        number = float(value)
+        number = float(unmasked(value))
     except (TypeError, ValueError):
         number = math.nan
     if not 0 <= number < math.inf:

@@ -15,6 +15,7 @@ from hamflow._cli import make_parser
 
 ROOT = Path(hf.__file__).parent
 LAYERS = [
+    "_labelled",
     "_grids _headers",
     "_version _errors _atomic _progress _native _shapes _spelling _types _saved _memory",
     "_checks _coordinates _sums _environment",

@@ -2,20 +2,25 @@
 
 import difflib
 import math
+import os
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .. import io
 from .._errors import HamflowWarning, some
+from .._labelled import Frame, is_frame, row_labels
 from .._registration import Item, parts_of
 from .._shapes import origin_of
 from .._spelling import option
-from ._rows import find_rows
+from ._rows import Fail, find_rows, is_unnamed
 from ._sizes import sizes_of
-from ._values import Column
+from ._values import Column, as_column
+
+Table = str | os.PathLike[str] | Frame
+"""A file with a header, or a pandas data frame. Either has a row that names each subject."""
 
 _MOST_CODES = 8  # from this many different whole numbers on, they are taken for measurements
 
@@ -24,7 +29,7 @@ def read_covariates(
     columns: Sequence[str],
     subjects: Sequence[Item],
     *,
-    table: Path | None = None,
+    table: Table | None = None,
     option_name: str = "test",
 ) -> dict[str, Column]:
     """Each column's values, in the order of the subjects.
@@ -37,10 +42,13 @@ def read_covariates(
     Args:
         columns: The names, in any letter case.
         subjects: As they were read, before any alignment.
-        table: A file with a header, and a row for each subject in any order.
+        table: It has a row for each subject, in any order.
         option_name: The option that gave `columns`, for messages.
     """
-    records = None if table is None else io.read_records(table, words=True)
+    records = io.read_records(table, words=True) if isinstance(table, str | os.PathLike) else None
+    if table is not None and records is None and not is_frame(table):
+        raise ValueError(f"table takes a path or a pandas data frame, not {type(table).__name__}.")
+    in_frame = {str(label): label for label in table.columns} if is_frame(table) else {}
     own = [_own_columns(subject) for subject in subjects]
     own_names = list(dict.fromkeys(name for found in own for name in found))
     names = [subject.name or f"#{index}" for index, subject in enumerate(subjects)]
@@ -50,7 +58,11 @@ def read_covariates(
         name, kind = (name, kind) if name and kind in ("group", "number") else (wanted, "")
         asked = option(option_name, wanted)
         if records is not None and (column := records.match(name)) is not None:
-            cells = records.values(column, find_rows(records, names, but=[column]))
+            cells = records.values(column, _rows_in(records.columns, column, names, records.error))
+        elif is_frame(table) and (column := _match(name, in_frame)) is not None:
+            values = as_column(_from_frame(table, in_frame[column], names), names, asked)
+            cells = [str(value) for value in values.tolist()]
+            kind = kind or ("group" if table[in_frame[column]].dtype == "category" else "")
         elif (column := _match(name, own_names)) is not None:
             cells = [
                 _one_value(asked, s, o.get(column, ())) for s, o in zip(names, own, strict=True)
@@ -58,10 +70,33 @@ def read_covariates(
         elif name.casefold() == "size":
             cells = list(map(repr, sizes_of(subjects).tolist()))
         else:
-            raise _no_column(asked, name, records, own_names)
+            raise _no_column(asked, name, records, [*in_frame, *own_names])
         values = _as_values(cells, names, name, kind, lambda text: option(option_name, text))
         found[wanted if name in found else name] = values
     return found
+
+
+def _rows_in(
+    table: Mapping[str, Iterable[object]], wanted: str, names: Sequence[str], fail: Fail
+) -> list[int]:
+    """Each subject's row. The column that is `wanted` for its values does not hold the names."""
+    columns = {key: list(map(str, cells)) for key, cells in table.items() if key != wanted}
+    return find_rows(columns, names, fail)
+
+
+def _from_frame(frame: Frame, label: Hashable, names: Sequence[str]) -> ArrayLike:
+    """A column in the order of the subjects, whom the frame's index or any other column names."""
+
+    def fail(message: str, row: int | None = None) -> ValueError:
+        return ValueError(f"table: {message}")
+
+    if all(map(is_unnamed, names)):
+        return frame[label]
+    columns = {str(other): frame[other] for other in frame.columns}
+    if row_labels(frame):
+        for level, name in enumerate(frame.index.names):
+            columns[str(name or f"index {level}")] = frame.index.get_level_values(level)
+    return frame[label].array[_rows_in(columns, str(label), names, fail)]
 
 
 def _own_columns(subject: Item) -> dict[str, tuple[str, ...]]:
@@ -82,7 +117,8 @@ def _one_value(asked: str, subject: str, values: Sequence[str]) -> str:
     if len(values) > 1:
         raise ValueError(
             f"{asked}: the column varies within the subject {subject!r}, which has both "
-            f"{values[0]!r} and {values[1]!r}. It must have one value for each subject."
+            f"{values[0]!r} and {values[1]!r}. It must have one value for each subject. If it "
+            "tells visits apart, add a column 'landmark' that numbers the points of each visit."
         )
     return values[0] if values else ""
 

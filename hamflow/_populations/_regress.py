@@ -1,9 +1,7 @@
 """`regress`: from shapes at given times to the geodesic through them."""
 
 import dataclasses
-import os
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import Unpack
 
 import jax
@@ -12,17 +10,19 @@ from numpy.typing import ArrayLike
 
 from .. import _checks
 from .._registration import Input, all_read, read_each, read_source, suits_float32
+from ._covariates import Table
 from ._keywords import Keywords, split_keywords
 from ._regressor import Regressor
 from ._times import read_times
 from ._trend import Trend
+from ._values import by_name
 
 
 def regress(
     shapes: Input | Sequence[Input],
-    times: ArrayLike | str,
+    times: ArrayLike | Mapping[str, float] | str,
     *,
-    table: str | os.PathLike[str] | None = None,
+    table: Table | None = None,
     template: Input | None = None,
     objects: bool = False,
     callback: Callable[[int, float], object] | None = None,
@@ -40,9 +40,10 @@ def regress(
     Args:
         shapes: Two or more subjects, as the targets of `register`: landmarks, curves, surfaces, or
             dictionaries of them.
-        times: One number for each, in any order, which may repeat. Or the name of a column, of
-            `table` or of the table that the shapes are read from.
-        table: A file with a header, and a row that names each subject.
+        times: One number for each, in any order, which may repeat. A dictionary, or a pandas
+            series with the subjects' names as its index, is matched by name. Or the name of a
+            column, of `table` or of the table that the shapes are read from.
+        table: A file with a header, or a pandas data frame, with a row that names each subject.
         template: The shape to start from, whose cells the result has. The default is the mean of
             points that correspond, and otherwise the subject nearest to the mean time.
         objects: Whether each folder is a subject, whose files are its objects.
@@ -68,9 +69,10 @@ def regress(
     method, read = split_keywords("regress", options)
     subjects = all_read(read_each(shapes, read, "points", "subject", objects=objects))
     if isinstance(times, str):
-        times = read_times(times, subjects, None if table is None else Path(table), "times")
+        times = read_times(times, subjects, table, "times")
     elif table is not None:
         raise ValueError("With a table, give times as the name of one of its columns.")
+    times = by_name(times, [subject.name for subject in subjects], "times")
     start = None
     if template is not None:
         start, _ = read_source(template, read, None, "points", objects=objects)

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +9,11 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from .._errors import HamflowWarning, some
+from .._labelled import has_mask
 from .._registration import Item
 from .._shapes import real_array
 from .._spelling import option
-from ._covariates import read_covariates
+from ._covariates import Table, read_covariates
 
 Times = Float[np.ndarray, " times"]
 
@@ -34,6 +34,8 @@ class Clock(NamedTuple):
 
 def finite_times(given: ArrayLike, name: str) -> Times:
     """One time or a list of them, in float64. Messages call them `name`."""
+    if has_mask(given):
+        raise ValueError(f"{name} has masked values. Fill them in, or leave those out.")
     if np.ndim(given) > 1 or np.asarray(given).dtype.kind in "mM":
         raise ValueError(
             f"{name} must be numbers in a flat list. Give dates as days or years since any origin."
@@ -44,7 +46,7 @@ def finite_times(given: ArrayLike, name: str) -> Times:
     return times
 
 
-def read_times(column: str, subjects: Sequence[Item], table: Path | None, name: str) -> Times:
+def read_times(column: str, subjects: Sequence[Item], table: Table | None, name: str) -> Times:
     """Each subject's value in the table's column, or in its own. `name` is the option's."""
     with warnings.catch_warnings():  # a few whole numbers are times here, and never groups
         warnings.filterwarnings("ignore", "The column .* is taken for a quantity", HamflowWarning)

@@ -1,27 +1,74 @@
 """Groups and covariates as a caller gives them: checked, and as the columns of a linear model."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Shaped
 from numpy.typing import ArrayLike
 
 from .._errors import some
+from .._labelled import Labelled, index_labels, is_labelled, row_labels, unmasked
+from ._rows import find_rows, is_unnamed, whole_matches
 
 Column = Shaped[np.ndarray, " subjects"]
 """A value for each subject: floats for a covariate, and text for groups."""
+
+
+def by_name(
+    values: ArrayLike | Mapping[str, float | str], names: Sequence[str], what: str
+) -> ArrayLike:
+    """The values in the order of `names`, if a dictionary's keys or a pandas index name them.
+
+    Any other values are in that order already, and are returned as they are. Keys and labels are
+    matched as the rows of a table are. `what` is how a message starts.
+    """
+    if isinstance(values, Mapping):
+        cells: list[Any] = list(values.values())
+        return [cells[row] for row in _rows_of(list(map(str, values)), names, what, "its keys")]
+    if is_labelled(values) and _names_subjects(values, names):
+        return values.iloc[_rows_of(index_labels(values), names, what, "its index")]
+    return values  # type: ignore[return-value]
+
+
+def _names_subjects(values: Labelled, names: Sequence[str]) -> bool:
+    """Whether a pandas index is meant to name these subjects, rather than to count the rows."""
+    if all(map(is_unnamed, names)):
+        return False
+    labels = index_labels(values)
+    counts_rows = set(labels) == set(map(str, range(len(labels))))
+    return bool(row_labels(values)) or (not counts_rows and all(whole_matches(labels, names)))
+
+
+def _rows_of(labels: Sequence[str], names: Sequence[str], what: str, where: str) -> list[int]:
+    """The place of each name among the labels."""
+
+    def fail(message: str, row: int | None = None) -> ValueError:
+        return ValueError(f"{what}, by {where}: {message}")
+
+    def lack(absent: Sequence[str]) -> ValueError:
+        return ValueError(
+            f"{what} lacks the subject {some(absent)} in {where}. Give a value for each, or a "
+            "plain list in the order of the subjects."
+        )
+
+    places = {label: row for row, label in enumerate(labels)}
+    if len(places) == len(labels) and all(name in places for name in names):
+        return [places[name] for name in names]
+    return find_rows({"name": labels}, names, fail, lack)
 
 
 def as_column(values: ArrayLike, names: Sequence[str], what: str) -> Column:
     """Numbers as floats; strings, truth values and pandas' categories as text.
 
     Args:
-        values: One for each subject, and none missing.
+        values: One for each subject, and none missing or masked. A series is matched by name.
         names: The subjects'.
         what: How a message starts, such as "The column 'sex'".
     """
-    cells = np.asarray(values, dtype=object)
+    values = by_name(values, names, what)
+    cells = np.asarray(unmasked(values), dtype=object)
     if cells.shape != (len(names),):
         has = f"{len(cells)} values" if cells.ndim == 1 else f"the shape {cells.shape}"
         raise ValueError(f"{what} has {has}, for {len(names)} subjects. Give one value for each.")

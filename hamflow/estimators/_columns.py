@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._errors import some
+from .._labelled import has_mask, unmasked
 
 
 # hamflow depends on no library of data frames, so it knows them by these interfaces.
@@ -81,6 +82,14 @@ def in_fitted_order(table: ArrayLike, fitted: Sequence[Hashable] | None) -> Arra
     return table[list(fitted)]
 
 
+def require_unmasked(values: object, what: str) -> None:
+    """Refuse masked entries, which scikit-learn would take for data."""
+    if has_mask(values):
+        raise ValueError(
+            f"{what} has masked values, which are missing. Drop those rows, or fill them in."
+        )
+
+
 def require_numbers(table: ArrayLike, what: str) -> None:
     """Refuse text and missing values by column. Any other fault is left to scikit-learn."""
     if not isinstance(table, np.ndarray | list | tuple | _FrameOrSeries):
@@ -92,7 +101,7 @@ def require_numbers(table: ArrayLike, what: str) -> None:
             if isinstance(dtype, _NumPyLikeDType) and dtype.kind in ("M", "m"):
                 raise ValueError(f"Column {name!r} of {what} holds times. Convert them to numbers.")
     try:
-        values = np.asarray(table)
+        values = np.asarray(unmasked(table))
     except ValueError:
         return
     if values.ndim not in (1, 2) or values.dtype.kind not in "fOUS" or not values.size:

@@ -11,6 +11,8 @@ To the other parts of hamflow, and not to users, it also offers:
 - `suffix_in` and `files_in`: the format of a path, and the files that `read` takes from a folder.
   `folders_in` lists the folders there.
 - `read_records` and `Records`: a table of samples, whose columns are taken by name.
+- `read_frame`: the shapes in a pandas data frame. `without_covariates` makes a shape from a table
+  stand for none of that table's specimens.
 - `safe_file_names`, `safe_cell` and `one_line`: a name from a file, made safe as a file's name, as
   a spreadsheet's cell, and on a terminal. `csv_line` writes a row of such cells.
 """
@@ -30,6 +32,8 @@ from ._names import csv_line, one_line, safe_cell, safe_file_names
 from ._read import read
 from ._registry import READ_SUFFIXES, SHAPE_SUFFIXES, WRITE_SUFFIXES, suffix_in
 from ._series import write_series
+from ._tables.form import without_covariates
+from ._tables.frames import read_frame
 from ._tables.records import Records, read_records
 from ._write import write
 

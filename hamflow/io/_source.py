@@ -38,12 +38,18 @@ class Source:
         warnings: What `warn` has been told.
     """
 
-    def __init__(self, path: Path, suffix: str, options: Options, *, unpack: bool = True) -> None:
+    def __init__(
+        self, path: Path, suffix: str, options: Options, *, unpack: bool = True, data: bytes = b""
+    ) -> None:
+        """Read the file. If `data` is given, that is the content, and `path` only names it."""
         self.path = path
         self.options = options
         self.suffix = suffix
         self.name = os.fsencode(path.name[: -len(suffix)]).decode(errors="surrogateescape")
         self.warnings: list[str] = []
+        if data:
+            self.name, self.data = "", data
+            return
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise self.error("this is a pipe or a device. Save its content to a file.")

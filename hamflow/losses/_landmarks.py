@@ -8,6 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .. import _checks
+from .._labelled import in_order_of
 from .._shapes import PointsLike, as_points
 from .._types import PerPoint, Points
 from ._base import AbstractSquaresLoss, require_shape
@@ -34,7 +35,9 @@ class Landmarks(AbstractSquaresLoss):
     def __init__(self, target: PointsLike, *, weights: ArrayLike | None = None) -> None:
         (y,) = _checks.real_arrays(target=as_points(target), missing_rows=True)
         _checks.require_points("target", y, images=True)
-        (w,) = _checks.real_arrays(weights=[1] * len(y) if weights is None else weights)
+        (w,) = _checks.real_arrays(
+            weights=[1] * len(y) if weights is None else in_order_of(weights, target)
+        )
         if w.shape != (len(y),):
             raise ValueError(f"weights must have the shape ({len(y)},), not {w.shape}.")
         missing = jnp.isnan(y).reshape(len(y), -1).all(axis=1)

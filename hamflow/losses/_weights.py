@@ -6,6 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .. import _checks
+from .._labelled import unmasked
 from .._types import PerPoint
 
 _LEAST_WEIGHT = 1e-18
@@ -14,7 +15,7 @@ _LEAST_WEIGHT = 1e-18
 def checked_weights(name: str, weights: object, rows: int) -> np.ndarray:
     """One weight for each row, none negative and not all zero, in float64."""
     try:
-        w = np.asarray(weights, float)
+        w = np.asarray(unmasked(weights), float)
     except (TypeError, ValueError):
         raise ValueError(f"{name} must be numbers, one for each row.") from None
     _require_one_each(name, w.shape, rows)

@@ -13,6 +13,7 @@ from matplotlib.typing import ColorType
 from mpl_toolkits.mplot3d import Axes3D
 from numpy.typing import ArrayLike
 
+from .._labelled import unmasked
 from ._axes import SOURCE, TARGET, Colours, Entry
 
 _CLASSES = [SOURCE, TARGET, "#5aae61", "#762a83", "#e6ab02", "#17becf", "#8c510a", "#e377c2"]
@@ -112,7 +113,7 @@ def colouring_of(
 
 
 def _one_each(name: str, given: ArrayLike, count: int) -> Shaped[np.ndarray, " n"]:
-    array = np.asarray(given)
+    array = np.asarray(unmasked(given))
     if array.shape not in [(count,), (count, 1)]:
         raise ValueError(
             f"{name} has the shape {array.shape}, and there are {count} points. Give one entry "

@@ -9,6 +9,7 @@ from matplotlib.axis import Axis
 from numpy.typing import ArrayLike
 
 from .._fitting import Model
+from .._labelled import unmasked
 from .._supervised import Trained
 from ..estimators import trained_of
 from ._axes import (
@@ -60,7 +61,7 @@ def model(
         >>> head = hf.losses.Ridge(y, hf.kernels.Gaussian(1.0)).head(x)
         >>> ax = hf.plot.model(hf.Model(None, head), x, y)
     """
-    fitted, x = trained_of(model) or model, np.asarray(x)
+    fitted, x = trained_of(model) or model, np.asarray(unmasked(x))
     if not isinstance(fitted, Model | Trained) or x.ndim < 2:
         raise ValueError("Give an hf.Model or a fitted estimator, and inputs of the shape (N, d).")
     predictor = _Predictor(fitted)
@@ -93,7 +94,7 @@ class _Predictor:
 
     def as_numbers(self, targets: ArrayLike) -> Shaped[np.ndarray, " n"]:
         """The first of the regression targets, or the index of the class."""
-        values = np.asarray(targets)
+        values = np.asarray(unmasked(targets))
         if self.classes is None:
             return values.reshape(len(values), -1)[:, 0]
         if (unknown := values[~np.isin(values, self.classes)]).size:

@@ -25,6 +25,7 @@ class Grid:
     header_line: int  # or 0
     header_mark: str  # what makes the header a comment to other programs, such as "# "
     units: list[str] | None  # a row of units under the header
+    headings: list[list[str]]  # the rows that the names were joined from, if there are several
 
 
 def is_nearly_number(cell: str) -> bool:

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from ..._shapes import Origin, Shape
+from ..._shapes import Origin, Shape, origin_of
 from .._names import distinct, one_line, table_cell
 from .._space import flip
 from .specimens import Labels
@@ -25,6 +25,8 @@ class Form:
         defined: Slicer's column that is 0 for a missing point.
         header_mark: What makes the header a comment to other programs.
         units: A row of units under the header.
+        headings: The rows that `names` were joined from, if the header has several.
+        visit: The further columns that tell the shapes apart, where `specimen` alone does not.
     """
 
     names: tuple[str, ...] | None
@@ -37,6 +39,8 @@ class Form:
     defined: int | None = None
     header_mark: str = ""
     units: tuple[str, ...] | None = None
+    headings: tuple[tuple[str, ...], ...] = ()
+    visit: tuple[int, ...] = ()
 
     @property
     def wide(self) -> bool:
@@ -50,10 +54,13 @@ class Rows:
     Attributes:
         labels: The cells of the other columns.
         undefined: The file's coordinates for each point whose `defined` is 0.
+        name: The shape's name, if it was joined from the cells of several columns. While the shape
+            has this name, those cells are written back, and not the name.
     """
 
     labels: Labels
     undefined: dict[int, list[float]] = dataclasses.field(default_factory=dict)
+    name: str | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -65,6 +72,22 @@ class TableOrigin(Origin):
     rows: Rows
 
 
+def without_covariates(shape: Shape) -> Shape:
+    """`shape` with blanks where its table described the specimen, as by an age or a group.
+
+    A prediction takes its form from one specimen, but that specimen's age is not true of it.
+    """
+    origin = origin_of(shape)
+    if not isinstance(origin, TableOrigin) or origin.form.specimen is None:
+        return shape
+    labels: Labels = {
+        column: [""] * len(cells) if len(set(cells) - {""}) == 1 else cells
+        for column, cells in origin.rows.labels.items()
+    }
+    rows = Rows(labels, origin.rows.undefined)
+    return dataclasses.replace(shape, _origin=dataclasses.replace(origin, rows=rows, columns=()))
+
+
 def format_table(shapes: list[Shape], form: Form, rows: list[Rows]) -> str:
     """The text of a table in this form."""
 
@@ -72,15 +95,15 @@ def format_table(shapes: list[Shape], form: Form, rows: list[Rows]) -> str:
         return table_cell(text, form.delimiter)
 
     lines = []
-    if form.names:
-        lines.append(form.header_mark + form.delimiter.join(map(cell, form.names)))
+    for heading in form.headings or ([form.names] if form.names else []):
+        lines.append(form.header_mark + form.delimiter.join(map(cell, heading)))
     if form.units:
         lines.append(form.delimiter.join(cell(unit.strip("-=")) for unit in form.units))
     names = distinct(one_line(shape.name).strip() or "shape" for shape in shapes)
     for shape, name, own in zip(shapes, names, rows, strict=True):
         values = flip(shape.points, form.ras).reshape(-1, len(form.columns))
-        table = {c: list(map(cell, cells)) for c, cells in own.labels.items() if c != form.specimen}
-        if form.specimen is not None:
+        table = {c: list(map(cell, cells)) for c, cells in own.labels.items()}
+        if form.specimen is not None and name != own.name:
             table[form.specimen] = [cell(name)] * len(values)
         if form.defined is not None:
             missing = np.isnan(values[:, 0])

@@ -9,6 +9,7 @@ from ..._spelling import option
 from .._names import plain_cell
 from .._numbers import MISSING, is_number, quoted, to_count
 from .._source import Source
+from . import headings
 from .cells import Grid, numeric_columns, sample, used_width
 from .comments import MARKED, NAMED, data_among
 from .delimiter import delimiter_by_width, find_delimiter, split
@@ -40,24 +41,34 @@ def cut(source: Source) -> Grid:
 
 
 def cut_words(source: Source) -> Grid:
-    """Cut a table that need have no numbers. Its header is the first row of two cells or more."""
+    """Cut a table that need have no numbers. Its headings start at the first row of two cells."""
     texts = _row_texts(source)
     lines = [n for n, text in enumerate(texts, 1) if text.strip()]
     lines = [n for n in lines if NAMED.match(texts[n - 1]) or not MARKED.match(texts[n - 1])]
     delimiter = source.options.delimiter or delimiter_by_width(
         [texts[n - 1] for n in sample(lines)]
     )
-    cells = {n: split(texts[n - 1], delimiter) for n in lines}
-    top = next((n for n in lines if used_width(cells[n]) > 1), len(texts))
-    lines = [n for n in lines if n > top and any(cells[n])]
-    if not lines:
+    cells = {n: row for n in lines if any(row := split(texts[n - 1], delimiter))}
+    lines, rows = list(cells), list(cells.values())
+    top = next((index for index, row in enumerate(rows) if used_width(row) > 1), len(rows))
+    if top + 1 >= len(rows):
         raise source.error("this needs a header of two names or more, and rows of data below it.")
-    names = list(map(plain_cell, cells[top][: used_width(cells[top])]))
-    rows = [cells[n] for n in lines]
-    if {len(row) for row in rows} == {len(cells[top]) + 1} == {max(map(used_width, rows))}:
+    width = max(map(used_width, rows[top:]))
+    data = [row for row in sample(rows[top + 1 :]) if any(map(is_number, row))]
+    numeric = [
+        column
+        for column in numeric_columns(data, width)
+        if any(is_number(cell) for row in data for cell in row[column : column + 1])
+    ]
+    names, joined, start = headings.join(rows, top, numeric, width)
+    # Without numbers to go by, a row such as "s, m" may well be a subject and its sex.
+    units, start = headings.units_below(rows, start, len(rows) - 1 if numeric else 0, numeric)
+    header_line, header_width = lines[top], len(rows[top])
+    rows, lines = rows[start:], lines[start:]
+    if not joined and {len(row) for row in rows} == {header_width + 1} == {width}:
         names = ["", *names]  # R's write.table gives that column no name
     _trim_rows(source, rows, lines, len(names), delimiter)
-    return Grid(names, rows, lines, delimiter, [], top, "", None)
+    return Grid(names, rows, lines, delimiter, [], header_line, "", units, joined)
 
 
 def _row_texts(source: Source) -> list[str]:
@@ -97,30 +108,33 @@ def _cut_lines(source: Source, texts: list[str], lines: list[int]) -> Grid:
     if re.search(r"#\d", source.text) and (out := _commented_out(texts, lines, data, width)):
         return _cut_lines(source, texts, [number for number in given if number not in out])
 
-    top, start = find_header(source, rows, lines, numeric_columns(data, width), width)
+    numeric = numeric_columns(data, width)
+    top, start = find_header(source, rows, lines, numeric, width)
     names, mark, units, header_line = None, "", None, 0
+    joined: list[list[str]] = []
     if top is not None:
-        names, header_line = rows[top][: used_width(rows[top])], lines[top]
-        under = rows[top + 1 : start]  # units, and rules such as ---
-        units = next((row for row in under if any(map(str.isalpha, "".join(row)))), None)
+        names, joined, below = headings.join(rows, top, numeric, width)
+        units, start = headings.units_below(rows, below, start, numeric)
+        header_line = lines[top]
     index = start if top is None else top
     if index < len(rows) and lines[index] > 1:
         above = texts[lines[index] - 2]
         # Asked for a header, `find_header` takes a row of numbers if it finds nothing else.
         forced = source.options.header and NAMED.match(above) and any(map(is_number, rows[index]))
         if (top is None or forced) and (found := marked_header(source, above, delimiter, width)):
-            (mark, names), header_line, start = found, lines[index] - 1, index
+            mark, names, joined = found[0], list(map(plain_cell, found[1])), []
+            header_line, start = lines[index] - 1, index
     rows, lines = rows[start:], lines[start:]
     if not rows:
         raise source.error("there is a header but no data. Add one row for each point.")
     if names is not None:
         if len(names) == width - 1 and _are_row_names([row[0] for row in rows]):
             names = ["", *names]  # R's write.table gives that column no name
-        names, width = list(map(plain_cell, names)), len(names)
+        width = len(names)
     _trim_rows(source, rows, lines, width, delimiter)
     empty = [number for number in empty if lines[0] < number < lines[-1]]
     units = units[:width] if units and len(units) >= width else None
-    return Grid(names, rows, lines, delimiter, empty, header_line, mark, units)
+    return Grid(names, rows, lines, delimiter, empty, header_line, mark, units, joined)
 
 
 def _commented_out(

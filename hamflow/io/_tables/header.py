@@ -4,13 +4,27 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
+
+
 # In order of preference.
-SPECIMEN = ("specimen", "subject", "individual", "ind", "shape", "sample", "case", "patient")
-LANDMARK = ("landmark", "lm", "point", "pt", "vertex", "node", "marker")
-EITHER = ("id", "name", "file", "filename", "image", "label")
-COUNTER = ("", "index", "idx", "i", "n", "no", "nr", "num", "number", "row", "rownames", "unnamed0")
-OTHER = ("group", "class", "species", "sex", "side", "type")
+SPECIMEN = _words("specimen subject individual ind shape sample case patient participant")
+LANDMARK = _words("landmark lm point pt vertex node marker")
+EITHER = _words("id name file filename image label")
+# pandas calls its index "Unnamed: 0" once it has read it, and DeepLabCut's stands under "coords".
+COUNTER = ("", *_words("index idx i n no nr num number row rownames unnamed0 coords"))
+OTHER = _words("group class species sex side type")
 LABELS = frozenset(SPECIMEN + LANDMARK + EITHER + COUNTER + OTHER)
+VISIT = _words(
+    "visit session ses scan wave stage occasion trial replicate rep repeat frame t time timepoint "
+    "age date hour day week month year"
+)
+"""Columns that tell the shapes of one subject apart."""
+PIECE = _words("part object curve outline contour segment region structure ring slice")
+PARTS = PIECE + _words("row col column i j u v")
+"""Columns that divide one shape into pieces, or place its points in a grid."""
 SLICER_FLAGS = ("defined", "selected", "visible", "locked")
 
 _MILLIMETRES = {"nm": 1e-6, "um": 1e-3, "μm": 1e-3, "mm": 1.0, "cm": 10.0, "m": 1e3, "in": 25.4}
@@ -26,7 +40,7 @@ def role(name: str) -> str:
     """The word by which a label column is known: "Specimen ID" gives "specimen"."""
     bare = _bare(name)
     stem = re.sub(r"(?:id|name|label|no|nr|num|number|index|s)$", "", bare)
-    return stem if stem in SPECIMEN + LANDMARK + OTHER else bare
+    return stem if stem in SPECIMEN + LANDMARK + OTHER + VISIT + PIECE else bare
 
 
 def is_axis(name: str) -> bool:

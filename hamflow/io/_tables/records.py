@@ -102,7 +102,8 @@ class Records:
             return self.counts(name)
         return (whole or self.is_text(name)) and len(set(cells)) == len(cells)
 
-    def names_subjects(self, name: str) -> int:
+    @staticmethod
+    def names_subjects(name: str) -> int:
         """How surely the header says that the column names subjects: from 2 down to -1."""
         word = role(name)
         if word in COUNTER or name.isdigit():

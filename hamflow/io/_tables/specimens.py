@@ -24,9 +24,7 @@ def name_column(names: list[str] | None, labels: Labels) -> int | None:
     return next(iter(_named(names, labels, header.SPECIMEN + header.EITHER) + unique), None)
 
 
-def key_columns(
-    source: Source, names: list[str] | None, labels: Labels
-) -> tuple[int | None, int | None]:
+def key_columns(names: list[str] | None, labels: Labels) -> tuple[int | None, int | None]:
     """The columns of a long table that give each row's specimen and its landmark."""
     sizes = {column: len(set(cells)) for column, cells in labels.items()}
     repeats = [column for column, cells in labels.items() if sizes[column] < len(cells)]
@@ -43,23 +41,25 @@ def key_columns(
         else:
             vague = [c for c in vague if 1 < sizes[c] <= len(labels[c]) // 2 and landmark is None]
         specimen = next(iter(vague), None)
-    if specimen is None:
-        for column in repeats:
-            text = not is_number(labels[column][0]) and all(labels[column])
-            if column == landmark or (
-                landmark is None and text and 1 < sizes[column] <= len(labels[column]) // 2
-            ):
-                source.warn(
-                    f"the labels in column {column} (counting from 0) repeat, but all rows are "
-                    "read as one shape. If there are several, name their column 'specimen'."
-                )
-                break
-    elif landmark is None:
+    if specimen is not None and landmark is None:
         if specimen not in repeats:
             return None, None
         vague = _named(names, labels, header.EITHER + header.COUNTER)
         landmark = next((c for c in vague if c in repeats and identify_rows(c, specimen)), None)
     return specimen, landmark
+
+
+def warn_of_repeats(source: Source, labels: Labels, landmark: int | None) -> None:
+    """Point out labels that recur in a table which is read as one shape."""
+    for column, cells in labels.items():
+        size, is_text = len(set(cells)), not is_number(cells[0]) and all(cells)
+        may_name_shapes = landmark is None and is_text and 1 < size <= len(cells) // 2
+        if may_name_shapes or (column == landmark and size < len(cells)):
+            source.warn(
+                f"the labels in column {column} (counting from 0) repeat, but all rows are "
+                "read as one shape. If there are several, name their column 'specimen'."
+            )
+            return
 
 
 def point_name_column(
@@ -108,7 +108,8 @@ def group_rows(
         if label in group:
             raise source.error(
                 f"specimen {quoted(current)} has landmark {quoted(label)} twice. Remove one row, "
-                "or give each specimen a name of its own.",
+                "give each specimen a name of its own, or add a column 'visit' that tells a "
+                "subject's shapes apart.",
                 lines[row],
             )
         group[label] = row

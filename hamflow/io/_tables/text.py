@@ -10,7 +10,7 @@ from ..._errors import some
 from ..._shapes import Shape, first_bad_point
 from ..._spelling import option
 from .._format import Format
-from .._names import plain_cell
+from .._names import distinct, plain_cell
 from .._numbers import is_number, quoted, to_floats
 from .._source import Source
 from .._space import flip, space_note
@@ -19,7 +19,15 @@ from .cells import Grid, plain_value
 from .columns import POINT_LISTS, find_layout
 from .form import Form, Rows, TableOrigin
 from .grid import cut, find_decimal
-from .specimens import Labels, group_rows, key_columns, name_column, point_name_column
+from .specimens import (
+    Labels,
+    group_rows,
+    key_columns,
+    name_column,
+    point_name_column,
+    warn_of_repeats,
+)
+from .visits import Key, filled_down, key_of_long_table, key_of_wide_table
 from .writing import DELIMITERS, write
 
 TABLE_SUFFIXES = (*DELIMITERS, *(f"{suffix}.gz" for suffix in DELIMITERS))
@@ -60,7 +68,8 @@ def read(source: Source) -> list[Shape]:
         raise source.error(bad[1], grid.lines[bad[0] * dim // len(columns)])
     _warn_of_odd_rows(source, grid, labels)
 
-    specimen, landmark, groups = _find_specimens(source, grid, labels, len(columns) > dim)
+    key, landmark, groups = _find_specimens(source, grid, labels, len(columns) > dim)
+    specimen = key[0] if key else None
     form = Form(
         names=tuple(names) or None,
         columns=tuple(columns),
@@ -72,9 +81,12 @@ def read(source: Source) -> list[Shape]:
         defined=defined,
         header_mark=grid.header_mark,
         units=tuple(grid.units) if grid.units else None,
+        headings=tuple(map(tuple, grid.headings)),
+        visit=key[1:],
     )
     if names and not form.wide and source.options.columns is None:
-        _warn_of_unused_numbers(source, form, labels, groups[0][1])
+        unused = {column: cells for column, cells in labels.items() if column != landmark}
+        _warn_of_unused_numbers(source, form, unused, groups[0][1])
     if landmark is None and not form.wide:
         landmark = point_name_column(grid.names, labels, groups[0][1], specimen)
     return _shapes(source, form, values, Rows(labels, undefined), groups, landmark)
@@ -96,10 +108,13 @@ def _shapes(
     point_names, axes = header.points_and_axes(axes, form.dim) if form.wide else ((), axes)
     values = np.vstack([flip(values, form.ras), np.full(len(form.columns), np.nan)])  # for row -1
     somewhere = {place: row for _, rows in groups for place, row in enumerate(rows) if row >= 0}
+    keys = {c: filled_down(v) for c, v in table.labels.items() if c in (form.specimen, *form.visit)}
     shapes = []
     for name, rows in groups:
         points = values[rows].reshape(-1, form.dim)
         own: Labels = {c: [v[r] if r >= 0 else "" for r in rows] for c, v in table.labels.items()}
+        if form.visit:  # also for merged cells and absent landmarks
+            own |= {c: [keys[c][max(rows)]] * len(rows) for c in keys}
         if landmark is not None:
             if -1 in rows:  # an absent landmark has the label that other specimens give it
                 known = (row if row >= 0 else somewhere[place] for place, row in enumerate(rows))
@@ -122,7 +137,7 @@ def _shapes(
             ),
             form=form,
             size=len(points),
-            rows=Rows(own, undefined),
+            rows=Rows(own, undefined, name if form.visit else None),
         )
         shapes.append(origin.shape(points, name=name or source.name))
     return shapes
@@ -167,20 +182,41 @@ def _warn_of_odd_rows(source: Source, grid: Grid, labels: Labels) -> None:
 
 def _find_specimens(
     source: Source, grid: Grid, labels: Labels, wide: bool
-) -> tuple[int | None, int | None, list[tuple[str, list[int]]]]:
+) -> tuple[Key, int | None, list[tuple[str, list[int]]]]:
     """The columns that name specimens and landmarks, and each specimen's name and rows."""
     rows = range(len(grid.rows))
     if wide:
         column = name_column(grid.names, labels)
-        names = [f"{source.name}_{row}" for row in rows] if column is None else labels[column]
-        return column, None, [(names[row], [row]) for row in rows]
-    column, landmark = key_columns(source, grid.names, labels)
-    if column is None:
-        return None, None, [(source.name, list(rows))]
+        if column is None:
+            return (
+                (),
+                None,
+                [(f"{source.name}_{row}" if source.name else "", [row]) for row in rows],
+            )
+        key = key_of_wide_table(grid.names, labels, column) if grid.names else (column,)
+        return key, None, [(name, [row]) for row, name in enumerate(_row_names(labels, key))]
+    column, landmark = key_columns(grid.names, labels)
+    key = () if column is None else (column,)
+    if grid.names:
+        key, landmark = key_of_long_table(source, grid.names, labels, column, landmark)
+    if not key:
+        warn_of_repeats(source, labels, landmark)
+        return (), None, [(source.name, list(rows))]
     landmarks = None if landmark is None else labels[landmark]
     heading = grid.names[landmark] if grid.names and landmark is not None else ""
-    groups = group_rows(source, labels[column], landmarks, grid.lines, heading)
-    return column, landmark, list(groups.items())
+    groups = group_rows(source, _row_names(labels, key), landmarks, grid.lines, heading)
+    return key, landmark, list(groups.items())
+
+
+def _row_names(labels: Labels, key: Key) -> Sequence[str]:
+    """The name of each row's shape: its cells in the key's columns, joined as in A_7."""
+    if len(key) == 1:
+        return labels[key[0]]
+    rows = list(zip(*(filled_down(labels[column]) for column in key), strict=True))
+    shapes = list(dict.fromkeys(rows))
+    joined = distinct("_".join(filter(None, cells)) or "shape" for cells in shapes)
+    names = dict(zip(shapes, joined, strict=True))
+    return [names[row] for row in rows]
 
 
 def _notes(form: Form) -> tuple[str, ...]:
@@ -189,8 +225,11 @@ def _notes(form: Form) -> tuple[str, ...]:
     notes = [f"coordinates are the columns {some(names)}"]
     if form.wide:
         notes.append("wide form: each row is a shape")
-    elif form.names and form.specimen is not None:
+    elif form.names and form.specimen is not None and not form.visit:
         notes.append(f"long form: the column {form.names[form.specimen]} names the shapes")
+    if form.names and form.specimen is not None and form.visit:
+        key = [form.names[column] for column in (form.specimen, *form.visit)]
+        notes.append(f"the columns {some(key)} together name the shapes")
     if form.decimal == ",":
         notes.append("numbers have decimal commas")
     return tuple(notes)

@@ -1,7 +1,5 @@
 """Tell the titles, the header and the units at the top of a table from its data."""
 
-import re
-
 from ..._spelling import option
 from .._numbers import MISSING, is_number, quoted, to_count
 from .._source import Source
@@ -9,14 +7,13 @@ from . import header
 from .cells import is_nearly_number, sample, used_width
 from .comments import NAMED
 from .delimiter import split
-
-_UNIT_OR_RULE = re.compile(r"[(\[]?(?:[mcµμun]?m|px|pixels?|in)[)\]]?|[-=:_]*")
+from .headings import is_units, repeats_axes
 
 
 def find_header(
     source: Source, rows: list[list[str]], lines: list[int], numeric: list[int], width: int
 ) -> tuple[int | None, int]:
-    """The index of the header, if there is one, and that of the first data row."""
+    """The index of the header, if there is one, and that of the first row that must be data."""
     wanted = source.options.header
 
     def is_data(row: list[str]) -> bool:
@@ -24,7 +21,9 @@ def find_header(
         fits = all(is_number(cell) or cell.lower() in MISSING for cell in cells)
         return fits and any(cells) and len(row) >= width
 
-    first = next((i for i, row in enumerate(rows) if is_data(row)), len(rows))
+    # Over x, y, x, y the points may be numbered 1, 1, 2, 2, and that row is no data.
+    numbered = wanted is not False and len(rows) > 2 and repeats_axes(rows[1])
+    first = next((i for i, row in enumerate(rows) if i >= numbered and is_data(row)), len(rows))
     headers = []
     for index, row in enumerate(rows[:first] if wanted is not False else []):
         names = row[: used_width(row)]
@@ -34,16 +33,12 @@ def find_header(
             headers.append((int(bool(header.axis_groups(names))), index))
         elif len(names) == width - 1 > 1 and header.are_one_family(names):
             headers.append((0, index))
+        elif index and len(row) == width and _fills_gaps(rows[index - 1], row):
+            headers.append((int(bool(header.axis_groups(names))), index))
     if headers:
-        while len(headers) > 1 and all(map(_UNIT_OR_RULE.fullmatch, rows[headers[-1][1]])):
+        while len(headers) > 1 and is_units(rows[headers[-1][1]], rows[headers[-2][1]], numeric):
             headers.pop()
-        index = max(headers)[1]
-        start = index + 1
-        while start < first and all(map(_UNIT_OR_RULE.fullmatch, rows[start])):
-            if 0 not in numeric and not any(rows[start][1:]) and len(rows[start]) == width:
-                break  # a missing point that is named "m" or "-"
-            start += 1
-        return index, start
+        return max(headers)[1], first
 
     for index, row in enumerate(rows[:first]):
         is_count = used_width(row) == 1 and to_count(row[0]) == len(rows) - index - 1
@@ -68,6 +63,13 @@ def find_header(
     ):
         return first, first + 1
     return None, first
+
+
+def _fills_gaps(above: list[str], row: list[str]) -> bool:
+    """Whether two rows of words name every column between them, as merged cells do."""
+    named = [bool(upper or lower) for upper, lower in zip(above, row, strict=False)]
+    are_words = used_width(row) > 1 and not any(map(is_nearly_number, row))
+    return are_words and len(above) == len(row) and all(named) and not all(above)
 
 
 def _is_title(row: list[str], numeric: list[int], width: int) -> bool:

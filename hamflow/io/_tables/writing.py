@@ -80,8 +80,8 @@ def _shared_axes(shapes: list[Shape]) -> tuple[str, ...]:
     """The shapes' own names for their axes, if those read back rightly; else x, y and z."""
     dim = shapes[0].points.shape[1]
     (axes, unit), *others = {(o.axes, o.unit) if o else ((), None) for o in map(origin_of, shapes)}
-    in_order = list(header.axis_groups(axes).values()) == [list(range(dim))]
-    if not others and len(axes) == dim and in_order and header.unit(axes) in (None, unit):
+    are_axes = list(map(sorted, header.axis_groups(axes).values())) == [list(range(dim))]
+    if not others and len(axes) == dim and are_axes and header.unit(axes) in (None, unit):
         return axes
     return tuple("xyz"[:dim]) if dim <= 3 else tuple(f"x{i + 1}" for i in range(dim))
 
