@@ -5,13 +5,14 @@ hamflow does not depend on pandas, and knows its objects by their attributes.
 """
 
 from collections.abc import Hashable
-from typing import Any, Protocol, TypeGuard, TypeVar
+from typing import Any, Protocol, TypeGuard, TypeVar, runtime_checkable
 
 import numpy as np
 
 Given = TypeVar("Given")
 
 
+@runtime_checkable
 class Labelled(Protocol):
     """A pandas series or data frame. Its own types are `Any` here, since pandas may be absent."""
 
@@ -35,7 +36,7 @@ class Frame(Labelled, Protocol):
 
 def is_labelled(values: object) -> TypeGuard[Labelled]:
     """Whether `values` is a pandas series or data frame."""
-    return hasattr(type(values), "iloc")
+    return isinstance(values, Labelled)
 
 
 def is_frame(values: object) -> TypeGuard[Frame]:
