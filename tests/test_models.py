@@ -91,7 +91,7 @@ def edited(tmp_path, change):
     ("change", "message"),
     [
         (
-            lambda header, _: header.update(version=4, hamflow="9.0"),
+            lambda header, _: header.update(version=99, hamflow="9.0"),
             r"newer version.*9\.0.*upgrade",
         ),
         (lambda header, _: header["model"].update(type="Future"), "newer version.*Future"),
