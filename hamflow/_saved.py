@@ -7,7 +7,7 @@ Class = TypeVar("Class", bound=type)
 
 
 class SavedForm(NamedTuple):
-    """All of this is part of the format, and `tests/promises` holds it fixed."""
+    """All of this is part of the file format, so a change must still read every earlier file."""
 
     name: str
     attributes: tuple[str, ...]

@@ -59,7 +59,7 @@ def main(argv=None):
         print(f"{name} error: {np.mean(found != labels):.2%}")
     print(f"{result.status} after {time.perf_counter() - start:.0f} s")
     if args.out is not None:
-        hf.io.save(args.out, result.model)
+        hf.io.save(args.out, result.model, compact=True)
 
 
 if __name__ == "__main__":

@@ -154,7 +154,10 @@ def _train(commands: Commands) -> None:
     add("--tol", type=positive, help="the relative change at which to stop (default: 1e-4)")
     add("--seed", type=whole, default=0, help="of the random features (default: 0)")
     add("--float32", action="store_true", help="compute in float32, not float64")
-    add("--out", type=Path, metavar="FILE", help="a .npz for the model")
+    add("--out", type=Path, metavar="FILE", help="a .npz for the model, without the rows")
+    contents = parser.add_mutually_exclusive_group().add_argument
+    contents("--keep-rows", action="store_true", help="save the table's rows in the model too")
+    contents("--compact", action="store_true", help="save only what predicts, and no error bound")
     add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg")
     add_table(parser, 256)
 

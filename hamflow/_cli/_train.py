@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
         weights = checked_weights(f"The column {args.sample_weight!r}", weights, len(x))
     if args.out is not None:
         blank = untrained(x, y, _settings(args), classify=samples.classify, dtype=dtype)
-        require_savable(args.out, blank)
+        require_savable(args.out, blank, compact=args.compact)
     with _interrupts.keeping_the_best() as evaluated:
         with _bars.for_fit("training", evaluated) as show:
             trained = train(
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
             say("nothing was saved; give --out FILE.npz")
         else:
             with _output.or_else(lambda: _print(args, trained, samples)):
-                io.save(args.out, trained)
+                io.save(args.out, trained, compact=args.compact, keep_rows=args.keep_rows)
             say(f"wrote {args.out}")
         _print(args, trained, samples)
         draw(args, trained, x, y)

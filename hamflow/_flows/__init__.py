@@ -8,7 +8,7 @@ Beside the public names, the other parts may use:
   `survey` and `compile_survey`, for its path at `SURVEY_TIMES` and its folds from one shot.
 - `with_grids` and `grids_of`, for the grids of the images that a `GeodesicFlow` was fitted to.
 - `weights_of`, `own_determinants` and `require_room_to_fit`, for flows that are given by their
-  weights; and `without_points`, which makes a `CompactFlow` of one.
+  weights; and `without_points` and `as_weights`, which leave out the points of one.
 - `align_to_part`, which is `align` for a target that is only a part of the source.
 - `radius`, the size of a set of points; and `step_size`, the scale of a kernel's weights.
 """
@@ -23,6 +23,7 @@ from ._base import Metric as Metric
 from ._base import step_size as step_size
 from ._chain import Chain as Chain
 from ._compact import CompactFlow as CompactFlow
+from ._compact import as_weights as as_weights
 from ._compact import without_points as without_points
 from ._controlled import ControlledFlow as ControlledFlow
 from ._feature_map import FeatureMap as FeatureMap

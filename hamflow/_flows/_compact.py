@@ -2,6 +2,7 @@
 
 from typing import NoReturn, final
 
+import jax
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import PRNGKeyArray
@@ -20,13 +21,13 @@ from ._weighted import AbstractWeightedFlow
 _BY_WEIGHTS_ALONE = frozenset(
     ["jacobian_determinant", "weights_and_biases", "alpha", "alpha_at", "layers", "H"]
 )
-_REMEDY = "Use the original, or save that without compact=True."
+_REMEDY = "Use the original, or save that with keep_rows=True and without compact=True."
 
 
 @final
 @saved_as("CompactFlow", "_network")
 class CompactFlow(AbstractFlow):
-    """What `load` gives for a flow that was saved with `compact=True`.
+    """What `load` gives for a flow that was saved without the points that it was fitted on.
 
     It moves points as the flow did, and has those of the flow's members that need only its weights,
     such as `weights_and_biases`.
@@ -82,13 +83,25 @@ class CompactFlow(AbstractFlow):
 
 def without_points(flow: AbstractFlow) -> CompactFlow | None:
     """The same map by its weights alone, or None if it needs its points."""
-    if isinstance(flow, CompactFlow):
-        return flow
+    if isinstance(flow, CompactFlow):  # in format 3, its one point was made of the rows' values
+        return without_points(flow._network)
     if not isinstance(flow, Chain):
         return CompactFlow(_on_one_point(flow)) if _has_weights(flow) else None
     if not all(map(_has_weights, flow.blocks)):
         return None
     return CompactFlow(flow._with_blocks([_on_one_point(block) for block in flow._connected()]))
+
+
+def as_weights(flow: AbstractFlow) -> AbstractFlow | None:
+    """As `without_points`, but a network keeps its class if it can, as though made with `dim`."""
+    if isinstance(flow, Chain) and not any(len(block.points) for block in flow.blocks):
+        return flow
+    if isinstance(flow, AbstractWeightedFlow) and flow._need_for_points() is None:
+        parts = jax.tree.leaves(flow.H.kernel, lambda part: isinstance(part, kernels.Linear))
+        takes_length_from_points = any(isinstance(part, kernels.Linear) for part in parts)
+        if not (len(flow.points) and takes_length_from_points):
+            return flow._without_points()
+    return without_points(flow)
 
 
 def _has_weights(flow: AbstractFlow) -> bool:
@@ -102,8 +115,13 @@ def _on_one_point(flow: AbstractFlow) -> AbstractFlow:
     network = flow.to_weights() if isinstance(flow, GeodesicFlow) else flow
     if not len(network.points):
         return network
-    # The far corner of the points' box lies in any box that holds them, and gives a kernel the
-    # length that they did, by which adaptive steps are chosen.
-    x = np.asarray(network.points)
-    corner = np.take_along_axis(x, np.abs(x).argmax(axis=0)[None], axis=0)
-    return network._with_fields(points=corner, coefficients=None, momenta=None)
+    return network._with_fields(points=_stand_in(network), coefficients=None, momenta=None)
+
+
+def _stand_in(flow: AbstractFlow) -> np.ndarray:
+    """One point to take the place of all the flow's own, which has no value of any of them."""
+    x = np.asarray(flow.points)
+    if kernels.domains(flow):  # the mean lies in any box that holds the points
+        return x.mean(axis=0, keepdims=True)
+    # A linear kernel takes its length, by which adaptive steps are chosen, from the points' size.
+    return np.full_like(x[:1], 2 ** np.round(np.log2(np.abs(x).max() or 1)))

@@ -5,6 +5,7 @@ import json
 import math
 import os
 import warnings
+import weakref
 import zipfile
 from contextlib import nullcontext
 from pathlib import Path
@@ -35,6 +36,10 @@ Saved = AbstractFlow | Model | Trained
 
 _ARRAY_HEADER = 256  # bytes, at most, that a .npy file has beside its numbers
 
+# The models that were read from files, by `id`, so that `save` can tell when a file's rows would be
+# lost. The fact is no field of the model, whose copies must all be equal as pytrees.
+_LOADED: weakref.WeakValueDictionary[int, AbstractFlow | Model] = weakref.WeakValueDictionary()
+
 
 class _Header(TypedDict):
     format: str
@@ -48,15 +53,21 @@ def save(
     flow: "AbstractFlow | Model | FlowClassifier | FlowRegressor | Trained",
     *,
     compact: bool = False,
+    keep_rows: bool = False,
 ) -> None:
     """Write a flow, a chain, a model or a fitted estimator to a .npz file, whole or not at all.
+
+    An estimator or an `hf.Model` is saved without its training rows, and predicts the same. A part
+    whose kernel has no features needs its rows, and keeps them with a warning. A flow that is saved
+    alone keeps its points. The manual's page "What saved files hold" has the details.
 
     Args:
         path: The file. An earlier one is replaced only by a file that `load` opens.
         flow: What to save.
-        compact: Leave out the training rows and their momenta, which kernels with features do not
-            need. The model then predicts the same, but has no error bound and cannot be fitted
-            further. One of over 1 GiB is saved so in any case, with a warning.
+        compact: Keep nothing but what predicts: leave out the error bound too, and a lone flow's
+            points. A model of over 1 GiB is saved so in any case, with a warning.
+        keep_rows: Keep the training rows of an estimator or a model, with their momenta and the
+            error bound. Anyone who has the file can then read every input and target.
 
     Raises:
         ValueError: It holds code of your own, such as a kernel, which a file cannot; or a value
@@ -74,18 +85,23 @@ def save(
             "save needs a flow, a model or a fitted estimator, such as result.flow, "
             f"not this {type(flow).__name__}."
         )
-    arrays, warning = _compact(path, saved) if compact else _within_limit(path, saved)
+    if compact and keep_rows:
+        raise ValueError("compact=True leaves out the rows that keep_rows=True keeps. Give one.")
+    arrays, notices = _compact(path, saved) if compact else _within_limit(path, saved, keep_rows)
     buffer = io.BytesIO()
     np.savez(buffer, **arrays)  # type: ignore[arg-type]
     _require_opens(path, buffer)
     _atomic.store(path, buffer.getvalue())
-    if warning:
-        _checks.warn(f"{path}: {warning}")
+    for notice in notices:
+        _checks.warn(f"{path}: {notice}")
 
 
-def require_savable(path: str | os.PathLike[str], blank: Trained) -> None:
+def require_savable(path: str | os.PathLike[str], blank: Trained, *, compact: bool = False) -> None:
     """Before a fit, refuse it if `save` would refuse a model of this one's parts and shapes."""
-    _within_limit(path, blank)
+    if compact:
+        _compact(path, blank)
+    else:
+        _unless_too_large(path, Compactor(compact=True)(blank))
 
 
 def _arrays_of(saved: Saved) -> _nodes.Arrays:
@@ -100,33 +116,66 @@ def _size(arrays: _nodes.Arrays) -> int:
     return sum(array.nbytes + _ARRAY_HEADER for array in arrays.values())
 
 
-def _within_limit(path: str | os.PathLike[str], saved: Saved) -> tuple[_nodes.Arrays, str | None]:
-    """The members for the whole model if `load` takes so much; else for less, with a warning."""
-    arrays = _arrays_of(saved)
+def _within_limit(
+    path: str | os.PathLike[str], saved: Saved, keep_rows: bool
+) -> tuple[_nodes.Arrays, list[str]]:
+    """The file's members and the warnings to give. A model too large for `load` is made compact."""
+    is_whole = keep_rows or isinstance(saved, AbstractFlow)
+    wanted, notices = (saved, []) if is_whole else _without_rows(saved)
+    arrays = _arrays_of(wanted)
     if (size := _size(arrays)) <= _atomic.MAX_BYTES:
-        return arrays, None
-    return _unless_too_large(path, Compactor()(saved)), (
-        f"the whole model has {in_units(size)}, and a file may have {in_units(_atomic.MAX_BYTES)}, "
+        return arrays, notices
+    compactor = Compactor(compact=True)
+    arrays = _unless_too_large(path, compactor(saved))
+    too_large = (
+        f"the model has {in_units(size)}, and a file may have {in_units(_atomic.MAX_BYTES)}, "
         "so it was saved compact. It predicts the same, but kernels with features have left out "
         "the training rows, and with them the momenta and the error bound. To keep those, use "
-        "fewer rows or layers."
+        "fewer rows, layers or features."
     )
+    return arrays, [too_large, *([] if is_whole else _notice_of_kept_rows(compactor))]
 
 
-def _compact(path: str | os.PathLike[str], saved: Saved) -> tuple[_nodes.Arrays, str | None]:
-    """The members for a compact model, with a warning if some part of it still has its rows."""
-    compactor = Compactor()
-    arrays = _unless_too_large(path, compactor(saved))
+def _without_rows(saved: Saved) -> tuple[Saved, list[str]]:
+    """A model as it is saved by default, and the warnings to give."""
+    compactor = Compactor(compact=False)
+    smaller = compactor(saved)
+    notices = _notice_of_kept_rows(compactor) + compactor.warnings
+    if compactor.has_removed_rows and id(_model_of(saved)) in _LOADED:
+        notices.append(
+            "this model came from a file with training rows and their momenta, which the new file "
+            "leaves out. Give keep_rows=True to keep them."
+        )
+    return smaller, notices
+
+
+def _model_of(saved: Saved) -> AbstractFlow | Model:
+    return saved.model if isinstance(saved, Trained) else saved
+
+
+def _notice_of_kept_rows(compactor: Compactor) -> list[str]:
     if not compactor.kept:
-        return arrays, None
-    cause = (
+        return []
+    return [f"anyone with this file can read the table in it, since {_need_for_rows(compactor)}"]
+
+
+def _need_for_rows(compactor: Compactor) -> str:
+    return (
         f"its {' and '.join(dict.fromkeys(compactor.kept))} cannot predict without the training "
         "rows. To leave those out, use kernels with features, and a flow that is given by its "
         "weights, as to_weights() makes it."
     )
+
+
+def _compact(path: str | os.PathLike[str], saved: Saved) -> tuple[_nodes.Arrays, list[str]]:
+    """The members for a compact model, with a warning if some part of it still has its rows."""
+    compactor = Compactor(compact=True)
+    arrays = _unless_too_large(path, compactor(saved))
+    if not compactor.kept:
+        return arrays, []
     if not compactor.reduced:
-        raise ValueError(f"{path}: the model cannot be compact, since {cause}")
-    return arrays, f"the model is only partly compact, since {cause}"
+        raise ValueError(f"{path}: the model cannot be compact, since {_need_for_rows(compactor)}")
+    return arrays, [f"the model is only partly compact, since {_need_for_rows(compactor)}"]
 
 
 def _unless_too_large(path: str | os.PathLike[str], compact: Saved) -> _nodes.Arrays:
@@ -172,9 +221,11 @@ def load_plain(path: str | os.PathLike[str]) -> Saved:
             Path(path).stat()
             raise ValueError(f"{path}: this is not a file. Give the model's .npz file.")
         with open(path, "rb") as stream:
-            return _load(stream, path)
+            saved = _load(stream, path)
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror}. Check the name and the path.") from None
+    _LOADED[id(_model_of(saved))] = _model_of(saved)
+    return saved
 
 
 def _load(stream: BinaryIO, path: str | os.PathLike[str]) -> Saved:

@@ -232,7 +232,7 @@ class FlowRegressor(RegressorMixin, _FlowEstimator):
         objective_: ν E/2 + the loss.
         energy_: E, the flow's energy.
         momenta_: The mean-field momenta p̄ = N·p at t = 0, of the shape (N, d); None if ν is 0,
-            after mini-batches, or if it was saved compact.
+            after mini-batches, or if it was saved without its rows.
         stationarity_: As in `FitResult`; None after `partial_fit`.
         converged_: Whether the fit converged.
         status_: As in `FitResult`.

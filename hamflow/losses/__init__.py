@@ -11,11 +11,12 @@ from ._ridge import OptimalRecovery, Ridge
 
 # isort: split
 # For hamflow's other parts, and not for its users: the kinds of loss, what a fit may ask of any,
-# the check of weights, and the comparison and interpolation of images.
+# the check of weights, a head without its rows, and the comparison and interpolation of images.
 from ._base import Loss as Loss
 from ._base import as_loss as as_loss
 from ._free_head import FreeHead as FreeHead
 from ._head import AbstractHeadLoss as AbstractHeadLoss
+from ._head import with_gram_matrix as with_gram_matrix
 from ._image import interpolate as interpolate
 from ._partial import Partial as Partial
 from ._queries import cancellation as cancellation

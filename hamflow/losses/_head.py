@@ -7,8 +7,10 @@ from typing import NamedTuple, TypeVar, final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import Float
 
 from .. import _checks, kernels
 from .._errors import SolveError
@@ -101,28 +103,36 @@ def at_optimum(
 
 
 def _rebuild(kernel: AbstractKernel, **arrays: ArrayLike | None) -> "Head":
-    points, coefficients, alpha, noise = _checks.real_arrays(missing_rows=False, **arrays)
+    points, coefficients, alpha, noise, root = _checks.real_arrays(missing_rows=False, **arrays)
     if len(points) != len(coefficients):
         raise ValueError("the head's points and coefficients differ in number")
     if alpha is None and not len(points):
         raise ValueError("the head has neither points nor weights")
-    head = Head(_checks.cast(kernel, points.dtype), points, coefficients, alpha, noise)
+    head = Head(_checks.cast(kernel, points.dtype), points, coefficients, alpha, noise, root)
+    if root is not None and (alpha is None or root.shape != (alpha.shape[-1],) * 2):
+        raise ValueError("the matrix of the head's error bound does not match its weights")
     eqx.filter_eval_shape(head, jax.ShapeDtypeStruct((1, *points.shape[1:]), points.dtype))
     return head
 
 
 @final
-@saved_as("Head", "kernel", "points", "coefficients", "alpha", "noise", rebuild=_rebuild)
+@saved_as(
+    "Head",
+    *["kernel", "points", "coefficients", "alpha", "noise", "_covariance_root"],
+    added={"_covariance_root": 4},
+    rebuild=_rebuild,
+)
 class Head(eqx.Module):
     """f(x) = Σ_j K(x, q_j) c_j, or α φ(x) for a kernel with features. A loss's `head` makes it.
 
     Attributes:
         kernel: K.
-        points: The q_j at which it was fitted. A compact head has none.
+        points: The q_j at which it was fitted. A head that was saved without its rows has none.
         coefficients: The c_j, one row for each. Under the hinge loss most are zero.
         alpha: (outputs, features), or None.
         noise: What the fit added to the diagonal of K: one number, or with weights one for each
-            row. It is None but for ridge and optimal recovery, and if the head is compact.
+            row. It is None but for ridge and optimal recovery, and if the head was saved without
+            its error bound.
     """
 
     kernel: AbstractKernel
@@ -130,6 +140,8 @@ class Head(eqx.Module):
     coefficients: Array
     alpha: Alpha | None
     noise: Array | None
+    # In the place of the points, the matrix R for which σ(x) = |R φ(x)|. See `with_gram_matrix`.
+    _covariance_root: Float[Array, "features features"] | None = None
 
     def __call__(self, points: ArrayLike) -> Array:
         """f at each point. Each value is shaped like one of the targets."""
@@ -140,11 +152,11 @@ class Head(eqx.Module):
 
         If the targets are the values of f† without noise, |f†(x) − f(x)| ≤ σ(x)‖f†‖_K.
         """
-        if not len(self.points):
+        if not len(self.points) and self._covariance_root is None:
             raise ValueError(
-                "This model is compact: it was saved without its training rows, or fitted by "
-                "mini-batches, and the error bound needs them. Use the original, or fit without "
-                "mini-batches."
+                "This model is compact, and has no error bound: it was saved without what that "
+                "needs, or fitted by mini-batches. Use the original; or fit without mini-batches, "
+                "and save it with keep_rows=True, or `train --keep-rows`."
             )
         if self.noise is None:
             raise ValueError(
@@ -176,6 +188,8 @@ def _values(head: Head, z: Array) -> Array:
 @eqx.filter_jit
 def _std(head: Head, z: Array) -> Array:
     head = _checks.cast(head, z.dtype)
+    if head._covariance_root is not None:
+        return _std_without_rows(head.kernel, head._covariance_root, z)
     kernel, design = head.kernel, Design.at(head.kernel, head.points)
     noise, space = head.noise, kernels.feature_space(kernel)
     assert noise is not None
@@ -200,6 +214,38 @@ def _std(head: Head, z: Array) -> Array:
     if not len(z):
         return jnp.zeros(0, z.dtype)
     return jnp.sqrt(map_rows(variance, z, max(2**22 // len(factor), 1)))
+
+
+def _std_without_rows(kernel: AbstractKernel, root: Array, z: Array) -> Array:
+    space = kernels.feature_space(kernel)
+    assert space is not None
+    return jnp.linalg.norm(matmul(space.matrix(z), root), axis=1)
+
+
+def with_gram_matrix(head: Head) -> Head:
+    """The same head and error bound without the points, for a kernel with a matrix of features.
+
+    With G = Σ_j w_j φ(q_j)φ(q_j)ᵀ, the bound is σ(x)² = φ(x)ᵀ (I + G/noise)⁻¹ φ(x). The head keeps
+    the symmetric square root of that inverse, which depends on the rows only through G.
+    """
+    space = kernels.feature_space(head.kernel)
+    assert space is not None and head.noise is not None
+    noises = np.broadcast_to(np.asarray(head.noise, float), len(head.points))
+    # The weights have the mean 1, and each row's noise is the common noise over its weight.
+    noise = 1 / np.mean(1 / noises) if head.noise.ndim else noises[0]
+    with jax.enable_x64(True):
+        phi = np.asarray(
+            _checks.cast(space, np.dtype(float)).matrix(jnp.asarray(head.points, float))
+        )
+    if head.noise.ndim:
+        phi = np.sqrt(noise / noises)[:, None] * phi
+    # Forming G would square the condition number, so its eigenvectors come from φ's QR factor.
+    _, singular, directions = np.linalg.svd(np.linalg.qr(phi, mode="r"))
+    shrinking = np.ones(len(directions))  # a direction that no row reaches keeps its variance
+    shrinking[: len(singular)] = np.sqrt(noise / (singular**2 + noise))
+    root, dtype = (directions.T * shrinking) @ directions, head.points.dtype
+    kept = np.asarray(noise, dtype), root.astype(dtype)
+    return Head(head.kernel, head.points[:0], head.coefficients[:0], head.alpha, *kept)  # type: ignore[arg-type]
 
 
 class AbstractHeadLoss(AbstractLoss):

@@ -20,7 +20,7 @@ def table(hamflow, monkeypatch):
 
 @pytest.mark.slow
 def test_a_model_over_the_limit_is_saved_compact_and_predicts(hamflow):
-    trained = hamflow(f"{TRAIN} --layers 8 --json")
+    trained = hamflow(f"{TRAIN} --layers 8 --keep-rows --json")
     assert "saved compact" in trained.err
     assert hamflow("predict model.npz table.csv --json").json["rmse"] == trained.json["rmse"]
     assert "is compact" in hamflow("predict model.npz table.csv --std", status=2).err

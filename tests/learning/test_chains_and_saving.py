@@ -132,7 +132,7 @@ def every_kind_of_model():
 @pytest.mark.slow
 def test_every_kind_of_model_comes_back_whole(tmp_path):
     model, _ = every_kind_of_model()
-    hf.io.save(tmp_path / "model.npz", model)
+    hf.io.save(tmp_path / "model.npz", model, keep_rows=True)
     assert eqx.tree_equal(hf.io.load(tmp_path / "model.npz"), model)
 
 

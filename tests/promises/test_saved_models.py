@@ -48,7 +48,7 @@ def test_a_released_model_gives_its_outputs_and_again_when_saved_anew(file, tmp_
     model = hf.io.load(file)
     check_outputs(model, record)
 
-    hf.io.save(tmp_path / "again.npz", model)
+    hf.io.save(tmp_path / "again.npz", model, keep_rows=True)
     again = hf.io.load(tmp_path / "again.npz")
     assert type(again) is type(model)
     check_outputs(again, record)

@@ -125,14 +125,14 @@ def perturbed(saved, seed, share, size):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_with_perturbed_leaves_comes_back_whole_or_is_refused(name, tmp_path):
     file, written = tmp_path / "model.npz", []
-    hf.io.save(file, example(name))
+    hf.io.save(file, example(name), keep_rows=True)
 
     @settings(max_examples=10)
     @given(st.integers(0, 2**32), st.sampled_from([0.3, 1]), st.sampled_from([1e-8, 0.01, 1]))
     def check(seed, share, size):
         changed, before = perturbed(example(name), seed, share, size), file.read_bytes()
         try:
-            hf.io.save(file, changed)
+            hf.io.save(file, changed, keep_rows=True)
         except ValueError as error:
             assert "not valid (in flow" in str(error) and file.read_bytes() == before
             return
@@ -152,7 +152,7 @@ def test_a_model_with_perturbed_leaves_comes_back_whole_or_is_refused(name, tmp_
 def test_the_examples_hold_every_saved_class(tmp_path):
     headers = ""
     for name in MODELS:
-        hf.io.save(tmp_path / "model.npz", example(name))
+        hf.io.save(tmp_path / "model.npz", example(name), keep_rows=True)
         with np.load(tmp_path / "model.npz") as archive:
             headers += str(archive["header"])
     assert [form.name for form in SAVED_FORMS.values() if f'"{form.name}"' not in headers] == []

@@ -68,7 +68,9 @@ def test_a_compact_model_has_no_rows_and_predicts_the_same(file, make):
     model = make()
     compact = reopened(file, model, compact=True)
     assert longest_axis(file) < 10
-    assert_allclose(compact(Z), model(Z), rtol=0, atol=1e-14)
+    # Adaptive steps follow the size of the points, of which the file holds only a power of two.
+    is_adaptive = isinstance(model, hf.ControlledFlow)
+    assert_allclose(compact(Z), model(Z), rtol=0, atol=1e-7 if is_adaptive else 1e-14)
     assert_array_equal(reopened(file, compact)(Z), compact(Z))
     if isinstance(model, hf.Chain):
         with pytest.raises(ValueError, match="not one flow in time"):
@@ -110,13 +112,13 @@ def test_rows_that_a_kernel_needs_are_not_kept_in_silence(file):
 
 def test_an_estimator_is_made_compact_only_if_it_is_too_large(file, monkeypatch):
     fitted = hf.estimators.FlowRegressor(**SMALL).fit(X, Y)
-    assert_array_equal(reopened(file, fitted).momenta_, fitted.momenta_)
+    assert_array_equal(reopened(file, fitted, keep_rows=True).momenta_, fitted.momenta_)
     monkeypatch.setattr(_atomic, "MAX_BYTES", LIMIT)
     with (
         jax.enable_x64(False),
         pytest.warns(hf.HamflowWarning, match="30 kB, so it was saved comp"),
     ):
-        compact = reopened(file, fitted)
+        compact = reopened(file, fitted, keep_rows=True)
     assert_array_equal(compact.predict(Z), fitted.predict(Z))
     assert_array_equal(compact.transform(Z), fitted.transform(Z))
     assert compact.momenta_ is None and compact.energy_ == fitted.energy_
