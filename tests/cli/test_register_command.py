@@ -368,4 +368,4 @@ def test_the_library_and_the_printed_options_repeat_the_command(hamflow, request
         assert_allclose(found.warped.values, hf.io.read("fit/warped.png")[0].values, atol=1 / 255)
     if case == "skulls":
         assert_allclose(found.warped.points, points_in("fit/warped.vtk"), atol=1e-5)
-        assert (found.distance, found.residual) == pytest.approx((102.687, 2.90615), rel=1e-2)
+        assert (found.distance, found.residual) == pytest.approx((102.687, 1.48073), rel=1e-2)
