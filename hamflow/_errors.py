@@ -1,10 +1,14 @@
 """What hamflow raises and warns. Bad input is a plain `ValueError`."""
 
+import errno
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import numpy as np
+
+_XLA_OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory|Cannot allocate memory")
 
 
 class SolveError(RuntimeError):
@@ -25,6 +29,22 @@ class BoundsError(SolveError):
 
 class HamflowWarning(UserWarning):
     """A result was produced, but something about it needs the user's attention."""
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether this error, or one that caused it, comes from a lack of memory.
+
+    XLA's errors are known by their words, since a computation that was waiting for the failed one
+    repeats its message under another code.
+    """
+    if error is None:
+        return False
+    return (
+        isinstance(error, MemoryError)
+        or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
+        or (isinstance(error, RuntimeError) and bool(_XLA_OUT_OF_MEMORY.search(str(error))))
+        or is_out_of_memory(error.__cause__)
+    )
 
 
 def some(names: Sequence[str], most: int = 8) -> str:

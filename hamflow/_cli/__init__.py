@@ -3,13 +3,12 @@
 import argparse
 import importlib
 import os
-import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 from .._atomic import WriteError, keeping
-from .._errors import HamflowWarning, SolveError
+from .._errors import HamflowWarning, SolveError, is_out_of_memory
 from .._spelling import spelled_as
 from . import _cache, _interrupts, _streams
 from ._arguments import flag
@@ -80,18 +79,11 @@ def _paths_read(args: argparse.Namespace) -> list[Path]:
     return [item for item in flat if isinstance(item, Path)]
 
 
-def _is_out_of_memory(error: Exception) -> bool:
-    jax = sys.modules.get("jax")  # which cannot have raised anything before it is imported
-    if jax is not None and isinstance(error, jax.errors.JaxRuntimeError):
-        return error.error_code_string == "RESOURCE_EXHAUSTED"
-    return isinstance(error, MemoryError)
-
-
 def _describe(error: Exception) -> tuple[str, int]:
     from numpy.linalg import LinAlgError
 
-    if _is_out_of_memory(error):
-        return "Memory ran out. Use fewer points, or --float32.", FAILED
+    if is_out_of_memory(error):
+        return "Memory ran out. Use fewer points or --float32, or allow more memory.", FAILED
     if isinstance(error, LinAlgError):
         return f"The linear algebra failed: {error}. Try a larger --nugget or --ridge.", FAILED
     if isinstance(error, OverflowError):

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
 from .. import _checks
-from .._errors import SolveError
+from .._errors import SolveError, is_out_of_memory
 from .._hamiltonians import AbstractHamiltonian
 from .._integration import State, posed, require_on_constraint
 from ..problems import Problem
@@ -146,9 +146,9 @@ class Posed:
         """Report a fault in the user's own code as bad input."""
         try:
             yield
-        except (SolveError, MemoryError):
-            raise
         except Exception as error:
+            if isinstance(error, SolveError) or is_out_of_memory(error):
+                raise
             cause = f"{type(error).__name__}: {first_line(error)}"
             raise ValueError(
                 f"The {part} of {self.problem.name} cannot be evaluated. Correct it: {cause}"

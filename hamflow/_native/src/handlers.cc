@@ -149,11 +149,7 @@ void sum_or_fail(const Problem<T>& problem, T limit, Sum sum) {
   const int d = problem.dimensions;
   if (targets.count == 0 || sources.count == 0) return problem.fill(0);
   if (!all_within(sources.points.values, sources.count * d, limit)) return problem.fill(kNaN<T>);
-  try {
-    sum();
-  } catch (const std::bad_alloc&) {
-    return problem.fill(kNaN<T>);
-  }
+  sum();
   if (problem.ends == Ends::kSame || all_within(targets.points.values, targets.count * d, limit))
     return;
   for (Index i = 0; i < targets.count; ++i) {
@@ -196,13 +192,16 @@ ffi::Error refusal() {
   return ffi::Error::InvalidArgument("hamflow's native sum got arguments that do not fit together");
 }
 
-// Calls run(zero) with a zero of the call's type.
+// Calls run(zero) with a zero of the call's type. A lack of memory is an error and not NaN, since a
+// search would take NaN for a step that was too long, and a shot would blame the flow.
 template <class Run>
 ffi::Error in_its_type(const Call& call, Run run) {
   try {
     call.is_single() ? run(float{}) : run(double{});
   } catch (const std::bad_alloc&) {
-    return ffi::Error(ffi::ErrorCode::kResourceExhausted, "out of memory");
+    return ffi::Error(ffi::ErrorCode::kResourceExhausted,
+                      "Out of memory in hamflow's kernel sums. Use fewer points or float32, or "
+                      "give the process more memory.");
   }
   return ffi::Error::Success();
 }
