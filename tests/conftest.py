@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 
+from hamflow import _compiled_code
 from hamflow._integration import _whole
 
 gc.set_threshold(100_000, 50, 100)  # JAX's caches grow large, and hold no garbage
@@ -17,6 +18,10 @@ _whole._MOST_DEVICES = 2  # the second is only for tests of sharding: compile as
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
+# Many tests count compilations, and a release in the middle of one would add to its count. So code
+# is released only between modules, by `room_for_compiled_code`.
+_compiled_code.ALLOWANCE = 65_530
+
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40
 )
@@ -25,7 +30,10 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True, scope="module")
 def room_for_compiled_code():
-    """Compiled code takes memory mappings, and a process crashes at Linux's limit of 65,530."""
+    """Compiled code takes memory mappings, and a process crashes at Linux's limit of 65,530.
+
+    The tests compile many functions of their own, for which hamflow would release nothing.
+    """
     maps = Path("/proc/self/maps")
     if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
         jax.clear_caches()

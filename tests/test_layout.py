@@ -15,9 +15,10 @@ from hamflow._cli import make_parser
 
 ROOT = Path(hf.__file__).parent
 LAYERS = [
-    "_labelled",
+    "_labelled _resources",
     "_grids _headers",
     "_version _errors _atomic _progress _native _shapes _spelling _types _saved _memory",
+    "_compiled_code",
     "_checks _coordinates _sums _environment",
     "_states kernels solvers",
     "_hamiltonians",

@@ -142,7 +142,8 @@ def test_a_grid_of_members_may_vary_one_input_along_each_axis():
 @slow
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_several_large_batches_share_the_cores_from_several_threads(dtype, monkeypatch):
-    monkeypatch.setattr(_cores, "CORES", 3)
+    for module in (_cores, _whole):
+        monkeypatch.setattr(module, "usable_cores", lambda: 3)
     q, ends = np.linspace(-1, 1, 20_001, dtype=dtype), jax.vmap(spring_end, (None, 0))
     three = jax.jit(lambda q: [ends(stiffness, q) for stiffness in (1, 4, 9)])
 

@@ -6,7 +6,6 @@ share becomes a program of its own, which the host starts from a thread for each
 
 import functools
 import itertools
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -21,7 +20,7 @@ from jax.interpreters import mlir
 from jax.sharding import SingleDeviceSharding
 from jaxlib.xla_client import make_cpu_client
 
-CORES = os.cpu_count() or 1
+from .._resources import usable_cores
 
 _Function = Callable[..., list[Array]]
 
@@ -67,7 +66,7 @@ def _in_threads(*inputs: Array, job: _Job) -> list[Array]:
         for x, is_split in zip(inputs, job.are_split, strict=True)
     ]
     program = jax.jit(job.share).lower(*shapes).compile()
-    is_wide = jax.config.read("jax_enable_x64")
+    is_wide, cores = jax.config.read("jax_enable_x64"), usable_cores()
 
     def host(context: object, outputs: list[np.ndarray], *buffers: np.ndarray) -> None:
         outputs, arrays = list(map(np.asarray, outputs)), list(map(np.asarray, buffers))
@@ -79,7 +78,7 @@ def _in_threads(*inputs: Array, job: _Job) -> list[Array]:
             for output, result in zip(outputs, results, strict=True):
                 output[k] = result
 
-        with ThreadPoolExecutor(CORES) as pool:
+        with ThreadPoolExecutor(cores) as pool:
             list(pool.map(run, range(len(outputs[0]))))
 
     return buffer_callback(host, _results(*inputs, job=job))(*inputs)

@@ -20,6 +20,7 @@ from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
+from .._resources import usable_cores
 from . import _cores
 from ._kernel_form import kernel_form
 from ._lanes import with_members_last
@@ -159,9 +160,9 @@ def _in_groups(
     group: _Function, lanes: int, size: int, are_batched: Sequence[bool], inputs: Sequence[Array]
 ) -> list[Array]:
     """Each core loops over the groups of one share at a time. Copies fill the last share."""
-    groups = math.ceil(size / lanes)
-    is_shared = size >= _LEAST_SHARED and _cores.CORES > 1
-    length = math.ceil(groups / (_SHARES_OF_A_CORE * _cores.CORES)) if is_shared else groups
+    groups, cores = math.ceil(size / lanes), usable_cores()
+    is_shared = size >= _LEAST_SHARED and cores > 1
+    length = math.ceil(groups / (_SHARES_OF_A_CORE * cores)) if is_shared else groups
     layout = (math.ceil(groups / length), length, lanes)[0 if is_shared else 1 :]
     members = jnp.minimum(jnp.arange(math.prod(layout)), size - 1).reshape(layout)
 

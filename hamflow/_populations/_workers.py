@@ -2,13 +2,14 @@
 
 import concurrent.futures
 import contextvars
-import os
 import queue
 import threading
 from collections.abc import Callable, Generator, Sequence
 from typing import TypeAlias, TypeVar
 
 import jax
+
+from .._resources import usable_cores
 
 Result = TypeVar("Result")
 
@@ -29,7 +30,7 @@ def seats(points: int) -> list[Device]:
     devices = jax.local_devices()
     if len(devices) > 1 or devices[0].platform != "cpu" or points < _WORTH_A_THREAD:
         return list(devices)
-    return devices * min(os.cpu_count() or 1, _MOST_AT_ONCE)
+    return devices * min(usable_cores(), _MOST_AT_ONCE)
 
 
 def each(

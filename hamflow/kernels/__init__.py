@@ -1,5 +1,6 @@
 """Kernels. They add, `k1 + k2`, and scale, `2.0 * k`."""
 
+from .._compiled_code import keep_bounded
 from ._base import AbstractKernel
 from ._divergence_free import DivergenceFree
 from ._features import AbstractFeatureKernel, Activation, Linear, RandomFeatures, RandomFourier
@@ -53,6 +54,8 @@ __all__ = [
     "RandomFourier",
     "Warped",
 ]
+
+keep_bounded()  # here, since every part of hamflow that compiles imports the kernels
 
 
 def __dir__() -> list[str]:

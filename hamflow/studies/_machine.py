@@ -1,22 +1,20 @@
 """What a study ran on."""
 
-import os
 import platform
 import re
 from pathlib import Path
 
-import psutil
-
 from .._environment import versions
+from .._memory import host_memory
+from .._resources import usable_cores
 
 
 def machine() -> dict[str, str]:
-    """The versions of the libraries, and the hardware."""
-    cores = len(os.sched_getaffinity(0)) if platform.system() == "Linux" else os.cpu_count()
+    """The versions of the libraries, and the part of the hardware that this process may use."""
     return versions() | {
         "processor": _processor(),
-        "cores": str(cores),
-        "memory": f"{psutil.virtual_memory().total / 2**30:.0f} GiB",
+        "cores": str(usable_cores()),
+        "memory": f"{host_memory() / 2**30:.0f} GiB",
     }
 
 
