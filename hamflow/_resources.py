@@ -1,8 +1,8 @@
 """The cores and the memory that this process may use, which may be less than the machine has.
 
 A scheduler pins a job to some cores, and a container or a job's control group (cgroup) may limit
-its share of processor time and its memory. This file imports only the standard library, so that
-asking starts nothing.
+its share of processor time and its memory. This file imports only the standard library, since the
+build of the native sums runs it alone.
 """
 
 import functools

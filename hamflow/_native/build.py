@@ -11,6 +11,7 @@ import hashlib
 import importlib.util
 import itertools
 import os
+import runpy
 import shlex
 import subprocess
 import sys
@@ -115,7 +116,9 @@ def build(folder: Path = FOLDER, names: Sequence[str] = ()) -> list[Path]:
             _compile(compiler, SOURCES / "handlers.cc", output, INSTRUCTION_SETS[name] + common)
             return output.replace(folder / output.name)
 
-    with concurrent.futures.ThreadPoolExecutor(len(names)) as pool:
+    # Run by its path, since hamflow cannot be imported while it is being installed.
+    usable_cores = runpy.run_path(str(FOLDER.parent / "_resources.py"))["usable_cores"]
+    with concurrent.futures.ThreadPoolExecutor(usable_cores()) as pool:
         built = list(pool.map(build_one, names))
     for stale in set(folder.glob(f"sums-*{_SUFFIX}")) - set(built):
         stale.unlink()
