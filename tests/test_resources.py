@@ -2,6 +2,7 @@
 
 import math
 import os
+import subprocess
 import sys
 
 import pytest
@@ -59,6 +60,17 @@ def test_a_process_that_is_pinned_to_one_core_has_one_worker(monkeypatch):
 def test_a_quota_of_processor_time_limits_the_cores(cgroups, memberships, files, cores):
     cgroups(memberships, files)
     assert usable_cores() == cores
+
+
+@pytest.mark.slow
+def test_the_command_sizes_the_pool_of_xla_by_the_usable_cores():
+    code = (
+        "import glob; from hamflow._cli import _runtime; _runtime.usable_cores = lambda: 7;"
+        "_runtime._use_cache = lambda: None; _runtime.start(); import jax; jax.devices('cpu');"
+        "print(sum('XLAEigen' in open(f).read() for f in glob.glob('/proc/self/task/*/comm')))"
+    )
+    env = {name: value for name, value in os.environ.items() if not name.endswith("NPROC")}
+    assert int(subprocess.check_output([sys.executable, "-c", code], env=env)) == 7
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import gc
 import os
 from collections.abc import Iterator
 
+from .._resources import usable_cores
 from . import _interrupts
 from ._cache import use as _use_cache
 from ._output import say
@@ -19,6 +20,9 @@ def start(*, float32: bool = False) -> str:
     # On some CPUs XLA logs a false alarm for each piece of code that it loads from the cache
     # (openxla/xla#44565), which would bury our warnings. Its failures arrive as exceptions.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # XLA sizes its own pool by the cores that we may run on, but overlooks a container's quota.
+    if (cores := usable_cores()) != os.cpu_count() and "NPROC" not in os.environ:  # XLA reads both
+        os.environ.setdefault("PJRT_NPROC", str(cores))
     # Importing and tracing make millions of objects that live on, and looking among those for
     # garbage would take a tenth of a short run.
     gc.set_threshold(100_000, 50, 100)
