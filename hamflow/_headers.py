@@ -46,8 +46,9 @@ class Forms(NamedTuple):
         pixdim: The handedness of the qform, and then the spacing along the three axes.
         qform: The quaternion's b, c and d, and then the offset.
         sform: The three rows of the matrix, one after another.
-        affine: The rows of the affine that the image was read with. The forms are true only of
-            an image that still has this affine.
+        affine: The four rows of the affine that was read from them, in LPS and millimetres. The
+            forms are true only of an image that still lies there.
+        is_ambiguous: Whether it cannot be foreseen which of the two forms ITK will take.
     """
 
     qform_code: int
@@ -58,6 +59,7 @@ class Forms(NamedTuple):
     qform: tuple[float, ...]
     sform: tuple[float, ...]
     affine: tuple[float, ...]
+    is_ambiguous: bool = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -129,12 +131,13 @@ def _forms(*fields: Any) -> Forms:
         _numbers(given.pixdim, 4),
         _numbers(given.qform, 6),
         _numbers(given.sform, 12),
-        _numbers(given.affine, 9, 16),
+        _numbers(given.affine, 16),
+        bool(given.is_ambiguous),
     )
 
 
-def _numbers(values: Any, *lengths: int) -> tuple[float, ...]:
+def _numbers(values: Any, length: int) -> tuple[float, ...]:
     numbers = tuple(map(float, values))
-    if len(numbers) not in lengths or not all(map(math.isfinite, numbers)):
-        raise ValueError(f"it lacks a list of {lengths[-1]} finite numbers")
+    if len(numbers) != length or not all(map(math.isfinite, numbers)):
+        raise ValueError(f"it lacks a list of {length} finite numbers")
     return numbers

@@ -331,7 +331,10 @@ def suffix_of(shape: Shape | Image) -> str:
     if not has_place(shape):
         return own or ".npy"
     if own in (".png", ".npy", ".tif", ".tiff"):  # it may have been put on another image's grid
-        if not is_picture(grid_of(shape).affine):
+        affine = grid_of(shape).affine.copy()
+        if not header_of(shape).has_space:  # TIFF holds ImageJ's origin, but ITK needs a scan's
+            affine[:-1, -1] = 0
+        if not is_picture(affine):
             return ".nii.gz"
         return own if own == ".tiff" else ".tif"
     return own or ".nii.gz"

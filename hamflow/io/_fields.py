@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from .._atomic import store
 from .._grids import Grid
+from .._headers import GridHeader
 from ._images import nifti, nrrd
 from ._registry import suffix_in
 
@@ -17,13 +18,23 @@ FIELD_SUFFIXES = tuple(_WRITERS)
 """The files to which a displacement field can be written."""
 
 
-def write_field(path: str | os.PathLike[str], vectors: ArrayLike, grid: Grid) -> None:
+def write_field(
+    path: str | os.PathLike[str],
+    vectors: ArrayLike,
+    grid: Grid,
+    header: GridHeader | None = None,
+    *,
+    across: float = 0.0,
+) -> None:
     """Write the map x ↦ x + vectors(x) in single precision, whole or not at all.
 
     Args:
         path: A file with one of the `FIELD_SUFFIXES`.
         vectors: `(*grid.shape, d)`, along the axes of LPS space and in its unit.
         grid: Where the vectors start.
+        header: What the file that the grid came from says of it. With the plane of a slice, the
+            field is written in that plane, and its vectors get a third component.
+        across: That component, which is the distance to the plane of the slice that they point at.
 
     Raises:
         ValueError: The field is not finite or does not suit the grid, or cannot be written there.
@@ -38,7 +49,7 @@ def write_field(path: str | os.PathLike[str], vectors: ArrayLike, grid: Grid) ->
             raise ValueError(f"The vectors must have shape {expected}, not {field.shape}.")
         if not np.isfinite(field).all():
             raise ValueError("The displacement field has NaN or infinite values.")
-        content = _WRITERS[suffix](field, grid, suffix)
+        content = _WRITERS[suffix](field, grid, header or GridHeader(), across, suffix)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     store(path, content)

@@ -76,9 +76,10 @@ def test_simpleitk_warps_as_we_do_by_our_fields(hamflow, dim, suffix):
     for moving, fixed, ours in [("source", "target", "fit/warped"), ("target", "source", "back")]:
         field = sitk.ReadImage(f"fit/field_{moving}_onto_{fixed}{suffix}", sitk.sitkVectorFloat64)
         image, grid = (sitk.ReadImage(name + suffix) for name in (moving, fixed))
-        theirs = sitk.Resample(image, grid, sitk.DisplacementFieldTransform(field))
+        transform, fill = sitk.DisplacementFieldTransform(field), read(moving + suffix).background
+        theirs = sitk.Resample(image, grid, transform, sitk.sitkLinear, fill)
         assert_allclose(read(ours + suffix).values, sitk.GetArrayFromImage(theirs).T, atol=1e-4)
-        assert 0.3 < np.mean(read(ours + suffix).values > 0) < 1
+        assert 0.3 < np.mean(read(ours + suffix).values != fill) < 1
 
     flow, x, step = result.flow, result.source.points, 1e-5 * np.eye(dim)
     factors = np.linalg.det(np.stack([flow(x + h) - flow(x - h) for h in step], axis=2) / 2e-5)

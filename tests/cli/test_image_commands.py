@@ -35,7 +35,8 @@ def test_simpleitk_repeats_a_registration_of_volumes(hamflow):
     hamflow("register a.nii.gz b.nii.gz --align rigid --width 8 --coarse-stages none --out fit")
     source, target, ours = map(sitk.ReadImage, ["a.nii.gz", "b.nii.gz", "fit/warped.nii.gz"])
     field = sitk.ReadImage("fit/field_source_onto_target.nii.gz", sitk.sitkVectorFloat64)
-    theirs = sitk.Resample(source, target, sitk.DisplacementFieldTransform(field))
+    transform, fill = sitk.DisplacementFieldTransform(field), hf.io.read("a.nii.gz")[0].background
+    theirs = sitk.Resample(source, target, transform, sitk.sitkLinear, fill)
     before = sitk.Resample(source, target)
     ours, theirs, before, target = map(sitk.GetArrayFromImage, (ours, theirs, before, target))
     assert np.abs(ours - theirs).max() < 0.01 * np.ptp(target)

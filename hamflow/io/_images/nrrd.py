@@ -4,6 +4,7 @@ import bz2
 import contextlib
 import gzip
 import io
+import itertools
 import math
 import re
 import warnings
@@ -14,20 +15,35 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Shaped
 
-from ..._grids import Grid, Matrix
-from ..._shapes import Image
+from ..._grids import Grid, Matrix, scaled
+from ..._headers import NRRD_SIGNS, GridHeader
+from ..._shapes import Image, header_of, origin_of
 from .._format import Format
 from .._landmarks.common import MILLIMETRES, stated_unit
 from .._source import RECOPY, Source
 from .extra import library
-from .numbers import unit_name
-from .scans import NO_SPACE, ScanOrigin, as_stored, check_sizes, completed, scan
+from .scans import (
+    NO_SPACE,
+    ScanOrigin,
+    as_stored,
+    check_sizes,
+    completed,
+    in_space,
+    is_as_read,
+    scan,
+    vectors_in_space,
+)
+from .segments import segment_lines, segments_in
 
 Header = dict[str, Any]
 
 SUFFIXES = (".nrrd",)
 
-_SIGNS = {"LPS": (1, 1, 1), "RAS": (-1, -1, 1), "LAS": (1, -1, 1)}
+_SPACES = {
+    "LPS": "left-posterior-superior",
+    "RAS": "right-anterior-superior",
+    "LAS": "left-anterior-superior",
+}
 _SPATIAL_KINDS = ("domain", "space", "???", "none")
 _UNPACKERS: dict[str, Callable[[io.BytesIO], gzip.GzipFile | bz2.BZ2File]] = {
     "gzip": gzip.open,
@@ -41,7 +57,15 @@ _JOINED_FIELDS = {  # names may lack their spaces, and pynrrd would take these f
     "spaceunits": "quoted string list",
 }
 _FAILURES = (
-    *(ValueError, TypeError, IndexError, AttributeError, OverflowError, RuntimeWarning),
+    *(
+        StopIteration,
+        ValueError,
+        TypeError,
+        IndexError,
+        AttributeError,
+        OverflowError,
+        RuntimeWarning,
+    ),
     *(OSError, EOFError, zlib.error),
 )
 _WIDEST = 8  # bytes a value
@@ -50,8 +74,9 @@ _WIDEST = 8  # bytes a value
 def read(source: Source) -> list[Image]:
     """The values with the file's fastest axis first, at the points where ITK puts them."""
     nrrd, stream = library("nrrd", "NRRD", source), io.BytesIO(source.data)
+    lines = list(itertools.takewhile(bytes.strip, stream))  # a blank line ends the header
     with _parsing(source):
-        header = nrrd.read_header(stream, _JOINED_FIELDS)
+        header = nrrd.read_header(map(_for_pynrrd, lines), _JOINED_FIELDS)
         fields = {name.replace(" ", "").lower(): value for name, value in header.items()}
         sizes = tuple(fields["sizes"].tolist())
         axes = _spatial_axes(fields, len(sizes))
@@ -67,18 +92,33 @@ def read(source: Source) -> list[Image]:
         affine = _affine(fields, axes, shape)
     space = _initials(fields.get("space", ""))
     notes = [NO_SPACE]
-    if has_space := space in _SIGNS and len(affine) == 4:
-        affine = np.diag([*_SIGNS[space], 1]) @ affine
+    if has_space := space in NRRD_SIGNS and len(affine) == 4:
+        affine = np.diag([*NRRD_SIGNS[space], 1]) @ affine
         notes = ["coordinates are LPS" + f", converted from the file's {space}" * (space != "LPS")]
     unit = _unit(source, fields)
+    segments = segments_in(b"".join(lines))
     origin = ScanOrigin(
         suffix=source.suffix,
         notes=(*notes, *([f"the unit is {unit}"] if unit else [])),
         has_space=has_space,
         unit=stated_unit(source, unit) if unit else None,
         dtype=values.dtype.name,
+        space=space if has_space else "",
+        segments=segments,
+        segmented_on=tuple(affine.ravel().tolist()) if segments else (),
     )
     return [scan(source, values, affine, origin)]
+
+
+def _for_pynrrd(line: bytes) -> bytes:
+    """A line of the header, spelled so that pynrrd reads it rightly.
+
+    pynrrd splits a vector at any space in it. It also drops letters that are not ASCII, which would
+    turn µm into metres.
+    """
+    for micro in "µ".encode(), "μ".encode(), "µ".encode("latin-1"):
+        line = line.replace(micro, b"u")
+    return re.sub(rb"\([^()]*\)", lambda vector: b"".join(vector[0].split()), line)
 
 
 @contextlib.contextmanager
@@ -148,9 +188,9 @@ def _upright_affine(fields: Header, axes: list[int], shape: tuple[int, ...]) -> 
 
 
 def _initials(space: str) -> str:
-    """RAS for right-anterior-superior, with or without time."""
-    words = re.split("[- _]+", space.upper())
-    return ("".join(word[:1] for word in words) if len(words) > 1 else words[0])[:3]
+    """RAS for right-anterior-superior, however its words are joined, and with or without time."""
+    words = re.findall("RIGHT|LEFT|ANTERIOR|POSTERIOR|SUPERIOR", space.upper())
+    return "".join(word[0] for word in words) or space.upper()[:3]
 
 
 def _unit(source: Source, fields: Header) -> str:
@@ -163,28 +203,70 @@ def _unit(source: Source, fields: Header) -> str:
 
 
 def write(image: Image, suffix: str) -> bytes:
-    """Compressed, and in LPS."""
-    values, affine = as_stored(image)
-    unit = unit_name(image, MILLIMETRES)
+    """Compressed, in the space and the unit of the file that the grid came from, or else in LPS."""
+    (values, affine), header, origin = as_stored(image), header_of(image), origin_of(image)
+    lines = b""
+    if origin and origin.segments and values.dtype.kind != "f":  # a mean of labels has no segments
+        in_file, read = _in_file_unit(affine, header)[0], getattr(origin, "segmented_on", ())
+        new_affine = None if is_as_read(in_file, read, header.plane) else in_file
+        lines = segment_lines(origin.segments, values, new_affine)
     if values.ndim < len(affine) - 1:  # ITK needs as many axes as the space has
-        if affine[2, 2] and not affine[2, [0, 1, 3]].any():
+        if _is_plane_of_x_and_y(affine):
             affine = affine[np.ix_([0, 1, 3], [0, 1, 3])]
         else:
             values = values[..., None]
-    return _encode(values, affine, unit)
+    return _encode(values, *_in_file_unit(affine, header), header.space or "LPS", lines)
 
 
-def write_vectors(vectors: Float[np.ndarray, "*grid d"], grid: Grid, suffix: str) -> bytes:
-    """Components along the fastest axis."""
-    return _encode(np.moveaxis(vectors, -1, 0), grid.affine)
+def write_vectors(
+    vectors: Float[np.ndarray, "*grid d"],
+    grid: Grid,
+    header: GridHeader,
+    across: float,
+    suffix: str,
+) -> bytes:
+    """Components along the fastest axis. The space is LPS, since ITK never turns the vectors."""
+    affine, plane = grid.affine, header.plane
+    if plane is not None and (plane.stored or not _is_plane_of_x_and_y(in_space(affine, plane))):
+        vectors, affine = vectors_in_space(vectors, plane, across), in_space(affine, plane)
+    affine, unit = _in_file_unit(affine, header)
+    if header.unit and unit:
+        vectors = vectors * (header.unit / MILLIMETRES[unit])
+    return _encode(np.moveaxis(vectors, -1, 0), affine, unit)
 
 
-def _encode(array: Shaped[np.ndarray, "..."], affine: Matrix, unit: str | None = None) -> bytes:
+def _is_plane_of_x_and_y(affine: Matrix) -> bool:
+    """Whether the first two axes lie at z = 0, so that a 2-D file loses nothing of their place."""
+    return bool(affine[2, 2] and not affine[2, [0, 1, 3]].any())
+
+
+def _in_file_unit(affine: Matrix, header: GridHeader) -> tuple[Matrix, str | None]:
+    """The affine in the unit that the grid was read in, and the name of that unit.
+
+    ITK takes an NRRD file's numbers as they stand, so a result lies on its target only if both
+    have one unit. A unit that has no name here gives way to millimetres.
+    """
+    if header.unit is None:
+        return affine, None
+    wanted = header.file_unit or header.unit
+    name = next((name for name, size in MILLIMETRES.items() if math.isclose(size, wanted)), "mm")
+    return scaled(affine, header.unit / MILLIMETRES[name]), name
+
+
+def _encode(
+    array: Shaped[np.ndarray, "..."],
+    affine: Matrix,
+    unit: str | None,
+    space: str = "LPS",
+    more_lines: bytes = b"",
+) -> bytes:
     """An array with one axis more than its space has vectors along the first."""
     dim = len(affine) - 1
     extra = array.ndim - dim
+    if dim == 3:
+        affine = np.diag([*NRRD_SIGNS[space], 1]) @ affine + 0.0
     header = {
-        **({"space": "left-posterior-superior"} if dim == 3 else {"space dimension": dim}),
+        **({"space": _SPACES[space]} if dim == 3 else {"space dimension": dim}),
         "kinds": ["vector"] * extra + ["domain"] * dim,
         "space directions": np.vstack([np.full((extra, dim), np.nan), affine[:-1, :-1].T]),
         "space origin": affine[:-1, -1],
@@ -192,7 +274,9 @@ def _encode(array: Shaped[np.ndarray, "..."], affine: Matrix, unit: str | None =
     }
     buffer = io.BytesIO()
     library("nrrd", "NRRD").write(buffer, array, header, compression_level=1)
-    return re.sub(rb"(#.*\n)+", b"", buffer.getvalue(), count=1)  # its comments hold the time
+    text, voxels = buffer.getvalue().split(b"\n\n", 1)
+    text = re.sub(rb"(#.*\n)+", b"", text, count=1)  # pynrrd's comments hold the time
+    return b"".join([text, b"\n", more_lines, b"\n", voxels])
 
 
 FORMAT = Format(suffixes=SUFFIXES, read=read, write_image=write)

@@ -1,14 +1,11 @@
-"""The numbers of an image that keeps those of its file, and their type and unit when written."""
+"""The numbers of an image that keeps those of its file, and their type when written."""
 
 import dataclasses
-import math
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Shaped
 
-from ..._errors import HamflowWarning
 from ..._shapes import Image, Origin, origin_of
 from .._source import Source
 
@@ -21,19 +18,6 @@ class TypedOrigin(Origin):
     """The origin of values that the file held as NumPy's `dtype`."""
 
     dtype: str
-
-
-def unit_name(image: Image, millimetres: Mapping[str, float]) -> str | None:
-    """What a format that knows these units calls the image's, with a warning if it is not one."""
-    origin = origin_of(image)
-    if origin is None or origin.unit is None:
-        return None
-    for name, size in millimetres.items():
-        if math.isclose(size, origin.unit):
-            return name
-    message = f"This format has no name for the unit of {origin.unit:g} mm. Use .nrrd to keep it."
-    warnings.warn(message, HamflowWarning, stacklevel=5)
-    return None
 
 
 def check_values(source: Source, values: Shaped[np.ndarray, "..."]) -> None:

@@ -1,9 +1,10 @@
 """What NIfTI and NRRD share: checking a grid, and taking a slice out of space and back."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Shaped
+from jaxtyping import Float, Shaped
 
 from ..._grids import Matrix
 from ..._headers import Plane
@@ -20,7 +21,13 @@ _MOST_TILT = 1e-3  # in radians. A qform's rounding comes to half of it.
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ScanOrigin(TypedOrigin):
-    """The origin of a volume, or of a 2-D image that may be a slice of one."""
+    """The origin of a volume, or of a 2-D image that may be a slice of one.
+
+    Attributes:
+        segmented_on: For a segmentation, the rows of the affine that it was read with.
+    """
+
+    segmented_on: tuple[float, ...] = ()
 
 
 def check_sizes(source: Source, sizes: tuple[int, ...], spatial: tuple[int, ...]) -> None:
@@ -109,7 +116,29 @@ def as_stored(image: Image) -> tuple[Shaped[np.ndarray, "..."], Matrix]:
     values, affine, place = stored_values(image), grid_of(image).affine, header_of(image).plane
     if place is None or values.ndim == 3:
         return values, affine
+    return np.expand_dims(values, place.axis) if place.stored else values, in_space(affine, place)
+
+
+def in_space(affine: Matrix, place: Plane) -> Matrix:
+    """The 3-D affine of a slice that has this 2-D one within its plane."""
     whole = np.zeros((4, 4))
     whole[_within(place)] = affine
     whole[:3, place.axis], whole[place.normal, 3] = place.step, place.position
-    return np.expand_dims(values, place.axis) if place.stored else values, whole
+    return whole
+
+
+def vectors_in_space(
+    vectors: Float[np.ndarray, "rows columns 2"], place: Plane, across: float
+) -> Float[np.ndarray, "i j k 3"]:
+    """A slice's field as a volume that is one voxel thick, with `across` along its normal."""
+    return np.expand_dims(np.insert(vectors, place.normal, across, axis=-1), place.axis)
+
+
+def is_as_read(affine: Matrix, read: Sequence[float], place: Plane | None) -> bool:
+    """Whether an affine from `as_stored` is the one whose rows were `read`, but for round-off."""
+    if len(read) != affine.size:
+        return False
+    before = np.reshape(read, affine.shape)
+    if place is not None:  # reading a slice drops any slight tilt
+        before[place.normal, np.delete(range(3), place.axis)] = 0
+    return np.allclose(affine, before, rtol=1e-9, atol=1e-9 * np.abs(before[:-1, :-1]).max())

@@ -16,7 +16,21 @@ RESULT_SUFFIX = ".csv"
 MILLIMETRES = {"mm": 1.0, "um": 1e-3, "nm": 1e-6, "cm": 10.0, "m": 1e3, "[in_i]": 25.4}
 """How many millimetres each unit is, by its code in UCUM, which Slicer uses."""
 
-_UNIT_SPELLINGS = {"µm": "um", "μm": "um", "micron": "um", "in": "[in_i]", "inch": "[in_i]"}
+_UNIT_SPELLINGS = {
+    **dict.fromkeys(["µm", "μm", "micron", "microns"], "um"),
+    **dict.fromkeys(["in", "inch", "inches"], "[in_i]"),
+    **{
+        prefix + metre: f"{letter}m"
+        for prefix, letter in [
+            ("", ""),
+            ("centi", "c"),
+            ("milli", "m"),
+            ("micro", "u"),
+            ("nano", "n"),
+        ]
+        for metre in ("meter", "meters", "metre", "metres")
+    },
+}
 
 
 class Line(NamedTuple):
