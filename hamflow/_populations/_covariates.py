@@ -52,6 +52,8 @@ def read_covariates(
     own = [_own_columns(subject) for subject in subjects]
     own_names = list(dict.fromkeys(name for found in own for name in found))
     names = [subject.name or f"#{index}" for index, subject in enumerate(subjects)]
+    if columns and option_name in ("test", "values"):  # a trend has no p that could be too small
+        _warn_of_visits(own)
     found: dict[str, Column] = {}
     for wanted in dict.fromkeys(columns):
         name, _, kind = wanted.rpartition(":")
@@ -74,6 +76,18 @@ def read_covariates(
         values = _as_values(cells, names, name, kind, lambda text: option(option_name, text))
         found[wanted if name in found else name] = values
     return found
+
+
+def _warn_of_visits(own: Sequence[Mapping[str, tuple[str, ...]]]) -> None:
+    """Point out shapes that their own table gives to one subject, since a test would count each."""
+    column = max(own[0], key=io.Records.names_subjects, default="")
+    owners = [found[column] for found in own if len(found.get(column, ())) == 1]
+    if io.Records.names_subjects(column) > 0 and 1 < len(set(owners)) < len(owners):
+        _warn(
+            f"By the column {column!r}, {len(owners)} shapes are of only {len(set(owners))} "
+            "subjects. The test takes them for independent, so its p may be too small. Test one "
+            "visit of each subject, or take the scores to a mixed model."
+        )
 
 
 def _rows_in(
@@ -151,6 +165,7 @@ def _as_values(
     are_numbers = np.isfinite(numbers)
     as_groups = spell(f"{column}:group")
     if kind == "group" or (not kind and 2 * are_numbers.sum() <= len(cells)):
+        cells = io.unify_spellings(cells)
         _warn_of_spellings(cells, column)
         return np.array(cells)
     if not are_numbers.all():

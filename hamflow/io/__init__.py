@@ -11,6 +11,7 @@ To the other parts of hamflow, and not to users, it also offers:
 - `suffix_in` and `files_in`: the format of a path, and the files that `read` takes from a folder.
   `folders_in` lists the folders there.
 - `read_records` and `Records`: a table of samples, whose columns are taken by name.
+- `unify_spellings`, which makes one group of words that differ only in case.
 - `read_frame`: the shapes in a pandas data frame. `without_covariates` makes a shape from a table
   stand for none of that table's specimens.
 - `safe_file_names`, `safe_cell` and `one_line`: a name from a file, made safe as a file's name, as
@@ -28,7 +29,7 @@ from ._folders import files_in, folders_in
 from ._measures import Measures, measures_table, with_measures
 from ._meshes.carrying import needs_jacobians, with_jacobians
 from ._meshes.measured import SUFFIXES as MEASURE_SUFFIXES
-from ._names import csv_line, one_line, safe_cell, safe_file_names
+from ._names import csv_line, one_line, safe_cell, safe_file_names, unify_spellings
 from ._read import read
 from ._registry import READ_SUFFIXES, SHAPE_SUFFIXES, WRITE_SUFFIXES, suffix_in
 from ._series import write_series

@@ -35,9 +35,13 @@ def with_missing(item: Shape | Image, code: float | None) -> Shape | Image:
     return dataclasses.replace(item, points=points, cells=cells)
 
 
-def warn_of_codes(source: Source, items: Sequence[Shape | Image]) -> None:
-    """Name the shapes that have a point such as (9999, 9999), which is hardly a measurement."""
+def without_codes(source: Source, items: Sequence[Shape | Image]) -> list[Shape | Image]:
+    """The items, with NaN for each point such as (9999, 9999), which is hardly a measurement.
+
+    A warning names the shapes, and the option by which the user confirms or undoes this.
+    """
     found: dict[float, list[str]] = {}
+    cleaned: dict[Shape | Image, Shape | Image] = {}
     for shape in _to_check(source, items):
         numbers = shape.points / _factors(shape)
         level = numbers[(numbers == numbers[:, :1]).all(axis=1), 0]
@@ -45,12 +49,14 @@ def warn_of_codes(source: Source, items: Sequence[Shape | Image]) -> None:
         for code in map(float, dict.fromkeys(filter(_USUAL_CODE.fullmatch, spellings))):
             if _is_likely_code(code, numbers, _is_coded(shape, code)):
                 found.setdefault(code, []).append(repr(shape.name))
+                cleaned[shape] = with_missing(cleaned.get(shape, shape), code)
     for code, names in found.items():
         plain = int(code) if code.is_integer() else code
         source.warn(
-            f"{some(names, 20)}: a point with {plain} in every coordinate is read as data, but it "
-            f"looks like a mark for a missing landmark. {_remedy(plain)}"
+            f"{some(names, 20)}: a point with {plain} in every coordinate is read as missing, "
+            f"since it looks like a mark for a missing landmark. {_remedy(plain)}"
         )
+    return [cleaned.get(item, item) for item in items]
 
 
 def warn_of_blanks(source: Source, items: Sequence[Shape | Image]) -> None:

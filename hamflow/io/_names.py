@@ -1,9 +1,10 @@
 """Specimen names come from files, so they stay text: never a path, never a formula."""
 
+import collections
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from ._numbers import is_number
 
@@ -71,6 +72,25 @@ def distinct(names: Iterable[str], key: Callable[[str], str] = str) -> list[str]
             last[shared] = 1
             result.append(name)
     return result
+
+
+def unify_spellings(cells: Sequence[str]) -> list[str]:
+    """The cells, with each word in its commonest spelling: Male, male and MALE are one group.
+
+    Case is the whole difference between genotypes such as AA and Aa, or AaBb and aabb. So only
+    words of three different letters or more are unified, and only from the usual ways to case them.
+    """
+
+    def word(cell: str) -> str:
+        text = unicodedata.normalize("NFKC", cell).rstrip(".")
+        is_usual = text in (text.lower(), text.upper(), text.title(), text.capitalize())
+        letters = set(filter(str.isalpha, text.casefold()))
+        return text.casefold() if is_usual and len(letters) >= 3 else cell
+
+    commonest: dict[str, str] = {}
+    counts = collections.Counter(cells).most_common()
+    spelling = {cell: commonest.setdefault(word(cell), cell) for cell, _ in counts}
+    return [spelling[cell] for cell in cells]
 
 
 def safe_file_names(names: Iterable[str]) -> list[str]:

@@ -12,7 +12,7 @@ from .._errors import HamflowWarning
 from .._shapes import Image, Shape
 from .._spelling import option
 from ._folders import files_in
-from ._missing import warn_of_blanks, warn_of_codes, with_missing
+from ._missing import warn_of_blanks, with_missing, without_codes
 from ._options import Kind, Options, checked_options
 from ._registry import FORMATS, READ_SUFFIXES, format_of, suffix_in
 from ._source import Source
@@ -46,7 +46,8 @@ def read(
             2 drops a z that is 0 throughout, and 3 keeps it, as it keeps a volume of one slice.
         kind: Whether a .npy file holds `"points"` or an `"image"`.
         missing: The number that marks a missing landmark, such as 9999: a point is missing if all
-            its coordinates in the file equal it. NaN says that no number does.
+            its coordinates in the file equal it. By default a number such as 9999 that
+            does not belong with the rest is taken for one, with a warning. NaN says that none is.
 
     Returns:
         A list, even of one shape.
@@ -102,7 +103,7 @@ def _read_file(source: Source, among_others: bool) -> list[Shape | Image]:
     refuse_by_content(source)
     declared = format_of(source)
     items = [with_missing(item, source.options.missing) for item in declared.read(source)]
-    warn_of_codes(source, items)
+    items = without_codes(source, items)
     if among_others or len(items) > 1 or declared.only_landmarks:
         warn_of_blanks(source, items)
     return [_in_dimension(source, item) for item in items]

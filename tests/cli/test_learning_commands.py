@@ -75,9 +75,9 @@ def test_names_that_are_numbers_codes_and_large_offsets(hamflow):
 
 
 def test_an_empty_column_and_a_class_that_is_spelled_twice_are_pointed_out(hamflow):
-    TABLE.assign(blank="", kind=["Cat"] + ["cat", "dog", "dog"] * 13).to_csv("t.csv", index=False)
+    TABLE.assign(blank="", kind=["C"] + ["c", "d", "d"] * 13).to_csv("t.csv", index=False)
     said = hamflow("train t.csv --target kind --layers 0").err
-    assert "'blank' is empty" in said and "'Cat' and 'cat' are taken for two classes" in said
+    assert "'blank' is empty" in said and "'C' and 'c' are taken for two classes" in said
 
 
 @pytest.mark.parametrize(

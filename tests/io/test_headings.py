@@ -96,3 +96,8 @@ def test_a_first_row_of_missing_points_is_no_heading(file):
     file.write_text("bodyparts,a,a,b,b\ncoords,x,y,x,y\nimg0.png,,,,\nimg1.png,1,2,3,4\n")
     blank, placed = io.read(file)
     assert np.isnan(blank.points).all() and placed.points.tolist() == [[1, 2], [3, 4]]
+
+
+def test_a_first_row_without_a_name_is_no_heading(file):
+    file.write_text("bodyparts,a,a,b,b\ncoords,x,y,x,y\n,1,2,3,4\n,5,6,7,8\n,2,3,4,5\n")
+    assert [shape.points[0, 0] for shape in io.read(file)] == [1, 5, 2]

@@ -33,10 +33,10 @@ def again(tmp_path_factory):
 
 @pytest.mark.parametrize("suffix", COLLECTIONS)
 @pytest.mark.parametrize("code", [9999, -999, -99.9, 999999])
-def test_a_likely_code_is_named_and_can_be_declared(again, suffix, code):
+def test_a_likely_code_is_missing_unless_it_is_declared_data(again, suffix, code):
     specimens = with_point(25), with_point(code)
     with pytest.warns(HamflowWarning, match=f": '[^']*1': a point with {code} .*missing={code};"):
-        assert_array_equal(again(f"a{suffix}", *specimens), specimens)
+        assert_array_equal(again(f"a{suffix}", *specimens), [with_point(25), with_point(NAN)])
     assert_array_equal(again(f"a{suffix}", *specimens, missing=code)[1], with_point(NAN))
     assert_array_equal(again(f"a{suffix}", *specimens, missing=NAN), specimens)
 
@@ -44,7 +44,7 @@ def test_a_likely_code_is_named_and_can_be_declared(again, suffix, code):
 @pytest.mark.parametrize("points", [with_point(9999, SKULL * 400), with_point(-1)])
 def test_a_code_need_not_lie_far_out(again, points):
     with pytest.warns(HamflowWarning, match="looks like a mark for a missing landmark"):
-        again("a.csv", points)
+        assert_array_equal(again("a.csv", points)[0], with_point(NAN, points[:-1]))
 
 
 @pytest.mark.parametrize("suffix", COLLECTIONS)

@@ -229,3 +229,19 @@ def test_bad_options_are_named(read, options):
         read("x,y\n" + BODY, **options)
     with spelled_as(FLAGS), pytest.raises(ValueError, match=f"--{name}"):
         read("x,y\n" + BODY, **options)
+
+
+@pytest.mark.parametrize("last", ["Total,-0.25,16.25", "Mean:,-0.06,4.06"])
+def test_a_row_that_sums_up_the_rest_is_left_out(read, tmp_path, last):
+    with pytest.warns(HamflowWarning, match="line 6: .* sums up the others, and is left out"):
+        assert_array_equal(read("name,x,y\n" + prefixed("abcd") + last)[0].points, CLEAN)
+    with pytest.warns(HamflowWarning, match="is left out"):
+        assert_array_equal(io.read_records(tmp_path / "t.csv").numbers(["x", "y"]), CLEAN)
+
+
+def test_classes_that_differ_in_case_are_one_unless_they_may_be_genotypes(tmp_path):
+    (tmp_path / "t.csv").write_text("x,sex,gene\n1,Male,AaBb\n2,male,aabb\n3,male,AABB\n")
+    table = io.read_records(tmp_path / "t.csv")
+    assert table.labels("sex").tolist() == ["male"] * 3
+    with pytest.warns(HamflowWarning, match="two classes"):
+        assert table.labels("gene").tolist() == ["AaBb", "aabb", "AABB"]

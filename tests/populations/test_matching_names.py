@@ -114,6 +114,15 @@ def test_a_data_frame_is_a_table():
         ages(frame.assign(age=[None, 3, 1]), "ab")
 
 
+def test_a_test_on_several_visits_of_a_subject_gets_a_warning(tmp_path):
+    (tmp_path / "t.csv").write_text(
+        "subject,age,sex,x1,y1,x2,y2\nA,7,Male,0,0,1,0\nA,9,MALE,0,0,2,0\nB,7,female,0,0,3,0\n"
+    )
+    with pytest.warns(hf.HamflowWarning, match="3 shapes are of only 2 subjects"):
+        found = read_covariates(["sex"], hf.io.read(tmp_path / "t.csv"))
+    assert found["sex"].tolist() == ["Male", "Male", "female"]
+
+
 def test_masked_covariates_and_times_are_refused():
     with pytest.raises(ValueError, match="missing or infinite value for 'b'"):
         as_column(np.ma.masked_equal([1, -999, 3], -999), "abc", "values")

@@ -167,7 +167,7 @@ def _layout_by_names(source: Source, names: list[str]) -> Layout | None:
     numbered = all(any(map(str.isdigit, rest)) for rest in groups if rest)
     if not repeated and (len(groups) == 1 or ("" in groups and not numbered)):
         return first, len(first)
-    labelled = header.role(names[0]) in header.LABELS
+    labelled = header.role(names[0]) in header.LABELS or "coords" in names  # as in DeepLabCut
     even = all(len(group) == len(first) for group in groups.values())
     if even and not repeated and (numbered or labelled or len(groups) > 2 or source.options.dim):
         keys = list(groups)

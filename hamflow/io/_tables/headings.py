@@ -108,14 +108,26 @@ def _continues(rows: Sequence[list[str]], index: int, numeric: Sequence[int], wi
     gaps = [c for c, (name, cell) in enumerate(zip(above, row, strict=False)) if cell and not name]
     filled = list(filter(None, above))
     repeats = len(set(filled)) < len(filled)
-    if any(map(is_number, row)):  # as under x, x, y, y, where pandas numbers the landmarks
-        return repeats and (not row[0] or header.role(row[0]) in header.LANDMARK) and all(row[1:])
+    if any(map(is_number, row)):
+        return _numbers_points(above, row)
     if numeric:  # a heading that is merged with the cell below it leaves that cell blank
         return (repeats or bool(gaps)) and (_has_words(row, numeric) or (any(gaps) and not row[0]))
     # In a table of words alone, a heading differs from data only in that it does not recur.
     below = sample(rows[index + 1 :])
     recurs = any(a and a == b for other in below for a, b in zip(row, other, strict=False))
     return (repeats or any(gaps)) and not recurs
+
+
+def _numbers_points(above: list[str], row: list[str]) -> bool:
+    """Whether `row` counts the same points under each band, as 1, 2, 1, 2 does under x, x, y, y."""
+    if row[0] and header.role(row[0]) not in header.LANDMARK:
+        return False
+    bands = collections.defaultdict(list)
+    for band, cell in zip(above[1:], row[1:], strict=False):
+        bands[band].append(cell)
+    first, *others = bands.values() or [[]]
+    are_labels = len(set(first)) == len(first) > 1 and all(map(str.isalnum, first))
+    return are_labels and bool(others) and all(other == first for other in others)
 
 
 def _is_band(row: list[str], width: int) -> bool:

@@ -16,7 +16,7 @@ from jaxtyping import Float, Shaped
 
 from ..._errors import HamflowWarning, some
 from ..._spelling import option
-from .._names import plain_cell
+from .._names import plain_cell, unify_spellings
 from .._numbers import MISSING, is_number, quoted, to_count, to_floats
 from .._options import checked_options
 from .._source import Source
@@ -25,6 +25,7 @@ from . import npy, text
 from .cells import numeric_columns, plain_value, sample
 from .grid import cut, cut_words, find_decimal
 from .header import COUNTER, EITHER, SPECIMEN, role
+from .summary import without_summary
 
 _TRUTHS = {"true": "1", "false": "0"}
 _SUFFIXES = (*text.TABLE_SUFFIXES, ".dat", ".data", *npy.FORMAT.suffixes)
@@ -138,6 +139,7 @@ class Records:
         for row, cell in enumerate(cells):
             if cell.lower() in MISSING - {"none"}:
                 raise self._missing(name, row)
+        cells = unify_spellings(cells)
         spellings: dict[str, str] = {}
         for cell in dict.fromkeys(cells):
             bare = unicodedata.normalize("NFKC", cell).casefold().rstrip(".")
@@ -218,7 +220,7 @@ def read_records(
         values = array.reshape(len(array), -1).astype(float)
         numbered = {str(k): column.tolist() for k, column in enumerate(values.T)}
         return Records(source, list(numbered), False, numbered, None, "")
-    grid = cut_words(source) if words else cut(source)
+    grid = cut_words(source) if words else without_summary(source, cut(source))
     names = [name or str(k) for k, name in enumerate(grid.names or [""] * len(grid.rows[0]))]
     for name, count in collections.Counter(names).items():
         if count > 1:

@@ -27,12 +27,12 @@ from .specimens import (
     point_name_column,
     warn_of_repeats,
 )
+from .summary import without_summary
 from .visits import Key, filled_down, key_of_long_table, key_of_wide_table
 from .writing import DELIMITERS, write
 
 TABLE_SUFFIXES = (*DELIMITERS, *(f"{suffix}.gz" for suffix in DELIMITERS))
 
-_SUMMARIES = ("total", "totals", "grand total", "sum", "average")
 _IS_DEFINED = {"1": True, "true": True, "0": False, "false": False}
 
 
@@ -40,7 +40,7 @@ def read(source: Source) -> list[Shape]:
     """One shape for a plain table; one for each specimen of a long or a wide one."""
     if source.suffix not in POINT_LISTS and (subjects := deformetrica.read(source)):
         return subjects
-    grid = cut(source)
+    grid = without_summary(source, cut(source))
     if pair := bigwarp.read(source, grid):
         return pair
 
@@ -66,7 +66,7 @@ def read(source: Source) -> list[Shape]:
     values[off] = np.nan
     if bad := first_bad_point(values.reshape(-1, dim)):
         raise source.error(bad[1], grid.lines[bad[0] * dim // len(columns)])
-    _warn_of_odd_rows(source, grid, labels)
+    _warn_of_empty_rows(source, grid, labels)
 
     key, landmark, groups = _find_specimens(source, grid, labels, len(columns) > dim)
     specimen = key[0] if key else None
@@ -169,15 +169,13 @@ def _undefined_rows(source: Source, grid: Grid, column: int) -> list[int]:
     return rows
 
 
-def _warn_of_odd_rows(source: Source, grid: Grid, labels: Labels) -> None:
-    """Point out a skipped row that may be a point, and a last row that may be none."""
+def _warn_of_empty_rows(source: Source, grid: Grid, labels: Labels) -> None:
+    """Point out a skipped row that may be a point."""
     if grid.empty_lines and not any(map(any, labels.values())):
         source.warn(
             "a row of empty cells is skipped. If it is a missing landmark, write NaN in it.",
             grid.empty_lines[0],
         )
-    if any(cells[-1].lower().rstrip(":") in _SUMMARIES for cells in labels.values()):
-        source.warn("this row is read as data. If it sums up the rest, remove it.", grid.lines[-1])
 
 
 def _find_specimens(
