@@ -5,6 +5,7 @@ import contextvars
 import dataclasses
 import errno
 import os
+import re
 import secrets
 import shutil
 import threading
@@ -29,6 +30,15 @@ class WriteError(ValueError):
         return f"{self.path}: {reason}. {remedy} another place to write to."
 
 
+def without_folder(message: str) -> str:
+    """An error's message as it may be saved in a file that is shared.
+
+    A message about a file begins with its path. If the path is absolute, or leads out of the
+    working folder, it can give away the user's name, so only the name of the file is left.
+    """
+    return re.sub(r"^(?:[A-Za-z]:|\.\.)?[/\\](?:(?:(?!: ).)*[/\\])?", "", message)
+
+
 @dataclasses.dataclass
 class Ledger:
     """What has been written, for a thread that may have to end the process and account for it.
@@ -46,8 +56,8 @@ class Ledger:
     )
 
 
-_kept: contextvars.ContextVar[frozenset[tuple[int, int]]] = contextvars.ContextVar(
-    "kept", default=frozenset()
+_kept: contextvars.ContextVar[set[tuple[int, int]] | None] = contextvars.ContextVar(
+    "kept", default=None
 )
 _ledger: contextvars.ContextVar[Ledger | None] = contextvars.ContextVar("ledger", default=None)
 
@@ -60,23 +70,33 @@ def _identity(file: Path) -> tuple[int, int]:
 
 @contextlib.contextmanager
 def keeping(inputs: Iterable[Path]) -> Iterator[None]:
-    """Within the block, refuse to replace these files, or the files in these folders."""
-    files = (file for path in inputs for file in (path.iterdir() if path.is_dir() else [path]))
-    token = _kept.set(frozenset(_identity(file) for file in files if file.is_file()))
+    """Within the block, refuse to replace these files, and any that are later given to `keep`.
+
+    A folder among the inputs protects nothing by itself, since it may hold the results of an
+    earlier run too. The code that lists it calls `keep` with the files that it takes.
+    """
+    token = _kept.set(set())
     try:
+        keep(inputs)
         yield
     finally:
         _kept.reset(token)
 
 
+def keep(inputs: Iterable[Path]) -> None:
+    """Protect these files too, under all their names. Outside `keeping` this does nothing."""
+    if (kept := _kept.get()) is not None:
+        kept.update(_identity(file) for file in inputs if os.path.isfile(file))
+
+
 def is_input(file: Path) -> bool:
     """Whether `keeping` protects this file."""
-    return file.is_file() and _identity(file) in _kept.get()
+    return file.is_file() and _identity(file) in (_kept.get() or ())
 
 
-def refuse_inputs(*files: Path) -> None:
-    """Raise `ValueError` if `keeping` protects any of these files."""
-    for file in filter(is_input, files):
+def refuse_inputs(*files: Path | None) -> None:
+    """Raise `ValueError` if `keeping` protects any of these files. None stands for no file."""
+    for file in filter(is_input, filter(None, files)):
         raise ValueError(f"{file} is also an input, and would be lost. Write to another place.")
 
 

@@ -17,7 +17,7 @@ ROOT = Path(hf.__file__).parent
 LAYERS = [
     "_labelled _resources",
     "_grids _headers",
-    "_version _errors _atomic _progress _native _shapes _spelling _types _saved _memory",
+    "_version _errors _atomic _record _progress _native _shapes _spelling _types _saved _memory",
     "_compiled_code",
     "_checks _coordinates _sums _environment",
     "_states kernels solvers",

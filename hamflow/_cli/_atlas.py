@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .. import _populations
-from .._atomic import WriteError
+from .._atomic import WriteError, keep, refuse_inputs
 from .._errors import SolveError
 from .._progress import bar
-from .._registration import Item, Unreadable, read_each, read_source
+from .._registration import Item, Unreadable, as_given, read_each, read_source
 from . import _atlas_files, _folder, _inputs, _interrupts, _output, _register_resume, _runtime
 from ._atlas_progress import Progress
 from ._atlas_study import Questions, Study
@@ -36,6 +36,9 @@ def run(args: argparse.Namespace) -> int:
         jobs = [Job(item.name, estimation.cohort.targets.get(i)) for i, item in enumerate(items)]
         _leave_out(jobs, estimation)
         questions.check(estimation.indices)
+        refuse_inputs(args.plot)
+        if folder is not None:
+            _atlas_files.check(folder, as_given(estimation.cohort.plan.term.source), jobs, args)
         is_brief = estimation.cohort.plan.is_brief
         with _runtime.compiling_lightly(is_brief), _runtime.other_core() as other_core:
             ready = other_core.submit(estimation.registrar.compile_assessment)
@@ -85,12 +88,13 @@ def _planned(
     args.align = align or "rigid"
     options = _inputs.options(args)
     if args.onto is None:
-        keep = template is not None and args.rounds == 0
-        cohort = _populations.gather(items, options, template=template, keep=keep)
+        is_fixed = template is not None and args.rounds == 0
+        cohort = _populations.gather(items, options, template=template, keep=is_fixed)
         estimation = _populations.Estimation(cohort, args.rounds)
         announce(estimation.registrar, args)
         return estimation, None
     onto = _populations.Atlas.load(args.onto)
+    keep([args.onto / "atlas.npz"])
     _runtime.start(float32=bool(onto.options.get("float32")))
     given = options.given() | {"align": align or onto.options["align"]}
     say(f"using the template and the settings of {args.onto}")

@@ -43,8 +43,9 @@ class Progress:
                 f"{self._file} is damaged. Leave out --resume to start again."
             ) from None
         require_same(before, self._folder)
-        self._estimation.resume(state := _populations.State.from_arrays(arrays))
-        say(f"resuming after {len(state.history)} round{'s' * (len(state.history) != 1)}")
+        self._estimation.resume(_populations.State.from_arrays(arrays))
+        rounds = len(self._estimation.state.history)
+        say(f"resuming after {rounds} round{'s' * (rounds != 1)}")
 
     def save_if_due(self) -> None:
         if time.monotonic() >= self._due:

@@ -116,7 +116,7 @@ class Study:
     def report(self) -> dict[str, object]:
         """What --json prints, and report.json holds."""
         atlas, scores = self.atlas, iter(self.components.scores)
-        return {
+        report = {
             "template": _output.listed(atlas.template.points),
             "objective": atlas.objective,
             "converged": atlas.converged,
@@ -128,6 +128,7 @@ class Study:
             "scores": [None if job.error else next(scores) for job in self.jobs],
             "tests": rows_of_tests(self.tests or {}),
         }
+        return _output.with_version(report)
 
     def show(self, *, as_json: bool) -> None:
         if as_json:

@@ -9,10 +9,12 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeAlias, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from .._atomic import WriteError, refuse_inputs, replacing
 from .._errors import some
+from .._record import SIGNATURE, Json
+from .._version import __version__
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,8 +27,6 @@ NUGGET_NOTE = (
 )
 
 _NUMBERS = re.compile(r"(-?[\d.]+(e[-+]\d+)?(,? |$))+")  # as a list of them is printed
-
-Json: TypeAlias = "dict[str, Json] | list[Json] | str | float | None"
 
 
 @runtime_checkable
@@ -59,6 +59,11 @@ def plain(value: object) -> Json:
 def listed(points: _Array) -> list[list[float] | None]:
     """Points as lists, with null for a missing one."""
     return [None if math.isnan(row[0]) else row for row in points.tolist()]
+
+
+def with_version(report: Mapping[str, object]) -> dict[str, object]:
+    """A report that also says which release of hamflow made it."""
+    return {"hamflow": __version__, **report}
 
 
 def print_json(value: object) -> None:
@@ -146,8 +151,15 @@ def save_figure(figure: "Figure", path: Path) -> None:
     if (layout := figure.get_layout_engine()) is not None:
         layout.execute(figure)
         figure.set_layout_engine(None)
+    # The signature keeps a figure that is saved among the subjects from being read as one of them.
+    suffix = path.suffix.lower()
+    signed: dict[str, Any] = {}
+    if suffix == ".png":
+        signed = {"metadata": {"Comment": SIGNATURE}}
+    elif suffix in (".jpg", ".jpeg"):
+        signed = {"pil_kwargs": {"comment": SIGNATURE}}
     with replacing(path) as scratch, rc_context({"pdf.fonttype": 42}):  # journals refuse Type 3
-        figure.savefig(scratch, dpi=130 if path.suffix.lower() == ".png" else 300)
+        figure.savefig(scratch, dpi=130 if suffix == ".png" else 300, **signed)
 
 
 def check_destination(

@@ -13,7 +13,7 @@ from .. import io
 from .._atomic import WriteError, refuse_inputs
 from .._registration import Item, images_of, present, refill, without_images
 from . import _output
-from ._folder import Folder
+from ._folder import Folder, adding
 from ._register_report import COLUMNS, Job, report
 from ._result_files import result_files, write_frames, write_result
 
@@ -54,13 +54,17 @@ class Files:
 
     def check(self) -> None:
         """Refuse before fitting what could not be written after it."""
+        refuse_inputs(*map(self._picture, self._jobs))
         if self._out is None:
             return
         out = self._out.path
         folders = [self._folder(out, job) for job in self._jobs]
         planned = [out / name for name in TABLES]
         planned += [file for folder in folders for file in result_files(folder, self._source)]
-        refuse_inputs(*planned)
+        reports = [folder / "report.json" for folder in folders]
+        pictures = [p for p in map(self._picture, self._jobs) if p is not None and p.parent == out]
+        series = [folder / "path" for folder in folders if self.has_frames]
+        self._out.check([*planned, *reports, *pictures], series)
         if self._plot is not None and self._plot.resolve() in {file.resolve() for file in planned}:
             raise ValueError(
                 f"--plot {self._plot} is where the warped image goes. Choose another name."
@@ -73,17 +77,18 @@ class Files:
 
     def write(self, job: Job, found: "Assessment") -> None:
         """One target's files. The model goes first, and the last step marks the target as done."""
-        out, picture = self._out, self._plot
-        if picture is not None and self._are_several:
-            picture = picture.with_stem(f"{picture.stem}_{self._names[job]}")
+        out, picture = self._out, self._picture(job)
         if out is None:
-            return None if picture is None else self._draw(picture, found)
+            return None if picture is None else self._draw_outside(picture, found)
         self._tables_are_behind = True
         with out.step(self._parts[job], job.facts if picture is None else None) as staged:
             self._write_folder(self._folder(staged(out.path), job), job, found)
         if picture is not None:
             with out.step(self._parts[job], job.facts) as staged:
-                self._draw(staged(picture), found)
+                if staged(picture) == picture.absolute():
+                    self._draw_outside(picture, found)
+                else:
+                    self._draw(staged(picture), found)
 
     def withdraw(self, job: Job) -> None:
         """Remove what an interrupted fit left of a target that has now failed."""
@@ -112,6 +117,16 @@ class Files:
 
     def _folder(self, out: Path, job: Job) -> Path:
         return out / self._names[job] if self._are_several else out
+
+    def _picture(self, job: Job) -> Path | None:
+        if self._plot is None or not self._are_several:
+            return self._plot
+        return self._plot.with_stem(f"{self._plot.stem}_{self._names[job]}")
+
+    def _draw_outside(self, picture: Path, found: "Assessment") -> None:
+        """Draw beyond the output folder, where only the very name in --plot is free to take."""
+        with adding(picture) if self._are_several else contextlib.nullcontext():
+            self._draw(picture, found)
 
     def _write_folder(self, folder: Path, job: Job, found: "Assessment") -> None:
         result = found.result

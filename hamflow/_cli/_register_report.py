@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Float
 from numpy.linalg import LinAlgError
 
-from .._atomic import WriteError
+from .._atomic import WriteError, without_folder
 from .._errors import SolveError
+from .._record import Facts
 from .._spelling import option
 from . import _output
 from ._output import BAD_INPUT, FAILED, NUGGET_NOTE, say
-from ._record import Facts
 
 if TYPE_CHECKING:
     from .._registration import Registrar, Registration, Target
@@ -84,16 +84,18 @@ class Job:
     def row(self) -> dict[str, object]:
         """A value or None for each of `COLUMNS`."""
         row = dict.fromkeys(COLUMNS) | self.figures | {"name": self.name}
+        if (error := self.error or self.write_error) is not None:
+            row["error"] = without_folder(str(error))
         if self.error is not None:
-            return row | {"converged": False, "status": "failed", "error": str(self.error)}
+            return row | {"converged": False, "status": "failed"}
         if self.figures:
-            return row | {"error": None if self.write_error is None else str(self.write_error)}
+            return row
         return row | {"converged": False, "status": "pending" if self.is_pending else "interrupted"}
 
 
 def report(settings: Mapping[str, object], jobs: Sequence[Job]) -> dict[str, object]:
     """What --json prints, and report.json holds."""
-    return {"settings": settings, "results": [job.row for job in jobs]}
+    return _output.with_version({"settings": settings, "results": [job.row for job in jobs]})
 
 
 def announce(registrar: "Registrar", args: argparse.Namespace, *, nu: float | None = None) -> None:

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .._errors import some
+from .._record import Facts, Json
 from .._registration import Item, Objects, as_given
 from .._shapes import Image, Shape, suffix_of
 from .._version import __version__
 from ._arguments import flag
 from ._folder import Folder
-from ._output import Json, plain, say
-from ._record import Facts
+from ._output import plain, say
 from ._register_report import Job
 
 if TYPE_CHECKING:
@@ -29,8 +29,10 @@ def identity(registrar: "Registrar", jobs: Sequence[Job], plot: Path | None) -> 
     """
     options = {
         flag(name): digest([value]) if isinstance(value, Shape | Image) else plain(value)
-        for name, value in (registrar.options | {"plot": plot}).items()
+        for name, value in registrar.options.items()
     }
+    # The record goes wherever the folder is copied, so it must not spell out a path.
+    options["--plot"] = None if plot is None else digest([str(plot)])
     source = as_given(registrar.plan.term.source)
     targets = [job.name if job.target is None else job.target.given for job in jobs]
     return {

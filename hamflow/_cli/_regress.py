@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import _populations, io
+from .._atomic import refuse_inputs
 from .._registration import Item, all_read, parts_of, present, read_each, read_source
 from .._shapes import suffix_of
 from . import _bars, _folder, _inputs, _interrupts, _output, _runtime
@@ -32,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
     if args.table is not None and args.time is None:
         raise ValueError("With --table, name its column of times by --time, and leave out --times.")
     with _folder.claimed(args.out, "regress", _LOOKALIKES) as folder:
-        regressor = _planned(args)
+        regressor = _planned(args, folder)
         announce(regressor.registrar, args, nu=regressor.nu)
         lightly = _runtime.compiling_lightly(regressor.plan.is_brief)
         with lightly, _interrupts.keeping_the_best() as allow_stop:
@@ -41,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
             _conclude(args, folder, trend)
 
 
-def _planned(args: argparse.Namespace) -> "Regressor":
+def _planned(args: argparse.Namespace, folder: _folder.Folder | None) -> "Regressor":
     read = functools.partial(_inputs.read, args=args)
     subjects = all_read(read_each(args.input, read, "points", "subject", objects=args.objects))
     _output.check_drawable(args, subjects[0].points.shape[1])
@@ -53,7 +54,24 @@ def _planned(args: argparse.Namespace) -> "Regressor":
     if args.template is not None:
         template, _ = read_source(args.template, read, None, "points", objects=args.objects)
     _runtime.start(float32=args.float32)
-    return _populations.Regressor(subjects, times, _inputs.options(args), template)
+    regressor = _populations.Regressor(subjects, times, _inputs.options(args), template)
+    refuse_inputs(args.plot)
+    if folder is not None:
+        _check(folder, subjects, has_predictions=bool(args.predict))
+    return regressor
+
+
+def _check(folder: _folder.Folder, subjects: Sequence[Item], *, has_predictions: bool) -> None:
+    """Refuse before fitting what could not be written after it."""
+    out = folder.path
+    names = ["model.npz", "residuals.csv", "report.json", "trend.png", "fitted.csv"]
+    files = [out / name for name in names]
+    # The fit chooses the format, so a file of any format that is named as a result counts.
+    for name in io.safe_file_names(subject.name for subject in subjects):
+        files += [*out.glob(f"fitted/{name}.*"), *out.glob(f"fitted/{name}/*")]
+    if has_predictions:
+        files += [out / "predicted.csv", *out.glob("predicted/t_*"), *out.glob("predicted/t_*/*")]
+    folder.check((file for file in files if file.parent == out or file.is_file()), [out / "path"])
 
 
 def _conclude(args: argparse.Namespace, folder: _folder.Folder | None, trend: "Trend") -> None:
@@ -100,7 +118,7 @@ def _report(trend: "Trend", times: Sequence[float], predicted: Predictions) -> d
         "folds",
         "min_jacobian",
     ]
-    return {name: getattr(trend, name) for name in figures} | {
+    return _output.with_version({name: getattr(trend, name) for name in figures}) | {
         "settings": trend.settings,
         "results": [dict(zip(_COLUMNS, row, strict=True)) for row in _rows(trend)],
         "fitted": [_output.listed(shape.points) for shape in trend.fitted],

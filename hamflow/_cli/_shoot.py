@@ -49,11 +49,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _run(args: argparse.Namespace, folder: _folder.Folder | None) -> None:
     points, momenta, carry = _read(args)
-    if folder is not None:
-        shapes = {"points": points, "momenta": momenta, "carried": carry}
-        refuse_inputs(
-            *(args.out / f"{k}{suffix_of(v)}" for k, v in shapes.items() if v is not None)
-        )
+    _check(args, folder, {"points": points, "momenta": momenta, "carried": carry})
     dtype = _runtime.start(float32=args.float32)
     p = _inputs.in_terms_of(points, momenta, args.points, args.momenta, matched=True)
     z = None if carry is None else _inputs.in_terms_of(points, carry, args.points, args.carry)
@@ -65,7 +61,9 @@ def _run(args: argparse.Namespace, folder: _folder.Folder | None) -> None:
         path = _shoot(args, H, q0, p0, z0)
     drift = float(path.drift)
     tracks = {"points": _Track(points, np.asarray(path.q, float))}
-    report = {"q": path.q[-1], "p": path.p[-1], "hamiltonian": path.hamiltonian[0], "drift": drift}
+    report = _output.with_version(
+        {"q": path.q[-1], "p": path.p[-1], "hamiltonian": path.hamiltonian[0], "drift": drift}
+    )
     end_momenta = dataclasses.replace(momenta, points=p.restore(path.p[-1]))
     if carry is not None and z is not None:
         frames = refill(np.asarray(path.carried), present(carry))
@@ -91,6 +89,26 @@ def _run(args: argparse.Namespace, folder: _folder.Folder | None) -> None:
     if args.plot is not None:
         _plot(args.plot, path, H)
         say(f"wrote {args.plot}")
+
+
+def _check(
+    args: argparse.Namespace, folder: _folder.Folder | None, given: Mapping[str, io.Shape | None]
+) -> None:
+    """Refuse before the shot what could not be written after it."""
+    shapes = {name: shape for name, shape in given.items() if shape is not None}
+    refuse_inputs(args.out, args.plot)
+    if folder is not None:
+        names = ["report.json", *(f"{name}{suffix_of(shape)}" for name, shape in shapes.items())]
+        series = [args.out / f"{name}_path" for name in shapes if name != "momenta"]
+        folder.check((args.out / name for name in names), series)
+    elif args.out and "carried" in shapes and io.suffix_in(args.out) not in (".json", ".npz"):
+        refuse_inputs(_carried_file(args.out))
+
+
+def _carried_file(file: Path) -> Path:
+    """Where the carried points go, when the end points go to this file."""
+    suffix = io.suffix_in(file)
+    return file.with_name(f"{file.name[: -len(suffix)]}_carried{suffix}")
 
 
 def _hamiltonian(args: argparse.Namespace, q0: Points, z0: Points | None) -> "KernelHamiltonian":
@@ -164,9 +182,10 @@ def _write_file(
         _write_arrays(file, path, carried)
     else:
         io.write(file, tracks["points"].end)
-        beside = file.with_name(f"{file.name[: -len(suffix)]}_carried{suffix}")
+        beside = _carried_file(file)
         if carried is not None:
-            io.write(beside, carried.end)
+            with _folder.adding(beside):
+                io.write(beside, carried.end)
             say(f"wrote {beside}")
         elif beside.exists() and not is_input(beside):
             say(f"warning: {beside} is from another run, and stays as it is")

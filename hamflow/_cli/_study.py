@@ -8,14 +8,24 @@ from . import _folder, _output, _study_integrators, _study_limits, _study_sensit
 from ._findings import Findings, GrowingTable, Row
 from ._output import PICTURES, say
 
+# The tables that each study writes. A table that the user gives to a study may have such a name.
+_TABLES = {
+    "depth": ["rows.csv"],
+    "mean-field": ["rows.csv"],
+    "integrators": ["runs.csv", "summary.csv"],
+    "sensitivity": ["shot.csv", "model.csv"],
+}
+
 
 def run(args: argparse.Namespace) -> None:
     _output.check_destination(args.out, "--out")
     _output.check_destination(args.plot, "--plot", suffixes=PICTURES)
     with _folder.claimed(args.out, "study") as folder:
+        if folder is not None:
+            folder.check(args.out / name for name in ["study.json", *_TABLES[args.study]])
         findings = _measure(args, folder)
         if args.json:
-            _output.print_json(findings.report)
+            _output.print_json(_output.with_version(findings.report))
         else:
             findings.show()
         if folder is not None:
@@ -61,4 +71,6 @@ def _write_tables(folder: _folder.Folder, findings: Findings) -> None:
             _write_table(out / f"{name}.csv", table)
         for name, text in findings.texts.items():
             _output.write_text(out / name, text)
-        _output.write_json(out / "study.json", findings.report | findings.only_saved)
+        _output.write_json(
+            out / "study.json", _output.with_version(findings.report | findings.only_saved)
+        )

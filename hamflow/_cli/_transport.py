@@ -37,8 +37,10 @@ def run(args: argparse.Namespace) -> None:
     _output.check_destination(args.out, "--out", suffixes=suffixes)
     with _folder.claimed(args.out if is_folder else None, "transport", _LOOKALIKES) as folder:
         given = _read(args)
+        refuse_inputs(args.out)
         if folder is not None:
-            refuse_inputs(*(args.out / f"{k}{suffix_of(v)}" for k, v in given.items()))
+            names = [f"{name}{suffix_of(shape)}" for name, shape in given.items()]
+            folder.check(args.out / name for name in [*names, "model.npz", "report.json"])
         _runtime.start()
         found = _transported(args, given)
         if args.out is not None:
@@ -110,7 +112,7 @@ def _transported(args: argparse.Namespace, given: Mapping[str, io.Shape]) -> _Fo
             ends[name] = z.restore(refill(moved, present(z.shape)))
             report[name] = _output.listed(ends[name])
     shapes = {name: dataclasses.replace(given[name], points=end) for name, end in ends.items()}
-    return _Found(shapes, change, report)
+    return _Found(shapes, change, _output.with_version(report))
 
 
 def _main_result(found: _Found) -> tuple[str, io.Shape]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from .._atomic import MAX_BYTES, replacing
+from .._atomic import MAX_BYTES, replacing, without_folder
 from .._registration import Nodes, Objects, parts_of
 from .._serialization import read_arrays
 from .._shapes import Image, Origin, Shape, origin_of, suffix_of
@@ -63,6 +63,7 @@ def write(path: str | os.PathLike[str], contents: Contents) -> None:
         raise ValueError(f"{path}: the atlas exceeds 1 GiB. Use fewer control points.")
     header = {"format": FORMAT, "version": VERSION, "hamflow": __version__, "objects": objects}
     header |= {name: fields[name] for name in _FACTS}
+    header["left_out"] = {name: without_folder(why) for name, why in contents.left_out.items()}
     with replacing(path) as scratch, scratch.open("wb") as stream:
         np.savez(stream, header=json.dumps(header, default=_refuse), **arrays)
 

@@ -68,12 +68,29 @@ class Estimation:
         alignments = [still if t.alignment is None else t.alignment for t in self.targets]
         momenta = np.zeros((len(self.targets), *q.shape))
         records, voxels = [Record() for _ in self.targets], voxels_of(cohort.plan.term.source)
-        self._adopt(State(points, voxels, q, momenta, np.array(alignments), records))
+        poses = np.array(alignments)
+        state = State(points, voxels, q, momenta, poses, records, momenta, records, self.rounds)
+        self._adopt(state.opened())
 
     def resume(self, state: State) -> None:
-        """Go on from a state of the same estimation, which may have been allowed fewer rounds."""
-        has_more = state.status == "max_rounds" and state.moves < self.rounds
-        self._adopt(dataclasses.replace(state, status=None) if has_more else state)
+        """Go on from a state of the same estimation, to the result of an unbroken run.
+
+        The state may have had another limit on the rounds. The last round that a limit allows is
+        unlike the others: its fits run to their end, and the template does not move after it. So
+        a round that is the last under only one of the two limits is taken again.
+
+        Raises:
+            ValueError: If the template has moved more often than is now allowed.
+        """
+        if state.moves > self.rounds:
+            raise ValueError(
+                f"The template has moved {state.moves} times already, which is more than "
+                f"{option('rounds', self.rounds)} allows. Give "
+                f"{option('rounds', state.most_moves)} as before, or start again."
+            )
+        if (state.moves == state.most_moves) != (state.moves == self.rounds):
+            state = state.rewound()
+        self._adopt(dataclasses.replace(state, most_moves=self.rounds))
 
     @property
     def kept(self) -> list[int]:
@@ -202,7 +219,7 @@ class Estimation:
         state, kept = self.state, self._kept_in_order()
         after = dataclasses.replace(state, history=[*state.history, self.objective])
         if not self.rounds:
-            return self._adopt(after if self._is_coarse else _ended(after, "converged"))
+            return self._adopt(after.opened() if self._is_coarse else _ended(after, "converged"))
         mean = state.momenta[kept].mean(axis=0)
         shot = self._shot(self.registrar, kept[0], mean)
         slip = self._slip(mean)
@@ -225,7 +242,7 @@ class Estimation:
             after.control_points = np.asarray(shot.flow.shoot(save="end").q[-1], float)
         if not (state.history or self.cohort.is_mean):
             after.alignments = self._alignments_to(after)
-        self._adopt(after)
+        self._adopt(after.opened())
 
     def _slip(self, mean: Float[np.ndarray, "m d"]) -> Float[np.ndarray, "m d"]:
         """The rest of Newton's step for landmarks: by how much the mean momenta fall short."""

@@ -8,6 +8,8 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float
 
+_RECORDS = "records", "opening_records"
+
 
 @dataclasses.dataclass
 class Record:
@@ -42,6 +44,9 @@ class State:
         momenta: Each subject's.
         alignments: From the template's frame to each subject's own.
         records: Each subject's.
+        opening_momenta: The momenta as they were when the present round began.
+        opening_records: Likewise the records. With both, the round can be taken again.
+        most_moves: The limit on `moves` under which the present round has been fitted.
         history: The objective at the end of each round.
         moves: How often the template has been moved in the last stage.
         is_near: Whether the template moves so little that fits now run to their end.
@@ -54,14 +59,34 @@ class State:
     momenta: Float[np.ndarray, "subjects m d"]
     alignments: Float[np.ndarray, "subjects d+1 d+1"]
     records: list[Record]
+    opening_momenta: Float[np.ndarray, "subjects m d"]
+    opening_records: list[Record]
+    most_moves: int
     history: list[float] = dataclasses.field(default_factory=list)
     moves: int = 0
     is_near: bool = False
     status: str | None = None
 
+    def opened(self) -> Self:
+        """The state at the start of a round, which it will remember for `rewound`."""
+        records = [dataclasses.replace(record) for record in self.records]
+        return dataclasses.replace(
+            self, opening_momenta=self.momenta.copy(), opening_records=records
+        )
+
+    def rewound(self) -> Self:
+        """The state from before any fit of the present round, or of the last if it has ended."""
+        return dataclasses.replace(
+            self,
+            momenta=self.opening_momenta,
+            records=self.opening_records,
+            history=self.history if self.status is None else self.history[:-1],
+            status=None,
+        ).opened()
+
     def as_arrays(self) -> dict[str, np.ndarray]:
         """For `numpy.savez`. JSON keeps every digit of the rest."""
-        fields = vars(self) | {"records": list(map(vars, self.records))}
+        fields = vars(self) | {name: list(map(vars, vars(self)[name])) for name in _RECORDS}
         arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
         rest = {name: value for name, value in fields.items() if name not in arrays}
         return arrays | {"rest": np.frombuffer(json.dumps(rest).encode(), np.uint8)}
@@ -70,6 +95,6 @@ class State:
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
         """Undo `as_arrays`."""
         fields = json.loads(arrays["rest"].tobytes())
-        fields["records"] = [Record(**record) for record in fields["records"]]
+        fields |= {name: [Record(**record) for record in fields[name]] for name in _RECORDS}
         names = {field.name for field in dataclasses.fields(cls)}
         return cls(**fields | {name: arrays[name] for name in names & arrays.keys()})

@@ -1,14 +1,18 @@
 """Turn the paths, arrays and shapes that a user gives into a source and its targets."""
 
+import contextlib
 import dataclasses
 import os
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from .. import io
+from .. import _checks, io
+from .._errors import some
 from .._shapes import Image, PointsLike, Shape, as_points, real_array
 from .._spelling import option
 from ._objects import Objects
@@ -80,11 +84,13 @@ def read_each(
         ValueError: If none can be read.
     """
     found: list[Item | Unreadable] = []
+    # The source decides which objects a target needs. Among subjects, only the majority can.
+    strays = _strays(_listed(given)) if objects and noun == "subject" else set()
     for one in _listed(given):
         if not isinstance(one, str | os.PathLike):
             found += _items(one, read, kind, noun)
         elif objects:
-            found += _read_each_folder(Path(one), read)
+            found += _read_each_folder(Path(one), read, strays)
         else:
             found += _read_each_file(Path(one), read)
     if not found:
@@ -150,7 +156,7 @@ def _read_each_file(path: Path, read: Reader) -> list[Item | Unreadable]:
         try:
             found += read(file)
         except ValueError as error:
-            found.append(Unreadable(file.name[: -len(io.suffix_in(file)) or None], error))
+            found.append(Unreadable(_stem(file), error))
     return found
 
 
@@ -171,16 +177,31 @@ def _subject_folders(path: Path) -> list[Path]:
             f"{path} is no folder. With {option('objects', True)}, each subject is a folder that "
             "has a file for each object."
         )
-    inner = io.folders_in(path)
-    has_files = any(io.suffix_in(file) in io.READ_SUFFIXES for file in path.iterdir())
-    return inner if len(inner) > has_files else [path]
+    return io.subjects_in(path)
 
 
-def _read_each_folder(path: Path, read: Reader) -> list[Item | Unreadable]:
+def _strays(given: Sequence[Input]) -> set[str]:
+    """The names of objects that fewer than half of the subjects' folders have, such as notes."""
+    counts: Counter[str] = Counter()
+    subjects = 0
+    with warnings.catch_warnings(action="ignore"):  # they come when the folders are read
+        for path in (Path(one) for one in given if isinstance(one, str | os.PathLike)):
+            for folder in _subject_folders(path):
+                with contextlib.suppress(ValueError):
+                    counts.update(set(map(_stem, io.files_in(folder, any_format=True))))
+                    subjects += 1
+    return {name for name, count in counts.items() if 2 * count < subjects}
+
+
+def _stem(file: Path) -> str:
+    return file.name[: -len(io.suffix_in(file)) or None]
+
+
+def _read_each_folder(path: Path, read: Reader, strays: Set[str]) -> list[Item | Unreadable]:
     found: list[Item | Unreadable] = []
     for folder in _subject_folders(path):
         try:
-            found.append(_read_objects(folder, read))
+            found.append(_read_objects(folder, read, strays))
         except ValueError as error:
             found.append(Unreadable(_name_of(folder), error))
     return found
@@ -190,10 +211,24 @@ def _name_of(folder: Path) -> str:
     return Path(os.path.abspath(folder)).name
 
 
-def _read_objects(folder: Path, read: Reader) -> Objects:
+def _read_objects(folder: Path, read: Reader, strays: Set[str] = frozenset()) -> Objects:
+    listed = io.files_in(folder, any_format=True)
+    # A subject that has nothing but strays keeps them, so that its error can say what it has.
+    wanted = [file for file in listed if _stem(file) not in strays] or listed
+    if spare := [file.name for file in listed if file not in wanted]:
+        _checks.warn(
+            f"{folder}: {some(spare)} has no match among the objects of most subjects, and is "
+            "left out."
+        )
+    photographs = [file.name for file in wanted if io.suffix_in(file) in (".jpg", ".jpeg")]
+    if 0 < len(photographs) < len(wanted):
+        _checks.warn(
+            f"{folder}: the photograph {some(photographs)} is read as one of the subject's "
+            "objects. If it is not to be matched, move it out of the folder."
+        )
     files: dict[str, Path] = {}
-    for file in io.files_in(folder, any_format=True):
-        key = file.name[: -len(io.suffix_in(file))]
+    for file in wanted:
+        key = _stem(file)
         if files.setdefault(key, file) != file:
             raise ValueError(
                 f"{folder}: {files[key].name} and {file.name} are both the object {key}. Move one "

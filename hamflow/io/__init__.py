@@ -9,7 +9,7 @@ To the other parts of hamflow, and not to users, it also offers:
   For other formats there is `measures_table`.
 - `needs_jacobians` and `with_jacobians`, by which a flow turns a mesh's vectors as it moves them.
 - `suffix_in` and `files_in`: the format of a path, and the files that `read` takes from a folder.
-  `folders_in` lists the folders there.
+  `folders_in` lists the folders there, and `subjects_in` the subjects that have several objects.
 - `read_records` and `Records`: a table of samples, whose columns are taken by name.
 - `unify_spellings`, which makes one group of words that differ only in case.
 - `read_frame`: the shapes in a pandas data frame. `without_covariates` makes a shape from a table
@@ -25,7 +25,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._shapes import Image, Shape
 from ._fields import FIELD_SUFFIXES, write_field
-from ._folders import files_in, folders_in
+from ._folders import files_in, folders_in, subjects_in
 from ._measures import Measures, measures_table, with_measures
 from ._meshes.carrying import needs_jacobians, with_jacobians
 from ._meshes.measured import SUFFIXES as MEASURE_SUFFIXES

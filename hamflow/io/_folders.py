@@ -1,8 +1,16 @@
-"""Which files of a folder make up its collection."""
+"""Which files of a folder make up its collection, and which of its folders are subjects.
 
+Results often lie among the data that they came from. They are passed over, unless there is nothing
+else: whoever names a folder that holds only results means to read them.
+"""
+
+import os
 import warnings
+from collections import Counter
 from pathlib import Path
 
+from .. import _record
+from .._atomic import keep
 from .._errors import HamflowWarning, some
 from ._names import natural_key
 from ._options import Options
@@ -27,12 +35,17 @@ _IMAGE_RANKS |= {".mha": 4, ".mhd": 4}  # learnt later, so they must not displac
 def files_in(folder: Path, *, any_format: bool = False) -> list[Path]:
     """The files that make up a folder's collection, in natural order.
 
-    With `any_format`, those of newer formats are not left out beside those of older ones.
+    With `any_format`, files of newer formats are not left out beside those of older ones. A command
+    takes the files that are returned for its inputs, and will not write over them.
     """
-    files = sorted(
-        (p for p in folder.iterdir() if not p.is_dir() and _may_be_data(p)),
-        key=lambda file: natural_key(file.name),
-    )
+    files, results = _files_and_results(folder)
+    if any(map(_has_format, files)):
+        # Plain results are expected in an output folder and in a subject's. Elsewhere the user may
+        # have added a file to a collection of results, and must hear that only that file is read.
+        is_expected = any_format or _has_record(folder)
+        _warn_of_results(folder, results, only_changed=is_expected)
+    else:
+        files = sorted([*files, *results], key=lambda file: natural_key(file.name))
     ranks = {file: 0 if any_format else _rank(file) for file in files if _has_format(file)}
     best = min(ranks.values(), default=0)
     first = [file for file, rank in ranks.items() if rank == best]
@@ -53,19 +66,94 @@ def files_in(folder: Path, *, any_format: bool = False) -> list[Path]:
     if unknown:
         message = f"{folder}: files of unknown formats are left out: {_names(unknown)}."
         warnings.warn(message, HamflowWarning, stacklevel=3)
+    keep(first)
     return first
 
 
 def folders_in(folder: Path) -> list[Path]:
-    """The folders within one, in natural order, without hidden ones."""
-    folders = (path for path in folder.iterdir() if path.is_dir() and _may_be_data(path))
-    return sorted(folders, key=lambda path: natural_key(path.name))
+    """The folders within one that may be subjects, in natural order.
+
+    A folder that hamflow has written to counts only if the user has an object there that is usual
+    among the subjects. So results can go into a subject's folder, and notes into an output folder.
+    """
+    objects = {inner: _object_names(inner) for inner in _listed(folder) if inner.is_dir()}
+    if not (any(objects.values()) or _object_names(folder)):
+        return [inner for inner in objects if not _is_output(inner)]
+    plain = [names for inner, names in objects.items() if names and not _has_record(inner)]
+    counts = Counter(name for names in plain or objects.values() for name in names)
+    most = max(counts.values(), default=0)
+    usual = {name for name, count in counts.items() if count == most}
+    subjects = [inner for inner in objects if objects[inner] & usual or not _is_written(inner)]
+    for inner in sorted(objects.keys() - subjects):
+        _warn_of_results(inner, _files_and_results(inner)[1], only_changed=True)
+    return subjects
+
+
+def subjects_in(folder: Path) -> list[Path]:
+    """The folders of the subjects that a folder stands for, when each file is an object.
+
+    These are the folders within it, or else the folder itself. Files beside several folders, such
+    as a table of the subjects, are no objects. Files beside a single folder are.
+    """
+    inner = folders_in(folder)
+    has_files = any(map(_has_format, _files_and_results(folder)[0]))
+    return inner if len(inner) > has_files else [folder]
+
+
+def _listed(folder: Path) -> list[Path]:
+    return sorted(filter(_may_be_data, folder.iterdir()), key=lambda path: natural_key(path.name))
+
+
+def _files_and_results(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The user's files in a folder, and the files that hamflow wrote there."""
+    files, written = [p for p in _listed(folder) if not p.is_dir()], _record.results_in(folder)
+    results = dict.fromkeys(f for f in files if f.name in written or _record.is_figure(f))
+    return [file for file in files if file not in results], list(results)
+
+
+def _warn_of_results(folder: Path, results: list[Path], *, only_changed: bool) -> None:
+    """A result that has changed may be an edited table, or new data under an old name."""
+    written = _record.results_in(folder)
+    doubtful = [file for file in results if file.name in written and _has_format(file)]
+    if only_changed:
+        doubtful = [f for f in doubtful if _record.digest_of(f) not in written[f.name]]
+    if doubtful:
+        message = (
+            f"{folder}: these files have the names of results that hamflow wrote there, and are "
+            f"left out: {_names(doubtful)}. To read them, name them, or rename them."
+        )
+        warnings.warn(message, HamflowWarning, stacklevel=4)
+
+
+def _object_names(folder: Path) -> set[str]:
+    """The names, without their suffixes, of the user's files of known formats in a folder."""
+    files = _files_and_results(folder)[0] if os.access(folder, os.R_OK) else []
+    return {file.name[: -len(suffix_in(file))] for file in files if _has_format(file)}
+
+
+def _has_record(folder: Path) -> bool:
+    return os.path.isdir(folder / _record.OWN)
+
+
+def _is_output(folder: Path) -> bool:
+    """Whether a folder is an output folder, or has one at any depth."""
+    return any(_record.OWN in folders for _, folders, _ in os.walk(folder))
+
+
+def _is_written(folder: Path) -> bool:
+    """Whether hamflow has written to a folder, at any depth."""
+    places = ((Path(place), files) for place, _, files in os.walk(folder))
+    return _is_output(folder) or any(
+        _record.results_in(place) or any(_record.is_figure(place / name) for name in files)
+        for place, files in places
+    )
 
 
 def _may_be_data(file: Path) -> bool:
     if file.suffix in (".raw", ".zraw") and file.with_suffix(".mhd").is_file():
         return False  # these are the voxels of a MetaImage, which are read through its header
-    return not file.name.lower().startswith(_NOT_DATA) and suffix_in(file) != ".series"
+    is_passed_over = file.name.lower().startswith(_NOT_DATA) or file.name == _record.KEPT
+    return not is_passed_over and suffix_in(file) != ".series"
 
 
 def _rank(file: Path) -> int:

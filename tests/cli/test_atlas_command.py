@@ -152,3 +152,19 @@ def test_the_brain_structures_give_an_atlas_of_two_objects(hamflow, data, no_pic
         (subject,) = hf.io.read(data / f"brain_structures/s2/{name}.vtk")
         assert np.array_equal(template.cells, warped.cells)
         assert np.abs(warped.points.mean(axis=0) - subject.points.mean(axis=0)).max() < 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", ["landmarks", "cloud"])
+def test_resuming_with_more_rounds_gives_an_unbroken_run(hamflow, no_pictures, contents, loss):
+    """Only the fits of clouds are cut short while the template moves."""
+    for k in range(3):
+        hf.io.write(f"in/{k}.csv", hf.io.Shape(OVAL + 0.3 * np.sin(2 * OVAL[:, ::-1] + k)))
+    line = f"atlas in --loss {loss} --steps 2 --solver euler --tol 1e-9 --max-evaluations 40 --json"
+    whole = hamflow(f"{line} --rounds 3 --out whole").json
+    first = hamflow(f"{line} --rounds 1 --out o").json
+    assert first["status"] == "max_rounds" and first["template"] != whole["template"]
+    assert hamflow(f"{line} --rounds 1 --out o --resume").json == first
+    assert hamflow(f"{line} --rounds 3 --out o --resume").json == whole
+    assert contents("o")["momenta.csv"] == contents("whole")["momenta.csv"]
+    assert "Give --rounds 3" in hamflow(f"{line} --rounds 1 --out o --resume", status=2).err
