@@ -1,7 +1,8 @@
 """Which files of a folder make up its collection, and which of its folders are subjects.
 
 Results often lie among the data that they came from. They are passed over, unless there is nothing
-else: whoever names a folder that holds only results means to read them.
+else: whoever names a folder of fitted shapes or of frames means to read them. Only the top folder
+of a run, with its report and its tables, is never a collection.
 """
 
 import os
@@ -44,6 +45,11 @@ def files_in(folder: Path, *, any_format: bool = False) -> list[Path]:
         # have added a file to a collection of results, and must hear that only that file is read.
         is_expected = any_format or _has_record(folder)
         _warn_of_results(folder, results, only_changed=is_expected)
+    elif _has_record(folder) and folder / "report.json" in results:
+        raise ValueError(
+            f"{folder}: the files in this folder are the results of a run, and no collection. To "
+            "read any of them, name them."
+        )
     else:
         files = sorted([*files, *results], key=lambda file: natural_key(file.name))
     ranks = {file: 0 if any_format else _rank(file) for file in files if _has_format(file)}

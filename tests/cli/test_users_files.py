@@ -254,6 +254,8 @@ def test_an_output_folder_among_the_subjects_folders_is_no_subject(hamflow):
             "top",
         ]
         store("O/atlas/notes.txt", "mine")
+    said = hamflow("atlas O", status=2).err
+    assert "are the results of a run" in said and "give --objects" in said
     assert len(hamflow(f"register O/a O/b --objects {QUICK}").json["results"]) == 1
 
 
