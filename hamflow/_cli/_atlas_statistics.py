@@ -102,7 +102,7 @@ def _write_mode(folder: Path, components: "Components", k: int) -> None:
         return
     (frames, deviations), rows = components.series(k), rows_of(shapes)
     for name, part in parts_of(shapes).items():
-        kept = present(part)
+        kept = present(part) | (part.cells is not None)  # a mesh needs its points' indices
         shown = part if kept.all() else io.Shape(part.points[kept])
         own = frames[:, rows[name]][:, kept]
         io.write_series(places[name], shown, own, deviations)

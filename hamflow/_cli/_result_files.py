@@ -53,7 +53,7 @@ def write_frames(
     """Write the path of the source's points that are not missing, as a series for each object."""
     frames, rows, names = refill(frames, present(source)), rows_of(source), _file_names(source)
     for key, part in parts_of(source).items():
-        kept = present(part)
+        kept = present(part) | (part.cells is not None)  # a mesh needs its points' indices
         shown = io.with_measures(part, None) if kept.all() else io.Shape(part.points[kept])
         io.write_series(folder / names.get(key, ""), shown, frames[:, rows[key]][:, kept], times)
 

@@ -166,7 +166,8 @@ def _write_folder(
 ) -> None:
     for name, track in tracks.items():
         io.write(folder / f"{name}{suffix_of(track.shape)}", track.end)
-        if track.frames.shape[2] in (2, 3) and np.isfinite(track.frames).all():
+        is_whole = track.shape.cells is not None or np.isfinite(track.frames).all()
+        if track.frames.shape[2] in (2, 3) and is_whole:
             io.write_series(folder / f"{name}_path", track.shape, track.frames, np.asarray(path.t))
     io.write(folder / f"momenta{suffix_of(end_momenta)}", end_momenta)
     _output.write_json(folder / "report.json", report)
