@@ -263,6 +263,25 @@ def scalar(name: str, value: object, dtype: DTypeLike) -> Array:
     return np.asarray(array, dtype)  # type: ignore[return-value]
 
 
+def held(value: ArrayLike) -> Array:
+    """Numbers for a kernel or a solver to hold, in JAX's default floating type.
+
+    They stay with NumPy unless they came from JAX. JAX's first array starts its threads, and a
+    process that is forked after that hangs, so merely making an object must not make one.
+    """
+    if isinstance(value, jax.Array) or is_traced(value):
+        return jnp.asarray(value, float)
+    with np.errstate(over="ignore"):  # the first use refuses what the type cannot hold
+        return np.array(value, jax.dtypes.canonicalize_dtype(float))  # type: ignore[return-value]
+
+
+def parameter(name: str, value: object) -> Array:
+    """An array of finite numbers, as `held` gives it."""
+    array = held(_real(name, value))
+    _require_finite(name, array, array.dtype)
+    return array
+
+
 def positive(name: str, value: object, *, or_zero: bool = False) -> Array:
     """A positive scalar as an array, so that it has a gradient and causes no retracing."""
     array = _real(name, value)
@@ -274,7 +293,7 @@ def positive(name: str, value: object, *, or_zero: bool = False) -> Array:
         np.isfinite(number) and (number > 0 or (or_zero and number == 0))
     ):
         raise ValueError(f"{name} must be finite and {need}, not {number}.")
-    array = jnp.asarray(array, float)
+    array = held(array)
     if number is None:
         array = nan_unless(jnp.isfinite(array) & (array >= 0 if or_zero else array > 0), array)
     return array

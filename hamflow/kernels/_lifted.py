@@ -129,7 +129,7 @@ class Equivariant(AbstractLiftedKernel):
 
     def __init__(self, kernel: AbstractKernel, *, group: ArrayLike) -> None:
         require_kernel("Equivariant", kernel)
-        (matrices,) = _checks.real_arrays(group=group)
+        matrices = _checks.parameter("group", group)
         if matrices.ndim != 3 or matrices.shape[1] != matrices.shape[2] or not matrices.size:
             raise ValueError(f"group must have the shape (elements, d, d), not {matrices.shape}.")
         if (known := _checks.concrete(matrices)) is not None:

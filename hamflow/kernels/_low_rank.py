@@ -86,8 +86,8 @@ class LowRankGaussian(AbstractFeatureKernel, Bounded):
             )
         sides = _sides(self.width, box)
         tables = [_axis_features.for_interval(side, self.tol / len(sides)) for side in sides]
-        self._axes = tuple(AxisFeatures(*map(jnp.asarray, table)) for table in tables)  # type: ignore[arg-type]
-        self.bounds, self._half = jnp.asarray(box), jnp.asarray(sides) / 2
+        self._axes = tuple(AxisFeatures(*map(_checks.held, table)) for table in tables)  # type: ignore[arg-type]
+        self.bounds, self._half = _checks.held(box), _checks.held(np.divide(sides, 2))
         self._witness = None
 
     @classmethod

@@ -55,7 +55,7 @@ class WisdomHolman(AbstractGeometricSolver):
         known = _checks.concrete(masses if isinstance(masses, Array) else np.asarray(masses))
         if np.ndim(masses) != 1 or np.size(masses) < 2 or not (known is None or (known > 0).all()):
             raise ValueError("`masses` must be two or more positive numbers, the centre's first.")
-        self.masses, self.G = jnp.asarray(masses, float), _checks.positive("G", G)
+        self.masses, self.G = _checks.held(masses), _checks.positive("G", G)
         self._coordinates = Coordinates()
 
     def order(self, terms: diffrax.AbstractTerm | None) -> int:
