@@ -19,7 +19,9 @@ import numpy as np
 from hamflow._cli import main
 
 SHOOT = "shoot q.txt p.txt --width 1"
-REGISTER = "register q.txt target.txt --width 1 --steps 1 --solver euler --max-evaluations 3"
+METHOD = "--width 1 --steps 1 --solver euler --max-evaluations 3"
+REGISTER = f"register q.txt target.txt {METHOD}"
+ATLAS = f"atlas shapes {METHOD} --rounds 1 --table ages.csv --test age --permutations 9"
 SMALL = "--features 4 --max-evaluations 3 --out model.npz"
 REGRESS = f"train table.csv --target y --ignore label --layers 1 {SMALL}"
 CLASSIFY = f"train table.csv --target label --ignore y --layers 0 {SMALL}"
@@ -38,6 +40,9 @@ CASES = {
     "report of register": [f"{REGISTER} --out fit", "fit/report.json"],
     "info on a registration": [f"{REGISTER} --out fit", "info fit/model.npz --json"],
     "apply": [f"{REGISTER} --out fit", "apply fit/model.npz q.txt --json"],
+    "atlas": [f"{ATLAS} --json"],
+    "regress": [f"regress shapes --times 1,2,3,4 --predict 5 {METHOD} --json"],
+    "transport": ["transport q.txt p.txt p.txt --width 1 --steps 2 --json"],
     "train a regressor": [f"{REGRESS} --json"],
     "info on a regressor": [REGRESS, "info model.npz --json"],
     "predict values": [REGRESS, "predict model.npz table.csv --std --json"],
@@ -62,6 +67,10 @@ def write_inputs():
     np.savetxt("q.txt", q)
     np.savetxt("p.txt", p)
     np.savetxt("target.txt", q + p)
+    Path("shapes").mkdir()
+    for number, name in enumerate("abcd"):
+        np.savetxt(f"shapes/{name}.txt", q + number * p + 0.05 * np.sin(number * q))
+    Path("ages.csv").write_text("subject,age\na,1\nb,2\nc,3\nd,4\n")
     np.save("image.npy", np.eye(4))
     Path("triangle.obj").write_text("v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 3\n")
     rows = [
