@@ -34,7 +34,7 @@ if TYPE_CHECKING:
         regress,
         transport,
     )
-    from ._registration import Registration, register, resample
+    from ._registration import Registration, apply, register, resample
 
 __all__ = [
     "Atlas",
@@ -59,6 +59,7 @@ __all__ = [
     "Trend",
     "__version__",
     "align",
+    "apply",
     "atlas",
     "estimators",
     "fit",
@@ -101,6 +102,7 @@ _HOMES = {
     "TransportPath": "_populations",
     "Trend": "_populations",
     "align": "_flows",
+    "apply": "_registration",
     "atlas": "_populations",
     "fit": "_fitting",
     "register": "_registration",

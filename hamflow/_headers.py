@@ -121,13 +121,18 @@ def _unit(millimetres: float | None) -> float | None:
 def _plane(axis: int, normal: int, position: float, step: list[float], stored: bool) -> Plane:
     if not {axis, normal} <= {0, 1, 2}:
         raise ValueError("its plane has no axis")
-    return Plane(int(axis), int(normal), *_numbers([position], 1), _numbers(step, 3), bool(stored))
+    return Plane(
+        int(axis), int(normal), _numbers([position], 1)[0], _numbers(step, 3), bool(stored)
+    )
 
 
 def _forms(*fields: Any) -> Forms:
     given = Forms(*fields)
     return Forms(
-        *map(int, given[:4]),
+        int(given.qform_code),
+        int(given.sform_code),
+        int(given.used_code),
+        int(given.unit_code),
         _numbers(given.pixdim, 4),
         _numbers(given.qform, 6),
         _numbers(given.sform, 12),

@@ -66,7 +66,7 @@ def unmasked(values: Given, *, whole_rows: bool = False) -> Given | np.ndarray:
     array = _stacked(values)
     mask = np.ma.getmaskarray(array)
     if whole_rows and array.ndim > 1:
-        mask = mask.any(axis=-1, keepdims=True)
+        mask = np.asarray(mask.any(axis=-1, keepdims=True))
     return np.where(mask, np.nan if array.dtype.kind in "biuf" else None, array.data)  # type: ignore[arg-type]
 
 

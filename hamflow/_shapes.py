@@ -302,7 +302,8 @@ def on_grid(
     if origin is None and header != GridHeader():
         origin = Origin(suffix="")  # `suffix_of` chooses a format, as for any image from memory
     if origin is not None:
-        origin = dataclasses.replace(origin, **vars(header) | {"unit": header.unit or origin.unit})
+        header = dataclasses.replace(header, unit=header.unit or origin.unit)
+        origin = dataclasses.replace(origin, **vars(header))
     return Image(values, image.name, affine=affine, _origin=origin)
 
 
@@ -331,10 +332,8 @@ def suffix_of(shape: Shape | Image) -> str:
     if not has_place(shape):
         return own or ".npy"
     if own in (".png", ".npy", ".tif", ".tiff"):  # it may have been put on another image's grid
-        affine = grid_of(shape).affine.copy()
-        if not header_of(shape).has_space:  # TIFF holds ImageJ's origin, but ITK needs a scan's
-            affine[:-1, -1] = 0
-        if not is_picture(affine):
+        # TIFF holds an origin as ImageJ does. ITK does not read that, and a scan needs it to.
+        if not is_picture(grid_of(shape).affine, at_any_origin=not header_of(shape).has_space):
             return ".nii.gz"
         return own if own == ".tiff" else ".tif"
     return own or ".nii.gz"
@@ -348,10 +347,13 @@ def has_place(image: Image) -> bool:
     return not (is_indexed and np.array_equal(image.affine, np.eye(len(image.affine))))
 
 
-def is_picture(affine: Float[np.ndarray, "d+1 d+1"]) -> bool:
-    """Whether x runs along the last axis, y along the one before, and so on, each from 0."""
+def is_picture(affine: Float[np.ndarray, "d+1 d+1"], *, at_any_origin: bool = False) -> bool:
+    """Whether x runs along the last axis, y along the one before, and so on.
+
+    Each must also start from 0, unless the picture may be `at_any_origin`.
+    """
     steps = np.diagonal(affine[:-1, -2::-1])
-    rest = affine[:-1] - np.c_[np.diag(steps)[:, ::-1], np.zeros(len(steps))]
+    rest = affine[:-1] - np.c_[np.diag(steps)[:, ::-1], affine[:-1, -1] * at_any_origin]
     return bool(steps.min() > 0 and np.abs(rest).max() <= 1e-6 * steps.min())
 
 

@@ -19,7 +19,7 @@ LAYERS = [
     "_grids _headers",
     "_version _errors _atomic _record _progress _native _shapes _spelling _types _saved _memory",
     "_compiled_code",
-    "_checks _coordinates _sums _environment",
+    "_checks _coordinates _space _sums _environment",
     "_states kernels solvers",
     "_hamiltonians",
     "_integration",

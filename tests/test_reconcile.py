@@ -15,10 +15,8 @@ from hamflow._registration import (
     make_plan,
     prepare_target,
     reconcile,
-    warp,
 )
 from hamflow._shapes import Origin, origin_of
-from hamflow._spelling import spelled_as
 
 X = np.array([[0.5, 0.25, 1.5], [10.5, 1, 0.5], [12, 8.5, 2.5], [4.5, 11, 6], [-2.5, 6.5, 3.75]])
 NAMES = ("nasion", "bregma", "lambda", "opisthion", "basion")
@@ -66,9 +64,6 @@ def test_the_same_shape_in_other_terms_becomes_the_source_and_goes_back(
 @pytest.mark.parametrize(
     ("own", "theirs", "named"),
     [
-        ("a b c d e", "a b d c f", "c, d"),
-        ("a c d e f", "a b c d e", "c, d, e"),
-        ("s s t t u", "t t s s u", "s, t"),
         ("F-1 F-3 F-2 F-4 F-9", "F-1 F-2 F-3 F-4 F-5", "F-3, F-2"),
         ("F-1 F-2 F-3 F-4 F-5", "G-1 G-2 G-3 G-4 G-5", None),
         ("F-1 F-3 F-4 F-5 F-6", "F-1 F-2 F-3 F-4 F-5", None),
@@ -86,6 +81,21 @@ def test_labels_that_do_not_pair_off_keep_their_rows_and_warn_if_displaced(own, 
     assert [f"labels {named} in different rows" in str(w.message) for w in caught] == [True] * bool(
         named
     )
+
+
+@pytest.mark.parametrize(
+    ("own", "theirs", "rows"),
+    [
+        ("a b c d e", "a b d c f", [0, 1, 3, 2, None]),
+        ("a c d e f", "a b c d e", [0, None, 1, 2, 3]),
+        ("s s t t u", "t t s s v", [2, 3, 0, 1, None]),
+    ],
+)
+def test_labels_that_are_partly_shared_are_matched_and_the_rest_are_missing(own, theirs, rows):
+    source, target = (file(point_names=tuple(labels.split())) for labels in (theirs, own))
+    with pytest.warns(hf.HamflowWarning, match="count as missing"):
+        found = prepared(source, target)
+    assert_array_equal(found.given.points, [[np.nan] * 3 if k is None else X[k] for k in rows])
 
 
 def test_a_missing_landmark_goes_with_its_label():
@@ -148,38 +158,10 @@ def test_a_curve_of_labelled_points_is_landmarks():
 IMAGE = hf.io.Image(np.eye(4, 6))
 
 
-def test_control_points_headed_x_y_on_an_image_warn():
-    with spelled_as({"columns": "--columns"}), pytest.warns(match="--columns Y,X"):
-        reconcile(file(X[:, :2], axes=("X", "Y")), IMAGE, "b", "the source")
-    assert not reconcile(file(X[:, :2], axes=("Y", "X")), IMAGE, "b", "the source").notes
-
-
-def at_rest(points):
-    H = hf.KernelHamiltonian(hf.kernels.Gaussian(1.0))
-    return hf.GeodesicFlow(H, points, control_points=points[:1], steps=1, solver="euler")
-
-
-@pytest.mark.slow
-def test_a_table_headed_x_y_warns_only_with_a_model_of_pixels():
-    table = [file(X[:, :2], axes=("x", "y"))]
-    with pytest.warns(hf.HamflowWarning, match="columns='y,x'"):
-        (moved,) = warp(at_rest(IMAGE.points), table, t=1, inverse=False)
-    assert_array_equal(moved.points, X[:, :2])
-    warp(at_rest(IMAGE.points + 0.5), table, t=1, inverse=False)
-    warp(at_rest(IMAGE.points), [file(X[:, :2], axes=("row", "column"))], t=1, inverse=False)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("first", "second", "message"),
-    [
-        ({"unit": 1.0}, {"unit": 1e-3}, "c is in mm, d is in um"),
-        ({"has_space": True, "ras": True}, {}, "to LPS in c, but not in d"),
-    ],
-)
-def test_files_that_one_model_cannot_all_suit_warn(first, second, message):
-    with pytest.warns(hf.HamflowWarning, match=message):
-        warp(at_rest(X), [file(X, "c", **first), file(X, "d", **second)], t=1, inverse=False)
+@pytest.mark.parametrize(("axes", "columns"), [("XY", [1, 0]), ("YX", [0, 1])])
+def test_control_points_on_an_image_are_taken_by_the_names_of_their_axes(axes, columns):
+    found = reconcile(file(X[:, :2], axes=tuple(axes)), IMAGE, "b", "the source")
+    assert_array_equal(found.shape.points, X[:, columns])
 
 
 @pytest.mark.slow

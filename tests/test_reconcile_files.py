@@ -51,12 +51,10 @@ def test_a_closed_curve_of_markups_is_landmarks():
     assert len(curve.cells) == 3 and choose_term(curve, [curve], Options()).name == "landmarks"
 
 
-def test_a_table_headed_x_y_beside_an_image_warns_until_its_columns_are_given():
-    image = read("blob_left.png")
-    with pytest.warns(hf.HamflowWarning, match="columns='Y,X'"):
-        reconcile(read("blob_centre.csv"), image, "table", "image")
-    found = reconcile(read("blob_centre.csv", columns="Y,X"), image, "table", "image")
-    assert found.shape.points.tolist() == [[7, 12]]
+@pytest.mark.parametrize("columns", [None, "Y,X"])
+def test_a_table_headed_x_y_beside_an_image_is_taken_by_those_names(columns):
+    table, image = read("blob_centre.csv", columns=columns), read("blob_left.png")
+    assert reconcile(table, image, "table", "image").shape.points.tolist() == [[7, 12]]
 
 
 def test_tables_are_matched_by_the_names_of_their_axes(tmp_path):

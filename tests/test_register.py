@@ -76,7 +76,7 @@ def test_an_interrupt_keeps_the_best_point_and_ends_the_list():
 def test_it_computes_in_float64_however_jax_is_set(result):
     with jax.enable_x64(False):
         found = hf.register(X, Y, **QUICK)
-        assert found.distance == result.distance and found.flow.momenta.dtype == np.float32
+        assert found.distance == result.distance and found.flow.momenta.dtype == np.float64
         assert_array_equal(found.warped.points, result.warped.points)
         assert_allclose(found.flow(X.astype(np.float32)), result.warped.points, atol=1e-5)
 

@@ -6,7 +6,9 @@ from pathlib import Path
 from .. import kernels
 from .._fitting import Model
 from .._flows import AbstractFlow, Chain, ControlledFlow, GeodesicFlow, LayerFlow
+from .._registration import model_space
 from .._serialization import load_plain
+from .._space import unit_in_words
 from .._supervised import Trained
 
 Saved = AbstractFlow | Model | Trained
@@ -53,12 +55,14 @@ def facts(saved: Saved) -> dict[str, object]:
 
 
 def _facts_of_flow(flow: KernelFlow) -> dict[str, object]:
-    parts = kernels.terms_of(flow.H.kernel)
+    parts, space = kernels.terms_of(flow.H.kernel), model_space(flow)
     return {
         "kernel": " + ".join(type(part).__name__ for part in parts),
         "widths": [float(part.width) for part in parts if isinstance(part, _KernelWithWidth)],
         "nugget": float(flow.H.nugget),
         "dim": math.prod(flow.points.shape[1:]),
+        "unit": None if space.unit is None else unit_in_words(space.unit),
+        "axes": list(space.axes) or None,
         "control_points": count_control_points(flow),
         "steps": None if isinstance(flow, LayerFlow) else flow.steps,
         "layers": None if isinstance(flow, ControlledFlow) else flow.layers,

@@ -11,7 +11,9 @@ from jaxtyping import Float
 
 from .. import io
 from .._atomic import WriteError, refuse_inputs
-from .._registration import Item, images_of, present, refill, without_images
+from .._registration import Item, as_given, images_of, present, refill, shared_space, without_images
+from .._shapes import Origin
+from .._space import headings_for
 from . import _output
 from ._folder import Folder, adding
 from ._register_report import COLUMNS, Job, report
@@ -165,14 +167,15 @@ def write_momenta(out: Path, registrar: "Registrar", jobs: Sequence[Job]) -> Non
 
     control_points = numbered(np.asarray(registrar.flow.control_points))
     count, dim = control_points.shape
-    axes = "xyz"[:dim] if dim <= 3 else [f"x{k + 1}_" for k in range(dim)]
-    header = ["specimen", *(f"{axis}{i + 1}" for i in range(count) for axis in axes)]
+    axes = headings_for(shared_space(as_given(registrar.plan.term.source)), dim)
+    stems = axes if dim <= 3 else [f"{axis}_" for axis in axes]
+    header = ["specimen", *(f"{stem}{i + 1}" for i in range(count) for stem in stems)]
     blank = [None] * (count * dim)
     momenta = (
         [job.name, *(blank if job.momenta is None else numbered(job.momenta).ravel())]
         for job in jobs
     )
     _output.write_csv(out / "momenta.csv", header, momenta)
-    io.write(out / "control_points.csv", io.Shape(control_points))
+    io.write(out / "control_points.csv", Origin(suffix="", axes=tuple(axes)).shape(control_points))
     rows = (list(job.row.values()) for job in jobs)
     _output.write_csv(out / "distances.csv", COLUMNS, rows)

@@ -10,8 +10,9 @@ import numpy as np
 
 from .. import _populations, io
 from .._atomic import refuse_inputs
-from .._registration import Item, all_read, parts_of, present, read_each, read_source
+from .._registration import Item, all_read, parts_of, present, read_each, read_source, shared_space
 from .._shapes import suffix_of
+from .._space import headings_for
 from . import _bars, _folder, _inputs, _interrupts, _output, _runtime
 from ._output import PICTURES, say
 from ._register_report import announce
@@ -152,7 +153,7 @@ def _write_shapes(folder: Path, times: Sequence[float], items: Sequence[Item]) -
             start = [item.name, time, key] if key else [item.name, time]
             rows += [[*start, k, *point] for k, point in enumerate(shape.points.tolist(), 1)]
     dim = items[0].points.shape[1]
-    axes = "xyz"[:dim] if dim <= 3 else [f"x{k + 1}" for k in range(dim)]
+    axes = headings_for(shared_space(items[0]), dim)
     objects = [] if "" in parts_of(items[0]) else ["object"]
     header = ["specimen", "time", *objects, "landmark", *axes]
     _output.write_csv(folder.with_suffix(".csv"), header, rows)

@@ -7,8 +7,9 @@ import numpy as np
 from jaxtyping import Float
 
 from .. import io
-from .._registration import Item, Objects, parts_of, present, refill, rows_of
+from .._registration import Item, Objects, parts_of, present, refill, rows_of, shared_space
 from .._shapes import suffix_of
+from .._space import Space
 from . import _output
 from ._field_files import field_files, write_fields
 
@@ -41,7 +42,7 @@ def write_result(folder: Path, result: "Registration") -> None:
     for file, item in _warped_files(folder, result.warped):
         io.write(file, item)
     if _needs_table(result.source):
-        _write_table(folder / _VERTICES, result.warped)
+        _write_table(folder / _VERTICES, result.warped, shared_space(result.source))
 
 
 def write_frames(
@@ -92,11 +93,11 @@ def _needs_table(source: Item) -> bool:
     return any(suffix_of(part) not in io.MEASURE_SUFFIXES for part in parts_of(source).values())
 
 
-def _write_table(file: Path, warped: Item) -> None:
+def _write_table(file: Path, warped: Item, space: Space | None) -> None:
     """A row for each point, counted from 1 within its object."""
     first = 0 if isinstance(warped, Objects) else 1  # one shape needs no column for its name
     rows = []
     for key, part in parts_of(warped).items():
-        names, values = io.measures_table(part)
+        names, values = io.measures_table(part, space)
         rows += [[key, number, *row][first:] for number, row in enumerate(values.tolist(), 1)]
     _output.write_csv(file, ["object", "vertex", *names][first:], rows)

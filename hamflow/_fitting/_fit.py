@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .. import _checks
-from .._flows import AbstractFlow, CompactFlow, Fittable, GeodesicFlow, Metric
+from .._flows import AbstractFlow, CompactFlow, Fittable, GeodesicFlow, Metric, in_jax_precision
 from .._spelling import option
 from ..losses import Loss, as_loss
 from . import _lbfgs, _levenberg_marquardt, _momenta
@@ -81,6 +81,8 @@ def fit(
     """
     if polish not in (None, False, True):
         raise ValueError(f"polish must be True, False or None, not {polish!r}.")
+    if isinstance(flow, AbstractFlow):
+        flow = in_jax_precision(flow)
     if batch_size is not None:
         if restarts or polish:
             name = option("restarts" if restarts else "polish")

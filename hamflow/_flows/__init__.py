@@ -6,7 +6,10 @@ Beside the public names, the other parts may use:
 - `Fittable`, the side of a flow that an optimiser sees, with its `Level`s and its `Metric`.
 - `aligned`, `with_alignment`, `end_state` and `has_control_points`, for a `GeodesicFlow`; and
   `survey` and `compile_survey`, for its path at `SURVEY_TIMES` and its folds from one shot.
-- `with_grids` and `grids_of`, for the grids of the images that a `GeodesicFlow` was fitted to.
+- `with_grids` and `grids_of`, for the `ImageGrids` that a `GeodesicFlow` was fitted to.
+- `with_space` and `known_space`, for the unit and the axes of the files that it was fitted to.
+- `with_all_digits`, to hand a float64 flow to a caller whose JAX is set to float32; and
+  `in_jax_precision`, to take such a flow back into JAX's own code.
 - `weights_of`, `own_determinants` and `require_room_to_fit`, for flows that are given by their
   weights; and `without_points` and `as_weights`, which leave out the points of one.
 - `align_to_part`, which is `align` for a target that is only a part of the source.
@@ -33,11 +36,16 @@ from ._geodesic import aligned as aligned
 from ._geodesic import end_state as end_state
 from ._geodesic import grids_of as grids_of
 from ._geodesic import has_control_points as has_control_points
+from ._geodesic import known_space as known_space
 from ._geodesic import with_alignment as with_alignment
 from ._geodesic import with_grids as with_grids
+from ._geodesic import with_space as with_space
+from ._image_grids import ImageGrids as ImageGrids
 from ._layer import LayerFlow as LayerFlow
 from ._layer import own_determinants as own_determinants
 from ._layer import require_room_to_fit as require_room_to_fit
+from ._precision import in_jax_precision as in_jax_precision
+from ._precision import with_all_digits as with_all_digits
 from ._survey import SURVEY_TIMES as SURVEY_TIMES
 from ._survey import Survey as Survey
 from ._survey import compile_survey as compile_survey

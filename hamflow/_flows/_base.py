@@ -27,7 +27,9 @@ from .. import _checks, kernels
 from .._errors import SolveError
 from .._hamiltonians import KernelHamiltonian
 from .._shapes import PointsLike, as_points
+from .._space import Space, space_of, unit_in_words
 from .._types import PerPoint, Points, Scalar, Vectors
+from ._precision import in_own_precision
 
 Parameters: TypeAlias = PyTree[Array]
 
@@ -148,8 +150,20 @@ class AbstractFlow(eqx.Module):
         """Whether the field is a sum over the flow's own points, and so changes if they do."""
         return False
 
-    def _checked(self, points: PointsLike) -> Points:
+    def _known_space(self) -> Space | None:
+        """What the flow remembers of the file that its points came from."""
+        return None
+
+    def _as_array(self, points: PointsLike) -> Array:
+        """The points as an array, unless their file says that they are in other terms."""
+        given, own = space_of(points), self._known_space()
+        if given is not None and own is not None:
+            _require_same_terms(given, own)
         (z,) = _checks.real_arrays(points=as_points(points))
+        return z
+
+    def _checked(self, points: PointsLike) -> Points:
+        z = self._as_array(points)
         _checks.require_like("points", z, self.points)
         return z
 
@@ -187,11 +201,13 @@ class AbstractKernelFlow(AbstractFlow):
         return explained(compiled_run, self)[1]
 
     @property
+    @in_own_precision
     def length(self) -> Scalar:
         """√E: the distance from the source to its image, if no other path is shorter."""
         energy = self.energy
         return jnp.where(energy <= 0, 0, jnp.sqrt(jnp.where(energy <= 0, 1, energy)))
 
+    @in_own_precision
     def has_folds(self, points: PointsLike | None = None) -> Bool[Array, ""]:
         """Whether det Dφ ≤ 0 at any of the points, or that of any one layer is.
 
@@ -222,12 +238,27 @@ class AbstractKernelFlow(AbstractFlow):
         return jnp.concatenate([self.points, low + spread * (high - low)])
 
 
+def _require_same_terms(given: Space, own: Space) -> None:
+    """A flow returns a bare array, which could not tell that it had been converted."""
+    if given.unit and own.unit and given.factor_to(own) != 1:
+        theirs, ours = f"is in {unit_in_words(given.unit)}", unit_in_words(own.unit)
+    elif given.columns_for(own):
+        theirs, ours = f"has the axes {', '.join(given.axes)}", ", ".join(own.axes)
+    else:
+        return
+    raise ValueError(
+        f"The shape's file {theirs}, but the flow was fitted in {ours}. Call "
+        "hf.apply(flow, shape), which converts it; or give shape.points to have the numbers taken "
+        "as they are."
+    )
+
+
 def pointwise(method: Method) -> Method:
     """Let a flow's method of (N, …) points take one point too, and a flow without points use it."""
 
     @functools.wraps(method)
     def either(self: AbstractFlow, points: PointsLike, *rest: object, **options: object) -> Array:
-        (z,) = _checks.real_arrays(points=as_points(points))
+        z = self._as_array(points)
         is_one = z.shape == self.points.shape[1:]
         z = self._checked(z[None] if is_one else z)
         if not len(self.points):  # its solver and its unit of length need some

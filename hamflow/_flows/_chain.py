@@ -1,5 +1,6 @@
 """Flows and maps, composed."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import final
 
@@ -13,6 +14,7 @@ from jaxtyping import PRNGKeyArray
 from .. import _checks
 from .._saved import saved_as
 from .._shapes import PointsLike
+from .._space import Space
 from .._types import Points, Scalar
 from ._base import (
     AbstractFlow,
@@ -25,6 +27,7 @@ from ._base import (
     explained,
 )
 from ._feature_map import FeatureMap
+from ._precision import in_own_precision
 
 
 @final
@@ -57,7 +60,9 @@ class Chain(AbstractFlow):
         flat = [
             b for block in given for b in (block.blocks if isinstance(block, Chain) else [block])
         ]
-        self.blocks = _checks.cast(tuple(flat), flat[0].points.dtype)
+        _require_one_space(flat)
+        dtype = flat[0].points.dtype
+        self.blocks = tuple(b if b.points.dtype == dtype else _checks.cast(b, dtype) for b in flat)
         for k, (first, second) in enumerate(zip(self.blocks, self.blocks[1:], strict=False)):
             gives = eqx.filter_eval_shape(lambda block: block._run()[0], first).shape
             if gives != second.points.shape:
@@ -72,10 +77,12 @@ class Chain(AbstractFlow):
         return self.blocks[0].points
 
     @property
+    @in_own_precision
     def energy(self) -> Scalar:
         """The sum of the flows' energies."""
         return jnp.sum(explained(compiled_run, self)[1])
 
+    @in_own_precision
     def __call__(self, points: PointsLike, *, key: PRNGKeyArray | None = None) -> Points:
         """Where the blocks take any points."""
         first, *rest = self._connected()
@@ -84,6 +91,7 @@ class Chain(AbstractFlow):
             z = block(z)
         return z
 
+    @in_own_precision
     def inverse(self, points: PointsLike) -> Points:
         """The points that the blocks take to these, if all are flows."""
         flows = [block for block in self._connected() if isinstance(block, AbstractKernelFlow)]
@@ -97,6 +105,9 @@ class Chain(AbstractFlow):
     def with_points(self, points: PointsLike) -> "Chain":
         """The same map on other points, with each block on what the one before it gives."""
         return self._with_blocks(explained(_on_true_inputs, super().with_points(points)))
+
+    def _known_space(self) -> Space | None:
+        return self.blocks[0]._known_space()
 
     def _connected(self) -> tuple[AbstractFlow, ...]:
         """The blocks, with their points in place if any block's map depends on them."""
@@ -223,3 +234,14 @@ def _with_momenta(
             coarse = searched.blocks[k]._with_points(blocks[k].points)
             blocks[k] = blocks[k]._with_end_momenta(coarse, -slopes[k] / own_nu)
     return tuple(blocks)
+
+
+def _require_one_space(blocks: Sequence[AbstractFlow]) -> None:
+    """Each block takes the numbers of the one before it as they are, so they must mean the same."""
+    spaces = [block._known_space() for block in blocks]
+    for k, (first, second) in enumerate(itertools.pairwise(spaces)):
+        if first and second and (first.factor_to(second) != 1 or first.columns_for(second)):
+            raise ValueError(
+                f"Blocks {k} and {k + 1} were fitted in different units or orders of axes. Give "
+                "shapes to each in turn with hf.apply, which converts them."
+            )

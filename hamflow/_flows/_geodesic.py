@@ -12,14 +12,14 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, PRNGKeyArray
 
 from .. import _checks, kernels, solvers
-from .._grids import Grid
 from .._hamiltonians import KernelHamiltonian, momentum_scale
 from .._integration import ParticleSystem, Path, ShotOptions, choose_solver
 from .._saved import saved_as
 from .._shapes import PointsLike, as_points
+from .._space import Space, space_of
 from .._sums.tiling import matmul
 from .._types import PerPoint, Points, Scalar, Vectors
-from . import _image_grids, _kernel_metric
+from . import _kernel_metric
 from ._base import (
     SEARCH_STEPS,
     AbstractFlow,
@@ -30,8 +30,9 @@ from ._base import (
     require_hamiltonian,
 )
 from ._controlled import ControlledFlow, checked_degree
-from ._image_grids import ImageGrids
+from ._image_grids import ImageGrids, Listed
 from ._layer import LayerFlow
+from ._precision import in_own_precision
 from ._shots import AbstractShot, ContinuousShot, LayeredShot, last_carried
 from ._weighted import geodesic_of
 
@@ -56,17 +57,26 @@ def _saved_control_points(flow: "GeodesicFlow") -> Points | None:
     return flow.control_points if flow._carries or _has_drifted(flow) else None
 
 
-def _saved_grids(flow: "GeodesicFlow") -> _image_grids.Listed | None:
-    grids = grids_of(flow)
-    return None if grids is None else _image_grids.listed(grids)
+def _saved_grids(flow: "GeodesicFlow") -> Listed | None:
+    return None if flow._grids is None else flow._grids.listed()
+
+
+def _saved_headers(flow: "GeodesicFlow") -> str | None:
+    return None if flow._grids is None else flow._grids.headers_as_json()
 
 
 def _rebuild(
-    _carries: bool | None, _grids: _image_grids.Listed | None, **arguments: Any
+    _carries: bool | None,
+    _grids: Listed | None,
+    _headers: str | None,
+    _space: Space | None,
+    **arguments: Any,
 ) -> "GeodesicFlow":
-    flow = GeodesicFlow(**arguments)
+    if not isinstance(_space, Space | None):
+        raise ValueError(f"its space is a {type(_space).__name__}.")
+    flow = with_space(GeodesicFlow(**arguments), _space)
     if _grids is not None:
-        flow = flow._with_fields(_grids=_image_grids.packed(_grids, flow.points.shape[1]))
+        flow = with_grids(flow, ImageGrids.from_saved(_grids, _headers, flow.points.shape[1]))
     return flow if _carries is None else flow._with_fields(_carries=_carries)
 
 
@@ -74,13 +84,14 @@ def _rebuild(
 @saved_as(
     "GeodesicFlow",
     *["H", "points", "momenta", "control_points", "steps", "solver", "alignment", "layers"],
-    *["_carries", "_grids"],
+    *["_carries", "_grids", "_headers", "_space"],
     rebuild=_rebuild,
-    added={"layers": 2, "_carries": 3, "_grids": 3},
+    added={"layers": 2, "_carries": 3, "_grids": 3, "_headers": 4, "_space": 4},
     overrides={
         "control_points": _saved_control_points,
         "solver": _saved_solver,
         "_grids": _saved_grids,
+        "_headers": _saved_headers,
     },
 )
 class GeodesicFlow(AbstractKernelFlow):
@@ -118,7 +129,8 @@ class GeodesicFlow(AbstractKernelFlow):
     alignment: Float[Array, "d+1 d+1"] | None
     layers: int | None = eqx.field(static=True)
     _carries: bool = eqx.field(static=True, repr=False)  # its points, apart from the control points
-    _grids: _image_grids.Packed | None = eqx.field(repr=False)
+    _grids: ImageGrids | None = eqx.field(static=True, repr=False)
+    _space: Space | None = eqx.field(static=True, repr=False)
 
     def __init__(
         self,
@@ -154,7 +166,9 @@ class GeodesicFlow(AbstractKernelFlow):
         self.solver = _checks.Name(solver) if isinstance(solver, str) else solver
         self.alignment = None if alignment is None else _affine(alignment, x)
         self._grids = None
+        self._space = space_of(points)
 
+    @in_own_precision
     @pointwise
     def __call__(
         self, points: PointsLike, t: ArrayLike = 1.0, *, key: PRNGKeyArray | None = None
@@ -162,6 +176,7 @@ class GeodesicFlow(AbstractKernelFlow):
         """Where the flow has taken any points, of shape (M, d) or (d,), at time t."""
         return aligned(self, self._shot().move(self._checked(points), t))
 
+    @in_own_precision
     @pointwise
     def inverse(self, points: PointsLike, t: ArrayLike = 1.0) -> Points:
         """The points that the flow takes to these at time t."""
@@ -170,6 +185,7 @@ class GeodesicFlow(AbstractKernelFlow):
             z = jnp.linalg.solve(self.alignment[:-1, :-1], (z - self.alignment[None, :-1, -1]).T).T
         return self._shot().move_back(z, t)
 
+    @in_own_precision
     def shoot(self, **options: Unpack[ShotOptions]) -> Path:
         """The control points' path, before any alignment.
 
@@ -178,10 +194,12 @@ class GeodesicFlow(AbstractKernelFlow):
         return self._shot().path(**options)
 
     @property
+    @in_own_precision
     def energy(self) -> Scalar:
         """E = 2H, or with `layers` its mean over them."""
         return self._shot().energy()
 
+    @in_own_precision
     @pointwise
     def jacobian_determinant(self, points: PointsLike, t: ArrayLike = 1.0) -> PerPoint:
         """det Dφ at each point: the factor by which volume changes there, alignment included."""
@@ -213,6 +231,7 @@ class GeodesicFlow(AbstractKernelFlow):
             checked_degree(degree)
         return self._shot().to_weights(degree, tol)
 
+    @in_own_precision
     def sparse(self, *, tol: float = 0.0) -> "GeodesicFlow":
         """The flow of only those control points whose momentum is over `tol` of the largest.
 
@@ -227,8 +246,13 @@ class GeodesicFlow(AbstractKernelFlow):
         )
         return self._with_fields(control_points=q, momenta=p, _carries=True)
 
+    def _known_space(self) -> Space | None:
+        return self._space
+
     def _shot(self) -> AbstractShot:
         start = self.H, self.control_points, self.momenta
+        if isinstance(self.momenta, np.ndarray):  # as `with_all_digits` leaves them
+            start = _checks.cast(start, jax.dtypes.canonicalize_dtype(self.momenta.dtype))
         if self.layers is None:
             return ContinuousShot(*start, self.steps, self.solver)
         return LayeredShot(*start, self.layers)
@@ -328,19 +352,24 @@ def with_alignment(flow: GeodesicFlow, alignment: ArrayLike) -> GeodesicFlow:
     return flow._with_fields(alignment=_affine(alignment, flow.points))
 
 
-def with_grids(
-    flow: GeodesicFlow, source: Grid, target: Grid, *, in_pixels: bool = False
-) -> GeodesicFlow:
-    """The same map, which remembers the grids of its two images. See `ImageGrids`."""
-    grids = _image_grids.listed(ImageGrids(source, target, in_pixels))
-    return flow._with_fields(_grids=_image_grids.packed(grids, flow.points.shape[1]))
+def with_space(flow: GeodesicFlow, space: Space | None) -> GeodesicFlow:
+    """The same map, which remembers the unit and the axes of the coordinates that it moves."""
+    return flow._with_fields(_space=space)
+
+
+def known_space(flow: AbstractFlow) -> Space | None:
+    """The unit and the axes of a flow's coordinates, if it was made from a file that has them."""
+    return flow._known_space()
+
+
+def with_grids(flow: GeodesicFlow, grids: ImageGrids) -> GeodesicFlow:
+    """The same map, which remembers the grids of the two images that it was fitted to."""
+    return flow._with_fields(_grids=grids)
 
 
 def grids_of(flow: AbstractFlow) -> ImageGrids | None:
-    """What `with_grids` gave the flow, if anything."""
-    if not isinstance(flow, GeodesicFlow) or flow._grids is None:
-        return None
-    return _image_grids.unpacked(flow._grids, flow.points.shape[1])
+    """The grids of the images that a flow was fitted to, if it was fitted to images."""
+    return flow._grids if isinstance(flow, GeodesicFlow) else None
 
 
 @geodesic_of.register

@@ -1,52 +1,69 @@
-"""The grids of the two images that a flow was fitted to, as the flow holds them.
+"""The grids of the two images that a flow was fitted to, and their form in a model file."""
 
-They are held as the bits of float64 numbers, in an array of integers. So nothing trains them, a
-cast to float32 keeps their digits, and other grids need no other compiled code.
-"""
-
-from typing import NamedTuple
+import dataclasses
+import json
 
 import numpy as np
-from jax import Array
-from jaxtyping import UInt32
 
 from .._grids import Grid
+from .._headers import GridHeader
 from .._shapes import Image
 
-Packed = UInt32[np.ndarray | Array, " words"]
 Listed = tuple[list[list[int]], list[list[list[float]]], bool]
-"""As a model file has them: both shapes, both affines, and `in_pixels`."""
+"""The grids as a model file has them: both shapes, both affines, and `in_pixels`."""
 
 
-class ImageGrids(NamedTuple):
-    """`in_pixels` says that the images had no affines, so that their indices are coordinates."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class ImageGrids:
+    """Where the voxels of a registration's source and target lie.
+
+    A flow holds this in a static field, so nothing trains it and no cast rounds it. Static fields
+    are compared and hashed, which is why two of these are equal if their numbers are.
+
+    Attributes:
+        source: The grid of the source.
+        target: The grid of the target.
+        in_pixels: Whether the images had no affines, so that their indices are their coordinates.
+        headers: What the files of the source and the target say of their grids. Models that were
+            saved in format 3 do not have them.
+    """
 
     source: Grid
     target: Grid
     in_pixels: bool = False
+    headers: tuple[GridHeader, GridHeader] | None = None
 
+    def listed(self) -> Listed:
+        """The grids in the form that a model file holds."""
+        both = self.source, self.target
+        shapes = [[int(side) for side in grid.shape] for grid in both]
+        return shapes, [grid.affine.tolist() for grid in both], self.in_pixels
 
-def packed(grids: Listed, dim: int) -> Packed:
-    """The array for a flow of this dimension to hold, if the grids are valid."""
-    shapes, affines, in_pixels = grids
-    sides = np.array(shapes)
-    if sides.shape != (2, dim) or sides.dtype.kind != "i" or sides.min() < 1 or len(affines) != 2:
-        raise ValueError(f"A {dim}-D flow needs two grids of {dim} sides each, not {shapes}.")
-    matrices = np.array(affines, float)
-    for matrix in matrices:
-        Image(np.zeros((1,) * dim), affine=matrix)  # which checks it
-    return np.r_[sides.ravel(), matrices.ravel(), float(in_pixels)].view(np.uint32)
+    def headers_as_json(self) -> str | None:
+        """The headers in the form that a model file holds."""
+        return self.headers and json.dumps([dataclasses.asdict(each) for each in self.headers])
 
+    @classmethod
+    def from_saved(cls, grids: Listed, headers: str | None, dim: int) -> "ImageGrids":
+        """Restore the grids of a flow of this dimension, or raise `ValueError` if they are bad."""
+        shapes, affines, in_pixels = grids
+        sides = np.array(shapes)
+        is_valid = sides.shape == (2, dim) and sides.dtype.kind == "i" and sides.min() >= 1
+        if not is_valid or len(affines) != 2:
+            raise ValueError(f"A {dim}-D flow needs two grids of {dim} sides each, not {shapes}.")
+        matrices = np.array(affines, float)
+        for matrix in matrices:
+            Image(np.zeros((1,) * dim), affine=matrix)  # which checks the matrix
+        source, target = map(Grid, map(tuple, shapes), matrices)
+        if headers is None:
+            return cls(source, target, bool(in_pixels))
+        first, second = map(GridHeader.from_json, json.loads(headers))
+        return cls(source, target, bool(in_pixels), (first, second))
 
-def unpacked(words: Packed, dim: int) -> ImageGrids:
-    numbers = np.array(words).view(np.float64)
-    shapes = numbers[: 2 * dim].astype(int).reshape(2, dim).tolist()
-    affines = numbers[2 * dim : -1].reshape(2, dim + 1, dim + 1)
-    source, target = map(Grid, map(tuple, shapes), affines)
-    return ImageGrids(source, target, bool(numbers[-1]))
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, ImageGrids):
+            return NotImplemented
+        return (self.listed(), self.headers) == (other.listed(), other.headers)
 
-
-def listed(grids: ImageGrids) -> Listed:
-    both = grids.source, grids.target
-    shapes = [[int(side) for side in grid.shape] for grid in both]
-    return shapes, [grid.affine.tolist() for grid in both], grids.in_pixels
+    def __hash__(self) -> int:
+        return hash((self.source.shape, self.target.shape, self.headers))

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from .. import _checks
 from .._errors import SolveError, some
-from .._flows import Fittable, GeodesicFlow, with_alignment
+from .._flows import Fittable, GeodesicFlow, with_alignment, with_all_digits, with_space
 from .._registration import (
     Input,
     Item,
@@ -24,10 +24,11 @@ from .._registration import (
     Unreadable,
     all_read,
     as_given,
-    for_float32,
+    for_caller,
     named_hamiltonian,
     present,
     read_each,
+    shared_space,
 )
 from .._shapes import Shape
 from .._spelling import option
@@ -98,20 +99,22 @@ class Atlas:
     @functools.cached_property
     def flows(self) -> list[GeodesicFlow]:
         """Each carries the template to one subject as it was given, alignment included."""
-        rest, flows = self._flow(), []
-        for momenta, alignment in zip(self.momenta, self._contents.alignments, strict=True):
-            flow = Fittable(rest).with_parameters(_like(momenta, rest)).flow
-            flows.append(
-                flow if self.settings["align"] == "none" else with_alignment(flow, alignment)
-            )
-        return flows
+        with jax.enable_x64(True):
+            rest, flows = self._flow(), []
+            for momenta, alignment in zip(self.momenta, self._contents.alignments, strict=True):
+                flow = Fittable(rest).with_parameters(_like(momenta, rest)).flow
+                flows.append(
+                    flow if self.settings["align"] == "none" else with_alignment(flow, alignment)
+                )
+        return with_all_digits(flows)
 
     def pca(self) -> Components:
         """The principal components of the momenta, in the kernel's metric."""
         with jax.enable_x64(True):  # momenta can cancel by more digits than float32 has
             moved = self._contents.template
             found = components_of(self._flow("float64"), self.momenta, moved, self.names)
-        return dataclasses.replace(found, _flow=self._flow())
+            flow = self._flow()
+        return dataclasses.replace(found, _flow=with_all_digits(flow))
 
     def test(
         self,
@@ -171,10 +174,9 @@ class Atlas:
         return cls(_atlas_file.read(Path(path, "atlas.npz") if Path(path).is_dir() else path))
 
     def _flow(self, dtype: str | None = None) -> GeodesicFlow:
-        """The template's at rest; by default in its own type, as far as JAX is set to allow."""
+        """The template's flow at rest, by default in the type of the fit. JAX must have float64."""
         options = self.options
-        wanted = dtype or ("float32" if options.get("float32") else "float64")
-        kind = jax.dtypes.canonicalize_dtype(wanted)
+        kind = dtype or ("float32" if options.get("float32") else "float64")
         H = named_hamiltonian(
             options.get("kernel", "gaussian"),
             options["width"],
@@ -183,13 +185,14 @@ class Atlas:
             nugget=options.get("nugget", 0.0),
         )
         q, moved = options.get("control_points"), self._contents.template
-        return GeodesicFlow(
+        flow = GeodesicFlow(
             H,
             moved.points[present(moved)].astype(kind),
             control_points=None if q is None else q.astype(kind),
             steps=options.get("steps"),
             solver=options.get("solver"),
         )
+        return with_space(flow, shared_space(self.template))
 
     @functools.cached_property
     def _gram(self) -> Float[np.ndarray, "subjects subjects"]:
@@ -259,11 +262,9 @@ def finished(
                 estimation.leave_out(k, found)
             else:
                 results.append(found.result)
-    if not plan.options.float32 and jax.dtypes.canonicalize_dtype(float) == np.float32:
-        results = for_float32(results, plan)
     for index, error in estimation.failures.items():
         _checks.warn(f"{names[index]} is left out: {error}")
-    return atlas_of(estimation, names, results)
+    return atlas_of(estimation, names, for_caller(results))
 
 
 def atlas_of(

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from .. import _checks, kernels
-from .._flows import GeodesicFlow, aligned, has_control_points
+from .._flows import GeodesicFlow, has_control_points
 from .._hamiltonians import KernelHamiltonian, momentum_scale
 from .._registration import (
     Item,
@@ -109,7 +109,7 @@ class Components:
         flow = flow_along(self, k, deviations)
         path = flow.shoot(save="end", carry=flow.points if has_control_points(flow) else None)
         end = (path.q if path.carried is None else path.carried)[-1]
-        return refill(aligned(flow, end), present(self._moved))
+        return refill(end, present(self._moved))
 
 
 def flow_along(components: Components, k: int, deviations: float) -> GeodesicFlow:
@@ -123,7 +123,7 @@ def flow_along(components: Components, k: int, deviations: float) -> GeodesicFlo
     if not np.isfinite(deviations):
         raise ValueError(f"deviations must be a finite number, not {deviations}.")
     momenta = deviations * np.sqrt(components.variances[k]) * components.modes[k]
-    return eqx.tree_at(lambda f: f.momenta, flow, jnp.asarray(momenta.astype(flow.momenta.dtype)))
+    return eqx.tree_at(lambda f: f.momenta, flow, momenta.astype(flow.momenta.dtype))
 
 
 def components_of(

@@ -5,11 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Unpack
 
 import jax
-import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _checks
-from .._registration import Input, all_read, read_each, read_source, suits_float32
+from .._flows import with_all_digits
+from .._registration import Input, all_read, read_each, read_source
 from ._covariates import Table
 from ._keywords import Keywords, split_keywords
 from ._regressor import Regressor
@@ -79,11 +78,4 @@ def regress(
     with jax.enable_x64(not method.float32):
         regressor = Regressor(subjects, times, method, start)
         trend = regressor.fit(callback)
-    if method.float32 or jax.dtypes.canonicalize_dtype(float) == np.float64:
-        return trend
-    if not suits_float32(regressor.plan.term.points, regressor.plan.width):
-        _checks.warn(
-            "JAX is set to float32, which cannot hold trend.flow so far from the origin. The rest "
-            "of the result is accurate. Call jax.config.update('jax_enable_x64', True) first."
-        )
-    return dataclasses.replace(trend, flow=_checks.cast(jax.device_get(trend.flow), np.float32))
+    return dataclasses.replace(trend, flow=with_all_digits(trend.flow))

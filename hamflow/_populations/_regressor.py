@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from .. import _checks
 from .._fitting import Minimum, Objective, Status, choose_optimizer, minimise
-from .._flows import GeodesicFlow, has_control_points, survey
+from .._flows import GeodesicFlow, has_control_points, survey, with_space
 from .._registration import (
     STAGE_EVALUATIONS,
     Item,
@@ -23,6 +23,7 @@ from .._registration import (
     images_of,
     parts_of,
     present,
+    shared_space,
 )
 from .._shapes import Image
 from .._spelling import option
@@ -176,11 +177,10 @@ class Regressor:
             fitted=fitted,
             residuals=self._residuals(fitted),
             constant_residuals=self._residuals(self._shapes_at([constant.points] * len(fitted))),
-            flow=flow,
+            flow=with_space(flow, shared_space(plan.term.source, *plan.targets)),
             history=history * units.loss,
             notes=tuple(plan.notes_on(plan.prepared)),
             settings=self.settings,
-            _unrounded_flow=flow,
         )
 
     def _from_earliest(self, unknowns: Unknowns) -> GeodesicFlow:

@@ -64,7 +64,6 @@ class Trend:
     history: Float[np.ndarray, " evaluations"] = dataclasses.field(repr=False)
     notes: tuple[str, ...] = dataclasses.field(repr=False)
     settings: dict[str, object] = dataclasses.field(repr=False)
-    _unrounded_flow: GeodesicFlow = dataclasses.field(repr=False)
 
     @overload
     def __call__(self, t: float) -> Subject: ...
@@ -92,7 +91,7 @@ class Trend:
         return not self.min_jacobian > 0
 
     def _at(self, time: float) -> Subject:
-        flow, clock = self._unrounded_flow, Clock.of(self.times)
+        flow, clock = self.flow, Clock.of(self.times)
         try:
             with jax.enable_x64(flow.points.dtype == "float64"):
                 points = advanced(flow, float(clock.read(np.array(time)))).points

@@ -13,7 +13,9 @@ A caller that reports on each target as it goes takes these steps itself:
 
 The other parts of hamflow may also use:
 
-- `resample` and `warp`, to move images and shapes by a flow.
+- `resample` and `apply`, to move images and shapes by a flow; `conversions_for` says what the
+  second converts, and `shared_space` and `model_space` give the unit and the axes that a model
+  remembers.
 - `field_on` and `jacobians_on`, for a flow's displacements and det Dφ on a grid; and `field_onto`,
   for the field that warps a registration's source.
 - `sampler` and `are_inside`, for an image between its voxels.
@@ -22,8 +24,8 @@ The other parts of hamflow may also use:
 - `Nodes`, which stand for an image among a flow's points; and the functions beside them in
   `_nodes`, for items that hold images.
 - For populations: `read_each` and `all_read` for any `Input`; `aligned_to` and `framed` for a
-  target; `Stage`, `STAGE_EVALUATIONS` and `Fitted` for a search; and `suits_float32` and
-  `for_float32` for its results.
+  target; `Stage`, `STAGE_EVALUATIONS` and `Fitted` for a search; and `for_caller`
+  for its results.
 - `distances_to`, from points to a shape's cells.
 - `reconcile`, to put one file's shape in the unit and the order of another's, as a `Reconciled`.
 - `named_kernel` and `named_hamiltonian`, and `shot_tolerance` and `check_digits` for one shot.
@@ -53,7 +55,7 @@ _OFFERED = {
         "read_source",
         "read_targets",
     ],
-    "_kernels": ["check_digits", "named_hamiltonian", "named_kernel", "suits_float32"],
+    "_kernels": ["check_digits", "named_hamiltonian", "named_kernel"],
     "_nearest": ["distances_to"],
     "_nodes": [
         "Nodes",
@@ -72,10 +74,11 @@ _OFFERED = {
     "_options": ["Options"],
     "_plan": ["STAGE_EVALUATIONS", "Plan", "make_plan"],
     "_reconcile": ["Reconciled", "reconcile"],
-    "_register": ["for_float32", "register"],
+    "_register": ["for_caller", "register"],
     "_registrar": ["Assessment", "Registrar", "Stage"],
-    "_applying": ["warp"],
+    "_applying": ["apply", "conversions_for"],
     "_resample": ["resample"],
+    "_spaces": ["model_space", "shared_space"],
     "_result": ["Registration", "field_onto"],
     "_sampling": ["are_inside", "sampler"],
     "_second_start": ["Fitted"],
@@ -96,7 +99,7 @@ _OFFERED = {
 }
 
 if TYPE_CHECKING:
-    from ._applying import warp
+    from ._applying import apply, conversions_for
     from ._example import circle_to_starfish
     from ._fields import field_on, jacobians_on
     from ._inputs import (
@@ -109,7 +112,7 @@ if TYPE_CHECKING:
         read_source,
         read_targets,
     )
-    from ._kernels import check_digits, named_hamiltonian, named_kernel, suits_float32
+    from ._kernels import check_digits, named_hamiltonian, named_kernel
     from ._nearest import distances_to
     from ._nodes import (
         Nodes,
@@ -128,12 +131,13 @@ if TYPE_CHECKING:
     from ._options import Options
     from ._plan import STAGE_EVALUATIONS, Plan, make_plan
     from ._reconcile import Reconciled, reconcile
-    from ._register import for_float32, register
+    from ._register import for_caller, register
     from ._registrar import Assessment, Registrar, Stage
     from ._resample import resample
     from ._result import Registration, field_onto
     from ._sampling import are_inside, sampler
     from ._second_start import Fitted
+    from ._spaces import model_space, shared_space
     from ._specimens import (
         Item,
         parts_of,

@@ -23,7 +23,7 @@ from .._grids import Grid, transformed
 from .._memory import require_memory
 from . import _moving
 from ._moving import AtPoints, Points
-from ._reconcile import is_pixel_grid
+from ._spaces import is_pixel_grid
 from ._splines import Spline, nodes_over
 
 _VOXEL_TOL = 0.02  # of the shortest side of a voxel

@@ -52,19 +52,9 @@ def named_hamiltonian(
     return KernelHamiltonian(total, nugget=nugget, mean_field=mean_field)
 
 
-def suits_float32(points: Float[np.ndarray, "n d"], width: float) -> bool:
-    """Whether float32 rounds the points by too small a part of the width to notice."""
-    return np.abs(points).max() <= _FLOAT32_REACH * width
-
-
-def is_in_range(width: float) -> bool:
-    """Whether float32 can hold the squared lengths of a flow of this width."""
-    return 1 / _FLOAT32_RANGE <= width <= _FLOAT32_RANGE
-
-
 def check_range(width: float) -> None:
     """Refuse to make a flow in float32 that could not be shot in it."""
-    if not is_in_range(width):
+    if not 1 / _FLOAT32_RANGE <= width <= _FLOAT32_RANGE:
         raise ValueError(
             f"The width, {width:.2g}, is beyond the range in which float32 holds squared lengths. "
             f"Leave out {option('float32', True)}, or rescale the points."
@@ -73,7 +63,7 @@ def check_range(width: float) -> None:
 
 def check_digits(points: Float[np.ndarray, "n d"], width: float) -> None:
     """Refuse to compute in float32 where it does not suit the points."""
-    if not suits_float32(points, width):
+    if np.abs(points).max() > _FLOAT32_REACH * width:
         raise ValueError(
             f"The points lie {np.abs(points).max() / width:.2g} widths from the origin, where "
             f"float32 has too few digits. Leave out {option('float32', True)}, or centre them."

@@ -15,6 +15,26 @@ def rows_by_label(labels: Sequence[str], wanted: Sequence[str]) -> list[int] | N
     return [rows[label][0] for label in wanted_rows]
 
 
+def rows_of_shared(labels: Sequence[str], wanted: Sequence[str]) -> list[int | None] | None:
+    """The row of each wanted label, or None for one that is absent, where only some are shared.
+
+    A label that is repeated, as along a curve of semilandmarks, is paired in order. The result is
+    None if the rows already agree, or if only counters disagree: a counter records when a point was
+    placed, and so does not name it.
+    """
+    moved = displaced(labels, wanted)
+    if len(labels) != len(wanted) or all(_COUNTER.fullmatch(label) for label in moved):
+        return None
+    rows, wanted_rows = _rows(labels), _rows(wanted)
+    paired = {
+        place: row
+        for label, places in wanted_rows.items()
+        if label and len(rows.get(label, [])) == len(places)
+        for place, row in zip(places, rows[label], strict=True)
+    }
+    return [paired.get(place) for place in range(len(wanted))]
+
+
 def displaced(labels: Sequence[str], wanted: Sequence[str]) -> list[str]:
     """The labels that both lists have, but in other rows.
 

@@ -16,11 +16,8 @@ from numpy.typing import ArrayLike
 from .. import _checks
 from .._errors import some
 from .._shapes import Image, Origin, Shape, origin_of
-from .._spelling import option
-from ._labels import displaced, rows_by_label
-
-_UNITS = {1e-6: "nm", 1e-3: "um", 1.0: "mm", 10.0: "cm", 1000.0: "m"}
-_LEAST_SIDE = 4  # of a grid of whole numbers that is taken for an image's pixels
+from .._space import Space, space_of, unit_in_words
+from ._labels import displaced, rows_by_label, rows_of_shared
 
 
 class Reconciled(NamedTuple):
@@ -46,9 +43,11 @@ class Reconciled(NamedTuple):
         return values[..., np.argsort(self.rows), :][..., np.argsort(self.columns)]
 
 
-class _File(NamedTuple):
+class Stated(NamedTuple):
+    """What a file or a model says of its coordinates, and the name by which messages call it."""
+
     name: str
-    origin: Origin
+    space: Space
 
 
 def reconcile(
@@ -59,59 +58,67 @@ def reconcile(
     Messages call them `name` and `other`. `matched` says that their points correspond.
     """
     rows, columns = map(np.arange, shape.points.shape)
-    own, theirs = origin_of(shape), origin_of(reference)
-    if own is not None and isinstance(reference, Image) and reference.affine is None:
-        _check_pixel_order(_File(name, own), other)
-    if own is None or theirs is None or getattr(reference, "affine", ()) is None:
+    origin, own, theirs = origin_of(shape), space_of(shape), space_of(reference)
+    if origin is None or own is None or theirs is None:
         return Reconciled(shape, (), 1.0, rows, columns)
 
-    files = [_File(name, own), _File(other, theirs)]
-    _check_spaces(files)
-    _check_unmarked_units(files)
-    factor, notes = 1.0, []
-    if own.unit and theirs.unit and not math.isclose(own.unit, theirs.unit):
-        factor = own.unit / theirs.unit
-        notes.append(f"converted from {_unit(own.unit)} to {_unit(theirs.unit)}, as in {other}.")
-    if (order := _new_order(own.axes, theirs.axes, len(columns))) is not None:
-        columns = order
-        notes.append(f"the axes are taken as {', '.join(theirs.axes)}, the order in {other}.")
-    if (
-        matched
-        and (order := _new_order(own.point_names, theirs.point_names, len(rows))) is not None
-    ):
-        rows = order
+    factor, columns, notes = conversion(Stated(name, own), Stated(other, theirs), len(columns))
+    labels = getattr(origin_of(reference), "point_names", ())
+    absent: list[int] = []
+    if matched and len(origin.point_names) == len(rows):
+        rows, absent = _matched_rows(origin.point_names, labels, name, other)
+    if absent or (np.diff(rows) < 0).any():
         notes.append(f"the points are matched by label, since {other} has them in another order.")
-    elif matched and (moved := displaced(own.point_names, theirs.point_names)):
-        _checks.warn(
-            f"{name} and {other} have the labels {some(moved)} in different rows, but are matched "
-            "row by row. To match by label, give both the same labels, each once."
-        )
     if notes:
-        shape = _converted(shape, own, factor, rows, columns)
-    return Reconciled(shape, (*notes, *_assumptions(own, theirs, other)), factor, rows, columns)
+        shape = _converted(shape, origin, factor, rows, columns)
+        shape.points[absent] = np.nan
+    if not theirs.in_pixels:
+        warn_of_unmarked([Stated(name, own), Stated(other, theirs)])
+        notes += _assumptions(own, theirs, other)
+    return Reconciled(shape, tuple(notes), factor, rows, columns)
 
 
-def check_for_flow(items: Sequence[Shape | Image], fitted_on: Float[np.ndarray, "n d"]) -> None:
-    """Warn of shapes that one flow cannot all suit. A flow knows its points, but not their file."""
-    shapes = [item for item in items if isinstance(item, Shape)]
-    files = [_File(s.name, origin) for s in shapes if (origin := origin_of(s)) is not None]
+def conversion(
+    given: Stated, wanted: Stated, dim: int
+) -> tuple[float, Int[np.ndarray, " d"], list[str]]:
+    """How to put coordinates in another's terms: `factor * points[:, columns]`, and notes on it."""
+    own, theirs, notes = given.space, wanted.space, []
+    factor, columns = own.factor_to(theirs), own.columns_for(theirs)
+    if own.unit and theirs.unit and factor != 1:
+        units = unit_in_words(own.unit), unit_in_words(theirs.unit)
+        notes.append(f"converted from {units[0]} to {units[1]}, as in {wanted.name}.")
+    if columns:
+        notes.append(f"the axes are taken as {', '.join(theirs.axes)}, the order in {wanted.name}.")
+    return factor, np.array(columns or range(dim)), notes
+
+
+def warn_of_unmarked(files: Sequence[Stated]) -> None:
+    """Warn where some of the files state an unusual unit or system, and others state none."""
     _check_spaces(files)
     _check_unmarked_units(files)
-    units = {_unit(origin.unit): name for name, origin in files if origin.unit}
-    if len(units) > 1:
+
+
+def _matched_rows(
+    labels: Sequence[str], wanted: Sequence[str], name: str, other: str
+) -> tuple[Int[np.ndarray, " n"], list[int]]:
+    """The order of rows that pairs off the labels, and the places in it that have no partner."""
+    found = rows_by_label(labels, wanted) or rows_of_shared(labels, wanted)
+    if found is None:
+        if moved := displaced(labels, wanted):
+            _checks.warn(
+                f"{name} and {other} have the labels {some(moved)} in different rows, but are "
+                "matched row by row. To match by label, give both the same labels, each once."
+            )
+        return np.arange(len(labels)), []
+    absent = [place for place, row in enumerate(found) if row is None]
+    spare = sorted(set(range(len(labels))) - set(found))
+    if absent:
         _checks.warn(
-            f"The units differ: {some([f'{name} is in {unit}' for unit, name in units.items()])}. "
-            "A model does not convert them, so give every file the unit that it was fitted in."
+            f"{name} has nothing to pair with the labels {some([wanted[k] for k in absent])} of "
+            f"{other}, so these count as missing, and its own {some([labels[k] for k in spare])} "
+            "are left out. If they are the same landmarks, give them the same labels."
         )
-    if is_pixel_grid(fitted_on):
-        for file in {file.origin.axes: file for file in reversed(files)}.values():
-            _check_pixel_order(file, "the model")
-
-
-def _new_order(own: Sequence[str], wanted: Sequence[str], count: int) -> np.ndarray | None:
-    """The order that gives `count` names the wanted one, if that exists and differs from theirs."""
-    order = rows_by_label(own, wanted) if len(own) == count else None
-    return None if order is None or order == sorted(order) else np.array(order)
+    return np.array([spare.pop(0) if row is None else row for row in found]), absent
 
 
 def _converted(
@@ -137,9 +144,9 @@ def _taken(names: tuple[str, ...], order: Int[np.ndarray, " n"]) -> tuple[str, .
     return tuple(names[i] for i in order) if len(names) == len(order) else ()
 
 
-def _check_spaces(files: Sequence[_File]) -> None:
-    converted = [name for name, origin in files if origin.ras]
-    unmarked = [name for name, origin in files if not (origin.has_space or origin.ras)]
+def _check_spaces(files: Sequence[Stated]) -> None:
+    converted = [name for name, space in files if space.ras]
+    unmarked = [name for name, space in files if not (space.has_space or space.ras)]
     if converted and unmarked:
         _checks.warn(
             f"RAS coordinates were converted to LPS in {some(converted)}, but not in "
@@ -148,18 +155,18 @@ def _check_spaces(files: Sequence[_File]) -> None:
         )
 
 
-def _check_unmarked_units(files: Sequence[_File]) -> None:
-    unusual = [(name, o.unit) for name, o in files if o.unit and not math.isclose(o.unit, 1)]
-    unmarked = [name for name, origin in files if origin.unit is None]
+def _check_unmarked_units(files: Sequence[Stated]) -> None:
+    unusual = [(name, s.unit) for name, s in files if s.unit and not math.isclose(s.unit, 1)]
+    unmarked = [name for name, space in files if space.unit is None]
     if unusual and unmarked:
         name, unit = unusual[0]
         _checks.warn(
-            f"The unit of {name} is {_unit(unit)}, but none is stated in {some(unmarked)}, so "
-            "nothing is converted. If the units differ, rescale one file, or state both."
+            f"The unit of {name} is {unit_in_words(unit)}, but none is stated in {some(unmarked)}, "
+            "so nothing is converted. If the units differ, rescale one file, or state both."
         )
 
 
-def _assumptions(own: Origin, theirs: Origin, other: str) -> list[str]:
+def _assumptions(own: Space, theirs: Space, other: str) -> list[str]:
     """A note of the usual facts that only one file states. The unusual ones get warnings."""
     pair = own, theirs
     facts = []
@@ -167,38 +174,10 @@ def _assumptions(own: Origin, theirs: Origin, other: str) -> list[str]:
         facts.append("in LPS")
     if {own.unit, theirs.unit} == {None, 1.0}:
         facts.append("in mm")
-    if len(headers := [origin.axes for origin in pair if origin.axes]) == 1:
-        letters = [axis.casefold() for axis in headers[0]]
+    if len(headers := [space.axes for space in pair if space.axes]) == 1:
+        letters = list(headers[0])
         if set(letters) <= set("xyz") and letters != sorted(letters):
             facts.append(f"in the order {', '.join(headers[0])}")
     if not facts:
         return []
     return [f"this and {other} are taken to be {' and '.join(facts)}, which only one states."]
-
-
-def _check_pixel_order(file: _File, other: str) -> None:
-    """An image's axes are its array's: y before x, where a viewer's tables have x first."""
-    name, axes = file.name, list(file.origin.axes)
-    wanted = sorted(axes, key=str.casefold, reverse=True)
-    if axes != wanted and "".join(wanted).casefold() in ("yx", "zyx"):
-        _checks.warn(
-            f"{name} has the columns {', '.join(axes)}, but {other} counts pixels in the order "
-            f"{', '.join(wanted)}: the row comes before the column. If X runs across the image, "
-            f"give {option('columns', ','.join(wanted))}."
-        )
-
-
-def is_pixel_grid(points: Float[np.ndarray, "n d"]) -> bool:
-    if not len(points):  # as in a compact flow
-        return False
-    sides = points[-1] + 1
-    if len(sides) not in (2, 3) or sides[-2:].min() < _LEAST_SIDE or sides.min() < 1:
-        return False
-    if sides.max() > len(points) or math.prod(map(int, sides)) != len(points):
-        return False
-    return np.array_equal(points, Image(np.zeros(sides.astype(int))).points)
-
-
-def _unit(millimetres: float) -> str:
-    names = (name for size, name in _UNITS.items() if math.isclose(size, millimetres))
-    return next(names, f"{millimetres:g} mm")

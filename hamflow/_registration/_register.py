@@ -12,6 +12,7 @@ import numpy as np
 
 from .. import _checks, io
 from .._errors import SolveError
+from .._flows import with_all_digits
 from ._inputs import (
     Input,
     all_read,
@@ -21,10 +22,9 @@ from ._inputs import (
     read_source,
     read_targets,
 )
-from ._kernels import is_in_range, suits_float32
 from ._names import IMAGE_LOSSES
 from ._options import Options, require_one_of
-from ._plan import Plan, make_plan
+from ._plan import make_plan
 from ._registrar import Registrar
 from ._result import Registration
 from ._targets import Target, prepare_target
@@ -86,8 +86,8 @@ def register(
     Files that state different units, or that have the same labels or axes in another order, are
     brought to the source's terms. The result's `notes` say so.
 
-    It computes in float64 however JAX is set, and changes none of JAX's options. If JAX is set to
-    float32, the result's `flow` is rounded to that, so that you can call it.
+    It computes in float64 however JAX is set, and changes none of JAX's options. The result's
+    `flow` keeps those digits when it is called or saved.
 
     Args:
         source: A shape or an image from `hf.io`, an array of points, or the path of a file.
@@ -209,8 +209,7 @@ def register(
         targets = [prepare_target(item, term, align) for item in items]
         plan = make_plan(term, targets, options)
         results = _register_each(Registrar(plan), targets, callback)
-    if not float32 and jax.dtypes.canonicalize_dtype(float) == np.float32:
-        results = for_float32(results, plan)
+    results = for_caller(results)
 
     if target_specimen is not None:
         return results if np.ndim(target_specimen) else results[0]
@@ -253,19 +252,9 @@ def _register_each(
     return results
 
 
-def for_float32(results: Sequence[Registration], plan: Plan) -> list[Registration]:
-    """The results with flows that JAX can call without float64. NumPy keeps the points' digits."""
-    if not (suits_float32(plan.term.points, plan.width) and is_in_range(plan.width)):
-        _checks.warn(
-            "JAX is set to float32, which cannot hold result.flow so far from the origin, or in "
-            "such units. The rest of the result is accurate. Centre and scale the points, or call "
-            "jax.config.update('jax_enable_x64', True) first."
-        )
+def for_caller(results: Sequence[Registration]) -> list[Registration]:
+    """The results in a form that keeps its digits, whichever precision the caller's JAX has."""
     return [
-        dataclasses.replace(
-            result,
-            flow=_checks.cast(jax.device_get(result.flow), np.float32),
-            points=jax.device_get(result.points),
-        )
-        for result in results
+        dataclasses.replace(r, flow=with_all_digits(r.flow), points=with_all_digits(r.points))
+        for r in results
     ]

@@ -17,14 +17,16 @@ from .._flows import (
     SURVEY_TIMES,
     Fittable,
     GeodesicFlow,
+    ImageGrids,
     Metric,
     aligned,
     compile_survey,
     survey,
     with_alignment,
     with_grids,
+    with_space,
 )
-from .._shapes import grid_of
+from .._shapes import grid_of, header_of
 from .._spelling import option
 from ..losses import AbstractLoss
 from . import _advice
@@ -34,6 +36,7 @@ from ._nodes import are_nodes, as_given, images_of, with_voxels
 from ._plan import STAGE_EVALUATIONS, Plan
 from ._result import Registration
 from ._second_start import SECOND_BUDGET, SECOND_ORDER, Fitted, improved
+from ._spaces import shared_space
 from ._specimens import present, refill, with_points
 from ._summing import Points
 from ._targets import Target
@@ -303,6 +306,7 @@ class Registrar:
         found = survey(flow, np.asarray(points), self._or_no_points(extra), frames=frames)
         if lead_scan(term) is not None:  # after the survey, which was compiled without them
             flow = _with_grids(flow, term, target)
+        flow = with_space(flow, shared_space(as_given(term.source), target.given))
         notes, chosen = self.plan.notes_on([target]), {}
         if note := self.note_on(target, fitted):
             notes.append(note)
@@ -362,7 +366,9 @@ def _metric_of(plan: Plan) -> Metric | None:
 def _with_grids(flow: GeodesicFlow, term: DataTerm, target: Target) -> GeodesicFlow:
     key = term.lead if isinstance(term, ObjectsTerm) else ""
     source, image = images_of(term.source)[key], images_of(target.given)[key]
-    return with_grids(flow, grid_of(source), grid_of(image), in_pixels=source.affine is None)
+    headers = header_of(source), header_of(image)
+    grids = ImageGrids(grid_of(source), grid_of(image), source.affine is None, headers)
+    return with_grids(flow, grids)
 
 
 def _at_rest(plan: Plan, unit: float) -> GeodesicFlow:

@@ -15,7 +15,7 @@ from .._spelling import option
 from ._fields import centres, field_on
 from ._moving import precision_of
 from ._sampling import are_inside, is_segmentation, sampler
-from ._spaces import check_place, require_same_space
+from ._spaces import check_place, in_model_space, require_same_space
 
 _CHUNK = 2**18  # voxels that are sampled at one time
 
@@ -36,6 +36,9 @@ def resample(
     its voxels it has its own `background`, such as air in a CT scan or white around a slide.
     Without an affine, a pixel's coordinates are its indices. Values are then interpolated by cubic
     convolution and clipped to the image's range, and go on beyond its edges with the values there.
+
+    An image whose file states another unit than the flow's source did is converted. A picture with
+    no calibration is placed like the flow's own picture, if it has the same pixels.
 
     On over 65,536 voxels φ may be interpolated too, and is then checked to be within 0.02 of a
     voxel. It cannot be traced.
@@ -69,28 +72,35 @@ def resample(
         >>> hf.resample(flow, [[0, 1, 0, 0]]).values.round(2)
         array([[0., 0., 1., 0.]])
     """
+    require_flow(flow)
+    if fill is not None:
+        _check_fill(fill)
+    image = in_model_space(as_image("image", image, flow), flow, is_target=inverse)
+    if like is not None:
+        like = in_model_space(as_image("like", like, flow), flow, is_target=not inverse)
+        # A flow that does not know its unit counts in the unit of the image on its source's side.
+        if inverse:
+            image = in_unit(image, header_of(like).unit)
+        else:
+            like = in_unit(like, header_of(image).unit)
+    require_same_space(flow, image, like)
+    check_place(flow, image, inverse)
+    pattern = image if like is None else like
+    grid, header, is_placed = grid_of(pattern), header_of(pattern), pattern.affine is not None
+    if like is None and is_placed and (grids := grids_of(flow)) and not grids.in_pixels:
+        grid = grids.source if inverse else grids.target
+        header = grids.headers[0 if inverse else 1] if grids.headers else header
+    field = field_on(flow, grid, inverse=not inverse, t=t)
+    with precision_of(flow):
+        return pulled(image, field, grid, header, is_placed=is_placed, labels=labels, fill=fill)
+
+
+def require_flow(flow: object) -> None:
+    """Refuse anything but a flow, such as a whole `Registration`."""
     if not isinstance(flow, AbstractFlow):
         raise ValueError(
             f"flow must be a flow, such as hf.register(...).flow, not a {type(flow).__name__}."
         )
-    if fill is not None:
-        _check_fill(fill)
-    image = as_image("image", image, flow)
-    like = None if like is None else as_image("like", like, flow)
-    if like is not None and inverse:  # a registration counts in the unit of its source
-        image = in_unit(image, header_of(like).unit)
-    elif like is not None:
-        like = in_unit(like, header_of(image).unit)
-    require_same_space(flow, image, like)
-    check_place(flow, image, inverse)
-    grid, grids = grid_of(image if like is None else like), grids_of(flow)
-    is_placed = (image if like is None else like).affine is not None
-    header = header_of(image if like is None else like)
-    if like is None and is_placed and grids is not None and not grids.in_pixels:
-        grid = grids.source if inverse else grids.target
-    field = field_on(flow, grid, inverse=not inverse, t=t)
-    with precision_of(flow):
-        return pulled(image, field, grid, header, is_placed=is_placed, labels=labels, fill=fill)
 
 
 def _check_fill(fill: object) -> None:

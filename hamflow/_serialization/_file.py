@@ -18,7 +18,7 @@ import numpy as np
 from .. import _atomic, _checks, estimators
 from .._errors import HamflowWarning
 from .._fitting import Model
-from .._flows import AbstractFlow, CompactFlow, Fittable, GeodesicFlow
+from .._flows import AbstractFlow, CompactFlow, Fittable, GeodesicFlow, with_all_digits
 from .._memory import in_units
 from .._supervised import Trained
 from .._types import Points
@@ -272,15 +272,18 @@ def _contents(stream: BinaryIO) -> tuple[_Header, _nodes.Arrays]:
 
 def _model_in(header: _Header, arrays: _nodes.Arrays) -> Saved:
     """The model, once each part has passed its own checks and the parts are shown to fit."""
-    # An estimator keeps its precision whatever JAX is set to.
-    with jax.enable_x64(True) if header["model"]["type"] == "Trained" else nullcontext():
+    # An estimator and a registration keep their precision whatever JAX is set to.
+    keeps_digits = header["model"]["type"] in ("Trained", "GeodesicFlow")
+    with jax.enable_x64(True) if keeps_digits else nullcontext():
         flow = _nodes.decode(header["model"], "flow", arrays, header["version"])
+        if isinstance(flow, GeodesicFlow):  # H shows the same as a shot, which is slow to trace
+            eqx.filter_eval_shape(flow.H, flow.control_points, flow.momenta)
+    if isinstance(flow, GeodesicFlow):
+        return with_all_digits(flow)
     if not isinstance(flow, Saved):
         raise ValueError("it holds no flow")
     if isinstance(flow, CompactFlow):
         _trace_on_a_point(flow, like=flow.points)
-    elif isinstance(flow, GeodesicFlow):  # H shows the same as a shot, which is slow to trace
-        eqx.filter_eval_shape(flow.H, flow.control_points, flow.momenta)
     elif isinstance(flow, AbstractFlow):
         eqx.filter_eval_shape(Fittable(flow).run)
     elif isinstance(flow, Model) and flow.flow is not None:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from .._shapes import Shape, origin_of
+from .._space import Space, headings_for
 from ._space import flip, is_ras
 
 
@@ -49,11 +50,16 @@ def with_measures(shape: Shape, measures: Measures | None) -> WarpedShape:
     )
 
 
-def measures_table(shape: Shape) -> tuple[list[str], Float[np.ndarray, "n columns"]]:
-    """A warped shape's points and measures as named columns, in its file's coordinate system."""
+def measures_table(
+    shape: Shape, space: Space | None
+) -> tuple[list[str], Float[np.ndarray, "n columns"]]:
+    """A warped shape's points and measures as named columns, in its file's coordinate system.
+
+    `space` is that of the registration, which gives the order of the axes.
+    """
     assert isinstance(shape, WarpedShape) and shape.measures is not None and not shape.has_moved
     (displacement, *scalars), dim = shape.measures, shape.points.shape[1]
-    axes = list("xyz"[:dim]) if dim <= 3 else [f"x{k + 1}" for k in range(dim)]
+    axes = headings_for(space, dim)
     names = [*axes, *(f"displacement_{axis}" for axis in axes), *Measures._fields[1:]]
     vectors = [flip(each, is_ras(shape)) for each in (shape.points, displacement)]
     return names, np.column_stack([*vectors, *scalars])

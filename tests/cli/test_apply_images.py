@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 
 import hamflow as hf
 from hamflow._cli._result_files import result_files, write_result
-from hamflow._flows import with_grids
+from hamflow._flows import ImageGrids, with_grids
 from hamflow._registration import Objects, Registration
 from hamflow._registration._nodes import Nodes
 from hamflow._shapes import grid_of
@@ -53,7 +53,9 @@ def bent(dim):
     alignment[:-1] = np.c_[1.1 * turn(dim, 0.2), np.ones(dim)]
     H, (q, p) = hf.KernelHamiltonian(hf.kernels.Gaussian(6.0)), RNG.normal(0, 1, (2, 4, dim))
     flow = hf.GeodesicFlow(H, 4 * q, momenta=p, layers=2, alignment=alignment)
-    return registered(source, target, with_grids(flow, grid_of(source), grid_of(target)))
+    return registered(
+        source, target, with_grids(flow, ImageGrids(grid_of(source), grid_of(target)))
+    )
 
 
 def read(name):
@@ -114,7 +116,7 @@ def test_labels_and_like(hamflow):
 def test_a_picture_stays_on_its_pixels_unless_given_others(hamflow):
     result = bent(2)
     source, target = Image(result.source.values), Image(result.target.values)
-    flow = with_grids(result.flow, grid_of(source), grid_of(target), in_pixels=True)
+    flow = with_grids(result.flow, ImageGrids(grid_of(source), grid_of(target), in_pixels=True))
     hf.io.save("model.npz", flow)
     hf.io.write("a.npy", source)
     hf.io.write("b.npy", target)

@@ -111,7 +111,7 @@ class TestLandmarks:
         with jax.enable_x64(False):
             found = hf.regress(noisy, TIMES, width=1.0)
             later = found(11).points
-        assert found.flow.points.dtype == "float32"
+        assert found.flow.points.dtype == "float64"
         np.testing.assert_allclose(later, trend(11).points, atol=1e-12)
 
 

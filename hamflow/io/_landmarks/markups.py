@@ -134,6 +134,8 @@ def _markup(shape: Shape) -> _JsonObject:
     if isinstance(origin, _MarkupOrigin):
         markup = dict(origin.markup)
     markup.pop("measurements", None)  # they describe the old positions
+    if origin and origin.unit and (stated := unit_named(_unit_name(markup))):
+        markup = _rescaled(markup, stated / origin.unit)
     if "center" in markup:
         _move_frame(markup, points, shape.name)
     controls = markup.get("controlPoints", [])
@@ -147,6 +149,19 @@ def _markup(shape: Shape) -> _JsonObject:
     system = "RAS" if is_ras(shape) else "LPS"
     named = {"name": shape.name} if shape.name else {}
     return {**markup, **named, "coordinateSystem": system, "controlPoints": moved}
+
+
+def _rescaled(markup: _JsonObject, factor: float) -> _JsonObject:
+    """The markup with the lengths of its box or plane in another unit."""
+    if factor == 1:
+        return markup
+
+    def times(holder: _JsonObject, *keys: str) -> _JsonObject:
+        lists = {key: holder[key] for key in keys if isinstance(holder.get(key), list)}
+        return holder | {key: (factor * np.array(v, float)).tolist() for key, v in lists.items()}
+
+    controls = [times(control, "position") for control in markup["controlPoints"]]
+    return times(markup, "center", "size", "planeBounds") | {"controlPoints": controls}
 
 
 def _type(shape: Shape) -> str:

@@ -68,3 +68,11 @@ def used_width(row: list[str]) -> int:
     while length and not row[length - 1]:
         length -= 1
     return length
+
+
+def unmerged(cells: Sequence[str]) -> list[str]:
+    """The cells with each gap filled by the value before it, which undoes a merge of cells."""
+    filled: list[str] = []
+    for cell in cells:
+        filled.append(cell or (filled[-1] if filled else ""))
+    return filled

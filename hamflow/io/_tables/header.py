@@ -68,6 +68,18 @@ def unit(names: Sequence[str]) -> float | None:
     return units.pop() if len(units) == 1 else None
 
 
+def with_unit(name: str, millimetres: float) -> str:
+    """The name with another unit at its end, if it ends in one and the new one has a symbol."""
+    end = _UNIT.search(name.casefold())
+    symbol = next((s for s, size in _MILLIMETRES.items() if size == millimetres), None)
+    if end is None or symbol is None:
+        return name
+    start, stop = (len(name) - len(end.string) + place for place in end.span(1 if end[1] else 2))
+    if end[2] and len(symbol) == 1:  # x_m names no unit, so it needs brackets
+        return f"{name[: start - 1]} ({symbol})"
+    return name[:start] + symbol + name[stop:]
+
+
 def points_and_axes(names: Sequence[str], dim: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """What the coordinates of a wide table call its points and axes: nose.X gives nose and X."""
     for pattern in (r"(?P<point>.*?)[\W_]?(?P<axis>[xyz])", r"(?P<axis>[xyz])[\W_]?(?P<point>.*)"):

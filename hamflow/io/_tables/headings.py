@@ -6,7 +6,6 @@ writes three such rows. Any of them may have a row of units underneath.
 """
 
 import collections
-import itertools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from typing import NamedTuple
 from .._names import plain_cell
 from .._numbers import MISSING, is_number
 from . import header
-from .cells import sample, used_width
+from .cells import sample, unmerged, used_width
 
 _UNIT_OR_RULE = re.compile(
     r"[(\[]?(?:(?:[kmcµμun]?m|px|pixels?|in)[23²³]?|[kmµμu]?g|[mµμu]?[lL]|m?s|sec|min|h|hours?"
@@ -146,7 +145,7 @@ def _names(block: list[list[str]]) -> list[str]:
         repeated = {name for name, count in counts.items() if count > 1}
         if repeated:  # a point's z belongs with its x and y, even if no other point has one
             repeated |= {name for name in counts if name.casefold() in ("x", "y", "z")}
-        bands = itertools.accumulate(row, lambda left, cell: cell or left)
+        bands = unmerged(row)
         names = [
             f"{band}_{name}" if band and name in repeated else name or own
             for name, own, band in zip(names, row, bands, strict=True)

@@ -12,6 +12,7 @@ from ..._errors import some
 from .._numbers import quoted
 from .._source import Source
 from . import header
+from .cells import unmerged
 from .specimens import Labels
 
 Key = tuple[int, ...]
@@ -68,7 +69,7 @@ def filled_down(cells: Sequence[str]) -> Sequence[str]:
     """
     if not cells[0] or any(above and above == cell for above, cell in itertools.pairwise(cells)):
         return cells
-    return list(itertools.accumulate(cells, lambda above, cell: cell or above))
+    return unmerged(cells)
 
 
 def _rows(key: Key, cells: Labels, count: int) -> list[tuple[str, ...]]:

@@ -29,7 +29,7 @@ def _text(shapes: list[Shape], suffix: str) -> str:
             raise ValueError(f"A {suffix} file holds one shape. Write a file each, or use .csv.")
         return format_rows(shapes[0].points)
     if origins:
-        form = origins[0].form
+        form = _in_unit(origins[0].form, origins[0].unit)
         if not same_suffix:
             delimiter = DELIMITERS[suffix]
             form = dataclasses.replace(form, delimiter=delimiter, decimal=".", header_mark="")
@@ -43,6 +43,27 @@ def _text(shapes: list[Shape], suffix: str) -> str:
     return _new_table(shapes, DELIMITERS[suffix])
 
 
+def _in_unit(form: Form, unit: float | None) -> Form:
+    """The form with this unit in its headings, which is another if the shapes were converted."""
+    if unit is None:
+        return form
+
+    def restated(row: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(
+            header.with_unit(cell, unit)
+            if column in form.columns and header.unit([cell]) != unit
+            else cell
+            for column, cell in enumerate(row)
+        )
+
+    return dataclasses.replace(
+        form,
+        names=form.names and restated(form.names),
+        units=form.units and restated(form.units),
+        headings=tuple(map(restated, form.headings)),
+    )
+
+
 def _shared_origins(shapes: list[Shape]) -> list[TableOrigin]:
     """The shapes' origins, if they are of one form that still fits them."""
     origins = [origin for origin in map(origin_of, shapes) if isinstance(origin, TableOrigin)]
@@ -50,7 +71,8 @@ def _shared_origins(shapes: list[Shape]) -> list[TableOrigin]:
         return []
     form = origins[0].form
     fit = all(
-        origin.form == form and shape.points.shape == (origin.size, form.dim)
+        (origin.form, origin.unit) == (form, origins[0].unit)
+        and shape.points.shape == (origin.size, form.dim)
         for shape, origin in zip(shapes, origins, strict=True)
     )
     return origins if fit and (len(shapes) == 1 or form.wide or form.specimen is not None) else []
