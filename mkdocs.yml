@@ -29,7 +29,7 @@ nav:
   - installing.md
   - Shapes: [tutorial.md, surfaces.md, images.md, objects.md, partial.md, command.md, apply.md, files.md, tables.md, meshes.md, image-files.md, pictures.md, migrating.md]
   - Populations: [population.md, atlas.md, statistics.md, changes.md]
-  - Flows: [shooting.md, systems.md, mechanics.md, kernels.md, solvers.md, study.md, fitting.md]
+  - Flows: [shooting.md, systems.md, mechanics.md, kernels.md, solvers.md, study.md, fitting.md, saving.md]
   - Learning: [layers.md, limits.md, networks.md, learning.md, examples.md, papers.md]
   - Scale: [large.md, clusters.md, performance.md]
   - reference.md

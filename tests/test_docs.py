@@ -12,7 +12,7 @@ import hamflow as hf
 from hamflow._cli import main
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 WITH_EXAMPLES = [page for page in PAGES if page.name != "CONTRIBUTING.md"]  # which has its own test
 QUICK = ["concepts.md"]
 

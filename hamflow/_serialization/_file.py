@@ -59,7 +59,7 @@ def save(
 
     An estimator or an `hf.Model` is saved without its training rows, and predicts the same. A part
     whose kernel has no features needs its rows, and keeps them with a warning. A flow that is saved
-    alone keeps its points. The manual's page "What saved files hold" has the details.
+    alone keeps its points. The manual's page "Saved files" has the details.
 
     Args:
         path: The file. An earlier one is replaced only by a file that `load` opens.

@@ -1,5 +1,8 @@
 """Every call and every flag that a release accepted is still accepted. Additions are allowed.
 
+A break, such as a changed default, is allowed only if the upgrade steps in CHANGELOG.md name it: a
+step must have both the function or the command and the argument or the flag, each in backticks.
+
 A release's `interface.json` lists the flags of each command, and the arguments of each function,
 class and method as [name, kind, default]. The default is its repr, or "required" if there is none,
 or "object" if it is not a literal.
@@ -9,6 +12,7 @@ import argparse
 import functools
 import inspect
 import json
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +22,7 @@ import hamflow as hf
 from hamflow._cli import make_parser
 
 INTERFACES = sorted(Path(__file__).parent.glob("released/*/interface.json"))
+CHANGELOG = Path(__file__).parents[2] / "CHANGELOG.md"
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 VARIADIC = ("VAR_POSITIONAL", "VAR_KEYWORD")
 
@@ -30,7 +35,8 @@ class Argument(NamedTuple):
 
 @pytest.fixture(params=INTERFACES, ids=lambda file: file.parent.name)
 def interface(request):
-    return json.loads(request.param.read_text(encoding="utf-8"))
+    steps = upgrade_steps(CHANGELOG.read_text(encoding="utf-8"), request.param.parent.name)
+    return json.loads(request.param.read_text(encoding="utf-8")) | {"steps": steps}
 
 
 def arguments_of(value):
@@ -73,10 +79,28 @@ def breaks(released, current):
             yield f"{new.name} is new and required"
 
 
+def argument_in(reason):
+    return reason.removeprefix("the default of ").split()[0]
+
+
 def keeps_default(old, new):
     if old.default == "object":
         return new.default != "required"
     return old.default in ("required", new.default)
+
+
+def upgrade_steps(changelog, release):
+    """The steps that the changelog gives to users of this release, which it names by its commit."""
+    later, found, _ = changelog.partition(f"({release})")
+    assert found, f"CHANGELOG.md has no heading for the release {release}"
+    sections = re.findall(r"^### To upgrade\n(.*?)(?=^#|\Z)", later, re.M | re.S)
+    return [step for section in sections for step in re.split(r"^- ", section, flags=re.M)[1:]]
+
+
+def is_explained(steps, *names):
+    """Whether one step has all these names in backticks."""
+    quoted = [set(re.findall(r"[\w.-]+", " ".join(re.findall(r"`(.*?)`", s)))) for s in steps]
+    return any(words >= set(" ".join(names).split()) for words in quoted)
 
 
 def flags_by_command(parser, words=()):
@@ -94,10 +118,14 @@ def test_every_released_call_is_still_accepted(interface):
         try:
             value = functools.reduce(getattr, name.split(".")[1:], hf)
         except AttributeError:
-            broken.append(f"{name} is gone")
+            broken += [] if is_explained(interface["steps"], name) else [f"{name} is gone"]
             continue
         released = [Argument(*argument) for argument in arguments]
-        broken += [f"{name}: {reason}" for reason in breaks(released, arguments_of(value))]
+        broken += [
+            f"{name}: {reason}"
+            for reason in breaks(released, arguments_of(value))
+            if not is_explained(interface["steps"], name, argument_in(reason))
+        ]
     assert not broken, "\n".join(broken)
 
 
@@ -108,6 +136,7 @@ def test_every_released_flag_is_still_accepted(interface):
         for command, flags in interface["flags"].items()
         for flag in flags
         if flag not in current.get(command, ())
+        and not is_explained(interface["steps"], command, flag)
     ]
     assert not gone, "\n".join(gone)
 
@@ -131,3 +160,14 @@ def test_every_released_flag_is_still_accepted(interface):
 def test_the_comparison_allows_additions_and_catches_breaks(current, reasons):
     released = arguments_of(lambda q, t=1, *, steps=8, **options: None)
     assert list(breaks(released, arguments_of(current))) == reasons
+
+
+def test_only_a_later_upgrade_step_that_names_both_excuses_a_break():
+    changelog = (
+        "## 3\n- `hf.gain` has `x`.\n### To upgrade\n- `hf.fit`: give `tol=1`.\n- `nu` is new.\n"
+        "## 2 (abc)\n### To upgrade\n- `hf.shoot` lost `steps`.\n"
+    )
+    steps = upgrade_steps(changelog, "abc")
+    assert is_explained(steps, "hf.fit", "tol")
+    for names in [("hf.fit", "nu"), ("hf.shoot", "steps"), ("hf.gain", "x")]:
+        assert not is_explained(steps, *names)
