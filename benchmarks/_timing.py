@@ -64,7 +64,7 @@ def peak_memory():
 
 
 def print_machine(*packages):
-    from hamflow._environment import versions as hamflow_versions  # which a peer may lack
+    from hamflow._base.environment import versions as hamflow_versions
 
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None

@@ -6,12 +6,12 @@ Names are imported when first used, so that the command and the file readers sta
 import importlib
 from typing import TYPE_CHECKING
 
-from ._errors import BoundsError, HamflowWarning, SolveError
+from ._base.errors import BoundsError, HamflowWarning, SolveError
 from ._version import __version__
 
 if TYPE_CHECKING:
     from . import estimators, io, kernels, losses, mean_field, plot, problems, solvers, studies
-    from ._environment import show_versions
+    from ._base.environment import show_versions
     from ._fitting import FitResult, Model, fit
     from ._flows import (
         Chain,
@@ -23,18 +23,18 @@ if TYPE_CHECKING:
         trainable,
     )
     from ._hamiltonians import Hamiltonian, KernelHamiltonian
+    from ._imaging.resampling import resample
     from ._integration import Event, Path, sample_flow, sample_prior, shoot, shoot_layers
-    from ._populations import (
-        Atlas,
-        Components,
-        PermutationTest,
-        TransportPath,
-        Trend,
-        atlas,
-        regress,
-        transport,
-    )
-    from ._registration import Registration, apply, register, resample
+    from ._populations.atlas.estimate import atlas
+    from ._populations.atlas.result import Atlas
+    from ._populations.regression.regress import regress
+    from ._populations.regression.trend import Trend
+    from ._populations.statistics.components import Components
+    from ._populations.statistics.permutations import PermutationTest
+    from ._populations.transport import TransportPath, transport
+    from ._registration.applying import apply
+    from ._registration.register import register
+    from ._registration.result import Registration
 
 __all__ = [
     "Atlas",
@@ -84,9 +84,9 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Atlas": "_populations",
+    "Atlas": "_populations.atlas.result",
     "Chain": "_flows",
-    "Components": "_populations",
+    "Components": "_populations.statistics.components",
     "ControlledFlow": "_flows",
     "Event": "_integration",
     "FeatureMap": "_flows",
@@ -97,24 +97,24 @@ _HOMES = {
     "LayerFlow": "_flows",
     "Model": "_fitting",
     "Path": "_integration",
-    "PermutationTest": "_populations",
-    "Registration": "_registration",
-    "TransportPath": "_populations",
-    "Trend": "_populations",
+    "PermutationTest": "_populations.statistics.permutations",
+    "Registration": "_registration.result",
+    "TransportPath": "_populations.transport",
+    "Trend": "_populations.regression.trend",
     "align": "_flows",
-    "apply": "_registration",
-    "atlas": "_populations",
+    "apply": "_registration.applying",
+    "atlas": "_populations.atlas.estimate",
     "fit": "_fitting",
-    "register": "_registration",
-    "regress": "_populations",
-    "resample": "_registration",
+    "register": "_registration.register",
+    "regress": "_populations.regression.regress",
+    "resample": "_imaging.resampling",
     "sample_flow": "_integration",
     "sample_prior": "_integration",
     "shoot": "_integration",
     "shoot_layers": "_integration",
-    "show_versions": "_environment",
+    "show_versions": "_base.environment",
     "trainable": "_flows",
-    "transport": "_populations",
+    "transport": "_populations.transport",
 }
 
 if not TYPE_CHECKING:

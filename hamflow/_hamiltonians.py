@@ -14,10 +14,11 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
-from . import _checks, _states, kernels
-from ._coordinates import Coordinates
-from ._saved import saved_as
-from ._types import Points, Scalar
+from . import kernels
+from ._base import checks, states
+from ._base.coordinates import Coordinates
+from ._base.saved import saved_as
+from ._base.types import Points, Scalar
 
 
 class AbstractHamiltonian(eqx.Module):
@@ -27,7 +28,7 @@ class AbstractHamiltonian(eqx.Module):
 
     def __call__(self, q: ArrayLike, p: ArrayLike) -> Scalar:
         """H(q, p)."""
-        q_, p_ = _checks.real_arrays(q=q, p=p)
+        q_, p_ = checks.real_arrays(q=q, p=p)
         self._check(q_, p_, None, ("q", "p"))
         return kernels.within_domains("A particle is outside", _compiled_value, self, q_, p_)
 
@@ -50,7 +51,7 @@ def require_state(H: AbstractHamiltonian, q0: Array, p0: Array, carry: Array | N
 
 @eqx.filter_jit
 def _compiled_value(H: AbstractHamiltonian, q: Array, p: Array) -> Scalar:
-    return _checks.cast(H, q.dtype)._value(q, p)
+    return checks.cast(H, q.dtype)._value(q, p)
 
 
 @final
@@ -86,9 +87,9 @@ class Hamiltonian(AbstractHamiltonian):
             )
         names = ("q", "p", "t") if self.time_dependent else ("q", "p")
         remedy = "It takes t if, and only if, you give time_dependent=True."
-        _checks.require_arguments("The Hamiltonian's function", self.fn, names, remedy)
+        checks.require_arguments("The Hamiltonian's function", self.fn, names, remedy)
         if self.constraint is not None:
-            _checks.require_arguments("The constraint", self.constraint, ("q",))
+            checks.require_arguments("The constraint", self.constraint, ("q",))
 
     def __call__(
         self, q: PyTree[ArrayLike], p: PyTree[ArrayLike], t: ArrayLike | None = None
@@ -102,7 +103,7 @@ class Hamiltonian(AbstractHamiltonian):
         return kernels.within_domains("A particle is outside", _compiled_function, system, q_, p_)
 
     def _check(self, q: Array, p: Array, z: Array | None, names: tuple[str, str]) -> None:
-        _checks.require_momenta(q, p, names)
+        checks.require_momenta(q, p, names)
         if q.size == self.time_dependent:
             raise ValueError(f"{names[0]} is empty. Give at least one coordinate.")
         if z is not None:
@@ -128,7 +129,7 @@ def value_at(H: Hamiltonian, coordinates: Coordinates, t: ArrayLike, q: Array, p
 
 @eqx.filter_jit
 def _compiled_function(system: tuple[Hamiltonian, Coordinates], q: Array, p: Array) -> Scalar:
-    return value_at(*_checks.cast(system, q.dtype), 0.0, q, p)
+    return value_at(*checks.cast(system, q.dtype), 0.0, q, p)
 
 
 def laid_out(
@@ -148,16 +149,16 @@ def laid_out(
         return True
 
     # A named tuple of numbers is also an array, and counts as one unless H asks for its names.
-    if _states.are_arrays(q, p) and not (
-        _states.has_names(q) and not takes_arrays(*_checks.real_arrays(q=q, p=p))
+    if states.are_arrays(q, p) and not (
+        states.has_names(q) and not takes_arrays(*checks.real_arrays(q=q, p=p))
     ):
-        q_, p_ = _checks.real_arrays(**{names[0]: q, names[1]: p})
-        _checks.require_momenta(q_, p_, names)
+        q_, p_ = checks.real_arrays(**{names[0]: q, names[1]: p})
+        checks.require_momenta(q_, p_, names)
     else:
-        q_, p_ = _states.real_trees(q, p, names)
+        q_, p_ = states.real_trees(q, p, names)
     leaves, structure = jax.tree.flatten(q_)
     shapes = tuple(leaf.shape for leaf in leaves)
-    start = _checks.scalar("t0", t0, leaves[0].dtype)
+    start = checks.scalar("t0", t0, leaves[0].dtype)
     coordinates = Coordinates(structure, shapes, H.time_dependent, start)
     return coordinates, coordinates.flat(q_), coordinates.flat(p_)
 
@@ -191,14 +192,14 @@ class KernelHamiltonian(AbstractHamiltonian):
     ) -> None:
         kernels.require_kernel("KernelHamiltonian", kernel)
         self.kernel = kernel
-        self.nugget = _checks.positive("nugget", nugget, or_zero=True)
+        self.nugget = checks.positive("nugget", nugget, or_zero=True)
         self.mean_field = bool(mean_field)
 
     def _check(self, q: Array, p: Array, z: Array | None, names: tuple[str, str]) -> None:
         kernels.require_points_for(self.kernel, names[0], q)
-        _checks.require_momenta(q, p, names)
+        checks.require_momenta(q, p, names)
         if z is not None:
-            _checks.require_like("carry", z, q)
+            checks.require_like("carry", z, q)
 
     def _value(self, q: Array, p: Array) -> Scalar:
         p = p * (1 / momentum_scale(self, q))

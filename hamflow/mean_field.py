@@ -14,7 +14,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from . import _checks, kernels
+from . import kernels
+from ._base import checks
+from ._base.types import Alpha, Scalar
 from ._hamiltonians import KernelHamiltonian
 from ._integration import (
     Frame,
@@ -27,7 +29,6 @@ from ._integration import (
     integrate,
     system_of,
 )
-from ._types import Alpha, Scalar
 
 __all__ = ["follow", "residual"]
 
@@ -134,7 +135,7 @@ class _Cubic(eqx.Module):
         same = np.eye(4, dtype=bool)
         ratios = (t - near[None]) / jnp.where(same, 1, near[:, None] - near[None])
         weights = jnp.prod(jnp.where(same, 1, ratios), axis=1)
-        return jnp.sum(_checks.along(weights, values) * values, axis=0)
+        return jnp.sum(checks.along(weights, values) * values, axis=0)
 
 
 def _require_times(path: Path, values: Array | None, what: str) -> None:
@@ -147,7 +148,7 @@ def _require_times(path: Path, values: Array | None, what: str) -> None:
 def _interpolated(path: Path, t1: ArrayLike) -> AlphaInTime:
     _require_times(path, path.alpha, "α")
     assert path.alpha is not None
-    end, wanted = _checks.concrete(path.t[-1]), _checks.concrete(t1)
+    end, wanted = checks.concrete(path.t[-1]), checks.concrete(t1)
     if end is not None and wanted is not None and not (end and 0 <= wanted / end <= 1):
         raise ValueError(f"The path ends at t = {end}, so it has no α at t1 = {wanted}.")
     return _Cubic(path.t, path.alpha)
@@ -155,7 +156,7 @@ def _interpolated(path: Path, t1: ArrayLike) -> AlphaInTime:
 
 @eqx.filter_jit
 def _residual(system: System, path: Path, test: Callable[..., ArrayLike]) -> Array:
-    system, t = _checks.cast(system, path.q.dtype), path.t
+    system, t = checks.cast(system, path.q.dtype), path.t
 
     def mean(q: Array, p: Array) -> Array:
         return jnp.mean(jax.vmap(lambda q, p: jnp.asarray(test(q, p), t.dtype))(q, p), axis=0)
@@ -169,5 +170,5 @@ def _residual(system: System, path: Path, test: Callable[..., ArrayLike]) -> Arr
     powers = jnp.stack([nodes**k for k in range(4)], axis=1)
     moments = jnp.diff(t)[:, None] / jnp.arange(1, 5, dtype=t.dtype)[None]
     weights = jnp.linalg.solve(powers, moments[..., None])[..., 0]
-    gains = jnp.sum(_checks.along(weights, rates[near]) * rates[near], axis=1)
+    gains = jnp.sum(checks.along(weights, rates[near]) * rates[near], axis=1)
     return means - means[:1] - jnp.concatenate([jnp.zeros_like(gains[:1]), gains.cumsum(axis=0)])

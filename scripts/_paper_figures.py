@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from hamflow._atomic import replacing
+from hamflow._base.atomic import replacing
 
 
 def draw(name, rows, folder):

@@ -22,7 +22,7 @@ import numpy as np
 import optax
 
 import hamflow as hf
-from hamflow._atomic import replacing
+from hamflow._base.atomic import replacing
 
 NU = RIDGE = 0.01
 

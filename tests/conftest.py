@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 
-from hamflow import _compiled_code
+from hamflow._base import compiled_code
 from hamflow._integration import _whole
 
 gc.set_threshold(100_000, 50, 100)  # JAX's caches grow large, and hold no garbage
@@ -20,7 +20,7 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 # Many tests count compilations, and a release in the middle of one would add to its count. So code
 # is released only between modules, by `room_for_compiled_code`.
-_compiled_code.ALLOWANCE = 65_530
+compiled_code.ALLOWANCE = 65_530
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40

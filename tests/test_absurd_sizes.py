@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import hamflow as hf
-from hamflow._memory import in_units, require_memory
+from hamflow._base.memory import in_units, require_memory
 from hamflow._supervised import Settings, train
 
 K = hf.kernels

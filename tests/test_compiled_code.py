@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import hamflow as hf
-from hamflow import _compiled_code
+from hamflow._base import compiled_code
 
 SCRIPT = Path(__file__).parents[1] / "scripts" / "many_sizes.py"
 KERNEL = hf.kernels.Linear()
@@ -30,12 +30,12 @@ def use(size):
 def releases(monkeypatch):
     """The releases on a system without /proc, with room for four programs. They free nothing."""
     made = []
-    monkeypatch.setattr(_compiled_code, "_MAPS", Path("/no/such/file"))
-    monkeypatch.setattr(_compiled_code, "ALLOWANCE", 4 * _compiled_code._MAPPINGS_OF_A_PROGRAM)
-    monkeypatch.setattr(_compiled_code, "_SECONDS_BETWEEN_COUNTS", 0)
-    monkeypatch.setattr(_compiled_code, "_clear_caches", lambda: made.append(time.monotonic()))
+    monkeypatch.setattr(compiled_code, "_MAPS", Path("/no/such/file"))
+    monkeypatch.setattr(compiled_code, "ALLOWANCE", 4 * compiled_code._MAPPINGS_OF_A_PROGRAM)
+    monkeypatch.setattr(compiled_code, "_SECONDS_BETWEEN_COUNTS", 0)
+    monkeypatch.setattr(compiled_code, "_clear_caches", lambda: made.append(time.monotonic()))
     for name in ("_programs", "_least", "_postponements"):
-        monkeypatch.setattr(_compiled_code._keeper, name, 0)
+        monkeypatch.setattr(compiled_code._keeper, name, 0)
     return made
 
 
@@ -55,16 +55,16 @@ def test_the_users_own_compiling_leads_to_no_release(releases):
 
 
 def test_code_that_is_being_timed_is_released_only_afterwards(releases):
-    with _compiled_code.kept():
+    with compiled_code.kept():
         for size in range(111, 117):
             use(size)
     assert not releases
-    with _compiled_code.kept():
+    with compiled_code.kept():
         assert len(releases) == 1
 
 
 def test_a_release_waits_for_a_thread_that_is_computing(releases, monkeypatch):
-    monkeypatch.setattr(_compiled_code, "_PATIENCE", 0.02)
+    monkeypatch.setattr(compiled_code, "_PATIENCE", 0.02)
     has_begun, may_end = threading.Event(), threading.Event()
 
     def dawdle(x):
@@ -121,7 +121,7 @@ print(len(count))
 def test_ever_new_sizes_stay_within_a_bound(call, sizes):
     """The script, with a fifth of the allowance. With no release, each run passes 3,300."""
     code = (
-        "import runpy, sys; from hamflow import _compiled_code; _compiled_code.ALLOWANCE //= 5;"
+        "import runpy, sys; from hamflow._base import compiled_code; compiled_code.ALLOWANCE //= 5;"
         "sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"
     )
     assert "final" in run(code, SCRIPT, call, "--sizes", sizes, "--most-mappings", 2900)

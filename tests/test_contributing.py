@@ -48,7 +48,7 @@ from pathlib import Path
 
 from hamflow import io
 from hamflow._cli import main
-from hamflow._shapes import suffix_of
+from hamflow._data.shapes import suffix_of
 
 
 def refusal(function, *arguments):

@@ -15,15 +15,15 @@ from hamflow._cli import make_parser
 
 ROOT = Path(hf.__file__).parent
 LAYERS = [
-    "_labelled _resources",
-    "_grids _headers",
-    "_version _errors _atomic _record _progress _native _shapes _spelling _types _saved _memory",
-    "_compiled_code",
-    "_checks _coordinates _space _sums _environment",
-    "_states kernels solvers",
+    "_version _native",
+    "_base",
+    "_data _sums",
+    "kernels solvers",
     "_hamiltonians",
     "_integration",
-    "_flows losses mean_field problems",
+    "_flows mean_field problems",
+    "losses",
+    "_imaging",
     "_fitting",
     "_supervised",
     "estimators",
@@ -61,7 +61,8 @@ def imports(module, sources):
         for alias in node.names:
             whole = (*base, alias.name)
             if not base and alias.name in hf._HOMES:
-                yield (hf._HOMES[alias.name], "__init__"), alias.name
+                home = tuple(hf._HOMES[alias.name].split("."))
+                yield home if home in sources else (*home, "__init__"), alias.name
             elif whole in sources or (*whole, "__init__") in sources:
                 yield whole if whole in sources else (*whole, "__init__"), None
             else:
@@ -125,7 +126,7 @@ def test_imports_run_one_way():
     [
         (private_imports, "from ..kernels._base import Sum"),
         (private_imports, "from ..kernels import _base"),
-        (private_imports, "from .._checks import _real"),
+        (private_imports, "from .._base.checks import _real"),
         (private_members, "def f(flow): return flow._run()"),
         (private_members, "def f(flow): return getattr(flow, '_carries')"),
         (circle, "def f():\n    from . import _search"),

@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import hamflow as hf
-from hamflow._registration import _directions, warp
-from hamflow._registration._terms._measures import CloudTerm, VarifoldTerm
-from hamflow._registration._terms._partial import PartialTerm
+from hamflow._registration import directions
+from hamflow._registration.terms.measures import CloudTerm, VarifoldTerm
+from hamflow._registration.terms.partial import PartialTerm
 
 FIBRE = """# vtk DataFile Version 3.0
 {title}
@@ -57,7 +57,7 @@ def bending():
 def test_apply_turns_a_fibres_direction_with_it(tmp_path, bending):
     turn = np.array([[0.0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
     flow = hf.GeodesicFlow(bending.H, MARKS, steps=8, alignment=turn)
-    (moved,) = warp(flow, [fibre(tmp_path)], t=1.0, inverse=False)
+    (moved,) = hf.apply(flow, [fibre(tmp_path)], t=1.0, inverse=False)
     assert_allclose(written(tmp_path, moved)[0], [[0, 1, 0]] * 2, atol=1e-8)
 
 
@@ -68,21 +68,21 @@ def test_a_flow_turns_data_by_its_jacobian_and_its_inverse_turns_them_back(
 ):
     shape, flip = fibre(tmp_path, title), np.diag([-1, -1, 1] if "RAS" in title else [1, 1, 1])
     exact = flip @ np.einsum("ninj->nij", jax.jacrev(bending)(shape.points)) @ flip
-    moved = _directions.carried(shape, np.asarray(bending(shape.points)), bending)
+    moved = directions.carried(shape, np.asarray(bending(shape.points)), bending)
     in_other_unit = dataclasses.replace(moved, points=1000 * moved.points)
     for each in moved, in_other_unit:
         direction, across = written(tmp_path, each)
         assert_allclose(direction, unit(exact[:, :, 0]), atol=1e-7)
         assert_allclose(across, unit(np.linalg.inv(exact)[:, 1]), atol=1e-7)
-    back = _directions.carried(moved, shape.points, bending, inverse=True)
+    back = directions.carried(moved, shape.points, bending, inverse=True)
     assert_allclose(written(tmp_path, back), [[[1, 0, 0]] * 2, [[0, 1, 0]] * 2], atol=1e-4)
 
 
 def test_a_mesh_without_such_data_pays_for_no_jacobian(tmp_path, bending, monkeypatch):
-    monkeypatch.delattr(_directions, "_jacobians")
+    monkeypatch.delattr(directions, "_jacobians")
     hf.io.write(tmp_path / "a.ply", SQUARE)
     (square,) = hf.io.read(tmp_path / "a.ply")
-    assert _directions.carried(square, square.points + 1, bending).points.min() == 1
+    assert directions.carried(square, square.points + 1, bending).points.min() == 1
 
 
 def test_the_residual_is_to_the_surface_and_not_to_its_vertices():

@@ -9,7 +9,7 @@ import scipy.spatial
 from numpy.testing import assert_allclose
 
 import hamflow as hf
-from hamflow._registration import distances_to
+from hamflow._data.nearest import distances_to
 
 
 def to_hull(corners, point):

@@ -5,7 +5,11 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import hamflow as hf
-from hamflow._registration import Objects, Options, choose_term, make_plan, prepare_target
+from hamflow._data.objects import Objects
+from hamflow._registration.options import Options
+from hamflow._registration.plan import make_plan
+from hamflow._registration.targets import prepare_target
+from hamflow._registration.terms import choose_term
 
 ANGLES = np.arange(24) * np.pi / 12
 CELLS = np.c_[np.arange(24), np.roll(np.arange(24), -1)]

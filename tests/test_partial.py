@@ -10,11 +10,11 @@ from scipy.spatial.transform import Rotation
 
 import hamflow as hf
 from hamflow import losses
+from hamflow._data.objects import Objects
 from hamflow._flows import align_to_part
-from hamflow._registration._cuts import sign_of_cut
-from hamflow._registration._objects import Objects
-from hamflow._registration._options import Options
-from hamflow._registration._terms import choose_term
+from hamflow._registration.cuts import sign_of_cut
+from hamflow._registration.options import Options
+from hamflow._registration.terms import choose_term
 from hamflow.io import Shape
 
 RNG = np.random.default_rng(1)

@@ -9,14 +9,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hamflow as hf
-from hamflow._registration import (
-    Options,
-    choose_term,
-    make_plan,
-    prepare_target,
-    reconcile,
-)
-from hamflow._shapes import Origin, origin_of
+from hamflow._data.reconcile import reconcile
+from hamflow._data.shapes import Origin, origin_of
+from hamflow._registration.options import Options
+from hamflow._registration.plan import make_plan
+from hamflow._registration.targets import prepare_target
+from hamflow._registration.terms import choose_term
 
 X = np.array([[0.5, 0.25, 1.5], [10.5, 1, 0.5], [12, 8.5, 2.5], [4.5, 11, 6], [-2.5, 6.5, 3.75]])
 NAMES = ("nasion", "bregma", "lambda", "opisthion", "basion")

@@ -10,13 +10,14 @@ import scipy.ndimage
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hamflow as hf
-from hamflow import _checks
+from hamflow._base import checks
+from hamflow._data.grids import Grid
+from hamflow._data.shapes import grid_of
 from hamflow._flows import ImageGrids, grids_of, with_alignment, with_grids
-from hamflow._grids import Grid
-from hamflow._registration import _fields, _moving, field_on, jacobians_on
-from hamflow._registration._sampling import looks_like_labels, sampler
-from hamflow._registration._splines import Spline, nodes_over
-from hamflow._shapes import grid_of
+from hamflow._imaging import fields, moving
+from hamflow._imaging.fields import field_on, jacobians_on
+from hamflow._imaging.sampling import looks_like_labels, sampler
+from hamflow._imaging.splines import Spline, nodes_over
 from hamflow.io import Image
 
 RNG = np.random.default_rng(1)
@@ -63,7 +64,7 @@ def test_a_flow_remembers_its_grids_through_files_casts_and_compiled_code(affine
     hf.io.save(tmp_path / "model.npz", flow)
     same = jax.jit(lambda flow: flow)
     same(with_grids(affine_flow, ImageGrids(target, source)))
-    for each in hf.io.load(tmp_path / "model.npz"), _checks.cast(flow, np.float32), same(flow):
+    for each in hf.io.load(tmp_path / "model.npz"), checks.cast(flow, np.float32), same(flow):
         for found, given in [(grids_of(each).source, source), (grids_of(each).target, target)]:
             assert found.shape == given.shape and np.array_equal(found.affine, given.affine)
     assert len(jax.tree.leaves(eqx.filter(flow, hf.trainable(flow)))) == 1
@@ -77,7 +78,7 @@ def test_a_flow_remembers_its_grids_through_files_casts_and_compiled_code(affine
 def test_a_field_needs_no_float64(affine_flow):
     grid = Grid((10, 12), OBLIQUE)
     with jax.enable_x64(False):
-        found = field_on(_checks.cast(jax.device_get(affine_flow), np.float32), grid)
+        found = field_on(checks.cast(jax.device_get(affine_flow), np.float32), grid)
     assert_allclose(grid.points() + found.reshape(-1, 2), forward(grid.points()), atol=1e-4)
 
 
@@ -148,15 +149,15 @@ def test_a_large_grid_is_interpolated_within_the_tolerance(monkeypatch):
         hf.GeodesicFlow(H, q, momenta=p, alignment=ALIGNMENT, steps=steps) for steps in (None, 8)
     )
     for name, value in {"_FEW": 0, "_STEPS": (8,)}.items():
-        monkeypatch.setattr(_fields, name, value)
-    monkeypatch.setattr(_moving, "_CHUNK", 4 * 4096)
-    moved, at_all = [], _fields._at_all
-    monkeypatch.setattr(_fields, "_at_all", lambda f, on: moved.append(on.shape) or at_all(f, on))
+        monkeypatch.setattr(fields, name, value)
+    monkeypatch.setattr(moving, "_CHUNK", 4 * 4096)
+    moved, at_all = [], fields._at_all
+    monkeypatch.setattr(fields, "_at_all", lambda f, on: moved.append(on.shape) or at_all(f, on))
     with jax.enable_x64(False):
         back, factors = field_on(flow, grid, inverse=True), jacobians_on(flow, grid)
     assert grid.shape not in moved
     assert_allclose(fine(x + back.reshape(-1, 2)), x, atol=0.02, rtol=0)
-    assert_allclose(factors.ravel(), _moving.determinants(fine)(x), rtol=0.01)
+    assert_allclose(factors.ravel(), moving.determinants(fine)(x), rtol=0.01)
 
 
 @pytest.mark.slow
@@ -165,7 +166,7 @@ def test_splines_that_miss_are_not_trusted(monkeypatch):
     grid = Grid((64, 64), np.eye(3))
     H = hf.KernelHamiltonian(hf.kernels.Gaussian(0.8))
     flow = hf.GeodesicFlow(H, [[31.5, 31.5]], momenta=[[0.3, 0.0]], steps=2)
-    monkeypatch.setattr(_fields, "_FEW", 0)
-    monkeypatch.setattr(_fields, "_width", lambda _: 100.0)
+    monkeypatch.setattr(fields, "_FEW", 0)
+    monkeypatch.setattr(fields, "_width", lambda _: 100.0)
     x = grid.points()
     assert_allclose(x + field_on(flow, grid).reshape(-1, 2), flow(x), atol=0.02)

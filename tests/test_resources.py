@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from hamflow import _memory, _resources
-from hamflow._populations import _workers
-from hamflow._resources import memory_limit, usable_cores
+from hamflow._base import memory, resources
+from hamflow._base.resources import memory_limit, usable_cores
+from hamflow._populations.atlas import workers as _workers
 from hamflow.studies._machine import machine
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these limits are Linux's")
@@ -26,8 +26,8 @@ def cgroups(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
 
-    monkeypatch.setattr(_resources, "_MEMBERSHIPS", tmp_path / "memberships")
-    monkeypatch.setattr(_resources, "_GROUPS", tmp_path)
+    monkeypatch.setattr(resources, "_MEMBERSHIPS", tmp_path / "memberships")
+    monkeypatch.setattr(resources, "_GROUPS", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
     memory_limit.cache_clear()
     yield make
@@ -80,7 +80,7 @@ def test_a_jobs_memory_limit_is_respected(cgroups, memberships, name):
     cgroups(memberships, {name: f"{2**30}\n", "job/step/memory.max": "max\n"})
     assert machine()["memory"] == "1 GiB"
     with pytest.raises(ValueError, match=r"needs 2 GB, and this job or container may use 1\.07 GB"):
-        _memory.require_memory(2e9, "This", "Take less.")
+        memory.require_memory(2e9, "This", "Take less.")
 
 
 def test_without_cgroups_nothing_is_limited(cgroups):

@@ -7,13 +7,14 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from .._atomic import WriteError, keeping
-from .._errors import HamflowWarning, SolveError, is_out_of_memory
-from .._spelling import spelled_as
-from . import _cache, _interrupts, _streams
+from .._base.atomic import WriteError, keeping
+from .._base.errors import HamflowWarning, SolveError, is_out_of_memory
+from .._base.spelling import spelled_as
+from . import _cache, _streams
 from ._arguments import flag
 from ._output import BAD_INPUT, FAILED, INTERRUPTED, say
 from ._parser import make_parser
+from .runs import interrupts
 
 _READING = ("columns", "header", "delimiter", "decimal", "dim", "kind", "missing", "ignore")
 _RENAMED = {
@@ -31,12 +32,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     """
     if argv is None:
         _streams.leave_ascii_locale()
-    with _streams.forgiving() as results, _interrupts.handled(), warnings.catch_warnings():
+    with _streams.forgiving() as results, interrupts.handled(), warnings.catch_warnings():
         warnings.simplefilter("default", HamflowWarning)
         warnings.filterwarnings("always", _cache.FAULT)
         warnings.showwarning = _show_warning
         status = _run(argv, results)
-        if _interrupts.is_asked() and argv is None:
+        if interrupts.is_asked() and argv is None:
             results.flush()
             os._exit(status)  # an orderly exit would wait for XLA's threads, or crash among them
     return status
@@ -46,20 +47,20 @@ def _run(argv: Sequence[str] | None, results: _streams.Forgiving) -> int:
     try:
         args = make_parser().parse_args(argv)
         with keeping(_paths_read(args)), spelled_as(_flags(args)):
-            status = importlib.import_module(f"._{args.command}", __name__).run(args)
+            status = importlib.import_module(f".commands.{args.command}", __name__).run(args)
         results.check("standard output")
-        return INTERRUPTED if _interrupts.is_asked() else status or 0
+        return INTERRUPTED if interrupts.is_asked() else status or 0
     except KeyboardInterrupt:
         pass
     except Exception as error:
         if os.environ.get("HAMFLOW_TRACEBACK"):
             raise
         # An interrupt that meets an import or a callback comes out as some other error.
-        if isinstance(error, WriteError | SolveError) or not _interrupts.is_asked():
+        if isinstance(error, WriteError | SolveError) or not interrupts.is_asked():
             message, status = _describe(error)
             say(f"error: {message}")
             return status
-    say(_interrupts.account())
+    say(interrupts.account())
     return INTERRUPTED
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from .._registration import ACTIVATIONS, ALIGNMENTS, LOSSES, SHAPE_KERNELS
+from .._registration.names import ACTIVATIONS, ALIGNMENTS, LOSSES, SHAPE_KERNELS
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 """What `add_subparsers` returns."""

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
-from .._progress import bar, watching_shots
+from .._base.progress import bar, watching_shots
 
 _LONG = 2e9  # pairs times evaluations, from which a shot takes seconds
 

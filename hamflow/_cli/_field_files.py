@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import _registration, io
-from .._grids import Grid
-from .._headers import GridHeader
-from .._shapes import grid_of, header_of, on_grid, suffix_of
+from .. import io
+from .._data.grids import Grid
+from .._data.headers import GridHeader
+from .._data.shapes import grid_of, header_of, on_grid, suffix_of
 from ._output import say
 
 if TYPE_CHECKING:
-    from .._registration import Registration
+    from .._registration.result import Registration
 
 _NAMES = "field_source_onto_target", "field_target_onto_source", "jacobian_on_source"
 _PICTURES = ".tif", ".tiff"  # as `suffix_of` names any picture that has an affine, even a JPEG
@@ -32,6 +32,9 @@ def write_fields(
     folder: Path, stem: str, result: "Registration", source: io.Image, target: io.Image
 ) -> None:
     """Write both displacement fields and det Dφ, under names that begin with `stem`."""
+    from .._imaging.fields import field_on, jacobians_on
+    from .._registration.result import field_onto
+
     if not (files := field_files(folder, stem, source)):
         return say(
             "note: the displacement fields and the Jacobian are not written, since NIfTI files "
@@ -42,11 +45,11 @@ def write_fields(
     planes = of_source.plane, of_target.plane
     across = planes[1].position - planes[0].position if planes[0] and planes[1] else 0.0
 
-    field, grid = _as_itk_orders(_registration.field_onto(result, target), target)
+    field, grid = _as_itk_orders(field_onto(result, target), target)
     io.write_field(onto_target, field, grid, of_target, across=-across)
-    field, grid = _as_itk_orders(_registration.field_on(result.flow, grid_of(source)), source)
+    field, grid = _as_itk_orders(field_on(result.flow, grid_of(source)), source)
     io.write_field(onto_source, field, grid, of_source, across=across)
-    factors, grid = _as_itk_orders(_registration.jacobians_on(result.flow, grid_of(source)), source)
+    factors, grid = _as_itk_orders(jacobians_on(result.flow, grid_of(source)), source)
     io.write(jacobian, on_grid(io.Image(factors), factors, grid.affine, of_source))
 
 

@@ -6,14 +6,17 @@ import functools
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .. import _registration, io
-from .._registration import Item, Objects, pick, read_control_points, read_mask, require_complete
-from .._shapes import notes_of
+from .. import io
+from .._data.objects import Objects
+from .._data.shapes import notes_of
+from .._data.specimens import Item, pick, require_complete
+from .._registration.inputs import read_control_points, read_mask
 from . import _runtime
 from ._output import say
 
 if TYPE_CHECKING:
-    from .._registration import Options, Reconciled
+    from .._data.reconcile import Reconciled
+    from .._registration.options import Options
     from ..problems import Problem
 
 
@@ -41,7 +44,9 @@ def notes_on(item: Item) -> list[str]:
 
 def options(args: argparse.Namespace) -> "Options":
     """Those of `add_method`. JAX must have been started."""
-    names = [field.name for field in dataclasses.fields(_registration.Options)]
+    from .._registration.options import Options
+
+    names = [field.name for field in dataclasses.fields(Options)]
     given = {name: vars(args)[name] for name in names if name in args}
     reader = functools.partial(read, args=args)
     for name in ("mask", "target_mask"):  # which only `register` has
@@ -49,7 +54,7 @@ def options(args: argparse.Namespace) -> "Options":
             given[name] = read_mask(given[name], reader, name)
     if args.control_points is not None:
         given["control_points"] = read_control_points(args.control_points, reader)
-    return _registration.Options(**given)
+    return Options(**given)
 
 
 def read_points(path: Path, args: argparse.Namespace, columns: str | None = None) -> io.Shape:
@@ -82,7 +87,7 @@ def in_terms_of(
     points: io.Shape, shape: io.Shape, points_file: Path, file: Path, *, matched: bool = False
 ) -> "Reconciled":
     """`shape` in the unit and the order of `points`, with a note of whatever that took."""
-    from .._registration import reconcile
+    from .._data.reconcile import reconcile
 
     found = reconcile(shape, points, str(file), str(points_file), matched=matched)
     for note in found.notes:
@@ -100,7 +105,7 @@ def own_problem(args: argparse.Namespace) -> "Problem | None":
     _runtime.start()
     if state is None:
         return None
-    from .._registration import named_hamiltonian
+    from .._registration.named_kernels import named_hamiltonian
     from ..problems import Problem
 
     points, momenta = state

@@ -4,11 +4,11 @@ import math
 from pathlib import Path
 
 from .. import kernels
+from .._data.space import unit_in_words
 from .._fitting import Model
 from .._flows import AbstractFlow, Chain, ControlledFlow, GeodesicFlow, LayerFlow
-from .._registration import model_space
+from .._imaging.placement import model_space
 from .._serialization import load_plain
-from .._space import unit_in_words
 from .._supervised import Trained
 
 Saved = AbstractFlow | Model | Trained

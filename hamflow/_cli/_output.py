@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-from .._atomic import WriteError, refuse_inputs, replacing
-from .._errors import some
-from .._record import SIGNATURE, Json
+from .._base.atomic import WriteError, refuse_inputs, replacing
+from .._base.errors import some
+from .._base.record import SIGNATURE, Json
 from .._version import __version__
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from .._registration import KERNELS
+from .._registration.names import KERNELS
 from .._version import __version__
 from ._arguments import (
     SPECIMEN,

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from .._registration import KERNELS
+from .._registration.names import KERNELS
 from ._arguments import (
     SPECIMEN,
     Commands,

@@ -7,14 +7,16 @@ import numpy as np
 from jaxtyping import Float
 
 from .. import io
-from .._registration import Item, Objects, parts_of, present, refill, rows_of, shared_space
-from .._shapes import suffix_of
-from .._space import Space
+from .._data.objects import Objects
+from .._data.shapes import suffix_of
+from .._data.space import Space
+from .._data.specimens import Item, parts_of, present, refill, rows_of
+from .._imaging.placement import shared_space
 from . import _output
 from ._field_files import field_files, write_fields
 
 if TYPE_CHECKING:
-    from .._registration import Registration
+    from .._registration.result import Registration
 
 _MODEL, _VERTICES = "model.npz", "vertices.csv"
 

@@ -7,10 +7,10 @@ import gc
 import os
 from collections.abc import Iterator
 
-from .._resources import usable_cores
-from . import _interrupts
+from .._base.resources import usable_cores
 from ._cache import use as _use_cache
 from ._output import say
+from .runs import interrupts
 
 
 def start(*, float32: bool = False) -> str:
@@ -64,4 +64,4 @@ def other_core() -> Iterator[concurrent.futures.Executor]:
     try:
         yield executor
     finally:
-        executor.shutdown(wait=not _interrupts.is_asked(), cancel_futures=True)
+        executor.shutdown(wait=not interrupts.is_asked(), cancel_futures=True)

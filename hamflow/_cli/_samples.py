@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from .._errors import some
+from .._base.errors import some
 from ..io import Records, read_records
 from . import _runtime
 from ._arguments import flag, given

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import TextIO
 
-from .._atomic import WriteError
+from .._base.atomic import WriteError
 
 
 class Forgiving:

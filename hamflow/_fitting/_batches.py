@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Int, PyTree
 
+from .._base.spelling import option
+from .._base.types import Alpha, Points, Scalar
 from .._flows import AbstractFlow, Fittable, step_size
-from .._spelling import option
-from .._types import Alpha, Points, Scalar
 from ..losses import AbstractLoss, FreeHead
 from ._model import Model
 from ._recent import RecentlyCompiled

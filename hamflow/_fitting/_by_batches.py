@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from .. import _checks
+from .._base import checks
+from .._base.spelling import option
+from .._base.types import Points
 from .._flows import AbstractFlow, AbstractKernelFlow, Fittable
-from .._spelling import option
-from .._types import Points
 from ..losses import AbstractLoss
 from . import _epochs
 from ._batches import BatchProblem
@@ -47,10 +47,10 @@ def fit_by_batches(
     if epochs is None:
         enough = max(math.ceil(_STEPS / descent.steps_in(problem)), _LEAST_EPOCHS)
         epochs = min(enough, most_epochs)
-    epochs = _checks.count(option("epochs"), epochs)
+    epochs = checks.count(option("epochs"), epochs)
     found = _epochs.minimise(problem, descent, epochs=epochs, tol=tol, callback=callback)
     if found.status != "converged":
-        _checks.warn(in_words(found.status, by_epochs=True))
+        checks.warn(in_words(found.status, by_epochs=True))
     warn_of_folds(found.model.flow, points)
     return found
 
@@ -136,5 +136,5 @@ def _descent(
             f"{option('batch_size')} does not go with the optimizer {optimizer!r}. Leave that "
             "out for Adam, or give an optax optimiser, which a saved model does not keep."
         )
-    size = _checks.count(option("batch_size"), batch_size)
+    size = checks.count(option("batch_size"), batch_size)
     return _epochs.Descent(optimizer and plain(optimizer), size, rng)

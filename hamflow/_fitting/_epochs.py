@@ -11,9 +11,9 @@ import optax
 from jax import Array, lax
 
 from .. import kernels
-from .._errors import SolveError
+from .._base.errors import SolveError
+from .._base.types import Scalar
 from .._flows import Fittable
-from .._types import Scalar
 from ._batches import BatchProblem, Unknowns, Whole
 from ._model import Model
 from ._objective import Callback

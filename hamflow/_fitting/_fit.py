@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .. import _checks
+from .._base import checks
+from .._base.spelling import option
 from .._flows import AbstractFlow, CompactFlow, Fittable, GeodesicFlow, Metric, in_jax_precision
-from .._spelling import option
 from ..losses import Loss, as_loss
 from . import _lbfgs, _levenberg_marquardt, _momenta
 from ._flow_problem import FlowProblem
@@ -24,7 +24,7 @@ from ._search import Minimum, Optimizer, minimise
 if TYPE_CHECKING:
     import optax
 
-_UNCHOSEN = _checks.Name("lbfgs")  # as opposed to the same word from the caller
+_UNCHOSEN = checks.Name("lbfgs")  # as opposed to the same word from the caller
 
 
 def fit(
@@ -97,7 +97,7 @@ def fit(
             nu=problem.nu,
             batch_size=batch_size,
             epochs=epochs,
-            most_epochs=_checks.count("max_evaluations", max_evaluations),
+            most_epochs=checks.count("max_evaluations", max_evaluations),
             optimizer=None if optimizer is _UNCHOSEN else optimizer,
             tol=_checked_tol(tol, flow),
             rng=np.random.default_rng(checked_seed(seed)),
@@ -123,7 +123,7 @@ def fit(
         shot, has_failed = polished(shot, shooting, tol=tol, is_asked=bool(polish))
         result = cast(FitResult[Flow], shot)
     if has_failed or not result.converged:
-        _checks.warn(result.message)
+        checks.warn(result.message)
     Fittable(result.flow).warn_after_fitting()
     return result
 
@@ -147,9 +147,9 @@ def fit_quietly(
     """
     problem = _checked_problem(flow, loss, nu)
     tol = _checked_tol(tol, flow)
-    budget = _checks.count("max_evaluations", max_evaluations)
+    budget = checks.count("max_evaluations", max_evaluations)
     rng = np.random.default_rng(checked_seed(seed))
-    restarts = _checks.count("restarts", restarts, least=0)
+    restarts = checks.count("restarts", restarts, least=0)
     iterate = choose_optimizer(optimizer, problem)
     Fittable(flow).warn_before_fitting()
 
@@ -191,7 +191,7 @@ def refuse_lone_epochs(epochs: int | None) -> None:
 def _checked_tol(tol: float | None, flow: AbstractFlow) -> float:
     if tol is None:
         return 1e-6 if flow.points.dtype == "float64" else 1e-4
-    return _checks.not_negative("tol", tol)
+    return checks.not_negative("tol", tol)
 
 
 def checked_seed(seed: int) -> int:
@@ -209,7 +209,7 @@ def _checked_problem(flow: Flow, loss: Loss, nu: float | Sequence[float]) -> Flo
     dtype = flow.points.dtype
     if not isinstance(flow, CompactFlow):  # which has its own refusal
         Fittable(flow).require_points("A fit")
-    loss = _checks.cast(as_loss(loss), dtype)
+    loss = checks.cast(as_loss(loss), dtype)
     inputs = jax.tree.leaves(
         (flow, loss, nu, jnp.zeros(()))
     )  # under jit even a new array is traced
@@ -224,13 +224,13 @@ def _checked_problem(flow: Flow, loss: Loss, nu: float | Sequence[float]) -> Flo
 def _checked_nu(flow: AbstractFlow, nu: float | Sequence[float]) -> float | list[float]:
     flows = Fittable(flow).energy_count()
     if flows is None or np.ndim(nu) != 1:
-        return _checks.not_negative("nu", nu)
+        return checks.not_negative("nu", nu)
     if np.size(nu) != flows:
         raise ValueError(
             f"The chain has {flows} flows, and nu has {np.size(nu)} entries. Give one "
             "number, or one for each flow; a FeatureMap has its own ridge."
         )
-    return [_checks.not_negative("nu", each) for each in np.asarray(nu).tolist()]
+    return [checks.not_negative("nu", each) for each in np.asarray(nu).tolist()]
 
 
 def choose_optimizer(

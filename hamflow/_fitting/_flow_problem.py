@@ -8,9 +8,10 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, PyTree
 
-from .. import _checks, kernels, losses
+from .. import kernels, losses
+from .._base import checks
+from .._base.types import Points, Scalar
 from .._flows import AbstractFlow, Fittable, Level, Metric
-from .._types import Points, Scalar
 from ._problem import Evaluation, FitProblem, compiled_evaluate
 from ._recent import RecentlyCompiled
 
@@ -79,7 +80,7 @@ class FlowProblem(FitProblem, Generic[Flow]):
 
     def diagnose(self, searched: "FlowProblem[Flow]") -> None:
         """Tell a fit that a kernel's box holds back from one that is merely slow."""
-        known = _checks.untraced(searched) if kernels.domains(searched) else None
+        known = checks.untraced(searched) if kernels.domains(searched) else None
         if known is None:
             return
         sightings = kernels.watch(compiled_evaluate, known)

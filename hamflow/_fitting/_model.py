@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import PRNGKeyArray
 
-from .. import _checks
+from .._base import checks
+from .._base.saved import saved_as
+from .._base.types import PerPoint, Points
+from .._data.shapes import PointsLike, as_points
 from .._flows import AbstractFlow, AbstractKernelFlow, FeatureMap
-from .._saved import saved_as
-from .._shapes import PointsLike, as_points
-from .._types import PerPoint, Points
 from ..kernels import AbstractKernel, Warped
 from ..losses import Head
 
@@ -44,7 +44,7 @@ class Model(eqx.Module):
 
     def __call__(self, points: PointsLike, *, key: PRNGKeyArray | None = None) -> Array:
         """The predictions at any points, or at one. `key` is ignored."""
-        (z,) = _checks.real_arrays(points=as_points(points))
+        (z,) = checks.real_arrays(points=as_points(points))
         if z.shape == (self.flow or self.head).points.shape[1:]:
             return self(z[None])[0]
         return self.head(self._warp(z))
@@ -66,9 +66,9 @@ class Model(eqx.Module):
             self.flow, lambda x: isinstance(x, AbstractKernelFlow | FeatureMap)
         )
         flows = [block for block in blocks if isinstance(block, AbstractKernelFlow)]
-        nuggets = [_checks.concrete(flow.H.nugget) for flow in flows]
+        nuggets = [checks.concrete(flow.H.nugget) for flow in flows]
         if any(nugget is not None and nugget > 0 for nugget in nuggets):
-            _checks.warn(
+            checks.warn(
                 "The flow has a nugget, so the head was not fitted at φ(X), and σ bounds no error. "
                 "For a bound, fit without that nugget, or fit the head again at φ(X)."
             )
@@ -80,13 +80,13 @@ class Model(eqx.Module):
         These are the first singular vector and value of the model's Jacobian there. The vector's
         sign is the one that raises the output that moves most.
         """
-        (z,) = _checks.real_arrays(points=as_points(points))
+        (z,) = checks.real_arrays(points=as_points(points))
         self(z)  # which raises, where the compiled code could only give NaN
         return _steepest(self, z) if len(z) else (z, jnp.zeros(0, z.dtype))
 
     def _warp(self, points: PointsLike) -> Points:
         if self.flow is None:
-            return _checks.real_arrays(points=as_points(points))[0]
+            return checks.real_arrays(points=as_points(points))[0]
         return self.flow(points)
 
 

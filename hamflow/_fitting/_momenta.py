@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 
 from .. import losses
+from .._base.types import Points, Scalar, Vectors
 from .._flows import GeodesicFlow, aligned, end_state, has_control_points
-from .._types import Points, Scalar, Vectors
 from ._flow_problem import FlowProblem
 from ._objective import on_host
 from ._problem import Evaluation

@@ -11,9 +11,9 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
-from .. import _checks
+from .._base import checks
+from .._base.types import Scalar
 from .._flows import Metric
-from .._types import Scalar
 from . import _flat
 from ._problem import Evaluation, FitProblem, compiled_evaluate
 from ._recent import RecentlyCompiled
@@ -55,7 +55,7 @@ def _precondition(metric: Metric, gradient: Array, like: PyTree[Array]) -> Array
 
 def on_host(x: Array) -> np.ndarray:
     """The whole array in float64. Each of several processes gets it, and takes the same steps."""
-    return np.asarray(_checks.concrete(x), float)
+    return np.asarray(checks.concrete(x), float)
 
 
 def dot(a: np.ndarray, b: np.ndarray) -> float:

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, PyTree
 
+from .._base.types import Scalar
 from .._flows import Level, Metric
-from .._types import Scalar
 from ._recent import RecentlyCompiled
 
 

@@ -7,9 +7,9 @@ from typing import Generic, Literal, TypeVar
 
 import numpy as np
 
+from .._base.spelling import option
+from .._base.types import Points
 from .._flows import AbstractFlow, GeodesicFlow
-from .._spelling import option
-from .._types import Points
 from ..losses import AbstractLoss, Head, head_of
 from ._model import Model
 

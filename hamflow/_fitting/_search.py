@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple
 import numpy as np
 from jax import Array
 
-from .._errors import SolveError
+from .._base.errors import SolveError
 from . import _flat
 from ._flat import Problem
 from ._objective import Objective, OutOfEvaluations, Point, on_host

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.spatial
 
-from .._shapes import PointsLike, as_points
+from .._data.shapes import PointsLike, as_points
 
 _SAMPLE = 2000  # points of each shape that unmatched alignment uses
 _ITERATIONS = 100

@@ -23,12 +23,13 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Bool, PRNGKeyArray, PyTree
 
-from .. import _checks, kernels
-from .._errors import SolveError
+from .. import kernels
+from .._base import checks
+from .._base.errors import SolveError
+from .._base.types import PerPoint, Points, Scalar, Vectors
+from .._data.shapes import PointsLike, as_points
+from .._data.space import Space, space_of, unit_in_words
 from .._hamiltonians import KernelHamiltonian
-from .._shapes import PointsLike, as_points
-from .._space import Space, space_of, unit_in_words
-from .._types import PerPoint, Points, Scalar, Vectors
 from ._precision import in_own_precision
 
 Parameters: TypeAlias = PyTree[Array]
@@ -87,8 +88,8 @@ class AbstractFlow(eqx.Module):
         """
         require_weights_alone(self, "Giving a flow other points")
         z = self._checked(points)
-        _checks.require_points("points", z, images=True)
-        return _checks.cast(self._without_points(), z.dtype)._with_points(z)
+        checks.require_points("points", z, images=True)
+        return checks.cast(self._without_points(), z.dtype)._with_points(z)
 
     @abc.abstractmethod
     def _parameters(self) -> Parameters: ...
@@ -159,12 +160,12 @@ class AbstractFlow(eqx.Module):
         given, own = space_of(points), self._known_space()
         if given is not None and own is not None:
             _require_same_terms(given, own)
-        (z,) = _checks.real_arrays(points=as_points(points))
+        (z,) = checks.real_arrays(points=as_points(points))
         return z
 
     def _checked(self, points: PointsLike) -> Points:
         z = self._as_array(points)
-        _checks.require_like("points", z, self.points)
+        checks.require_like("points", z, self.points)
         return z
 
     def _with_fields(self, **changes: object) -> Self:
@@ -316,7 +317,7 @@ def explained(function: Callable[..., Result], *arguments: PyTree) -> Result:
 def finite(function: Callable[..., Result], *arguments: PyTree, otherwise: str) -> Result:
     """As `explained`, with this message for any other cause."""
     result = explained(function, *arguments)
-    if _checks.has_failed(result):
+    if checks.has_failed(result):
         raise SolveError(otherwise)
     return result
 

@@ -11,11 +11,11 @@ import numpy as np
 from jax import Array
 from jaxtyping import PRNGKeyArray
 
-from .. import _checks
-from .._saved import saved_as
-from .._shapes import PointsLike
-from .._space import Space
-from .._types import Points, Scalar
+from .._base import checks
+from .._base.saved import saved_as
+from .._base.types import Points, Scalar
+from .._data.shapes import PointsLike
+from .._data.space import Space
 from ._base import (
     AbstractFlow,
     AbstractKernelFlow,
@@ -62,7 +62,7 @@ class Chain(AbstractFlow):
         ]
         _require_one_space(flat)
         dtype = flat[0].points.dtype
-        self.blocks = tuple(b if b.points.dtype == dtype else _checks.cast(b, dtype) for b in flat)
+        self.blocks = tuple(b if b.points.dtype == dtype else checks.cast(b, dtype) for b in flat)
         for k, (first, second) in enumerate(zip(self.blocks, self.blocks[1:], strict=False)):
             gives = eqx.filter_eval_shape(lambda block: block._run()[0], first).shape
             if gives != second.points.shape:

@@ -8,10 +8,10 @@ from jax.typing import ArrayLike
 from jaxtyping import PRNGKeyArray
 
 from .. import kernels
-from .._saved import saved_as
-from .._shapes import PointsLike
-from .._spelling import option
-from .._types import Points
+from .._base.saved import saved_as
+from .._base.spelling import option
+from .._base.types import Points
+from .._data.shapes import PointsLike
 from ._base import AbstractFlow, AbstractKernelFlow
 from ._chain import Chain
 from ._feature_map import FeatureMap

@@ -13,13 +13,13 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import PRNGKeyArray
 
-from .. import _checks
+from .._base import checks
+from .._base.memory import require_memory
+from .._base.saved import saved_as
+from .._base.types import Jacobians, PerPoint, Points, Scalar, Vectors
+from .._data.shapes import PointsLike
 from .._hamiltonians import KernelHamiltonian, momentum_scale
 from .._integration import Path, ShotOptions, choose_adjoint, folds, integrate
-from .._memory import require_memory
-from .._saved import saved_as
-from .._shapes import PointsLike
-from .._types import Jacobians, PerPoint, Points, Scalar, Vectors
 from . import _legendre, _newton, _tangents
 from ._base import SEARCH_STEPS, Level, pointwise, rebuilt, require_own_points
 from ._controlled_system import Carried, ControlledSystem
@@ -29,7 +29,7 @@ from ._weighted import AbstractWeightedFlow, Dim, weights_of
 
 def checked_degree(degree: int) -> int:
     """A degree whose polynomials, which are held by their roots, fit in memory."""
-    degree = _checks.count("degree", degree, least=0)
+    degree = checks.count("degree", degree, least=0)
     require_memory(16 * degree**2, f"A basis of degree {degree:,}", "Lower the degree.")
     return degree
 
@@ -94,15 +94,15 @@ class ControlledFlow(AbstractWeightedFlow):
         self.degree = checked_degree(degree)
         self._set_fields(H, points, dim, self.degree + 1, alpha, coefficients, momenta)
         if self.momenta is not None:
-            _checks.require_momenta(self.points, self.momenta, ("points", "momenta"))
-        self.steps = None if steps is None else _checks.count("steps", steps)
+            checks.require_momenta(self.points, self.momenta, ("points", "momenta"))
+        self.steps = None if steps is None else checks.count("steps", steps)
         if self.steps is not None and self.steps <= self.degree // 2:
             raise ValueError(
                 f"{steps} steps cannot follow a polynomial of degree {degree}. "
                 f"Take at least {self.degree // 2 + 1}, or lower the degree."
             )
         choose_adjoint(adjoint, diffrax.Tsit5())
-        self.adjoint = _checks.Name(adjoint) if isinstance(adjoint, str) else adjoint
+        self.adjoint = checks.Name(adjoint) if isinstance(adjoint, str) else adjoint
 
     @pointwise
     def __call__(
@@ -146,14 +146,14 @@ class ControlledFlow(AbstractWeightedFlow):
         times = jnp.asarray(t, self.alpha.dtype)
         round_off = 64 * jnp.finfo(times.dtype).eps  # of a solver's times
         inside = jnp.abs(times - 0.5) <= 0.5 + round_off
-        if (known := _checks.concrete(inside)) is not None and not known.all():
+        if (known := checks.concrete(inside)) is not None and not known.all():
             raise ValueError(f"t must be from 0 to 1, where the weights are defined, not {t}.")
         at = jnp.vectorize(functools.partial(_legendre.at, self.alpha), signature="()->(a,b)")
-        return at(_checks.nan_unless(inside, times))
+        return at(checks.nan_unless(inside, times))
 
     def to_layers(self, layers: int) -> LayerFlow:
         """The network whose layers have this flow's field at their middle times."""
-        count = _checks.count("layers", layers)
+        count = checks.count("layers", layers)
         each = 8 * (self.degree + 1) + sum(w[0].nbytes for w in self._parameters())
         require_memory(count * each, f"Making {count:,} layers", "Take fewer.")
         basis = _legendre.basis((np.arange(count) + 0.5) / count, self.degree)

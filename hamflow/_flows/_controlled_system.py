@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from .._base.types import Points, Scalar, Vectors
 from .._hamiltonians import KernelHamiltonian
 from .._integration import Frame, Observation, Sites, State, System, sites_for
-from .._types import Points, Scalar, Vectors
 from . import _legendre, _tangents
 from ._weighted import Weights
 

@@ -10,11 +10,12 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import PRNGKeyArray
 
-from .. import _checks, kernels
-from .._memory import require_memory
-from .._saved import saved_as
-from .._shapes import PointsLike, as_points
-from .._types import Alpha, Points, Scalar
+from .. import kernels
+from .._base import checks
+from .._base.memory import require_memory
+from .._base.saved import saved_as
+from .._base.types import Alpha, Points, Scalar
+from .._data.shapes import PointsLike, as_points
 from ..kernels import AbstractKernel
 from . import _kernel_metric
 from ._base import AbstractFlow, Metric, explained, pointwise, rebuilt, step_size
@@ -64,22 +65,22 @@ class FeatureMap(AbstractFlow):
         alpha: ArrayLike | None = None,
     ) -> None:
         kernels.require_kernel("FeatureMap", kernel)
-        x, a = _checks.real_arrays(points=as_points(points), alpha=alpha)
-        self.kernel, self.points = _checks.cast(kernel, x.dtype), x
-        self.ridge = _checks.positive("ridge", ridge, or_zero=True).astype(x.dtype)
+        x, a = checks.real_arrays(points=as_points(points), alpha=alpha)
+        self.kernel, self.points = checks.cast(kernel, x.dtype), x
+        self.ridge = checks.positive("ridge", ridge, or_zero=True).astype(x.dtype)
         inputs = kernels.shaped_for(kernel, x)
         kernels.require_points_for(kernel, "points", inputs)
         features = _space(self.kernel).size(inputs)
         if (a is None) == (key is None):
             raise ValueError("Give outputs and a key for a random start, or else alpha.")
         if a is None:
-            shape = _checks.count("outputs", outputs), features
+            shape = checks.count("outputs", outputs), features
             require_memory(
                 math.prod(shape) * x.dtype.itemsize,
                 f"A map from {features:,} features to {outputs:,} outputs",
                 "Take fewer of either.",
             )
-            a = _normalised(self.kernel, x, kernels.normal(_checks.key(key), shape, x.dtype))
+            a = _normalised(self.kernel, x, kernels.normal(checks.key(key), shape, x.dtype))
         if a.ndim != 2 or a.shape != (outputs or len(a), features) or not a.size:
             raise ValueError(f"alpha must have the shape (outputs, {features}), not {a.shape}.")
         self.alpha = a
@@ -135,7 +136,7 @@ def _space(kernel: AbstractKernel) -> kernels.FeatureSpace:
 
 @eqx.filter_jit
 def _outputs(kernel: AbstractKernel, x: Points, alpha: Alpha) -> Points:
-    kernel, alpha = _checks.cast((kernel, alpha), x.dtype)
+    kernel, alpha = checks.cast((kernel, alpha), x.dtype)
     return _space(kernel).evaluate(alpha, kernels.shaped_for(kernel, x), pooled=True)
 
 

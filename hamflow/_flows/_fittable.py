@@ -7,7 +7,7 @@ import equinox as eqx
 import numpy as np
 from jax import Array
 
-from .._types import Points, Scalar
+from .._base.types import Points, Scalar
 from ._base import (
     AbstractFlow,
     Level,

@@ -11,14 +11,15 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, PRNGKeyArray
 
-from .. import _checks, kernels, solvers
+from .. import kernels, solvers
+from .._base import checks
+from .._base.saved import saved_as
+from .._base.types import PerPoint, Points, Scalar, Vectors
+from .._data.shapes import PointsLike, as_points
+from .._data.space import Space, space_of
 from .._hamiltonians import KernelHamiltonian, momentum_scale
 from .._integration import ParticleSystem, Path, ShotOptions, choose_solver
-from .._saved import saved_as
-from .._shapes import PointsLike, as_points
-from .._space import Space, space_of
 from .._sums.tiling import matmul
-from .._types import PerPoint, Points, Scalar, Vectors
 from . import _kernel_metric
 from ._base import (
     SEARCH_STEPS,
@@ -145,25 +146,25 @@ class GeodesicFlow(AbstractKernelFlow):
         layers: int | None = None,
     ) -> None:
         require_hamiltonian("GeodesicFlow", H)
-        x, q, p = _checks.real_arrays(
+        x, q, p = checks.real_arrays(
             points=as_points(points), control_points=control_points, momenta=momenta
         )
         kernels.require_points_for(H.kernel, "points", x)
-        self.H = _checks.cast(H, x.dtype)
+        self.H = checks.cast(H, x.dtype)
         self.points = x
         self._carries = q is not None
         self.control_points = x if q is None else q
         kernels.require_points_for(H.kernel, "control_points", self.control_points)
-        _checks.require_like("control_points", self.control_points, x)
+        checks.require_like("control_points", self.control_points, x)
         self.momenta = jnp.zeros_like(self.control_points) if p is None else p
         names = "control_points" if self._carries else "points", "momenta"
-        _checks.require_momenta(self.control_points, self.momenta, names)
-        self.steps = None if steps is None else _checks.count("steps", steps)
-        self.layers = None if layers is None else _checks.count("layers", layers)
+        checks.require_momenta(self.control_points, self.momenta, names)
+        self.steps = None if steps is None else checks.count("steps", steps)
+        self.layers = None if layers is None else checks.count("layers", layers)
         if layers is not None and (steps is not None or solver is not None):
             raise ValueError("Layers take steps of their own. Leave out steps and solver.")
         choose_solver(solver, self.steps, solvers.Setting(), x.dtype)
-        self.solver = _checks.Name(solver) if isinstance(solver, str) else solver
+        self.solver = checks.Name(solver) if isinstance(solver, str) else solver
         self.alignment = None if alignment is None else _affine(alignment, x)
         self._grids = None
         self._space = space_of(points)
@@ -238,7 +239,7 @@ class GeodesicFlow(AbstractKernelFlow):
         After a hinge loss these are the support vectors. It cannot be traced.
         """
         sizes = np.abs(np.asarray(self.momenta)).reshape(len(self.momenta), -1).max(axis=1)
-        kept = sizes > _checks.not_negative("tol", tol) * sizes.max()
+        kept = sizes > checks.not_negative("tol", tol) * sizes.max()
         kept[np.argmax(sizes)] = True
         q = self.control_points[kept]
         p = self.momenta[kept] * (
@@ -252,7 +253,7 @@ class GeodesicFlow(AbstractKernelFlow):
     def _shot(self) -> AbstractShot:
         start = self.H, self.control_points, self.momenta
         if isinstance(self.momenta, np.ndarray):  # as `with_all_digits` leaves them
-            start = _checks.cast(start, jax.dtypes.canonicalize_dtype(self.momenta.dtype))
+            start = checks.cast(start, jax.dtypes.canonicalize_dtype(self.momenta.dtype))
         if self.layers is None:
             return ContinuousShot(*start, self.steps, self.solver)
         return LayeredShot(*start, self.layers)
@@ -278,7 +279,7 @@ class GeodesicFlow(AbstractKernelFlow):
         # The last step can end outside a box, where no field is evaluated. Only H shows that, and
         # it costs a sum which no other kernel needs.
         if kernels.domains(self.H):
-            end = _checks.nan_unless(path.ok, end)
+            end = checks.nan_unless(path.ok, end)
         return aligned(self, end), energy
 
     def _with_points(self, points: Points) -> "GeodesicFlow":
@@ -321,7 +322,7 @@ class GeodesicFlow(AbstractKernelFlow):
 
     def _warn_before_fitting(self) -> None:
         if _has_drifted(self):
-            _checks.warn(
+            checks.warn(
                 "The flow's control points were moved off its points, but a fit takes the two to "
                 "be the same. Make the flow again, with control_points=flow.control_points."
             )
@@ -383,11 +384,11 @@ def _of_polynomials(flow: ControlledFlow, momenta: Array) -> GeodesicFlow:
 
 
 def _affine(alignment: ArrayLike, x: Array) -> Array:
-    (matrix,) = _checks.real_arrays(
+    (matrix,) = checks.real_arrays(
         alignment=np.asarray(alignment, x.dtype) if isinstance(alignment, np.ndarray) else alignment
     )
     d = x.shape[1]
-    known = _checks.concrete(matrix)
+    known = checks.concrete(matrix)
     valid = (x.ndim, *matrix.shape) == (2, d + 1, d + 1) and (
         known is None
         or (np.array_equal(known[-1], np.eye(d + 1)[-1]) and np.linalg.det(known[:-1, :-1]) > 0)

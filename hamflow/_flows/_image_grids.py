@@ -5,9 +5,9 @@ import json
 
 import numpy as np
 
-from .._grids import Grid
-from .._headers import GridHeader
-from .._shapes import Image
+from .._data.grids import Grid
+from .._data.headers import GridHeader
+from .._data.shapes import Image
 
 Listed = tuple[list[list[int]], list[list[list[float]]], bool]
 """The grids as a model file has them: both shapes, both affines, and `in_pixels`."""

@@ -11,15 +11,16 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float, PRNGKeyArray
 
-from .. import _checks, kernels
-from .._errors import SolveError
+from .. import kernels
+from .._base import checks
+from .._base.errors import SolveError
+from .._base.memory import require_memory
+from .._base.saved import saved_as
+from .._base.spelling import option
+from .._base.types import PerPoint, Points, Scalar, Vectors
+from .._data.shapes import PointsLike
 from .._hamiltonians import KernelHamiltonian, momentum_scale
 from .._integration import Path, folds, path_of_layers
-from .._memory import require_memory
-from .._saved import saved_as
-from .._shapes import PointsLike
-from .._spelling import option
-from .._types import PerPoint, Points, Scalar, Vectors
 from . import _newton
 from ._base import explained, finite, pointwise, rebuilt, require_own_points
 from ._mechanics import Mechanics, mechanics_of
@@ -101,7 +102,7 @@ class LayerFlow(AbstractWeightedFlow):
         coefficients: ArrayLike | None = None,
         momenta: ArrayLike | None = None,
     ) -> None:
-        self.layers = _checks.count("layers", layers)
+        self.layers = checks.count("layers", layers)
         self._set_fields(H, points, dim, self.layers, alpha, coefficients, momenta)
         if self.momenta is not None and self.momenta.shape != (self.layers, *self.points.shape):
             raise ValueError("momenta must have the shape (layers, N, d).")
@@ -119,10 +120,10 @@ class LayerFlow(AbstractWeightedFlow):
             >>> print(hf.LayerFlow.from_weights_and_biases(H, [[[2.0]]], [[0.5]])([1.0]))
             [3.5]
         """
-        W, b = _checks.real_arrays(weights=weights, biases=biases)
+        W, b = checks.real_arrays(weights=weights, biases=biases)
         if b.ndim != 2:
             raise ValueError(f"biases must have the shape (layers, d), not {b.shape}.")
-        blank = _checks.cast(cls(H, dim=dim or b.shape[1], layers=len(b)), b.dtype)
+        blank = checks.cast(cls(H, dim=dim or b.shape[1], layers=len(b)), b.dtype)
         return blank._with_parameters([alpha_of(blank, cls.weights_and_biases, W, b)])
 
     @pointwise
@@ -155,7 +156,7 @@ class LayerFlow(AbstractWeightedFlow):
             "Call the flow on the points instead, which gives their end alone.",
         )
         path = explained(_path, self, z)
-        if _checks.has_failed(path.q[-1] if path.carried is None else path.carried[-1]):
+        if checks.has_failed(path.q[-1] if path.carried is None else path.carried[-1]):
             raise SolveError(_OVERFLOW)
         return path
 
@@ -192,9 +193,9 @@ class LayerFlow(AbstractWeightedFlow):
             raise ValueError(f"The loss must be a function of points, not a {type(loss).__name__}.")
         end, before, energies = finite(_positions, self, otherwise=_OVERFLOW)
         slope = jax.grad(lambda q: jnp.reshape(loss(q), ()))(end)
-        if _checks.has_failed(slope):
+        if checks.has_failed(slope):
             raise SolveError("The loss has no finite gradient at the end points. Smooth it there.")
-        price = _checks.positive("nu", nu).astype(end.dtype)
+        price = checks.positive("nu", nu).astype(end.dtype)
         return mechanics_of(self, before, energies, -slope / price)
 
     def _positions(self, weights: Weights, q: Points) -> tuple[Points, Array, Array]:
@@ -217,7 +218,7 @@ class LayerFlow(AbstractWeightedFlow):
         reverse: bool = False,
     ) -> tuple[Points, Record]:
         """Scan `act(step, z)` over the layers up to time t."""
-        flow = _checks.cast(self, z.dtype)
+        flow = checks.cast(self, z.dtype)
         weights, own = flow._field_alone()
         before = flow._positions(weights, own)[1]
         lengths = jnp.clip(t * self.layers - jnp.arange(self.layers), 0, 1) / self.layers
@@ -255,7 +256,7 @@ class LayerFlow(AbstractWeightedFlow):
         require_room_to_fit(self.H, self.points, self.layers)
 
     def _warn_after_fitting(self) -> None:
-        folds.warn(np.asarray(_checks.concrete(own_determinants(self))))
+        folds.warn(np.asarray(checks.concrete(own_determinants(self))))
 
 
 @eqx.filter_jit

@@ -9,8 +9,8 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from .. import kernels
+from .._base.types import Points, Scalar, Vectors
 from .._hamiltonians import momentum_scale
-from .._types import Points, Scalar, Vectors
 from ._weighted import AbstractWeightedFlow, Weights, weights_of
 
 

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .. import _checks
-from .._errors import SolveError
+from .._base import checks
+from .._base.errors import SolveError
+from .._base.types import Jacobians, Points
 from .._integration import folds
-from .._types import Jacobians, Points
 
 Linearise = Callable[[Points], tuple[Points, Jacobians]]
 _Iterate = tuple[Array, Array, Array, Array, int]
@@ -27,7 +27,7 @@ def invert(linearise: Linearise, z: Array, guess: Array, length: Array) -> Array
         step = folds.by_lapack(_solve_unless_folded, jacobians, misses)
         return step.reshape(z.shape), jnp.abs(step).max(axis=1), jnp.sum(misses**2, axis=1)
 
-    frozen, wanted, guess, length = _checks.without_gradient(
+    frozen, wanted, guess, length = checks.without_gradient(
         (eqx.filter_closure_convert(linearise, z), z, guess, length)
     )
     eps = float(jnp.finfo(z.dtype).eps)
@@ -39,7 +39,7 @@ def invert(linearise: Linearise, z: Array, guess: Array, length: Array) -> Array
         new_step, new_sizes, new_misses = correction(frozen, x + step, wanted)
         better = (new_misses < misses) | (sizes <= small)
         x, step = (
-            jnp.where(_checks.along(better, x), new, old)
+            jnp.where(checks.along(better, x), new, old)
             for new, old in [(x + step, x), (new_step, step / 2)]
         )
         sizes, misses = jnp.where(better, new_sizes, sizes), jnp.minimum(new_misses, misses)
@@ -53,7 +53,7 @@ def invert(linearise: Linearise, z: Array, guess: Array, length: Array) -> Array
     )
     # One more step from the solution has the derivative of the inverse.
     x = x + step + correction(linearise, x + step, z)[0]
-    return _checks.nan_unless(sizes <= small, x)
+    return checks.nan_unless(sizes <= small, x)
 
 
 def _solve_unless_folded(jacobians: Jacobians, misses: Array) -> Array:
@@ -64,7 +64,7 @@ def _solve_unless_folded(jacobians: Jacobians, misses: Array) -> Array:
 
 def require_inverted(x: Array, what: str, remedy: str) -> Array:
     """The result of `invert` for "the map of `what`", or an error if it has failed anywhere."""
-    known = _checks.concrete(x)
+    known = checks.concrete(x)
     if known is not None and np.isnan(known).any():
         failed = np.isnan(known).reshape(len(known), -1).any(axis=1).sum()
         raise SolveError(

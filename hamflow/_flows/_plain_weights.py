@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .. import _checks
+from .._base import checks
 from ._weighted import AbstractWeightedFlow
 
 Flow = TypeVar("Flow", bound=AbstractWeightedFlow)
@@ -29,9 +29,9 @@ def alpha_of(
             "first axis, each with a row for each output."
         )
     is_held = jnp.all((scales[1] != 0) | (biases == 0))
-    if (known := _checks.concrete(is_held)) is not None and not known:
+    if (known := checks.concrete(is_held)) is not None and not known:
         raise ValueError(
             "This kernel has no constant feature, so its layers have no biases. Give zeros, or "
             "use hf.kernels.Activation."
         )
-    return _checks.nan_unless(is_held, transpose((weights, biases))[0] / transpose(scales)[0])
+    return checks.nan_unless(is_held, transpose((weights, biases))[0] / transpose(scales)[0])

@@ -14,8 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .. import _checks
-from .._shapes import HasPoints
+from .._base import checks
+from .._data.shapes import HasPoints
 
 Tree = TypeVar("Tree")
 Flow = TypeVar("Flow", bound=HasPoints)
@@ -30,7 +30,7 @@ def with_all_digits(tree: Tree) -> Tree:
 def in_jax_precision(flow: Flow) -> Flow:
     """The flow in float32 if it is in float64 and JAX is not, so that JAX's code can take it in."""
     is_finer = flow.points.dtype == np.float64 and not _has_float64()
-    return _checks.cast(flow, np.float32) if is_finer else flow
+    return checks.cast(flow, np.float32) if is_finer else flow
 
 
 def in_own_precision(method: Method) -> Method:
@@ -45,10 +45,10 @@ def in_own_precision(method: Method) -> Method:
         if flow.points.dtype != np.float64 or _has_float64():
             return method(flow, *arguments, **options)
         # Under jit even a new constant is traced, which shows a trace that the arguments do not.
-        if _checks.is_traced((flow, arguments, options, jnp.zeros(()))):
+        if checks.is_traced((flow, arguments, options, jnp.zeros(()))):
             return method(in_jax_precision(flow), *arguments, **options)
         with jax.enable_x64(True):
-            return jax.device_get(method(_checks.cast(flow, np.float64), *arguments, **options))
+            return jax.device_get(method(checks.cast(flow, np.float64), *arguments, **options))
 
     return cast(Method, precise)
 

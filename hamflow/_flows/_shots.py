@@ -12,11 +12,12 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from .. import _checks, kernels
-from .._errors import SolveError
+from .. import kernels
+from .._base import checks
+from .._base.errors import SolveError
+from .._base.types import Jacobians, PerPoint, Points, Scalar, Vectors
 from .._hamiltonians import KernelHamiltonian, value_of
 from .._integration import ParticleSystem, Path, ShotOptions, folds, integrate, shoot_layers
-from .._types import Jacobians, PerPoint, Points, Scalar, Vectors
 from . import _legendre, _newton, _tangents
 from ._controlled import ControlledFlow
 from ._layer import LayerFlow
@@ -111,7 +112,7 @@ class LayeredShot(AbstractShot):
 
     def _network(self) -> LayerFlow:
         path = self.path(throw=False)  # which gives no warning of folds
-        if _checks.concrete(path.ok) is not None and not path.ok:
+        if checks.concrete(path.ok) is not None and not path.ok:
             self.path()  # which raises, with the cause
         weights = Weights.along(path, self.H)._asdict()
         return LayerFlow(self.H, self.q, layers=self.layers, momenta=path.p, **weights)
@@ -167,13 +168,13 @@ class ContinuousShot(AbstractShot):
         return _tangents.points_and_jacobians(start, last_carried(path))
 
     def to_weights(self, degree: int | None, tol: float) -> ControlledFlow:
-        tol = max(_checks.not_negative("tol", tol), 1e-3 if self.q.dtype == "float32" else 0)
-        end = _checks.without_gradient(self).path(save="end", throw=False).q[-1]
-        for tried in _DEGREES if degree is None else [_checks.count("degree", degree, least=0)]:
+        tol = max(checks.not_negative("tol", tol), 1e-3 if self.q.dtype == "float32" else 0)
+        end = checks.without_gradient(self).path(save="end", throw=False).q[-1]
+        for tried in _DEGREES if degree is None else [checks.count("degree", degree, least=0)]:
             flow = self._polynomials(tried)
             missed = miss(flow, self.q, end)
-            if (known := _checks.concrete(missed)) is None:
-                weights = [_checks.nan_unless(missed <= tol, w) for w in flow._parameters()]
+            if (known := checks.concrete(missed)) is None:
+                weights = [checks.nan_unless(missed <= tol, w) for w in flow._parameters()]
                 return flow._with_parameters(weights)._with_fields(momenta=self.p)
             if known <= tol:
                 return flow

@@ -16,8 +16,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from .._base.types import Jacobians, Points, Scalar
 from .._integration import Frame, Observation, ParticleSystem, Path, Sites, State, System
-from .._types import Jacobians, Points, Scalar
 
 
 def _blocks(stacked: Array) -> Array:

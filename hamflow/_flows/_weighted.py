@@ -18,14 +18,15 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from .. import _checks, kernels
-from .._errors import SolveError
+from .. import kernels
+from .._base import checks
+from .._base.errors import SolveError
+from .._base.memory import require_memory
+from .._base.spelling import option
+from .._base.types import Points, Scalar, Vectors
+from .._data.shapes import PointsLike, as_points
 from .._hamiltonians import KernelHamiltonian, momentum_scale
 from .._integration import Path
-from .._memory import require_memory
-from .._shapes import PointsLike, as_points
-from .._spelling import option
-from .._types import Points, Scalar, Vectors
 from . import _kernel_metric
 from ._base import (
     AbstractKernelFlow,
@@ -43,7 +44,7 @@ Dim = int | tuple[int, int, int]
 
 def _may_have_nugget(H: KernelHamiltonian) -> bool:
     """Even a nugget of 0 has a derivative, if it is traced."""
-    return _checks.is_traced(H.nugget) or bool(_checks.concrete(H.nugget) != 0)
+    return checks.is_traced(H.nugget) or bool(checks.concrete(H.nugget) != 0)
 
 
 class Weights(NamedTuple):
@@ -108,14 +109,14 @@ class AbstractWeightedFlow(AbstractKernelFlow):
     ) -> None:
         """For `__init__`, where the first axis of the weights has `count` entries."""
         require_hamiltonian(type(self).__name__, H)
-        x, a, c, self.momenta = _checks.real_arrays(
+        x, a, c, self.momenta = checks.real_arrays(
             points=_given_or_one(points, dim),
             alpha=alpha,
             coefficients=coefficients,
             momenta=momenta,
         )
         kernels.require_points_for(H.kernel, "points", x)
-        self.H, self.points = _checks.cast(H, x.dtype), x
+        self.H, self.points = checks.cast(H, x.dtype), x
         features = kernels.feature_count(self.H.kernel, x)
         if features is None and a is not None:
             raise ValueError("This kernel has no features, and so no alpha. Give coefficients.")
@@ -157,7 +158,7 @@ class AbstractWeightedFlow(AbstractKernelFlow):
             )
         geodesic = geodesic_of(self, self.momenta)
         missed = miss(geodesic, self.points, end_of(self))
-        good, known = missed <= _checks.not_negative("tol", tol), _checks.concrete(missed)
+        good, known = missed <= checks.not_negative("tol", tol), checks.concrete(missed)
         if known is not None and not good:
             how = (
                 f"misses its end points by {known:.2g} of the way" if known < np.inf else "diverges"
@@ -167,10 +168,10 @@ class AbstractWeightedFlow(AbstractKernelFlow):
                 "it with a smaller tol, and more layers or a higher degree. At a small nu a "
                 "network can lie on another root of the momentum step: then keep its weights."
             )
-        return geodesic._with_parameters(_checks.nan_unless(good, geodesic._parameters()))
+        return geodesic._with_parameters(checks.nan_unless(good, geodesic._parameters()))
 
     def _time(self, t: ArrayLike) -> Scalar:
-        return _checks.fraction("t", t, self.points.dtype)
+        return checks.fraction("t", t, self.points.dtype)
 
     def _parameters(self) -> list[Array]:
         return jax.tree.leaves(weights_of(self))
@@ -242,7 +243,7 @@ def geodesic_of(flow: AbstractWeightedFlow, momenta: Array) -> AbstractKernelFlo
 
 def end_of(flow: AbstractKernelFlow) -> Points:
     """Where the flow takes its points, with no gradient."""
-    return compiled_run(_checks.without_gradient(flow))[0]
+    return compiled_run(checks.without_gradient(flow))[0]
 
 
 @eqx.filter_jit
@@ -268,7 +269,7 @@ def _given_or_one(points: PointsLike | None, dim: Dim | None) -> object:
     if points is not None:
         return as_points(points)
     sides = dim if isinstance(dim, tuple | list) else (dim,)
-    return np.broadcast_to(0, (1, *(_checks.count("dim", side) for side in sides)))
+    return np.broadcast_to(0, (1, *(checks.count("dim", side) for side in sides)))
 
 
 def _at_each_time(metric: Metric, gradients: Array) -> Array:

@@ -15,9 +15,9 @@ import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 
-from .. import _checks
-from .._errors import HamflowWarning
-from .._types import Scalar
+from .._base import checks
+from .._base.errors import HamflowWarning
+from .._base.types import Scalar
 from ._system import Field, State
 
 Slope = Callable[[Scalar, PyTree, PyTree], PyTree]
@@ -64,7 +64,7 @@ def _saved_at_jvp(primals: tuple, tangents: tuple) -> tuple[State, State]:
         return states, changes
     slopes = jax.lax.map(lambda x: field(*x), (times, jax.tree.map(lambda x: x[:-1], states)))
     return states, jax.tree.map(
-        lambda change, slope: change.at[:-1].add(slope * _checks.along(delays, slope)),
+        lambda change, slope: change.at[:-1].add(slope * checks.along(delays, slope)),
         changes,
         slopes,
     )
@@ -79,7 +79,7 @@ def _check_clock_back(span: Scalar, cotangents: tuple[PyTree, Scalar]) -> tuple[
     in_inputs, covered = cotangents
     complete = jnp.abs(covered / span - 1) <= float(jnp.finfo(span.dtype).eps) ** 0.5
     jax.debug.callback(_warn, ~complete)
-    return jax.tree.map(lambda c: _checks.nan_unless(complete, c), in_inputs), None
+    return jax.tree.map(lambda c: checks.nan_unless(complete, c), in_inputs), None
 
 
 @jax.custom_vjp

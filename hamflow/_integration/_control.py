@@ -11,8 +11,8 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import PyTree
 
-from .. import _checks
-from .._types import Scalar
+from .._base import checks
+from .._base.types import Scalar
 from . import _steps
 from ._encounters import WatchfulSteps
 from ._system import Field, Frame, Sites, State, System
@@ -105,7 +105,7 @@ def _watching(
     def sites(y: State) -> list[Sites]:
         return system.sites(jax.tree.map(jnp.multiply, y, units))
 
-    closed = _checks.without_gradient(eqx.filter_closure_convert(sites, y0))
+    closed = checks.without_gradient(eqx.filter_closure_convert(sites, y0))
     if not jax.eval_shape(closed, y0):
         return controller
     return WatchfulSteps(controller, closed, jax.tree.structure(y0))

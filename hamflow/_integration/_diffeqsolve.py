@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
-from .._types import Scalar
+from .._base.types import Scalar
 from . import _continuous, _control, _steps
 from ._driver import Driver, Fractions, traced_once
 from ._equal_steps import EqualSteps

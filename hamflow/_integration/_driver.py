@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from .._types import Scalar
+from .._base.types import Scalar
 from ._path import Outcome
 from ._system import Field, Frame, State, System
 

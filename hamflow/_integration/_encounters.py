@@ -18,7 +18,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float, PyTree
 
-from .._types import Scalar
+from .._base.types import Scalar
 from ._system import Sites, State
 
 _SAFETY = 0.9

@@ -10,9 +10,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int, PyTree
 
-from .. import _checks
-from .._coordinates import Coordinates
-from .._types import Scalar
+from .._base import checks
+from .._base.coordinates import Coordinates
+from .._base.types import Scalar
 from ._system import State
 
 
@@ -52,13 +52,13 @@ class Event(eqx.Module):
         terminal: bool = False,
         most: int = 1000,
     ) -> None:
-        _checks.require_arguments("An event's function", fn, ("q", "p", "t"))
+        checks.require_arguments("An event's function", fn, ("q", "p", "t"))
         if direction not in (-1, 0, 1):
             raise ValueError(f"direction must be -1, 0 or 1, not {direction!r}.")
         if terminal not in (False, True):
             raise ValueError(f"terminal must be True or False, not {terminal!r}.")
         self.fn, self.direction, self.terminal = fn, int(direction), bool(terminal)
-        self.most = _checks.count("most", most)
+        self.most = checks.count("most", most)
 
 
 class Level(eqx.Module):

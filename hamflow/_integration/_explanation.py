@@ -12,10 +12,10 @@ import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from .. import _checks
-from .._errors import SolveError
-from .._spelling import option
-from .._types import Scalar
+from .._base import checks
+from .._base.errors import SolveError
+from .._base.spelling import option
+from .._base.types import Scalar
 from ..solvers import VariableSteps
 from ._faults import is_off_constraint
 from ._path import Events, Outcome, Status
@@ -52,7 +52,7 @@ def require_on_constraint(system: System, start: State) -> None:
 
 
 def _off_constraint(lies_off: Array) -> ValueError:
-    if _checks.concrete(lies_off):
+    if checks.concrete(lies_off):
         return ValueError("q0 is off the constraint. Move it to c(q0) = 0, to full precision.")
     return ValueError(
         "p0 leads off the constraint. Make the velocity ∂H/∂p tangent to it, to full precision."
@@ -90,7 +90,7 @@ def failure(
 
 
 def _cause(system: System, start: State, duration: float, steps: int | None) -> str:
-    is_finite, rate, momentum = map(_checks.concrete, _examine(system, start))
+    is_finite, rate, momentum = map(checks.concrete, _examine(system, start))
     assert rate is not None and momentum is not None
     if momentum > np.finfo(start[0].dtype).max ** 0.5 / 1e3:
         return _on_units(start, "large")
@@ -121,9 +121,9 @@ def warn_if_stiff(system: System, start: State, duration: Scalar, steps: int, st
     """
     if not system.setting.may_be_stiff:
         return
-    rate, length = map(_checks.concrete, (_examine(system, start)[1], duration))
+    rate, length = map(checks.concrete, (_examine(system, start)[1], duration))
     if rate is not None and length is not None and rate * abs(length) / steps > 2 * stages:
-        _checks.warn(
+        checks.warn(
             f"The system is stiff: its fastest motion has a rate of about {rate:.2g}, and these "
             f"steps get its phase wrong. Take more {option('steps')}; or if only slower motion "
             f"matters, give solver=hf.solvers.GaussLegendre(stages={stages}, newton=True)."
@@ -131,7 +131,7 @@ def warn_if_stiff(system: System, start: State, duration: Scalar, steps: int, st
 
 
 def _on_units(start: State, size: str) -> str:
-    largest = _checks.concrete(jnp.max(jnp.abs(start[1])))
+    largest = checks.concrete(jnp.max(jnp.abs(start[1])))
     return (
         f"Momenta of {largest:.1e} are too {size} for {start[0].dtype}, since a force is a product "
         "of two. Choose units in which they and the width are nearer to 1, or a wider type."
@@ -145,7 +145,7 @@ def _examine(system: System, start: State) -> tuple[Array, Scalar, Scalar]:
     The rate is from a power iteration on differences, since not every field has a derivative.
     """
     q, p, _ = start
-    system, t = _checks.cast(system, q.dtype), jnp.zeros((), q.dtype)
+    system, t = checks.cast(system, q.dtype), jnp.zeros((), q.dtype)
     frame = system.frame(q, p)
     y, unravel = ravel_pytree((q / frame.length, p / frame.momentum))
 
@@ -169,7 +169,7 @@ def _examine(system: System, start: State) -> tuple[Array, Scalar, Scalar]:
 def check_events(events: Events, most: int) -> None:
     """Warn of crossings that are not there; under `jit` and `vmap`, when the code runs."""
     warn, found = functools.partial(_warn_of_events, most), (events.count, events._may_have_missed)
-    if (known := _checks.untraced(found)) is not None:
+    if (known := checks.untraced(found)) is not None:
         return warn(*known)
     count, may_have_missed = eqxi.unvmap_max(found[0]), eqxi.unvmap_any(found[1])
     lax.cond(
@@ -181,12 +181,12 @@ def check_events(events: Events, most: int) -> None:
 
 def _warn_of_events(most: int, count: Array, may_have_missed: Array) -> None:
     if may_have_missed:
-        _checks.warn(
+        checks.warn(
             "The event's function jumps, or varies too fast for these steps, so crossings may be "
             "missing. Take more steps, or use an adaptive solver."
         )
     if count > most:
-        _checks.warn(
+        checks.warn(
             f"The event happened {count} times, and only the first {most} are kept. "
             f"Give it most={count}."
         )

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._types import Scalar
+from .._base.types import Scalar
 from ..solvers import contradicts
 from ._path import Outcome, Status
 from ._system import Frame, State, System

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .. import _checks
-from .._types import Scalar
+from .._base import checks
+from .._base.types import Scalar
 from ..solvers import AbstractGeometricSolver
 from . import _steps
 from ._driver import Driver, Fractions, traced_once
@@ -38,15 +38,15 @@ class Saves(NamedTuple):
     @classmethod
     def locate(cls, fractions: Fractions, steps: int, *, is_constrained: bool) -> "Saves":
         """Under a constraint, a step of length 0 lacks its force and so its derivative in time."""
-        position = np.asarray(_checks.concrete(fractions), float) * steps
+        position = np.asarray(checks.concrete(fractions), float) * steps
         on_grid = np.abs(position - np.round(position)) <= 4 * np.finfo(float).eps * steps
         before = np.where(on_grid, np.round(position), np.floor(position)).astype(np.int32)
-        if is_constrained and _checks.is_traced(fractions):
+        if is_constrained and checks.is_traced(fractions):
             before[1:-1] -= on_grid[1:-1]
             on_grid[1:-1] = False
         marks, mark_of = np.unique(before, return_inverse=True)
         rest = np.where(on_grid, 0, position - before)
-        if _checks.is_traced(fractions):  # which adds nothing but their derivative
+        if checks.is_traced(fractions):  # which adds nothing but their derivative
             rest = rest + steps * (fractions - lax.stop_gradient(fractions))
         elif on_grid.all() and len(marks) == len(before):
             return cls(marks)

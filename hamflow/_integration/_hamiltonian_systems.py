@@ -12,8 +12,10 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
-from .. import _checks, kernels
-from .._coordinates import Coordinates
+from .. import kernels
+from .._base import checks
+from .._base.coordinates import Coordinates
+from .._base.types import Points, Scalar, Vectors
 from .._hamiltonians import (
     AbstractHamiltonian,
     Hamiltonian,
@@ -24,7 +26,6 @@ from .._hamiltonians import (
     value_at,
     value_of,
 )
-from .._types import Points, Scalar, Vectors
 from ..solvers import Setting, solve_small
 from ._system import Frame, Observation, Rerun, Sites, State, System, sites_for
 
@@ -180,14 +181,14 @@ class ParticleSystem(_AbstractHamiltonianSystem):
     def warn_before_run(self) -> None:
         leaves = jax.tree.leaves(self.H.kernel, is_leaf=lambda node: isinstance(node, str))
         if "relu" in [leaf for leaf in leaves if isinstance(leaf, str)]:
-            _checks.warn(
+            checks.warn(
                 "ReLU makes the force jump, so solvers lose their order and gradients through "
                 "the shot are biased at any step count. Use 'softplus' instead."
             )
 
     def diagnose(self, start: State, rerun: Rerun) -> None:
         """A shot without the kernel's boxes shows the whole way, and so the box that it needs."""
-        known = _checks.untraced((self, start)) if kernels.domains(self) else None
+        known = checks.untraced((self, start)) if kernels.domains(self) else None
         if known is None:
             return
         system, (q, p, _) = known

@@ -4,8 +4,8 @@ import diffrax
 import numpy as np
 from jax.typing import ArrayLike
 
-from .. import _checks
-from .._spelling import option
+from .._base import checks
+from .._base.spelling import option
 from ..solvers import AbstractGeometricSolver, GaussLegendre, resolve
 from . import _explanation, _options
 from ._events import Event
@@ -40,13 +40,13 @@ def integrate(
     start = system.checked_start(q0, p0, carry)
     dtype = start[0].dtype
     interval = _interval(t0, t1, dtype)
-    if not system.is_hamiltonian and _checks.concrete(t0) != 0:
+    if not system.is_hamiltonian and checks.concrete(t0) != 0:
         raise ValueError("A flow that is given by weights starts at t = 0. Leave out t0.")
     if not isinstance(event, Event | None):
         raise ValueError("event must be an hf.Event. Wrap your function of (q, p, t) in one.")
     if system.setting.coordinates.time_dependent:
         _warn_if_late(interval)
-    steps = None if steps is None else _checks.count("steps", steps)
+    steps = None if steps is None else checks.count("steps", steps)
     given = None if solver is None else resolve(solver)
     solver = _options.choose_solver(given, steps, system.setting, dtype)
     if not system.is_hamiltonian:
@@ -65,14 +65,14 @@ def integrate(
         adjoint,
         fractions,
         steps=steps,
-        max_steps=_checks.count("max_steps", max_steps),
+        max_steps=checks.count("max_steps", max_steps),
         tolerances=_options.choose_tolerances(rtol, atol, steps, dtype),
         has_event=event is not None,
     )
     system.warn_before_run()
     plan = Plan(interval, fractions, times, event, is_spread=saves_steps and steps is None)
     path = run(system, driver, start, plan)
-    ok = _checks.concrete(path.ok) if throw else None
+    ok = checks.concrete(path.ok) if throw else None
     if ok and steps and type(given) is GaussLegendre and given.newton is None:
         _explanation.warn_if_stiff(system, start, interval.length, steps, given.stages)
     if ok is None or ok:
@@ -81,10 +81,10 @@ def integrate(
             _explanation.check_events(path.events, event.most)
         return path
 
-    outcome = _checks.untraced(path._outcome)
+    outcome = checks.untraced(path._outcome)
     assert outcome is not None
     _explanation.refuse_faulty_input(system, outcome.status, start)
-    first, last, time = (float(np.asarray(_checks.concrete(t))) for t in interval)
+    first, last, time = (float(np.asarray(checks.concrete(t))) for t in interval)
 
     def rerun(system: System, start: State) -> Path:
         options = _options.ShotOptions(t1=time, steps=steps, solver=solver, max_steps=max_steps)
@@ -101,19 +101,19 @@ def _interval(t0: ArrayLike, t1: ArrayLike, dtype: np.dtype) -> Interval:
     """Its length is taken before rounding, so that a late start costs float32 no digits."""
     if isinstance(t1, float) and np.isinf(t1):
         raise ValueError("t1 must be finite. With a terminal event, give a time well beyond it.")
-    start, end = _checks.scalar("t0", t0, dtype), _checks.scalar("t1", t1, dtype)
-    if _checks.is_traced((t0, t1)):
+    start, end = checks.scalar("t0", t0, dtype), checks.scalar("t1", t1, dtype)
+    if checks.is_traced((t0, t1)):
         return Interval(start, end, end - start)
     length = np.asarray(t1, float) - np.asarray(t0, float)
-    return Interval(start, end, _checks.scalar("t1 − t0", length, dtype))
+    return Interval(start, end, checks.scalar("t1 − t0", length, dtype))
 
 
 def _warn_if_late(interval: Interval) -> None:
-    if (known := _checks.untraced(interval)) is None or not known.length:
+    if (known := checks.untraced(interval)) is None or not known.length:
         return
     rounding = np.finfo(known.start.dtype).eps
     if rounding * abs(known.start) > rounding**0.5 * abs(known.length):
-        _checks.warn(
+        checks.warn(
             f"Near t0 = {known.start:g}, {known.start.dtype} holds too few digits of the time for "
             "an H that depends on it. Count time from the start, or use a wider type."
         )

@@ -7,10 +7,10 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from .. import _checks
-from .._errors import SolveError
+from .._base import checks
+from .._base.errors import SolveError
+from .._base.spelling import option
 from .._hamiltonians import AbstractHamiltonian, KernelHamiltonian
-from .._spelling import option
 from ..solvers import fixed_point
 from . import _explanation, _faults, _steps, folds
 from ._driver import traced_once
@@ -62,11 +62,11 @@ def shoot_layers(
     """
     system = system_of(H, "shoot_layers")
     start = system.checked_start(q0, p0, carry)
-    layers = _checks.count("layers", layers)
+    layers = checks.count("layers", layers)
     require_room(start, layers, f"A path of {layers:,} layers", f"Take fewer {option('layers')}.")
     system.warn_before_run()
     path = _compiled(system, start, layers)
-    ok = _checks.concrete(path.ok) if throw else None
+    ok = checks.concrete(path.ok) if throw else None
     if ok is not None and not ok:
         _explanation.refuse_faulty_input(system, path._outcome.status, start)
         system.diagnose(start, lambda system, start: _compiled(system, start, layers))
@@ -77,7 +77,7 @@ def shoot_layers(
             "shorter step, or use smaller momenta."
         )
     if ok and isinstance(H, KernelHamiltonian):
-        known = _checks.untraced((H, path.q, path.p))
+        known = checks.untraced((H, path.q, path.p))
         assert known is not None
         folds.warn(np.asarray(_determinants(*known)))
     return path
@@ -86,7 +86,7 @@ def shoot_layers(
 @eqx.filter_jit
 def _compiled(system: System, start: State, layers: int) -> Path:
     q0, p0, z0 = start
-    system, dt = _checks.cast(system, q0.dtype), 1 / layers
+    system, dt = checks.cast(system, q0.dtype), 1 / layers
     field, t = traced_once(system), jnp.zeros((), q0.dtype)  # the field is the same at all times
 
     def advance(q: Array, p: Array, z: Array | None) -> tuple[Array, Array | None]:
@@ -114,7 +114,7 @@ def _compiled(system: System, start: State, layers: int) -> Path:
     failure = jnp.where(diverged, int(Status.DIVERGED), int(Status.BLEW_UP))
     is_lost = _faults.has_underflowed(system.frame(q0, p0), q0, q[-1])
     good, failure = jnp.where(is_lost, 0, good), jnp.where(is_lost, int(Status.UNDERFLOW), failure)
-    q, z = jax.tree.map(lambda x: _checks.nan_unless(jnp.arange(layers) < good, x), (q, z))
+    q, z = jax.tree.map(lambda x: checks.nan_unless(jnp.arange(layers) < good, x), (q, z))
     return Path(
         t=jnp.arange(layers + 1, dtype=q0.dtype) / layers,
         q=_prepend(q0, q),
@@ -133,7 +133,7 @@ def _prepend(first: Array, rest: Array) -> Array:
 
 @eqx.filter_jit
 def _determinants(H: KernelHamiltonian, q: Array, p: Array) -> Array:
-    system, layers = ParticleSystem(_checks.cast(H, q.dtype)), len(p)
+    system, layers = ParticleSystem(checks.cast(H, q.dtype)), len(p)
 
     def layer(particles: tuple[Array, Array]) -> Array:
         probes = folds.affordable(particles[0], layers, system.H.kernel)

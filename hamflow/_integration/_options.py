@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
-from .. import _checks
-from .._progress import current_report
-from .._spelling import option
+from .._base import checks
+from .._base.progress import current_report
+from .._base.spelling import option
 from ..solvers import (
     RK4,
     AbstractGeometricSolver,
@@ -173,8 +173,8 @@ def choose_tolerances(
         return jnp.array([atol if rtol is None else rtol, rtol if atol is None else atol], dtype)
     if rtol is None:
         rtol = atol or _TOLERANCES[jnp.finfo(dtype).bits]
-    rtol = _checks.not_negative("rtol", rtol)
-    atol = _checks.not_negative("atol", rtol if atol is None else atol)
+    rtol = checks.not_negative("rtol", rtol)
+    atol = checks.not_negative("atol", rtol if atol is None else atol)
     eps = float(jnp.finfo(dtype).eps)
     if max(rtol, atol) < eps or atol == 0:
         raise ValueError(
@@ -193,9 +193,9 @@ def choose_times(
             raise ValueError(f"save must be 'steps', 'end' or an array of times, not {save!r}.")
         count = 2 if save == "end" else _ADAPTIVE_SAVES if steps is None else steps + 1
         return np.arange(count) / (count - 1), None
-    first, last = _checks.concrete(t0), _checks.concrete(t1)
+    first, last = checks.concrete(t0), checks.concrete(t1)
     try:
-        given = None if _checks.is_traced(save) else _checks.concrete(save)
+        given = None if checks.is_traced(save) else checks.concrete(save)
         times = None if given is None else np.atleast_1d(given.astype(float))
     except (TypeError, ValueError):
         given = times = None
@@ -220,7 +220,7 @@ def choose_times(
         )
     inside = (fractions > 0) & (fractions < 1)
     fractions, times = np.r_[0.0, fractions[inside], 1.0], np.r_[start, times[inside], end]
-    if _checks.is_traced((t0, t1)) and inside.any():  # as the interval grows, they are less of it
+    if checks.is_traced((t0, t1)) and inside.any():  # as the interval grows, they are less of it
         moving = (times[1:-1] - jnp.asarray(t0)) / jnp.subtract(t1, t0)
         return jnp.asarray(fractions).at[1:-1].add(moving - lax.stop_gradient(moving)), times
     return fractions, times

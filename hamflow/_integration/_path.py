@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int, PyTree
 
-from .._memory import require_memory
+from .._base.memory import require_memory
 
 
 class Status(enum.IntEnum):

@@ -10,8 +10,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
-from .. import _checks, kernels
-from .._errors import SolveError
+from .. import kernels
+from .._base import checks
+from .._base.errors import SolveError
 from .._sums.tiling import map_rows, matmul
 from ..kernels import AbstractKernel
 from ._path import require_room
@@ -49,10 +50,10 @@ def sample_flow(
         (17, 5, 1)
     """
     z = _points("sample_flow", kernel, x)
-    size = _checks.positive("scale", scale, or_zero=True)
-    steps = _checks.count("steps", steps)
+    size = checks.positive("scale", scale, or_zero=True)
+    steps = checks.count("steps", steps)
     require_room(z, steps + 1, f"A random flow of {steps:,} steps", "Take fewer steps.")
-    return _finite(_flow, kernel, z, size, steps, _checks.key(key))
+    return _finite(_flow, kernel, z, size, steps, checks.key(key))
 
 
 def sample_prior(
@@ -76,18 +77,18 @@ def sample_prior(
         >>> hf.sample_prior(kernel, x, head=kernel, steps=4, key=jax.random.key(0)).shape
         (5, 1)
     """
-    first, second = jax.random.split(_checks.key(key))
+    first, second = jax.random.split(checks.key(key))
     end = sample_flow(kernel, x, scale=scale, steps=steps, key=first)[-1]
     kernels.require_kernel("The head", head)
     z = _points("sample_prior", head, kernels.shaped_for(head, end))
     if outputs != 1 and not kernels.is_scalar(head, z):
         raise ValueError("A matrix-valued head gives one vector for each point. Leave out outputs.")
-    return _finite(_head, head, z, _checks.count("outputs", outputs), second)
+    return _finite(_head, head, z, checks.count("outputs", outputs), second)
 
 
 def _points(caller: str, kernel: AbstractKernel, x: ArrayLike) -> Array:
     kernels.require_kernel(caller, kernel)
-    (z,) = _checks.real_arrays(x=x)
+    (z,) = checks.real_arrays(x=x)
     kernels.require_points_for(kernel, "x", z)
     rows = len(z) if kernels.is_scalar(kernel, z) else z.size
     if kernels.feature_space(kernel) is None and rows > _MOST_ROWS:
@@ -102,7 +103,7 @@ def _finite(sample: Callable[..., Array], *arguments: PyTree) -> Array:
     values = kernels.within_domains(
         "The random flow has points outside", sample, *arguments, margin=2
     )
-    if _checks.has_failed(values):
+    if checks.has_failed(values):
         raise SolveError("The random flow did not stay finite. Use a smaller scale or more steps.")
     return values
 
@@ -146,7 +147,7 @@ def _same_as(values: Array, twins: Array | slice) -> Array:
 
 @eqx.filter_jit
 def _flow(kernel: AbstractKernel, x: Array, scale: Array, steps: int, key: Array) -> Array:
-    kernel, twins = _checks.cast(kernel, x.dtype), _together(kernel, x)
+    kernel, twins = checks.cast(kernel, x.dtype), _together(kernel, x)
     size = scale.astype(x.dtype) / math.sqrt(steps)
 
     def step(z: Array, key: Array) -> tuple[Array, Array]:
@@ -159,6 +160,6 @@ def _flow(kernel: AbstractKernel, x: Array, scale: Array, steps: int, key: Array
 
 @eqx.filter_jit
 def _head(kernel: AbstractKernel, z: Array, outputs: int, key: Array) -> Array:
-    kernel = _checks.cast(kernel, z.dtype)
+    kernel = checks.cast(kernel, z.dtype)
     columns = outputs if kernels.is_scalar(kernel, z) else z.shape[-1]
     return _same_as(_field(kernel, z, columns, key), _together(kernel, z))

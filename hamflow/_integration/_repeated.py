@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._types import Scalar
+from .._base.types import Scalar
 from . import _steps
 from ._diffeqsolve import DiffraxDriver
 from ._driver import traced_once

@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import PyTree
 
-from .. import _checks
-from .._errors import HamflowWarning
-from .._types import Scalar
+from .._base import checks
+from .._base.errors import HamflowWarning
+from .._base.types import Scalar
 from . import _fixed, _steps
 from ._system import Field, State
 
@@ -26,7 +26,7 @@ class ReversibleDriver(_fixed.AbstractScanDriver):
 
     def march(self, field: Field, y0: State, h: Scalar) -> tuple[State, Array]:
         inputs = self.solver, eqx.filter_closure_convert(field, h, y0), y0, h
-        return _march(inputs, _checks.without_gradient(self))
+        return _march(inputs, checks.without_gradient(self))
 
 
 @eqx.filter_custom_vjp
@@ -96,7 +96,7 @@ def _backward(
     _, _, in_y0, (*in_rule, in_h), _, _, gap = lax.scan(retreat, first, length=steps)[0]
     retraced = gap <= float(jnp.finfo(h.dtype).eps) ** 0.4
     jax.debug.callback(_warn, ~retraced & _steps.finite(end), gap)
-    return jax.tree.map(lambda c: _checks.nan_unless(retraced, c), (*in_rule, in_y0, in_h))
+    return jax.tree.map(lambda c: checks.nan_unless(retraced, c), (*in_rule, in_y0, in_h))
 
 
 def _distance(y: State, kept: State, slot: Array, sizes: State) -> Array:

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .. import _checks, kernels
-from .._types import Scalar
+from .. import kernels
+from .._base import checks
+from .._base.types import Scalar
 from ..solvers import assumes_separable, needs_true_units
 from . import _faults
 from ._driver import Driver, Fractions
@@ -56,7 +57,7 @@ class _Found(NamedTuple):
 def run(system: System, driver: Driver, start: State, plan: Plan) -> Path:
     """The path, which is NaN from where the run failed. Nothing is raised for a failure."""
     q0, p0, z0 = start
-    system, interval = _checks.cast(system, q0.dtype), plan.interval
+    system, interval = checks.cast(system, q0.dtype), plan.interval
     frame = system.frame(q0, p0)
     # Integrating about the points' centre keeps their digits when they are far from the origin.
     origin = None if needs_true_units(driver.solver) else frame.origin
@@ -80,7 +81,7 @@ def run(system: System, driver: Driver, start: State, plan: Plan) -> Path:
     outcome = _with_faults(system, driver, y0, found.states, elapsed, frame, found.outcome)
 
     valid = (outcome.status == Status.OK) | (planned < outcome.reached) | (planned == 0)
-    q, p, z = jax.tree.map(lambda x: _checks.nan_unless(valid, x), found.states)
+    q, p, z = jax.tree.map(lambda x: checks.nan_unless(valid, x), found.states)
     hamiltonian, alpha = lax.map(lambda saved: system.observe(*saved), (elapsed, q, p))
     outcome = _faults.unless_overflowed(outcome, planned, hamiltonian)
     drift_unit = system.drift_unit(*lax.stop_gradient((elapsed, q, p, hamiltonian)))
@@ -88,7 +89,7 @@ def run(system: System, driver: Driver, start: State, plan: Plan) -> Path:
         # The last step can end outside a box, where no field is evaluated. Only H shows that, and
         # it costs a sum which compiled code can otherwise leave out.
         valid = jnp.isfinite(hamiltonian) | (planned == 0)
-        q, p, z = jax.tree.map(lambda x: _checks.nan_unless(valid, x), (q, p, z))
+        q, p, z = jax.tree.map(lambda x: checks.nan_unless(valid, x), (q, p, z))
 
     t = interval.start + elapsed
     given = t if plan.times is None else jnp.asarray(plan.times, q0.dtype).at[0].set(t[0])
@@ -98,7 +99,7 @@ def run(system: System, driver: Driver, start: State, plan: Plan) -> Path:
         where, states, count, may_have_missed = found.crossings
         is_true = (jnp.arange(len(where)) < count) & (is_ok | (where <= outcome.reached))
         when, (at_q, at_p, at_z) = jax.tree.map(
-            lambda x: jnp.where(_checks.along(is_true, x), x, jnp.nan),
+            lambda x: jnp.where(checks.along(is_true, x), x, jnp.nan),
             (interval.start + interval.length * where, restored(states)),
         )
         at_q, at_p = coordinates.tree(at_q), coordinates.tree(at_p)
@@ -145,7 +146,7 @@ def _step(
         outcome = Outcome(status, jnp.minimum(outcome.reached, again.reached), outcome.steps)
         is_cut, saved = has_stopped & (fractions == 1), stop * fractions
     states = jax.tree.map(
-        lambda x, last: jnp.where(_checks.along(is_cut, x), last, x), states, crossings.states
+        lambda x, last: jnp.where(checks.along(is_cut, x), last, x), states, crossings.states
     )
     return _Found(states, outcome, saved, crossings)
 

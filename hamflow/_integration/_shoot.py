@@ -4,9 +4,9 @@ import diffrax
 from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
-from .. import _checks
+from .._base import checks
+from .._base.spelling import option
 from .._hamiltonians import AbstractHamiltonian, KernelHamiltonian
-from .._spelling import option
 from ._events import Event
 from ._hamiltonian_systems import posed
 from ._integrate import MAX_STEPS, integrate
@@ -88,13 +88,13 @@ def shoot(
         throw=throw,
         max_steps=max_steps,
     )
-    if throw and _checks.concrete(path.ok) is not None:
+    if throw and checks.concrete(path.ok) is not None:
         _warn_of_drift(path, steps, "geodesic" if isinstance(H, KernelHamiltonian) else "flow")
     return path
 
 
 def _warn_of_drift(path: Path, steps: int | None, what: str) -> None:
-    drift = _checks.concrete(path.drift)
+    drift = checks.concrete(path.drift)
     if drift is None or not drift > _LARGE_DRIFT:
         return
     remedy = f"Take more {option('steps')}, or leave them out"
@@ -102,4 +102,4 @@ def _warn_of_drift(path: Path, steps: int | None, what: str) -> None:
         remedy = f"Give a smaller {option('rtol')}"
     if path._work is not None:
         remedy += ". If H jumps at some time, that counts as drift: end there, and shoot again"
-    _checks.warn(f"H drifts by {drift:.1%}, so this is not the true {what}. {remedy}.")
+    checks.warn(f"H drifts by {drift:.1%}, so this is not the true {what}. {remedy}.")

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import PyTree
 
-from .._types import Scalar
+from .._base.types import Scalar
 from ..solvers import Since, VariableSteps
 from . import _steps
 from ._events import Bracket

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._types import Scalar
+from .._base.types import Scalar
 from ..solvers import RK4, AbstractGeometricSolver, Since, SolverState
 from ._system import Field, State
 

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from .. import _checks, kernels
-from .._types import Alpha, Points, Scalar
+from .. import kernels
+from .._base import checks
+from .._base.types import Alpha, Points, Scalar
 from ..solvers import Setting
 from ._path import Path
 
@@ -114,7 +115,7 @@ class System(eqx.Module):
 
     def checked_start(self, q0: ArrayLike, p0: ArrayLike, carry: ArrayLike | None) -> State:
         """The user's arrays as a state, or an error that says why they are none."""
-        q, p, z = _checks.real_arrays(q0=q0, p0=p0, carry=carry)
+        q, p, z = checks.real_arrays(q0=q0, p0=p0, carry=carry)
         return q, p, z
 
     def warn_before_run(self) -> None:

@@ -16,8 +16,8 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import PyTree
 
-from .. import _checks
-from .._types import Scalar
+from .._base import checks
+from .._base.types import Scalar
 from ..solvers import VariableSteps
 from . import _control, _events, _steps
 from ._driver import Driver, Fractions, traced_once
@@ -268,7 +268,7 @@ class _Walker(NamedTuple):
         is_kept &= ~is_lost
         reading = jax.tree.map(lambda a, b: jnp.where(is_kept, a, b), reading, walk.reading)
         level_after = eqx.filter_closure_convert(self._level_after(walk.time, walk.y), h)
-        parts = _events.brackets(walk.reading, reading, h, _checks.without_gradient(level_after))
+        parts = _events.brackets(walk.reading, reading, h, checks.without_gradient(level_after))
         count, crossings = walk.crossed, walk.crossings
         for bracket in parts:
             is_due = is_kept & _events.is_crossed(bracket, self.level.event.direction)

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .. import _checks
+from .._base import checks
+from .._base.types import Jacobians, PerPoint, Points
 from .._sums.tiling import map_rows
-from .._types import Jacobians, PerPoint, Points
 from ..kernels import AbstractKernel, feature_count
 
 _Result = TypeVar("_Result")
@@ -81,7 +81,7 @@ def affordable(z: Points, layers: int, kernel: AbstractKernel) -> Points:
 def warn(values: np.ndarray) -> None:
     """Warn of any folds among determinants of the shape (layers, points)."""
     if (folded := values <= 0).any():
-        _checks.warn(
+        checks.warn(
             f"{folded.any(axis=1).sum()} of the {len(values)} layers fold space, at "
             f"{folded.any(axis=0).sum()} of the {values.shape[1]} points checked: det(I + dt Dv) "
             f"falls to {values.min():.3g}. Such a map has no inverse, and is far from any flow. "

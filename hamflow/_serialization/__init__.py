@@ -1,4 +1,4 @@
-"""Saved models. Each class says what is saved of it, with `_saved.saved_as`.
+"""Saved models. Each class says what is saved of it, with `saved_as`.
 
 `io` exports `save` and `load`. The other parts may also use `load_plain`, which needs no
 scikit-learn, `require_savable` and `read_arrays`.

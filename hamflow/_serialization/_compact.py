@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 from .. import kernels
+from .._base.spelling import option
 from .._fitting import Model
 from .._flows import AbstractFlow, as_weights, without_points
-from .._spelling import option
 from .._supervised import Trained
 from ..kernels import Warped
 from ..losses import Head, with_gram_matrix

@@ -15,13 +15,14 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from .. import _atomic, _checks, estimators
-from .._errors import HamflowWarning
+from .. import estimators
+from .._base import atomic, checks
+from .._base.errors import HamflowWarning
+from .._base.memory import in_units
+from .._base.types import Points
 from .._fitting import Model
 from .._flows import AbstractFlow, CompactFlow, Fittable, GeodesicFlow, with_all_digits
-from .._memory import in_units
 from .._supervised import Trained
-from .._types import Points
 from .._version import __version__
 from . import _nodes
 from ._compact import Compactor
@@ -91,9 +92,9 @@ def save(
     buffer = io.BytesIO()
     np.savez(buffer, **arrays)  # type: ignore[arg-type]
     _require_opens(path, buffer)
-    _atomic.store(path, buffer.getvalue())
+    atomic.store(path, buffer.getvalue())
     for notice in notices:
-        _checks.warn(f"{path}: {notice}")
+        checks.warn(f"{path}: {notice}")
 
 
 def require_savable(path: str | os.PathLike[str], blank: Trained, *, compact: bool = False) -> None:
@@ -123,12 +124,12 @@ def _within_limit(
     is_whole = keep_rows or isinstance(saved, AbstractFlow)
     wanted, notices = (saved, []) if is_whole else _without_rows(saved)
     arrays = _arrays_of(wanted)
-    if (size := _size(arrays)) <= _atomic.MAX_BYTES:
+    if (size := _size(arrays)) <= atomic.MAX_BYTES:
         return arrays, notices
     compactor = Compactor(compact=True)
     arrays = _unless_too_large(path, compactor(saved))
     too_large = (
-        f"the model has {in_units(size)}, and a file may have {in_units(_atomic.MAX_BYTES)}, "
+        f"the model has {in_units(size)}, and a file may have {in_units(atomic.MAX_BYTES)}, "
         "so it was saved compact. It predicts the same, but kernels with features have left out "
         "the training rows, and with them the momenta and the error bound. To keep those, use "
         "fewer rows, layers or features."
@@ -180,10 +181,10 @@ def _compact(path: str | os.PathLike[str], saved: Saved) -> tuple[_nodes.Arrays,
 
 def _unless_too_large(path: str | os.PathLike[str], compact: Saved) -> _nodes.Arrays:
     arrays = _arrays_of(compact)
-    if (size := _size(arrays)) > _atomic.MAX_BYTES:
+    if (size := _size(arrays)) > atomic.MAX_BYTES:
         raise ValueError(
             f"{path}: the model cannot be saved, since it needs {in_units(size)} to predict, and a "
-            f"file may have {in_units(_atomic.MAX_BYTES)}. Use fewer layers or features; or, for a "
+            f"file may have {in_units(atomic.MAX_BYTES)}. Use fewer layers or features; or, for a "
             "kernel without features, fewer rows."
         )
     return arrays
@@ -299,7 +300,7 @@ def read_arrays(stream: BinaryIO) -> _nodes.Arrays:
     """Those of a .npz file, whose sizes and checksums are checked first."""
     arrays = {}
     with zipfile.ZipFile(stream) as archive:
-        if sum(member.file_size for member in archive.infolist()) > _atomic.MAX_BYTES:
+        if sum(member.file_size for member in archive.infolist()) > atomic.MAX_BYTES:
             raise ValueError("it claims more than the limit of 1 GiB")
         for name in archive.namelist():
             data = io.BytesIO(archive.read(name))  # which verifies the checksum

@@ -3,7 +3,7 @@
 import equinox as eqx
 import numpy as np
 
-from .._saved import SAVED_FORMS
+from .._base.saved import SAVED_FORMS
 
 Node = None | str | bool | int | float | list["Node"] | dict[str, "Node"]
 """A plain value, a list, `{"array": key}`, or `{"type": name}` with that class's attributes."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._saved import saved_as
+from .._base.saved import saved_as
 
 _BLOCK = 4096  # rows, so that no second table is made in float64
 

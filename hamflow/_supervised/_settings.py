@@ -7,7 +7,7 @@ import optax
 from jax import Array
 
 from .. import kernels
-from .._saved import saved_as
+from .._base.saved import saved_as
 
 
 def _saved_optimizer(settings: "Settings") -> str:

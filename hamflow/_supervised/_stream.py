@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .. import _checks
-from .._errors import some
+from .._base import checks
+from .._base.errors import some
+from .._base.spelling import spelled_as
 from .._fitting import checked_seed, one_pass, warn_of_folds
 from .._flows import AbstractFlow
-from .._spelling import spelled_as
 from ._settings import Settings
 from ._task import Rows, RowWeights, Targets, Units, make_task
 from ._train import as_trained, flow_at_rest
@@ -73,8 +73,8 @@ def train_on(
             flow,
             head,
             points,
-            _checks.cast(task.loss, dtype),
-            nu=jnp.asarray(_checks.not_negative("nu", settings.nu), dtype),
+            checks.cast(task.loss, dtype),
+            nu=jnp.asarray(checks.not_negative("nu", settings.nu), dtype),
             batch_size=size,
             optimizer=settings.batch_optimizer,
             rng=np.random.default_rng([checked_seed(settings.random_state), done]),
@@ -113,7 +113,7 @@ def _like_earlier(y: Targets, units: Units) -> Targets:
 def _warn_of_ignored(x: Rows, y: Targets, units: Units) -> None:
     for name, scaling, values in [("X", units.inputs, x), ("y", units.outputs, y)]:
         if scaling is not None and len(columns := scaling.ignored(values)):
-            _checks.warn(
+            checks.warn(
                 f"Column {some(list(map(str, columns)))} of {name} (from 0) was constant in the "
                 "first rows, which set the standardisation, so the model ignores its other values. "
                 "Start with more rows, or scale the table yourself and give standardize=False."

@@ -8,11 +8,12 @@ import numpy as np
 from jaxtyping import Float, Shaped
 from numpy.typing import DTypeLike
 
-from .. import _checks, kernels, losses
-from .._errors import some
+from .. import kernels, losses
+from .._base import checks
+from .._base.errors import some
+from .._base.memory import require_memory
+from .._base.spelling import option
 from .._hamiltonians import KernelHamiltonian
-from .._memory import require_memory
-from .._spelling import option
 from ._scaling import Scaling
 from ._settings import Settings
 
@@ -92,7 +93,7 @@ def make_task(
     # A nugget's penalty is a sum over the rows and the loss is a mean, so nuggets grow with N.
     H = KernelHamiltonian(
         kernels.Activation(settings.activation) if settings.kernel is None else settings.kernel,
-        nugget=count * _checks.not_negative("nugget", settings.nugget),
+        nugget=count * checks.not_negative("nugget", settings.nugget),
         mean_field=True,
     )
     loss = _loss(settings, targets.astype(dtype), head, weights)
@@ -135,7 +136,7 @@ def _encoded(y: Targets, classes: np.ndarray, dtype: DTypeLike, *, as_signs: boo
 def _loss(
     settings: Settings, y: np.ndarray, head: kernels.AbstractKernel, weights: RowWeights | None
 ) -> HeadLoss:
-    nugget = len(y) * _checks.not_negative("head_nugget", settings.head_nugget)
+    nugget = len(y) * checks.not_negative("head_nugget", settings.head_nugget)
     if settings.loss == "recovery":
         return losses.OptimalRecovery(y, head, nugget=nugget)
     if settings.loss != "log":
@@ -149,13 +150,13 @@ def _loss(
 def _random_head(
     settings: Settings, rows: int, dim: int, dtype: DTypeLike
 ) -> kernels.RandomFeatures:
-    seed, features = settings.random_state, _checks.count("features", settings.features)
+    seed, features = settings.random_state, checks.count("features", settings.features)
     if not (isinstance(seed, numbers.Integral) and 0 <= seed < 2**32):
         raise ValueError(
             f"{option('random_state')} must be a whole number from 0 to 2**32 - 1, not {seed!r}."
         )
     if settings.batch_size is not None:
-        rows = min(rows, _checks.count(option("batch_size"), settings.batch_size))
+        rows = min(rows, checks.count(option("batch_size"), settings.batch_size))
     require_memory(
         features * (rows + dim + 1) * np.dtype(dtype).itemsize,
         f"A head of {features:,} features for {rows:,} rows",

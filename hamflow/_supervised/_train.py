@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .. import _checks, kernels
+from .. import kernels
+from .._base import checks
+from .._base.spelling import option
 from .._fitting import Model, checked_seed, fit, fit_by_batches, model_at_start, refuse_lone_epochs
 from .._flows import ControlledFlow, LayerFlow, require_room_to_fit
-from .._spelling import option
 from ._settings import Settings
 from ._task import Rows, RowWeights, Targets, Task, make_task
 from ._trained import Trained, on_host
@@ -74,13 +75,13 @@ def _by_batches(task: Task, settings: Settings, size: int, callback: _Callback |
     found = fit_by_batches(
         flow_at_rest(task, settings.layers, rows=size),
         points,
-        _checks.cast(task.loss, points.dtype),
-        nu=jnp.asarray(_checks.not_negative("nu", settings.nu), points.dtype),
+        checks.cast(task.loss, points.dtype),
+        nu=jnp.asarray(checks.not_negative("nu", settings.nu), points.dtype),
         batch_size=size,
         epochs=settings.epochs,
-        most_epochs=_checks.count("max_evaluations", _budget(task, settings, _EPOCHS)),
+        most_epochs=checks.count("max_evaluations", _budget(task, settings, _EPOCHS)),
         optimizer=settings.batch_optimizer,
-        tol=_checks.not_negative("tol", settings.tol),
+        tol=checks.not_negative("tol", settings.tol),
         rng=np.random.default_rng(checked_seed(settings.random_state)),
         callback=callback,
     )
@@ -133,10 +134,10 @@ def flow_at_rest(
     task: Task, layers: int | None, *, rows: int | None = None
 ) -> LayerFlow | ControlledFlow | None:
     """On all the task's points, or on as many as a batch has."""
-    points = task.points[: rows and _checks.count(option("batch_size"), rows)]
+    points = task.points[: rows and checks.count(option("batch_size"), rows)]
     if layers is None:
         return ControlledFlow(task.H, points, degree=_DEGREE)
-    count = _checks.count("layers", layers, least=0)
+    count = checks.count("layers", layers, least=0)
     if count == 0:
         return None
     require_room_to_fit(task.H, jnp.asarray(points), count)  # before the weights are made

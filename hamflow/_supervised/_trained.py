@@ -14,8 +14,8 @@ import scipy.special
 from jax import Array
 from jaxtyping import Float, Shaped
 
+from .._base.saved import saved_as
 from .._fitting import Model
-from .._saved import saved_as
 from ._scaling import Scaling
 from ._settings import Settings
 from ._task import Rows

@@ -7,8 +7,8 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._errors import some
-from .._labelled import has_mask, unmasked
+from .._base.errors import some
+from .._base.labelled import has_mask, unmasked
 
 
 # hamflow depends on no library of data frames, so it knows them by these interfaces.

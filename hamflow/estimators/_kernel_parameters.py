@@ -10,7 +10,7 @@ from collections.abc import Callable
 import equinox as eqx
 import numpy as np
 
-from .._saved import SAVED_FORMS
+from .._base.saved import SAVED_FORMS
 from ..kernels import AbstractKernel
 
 

@@ -23,7 +23,7 @@ To the other parts of hamflow, and not to users, it also offers:
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .._shapes import Image, Shape
+from .._data.shapes import Image, Shape
 from ._fields import FIELD_SUFFIXES, write_field
 from ._folders import files_in, folders_in, subjects_in
 from ._measures import Measures, measures_table, with_measures

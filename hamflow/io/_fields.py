@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._atomic import store
-from .._grids import Grid
-from .._headers import GridHeader
+from .._base.atomic import store
+from .._data.grids import Grid
+from .._data.headers import GridHeader
 from ._images import nifti, nrrd
 from ._registry import suffix_in
 

@@ -10,9 +10,9 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
-from .. import _record
-from .._atomic import keep
-from .._errors import HamflowWarning, some
+from .._base import record
+from .._base.atomic import keep
+from .._base.errors import HamflowWarning, some
 from ._names import natural_key
 from ._options import Options
 from ._registry import READ_SUFFIXES, format_of, suffix_in
@@ -112,17 +112,17 @@ def _listed(folder: Path) -> list[Path]:
 
 def _files_and_results(folder: Path) -> tuple[list[Path], list[Path]]:
     """The user's files in a folder, and the files that hamflow wrote there."""
-    files, written = [p for p in _listed(folder) if not p.is_dir()], _record.results_in(folder)
-    results = dict.fromkeys(f for f in files if f.name in written or _record.is_figure(f))
+    files, written = [p for p in _listed(folder) if not p.is_dir()], record.results_in(folder)
+    results = dict.fromkeys(f for f in files if f.name in written or record.is_figure(f))
     return [file for file in files if file not in results], list(results)
 
 
 def _warn_of_results(folder: Path, results: list[Path], *, only_changed: bool) -> None:
     """A result that has changed may be an edited table, or new data under an old name."""
-    written = _record.results_in(folder)
+    written = record.results_in(folder)
     doubtful = [file for file in results if file.name in written and _has_format(file)]
     if only_changed:
-        doubtful = [f for f in doubtful if _record.digest_of(f) not in written[f.name]]
+        doubtful = [f for f in doubtful if record.digest_of(f) not in written[f.name]]
     if doubtful:
         message = (
             f"{folder}: these files have the names of results that hamflow wrote there, and are "
@@ -138,19 +138,19 @@ def _object_names(folder: Path) -> set[str]:
 
 
 def _has_record(folder: Path) -> bool:
-    return os.path.isdir(folder / _record.OWN)
+    return os.path.isdir(folder / record.OWN)
 
 
 def _is_output(folder: Path) -> bool:
     """Whether a folder is an output folder, or has one at any depth."""
-    return any(_record.OWN in folders for _, folders, _ in os.walk(folder))
+    return any(record.OWN in folders for _, folders, _ in os.walk(folder))
 
 
 def _is_written(folder: Path) -> bool:
     """Whether hamflow has written to a folder, at any depth."""
     places = ((Path(place), files) for place, _, files in os.walk(folder))
     return _is_output(folder) or any(
-        _record.results_in(place) or any(_record.is_figure(place / name) for name in files)
+        record.results_in(place) or any(record.is_figure(place / name) for name in files)
         for place, files in places
     )
 
@@ -158,7 +158,7 @@ def _is_written(folder: Path) -> bool:
 def _may_be_data(file: Path) -> bool:
     if file.suffix in (".raw", ".zraw") and file.with_suffix(".mhd").is_file():
         return False  # these are the voxels of a MetaImage, which are read through its header
-    is_passed_over = file.name.lower().startswith(_NOT_DATA) or file.name == _record.KEPT
+    is_passed_over = file.name.lower().startswith(_NOT_DATA) or file.name == record.KEPT
     return not is_passed_over and suffix_in(file) != ".series"
 
 

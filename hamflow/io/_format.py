@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Callable, Sequence
 
-from .._shapes import Image, Shape
+from .._data.shapes import Image, Shape
 from ._source import Source
 
 

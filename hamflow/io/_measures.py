@@ -6,8 +6,8 @@ from typing import NamedTuple, final
 import numpy as np
 from jaxtyping import Float
 
-from .._shapes import Shape, origin_of
-from .._space import Space, headings_for
+from .._data.shapes import Shape, origin_of
+from .._data.space import Space, headings_for
 from ._space import flip, is_ras
 
 

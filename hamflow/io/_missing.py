@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
-from .._errors import some
-from .._shapes import Image, Origin, Shape, origin_of
-from .._spelling import option
+from .._base.errors import some
+from .._base.spelling import option
+from .._data.shapes import Image, Origin, Shape, origin_of
 from ._source import Source
 
 _USUAL_CODE = re.compile(r"-1|-?99+(\.9+)?")

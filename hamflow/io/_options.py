@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from .._spelling import option
+from .._base.spelling import option
 
 Kind = Literal["points", "image"]
 

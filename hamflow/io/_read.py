@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from .._errors import HamflowWarning
-from .._shapes import Image, Shape
-from .._spelling import option
+from .._base.errors import HamflowWarning
+from .._base.spelling import option
+from .._data.shapes import Image, Shape
 from ._folders import files_in
 from ._missing import warn_of_blanks, with_missing, without_codes
 from ._options import Kind, Options, checked_options

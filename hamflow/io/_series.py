@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._atomic import store
-from .._shapes import Shape, first_bad_point, real_array
+from .._base.atomic import store
+from .._data.shapes import Shape, first_bad_point, real_array
 from ._write import write
 
 

@@ -12,8 +12,8 @@ import charset_normalizer
 import numpy as np
 from jaxtyping import Float
 
-from .._atomic import MAX_BYTES
-from .._shapes import first_bad_point
+from .._base.atomic import MAX_BYTES
+from .._data.shapes import first_bad_point
 from ._numbers import Fail, to_floats
 from ._options import Options
 

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
-from .._shapes import Shape, origin_of
+from .._data.shapes import Shape, origin_of
 
 
 def flip(points: Float[np.ndarray, "n d"], ras: bool) -> Float[np.ndarray, "n d"]:

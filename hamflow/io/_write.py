@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from .._atomic import store
-from .._shapes import Image, Shape
+from .._base.atomic import store
+from .._data.shapes import Image, Shape
 from ._registry import FORMATS, IMAGE_SUFFIXES, SHAPE_SUFFIXES, suffix_in
 
 

@@ -1,6 +1,6 @@
 """Kernels. They add, `k1 + k2`, and scale, `2.0 * k`."""
 
-from .._compiled_code import keep_bounded
+from .._base.compiled_code import keep_bounded
 from ._base import AbstractKernel
 from ._divergence_free import DivergenceFree
 from ._features import AbstractFeatureKernel, Activation, Linear, RandomFeatures, RandomFourier

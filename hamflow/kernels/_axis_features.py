@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._saved import saved_as
+from .._base.saved import saved_as
 
 RAMP = 0.25
 """The distance inside each end over which a carried point changes to the features for outside."""

@@ -7,9 +7,9 @@ import equinox as eqx
 from jax import Array
 from jax.typing import ArrayLike
 
-from .. import _checks
-from .._saved import saved_as
-from .._types import Points, Scalar, Vectors
+from .._base import checks
+from .._base.saved import saved_as
+from .._base.types import Points, Scalar, Vectors
 from ._combined import AddedSums, JoinedFeatures, ScaledFeatures, ScaledSums, add_values
 from ._domains import within_domains
 from ._interfaces import FeatureSpace, KernelSums
@@ -37,10 +37,10 @@ class AbstractKernel(eqx.Module):
 
     def apply(self, x: ArrayLike, y: ArrayLike, p: ArrayLike) -> Vectors:
         """Σ_j Γ(x_i, y_j) p_j for x (N, d), y (M, d) and p (M, m), without an N×M array."""
-        x_, y_, p_ = _checks.real_arrays(x=x, y=y, p=p)
+        x_, y_, p_ = checks.real_arrays(x=x, y=y, p=p)
         require_points_for(self, "y", y_)
-        _checks.require_like("x", x_, y_)
-        _checks.require_points("p", p_, images=y_.ndim > 2)
+        checks.require_like("x", x_, y_)
+        checks.require_points("p", p_, images=y_.ndim > 2)
         if len(p_) != len(y_):
             raise ValueError(f"y has {len(y_)} points and p has {len(p_)}. Give one p for each y.")
         return within_domains("A point of y is outside", _apply, self, x_, y_, p_)
@@ -86,7 +86,7 @@ class AbstractKernel(eqx.Module):
 
     def _check(self, name: str, x: Points) -> None:
         """Refuse points that this kernel cannot take."""
-        _checks.require_points(name, x, empty=True)
+        checks.require_points(name, x, empty=True)
 
 
 def require_kernel(owner: str, kernel: object) -> None:
@@ -100,14 +100,14 @@ def require_kernel(owner: str, kernel: object) -> None:
 def require_points_for(kernel: AbstractKernel, name: str, x: Points) -> None:
     """Refuse an array of no points, or of points that do not suit the kernel."""
     if x.size == 0:
-        _checks.require_points(name, x)
+        checks.require_points(name, x)
     for term in kernel._terms():
         term._check(name, x)
 
 
 @eqx.filter_jit
 def _apply(kernel: AbstractKernel, x: Points, y: Points, p: Vectors) -> Vectors:
-    return _checks.cast(kernel, x.dtype)._sums().apply(x, y, p)
+    return checks.cast(kernel, x.dtype)._sums().apply(x, y, p)
 
 
 @final
@@ -147,7 +147,7 @@ class Multiple(AbstractKernel):
     kernel: AbstractKernel
 
     def __init__(self, factor: ArrayLike, kernel: AbstractKernel) -> None:
-        self.factor = _checks.positive("A kernel's factor", factor, or_zero=True)
+        self.factor = checks.positive("A kernel's factor", factor, or_zero=True)
         self.kernel = kernel
 
     def evaluate(self, x: Array, y: Array) -> Array:

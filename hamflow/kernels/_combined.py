@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from .._base.types import Alpha, Points, Scalar, Vectors
 from .._sums import derivatives
-from .._types import Alpha, Points, Scalar, Vectors
 from ._interfaces import FeatureSpace, KernelMatrix, KernelSums
 
 Result = TypeVar("Result")

@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 import numpy as np
 
-from .. import _checks
+from .._base import checks
+from .._base.types import Points, Scalar
 from .._sums import LOW_DIMENSION
-from .._types import Points, Scalar
 
 _NOTICEABLE = 1e-3  # an error in a squared distance, in widths
 
@@ -13,7 +13,7 @@ _NOTICEABLE = 1e-3  # an error in a squared distance, in widths
 def warn_of_tolerance(tol: float, least: float, x: Points) -> None:
     """Warn if `tol` is under the least that the type of x can meet."""
     if tol < least:
-        _checks.warn(
+        checks.warn(
             f"{x.dtype} cannot meet the kernel's tol={tol:g}. "
             f"Compute in float64, or give a tol of {least:g} or more."
         )
@@ -24,7 +24,7 @@ def check_width(width: Scalar, name: str, x: Points) -> None:
 
     In many dimensions they come from |x|² + |y|² − 2x·y, taken about the points' centre.
     """
-    known, limits = _checks.concrete(width), jnp.finfo(x.dtype)
+    known, limits = checks.concrete(width), jnp.finfo(x.dtype)
     if known is None:
         return
     length = abs(float(known))
@@ -33,11 +33,11 @@ def check_width(width: Scalar, name: str, x: Points) -> None:
             f"{x.dtype} cannot hold the kernel's width of {length:g}. "
             "Compute in float64, or change the units."
         )
-    if x.shape[1] <= LOW_DIMENSION or not len(x) or (points := _checks.concrete(x)) is None:
+    if x.shape[1] <= LOW_DIMENSION or not len(x) or (points := checks.concrete(x)) is None:
         return
     reach = np.linalg.norm((points - points.mean(axis=0)) / length, axis=1).max()
     if (error := float(limits.eps) * float(reach) ** 2) > _NOTICEABLE:
-        _checks.warn(
+        checks.warn(
             f"{name} reaches {reach:.3g} widths from its centre. In over {LOW_DIMENSION} "
             f"dimensions, {x.dtype} then leaves an error of about {error:.1g} in squared "
             "distances, in widths. Compute in float64, or take far clusters one at a time."

@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from .. import _checks
-from .._saved import saved_as
+from .._base import checks
+from .._base.saved import saved_as
+from .._base.types import Points, Scalar, Vectors
 from .._sums import Formula, TileFormula
-from .._types import Points, Scalar, Vectors
 from ._exp import decay
 from ._stationary import AbstractStationaryKernel
 
@@ -34,7 +34,7 @@ class DivergenceFree(AbstractStationaryKernel):
     width: Scalar
 
     def __init__(self, width: ArrayLike) -> None:
-        self.width = _checks.positive("width", width)
+        self.width = checks.positive("width", width)
 
     def evaluate(self, x: Array, y: Array) -> Array:
         self._check("x", x[None])

@@ -16,9 +16,9 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int, PyTree
 
-from .. import _checks
-from .._errors import BoundsError
-from .._types import Points, Scalar
+from .._base import checks
+from .._base.errors import BoundsError
+from .._base.types import Points, Scalar
 
 Tree = TypeVar("Tree")
 Result = TypeVar("Result")
@@ -121,7 +121,7 @@ def refuse_escape(
         arguments: They hold the kernels.
         margin: The widths of room to leave in the box that the error advises.
     """
-    if domains(arguments) and (known := _checks.untraced(arguments)) is not None:
+    if domains(arguments) and (known := checks.untraced(arguments)) is not None:
         sightings = watch(function, *known)
         if any(sighting.clearance < 0 for sighting in sightings):
             raise bounds_error(what, sightings, margin)
@@ -132,7 +132,7 @@ def within_domains(
 ) -> Result:
     """`function(*arguments)`, or the error of `refuse_escape` if a box has made it NaN."""
     result = function(*arguments)
-    if domains(arguments) and _checks.has_failed(result):
+    if domains(arguments) and checks.has_failed(result):
         refuse_escape(what, function, *arguments, margin=margin)
     return result
 

@@ -6,9 +6,9 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from .. import _checks
-from .._errors import BoundsError
-from .._types import Points, Scalar
+from .._base import checks
+from .._base.errors import BoundsError
+from .._base.types import Points, Scalar
 from ._base import AbstractKernel
 from ._domains import Sighting, bounds_error, is_bounded, replace_domains, watch
 from ._low_rank import LowRankGaussian, box_around, feature_counts, is_affordable
@@ -45,7 +45,7 @@ def refuse_escaped_particles(
 
 @eqx.filter_jit
 def _energy(kernel: AbstractKernel, q: Points) -> Scalar:
-    return _checks.cast(kernel, q.dtype)._sums().energy(q, q)
+    return checks.cast(kernel, q.dtype)._sums().energy(q, q)
 
 
 def _replaceable(kernel: AbstractKernel) -> set[int]:

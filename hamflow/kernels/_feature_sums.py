@@ -8,8 +8,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
+from .._base.types import Alpha, Points, Scalar, Vectors
 from .._sums import tiling
-from .._types import Alpha, Points, Scalar, Vectors
 from ._interfaces import FeatureSpace, KernelMatrix, KernelSums
 
 _ENTRIES = 2**22  # of φ that are held at one time

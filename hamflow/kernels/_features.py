@@ -13,12 +13,12 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Float, PRNGKeyArray
 
-from .. import _checks
-from .._memory import require_memory
-from .._saved import saved_as
-from .._spelling import option
+from .._base import checks
+from .._base.memory import require_memory
+from .._base.saved import saved_as
+from .._base.spelling import option
+from .._base.types import Alpha, Points, Scalar, Vectors
 from .._sums.tiling import matmul
-from .._types import Alpha, Points, Scalar, Vectors
 from ._base import AbstractKernel
 from ._feature_sums import AbstractTiledFeatures, TiledFeatureSums
 from ._interfaces import KernelSums
@@ -111,7 +111,7 @@ def _activation(activation: str | Function) -> str | Function:
     """The activation's name if it has one, so that it can be saved; or else the function."""
     for name, function in ACTIVATIONS.items():
         if activation is function or (isinstance(activation, str) and activation.lower() == name):
-            return _checks.Name(name)
+            return checks.Name(name)
     if not callable(activation):
         raise ValueError(
             f"Unknown activation {activation!r}. Give a function or one of "
@@ -142,7 +142,7 @@ def normal(key: PRNGKeyArray, shape: tuple[int, ...], dtype: DTypeLike = float) 
 
 
 def _rebuild_features(weights: np.ndarray, biases: np.ndarray, activation: str) -> "RandomFeatures":
-    arrays = tuple(_checks.real_arrays(weights=weights, biases=biases))
+    arrays = tuple(checks.real_arrays(weights=weights, biases=biases))
     (features,), (rows, dim) = biases.shape, weights.shape
     if rows != features:
         raise ValueError("the weights and the biases differ in number")
@@ -153,7 +153,7 @@ def _rebuild_features(weights: np.ndarray, biases: np.ndarray, activation: str) 
 def _rebuild_fourier(frequencies: np.ndarray, width: np.ndarray) -> "RandomFourier":
     count, dim = frequencies.shape
     blank = RandomFourier(dim, features=2 * count, width=width, key=jax.random.key(0))
-    (array,) = _checks.real_arrays(frequencies=frequencies)
+    (array,) = checks.real_arrays(frequencies=frequencies)
     return eqx.tree_at(lambda kernel: kernel.frequencies, blank, array)
 
 
@@ -220,9 +220,9 @@ class RandomFeatures(AbstractFeatureKernel):
         scale: ArrayLike = 1.5,
         key: PRNGKeyArray,
     ) -> None:
-        shape = _drawable(_checks.count("features", features), dim)
-        first, second = jax.random.split(_checks.key(key))
-        self.weights = _checks.positive("scale", scale) * normal(first, shape) / math.sqrt(dim)
+        shape = _drawable(checks.count("features", features), dim)
+        first, second = jax.random.split(checks.key(key))
+        self.weights = checks.positive("scale", scale) * normal(first, shape) / math.sqrt(dim)
         self.biases = 0.1 * normal(second, shape[:1])
         self.activation = _activation(activation)
 
@@ -254,10 +254,10 @@ class RandomFourier(AbstractFeatureKernel):
     def __init__(
         self, dim: int, *, features: int = 256, width: ArrayLike = 1.0, key: PRNGKeyArray
     ) -> None:
-        if _checks.count("features", features) % 2:
+        if checks.count("features", features) % 2:
             raise ValueError(f"features must be even, to pair cosines with sines, not {features}.")
-        self.frequencies = normal(_checks.key(key), _drawable(features // 2, dim))
-        self.width = _checks.positive("width", width)
+        self.frequencies = normal(checks.key(key), _drawable(features // 2, dim))
+        self.width = checks.positive("width", width)
 
     def features(self, x: Array) -> Array:
         _require_dimension(self.frequencies, x.shape)
@@ -270,7 +270,7 @@ class RandomFourier(AbstractFeatureKernel):
 
 def _drawable(rows: int, dim: int) -> tuple[int, int]:
     """The shape of random weights, if they fit in memory with the bits that they are made from."""
-    dim = _checks.count("dim", dim)
+    dim = checks.count("dim", dim)
     nbytes = 2 * rows * dim * jax.dtypes.canonicalize_dtype(float).itemsize
     require_memory(
         nbytes, f"Drawing {rows:,} × {dim:,} weights", f"Use fewer {option('features')}."

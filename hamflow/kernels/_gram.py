@@ -5,8 +5,8 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
+from .._base.types import Points
 from .._sums.tiling import map_rows
-from .._types import Points
 from ._base import AbstractKernel
 
 _ENTRIES = 2**22

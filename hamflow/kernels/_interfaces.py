@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from .._types import Alpha, Points, Scalar, Vectors
+from .._base.types import Alpha, Points, Scalar, Vectors
 
 KernelMatrix = Float[Array, "n m"] | Float[Array, "n m d d"]
 

@@ -13,9 +13,9 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from .. import _checks
-from .._saved import saved_as
-from .._types import Points, Scalar, Vectors
+from .._base import checks
+from .._base.saved import saved_as
+from .._base.types import Points, Scalar, Vectors
 from ._base import AbstractKernel, require_kernel, require_points_for
 from ._interfaces import FeatureSpace, KernelSums
 from ._lifting import LiftedFeatures, LiftedSums, Lifting, block
@@ -86,7 +86,7 @@ class Warped(AbstractLiftedKernel):
         return True
 
     def _check(self, name: str, x: Points) -> None:
-        _checks.require_points(name, x, empty=True, images=True)
+        checks.require_points(name, x, empty=True, images=True)
 
 
 @final
@@ -129,10 +129,10 @@ class Equivariant(AbstractLiftedKernel):
 
     def __init__(self, kernel: AbstractKernel, *, group: ArrayLike) -> None:
         require_kernel("Equivariant", kernel)
-        matrices = _checks.parameter("group", group)
+        matrices = checks.parameter("group", group)
         if matrices.ndim != 3 or matrices.shape[1] != matrices.shape[2] or not matrices.size:
             raise ValueError(f"group must have the shape (elements, d, d), not {matrices.shape}.")
-        if (known := _checks.concrete(matrices)) is not None:
+        if (known := checks.concrete(matrices)) is not None:
             _require_group(known.astype(float))
         self.kernel, self.group = kernel, matrices
 
@@ -166,7 +166,7 @@ class _Orbits(Lifting):
 
 
 def _require_dimension(group: Array, name: str, x: Points) -> None:
-    _checks.require_points(name, x, empty=True)
+    checks.require_points(name, x, empty=True)
     if x.shape[1] != group.shape[1]:
         raise ValueError(
             f"{name} has {x.shape[1]} coordinates a point, but the group acts on "

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._types import Alpha, Points, Scalar, Vectors
+from .._base.types import Alpha, Points, Scalar, Vectors
 from ._interfaces import FeatureSpace, KernelMatrix, KernelSums, all_pairs
 
 

@@ -12,10 +12,10 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from .. import _checks
-from .._saved import saved_as
-from .._shapes import PointsLike, as_points
-from .._types import Points, Scalar
+from .._base import checks
+from .._base.saved import saved_as
+from .._base.types import Points, Scalar
+from .._data.shapes import PointsLike, as_points
 from . import _axis_features
 from ._axis_features import AxisFeatures
 from ._digits import warn_of_tolerance
@@ -39,8 +39,8 @@ def _rebuild(
 ) -> "LowRankGaussian":
     """A file holds the features too, since weights mean nothing with others."""
     blank = LowRankGaussian(width, bounds=bounds, tol=tol)
-    axes = tuple(AxisFeatures(*_checks.real_arrays(**axis._asdict())) for axis in _axes)
-    (half,) = _checks.real_arrays(half=_half)
+    axes = tuple(AxisFeatures(*checks.real_arrays(**axis._asdict())) for axis in _axes)
+    (half,) = checks.real_arrays(half=_half)
     return eqx.tree_at(lambda kernel: (kernel._axes, kernel._half), blank, (axes, half))
 
 
@@ -75,7 +75,7 @@ class LowRankGaussian(AbstractFeatureKernel, Bounded):
     _witness: Witness | None = eqx.field(default=None, repr=False, kw_only=True)
 
     def __init__(self, width: ArrayLike, *, bounds: Corners, tol: float = 1e-4) -> None:
-        self.width, self.tol = _checks.positive("width", width), _checks.not_negative("tol", tol)
+        self.width, self.tol = checks.positive("width", width), checks.not_negative("tol", tol)
         box = _checked_box(bounds)
         counts = feature_counts(self.width, box, self.tol)
         if not is_affordable(counts):
@@ -86,8 +86,8 @@ class LowRankGaussian(AbstractFeatureKernel, Bounded):
             )
         sides = _sides(self.width, box)
         tables = [_axis_features.for_interval(side, self.tol / len(sides)) for side in sides]
-        self._axes = tuple(AxisFeatures(*map(_checks.held, table)) for table in tables)  # type: ignore[arg-type]
-        self.bounds, self._half = _checks.held(box), _checks.held(np.divide(sides, 2))
+        self._axes = tuple(AxisFeatures(*map(checks.held, table)) for table in tables)  # type: ignore[arg-type]
+        self.bounds, self._half = checks.held(box), checks.held(np.divide(sides, 2))
         self._witness = None
 
     @classmethod
@@ -95,7 +95,7 @@ class LowRankGaussian(AbstractFeatureKernel, Bounded):
         cls, *points: PointsLike, width: ArrayLike, margin: float = 1.0, tol: float = 1e-4
     ) -> "LowRankGaussian":
         """The kernel whose box holds these shapes or points, with `margin` widths on every side."""
-        room = _checks.not_negative("margin", margin) * _known(_checks.positive("width", width))
+        room = checks.not_negative("margin", margin) * _known(checks.positive("width", width))
         return cls(width, bounds=box_around(*points, room=room), tol=tol)
 
     @property
@@ -113,7 +113,7 @@ class LowRankGaussian(AbstractFeatureKernel, Bounded):
         return LowRankFeatures(self.width, self.bounds, self._axes, self._half, self._witness)
 
     def _check(self, name: str, x: Points) -> None:
-        _checks.require_points(name, x, dim=len(self._axes), empty=True)
+        checks.require_points(name, x, dim=len(self._axes), empty=True)
         warn_of_tolerance(self.tol, _LEAST_IN_FLOAT32 if x.dtype.itemsize < 8 else 0, x)
 
     def _length(self, q: Points) -> Scalar:
@@ -124,7 +124,7 @@ class LowRankGaussian(AbstractFeatureKernel, Bounded):
 
 
 def _known(value: object) -> np.ndarray:
-    number = _checks.concrete(value)
+    number = checks.concrete(value)
     if number is None:
         raise ValueError(
             "A LowRankGaussian's width and bounds set its number of features, so they cannot be "

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from .. import _checks
+from .._base import checks
+from .._base.types import Alpha, Points, Scalar, Vectors
 from .._sums import tiling
 from .._sums.tiling import matmul
-from .._types import Alpha, Points, Scalar, Vectors
 from . import _tensor_product
 from ._axis_features import RAMP, AxisFeatures
 from ._domains import Witness
@@ -78,7 +78,7 @@ class LowRankFeatures(AbstractTiledFeatures):
 
     def _at_nodes(self, x: Points, *, anywhere: bool = False) -> tuple[Factors, Array]:
         """The narrow Gaussians at each axis's nodes, and the points in widths from the centre."""
-        _checks.require_points("The array", x, dim=len(self.axes), empty=True)
+        checks.require_points("The array", x, dim=len(self.axes), empty=True)
         if self.witness is not None and not anywhere:
             x = self.witness(x)
         low, high = self.bounds[:, :, None]
@@ -86,7 +86,7 @@ class LowRankFeatures(AbstractTiledFeatures):
         if not anywhere:
             slack = 1 + 64 * jnp.finfo(x.dtype).eps * (1 + jnp.abs(low) / self.width)
             covered = jnp.abs(u) <= self.half_sides[:, None] * slack
-            u = _checks.nan_unless((low <= x.T) & (high >= x.T) & covered, u)
+            u = checks.nan_unless((low <= x.T) & (high >= x.T) & covered, u)
         gaps = [row[None] - axis.nodes[:, None] for row, axis in zip(u, self.axes, strict=True)]
         return [decay(gap * gap) for gap in gaps], u
 

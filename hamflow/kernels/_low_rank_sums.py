@@ -13,10 +13,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
+from .._base.types import Alpha, Points, Vectors
 from .._sums import tiling
 from .._sums.derivatives import Arrays, Rebuild, Tangents, differentiated_by, filled
 from .._sums.linear_map import linear_map
-from .._types import Alpha, Points, Vectors
 from . import _tensor_product
 from ._feature_sums import AbstractFeatureSums
 from ._interfaces import KernelMatrix

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from .._base.types import Points, Scalar, Vectors
 from .._sums import Family, Formula, RadialFormula, TileFormula, choose, derivatives
-from .._types import Points, Scalar, Vectors
 from ._exp import gaussian_profile
 from ._interfaces import KernelMatrix, KernelSums, all_pairs
 

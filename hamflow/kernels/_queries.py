@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from .._base.types import Points, Scalar
 from .._sums import RadialFormula
-from .._types import Points, Scalar
 from ._base import AbstractKernel
 from ._interfaces import FeatureSpace, KernelSums
 from ._radial import AbstractRadialKernel

@@ -11,10 +11,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from .. import _checks
-from .._saved import saved_as
+from .._base import checks
+from .._base.saved import saved_as
+from .._base.types import Points, Scalar
 from .._sums import Family, RadialFormula, least_tolerance, nodes_per_width
-from .._types import Points, Scalar
 from ._digits import warn_of_tolerance
 from ._exp import decay, gaussian_profile
 from ._pairwise import GaussianTerms
@@ -34,7 +34,7 @@ class AbstractRadialKernel(AbstractStationaryKernel):
         [[0.8]]
     """
 
-    width: Scalar = eqx.field(converter=lambda width: _checks.positive("width", width))
+    width: Scalar = eqx.field(converter=lambda width: checks.positive("width", width))
 
     @abc.abstractmethod
     def profile(self, s: Array) -> Array:
@@ -82,8 +82,8 @@ class Gaussian(AbstractRadialKernel):
     tol: float | None = eqx.field(static=True, default=None)
 
     def __init__(self, width: ArrayLike, tol: float | None = None) -> None:
-        self.width = _checks.positive("width", width)
-        self.tol = None if tol is None else _checks.not_negative("tol", tol)
+        self.width = checks.positive("width", width)
+        self.tol = None if tol is None else checks.not_negative("tol", tol)
         if self.tol is not None and not least_tolerance("float64") <= self.tol <= 0.1:
             raise ValueError(
                 f"The kernel's tol must be from 1e-12 to 0.1, not {self.tol:g}. "
@@ -129,7 +129,7 @@ class Cauchy(AbstractRadialKernel):
     """
 
     def __init__(self, width: ArrayLike) -> None:
-        self.width = _checks.positive("width", width)
+        self.width = checks.positive("width", width)
 
     def profile(self, s: Array) -> Array:
         return _cauchy(s)
@@ -157,7 +157,7 @@ class Matern(AbstractRadialKernel):
     def __init__(self, width: ArrayLike, *, smoothness: float = 1.5) -> None:
         if smoothness not in tuple(_MATERN):
             raise ValueError(f"smoothness must be 0.5, 1.5 or 2.5, not {smoothness!r}.")
-        self.width = _checks.positive("width", width)
+        self.width = checks.positive("width", width)
         self.smoothness = float(smoothness)
 
     def profile(self, s: Array) -> Array:

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .. import _checks
-from .._saved import saved_as
-from .._types import Alpha, Points, Vectors
+from .._base import checks
+from .._base.saved import saved_as
+from .._base.types import Alpha, Points, Vectors
 from . import _convolution
 from ._base import AbstractKernel, require_kernel
 from ._feature_sums import AbstractFeatureSums
@@ -187,4 +187,4 @@ class _ConvolutionSums(AbstractFeatureSums):
 
 def _pair(name: str, value: int | tuple[int, int]) -> tuple[int, int]:
     two = value if isinstance(value, tuple | list) and len(value) == 2 else [value, value]
-    return _checks.count(name, two[0]), _checks.count(name, two[1])
+    return checks.count(name, two[0]), checks.count(name, two[1])

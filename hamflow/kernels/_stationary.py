@@ -6,8 +6,8 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
+from .._base.types import Points, Scalar
 from .._sums import Formula
-from .._types import Points, Scalar
 from ._base import AbstractKernel
 from ._digits import check_width
 from ._interfaces import KernelSums

@@ -10,8 +10,9 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from .. import _checks, kernels
-from .._types import Points, Scalar
+from .. import kernels
+from .._base import checks
+from .._base.types import Points, Scalar
 
 Terms = list[tuple[Scalar | float, "AbstractLoss"]]
 
@@ -24,8 +25,8 @@ class AbstractLoss(eqx.Module):
 
     def __call__(self, points: ArrayLike) -> Scalar:
         """The loss of these points, of shape (N, d)."""
-        (q,) = _checks.real_arrays(points=points)
-        _checks.require_points("points", q, images=True)
+        (q,) = checks.real_arrays(points=points)
+        checks.require_points("points", q, images=True)
         return kernels.within_domains("A point is outside", _compiled, self, q)
 
     # What a built-in loss writes or overrides. Other parts see it through `_queries`.
@@ -75,7 +76,7 @@ Loss = AbstractLoss | Callable[[Array], ArrayLike]
 
 @eqx.filter_jit
 def _compiled(loss: AbstractLoss, q: Points) -> Scalar:
-    return _checks.cast(loss, q.dtype)._value(q)
+    return checks.cast(loss, q.dtype)._value(q)
 
 
 def as_loss(loss: Loss) -> AbstractLoss:
@@ -136,7 +137,7 @@ class Multiple(AbstractLoss):
     loss: AbstractLoss
 
     def __init__(self, factor: ArrayLike, loss: AbstractLoss) -> None:
-        self.factor = _checks.positive("A loss's factor", factor, or_zero=True)
+        self.factor = checks.positive("A loss's factor", factor, or_zero=True)
         self.loss = loss
 
     def _value(self, q: Points) -> Scalar:

@@ -10,9 +10,10 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from jax.scipy.sparse.linalg import cg
 from jax.typing import ArrayLike
 
-from .. import _checks, kernels
+from .. import kernels
+from .._base import checks
+from .._base.types import PerPoint, Scalar
 from .._sums.tiling import matmul
-from .._types import PerPoint, Scalar
 from ..kernels import AbstractKernel
 from ._head import AbstractMeanLoss, Design, Head, at_optimum
 
@@ -71,7 +72,7 @@ def _newton(problem: _Problem) -> Array:
         improve,
         (start, jnp.full((), jnp.inf, start.dtype), 0),
     )
-    return _checks.nan_unless(gain <= eps**0.5, w + _step(problem, w, tol=eps**0.5)[0])
+    return checks.nan_unless(gain <= eps**0.5, w + _step(problem, w, tol=eps**0.5)[0])
 
 
 def _step(problem: _Problem, w: Array, *, tol: float) -> tuple[Array, Scalar]:
@@ -128,7 +129,7 @@ class CrossEntropy(AbstractMeanLoss):
     ) -> None:
         self._set_fields(targets, kernel, 0.0, weights)
         self.targets = _probabilities(self.targets)
-        self.ridge = _checks.positive("ridge", ridge)
+        self.ridge = checks.positive("ridge", ridge)
 
     def _problem(self, q: Array) -> _Problem:
         if not kernels.is_scalar(self.kernel, kernels.shaped_for(self.kernel, q)):
@@ -157,15 +158,15 @@ class CrossEntropy(AbstractMeanLoss):
 
 
 def _probabilities(y: Array) -> Array:
-    known = _checks.concrete(y)
+    known = checks.concrete(y)
     if y.ndim == 1 and known is not None:
         if np.all((known >= 0) & (known == known.round())) and known.max() < max(len(y), 1000):
             return jax.nn.one_hot(known.astype(int), max(int(known.max()) + 1, 2), dtype=y.dtype)
     elif y.ndim == 2 and y.shape[1] > 1:
         sums = jnp.sum(y, axis=1, keepdims=True)
         is_valid = jnp.all(y >= 0) & jnp.all(jnp.abs(sums - 1) < 1e-4)
-        if _checks.concrete(is_valid) is None or is_valid:
-            return _checks.nan_unless(is_valid, y / sums)
+        if checks.concrete(is_valid) is None or is_valid:
+            return checks.nan_unless(is_valid, y / sums)
     raise ValueError(
         "The targets must be classes that count from 0, or rows of two or more probabilities that "
         "add up to 1. Under jit or vmap give rows, as jax.nn.one_hot makes them."

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from .. import kernels
-from .._spelling import option
-from .._types import Alpha, PerPoint, Points, Scalar
+from .._base.spelling import option
+from .._base.types import Alpha, PerPoint, Points, Scalar
 from ._base import AbstractLoss
 from ._head import AbstractMeanLoss, Head
 

@@ -12,12 +12,13 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from .. import _checks, kernels
-from .._errors import SolveError
-from .._memory import require_memory
-from .._saved import saved_as
+from .. import kernels
+from .._base import checks
+from .._base.errors import SolveError
+from .._base.memory import require_memory
+from .._base.saved import saved_as
+from .._base.types import Alpha, PerPoint, Points, Scalar
 from .._sums.tiling import map_rows, matmul
-from .._types import Alpha, PerPoint, Points, Scalar
 from ..kernels import AbstractKernel, gram
 from ._base import AbstractLoss
 from ._weights import normalised
@@ -103,12 +104,12 @@ def at_optimum(
 
 
 def _rebuild(kernel: AbstractKernel, **arrays: ArrayLike | None) -> "Head":
-    points, coefficients, alpha, noise, root = _checks.real_arrays(missing_rows=False, **arrays)
+    points, coefficients, alpha, noise, root = checks.real_arrays(missing_rows=False, **arrays)
     if len(points) != len(coefficients):
         raise ValueError("the head's points and coefficients differ in number")
     if alpha is None and not len(points):
         raise ValueError("the head has neither points nor weights")
-    head = Head(_checks.cast(kernel, points.dtype), points, coefficients, alpha, noise, root)
+    head = Head(checks.cast(kernel, points.dtype), points, coefficients, alpha, noise, root)
     if root is not None and (alpha is None or root.shape != (alpha.shape[-1],) * 2):
         raise ValueError("the matrix of the head's error bound does not match its weights")
     eqx.filter_eval_shape(head, jax.ShapeDtypeStruct((1, *points.shape[1:]), points.dtype))
@@ -165,15 +166,15 @@ class Head(eqx.Module):
         return kernels.within_domains(_OUTSIDE, _std, self, self._checked(points))
 
     def _checked(self, points: ArrayLike) -> Array:
-        (z,) = _checks.real_arrays(points=points)
+        (z,) = checks.real_arrays(points=points)
         z = kernels.shaped_for(self.kernel, z)
-        _checks.require_like("points", z, self.points)
+        checks.require_like("points", z, self.points)
         return z
 
 
 @eqx.filter_jit
 def _values(head: Head, z: Array) -> Array:
-    head = _checks.cast(head, z.dtype)
+    head = checks.cast(head, z.dtype)
     c = head.coefficients
     space = kernels.feature_space(head.kernel)
     if space is not None and head.alpha is not None:
@@ -187,7 +188,7 @@ def _values(head: Head, z: Array) -> Array:
 
 @eqx.filter_jit
 def _std(head: Head, z: Array) -> Array:
-    head = _checks.cast(head, z.dtype)
+    head = checks.cast(head, z.dtype)
     if head._covariance_root is not None:
         return _std_without_rows(head.kernel, head._covariance_root, z)
     kernel, design = head.kernel, Design.at(head.kernel, head.points)
@@ -235,7 +236,7 @@ def with_gram_matrix(head: Head) -> Head:
     noise = 1 / np.mean(1 / noises) if head.noise.ndim else noises[0]
     with jax.enable_x64(True):
         phi = np.asarray(
-            _checks.cast(space, np.dtype(float)).matrix(jnp.asarray(head.points, float))
+            checks.cast(space, np.dtype(float)).matrix(jnp.asarray(head.points, float))
         )
     if head.noise.ndim:
         phi = np.sqrt(noise / noises)[:, None] * phi
@@ -261,8 +262,8 @@ class AbstractHeadLoss(AbstractLoss):
 
     def head(self, points: ArrayLike) -> Head:
         """The function that the loss fits at these points."""
-        (q,) = _checks.real_arrays(points=points)
-        _checks.require_points("points", q, images=True)
+        (q,) = checks.real_arrays(points=points)
+        checks.require_points("points", q, images=True)
         head = kernels.within_domains(_OUTSIDE, _fitted, self, q)
         self._solved(head.coefficients)
         return head
@@ -279,11 +280,11 @@ class AbstractHeadLoss(AbstractLoss):
         weights: ArrayLike | None = None,
     ) -> None:
         kernels.require_kernel(type(self).__name__, kernel)
-        (y,) = _checks.real_arrays(targets=targets)
+        (y,) = checks.real_arrays(targets=targets)
         if y.ndim not in (1, 2, 4) or not y.size:
             raise ValueError(f"targets must have the shape (N,) or (N, outputs), not {y.shape}.")
         self.targets, self.kernel = y, kernel
-        self.nugget = _checks.positive("nugget", nugget, or_zero=True)
+        self.nugget = checks.positive("nugget", nugget, or_zero=True)
         self.weights = None if weights is None else normalised(weights, y)
 
     def _alpha(self, q: Points, coefficients: Array) -> Alpha | None:
@@ -309,7 +310,7 @@ class AbstractHeadLoss(AbstractLoss):
         return q, y.reshape(-1, 1)
 
     def _solved(self, values: Array) -> Array:
-        if _checks.has_failed(values):
+        if checks.has_failed(values):
             raise SolveError(f"The head could not be solved for. {self._remedy()}")
         return values
 
@@ -332,4 +333,4 @@ class AbstractMeanLoss(AbstractHeadLoss):
 
 @eqx.filter_jit
 def _fitted(loss: AbstractHeadLoss, q: Array) -> Head:
-    return _checks.cast(loss, q.dtype)._fit(q)
+    return checks.cast(loss, q.dtype)._fit(q)

@@ -7,7 +7,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from .. import _checks, kernels
+from .. import kernels
+from .._base import checks
 from ..kernels import AbstractKernel
 from . import _box_qp
 from ._head import AbstractMeanLoss, Design, Head, at_optimum
@@ -60,10 +61,10 @@ class Hinge(AbstractMeanLoss):
         weights: ArrayLike | None = None,
     ) -> None:
         self._set_fields(targets, kernel, nugget, weights)
-        self.ridge = _checks.positive("ridge", ridge)
-        known = _checks.concrete(self.targets)
+        self.ridge = checks.positive("ridge", ridge)
+        known = checks.concrete(self.targets)
         if known is None:
-            self.targets = _checks.nan_unless(jnp.abs(self.targets) == 1, self.targets)
+            self.targets = checks.nan_unless(jnp.abs(self.targets) == 1, self.targets)
         elif not np.all(np.abs(known) == 1):
             raise ValueError("The hinge's targets must be −1 or 1. For 0 and 1, give 2 * y - 1.")
 

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from .. import _checks, _shapes
+from .._base import checks
+from .._data import shapes as _shapes
 from .._sums.tiling import map_rows
 from ._base import AbstractSquaresLoss, require_shape
 
@@ -39,7 +40,7 @@ class Image(AbstractSquaresLoss):
     def __init__(
         self, source: _shapes.Image | ArrayLike, target: _shapes.Image | ArrayLike
     ) -> None:
-        self.source, self.target = _checks.real_arrays(
+        self.source, self.target = checks.real_arrays(
             source=_values(source), target=_values(target)
         )
         shapes = self.source.shape, self.target.shape

@@ -7,10 +7,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from .. import _checks
-from .._labelled import in_order_of
-from .._shapes import PointsLike, as_points
-from .._types import PerPoint, Points
+from .._base import checks
+from .._base.labelled import in_order_of
+from .._base.types import PerPoint, Points
+from .._data.shapes import PointsLike, as_points
 from ._base import AbstractSquaresLoss, require_shape
 
 
@@ -33,17 +33,17 @@ class Landmarks(AbstractSquaresLoss):
     weights: PerPoint
 
     def __init__(self, target: PointsLike, *, weights: ArrayLike | None = None) -> None:
-        (y,) = _checks.real_arrays(target=as_points(target), missing_rows=True)
-        _checks.require_points("target", y, images=True)
-        (w,) = _checks.real_arrays(
+        (y,) = checks.real_arrays(target=as_points(target), missing_rows=True)
+        checks.require_points("target", y, images=True)
+        (w,) = checks.real_arrays(
             weights=[1] * len(y) if weights is None else in_order_of(weights, target)
         )
         if w.shape != (len(y),):
             raise ValueError(f"weights must have the shape ({len(y)},), not {w.shape}.")
         missing = jnp.isnan(y).reshape(len(y), -1).all(axis=1)
-        self.target = jnp.where(_checks.along(missing, y), 0, y)
+        self.target = jnp.where(checks.along(missing, y), 0, y)
         self.weights = jnp.where(missing, 0, jnp.where(w < 0, jnp.nan, w)).astype(y.dtype)
-        known = _checks.concrete(self.weights)
+        known = checks.concrete(self.weights)
         if known is not None and np.isnan(known).any():
             raise ValueError("weights must be zero or more.")
         if known is not None and not known.any():
@@ -55,11 +55,11 @@ class Landmarks(AbstractSquaresLoss):
         return q - self.target
 
     def _value(self, q: Array) -> Array:
-        return jnp.sum(_checks.along(self.weights, q) * self._differences(q) ** 2)
+        return jnp.sum(checks.along(self.weights, q) * self._differences(q) ** 2)
 
     def _residuals(self, q: Array) -> Array:
-        return (_checks.along(jnp.sqrt(self.weights), q) * self._differences(q)).ravel()
+        return (checks.along(jnp.sqrt(self.weights), q) * self._differences(q)).ravel()
 
     def _cancellation(self, q: Array) -> Array:
         errors = jnp.abs(self._differences(q)) + jnp.finfo(q.dtype).eps * jnp.abs(q)
-        return 2 * jnp.sum(_checks.along(self.weights, q) * errors * jnp.abs(q))
+        return 2 * jnp.sum(checks.along(self.weights, q) * errors * jnp.abs(q))

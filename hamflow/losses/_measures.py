@@ -15,9 +15,10 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
-from .. import _checks, kernels
-from .._shapes import HasPoints, PointsLike, as_points
-from .._types import Alpha, Points, Scalar
+from .. import kernels
+from .._base import checks
+from .._base.types import Alpha, Points, Scalar
+from .._data.shapes import HasPoints, PointsLike, as_points
 from ..kernels import AbstractKernel, Gaussian
 from ._base import AbstractLoss, require_shape
 
@@ -58,7 +59,7 @@ class _AbstractMeasure(AbstractLoss):
         kernels.require_points_for(kernel, "target", centres)
         if not kernels.is_scalar(kernel, centres):
             raise ValueError(f"{name} needs a scalar kernel.")
-        self._kernel, self._dim = _checks.cast(kernel, centres.dtype), centres.shape[1]
+        self._kernel, self._dim = checks.cast(kernel, centres.dtype), centres.shape[1]
         self._target, self._constant = kernels.within_domains(
             "The target is outside", _prepared, self._kernel, target
         )
@@ -113,10 +114,10 @@ class PointCloud(_AbstractMeasure):
         width: ArrayLike | None = None,
         kernel: AbstractKernel | None = None,
     ) -> None:
-        (y,) = _checks.real_arrays(target=as_points(target), missing_rows=True)
-        _checks.require_points("target", y)
+        (y,) = checks.real_arrays(target=as_points(target), missing_rows=True)
+        checks.require_points("target", y)
         present = ~jnp.isnan(y).all(axis=1, keepdims=True)
-        known = _checks.concrete(present)
+        known = checks.concrete(present)
         if known is not None and not known.any():
             raise ValueError("Every point of the target is missing, so nothing is to match.")
         masses = present.astype(y.dtype) / present.sum().astype(y.dtype)
@@ -124,7 +125,7 @@ class PointCloud(_AbstractMeasure):
         self._set_target(width, kernel, (centres, masses))
 
     def _measure(self, q: Points) -> Measure:
-        _checks.require_points("The source", q, dim=self._dim)
+        checks.require_points("The source", q, dim=self._dim)
         return q, jnp.full((len(q), 1), 1 / len(q), q.dtype)
 
 
@@ -142,7 +143,7 @@ class _AbstractMeshMeasure(_AbstractMeasure):
     ) -> None:
         x, cells = _mesh("source", source)
         y, target_cells = _mesh("target", target)
-        _checks.require_points("target", y, dim=x.shape[1])
+        checks.require_points("target", y, dim=x.shape[1])
         if cells.shape[1] != target_cells.shape[1]:
             raise ValueError("One shape is a curve and the other a surface. Give two of a kind.")
         self._cells, self._shape = cells, x.shape
@@ -172,7 +173,7 @@ def _compiled_measure(
     # JAX would clip an index that is out of range, and traced cells have not been checked.
     are_valid = jnp.all((cells >= 0) & (cells < len(q)))
     centres = sum(corners[1:], corners[0]) / len(corners)
-    return centres, _checks.nan_unless(are_valid, kind._featured(n))
+    return centres, checks.nan_unless(are_valid, kind._featured(n))
 
 
 def _mesh(name: str, shape: Mesh) -> tuple[Array, Array]:
@@ -187,8 +188,8 @@ def _mesh(name: str, shape: Mesh) -> tuple[Array, Array]:
             f"The {name} has no segments or triangles. Give a shape with cells or a pair "
             "(points, cells), or use PointCloud or Landmarks."
         )
-    (x,) = _checks.real_arrays(missing_rows=False, **{name: points})
-    _checks.require_points(name, x)
+    (x,) = checks.real_arrays(missing_rows=False, **{name: points})
+    checks.require_points(name, x)
     cells = jnp.asarray(cells)
     well_formed = cells.ndim == 2 and len(cells) and 2 <= cells.shape[1] <= min(x.shape[1] + 1, 3)
     if not (well_formed and jnp.issubdtype(cells.dtype, jnp.integer)):
@@ -196,7 +197,7 @@ def _mesh(name: str, shape: Mesh) -> tuple[Array, Array]:
             f"The {name}'s cells must be integers of shape (M, 2) for segments or (M, 3) for "
             f"triangles, not {cells.dtype} of shape {cells.shape}."
         )
-    known = _checks.concrete(cells)
+    known = checks.concrete(cells)
     if known is not None and not (known.min() >= 0 and known.max() < len(x)):
         raise ValueError(f"The {name}'s cells must hold indices from 0 to {len(x) - 1}.")
     return x, cells

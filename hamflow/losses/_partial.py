@@ -19,8 +19,9 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from .. import _checks, kernels
-from .._types import Points, Scalar
+from .. import kernels
+from .._base import checks
+from .._base.types import Points, Scalar
 from ._base import AbstractLoss
 from ._measures import Current, PointCloud, Varifold
 
@@ -50,7 +51,7 @@ class Partial(AbstractLoss):
         self._whole, self._factor = whole, jnp.ones_like(whole._constant)
         if isinstance(whole, PointCloud):
             # A part has all of the mass, and would be stiffer by the square of its greater density.
-            (x,) = _checks.real_arrays(source=source)
+            (x,) = checks.real_arrays(source=source)
             self._factor = (_squared_norm(whole, x) / whole._constant) ** 2
 
     def _value(self, q: Points) -> Scalar:

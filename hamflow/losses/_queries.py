@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from .._types import Points, Scalar
+from .._base.types import Points, Scalar
 from ._base import AbstractLoss, AbstractSquaresLoss
 from ._head import AbstractHeadLoss, Head
 

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from .. import _checks, kernels
-from .._spelling import option
+from .. import kernels
+from .._base import checks
+from .._base.spelling import option
 from .._sums.tiling import matmul
 from ..kernels import AbstractKernel
 from ._head import AbstractHeadLoss, AbstractMeanLoss, Design, Head, at_optimum
@@ -26,7 +27,7 @@ def _solve(data: _Data) -> Array:
     solution = jax.scipy.linalg.cho_solve((factor, True), right)
     residual = jnp.linalg.norm(lax.stop_gradient(matmul(matrix, solution) - right))
     good = residual <= jnp.finfo(y.dtype).eps ** (1 / 3) * jnp.linalg.norm(lax.stop_gradient(right))
-    return _checks.nan_unless(good, solution)
+    return checks.nan_unless(good, solution)
 
 
 def _quadratic(data: _Data, solution: Array) -> Array:
@@ -94,7 +95,7 @@ class Ridge(_AbstractQuadratic, AbstractMeanLoss):
         weights: ArrayLike | None = None,
     ) -> None:
         self._set_fields(targets, kernel, nugget, weights)
-        self.ridge = _checks.positive("ridge", ridge)
+        self.ridge = checks.positive("ridge", ridge)
 
     def _factor_and_shift(self) -> tuple[Array, Array]:
         return self.ridge, len(self.targets) * self.ridge + self.nugget

@@ -6,7 +6,7 @@ import equinox as eqx
 from jax import Array
 from jaxtyping import Float
 
-from .._types import Points, Scalar
+from .._base.types import Points, Scalar
 from ._base import AbstractLoss, AbstractSquaresLoss
 
 

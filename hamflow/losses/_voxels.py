@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from .._base.types import Points, Scalar
 from .._sums.tiling import matmul, sum_blocks
-from .._types import Points, Scalar
 from ._base import AbstractLoss, AbstractSquaresLoss
 from ._image import interpolate
 

@@ -5,9 +5,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from .. import _checks
-from .._labelled import unmasked
-from .._types import PerPoint
+from .._base import checks
+from .._base.labelled import unmasked
+from .._base.types import PerPoint
 
 _LEAST_WEIGHT = 1e-18
 
@@ -37,10 +37,10 @@ def _require_one_each(name: str, shape: tuple[int, ...], rows: int) -> None:
 
 def normalised(weights: ArrayLike, y: Array) -> PerPoint:
     """Weights with the mean 1. The solvers divide by them, so zero becomes far below round-off."""
-    if _checks.is_traced(weights):
+    if checks.is_traced(weights):
         w = jnp.asarray(weights, y.dtype)
         _require_one_each("weights", w.shape, len(y))
-        w = _checks.nan_unless(w >= 0, w)
+        w = checks.nan_unless(w >= 0, w)
     else:
         known = checked_weights("weights", weights, len(y))
         w = jnp.asarray(known / known.max(), y.dtype)

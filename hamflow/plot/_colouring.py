@@ -13,7 +13,7 @@ from matplotlib.typing import ColorType
 from mpl_toolkits.mplot3d import Axes3D
 from numpy.typing import ArrayLike
 
-from .._labelled import unmasked
+from .._base.labelled import unmasked
 from ._axes import SOURCE, TARGET, Colours, Entry
 
 _CLASSES = [SOURCE, TARGET, "#5aae61", "#762a83", "#e6ab02", "#17becf", "#8c510a", "#e377c2"]

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from .. import _checks
+from .._base import checks
 from .._integration import Path
 
 
@@ -49,7 +49,7 @@ def each_path(paths: object, name: str) -> list[Path]:
 def warn_of_failures(paths: list[Path]) -> None:
     """Under `vmap` a failure raises nothing, and a picture would hide its NaN."""
     if failed := sum(not path.ok for path in paths):
-        _checks.warn(
+        checks.warn(
             f"{failed} of {len(paths)} paths failed, and are drawn only as far as they got. "
             "Shoot one alone, outside vmap and jit, to learn why."
         )

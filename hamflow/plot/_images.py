@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from .._data.shapes import Image, grid_of
 from .._flows import AbstractFlow, GeodesicFlow
-from .._shapes import Image, grid_of
 from ._axes import GRID, Entry, add_lines, sized_figure
 from ._planes import Pixels, Plane, planes_through
 from ._shapes import deformed, grid_lines

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from numpy.typing import ArrayLike
 
+from .._base.labelled import unmasked
 from .._fitting import Model
-from .._labelled import unmasked
 from .._supervised import Trained
 from ..estimators import trained_of
 from ._axes import (

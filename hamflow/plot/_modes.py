@@ -1,22 +1,19 @@
 """A template, shot both ways along each of its principal modes."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from matplotlib.patches import Rectangle
 
-from .. import _checks, _populations
-from .._registration import Item, images_of, parts_of, present, rows_of, sketched
+from .._base import checks
+from .._data.specimens import Item, parts_of, present, rows_of
+from .._populations.statistics.components import Components, flow_along
+from .._registration.nodes import images_of, sketched
 from ._axes import GRID, SOURCE, TARGET, Polylines, add_lines, bounds_of, new_figure
 from ._planes import planes_through
 from ._shapes import deformed, grid_lines
 from ._views import Layer, View, colour_scale, draw_view, frame_views, principal_views
-
-if TYPE_CHECKING:
-    from .._populations import Components
 
 _COLUMNS = [(-2.0, "−2 SD", SOURCE), (0.0, "template", "0.35"), (2.0, "+2 SD", TARGET)]
 _PALE = "0.8"  # the template, where it is only the background
@@ -66,13 +63,11 @@ def height_of_modes(components: "Components", count: int, width: float) -> float
         raise ValueError(f"Modes can be drawn in 2-D or 3-D, and these are {points.shape[1]}-D.")
     low, high = bounds_of(points @ principal_views(points)[0][:2].T)
     aspect = float(np.clip((high[1] - low[1]) / (high[0] - low[0]), 0.45, 1.0))
-    return (
-        0.4 + min(_checks.count("count", count), len(components.explained)) * aspect * width / 3.6
-    )
+    return 0.4 + min(checks.count("count", count), len(components.explained)) * aspect * width / 3.6
 
 
 def require_components(components: "Components") -> None:
-    if not isinstance(components, _populations.Components):
+    if not isinstance(components, Components):
         raise ValueError(f"Give what atlas.pca() returns, not a {type(components).__name__}.")
     if not len(components.explained):
         raise ValueError("The subjects do not differ, so there is no component to draw.")
@@ -101,7 +96,7 @@ def _draw_in_plane(axes: np.ndarray, components: "Components", shapes: list[list
         shape, (deviations, _, colour) = shapes[k][column], _COLUMNS[column]
         lines = straight
         if deviations:
-            lines = deformed(straight, _populations.flow_along(components, k, deviations))
+            lines = deformed(straight, flow_along(components, k, deviations))
             draw_view(ax, [Layer(part, _PALE) for part in parts_of(template).values()], view)
             _join_landmarks(ax, template, shape, view)
         add_lines(ax, lines, color=GRID, linewidth=0.4, zorder=1)

@@ -12,9 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
+from .._base.types import Scalar
 from .._hamiltonians import Hamiltonian
 from .._integration import Path
-from .._types import Scalar
 from ._axes import GRID, Entry, add_legend, axes_for, distinct_colours, label_axes
 from ._drawn import each_path, only_number, warn_of_failures
 

@@ -8,9 +8,9 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
 
-from .._grids import transformed
-from .._registration import are_inside, sampler
-from .._shapes import Image, grid_of, origin_of
+from .._data.grids import transformed
+from .._data.shapes import Image, grid_of, origin_of
+from .._imaging.sampling import are_inside, sampler
 from ._axes import label_axes
 
 Pixels = Float[np.ndarray, "rows columns"]

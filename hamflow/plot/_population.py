@@ -14,14 +14,14 @@ from matplotlib.typing import ColorType
 from numpy.typing import ArrayLike
 from scipy.spatial import ConvexHull, QhullError
 
-from .. import _checks
-from .._populations import are_groups, as_column
+from .._base import checks
+from .._populations.statistics.values import are_groups, as_column
 from ._axes import GRID, SOURCE, Entry, add_legend, add_points, axes_for, labelled, new_figure
 from ._colouring import by_class, by_value
 from ._modes import component_name, height_of_modes, modes, require_components
 
 if TYPE_CHECKING:
-    from .._populations import Components
+    from .._populations.statistics.components import Components
 
 _MARKERS = "os^Dv<>p"  # which tell groups apart in grey print too
 _NAMED = 20  # subjects, up to which each has its name beside it
@@ -35,7 +35,7 @@ def scree(components: "Components", *, count: int = 10, ax: Axes | None = None) 
     `population` has an example.
     """
     require_components(components)
-    shares = components.explained[: _checks.count("count", count)]
+    shares = components.explained[: checks.count("count", count)]
     ax, numbers = axes_for(ax, 2), np.arange(1, len(shares) + 1)
     ax.bar(numbers, shares, color=SOURCE, label="each")
     ax.plot(numbers, np.cumsum(shares), "o-", color="0.25", markersize=3, lw=1, label="cumulative")

@@ -9,10 +9,13 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from .._data.nearest import distances_to
+from .._data.shapes import Image, Shape, as_points
+from .._data.specimens import present, refill
 from .._fitting import FitResult
 from .._flows import AbstractFlow, Chain, ControlledFlow, GeodesicFlow, LayerFlow, aligned
-from .._registration import Registration, distances_to, present, refill, resample
-from .._shapes import Image, Shape, as_points
+from .._imaging.resampling import resample
+from .._registration.result import Registration
 from ._axes import (
     MOVED,
     SOURCE,

@@ -9,7 +9,7 @@ from jaxtyping import Float, PyTree
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from .. import _checks
+from .._base import checks
 from .._integration import Path
 from ._axes import axes_for, distinct_colours, label_axes
 from ._drawn import each_path, only_number, warn_of_failures
@@ -35,14 +35,14 @@ def section(
         >>> ax = hf.plot.section(shot, lambda q, p: (q[1], p[1]))
     """
     if coordinates is not None:
-        _checks.require_arguments("coordinates", coordinates, ("q", "p"))
+        checks.require_arguments("coordinates", coordinates, ("q", "p"))
     orbits = each_path(paths, "paths")
     dots = [_dots(orbit, coordinates) for orbit in orbits]
     ax = axes_for(ax, 2)
     warn_of_failures(orbits)
     total = sum(map(len, dots))
     if not total:
-        _checks.warn("The event never happened, so the section is empty. Check it, or raise t1.")
+        checks.warn("The event never happened, so the section is empty. Check it, or raise t1.")
     size = float(np.clip(100 / np.sqrt(total + 1), 1.2, 4))
     for points, colour in zip(dots, distinct_colours(len(dots)), strict=True):
         ax.plot(*points.T, "o", color=colour, markersize=size, markeredgewidth=0)

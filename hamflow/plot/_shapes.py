@@ -11,8 +11,8 @@ from mpl_toolkits.mplot3d import Axes3D
 from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 from numpy.typing import ArrayLike
 
+from .._data.shapes import Image, PointsLike, Shape, as_points
 from .._flows import AbstractFlow
-from .._shapes import Image, PointsLike, Shape, as_points
 from ._axes import (
     GRID,
     SOURCE,

@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
-from .. import _checks
+from .._base import checks
 from .._fitting import Model
 from .._flows import AbstractFlow
 from ._axes import (
@@ -89,7 +89,7 @@ def side_by_side_animation(
     Keep the result for as long as it is shown, or save it: `.save("flows.gif", writer="pillow")`.
     """
     times = np.pad(TIMES, _PAUSE, mode="edge")
-    interval = 1000 * float(_checks.positive("seconds", seconds)) / len(times)
+    interval = 1000 * float(checks.positive("seconds", seconds)) / len(times)
     figure, panels, energies = _draw(carry_plane(flows), classes, values, label, figure)
     clocks = [ax.axvline(0, color="0.4", linewidth=1) for ax in energies]
     if (layout := figure.get_layout_engine()) is not None:  # once, and not for each frame

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from .._shapes import Shape
+from .._data.shapes import Shape
 from ._axes import SOURCE, TARGET, Entry, add_legend, bounds_of, sized_figure
 from ._views import Layer, add_scale_bar, colour_scale, draw_view, frame_views, principal_views
 

@@ -8,8 +8,8 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from .._populations import Trend
-from .._registration import Item, parts_of
+from .._data.specimens import Item, parts_of
+from .._populations.regression.trend import Trend
 from ._axes import GRID, MOVED, add_axes, add_legend, bounds_of, frame, labelled, sized_figure
 from ._shapes import shape
 

@@ -19,7 +19,7 @@ from matplotlib.tri import Triangulation
 from matplotlib.typing import ColorType
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
-from .._shapes import Shape
+from .._data.shapes import Shape
 from ._axes import GRID, SOURCE, Colours, add_lines, add_points, bounds_of, frame
 
 Points = Float[np.ndarray, "n d"]

@@ -7,7 +7,8 @@ import scipy.optimize
 import scipy.special
 from jaxtyping import Float
 
-from .. import _checks, kernels
+from .. import kernels
+from .._base import checks
 from .._hamiltonians import KernelHamiltonian
 from ._problem import PhasePoint, Problem, angular_momentum, momentum
 
@@ -33,8 +34,8 @@ def peakons() -> Problem:
 
 def _cloud(points: int, dim: int, seed: int) -> Float[np.ndarray, "2 points dim"]:
     """Two clouds of standard normal points."""
-    shape = 2, _checks.count("points", points), _checks.count("dim", dim)
-    return np.random.default_rng(_checks.count("seed", seed, least=0)).normal(size=shape)
+    shape = 2, checks.count("points", points), checks.count("dim", dim)
+    return np.random.default_rng(checks.count("seed", seed, least=0)).normal(size=shape)
 
 
 def linear(*, points: int = 4, dim: int = 3, seed: int = 0) -> Problem:

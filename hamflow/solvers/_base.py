@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import ArrayLike, Bool, Float, Int, PyTree
 
-from .._coordinates import Coordinates
+from .._base.coordinates import Coordinates
 from ._trees import Scalar, Tree, add, narrowest_dtype, scale, subtract, zeros_like
 
 

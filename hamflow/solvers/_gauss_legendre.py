@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from numpy.polynomial import chebyshev, legendre
 
-from .. import _checks
+from .._base import checks
 from ._base import AbstractGeometricSolver, Advance, Setting, Step
 from ._checks import check_choice
 from ._euler_steps import is_explicit, merge
@@ -124,7 +124,7 @@ class GaussLegendre(AbstractGeometricSolver):
         check_choice("separable", separable, (False, True))
         if newton is not None:
             check_choice("newton", newton, (False, True))
-        self.stages = _checks.count("`stages`", stages)
+        self.stages = checks.count("`stages`", stages)
         self.newton = None if newton is None else bool(newton)
         self.separable = bool(separable)
 

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from .._coordinates import Coordinates
+from .._base.coordinates import Coordinates
 from ._base import AbstractGeometricSolver, Advance, Setting, Step
 from ._checks import check_choice, check_particles_alone
 from ._dense import solve_small

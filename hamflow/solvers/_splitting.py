@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .. import _checks
-from .._coordinates import Coordinates
+from .._base import checks
+from .._base.coordinates import Coordinates
 from ._base import AbstractGeometricSolver, Advance, Setting, Step
 from ._checks import check_choice, check_particles_alone
 from ._trees import Scalar, Tree, add, scale, subtract, zeros_like
@@ -160,7 +160,7 @@ class Splitting(AbstractGeometricSolver):
         given = coordinates.tree(y[0]), coordinates.tree(y[1])
         times = (coordinates.t0 + t, h) if coordinates.time_dependent else (h,)
         names = ("q", "p", "t", "h") if coordinates.time_dependent else ("q", "p", "h")
-        _checks.require_arguments("Each flow of a splitting", flow, names)
+        checks.require_arguments("Each flow of a splitting", flow, names)
         found = flow(*given, *times)
         shapes = jax.tree.map(jnp.shape, given)
         if not isinstance(found, Sequence) or jax.tree.map(jnp.shape, tuple(found)) != shapes:

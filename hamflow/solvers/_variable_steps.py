@@ -9,8 +9,8 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
-from .. import _checks
-from .._coordinates import Coordinates
+from .._base import checks
+from .._base.coordinates import Coordinates
 from ._base import AbstractGeometricSolver, Setting, SolverState, is_geometric
 from ._names import resolve
 from ._trees import Scalar, Tree, narrowest_dtype
@@ -55,7 +55,7 @@ class VariableSteps(diffrax.AbstractWrappedSolver[SolverState]):
                 f"Variable steps need a symmetric solver, which {type(base).__name__} is not. "
                 "Use one such as 'verlet8' or 'gauss8'."
             )
-        _checks.require_arguments("`timescale`", timescale, ("q", "p"))
+        checks.require_arguments("`timescale`", timescale, ("q", "p"))
         self.solver, self.timescale, self._coordinates = base, timescale, Coordinates()
 
     def controller(self, rtol: ArrayLike) -> diffrax.AbstractStepSizeController:

@@ -9,8 +9,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from .. import _checks
-from .._coordinates import Coordinates
+from .._base import checks
+from .._base.coordinates import Coordinates
 from ._base import AbstractGeometricSolver, Advance, Setting, Step
 from ._checks import check_particles_alone
 from ._kepler import kepler_changes
@@ -52,10 +52,10 @@ class WisdomHolman(AbstractGeometricSolver):
     symmetric = True
 
     def __init__(self, masses: ArrayLike, *, G: ArrayLike = 1.0) -> None:
-        known = _checks.concrete(masses if isinstance(masses, Array) else np.asarray(masses))
+        known = checks.concrete(masses if isinstance(masses, Array) else np.asarray(masses))
         if np.ndim(masses) != 1 or np.size(masses) < 2 or not (known is None or (known > 0).all()):
             raise ValueError("`masses` must be two or more positive numbers, the centre's first.")
-        self.masses, self.G = _checks.held(masses), _checks.positive("G", G)
+        self.masses, self.G = checks.held(masses), checks.positive("G", G)
         self._coordinates = Coordinates()
 
     def order(self, terms: diffrax.AbstractTerm | None) -> int:

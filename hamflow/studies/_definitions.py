@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from .._errors import some
+from .._base.errors import some
 from ._posed import first_line
 
 _Kind = TypeVar("_Kind")

@@ -7,12 +7,12 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from .. import _checks
-from .._errors import SolveError
+from .._base import checks
+from .._base.errors import SolveError
+from .._base.spelling import option
+from .._data.shapes import PointsLike
 from .._flows import ControlledFlow, LayerFlow
 from .._hamiltonians import KernelHamiltonian
-from .._shapes import PointsLike
-from .._spelling import option
 from ._branch import Network, compiling_networks, fit_limit, fit_network
 from ._learning import Loss, checked, increasing, labels, parabola
 from ._slopes import local_slopes, rate_of, why_unsettled
@@ -93,7 +93,7 @@ def depth(
     depths = increasing("layers", layers)
     report = callback or (lambda *_: None)
     if on_row is not None:
-        _checks.require_arguments("on_row", on_row, ("row",))
+        checks.require_arguments("on_row", on_row, ("row",))
     rows: list[Row] = []
     networks = {}
     with jax.enable_x64(True):
@@ -119,7 +119,7 @@ def depth(
     last, converged = rows[-_FITTED:], best.converged and resolved
     _warn_of_fits(last, converged)
     if (doubt := why_unsettled(last)) is not None:
-        _checks.warn(f"The rate has not settled: {doubt}")
+        checks.warn(f"The rate has not settled: {doubt}")
     summary = {"objective": best.objective, "energy": best.energy, "degree": best.flow.degree}
     return DepthStudy(
         rows=rows,
@@ -166,7 +166,7 @@ def _warn_of_fits(rows: list[Row], converged: bool) -> None:
     doubtful = [str(row["layers"]) for row in rows if row["folds"] or not row["converged"]]
     if doubtful or not converged:
         what = f"at L = {', '.join(doubtful)} the layers fold or" if converged else "the limit"
-        _checks.warn(
+        checks.warn(
             f"The rate is in doubt: {what} did not converge. Raise {option('nu')}, use a smooth "
             "activation, or take more layers."
         )

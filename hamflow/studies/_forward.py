@@ -11,10 +11,10 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from .. import kernels
-from .._errors import SolveError
+from .._base.errors import SolveError
+from .._base.spelling import option
 from .._hamiltonians import KernelHamiltonian
 from .._integration import shoot
-from .._spelling import option
 from ._learning import Points, rms
 from ._types import Row
 

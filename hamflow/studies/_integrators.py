@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 import jax
 
-from .. import _checks
-from .._errors import HamflowWarning
+from .._base import checks
+from .._base.errors import HamflowWarning
+from .._base.spelling import option
 from .._hamiltonians import Hamiltonian
-from .._spelling import option
 from ..problems import Problem
 from ..solvers import is_symplectic
 from . import _latex, _long_run, _peers
@@ -84,7 +84,7 @@ class IntegratorStudy:
             for row in self.summary
             if row["problem"] == (problem or names[0])
             and row.get("peer", False) == peers
-            and row["reference_error"] <= _checks.not_negative("accuracy", accuracy)
+            and row["reference_error"] <= checks.not_negative("accuracy", accuracy)
             and (row["symplectic"] or not symplectic)
         }
         enough = [
@@ -140,8 +140,8 @@ def integrators(
         True
         >>> figure = hf.plot.integrators(study)
     """
-    budget = _checks.not_negative("seconds", seconds)
-    if not 1e-15 <= (long_tol := _checks.not_negative("long_tol", long_tol)) < 1:
+    budget = checks.not_negative("seconds", seconds)
+    if not 1e-15 <= (long_tol := checks.not_negative("long_tol", long_tol)) < 1:
         raise ValueError(f"{option('long_tol')} must be from 1e-15 to under 1, not {long_tol:g}.")
     study = IntegratorStudy(
         rows=[],

@@ -7,11 +7,12 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from .. import _checks, kernels, losses
+from .. import kernels, losses
+from .._base import checks
+from .._data.shapes import PointsLike, as_points
 from .._fitting import FitResult, fit_quietly
 from .._flows import AbstractFlow
 from .._hamiltonians import KernelHamiltonian
-from .._shapes import PointsLike, as_points
 
 Points = Float[np.ndarray, "n d"]
 Loss = losses.Loss
@@ -47,7 +48,7 @@ def checked(
         return example()
     if not isinstance(H, KernelHamiltonian) or points is None or loss is None:
         raise ValueError("Give a KernelHamiltonian, points and a loss; or none, for the example.")
-    (x,) = _checks.real_arrays(points=as_points(points))
+    (x,) = checks.real_arrays(points=as_points(points))
     return H, np.asarray(x, float), loss
 
 
@@ -73,7 +74,7 @@ def labels(loss: Loss) -> dict[str, np.ndarray]:
 
 def increasing(name: str, values: Sequence[int], *, least: int = 1) -> list[int]:
     """The distinct counts in order, of which there must be enough to measure a rate."""
-    numbers = sorted({_checks.count(name, value, least=least) for value in np.ravel(values)})
+    numbers = sorted({checks.count(name, value, least=least) for value in np.ravel(values)})
     if len(numbers) < 2:
         raise ValueError(f"A rate needs two or more different {name}.")
     return numbers

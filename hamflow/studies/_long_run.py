@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _checks
+from .._base import checks
+from .._base.spelling import option
 from .._integration import State
-from .._spelling import option
 from ._posed import Posed
 from ._types import Row
 
@@ -59,7 +59,7 @@ def plan(posed: Posed, length: float | None, step: float | None, tol: float) -> 
 
 
 def _size(name: str, value: float) -> float:
-    size = abs(float(_checks.scalar(name, value, float)))
+    size = abs(float(checks.scalar(name, value, float)))
     if size == 0:
         raise ValueError(f"{option(name)} is 0. Give a positive number, or leave it out.")
     return size

@@ -4,9 +4,9 @@ import platform
 import re
 from pathlib import Path
 
-from .._environment import versions
-from .._memory import host_memory
-from .._resources import usable_cores
+from .._base.environment import versions
+from .._base.memory import host_memory
+from .._base.resources import usable_cores
 
 
 def machine() -> dict[str, str]:

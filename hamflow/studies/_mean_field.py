@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from .. import _checks, kernels
+from .. import kernels
+from .._base import checks
+from .._base.spelling import option
+from .._data.shapes import PointsLike
 from .._hamiltonians import KernelHamiltonian
-from .._shapes import PointsLike
-from .._spelling import option
 from ..losses import Landmarks
 from ._forward import TIMES
 from ._learning import HeadLoss, Points, checked, increasing, slope
@@ -110,15 +111,15 @@ def mean_field(
         >>> figure = hf.plot.mean_field(study)
     """
     counts = increasing("sizes", sizes, least=2)
-    seeds = _checks.count("seeds", seeds, least=2)
-    rng = np.random.default_rng(_checks.count("seed", seed, least=0))
+    seeds = checks.count("seeds", seeds, least=2)
+    rng = np.random.default_rng(checks.count("seed", seed, least=0))
     if on_row is not None:
-        _checks.require_arguments("on_row", on_row, ("row",))
+        checks.require_arguments("on_row", on_row, ("row",))
     progress = Progress(callback, len(counts) * seeds + 1)
     with jax.enable_x64(True):
-        nu = float(_checks.positive("nu", nu))
+        nu = float(checks.positive("nu", nu))
         if momentum_scale is not None:
-            momentum_scale = float(_checks.positive("momentum_scale", momentum_scale))
+            momentum_scale = float(checks.positive("momentum_scale", momentum_scale))
         source: Data | Draws
         if sampler is None:
             source = Data(*_problem(H, points, loss), nu, momentum_scale, counts[0])
@@ -184,24 +185,24 @@ def _in_mean_field(H: KernelHamiltonian) -> KernelHamiltonian:
 def _warn_of_doubts(rows: list[Row], limit: Row) -> None:
     if limit["converged"] is False or any(row["unconverged"] for row in rows):
         what = "some samples' fits, which are left out,"
-        _checks.warn(
+        checks.warn(
             f"The trained rate is in doubt: {what if limit['converged'] else 'the whole fit'} "
             f"did not converge. Raise {option('nu')}."
         )
     if all(row["start_error_sem"] <= _ROUND_OFF * row["start_error"] for row in rows):
-        _checks.warn(
+        checks.warn(
             "All samples of one size have the same alpha, so the rates are not those of random "
             "samples. Check that the momenta are not zero, and that a sampler draws from the rng "
             "that it is given."
         )
     if (error := rows[-1]["end_error"]) > _NOISY * limit["alpha_norm"]:
-        _checks.warn(
+        checks.warn(
             f"The forward flow is lost in noise: at N = {rows[-1]['n']} the error at t = 1 is "
             f"{error:.2g}, and the norm of the limit's alpha is {limit['alpha_norm']:.2g}. "
             f"Raise {option('sizes')}."
         )
     if limit["movement"] is not None and limit["movement"] < _STILL:
-        _checks.warn(
+        checks.warn(
             f"The forward flow moves the points by only {limit['movement']:.2g} of the cloud's "
             "radius, so its rate shows little but the sampling at t = 0. Raise "
             f"{option('momentum_scale')} from {limit['momentum_scale']:.2g}, and "

@@ -11,8 +11,8 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
-from .. import _checks
-from .._errors import SolveError, is_out_of_memory
+from .._base import checks
+from .._base.errors import SolveError, is_out_of_memory
 from .._hamiltonians import AbstractHamiltonian
 from .._integration import State, posed, require_on_constraint
 from ..problems import Problem
@@ -42,12 +42,12 @@ class Posed:
         if not isinstance(problem.H, AbstractHamiltonian):
             raise ValueError("A problem's H must be a Hamiltonian or a KernelHamiltonian.")
         self.problem = problem
-        self.t1 = float(_checks.scalar("t1", problem.t1, float))
+        self.t1 = float(checks.scalar("t1", problem.t1, float))
         if self.t1 == 0:
             raise ValueError("t1 is 0, which leaves nothing to integrate.")
         with self._blaming("H or the start"):
-            system, q, p = _checks.cast(posed(problem.H, problem.q0, problem.p0), float)
-            self.start: State = _checks.cast(system.checked_start(q, p, None), float)
+            system, q, p = checks.cast(posed(problem.H, problem.q0, problem.p0), float)
+            self.start: State = checks.cast(system.checked_start(q, p, None), float)
             self.system, self.equations = system, Equations(system, self.start)
             self.equations.field(0.0, self.equations.y0)
         system.warn_before_run()
@@ -99,7 +99,7 @@ class Posed:
             with self._blaming("exact solution"):
                 return self._given(*problem.exact(self.t1)), "exact", 0.0
         if problem.reference is not None:
-            error = _checks.not_negative("reference_error", problem.reference_error)
+            error = checks.not_negative("reference_error", problem.reference_error)
             with self._blaming("reference"):
                 return self._given(*problem.reference), "given", error / float(self.units.min())
         orbits = [self.orbit]
@@ -122,7 +122,7 @@ class Posed:
         if self.orbit.t[-1] == self.t1:
             gap = self.distance(self.equations.state(self.orbit.y[-1]), y)
             if gap > 0.1 * self.size:
-                _checks.warn(
+                checks.warn(
                     f"The solution that {self.problem.name} gives for t1 = {self.t1:g} is "
                     f"{gap:.2g} from a rough numerical one. Unless the flow is chaotic, correct "
                     "or remove its `exact` or `reference`."

@@ -9,11 +9,11 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from .. import _checks
+from .._base import checks
+from .._base.spelling import option
+from .._data.shapes import PointsLike
 from .._flows import Fittable, LayerFlow
 from .._hamiltonians import KernelHamiltonian
-from .._shapes import PointsLike
-from .._spelling import option
 from ._learning import (
     HeadLoss,
     Points,
@@ -80,17 +80,17 @@ def robustness(
         True
         >>> figure = hf.plot.robustness(study)
     """
-    values = [_checks.not_negative("A nugget", nugget) for nugget in np.ravel(nuggets)]
+    values = [checks.not_negative("A nugget", nugget) for nugget in np.ravel(nuggets)]
     if not values:
         raise ValueError("Give one or more nuggets.")
-    rng = np.random.default_rng(_checks.count("seed", seed, least=0))
+    rng = np.random.default_rng(checks.count("seed", seed, least=0))
     rows: list[Row] = []
     worst_inputs: list[Row] = []
     with jax.enable_x64(True):
         H, x, given = checked(H, points, loss, functools.partial(wave, 40))
         loss = with_head(given)
-        size = float(_checks.positive("noise", noise)) * x.std(axis=0)
-        changes = size * rng.normal(size=(_checks.count("seeds", seeds, least=2), *x.shape))
+        size = float(checks.positive("noise", noise)) * x.std(axis=0)
+        changes = size * rng.normal(size=(checks.count("seeds", seeds, least=2), *x.shape))
         if not changes.any():
             raise ValueError("All the points are equal, so there is no scale to perturb them by.")
         for nugget in values:
@@ -100,7 +100,7 @@ def robustness(
             rows.append(row)
             worst_inputs.append(worst)
     if any(row["unconverged"] for row in rows):
-        _checks.warn(
+        checks.warn(
             "Some fits did not converge, which adds to the movement measured. "
             f"Raise {option('nu')}."
         )

@@ -6,8 +6,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from .. import _checks
-from .._spelling import option
+from .._base import checks
+from .._base.spelling import option
 from ._definitions import Definitions, names_a_file
 from ._learning import Points
 from ._posed import first_line
@@ -23,7 +23,7 @@ class CheckedSampler:
 
     def __init__(self, sampler: Sampler | str) -> None:
         self._sampler = _load(sampler) if isinstance(sampler, str) else sampler
-        _checks.require_arguments(
+        checks.require_arguments(
             "The sampler",
             self._sampler,
             ("rng", "n"),

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from .. import _checks
-from .._errors import SolveError
+from .._base import checks
+from .._base.errors import SolveError
 from .._hamiltonians import value_of
 from .._integration import Repeater, shoot, system_of
 from ..problems import Problem, resolve
@@ -83,14 +83,14 @@ def sensitivity(
     with jax.enable_x64(True):
         problem = resolve(problem)
         end = float(
-            _checks.scalar("t1", (problem.long_time or problem.t1) if t1 is None else t1, float)
+            checks.scalar("t1", (problem.long_time or problem.t1) if t1 is None else t1, float)
         )
         if end == 0:
             raise ValueError("t1 is 0, where the tangent map is the identity. Give another time.")
         tangents = _Tangents(problem)
         horizon = float(np.sign(end) * min(abs(end), abs(problem.t1) or abs(end)))
         needed = tangents.steps_for(horizon)
-        wanted = needed * end / horizon if steps is None else _checks.count("steps", steps)
+        wanted = needed * end / horizon if steps is None else checks.count("steps", steps)
         each = int(np.ceil(wanted / _ROWS))
         count = min(each, _STRETCH)
         stretches = math.ceil(each / count)
@@ -114,7 +114,7 @@ def sensitivity(
         conjugate = tangents.conjugate_times(horizon, max(4 * needed, 400))
     drift = float(np.max(np.abs(np.array(energies) - energies[0])) / (abs(energies[0]) or 1))
     if drift > _DRIFT:
-        _checks.warn(
+        checks.warn(
             f"H drifts by {drift:.1e}, so the exponents may be those of the steps and not of the "
             f"flow. Take more steps than {total}, or stop earlier."
         )
@@ -141,7 +141,7 @@ class _Tangents:
                 f"The tangent map of {q.size} coordinates is too large to follow. "
                 f"Give at most {_MOST_COORDINATES}."
             )
-        H = _checks.cast(problem.H, q.dtype)
+        H = checks.cast(problem.H, q.dtype)
         system = system_of(H)
         system.warn_before_run()
         self._shot = H, q, p

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._spelling import option
+from .._base.spelling import option
 from ._learning import slope
 from ._types import Row
 

@@ -5,9 +5,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from .._base.memory import require_memory
+from .._base.spelling import option
 from .._hamiltonians import KernelHamiltonian
-from .._memory import require_memory
-from .._spelling import option
 from ._forward import Alpha, Population, tame_scale
 from ._learning import Points, labels
 from ._sampler import CheckedSampler, Sampler

@@ -6,7 +6,8 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from .. import _checks, kernels, losses
+from .. import kernels, losses
+from .._base import checks
 from .._fitting import FitResult, Model
 from .._flows import ControlledFlow, GeodesicFlow, LayerFlow
 from .._hamiltonians import KernelHamiltonian
@@ -78,7 +79,7 @@ def _measure(
     layers, end = fit.flow.layers, np.asarray(fit.points)
     if not fit.converged:
         which = "the geodesic" if layers is None else f"{layers} layers"
-        _checks.warn(f"The fit of {which} has not converged: its status is {fit.status}.")
+        checks.warn(f"The fit of {which} has not converged: its status is {fit.status}.")
     return {
         "layers": layers,
         "objective": fit.objective,

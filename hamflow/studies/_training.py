@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Int
 
 from .. import kernels
-from .._errors import SolveError
+from .._base.errors import SolveError
 from .._flows import ControlledFlow
 from .._hamiltonians import KernelHamiltonian
 from .._integration import shoot

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from .. import _compiled_code
+from .._base import compiled_code
 from .._integration import State
 from ._long_run import LOST, LongRun, Sample, judge
 from ._posed import Posed, first_line
@@ -86,7 +86,7 @@ def timed(
     return result, min(times)
 
 
-@_compiled_code.kept()
+@compiled_code.kept()
 def measure(
     posed: Posed, make: Callable[[], Method], plan: LongRun, budget: float
 ) -> tuple[list[Row], Row, Row]:

@@ -13,7 +13,7 @@ import pytest
 
 import hamflow as hf
 from hamflow._cli import main
-from hamflow._registration import Registrar
+from hamflow._registration.registrar import Registrar
 
 
 class Outcome(NamedTuple):

@@ -14,10 +14,11 @@ from scipy.spatial.transform import Rotation
 
 import hamflow as hf
 from hamflow._cli._result_files import result_files, write_result
+from hamflow._data.objects import Objects
+from hamflow._data.shapes import grid_of
 from hamflow._flows import ImageGrids, with_grids
-from hamflow._registration import Objects, Registration
-from hamflow._registration._nodes import Nodes
-from hamflow._shapes import grid_of
+from hamflow._registration.nodes import Nodes
+from hamflow._registration.result import Registration
 from hamflow.io import Image, Shape
 
 RNG = np.random.default_rng(1)

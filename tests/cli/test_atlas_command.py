@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import hamflow as hf
-from hamflow._cli import _atlas_statistics
-from hamflow._registration import Registrar
+from hamflow._cli.commands import atlas_statistics
+from hamflow._registration.registrar import Registrar
 
 ANGLES = np.arange(8) * np.pi / 4
 OVAL = np.c_[2 * np.cos(ANGLES), np.sin(ANGLES)]
@@ -37,7 +37,7 @@ def ovals(hamflow):
 @pytest.fixture
 def no_pictures(monkeypatch):
     for name in ("_draw", "_write_mode"):
-        monkeypatch.setattr(_atlas_statistics, name, lambda *_: None)
+        monkeypatch.setattr(atlas_statistics, name, lambda *_: None)
 
 
 @pytest.mark.slow

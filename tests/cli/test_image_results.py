@@ -17,8 +17,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import hamflow as hf
 from hamflow._cli._result_files import write_result
-from hamflow._registration import Registration
-from hamflow._registration._image_pairs import in_unit_of
+from hamflow._registration.image_pairs import in_unit_of
+from hamflow._registration.result import Registration
 
 CASES = Path(__file__).parents[1] / "scan_cases"
 MANUAL = Path(__file__).parents[2] / "docs/image-files.md"

@@ -15,7 +15,7 @@ X = np.random.default_rng(0).normal(size=(300, 2))
 def table(hamflow, monkeypatch):
     rows = np.c_[X, np.sin(X[:, 0]) + X[:, 1] ** 2]
     np.savetxt("table.csv", rows, delimiter=",", header="a,b,y", comments="")
-    monkeypatch.setattr("hamflow._atomic.MAX_BYTES", 30_000)
+    monkeypatch.setattr("hamflow._base.atomic.MAX_BYTES", 30_000)
 
 
 @pytest.mark.slow

@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hamflow as hf
-from hamflow._atomic import store
-from hamflow._cli import _folder
+from hamflow._base.atomic import store
+from hamflow._cli.runs import folder as _folder
 
 SHOOT = "shoot q.txt p.txt --width 1 --steps 10"
 REGISTER = "register x.csv many.csv --out fit --json"

@@ -207,7 +207,7 @@ def test_each_option_of_the_command_is_an_argument_of_the_library():
 
 @pytest.mark.parametrize("allocate", [np.zeros, lambda shape: jax.numpy.zeros(shape).sum().item()])
 def test_a_lack_of_memory_is_named(hamflow, monkeypatch, allocate):
-    monkeypatch.setattr("hamflow._cli._versions.run", lambda _: allocate((10**8, 10**8)))
+    monkeypatch.setattr("hamflow._cli.commands.versions.run", lambda _: allocate((10**8, 10**8)))
     assert "Memory ran out" in hamflow("versions", status=1).err
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import hamflow as hf
-from hamflow._cli import _register_files
+from hamflow._cli.commands import register_files
 
 pytestmark = pytest.mark.slow
 
@@ -75,7 +75,7 @@ def test_a_killed_run_resumes_to_the_files_of_an_unbroken_one(spawn, specimens, 
 
 
 def test_the_tables_follow_the_targets(hamflow, specimens, fits, monkeypatch):
-    monkeypatch.setattr(_register_files, "_NEGLIGIBLE", np.inf)
+    monkeypatch.setattr(register_files, "_NEGLIGIBLE", np.inf)
     seen = []
     fits.before = dict.fromkeys("bcd", lambda: seen.append(statuses()))
     hamflow(REGISTER)
@@ -83,8 +83,8 @@ def test_the_tables_follow_the_targets(hamflow, specimens, fits, monkeypatch):
 
 
 def test_costly_tables_wait_their_turn(hamflow, specimens, fits, monkeypatch):
-    monkeypatch.setattr(_register_files, "_NEGLIGIBLE", 0)
-    monkeypatch.setattr(_register_files, "_PATIENCE", np.inf)
+    monkeypatch.setattr(register_files, "_NEGLIGIBLE", 0)
+    monkeypatch.setattr(register_files, "_PATIENCE", np.inf)
     seen = []
     fits.before["d"] = lambda: seen.extend(statuses())
     hamflow(REGISTER)

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import hamflow as hf
-from hamflow._cli import _bars, _cache, _interrupts
+from hamflow._cli import _bars, _cache
+from hamflow._cli.runs import interrupts
 
 SHOOT = "shoot q.txt p.txt --width 1 --steps 10"
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and pipes")
@@ -46,7 +47,7 @@ def test_a_long_compiled_call_is_left_truthfully(spawn, state, has_a_point):
     if has_a_point:
         wait_for(process, "Press Ctrl-C again")
         with pytest.raises(subprocess.TimeoutExpired):
-            process.wait(_interrupts._GRACE + 0.5)
+            process.wait(interrupts._GRACE + 0.5)
         process.send_signal(signal.SIGINT)
     assert process.wait(60) == 130
     assert process.stderr.read() == "hamflow: interrupted; no file was written\n"
@@ -70,7 +71,7 @@ def test_a_signal_in_training_keeps_the_best_model(hamflow, monkeypatch, names):
 
     real = _bars.for_fit
     monkeypatch.setattr(_bars, "for_fit", evaluated_and_signalled)
-    monkeypatch.setattr(_interrupts, "_GRACE", np.inf)  # this process is not to be ended
+    monkeypatch.setattr(interrupts, "_GRACE", np.inf)  # this process is not to be ended
     x = np.random.default_rng(0).normal(size=(40, 3))
     np.savetxt("t.csv", np.c_[x, np.sin(3 * x[:, 0])], delimiter=",")
     handlers = [signal.getsignal(signal.Signals[name]) for name in names]
@@ -83,7 +84,9 @@ def test_a_signal_in_training_keeps_the_best_model(hamflow, monkeypatch, names):
 
 @posix
 def test_an_ignored_signal_stays_ignored(hamflow, monkeypatch):
-    monkeypatch.setattr("hamflow._cli._versions.run", lambda _: signal.raise_signal(signal.SIGHUP))
+    monkeypatch.setattr(
+        "hamflow._cli.commands.versions.run", lambda _: signal.raise_signal(signal.SIGHUP)
+    )
     assert "no file was written" in hamflow("versions", status=130).err
     before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
@@ -154,7 +157,7 @@ def test_a_number_beyond_the_arithmetic_is_bad_input(hamflow, state, line):
     ("fail", "status"), [(lambda _: np.linalg.inv(np.zeros((2, 2))), 1), (lambda _: 1e200**2, 2)]
 )
 def test_numerical_errors_get_their_status(hamflow, monkeypatch, fail, status):
-    monkeypatch.setattr("hamflow._cli._versions.run", fail)
+    monkeypatch.setattr("hamflow._cli.commands.versions.run", fail)
     assert "error: " in hamflow("versions", status=status).err
 
 

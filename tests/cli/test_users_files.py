@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import hamflow as hf
-from hamflow._cli import _atlas_statistics, _register_files, main
-from hamflow._registration import Registrar
+from hamflow._cli import main
+from hamflow._cli.commands import atlas_statistics, register_files
+from hamflow._registration.registrar import Registrar
 
 ANGLES = np.arange(8) * np.pi / 4
 OVAL = np.c_[2 * np.cos(ANGLES), np.sin(ANGLES)]
@@ -43,8 +44,8 @@ def names_in(report):
 @pytest.fixture(autouse=True)
 def no_pictures(monkeypatch):
     """Drawing would take most of the time."""
-    monkeypatch.setattr(_atlas_statistics, "_draw", lambda *_: None)
-    monkeypatch.setattr(_register_files.Files, "_draw", lambda _, file, __: store(file, "drawn"))
+    monkeypatch.setattr(atlas_statistics, "_draw", lambda *_: None)
+    monkeypatch.setattr(register_files.Files, "_draw", lambda _, file, __: store(file, "drawn"))
 
 
 def store(file, text):
@@ -329,6 +330,6 @@ def test_no_saved_file_tells_where_the_data_lay(hamflow, tmp_path):
 def test_another_release_does_not_resume_a_run(hamflow, monkeypatch, line):
     write_subjects("lm", "abc")
     hamflow(f"{line} {QUICK} --out o")
-    monkeypatch.setattr("hamflow._cli._register_resume.__version__", "99.0")
+    monkeypatch.setattr("hamflow._cli.runs.resume.__version__", "99.0")
     said = hamflow(f"{line} {QUICK} --out o --resume", status=2).err
     assert f"hamflow's version ({hf.__version__} there, 99.0 here)" in said

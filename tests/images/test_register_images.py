@@ -9,9 +9,9 @@ from phantoms import STIFF, anatomy, bent, misses, origin_of, probes, scan
 from scipy.spatial.transform import Rotation
 
 import hamflow as hf
-from hamflow._grids import transformed
-from hamflow._registration._options import Options
-from hamflow._registration._terms import choose_term
+from hamflow._data.grids import transformed
+from hamflow._registration.options import Options
+from hamflow._registration.terms import choose_term
 from hamflow.io import Image, Shape
 
 SOURCE, TARGET = scan(anatomy, name="source"), scan(bent, name="target")

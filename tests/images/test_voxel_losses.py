@@ -12,11 +12,11 @@ from numpy.testing import assert_allclose
 from phantoms import anatomy, bent, scan
 
 from hamflow import losses
-from hamflow._registration import _pyramid
-from hamflow._registration._node_metric import grid_metric
-from hamflow._registration._options import Options
-from hamflow._registration._terms import choose_term
-from hamflow._shapes import grid_of
+from hamflow._data.shapes import grid_of
+from hamflow._imaging import pyramid
+from hamflow._registration.node_metric import grid_metric
+from hamflow._registration.options import Options
+from hamflow._registration.terms import choose_term
 from hamflow.io import Image
 
 SOURCE, TARGET = scan(anatomy), scan(bent)
@@ -106,7 +106,7 @@ def test_gradients_batches_and_float32(name):
 def test_a_reduced_image_is_smaller_and_lies_in_the_same_place(shape, spacing, is_flipped):
     affine = np.array([[0, -1 if is_flipped else 1, 1e4], [0.8, 0, -3], [0, 0, 1]])
     points = Image(np.zeros(shape), affine=affine).points
-    small = _pyramid.reduced(Image((points @ [2, 3]).reshape(shape), affine=affine), spacing)
+    small = pyramid.reduced(Image((points @ [2, 3]).reshape(shape), affine=affine), spacing)
     assert np.all(np.array(small.values.shape) < shape)
     assert_allclose(grid_of(small).spacing, spacing, rtol=0.17)
     slope = (small.points @ [2, 3]).reshape(small.values.shape)
@@ -114,7 +114,7 @@ def test_a_reduced_image_is_smaller_and_lies_in_the_same_place(shape, spacing, i
 
 
 def test_the_metric_on_a_grid_inverts_the_kernel():
-    grid = _pyramid.nodes_over(grid_of(scan(anatomy, [[2, 0], [0, 3]])), 5.0)
+    grid = pyramid.nodes_over(grid_of(scan(anatomy, [[2, 0], [0, 3]])), 5.0)
     gaps = grid.points()[:, None] - grid.points()
     matrix = np.exp(-np.sum(gaps**2, axis=-1) / 50) + 0.01 * np.eye(len(gaps))
     gradient = np.random.default_rng(0).normal(size=(len(gaps), 2))

@@ -3,7 +3,7 @@
 import numpy as np
 import SimpleITK as sitk
 
-from hamflow._grids import Grid
+from hamflow._data.grids import Grid
 
 
 def random_grid(rng, dim, oblique=True):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from hamflow import io
-from hamflow._shapes import Origin, origin_of
+from hamflow._data.shapes import Origin, origin_of
 
 AWKWARD = ["=1+1", "-X tip", "'-x", "#a", '"', 'a,"b', "LM=3", "12", "NA", "nan", "Müller", "किताब"]
 LETTERS = string.punctuation + " aZ01é−＝\u00a0\u0301\u200f頭🦴"

@@ -35,7 +35,7 @@ from sample_meshes import (
 )
 
 from hamflow import HamflowWarning, io
-from hamflow._shapes import origin_of
+from hamflow._data.shapes import origin_of
 
 NAMES = st.text(st.characters(exclude_categories=["Cs", "Cc", "Cn"]), min_size=1, max_size=8)
 NAMES |= st.sampled_from(["a b", "%20", '"<&>', "METADATA", "POINTS", "binary", "x", "SPACE=RAS"])

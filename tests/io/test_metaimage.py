@@ -11,7 +11,7 @@ from vtkmodules.util.numpy_support import vtk_to_numpy
 from vtkmodules.vtkIOImage import vtkMetaImageReader
 
 from hamflow import io
-from hamflow._shapes import Origin, origin_of, suffix_of
+from hamflow._data.shapes import Origin, origin_of, suffix_of
 
 VALUES = np.arange(-20, 40, dtype=np.int16).reshape(3, 4, 5)
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from hamflow import HamflowWarning, io
-from hamflow._spelling import spelled_as
+from hamflow._base.spelling import spelled_as
 
 NAN = np.nan
 SKULL = np.array([[20.5, 30.25, 11], [40, 21.25, 15], [32.25, 58.5, 12], [14.5, 41.75, 36]])

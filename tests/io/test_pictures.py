@@ -12,7 +12,7 @@ from sample_grids import as_itk_reads, random_grid
 
 from hamflow import HamflowWarning, io
 from hamflow._cli import main
-from hamflow._shapes import notes_of, origin_of, suffix_of
+from hamflow._data.shapes import notes_of, origin_of, suffix_of
 
 STACK = np.arange(24, dtype=np.uint8).reshape(2, 3, 4) * 10
 PAGE = STACK[1]

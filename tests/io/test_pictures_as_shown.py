@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from hamflow import HamflowWarning, io
 from hamflow._cli import main
-from hamflow._shapes import Origin, origin_of
+from hamflow._data.shapes import Origin, origin_of
 
 FILES = Path(__file__).parent / "pictures"
 PIXELS = np.eye(3)[[1, 0, 2]]  # the affine of a picture with a spacing of 1

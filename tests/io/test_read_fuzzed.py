@@ -11,7 +11,7 @@ import PIL.Image
 import pytest
 
 from hamflow import HamflowWarning, io
-from hamflow._shapes import Origin, suffix_of
+from hamflow._data.shapes import Origin, suffix_of
 
 ROUNDS = 150
 MESH = io.Shape([[0, 0, 1.5], [1, 0, 0], [0, 1, 0.25], [2, 2, 2]], [[0, 1, 2], [1, 3, 2]])

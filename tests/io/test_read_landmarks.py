@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from hamflow import HamflowWarning, io
-from hamflow._shapes import notes_of, origin_of, suffix_of
+from hamflow._data.shapes import notes_of, origin_of, suffix_of
 
 NAN = np.nan
 FCSV = (

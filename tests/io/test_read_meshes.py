@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from hamflow import HamflowWarning, io
-from hamflow._shapes import origin_of
+from hamflow._data.shapes import origin_of
 
 POINTS = np.array([[0, 0, 1], [1, 0, 1], [1, 1, 1], [0, 1, 1], [0.5, 2, 3]])
 POLYGONS = [[0, 1, 2, 3], [3, 2, 4]]

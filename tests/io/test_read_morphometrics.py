@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_array_equal
 
 from hamflow import HamflowWarning, io
-from hamflow._shapes import notes_of, origin_of, suffix_of
+from hamflow._data.shapes import notes_of, origin_of, suffix_of
 
 NAN = np.nan
 TWO = [[[1.5, 2], [3, -4]], [[5, 6], [7, 8.25]]]

@@ -4,7 +4,7 @@ import SimpleITK as sitk
 from numpy.testing import assert_allclose, assert_array_equal
 
 from hamflow import HamflowWarning, io
-from hamflow._shapes import origin_of, suffix_of
+from hamflow._data.shapes import origin_of, suffix_of
 
 COUNTS = {
     "csv/apes.csv": (167, 8, 2, None),

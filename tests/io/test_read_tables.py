@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from hamflow import HamflowWarning, io
-from hamflow._spelling import spelled_as
+from hamflow._base.spelling import spelled_as
 
 FLAGS = {n: f"--{n}" for n in ["columns", "header", "delimiter", "decimal", "dim", "kind"]}
 CLEAN = [[1.5, -2.25], [3.5, 4.0], [-5.75, 6.5], [0.5, 8.0]]

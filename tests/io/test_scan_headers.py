@@ -16,8 +16,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sample_grids import as_itk_reads, random_grid
 
 from hamflow import HamflowWarning, io
-from hamflow._headers import GridHeader
-from hamflow._shapes import header_of, in_unit, on_grid
+from hamflow._data.headers import GridHeader
+from hamflow._data.shapes import header_of, in_unit, on_grid
 
 CASES = Path(__file__).parents[1] / "scan_cases"
 VALUES = np.arange(24, dtype=np.uint8).reshape(2, 3, 4)

@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sample_grids import as_itk_reads, random_grid
 
 from hamflow import HamflowWarning, io
-from hamflow._shapes import notes_of, origin_of, suffix_of
+from hamflow._data.shapes import notes_of, origin_of, suffix_of
 
 SUFFIXES = [".nii", ".nii.gz", ".nrrd"]
 VALUES = np.arange(24, dtype=np.uint8).reshape(2, 3, 4)

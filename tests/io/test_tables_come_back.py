@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from hamflow import HamflowWarning, io
-from hamflow._shapes import Origin, origin_of, suffix_of
+from hamflow._data.shapes import Origin, origin_of, suffix_of
 from hamflow.io._names import csv_line
 from hamflow.io._numbers import is_number
 

@@ -8,7 +8,7 @@ import pytest
 from test_read_fuzzed import damaged
 
 from hamflow import io
-from hamflow._shapes import suffix_of
+from hamflow._data.shapes import suffix_of
 
 ROUNDS = 60
 POINTS = b"0.5 0.25 1.5\n10.5 1.25 0.5\n12.25 8.5 2.5\n"

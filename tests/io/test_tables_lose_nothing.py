@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from hamflow import HamflowWarning, io
-from hamflow._spelling import spelled_as
+from hamflow._base.spelling import spelled_as
 
 POINTS = [[0.5, 0.25], [10.5, 1.25], [12.25, 8.5], [4.5, 11.75]]
 NAN = [np.nan, np.nan]

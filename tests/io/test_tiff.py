@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from hamflow import HamflowWarning, io
-from hamflow._shapes import Origin, origin_of
+from hamflow._data.shapes import Origin, origin_of
 
 FILES = Path(__file__).parent / "pictures"
 STACK = np.arange(5 * 6 * 7, dtype=np.uint8).reshape(5, 6, 7)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from hamflow import HamflowWarning, io
-from hamflow._populations._times import read_times
+from hamflow._populations.regression.times import read_times
 
 POINTS = np.random.default_rng(0).normal(size=(6, 4, 2)).round(3)
 NAMES = ["A_7", "A_14", "A_30", "B_7", "B_14", "B_30"]

@@ -6,7 +6,7 @@ import SimpleITK as sitk
 from sample_grids import random_grid
 
 from hamflow import io
-from hamflow._grids import Grid
+from hamflow._data.grids import Grid
 
 
 @pytest.mark.parametrize("suffix", io.FIELD_SUFFIXES)

@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_array_equal
 
 from hamflow import HamflowWarning, io
-from hamflow._shapes import suffix_of
+from hamflow._data.shapes import suffix_of
 from hamflow.io import safe_cell, safe_file_names
 
 COLLECTIONS = [".csv", ".tsv", ".txt", ".npy", ".tps", ".mrk.json"]

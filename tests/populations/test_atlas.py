@@ -15,9 +15,9 @@ from scipy.integrate import solve_ivp
 from scipy.spatial.distance import cdist
 
 import hamflow as hf
-from hamflow._populations import _workers
-from hamflow._populations._typical import typical
-from hamflow._registration import Registrar
+from hamflow._populations.atlas import workers
+from hamflow._populations.atlas.typical import typical
+from hamflow._registration.registrar import Registrar
 
 ANGLES = np.arange(8) * np.pi / 4
 OVAL = np.c_[2 * np.cos(ANGLES), np.sin(ANGLES)]
@@ -259,7 +259,7 @@ def test_subjects_are_spread_over_the_devices():
     def work(subject, device, poll):
         return jax.block_until_ready(jax.numpy.linalg.eigh(np.eye(200) * subject)[0]).devices()
 
-    found = list(_workers.each(work, range(12), _workers.seats(8)))
+    found = list(workers.each(work, range(12), workers.seats(8)))
     assert [subject for subject, _ in found] == list(range(12))
     assert set().union(*(devices for _, devices in found)) == set(jax.devices())
 

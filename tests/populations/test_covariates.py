@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import hamflow as hf
-from hamflow._populations._covariates import read_covariates
-from hamflow._populations._sizes import size_of, sizes_of
-from hamflow._registration import Objects, reconcile
-from hamflow._spelling import spelled_as
+from hamflow._base.spelling import spelled_as
+from hamflow._data.objects import Objects
+from hamflow._data.reconcile import reconcile
+from hamflow._populations.statistics.covariates import read_covariates
+from hamflow._populations.statistics.sizes import size_of, sizes_of
 from hamflow.io import Shape
 
 RNG = np.random.default_rng(1)
@@ -155,5 +156,5 @@ def test_real_tables(data):
 
 
 def test_a_table_is_checked_without_waiting_for_jax():
-    code = "import sys, hamflow._populations._covariates; sys.exit('jax' in sys.modules)"
+    code = "import sys, hamflow._populations.statistics.covariates; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

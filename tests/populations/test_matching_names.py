@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import hamflow as hf
 from hamflow._cli import main
-from hamflow._populations._covariates import read_covariates
-from hamflow._populations._permutations import permutation_test
-from hamflow._populations._values import as_column, by_name
+from hamflow._populations.statistics.covariates import read_covariates
+from hamflow._populations.statistics.permutations import permutation_test
+from hamflow._populations.statistics.values import as_column, by_name
 from hamflow.io import Shape
 
 ANGLES = np.arange(6) * np.pi / 3

@@ -9,10 +9,10 @@ from matplotlib.collections import PathCollection, TriMesh
 from matplotlib.figure import Figure
 
 import hamflow as hf
-from hamflow._cli._atlas_statistics import STATISTICS_FILES, write_statistics
-from hamflow._populations._components import components_of
-from hamflow._populations._permutations import permutation_test
-from hamflow._registration import Objects
+from hamflow._cli.commands.atlas_statistics import STATISTICS_FILES, write_statistics
+from hamflow._data.objects import Objects
+from hamflow._populations.statistics.components import components_of
+from hamflow._populations.statistics.permutations import permutation_test
 from hamflow.io import Shape
 
 H = hf.KernelHamiltonian(hf.kernels.Gaussian(width=1.0))

@@ -11,10 +11,10 @@ import scipy.stats
 from scipy.spatial.distance import cdist
 
 import hamflow as hf
-from hamflow._populations._components import components_of, gram_of
-from hamflow._populations._permutations import permutation_test
-from hamflow._populations._values import check_values
-from hamflow._registration import Objects
+from hamflow._data.objects import Objects
+from hamflow._populations.statistics.components import components_of, gram_of
+from hamflow._populations.statistics.permutations import permutation_test
+from hamflow._populations.statistics.values import check_values
 from hamflow.io import Shape
 
 RNG = np.random.default_rng(1)

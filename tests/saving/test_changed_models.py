@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import hamflow as hf
+from hamflow._base.saved import SAVED_FORMS
 from hamflow._flows import without_points
-from hamflow._saved import SAVED_FORMS
 from hamflow._supervised import Scaling, Settings, Trained
 
 K, H = hf.kernels, hf.KernelHamiltonian

@@ -10,7 +10,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hamflow as hf
-from hamflow import _atomic, _supervised
+from hamflow import _supervised
+from hamflow._base import atomic
 from hamflow._serialization import require_savable
 
 pytestmark = pytest.mark.slow
@@ -113,7 +114,7 @@ def test_rows_that_a_kernel_needs_are_not_kept_in_silence(file):
 def test_an_estimator_is_made_compact_only_if_it_is_too_large(file, monkeypatch):
     fitted = hf.estimators.FlowRegressor(**SMALL).fit(X, Y)
     assert_array_equal(reopened(file, fitted, keep_rows=True).momenta_, fitted.momenta_)
-    monkeypatch.setattr(_atomic, "MAX_BYTES", LIMIT)
+    monkeypatch.setattr(atomic, "MAX_BYTES", LIMIT)
     with (
         jax.enable_x64(False),
         pytest.warns(hf.HamflowWarning, match="30 kB, so it was saved comp"),
@@ -125,7 +126,7 @@ def test_an_estimator_is_made_compact_only_if_it_is_too_large(file, monkeypatch)
     with pytest.raises(ValueError, match="is compact"):
         compact.predict(Z, return_std=True)
 
-    monkeypatch.setattr(_atomic, "MAX_BYTES", 2000)
+    monkeypatch.setattr(atomic, "MAX_BYTES", 2000)
     before = file.read_bytes()
     with pytest.raises(ValueError, match=r"cannot be saved, since it needs .* kB to predict"):
         hf.io.save(file, fitted)
@@ -139,7 +140,7 @@ def test_the_size_of_a_fit_is_known_before_it(file, monkeypatch):
     shapes = [[np.shape(a) for a in jax.tree.leaves(each.model)] for each in (blank, trained)]
     assert shapes[0] == shapes[1]
     require_savable(file, blank)
-    monkeypatch.setattr(_atomic, "MAX_BYTES", 3 * X.nbytes)  # the points, coefficients and momenta
+    monkeypatch.setattr(atomic, "MAX_BYTES", 3 * X.nbytes)  # the points, coefficients and momenta
     with pytest.raises(ValueError, match="cannot be saved"):
         require_savable(file, blank)
 

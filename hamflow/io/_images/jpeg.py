@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import UInt8
 
-from ..._errors import HamflowWarning
-from ..._shapes import Image, has_place, origin_of
+from ..._base.errors import HamflowWarning
+from ..._data.shapes import Image, has_place, origin_of
 from .._format import Format
 from .._source import RECOPY, Source
 from .pictures import (

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..._shapes import Image, origin_of
+from ..._data.shapes import Image, origin_of
 from .._format import Format
 from .._landmarks.common import stated_unit
 from .._source import RECOPY, Source

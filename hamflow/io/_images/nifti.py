@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Float, Shaped
 
-from ..._atomic import MAX_BYTES
-from ..._errors import HamflowWarning
-from ..._grids import Grid, Matrix, scaled
-from ..._headers import Forms, GridHeader
-from ..._shapes import Image, header_of, origin_of
+from ..._base.atomic import MAX_BYTES
+from ..._base.errors import HamflowWarning
+from ..._data.grids import Grid, Matrix, scaled
+from ..._data.headers import Forms, GridHeader
+from ..._data.shapes import Image, header_of, origin_of
 from .._format import Format
 from .._source import RECOPY, Source
 from .._space import space_note

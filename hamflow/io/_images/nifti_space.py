@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ..._grids import Grid, Matrix
+from ..._data.grids import Grid, Matrix
 from .._source import Source
 from .scans import completed, is_regular
 

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Shaped
 
-from ..._grids import Grid, Matrix, scaled
-from ..._headers import NRRD_SIGNS, GridHeader
-from ..._shapes import Image, header_of, origin_of
+from ..._data.grids import Grid, Matrix, scaled
+from ..._data.headers import NRRD_SIGNS, GridHeader
+from ..._data.shapes import Image, header_of, origin_of
 from .._format import Format
 from .._landmarks.common import MILLIMETRES, stated_unit
 from .._source import RECOPY, Source

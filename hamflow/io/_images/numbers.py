@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Shaped
 
-from ..._shapes import Image, Origin, origin_of
+from ..._data.shapes import Image, Origin, origin_of
 from .._source import Source
 
 _LARGEST_EXACT = 2**53  # beyond it, float64 lacks some whole numbers

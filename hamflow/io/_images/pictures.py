@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Float, Shaped
 
-from ..._errors import HamflowWarning
-from ..._grids import Matrix
-from ..._shapes import Image, grid_of, has_place, origin_of
+from ..._base.errors import HamflowWarning
+from ..._data.grids import Matrix
+from ..._data.shapes import Image, grid_of, has_place, origin_of
 from .._source import Source
 from .numbers import TypedOrigin
 

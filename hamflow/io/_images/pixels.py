@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 from jaxtyping import Real
 
-from ..._errors import HamflowWarning
+from ..._base.errors import HamflowWarning
 from .._source import Source
 
 MAX_PIXELS = 2**27  # 1 GiB as float64

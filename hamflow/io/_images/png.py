@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Float, UInt8, UInt16
 
-from ..._errors import HamflowWarning
-from ..._shapes import Image, Origin, has_place, origin_of
+from ..._base.errors import HamflowWarning
+from ..._data.shapes import Image, Origin, has_place, origin_of
 from .._format import Format
 from .._source import RECOPY, Source
 from .colours import are_labels, flattened

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float, Shaped
 
-from ..._grids import Matrix
-from ..._headers import Plane
-from ..._shapes import Image, grid_of, header_of
+from ..._data.grids import Matrix
+from ..._data.headers import Plane
+from ..._data.shapes import Image, grid_of, header_of
 from .._source import RECOPY, Source
 from .numbers import TypedOrigin, check_values, stored_values
 from .pixels import check_pixels

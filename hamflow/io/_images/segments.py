@@ -9,8 +9,8 @@ import numpy as np
 import scipy  # which loads `ndimage` when that is first used
 from jaxtyping import Int
 
-from ..._grids import Matrix
-from ..._headers import NRRD_SIGNS
+from ..._data.grids import Matrix
+from ..._data.headers import NRRD_SIGNS
 
 Segments = tuple[tuple[str, str], ...]
 """Keys such as Segment0_Name, each with its value."""

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Real
 
-from ..._shapes import Image, origin_of
+from ..._data.shapes import Image, origin_of
 from .._format import Format
 from .._source import RECOPY, Source
 from .colours import are_labels, flattened

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from ..._shapes import Shape, origin_of
+from ..._data.shapes import Shape, origin_of
 from .._numbers import quoted, to_count
 from .._source import RECOPY, Source
 

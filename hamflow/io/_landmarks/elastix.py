@@ -2,7 +2,7 @@
 
 import re
 
-from ..._shapes import Origin, Shape
+from ..._data.shapes import Origin, Shape
 from .._format import Format, Signature
 from .._source import Source
 from .common import RESULT_SUFFIX, counted_rows, fields, point_a_row

@@ -7,7 +7,7 @@ import re
 
 import numpy as np
 
-from ..._shapes import Origin, Shape, origin_of
+from ..._data.shapes import Origin, Shape, origin_of
 from .._format import Format, Signature
 from .._names import one_line
 from .._numbers import quoted

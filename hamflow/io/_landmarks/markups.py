@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from ..._errors import HamflowWarning, some
-from ..._shapes import Origin, Shape, origin_of
+from ..._base.errors import HamflowWarning, some
+from ..._data.shapes import Origin, Shape, origin_of
 from .._format import Format, Signature
 from .._source import RECOPY, Source
 from .._space import flip, is_ras, space_note, stored_points

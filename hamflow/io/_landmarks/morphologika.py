@@ -3,7 +3,7 @@
 import itertools
 import re
 
-from ..._shapes import Origin, Shape
+from ..._data.shapes import Origin, Shape
 from .._format import Format, Signature
 from .._source import RECOPY, Source
 from .common import RESULT_SUFFIX, Line, count_in, fields, filled_lines, point_a_row

@@ -5,8 +5,8 @@ import re
 
 import numpy as np
 
-from ..._shapes import Origin, Shape
-from ..._spelling import option
+from ..._base.spelling import option
+from ..._data.shapes import Origin, Shape
 from .._format import Format, Signature
 from .._numbers import quoted
 from .._source import RECOPY, Source

@@ -3,8 +3,8 @@
 import dataclasses
 import re
 
-from ..._errors import some
-from ..._shapes import Origin, Shape
+from ..._base.errors import some
+from ..._data.shapes import Origin, Shape
 from .._format import Format, Signature
 from .._numbers import MISSING, to_count
 from .._source import RECOPY, Source

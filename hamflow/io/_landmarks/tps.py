@@ -6,8 +6,8 @@ from pathlib import PureWindowsPath
 
 import numpy as np
 
-from ..._errors import some
-from ..._shapes import Shape, origin_of
+from ..._base.errors import some
+from ..._data.shapes import Shape, origin_of
 from .._format import Format, Signature
 from .._missing import ScaledOrigin
 from .._names import one_line

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int, Real
 
-from ..._shapes import Origin, Shape, are_indices, first_bad_point
+from ..._data.shapes import Origin, Shape, are_indices, first_bad_point
 from .._numbers import Fail
 from .._source import RECOPY, Source
 from .._space import flip, is_flat, padded, space_note

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from jaxtyping import Float
 
-from ..._shapes import Shape, origin_of
+from ..._data.shapes import Shape, origin_of
 from .._space import flip, is_ras, padded, stored_points
 from .assembly import Carried, MeshOrigin
 from .jacobians import Jacobians, estimated_jacobians

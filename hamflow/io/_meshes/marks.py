@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterable
 
-from ..._shapes import Origin
+from ..._data.shapes import Origin
 from .mesh import Array, Arrays, Mesh
 
 _MILLIMETRES = {

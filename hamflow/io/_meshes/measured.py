@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from ..._shapes import Shape, origin_of
+from ..._data.shapes import Shape, origin_of
 from .._measures import Measures, WarpedShape
 from .._space import flip, is_ras, padded
 from . import restoring

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Int
 
-from ..._shapes import Shape, origin_of
+from ..._data.shapes import Shape, origin_of
 from .._format import Format
 from .._numbers import format_rows, quoted, to_floats
 from .._source import RECOPY, Source

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Real
 
-from ..._shapes import Shape
+from ..._data.shapes import Shape
 from .._format import Format
 from .._numbers import quoted, to_count, to_floats
 from .._source import RECOPY, Source

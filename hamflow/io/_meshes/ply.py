@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Float, Int, Real
 
-from ..._shapes import Shape, origin_of
+from ..._data.shapes import Shape, origin_of
 from .._format import Format
 from .._names import distinct, one_line
 from .._source import Source

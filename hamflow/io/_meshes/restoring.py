@@ -7,8 +7,8 @@ from collections.abc import Iterable
 import numpy as np
 from jaxtyping import Float
 
-from ..._errors import HamflowWarning, some
-from ..._shapes import Shape, origin_of
+from ..._base.errors import HamflowWarning, some
+from ..._data.shapes import Shape, origin_of
 from .._numbers import quoted
 from .._space import padded, stored_points
 from . import directions

@@ -6,7 +6,7 @@ import functools
 import numpy as np
 from jaxtyping import Float
 
-from ..._shapes import Shape, origin_of
+from ..._data.shapes import Shape, origin_of
 from .._format import Format
 from .._names import one_line
 from .._numbers import quoted

@@ -7,8 +7,8 @@ import re
 import numpy as np
 from jaxtyping import Float, Int
 
-from ..._errors import some
-from ..._shapes import Shape, are_indices, origin_of
+from ..._base.errors import some
+from ..._data.shapes import Shape, are_indices, origin_of
 from .._format import Format
 from .._numbers import quoted
 from .._source import RECOPY, Source

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from jaxtyping import Int, Real
 
-from ..._shapes import Shape, are_indices
+from ..._data.shapes import Shape, are_indices
 from .._source import RECOPY
 from . import measured, restoring
 from .mesh import Arrays, Cells, Kind, Mesh, joined, rows_of, stacked

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement
 import numpy as np
 from jaxtyping import Int, Real
 
-from ..._shapes import Shape, origin_of
+from ..._data.shapes import Shape, origin_of
 from .._format import Format
 from .._numbers import quoted
 from .._source import RECOPY, Source

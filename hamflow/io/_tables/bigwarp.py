@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 
-from ..._shapes import Origin, Shape, first_bad_point, origin_of
+from ..._data.shapes import Origin, Shape, first_bad_point, origin_of
 from .._names import plain_cell, safe_cell
 from .._numbers import to_floats
 from .._source import Source

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from jaxtyping import Float
 
-from ..._errors import some
-from ..._spelling import option
+from ..._base.errors import some
+from ..._base.spelling import option
 from .._names import natural_key
 from .._numbers import is_number, quoted, to_count
 from .._source import Source

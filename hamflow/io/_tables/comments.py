@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Literal
 
-from ..._errors import some
+from ..._base.errors import some
 from .._numbers import MISSING, is_number, quoted
 from .._source import Source
 from . import header

@@ -1,7 +1,7 @@
 """Deformetrica's momenta: a line `subjects N d`, then a blank line and N rows for each subject."""
 
-from ..._shapes import Origin, Shape, notes_of
-from ..._spelling import option
+from ..._base.spelling import option
+from ..._data.shapes import Origin, Shape, notes_of
 from .._numbers import format_rows, to_count
 from .._source import RECOPY, Source
 

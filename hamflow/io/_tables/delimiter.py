@@ -4,7 +4,7 @@ import collections
 import csv
 import re
 
-from ..._spelling import option
+from ..._base.spelling import option
 from .._numbers import is_number, quoted
 from .._source import Source
 from . import header

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from ..._shapes import Origin, Shape, origin_of
+from ..._data.shapes import Origin, Shape, origin_of
 from .._names import distinct, one_line, table_cell
 from .._space import flip
 from .specimens import Labels

@@ -3,9 +3,9 @@
 import warnings
 from pathlib import Path
 
-from ..._errors import HamflowWarning
-from ..._labelled import Frame, column_labels, row_labels, unmasked
-from ..._shapes import Origin, Shape, real_array
+from ..._base.errors import HamflowWarning
+from ..._base.labelled import Frame, column_labels, row_labels, unmasked
+from ..._data.shapes import Origin, Shape, real_array
 from .._options import Options
 from .._source import Source
 from . import header, text

@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from ..._spelling import option
+from ..._base.spelling import option
 from .._names import plain_cell
 from .._numbers import MISSING, is_number, quoted, to_count
 from .._source import Source

@@ -6,8 +6,8 @@ import math
 import numpy as np
 from jaxtyping import Float, Shaped
 
-from ..._shapes import Image, Origin, Shape, first_bad_point, has_place
-from ..._spelling import option
+from ..._base.spelling import option
+from ..._data.shapes import Image, Origin, Shape, first_bad_point, has_place
 from .._format import Format
 from .._images.pixels import brightness, check_pixels, warn_of_place
 from .._options import Kind

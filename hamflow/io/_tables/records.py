@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Shaped
 
-from ..._errors import HamflowWarning, some
-from ..._spelling import option
+from ..._base.errors import HamflowWarning, some
+from ..._base.spelling import option
 from .._names import plain_cell, unify_spellings
 from .._numbers import MISSING, is_number, quoted, to_count, to_floats
 from .._options import checked_options

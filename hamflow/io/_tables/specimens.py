@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 
-from ..._errors import some
+from ..._base.errors import some
 from .._numbers import is_number, quoted
 from .._source import Source
 from . import header

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from ..._errors import some
-from ..._shapes import Shape, first_bad_point
-from ..._spelling import option
+from ..._base.errors import some
+from ..._base.spelling import option
+from ..._data.shapes import Shape, first_bad_point
 from .._format import Format
 from .._names import distinct, plain_cell
 from .._numbers import is_number, quoted, to_floats

@@ -1,6 +1,6 @@
 """Tell the titles, the header and the units at the top of a table from its data."""
 
-from ..._spelling import option
+from ..._base.spelling import option
 from .._numbers import MISSING, is_number, quoted, to_count
 from .._source import Source
 from . import header

@@ -8,7 +8,7 @@ import collections
 import itertools
 from collections.abc import Sequence
 
-from ..._errors import some
+from ..._base.errors import some
 from .._numbers import quoted
 from .._source import Source
 from . import header

@@ -3,7 +3,7 @@
 import dataclasses
 import gzip
 
-from ..._shapes import Shape, origin_of
+from ..._data.shapes import Shape, origin_of
 from .._numbers import format_rows
 from . import bigwarp, deformetrica, header
 from .columns import POINT_LISTS

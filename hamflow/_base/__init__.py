@@ -1,0 +1,1 @@
+"""What every part uses: errors, checks, names for arrays, memory, atomic writes and progress."""

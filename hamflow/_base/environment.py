@@ -1,0 +1,43 @@
+"""What hamflow runs on, for a report of a fault or the methods of a paper."""
+
+import collections
+import importlib.metadata
+import platform
+
+import jax
+
+from .._native.loading import native
+from .._version import __version__
+
+_LIBRARIES = "jax", "jaxlib", "diffrax", "equinox", "optax", "numpy", "scipy", "matplotlib"
+
+
+def versions() -> dict[str, str]:
+    """What `show_versions` prints, by name."""
+    kinds = collections.Counter(device.device_kind for device in jax.devices())
+    found = native()
+    if found.instruction_set is None:
+        sums = f"pure JAX, without the native sums: {found.obstacle}"
+    else:
+        sums = f"native, {found.instruction_set}"
+    return {
+        "hamflow": __version__,
+        "python": platform.python_version(),
+        "system": platform.platform(),
+        **{name: importlib.metadata.version(name) for name in _LIBRARIES},
+        "devices": ", ".join(f"{count} x {kind}" for kind, count in kinds.items()),
+        "sums": sums,
+    }
+
+
+def show_versions() -> None:
+    """Print the versions of hamflow and its libraries, the devices, and which sums are in use.
+
+    Examples:
+        >>> hf.show_versions()
+        hamflow     ...
+        devices     ...
+        sums        ...
+    """
+    for name, value in versions().items():
+        print(f"{name:<12}{value}")

@@ -1,0 +1,212 @@
+"""`hamflow atlas`: the steps of `hf.atlas`, and then its statistics.
+
+Unlike the library, it writes each subject's registration and lets it go.
+"""
+
+import argparse
+import contextlib
+import functools
+import importlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..._base.atomic import WriteError, keep, refuse_inputs
+from ..._base.errors import SolveError
+from ..._base.progress import bar
+from ..._data.specimens import Item
+from ..._registration.inputs import Unreadable, read_each, read_source
+from ..._registration.nodes import as_given
+from .. import _inputs, _output, _runtime
+from .._output import BAD_INPUT, INTERRUPTED, PICTURES, say
+from .._result_files import write_result
+from ..runs import folder as _folder
+from ..runs import interrupts, resume
+from ..runs.atlas_progress import Progress
+from . import atlas_files
+from .atlas_study import Questions, Study
+from .register_report import Job, announce, status_of
+
+if TYPE_CHECKING:
+    from ..._populations.atlas.estimation import Estimation
+    from ..._populations.atlas.result import Atlas
+
+
+def run(args: argparse.Namespace) -> int:
+    _check(args)
+    with _folder.claimed(args.out, "atlas", ["template.*", "*/model.npz"]) as folder:
+        items = _read(args)
+        questions = Questions(args, items)
+        estimation, onto = _planned(args, items)
+        jobs = [Job(item.name, estimation.cohort.targets.get(i)) for i, item in enumerate(items)]
+        _leave_out(jobs, estimation)
+        questions.check(estimation.indices)
+        refuse_inputs(args.plot)
+        if folder is not None:
+            atlas_files.check(folder, as_given(estimation.cohort.plan.term.source), jobs, args)
+        is_brief = estimation.cohort.plan.is_brief
+        with _runtime.compiling_lightly(is_brief), _runtime.other_core() as other_core:
+            ready = other_core.submit(estimation.registrar.compile_assessment)
+            if folder is not None or args.plot is not None:
+                other_core.submit(importlib.import_module, "hamflow.plot")
+            if not _estimate(args, folder, estimation, jobs):
+                return INTERRUPTED
+            ready.result()
+            return _conclude(args, folder, estimation, jobs, questions, onto)
+
+
+def _check(args: argparse.Namespace) -> None:
+    _output.check_destination(args.out, "--out")
+    _output.check_destination(args.plot, "--plot", suffixes=PICTURES)
+    if args.resume and args.out is None:
+        raise ValueError("--resume goes on with the run in a folder. Give that as --out.")
+    if not args.test and (args.table is not None or args.adjust):
+        raise ValueError("--table and --adjust are for tests. Name a column to test by --test.")
+    if args.onto is None:
+        return
+    if args.rounds is not None:
+        raise ValueError("--onto keeps the template as it is. Leave out --rounds.")
+    home = args.onto if args.onto.is_dir() else args.onto.parent
+    if args.out is not None and args.out.resolve() == home.resolve():
+        raise ValueError("--out is the folder of the atlas in --onto. Write to another place.")
+
+
+def _read(args: argparse.Namespace) -> list[Item | Unreadable]:
+    read = functools.partial(_inputs.read, args=args)
+    items = read_each(args.input, read, "points", "subject", objects=args.objects)
+    first = next(item for item in items if not isinstance(item, Unreadable))
+    _output.check_drawable(args, first.points.shape[1])
+    for note in _inputs.notes_on(first):
+        say(f"note: {note}")
+    return items
+
+
+def _planned(
+    args: argparse.Namespace, items: Sequence[Item | Unreadable]
+) -> tuple["Estimation", "Atlas | None"]:
+    """The estimation, and the finished atlas that it goes onto, if any."""
+    from ..._populations.atlas.cohort import gather
+    from ..._populations.atlas.estimation import Estimation
+    from ..._populations.atlas.result import Atlas, estimation_onto
+
+    template, align = None, args.align
+    if args.template is not None:
+        read = functools.partial(_inputs.read, args=args)
+        template, _ = read_source(args.template, read, None, "points", objects=args.objects)
+    _runtime.start(float32=args.float32)
+    args.align = align or "rigid"
+    options = _inputs.options(args)
+    if args.onto is None:
+        is_fixed = template is not None and args.rounds == 0
+        cohort = gather(items, options, template=template, keep=is_fixed)
+        estimation = Estimation(cohort, args.rounds)
+        announce(estimation.registrar, args)
+        return estimation, None
+    onto = Atlas.load(args.onto)
+    keep([args.onto / "atlas.npz"])
+    _runtime.start(float32=bool(onto.options.get("float32")))
+    given = options.given() | {"align": align or onto.options["align"]}
+    say(f"using the template and the settings of {args.onto}")
+    return estimation_onto(onto, items, given), onto
+
+
+def _leave_out(jobs: Sequence[Job], estimation: "Estimation") -> None:
+    """Tell of each subject that has newly failed."""
+    for index, error in estimation.failures.items():
+        if jobs[index].error is None:
+            jobs[index].fail(error)
+            say(f"error: {jobs[index].name} is left out: {error}")
+
+
+def _estimate(
+    args: argparse.Namespace,
+    folder: _folder.Folder | None,
+    estimation: "Estimation",
+    jobs: Sequence[Job],
+) -> bool:
+    """Take the rounds that are left, and tell whether they came to their end."""
+    progress = None
+    if folder is not None:
+        identity = resume.identity(estimation.registrar, jobs, None)
+        folder.identity = identity | {"whether the template moves": estimation.rounds > 0}
+        progress = Progress(folder, estimation)
+        if args.resume:
+            progress.restore()
+    with bar("round 1", total=len(estimation.pending), unit="fit") as shown:
+
+        def fitted(rounds: int, pending: int) -> None:
+            shown.set_description(f"round {rounds + 1}", refresh=False)
+            if history := estimation.state.history:
+                shown.set_postfix_str(f"objective {history[-1]:.6g}", refresh=False)
+            shown.total = shown.n + 1 + pending
+            shown.update()
+            _leave_out(jobs, estimation)
+            if progress is not None:
+                progress.save_if_due()
+
+        try:
+            estimation.run(fitted)
+        except KeyboardInterrupt:
+            if progress is None:
+                raise
+            with interrupts.deferred():
+                progress.save()
+            say(f"interrupted; the progress is kept in {args.out}. Add --resume to go on.")
+            return False
+    if progress is not None:
+        progress.save_if_possible()
+    return True
+
+
+def _conclude(
+    args: argparse.Namespace,
+    folder: _folder.Folder | None,
+    estimation: "Estimation",
+    jobs: Sequence[Job],
+    questions: Questions,
+    onto: "Atlas | None",
+) -> int:
+    """Assess the subjects, answer the questions, and return the exit status.
+
+    All files are put in place in one step.
+    """
+    with contextlib.ExitStack() as stack:
+        out = None if folder is None else stack.enter_context(folder.step())(folder.path)
+        unwritten = _assess(estimation, jobs, out)
+        study = Study.of(estimation, jobs, questions, onto)
+        study.show(as_json=args.json)
+        if unwritten is not None:
+            raise unwritten
+        if out is not None:
+            atlas_files.write(out, study, estimation.registrar)
+    status = BAD_INPUT if study.tests is None else status_of(jobs)
+    if folder is None:
+        say("nothing was saved; give --out DIR for the template, the models and the figures")
+    else:
+        if not status:
+            folder.complete()
+        say(f"wrote {folder.path}")
+    if args.plot is not None:
+        atlas_files.draw(args.plot, study)
+        say(f"wrote {args.plot}")
+    return status
+
+
+def _assess(estimation: "Estimation", jobs: Sequence[Job], out: Path | None) -> WriteError | None:
+    """Record and write each subject's registration. It goes on if a file cannot be written."""
+    unwritten, folders = None, atlas_files.subject_folders(jobs)
+    with bar("checking", total=len(estimation.kept), unit="subject") as shown:
+        for k, found in estimation.assessments():
+            index = estimation.indices[k]
+            if isinstance(found, SolveError):
+                estimation.leave_out(k, found)
+                _leave_out(jobs, estimation)
+                continue
+            jobs[index].record(found.result)
+            try:
+                if out is not None and unwritten is None:
+                    write_result(out / folders[index], found.result)
+            except WriteError as error:
+                unwritten = error
+            shown.update()
+    return unwritten

@@ -1,0 +1,160 @@
+"""What `atlas` asks of its subjects, and what it prints of the answers."""
+
+import argparse
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from ..._base.spelling import option
+from ..._data.specimens import Item
+from ..._registration.inputs import Unreadable
+from .. import _output
+from .._output import say
+from .atlas_statistics import TEST_COLUMNS, rows_of_tests
+from .register_report import Job, print_rows
+
+if TYPE_CHECKING:
+    from ..._populations.atlas.estimation import Estimation
+    from ..._populations.atlas.result import Atlas
+    from ..._populations.statistics.components import Components
+    from ..._populations.statistics.permutations import PermutationTest
+
+Columns = dict[str, np.ndarray]
+
+_PRINTED_SUBJECTS = 30  # of more, only those with a fault
+_PRINTED_COMPONENTS = 5
+
+
+class Questions:
+    """The columns of --test and --adjust. They are read and checked before anything is fitted."""
+
+    def __init__(self, args: argparse.Namespace, items: Sequence[Item | Unreadable]) -> None:
+        self._items = {i: item for i, item in enumerate(items) if not isinstance(item, Unreadable)}
+        self._args = args
+        self._known: dict[tuple[int, ...], tuple[Columns, Columns]] = {}
+        if len(self._items) > 2:  # fewer get another message
+            self.check(list(self._items))
+
+    def check(self, indices: Sequence[int]) -> None:
+        """Refuse a test that these of the subjects do not allow."""
+        from ..._populations.statistics.permutations import bases_of
+
+        tested, adjusted = self.columns(indices)
+        names = [self._items[i].name for i in indices]
+        for name, values in tested.items():
+            others = {key: other for key, other in adjusted.items() if key != name}
+            bases_of(values, others, names, option("test", name))
+
+    def columns(self, indices: Sequence[int]) -> tuple[Columns, Columns]:
+        """Those to test and those to adjust for, with the values of these subjects."""
+        from ..._populations.statistics.covariates import read_covariates
+
+        args, key = self._args, tuple(indices)
+        if key not in self._known:
+            subjects = [self._items[i] for i in indices]
+            tested, adjusted = (
+                read_covariates(vars(args)[n], subjects, table=args.table, option_name=n)
+                for n in ("test", "adjust")
+            )
+            self._known[key] = tested, adjusted
+        return self._known[key]
+
+    def answers(self, atlas: "Atlas", indices: Sequence[int]) -> dict[str, "PermutationTest"]:
+        """Each column's test. A column that is also in --adjust is adjusted only for the others."""
+        tested, adjusted = self.columns(indices)
+        tests = {}
+        for name, values in tested.items():
+            others = {key: other for key, other in adjusted.items() if key != name}
+            count, seed = self._args.permutations, self._args.seed
+            tests[name] = atlas.test(values, adjust=others, permutations=count, seed=seed)
+        return tests
+
+    def covariates(self, indices: Sequence[int]) -> Columns:
+        """All the columns, and the subjects' sizes, for the table of scores."""
+        from ..._populations.statistics.sizes import sizes_of
+
+        tested, adjusted = self.columns(indices)
+        columns, subjects = tested | adjusted, [self._items[i] for i in indices]
+        return columns if "size" in columns else columns | {"size": sizes_of(subjects)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """An atlas and its statistics.
+
+    Attributes:
+        components: If the atlas went onto another, that one's, with the scores of these subjects.
+        tests: None if they could not be made.
+        jobs: Of all subjects that were given.
+    """
+
+    atlas: "Atlas"
+    components: "Components"
+    covariates: Columns
+    tests: Mapping[str, "PermutationTest"] | None
+    jobs: Sequence[Job]
+    is_projection: bool
+
+    @classmethod
+    def of(
+        cls,
+        estimation: "Estimation",
+        jobs: Sequence[Job],
+        questions: Questions,
+        onto: "Atlas | None",
+    ) -> Self:
+        from ..._populations.atlas.result import atlas_of
+
+        atlas = atlas_of(estimation, [job.name for job in jobs])
+        components = (onto or atlas).pca()
+        if onto is not None:
+            scores = components.scores_of(atlas.momenta)
+            components = dataclasses.replace(components, scores=scores, names=atlas.names)
+        kept = [estimation.indices[k] for k in estimation.kept]
+        try:
+            tests = questions.answers(atlas, kept)
+        except ValueError as error:  # the atlas itself is still worth having
+            say(f"error: {error}")
+            tests = None
+        covariates = questions.covariates(kept)
+        return cls(atlas, components, covariates, tests, jobs, onto is not None)
+
+    @property
+    def report(self) -> dict[str, object]:
+        """What --json prints, and report.json holds."""
+        atlas, scores = self.atlas, iter(self.components.scores)
+        report = {
+            "template": _output.listed(atlas.template.points),
+            "objective": atlas.objective,
+            "converged": atlas.converged,
+            "status": atlas.status,
+            "history": atlas.history,
+            "settings": atlas.settings,
+            "results": [job.row for job in self.jobs],
+            "explained": self.components.explained,
+            "scores": [None if job.error else next(scores) for job in self.jobs],
+            "tests": rows_of_tests(self.tests or {}),
+        }
+        return _output.with_version(report)
+
+    def show(self, *, as_json: bool) -> None:
+        if as_json:
+            return _output.print_json(self.report)
+        atlas, jobs = self.atlas, self.jobs
+        if len(jobs) > _PRINTED_SUBJECTS:
+            jobs = [job for job in jobs if job.row["folds"] or not job.row["converged"]]
+        if jobs:
+            print_rows(jobs)
+            print()
+        rounds = f"{len(atlas.history)} round{'s' * (len(atlas.history) != 1)}"
+        outcome = f"objective {atlas.objective:.6g}, {atlas.status} after {rounds}"
+        print(f"# {len(atlas.names)} subjects, {outcome}")
+        shares = self.components.explained[:_PRINTED_COMPONENTS]
+        rows = [(f"PC{k + 1}", share, sum(shares[: k + 1])) for k, share in enumerate(shares)]
+        _output.print_table(["component", "explained", "cumulative"], rows, digits=3)
+        if self.tests:
+            print()
+            tests = [list(row.values()) for row in rows_of_tests(self.tests)]
+            _output.print_table(TEST_COLUMNS, tests, digits=4)

@@ -1,0 +1,117 @@
+"""`hamflow predict`."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..._base.errors import some
+from ...io import Records
+from .. import _output, _runtime, _samples
+from .._output import PICTURES, say
+from . import train
+
+if TYPE_CHECKING:
+    from ..._supervised import Trained
+
+
+def run(args: argparse.Namespace) -> None:
+    _output.check_destination(args.out, "--out", suffixes=[".csv"])
+    _output.check_destination(args.plot, "--plot", suffixes=PICTURES)
+    _runtime.start()
+    from ..._supervised import Trained
+    from .. import _models
+
+    trained = _models.load(args.model)
+    if not isinstance(trained, Trained):
+        raise ValueError(
+            f"{args.model} is not from `train` or an estimator. "
+            "`hamflow apply` takes a flow; for an hf.Model's predictions, use hf.io.load."
+        )
+    if args.std and trained.classes is not None:
+        raise ValueError("--std is for regression, and this model classifies. Leave it out.")
+    table = _samples.open_table(args.table, args)
+    first_row = {column[0] for column in table.columns.values()}
+    if args.header is None and not table.named and first_row >= set(trained.columns or [None]):
+        args.header = True  # the model's names, which look like numbers
+        table = _samples.open_table(args.table, args)
+    x, y = _split(table, trained)
+    if y is not None and trained.classes is not None:
+        y = _as_known(y, trained.classes)
+    if args.plot is not None and y is None and x.shape[1] > 2:
+        raise ValueError("--plot needs the target's column, for a model of over two inputs.")
+    report = {"predictions": trained.predict(x)}
+    header = list(map(str, trained.targets or [])) or [
+        f"y{k + 1}" for k in range(report["predictions"].size // len(x))
+    ]
+    if args.std:
+        report["std"] = trained.std(x)
+        header += [f"{name}_std" for name in header]
+    if args.probabilities:
+        report["probabilities"] = np.exp(trained.log_probabilities(x))
+        header += [f"p({label})" for label in np.asarray(trained.classes)]
+    columns = [column for values in report.values() for column in values.reshape(len(x), -1).T]
+    rows = list(zip(*(column.tolist() for column in columns), strict=True))
+    scores = {} if y is None else trained.quality(report["predictions"], y)
+    for name, score in scores.items():
+        say(f"{name} against the table's own targets: {score:.6g}")
+
+    def show(*, is_saved: bool = False) -> None:
+        if args.json:
+            classes = {"classes": trained.classes} if args.probabilities else {}
+            _output.print_json(report | classes | scores)
+        elif not is_saved:
+            print(_output.as_csv(header, rows), end="")
+
+    if args.out is not None:
+        with _output.or_else(show):
+            _output.write_csv(args.out, header, rows)
+        say(f"wrote {args.out}")
+    show(is_saved=args.out is not None)
+    train.draw(args, trained, x, y)
+
+
+def _as_known(labels: np.ndarray, classes: np.ndarray) -> np.ndarray | None:
+    """The labels as the model spells them, or None if it has not seen them all."""
+    spellings = {str(c).casefold(): c for c in classes} | {str(c): c for c in classes}
+    found = [spellings.get(str(label), spellings.get(str(label).casefold())) for label in labels]
+    if unseen := {str(label) for label, c in zip(labels, found, strict=True) if c is None}:
+        say(f"warning: the targets are ignored: the model has no class {some(sorted(unseen))}")
+        return None
+    return np.array(found)
+
+
+def _split(table: Records, trained: "Trained") -> tuple[np.ndarray, np.ndarray | None]:
+    """The inputs in the model's order, and the targets if the table has them in full."""
+    count, wanted = len(trained.inputs.mean), list(map(str, trained.columns or []))
+    named = any(isinstance(name, str) for name in trained.columns or [])
+    matches = table.named and set(wanted) == set(table.names)
+    if not (named or matches) and len(table.names) == count:
+        if table.named:
+            say("note: the model's inputs have no names, so the columns are taken in their order")
+        return table.numbers(table.names), None
+    if not wanted:
+        raise table.error(
+            f"the table has the {len(table.names)} columns {some(table.names)}, and the model was "
+            f"fitted on {count} without names. Give only those, in their order."
+        )
+    found = [table.match(name) for name in wanted]
+    targets = [table.match(str(name)) for name in trained.targets or [""]]
+    others = [repr(name) for name in table.names if name not in found + targets]
+    if named and not table.named:
+        found = [None] * count
+    if missing := [repr(name) for name, here in zip(wanted, found, strict=True) if here is None]:
+        raise table.error(
+            f"the model needs the column {some(missing)}, which the table lacks."
+            + (f" It has {some(others)} instead." if others and table.named else "")
+            + (" Add or rename it." if table.named else " Give the table a header.")
+        )
+    if others:
+        say(f"note: these columns are not inputs of the model, and are left out: {some(others)}")
+    x, present = table.numbers([name for name in found if name]), [name for name in targets if name]
+    if len(present) < len(targets):
+        return x, None
+    try:
+        return x, table.numbers(present) if trained.classes is None else table.labels(present[0])
+    except ValueError:  # targets are often blank where they are still to be predicted
+        return x, None

@@ -1,0 +1,182 @@
+"""`hamflow regress`."""
+
+import argparse
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ... import io
+from ..._base.atomic import refuse_inputs
+from ..._data.shapes import suffix_of
+from ..._data.space import headings_for
+from ..._data.specimens import Item, parts_of, present
+from ..._imaging.placement import shared_space
+from ..._registration.inputs import all_read, read_each, read_source
+from .. import _bars, _inputs, _output, _runtime
+from .._output import PICTURES, say
+from .._result_files import write_frames
+from ..runs import folder as _folder
+from ..runs import interrupts
+from .register_report import announce
+
+if TYPE_CHECKING:
+    from ..._populations.regression.regressor import Regressor
+    from ..._populations.regression.trend import Trend
+
+_LOOKALIKES = ("fitted/*.*", "predicted/*.*", "predicted.csv")
+_COLUMNS = ["name", "time", "residual", "constant_residual"]
+_FRAMES = 21
+
+Predictions = Mapping[float, Item]
+
+
+def run(args: argparse.Namespace) -> None:
+    _output.check_destination(args.out, "--out")
+    _output.check_destination(args.plot, "--plot", suffixes=PICTURES)
+    if args.table is not None and args.time is None:
+        raise ValueError("With --table, name its column of times by --time, and leave out --times.")
+    with _folder.claimed(args.out, "regress", _LOOKALIKES) as folder:
+        regressor = _planned(args, folder)
+        announce(regressor.registrar, args, nu=regressor.nu)
+        lightly = _runtime.compiling_lightly(regressor.plan.is_brief)
+        with lightly, interrupts.keeping_the_best() as allow_stop:
+            with _bars.for_fit("regressing", allow_stop) as show:
+                trend = regressor.fit(show)
+            _conclude(args, folder, trend)
+
+
+def _planned(args: argparse.Namespace, folder: _folder.Folder | None) -> "Regressor":
+    from ..._populations.regression.regressor import Regressor
+    from ..._populations.regression.times import read_times
+
+    read = functools.partial(_inputs.read, args=args)
+    subjects = all_read(read_each(args.input, read, "points", "subject", objects=args.objects))
+    _output.check_drawable(args, subjects[0].points.shape[1])
+    for note in _inputs.notes_on(subjects[0]):
+        say(f"note: {note}")
+    times, template = args.times, None
+    if times is None:
+        times = read_times(args.time, subjects, args.table, "time")
+    if args.template is not None:
+        template, _ = read_source(args.template, read, None, "points", objects=args.objects)
+    _runtime.start(float32=args.float32)
+    regressor = Regressor(subjects, times, _inputs.options(args), template)
+    refuse_inputs(args.plot)
+    if folder is not None:
+        _check(folder, subjects, has_predictions=bool(args.predict))
+    return regressor
+
+
+def _check(folder: _folder.Folder, subjects: Sequence[Item], *, has_predictions: bool) -> None:
+    """Refuse before fitting what could not be written after it."""
+    out = folder.path
+    names = ["model.npz", "residuals.csv", "report.json", "trend.png", "fitted.csv"]
+    files = [out / name for name in names]
+    # The fit chooses the format, so a file of any format that is named as a result counts.
+    for name in io.safe_file_names(subject.name for subject in subjects):
+        files += [*out.glob(f"fitted/{name}.*"), *out.glob(f"fitted/{name}/*")]
+    if has_predictions:
+        files += [out / "predicted.csv", *out.glob("predicted/t_*"), *out.glob("predicted/t_*/*")]
+    folder.check((file for file in files if file.parent == out or file.is_file()), [out / "path"])
+
+
+def _conclude(args: argparse.Namespace, folder: _folder.Folder | None, trend: "Trend") -> None:
+    predicted = dict(zip(args.predict, trend(args.predict), strict=True))
+    report = _report(trend, args.predict, predicted)
+
+    def show(*, is_saved: bool = False) -> None:
+        if args.json:
+            return _output.print_json(report)
+        print(f"# R2 = {trend.r2:.4f}, objective = {trend.objective:.6g}, {trend.status}")
+        rows = ([name, f"{time:.15g}", *rest] for name, time, *rest in _rows(trend))
+        _output.print_table(_COLUMNS, rows)
+        for time, shape in {} if is_saved else predicted.items():
+            print(f"# the points at t = {time:.15g}")
+            _output.print_points(shape.points)
+
+    if folder is None:
+        say("nothing was saved; give --out DIR for the shapes and the model")
+    else:
+        with _output.or_else(show), _folder.last_step(folder) as staged:
+            _write_folder(staged(folder.path), trend, predicted, report)
+        say(f"wrote {folder.path}")
+    show(is_saved=folder is not None)
+    if args.plot is not None:
+        _draw(args.plot, trend)
+        say(f"wrote {args.plot}")
+
+
+def _rows(trend: "Trend") -> list[tuple[object, ...]]:
+    names = [shape.name for shape in trend.shapes]
+    return list(zip(names, trend.times, trend.residuals, trend.constant_residuals, strict=True))
+
+
+def _report(trend: "Trend", times: Sequence[float], predicted: Predictions) -> dict[str, object]:
+    """What --json prints, and report.json holds."""
+    figures = [
+        "objective",
+        "r2",
+        "energy",
+        "loss",
+        "constant_loss",
+        "converged",
+        "status",
+        "folds",
+        "min_jacobian",
+    ]
+    return _output.with_version({name: getattr(trend, name) for name in figures}) | {
+        "settings": trend.settings,
+        "results": [dict(zip(_COLUMNS, row, strict=True)) for row in _rows(trend)],
+        "fitted": [_output.listed(shape.points) for shape in trend.fitted],
+        "predicted": [_output.listed(predicted[time].points) for time in times],
+    }
+
+
+def _write_folder(
+    folder: Path, trend: "Trend", predicted: Predictions, report: Mapping[str, object]
+) -> None:
+    io.save(folder / "model.npz", trend.flow)
+    _write_shapes(folder / "fitted", trend.times.tolist(), trend.fitted)
+    if predicted:
+        _write_shapes(folder / "predicted", list(predicted), list(predicted.values()))
+    _output.write_csv(folder / "residuals.csv", _COLUMNS, _rows(trend))
+    _output.write_json(folder / "report.json", report)
+    if trend.flow.points.shape[1] in (2, 3):
+        _write_series(folder / "path", trend, list(predicted))
+        _draw(folder / "trend.png", trend)
+
+
+def _write_shapes(folder: Path, times: Sequence[float], items: Sequence[Item]) -> None:
+    """A file for each, or for several objects a folder; and beside them all, one long table."""
+    rows = []
+    names = io.safe_file_names(item.name for item in items)
+    for name, time, item in zip(names, times, items, strict=True):
+        parts = parts_of(item)
+        for (key, shape), file in zip(parts.items(), io.safe_file_names(parts), strict=True):
+            place = folder / name / file if key else folder / name
+            io.write(f"{place}{suffix_of(shape)}", shape)
+            start = [item.name, time, key] if key else [item.name, time]
+            rows += [[*start, k, *point] for k, point in enumerate(shape.points.tolist(), 1)]
+    dim = items[0].points.shape[1]
+    axes = headings_for(shared_space(items[0]), dim)
+    objects = [] if "" in parts_of(items[0]) else ["object"]
+    header = ["specimen", "time", *objects, "landmark", *axes]
+    _output.write_csv(folder.with_suffix(".csv"), header, rows)
+
+
+def _write_series(folder: Path, trend: "Trend", further: Sequence[float]) -> None:
+    """Through all times that were observed or asked for. Each object has a series of its own."""
+    known = [*trend.times, *further]
+    times = np.linspace(min(known), max(known), _FRAMES)
+    shapes = trend(times)
+    frames = np.stack([shape.points[present(shape)] for shape in shapes])
+    write_frames(folder, shapes[0], frames, times)
+
+
+def _draw(file: Path, trend: "Trend") -> None:
+    from ... import plot
+
+    _output.save_figure(plot.trend(trend, figure=_output.new_figure()), file)

@@ -1,0 +1,126 @@
+"""`hamflow study depth` and `hamflow study mean-field`."""
+
+import argparse
+import contextlib
+import functools
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from .. import _bars, _runtime, _samples
+from .._arguments import flag, given
+from .._findings import Findings, Row
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from ... import KernelHamiltonian
+    from ..._supervised import Task
+
+_TABLE_NU = 0.1  # standardised targets have a loss under 1, where the example's is near 100
+_FEW_ROWS = 100  # up to which compiling a kernel's fits takes longer than running them
+
+
+def depth(args: argparse.Namespace, on_row: Callable[[Row], None]) -> Findings:
+    if args.width is not None and args.kernel is None:
+        raise ValueError("--width needs --kernel, such as gaussian.")
+    if args.kernel is not None and args.table is None:
+        raise ValueError("--kernel needs a table. Give one, or leave it out for the example.")
+    task = _samples.table_for_study(args, args.table)
+    from ... import studies
+
+    measure = studies.depth
+    if task is not None:
+        H = task.H if args.kernel is None else _hamiltonian(args.kernel, args.width)
+        measure = functools.partial(measure, H, task.points, task.loss, nu=_TABLE_NU)
+    is_brief = args.kernel is not None and task is not None and len(task.points) <= _FEW_ROWS
+    with _bars.for_study("fit") as show, _runtime.compiling_lightly(is_brief):
+        study = measure(**given(args, "nu", "layers"), callback=show, on_row=on_row)
+
+    def tell() -> None:
+        print(f"\nThe continuous flow has the objective {study.limit['objective']:.10g}.")
+        print(
+            f"Over the largest L, the gap has the rate {_rate(study.rate)}, the distance "
+            f"{_rate(study.distance_rate)} and the spread {_rate(study.spread_rate)}. "
+            f"Theory gives -1.{'' if study.settled else ' These rates have not settled.'}"
+        )
+
+    def draw(figure: "Figure") -> "Figure":
+        from ... import plot
+
+        return plot.depth(study, figure=figure, class_names=_class_names(task))
+
+    report = {k: v for k, v in vars(study).items() if k not in ("flow", "networks", "cloud")}
+    return Findings(report, {"rows": study.rows}, tell, draw, {"cloud": study.cloud})
+
+
+def mean_field(args: argparse.Namespace, on_row: Callable[[Row], None]) -> Findings:
+    task = None
+    if args.sampler is None:
+        task = _samples.table_for_study(args, args.table)
+    else:
+        _refuse_training(args)
+        _runtime.start()
+    from ... import studies
+
+    options = given(args, "nu", "sizes", "seeds", "seed", "sampler", "momentum_scale")
+    if task is not None:
+        options |= {"H": task.H, "points": task.points, "loss": task.loss}
+    elif args.activation is not None:
+        options["H"] = _hamiltonian(args.activation, None)
+    # What a user's file prints must not get among the results.
+    with _bars.for_study("part") as show, contextlib.redirect_stdout(sys.stderr):
+        study = studies.mean_field(**options, callback=show, on_row=on_row)
+
+    def tell() -> None:
+        limit = study.limit
+        print(
+            f"\nThe forward flow has its momenta times {limit['momentum_scale']:.3g}, and an alpha "
+            f"of norm {limit['alpha_norm']:.4g}."
+        )
+        if limit["movement"] is not None:
+            print(f"It moves the points by {limit['movement']:.3g} of the cloud's radius.")
+        trained = "" if args.sampler else f" After training it is {_rate(study.trained_rate)}."
+        print(
+            f"Its error has the rate {_rate(study.start_rate)} at t = 0, {_rate(study.end_rate)} "
+            f"at t = 1 and {_rate(study.rate)} over all times.{trained} Theory gives -0.5."
+        )
+
+    def draw(figure: "Figure") -> "Figure":
+        from ... import plot
+
+        return plot.mean_field(study, figure=figure, class_names=_class_names(task))
+
+    arrays: dict[str, object] = {"cloud": study.cloud, "alpha": study.alpha}
+    report = {key: value for key, value in vars(study).items() if key not in arrays}
+    return Findings(report, {"rows": study.rows}, tell, draw, arrays)
+
+
+def worth_printing(row: Row, args: argparse.Namespace) -> Row:
+    """The row, less the columns of training if a sampler leaves them empty."""
+    if vars(args).get("sampler") is None:
+        return row
+    return {key: value for key, value in row.items() if value is not None}
+
+
+def _refuse_training(args: argparse.Namespace) -> None:
+    unused = given(args, "table", "nu", "target", "ignore", "inputs", "task", "features", "ridge")
+    if name := next(iter(unused), None):
+        raise ValueError(
+            "--sampler gives the points and their momenta, and nothing is trained. Leave out "
+            f"{'the table' if name == 'table' else flag(name)}."
+        )
+
+
+def _hamiltonian(kernel: str, width: float | None) -> "KernelHamiltonian":
+    from ..._registration.named_kernels import named_hamiltonian
+
+    return named_hamiltonian(kernel, width, mean_field=True)
+
+
+def _class_names(task: "Task | None") -> list[str] | None:
+    return None if task is None or task.classes is None else list(map(str, task.classes))
+
+
+def _rate(rate: float | None) -> str:
+    return "none" if rate is None else f"{rate:.3f}"

@@ -1,0 +1,86 @@
+"""`hamflow study sensitivity`: of a shot, of a fitted model, or of both."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from .. import _bars, _inputs, _samples
+from .._arguments import given
+from .._findings import Findings, Row, print_rows
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from ...studies import SensitivityStudy
+
+
+def measure(args: argparse.Namespace) -> Findings:
+    if args.points is not None and args.problem is not None:
+        raise ValueError("Give POINTS and MOMENTA or --problem, not both.")
+    of_shot = args.points or given(args, "problem", "time", "steps")
+    of_model = given(args, "table", "nu", "layers", "nuggets", "noise", "seeds", "seed")
+    task = _samples.task_for_study(args, args.table)
+    problem = _inputs.own_problem(args) or args.problem
+    from ... import studies
+
+    shot, model = None, None
+    if of_shot or not of_model:
+        with _bars.for_study("row") as show:
+            chosen = [] if problem is None else [problem]
+            shot = studies.sensitivity(*chosen, t1=args.time, steps=args.steps, callback=show)
+    if of_model or not of_shot:
+        with _bars.for_study("nugget") as show:
+            options = {key: value for key, value in of_model.items() if key != "table"}
+            model = studies.robustness(*task, **options, callback=show)
+
+    def tell() -> None:
+        if shot is not None:
+            _tell_of_shot(shot)
+        if model is not None:
+            print_rows(model.rows)
+            direction = _numbers(model.worst["perturbation"])
+            print(
+                f"\nThe model is most sensitive at row {model.worst['index']} (from 0), with a "
+                f"gain of {model.worst['gain']:.4g} along ({direction}), in its own units."
+            )
+
+    def draw(figure: "Figure") -> "Figure":
+        from ... import plot
+
+        count = 1 if shot is None or model is None else 2
+        figure.set_size_inches(10, 3.6 * count)
+        panels = figure.subfigures(count, squeeze=False).ravel()
+        if shot is not None:
+            plot.sensitivity(shot, figure=panels[0])
+        if model is not None:
+            plot.robustness(model, figure=panels[-1])
+        return figure
+
+    tables = {"shot": [_flat(row) for row in shot.rows]} if shot else {}
+    tables |= {"model": model.rows} if model else {}
+    report = ({"rows": []} if shot is None else vars(shot)) | {
+        "model": vars(model) if model else None
+    }
+    return Findings(report, tables, tell, draw)
+
+
+def _tell_of_shot(study: "SensitivityStudy") -> None:
+    print(f"{study.problem}, to t = {study.rows[-1]['t']:g} in {study.steps} steps:")
+    print(f"Lyapunov exponents: {_numbers(study.exponents)}")
+    print(f"Their pairs sum to {study.pairing_error:.1e}, and H drifts by {study.drift:.1e}.")
+    print(f"Logarithms of the singular values: {_numbers(study.rows[-1]['log_singular_values'])}")
+    times = _numbers(study.conjugate_times) or "none"
+    print(f"Conjugate points up to t = {study.conjugate_horizon:g}: {times}\n")
+
+
+def _numbers(values: list[float]) -> str:
+    texts = [f"{value:.4g}" for value in values]
+    return ", ".join(texts if len(texts) <= 14 else [*texts[:6], "...", *texts[-6:]])
+
+
+def _flat(row: Row) -> dict[str, float]:
+    lists = {key: values for key, values in row.items() if key != "t"}
+    return {"t": row["t"]} | {
+        f"{key[:-1]}_{k}": value
+        for key, values in lists.items()
+        for k, value in enumerate(values, 1)
+    }

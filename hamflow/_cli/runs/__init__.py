@@ -1,0 +1,1 @@
+"""What long commands share: the output folder, resuming, and signals."""

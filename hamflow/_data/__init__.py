@@ -1,0 +1,1 @@
+"""Shapes, images and objects; and how two files' labels, units and axes are reconciled."""

@@ -1,0 +1,1 @@
+"""Computing with images: interpolation, the pyramid, fields of displacements and resampling."""

@@ -1,0 +1,1 @@
+"""The atlas: a template, and a deformation from it to each subject."""

@@ -1,0 +1,66 @@
+"""`atlas`: from what the user has to a template and each subject's momenta."""
+
+from collections.abc import Callable, Sequence
+from typing import Unpack
+
+import jax
+
+from ..._registration.inputs import Input, read_each, read_source
+from ..keywords import Keywords, split_keywords
+from .cohort import gather
+from .estimation import Estimation
+from .result import Atlas, finished
+
+
+def atlas(
+    shapes: Input | Sequence[Input],
+    *,
+    template: Input | None = None,
+    objects: bool = False,
+    rounds: int | None = None,
+    callback: Callable[[int, int], object] | None = None,
+    **options: Unpack[Keywords],
+) -> Atlas:
+    """Estimate the mean of some shapes and a geodesic to each, as the command `hamflow atlas` does.
+
+    It aligns the subjects, and then minimises Σ (ν E/2 + loss) over a template and each subject's
+    initial momenta. The result does not depend on their order. A subject that cannot be read or
+    fitted is left out with a warning. A keyboard interrupt keeps what was found so far.
+
+    It computes in float64 however JAX is set, and spreads the subjects over JAX's devices.
+
+    Args:
+        shapes: Two or more subjects, as the targets of `register`: landmarks, of which some may be
+            missing, curves, surfaces, clouds, images, or dictionaries of them.
+        template: The shape to start from, which gives the frame and the cells. The default is a
+            subject of middling form. Landmarks start from their mean in its frame.
+        objects: Whether each folder is a subject, whose files are its objects.
+        rounds: How often the template may move after the coarse stages. The default is 30. With 0
+            it stays where it starts, and a given `template` is kept as it is.
+        callback: Called after each fit, with the number of rounds that are over and the number of
+            subjects that the present one has still to fit.
+        **options: Those of `register`, for the method and for reading files. Here `align` is
+            "rigid" unless given, and `max_evaluations` holds for each fit in each round.
+
+    Raises:
+        ValueError: If an option is bad, or fewer than two subjects can be used.
+        SolveError: If fewer than two can be fitted.
+
+    Examples:
+        >>> boxes = [np.array([[-w, -1], [w, -1], [w, 1], [-w, 1]]) for w in (0.8, 0.9, 1.0, 1.3)]
+        >>> found = hf.atlas(boxes)
+        >>> found.converged, found.momenta.shape
+        (True, (4, 4, 2))
+        >>> found.template.points[2].round(2)
+        array([1., 1.])
+    """
+    options.setdefault("align", "rigid")
+    method, read = split_keywords("atlas", options)
+    items = read_each(shapes, read, "points", "subject", objects=objects)
+    start = None
+    if template is not None:
+        start, _ = read_source(template, read, None, "points", objects=objects)
+    with jax.enable_x64(not method.float32):
+        cohort = gather(items, method, template=start, keep=start is not None and rounds == 0)
+        estimation = Estimation(cohort, rounds)
+    return finished(estimation, [item.name for item in items], callback)

@@ -1,0 +1,300 @@
+"""Estimate an atlas: fit every subject from the template, move the template, and repeat.
+
+At a minimum of Σ_k [ν E_k/2 + loss_k] the momenta sum to zero. Where deformations are small,
+shooting the template by their mean, and taking that from each, is Newton's step towards it. As a
+flow, it cannot fold a mesh. An image is instead made anew, as the mean of the subjects at their new
+momenta.
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import cast
+
+import numpy as np
+from jaxtyping import Float
+
+from ..._base import checks
+from ..._base.errors import SolveError
+from ..._base.spelling import option
+from ..._data.specimens import present
+from ..._fitting import Status
+from ..._registration.nodes import are_nodes, voxels_of
+from ..._registration.plan import STAGE_EVALUATIONS
+from ..._registration.registrar import Assessment, Registrar
+from ..._registration.second_start import Fitted
+from ..._registration.targets import aligned_to, framed
+from ..._registration.terms import scans_of
+from . import workers
+from .cohort import Cohort
+from .mean_images import MeanImages, Seen, Voxels, seen_from
+from .state import Record, State
+from .typical import fixed_order
+from .workers import Device, Poll
+
+ROUNDS = 30
+"""How often the template may move by default, once the coarse stages are over."""
+
+_SHORT_FIT = 30  # evaluations, while the template is still far from its place
+_NEAR = 10  # times the gain at which the template has settled
+
+
+class Estimation:
+    """The rounds of one atlas. JAX must be set to the precision of the cohort's plan.
+
+    Attributes:
+        cohort: The subjects and the plan.
+        rounds: How often the template may move in the last stage. With 0 it never does.
+        state: What has been found so far.
+        registrar: From the present template.
+        targets: The cohort's, aligned as the state has them.
+        indices: Of those among all the subjects that were given.
+    """
+
+    def __init__(self, cohort: Cohort, rounds: int | None = None) -> None:
+        self.cohort = cohort
+        self.rounds = ROUNDS if rounds is None else checks.count(option("rounds"), rounds, least=0)
+        self._first = Registrar(cohort.plan)
+        self.indices, self.targets = list(cohort.targets), list(cohort.targets.values())
+        self._order = fixed_order([target.given for target in self.targets])
+        points, given = cohort.plan.term.points, cohort.plan.control_points
+        self._seats = workers.seats(len(points))
+        q, still = points if given is None else given, np.eye(points.shape[1] + 1)
+        alignments = [still if t.alignment is None else t.alignment for t in self.targets]
+        momenta = np.zeros((len(self.targets), *q.shape))
+        records, voxels = [Record() for _ in self.targets], voxels_of(cohort.plan.term.source)
+        poses = np.array(alignments)
+        state = State(points, voxels, q, momenta, poses, records, momenta, records, self.rounds)
+        self._adopt(state.opened())
+
+    def resume(self, state: State) -> None:
+        """Go on from a state of the same estimation, to the result of an unbroken run.
+
+        The state may have had another limit on the rounds. The last round that a limit allows is
+        unlike the others: its fits run to their end, and the template does not move after it. So
+        a round that is the last under only one of the two limits is taken again.
+
+        Raises:
+            ValueError: If the template has moved more often than is now allowed.
+        """
+        if state.moves > self.rounds:
+            raise ValueError(
+                f"The template has moved {state.moves} times already, which is more than "
+                f"{option('rounds', self.rounds)} allows. Give "
+                f"{option('rounds', state.most_moves)} as before, or start again."
+            )
+        if (state.moves == state.most_moves) != (state.moves == self.rounds):
+            state = state.rewound()
+        self._adopt(dataclasses.replace(state, most_moves=self.rounds))
+
+    @property
+    def kept(self) -> list[int]:
+        """The places in `targets` of the subjects whose fits have not failed."""
+        return [k for k, record in enumerate(self.state.records) if record.error is None]
+
+    @property
+    def pending(self) -> list[int]:
+        """Those of them that the present round has still to fit."""
+        return [k for k in self.kept if self.state.records[k].rounds == len(self.state.history)]
+
+    @property
+    def failures(self) -> dict[int, Exception]:
+        """Why each subject that is left out is, by its index among all that were given."""
+        records = zip(self.indices, self.state.records, strict=True)
+        failed = {index: SolveError(r.error) for index, r in records if r.error is not None}
+        return dict(sorted({**self.cohort.left_out, **failed}.items()))
+
+    def run(self, callback: Callable[[int, int], object] | None = None) -> None:
+        """Take rounds until `state.status` is set.
+
+        `callback` is told of the rounds that are over and the subjects that are pending, after each
+        fit. The state can be saved then, or after an interrupt.
+
+        Raises:
+            SolveError: If too few subjects can be fitted.
+        """
+        while self.state.status is None:
+            pending = self.pending
+            with contextlib.closing(workers.each(self._fit, pending, self._seats)) as fits:
+                for done, (k, found) in enumerate(fits, 1):
+                    self._record(k, found)
+                    if callback is not None:
+                        callback(len(self.state.history), len(pending) - done)
+            self._end_round()
+
+    def assessments(self) -> Iterator[tuple[int, Assessment | SolveError]]:
+        """Each kept subject's place, and its registration from the template, with any warnings."""
+        with contextlib.closing(workers.each(self._assess, self.kept, self._seats)) as each:
+            for k, found in each:
+                if self.state.status is None and isinstance(found, Assessment):
+                    # After an interrupt, the latest fit may have been from an earlier template.
+                    self.state.records[k].objective = found.result.objective
+                yield k, found
+
+    @property
+    def objective(self) -> float:
+        """The sum over the subjects, at their latest fits."""
+        return sum(self.state.records[k].objective for k in self._kept_in_order())
+
+    def leave_out(self, k: int, error: SolveError) -> None:
+        """Go on without a subject that has failed, if enough others are left."""
+        self.state.records[k].error = str(error)
+        if len(self.kept) < min(2, len(self.targets)):
+            raise SolveError(f"Too few subjects can be fitted. {self.targets[k].label}: {error}")
+
+    def _adopt(self, state: State) -> None:
+        self.state = state
+        self.registrar = self._at_template()
+        self._by_device = {self._seats[0]: self.registrar}
+        if self.cohort.plan.options.align != "none":
+            self.targets = list(map(framed, self.targets, state.alignments))
+
+    def _at_template(self) -> Registrar:
+        return self._at(self.state)
+
+    def _at(self, state: State) -> Registrar:
+        is_apart = self.cohort.plan.control_points is not None
+        return self._first.at(
+            state.points, state.control_points if is_apart else None, state.voxels
+        )
+
+    def _on(self, device: Device) -> Registrar:
+        """A registrar whose arrays are on the device of this thread."""
+        if device not in self._by_device:
+            self._by_device[device] = self._at_template()
+        return self._by_device[device]
+
+    def _kept_in_order(self) -> list[int]:
+        return [k for k in self._order if self.state.records[k].error is None]
+
+    @property
+    def _is_coarse(self) -> bool:
+        return len(self.state.history) < len(self.registrar.stages) - 1
+
+    @property
+    def _is_short(self) -> bool:
+        """Whether this round's fits are cut short, since the template is about to move."""
+        is_last = self.state.is_near or self.state.moves >= self.rounds
+        return self._is_coarse or not (is_last or self.cohort.plan.term.is_matched)
+
+    def _fit(self, k: int, device: Device, poll: Poll) -> Fitted | SolveError:
+        registrar, target, start = self._on(device), self.targets[k], self.state.momenta[k]
+        try:
+            if not self._is_short:
+                return registrar.fit(target, poll, start=start)
+            stage = registrar.stages[len(self.state.history) if self._is_coarse else -1]
+            most = STAGE_EVALUATIONS if self._is_coarse else _SHORT_FIT
+            return registrar.advance(
+                target, start, stage, min(most, registrar.plan.options.budget), poll
+            )
+        except SolveError as error:
+            return error
+
+    def _record(self, k: int, found: Fitted | SolveError) -> None:
+        if isinstance(found, SolveError):
+            return self.leave_out(k, found)
+        before = self.state.records[k]
+        history = [*before.history, *found.history.tolist()]
+        momenta, ends = np.asarray(found.flow.momenta), [len(history)] if self._is_coarse else []
+        self.state.momenta[k], self.state.records[k] = (
+            momenta,
+            Record(
+                rounds=before.rounds + 1,
+                objective=found.objective,
+                energy=found.energy,
+                status=found.status,
+                is_second_start=found.is_second_start,
+                history=history,
+                stage_ends=before.stage_ends + ends,
+            ),
+        )
+
+    def _end_round(self) -> None:
+        """End the estimation, or move the template. An interrupt leaves the state as it was."""
+        state, kept = self.state, self._kept_in_order()
+        after = dataclasses.replace(state, history=[*state.history, self.objective])
+        if not self.rounds:
+            return self._adopt(after.opened() if self._is_coarse else _ended(after, "converged"))
+        mean = state.momenta[kept].mean(axis=0)
+        shot = self._shot(self.registrar, kept[0], mean)
+        slip = self._slip(mean)
+        gain = len(kept) * self.registrar.nu * (shot.energy + np.sum(slip * mean)) / 2
+        settled = self.registrar.tol * self.objective + self._round_off()
+        if not self._is_short and gain <= settled:
+            return self._adopt(_ended(after, "converged"))
+        if not self._is_short and state.moves >= self.rounds:
+            return self._adopt(_ended(after, "max_rounds"))
+        if not self._is_coarse:
+            after.moves, after.is_near = state.moves + 1, bool(gain <= _NEAR * settled)
+        after.momenta, after.points = state.momenta - mean, np.asarray(shot.points, float)
+        if scans_of(term := self.cohort.plan.term):  # grids stay, and their values move
+            stays = are_nodes(term.source)[present(term.source)]
+            after.points = np.where(stays[:, None], state.points, after.points)
+            after.voxels = self._mean_voxels(after.momenta)
+        elif self.cohort.plan.control_points is None:
+            after.control_points = after.points = after.points + slip
+        elif self.cohort.plan.options.control_points is None:
+            after.control_points = np.asarray(shot.flow.shoot(save="end").q[-1], float)
+        if not (state.history or self.cohort.is_mean):
+            after.alignments = self._alignments_to(after)
+        self._adopt(after.opened())
+
+    def _slip(self, mean: Float[np.ndarray, "m d"]) -> Float[np.ndarray, "m d"]:
+        """The rest of Newton's step for landmarks: by how much the mean momenta fall short."""
+        plan = self.cohort.plan
+        if plan.control_points is not None:
+            return np.zeros_like(mean)
+        return self.registrar.nu * plan.term.compliance()[:, None] * mean
+
+    def _round_off(self) -> float:
+        """A gain that counts as none, for subjects that are all alike."""
+        plan = self.cohort.plan
+        digits = np.finfo(plan.options.dtype).eps * (plan.width + np.abs(self.state.points).max())
+        return float(self.registrar.nu * self.state.momenta.size * (1000 * digits) ** 2)
+
+    def _mean_voxels(self, momenta: Float[np.ndarray, "subjects m d"]) -> Voxels:
+        def look(k: int, device: Device, _: Poll) -> Seen:
+            registrar = self._on(device)
+            ends = np.asarray(self._shot(registrar, k, momenta[k]).points, float)
+            return seen_from(registrar.plan.term, self.targets[k].aligned, ends)
+
+        mean = MeanImages(self.registrar.plan.term.source)
+        with contextlib.closing(workers.each(look, self._kept_in_order(), self._seats)) as found:
+            for _, seen in found:
+                mean.add(seen)
+        return mean.voxels()
+
+    def _alignments_to(self, state: State) -> Float[np.ndarray, "k d+1 d+1"]:
+        """After its first move, the template no longer has the pose of one subject."""
+        how = self.cohort.plan.options.align
+        if how == "none":
+            return self.state.alignments
+        term = self._at(state).plan.term
+
+        def align(k: int, *_: object) -> np.ndarray | None:
+            return aligned_to(self.targets[k], term, how).alignment
+
+        found = workers.each(align, range(len(self.targets)), self._seats)
+        return np.array([matrix for _, matrix in found])
+
+    def _shot(self, registrar: Registrar, k: int, momenta: Float[np.ndarray, "m d"]) -> Fitted:
+        """A fit that stays at these momenta, which needs no code beside that of the search."""
+        return registrar.advance(self.targets[k], momenta, registrar.stages[-1], 1)
+
+    def _assess(self, k: int, device: Device, _: Poll) -> Assessment | SolveError:
+        registrar, record = self._on(device), self.state.records[k]
+        try:
+            fitted = dataclasses.replace(
+                self._shot(registrar, k, self.state.momenta[k]),
+                status="interrupted" if self.state.status is None else cast(Status, record.status),
+                history=np.array(record.history),
+                stage_ends=tuple(record.stage_ends),
+                is_second_start=record.is_second_start,
+            )
+            return registrar.assess(self.targets[k], fitted)
+        except SolveError as error:
+            return error
+
+
+def _ended(state: State, status: str) -> State:
+    return dataclasses.replace(state, status=status)

@@ -1,0 +1,305 @@
+"""What `atlas` returns: a template, each subject's momenta, and the statistics of those."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Unpack, final
+
+import jax
+import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+
+from ..._base import checks
+from ..._base.errors import SolveError, some
+from ..._base.spelling import option
+from ..._data.objects import Objects
+from ..._data.shapes import Shape
+from ..._data.specimens import Item, present
+from ..._flows import Fittable, GeodesicFlow, with_alignment, with_all_digits, with_space
+from ..._imaging.placement import shared_space
+from ..._registration.inputs import Input, Unreadable, all_read, read_each
+from ..._registration.named_kernels import named_hamiltonian
+from ..._registration.nodes import as_given
+from ..._registration.options import Options
+from ..._registration.register import for_caller
+from ..._registration.result import Registration
+from ..keywords import Keywords, split_keywords
+from ..statistics.components import Components, components_of, gram_of
+from ..statistics.covariates import read_covariates
+from ..statistics.permutations import PermutationTest, permutation_test
+from . import file as _atlas_file
+from .cohort import gather
+from .estimation import Estimation
+from .file import Contents
+
+Values = ArrayLike | Mapping[str, float | str] | str
+"""What is known of each subject: in their order, by their names, or as a column's name."""
+
+_OF_THE_SEARCH = "partial", "optimizer", "max_evaluations", "tol", "restarts", "seed"
+
+
+@final
+class Atlas:
+    """A population as one template, and the initial momenta that carry it to each subject.
+
+    `atlas` makes one, and `Atlas.load` opens one. What it has for each subject is in the order of
+    `names`, which lacks those that were `left_out`.
+
+    Attributes:
+        template: The mean shape or image; for several objects, a mapping of their names to those.
+        names: The subjects'.
+        momenta: `(subjects, m, d)`, in the template's frame.
+        control_points: `(m, d)`: where they sit.
+        objective: Σ (ν E/2 + loss) over the subjects.
+        status: "converged"; "max_rounds" if the template was still moving; "unconverged_fits" if
+            only some subjects' fits are not; or "interrupted".
+        history: The objective after each round. The first rounds may have coarser losses.
+        results: Each subject's `Registration` from the template. A loaded atlas has none.
+        left_out: Why each subject that could not be used was not, by name.
+        settings: What was used, as in the command's report.
+    """
+
+    def __init__(self, _contents: Contents, _results: Sequence[Registration] = ()) -> None:
+        self._contents = _contents
+        self.template = as_given(_contents.template)
+        self.names = _contents.names
+        self.momenta = _contents.momenta
+        self.control_points = _contents.control_points
+        self.objective = _contents.objective
+        self.status = _contents.status
+        self.history = _contents.history
+        self.results = tuple(_results)
+        self.left_out = dict(_contents.left_out)
+        self.settings: dict[str, Any] = dict(_contents.settings)
+
+    def __repr__(self) -> str:
+        return f"Atlas({len(self.names)} subjects, objective={self.objective:.6g}, {self.status})"
+
+    @property
+    def converged(self) -> bool:
+        """Whether the template has settled, and every subject's fit from it has converged."""
+        return self.status == "converged"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments with which `hf.register(atlas.template, shape, ...)` fits as it did."""
+        is_apart = self.settings["has_control_points"]
+        apart = {"control_points": self.control_points} if is_apart else {}
+        return dict(self._contents.options) | apart
+
+    @functools.cached_property
+    def flows(self) -> list[GeodesicFlow]:
+        """Each carries the template to one subject as it was given, alignment included."""
+        with jax.enable_x64(True):
+            rest, flows = self._flow(), []
+            for momenta, alignment in zip(self.momenta, self._contents.alignments, strict=True):
+                flow = Fittable(rest).with_parameters(_like(momenta, rest)).flow
+                flows.append(
+                    flow if self.settings["align"] == "none" else with_alignment(flow, alignment)
+                )
+        return with_all_digits(flows)
+
+    def pca(self) -> Components:
+        """The principal components of the momenta, in the kernel's metric."""
+        with jax.enable_x64(True):  # momenta can cancel by more digits than float32 has
+            moved = self._contents.template
+            found = components_of(self._flow("float64"), self.momenta, moved, self.names)
+            flow = self._flow()
+        return dataclasses.replace(found, _flow=with_all_digits(flow))
+
+    def test(
+        self,
+        values: Values,
+        *,
+        adjust: Mapping[str, Values] | Sequence[str] | str = (),
+        table: str | os.PathLike[str] | None = None,
+        permutations: int = 9999,
+        seed: int = 0,
+    ) -> PermutationTest:
+        """Test whether shape depends on a group or a covariate, by permuting the subjects.
+
+        Args:
+            values: Strings or truth values for groups, or numbers for a covariate: one for each of
+                `names`, or a dictionary by name. Or a column's name: "size", one of `table`, or one
+                of the table that the shapes were read from.
+            adjust: What to take out first: columns' names, or a dictionary of such values.
+            table: A file with a header, and a row that names each subject.
+            permutations: How many to draw.
+            seed: For drawing them.
+        """
+        if not isinstance(adjust, Mapping):
+            adjust = {name: name for name in ([adjust] if isinstance(adjust, str) else adjust)}
+        return permutation_test(
+            self._gram,
+            self._column(values, table, "values"),
+            adjust={name: self._column(other, table, "adjust") for name, other in adjust.items()},
+            permutations=permutations,
+            seed=seed,
+            names=self.names,
+        )
+
+    def project(self, shapes: Input | Sequence[Input], **options: Unpack[Keywords]) -> "Atlas":
+        """Fit new subjects from this template, with this atlas's settings.
+
+        The result is their atlas about the same template, so their momenta compare with these:
+        `atlas.pca().scores_of(atlas.project(shapes).momenta)` places them among its subjects.
+
+        Args:
+            shapes: One subject or several, as for `atlas`.
+            **options: Those for reading files, `partial`, and those that only steer the search.
+        """
+        method, read = split_keywords("project", options)
+        are_objects = isinstance(self.template, Objects)
+        items = all_read(read_each(shapes, read, "points", "subject", objects=are_objects))
+        with jax.enable_x64(not self.options.get("float32")):
+            estimation = estimation_onto(self, items, method.given())
+        return finished(estimation, [item.name for item in items])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write all but `results` to a .npz file, whole or not at all."""
+        _atlas_file.write(path, self._contents)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Atlas":
+        """Open a file from `save`, or the folder that `hamflow atlas --out` wrote."""
+        return cls(_atlas_file.read(Path(path, "atlas.npz") if Path(path).is_dir() else path))
+
+    def _flow(self, dtype: str | None = None) -> GeodesicFlow:
+        """The template's flow at rest, by default in the type of the fit. JAX must have float64."""
+        options = self.options
+        kind = dtype or ("float32" if options.get("float32") else "float64")
+        H = named_hamiltonian(
+            options.get("kernel", "gaussian"),
+            options["width"],
+            coarse_width=options.get("coarse_width"),
+            tol=self._contents.flow_tol,
+            nugget=options.get("nugget", 0.0),
+        )
+        q, moved = options.get("control_points"), self._contents.template
+        flow = GeodesicFlow(
+            H,
+            moved.points[present(moved)].astype(kind),
+            control_points=None if q is None else q.astype(kind),
+            steps=options.get("steps"),
+            solver=options.get("solver"),
+        )
+        return with_space(flow, shared_space(self.template))
+
+    @functools.cached_property
+    def _gram(self) -> Float[np.ndarray, "subjects subjects"]:
+        with jax.enable_x64(True):
+            return gram_of(self._flow("float64"), self.momenta)
+
+    def _column(self, values: Values, table: str | os.PathLike[str] | None, name: str) -> ArrayLike:
+        if isinstance(values, Mapping):
+            if lacking := [subject for subject in self.names if subject not in values]:
+                raise ValueError(
+                    f"{name} lacks the subject {some(lacking)}. Give a value for each."
+                )
+            return [values[subject] for subject in self.names]
+        if not isinstance(values, str):
+            if self.left_out and np.shape(values) != (len(self.names),):
+                raise ValueError(
+                    f"{name} needs one value for each of the atlas's {len(self.names)} names, "
+                    f"which lack {some(list(self.left_out))}. Leave those out, or give a dict."
+                )
+            return values
+        if not self.results:
+            raise ValueError(
+                f"A loaded atlas lacks its subjects' shapes, and so the column {values!r}. Give "
+                "the values themselves, in the order of atlas.names or as a dictionary."
+            )
+        subjects, file = [r.target for r in self.results], None if table is None else Path(table)
+        (column,) = read_covariates([values], subjects, table=file, option_name=name).values()
+        return column
+
+
+def _like(momenta: Float[np.ndarray, "m d"], flow: GeodesicFlow) -> jax.Array:
+    return jax.numpy.asarray(momenta.astype(flow.momenta.dtype))
+
+
+def estimation_onto(
+    atlas: Atlas, items: Sequence[Item | Unreadable], given: Mapping[str, Any]
+) -> Estimation:
+    """That of new subjects' momenta alone. The options that are `given` may steer the search."""
+    options = atlas.options
+    if fixed := [
+        option(k) for k in given if k not in _OF_THE_SEARCH and given[k] != options.get(k)
+    ]:
+        raise ValueError(
+            f"New subjects are fitted as the atlas's own were. Leave out {some(fixed)}."
+        )
+    if "control_points" in options:
+        options["control_points"] = Shape(options["control_points"])
+    method = Options(**options | dict(given))
+    return Estimation(gather(items, method, template=atlas.template, least=1, keep=True), rounds=0)
+
+
+def finished(
+    estimation: Estimation,
+    names: Sequence[str],
+    callback: Callable[[int, int], object] | None = None,
+) -> Atlas:
+    """Run an estimation to its end or to an interrupt, and keep each subject's registration."""
+    plan, results = estimation.cohort.plan, []
+    with jax.enable_x64(not plan.options.float32):
+        try:
+            estimation.run(callback)
+        except KeyboardInterrupt:
+            if not estimation.state.history:
+                raise
+        for k, found in estimation.assessments():
+            if isinstance(found, SolveError):
+                estimation.leave_out(k, found)
+            else:
+                results.append(found.result)
+    for index, error in estimation.failures.items():
+        checks.warn(f"{names[index]} is left out: {error}")
+    return atlas_of(estimation, names, for_caller(results))
+
+
+def atlas_of(
+    estimation: Estimation, names: Sequence[str], results: Sequence[Registration] = ()
+) -> Atlas:
+    """The atlas at an estimation's present state. `names` are those of all the given subjects.
+
+    It warns if the template has not settled.
+    """
+    state, kept, registrar = estimation.state, estimation.kept, estimation.registrar
+    status = state.status or "interrupted"
+    if status == "converged" and any(state.records[k].status != "converged" for k in kept):
+        status = "unconverged_fits"  # each of which has its own warning
+    if status == "max_rounds":
+        checks.warn(
+            f"The atlas has not converged: its template was still moving after {state.moves} "
+            f"round{'s' * (state.moves > 1)}. Raise {option('rounds')}, or loosen {option('tol')}."
+        )
+    elif status == "interrupted":
+        checks.warn("The atlas was interrupted, and holds what was found so far.")
+    options = dict(registrar.options)
+    for name in ("control_points", "control_spacing"):  # the control points are kept as they are
+        options.pop(name, None)
+    if not isinstance(options.get("optimizer", ""), str):
+        del options["optimizer"]
+    settings = {key: value for key, value in registrar.settings.items() if key != "source"}
+    is_apart = registrar.plan.control_points is not None
+    template = registrar.plan.term.source
+    assert isinstance(template, Shape | Objects)
+    contents = Contents(
+        template=template,
+        control_points=state.control_points,
+        momenta=state.momenta[kept],
+        alignments=state.alignments[kept],
+        history=np.array(state.history),
+        names=tuple(names[estimation.indices[k]] for k in kept),
+        objective=estimation.objective,
+        status=status,
+        left_out={names[index]: str(error) for index, error in estimation.failures.items()},
+        settings=settings | {"has_control_points": is_apart},
+        options=options,
+        flow_tol=registrar.plan.flow_sums.tol,
+    )
+    return Atlas(contents, results)

@@ -1,0 +1,1 @@
+"""Geodesic regression: one geodesic through shapes that have times."""

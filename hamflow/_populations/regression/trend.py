@@ -1,0 +1,122 @@
+"""What `regress` returns."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import final, overload
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from ..._base.errors import SolveError
+from ..._data.objects import Objects
+from ..._data.shapes import Shape
+from ..._data.specimens import present, refill, with_points
+from ..._fitting import Status, in_words
+from ..._flows import GeodesicFlow, has_control_points
+from .times import Clock, Times, finite_times
+
+Subject = Shape | Objects
+PerSubject = Float[np.ndarray, " subjects"]
+
+
+@final
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Trend:
+    """The geodesic that `regress` found. Call it with a time, or with a list, for the shape then.
+
+    Whatever is given for each subject is in the order of the input.
+
+    Attributes:
+        r2: R² = 1 − `loss`/`constant_loss`. It is NaN if the shapes do not differ, or if the search
+            for a constant shape was interrupted.
+        objective: ν·energy/2 + loss.
+        energy: E, the squared length of the geodesic from the earliest time to the latest.
+        loss: The sum over the subjects.
+        constant_loss: The same for the best shape that does not change: for landmarks, their mean.
+        min_jacobian: The least det Dφ from the earliest time to the latest, at the shape's points
+            and about a thousand around them.
+        status: As in `FitResult`.
+        times: Each subject's.
+        shapes: The subjects, after any alignment.
+        fitted: The trend's shape at each subject's time.
+        residuals: The RMS distance from each subject to that, as in `Registration.residual`.
+        constant_residuals: The same to the constant shape.
+        flow: The geodesic, which `hf.io.save` writes. Its points are the shape at the earliest
+            time, and its own time runs from 0 then to 1 at the latest.
+        history: The least objective so far after each evaluation, through all stages.
+        notes: What was converted or assumed, from what the files say of themselves.
+        settings: What was used, as in the command's report.
+    """
+
+    r2: float
+    objective: float
+    energy: float
+    loss: float
+    constant_loss: float
+    min_jacobian: float
+    status: Status
+    times: Times = dataclasses.field(repr=False)
+    shapes: Sequence[Subject] = dataclasses.field(repr=False)
+    fitted: Sequence[Subject] = dataclasses.field(repr=False)
+    residuals: PerSubject = dataclasses.field(repr=False)
+    constant_residuals: PerSubject = dataclasses.field(repr=False)
+    flow: GeodesicFlow = dataclasses.field(repr=False)
+    history: Float[np.ndarray, " evaluations"] = dataclasses.field(repr=False)
+    notes: tuple[str, ...] = dataclasses.field(repr=False)
+    settings: dict[str, object] = dataclasses.field(repr=False)
+
+    @overload
+    def __call__(self, t: float) -> Subject: ...
+
+    @overload
+    def __call__(self, t: Sequence[float] | Times) -> list[Subject]: ...
+
+    def __call__(self, t: float | Sequence[float] | Times) -> Subject | list[Subject]:
+        """The shape at time t, which may lie beyond those observed. It cannot be traced."""
+        shapes = [self._at(time) for time in finite_times(t, "The time")]
+        return shapes if np.ndim(t) else shapes[0]
+
+    @property
+    def converged(self) -> bool:
+        return self.status == "converged"
+
+    @property
+    def message(self) -> str:
+        """The status in words, with a remedy."""
+        return in_words(self.status, by_epochs=False)
+
+    @property
+    def folds(self) -> bool:
+        """Whether the map fails to be one to one: `min_jacobian` is not positive."""
+        return not self.min_jacobian > 0
+
+    def _at(self, time: float) -> Subject:
+        flow, clock = self.flow, Clock.of(self.times)
+        try:
+            with jax.enable_x64(flow.points.dtype == "float64"):
+                points = advanced(flow, float(clock.read(np.array(time)))).points
+        except SolveError as error:
+            raise SolveError(
+                f"The trend cannot be followed to the time {time:.15g}. Ask for one nearer to "
+                f"those observed, {clock.first:.15g} to {clock.first + clock.span:.15g}."
+            ) from error
+        return shaped_like(self.fitted[0], np.asarray(points), f"t={time:.15g}")
+
+
+def advanced(flow: GeodesicFlow, time: float) -> GeodesicFlow:
+    """The same geodesic, as a flow that starts at this time of the given one."""
+    carries = has_control_points(flow)
+    path = flow.shoot(t1=time, save="end", carry=flow.points if carries else None)
+    return GeodesicFlow(
+        flow.H,
+        path.q[-1] if path.carried is None else path.carried[-1],
+        momenta=path.p[-1],
+        control_points=path.q[-1] if carries else None,
+        solver=flow.solver,
+    )
+
+
+def shaped_like(subject: Subject, points: Float[np.ndarray, "n d"], name: str) -> Subject:
+    """The subject with these in the place of its points that are not missing."""
+    return dataclasses.replace(with_points(subject, refill(points, present(subject))), name=name)

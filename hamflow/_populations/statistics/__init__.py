@@ -1,0 +1,1 @@
+"""Principal components and permutation tests, and the covariates that they use."""

@@ -1,0 +1,213 @@
+"""Principal components of the subjects' momenta, in the kernel's metric."""
+
+import dataclasses
+import operator
+from collections.abc import Sequence
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+
+from ... import kernels
+from ..._base import checks
+from ..._base.types import Points, Vectors
+from ..._data.shapes import real_array
+from ..._data.specimens import Item, present, refill, with_points
+from ..._flows import GeodesicFlow, has_control_points
+from ..._hamiltonians import KernelHamiltonian, momentum_scale
+from ..._imaging.resampling import resample
+from ..._registration.nodes import are_nodes, as_given, images_of, with_leaves, without_images
+
+Stack = Float[np.ndarray, "subjects m d"]
+Gram = Float[np.ndarray, "subjects subjects"]
+
+_LEAST_SKEW = 1e-3  # below which round-off may have chosen its sign
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Components:
+    """The main ways in which subjects differ from their template, largest first.
+
+    `Atlas.pca` returns it. Components count from 0 here, and from PC1 in pictures and tables.
+    Each has the sign that gives its scores their longer tail on the positive side.
+
+    Attributes:
+        explained: `(k,)`: each component's fraction of the total variance.
+        variances: `(k,)`: the variance of its scores.
+        scores: `(subjects, k)`. The distance between two rows is that between the subjects'
+            momenta in the kernel's metric.
+        modes: `(k, m, d)`: momenta on the control points, orthonormal in that metric.
+        mean: `(m, d)`: the subjects' mean momenta, from which the scores are measured.
+        names: The subjects', in the order of `scores`.
+        template: The shape or the image that the momenta move.
+
+    Examples:
+        >>> boxes = [[[-w, -1], [w, -1], [w, 1], [-w, 1]] for w in (0.8, 0.9, 1.0, 1.3)]
+        >>> components = hf.atlas([hf.io.Shape(box) for box in boxes]).pca()
+        >>> print(components.explained[0].round(2), components.scores[:, 0].argsort())
+        1.0 [0 1 2 3]
+        >>> components.shape(0, 2.0).points.shape
+        (4, 2)
+    """
+
+    explained: Float[np.ndarray, " k"]
+    variances: Float[np.ndarray, " k"]
+    scores: Float[np.ndarray, "subjects k"]
+    modes: Float[np.ndarray, "k m d"]
+    mean: Float[np.ndarray, "m d"]
+    names: tuple[str, ...]
+    template: Item
+    _moved: Item = dataclasses.field(kw_only=True)  # the template, with nodes for its images
+    _flow: GeodesicFlow = dataclasses.field(kw_only=True)
+    _mode_velocities: Float[np.ndarray, "k m d"] = dataclasses.field(kw_only=True)
+
+    def __repr__(self) -> str:
+        shares = [f"{share:.1%}" for share in self.explained[:5]]
+        shares += ["…"] if len(self.explained) > 5 else []
+        return f"Components({len(self.names)} subjects, explained=[{', '.join(shares)}])"
+
+    def shape(self, k: int, deviations: float) -> Item:
+        """The template, shot along mode k by so many standard deviations of its scores."""
+        flow, images = flow_along(self, k, deviations), images_of(self.template).items()
+        warped = {key: resample(flow, image) for key, image in images}
+        if without_images(self.template) is None:
+            return with_leaves(self.template, dict(warped))
+        return with_leaves(with_points(self._moved, self._points(k, deviations)), dict(warped))
+
+    def series(
+        self, k: int, *, deviations: float = 2.0, frames: int = 17
+    ) -> tuple[Float[np.ndarray, "frames n d"], Float[np.ndarray, " frames"]]:
+        """The template's points at equal steps from −`deviations` to +`deviations` of mode k.
+
+        Returns:
+            The points and the deviations, which `io.write_series` takes as frames and times.
+            Images have no points here: `shape` warps those.
+        """
+        steps = deviations * np.linspace(-1, 1, checks.count("frames", frames, least=2))
+        points = np.stack([self._points(k, step) for step in steps.tolist()])
+        return points[:, ~are_nodes(self._moved)], steps
+
+    def scores_of(self, momenta: ArrayLike) -> Float[np.ndarray, "*subjects k"]:
+        """The scores of other momenta on the same control points: `(m, d)`, or a stack of those."""
+        given = real_array(momenta, "momenta")
+        stack = _checked(self._flow, given[None] if given.ndim == 2 else given)
+        scores = _products(stack - self.mean, self._mode_velocities)
+        return scores[0] if given.ndim == 2 else scores
+
+    def _points(self, k: int, deviations: float) -> Float[np.ndarray, "n d"]:
+        """All modes and deviations share one compilation."""
+        flow = flow_along(self, k, deviations)
+        path = flow.shoot(save="end", carry=flow.points if has_control_points(flow) else None)
+        end = (path.q if path.carried is None else path.carried)[-1]
+        return refill(end, present(self._moved))
+
+
+def flow_along(components: Components, k: int, deviations: float) -> GeodesicFlow:
+    """The template's deformation by so many standard deviations of mode k."""
+    count, flow = len(components.modes), components._flow
+    if not 0 <= operator.index(k) < count:
+        raise ValueError(
+            f"There is no component {k}. "
+            + (f"Give one from 0 to {count - 1}." if count else "The subjects do not differ.")
+        )
+    if not np.isfinite(deviations):
+        raise ValueError(f"deviations must be a finite number, not {deviations}.")
+    momenta = deviations * np.sqrt(components.variances[k]) * components.modes[k]
+    return eqx.tree_at(lambda f: f.momenta, flow, momenta.astype(flow.momenta.dtype))
+
+
+def components_of(
+    flow: GeodesicFlow, momenta: ArrayLike, template: Item, names: Sequence[str]
+) -> Components:
+    """The components of a stack of momenta on the control points of the template's flow.
+
+    Those whose variance is lost in round-off are left out: all, if the subjects do not differ.
+    """
+    stack = _checked(flow, momenta)
+    if len(stack) < 2 or len(names) != len(stack):
+        raise ValueError(
+            f"Components need two subjects or more, each with a name, but there are {len(stack)} "
+            f"and {len(names)} names."
+        )
+    if flow.points.shape != template.points[present(template)].shape:
+        raise ValueError("The flow's points are not the template's. Give the template's own flow.")
+    mean = stack.mean(axis=0)
+    centred = stack - mean
+    velocities = _velocities(flow, centred)
+    products = _products(centred, velocities)
+    values, vectors = np.linalg.eigh((products + products.T) / 2)
+
+    # Exact sums would give a symmetric matrix, so its other half shows how far they are off.
+    eps = float(np.finfo(flow.momenta.dtype).eps)
+    offset = np.sum(mean * _velocities(flow, mean[None]))
+    noise = np.linalg.norm(products - products.T) + eps * (values[-1] + eps * len(stack) * offset)
+    kept = np.flatnonzero(values > 8 * noise)[::-1]
+    values, vectors = values[kept], vectors[:, kept]
+
+    weights = vectors / np.sqrt(values)
+    mode_velocities = np.tensordot(weights, velocities, (0, 0))
+    signs = _signs(vectors, mode_velocities)
+    mode_velocities *= signs[:, None, None]
+    return Components(
+        explained=values / values.sum(),
+        variances=values / (len(stack) - 1),
+        scores=vectors * np.sqrt(values) * signs,
+        modes=np.tensordot(weights * signs, centred, (0, 0)),
+        mean=mean,
+        names=tuple(names),
+        template=as_given(template),
+        _moved=template,
+        _flow=flow,
+        _mode_velocities=mode_velocities,
+    )
+
+
+def gram_of(flow: GeodesicFlow, momenta: ArrayLike) -> Gram:
+    """G_kl = p_kᵀ K p_l on the flow's control points, with any nugget. G_kk is an energy, 2H."""
+    stack = _checked(flow, momenta)
+    products = _products(stack, _velocities(flow, stack))
+    return (products + products.T) / 2
+
+
+def _checked(flow: GeodesicFlow, momenta: ArrayLike) -> Stack:
+    stack = real_array(momenta, "momenta")
+    if stack.shape[1:] != flow.momenta.shape or not len(stack):
+        raise ValueError(
+            f"Each subject's momenta must have the control points' shape, {flow.momenta.shape}, "
+            f"but they have {stack.shape[1:]}."
+        )
+    if not np.isfinite(stack).all():
+        raise ValueError("The momenta hold NaN or infinity. Leave out the subjects that failed.")
+    return stack
+
+
+def _velocities(flow: GeodesicFlow, momenta: Stack) -> Stack:
+    """K times each subject's momenta. One subject at a time is on the device."""
+    velocities, q = np.empty_like(momenta), flow.control_points
+    for subject, p in enumerate(momenta):
+        velocities[subject] = _velocity(flow.H, q, jnp.asarray(p.astype(q.dtype)))
+    return velocities
+
+
+@eqx.filter_jit
+def _velocity(H: KernelHamiltonian, q: Points, p: Vectors) -> Vectors:
+    """∂H/∂p."""
+    return (kernels.sums_of(H.kernel).apply(q, q, p) + H.nugget * p) / momentum_scale(H, q) ** 2
+
+
+def _products(momenta: Stack, velocities: Stack) -> Float[np.ndarray, "subjects others"]:
+    return np.tensordot(momenta, velocities, ((1, 2), (1, 2)))
+
+
+def _signs(
+    vectors: Float[np.ndarray, "subjects k"], velocities: Float[np.ndarray, "k m d"]
+) -> Float[np.ndarray, " k"]:
+    """The sign of each component's skew, which neither order nor a rotation of space changes.
+
+    Scores that have none, as those of two subjects, take the sign of the largest velocity.
+    """
+    skews = np.sum(vectors**3, axis=0) * np.sqrt(len(vectors))
+    peaks = [velocity.flat[np.argmax(np.abs(velocity))] for velocity in velocities]
+    return np.sign(np.where(np.abs(skews) > _LEAST_SKEW, skews, peaks))

@@ -1,0 +1,286 @@
+"""`transport`: carry momenta along a geodesic, parallel to themselves in the kernel's metric."""
+
+from typing import Literal, final
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Float
+
+from .. import kernels, solvers
+from .._base import checks
+from .._base.memory import require_memory
+from .._base.spelling import option
+from .._base.types import Points, Scalar, Vectors
+from .._hamiltonians import KernelHamiltonian, momentum_scale, require_state, value_of
+from .._integration import Frame, Observation, ParticleSystem, Sites, State, System, integrate
+from .._sums.tiling import matmul
+
+_RIDGES = {32: 1e-4, 64: 1e-7}
+_REFINEMENTS = 2
+_W_SHARE = 2.0**-10
+_LARGE_DRIFT = 0.01
+_MATRICES = 3  # K, its factor and its derivative, at the least
+
+
+@final
+class TransportPath(eqx.Module):
+    """A geodesic and the momenta that it transports, at the saved times. Time is the first axis.
+
+    Attributes:
+        t: The times.
+        q: The positions.
+        p: The geodesic's own momenta.
+        w: The transported momenta.
+        carried: The points given as `carry`, or None.
+        hamiltonian: H(q, p) at each time.
+        invariants: wᵀKw and wᵀKp at each time, which exact transport keeps.
+        ok: Whether the flow reached its end. If not, all is NaN from where it failed.
+    """
+
+    t: Float[Array, " times"]
+    q: Float[Array, "times n *point"]
+    p: Float[Array, "times n *point"]
+    w: Float[Array, "times n *point"]
+    carried: Float[Array, "times m *point"] | None
+    hamiltonian: Float[Array, " times"]
+    invariants: Float[Array, "times 2"]
+    ok: Bool[Array, ""]
+
+    @property
+    def drift(self) -> Array:
+        """The largest change of wᵀKw, wᵀKp or pᵀKp, over the first lengths of its two factors."""
+        return _drift(self.invariants, self.hamiltonian)
+
+
+def transport(
+    H: KernelHamiltonian,
+    q0: ArrayLike,
+    p0: ArrayLike,
+    w0: ArrayLike,
+    *,
+    t1: ArrayLike = 1.0,
+    ridge: ArrayLike | None = None,
+    steps: int | None = None,
+    solver: str | diffrax.AbstractSolver | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    save: Literal["steps", "end"] | ArrayLike = "steps",
+    carry: ArrayLike | None = None,
+    adjoint: str | diffrax.AbstractAdjoint | None = None,
+    throw: bool = True,
+    max_steps: int = 100_000,
+) -> TransportPath:
+    """Transport the momenta w0 in parallel along the geodesic from (q0, p0).
+
+    If p0 takes one subject to another, and w0 is a change of the first, then the last w is the same
+    change of the second: `GeodesicFlow(H, path.q[-1], momenta=path.w[-1])` applies it.
+
+    Each evaluation solves with the kernel's matrix K, at a cost of N³. Where points lie close, K
+    has directions that hardly move them, and those below `ridge` are left out of that solve.
+    `path.drift` shows what this and the steps have cost.
+
+    Args:
+        H: A `KernelHamiltonian`.
+        q0: Positions, of shape (N, d).
+        p0: The geodesic's momenta.
+        w0: The momenta to transport. With a mean field they are scaled as p0 is.
+        t1: The end time. It may be negative.
+        ridge: As a fraction of K's Frobenius norm: 1e-7, or 1e-4 in float32.
+        steps: As in `shoot`.
+        solver: Likewise, but not a symplectic one.
+        rtol: Likewise.
+        atol: Likewise.
+        save: Likewise.
+        carry: Further points, which the geodesic's velocity field moves.
+        adjoint: As in `shoot`.
+        throw: Whether a failure raises, and a drift of over 1% warns. Under `jit` and `vmap`
+            neither can.
+        max_steps: As in `shoot`.
+
+    Raises:
+        ValueError: If the input is invalid.
+        SolveError: If the flow blows up or runs out of steps.
+
+    Examples:
+        Two points move apart. The momenta that shift them both must grow to keep their length.
+
+        >>> H = hf.KernelHamiltonian(hf.kernels.Gaussian(width=1.0))
+        >>> path = hf.transport(H, [[-0.5], [0.5]], [[-1.0], [1.0]], [[1.0], [1.0]])
+        >>> print(path.w[-1].ravel().round(2))
+        [1.19 1.19]
+        >>> bool(path.drift < 1e-6)
+        True
+    """
+    if not isinstance(H, KernelHamiltonian):
+        raise ValueError(
+            f"transport needs a KernelHamiltonian, not a {type(H).__name__}: its kernel is the "
+            "metric. Wrap a kernel in hf.KernelHamiltonian."
+        )
+    q, p, w, z = checks.real_arrays(q0=q0, p0=p0, w0=w0, carry=carry)
+    require_state(H, q, p, z)
+    checks.require_momenta(q, w, ("q0", "w0"))
+    _require_room(H, q)
+    if solver is not None and isinstance(solvers.resolve(solver), solvers.AbstractGeometricSolver):
+        raise ValueError(
+            "The equation of transport is not Hamiltonian, as a symplectic solver needs. Give a "
+            f"Runge–Kutta solver, such as {option('solver', 'rk4')}."
+        )
+    ridge = _RIDGES[jnp.finfo(q.dtype).bits] if ridge is None else ridge
+    both, factor = _stacked(p, w)
+    path = integrate(
+        _TransportSystem(ParticleSystem(H), checks.positive(option("ridge"), ridge)),
+        q,
+        both,
+        t1=t1,
+        steps=steps,
+        solver=solver,
+        rtol=rtol,
+        atol=atol,
+        save=save,
+        carry=z,
+        adjoint=adjoint,
+        throw=throw,
+        max_steps=max_steps,
+    )
+    ps, ws, invariants = _unstacked(H, path.q, path.p, factor)
+    found = TransportPath(
+        path.t, path.q, ps, ws, path.carried, path.hamiltonian, invariants, path.ok
+    )
+    if throw and checks.concrete(path.ok) is not None:
+        _warn_of_drift(found, steps)
+    return found
+
+
+@final
+class _TransportSystem(System):
+    """The geodesic's equations, and ẇ = ½ K⁻¹[(D_u K) p − (D_v K) w] − ½ ∂(pᵀKw)/∂q.
+
+    Here v = Kp, u = Kw, and D_u K is K's derivative along u. The state's momenta stack p and w.
+    """
+
+    particles: ParticleSystem
+    ridge: Scalar
+
+    def field(self, t: Scalar, y: State) -> State:
+        q, (p, w), z = y
+        dq, dp, dz = self.particles.field(t, (q, p, z))
+        return dq, jnp.stack([dp, self._turning(q, p, w)]), dz
+
+    def observe(self, t: Scalar, q: Array, p: Array) -> Observation:
+        return Observation(value_of(self.particles.H, q, p[0]))
+
+    def frame(self, q: Array, p: Array) -> Frame:
+        return self.particles.frame(q, p)
+
+    def sites(self, y: State) -> list[Sites]:
+        return self.particles.sites(y)
+
+    @property
+    def remedy(self) -> str:
+        return f"use a larger {option('ridge')}, smaller momenta or a nugget"
+
+    def warn_before_run(self) -> None:
+        self.particles.warn_before_run()
+
+    @jax.checkpoint
+    def _turning(self, q: Points, p: Vectors, w: Vectors) -> Vectors:
+        """ẇ. All of it comes from one matrix, since K⁻¹ would magnify any tolerance of the sums."""
+        H = self.particles.H
+
+        def velocities(q: Points) -> tuple[tuple[Vectors, Vectors], Array]:
+            K = _matrix(H, q)
+            return (_times(K, p), _times(K, w)), K
+
+        (v, u), along, K = jax.linearize(velocities, q, has_aux=True)
+        (force,) = jax.linear_transpose(lambda dq: along(dq)[0], q)(w)
+        bend = _solved(K, along(u)[0] - along(v)[1], self.ridge)
+        return (bend - force) / (2 * momentum_scale(H, q))
+
+
+def _matrix(H: KernelHamiltonian, q: Points) -> Array:
+    gram = kernels.gram(H.kernel, q, q)
+    return gram + H.nugget * jnp.eye(len(gram), dtype=gram.dtype)
+
+
+def _times(K: Array, p: Vectors) -> Vectors:
+    """K has a row for each point, or if the kernel's values are matrices for each coordinate."""
+    return matmul(K, p.reshape(len(K), -1)).reshape(p.shape)
+
+
+def _solved(K: Array, velocities: Vectors, ridge: Scalar) -> Vectors:
+    """K⁻¹ of them by iterated Tikhonov regularisation, which is smooth in K whatever its rank.
+
+    With ε the ridge, it misses an eigenvalue λ by (ε/(λ + ε))³ after two refinements.
+    """
+    size = jnp.linalg.norm(K)
+    shifted = K + ridge * size * jnp.eye(len(K), dtype=K.dtype)
+    factor = jax.scipy.linalg.cho_factor(shifted, lower=True)
+    step = jax.scipy.linalg.cho_solve(factor, velocities.reshape(len(K), -1))
+    total = step
+    for _ in range(_REFINEMENTS):
+        step = jax.scipy.linalg.cho_solve(factor, ridge * size * step)
+        total += step
+    return total.reshape(velocities.shape)
+
+
+@jax.jit
+def _stacked(p: Vectors, w: Vectors) -> tuple[Array, Scalar]:
+    """p with a multiple of w, and its factor, which makes the steps independent of w's size.
+
+    The multiple is far smaller than p, so the geodesic has the first say in the steps. Otherwise
+    they would shrink to follow the round-off that K⁻¹ puts in directions which move nothing.
+    """
+    size_p, size_w = (lax.stop_gradient(jnp.max(jnp.abs(x))) for x in (p, w))
+    factor = jnp.where((size_p > 0) & (size_w > 0), _W_SHARE * size_p / size_w, 1)
+    return jnp.stack([p, factor * w]), factor
+
+
+@eqx.filter_jit
+def _unstacked(
+    H: KernelHamiltonian, q: Array, both: Array, factor: Scalar
+) -> tuple[Array, Array, Array]:
+    """p, w and the invariants at each time."""
+    H = checks.cast(H, q.dtype)
+
+    def invariants(state: tuple[Points, Vectors, Vectors]) -> Array:
+        q, p, w = state
+        u = _times(_matrix(H, q), w) / momentum_scale(H, q) ** 2
+        return jnp.stack([jnp.sum(u * w), jnp.sum(u * p)])
+
+    p, w = both[:, 0], both[:, 1] / factor
+    return p, w, lax.map(invariants, (q, p, w))
+
+
+@jax.jit
+def _drift(invariants: Array, hamiltonian: Array) -> Array:
+    kept = jnp.concatenate([invariants, 2 * hamiltonian[..., None]], axis=-1)
+    w, p = (jnp.sqrt(jnp.abs(kept[..., :1, k])) for k in (0, 2))
+    sizes = jnp.stack([w * w, w * p, p * p], axis=-1)
+    changes = jnp.abs(kept - kept[..., :1, :]) / jnp.where(sizes > 0, sizes, 1)
+    return jnp.max(changes, axis=(-2, -1))
+
+
+def _require_room(H: KernelHamiltonian, q: Points) -> None:
+    rows = len(q) if kernels.is_scalar(H.kernel, q) else q.size
+    require_memory(
+        _MATRICES * rows**2 * q.dtype.itemsize,
+        f"Transport solves with the kernel's matrix, which for {len(q):,} points",
+        "Put the momenta on fewer control points.",
+    )
+
+
+def _warn_of_drift(path: TransportPath, steps: int | None) -> None:
+    drift = checks.concrete(path.drift)
+    if drift is None or not drift > _LARGE_DRIFT:
+        return
+    remedy = f"Use fewer control points, a {option('nugget')}, or a smaller {option('ridge')}"
+    if steps is not None:
+        remedy += f"; or take more {option('steps')}"
+    checks.warn(
+        f"The lengths of the momenta, or their angle, drift by {drift:.1%}, so this is not the "
+        f"true transport. {remedy}."
+    )

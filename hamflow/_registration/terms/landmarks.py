@@ -1,0 +1,75 @@
+"""Points that correspond, row by row."""
+
+from typing import final
+
+import numpy as np
+from jaxtyping import Float
+
+from ... import losses
+from ..._base.spelling import option
+from ..._data.specimens import Item, present
+from .base import DataTerm
+
+_SOFTNESS = 0.003
+
+
+@final
+class LandmarkTerm(DataTerm):
+    """The sum of squared distances. A landmark that either shape lacks is left out."""
+
+    name = "landmarks"
+    has_stages = False
+    is_matched = True
+
+    @property
+    def power(self) -> int:
+        return 2
+
+    def loss(
+        self, target: Item, scale: float | None, tol: float | None, dtype: str
+    ) -> losses.Landmarks:
+        return losses.Landmarks(target.points[present(self.source)].astype(dtype))
+
+    def default_nu(self, width: float, scale: float | None, tol: float | None, dtype: str) -> float:
+        return _SOFTNESS * self._share(width) * len(self.points)
+
+    def compliance(self) -> Float[np.ndarray, " n"]:
+        return np.full(len(self.points), 0.5)
+
+    def gap(self, moved: Item, target: Item) -> float:
+        return float(np.sqrt(np.nanmean(np.sum((moved.points - target.points) ** 2, axis=1))))
+
+    def travel(self, target: Item) -> float:
+        return self.gap(self.source, target)
+
+    def check(self, item: Item, name: str) -> None:
+        super().check(item, name)
+        if len(item.points) != len(self.source.points):
+            are_meshes = item.cells is not None and self.source.cells is not None
+            remedy = option("loss", "varifold" if are_meshes else "cloud")
+            raise ValueError(
+                f"{name} has {len(item.points)} landmarks and the source has "
+                f"{len(self.source.points)}. For points that do not correspond, give {remedy}."
+            )
+        if not (present(item) & present(self.source)).any():
+            raise ValueError(f"{name} has no landmark that the source has too.")
+
+    def obstacle(self, target: Item) -> str | None:
+        both = present(self.source) & present(target)
+        return _bad_pose(self.source.points[both], target.points[both]) or super().obstacle(target)
+
+
+def _bad_pose(x: Float[np.ndarray, "n d"], y: Float[np.ndarray, "n d"]) -> str | None:
+    """What is wrong with the pose of y, if a flow from x would have to wring the landmarks."""
+    x, y = x - x.mean(axis=0), y - y.mean(axis=0)
+    if len(x) <= x.shape[1] or not (x.any() and y.any()):
+        return None
+    u, sizes, vt = np.linalg.svd((y / np.linalg.norm(y)).T @ (x / np.linalg.norm(x)))
+    # Each misfit is half the squared distance between the shapes at unit size.
+    as_given, best = 1 - np.sum(u * sizes * vt.T), 1 - sizes.sum()
+    if np.linalg.det(u @ vt) < 0 and 2 * sizes[-1] > max(2 * best, 0.02):
+        return "looks like a mirror image of the source, which no flow can make. Reflect it."
+    if as_given > max(0.5, 2 * best):
+        remedy = option("align", "rigid")
+        return f"is turned far from the source, which makes the fit hard. Give {remedy}."
+    return None
