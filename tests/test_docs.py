@@ -29,7 +29,7 @@ def case(page):
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("EQX_ON_ERROR", "raise")
-    monkeypatch.setattr("hamflow._cli._runtime._use_cache", lambda: None)
+    monkeypatch.setattr("hamflow._cli.runtime._use_cache", lambda: None)
     matplotlib.use("agg")
     names = {"__name__": "example"}
     for language, code in blocks(page):

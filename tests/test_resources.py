@@ -65,8 +65,8 @@ def test_a_quota_of_processor_time_limits_the_cores(cgroups, memberships, files,
 @pytest.mark.slow
 def test_the_command_sizes_the_pool_of_xla_by_the_usable_cores():
     code = (
-        "import glob; from hamflow._cli import _runtime; _runtime.usable_cores = lambda: 7;"
-        "_runtime._use_cache = lambda: None; _runtime.start(); import jax; jax.devices('cpu');"
+        "import glob; from hamflow._cli import runtime; runtime.usable_cores = lambda: 7;"
+        "runtime._use_cache = lambda: None; runtime.start(); import jax; jax.devices('cpu');"
         "print(sum('XLAEigen' in open(f).read() for f in glob.glob('/proc/self/task/*/comm')))"
     )
     env = {name: value for name, value in os.environ.items() if not name.endswith("NPROC")}

@@ -7,8 +7,6 @@ the computation instead of giving a plausible result.
 import inspect
 import math
 import operator
-import sys
-import warnings
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
@@ -21,7 +19,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import PRNGKeyArray, PyTree
 
-from .errors import HamflowWarning
+from .errors import warn as warn
 from .labelled import column_labels, has_mask, in_order_of, unmasked
 
 Tree = TypeVar("Tree")
@@ -132,18 +130,6 @@ def real_arrays(*, missing_rows: bool = False, **named: object) -> list[Any]:
     for name, array in arrays.items():
         _require_finite(name, array, dtype, missing_rows)
     return [jnp.asarray(arrays[name], dtype) if name in arrays else None for name in named]
-
-
-def _outside() -> int:
-    """The `stacklevel` at which the caller's warning points to the user's own code."""
-    frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("hamflow", "equinox")):
-        frame, level = frame.f_back, level + 1
-    return level
-
-
-def warn(message: str) -> None:
-    warnings.warn(message, HamflowWarning, stacklevel=_outside())
 
 
 def _warn_of_axes(name: str, value: object) -> None:

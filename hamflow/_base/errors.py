@@ -2,6 +2,8 @@
 
 import errno
 import re
+import sys
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +47,14 @@ def is_out_of_memory(error: BaseException | None) -> bool:
         or (isinstance(error, RuntimeError) and bool(_XLA_OUT_OF_MEMORY.search(str(error))))
         or is_out_of_memory(error.__cause__)
     )
+
+
+def warn(message: str) -> None:
+    """Issue a `HamflowWarning` that points to the user's own line of code."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("hamflow", "equinox")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, HamflowWarning, stacklevel=level)
 
 
 def some(names: Sequence[str], most: int = 8) -> str:

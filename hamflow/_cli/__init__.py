@@ -6,16 +6,22 @@ import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 
 from .._base.atomic import WriteError, keeping
 from .._base.errors import HamflowWarning, SolveError, is_out_of_memory
 from .._base.spelling import spelled_as
-from . import _cache, _streams
-from ._arguments import flag
-from ._output import BAD_INPUT, FAILED, INTERRUPTED, say
-from ._parser import make_parser
+from .._version import __version__
+from . import runtime, streams
+from .arguments import flag
+from .output import BAD_INPUT, FAILED, INTERRUPTED, say
 from .runs import interrupts
 
+# The modules of `commands`, in the order in which --help lists them.
+_COMMANDS = (
+    *("demo", "shoot", "register", "apply", "atlas", "regress", "transport"),
+    *("train", "predict", "info", "study", "versions"),
+)
 _READING = ("columns", "header", "delimiter", "decimal", "dim", "kind", "missing", "ignore")
 _RENAMED = {
     "t": "--time",
@@ -31,10 +37,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     Without `argv` it takes the process to be its own, which it may start again or end.
     """
     if argv is None:
-        _streams.leave_ascii_locale()
-    with _streams.forgiving() as results, interrupts.handled(), warnings.catch_warnings():
+        streams.leave_ascii_locale()
+    with streams.forgiving() as results, interrupts.handled(), warnings.catch_warnings():
         warnings.simplefilter("default", HamflowWarning)
-        warnings.filterwarnings("always", _cache.FAULT)
+        warnings.filterwarnings("always", runtime.CACHE_FAULT)
         warnings.showwarning = _show_warning
         status = _run(argv, results)
         if interrupts.is_asked() and argv is None:
@@ -43,11 +49,31 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def _run(argv: Sequence[str] | None, results: _streams.Forgiving) -> int:
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="hamflow",
+        description="Shoot geodesics, register shapes, study populations and learn from tables, "
+        "with Hamiltonian flows of kernels.",
+        epilog="Exit status: 0 done, 1 the computation failed, 2 bad input, 130 interrupted.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"hamflow {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name in _COMMANDS:
+        _module_of(name).add_parser(commands)
+    return parser
+
+
+def _module_of(command: str) -> ModuleType:
+    # Imported this late so that a Ctrl-C during the import meets the command's own handler.
+    return importlib.import_module(f".commands.{command}", __name__)
+
+
+def _run(argv: Sequence[str] | None, results: streams.Forgiving) -> int:
     try:
         args = make_parser().parse_args(argv)
         with keeping(_paths_read(args)), spelled_as(_flags(args)):
-            status = importlib.import_module(f".commands.{args.command}", __name__).run(args)
+            status = _module_of(args.command).run(args)
         results.check("standard output")
         return INTERRUPTED if interrupts.is_asked() else status or 0
     except KeyboardInterrupt:
@@ -65,7 +91,7 @@ def _run(argv: Sequence[str] | None, results: _streams.Forgiving) -> int:
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    if not _cache.mend(str(message)):
+    if not runtime.mend_cache(str(message)):
         say(f"warning: {message}")
 
 

@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import io
-from .._base import checks
-from .._base.errors import some
+from .._base.errors import some, warn
 from .._base.spelling import option
 from .._data.objects import Objects
 from .._data.shapes import Image, PointsLike, Shape, as_points, real_array
@@ -217,13 +216,13 @@ def _read_objects(folder: Path, read: Reader, strays: Set[str] = frozenset()) ->
     # A subject that has nothing but strays keeps them, so that its error can say what it has.
     wanted = [file for file in listed if _stem(file) not in strays] or listed
     if spare := [file.name for file in listed if file not in wanted]:
-        checks.warn(
+        warn(
             f"{folder}: {some(spare)} has no match among the objects of most subjects, and is "
             "left out."
         )
     photographs = [file.name for file in wanted if io.suffix_in(file) in (".jpg", ".jpeg")]
     if 0 < len(photographs) < len(wanted):
-        checks.warn(
+        warn(
             f"{folder}: the photograph {some(photographs)} is read as one of the subject's "
             "objects. If it is not to be matched, move it out of the folder."
         )

@@ -49,7 +49,7 @@ def hamflow(capsys, monkeypatch, tmp_path):
     """Run the command in this process, which keeps its compiled code, in an empty folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("EQX_ON_ERROR", "raise")
-    monkeypatch.setattr("hamflow._cli._runtime._use_cache", lambda: None)
+    monkeypatch.setattr("hamflow._cli.runtime._use_cache", lambda: None)
 
     def run(line, *paths, status=0):
         try:

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
 import hamflow as hf
-from hamflow._cli._result_files import result_files, write_result
+from hamflow._cli.result_files import result_files, write_result
 from hamflow._data.objects import Objects
 from hamflow._data.shapes import grid_of
 from hamflow._flows import ImageGrids, with_grids

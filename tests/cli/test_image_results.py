@@ -16,7 +16,7 @@ import SimpleITK as sitk
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hamflow as hf
-from hamflow._cli._result_files import write_result
+from hamflow._cli.result_files import write_result
 from hamflow._registration.image_pairs import in_unit_of
 from hamflow._registration.result import Registration
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import hamflow as hf
 from hamflow._base.atomic import store
-from hamflow._cli.runs import folder as _folder
+from hamflow._cli.runs.folder import Folder, claimed, last_step
 
 SHOOT = "shoot q.txt p.txt --width 1 --steps 10"
 REGISTER = "register x.csv many.csv --out fit --json"
@@ -51,7 +51,7 @@ def test_a_folder_shows_only_the_last_run_that_wrote_and_only_success_deletes(ru
         store(out / "c/mine.txt", "mine")
         for number, (names, end) in enumerate(runs):
             before = texts(out.rglob("*.txt"))
-            with contextlib.suppress(hf.SolveError), _folder.claimed(out, "any") as folder:
+            with contextlib.suppress(hf.SolveError), claimed(out, "any") as folder:
                 with folder.step() as staged:
                     for name in names:
                         store(staged(out / name), f"{number} {name}")
@@ -66,7 +66,7 @@ def test_a_folder_shows_only_the_last_run_that_wrote_and_only_success_deletes(ru
 
 
 def test_a_record_cut_anywhere_gives_only_true_facts(tmp_path):
-    with _folder.claimed(tmp_path, "any") as folder:
+    with claimed(tmp_path, "any") as folder:
         for part in "ab":
             with folder.step(part, {"is": part}) as staged:
                 store(staged(tmp_path / part), part)
@@ -74,7 +74,7 @@ def test_a_record_cut_anywhere_gives_only_true_facts(tmp_path):
     whole, counts = record.read_bytes(), []
     for size in range(len(whole) + 1):
         record.write_bytes(whole[:size])
-        found = _folder.Folder(tmp_path, "any").resume()
+        found = Folder(tmp_path, "any").resume()
         counts.append(sum(found.get(part) == {"is": part} for part in "ab"))
     assert counts == sorted(counts) and set(counts) == {0, 1, 2} and counts[-2] == 1
 
@@ -83,7 +83,7 @@ def test_a_record_cannot_reach_outside_its_folder(tmp_path):
     out = tmp_path / "out"
 
     def run():
-        with _folder.claimed(out, "any") as folder, _folder.last_step(folder) as staged:
+        with claimed(out, "any") as folder, last_step(folder) as staged:
             store(staged(out / "a.txt"), "same")
 
     run()
@@ -96,7 +96,7 @@ def test_a_record_cannot_reach_outside_its_folder(tmp_path):
 
 @pytest.mark.parametrize("line", [SHOOT, "register q.txt p.txt", "study depth", "demo"])
 def test_the_second_of_two_runs_at_once_is_refused(hamflow, state, line):
-    with _folder.claimed(Path("deep/out"), "any"):
+    with claimed(Path("deep/out"), "any"):
         assert "another run is writing" in hamflow(f"{line} --out deep/out", status=2).err
     assert sorted(os.listdir()) == ["p.txt", "q.txt"]
 

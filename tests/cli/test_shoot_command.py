@@ -145,7 +145,7 @@ def test_a_failed_flow_exits_with_1_and_keeps_the_earlier_file(hamflow, state):
 
 
 def test_long_shots_show_progress(hamflow, state, monkeypatch):
-    monkeypatch.setattr("hamflow._cli._bars._LONG", 0)
+    monkeypatch.setattr("hamflow._cli.bars._LONG", 0)
     monkeypatch.setattr("hamflow._base.progress._DELAY", 0)
     monkeypatch.setattr("hamflow._base.progress._LOGGED_EVERY", 0)
     outcome = hamflow(f"{SHOOT} --json")

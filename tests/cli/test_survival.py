@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import hamflow as hf
-from hamflow._cli import _bars, _cache
+from hamflow._cli import bars, runtime
 from hamflow._cli.runs import interrupts
 
 SHOOT = "shoot q.txt p.txt --width 1 --steps 10"
@@ -20,16 +20,17 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals 
 ENDLESS = """
 import sys, threading
 import jax
-from hamflow._cli import _interrupts, _shoot
+from hamflow._cli.commands import shoot
+from hamflow._cli.runs import interrupts
 def endless(*_):
     loop = jax.jit(lambda x: jax.lax.while_loop(lambda x: x < 2, jax.numpy.cos, x))
     compiled = loop.lower(0.0).compile()
-    with _interrupts.keeping_the_best() as evaluated:
+    with interrupts.keeping_the_best() as evaluated:
         if {has_a_point}:
             evaluated()
         threading.Timer(0.3, print, ["computing"], dict(file=sys.stderr)).start()
         compiled(0.0).block_until_ready()
-_shoot._shoot = endless
+shoot._shoot = endless
 """
 
 
@@ -69,8 +70,8 @@ def test_a_signal_in_training_keeps_the_best_model(hamflow, monkeypatch, names):
 
         return real(description, signalling)
 
-    real = _bars.for_fit
-    monkeypatch.setattr(_bars, "for_fit", evaluated_and_signalled)
+    real = bars.for_fit
+    monkeypatch.setattr(bars, "for_fit", evaluated_and_signalled)
     monkeypatch.setattr(interrupts, "_GRACE", np.inf)  # this process is not to be ended
     x = np.random.default_rng(0).normal(size=(40, 3))
     np.savetxt("t.csv", np.c_[x, np.sin(3 * x[:, 0])], delimiter=",")
@@ -133,7 +134,7 @@ def test_the_cache_keeps_what_was_used_last(tmp_path):
     for name, used in [("a-cache", 3), ("b-cache", 1), ("c-cache", 2), ("other", 0)]:
         (tmp_path / name).write_bytes(bytes(10))
         os.utime(tmp_path / name, (used, 0))
-    _cache.trim(tmp_path, 25)
+    runtime.trim_cache(tmp_path, 25)
     assert sorted(os.listdir(tmp_path)) == ["a-cache", "c-cache", "other"]
 
 

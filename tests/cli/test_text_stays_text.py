@@ -10,14 +10,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hamflow._cli import _output
+from hamflow._cli import output
 
 TEXT = st.text("=+-@ \t\r\n,\"'a(1", max_size=5).map(lambda text: f"{text}x")
 
 
 @given(st.lists(st.tuples(TEXT, TEXT), min_size=1, max_size=3))
 def test_no_cell_of_a_table_is_a_formula(rows):
-    found = list(csv.reader(io.StringIO(_output.as_csv(rows[0], rows[1:]))))
+    found = list(csv.reader(io.StringIO(output.as_csv(rows[0], rows[1:]))))
     assert np.shape(found) == np.shape(rows)
     assert not any(cell.lstrip()[0] in "=+-@" for row in found for cell in row)
 

@@ -93,7 +93,7 @@ def run(lines):
     write_inputs()
     with (
         mock.patch.dict(os.environ, EQX_ON_ERROR="raise"),
-        mock.patch("hamflow._cli._runtime._use_cache"),
+        mock.patch("hamflow._cli.runtime._use_cache"),
     ):
         outputs = [output_of(line) for line in lines]
     return json.loads(outputs[-1])

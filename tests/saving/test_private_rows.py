@@ -38,7 +38,7 @@ def hamflow(capsys, monkeypatch, tmp_path):
     """Run the command in the folder of `file`, and give what it printed."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("EQX_ON_ERROR", "raise")
-    monkeypatch.setattr("hamflow._cli._runtime._use_cache", lambda: None)
+    monkeypatch.setattr("hamflow._cli.runtime._use_cache", lambda: None)
     Path("patients.csv").write_bytes(Path(__file__).with_name("patients.csv").read_bytes())
 
     def run(line, status=0):

@@ -11,7 +11,7 @@ STARVED = """
 import resource, sys
 import jax, numpy as np, psutil, hamflow as hf
 from hamflow import _cli
-from hamflow._cli import _versions
+from hamflow._cli.commands import versions
 from hamflow._sums import _lattice
 
 jax.config.update("jax_enable_x64", True)
@@ -30,7 +30,7 @@ try:
     compute(1000 * cloud)
 except jax.errors.JaxRuntimeError as error:
     print(error)
-_versions.run = lambda _: compute(1000 * cloud)
+versions.run = lambda _: compute(1000 * cloud)
 print("status", _cli.main(["versions"]))
 resource.setrlimit(resource.RLIMIT_DATA, (most, most))
 assert np.isfinite(compute(cloud)).all()

@@ -11,17 +11,45 @@ from ..._base.atomic import refuse_inputs
 from ..._base.errors import some
 from ..._data.shapes import dimension_of, grid_of, suffix_of
 from ..._data.specimens import pick, require_dimension
-from .. import _bars, _inputs, _output, _runtime
-from .._output import NUGGET_NOTE, PICTURES, say
+from .. import bars, inputs, output, runtime
+from ..arguments import SPECIMEN, Commands, add_reading, command, finite
+from ..output import NUGGET_NOTE, PICTURES, say
 
 if TYPE_CHECKING:
     from ..._flows import AbstractFlow
 
 
+def add_parser(commands: Commands) -> None:
+    parser = command(commands, "apply", "warp points, a mesh or an image with a saved model")
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="a model.npz from register")
+    add("points", type=Path, metavar="POINTS", help="a file or a folder of what to warp")
+    add("--inverse", action="store_true", help="go from the target's space to the source's")
+    add("--time", type=finite, default=1.0, metavar="T", help="how far to go (default: 1)")
+    add(
+        "--like",
+        type=Path,
+        metavar="FILE",
+        help="an image on whose grid to give warped images (default: the target's, or with "
+        "--inverse the source's; for PNG and .npy, their own)",
+    )
+    add("--labels", action="store_true", help="the images are labels or masks: make no new values")
+    add(
+        "--fill",
+        type=float,
+        metavar="VALUE",
+        help="the value outside an image (default: its own background)",
+    )
+    add("--specimen", metavar="NAME", help=f"{SPECIMEN} (default: all)")
+    add("--out", type=Path, metavar="PATH", help="a file, in the format of its suffix, or a folder")
+    add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg")
+    add_reading(parser)
+
+
 def run(args: argparse.Namespace) -> None:
-    is_folder = args.out is not None and _output.names_a_folder(args.out)
-    _output.check_destination(args.out, "--out", suffixes=None if is_folder else io.WRITE_SUFFIXES)
-    _output.check_destination(args.plot, "--plot", suffixes=PICTURES)
+    is_folder = args.out is not None and output.names_a_folder(args.out)
+    output.check_destination(args.out, "--out", suffixes=None if is_folder else io.WRITE_SUFFIXES)
+    output.check_destination(args.plot, "--plot", suffixes=PICTURES)
     items = _read_items(args)
     has_images = any(isinstance(item, io.Image) for item in items)
     if has_images and args.out is None and args.plot is None:
@@ -32,14 +60,14 @@ def run(args: argparse.Namespace) -> None:
             "out, or give --kind image for an array."
         )
     like = None if args.like is None else _read_like(args)
-    _output.check_drawable(args, _outline(items[0]).points.shape[1])
+    output.check_drawable(args, _outline(items[0]).points.shape[1])
     refuse_inputs(*(_files_in(args.out, items) if is_folder else []))
-    _runtime.start()
+    runtime.start()
     flow = _load_flow(args)
     items = _in_dimension(args, items, flow.points.shape[1])
     warped = _warp(args, flow, items, like)
     files = _files_in(args.out, warped) if is_folder else []  # a new grid may need another format
-    with _output.or_else(lambda: _print(args, warped, is_saved=False)):
+    with output.or_else(lambda: _print(args, warped, is_saved=False)):
         if is_folder:
             for file, item in zip(files, warped, strict=True):
                 io.write(file, item)
@@ -55,7 +83,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _read_items(args: argparse.Namespace) -> list[io.Shape | io.Image]:
-    items = _inputs.read(args.points, args)
+    items = inputs.read(args.points, args)
     return items if args.specimen is None else [pick(items, args.specimen, "specimen")]
 
 
@@ -92,7 +120,7 @@ def _print(
         _print_json(shapes)
     elif not is_saved:
         for shape in shapes:
-            _output.print_points(shape.points)
+            output.print_points(shape.points)
 
 
 def _point_out_others(files: Sequence[Path]) -> None:
@@ -112,14 +140,14 @@ def _load_flow(args: argparse.Namespace) -> "AbstractFlow":
     """The saved model's flow of points."""
     from ..._fitting import Model
     from ..._supervised import Trained
-    from .. import _models
+    from .. import models
 
-    saved = _models.load(args.model)
+    saved = models.load(args.model)
     if isinstance(saved, Trained):
         raise ValueError(f"{args.model} was trained on a table. Use `hamflow predict`.")
     if isinstance(saved, Model):
         say("note: this applies the model's flow, and not its head")
-    flow = _models.flow_of(saved)
+    flow = models.flow_of(saved)
     if flow is None or flow.points.ndim != 2:
         raise ValueError(f"{args.model} holds no flow of points. Open it with hf.io.load.")
     return flow
@@ -133,20 +161,20 @@ def _warp(
 ) -> list[io.Shape | io.Image]:
     """Move the items by the flow, and say what had to be converted."""
     from ..._registration.applying import apply, conversions_for
-    from .. import _models
+    from .. import models
 
     for item in items if like is None else [*items, like]:
         require_dimension(_outline(item), flow.points.shape[1], item.name, "the model")
-    if isinstance(flow, _models.KernelFlow) and flow.H.nugget > 0:
+    if isinstance(flow, models.KernelFlow) and flow.H.nugget > 0:
         say(NUGGET_NOTE)
     for note in conversions_for(flow, items):
         say(f"note: {args.points}: {note}")
-    sources = _models.count_control_points(flow)
+    sources = models.count_control_points(flow)
     counts = (
         item.values.size if isinstance(item, io.Image) else len(item.points) for item in items
     )
     pairs = sources * (sources + sum(counts))
-    with _bars.for_shots("warping", 100 * pairs):
+    with bars.for_shots("warping", 100 * pairs):
         return apply(
             flow,
             items,
@@ -159,8 +187,8 @@ def _warp(
 
 
 def _print_json(shapes: Sequence[io.Shape]) -> None:
-    listed = [(shape.name, _output.listed(shape.points)) for shape in shapes]
-    _output.print_json(
+    listed = [(shape.name, output.listed(shape.points)) for shape in shapes]
+    output.print_json(
         {
             "points": [point for _, points in listed for point in points],
             "shapes": [{"name": name, "points": points} for name, points in listed],
@@ -173,7 +201,7 @@ def _plot(
 ) -> None:
     from ... import plot
 
-    figure = _output.new_figure(10, 5)
+    figure = output.new_figure(10, 5)
     dim = 2 if isinstance(items[0], io.Image) else items[0].points.shape[1]
     for cell, shown, color, title in [
         (121, items, plot.SOURCE, "Given"),
@@ -183,4 +211,4 @@ def _plot(
         for item in shown:
             plot.shape(item, ax=ax, color=color)
         ax.set_title(title)
-    _output.save_figure(figure, file)
+    output.save_figure(figure, file)

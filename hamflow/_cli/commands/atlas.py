@@ -17,12 +17,13 @@ from ..._base.progress import bar
 from ..._data.specimens import Item
 from ..._registration.inputs import Unreadable, read_each, read_source
 from ..._registration.nodes import as_given
-from .. import _inputs, _output, _runtime
-from .._output import BAD_INPUT, INTERRUPTED, PICTURES, say
-from .._result_files import write_result
-from ..runs import folder as _folder
+from .. import inputs, output, runtime
+from ..arguments import Commands, add_method, add_reading, command, count, whole
+from ..output import BAD_INPUT, INTERRUPTED, PICTURES, say
+from ..result_files import write_result
 from ..runs import interrupts, resume
 from ..runs.atlas_progress import Progress
+from ..runs.folder import Folder, claimed
 from . import atlas_files
 from .atlas_study import Questions, Study
 from .register_report import Job, announce, status_of
@@ -32,9 +33,40 @@ if TYPE_CHECKING:
     from ..._populations.atlas.result import Atlas
 
 
+def add_parser(commands: Commands) -> None:
+    parser = command(commands, "atlas", "estimate a population's mean shape, its modes, and tests")
+    add = parser.add_argument
+    add("input", type=Path, nargs="+", metavar="INPUT", help="files, collections or folders")
+    start = parser.add_mutually_exclusive_group().add_argument
+    start(
+        "--template", type=Path, metavar="FILE", help="to start from (default: a typical subject)"
+    )
+    start("--onto", type=Path, metavar="DIR", help="fit new subjects from a finished atlas instead")
+    add("--rounds", type=whole, metavar="N", help="how often the template may move (default: 30)")
+    add("--out", type=Path, metavar="DIR", help="for the template, the models, tables and figures")
+    add("--resume", action="store_true", help="go on from where the run in --out stopped")
+    add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg of the modes and scores")
+
+    add = parser.add_argument_group("permutation tests").add_argument
+    add(
+        "--test",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="of --table or of the shapes' own table, or 'size'; may be repeated. "
+        "Write COLUMN:group if its numbers stand for groups",
+    )
+    add("--adjust", action="append", default=[], metavar="COLUMN", help="take out its effect first")
+    add("--table", type=Path, metavar="FILE", help="with a header, and a row for each subject")
+    add("--permutations", type=count, default=9999, metavar="N", help="default: 9999")
+    add_method(parser, align="rigid")
+    parser.set_defaults(align=None)  # so that --onto can tell whether it was given
+    add_reading(parser)
+
+
 def run(args: argparse.Namespace) -> int:
     _check(args)
-    with _folder.claimed(args.out, "atlas", ["template.*", "*/model.npz"]) as folder:
+    with claimed(args.out, "atlas", ["template.*", "*/model.npz"]) as folder:
         items = _read(args)
         questions = Questions(args, items)
         estimation, onto = _planned(args, items)
@@ -45,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
         if folder is not None:
             atlas_files.check(folder, as_given(estimation.cohort.plan.term.source), jobs, args)
         is_brief = estimation.cohort.plan.is_brief
-        with _runtime.compiling_lightly(is_brief), _runtime.other_core() as other_core:
+        with runtime.compiling_lightly(is_brief), runtime.other_core() as other_core:
             ready = other_core.submit(estimation.registrar.compile_assessment)
             if folder is not None or args.plot is not None:
                 other_core.submit(importlib.import_module, "hamflow.plot")
@@ -56,8 +88,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check(args: argparse.Namespace) -> None:
-    _output.check_destination(args.out, "--out")
-    _output.check_destination(args.plot, "--plot", suffixes=PICTURES)
+    output.check_destination(args.out, "--out")
+    output.check_destination(args.plot, "--plot", suffixes=PICTURES)
     if args.resume and args.out is None:
         raise ValueError("--resume goes on with the run in a folder. Give that as --out.")
     if not args.test and (args.table is not None or args.adjust):
@@ -72,11 +104,11 @@ def _check(args: argparse.Namespace) -> None:
 
 
 def _read(args: argparse.Namespace) -> list[Item | Unreadable]:
-    read = functools.partial(_inputs.read, args=args)
+    read = functools.partial(inputs.read, args=args)
     items = read_each(args.input, read, "points", "subject", objects=args.objects)
     first = next(item for item in items if not isinstance(item, Unreadable))
-    _output.check_drawable(args, first.points.shape[1])
-    for note in _inputs.notes_on(first):
+    output.check_drawable(args, first.points.shape[1])
+    for note in inputs.notes_on(first):
         say(f"note: {note}")
     return items
 
@@ -91,11 +123,11 @@ def _planned(
 
     template, align = None, args.align
     if args.template is not None:
-        read = functools.partial(_inputs.read, args=args)
+        read = functools.partial(inputs.read, args=args)
         template, _ = read_source(args.template, read, None, "points", objects=args.objects)
-    _runtime.start(float32=args.float32)
+    runtime.start(float32=args.float32)
     args.align = align or "rigid"
-    options = _inputs.options(args)
+    options = inputs.options(args)
     if args.onto is None:
         is_fixed = template is not None and args.rounds == 0
         cohort = gather(items, options, template=template, keep=is_fixed)
@@ -104,7 +136,7 @@ def _planned(
         return estimation, None
     onto = Atlas.load(args.onto)
     keep([args.onto / "atlas.npz"])
-    _runtime.start(float32=bool(onto.options.get("float32")))
+    runtime.start(float32=bool(onto.options.get("float32")))
     given = options.given() | {"align": align or onto.options["align"]}
     say(f"using the template and the settings of {args.onto}")
     return estimation_onto(onto, items, given), onto
@@ -120,7 +152,7 @@ def _leave_out(jobs: Sequence[Job], estimation: "Estimation") -> None:
 
 def _estimate(
     args: argparse.Namespace,
-    folder: _folder.Folder | None,
+    folder: Folder | None,
     estimation: "Estimation",
     jobs: Sequence[Job],
 ) -> bool:
@@ -160,7 +192,7 @@ def _estimate(
 
 def _conclude(
     args: argparse.Namespace,
-    folder: _folder.Folder | None,
+    folder: Folder | None,
     estimation: "Estimation",
     jobs: Sequence[Job],
     questions: Questions,

@@ -9,8 +9,8 @@ from ... import io
 from ..._data.shapes import suffix_of
 from ..._data.specimens import Item
 from ..._registration.nodes import leaves_of
-from .. import _output
-from .._result_files import result_files
+from .. import output
+from ..result_files import result_files
 from ..runs.folder import Folder
 from .atlas_statistics import STATISTICS_FILES, write_statistics
 from .atlas_study import Study
@@ -60,7 +60,7 @@ def write(out: Path, study: Study, registrar: "Registrar") -> None:
     if not study.is_projection:
         study.atlas.save(out / _SAVED)
     write_momenta(out, registrar, study.jobs)
-    _output.write_json(out / "report.json", study.report)
+    output.write_json(out / "report.json", study.report)
     write_statistics(out, study.components, study.covariates, study.tests or {})
 
 
@@ -69,6 +69,6 @@ def draw(file: Path, study: Study) -> None:
     from ... import plot
 
     label, groups = next(iter(study.covariates.items()))
-    figure = _output.new_figure(*plot.size_of_page(study.components, 3))
+    figure = output.new_figure(*plot.size_of_page(study.components, 3))
     plot.population(study.components, groups, label=label, figure=figure)
-    _output.save_figure(figure, file)
+    output.save_figure(figure, file)

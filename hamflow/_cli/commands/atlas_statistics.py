@@ -10,7 +10,7 @@ from ... import io
 from ..._data.shapes import suffix_of
 from ..._data.specimens import parts_of, present, rows_of
 from ..._registration.nodes import images_of, leaves_of, without_images
-from .. import _output
+from .. import output
 
 if TYPE_CHECKING:
     from ..._populations.statistics.components import Components
@@ -46,7 +46,7 @@ def write_statistics(
     _write_tables(folder, components, covariates)
     if tests:
         rows = (row.values() for row in rows_of_tests(tests))
-        _output.write_csv(folder / "tests.csv", TEST_COLUMNS, map(list, rows))
+        output.write_csv(folder / "tests.csv", TEST_COLUMNS, map(list, rows))
     if components.template.points.shape[1] in (2, 3):
         for k in range(min(_MODES, len(components.explained))):
             _write_mode(folder / "modes" / f"mode_{k + 1}", components, k)
@@ -75,9 +75,9 @@ def _write_tables(
     labels = [f"PC{k + 1}" for k in range(len(components.explained))]
     header = ["subject", *_apart_from(["subject", *labels], list(covariates)), *labels]
     columns = [components.names, *covariates.values(), *components.scores.T]
-    _output.write_csv(folder / "scores.csv", header, zip(*columns, strict=True))
+    output.write_csv(folder / "scores.csv", header, zip(*columns, strict=True))
     shares = components.explained
-    _output.write_csv(
+    output.write_csv(
         folder / "components.csv",
         ["component", "variance", "explained", "cumulative"],
         zip(labels, components.variances, shares, np.cumsum(shares).clip(max=1), strict=True),
@@ -114,18 +114,18 @@ def _draw(folder: Path, components: "Components", covariates: Mapping[str, np.nd
     from ... import plot
 
     label, groups = next(iter(covariates.items()), (None, None))
-    figure = _output.new_figure(5, 3.5)
+    figure = output.new_figure(5, 3.5)
     plot.scree(components, ax=figure.add_subplot())
-    _output.save_figure(figure, folder / "scree.png")
-    figure = _output.new_figure(7, 5)
+    output.save_figure(figure, folder / "scree.png")
+    figure = output.new_figure(7, 5)
     plot.scores(components, groups, label=label, ax=figure.add_subplot())
-    _output.save_figure(figure, folder / "scores.png")
+    output.save_figure(figure, folder / "scores.png")
     if components.template.points.shape[1] not in (2, 3):
         return
-    figure = _output.new_figure(11, plot.height_of_modes(components, _MODES, 11))
+    figure = output.new_figure(11, plot.height_of_modes(components, _MODES, 11))
     plot.modes(components, _MODES, figure=figure)
-    _output.save_figure(figure, folder / "modes.png")
-    figure = _output.new_figure(*plot.size_of_page(components, _MODES))
+    output.save_figure(figure, folder / "modes.png")
+    figure = output.new_figure(*plot.size_of_page(components, _MODES))
     plot.population(components, groups, label=label, count=_MODES, figure=figure)
     for name in ("overview.png", "overview.pdf"):
-        _output.save_figure(figure, folder / name)
+        output.save_figure(figure, folder / name)

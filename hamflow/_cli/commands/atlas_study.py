@@ -10,8 +10,8 @@ import numpy as np
 from ..._base.spelling import option
 from ..._data.specimens import Item
 from ..._registration.inputs import Unreadable
-from .. import _output
-from .._output import say
+from .. import output
+from ..output import say
 from .atlas_statistics import TEST_COLUMNS, rows_of_tests
 from .register_report import Job, print_rows
 
@@ -126,7 +126,7 @@ class Study:
         """What --json prints, and report.json holds."""
         atlas, scores = self.atlas, iter(self.components.scores)
         report = {
-            "template": _output.listed(atlas.template.points),
+            "template": output.listed(atlas.template.points),
             "objective": atlas.objective,
             "converged": atlas.converged,
             "status": atlas.status,
@@ -137,11 +137,11 @@ class Study:
             "scores": [None if job.error else next(scores) for job in self.jobs],
             "tests": rows_of_tests(self.tests or {}),
         }
-        return _output.with_version(report)
+        return output.with_version(report)
 
     def show(self, *, as_json: bool) -> None:
         if as_json:
-            return _output.print_json(self.report)
+            return output.print_json(self.report)
         atlas, jobs = self.atlas, self.jobs
         if len(jobs) > _PRINTED_SUBJECTS:
             jobs = [job for job in jobs if job.row["folds"] or not job.row["converged"]]
@@ -153,8 +153,8 @@ class Study:
         print(f"# {len(atlas.names)} subjects, {outcome}")
         shares = self.components.explained[:_PRINTED_COMPONENTS]
         rows = [(f"PC{k + 1}", share, sum(shares[: k + 1])) for k, share in enumerate(shares)]
-        _output.print_table(["component", "explained", "cumulative"], rows, digits=3)
+        output.print_table(["component", "explained", "cumulative"], rows, digits=3)
         if self.tests:
             print()
             tests = [list(row.values()) for row in rows_of_tests(self.tests)]
-            _output.print_table(TEST_COLUMNS, tests, digits=4)
+            output.print_table(TEST_COLUMNS, tests, digits=4)

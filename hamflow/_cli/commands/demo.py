@@ -1,15 +1,17 @@
 """`hamflow demo`: register one outline to another, or untangle two spirals, with no input."""
 
 import argparse
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ... import io
 from ..._base.atomic import replacing
-from .. import _bars, _output, _runtime
-from .._output import say
-from ..runs import folder as _folder
+from .. import bars, output, runtime
+from ..arguments import Commands, command
+from ..output import say
+from ..runs.folder import claimed, last_step
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -17,15 +19,27 @@ if TYPE_CHECKING:
     from ..._flows import GeodesicFlow
 
 
+def add_parser(commands: Commands) -> None:
+    parser = command(commands, "demo", "register one shape to another, and draw the result")
+    parser.add_argument(
+        "--out", type=Path, default="hamflow-demo", metavar="DIR", help="default: hamflow-demo"
+    )
+    parser.add_argument(
+        "--spirals",
+        action="store_true",
+        help="instead, untangle two spirals by 2, 8 and 32 layers and by a continuous flow",
+    )
+
+
 def run(args: argparse.Namespace) -> None:
-    _output.check_destination(args.out, "--out")
+    output.check_destination(args.out, "--out")
     (_spirals if args.spirals else _starfish)(args)
 
 
 def _starfish(args: argparse.Namespace) -> None:
     picture = args.out / "demo.png"
-    with _folder.claimed(args.out, "demo") as folder:
-        _runtime.start()
+    with claimed(args.out, "demo") as folder:
+        runtime.start()
         from ..._registration.example import circle_to_starfish
 
         say("registering a circle to a starfish; the first run spends most of its time compiling")
@@ -38,15 +52,15 @@ def _starfish(args: argparse.Namespace) -> None:
 
         def show() -> None:
             if args.json:
-                return _output.print_json(report)
+                return output.print_json(report)
             distance, count = report["distance"], result.evaluations
             print(f"The distance is {distance:.3f}, found in {count} evaluations.")
 
-        with _output.or_else(show), _folder.last_step(folder) as staged:
+        with output.or_else(show), last_step(folder) as staged:
             io.write(staged(args.out / "source.vtk"), circle)
             io.write(staged(args.out / "target.vtk"), starfish)
             io.save(staged(args.out / "model.npz"), result.flow)
-            _output.save_figure(_draw(circle, starfish, result.flow), staged(picture))
+            output.save_figure(_draw(circle, starfish, result.flow), staged(picture))
     report["picture"] = picture
     show()
     if not args.json:
@@ -57,28 +71,28 @@ def _starfish(args: argparse.Namespace) -> None:
 def _spirals(args: argparse.Namespace) -> None:
     picture, animation = args.out / "spirals.png", args.out / "spirals.gif"
     # Under a name of its own, so that neither demo clears away the other's files.
-    with _folder.claimed(args.out, "demo-spirals") as folder:
-        _runtime.start()
+    with claimed(args.out, "demo-spirals") as folder:
+        runtime.start()
         from ... import plot
         from ...studies import untangle_spirals
 
         say("untangling two spirals; the first run spends most of its time compiling")
-        with _bars.for_study(" fits") as advance:
+        with bars.for_study(" fits") as advance:
             classes, models, rows = untangle_spirals(advance)
         converged = all(row["converged"] for row in rows)
         report = {"picture": None, "animation": None, "converged": converged, "rows": rows}
 
         def show() -> None:
             if args.json:
-                return _output.print_json(report)
+                return output.print_json(report)
             named = [row | {"layers": row["layers"] or "continuous"} for row in rows]
-            _output.print_table(list(rows[0]), [list(row.values()) for row in named], digits=4)
+            output.print_table(list(rows[0]), [list(row.values()) for row in named], digits=4)
 
         say("drawing")
-        with _output.or_else(show), _folder.last_step(folder) as staged:
-            still, moving = _output.new_figure(), _output.new_figure()
+        with output.or_else(show), last_step(folder) as staged:
+            still, moving = output.new_figure(), output.new_figure()
             plot.side_by_side(models, classes=classes, label="spiral", figure=still)
-            _output.save_figure(still, staged(picture))
+            output.save_figure(still, staged(picture))
             film = plot.side_by_side_animation(
                 models, classes=classes, label="spiral", figure=moving
             )
@@ -101,7 +115,7 @@ def _draw(source: io.Shape, target: io.Shape, flow: "GeodesicFlow") -> "Figure":
     lines = grid_lines(np.full(2, -1.9), np.full(2, 1.9), 31)
     path = flow.shoot(carry=lines.reshape(-1, 2))
     q, grids = np.asarray(path.q), np.asarray(path.carried).reshape(-1, *lines.shape)
-    figure = _output.new_figure(12, 4.8)
+    figure = output.new_figure(12, 4.8)
     for ax, k in zip(figure.subplots(1, 3), [0, len(q) // 2, len(q) - 1], strict=True):
         add_lines(ax, grids[k], color=GRID, linewidth=0.5)
         add_lines(ax, q[: k + 1, ::2].transpose(1, 0, 2), color=SOURCE, linewidth=0.8, alpha=0.6)

@@ -1,6 +1,7 @@
 """`hamflow info`."""
 
 import argparse
+from pathlib import Path
 
 import numpy as np
 
@@ -8,14 +9,21 @@ from ... import io
 from ..._data.grids import Grid
 from ..._data.shapes import grid_of, notes_of
 from ..._data.specimens import present
-from .. import _inputs, _runtime
-from .._output import listed, print_facts, print_json, print_table
+from .. import inputs, runtime
+from ..arguments import Commands, add_reading, command
+from ..output import listed, print_facts, print_json, print_table
+
+
+def add_parser(commands: Commands) -> None:
+    parser = command(commands, "info", "show what hamflow reads from a file or a folder")
+    parser.add_argument("file", type=Path, metavar="FILE", help="shapes, an image or a model")
+    add_reading(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     if args.file.suffix.lower() == ".npz":
         return _describe_model(args)
-    items = _inputs.read(args.file, args)
+    items = inputs.read(args.file, args)
     if args.json:
         return print_json({"shapes": [_as_json(item) for item in items]})
     header = ["index", "name", "holds", "missing", "lower corner", "upper corner"]
@@ -65,11 +73,11 @@ def _corner(x: np.ndarray) -> str:
 
 
 def _describe_model(args: argparse.Namespace) -> None:
-    _runtime.start()
-    from .. import _models
+    runtime.start()
+    from .. import models
 
-    saved = _models.load(args.file)
-    facts, flow = _models.facts(saved), _models.flow_of(saved)
+    saved = models.load(args.file)
+    facts, flow = models.facts(saved), models.flow_of(saved)
     if not args.json:
         return print_facts(["model", str(args.file)], facts)
     shapes: list[dict[str, object]] = []

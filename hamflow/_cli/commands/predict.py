@@ -1,28 +1,42 @@
 """`hamflow predict`."""
 
 import argparse
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..._base.errors import some
 from ...io import Records
-from .. import _output, _runtime, _samples
-from .._output import PICTURES, say
+from .. import output, runtime, tables
+from ..arguments import Commands, add_dialect, command
+from ..output import PICTURES, say
 from . import train
 
 if TYPE_CHECKING:
     from ..._supervised import Trained
 
 
-def run(args: argparse.Namespace) -> None:
-    _output.check_destination(args.out, "--out", suffixes=[".csv"])
-    _output.check_destination(args.plot, "--plot", suffixes=PICTURES)
-    _runtime.start()
-    from ..._supervised import Trained
-    from .. import _models
+def add_parser(commands: Commands) -> None:
+    parser = command(commands, "predict", "give a trained model's predictions for a table")
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="from train")
+    add("table", type=Path, metavar="TABLE", help="with the model's input columns, in any order")
+    add("--std", action="store_true", help="add the error bound of each prediction")
+    add("--probabilities", action="store_true", help="add each class's, after train --loss log")
+    add("--out", type=Path, metavar="FILE", help="a .csv for the predictions")
+    add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg")
+    add_dialect(add)
 
-    trained = _models.load(args.model)
+
+def run(args: argparse.Namespace) -> None:
+    output.check_destination(args.out, "--out", suffixes=[".csv"])
+    output.check_destination(args.plot, "--plot", suffixes=PICTURES)
+    runtime.start()
+    from ..._supervised import Trained
+    from .. import models
+
+    trained = models.load(args.model)
     if not isinstance(trained, Trained):
         raise ValueError(
             f"{args.model} is not from `train` or an estimator. "
@@ -30,11 +44,11 @@ def run(args: argparse.Namespace) -> None:
         )
     if args.std and trained.classes is not None:
         raise ValueError("--std is for regression, and this model classifies. Leave it out.")
-    table = _samples.open_table(args.table, args)
+    table = tables.open_table(args.table, args)
     first_row = {column[0] for column in table.columns.values()}
     if args.header is None and not table.named and first_row >= set(trained.columns or [None]):
         args.header = True  # the model's names, which look like numbers
-        table = _samples.open_table(args.table, args)
+        table = tables.open_table(args.table, args)
     x, y = _split(table, trained)
     if y is not None and trained.classes is not None:
         y = _as_known(y, trained.classes)
@@ -59,13 +73,13 @@ def run(args: argparse.Namespace) -> None:
     def show(*, is_saved: bool = False) -> None:
         if args.json:
             classes = {"classes": trained.classes} if args.probabilities else {}
-            _output.print_json(report | classes | scores)
+            output.print_json(report | classes | scores)
         elif not is_saved:
-            print(_output.as_csv(header, rows), end="")
+            print(output.as_csv(header, rows), end="")
 
     if args.out is not None:
-        with _output.or_else(show):
-            _output.write_csv(args.out, header, rows)
+        with output.or_else(show):
+            output.write_csv(args.out, header, rows)
         say(f"wrote {args.out}")
     show(is_saved=args.out is not None)
     train.draw(args, trained, x, y)

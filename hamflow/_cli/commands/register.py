@@ -9,6 +9,7 @@ import functools
 import importlib
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..._base.atomic import WriteError
@@ -16,10 +17,11 @@ from ..._base.errors import SolveError
 from ..._base.progress import bar
 from ..._data.specimens import Item
 from ..._registration.inputs import Unreadable, read_source, read_targets
-from .. import _bars, _inputs, _output, _runtime
-from .._output import INTERRUPTED, PICTURES, say
-from ..runs import folder as _folder
+from .. import bars, inputs, output, runtime
+from ..arguments import SPECIMEN, Commands, add_method, add_reading, command
+from ..output import INTERRUPTED, PICTURES, say
 from ..runs import interrupts, resume
+from ..runs.folder import Folder, claimed
 from . import register_report
 from .register_files import Files
 from .register_report import Job
@@ -30,26 +32,42 @@ if TYPE_CHECKING:
     from ..._registration.registrar import Registrar
 
 
+def add_parser(commands: Commands) -> None:
+    parser = command(commands, "register", "find the geodesic from a source to each target")
+    add = parser.add_argument
+    add("source", type=Path, metavar="SOURCE", help="landmarks, a curve, a surface or an image")
+    add("target", type=Path, nargs="+", metavar="TARGET", help="files, collections or folders")
+    add("--source-specimen", metavar="NAME", help=f"{SPECIMEN} (default: the first)")
+    add("--target-specimen", metavar="NAME", action="append", help="may be repeated (default: all)")
+    add_method(parser, align="none")
+    add("--mask", type=Path, metavar="FILE", help="an image that is 0 where the source is ignored")
+    add("--target-mask", type=Path, metavar="FILE", help="likewise, in the targets' space")
+    add("--out", type=Path, metavar="DIR", help="for the model, the warped source and the report")
+    add("--resume", action="store_true", help="keep the targets that the run in --out finished")
+    add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg; one for each target")
+    add_reading(parser)
+
+
 def run(args: argparse.Namespace) -> int:
-    _output.check_destination(args.out, "--out")
-    _output.check_destination(args.plot, "--plot", suffixes=PICTURES)
+    output.check_destination(args.out, "--out")
+    output.check_destination(args.plot, "--plot", suffixes=PICTURES)
     if args.resume and args.out is None:
         raise ValueError("--resume goes on with the run in a folder. Give that as --out.")
-    with _folder.claimed(args.out, "register", ["model.npz", "*/model.npz"]) as folder:
+    with claimed(args.out, "register", ["model.npz", "*/model.npz"]) as folder:
         return _run(args, folder)
 
 
-def _run(args: argparse.Namespace, folder: _folder.Folder | None) -> int:
+def _run(args: argparse.Namespace, folder: Folder | None) -> int:
     from ..._registration.registrar import Registrar
 
     source, items = _read(args)
-    _output.check_drawable(args, source.points.shape[1])
+    output.check_drawable(args, source.points.shape[1])
     jobs = [Job(item.name) for item in items]
     files = Files(folder, args.plot, source, jobs)
-    _runtime.start(float32=args.float32)
-    plan = _plan(_inputs.options(args), source, items, jobs)
+    runtime.start(float32=args.float32)
+    plan = _plan(inputs.options(args), source, items, jobs)
     files.check()
-    with _runtime.compiling_lightly(plan.is_brief), _runtime.other_core() as other_core:
+    with runtime.compiling_lightly(plan.is_brief), runtime.other_core() as other_core:
         if files.has_pictures:
             other_core.submit(importlib.import_module, "hamflow.plot")
         registrar = Registrar(plan)
@@ -74,9 +92,7 @@ def _run(args: argparse.Namespace, folder: _folder.Folder | None) -> int:
     return status
 
 
-def _conclude(
-    folder: _folder.Folder | None, files: Files, registrar: "Registrar", status: int
-) -> None:
+def _conclude(folder: Folder | None, files: Files, registrar: "Registrar", status: int) -> None:
     """Write the final tables, unless they alone would displace an earlier run, and say so."""
     if folder is None:
         return say("nothing was saved; give --out DIR for the model")
@@ -91,13 +107,13 @@ def _conclude(
 
 
 def _read(args: argparse.Namespace) -> tuple[Item, list[Item | Unreadable]]:
-    read = functools.partial(_inputs.read, args=args)
+    read = functools.partial(inputs.read, args=args)
     source, count = read_source(
         args.source, read, args.source_specimen, args.kind, objects=args.objects
     )
     if args.source_specimen is None and count > 1:
         say(f"the source is {source.name}, the first of {count}; see --source-specimen")
-    for note in _inputs.notes_on(source):
+    for note in inputs.notes_on(source):
         say(f"note: {note}")
     return source, read_targets(args.target, read, args.target_specimen, source)
 
@@ -171,7 +187,7 @@ def _fit(
             allow_stop()
             files.keep_tables_current(registrar)
 
-        with _bars.for_fit(job.name, evaluated, show=has_bar) as show:
+        with bars.for_fit(job.name, evaluated, show=has_bar) as show:
             fitted = registrar.fit(job.target, show)
         if note := registrar.note_on(job.target, fitted):
             say(f"note: {note}")

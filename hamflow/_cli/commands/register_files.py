@@ -14,10 +14,9 @@ from ..._base.atomic import WriteError, refuse_inputs
 from ..._data.shapes import Origin
 from ..._data.space import headings_for
 from ..._data.specimens import Item, present, refill
-from ..._imaging.placement import shared_space
 from ..._registration.nodes import as_given, images_of, without_images
-from .. import _output
-from .._result_files import result_files, write_frames, write_result
+from .. import output
+from ..result_files import result_files, write_frames, write_result
 from ..runs.folder import Folder, adding
 from .register_report import COLUMNS, Job, report
 
@@ -117,7 +116,7 @@ class Files:
             with self._out.step("tables") as staged:
                 out = staged(self._out.path)
                 write_momenta(out, registrar, self._jobs)
-                _output.write_json(out / "report.json", report(registrar.settings, self._jobs))
+                output.write_json(out / "report.json", report(registrar.settings, self._jobs))
 
     def _folder(self, out: Path, job: Job) -> Path:
         return out / self._names[job] if self._are_several else out
@@ -140,7 +139,7 @@ class Files:
             assert shapes is not None
             write_frames(folder / "path", shapes, found.frames, found.times)
         if self._are_several:
-            _output.write_json(folder / "report.json", report(result.settings, [job]))
+            output.write_json(folder / "report.json", report(result.settings, [job]))
 
     def _lines(self, flow: "GeodesicFlow") -> Float[np.ndarray, "lines along d"] | None:
         if not self._has_grid:
@@ -152,15 +151,16 @@ class Files:
     def _draw(self, picture: Path, found: "Assessment") -> None:
         from ...plot import draw_registration
 
-        result, figure = found.result, _output.new_figure()
+        result, figure = found.result, output.new_figure()
         lines = self._lines(result.flow)
         bent = None if lines is None else found.extra.reshape(lines.shape)
         draw_registration(result.source, result.target, result, figure, bent)
-        _output.save_figure(figure, picture)
+        output.save_figure(figure, picture)
 
 
 def write_momenta(out: Path, registrar: "Registrar", jobs: Sequence[Job]) -> None:
     """The tables of all targets: their momenta, where those sit, and their distances."""
+    from ..._imaging.placement import shared_space
 
     def numbered(values: Float[np.ndarray, "m d"]) -> Float[np.ndarray, "n d"]:
         """A row for each control point. Landmarks keep their numbers if some are missing."""
@@ -177,7 +177,7 @@ def write_momenta(out: Path, registrar: "Registrar", jobs: Sequence[Job]) -> Non
         [job.name, *(blank if job.momenta is None else numbered(job.momenta).ravel())]
         for job in jobs
     )
-    _output.write_csv(out / "momenta.csv", header, momenta)
+    output.write_csv(out / "momenta.csv", header, momenta)
     io.write(out / "control_points.csv", Origin(suffix="", axes=tuple(axes)).shape(control_points))
     rows = (list(job.row.values()) for job in jobs)
-    _output.write_csv(out / "distances.csv", COLUMNS, rows)
+    output.write_csv(out / "distances.csv", COLUMNS, rows)

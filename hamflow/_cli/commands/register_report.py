@@ -13,8 +13,8 @@ from ..._base.atomic import WriteError, without_folder
 from ..._base.errors import SolveError
 from ..._base.record import Facts
 from ..._base.spelling import option
-from .. import _output
-from .._output import BAD_INPUT, FAILED, NUGGET_NOTE, say
+from .. import output
+from ..output import BAD_INPUT, FAILED, NUGGET_NOTE, say
 
 if TYPE_CHECKING:
     from ..._registration.registrar import Registrar
@@ -69,8 +69,8 @@ class Job:
     @property
     def facts(self) -> Facts:
         """What was recorded, for `restore`."""
-        return {key: _output.plain(value) for key, value in self.figures.items()} | {
-            "momenta": _output.plain(self.momenta)
+        return {key: output.plain(value) for key, value in self.figures.items()} | {
+            "momenta": output.plain(self.momenta)
         }
 
     def restore(self, facts: Facts) -> None:
@@ -97,7 +97,7 @@ class Job:
 
 def report(settings: Mapping[str, object], jobs: Sequence[Job]) -> dict[str, object]:
     """What --json prints, and report.json holds."""
-    return _output.with_version({"settings": settings, "results": [job.row for job in jobs]})
+    return output.with_version({"settings": settings, "results": [job.row for job in jobs]})
 
 
 def announce(registrar: "Registrar", args: argparse.Namespace, *, nu: float | None = None) -> None:
@@ -123,13 +123,13 @@ def announce(registrar: "Registrar", args: argparse.Namespace, *, nu: float | No
 
 def print_results(registrar: "Registrar", jobs: Sequence[Job], *, as_json: bool) -> None:
     if as_json:
-        _output.print_json(report(registrar.settings, jobs))
+        output.print_json(report(registrar.settings, jobs))
     else:
         print_rows(jobs)
 
 
 def print_rows(jobs: Sequence[Job]) -> None:
-    _output.print_table(_PRINTED, ([job.row[key] for key in _PRINTED] for job in jobs))
+    output.print_table(_PRINTED, ([job.row[key] for key in _PRINTED] for job in jobs))
 
 
 def status_of(jobs: Sequence[Job]) -> int:

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,13 +14,13 @@ from ..._base.atomic import refuse_inputs
 from ..._data.shapes import suffix_of
 from ..._data.space import headings_for
 from ..._data.specimens import Item, parts_of, present
-from ..._imaging.placement import shared_space
 from ..._registration.inputs import all_read, read_each, read_source
-from .. import _bars, _inputs, _output, _runtime
-from .._output import PICTURES, say
-from .._result_files import write_frames
-from ..runs import folder as _folder
+from .. import bars, inputs, output, runtime
+from ..arguments import Commands, add_method, add_reading, command, finite, list_of
+from ..output import PICTURES, say
+from ..result_files import write_frames
 from ..runs import interrupts
+from ..runs.folder import Folder, claimed, last_step
 from .register_report import announce
 
 if TYPE_CHECKING:
@@ -33,44 +34,62 @@ _FRAMES = 21
 Predictions = Mapping[float, Item]
 
 
+def add_parser(commands: Commands) -> None:
+    parser = command(commands, "regress", "fit a geodesic through shapes at given times")
+    # As from Python 3.14 on. Before that, a list such as -5,0,5 is taken for an unknown flag.
+    parser._negative_number_matcher = re.compile(r"-\.?\d")
+    add = parser.add_argument
+    add("input", type=Path, nargs="+", metavar="INPUT", help="files, collections or folders")
+    when = parser.add_mutually_exclusive_group(required=True).add_argument
+    when("--times", type=list_of(finite), metavar="T,...", help="one for each subject, in order")
+    when("--time", metavar="COLUMN", help="the column of times, of --table or of the shapes' table")
+    add("--table", type=Path, metavar="FILE", help="with a header, and a row for each subject")
+    add("--predict", type=list_of(finite), default=[], metavar="T,...", help="more times to give")
+    add("--template", type=Path, metavar="FILE", help="the shape to start from (default: chosen)")
+    add_method(parser, align="none")
+    add("--out", type=Path, metavar="DIR", help="for the shapes, the model, tables and a figure")
+    add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg")
+    add_reading(parser)
+
+
 def run(args: argparse.Namespace) -> None:
-    _output.check_destination(args.out, "--out")
-    _output.check_destination(args.plot, "--plot", suffixes=PICTURES)
+    output.check_destination(args.out, "--out")
+    output.check_destination(args.plot, "--plot", suffixes=PICTURES)
     if args.table is not None and args.time is None:
         raise ValueError("With --table, name its column of times by --time, and leave out --times.")
-    with _folder.claimed(args.out, "regress", _LOOKALIKES) as folder:
+    with claimed(args.out, "regress", _LOOKALIKES) as folder:
         regressor = _planned(args, folder)
         announce(regressor.registrar, args, nu=regressor.nu)
-        lightly = _runtime.compiling_lightly(regressor.plan.is_brief)
+        lightly = runtime.compiling_lightly(regressor.plan.is_brief)
         with lightly, interrupts.keeping_the_best() as allow_stop:
-            with _bars.for_fit("regressing", allow_stop) as show:
+            with bars.for_fit("regressing", allow_stop) as show:
                 trend = regressor.fit(show)
             _conclude(args, folder, trend)
 
 
-def _planned(args: argparse.Namespace, folder: _folder.Folder | None) -> "Regressor":
+def _planned(args: argparse.Namespace, folder: Folder | None) -> "Regressor":
     from ..._populations.regression.regressor import Regressor
     from ..._populations.regression.times import read_times
 
-    read = functools.partial(_inputs.read, args=args)
+    read = functools.partial(inputs.read, args=args)
     subjects = all_read(read_each(args.input, read, "points", "subject", objects=args.objects))
-    _output.check_drawable(args, subjects[0].points.shape[1])
-    for note in _inputs.notes_on(subjects[0]):
+    output.check_drawable(args, subjects[0].points.shape[1])
+    for note in inputs.notes_on(subjects[0]):
         say(f"note: {note}")
     times, template = args.times, None
     if times is None:
         times = read_times(args.time, subjects, args.table, "time")
     if args.template is not None:
         template, _ = read_source(args.template, read, None, "points", objects=args.objects)
-    _runtime.start(float32=args.float32)
-    regressor = Regressor(subjects, times, _inputs.options(args), template)
+    runtime.start(float32=args.float32)
+    regressor = Regressor(subjects, times, inputs.options(args), template)
     refuse_inputs(args.plot)
     if folder is not None:
         _check(folder, subjects, has_predictions=bool(args.predict))
     return regressor
 
 
-def _check(folder: _folder.Folder, subjects: Sequence[Item], *, has_predictions: bool) -> None:
+def _check(folder: Folder, subjects: Sequence[Item], *, has_predictions: bool) -> None:
     """Refuse before fitting what could not be written after it."""
     out = folder.path
     names = ["model.npz", "residuals.csv", "report.json", "trend.png", "fitted.csv"]
@@ -83,24 +102,24 @@ def _check(folder: _folder.Folder, subjects: Sequence[Item], *, has_predictions:
     folder.check((file for file in files if file.parent == out or file.is_file()), [out / "path"])
 
 
-def _conclude(args: argparse.Namespace, folder: _folder.Folder | None, trend: "Trend") -> None:
+def _conclude(args: argparse.Namespace, folder: Folder | None, trend: "Trend") -> None:
     predicted = dict(zip(args.predict, trend(args.predict), strict=True))
     report = _report(trend, args.predict, predicted)
 
     def show(*, is_saved: bool = False) -> None:
         if args.json:
-            return _output.print_json(report)
+            return output.print_json(report)
         print(f"# R2 = {trend.r2:.4f}, objective = {trend.objective:.6g}, {trend.status}")
         rows = ([name, f"{time:.15g}", *rest] for name, time, *rest in _rows(trend))
-        _output.print_table(_COLUMNS, rows)
+        output.print_table(_COLUMNS, rows)
         for time, shape in {} if is_saved else predicted.items():
             print(f"# the points at t = {time:.15g}")
-            _output.print_points(shape.points)
+            output.print_points(shape.points)
 
     if folder is None:
         say("nothing was saved; give --out DIR for the shapes and the model")
     else:
-        with _output.or_else(show), _folder.last_step(folder) as staged:
+        with output.or_else(show), last_step(folder) as staged:
             _write_folder(staged(folder.path), trend, predicted, report)
         say(f"wrote {folder.path}")
     show(is_saved=folder is not None)
@@ -127,11 +146,11 @@ def _report(trend: "Trend", times: Sequence[float], predicted: Predictions) -> d
         "folds",
         "min_jacobian",
     ]
-    return _output.with_version({name: getattr(trend, name) for name in figures}) | {
+    return output.with_version({name: getattr(trend, name) for name in figures}) | {
         "settings": trend.settings,
         "results": [dict(zip(_COLUMNS, row, strict=True)) for row in _rows(trend)],
-        "fitted": [_output.listed(shape.points) for shape in trend.fitted],
-        "predicted": [_output.listed(predicted[time].points) for time in times],
+        "fitted": [output.listed(shape.points) for shape in trend.fitted],
+        "predicted": [output.listed(predicted[time].points) for time in times],
     }
 
 
@@ -142,8 +161,8 @@ def _write_folder(
     _write_shapes(folder / "fitted", trend.times.tolist(), trend.fitted)
     if predicted:
         _write_shapes(folder / "predicted", list(predicted), list(predicted.values()))
-    _output.write_csv(folder / "residuals.csv", _COLUMNS, _rows(trend))
-    _output.write_json(folder / "report.json", report)
+    output.write_csv(folder / "residuals.csv", _COLUMNS, _rows(trend))
+    output.write_json(folder / "report.json", report)
     if trend.flow.points.shape[1] in (2, 3):
         _write_series(folder / "path", trend, list(predicted))
         _draw(folder / "trend.png", trend)
@@ -151,6 +170,8 @@ def _write_folder(
 
 def _write_shapes(folder: Path, times: Sequence[float], items: Sequence[Item]) -> None:
     """A file for each, or for several objects a folder; and beside them all, one long table."""
+    from ..._imaging.placement import shared_space
+
     rows = []
     names = io.safe_file_names(item.name for item in items)
     for name, time, item in zip(names, times, items, strict=True):
@@ -164,7 +185,7 @@ def _write_shapes(folder: Path, times: Sequence[float], items: Sequence[Item]) -
     axes = headings_for(shared_space(items[0]), dim)
     objects = [] if "" in parts_of(items[0]) else ["object"]
     header = ["specimen", "time", *objects, "landmark", *axes]
-    _output.write_csv(folder.with_suffix(".csv"), header, rows)
+    output.write_csv(folder.with_suffix(".csv"), header, rows)
 
 
 def _write_series(folder: Path, trend: "Trend", further: Sequence[float]) -> None:
@@ -179,4 +200,4 @@ def _write_series(folder: Path, trend: "Trend", further: Sequence[float]) -> Non
 def _draw(file: Path, trend: "Trend") -> None:
     from ... import plot
 
-    _output.save_figure(plot.trend(trend, figure=_output.new_figure()), file)
+    output.save_figure(plot.trend(trend, figure=output.new_figure()), file)

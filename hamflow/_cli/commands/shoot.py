@@ -14,9 +14,21 @@ from ... import io
 from ..._base.atomic import is_input, refuse_inputs, replacing
 from ..._data.shapes import suffix_of
 from ..._data.specimens import present, refill, require_dimension
-from .. import _bars, _inputs, _output, _runtime
-from .._output import PICTURES, say
-from ..runs import folder as _folder
+from ..._registration.names import KERNELS
+from .. import bars, inputs, output, runtime
+from ..arguments import (
+    SPECIMEN,
+    Commands,
+    add_kernel,
+    add_reading,
+    add_stepping,
+    command,
+    count,
+    finite,
+    positive,
+)
+from ..output import PICTURES, say
+from ..runs.folder import Folder, adding, claimed, last_step
 
 if TYPE_CHECKING:
     from ..._hamiltonians import KernelHamiltonian
@@ -39,48 +51,73 @@ class _Track(NamedTuple):
         return dataclasses.replace(self.shape, points=self.frames[-1])
 
 
+def add_parser(commands: Commands) -> None:
+    parser = command(commands, "shoot", "integrate the geodesic of points and their momenta")
+    add = parser.add_argument
+    add("points", type=Path, metavar="POINTS", help="the positions")
+    add("momenta", type=Path, metavar="MOMENTA", help="one momentum for each point")
+    add_kernel(parser, "; Deformetrica's kernel width divided by sqrt(2)", KERNELS)
+    add("--mean-field", action="store_true", help="the momenta are N times the plain ones")
+    add("--time", type=finite, default=1.0, metavar="T", help="the end time (default: 1)")
+    add_stepping(parser, steps="adaptive", kernel_tol="exact")
+    add("--layers", type=count, metavar="L", help="run a network of L layers, and not the flow")
+    add("--tol", type=positive, help="the error allowed in an adaptive step (default: 1e-9)")
+    add("--max-steps", type=count, default=100_000, metavar="N", help="of the adaptive solver")
+    add("--carry", type=Path, metavar="FILE", help="more points, or a mesh, for the flow to move")
+    add("--specimen", metavar="NAME", help=f"which to take from a collection: {SPECIMEN}")
+    add(
+        "--out",
+        type=Path,
+        metavar="PATH",
+        help="a folder for all results, a .npz for the whole path, a .json, "
+        "or a file of points for the end points",
+    )
+    add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg, or a .gif to animate")
+    add_reading(parser, momenta=True)
+
+
 def run(args: argparse.Namespace) -> None:
-    is_folder = args.out is not None and _output.names_a_folder(args.out)
+    is_folder = args.out is not None and output.names_a_folder(args.out)
     suffixes = None if is_folder else (".npz", ".json", *io.SHAPE_SUFFIXES)
-    _output.check_destination(args.out, "--out", suffixes=suffixes)
-    _output.check_destination(args.plot, "--plot", suffixes=(*PICTURES, ".gif"))
-    with _folder.claimed(args.out if is_folder else None, "shoot", _LOOKALIKES) as folder:
+    output.check_destination(args.out, "--out", suffixes=suffixes)
+    output.check_destination(args.plot, "--plot", suffixes=(*PICTURES, ".gif"))
+    with claimed(args.out if is_folder else None, "shoot", _LOOKALIKES) as folder:
         _run(args, folder)
 
 
-def _run(args: argparse.Namespace, folder: _folder.Folder | None) -> None:
+def _run(args: argparse.Namespace, folder: Folder | None) -> None:
     points, momenta, carry = _read(args)
     _check(args, folder, {"points": points, "momenta": momenta, "carried": carry})
-    dtype = _runtime.start(float32=args.float32)
-    p = _inputs.in_terms_of(points, momenta, args.points, args.momenta, matched=True)
-    z = None if carry is None else _inputs.in_terms_of(points, carry, args.points, args.carry)
+    dtype = runtime.start(float32=args.float32)
+    p = inputs.in_terms_of(points, momenta, args.points, args.momenta, matched=True)
+    z = None if carry is None else inputs.in_terms_of(points, carry, args.points, args.carry)
     q0, p0 = points.points.astype(dtype), p.shape.points.astype(dtype)
     z0 = None if z is None else z.shape.points[present(z.shape)].astype(dtype)
     pairs = (len(q0) + 2000) * (len(q0) + (0 if z0 is None else len(z0)))
     H = _hamiltonian(args, q0, z0)
-    with _bars.for_shots("shooting", pairs * (4 * args.steps if args.steps else 100)):
+    with bars.for_shots("shooting", pairs * (4 * args.steps if args.steps else 100)):
         path = _shoot(args, H, q0, p0, z0)
     drift = float(path.drift)
     tracks = {"points": _Track(points, np.asarray(path.q, float))}
-    report = _output.with_version(
+    report = output.with_version(
         {"q": path.q[-1], "p": path.p[-1], "hamiltonian": path.hamiltonian[0], "drift": drift}
     )
     end_momenta = dataclasses.replace(momenta, points=p.restore(path.p[-1]))
     if carry is not None and z is not None:
         frames = refill(np.asarray(path.carried), present(carry))
         tracks["carried"] = _Track(carry, z.restore(frames))
-        report["carried"] = _output.listed(tracks["carried"].frames[-1])
+        report["carried"] = output.listed(tracks["carried"].frames[-1])
 
     def show(*, is_saved: bool = False) -> None:
         if args.json:
-            return _output.print_json(report)
+            return output.print_json(report)
         print(f"# H = {float(path.hamiltonian[0]):.10g}, drift = {drift:.2g}")
         if not is_saved:
             print(f"# the {'points' if carry is None else 'carried points'} at t = {args.time:g}")
-            _output.print_points(tracks["points" if carry is None else "carried"].frames[-1])
+            output.print_points(tracks["points" if carry is None else "carried"].frames[-1])
 
     if args.out is not None:
-        with _output.or_else(show), _folder.last_step(folder) as staged:
+        with output.or_else(show), last_step(folder) as staged:
             if folder is None:
                 _write_file(args.out, tracks, path, report)
             else:
@@ -93,7 +130,7 @@ def _run(args: argparse.Namespace, folder: _folder.Folder | None) -> None:
 
 
 def _check(
-    args: argparse.Namespace, folder: _folder.Folder | None, given: Mapping[str, io.Shape | None]
+    args: argparse.Namespace, folder: Folder | None, given: Mapping[str, io.Shape | None]
 ) -> None:
     """Refuse before the shot what could not be written after it."""
     shapes = {name: shape for name, shape in given.items() if shape is not None}
@@ -143,8 +180,8 @@ def _shoot(
 
 
 def _read(args: argparse.Namespace) -> tuple[io.Shape, io.Shape, io.Shape | None]:
-    points, momenta = _inputs.read_state(args)
-    carry = None if args.carry is None else _inputs.read_points(args.carry, args)
+    points, momenta = inputs.read_state(args)
+    carry = None if args.carry is None else inputs.read_points(args.carry, args)
     if carry is not None:
         require_dimension(carry, points.points.shape[1], str(args.carry), str(args.points))
     return points, momenta, carry
@@ -172,7 +209,7 @@ def _write_folder(
         if track.frames.shape[2] in (2, 3) and is_whole:
             io.write_series(folder / f"{name}_path", track.shape, track.frames, np.asarray(path.t))
     io.write(folder / f"momenta{suffix_of(end_momenta)}", end_momenta)
-    _output.write_json(folder / "report.json", report)
+    output.write_json(folder / "report.json", report)
 
 
 def _write_file(
@@ -180,14 +217,14 @@ def _write_file(
 ) -> None:
     suffix, carried = io.suffix_in(file), tracks.get("carried")
     if suffix == ".json":
-        _output.write_json(file, report)
+        output.write_json(file, report)
     elif suffix == ".npz":
         _write_arrays(file, path, carried)
     else:
         io.write(file, tracks["points"].end)
         beside = _carried_file(file)
         if carried is not None:
-            with _folder.adding(beside):
+            with adding(beside):
                 io.write(beside, carried.end)
             say(f"wrote {beside}")
         elif beside.exists() and not is_input(beside):
@@ -212,13 +249,13 @@ def _plot(file: Path, path: "Shot", H: "KernelHamiltonian") -> None:
     from ... import plot
 
     if file.suffix.lower() == ".gif":
-        ax = plot.add_axes(_output.new_figure(5, 5), 111, plot.dimension_of(path))
+        ax = plot.add_axes(output.new_figure(5, 5), 111, plot.dimension_of(path))
         with replacing(file) as scratch:
             return plot.animation(path, H=H, ax=ax).save(scratch, writer="pillow")
-    figure = _output.new_figure(11, 6)
+    figure = output.new_figure(11, 6)
     cells = figure.add_gridspec(1, 2, width_ratios=[2, 1])
     ax = plot.path(path, H=H, ax=plot.add_axes(figure, cells[0], plot.dimension_of(path)))
     if ax.get_legend_handles_labels()[0]:
         ax.legend(frameon=False, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1))
     plot.drift(path, ax=figure.add_subplot(cells[1])).set_box_aspect(1)
-    _output.save_figure(figure, file)
+    output.save_figure(figure, file)

@@ -4,11 +4,12 @@ import argparse
 import sys
 from pathlib import Path
 
-from .. import _output
-from .._findings import Findings, GrowingTable, Row
-from .._output import PICTURES, say
-from ..runs import folder as _folder
+from .. import output
+from ..arguments import Commands
+from ..output import PICTURES, say
+from ..runs.folder import Folder, claimed, last_step
 from . import study_integrators, study_limits, study_sensitivity
+from .study_findings import Findings, GrowingTable, Row
 
 # The tables that each study writes. A table that the user gives to a study may have such a name.
 _TABLES = {
@@ -19,30 +20,50 @@ _TABLES = {
 }
 
 
+def add_parser(commands: Commands) -> None:
+    summary = "measure solvers, limits and sensitivity"
+    study = commands.add_parser("study", help=summary, description=f"{summary.capitalize()}.")
+    studies = study.add_subparsers(dest="study", required=True, metavar="STUDY")
+    for make in (
+        study_limits.add_depth,
+        study_limits.add_mean_field,
+        study_integrators.add_parser,
+        study_sensitivity.add_parser,
+    ):
+        add = make(studies).add_argument
+        add(
+            "--out",
+            type=Path,
+            metavar="DIR",
+            help="for the tables, as CSV and JSON, and the diagrams",
+        )
+        add("--plot", type=Path, metavar="FILE", help="the diagrams, as .png, .pdf or .svg")
+
+
 def run(args: argparse.Namespace) -> None:
-    _output.check_destination(args.out, "--out")
-    _output.check_destination(args.plot, "--plot", suffixes=PICTURES)
-    with _folder.claimed(args.out, "study") as folder:
+    output.check_destination(args.out, "--out")
+    output.check_destination(args.plot, "--plot", suffixes=PICTURES)
+    with claimed(args.out, "study") as folder:
         if folder is not None:
             folder.check(args.out / name for name in ["study.json", *_TABLES[args.study]])
         findings = _measure(args, folder)
         if args.json:
-            _output.print_json(_output.with_version(findings.report))
+            output.print_json(output.with_version(findings.report))
         else:
             findings.show()
         if folder is not None:
             _write_tables(folder, findings)
         if args.plot or args.out:
             names = [f"{args.study}{suffix}" for suffix in findings.pictures]
-            with _folder.last_step(folder) as staged:
-                figure = findings.draw(_output.new_figure())
+            with last_step(folder) as staged:
+                figure = findings.draw(output.new_figure())
                 for picture in [args.plot] if args.plot else [args.out / name for name in names]:
-                    _output.save_figure(figure, staged(picture))
+                    output.save_figure(figure, staged(picture))
     written = " and ".join(str(path) for path in (args.out, args.plot) if path)
     say(f"wrote {written}" if written else "give --out DIR for the tables and the diagrams")
 
 
-def _measure(args: argparse.Namespace, folder: _folder.Folder | None) -> Findings:
+def _measure(args: argparse.Namespace, folder: Folder | None) -> Findings:
     if args.study == "integrators":
         return study_integrators.measure(args)
     if args.study == "sensitivity":
@@ -63,16 +84,16 @@ def _measure(args: argparse.Namespace, folder: _folder.Folder | None) -> Finding
 
 
 def _write_table(path: Path, table: list[Row]) -> None:
-    _output.write_csv(path, list(table[0]), ([row[key] for key in table[0]] for row in table))
+    output.write_csv(path, list(table[0]), ([row[key] for key in table[0]] for row in table))
 
 
-def _write_tables(folder: _folder.Folder, findings: Findings) -> None:
+def _write_tables(folder: Folder, findings: Findings) -> None:
     with folder.step() as staged:
         out = staged(folder.path)
         for name, table in findings.tables.items():
             _write_table(out / f"{name}.csv", table)
         for name, text in findings.texts.items():
-            _output.write_text(out / name, text)
-        _output.write_json(
-            out / "study.json", _output.with_version(findings.report | findings.only_saved)
+            output.write_text(out / name, text)
+        output.write_json(
+            out / "study.json", output.with_version(findings.report | findings.only_saved)
         )

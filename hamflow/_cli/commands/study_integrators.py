@@ -7,18 +7,53 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from .. import _bars, _inputs, _output
-from .._arguments import given
-from .._findings import Findings, Row
+from .. import bars, inputs, output
+from ..arguments import Commands, add_shot, command, finite, given, positive
+from .study_findings import Findings, Row
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+def add_parser(studies: Commands) -> argparse.ArgumentParser:
+    parser = command(studies, "integrators", "compare solvers, and name the cheapest")
+    add_shot(parser)
+    add = parser.add_argument
+    add(
+        "--problem",
+        action="append",
+        metavar="NAME,...",
+        help="FILE.py:NAME for your own, or of kepler, outer-solar-system, pleiades, figure-eight, "
+        "pendulum, double-pendulum, driven-pendulum, henon-heiles, henon-heiles-chaotic, fput, "
+        "toda, charged-particle, peakons, linear, head-on, landmarks and tanh-mean-field "
+        "(default: landmarks,kepler)",
+    )
+    add(
+        "--solver",
+        action="append",
+        metavar="NAME,...",
+        help="such as rk4,gauss8,tsit5-adaptive, or FILE.py:NAME for your own "
+        "(default: twelve of all kinds, and the problem's own)",
+    )
+    add("--accuracy", type=positive, default=1e-8, metavar="E", help="wanted (default: 1e-8)")
+    add("--seconds", type=positive, default=1.0, metavar="S", help="for each test (default: 1)")
+    add("--time", type=finite, metavar="T", help="the end time for POINTS (default: 1)")
+    add(
+        "--long-time",
+        type=positive,
+        metavar="T",
+        help="the long run's end (default: the problem's)",
+    )
+    add("--long-step", type=positive, metavar="H", help="its step (default: to suit the problem)")
+    add("--long-tol", type=positive, metavar="E", help="its tolerance, if adaptive (default: 1e-9)")
+    add("--peers", action="store_true", help="also SciPy, heyoka and REBOUND (needs that extra)")
+    return parser
+
+
 def measure(args: argparse.Namespace) -> Findings:
     if args.points is None and args.time is not None:
         raise ValueError("--time needs POINTS and MOMENTA.")
-    own = _inputs.own_problem(args)
+    own = inputs.own_problem(args)
     from ... import studies
 
     measured = functools.partial(
@@ -29,7 +64,7 @@ def measure(args: argparse.Namespace) -> Findings:
     if solvers := _names(args.solver):
         measured = functools.partial(measured, solvers=solvers)
     # What a user's file prints must not get among the results.
-    with _bars.for_study("solver") as show, contextlib.redirect_stdout(sys.stderr):
+    with bars.for_study("solver") as show, contextlib.redirect_stdout(sys.stderr):
         try:
             study = measured(peers=args.peers, callback=show)
         except ModuleNotFoundError as error:
@@ -98,7 +133,7 @@ def _print(summary: list[Row], cheapest: list[Row], settings: Row) -> None:
             for row in summary
             if row["problem"] == best["problem"]
         ]
-        _output.print_table(list(columns), rows, digits=3)
+        output.print_table(list(columns), rows, digits=3)
         print(
             f"The long run: to t = {chosen['long_time']:g}, at steps of {chosen['long_step']:g} "
             f"or a tolerance of {chosen['long_tol']:g}"

@@ -5,11 +5,24 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .. import _bars, _runtime, _samples
-from .._arguments import flag, given
-from .._findings import Findings, Row
+from ..._registration.names import KERNELS
+from .. import bars, runtime, tables
+from ..arguments import (
+    Commands,
+    add_table,
+    command,
+    count,
+    flag,
+    given,
+    length,
+    list_of,
+    positive_price,
+    whole,
+)
+from .study_findings import Findings, Row
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -21,12 +34,30 @@ _TABLE_NU = 0.1  # standardised targets have a loss under 1, where the example's
 _FEW_ROWS = 100  # up to which compiling a kernel's fits takes longer than running them
 
 
+def add_depth(studies: Commands) -> argparse.ArgumentParser:
+    parser = command(studies, "depth", "compare L layers with their continuous limit")
+    add = parser.add_argument
+    add("table", type=Path, nargs="?", metavar="TABLE", help="your own, as for train")
+    add("--nu", type=positive_price, help="the price of the flow (default: 1, or 0.1 for a table)")
+    add("--layers", type=list_of(count), metavar="L,...", help="default: 2,4,8,...,256")
+    add(
+        "--kernel",
+        type=str.lower,
+        choices=KERNELS,
+        metavar="K",
+        help="the flow's for a table, as for train (default: from --activation)",
+    )
+    add("--width", type=length, metavar="W", help="its width, in standard deviations")
+    add_table(parser, 64)
+    return parser
+
+
 def depth(args: argparse.Namespace, on_row: Callable[[Row], None]) -> Findings:
     if args.width is not None and args.kernel is None:
         raise ValueError("--width needs --kernel, such as gaussian.")
     if args.kernel is not None and args.table is None:
         raise ValueError("--kernel needs a table. Give one, or leave it out for the example.")
-    task = _samples.table_for_study(args, args.table)
+    task = tables.table_for_study(args, args.table)
     from ... import studies
 
     measure = studies.depth
@@ -34,7 +65,7 @@ def depth(args: argparse.Namespace, on_row: Callable[[Row], None]) -> Findings:
         H = task.H if args.kernel is None else _hamiltonian(args.kernel, args.width)
         measure = functools.partial(measure, H, task.points, task.loss, nu=_TABLE_NU)
     is_brief = args.kernel is not None and task is not None and len(task.points) <= _FEW_ROWS
-    with _bars.for_study("fit") as show, _runtime.compiling_lightly(is_brief):
+    with bars.for_study("fit") as show, runtime.compiling_lightly(is_brief):
         study = measure(**given(args, "nu", "layers"), callback=show, on_row=on_row)
 
     def tell() -> None:
@@ -54,13 +85,37 @@ def depth(args: argparse.Namespace, on_row: Callable[[Row], None]) -> Findings:
     return Findings(report, {"rows": study.rows}, tell, draw, {"cloud": study.cloud})
 
 
+def add_mean_field(studies: Commands) -> argparse.ArgumentParser:
+    parser = command(studies, "mean-field", "compare N samples with their mean-field limit")
+    add = parser.add_argument
+    add("table", type=Path, nargs="?", metavar="TABLE", help="your own, as for train")
+    add(
+        "--sampler",
+        metavar="FILE.py:NAME",
+        help="in the place of a table: a function of (rng, n) that returns n positions and their "
+        "mean-field momenta, each of the shape (n, d)",
+    )
+    add(
+        "--momentum-scale",
+        type=positive_price,
+        metavar="S",
+        help="for the forward flow (default: 1, or less if trained momenta are very noisy)",
+    )
+    add("--nu", type=positive_price, help="the price of the flow (default: 0.1)")
+    add("--sizes", type=list_of(count), metavar="N,...", help="default: 128,256,...,4096")
+    add("--seeds", type=count, metavar="K", help="to train at each size; 8K are shot (default: 12)")
+    add("--seed", type=whole, help="of the samples (default: 0)")
+    add_table(parser, 64)
+    return parser
+
+
 def mean_field(args: argparse.Namespace, on_row: Callable[[Row], None]) -> Findings:
     task = None
     if args.sampler is None:
-        task = _samples.table_for_study(args, args.table)
+        task = tables.table_for_study(args, args.table)
     else:
         _refuse_training(args)
-        _runtime.start()
+        runtime.start()
     from ... import studies
 
     options = given(args, "nu", "sizes", "seeds", "seed", "sampler", "momentum_scale")
@@ -69,7 +124,7 @@ def mean_field(args: argparse.Namespace, on_row: Callable[[Row], None]) -> Findi
     elif args.activation is not None:
         options["H"] = _hamiltonian(args.activation, None)
     # What a user's file prints must not get among the results.
-    with _bars.for_study("part") as show, contextlib.redirect_stdout(sys.stderr):
+    with bars.for_study("part") as show, contextlib.redirect_stdout(sys.stderr):
         study = studies.mean_field(**options, callback=show, on_row=on_row)
 
     def tell() -> None:

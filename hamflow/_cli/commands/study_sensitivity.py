@@ -1,11 +1,26 @@
 """`hamflow study sensitivity`: of a shot, of a fitted model, or of both."""
 
 import argparse
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .. import _bars, _inputs, _samples
-from .._arguments import given
-from .._findings import Findings, Row, print_rows
+from .. import bars, inputs
+from ..arguments import (
+    Commands,
+    add_shot,
+    add_table,
+    command,
+    count,
+    finite,
+    given,
+    list_of,
+    positive,
+    positive_price,
+    price,
+    whole,
+)
+from ..tables import task_for_study
+from .study_findings import Findings, Row, print_rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -13,22 +28,40 @@ if TYPE_CHECKING:
     from ...studies import SensitivityStudy
 
 
+def add_parser(studies: Commands) -> argparse.ArgumentParser:
+    parser = command(studies, "sensitivity", "measure a shot's chaos and a model's brittleness")
+    add_shot(parser)
+    add = parser.add_argument
+    add("--problem", metavar="NAME", help="as for integrators (default: henon-heiles-chaotic)")
+    add("--time", type=finite, metavar="T", help="the end (default: the problem's, or 1)")
+    add("--steps", type=count, metavar="N", help="at least so many (default: enough for 1e-8)")
+    add("--table", type=Path, help="your own samples for the model, as for train")
+    add("--nu", type=positive_price, help="the price of the model's flow (default: 0.01)")
+    add("--layers", type=count, metavar="L", help="of the model (default: 4)")
+    add("--nuggets", type=list_of(price), metavar="R,...", help="default: 0,0.001,...,1")
+    add("--noise", type=positive, help="in standard deviations of the inputs (default: 0.01)")
+    add("--seeds", type=count, metavar="K", help="how many perturbations (default: 4)")
+    add("--seed", type=whole, help="of the perturbations (default: 0)")
+    add_table(parser, 64, dialect=False)
+    return parser
+
+
 def measure(args: argparse.Namespace) -> Findings:
     if args.points is not None and args.problem is not None:
         raise ValueError("Give POINTS and MOMENTA or --problem, not both.")
     of_shot = args.points or given(args, "problem", "time", "steps")
     of_model = given(args, "table", "nu", "layers", "nuggets", "noise", "seeds", "seed")
-    task = _samples.task_for_study(args, args.table)
-    problem = _inputs.own_problem(args) or args.problem
+    task = task_for_study(args, args.table)
+    problem = inputs.own_problem(args) or args.problem
     from ... import studies
 
     shot, model = None, None
     if of_shot or not of_model:
-        with _bars.for_study("row") as show:
+        with bars.for_study("row") as show:
             chosen = [] if problem is None else [problem]
             shot = studies.sensitivity(*chosen, t1=args.time, steps=args.steps, callback=show)
     if of_model or not of_shot:
-        with _bars.for_study("nugget") as show:
+        with bars.for_study("nugget") as show:
             options = {key: value for key, value in of_model.items() if key != "table"}
             model = studies.robustness(*task, **options, callback=show)
 

@@ -2,25 +2,65 @@
 
 import argparse
 import dataclasses
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ... import io
-from .. import _bars, _output, _runtime, _samples
-from .._arguments import flag
-from .._output import INTERRUPTED, PICTURES, say
+from ..._registration.names import KERNELS
+from .. import bars, output, runtime, tables
+from ..arguments import Commands, add_table, command, count, flag, length, positive, price, whole
+from ..output import INTERRUPTED, PICTURES, say
 from ..runs import interrupts
 
 if TYPE_CHECKING:
     from ..._supervised import Settings, Trained
 
 
+def add_parser(commands: Commands) -> None:
+    parser = command(commands, "train", "fit a residual network and its head to a table")
+    add = parser.add_argument
+    add("table", type=Path, metavar="TABLE", help="a row for each sample")
+    add(
+        "--layers",
+        type=lambda text: text if text == "continuous" else whole(text),
+        metavar="L",
+        help="a number, 'continuous', or 0 for the head alone (default: 4)",
+    )
+    add("--nu", type=price, help="the price of the flow (default: 0.01)")
+    add("--loss", choices=["ridge", "log", "hinge", "recovery"], help="default: ridge")
+    add("--sample-weight", metavar="COLUMN", help="the column that weighs each row")
+    add("--batch-size", type=count, metavar="N", help="take Adam's steps on so many rows each")
+    add("--epochs", type=count, metavar="N", help="passes of those (default: 15, or more if small)")
+    for prefix, whose in [("", "the flow's"), ("head-", "the head's")]:
+        add(
+            f"--{prefix}kernel",
+            type=str.lower,
+            choices=KERNELS,
+            metavar="K",
+            help=f"{whose}, as for shoot (default: from --activation)",
+        )
+        add(f"--{prefix}width", type=length, metavar="W", help="its width, in standard deviations")
+        add(f"--{prefix}nugget", type=price, metavar="R", help="its nugget for each sample")
+    add("--standardize", action=argparse.BooleanOptionalAction, help="the columns (default: yes)")
+    add("--max-evaluations", type=count, metavar="N", help="default: 2000, or fewer if large")
+    add("--tol", type=positive, help="the relative change at which to stop (default: 1e-4)")
+    add("--seed", type=whole, default=0, help="of the random features (default: 0)")
+    add("--float32", action="store_true", help="compute in float32, not float64")
+    add("--out", type=Path, metavar="FILE", help="a .npz for the model, without the rows")
+    contents = parser.add_mutually_exclusive_group().add_argument
+    contents("--keep-rows", action="store_true", help="save the table's rows in the model too")
+    contents("--compact", action="store_true", help="save only what predicts, and no error bound")
+    add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg")
+    add_table(parser, 256)
+
+
 def run(args: argparse.Namespace) -> int:
-    _output.check_destination(args.out, "--out", suffixes=[".npz"])
-    _output.check_destination(args.plot, "--plot", suffixes=PICTURES)
-    samples = _samples.read(args.table, args, weigh_by=args.sample_weight)
-    dtype = _runtime.start(float32=args.float32)
+    output.check_destination(args.out, "--out", suffixes=[".npz"])
+    output.check_destination(args.plot, "--plot", suffixes=PICTURES)
+    samples = tables.read(args.table, args, weigh_by=args.sample_weight)
+    dtype = runtime.start(float32=args.float32)
     from ..._serialization import require_savable
     from ..._supervised import train, untrained
     from ...losses import checked_weights
@@ -32,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
         blank = untrained(x, y, _settings(args), classify=samples.classify, dtype=dtype)
         require_savable(args.out, blank, compact=args.compact)
     with interrupts.keeping_the_best() as evaluated:
-        with _bars.for_fit("training", evaluated) as show:
+        with bars.for_fit("training", evaluated) as show:
             trained = train(
                 x,
                 y,
@@ -46,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
         if args.out is None:
             say("nothing was saved; give --out FILE.npz")
         else:
-            with _output.or_else(lambda: _print(args, trained, samples)):
+            with output.or_else(lambda: _print(args, trained, samples)):
                 io.save(args.out, trained, compact=args.compact, keep_rows=args.keep_rows)
             say(f"wrote {args.out}")
         _print(args, trained, samples)
@@ -54,7 +94,7 @@ def run(args: argparse.Namespace) -> int:
     return INTERRUPTED if trained.status == "interrupted" else 0
 
 
-def _print(args: argparse.Namespace, trained: "Trained", samples: _samples.Samples) -> None:
+def _print(args: argparse.Namespace, trained: "Trained", samples: tables.Samples) -> None:
     x, y = samples.x, samples.y
     report = {
         "task": "classification" if samples.classify else "regression",
@@ -70,9 +110,9 @@ def _print(args: argparse.Namespace, trained: "Trained", samples: _samples.Sampl
         "status": trained.status,
     } | trained.quality(trained.predict(x), y)
     if args.json:
-        _output.print_json(report)
+        output.print_json(report)
     else:
-        _output.print_facts(["trained on", str(args.table)], report)
+        output.print_facts(["trained on", str(args.table)], report)
 
 
 def draw(args: argparse.Namespace, trained: "Trained", x: np.ndarray, y: np.ndarray | None) -> None:
@@ -80,14 +120,14 @@ def draw(args: argparse.Namespace, trained: "Trained", x: np.ndarray, y: np.ndar
         return
     from ... import plot
 
-    figure = _output.new_figure(7, 5)
+    figure = output.new_figure(7, 5)
     band = 0 if trained.settings.nugget else 1  # with one, σ bounds nothing
     ax = plot.model(trained, x, y, band=band, ax=figure.add_subplot())
     if trained.columns and x.shape[1] <= 2:
         names = [*trained.columns, *(trained.targets or [""])]
         ax.set_xlabel(str(names[0]), parse_math=False)
         ax.set_ylabel(str(names[1]), parse_math=False)
-    _output.save_figure(figure, args.plot)
+    output.save_figure(figure, args.plot)
     say(f"wrote {args.plot}")
 
 

@@ -12,9 +12,20 @@ from ... import io
 from ..._base.atomic import refuse_inputs
 from ..._data.shapes import suffix_of
 from ..._data.specimens import present, refill, require_complete, require_dimension
-from .. import _bars, _inputs, _output, _runtime
-from .._output import say
-from ..runs import folder as _folder
+from ..._registration.names import KERNELS
+from .. import bars, inputs, output, runtime
+from ..arguments import (
+    SPECIMEN,
+    Commands,
+    add_kernel,
+    add_reading,
+    command,
+    count,
+    finite,
+    positive,
+)
+from ..output import say
+from ..runs.folder import claimed, last_step
 
 if TYPE_CHECKING:
     from ..._flows import GeodesicFlow
@@ -32,20 +43,58 @@ class _Found(NamedTuple):
     report: Mapping[str, object]
 
 
+def add_parser(commands: Commands) -> None:
+    parser = command(
+        commands, "transport", "carry a change along a geodesic, to apply it to another shape"
+    )
+    add = parser.add_argument
+    add("points", type=Path, metavar="POINTS", help="the positions")
+    add("momenta", type=Path, metavar="MOMENTA", help="those of the geodesic to follow")
+    add("moved", type=Path, metavar="MOVED", help="the momenta to transport, at the same points")
+    add_kernel(parser, "; Deformetrica's kernel width divided by sqrt(2)", KERNELS)
+    add("--mean-field", action="store_true", help="the momenta are N times the plain ones")
+    add("--time", type=finite, default=1.0, metavar="T", help="the end time (default: 1)")
+    add(
+        "--ridge",
+        type=positive,
+        metavar="R",
+        help="the part of the kernel matrix's norm below which it is not inverted (default: 1e-7)",
+    )
+    add("--steps", type=count, metavar="N", help="take N equal steps (default: adaptive)")
+    add("--solver", metavar="S", help="such as ralston, rk4 or dopri8")
+    add("--tol", type=positive, help="the error allowed in an adaptive step (default: 1e-9)")
+    add("--max-steps", type=count, default=100_000, metavar="N", help="of the adaptive solver")
+    add(
+        "--carry",
+        type=Path,
+        metavar="FILE",
+        help="a shape to take along the geodesic, and then to change by the transported momenta",
+    )
+    add("--specimen", metavar="NAME", help=f"which to take from a collection: {SPECIMEN}")
+    add(
+        "--out",
+        type=Path,
+        metavar="PATH",
+        help="a folder for all results, a .json, or a file of points for the transported momenta "
+        "or, with --carry, for the changed shape",
+    )
+    add_reading(parser, momenta=True)
+
+
 def run(args: argparse.Namespace) -> None:
-    is_folder = args.out is not None and _output.names_a_folder(args.out)
+    is_folder = args.out is not None and output.names_a_folder(args.out)
     suffixes = None if is_folder else (".json", *io.SHAPE_SUFFIXES)
-    _output.check_destination(args.out, "--out", suffixes=suffixes)
-    with _folder.claimed(args.out if is_folder else None, "transport", _LOOKALIKES) as folder:
+    output.check_destination(args.out, "--out", suffixes=suffixes)
+    with claimed(args.out if is_folder else None, "transport", _LOOKALIKES) as folder:
         given = _read(args)
         refuse_inputs(args.out)
         if folder is not None:
             names = [f"{name}{suffix_of(shape)}" for name, shape in given.items()]
             folder.check(args.out / name for name in [*names, "model.npz", "report.json"])
-        _runtime.start()
+        runtime.start()
         found = _transported(args, given)
         if args.out is not None:
-            with _output.or_else(lambda: _show(args, found)), _folder.last_step(folder) as staged:
+            with output.or_else(lambda: _show(args, found)), last_step(folder) as staged:
                 (_write_folder if is_folder else _write_file)(staged(args.out), found)
             say(f"wrote {args.out}")
         _show(args, found, is_saved=args.out is not None)
@@ -53,8 +102,8 @@ def run(args: argparse.Namespace) -> None:
 
 def _read(args: argparse.Namespace) -> dict[str, io.Shape]:
     """The inputs, by the names of the results that take their form."""
-    points, momenta = _inputs.read_state(args)
-    moved = _inputs.read_points(args.moved, args, args.momenta_columns)
+    points, momenta = inputs.read_state(args)
+    moved = inputs.read_points(args.moved, args, args.momenta_columns)
     require_complete(moved, str(args.moved))
     if moved.points.shape != points.points.shape:
         raise ValueError(
@@ -63,7 +112,7 @@ def _read(args: argparse.Namespace) -> dict[str, io.Shape]:
         )
     given = {"points": points, "momenta": momenta, "transported": moved}
     if args.carry is not None:
-        given["carried"] = given["changed"] = _inputs.read_points(args.carry, args)
+        given["carried"] = given["changed"] = inputs.read_points(args.carry, args)
         require_dimension(
             given["carried"], moved.points.shape[1], str(args.carry), str(args.points)
         )
@@ -76,11 +125,11 @@ def _transported(args: argparse.Namespace, given: Mapping[str, io.Shape]) -> _Fo
     from ..._registration.named_kernels import named_hamiltonian
 
     points, carry = given["points"], given.get("carried")
-    p = _inputs.in_terms_of(points, given["momenta"], args.points, args.momenta, matched=True)
-    w = _inputs.in_terms_of(points, given["transported"], args.points, args.moved, matched=True)
-    z = None if carry is None else _inputs.in_terms_of(points, carry, args.points, args.carry)
+    p = inputs.in_terms_of(points, given["momenta"], args.points, args.momenta, matched=True)
+    w = inputs.in_terms_of(points, given["transported"], args.points, args.moved, matched=True)
+    z = None if carry is None else inputs.in_terms_of(points, carry, args.points, args.carry)
     H = named_hamiltonian(args.kernel, args.width, nugget=args.nugget, mean_field=args.mean_field)
-    with _bars.for_shots("transporting", len(points.points) ** 3 * (args.steps or 20) / 5):
+    with bars.for_shots("transporting", len(points.points) ** 3 * (args.steps or 20) / 5):
         path = transport(
             H,
             points.points,
@@ -111,9 +160,9 @@ def _transported(args: argparse.Namespace, given: Mapping[str, io.Shape]) -> _Fo
     if z is not None and path.carried is not None:
         for name, moved in [("carried", path.carried[-1]), ("changed", change(path.carried[-1]))]:
             ends[name] = z.restore(refill(moved, present(z.shape)))
-            report[name] = _output.listed(ends[name])
+            report[name] = output.listed(ends[name])
     shapes = {name: dataclasses.replace(given[name], points=end) for name, end in ends.items()}
-    return _Found(shapes, change, _output.with_version(report))
+    return _Found(shapes, change, output.with_version(report))
 
 
 def _main_result(found: _Found) -> tuple[str, io.Shape]:
@@ -125,23 +174,23 @@ def _main_result(found: _Found) -> tuple[str, io.Shape]:
 
 def _show(args: argparse.Namespace, found: _Found, *, is_saved: bool = False) -> None:
     if args.json:
-        return _output.print_json(found.report)
+        return output.print_json(found.report)
     print(f"# drift = {found.report['drift']:.2g}")
     if not is_saved:
         name, shape = _main_result(found)
         print(f"# the {name} at t = {args.time:g}")
-        _output.print_points(shape.points)
+        output.print_points(shape.points)
 
 
 def _write_folder(folder: Path, found: _Found) -> None:
     io.save(folder / "model.npz", found.change)
     for name, shape in found.shapes.items():
         io.write(folder / f"{name}{suffix_of(shape)}", shape)
-    _output.write_json(folder / "report.json", found.report)
+    output.write_json(folder / "report.json", found.report)
 
 
 def _write_file(file: Path, found: _Found) -> None:
     if io.suffix_in(file) == ".json":
-        _output.write_json(file, found.report)
+        output.write_json(file, found.report)
     else:
         io.write(file, _main_result(found)[1])

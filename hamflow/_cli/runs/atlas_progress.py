@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..._base.atomic import WriteError, replacing
-from .._output import say
+from ..output import say
 from .folder import Folder
 from .resume import require_same
 

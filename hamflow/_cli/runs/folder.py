@@ -21,7 +21,7 @@ from ..._base import record as _record
 from ..._base.atomic import WriteError, is_input, prepare, put, refuse_inputs, writing_to
 from ..._base.errors import some
 from ..._base.record import ADDED, KEPT, OWN, Facts, Step
-from .._output import say
+from ..output import say
 from . import interrupts
 
 Staged = Callable[[Path], Path]

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 
 from ..._base.atomic import Ledger, accounting
 from ..._base.errors import some
-from .._output import INTERRUPTED, say
+from ..output import INTERRUPTED, say
 
 _SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 _GRACE = 2.0  # seconds that the command has to leave by itself

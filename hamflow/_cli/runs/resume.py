@@ -12,9 +12,9 @@ from ..._data.shapes import Image, Shape, suffix_of
 from ..._data.specimens import Item
 from ..._registration.nodes import as_given
 from ..._version import __version__
-from .._arguments import flag
-from .._output import plain, say
+from ..arguments import flag
 from ..commands.register_report import Job
+from ..output import plain, say
 from .folder import Folder
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from .. import io
 from .._data.grids import Grid
 from .._data.headers import GridHeader
 from .._data.shapes import grid_of, header_of, on_grid, suffix_of
-from ._output import say
+from .output import say
 
 if TYPE_CHECKING:
     from .._registration.result import Registration

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from .._registration.names import ACTIVATIONS, ALIGNMENTS, LOSSES, SHAPE_KERNELS
+from .._registration.names import ACTIVATIONS, ALIGNMENTS, KERNELS, LOSSES, SHAPE_KERNELS
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 """What `add_subparsers` returns."""
@@ -112,6 +112,16 @@ def add_kernel(parser: argparse.ArgumentParser, width: str, kernels: Sequence[st
         help=f"{', '.join(kernels)} (default: gaussian)",
     )
     add("--nugget", type=price, default=0.0, metavar="R", help="adds R|p|^2/2 to H")
+
+
+def add_shot(parser: argparse.ArgumentParser) -> None:
+    """Add the optional files of a shot that a study measures in place of its own problem."""
+    add = parser.add_argument
+    add("points", type=Path, nargs="?", metavar="POINTS", help="your own, as for shoot")
+    add("momenta", type=Path, nargs="?", metavar="MOMENTA", help="one for each point")
+    add_kernel(parser, ", for POINTS", KERNELS)
+    add("--specimen", metavar="NAME", help=f"which to take from a collection: {SPECIMEN}")
+    add_reading(parser, momenta=True)
 
 
 def add_stepping(parser: argparse.ArgumentParser, *, steps: str, kernel_tol: str) -> None:

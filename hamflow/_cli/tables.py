@@ -9,9 +9,9 @@ import numpy as np
 
 from .._base.errors import some
 from ..io import Records, read_records
-from . import _runtime
-from ._arguments import flag, given
-from ._output import say
+from . import runtime
+from .arguments import flag, given
+from .output import say
 
 if TYPE_CHECKING:
     from .. import KernelHamiltonian, losses
@@ -82,7 +82,7 @@ def table_for_study(args: argparse.Namespace, path: Path | None) -> "Task | None
             f"{flag(of_table[0])} needs a table. Give one, or leave it out for the example."
         )
     samples = None if path is None else read(path, args)
-    _runtime.start()
+    runtime.start()
     if samples is None:
         return None
     from .._supervised import Settings, make_task

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TextIO
 
-from . import _output
+from .. import output
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,7 +39,7 @@ class Findings:
 
 
 def print_rows(rows: list[Row]) -> None:
-    _output.print_table(list(rows[0]), (list(row.values()) for row in rows), digits=_DIGITS)
+    output.print_table(list(rows[0]), (list(row.values()) for row in rows), digits=_DIGITS)
 
 
 class GrowingTable:
@@ -52,7 +52,7 @@ class GrowingTable:
     def print(self, row: Row) -> None:
         from tqdm import tqdm
 
-        lines = [[_output.cell_text(value, _DIGITS) for value in row.values()]]
+        lines = [[output.cell_text(value, _DIGITS) for value in row.values()]]
         if not self._widths:
             self._widths = [max(len(key), _width(value)) for key, value in row.items()]
             lines.insert(0, list(row))

@@ -11,9 +11,8 @@ from .._data.objects import Objects
 from .._data.shapes import suffix_of
 from .._data.space import Space
 from .._data.specimens import Item, parts_of, present, refill, rows_of
-from .._imaging.placement import shared_space
-from . import _output
-from ._field_files import field_files, write_fields
+from . import output
+from .field_files import field_files, write_fields
 
 if TYPE_CHECKING:
     from .._registration.result import Registration
@@ -38,6 +37,8 @@ def write_result(folder: Path, result: "Registration") -> None:
     Several objects go in `warped/`. If a format cannot hold the measures, a table has them.
     An image with an affine also gets its fields.
     """
+    from .._imaging.placement import shared_space
+
     io.save(folder / _MODEL, result.flow)
     for stem, key in _placed(result.source):
         write_fields(folder, stem, result, _image(result.source, key), _image(result.target, key))
@@ -102,4 +103,4 @@ def _write_table(file: Path, warped: Item, space: Space | None) -> None:
     for key, part in parts_of(warped).items():
         names, values = io.measures_table(part, space)
         rows += [[key, number, *row][first:] for number, row in enumerate(values.tolist(), 1)]
-    _output.write_csv(file, ["object", "vertex", *names][first:], rows)
+    output.write_csv(file, ["object", "vertex", *names][first:], rows)

@@ -11,8 +11,8 @@ from .._data.objects import Objects
 from .._data.shapes import notes_of
 from .._data.specimens import Item, pick, require_complete
 from .._registration.inputs import read_control_points, read_mask
-from . import _runtime
-from ._output import say
+from . import runtime
+from .output import say
 
 if TYPE_CHECKING:
     from .._data.reconcile import Reconciled
@@ -102,7 +102,7 @@ def own_problem(args: argparse.Namespace) -> "Problem | None":
     if args.points is None and (args.width, args.nugget, args.kernel) != (None, 0, "gaussian"):
         raise ValueError("--width, --kernel and --nugget need POINTS and MOMENTA.")
     state = None if args.points is None else read_state(args)
-    _runtime.start()
+    runtime.start()
     if state is None:
         return None
     from .._registration.named_kernels import named_hamiltonian

@@ -5,12 +5,20 @@ import concurrent.futures
 import contextlib
 import gc
 import os
+import re
 from collections.abc import Iterator
+from pathlib import Path
+
+import platformdirs
 
 from .._base.resources import usable_cores
-from ._cache import use as _use_cache
-from ._output import say
+from .output import say
 from .runs import interrupts
+
+CACHE_FAULT = r"Error (reading|writing) persistent compilation cache entry for '([\w.-]+)'"
+"""How JAX warns of an entry, before it goes on without it."""
+
+_CACHE_BYTES = 2**29
 
 
 def start(*, float32: bool = False) -> str:
@@ -41,6 +49,52 @@ def _report_missing_native_sums() -> None:
     found = native()
     if found.is_wanted and found.instruction_set is None:
         say(f"note: running on pure JAX, without the faster native sums: {found.obstacle}.")
+
+
+def _use_cache() -> None:
+    """Cache in the user's folder for that, unless JAX has been given another."""
+    import jax
+
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        folder = platformdirs.user_cache_path("hamflow") / "jax"
+        with contextlib.suppress(OSError):  # a cache only saves time
+            folder.mkdir(parents=True, exist_ok=True)
+            trim_cache(folder, _CACHE_BYTES)
+        if os.access(folder, os.W_OK):
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def trim_cache(folder: Path, most_bytes: int) -> None:
+    """Keep the entries that were used last, as far as they fit.
+
+    JAX's own bound needs a second file beside each entry, and stores nothing more once one is
+    missing, as after a kill or in a cache that was made without a bound.
+    """
+    entries = {file: file.stat() for file in folder.glob("*-cache")}
+    total = 0
+    for file in sorted(entries, key=lambda file: entries[file].st_atime, reverse=True):
+        total += entries[file].st_size
+        if total > most_bytes:
+            file.unlink(missing_ok=True)
+
+
+def mend_cache(warning: str) -> bool:
+    """Deal with the warning if it is JAX's of a faulty entry, and tell whether it was.
+
+    JAX never overwrites an entry, but stores the code anew if the damaged one is gone. It names
+    only the function, so all of that function's entries go. A failure to write costs only time.
+    """
+    if (fault := re.match(CACHE_FAULT, warning)) is None:
+        return False
+    if fault[1] == "reading":
+        import jax
+
+        with contextlib.suppress(OSError):
+            folder = Path(jax.config.values["jax_compilation_cache_dir"])
+            for file in folder.glob(f"{fault[2]}-*-cache"):
+                file.unlink()
+    return True
 
 
 @contextlib.contextmanager
