@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import hamflow as hf
-from hamflow._integration import _whole
+from hamflow._integration._lowering import _whole
 
 # Each is a function of the positions, and of a number that the shot closes over.
 TERMS = {

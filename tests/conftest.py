@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from hamflow._base import compiled_code
-from hamflow._integration import _whole
+from hamflow._integration._lowering import _whole
 
 gc.set_threshold(100_000, 50, 100)  # JAX's caches grow large, and hold no garbage
 

@@ -10,8 +10,8 @@ from jax import lax
 from numpy.testing import assert_allclose
 
 import hamflow as hf
-from hamflow._integration import _cores, _kernel_form, _whole
-from hamflow._integration._lanes import with_members_last
+from hamflow._integration._lowering import _cores, _kernel_form, _whole
+from hamflow._integration._lowering._lanes import with_members_last
 
 slow = pytest.mark.slow
 HENON = hf.problems.henon_heiles()

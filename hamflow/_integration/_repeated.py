@@ -11,10 +11,10 @@ from .._base.types import Scalar
 from . import _steps
 from ._diffeqsolve import DiffraxDriver
 from ._driver import traced_once
+from ._lowering import as_one_kernel
 from ._path import Status
 from ._steps import Memory
 from ._system import Frame, Observation, State, System
-from ._whole import as_one_kernel
 
 
 class _Later(System):

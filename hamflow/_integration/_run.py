@@ -15,10 +15,10 @@ from ..solvers import assumes_separable, needs_true_units
 from . import _faults
 from ._driver import Driver, Fractions
 from ._events import Crossings, Event, Level
+from ._lowering import as_one_kernel
 from ._path import Events, Outcome, Path, Status
 from ._system import Frame, State, System
 from ._walk import WalkDriver
-from ._whole import as_one_kernel
 
 
 class Interval(NamedTuple):

@@ -20,11 +20,11 @@ from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from .._base.resources import usable_cores
+from ..._base.resources import usable_cores
+from .._system import System
 from . import _cores
 from ._kernel_form import kernel_form
 from ._lanes import with_members_last
-from ._system import System
 
 _Result = TypeVar("_Result")
 _Function = Callable[..., list[Array]]

@@ -20,7 +20,7 @@ from jax.interpreters import mlir
 from jax.sharding import SingleDeviceSharding
 from jaxlib.xla_client import make_cpu_client
 
-from .._base.resources import usable_cores
+from ..._base.resources import usable_cores
 
 _Function = Callable[..., list[Array]]
 
