@@ -89,7 +89,7 @@ def test_the_low_rank_metric_is_the_inverse_where_the_kernel_has_low_rank(monkey
     q, g = np.random.default_rng(1).random((2, 300, 2))
     q[1] = q[0]
     expected = np.linalg.solve(np.exp(-cdist(q, q, "sqeuclidean") / 2) + 0.01 * np.eye(300), g)
-    assert_allclose(hf.GeodesicFlow(H, q)._metric(1.0)(g), expected, atol=1e-4)
+    assert_allclose(hf.GeodesicFlow(H, q).metric(1.0)(g), expected, atol=1e-4)
 
 
 @given(st.integers(0, 999), st.floats(0.1, 10), st.booleans())

@@ -12,6 +12,7 @@ import pytest
 
 import hamflow as hf
 from hamflow._cli import make_parser
+from hamflow._flows import AbstractFlow
 
 ROOT = Path(hf.__file__).parent
 LAYERS = [
@@ -127,7 +128,7 @@ def test_imports_run_one_way():
         (private_imports, "from ..kernels._base import Sum"),
         (private_imports, "from ..kernels import _base"),
         (private_imports, "from .._base.checks import _real"),
-        (private_members, "def f(flow): return flow._run()"),
+        (private_members, "def f(flow): return flow._checked(1)"),
         (private_members, "def f(flow): return getattr(flow, '_carries')"),
         (circle, "def f():\n    from . import _search"),
     ],
@@ -197,6 +198,8 @@ def public_names():
             own = [cls for cls in value.__mro__ if cls.__module__.startswith("hamflow")]
             yield name if issubclass(value, BaseException) else arguments(name, value.__init__)
             members = {m for cls in own for m in [*vars(cls), *inspect.get_annotations(cls)]}
+            if issubclass(value, AbstractFlow):  # the interface for optimisers is not promised
+                members -= set(vars(AbstractFlow)) - {"points", "with_points"}
             for member in sorted(m for m in members if m[0] != "_" and "_request" not in m):
                 method = inspect.getattr_static(value, member, None)
                 method = getattr(method, "__wrapped__", getattr(method, "method", method))

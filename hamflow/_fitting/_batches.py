@@ -10,7 +10,7 @@ from jaxtyping import Bool, Int, PyTree
 
 from .._base.spelling import option
 from .._base.types import Alpha, Points, Scalar
-from .._flows import AbstractFlow, Fittable, step_size
+from .._flows import AbstractFlow, step_size
 from ..losses import AbstractLoss, FreeHead
 from ._model import Model
 from ._recent import RecentlyCompiled
@@ -64,8 +64,8 @@ class BatchProblem(eqx.Module):
         """Refuse a flow or a loss that needs all the rows at once."""
         end = points[:1]
         if flow is not None:
-            Fittable(flow).require_weights_alone(option("batch_size"))
-            flow = Fittable(flow).without_points()
+            flow.require_weights_alone(option("batch_size"))
+            flow = flow.without_points()
             end = _like_end(flow, end)
         return cls(flow, points, FreeHead(loss, end, len(points)), nu, end)
 
@@ -74,17 +74,17 @@ class BatchProblem(eqx.Module):
 
     def start(self, head: Alpha | None = None) -> Unknowns:
         """The flow's own parameters; and these weights of the head, or else zero."""
-        parameters = None if self.flow is None else Fittable(self.flow).parameters()
+        parameters = None if self.flow is None else self.flow.parameters()
         return Unknowns(parameters, self.head.zero(self.like_end) if head is None else head)
 
     def at_rest(self) -> Unknowns:
         """Where the gradient sets the scale for convergence."""
-        return self.start()._replace(flow=self.flow and Fittable(self.flow).at_rest())
+        return self.start()._replace(flow=self.flow and self.flow.at_rest())
 
     def step_sizes(self, x: Unknowns) -> Unknowns:
         """For each array, the change of all its entries that moves its outputs by their unit."""
         sample = self.points[:: -(-len(self.points) // _PROBES)]
-        sizes = self.flow and self._fittable(x.flow, sample).step_sizes()
+        sizes = self.flow and self._flow_at(x.flow, sample).step_sizes()
         end = self._moved(x.flow, sample)[0]
         return Unknowns(sizes, self.head.unit() * step_size(self.head.loss.kernel, end))
 
@@ -113,26 +113,26 @@ class BatchProblem(eqx.Module):
 
     def model(self, x: Unknowns) -> Model:
         """It holds no rows."""
-        flow = self.flow and Fittable(self.flow).with_parameters(x.flow).flow
+        flow = self.flow and self.flow.with_parameters(x.flow)
         return Model(flow, self.head.head(x.head, self.like_end))
 
     def _ridge(self, x: Unknowns) -> Scalar:
         return self.head.loss.ridge * jnp.sum(x.head**2)
 
-    def _fittable(self, parameters: PyTree[Array], points: Points) -> Fittable:
+    def _flow_at(self, parameters: PyTree[Array], points: Points) -> AbstractFlow:
         assert self.flow is not None
-        return Fittable(self.flow).with_parameters(parameters).with_points(points)
+        return self.flow.with_parameters(parameters).starting_from(points)
 
     def _moved(self, parameters: PyTree[Array], points: Points) -> tuple[Points, Scalar, Scalar]:
         """The ends of these points, the flow's share of J, and E."""
         if self.flow is None:
             return points, jnp.zeros((), points.dtype), jnp.zeros((), points.dtype)
-        flow = self._fittable(parameters, points)
+        flow = self._flow_at(parameters, points)
         end, energy = flow.run()
         return end, jnp.sum(self.nu * energy) / 2 + flow.penalty(), jnp.sum(energy)
 
 
 @RecentlyCompiled  # so that a stream traces its flow once
 def _like_end(flow: AbstractFlow, point: Points) -> Points:
-    end = eqx.filter_eval_shape(Fittable(flow).with_points(point).run)[0]
+    end = eqx.filter_eval_shape(flow.starting_from(point).run)[0]
     return jnp.zeros(end.shape, end.dtype)

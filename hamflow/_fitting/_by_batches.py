@@ -11,7 +11,7 @@ import optax
 from .._base import checks
 from .._base.spelling import option
 from .._base.types import Points
-from .._flows import AbstractFlow, AbstractKernelFlow, Fittable
+from .._flows import AbstractFlow, AbstractKernelFlow
 from ..losses import AbstractLoss
 from . import _epochs
 from ._batches import BatchProblem
@@ -125,7 +125,7 @@ def one_pass(
 def warn_of_folds(flow: AbstractFlow | None, points: Points) -> None:
     """As after any fit, for a flow that has no points. A thousand stand for these."""
     if flow is not None:
-        Fittable(flow.with_points(points[:: math.ceil(len(points) / 1000)])).warn_after_fitting()
+        flow.with_points(points[:: math.ceil(len(points) / 1000)]).warn_after_fitting()
 
 
 def _descent(

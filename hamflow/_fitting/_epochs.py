@@ -13,7 +13,6 @@ from jax import Array, lax
 from .. import kernels
 from .._base.errors import SolveError
 from .._base.types import Scalar
-from .._flows import Fittable
 from ._batches import BatchProblem, Unknowns, Whole
 from ._model import Model
 from ._objective import Callback
@@ -143,7 +142,7 @@ def levels_of(problem: BatchProblem) -> list[BatchProblem]:
     """With ever more fixed steps, for a continuous flow."""
     if problem.flow is None:
         return [problem]
-    return [problem.with_flow(level.approximation) for level in Fittable(problem.flow).levels()]
+    return [problem.with_flow(level.approximation) for level in problem.flow.levels()]
 
 
 def is_too_coarse(level: BatchProblem, problem: BatchProblem, x: Unknowns, size: int) -> bool:
@@ -199,7 +198,7 @@ def _judged(
         in_head = float(jnp.sum(gradient.head**2) / (2 * problem.head.loss.ridge))
         if problem.flow is None:
             return 0.0, in_head
-        flow = Fittable(problem.flow).with_parameters(x.flow).with_points(problem.points[:1])
+        flow = problem.flow.with_parameters(x.flow).starting_from(problem.points[:1])
         change = flow.metric(problem.nu)(gradient.flow)
         return float(optax.tree.vdot(gradient.flow, change)), in_head
 

@@ -11,7 +11,15 @@ import numpy as np
 
 from .._base import checks
 from .._base.spelling import option
-from .._flows import AbstractFlow, CompactFlow, Fittable, GeodesicFlow, Metric, in_jax_precision
+from .._flows import (
+    AbstractFlow,
+    Chain,
+    CompactFlow,
+    FeatureMap,
+    GeodesicFlow,
+    Metric,
+    in_jax_precision,
+)
 from ..losses import Loss, as_loss
 from . import _lbfgs, _levenberg_marquardt, _momenta
 from ._flow_problem import FlowProblem
@@ -124,7 +132,7 @@ def fit(
         result = cast(FitResult[Flow], shot)
     if has_failed or not result.converged:
         checks.warn(result.message)
-    Fittable(result.flow).warn_after_fitting()
+    result.flow.warn_after_fitting()
     return result
 
 
@@ -151,7 +159,7 @@ def fit_quietly(
     rng = np.random.default_rng(checked_seed(seed))
     restarts = checks.count("restarts", restarts, least=0)
     iterate = choose_optimizer(optimizer, problem)
-    Fittable(flow).warn_before_fitting()
+    flow.check_before_fitting()
 
     objective = Objective(problem, callback, metric)
     best = minimise(problem, objective, iterate, tol=tol, budget=budget, restarts=restarts, rng=rng)
@@ -208,7 +216,7 @@ def _checked_problem(flow: Flow, loss: Loss, nu: float | Sequence[float]) -> Flo
         raise ValueError(f"fit needs a flow, such as hf.GeodesicFlow, not a {type(flow).__name__}.")
     dtype = flow.points.dtype
     if not isinstance(flow, CompactFlow):  # which has its own refusal
-        Fittable(flow).require_points("A fit")
+        flow.require_points("A fit")
     loss = checks.cast(as_loss(loss), dtype)
     inputs = jax.tree.leaves(
         (flow, loss, nu, jnp.zeros(()))
@@ -222,9 +230,9 @@ def _checked_problem(flow: Flow, loss: Loss, nu: float | Sequence[float]) -> Flo
 
 
 def _checked_nu(flow: AbstractFlow, nu: float | Sequence[float]) -> float | list[float]:
-    flows = Fittable(flow).energy_count()
-    if flows is None or np.ndim(nu) != 1:
+    if not isinstance(flow, Chain) or np.ndim(nu) != 1:
         return checks.not_negative("nu", nu)
+    flows = sum(not isinstance(block, FeatureMap) for block in flow.blocks)
     if np.size(nu) != flows:
         raise ValueError(
             f"The chain has {flows} flows, and nu has {np.size(nu)} entries. Give one "

@@ -11,7 +11,7 @@ from jaxtyping import Float, PyTree
 from .. import kernels, losses
 from .._base import checks
 from .._base.types import Points, Scalar
-from .._flows import AbstractFlow, Fittable, Level, Metric
+from .._flows import AbstractFlow, Level, Metric
 from ._problem import Evaluation, FitProblem, compiled_evaluate
 from ._recent import RecentlyCompiled
 
@@ -30,13 +30,13 @@ class FlowProblem(FitProblem, Generic[Flow]):
     nu: Array
 
     def parameters(self) -> PyTree[Array]:
-        return Fittable(self.flow).parameters()
+        return self.flow.parameters()
 
     def with_parameters(self, parameters: PyTree[Array]) -> "FlowProblem[Flow]":
-        return self._with_flow(Fittable(self.flow).with_parameters(parameters).flow)
+        return self._with_flow(self.flow.with_parameters(parameters))
 
     def evaluate(self) -> Evaluation:
-        return self.evaluation_of(*Fittable(self.flow).run())
+        return self.evaluation_of(*self.flow.run())
 
     def evaluation_of(self, end: Points, energy: Array) -> Evaluation:
         """J and its parts, from what the flow's `run` gives."""
@@ -46,7 +46,7 @@ class FlowProblem(FitProblem, Generic[Flow]):
         return Evaluation(cost + misfit, jnp.sum(energy), misfit, noise, end)
 
     def preconditioner(self) -> Metric:
-        return Fittable(self.flow).metric(self.nu)
+        return self.flow.metric(self.nu)
 
     def levels(self) -> list[Level["FlowProblem[Flow]"]]:
         return [
@@ -56,27 +56,27 @@ class FlowProblem(FitProblem, Generic[Flow]):
                 None if reference is None else self._with_flow(reference),
                 gap,
             )
-            for flow, is_draft, reference, gap in Fittable(self.flow).levels()
+            for flow, is_draft, reference, gap in self.flow.levels()
         ]
 
     def exact(self) -> "FlowProblem[Flow]":
-        return self._with_flow(Fittable(self.flow).exact())
+        return self._with_flow(self.flow.exact())
 
     def at_rest(self) -> PyTree[Array]:
-        return Fittable(self.flow).at_rest()
+        return self.flow.at_rest()
 
     def random_change(self, rng: np.random.Generator) -> PyTree[Array]:
-        return Fittable(self.flow).random_change(rng)
+        return self.flow.random_change(rng)
 
     @property
     def is_least_squares(self) -> bool:
         return losses.is_sum_of_squares(self.loss)
 
     def residuals(self) -> Float[Array, " residuals"]:
-        return losses.residuals_of(self.loss, Fittable(self.flow).run()[0])
+        return losses.residuals_of(self.loss, self.flow.run()[0])
 
     def regulariser(self) -> Scalar:
-        return self._cost(Fittable(self.flow).run()[1])
+        return self._cost(self.flow.run()[1])
 
     def diagnose(self, searched: "FlowProblem[Flow]") -> None:
         """Tell a fit that a kernel's box holds back from one that is merely slow."""
@@ -104,13 +104,13 @@ class FlowProblem(FitProblem, Generic[Flow]):
         if any(map(callable, jax.tree.leaves(self.loss))):
             # Only the slope matters. A flow keeps its code for good, so it gets no user's function.
             loss = jax.tree_util.Partial(jnp.vdot, _slope(self.loss, end))
-        return Fittable(self.flow).at_minimum(searched.flow, loss, self.nu)
+        return self.flow.at_minimum(searched.flow, loss, self.nu)
 
     def _with_flow(self, flow: Flow) -> "FlowProblem[Flow]":
         return self if flow is self.flow else FlowProblem(flow, self.loss, self.nu)
 
     def _cost(self, energy: Array) -> Scalar:
-        return jnp.sum(self.nu * energy) / 2 + Fittable(self.flow).penalty()
+        return jnp.sum(self.nu * energy) / 2 + self.flow.penalty()
 
 
 @RecentlyCompiled

@@ -2,8 +2,8 @@
 
 Beside the public names, the other parts may use:
 
-- `AbstractFlow` and `AbstractKernelFlow`, as types.
-- `Fittable`, the side of a flow that an optimiser sees, with its `Level`s and its `Metric`.
+- `AbstractFlow`, whose methods are all that an optimiser needs, with its `Level`s and its
+  `Metric`; and `AbstractKernelFlow`.
 - `aligned`, `with_alignment`, `end_state` and `has_control_points`, for a `GeodesicFlow`; and
   `survey` and `compile_survey`, for its path at `SURVEY_TIMES` and its folds from one shot.
 - `with_grids` and `grids_of`, for the `ImageGrids` that a `GeodesicFlow` was fitted to.
@@ -11,7 +11,7 @@ Beside the public names, the other parts may use:
 - `with_all_digits`, to hand a float64 flow to a caller whose JAX is set to float32; and
   `in_jax_precision`, to take such a flow back into JAX's own code.
 - `weights_of`, `own_determinants` and `require_room_to_fit`, for flows that are given by their
-  weights; and `without_points` and `as_weights`, which leave out the points of one.
+  weights; and `compacted` and `as_weights`, which leave out the points of one.
 - `align_to_part`, which is `align` for a target that is only a part of the source.
 - `radius`, the size of a set of points; and `step_size`, the scale of a kernel's weights.
 """
@@ -27,10 +27,9 @@ from ._base import step_size as step_size
 from ._chain import Chain as Chain
 from ._compact import CompactFlow as CompactFlow
 from ._compact import as_weights as as_weights
-from ._compact import without_points as without_points
+from ._compact import compacted as compacted
 from ._controlled import ControlledFlow as ControlledFlow
 from ._feature_map import FeatureMap as FeatureMap
-from ._fittable import Fittable as Fittable
 from ._geodesic import GeodesicFlow as GeodesicFlow
 from ._geodesic import aligned as aligned
 from ._geodesic import end_state as end_state

@@ -66,10 +66,14 @@ class Level(NamedTuple, Generic[Exact]):
 
 
 class AbstractFlow(eqx.Module):
-    """A map whose parameters `fit` can choose.
+    """A map φ whose parameters θ a fit chooses, to minimise J = ν E(θ)/2 + penalty(θ) + loss.
 
-    Each private method that has no docstring here is explained at its twin in `Fittable`, through
-    which the other parts reach it.
+    Users call a flow, and may give it other points by `with_points`. The methods from `parameters`
+    on are the interface between a flow and hamflow's optimisers. They are no part of the public
+    API, and do not check their arguments.
+
+    A new flow writes the abstract methods. The defaults of the rest suit a map that has no
+    discretisation error. `with_parameters`, `starting_from`, `run` and `penalty` must be traceable.
     """
 
     if TYPE_CHECKING:  # each flow has it as a field, and a chain as a property
@@ -79,69 +83,120 @@ class AbstractFlow(eqx.Module):
 
     @abc.abstractmethod
     def __call__(self, points: PointsLike, *, key: PRNGKeyArray | None = None) -> Points:
-        """Where it takes any points, or one. `key` is ignored, as by most of Equinox's layers."""
+        """Apply the map to an array of points, or to a single point.
+
+        `key` is ignored. It is there so that a flow can be a layer of `eqx.nn.Sequential`.
+        """
 
     def with_points(self, points: PointsLike) -> Self:
-        """The same map on other points, whose images a loss then sees. It has no momenta yet.
+        """Return the same map with new points, whose images a loss then sees.
 
-        Only a map that its weights give can change its points: one with features and no nugget.
+        The map must be given by its weights alone, so its kernel must have features and no nugget.
+        The result has no momenta until it is fitted.
         """
-        require_weights_alone(self, "Giving a flow other points")
+        self.require_weights_alone("Giving a flow other points")
         z = self._checked(points)
         checks.require_points("points", z, images=True)
-        return checks.cast(self._without_points(), z.dtype)._with_points(z)
+        return checks.cast(self.without_points(), z.dtype).starting_from(z)
+
+    # The interface for optimisers.
 
     @abc.abstractmethod
-    def _parameters(self) -> Parameters: ...
+    def parameters(self) -> Parameters:
+        """For optimisers: θ, the pytree of momenta or weights that a fit chooses."""
 
     @abc.abstractmethod
-    def _with_parameters(self, parameters: Parameters) -> Self: ...
+    def with_parameters(self, parameters: Parameters) -> Self:
+        """For optimisers: a copy with a new θ, which has the structure of `self.parameters()`."""
 
     @abc.abstractmethod
-    def _run(self) -> tuple[Points, Array]: ...
+    def run(self) -> tuple[Points, Array]:
+        """For optimisers: φ(self.points) and the energy E = ∫‖v‖² dt.
+
+        A chain gives one energy for each of its flows. A failure gives NaN, and raises nothing.
+        """
 
     @abc.abstractmethod
-    def _metric(self, nu: Array) -> Metric: ...
+    def metric(self, nu: Array) -> Metric:
+        """For optimisers: the preconditioner g ↦ M⁻¹g, where M ≈ ∂²(ν E/2 + penalty)/∂θ².
+
+        For momenta M = ν (K + εI), with the kernel's matrix K. For the weights of features, M is a
+        multiple of the identity.
+        """
 
     @abc.abstractmethod
-    def _random_change(self, rng: np.random.Generator) -> Parameters: ...
+    def random_change(self, rng: np.random.Generator) -> Parameters:
+        """For optimisers: a random step in θ that is large enough to reach another minimum."""
 
-    def _penalty(self) -> Scalar | float:
+    def penalty(self) -> Scalar | float:
+        """For optimisers: any cost of θ beside the energy, such as a `FeatureMap`'s λ‖α‖²."""
         return 0.0
 
-    def _at_rest(self) -> Parameters:
-        return jax.tree.map(jnp.zeros_like, self._parameters())
+    def at_rest(self) -> Parameters:
+        """For optimisers: the θ₀ against which convergence is judged, as ‖∇J(θ)‖ / ‖∇J(θ₀)‖."""
+        return jax.tree.map(jnp.zeros_like, self.parameters())
 
-    def _levels(self) -> list[Level[Self]]:
+    def levels(self) -> list[Level[Self]]:
+        """For optimisers: cheap discretisations of this flow in time, from coarse to fine."""
         return [Level(self)]
 
-    def _exact(self) -> Self:
+    def exact(self) -> Self:
+        """For optimisers: the continuous flow that fixed steps approximate, or else `self`."""
         return self
 
-    def _at_minimum(self, searched: Self, loss: Callable[[Points], Scalar], nu: Array) -> Self:
+    def at_minimum(self, searched: Self, loss: Callable[[Points], Scalar], nu: Array) -> Self:
+        """For optimisers: a copy with the momenta that the weights have at a minimum of J.
+
+        The last momenta are p(1) = −(1/ν) ∂loss/∂q(1). The earlier momenta come from the adjoint of
+        `searched`, which is the level at which the search ended.
+        """
         return self
 
-    def _with_points(self, points: Points) -> Self:
+    def starting_from(self, points: Points) -> Self:
+        """For optimisers: a copy with the same θ and new points, such as a mini-batch.
+
+        Unlike `with_points`, this changes the map if its field is a sum over its points.
+        """
         return self._with_fields(points=points)
 
-    def _without_points(self) -> Self:
-        return self._with_points(self.points[:0])
+    def without_points(self) -> Self:
+        """For optimisers: a copy with no points, of a flow that its weights alone give."""
+        return self.starting_from(self.points[:0])
+
+    def step_sizes(self) -> Parameters:
+        """For optimisers: the unit of Adam's steps in each array of weights.
+
+        It is the change of all the array's entries that moves a point by the kernel's length.
+        """
+        raise NotImplementedError
+
+    def check_before_fitting(self) -> None:
+        """For optimisers: refuse a fit that memory cannot hold, and warn of inexact gradients."""
+
+    def warn_after_fitting(self) -> None:
+        """For optimisers: warn if a layer of the fitted flow folds space."""
+
+    def require_points(self, action: str) -> None:
+        """For optimisers: refuse `action` on a flow made with `dim` or fitted by mini-batches."""
+        if not len(self.points):
+            raise ValueError(
+                f"{action} needs the flow's points, and this flow has only its weights. Give it "
+                "some with flow.with_points(x)."
+            )
+
+    def require_weights_alone(self, action: str) -> None:
+        """For optimisers: refuse `action` on a flow whose map depends on its points."""
+        if (need := self._need_for_points()) is not None:
+            raise ValueError(f"{action} needs a map that its weights alone give, but {need}.")
+
+    # For use within this package.
 
     def _need_for_points(self) -> str | None:
-        """Why the flow cannot do without its own points; or None if its weights are all of it."""
+        """A clause on why the map depends on its points, or None if its weights alone give it."""
         return (
             f"a {type(self).__name__} has a momentum on each of its points. Use a LayerFlow or a "
             "ControlledFlow"
         )
-
-    def _step_sizes(self) -> Parameters:
-        raise NotImplementedError
-
-    def _warn_before_fitting(self) -> None:
-        return None
-
-    def _warn_after_fitting(self) -> None:
-        return None
 
     def _with_end_momenta(self, searched: Self, momenta: Vectors) -> Self:
         """The flow with the momenta that the adjoint of `searched` finds from those at its end."""
@@ -217,7 +272,7 @@ class AbstractKernelFlow(AbstractFlow):
         of too few steps or layers can have them.
         """
         if points is None:
-            require_own_points(self, "has_folds()")
+            self.require_points("has_folds()")
         z = self._probes() if points is None else self._checked(points)
         return ~jnp.all(self._least_determinants(z) > 0)
 
@@ -263,7 +318,7 @@ def pointwise(method: Method) -> Method:
         is_one = z.shape == self.points.shape[1:]
         z = self._checked(z[None] if is_one else z)
         if not len(self.points):  # its solver and its unit of length need some
-            self = self._with_points(z if len(z) else jnp.ones((1, *z.shape[1:]), z.dtype))
+            self = self.starting_from(z if len(z) else jnp.ones((1, *z.shape[1:]), z.dtype))
         result = method(self, z, *rest, **options)
         return result[0] if is_one else result
 
@@ -275,23 +330,8 @@ def rebuilt(kind: Callable[..., Flow], points: np.ndarray, **fields: object) -> 
     if len(points):
         return kind(points=points, **fields)
     flow = kind(points=np.zeros((1, *points.shape[1:]), points.dtype), **fields)
-    require_weights_alone(flow, "Having no points")
-    return flow._without_points()
-
-
-def require_weights_alone(flow: AbstractFlow, what: str) -> None:
-    """Refuse a flow that is more than its weights."""
-    if (need := flow._need_for_points()) is not None:
-        raise ValueError(f"{what} needs a map that its weights alone give, but {need}.")
-
-
-def require_own_points(flow: AbstractFlow, what: str) -> None:
-    """Refuse a flow that was made with `dim`, or fitted by mini-batches."""
-    if not len(flow.points):
-        raise ValueError(
-            f"{what} needs the flow's points, and this flow has only its weights. Give it some "
-            "with flow.with_points(x)."
-        )
+    flow.require_weights_alone("Having no points")
+    return flow.without_points()
 
 
 def step_size(kernel: kernels.AbstractKernel, x: Points) -> Scalar:
@@ -305,7 +345,7 @@ def step_size(kernel: kernels.AbstractKernel, x: Points) -> Scalar:
 
 @eqx.filter_jit
 def compiled_run(flow: AbstractFlow) -> tuple[Points, Array]:
-    return flow._run()
+    return flow.run()
 
 
 def explained(function: Callable[..., Result], *arguments: PyTree) -> Result:

@@ -64,7 +64,7 @@ class Chain(AbstractFlow):
         dtype = flat[0].points.dtype
         self.blocks = tuple(b if b.points.dtype == dtype else checks.cast(b, dtype) for b in flat)
         for k, (first, second) in enumerate(zip(self.blocks, self.blocks[1:], strict=False)):
-            gives = eqx.filter_eval_shape(lambda block: block._run()[0], first).shape
+            gives = eqx.filter_eval_shape(lambda block: block.run()[0], first).shape
             if gives != second.points.shape:
                 raise ValueError(
                     f"The dimensions do not meet: block {k} gives points of the shape {gives}, and "
@@ -133,55 +133,55 @@ class Chain(AbstractFlow):
         """
         blocks, energies, x = [], [], self.points
         for k, block in enumerate(self.blocks):
-            blocks.append(block._with_points(x))
-            x, energy = blocks[-1]._run()
+            blocks.append(block.starting_from(x))
+            x, energy = blocks[-1].run()
             x = x if nudges is None else x + nudges[k]
             energies.append(energy)
         return blocks, x, jnp.stack(energies)[np.array(self._flows(), int)]
 
-    def _run(self) -> tuple[Points, Array]:
+    def run(self) -> tuple[Points, Array]:
         return self._through()[1:]
 
     def _with_blocks(self, blocks: Sequence[AbstractFlow]) -> "Chain":
         same = all(a is b for a, b in zip(blocks, self.blocks, strict=True))
         return self if same else self._with_fields(blocks=tuple(blocks))
 
-    def _parameters(self) -> list[Parameters]:
-        return [block._parameters() for block in self.blocks]
+    def parameters(self) -> list[Parameters]:
+        return [block.parameters() for block in self.blocks]
 
-    def _with_parameters(self, parameters: list[Parameters]) -> "Chain":
+    def with_parameters(self, parameters: list[Parameters]) -> "Chain":
         pairs = zip(self.blocks, parameters, strict=True)
-        return self._with_blocks([block._with_parameters(own) for block, own in pairs])
+        return self._with_blocks([block.with_parameters(own) for block, own in pairs])
 
-    def _with_points(self, points: Points) -> "Chain":
-        return self._with_blocks([self.blocks[0]._with_points(points), *self.blocks[1:]])
+    def starting_from(self, points: Points) -> "Chain":
+        return self._with_blocks([self.blocks[0].starting_from(points), *self.blocks[1:]])
 
-    def _without_points(self) -> "Chain":
-        return self._with_blocks([block._without_points() for block in self.blocks])
+    def without_points(self) -> "Chain":
+        return self._with_blocks([block.without_points() for block in self.blocks])
 
     def _need_for_points(self) -> str | None:
         return next(filter(None, (block._need_for_points() for block in self.blocks)), None)
 
-    def _step_sizes(self) -> list[Parameters]:
-        return [block._step_sizes() for block in self._through()[0]]
+    def step_sizes(self) -> list[Parameters]:
+        return [block.step_sizes() for block in self._through()[0]]
 
-    def _penalty(self) -> Scalar | float:
-        return sum(block._penalty() for block in self.blocks)
+    def penalty(self) -> Scalar | float:
+        return sum(block.penalty() for block in self.blocks)
 
-    def _at_rest(self) -> list[Parameters]:
-        return [block._at_rest() for block in self.blocks]
+    def at_rest(self) -> list[Parameters]:
+        return [block.at_rest() for block in self.blocks]
 
-    def _metric(self, nu: Array) -> Metric:
+    def metric(self, nu: Array) -> Metric:
         pairs = zip(explained(_on_true_inputs, self), self._nu_of_each(nu), strict=True)
-        return blockwise([block._metric(own_nu) for block, own_nu in pairs])
+        return blockwise([block.metric(own_nu) for block, own_nu in pairs])
 
-    def _random_change(self, rng: np.random.Generator) -> list[Parameters]:
-        return [block._random_change(rng) for block in _on_true_inputs(self)]
+    def random_change(self, rng: np.random.Generator) -> list[Parameters]:
+        return [block.random_change(rng) for block in _on_true_inputs(self)]
 
-    def _levels(self) -> list[Level["Chain"]]:
+    def levels(self) -> list[Level["Chain"]]:
         """The blocks grow finer together, and each stays at its finest once it is there."""
         ladders = [
-            [level.approximation for level in block._levels() if not level.is_draft]
+            [level.approximation for level in block.levels() if not level.is_draft]
             for block in self.blocks
         ]
         return [
@@ -189,22 +189,20 @@ class Chain(AbstractFlow):
             for k in range(max(map(len, ladders)))
         ]
 
-    def _exact(self) -> "Chain":
-        return self._with_blocks([block._exact() for block in self.blocks])
+    def exact(self) -> "Chain":
+        return self._with_blocks([block.exact() for block in self.blocks])
 
-    def _at_minimum(
-        self, searched: "Chain", loss: Callable[[Points], Scalar], nu: Array
-    ) -> "Chain":
+    def at_minimum(self, searched: "Chain", loss: Callable[[Points], Scalar], nu: Array) -> "Chain":
         has_momenta = tuple(bool(own_nu > 0) for own_nu in self._nu_of_each(nu))
         return self._with_fields(blocks=_with_momenta(self, searched, loss, nu, has_momenta))
 
-    def _warn_before_fitting(self) -> None:
+    def check_before_fitting(self) -> None:
         for block in self.blocks:
-            block._warn_before_fitting()
+            block.check_before_fitting()
 
-    def _warn_after_fitting(self) -> None:
+    def warn_after_fitting(self) -> None:
         for block in self.blocks:
-            block._warn_after_fitting()
+            block.warn_after_fitting()
 
 
 @eqx.filter_jit
@@ -231,7 +229,7 @@ def _with_momenta(
     slopes = jax.grad(objective)([jnp.zeros_like(x) for x in outputs])
     for k, own_nu in enumerate(chain._nu_of_each(nu)):
         if has_momenta[k]:
-            coarse = searched.blocks[k]._with_points(blocks[k].points)
+            coarse = searched.blocks[k].starting_from(blocks[k].points)
             blocks[k] = blocks[k]._with_end_momenta(coarse, -slopes[k] / own_nu)
     return tuple(blocks)
 

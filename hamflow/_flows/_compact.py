@@ -78,13 +78,13 @@ class CompactFlow(AbstractFlow):
             f"start a chain. {_REMEDY}"
         )
 
-    _parameters = _with_parameters = _run = _metric = _random_change = _need_for_points = _refuse
+    parameters = with_parameters = run = metric = random_change = _need_for_points = _refuse
 
 
-def without_points(flow: AbstractFlow) -> CompactFlow | None:
+def compacted(flow: AbstractFlow) -> CompactFlow | None:
     """The same map by its weights alone, or None if it needs its points."""
     if isinstance(flow, CompactFlow):  # in format 3, its one point was made of the rows' values
-        return without_points(flow._network)
+        return compacted(flow._network)
     if not isinstance(flow, Chain):
         return CompactFlow(_on_one_point(flow)) if _has_weights(flow) else None
     if not all(map(_has_weights, flow.blocks)):
@@ -93,15 +93,15 @@ def without_points(flow: AbstractFlow) -> CompactFlow | None:
 
 
 def as_weights(flow: AbstractFlow) -> AbstractFlow | None:
-    """As `without_points`, but a network keeps its class if it can, as though made with `dim`."""
+    """As `compacted`, but a network keeps its class if it can, as though made with `dim`."""
     if isinstance(flow, Chain) and not any(len(block.points) for block in flow.blocks):
         return flow
     if isinstance(flow, AbstractWeightedFlow) and flow._need_for_points() is None:
         parts = jax.tree.leaves(flow.H.kernel, lambda part: isinstance(part, kernels.Linear))
         takes_length_from_points = any(isinstance(part, kernels.Linear) for part in parts)
         if not (len(flow.points) and takes_length_from_points):
-            return flow._without_points()
-    return without_points(flow)
+            return flow.without_points()
+    return compacted(flow)
 
 
 def _has_weights(flow: AbstractFlow) -> bool:

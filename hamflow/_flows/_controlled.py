@@ -21,7 +21,7 @@ from .._data.shapes import PointsLike
 from .._hamiltonians import KernelHamiltonian, momentum_scale
 from .._integration import Path, ShotOptions, choose_adjoint, folds, integrate
 from . import _legendre, _newton, _tangents
-from ._base import SEARCH_STEPS, Level, pointwise, rebuilt, require_own_points
+from ._base import SEARCH_STEPS, Level, pointwise, rebuilt
 from ._controlled_system import Carried, ControlledSystem
 from ._layer import LayerFlow, saved_coefficients
 from ._weighted import AbstractWeightedFlow, Dim, weights_of
@@ -133,7 +133,7 @@ class ControlledFlow(AbstractWeightedFlow):
 
     def shoot(self, **options: Unpack[ShotOptions]) -> Path:
         """The points' path, with `p` as None and ‖v‖²/2 as `hamiltonian`. Options are `shoot`'s."""
-        require_own_points(self, "shoot()")
+        self.require_points("shoot()")
         if (carry := options.get("carry")) is not None:
             options["carry"] = self._checked(carry)
         self._time(options.get("t1", 1.0))
@@ -154,7 +154,7 @@ class ControlledFlow(AbstractWeightedFlow):
     def to_layers(self, layers: int) -> LayerFlow:
         """The network whose layers have this flow's field at their middle times."""
         count = checks.count("layers", layers)
-        each = 8 * (self.degree + 1) + sum(w[0].nbytes for w in self._parameters())
+        each = 8 * (self.degree + 1) + sum(w[0].nbytes for w in self.parameters())
         require_memory(count * each, f"Making {count:,} layers", "Take fewer.")
         basis = _legendre.basis((np.arange(count) + 0.5) / count, self.degree)
         weights = jax.tree.map(lambda w: _legendre.combine(basis, w), weights_of(self))
@@ -194,7 +194,7 @@ class ControlledFlow(AbstractWeightedFlow):
         start = _tangents.with_frames(z, self._unit())
         return _tangents.points_and_jacobians(start, self._carry(start, t, "tangents"))
 
-    def _run(self) -> tuple[Points, Scalar]:
+    def run(self) -> tuple[Points, Scalar]:
         if not len(self.points):
             return self.points, self.energy
         path = self._integrate(save="end", throw=False)
@@ -211,7 +211,7 @@ class ControlledFlow(AbstractWeightedFlow):
     def _energy_share(self) -> float:
         return 1.0
 
-    def _levels(self) -> list[Level["ControlledFlow"]]:
+    def levels(self) -> list[Level["ControlledFlow"]]:
         if self.steps is not None or self.adjoint is not None:
             return [Level(self)]
         # Near the ends of the interval, polynomials of degree k oscillate on a scale of 1/k².
@@ -219,7 +219,7 @@ class ControlledFlow(AbstractWeightedFlow):
         counts = [n for n in SEARCH_STEPS if n >= least] or [least, 2 * least]
         return [Level(self._with_fields(steps=count)) for count in counts]
 
-    def _exact(self) -> "ControlledFlow":
+    def exact(self) -> "ControlledFlow":
         return self if self.steps is None else self._with_fields(steps=None)
 
     def _with_end_momenta(self, searched: "ControlledFlow", momenta: Vectors) -> "ControlledFlow":

@@ -94,33 +94,33 @@ class FeatureMap(AbstractFlow):
         """W and b such that the map is W a(x) + b, as for one layer of a `LayerFlow`."""
         return _space(self.kernel).layer(self.alpha, kernels.shaped_for(self.kernel, self.points))
 
-    def _parameters(self) -> Alpha:
+    def parameters(self) -> Alpha:
         return self.alpha
 
-    def _with_parameters(self, parameters: Alpha) -> "FeatureMap":
+    def with_parameters(self, parameters: Alpha) -> "FeatureMap":
         return self._with_fields(alpha=parameters)
 
-    def _run(self) -> tuple[Points, Scalar]:
+    def run(self) -> tuple[Points, Scalar]:
         return _outputs(self.kernel, self.points, self.alpha), jnp.zeros((), self.alpha.dtype)
 
     def _need_for_points(self) -> None:
         return None
 
-    def _step_sizes(self) -> Scalar:
-        size = jnp.sqrt(jnp.mean(self._run()[0] ** 2))
+    def step_sizes(self) -> Scalar:
+        size = jnp.sqrt(jnp.mean(self.run()[0] ** 2))
         return jnp.where(size > 0, size, 1) * step_size(self.kernel, self.points)
 
-    def _penalty(self) -> Scalar:
+    def penalty(self) -> Scalar:
         return self.ridge * jnp.sum(self.alpha**2)
 
-    def _at_rest(self) -> Alpha:
+    def at_rest(self) -> Alpha:
         return self.alpha
 
-    def _metric(self, nu: Array) -> Metric:
+    def metric(self, nu: Array) -> Metric:
         curvature = jnp.where(self.ridge > 0, 2 * self.ridge, jnp.where(nu > 0, nu, 1))
         return _kernel_metric.for_weights(curvature)
 
-    def _random_change(self, rng: np.random.Generator) -> Alpha:
+    def random_change(self, rng: np.random.Generator) -> Alpha:
         return _normalised(self.kernel, self.points, jnp.asarray(rng.normal(size=self.alpha.shape)))
 
 

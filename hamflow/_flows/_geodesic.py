@@ -267,13 +267,13 @@ class GeodesicFlow(AbstractKernelFlow):
     def _unit(self) -> Scalar:
         return kernels.length_of(self.H.kernel, self.control_points)
 
-    def _parameters(self) -> Vectors:
+    def parameters(self) -> Vectors:
         return self.momenta
 
-    def _with_parameters(self, parameters: Vectors) -> "GeodesicFlow":
+    def with_parameters(self, parameters: Vectors) -> "GeodesicFlow":
         return self._with_fields(momenta=parameters)
 
-    def _run(self) -> tuple[Points, Scalar]:
+    def run(self) -> tuple[Points, Scalar]:
         path, energy = self._shot().run(self.points if self._carries else None)
         end = last_carried(path) if self._carries else path.q[-1]
         # The last step can end outside a box, where no field is evaluated. Only H shows that, and
@@ -282,24 +282,24 @@ class GeodesicFlow(AbstractKernelFlow):
             end = checks.nan_unless(path.ok, end)
         return aligned(self, end), energy
 
-    def _with_points(self, points: Points) -> "GeodesicFlow":
+    def starting_from(self, points: Points) -> "GeodesicFlow":
         q = self.control_points if self._carries else points
         return self._with_fields(points=points, control_points=q)
 
     def _depends_on_points(self) -> bool:
         return not self._carries
 
-    def _metric(self, nu: Array) -> Metric:
+    def metric(self, nu: Array) -> Metric:
         return _kernel_metric.for_geodesic(self.H, self.control_points, nu)
 
-    def _random_change(self, rng: np.random.Generator) -> Vectors:
+    def random_change(self, rng: np.random.Generator) -> Vectors:
         q = self.control_points
         noise = jnp.asarray(rng.normal(size=q.shape), q.dtype)
         velocity, _, _ = ParticleSystem(self.H).field(jnp.zeros((), q.dtype), (q, noise, None))
         speed = jnp.max(jnp.abs(velocity))
         return noise * self._unit() / jnp.where(speed > 0, speed, 1)
 
-    def _levels(self) -> list[Level["GeodesicFlow"]]:
+    def levels(self) -> list[Level["GeodesicFlow"]]:
         if self.steps is not None or self.layers is not None:
             return [Level(self)]
         has_draft = len(self.control_points) * len(self.points) >= _MANY_PAIRS
@@ -317,10 +317,10 @@ class GeodesicFlow(AbstractKernelFlow):
         reference = self._with_fields(steps=2 * steps, solver="dopri8")
         return Level(approximation, is_draft, reference, gap=min(widths) / 100)
 
-    def _exact(self) -> "GeodesicFlow":
+    def exact(self) -> "GeodesicFlow":
         return self if self.steps is None else self._with_fields(steps=None, solver=None)
 
-    def _warn_before_fitting(self) -> None:
+    def check_before_fitting(self) -> None:
         if _has_drifted(self):
             checks.warn(
                 "The flow's control points were moved off its points, but a fit takes the two to "
@@ -328,7 +328,7 @@ class GeodesicFlow(AbstractKernelFlow):
             )
         ParticleSystem(self.H).warn_before_run()
 
-    def _warn_after_fitting(self) -> None:
+    def warn_after_fitting(self) -> None:
         self._shot().warn_of_folds()
 
 

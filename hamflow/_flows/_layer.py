@@ -22,7 +22,7 @@ from .._data.shapes import PointsLike
 from .._hamiltonians import KernelHamiltonian, momentum_scale
 from .._integration import Path, folds, path_of_layers
 from . import _newton
-from ._base import explained, finite, pointwise, rebuilt, require_own_points
+from ._base import explained, finite, pointwise, rebuilt
 from ._mechanics import Mechanics, mechanics_of
 from ._plain_weights import alpha_of
 from ._weighted import AbstractWeightedFlow, Dim, Weights, weights_of
@@ -124,7 +124,7 @@ class LayerFlow(AbstractWeightedFlow):
         if b.ndim != 2:
             raise ValueError(f"biases must have the shape (layers, d), not {b.shape}.")
         blank = checks.cast(cls(H, dim=dim or b.shape[1], layers=len(b)), b.dtype)
-        return blank._with_parameters([alpha_of(blank, cls.weights_and_biases, W, b)])
+        return blank.with_parameters([alpha_of(blank, cls.weights_and_biases, W, b)])
 
     @pointwise
     def __call__(
@@ -148,7 +148,7 @@ class LayerFlow(AbstractWeightedFlow):
     def shoot(self, *, carry: PointsLike | None = None) -> Path:
         """The points after each layer, as `shoot_layers` gives them. `p` is None until fitted."""
         if carry is None:
-            require_own_points(self, "shoot() without `carry`")
+            self.require_points("shoot() without `carry`")
         z = None if carry is None else self._checked(carry)
         require_memory(
             (self.layers + 1) * (self.points.nbytes + (0 if z is None else z.nbytes)),
@@ -188,7 +188,7 @@ class LayerFlow(AbstractWeightedFlow):
             >>> print(found.momenta.ravel(), found.energies, found.stationarity)
             [0.5] [0.25] 0.0
         """
-        require_own_points(self, "mechanics()")
+        self.require_points("mechanics()")
         if not callable(loss):
             raise ValueError(f"The loss must be a function of points, not a {type(loss).__name__}.")
         end, before, energies = finite(_positions, self, otherwise=_OVERFLOW)
@@ -230,7 +230,7 @@ class LayerFlow(AbstractWeightedFlow):
         inputs = weights, before, lengths.astype(z.dtype)
         return lax.scan(layer, z, inputs, reverse=reverse, unroll=self.layers <= _UNROLLED)
 
-    def _run(self) -> tuple[Points, Scalar]:
+    def run(self) -> tuple[Points, Scalar]:
         end, _, powers = self._positions(weights_of(self), self.points)
         return end, jnp.mean(powers)
 
@@ -252,10 +252,10 @@ class LayerFlow(AbstractWeightedFlow):
         _, each = lax.scan(layer, last, inputs, reverse=True, unroll=self.layers <= _UNROLLED)
         return self._with_fields(momenta=each)
 
-    def _warn_before_fitting(self) -> None:
+    def check_before_fitting(self) -> None:
         require_room_to_fit(self.H, self.points, self.layers)
 
-    def _warn_after_fitting(self) -> None:
+    def warn_after_fitting(self) -> None:
         folds.warn(np.asarray(checks.concrete(own_determinants(self))))
 
 

@@ -20,8 +20,8 @@ def alpha_of(
 
     `plain` only moves and scales the entries of α, so its transpose undoes it but for the scales.
     """
-    (zero,) = blank._parameters()
-    scales, transpose = jax.vjp(lambda alpha: plain(blank._with_parameters([alpha])), zero + 1)
+    (zero,) = blank.parameters()
+    scales, transpose = jax.vjp(lambda alpha: plain(blank.with_parameters([alpha])), zero + 1)
     if (weights.shape, biases.shape) != (wanted := tuple(x.shape for x in scales)):
         raise ValueError(
             f"For this kernel, weights and biases must have the shapes {wanted[0]} and "

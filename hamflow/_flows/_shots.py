@@ -108,7 +108,7 @@ class LayeredShot(AbstractShot):
         return not kernels.domains(self.H)
 
     def warn_of_folds(self) -> None:
-        self._network()._warn_after_fitting()
+        self._network().warn_after_fitting()
 
     def _network(self) -> LayerFlow:
         path = self.path(throw=False)  # which gives no warning of folds
@@ -174,8 +174,8 @@ class ContinuousShot(AbstractShot):
             flow = self._polynomials(tried)
             missed = miss(flow, self.q, end)
             if (known := checks.concrete(missed)) is None:
-                weights = [checks.nan_unless(missed <= tol, w) for w in flow._parameters()]
-                return flow._with_parameters(weights)._with_fields(momenta=self.p)
+                weights = [checks.nan_unless(missed <= tol, w) for w in flow.parameters()]
+                return flow.with_parameters(weights)._with_fields(momenta=self.p)
             if known <= tol:
                 return flow
         raise SolveError(

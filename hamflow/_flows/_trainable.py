@@ -46,7 +46,7 @@ def _parameters(node: PyTree) -> list[PyTree]:
     if isinstance(node, CompactFlow):
         return _parameters(node._network)
     if isinstance(node, AbstractFlow):
-        return jax.tree.leaves(node._parameters())
+        return jax.tree.leaves(node.parameters())
     children = eqx.tree_flatten_one_level(node)[0] if isinstance(node, eqx.Module) else []
     flows = [child for child in children if isinstance(child, AbstractFlow)]
     return [] if isinstance(node, AbstractKernel) else [x for f in flows for x in _parameters(f)]

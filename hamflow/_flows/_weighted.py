@@ -34,7 +34,6 @@ from ._base import (
     blockwise,
     compiled_run,
     require_hamiltonian,
-    require_weights_alone,
     step_size,
 )
 
@@ -131,7 +130,7 @@ class AbstractWeightedFlow(AbstractKernelFlow):
             self.alpha = _or_zeros("alpha", a, (count, x.shape[-1], features), x)
         self.coefficients = _or_zeros("coefficients", c, (count, *x.shape), x) if slack else None
         if points is None:
-            require_weights_alone(self, "Giving `dim` in the place of points")
+            self.require_weights_alone("Giving `dim` in the place of points")
             self.points = x[:0]
 
     @property
@@ -168,22 +167,22 @@ class AbstractWeightedFlow(AbstractKernelFlow):
                 "it with a smaller tol, and more layers or a higher degree. At a small nu a "
                 "network can lie on another root of the momentum step: then keep its weights."
             )
-        return geodesic._with_parameters(checks.nan_unless(good, geodesic._parameters()))
+        return geodesic.with_parameters(checks.nan_unless(good, geodesic.parameters()))
 
     def _time(self, t: ArrayLike) -> Scalar:
         return checks.fraction("t", t, self.points.dtype)
 
-    def _parameters(self) -> list[Array]:
+    def parameters(self) -> list[Array]:
         return jax.tree.leaves(weights_of(self))
 
-    def _with_parameters(self, parameters: list[Array]) -> Self:
+    def with_parameters(self, parameters: list[Array]) -> Self:
         weights = jax.tree.unflatten(jax.tree.structure(weights_of(self)), parameters)
         return self._with_fields(**weights._asdict(), momenta=None)
 
     def _depends_on_points(self) -> bool:
         return self.alpha is None
 
-    def _without_points(self) -> Self:
+    def without_points(self) -> Self:
         return self._with_fields(points=self.points[:0], momenta=None)
 
     def _need_for_points(self) -> str | None:
@@ -196,7 +195,7 @@ class AbstractWeightedFlow(AbstractKernelFlow):
             return f"a nugget gives each point a slack of its own. Leave out {option('nugget')}"
         return None
 
-    def _step_sizes(self) -> list[Array]:
+    def step_sizes(self) -> list[Array]:
         return [self._unit() * step_size(self.H.kernel, self.points)]
 
     def _field_alone(self) -> tuple[Weights, Points]:
@@ -205,7 +204,7 @@ class AbstractWeightedFlow(AbstractKernelFlow):
             return weights_of(self), self.points
         return Weights(self.alpha, None), self.points[:1]
 
-    def _metric(self, nu: Array) -> Metric:
+    def metric(self, nu: Array) -> Metric:
         for_alpha = jnp.where(nu > 0, nu, 1) * self._energy_share()
         for_momenta = for_alpha / momentum_scale(self.H, self.points) ** 2
         if self.alpha is None:
@@ -216,7 +215,7 @@ class AbstractWeightedFlow(AbstractKernelFlow):
             metrics.append(_kernel_metric.for_weights(for_momenta * self.H.nugget))
         return blockwise(metrics)
 
-    def _random_change(self, rng: np.random.Generator) -> list[Array]:
+    def random_change(self, rng: np.random.Generator) -> list[Array]:
         x = self.points
         noise = jax.tree.map(
             lambda w: jnp.asarray(rng.normal(size=w.shape), x.dtype), weights_of(self)
@@ -224,7 +223,7 @@ class AbstractWeightedFlow(AbstractKernelFlow):
         speed = jnp.max(jnp.abs(jax.tree.map(lambda w: w[0], noise).motion(self.H, x)[0]))
         return [w * self._unit() / jnp.where(speed > 0, speed, 1) for w in jax.tree.leaves(noise)]
 
-    def _at_minimum(self, searched: Self, loss: Callable[[Points], Scalar], nu: Array) -> Self:
+    def at_minimum(self, searched: Self, loss: Callable[[Points], Scalar], nu: Array) -> Self:
         if not nu > 0:
             return self
         return self._with_fields(momenta=_momenta_at_minimum(searched, loss, nu))
@@ -259,7 +258,7 @@ def miss(flow: AbstractKernelFlow, start: Points, end: Points) -> Scalar:
 def _momenta_at_minimum(
     flow: AbstractWeightedFlow, loss: Callable[[Points], Scalar], nu: Array
 ) -> Array | None:
-    return flow._with_end_momenta(flow, -jax.grad(loss)(flow._run()[0]) / nu).momenta
+    return flow._with_end_momenta(flow, -jax.grad(loss)(flow.run()[0]) / nu).momenta
 
 
 def _given_or_one(points: PointsLike | None, dim: Dim | None) -> object:

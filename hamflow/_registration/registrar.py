@@ -18,7 +18,6 @@ from .._data.specimens import present, refill, with_points
 from .._fitting import fit_quietly, objective_at_rest, rescaled
 from .._flows import (
     SURVEY_TIMES,
-    Fittable,
     GeodesicFlow,
     ImageGrids,
     Metric,
@@ -230,7 +229,7 @@ class Registrar:
         if momenta is None:
             return flow
         reduced = jnp.asarray((momenta / self.units.length).astype(self.plan.options.dtype))
-        return Fittable(flow).with_parameters(reduced).flow
+        return flow.with_parameters(reduced)
 
     def _search(
         self,
@@ -265,7 +264,7 @@ class Registrar:
 
     def _in_own_units(self, fitted: Fitted) -> Fitted:
         units = self.units
-        flow = Fittable(self.flow).with_parameters(fitted.flow.momenta * units.length).flow
+        flow = self.flow.with_parameters(fitted.flow.momenta * units.length)
         return rescaled(fitted, flow, units.length, units.loss)
 
     def note_on(self, target: Target, fitted: Fitted) -> str | None:

@@ -9,7 +9,7 @@ import numpy as np
 from .. import kernels
 from .._base.spelling import option
 from .._fitting import Model
-from .._flows import AbstractFlow, as_weights, without_points
+from .._flows import AbstractFlow, as_weights, compacted
 from .._supervised import Trained
 from ..kernels import Warped
 from ..losses import Head, with_gram_matrix
@@ -55,7 +55,7 @@ class Compactor:
         if isinstance(part, Head):
             smaller = self._head_without_rows(part)
         elif isinstance(part, AbstractFlow):
-            smaller = without_points(part) if self._is_compact else as_weights(part)
+            smaller = compacted(part) if self._is_compact else as_weights(part)
         else:
             return part
         (self.kept if smaller is None else self.reduced).append(type(part).__name__)

@@ -21,7 +21,7 @@ from .._base.errors import HamflowWarning
 from .._base.memory import in_units
 from .._base.types import Points
 from .._fitting import Model
-from .._flows import AbstractFlow, CompactFlow, Fittable, GeodesicFlow, with_all_digits
+from .._flows import AbstractFlow, CompactFlow, GeodesicFlow, with_all_digits
 from .._supervised import Trained
 from .._version import __version__
 from . import _nodes
@@ -286,7 +286,7 @@ def _model_in(header: _Header, arrays: _nodes.Arrays) -> Saved:
     if isinstance(flow, CompactFlow):
         _trace_on_a_point(flow, like=flow.points)
     elif isinstance(flow, AbstractFlow):
-        eqx.filter_eval_shape(Fittable(flow).run)
+        eqx.filter_eval_shape(flow.run)
     elif isinstance(flow, Model) and flow.flow is not None:
         _trace_on_a_point(flow, like=flow.flow.points)
     return flow

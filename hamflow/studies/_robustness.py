@@ -12,7 +12,7 @@ from jaxtyping import Float
 from .._base import checks
 from .._base.spelling import option
 from .._data.shapes import PointsLike
-from .._flows import Fittable, LayerFlow
+from .._flows import LayerFlow
 from .._hamiltonians import KernelHamiltonian
 from ._learning import (
     HeadLoss,
@@ -123,7 +123,7 @@ def _measure(
     fit = functools.partial(quiet_fit, loss=loss, nu=nu, tol=_TOL, max_evaluations=_EVALUATIONS)
     best = fit(LayerFlow(H, x, layers=layers))
     before = np.asarray(best.model(x))
-    refits = [fit(Fittable(best.flow).with_points(best.flow.points + dx).flow) for dx in changes]
+    refits = [fit(best.flow.starting_from(best.flow.points + dx)) for dx in changes]
     squares = [
         np.sum((np.asarray(result.model(x)) - before) ** 2) / np.sum(dx**2)
         for result, dx in zip(refits, changes, strict=True)

@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 
 import hamflow as hf
 from hamflow._base.saved import SAVED_FORMS
-from hamflow._flows import without_points
+from hamflow._flows import compacted
 from hamflow._supervised import Scaling, Settings, Trained
 
 K, H = hf.kernels, hf.KernelHamiltonian
@@ -78,7 +78,7 @@ MODELS = {
         None, hf.losses.Ridge(Z, K.Warped(K.Gaussian(1.0), network())).head(X)
     ),
     "images": images,
-    "compact": lambda: without_points(network()),
+    "compact": lambda: compacted(network()),
     "trained": trained,
 }
 

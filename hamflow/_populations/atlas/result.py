@@ -18,7 +18,7 @@ from ..._base.spelling import option
 from ..._data.objects import Objects
 from ..._data.shapes import Shape
 from ..._data.specimens import Item, present
-from ..._flows import Fittable, GeodesicFlow, with_alignment, with_all_digits, with_space
+from ..._flows import GeodesicFlow, with_alignment, with_all_digits, with_space
 from ..._imaging.placement import shared_space
 from ..._registration.inputs import Input, Unreadable, all_read, read_each
 from ..._registration.named_kernels import named_hamiltonian
@@ -96,7 +96,7 @@ class Atlas:
         with jax.enable_x64(True):
             rest, flows = self._flow(), []
             for momenta, alignment in zip(self.momenta, self._contents.alignments, strict=True):
-                flow = Fittable(rest).with_parameters(_like(momenta, rest)).flow
+                flow = rest.with_parameters(_like(momenta, rest))
                 flows.append(
                     flow if self.settings["align"] == "none" else with_alignment(flow, alignment)
                 )

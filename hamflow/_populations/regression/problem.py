@@ -17,7 +17,7 @@ from ... import losses
 from ..._base import checks
 from ..._base.types import Points, Scalar, Vectors
 from ..._fitting import Evaluation, FitProblem
-from ..._flows import Fittable, GeodesicFlow, Level, Metric, has_control_points
+from ..._flows import GeodesicFlow, Level, Metric, has_control_points
 from ..._hamiltonians import value_of
 from ..._integration import ParticleSystem, integrate
 
@@ -83,7 +83,7 @@ class TrendProblem(FitProblem):
 
     def preconditioner(self) -> Metric:
         """The losses bend J along the offset once for each subject, and along the momenta by t²."""
-        kernel_metric = Fittable(self.start).metric(jnp.ones_like(self.nu))
+        kernel_metric = self.start.metric(jnp.ones_like(self.nu))
         curvatures = np.array([len(self.times), np.sum(np.square(self.times))], self.nu.dtype)
         if self.is_least_squares and self.nu < 2 * curvatures[1]:
             # The Hessian of landmarks is about ν K + 2 Σt² K², and its second term then leads.
@@ -97,14 +97,14 @@ class TrendProblem(FitProblem):
 
         return [
             Level(stepped(flow), is_draft, None if reference is None else stepped(reference), gap)
-            for flow, is_draft, reference, gap in Fittable(self.start).levels()
+            for flow, is_draft, reference, gap in self.start.levels()
         ]
 
     def exact(self) -> Self:
         return self if self.is_exact else dataclasses.replace(self, is_exact=True)
 
     def random_change(self, rng: np.random.Generator) -> Unknowns:
-        return self.at_rest()._replace(momenta=Fittable(self.start).random_change(rng))
+        return self.at_rest()._replace(momenta=self.start.random_change(rng))
 
     @property
     def is_least_squares(self) -> bool:
@@ -137,7 +137,7 @@ class TrendProblem(FitProblem):
         self, points: Points, momenta: Vectors, times: Float[np.ndarray, " times"]
     ) -> tuple[Float[Array, "times n d"], Scalar]:
         """Where the points are at times that lead away from 0, or NaN if that fails; and E."""
-        flow = Fittable(self.start).exact() if self.is_exact else self.start
+        flow = self.start.exact() if self.is_exact else self.start
         q, carry = (flow.control_points, points) if has_control_points(flow) else (points, None)
         energy = 2 * value_of(flow.H, q, momenta)
         if not len(times):
