@@ -25,11 +25,67 @@ plugins:
             show_source: false
 nav:
   - index.md
-  - concepts.md
   - installing.md
-  - Shapes: [tutorial.md, surfaces.md, images.md, objects.md, partial.md, command.md, apply.md, files.md, tables.md, meshes.md, image-files.md, pictures.md, migrating.md]
-  - Populations: [population.md, atlas.md, statistics.md, changes.md]
-  - Flows: [shooting.md, systems.md, mechanics.md, kernels.md, solvers.md, study.md, fitting.md, saving.md]
-  - Learning: [layers.md, limits.md, networks.md, learning.md, examples.md, papers.md]
-  - Scale: [large.md, clusters.md, performance.md]
-  - reference.md
+  - concepts.md
+  - Shooting and geometry:
+      - A worked example: geometry/index.md
+      - geometry/shooting.md
+      - geometry/kernels.md
+      - geometry/fitting.md
+      - geometry/transport.md
+      - geometry/many-points.md
+  - Networks and their limits:
+      - A worked example: networks/index.md
+      - networks/layers.md
+      - networks/convergence-rates.md
+      - networks/your-own-network.md
+      - networks/estimators.md
+      - networks/heads.md
+      - networks/theory-examples.md
+      - networks/papers.md
+  - Hamiltonian systems and integrators:
+      - A worked example: systems/index.md
+      - systems/hamiltonians.md
+      - systems/mechanics.md
+      - systems/solvers.md
+      - systems/comparing-integrators.md
+      - systems/sensitivity.md
+  - Shapes and images:
+      - A worked example: shapes/index.md
+      - shapes/surfaces.md
+      - shapes/images.md
+      - shapes/objects.md
+      - shapes/partial-targets.md
+      - shapes/how-register-works.md
+      - shapes/options.md
+      - shapes/register-command.md
+      - shapes/applying.md
+      - shapes/population.md
+      - shapes/atlases.md
+      - shapes/statistics.md
+      - shapes/regression.md
+      - shapes/from-deformetrica.md
+      - shapes/file-formats.md
+      - shapes/landmark-tables.md
+      - shapes/mesh-files.md
+      - shapes/image-files.md
+      - shapes/tiff-jpeg-png.md
+  - For all parts:
+      - command.md
+      - plotting.md
+      - saved-files.md
+      - performance.md
+      - clusters.md
+  - Reference:
+      - reference/index.md
+      - reference/shooting.md
+      - reference/kernels.md
+      - reference/fitting.md
+      - reference/networks.md
+      - reference/systems.md
+      - reference/studies.md
+      - reference/registration.md
+      - reference/populations.md
+      - reference/files.md
+      - reference/plots.md
+      - reference/errors.md

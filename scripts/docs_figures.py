@@ -3,7 +3,7 @@
 python scripts/docs_figures.py
 
 The others come from `benchmarks/integrators.py`, `benchmarks/scaling.py` and `scripts/paper.py`.
-Give names, such as `examples` or `depth`, to draw only those.
+Give names, such as `shapes/images` or `depth`, to draw only those.
 """
 
 import contextlib
@@ -178,11 +178,11 @@ def study(name, file, *options):
 
 def keep(drawing):
     """Draw in an empty folder, and keep what the manual shows, in 256 colours to make it small."""
-    manual = "".join(file.read_text(encoding="utf-8") for file in FIGURES.parent.glob("*.md"))
+    manual = "".join(file.read_text(encoding="utf-8") for file in FIGURES.parent.rglob("*.md"))
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         drawing()
         for file in Path().glob("*.png"):
-            if f"(figures/{file.name})" in manual:
+            if f"figures/{file.name})" in manual:
                 with PIL.Image.open(file) as picture:
                     few = picture.convert("RGB").quantize(
                         method=PIL.Image.Quantize.MAXCOVERAGE, kmeans=1
@@ -191,7 +191,8 @@ def keep(drawing):
 
 
 DRAWINGS = {"concepts": concepts, "registration": registration, "spirals": spirals, "path": path}
-PAGES = "surfaces", "images", "population", "examples", "mechanics"
+PAGES = ["networks/theory-examples", "systems/index", "systems/mechanics"]
+PAGES += ["shapes/surfaces", "shapes/images", "shapes/population"]
 DRAWINGS |= {name: functools.partial(page, name) for name in PAGES}
 DRAWINGS |= {"integrators": study("integrators", "study", "--seconds", "3")}
 DRAWINGS |= {name: study(name, name) for name in ("depth", "mean-field", "sensitivity")}

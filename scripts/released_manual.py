@@ -44,9 +44,9 @@ def run_examples(page, text):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("commit")
-    parser.add_argument("pages", nargs="*", help="such as docs/atlas.md; by default all")
+    parser.add_argument("pages", nargs="*", help="such as docs/concepts.md; by default all")
     args = parser.parse_args()
-    files = git("ls-tree", "--name-only", args.commit, "README.md", "docs/").split()
+    files = git("ls-tree", "-r", "--name-only", args.commit, "README.md", "docs/").split()
     matplotlib.use("agg")
     warnings.simplefilter("error", hf.HamflowWarning)
     failed = []

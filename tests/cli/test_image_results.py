@@ -21,7 +21,7 @@ from hamflow._registration.image_pairs import in_unit_of
 from hamflow._registration.result import Registration
 
 CASES = Path(__file__).parents[1] / "scan_cases"
-MANUAL = Path(__file__).parents[2] / "docs/image-files.md"
+MANUAL = Path(__file__).parents[2] / "docs/shapes/image-files.md"
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*the sform and the qform")
 
