@@ -1,6 +1,12 @@
-"""Hamiltonian flows of kernels.
+"""Hamiltonian flows of kernels, in JAX.
 
-Names are imported when first used, so that the command and the file readers start without JAX.
+- `shoot` integrates a Hamiltonian system, with the integrators of `solvers`.
+- `fit` finds the flow or the residual network that minimises one of the `losses`.
+- `register`, `atlas` and `regress` match shapes and images, and study populations of them.
+- `io` reads and writes files, `plot` draws results, and `studies` measures solvers and limits.
+
+Each name is imported when it is first used, so that the command and the readers of files start
+without JAX.
 """
 
 import importlib
@@ -83,6 +89,7 @@ __all__ = [
     "transport",
 ]
 
+# The module that defines each name. A name that is neither here nor imported above is a module.
 _HOMES = {
     "Atlas": "_populations.atlas.result",
     "Chain": "_flows",
@@ -117,7 +124,7 @@ _HOMES = {
     "transport": "_populations.transport",
 }
 
-if not TYPE_CHECKING:
+if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
 
     def __getattr__(name: str) -> object:
         if name not in __all__:

@@ -9,7 +9,7 @@ from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
 import hamflow as hf
-from hamflow.plot._views import Layer, colour_scale, draw_view, frame_views, principal_views
+from hamflow.plot._views import PaintedShape, colour_scale, draw_view, frame_views, principal_views
 
 
 def figure():
@@ -42,16 +42,16 @@ def test_the_views_follow_the_principal_axes_and_none_is_a_mirror():
 
 @pytest.mark.parametrize("side, channel", [(1, 0), (-1, 2)])
 def test_the_nearer_surface_hides_the_other(side, channel):
-    layers = [Layer(ball((0, 0, 0.5)), "red"), Layer(ball((0, 0, -0.5)), "blue")]
+    layers = [PaintedShape(ball((0, 0, 0.5)), "red"), PaintedShape(ball((0, 0, -0.5)), "blue")]
     (seen,) = colours_at(layers, np.diag([side, 1.0, side]), (0, 0))
     assert seen[channel] > 0.8 and seen.sum() == seen[channel]
 
 
 def test_a_surface_is_lit_by_its_slope_and_coloured_by_its_values():
     places = (-0.27, 0.36), (0.3, -0.3), (0.5, -0.6)
-    facing, oblique, grazing = colours_at([Layer(ball(), "white")], np.eye(3), *places)[:, 0]
+    facing, oblique, grazing = colours_at([PaintedShape(ball(), "white")], np.eye(3), *places)[:, 0]
     assert facing > 0.95 and facing - 0.1 > oblique > grazing + 0.1
-    layer = Layer(ball(), values=ball().points[:, 0] + 1)
+    layer = PaintedShape(ball(), values=ball().points[:, 0] + 1)
     seen = colours_at([layer], np.eye(3), (-0.5, 0), (0.5, 0))
     expected = colour_scale([layer]).to_rgba(np.array([0.5, 1.5]))[:, :3]
     assert_allclose(seen / seen[:, :1], expected / expected[:, :1], atol=0.04)

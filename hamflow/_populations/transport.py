@@ -1,4 +1,4 @@
-"""`transport`: carry momenta along a geodesic, parallel to themselves in the kernel's metric."""
+"""Parallel transport of momenta along a geodesic, in the metric of a kernel."""
 
 from typing import Literal, final
 
@@ -19,26 +19,30 @@ from .._hamiltonians import KernelHamiltonian, momentum_scale, require_state, va
 from .._integration import Frame, Observation, ParticleSystem, Sites, State, System, integrate
 from .._sums.tiling import matmul
 
-_RIDGES = {32: 1e-4, 64: 1e-7}
-_REFINEMENTS = 2
-_W_SHARE = 2.0**-10
-_LARGE_DRIFT = 0.01
-_MATRICES = 3  # K, its factor and its derivative, at the least
+_RIDGES = {32: 1e-4, 64: 1e-7}  # by the bits of a float; in float64, under 1e-8 costs many steps
+_REFINEMENTS = 2  # of the regularised solve; `_solved` gives their effect
+_W_SHARE = 2.0**-10  # the size of w beside p in the solver's state; `_stacked` gives the reason
+_LARGE_DRIFT = 0.01  # the invariants are squares, so this can mean velocities that are off by 10%
+_MATRICES = 3  # that are in memory at once, at the least: K, its factor and its derivative
 
 
 @final
 class TransportPath(eqx.Module):
-    """A geodesic and the momenta that it transports, at the saved times. Time is the first axis.
+    """A geodesic and the momenta that it transports, as `transport` returns them.
+
+    The first axis of every array but `ok` is time.
 
     Attributes:
-        t: The times.
+        t: The saved times.
         q: The positions.
         p: The geodesic's own momenta.
         w: The transported momenta.
-        carried: The points given as `carry`, or None.
+        carried: The positions of the points that were given as `carry`, or None.
         hamiltonian: H(q, p) at each time.
-        invariants: wᵀKw and wᵀKp at each time, which exact transport keeps.
-        ok: Whether the flow reached its end. If not, all is NaN from where it failed.
+        invariants: wᵀKw and wᵀKp at each time, where K is the kernel's matrix at q. Exact transport
+            keeps both constant.
+        ok: Whether the flow reached its end. If it did not, everything is NaN from the time at
+            which it failed.
     """
 
     t: Float[Array, " times"]
@@ -52,7 +56,10 @@ class TransportPath(eqx.Module):
 
     @property
     def drift(self) -> Array:
-        """The largest change of wᵀKw, wᵀKp or pᵀKp, over the first lengths of its two factors."""
+        """The largest relative change of wᵀKw, wᵀKp or pᵀKp, which exact transport keeps.
+
+        The change of aᵀKb is divided by the initial ‖a‖ ‖b‖, where ‖a‖² = aᵀKa.
+        """
         return _drift(self.invariants, self.hamiltonian)
 
 
@@ -74,32 +81,44 @@ def transport(
     throw: bool = True,
     max_steps: int = 100_000,
 ) -> TransportPath:
-    """Transport the momenta w0 in parallel along the geodesic from (q0, p0).
+    """Transport the momenta w0 in parallel along the geodesic that starts at (q0, p0).
 
-    If p0 takes one subject to another, and w0 is a change of the first, then the last w is the same
-    change of the second: `GeodesicFlow(H, path.q[-1], momenta=path.w[-1])` applies it.
+    Suppose that p0 takes one subject to another, and that w0 is a change of the first subject, such
+    as growth. Then the final w is the same change of the second subject, and `GeodesicFlow(H,
+    path.q[-1], momenta=path.w[-1])` applies it.
 
-    Each evaluation solves with the kernel's matrix K, at a cost of N³. Where points lie close, K
-    has directions that hardly move them, and those below `ridge` are left out of that solve.
-    `path.drift` shows what this and the steps have cost.
+    With the kernel's matrix K(q) and the velocities v = Kp and u = Kw, the momenta w follow
+
+        ẇ = ½ K⁻¹[(D_u K) p − (D_v K) w] − ½ ∂(pᵀKw)/∂q,
+
+    where D_u K is the derivative of K along u. Each evaluation solves with K, which takes N³
+    operations. Where points lie much closer than the kernel's width, K is nearly singular, so its
+    eigenvalues below `ridge` are smoothly left out of that solve. `path.drift` shows the error that
+    this and the solver's steps have caused.
 
     Args:
-        H: A `KernelHamiltonian`.
-        q0: Positions, of shape (N, d).
-        p0: The geodesic's momenta.
-        w0: The momenta to transport. With a mean field they are scaled as p0 is.
-        t1: The end time. It may be negative.
-        ridge: As a fraction of K's Frobenius norm: 1e-7, or 1e-4 in float32.
-        steps: As in `shoot`.
-        solver: Likewise, but not a symplectic one.
-        rtol: Likewise.
-        atol: Likewise.
-        save: Likewise.
-        carry: Further points, which the geodesic's velocity field moves.
-        adjoint: As in `shoot`.
-        throw: Whether a failure raises, and a drift of over 1% warns. Under `jit` and `vmap`
-            neither can.
-        max_steps: As in `shoot`.
+        H: The `KernelHamiltonian` whose kernel gives the metric.
+        q0: The initial positions, of shape (N, d).
+        p0: The geodesic's initial momenta, of the same shape.
+        w0: The momenta to transport, of the same shape. If H has a mean field, they are scaled as
+            p0 is.
+        t1: The end time, which may be negative.
+        ridge: The eigenvalue below which K is not inverted, as a fraction of K's Frobenius norm.
+            The default is 1e-7, or 1e-4 in float32.
+        steps: The number of equal steps. By default the steps are adaptive.
+        solver: A Runge–Kutta solver or its name, as for `shoot`. The equation of w is not
+            Hamiltonian, so symplectic solvers are refused.
+        rtol: The relative tolerance of adaptive steps, as for `shoot`.
+        atol: Their absolute tolerance, as for `shoot`.
+        save: The times to keep: "steps", "end" or an array of times, as for `shoot`.
+        carry: Further points, of shape (M, d), which the geodesic's velocity field moves.
+        adjoint: How gradients are computed, as for `shoot`.
+        throw: Whether a failure raises an error, and a drift of over 1% gives a warning. Under
+            `jit` and `vmap` neither can happen, so check `path.ok` and `path.drift`.
+        max_steps: The most adaptive steps to take before giving up.
+
+    Returns:
+        The geodesic and the transported momenta at the saved times.
 
     Raises:
         ValueError: If the input is invalid.
@@ -157,9 +176,9 @@ def transport(
 
 @final
 class _TransportSystem(System):
-    """The geodesic's equations, and ẇ = ½ K⁻¹[(D_u K) p − (D_v K) w] − ½ ∂(pᵀKw)/∂q.
+    """The geodesic's equations, with the equation of w that `transport` gives.
 
-    Here v = Kp, u = Kw, and D_u K is K's derivative along u. The state's momenta stack p and w.
+    The momenta of the state are p and w, stacked along a new first axis.
     """
 
     particles: ParticleSystem
@@ -168,7 +187,7 @@ class _TransportSystem(System):
     def field(self, t: Scalar, y: State) -> State:
         q, (p, w), z = y
         dq, dp, dz = self.particles.field(t, (q, p, z))
-        return dq, jnp.stack([dp, self._turning(q, p, w)]), dz
+        return dq, jnp.stack([dp, self._rate_of_w(q, p, w)]), dz
 
     def observe(self, t: Scalar, q: Array, p: Array) -> Observation:
         return Observation(value_of(self.particles.H, q, p[0]))
@@ -187,8 +206,8 @@ class _TransportSystem(System):
         self.particles.warn_before_run()
 
     @jax.checkpoint
-    def _turning(self, q: Points, p: Vectors, w: Vectors) -> Vectors:
-        """ẇ. All of it comes from one matrix, since K⁻¹ would magnify any tolerance of the sums."""
+    def _rate_of_w(self, q: Points, p: Vectors, w: Vectors) -> Vectors:
+        """ẇ, with every term from one dense K, since K⁻¹ would magnify any error of the sums."""
         H = self.particles.H
 
         def velocities(q: Points) -> tuple[tuple[Vectors, Vectors], Array]:
@@ -207,14 +226,15 @@ def _matrix(H: KernelHamiltonian, q: Points) -> Array:
 
 
 def _times(K: Array, p: Vectors) -> Vectors:
-    """K has a row for each point, or if the kernel's values are matrices for each coordinate."""
+    """The product Kp. K has a row for each point, or for a matrix kernel for each coordinate."""
     return matmul(K, p.reshape(len(K), -1)).reshape(p.shape)
 
 
 def _solved(K: Array, velocities: Vectors, ridge: Scalar) -> Vectors:
-    """K⁻¹ of them by iterated Tikhonov regularisation, which is smooth in K whatever its rank.
+    """K⁻¹ times the velocities, by iterated Tikhonov regularisation, which is smooth in K.
 
-    With ε the ridge, it misses an eigenvalue λ by (ε/(λ + ε))³ after two refinements.
+    With ε = `ridge` ‖K‖ and two refinements, the part along an eigenvalue λ has the relative error
+    (ε/(λ + ε))³.
     """
     size = jnp.linalg.norm(K)
     shifted = K + ridge * size * jnp.eye(len(K), dtype=K.dtype)
@@ -229,10 +249,11 @@ def _solved(K: Array, velocities: Vectors, ridge: Scalar) -> Vectors:
 
 @jax.jit
 def _stacked(p: Vectors, w: Vectors) -> tuple[Array, Scalar]:
-    """p with a multiple of w, and its factor, which makes the steps independent of w's size.
+    """Stack p with a multiple of w, and return the stack and the factor by which w was scaled.
 
-    The multiple is far smaller than p, so the geodesic has the first say in the steps. Otherwise
-    they would shrink to follow the round-off that K⁻¹ puts in directions which move nothing.
+    The equation is linear in w, and the scaling makes adaptive steps independent of w's size. The
+    multiple is far smaller than p, so that the geodesic decides the steps. Otherwise they would
+    shrink to follow the round-off that K⁻¹ puts into directions which move nothing.
     """
     size_p, size_w = (lax.stop_gradient(jnp.max(jnp.abs(x))) for x in (p, w))
     factor = jnp.where((size_p > 0) & (size_w > 0), _W_SHARE * size_p / size_w, 1)
@@ -243,7 +264,7 @@ def _stacked(p: Vectors, w: Vectors) -> tuple[Array, Scalar]:
 def _unstacked(
     H: KernelHamiltonian, q: Array, both: Array, factor: Scalar
 ) -> tuple[Array, Array, Array]:
-    """p, w and the invariants at each time."""
+    """Undo `_stacked` at each saved time, and return p, w and the invariants."""
     H = checks.cast(H, q.dtype)
 
     def invariants(state: tuple[Points, Vectors, Vectors]) -> Array:

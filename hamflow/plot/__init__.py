@@ -1,4 +1,9 @@
-"""Pictures, with matplotlib. Each function draws on the axes or figure given, or on new ones."""
+"""Pictures of shots, shapes, fits, populations and studies, drawn with matplotlib.
+
+A function that draws one panel takes `ax` and returns the axes. A function that draws several takes
+`figure` and returns the figure. Without that argument it makes a new figure with pyplot. Nothing is
+shown or saved: call `plt.show()` or `savefig` yourself.
+"""
 
 # Besides `__all__`, the other parts of hamflow may use these, to compose pictures of their own:
 #   SOURCE, TARGET, MOVED, GRID          colours
@@ -14,18 +19,16 @@ from ._axes import add_axes as add_axes
 from ._axes import add_lines as add_lines
 from ._integrators import integrators
 from ._limits import depth, mean_field
+from ._mechanics import orbits, phase_portrait, section
 from ._model import model
 from ._modes import height_of_modes as height_of_modes
 from ._modes import modes
-from ._orbits import orbits
 from ._paths import animation, drift, path
 from ._paths import dimension_of as dimension_of
-from ._phase_portrait import phase_portrait
 from ._population import population, scores, scree
 from ._population import size_of_page as size_of_page
 from ._registration import convergence, registration
 from ._registration import draw_registration as draw_registration
-from ._section import section
 from ._sensitivity import robustness, sensitivity
 from ._shapes import grid, shape
 from ._shapes import grid_around as grid_around

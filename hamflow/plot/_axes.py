@@ -1,4 +1,4 @@
-"""Axes, colours and bounds that all pictures share."""
+"""The axes, legends, colours and bounds that all pictures share."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -24,7 +24,14 @@ Polylines = Float[np.ndarray, "lines points d"]
 
 
 class Entry(NamedTuple):
-    """A line of a legend. A name that `is_text` comes from data, so dollars open no formula."""
+    """One line of a legend.
+
+    Attributes:
+        mark: The artist that the legend shows.
+        name: The words beside the mark.
+        is_text: Whether the name comes from the user's data, so that a dollar sign in it must not
+            open a formula.
+    """
 
     mark: Artist
     name: str
@@ -32,20 +39,20 @@ class Entry(NamedTuple):
 
 
 def new_figure(size: tuple[float, float] | None = None) -> Figure:
-    import matplotlib.pyplot as plt  # which chooses a window system, so only when needed
+    import matplotlib.pyplot as plt  # imported late, since it chooses a window system
 
     return plt.figure(layout="constrained", figsize=size)
 
 
 def sized_figure(figure: Figure | None, width: float, height: float) -> Figure:
-    """The figure given, or else a new one, at this size in inches."""
+    """Resize the figure to `width` by `height` inches, or make a new figure of that size."""
     figure = new_figure() if figure is None else figure
     figure.set_size_inches(width, height)
     return figure
 
 
 def axes_for(ax: Axes | None, dim: int) -> Axes:
-    """The axes given, which must suit points of this dimension, or else new ones."""
+    """Check that the user's axes suit points of dimension `dim`, or make new axes that do."""
     if ax is None:
         return add_axes(new_figure(), 111, dim)
     if isinstance(ax, Axes3D) != (dim == 3):
@@ -55,7 +62,7 @@ def axes_for(ax: Axes | None, dim: int) -> Axes:
 
 
 def add_axes(figure: FigureBase, position: int | SubplotSpec, dim: int) -> Axes:
-    """New axes for points of this dimension, at a position as `add_subplot` takes it."""
+    """Add axes for points of dimension `dim`, at a position as `add_subplot` takes it."""
     return figure.add_subplot(position, projection="3d" if dim == 3 else None)
 
 
@@ -83,12 +90,12 @@ def add_lines(
 
 
 def add_points(ax: Axes, points: Float[np.ndarray, "n d"], **style: object) -> None:
-    """`ax.scatter` for the rows of an array, in 2-D or 3-D."""
+    """Call `ax.scatter` for the rows of an array, in 2-D or 3-D."""
     ax.scatter(*points.T, **style)  # type: ignore[arg-type]
 
 
 def add_legend(ax: Axes, entries: Sequence[Entry], **style: object) -> None:
-    """A legend, if there is anything to put in it. The style is as for `ax.legend`."""
+    """Add a legend, unless there are no entries. `style` is passed to `ax.legend`."""
     if not entries:
         return
     defaults = {"loc": "best", "fontsize": "small", "framealpha": 0.9}
@@ -99,13 +106,19 @@ def add_legend(ax: Axes, entries: Sequence[Entry], **style: object) -> None:
         text.set(text=entry.name, parse_math=not entry.is_text)
 
 
-def labelled(ax: Axes) -> list[Entry]:
-    """An entry for all that has been drawn with a label."""
+def add_legend_beside(ax: Axes, entries: Sequence[Entry], title: str | None = None) -> None:
+    """Add a legend to the right of the axes, in two columns if it has over ten entries."""
+    place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + (len(entries) > 10)}
+    add_legend(ax, entries, title=title, frameon=False, handletextpad=0.1, **place)
+
+
+def labelled_entries(ax: Axes) -> list[Entry]:
+    """The legend's entries for everything that has been drawn on the axes with a label."""
     return list(map(Entry, *ax.get_legend_handles_labels()))
 
 
 def label_axes(ax: Axes, *labels: str) -> None:
-    """Label the axes in order, apart from any that the user has labelled."""
+    """Label the x, y and z axes in turn, but keep any label that the user has set."""
     axes = [ax.xaxis, ax.yaxis, *([ax.zaxis] if isinstance(ax, Axes3D) else [])]
     for axis, label in zip(axes, labels, strict=False):
         if not axis.get_label_text():
@@ -113,12 +126,15 @@ def label_axes(ax: Axes, *labels: str) -> None:
 
 
 def name_axes(ax: Axes, symbol: str) -> None:
-    """Label the axes as the coordinates of this symbol."""
+    """Label the axes as the coordinates of `symbol`: q₁, q₂ and q₃ for "q"."""
     label_axes(ax, *(f"${symbol}_{k}$" for k in (1, 2, 3)))
 
 
 def distinct_colours(count: int) -> list[ColorType | None]:
-    """A colour for each of so many lines. None is the axes' next, where their cycle has enough."""
+    """A different colour for each of `count` lines.
+
+    If matplotlib's cycle of colours is long enough, each is None, which takes the cycle's next.
+    """
     if count <= len(matplotlib.rcParams["axes.prop_cycle"]):
         return [None] * count
     spaced = matplotlib.colormaps["turbo"].resampled(count + 2)
@@ -126,7 +142,11 @@ def distinct_colours(count: int) -> list[ColorType | None]:
 
 
 def bounds_of(*point_sets: ArrayLike, margin: float = 0.1) -> tuple[Corner, Corner]:
-    """The lower and upper corners of a box around the points, whose last axis is the coordinate."""
+    """The lower and upper corners of a box around all the points, ignoring NaN.
+
+    The last axis of each array holds the coordinates. On every side the box has room to spare:
+    `margin` times the points' largest extent.
+    """
     x = np.concatenate([np.reshape(z, (-1, np.shape(z)[-1])) for z in point_sets])
     low, high = np.nanmin(x, axis=0), np.nanmax(x, axis=0)
     room = margin * (np.max(high - low) or 1.0)
@@ -134,7 +154,7 @@ def bounds_of(*point_sets: ArrayLike, margin: float = 0.1) -> tuple[Corner, Corn
 
 
 def frame(ax: Axes, low: Corner, high: Corner) -> None:
-    """Show this box without distortion."""
+    """Limit the axes to the box from `low` to `high`, with one scale for all coordinates."""
     ax.set(**{f"{name}lim": (a, b) for name, a, b in zip("xyz", low, high, strict=False)})
     if isinstance(ax, Axes3D):
         ax.set_box_aspect(high - low)
@@ -143,6 +163,11 @@ def frame(ax: Axes, low: Corner, high: Corner) -> None:
         ax.set_aspect("equal")
 
 
+def even_sample(count: int, most: int) -> slice:
+    """A slice that takes at most `most` of `count` rows, at equal strides."""
+    return slice(None, None, -(-count // most))
+
+
 def column(rows: Sequence[Mapping[str, Any]], key: str) -> Float[np.ndarray, "rows ..."]:
-    """One column of a study's table, with NaN for what was not measured."""
+    """One column of a study's table, with NaN wherever nothing was measured."""
     return np.array([np.nan if row[key] is None else row[key] for row in rows], float)

@@ -17,18 +17,18 @@ from .._base.labelled import unmasked
 from ._axes import SOURCE, TARGET, Colours, Entry
 
 _CLASSES = [SOURCE, TARGET, "#5aae61", "#762a83", "#e6ab02", "#17becf", "#8c510a", "#e377c2"]
-_MOST_CLASSES = 20  # that a legend can hold, and an eye tell apart
-_NAMED_ON_A_BAR = 8
+_MOST_CLASSES = 20  # as many as a legend can hold, and as an eye can tell apart
+_NAMED_ON_A_BAR = 8  # how many classes a colour bar names, when a legend cannot hold them all
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Colouring:
-    """The colours of some points.
+    """A colour for each point, from its class or its value.
 
     Attributes:
         numbers: Each point's value, or the index of its class.
-        scale: What turns those into colours.
-        classes: Their names in order, which are none if the numbers are values.
+        scale: The map from those numbers to colours.
+        classes: The names of the classes, by index. It is empty if the numbers are values.
     """
 
     numbers: Shaped[np.ndarray, " n"]
@@ -40,9 +40,10 @@ class Colouring:
         return self.scale.to_rgba(self.numbers)
 
     def key(self, ax: Axes, label: str | None) -> list[Entry]:
-        """A legend's entries for a few classes. Otherwise none, and the axes get a colour bar.
+        """Explain the colours: return a legend's entries, or else add a colour bar to the axes.
 
-        The label may hold a formula, and the names of classes never do.
+        Values get the bar, and so do more classes than a legend can hold. No entries are returned
+        then. `label` may hold a formula, but the names of classes are always plain text.
         """
         if not 0 < len(self.classes) <= _MOST_CLASSES:
             self._add_bar(ax, label)
@@ -65,12 +66,12 @@ class Colouring:
 
 
 def dot(edge: ColorType, face: str | None = None, *, size: float = 5) -> Line2D:
-    """A point, as a legend shows it."""
+    """The mark of a point in a legend."""
     return Line2D([], [], linestyle="", marker="o", markersize=size, color=edge, mfc=face)
 
 
 def by_class(indices: Shaped[np.ndarray, " n"], classes: np.ndarray) -> Colouring:
-    """For the index of each point's class among these."""
+    """Colour each point by its class, which is given as an index into `classes`."""
     count = len(classes)
     if count <= len(_CLASSES):
         cmap = ListedColormap(_CLASSES[:count])
@@ -81,7 +82,7 @@ def by_class(indices: Shaped[np.ndarray, " n"], classes: np.ndarray) -> Colourin
 
 
 def by_value(values: Float[np.ndarray, " n"]) -> Colouring:
-    """Values of both signs go from blue to red, with the palest at zero."""
+    """Colour each point by its value. Values of both signs go from blue through pale to red."""
     low, high = float(values.min()), float(values.max())
     if low < 0 < high:
         reach = max(-low, high)
@@ -93,7 +94,7 @@ def by_value(values: Float[np.ndarray, " n"]) -> Colouring:
 def colouring_of(
     classes: ArrayLike | None, values: ArrayLike | None, count: int
 ) -> Colouring | None:
-    """From a user's classes or values for so many points, if either is given."""
+    """Check the user's `classes` or `values` for `count` points, and colour the points by them."""
     if classes is not None and values is not None:
         raise ValueError("A point has one colour. Give classes or values, and not both.")
     if classes is not None:

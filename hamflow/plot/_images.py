@@ -13,15 +13,15 @@ from matplotlib.patches import Patch
 from .._data.shapes import Image, grid_of
 from .._flows import AbstractFlow, GeodesicFlow
 from ._axes import GRID, Entry, add_lines, sized_figure
-from ._planes import Pixels, Plane, planes_through
+from ._planes import ImagePlane, Pixels, planes_through
 from ._shapes import deformed, grid_lines
 
-_LEVELS = 32  # of the source's brightness, at each of which the target's is found
-_PANEL = 2.6  # inches across
+_LEVELS = 32  # bins of the source's brightness, in each of which the target's median is found
+_PANEL = 2.6  # the width of a volume's panel, in inches
 
 
-class Pair(NamedTuple):
-    """A source and a target, with the flow and the loss of their fit, and the source it warps."""
+class RegisteredImages(NamedTuple):
+    """The images of a fit, with its flow and the name of its loss."""
 
     source: Image
     target: Image
@@ -30,56 +30,67 @@ class Pair(NamedTuple):
     loss: str
 
     @property
-    def undoing(self) -> Float[np.ndarray, "d+1 d+1"] | None:
-        """The inverse of the flow's alignment."""
+    def inverse_alignment(self) -> Float[np.ndarray, "d+1 d+1"] | None:
         if not isinstance(self.flow, GeodesicFlow) or self.flow.alignment is None:
             return None
         return np.linalg.inv(np.asarray(self.flow.alignment, float))
 
     @property
     def source_name(self) -> str:
-        return "source" if self.undoing is None else "source, aligned"
+        return "source" if self.inverse_alignment is None else "source, aligned"
 
 
-def draw_flat(pair: Pair, before: Axes, after: Axes, bent: Axes) -> tuple[list[Entry], list[Entry]]:
-    """Overlay 2-D images before and after, draw the bent grid, and return the overlays' keys."""
-    (plane,) = planes_through(pair.target)
-    fixed, start, end = _cuts(pair, plane)
-    (matched_start,), (matched_end,) = _as_bright(pair.loss, [plane], [fixed], [start], [end])
+def draw_flat(
+    images: RegisteredImages, before: Axes, after: Axes, bent: Axes
+) -> tuple[list[Entry], list[Entry]]:
+    """Overlay 2-D images before and after the fit, and draw the deformed grid on `bent`.
+
+    Returns:
+        The legend's entries for each of the two overlays.
+    """
+    (plane,) = planes_through(images.target)
+    fixed, start, end = _cut_all(images, plane)
+    (matched_start,), (matched_end,) = _with_matched_brightness(
+        images.loss, [plane], [fixed], [start], [end]
+    )
     low, high = _range(fixed, matched_start)
     keys = []
     for ax, moved, name in [
-        (before, matched_start, pair.source_name),
+        (before, matched_start, images.source_name),
         (after, matched_end, "warped source"),
     ]:
         channels = (np.stack([fixed, moved, fixed], axis=2) - low) / ((high - low) or 1.0)
         plane.show(ax, np.clip(np.nan_to_num(channels), 0, 1))
         key = {"target": "magenta", name: "lime", "both": "white"}
         keys.append([Entry(Patch(facecolor=c, edgecolor="0.3"), k) for k, c in key.items()])
-    corners = grid_of(pair.source).corners()
-    lines = deformed(grid_lines(corners.min(axis=0), corners.max(axis=0), 21), pair.flow)
-    low, high = _range(pair.source.values)
+    corners = grid_of(images.source).corners()
+    lines = deformed(grid_lines(corners.min(axis=0), corners.max(axis=0), 21), images.flow)
+    low, high = _range(images.source.values)
     plane.show(bent, end, cmap="gray", vmin=low, vmax=high)
     add_lines(bent, lines[..., list(plane.axes)], color=GRID, linewidth=0.7)
     return keys[0], keys[1]
 
 
-def draw_volume(pair: Pair, figure: Figure | None) -> tuple[Figure, Axes]:
-    """A row of panels for each plane. It returns the figure, and empty axes below those."""
-    planes = planes_through(pair.target)
-    fixed, start, end = zip(*(_cuts(pair, plane) for plane in planes), strict=True)
+def draw_volume(images: RegisteredImages, figure: Figure | None) -> tuple[Figure, Axes]:
+    """Draw a row of panels for each of three planes through the target volume.
+
+    Returns:
+        The figure, and empty axes below the rows for the convergence.
+    """
+    planes = planes_through(images.target)
+    fixed, start, end = zip(*(_cut_all(images, plane) for plane in planes), strict=True)
     gaps = [
         [moved - still for moved, still in zip(cuts, fixed, strict=True)]
-        for cuts in _as_bright(pair.loss, planes, fixed, start, end)
+        for cuts in _with_matched_brightness(images.loss, planes, fixed, start, end)
     ]
     sizes = np.abs(_joined([*gaps[0], *gaps[1]]))
     most = (np.nanquantile(sizes, 0.999) if np.isfinite(sizes).any() else 0) or 1.0
     moving, still = _greys(*start, *end), _greys(*fixed)
-    if pair.loss == "image":
+    if images.loss == "image":
         moving = still = _greys(*start, *end, *fixed)
     signed = {"cmap": "RdBu_r", "vmin": -most, "vmax": most}
     columns = [
-        (f"Before: {pair.source_name}", start, moving),
+        (f"Before: {images.source_name}", start, moving),
         ("After: warped source", end, moving),
         ("Target", fixed, still),
         ("Difference before", gaps[0], signed),
@@ -98,14 +109,18 @@ def draw_volume(pair: Pair, figure: Figure | None) -> tuple[Figure, Axes]:
             title="" if row else title, ylabel="" if column else f"{plane.title}\n{plane.labels[1]}"
         )
         ax.tick_params(labelleft=not column)
-    meaning = "source − target" + (", with brightness matched" if pair.loss != "image" else "")
+    meaning = "source − target" + (", with brightness matched" if images.loss != "image" else "")
     figure.colorbar(shown, ax=figure.axes[-len(planes) * len(columns) :], label=meaning, shrink=0.6)
     return figure, figure.add_subplot(cells[-1, :])
 
 
-def _cuts(pair: Pair, plane: Plane) -> tuple[Pixels, Pixels, Pixels]:
-    """The target, and the source before and after."""
-    return plane.cut(pair.target), plane.cut(pair.source, pair.undoing), plane.cut(pair.warped)
+def _cut_all(images: RegisteredImages, plane: ImagePlane) -> tuple[Pixels, Pixels, Pixels]:
+    """The target, the aligned source and the warped source, on one plane."""
+    return (
+        plane.cut(images.target),
+        plane.cut(images.source, images.inverse_alignment),
+        plane.cut(images.warped),
+    )
 
 
 def _joined(cuts: Sequence[Float[np.ndarray, "..."]]) -> Float[np.ndarray, " n"]:
@@ -122,17 +137,18 @@ def _greys(*cuts: Pixels) -> dict[str, object]:
     return {"cmap": "gray", "vmin": low, "vmax": high}
 
 
-def _as_bright(
+def _with_matched_brightness(
     loss: str,
-    planes: Sequence[Plane],
+    planes: Sequence[ImagePlane],
     fixed: Sequence[Pixels],
     start: Sequence[Pixels],
     end: Sequence[Pixels],
 ) -> tuple[Sequence[Pixels], Sequence[Pixels]]:
-    """The source before and after, without those differences in brightness that the loss ignores.
+    """The source before and after the fit, less the change of brightness that the loss ignores.
 
-    Each of its levels becomes the target's median where the warped source has that level. Local
-    correlation also ignores a gain that drifts across the image, which is taken to be quadratic.
+    Each level of the source's brightness is replaced by the target's median over the pixels where
+    the warped source has that level. Local correlation also ignores a gain that drifts across the
+    image, so for "ncc" a gain that is quadratic in position is fitted and applied first.
     """
     x, y = _joined(end), _joined(fixed)
     known = np.isfinite(x + y)
@@ -142,7 +158,7 @@ def _as_bright(
     terms = _quadratics(planes)
     at_known = np.concatenate([each.reshape(-1, each.shape[2]) for each in terms])[known]
     drift = np.eye(at_known.shape[1])[0]
-    if loss == "ncc":  # the drift goes first, or the curve would take up a part of it
+    if loss == "ncc":  # fit the gain first, or the curve of levels would absorb a part of it
         design = np.c_[at_known * (x - x.min())[:, None], np.ones(len(x))]
         drift = np.linalg.lstsq(design, y - y.min())[0][:-1]
         drift = drift / (np.mean(at_known @ drift) or 1.0)
@@ -163,8 +179,8 @@ def _as_bright(
     return first, last
 
 
-def _quadratics(planes: Sequence[Plane]) -> list[Float[np.ndarray, "rows columns terms"]]:
-    """On each plane, 1 and the products of up to two coordinates."""
+def _quadratics(planes: Sequence[ImagePlane]) -> list[Float[np.ndarray, "rows columns terms"]]:
+    """The monomials of degree 0, 1 and 2 in the coordinates, at the pixels of each plane."""
     every = np.concatenate([plane.points.reshape(-1, plane.points.shape[2]) for plane in planes])
     centre, size = every.mean(axis=0), np.ptp(every, axis=0).max() or 1.0
     first, second = np.triu_indices(len(centre) + 1)

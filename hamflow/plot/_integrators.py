@@ -18,12 +18,14 @@ if TYPE_CHECKING:  # the studies are slow to import
 
 _MARKERS = "osDpP"  # triangles and crosses have meanings of their own
 _PEER_MARKERS = "*hd"
-_LEAST, _MOST = 1e-16, 10.0  # of the energy's axis
+_LEAST, _MOST = 1e-16, 10.0  # the limits of the axis of energy errors
 
 _Rows = Sequence[Mapping[str, object]]
 
 
-class _Style(NamedTuple):
+class _SolverStyle(NamedTuple):
+    """The colour, the dashes and the marker that stand for one solver in every panel."""
+
     colour: ColorType
     dashes: LineStyleType
     marker: str
@@ -33,19 +35,26 @@ class _Style(NamedTuple):
         ax.plot(x, y, color=self.colour, linestyle=self.dashes, marker=marker, markersize=3.5)
 
     def at_edge(self, ax: Axes, x: np.ndarray, *, top: bool) -> None:
-        """Triangles that point to where the curve is."""
+        """Draw triangles at the top or bottom edge, pointing to errors that are off the scale."""
         edge, marker = np.full(len(x), float(top)), "^" if top else "v"
         (marks,) = ax.plot(x, edge, marker, color=self.colour, transform=ax.get_xaxis_transform())
         marks.set(markersize=5, clip_on=False, in_layout=False)
 
 
 def integrators(study: "IntegratorStudy", *, figure: Figure | None = None) -> Figure:
-    """Draw error against time and evaluations, and the energy over a long run; return the figure.
+    """Draw the work-precision diagrams of a study of integrators, and return the figure.
 
-    Each problem has a row. Symplectic solvers have solid lines, the others dashed ones, and peers
-    dotted ones. A triangle at an edge marks what is off the scale, and a cross ends a long run that
-    failed or was cut short. Errors in the grey band are under the reference's own.
-    `hf.studies.integrators` has an example.
+    Each problem has a row of panels: the error against the computing time, the error against the
+    number of evaluations of the field, and the error in the energy over a long run.
+
+    Symplectic solvers have solid lines, other solvers dashed lines, and other libraries dotted
+    lines. A triangle at an edge marks a run that is off the scale, and a cross ends a long run that
+    failed or was cut short. Errors in the grey band are smaller than the error of the reference
+    solution.
+
+    Args:
+        study: What `hf.studies.integrators` returned. That function has an example.
+        figure: An empty figure to draw on. By default a new one is made.
     """
     problems = list(dict.fromkeys(row["problem"] for row in study.summary))
     panels = 3 if study.energy else 2
@@ -57,37 +66,41 @@ def integrators(study: "IntegratorStudy", *, figure: Figure | None = None) -> Fi
         summary = {row["solver"]: row for row in study.summary if row["problem"] == problem}
         runs = [row for row in study.rows if row["problem"] == problem and row["error"] is not None]
         floor = max(row.get("reference_error", 0) for row in summary.values())
-        unseen = _work_and_precision(axes[0], runs, "seconds", styles, floor)
-        _work_and_precision(axes[1], runs, "evaluations", styles, floor)
+        unseen = _draw_work_precision(axes[0], runs, "seconds", styles, floor)
+        _draw_work_precision(axes[1], runs, "evaluations", styles, floor)
         axes[0].set(xlabel="seconds", ylabel="error")
         axes[1].set(xlabel="field evaluations", ylabel="error")
         if study.energy:
             curves = [curve for curve in study.energy if curve["problem"] == problem]
-            _energy(axes[2], curves, summary, styles)
+            _draw_energy(axes[2], curves, summary, styles)
         for ax in axes:
             ax.set_title(problem, parse_math=False)
             ax.grid(alpha=0.25)
-        _legend(axes[-1], summary, unseen, styles)
+        _add_solver_legend(axes[-1], summary, unseen, styles)
     return figure
 
 
-def _styles(summary: _Rows) -> dict[object, _Style]:
+def _styles(summary: _Rows) -> dict[object, _SolverStyle]:
     colours = matplotlib.colormaps["tab20"](np.r_[0:20:2, 1:20:2])
     own = {row["solver"]: row["symplectic"] for row in summary if not row.get("peer")}
     peers = dict.fromkeys(row["solver"] for row in summary if row.get("peer"))
     return {
-        solver: _Style(tuple(colours[k % 20]), "-" if symplectic else "--", _MARKERS[k % 5])
+        solver: _SolverStyle(tuple(colours[k % 20]), "-" if symplectic else "--", _MARKERS[k % 5])
         for k, (solver, symplectic) in enumerate(own.items())
     } | {
-        solver: _Style(("maroon", "black", "navy")[k % 3], ":", _PEER_MARKERS[k % 3])
+        solver: _SolverStyle(("maroon", "black", "navy")[k % 3], ":", _PEER_MARKERS[k % 3])
         for k, solver in enumerate(peers)
     }
 
 
-def _work_and_precision(
-    ax: Axes, runs: _Rows, cost: str, styles: Mapping[object, _Style], floor: float
+def _draw_work_precision(
+    ax: Axes, runs: _Rows, cost: str, styles: Mapping[object, _SolverStyle], floor: float
 ) -> set[object]:
-    """The axes fit the sound runs. Return the solvers that are wholly off the scale."""
+    """Draw each solver's error against the column `cost`, on axes that fit the successful runs.
+
+    `floor` is the error of the reference solution. Returns the solvers that have no run within the
+    axes.
+    """
     runs = [run for run in runs if run[cost]]
     x, y = column(runs, cost), column(runs, "error")
     if not np.any(y > 0):
@@ -119,11 +132,11 @@ def _work_and_precision(
     return unseen
 
 
-def _energy(
+def _draw_energy(
     ax: Axes,
     curves: _Rows,
     summary: Mapping[object, Mapping[str, object]],
-    styles: Mapping[object, _Style],
+    styles: Mapping[object, _SolverStyle],
 ) -> None:
     ax.set(xlabel="$t$", ylabel=r"largest $|\Delta H / H|$ so far")
     if not curves:
@@ -135,7 +148,7 @@ def _energy(
         style, t = styles[curve["solver"]], np.abs(column([curve], "t")[0])
         style.line(ax, t, errors, marked=False)
         style.at_edge(ax, t[errors > high][:1], top=True)
-        if {"failed", "cut short"} & set(_marks(summary[curve["solver"]])):
+        if {"failed", "cut short"} & set(_troubles_of(summary[curve["solver"]])):
             ax.plot(t[-1], errors[-1], "x", color=style.colour)
 
 
@@ -143,23 +156,26 @@ def _limits(values: np.ndarray, margin: float = 2.0) -> tuple[float, float]:
     return float(values.min()) / margin, float(values.max()) * margin
 
 
-def _marks(row: Mapping[str, object]) -> list[str]:
-    marks = re.findall("(?:^|; )(failed|skipped|energy lost|cut short)", str(row.get("status", "")))
-    return list(dict.fromkeys(marks))
+def _troubles_of(row: Mapping[str, object]) -> list[str]:
+    """The words in a solver's status, such as "failed", that the legend adds to its name."""
+    troubles = re.findall(
+        "(?:^|; )(failed|skipped|energy lost|cut short)", str(row.get("status", ""))
+    )
+    return list(dict.fromkeys(troubles))
 
 
-def _legend(
+def _add_solver_legend(
     ax: Axes,
     summary: Mapping[object, Mapping[str, object]],
     unseen: set[object],
-    styles: Mapping[object, _Style],
+    styles: Mapping[object, _SolverStyle],
 ) -> None:
     entries = []
     for solver, row in summary.items():
         colour, dashes, marker = styles[solver]
         line = Line2D([], [], color=colour, linestyle=dashes, marker=marker, markersize=3.5)
-        marks = _marks(row) + (["off the scale"] if solver in unseen else [])
-        name = f"{solver} ({', '.join(marks)})" if marks else str(solver)
+        troubles = _troubles_of(row) + (["off the scale"] if solver in unseen else [])
+        name = f"{solver} ({', '.join(troubles)})" if troubles else str(solver)
         entries.append(Entry(line, name, is_text=True))
     add_legend(
         ax,

@@ -21,15 +21,15 @@ from ._axes import (
     axes_for,
     bounds_of,
     label_axes,
-    labelled,
+    labelled_entries,
     name_axes,
 )
 from ._colouring import by_class, by_value
 
-if TYPE_CHECKING:  # they need scikit-learn
+if TYPE_CHECKING:  # these classes need scikit-learn, which is optional
     from ..estimators import FlowClassifier, FlowRegressor
 
-_SIDE = 120  # cells along each side of a map
+_SIDE = 120  # cells along each side of the map of a model with two inputs
 
 
 def model(
@@ -41,19 +41,20 @@ def model(
     bounds: ArrayLike | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw a model's predictions and the data, and return the axes.
+    """Draw a fitted model's predictions with the data, and return the axes.
 
-    One input gives a curve, two give a map of the values or the classes, and more give the
-    predictions against y. Of several regression targets, the first is drawn.
+    A model of one input is drawn as a curve, and a model of two inputs as a map of its values or
+    classes. With more inputs, the predictions are drawn against `y`, as a scatter plot or as a
+    confusion matrix. Of several regression targets, only the first is drawn.
 
     Args:
-        model: An `hf.Model`, or a fitted estimator.
-        x: The inputs, (N, d).
-        y: Their targets or labels.
-        band: The band around a curve is this many σ(x) on each side: the error bound for a
-            function of that norm. 0 leaves it out.
-        bounds: The region to draw, as `(lower, upper)`. The default surrounds x.
-        ax: The axes.
+        model: An `hf.Model`, or a fitted `FlowRegressor` or `FlowClassifier`.
+        x: The inputs, of shape (N, d).
+        y: The inputs' targets or labels. A model of more than two inputs needs them.
+        band: The half-width of the band around a curve, in units of σ(x). It is the error bound for
+            a function whose norm in the head's kernel space is `band`. 0 leaves the band out.
+        bounds: The corners `(lower, upper)` of the region to draw. The default surrounds `x`.
+        ax: The axes to draw on. By default a new figure is made.
 
     Examples:
         >>> x = np.linspace(-2, 2, 20)[:, None]
@@ -68,22 +69,22 @@ def model(
     x = x.astype(predictor.dtype)
     ax, known = axes_for(ax, 2), None if y is None else predictor.as_numbers(y)
     if x[0].size > 2:
-        _against_targets(ax, predictor.predict(x), known, predictor.classes)
+        _draw_against_targets(ax, predictor.predict(x), known, predictor.classes)
         return ax
     low, high = bounds_of(x, margin=0.15) if bounds is None else np.reshape(bounds, (2, -1))
     if x.shape[1] == 1:
-        _curve(ax, predictor, np.linspace(low, high, 400).astype(x.dtype), band)
+        _draw_curve(ax, predictor, np.linspace(low, high, 400).astype(x.dtype), band)
         if known is not None:
             ax.scatter(x[:, 0], known, s=12, color=SOURCE, label="data", zorder=3)
         label_axes(ax, "$x$", "$y$")
-        add_legend(ax, labelled(ax))
+        add_legend(ax, labelled_entries(ax))
     else:
-        _map(ax, predictor, low, high, x, known)
+        _draw_map(ax, predictor, low, high, x, known)
     return ax
 
 
 class _Predictor:
-    """A model or a trained table, as a function that gives one number for each point."""
+    """One interface to a `Model` or a `Trained` table, with one number for each prediction."""
 
     def __init__(self, fitted: Model | Trained) -> None:
         self._fitted = fitted
@@ -93,7 +94,7 @@ class _Predictor:
             self.head, self.classes, self.dtype = fitted.head, None, fitted.head.points.dtype
 
     def as_numbers(self, targets: ArrayLike) -> Shaped[np.ndarray, " n"]:
-        """The first of the regression targets, or the index of the class."""
+        """One number for each row: its first regression target, or the index of its class."""
         values = np.asarray(unmasked(targets))
         if self.classes is None:
             return values.reshape(len(values), -1)[:, 0]
@@ -113,11 +114,13 @@ class _Predictor:
 
 
 def _name_ticks(axis: Axis, classes: np.ndarray) -> None:
-    """Classes are the user's text, in which a dollar sign opens no formula."""
+    """Name the ticks by the classes. Those are the user's text, so "$" opens no formula."""
     axis.set_ticks(range(len(classes)), list(map(str, classes)), parse_math=False)
 
 
-def _curve(ax: Axes, predictor: _Predictor, line: Float[np.ndarray, "n 1"], band: float) -> None:
+def _draw_curve(
+    ax: Axes, predictor: _Predictor, line: Float[np.ndarray, "n 1"], band: float
+) -> None:
     mean = predictor.predict(line)
     ax.plot(line[:, 0], mean, color=MOVED, label="model")
     if predictor.classes is not None:
@@ -129,7 +132,7 @@ def _curve(ax: Axes, predictor: _Predictor, line: Float[np.ndarray, "n 1"], band
         )
 
 
-def _map(
+def _draw_map(
     ax: Axes,
     predictor: _Predictor,
     low: Corner,
@@ -137,7 +140,7 @@ def _map(
     x: Float[np.ndarray, "n 2"],
     known: np.ndarray | None,
 ) -> None:
-    """Colour the box by the predictions, and the points x by their targets, if those are known."""
+    """Colour the box by the predictions, and the points x by their targets if those are known."""
     across, up = np.meshgrid(*np.linspace(low, high, _SIDE).T)
     values = predictor.predict(np.c_[across.ravel(), up.ravel()]).reshape(across.shape)
     shown = values.ravel() if known is None else np.r_[values.ravel(), known]
@@ -154,16 +157,16 @@ def _map(
     add_legend(ax, colouring.key(ax, label), loc="center left", bbox_to_anchor=(1, 0.5))
 
 
-def _against_targets(
+def _draw_against_targets(
     ax: Axes, found: np.ndarray, known: np.ndarray | None, classes: np.ndarray | None
 ) -> None:
-    """Predictions against targets: a scatter plot, or for classes the confusion matrix."""
+    """Draw predictions against targets: a scatter plot, or for classes the confusion matrix."""
     if known is None:
         raise ValueError("A model of more than two inputs is drawn against its targets. Give y.")
     if classes is None:
         ax.scatter(known, found, s=12, color=SOURCE)
         ax.axline((known[0], known[0]), slope=1, color="0.4", linewidth=1, label="no error")
-        add_legend(ax, labelled(ax))
+        add_legend(ax, labelled_entries(ax))
     else:
         counts = np.zeros((len(classes),) * 2, int)
         np.add.at(counts, (found, known), 1)

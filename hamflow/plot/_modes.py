@@ -1,4 +1,4 @@
-"""A template, shot both ways along each of its principal modes."""
+"""The picture of a template that is shot both ways along each of its principal modes."""
 
 import numpy as np
 from jaxtyping import Float
@@ -13,28 +13,28 @@ from .._registration.nodes import images_of, sketched
 from ._axes import GRID, SOURCE, TARGET, Polylines, add_lines, bounds_of, new_figure
 from ._planes import planes_through
 from ._shapes import deformed, grid_lines
-from ._views import Layer, View, colour_scale, draw_view, frame_views, principal_views
+from ._views import PaintedShape, View, colour_scale, draw_view, frame_views, principal_views
 
 _COLUMNS = [(-2.0, "−2 SD", SOURCE), (0.0, "template", "0.35"), (2.0, "+2 SD", TARGET)]
-_PALE = "0.8"  # the template, where it is only the background
-_PREFERENCE = (1.0, 0.8, 0.65)  # for the views, from the broadest side to the narrowest
-_LINES = 13
+_PALE = "0.8"  # the template's grey, where it is only the background
+_PREFERENCE = (1.0, 0.8, 0.65)  # weights of the views, from the broadest side to the narrowest
+_LINES = 13  # across the longer side of each panel's grid
 
 
 def modes(
-    components: "Components", count: int = 3, *, figure: FigureBase | None = None
+    components: Components, count: int = 3, *, figure: FigureBase | None = None
 ) -> FigureBase:
-    """Draw a row for each mode: −2 standard deviations, the template and +2. Return the figure.
+    """Draw the template at −2, 0 and +2 standard deviations of each mode; return the figure.
 
-    In 2-D each shape lies over the template, on the grid that the mode deforms. In 3-D it is
-    coloured by its displacement, and seen from the side that shows that best. Of a template with
-    images, the first is shown, and of a volume one plane.
-    `population` has an example.
+    Each mode has a row. In 2-D each shape lies over the template, on the grid that the mode
+    deforms. In 3-D each shape is coloured by its displacement from the template, and is seen from
+    the side that shows the displacement best. If the template has images, the first is shown, and
+    of a volume only one plane. `population` has an example.
 
     Args:
-        components: From `Atlas.pca`.
-        count: How many modes to show, if there are so many.
-        figure: An empty figure with a constrained layout.
+        components: What `Atlas.pca` returned.
+        count: How many modes to show, or fewer if there are not so many.
+        figure: An empty figure with a constrained layout. By default a new one is made.
     """
     size = 8.0, height_of_modes(components, count, 8.0)
     template, rows = components.template, range(min(count, len(components.explained)))
@@ -55,8 +55,8 @@ def modes(
     return figure
 
 
-def height_of_modes(components: "Components", count: int, width: float) -> float:
-    """How many inches `modes` needs at this width."""
+def height_of_modes(components: Components, count: int, width: float) -> float:
+    """The height in inches that `modes` needs in a figure that is `width` inches wide."""
     require_components(components)
     points = sketched(components.template).points
     if points.shape[1] not in (2, 3):
@@ -66,15 +66,16 @@ def height_of_modes(components: "Components", count: int, width: float) -> float
     return 0.4 + min(checks.count("count", count), len(components.explained)) * aspect * width / 3.6
 
 
-def require_components(components: "Components") -> None:
+def require_components(components: Components) -> None:
+    """Refuse anything but `Components` that have at least one mode."""
     if not isinstance(components, Components):
         raise ValueError(f"Give what atlas.pca() returns, not a {type(components).__name__}.")
     if not len(components.explained):
         raise ValueError("The subjects do not differ, so there is no component to draw.")
 
 
-def component_name(components: "Components", k: int) -> str:
-    """Such as "PC1 (42.0%)"."""
+def component_name(components: Components, k: int) -> str:
+    """The label of component k with its share of the variance, such as "PC1 (42.0%)"."""
     return f"PC{k + 1} ({components.explained[k]:.1%})"
 
 
@@ -88,7 +89,7 @@ def _draw_images(axes: np.ndarray, template: Item, shapes: list[list[Item]]) -> 
         ax.set_axis_off()
 
 
-def _draw_in_plane(axes: np.ndarray, components: "Components", shapes: list[list[Item]]) -> None:
+def _draw_in_plane(axes: np.ndarray, components: Components, shapes: list[list[Item]]) -> None:
     template, view = components.template, np.eye(2)
     straight = grid_lines(*bounds_of(template.points, margin=0.05), _LINES)
     shown = [straight.reshape(-1, 2)]
@@ -97,53 +98,51 @@ def _draw_in_plane(axes: np.ndarray, components: "Components", shapes: list[list
         lines = straight
         if deviations:
             lines = deformed(straight, flow_along(components, k, deviations))
-            draw_view(ax, [Layer(part, _PALE) for part in parts_of(template).values()], view)
+            draw_view(ax, [PaintedShape(part, _PALE) for part in parts_of(template).values()], view)
             _join_landmarks(ax, template, shape, view)
         add_lines(ax, lines, color=GRID, linewidth=0.4, zorder=1)
-        draw_view(ax, [Layer(part, colour) for part in parts_of(shape).values()], view)
+        draw_view(ax, [PaintedShape(part, colour) for part in parts_of(shape).values()], view)
         shown += [lines.reshape(-1, 2), shape.points]
     frame_views(list(axes.flat), [view] * axes.size, np.concatenate(shown))
 
 
 def _draw_in_space(axes: np.ndarray, template: Item, shapes: list[list[Item]]) -> None:
-    layers = [[_by_displacement(shape, template) for shape in row] for row in shapes]
-    scale = colour_scale([layer for row in layers for panel in row for layer in panel])
+    painted = [[_by_displacement(shape, template) for shape in row] for row in shapes]
+    scale = colour_scale([item for row in painted for panel in row for item in panel])
     views = [_best_view(template, row[-1].points - row[0].points) for row in shapes]
     for (k, column), ax in np.ndenumerate(axes):
-        draw_view(ax, layers[k][column], views[k], scale)
+        draw_view(ax, painted[k][column], views[k], scale)
         if shapes[k][column] is not template:
             _join_landmarks(ax, template, shapes[k][column], views[k])
     points = np.concatenate([shape.points for row in shapes for shape in row])
     frame_views(list(axes.flat), [view for view in views for _ in _COLUMNS], points)
     if all(part.cells is None for part in parts_of(template).values()):
-        for ax in axes.flat:  # or the landmarks of one panel would run into those of the next
-            _outline(ax)
+        for ax in axes.flat:  # without a box, one panel's landmarks would run into the next's
+            box = Rectangle((0, 0), 1, 1, transform=ax.transAxes, fill=False, color=_PALE)
+            ax.add_artist(box).set_clip_on(False)
     length = min(1.0, 1.5 / len(axes))
     axes[0, 0].figure.colorbar(scale, ax=axes, shrink=length, pad=0.02, label="displacement")
 
 
-def _outline(ax: Axes) -> None:
-    box = Rectangle((0, 0), 1, 1, transform=ax.transAxes, fill=False, color=_PALE, clip_on=False)
-    ax.add_artist(box)
-
-
-def _by_displacement(shape: Item, template: Item) -> list[Layer]:
+def _by_displacement(shape: Item, template: Item) -> list[PaintedShape]:
     if shape is template:
-        return [Layer(part, _PALE) for part in parts_of(template).values()]
+        return [PaintedShape(part, _PALE) for part in parts_of(template).values()]
     distances = np.linalg.norm(shape.points - template.points, axis=1)
     rows = rows_of(shape)
-    return [Layer(part, values=distances[rows[name]]) for name, part in parts_of(shape).items()]
+    return [
+        PaintedShape(part, values=distances[rows[name]]) for name, part in parts_of(shape).items()
+    ]
 
 
 def _best_view(template: Item, movement: Float[np.ndarray, "n 3"]) -> View:
-    """The broadest side, unless another shows much more of the movement."""
+    """The view of the template's broadest side, unless another shows much more of the movement."""
     views = principal_views(template.points)
     seen = [np.linalg.norm(movement[present(template)] @ view[:2].T) for view in views]
     return views[int(np.argmax(np.multiply(seen, _PREFERENCE)))]
 
 
 def _join_landmarks(ax: Axes, template: Item, shape: Item, view: View) -> None:
-    """Draw a line to each landmark from where it is in the template."""
+    """Draw a line from each landmark of the template to the same landmark of `shape`."""
     segments: Polylines = np.stack([template.points, shape.points], axis=1) @ view[:2].T
     for name, part in parts_of(shape).items():
         if part.cells is None:

@@ -1,15 +1,15 @@
-"""Pictures of a shot."""
+"""Pictures of a shot: its trajectories, their animation, and the drift of its energy."""
 
 import dataclasses
-import functools
 import itertools
-import math
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Float, PyTree
 from matplotlib.animation import FuncAnimation
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -18,6 +18,7 @@ from matplotlib.lines import Line2D
 from mpl_toolkits.mplot3d.art3d import Line3D
 from numpy.typing import ArrayLike
 
+from .._data.grids import Points
 from .._hamiltonians import KernelHamiltonian
 from .._integration import Path, energy_errors, shoot, shoot_layers
 from ..kernels import length_of
@@ -32,25 +33,24 @@ from ._axes import (
     add_points,
     axes_for,
     bounds_of,
+    even_sample,
     frame,
     label_axes,
-    labelled,
+    labelled_entries,
     name_axes,
 )
 from ._colouring import Colouring, colouring_of, dot
-from ._drawn import positions_of, require_one
 from ._shapes import grid_lines
 
-_MOST = 2000  # particles that are drawn
-_ARROW = 0.12  # the longest one, as a fraction of the picture
-
+_MOST_PARTICLES = 2000  # of more, an even sample is drawn
+_ARROW = 0.12  # the length of the longest momentum's arrow, as a fraction of the picture
 
 _Positions = Float[Array | np.ndarray, "times ..."]
 _Particles = Float[np.ndarray, "times n d"]
 
 
-class _Tracks(NamedTuple):
-    """What is drawn of a path. Positions alone have no momenta, and carry nothing."""
+class _PathArrays(NamedTuple):
+    """A path's arrays in NumPy. Positions given alone have no momenta, and carry nothing."""
 
     t: Float[np.ndarray, " times"]
     q: np.ndarray
@@ -58,21 +58,43 @@ class _Tracks(NamedTuple):
     carried: np.ndarray | None = None
 
 
-def _tracks(path: Path | _Positions) -> _Tracks:
+def require_single(path: Path) -> None:
+    """Refuse a batch of paths, such as `vmap` returns."""
+    if np.ndim(path.t) != 1:
+        raise ValueError("This is a batch of paths. Take one: jax.tree.map(lambda x: x[0], paths).")
+
+
+def positions_of(path: Path | PyTree) -> np.ndarray:
+    """The positions of a path, or positions given alone, as one array with time first."""
+    if isinstance(path, Path):
+        require_single(path)
+        q, is_tree = path.q, not eqx.is_array(path.q)
+    else:  # NumPy would take the fields of a named tuple for times
+        is_named = isinstance(path, tuple) and type(path) is not tuple
+        q, is_tree = path, is_named or isinstance(path, Mapping | eqx.Module)
+    if is_tree:
+        raise ValueError(
+            f"The positions are a {type(q).__name__}, and this picture needs one array. "
+            "Give the part of path.q to draw, or stack several with np.stack(parts, axis=1)."
+        )
+    return np.asarray(q)
+
+
+def _arrays_of(path: Path | _Positions) -> _PathArrays:
     q = positions_of(path)
     if not isinstance(path, Path):
-        return _Tracks(np.linspace(0, 1, len(q)), q)
+        return _PathArrays(np.linspace(0, 1, len(q)), q)
     p, carried = (None if x is None else np.asarray(x) for x in (path.p, path.carried))
-    return _Tracks(np.asarray(path.t), q, p, carried)
+    return _PathArrays(np.asarray(path.t), q, p, carried)
 
 
 def dimension_of(path: Path | _Positions) -> int:
-    """The dimension of the axes that show this path: 2 or 3."""
-    return 3 if _particles(_tracks(path))[0].shape[2] == 3 else 2
+    """The dimension of the axes that `path` and `animation` need for this path: 2 or 3."""
+    return 3 if _particles(_arrays_of(path))[0].shape[2] == 3 else 2
 
 
-def _in_rows(x: np.ndarray) -> _Particles:
-    """Positions or momenta, with a row for each particle."""
+def _by_particle(x: np.ndarray) -> _Particles:
+    """Reshape a series of positions or momenta to (times, particles, coordinates)."""
     if x.ndim == 1:
         dim = 1
     elif x.ndim == 5:  # each particle is a whole image
@@ -82,26 +104,25 @@ def _in_rows(x: np.ndarray) -> _Particles:
     return x.reshape(len(x), -1, dim)
 
 
-def _sample(count: int) -> slice:
-    """Those of so many particles that are drawn."""
-    return slice(None, None, math.ceil(count / _MOST))
-
-
 def _colouring(
-    path: _Tracks, classes: ArrayLike | None, values: ArrayLike | None
+    path: _PathArrays, classes: ArrayLike | None, values: ArrayLike | None
 ) -> Colouring | None:
-    """That of the particles that are drawn."""
-    count = _in_rows(path.q).shape[1]
+    """The colouring of those particles that are drawn."""
+    count = _by_particle(path.q).shape[1]
     if (whole := colouring_of(classes, values, count)) is None:
         return None
-    return dataclasses.replace(whole, numbers=whole.numbers[_sample(count)])
+    return dataclasses.replace(whole, numbers=whole.numbers[even_sample(count, _MOST_PARTICLES)])
 
 
-def _particles(path: _Tracks) -> tuple[_Particles, _Particles, bool]:
-    """q and p in at most three dimensions, and whether they were projected to get there."""
-    q = _in_rows(path.q).astype(float)
-    p = np.zeros_like(q) if path.p is None else _in_rows(path.p).astype(float)
-    drawn = _sample(q.shape[1])
+def _particles(path: _PathArrays) -> tuple[_Particles, _Particles, bool]:
+    """The q and p of the particles that are drawn, and whether they had to be projected.
+
+    Particles in more than three dimensions are projected on the two principal axes of their first
+    and last positions.
+    """
+    q = _by_particle(path.q).astype(float)
+    p = np.zeros_like(q) if path.p is None else _by_particle(path.p).astype(float)
+    drawn = even_sample(q.shape[1], _MOST_PARTICLES)
     q, p = q[:, drawn], p[:, drawn]
     if q.shape[2] <= 3:
         return q, p, False
@@ -111,9 +132,13 @@ def _particles(path: _Tracks) -> tuple[_Particles, _Particles, bool]:
 
 
 def _carried_grid(
-    path: _Tracks, H: KernelHamiltonian | None, save: Literal["end", "steps"]
+    path: _PathArrays, H: KernelHamiltonian | None, save: Literal["end", "steps"]
 ) -> Float[np.ndarray, "times lines points 2"] | None:
-    """A grid around a planar path, as the flow of H has deformed it by its end or each time."""
+    """A grid around a planar path, deformed by the flow of H; or None if no grid can be drawn.
+
+    With `save="steps"` there is a grid for each of the path's times. With "end", only the last grid
+    is meant to be used.
+    """
     if H is None or np.ndim(path.q) != 3 or path.q.shape[2] != 2:
         return None
     if path.p is None:
@@ -135,17 +160,14 @@ def _carried_grid(
     return np.asarray(moved).reshape(-1, *lines.shape)
 
 
-def _arrow_scale(q: np.ndarray, p: np.ndarray) -> float:
+def _add_momenta(ax: Axes, q: _Particles, p0: Points) -> Points:
+    """Draw the initial momenta as arrows at one scale, and return the arrows' tips."""
     low, high = bounds_of(q)
-    return _ARROW * np.max(high - low) / (np.nanmax(np.linalg.norm(p, axis=-1)) or 1.0)
-
-
-def _arrows(ax: Axes, q: Float[np.ndarray, "n d"], p: Float[np.ndarray, "n d"]) -> None:
-    quiver = functools.partial(ax.quiver, *q.T, *p.T, color=MOMENTA, label="momenta", zorder=4)
-    if q.shape[1] == 3:
-        quiver(linewidth=0.9)
-    else:
-        quiver(angles="xy", scale_units="xy", scale=1, width=0.004)
+    arrows = _ARROW * np.max(high - low) / (np.nanmax(np.linalg.norm(p0, axis=-1)) or 1.0) * p0
+    style = {"angles": "xy", "scale_units": "xy", "scale": 1, "width": 0.004}
+    style = {"linewidth": 0.9} if q.shape[2] == 3 else style
+    ax.quiver(*q[0].T, *arrows.T, color=MOMENTA, label="momenta", zorder=4, **style)
+    return q[0] + arrows
 
 
 def _label_positions(ax: Axes, dim: int, *, projected: bool) -> None:
@@ -167,34 +189,39 @@ def path(
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the particles' trajectories, and return the axes.
+    """Draw the trajectories of a path's particles, and return the axes.
 
-    In 1-D they are drawn against time, and beyond 3-D on their two principal axes. Of more than
-    2,000 particles, an even sample is drawn. Of a pytree, give the part of `path.q` to draw.
+    Each goes from a ring at its start to a dot at its end. In 1-D the positions are drawn against
+    time, and beyond 3-D they are projected on their two principal axes. Of more than 2,000
+    particles, an even sample is drawn.
 
     Args:
-        path: What `shoot`, `shoot_layers`, a flow's `shoot` or `sample_flow` returned.
-        H: The path's Hamiltonian. In 2-D it adds the grid that the true flow deforms.
-        momenta: Whether to draw the initial momenta, all at one scale.
-        classes: One for each particle, to colour it by. A legend names them.
-        values: A number for each particle, to colour it by instead, with a colour bar.
-        label: What the classes or the values are.
-        ax: The axes.
+        path: What `shoot`, `shoot_layers`, a flow's `shoot` or `sample_flow` returned, or an array
+            of positions with time first. If the positions are a pytree, give the part of `path.q`
+            to draw.
+        H: The path's Hamiltonian. If it is given for a path in 2-D, the picture also shows how the
+            flow deforms a grid, which takes one more shot.
+        momenta: Whether to draw the initial momenta as arrows, all at one scale.
+        classes: A class for each particle, to colour it by. A legend names the classes.
+        values: A number for each particle, to colour it by instead. A colour bar gives the scale.
+        label: The name of what `classes` or `values` holds.
+        ax: The axes to draw on, which need `projection="3d"` for a path in 3-D. By default a new
+            figure is made.
 
     Examples:
         >>> H = hf.KernelHamiltonian(hf.kernels.Gaussian(1.0))
         >>> shot = hf.shoot(H, np.eye(2), -np.eye(2), steps=8)
         >>> hf.plot.path(shot).figure.savefig("path.png")
     """
-    tracks = _tracks(path)
-    q, p, projected = _particles(tracks)
-    colouring = _colouring(tracks, classes, values)
+    arrays = _arrays_of(path)
+    q, p, projected = _particles(arrays)
+    colouring = _colouring(arrays, classes, values)
     ax = axes_for(ax, dimension_of(path))
     _label_positions(ax, q.shape[2], projected=projected)
     entries = [] if colouring is None else colouring.key(ax, label)
     before, after = (SOURCE, MOVED) if colouring is None else (colouring.colours,) * 2
     if q.shape[2] == 1:
-        lines = ax.plot(tracks.t, q[..., 0], linewidth=1)
+        lines = ax.plot(arrays.t, q[..., 0], linewidth=1)
         for line, colour in zip(lines, itertools.cycle(to_rgba_array(before))):
             line.set_color(tuple(colour))
         add_legend(ax, entries)
@@ -202,11 +229,11 @@ def path(
     hollow, full = (SOURCE, MOVED) if colouring is None else ("0.3", "0.3")
     entries += [Entry(dot(hollow, "white"), "start"), Entry(dot(full), "end")]
     shown = [q]
-    if (grid := _carried_grid(tracks, H, "end")) is not None:
+    if (grid := _carried_grid(arrays, H, "end")) is not None:
         add_lines(ax, grid[-1], color=GRID, linewidth=0.5, zorder=1)
         shown.append(grid[-1])
-    if tracks.carried is not None and tracks.carried.size and not projected:
-        shown.append(tracks.carried[-1])
+    if arrays.carried is not None and arrays.carried.size and not projected:
+        shown.append(arrays.carried[-1])
         small = float(np.clip(300 / len(shown[-1]), 3, 12))
         add_points(ax, shown[-1], s=small, color="0.35", linewidths=0, label="carried", zorder=2)
         entries.append(Entry(dot("0.35", size=2.5), "carried"))
@@ -214,10 +241,8 @@ def path(
     add_lines(ax, q.transpose(1, 0, 2), color=before, linewidth=1, alpha=0.7, zorder=2)
     add_points(ax, q[0], s=size, facecolor="white", edgecolor=before, label="start", zorder=3)
     add_points(ax, q[-1], s=size, color=after, label="end", zorder=3)
-    if momenta and tracks.p is not None:
-        arrows = _arrow_scale(q, p[0]) * p[0]
-        _arrows(ax, q[0], arrows)
-        shown.append(q[0] + arrows)
+    if momenta and arrays.p is not None:
+        shown.append(_add_momenta(ax, q, p[0]))
         entries.append(Entry(Line2D([], [], color=MOMENTA, marker=">", markersize=4), "momenta"))
     frame(ax, *bounds_of(*shown, margin=0.03))
     add_legend(ax, entries)
@@ -225,10 +250,15 @@ def path(
 
 
 def drift(path: Path, *, ax: Axes | None = None, label: str | None = None) -> Axes:
-    """Draw the signed error in H against time, and return the axes.
+    """Draw a path's signed error in H against time, and return the axes.
 
-    Its largest size is `path.drift`. That is (H − H₀)/|H₀|, unless H₀ is about 0 or H depends on
-    time.
+    The error is (H − H₀)/|H₀|, and its largest absolute value is `path.drift`. Where H₀ is about 0
+    or H depends on time, it is measured as `Path.drift` explains.
+
+    Args:
+        path: What `shoot` returned.
+        ax: The axes to draw on. By default a new figure is made.
+        label: The curve's name in a legend, for comparing several paths on the same axes.
 
     Examples:
         >>> H = hf.KernelHamiltonian(hf.kernels.Gaussian(1.0))
@@ -236,12 +266,12 @@ def drift(path: Path, *, ax: Axes | None = None, label: str | None = None) -> Ax
     """
     if not isinstance(path, Path):
         raise ValueError(f"path must be what hf.shoot returned, not a {type(path).__name__}.")
-    require_one(path)
+    require_single(path)
     errors = np.asarray(energy_errors(path), float)
     ax = axes_for(ax, 2)
     ax.plot(np.asarray(path.t)[: len(errors)], errors, label=label)
     label_axes(ax, "$t$", "relative drift of $H$")
-    add_legend(ax, labelled(ax) if label else [])
+    add_legend(ax, labelled_entries(ax) if label else [])
     return ax
 
 
@@ -255,22 +285,32 @@ def animation(
     label: str | None = None,
     ax: Axes | None = None,
 ) -> FuncAnimation:
-    """Animate the particles, with a frame for each saved time. Arguments are as for `path`.
+    """Animate a path's particles, with a frame for each saved time, and return the animation.
 
-    Keep the result for as long as it is shown, or save it.
+    Matplotlib stops an animation that nothing refers to, so keep the result for as long as it is
+    shown, or save it.
+
+    Args:
+        path: A path or an array of positions, as for `hf.plot.path`.
+        H: The path's Hamiltonian. In 2-D it adds a grid that moves with the flow.
+        seconds: How long the animation lasts.
+        classes: A class for each particle, to colour it by.
+        values: A number for each particle, to colour it by instead.
+        label: The name of what `classes` or `values` holds.
+        ax: The axes to draw on. By default a new figure is made.
 
     Examples:
         >>> H = hf.KernelHamiltonian(hf.kernels.Gaussian(1.0))
         >>> shot = hf.shoot(H, np.eye(2), -np.eye(2), steps=8)
         >>> hf.plot.animation(shot).save("flow.gif", writer="pillow")
     """
-    tracks = _tracks(path)
-    q, _, projected = _particles(tracks)
-    t = tracks.t.astype(float)
-    colouring = _colouring(tracks, classes, values)
+    arrays = _arrays_of(path)
+    q, _, projected = _particles(arrays)
+    t = arrays.t.astype(float)
+    colouring = _colouring(arrays, classes, values)
     ax = axes_for(ax, dimension_of(path))
     _label_positions(ax, q.shape[2], projected=projected)
-    grid = _carried_grid(tracks, H, "steps") if t[-1] != t[0] else None
+    grid = _carried_grid(arrays, H, "steps") if t[-1] != t[0] else None
     if q.shape[2] == 1:
         q = np.concatenate([np.broadcast_to(t[:, None, None], q.shape), q], axis=2)
     mesh = None if grid is None else add_lines(ax, grid[0], color=GRID, linewidth=0.5)
@@ -285,7 +325,7 @@ def animation(
     ]
     if colouring is not None:  # the best place for a legend would change from frame to frame
         add_legend(ax, colouring.key(ax, label), loc="upper right")
-    if tracks.q.ndim > 1 and tracks.q.shape[-1] > 1:
+    if arrays.q.ndim > 1 and arrays.q.shape[-1] > 1:
         shown = [q] if grid is None else [q, grid]
         frame(ax, *bounds_of(*shown, margin=0.03))
 

@@ -15,21 +15,21 @@ from ._axes import label_axes
 
 Pixels = Float[np.ndarray, "rows columns"]
 
-_MOST_PIXELS = 1024  # along a side of a plane in physical space
+_MOST_PIXELS = 1024  # along each side of a plane in physical space, whatever the image's size
 _ANATOMY = {"axial": (0, 1), "coronal": (0, 2), "sagittal": (1, 2)}
 _ENDS = {"x": "right to left", "y": "front to back", "z": "foot to head"}
 
 
-class Plane(NamedTuple):
-    """A picture along two coordinates of space.
+class ImagePlane(NamedTuple):
+    """A grid of pixels that spans two coordinates of space, on which images are shown.
 
     Attributes:
-        points: The centre of each pixel. Both coordinates rise with the indices.
-        axes: The coordinates that run across the page, and up or down it.
-        extent: The first and the last edge along each of those.
-        rises: Whether the second runs up.
-        labels: Their names.
-        title: Where the plane lies in a volume.
+        points: The centre of each pixel in space. Both coordinates rise with the pixel's indices.
+        axes: The coordinate that runs across the page, and the one that runs up or down it.
+        extent: The outer edges of the pixels: the lower and the upper along each of `axes`.
+        rises: Whether the second coordinate runs up the page.
+        labels: The names of the two coordinates.
+        title: Where the plane lies in a volume, such as "axial, z = 12".
     """
 
     points: Float[np.ndarray, "rows columns d"]
@@ -40,7 +40,10 @@ class Plane(NamedTuple):
     title: str
 
     def cut(self, image: Image, through: Float[np.ndarray, "d+1 d+1"] | None = None) -> Pixels:
-        """The image here, or where an affine matrix takes this plane. Beyond it is NaN."""
+        """Sample the image on this plane, with NaN outside the image.
+
+        If the affine matrix `through` is given, it moves the plane's points first.
+        """
         grid, points = grid_of(image), self.points.reshape(-1, self.points.shape[2])
         at = grid.indices_of(points if through is None else transformed(points, through))
         values = sampler(dataclasses.replace(image, affine=grid.affine), labels=False)(at)
@@ -49,7 +52,7 @@ class Plane(NamedTuple):
     def show(
         self, ax: Axes, pixels: Float[np.ndarray, "rows columns *rgb"], **style: object
     ) -> AxesImage:
-        """Draw a cut, with the style of `imshow`."""
+        """Draw pixels that were cut on this plane. `style` is passed to `imshow`."""
         left, right, low, high = self.extent
         label_axes(ax, *self.labels)
         extent = (left, right, low, high) if self.rises else (left, right, high, low)
@@ -57,8 +60,8 @@ class Plane(NamedTuple):
         return ax.imshow(pixels, origin=origin, extent=extent, **style)  # type: ignore[arg-type]
 
 
-def planes_through(image: Image) -> list[Plane]:
-    """The one plane of a 2-D image, or three through the middle of what a volume shows.
+def planes_through(image: Image) -> list[ImagePlane]:
+    """The one plane of a 2-D image, or three planes through the middle of a volume's content.
 
     A scan is seen as in radiology: the patient's left is on the right, and the face looks left.
     """
@@ -82,12 +85,16 @@ def planes_through(image: Image) -> list[Plane]:
     ]
 
 
-def _named(plane: Plane, which: int) -> str:
+def _named(plane: ImagePlane, which: int) -> str:
     return f"{plane.labels[which]}, {_ENDS[plane.labels[which]]}"
 
 
 def _middle(image: Image) -> Float[np.ndarray, " d"]:
-    """The voxel at the centre of what differs from the background, which the border shows."""
+    """The position of the voxel at the centre of a volume's content.
+
+    Each voxel is weighted by its difference from the background, which is the median of the
+    volume's six faces.
+    """
     values = image.values
     faces = [np.take(values, [0, -1], axis).ravel() for axis in range(3)]
     weights = np.abs(values - np.median(np.concatenate(faces)))
@@ -100,8 +107,11 @@ def _middle(image: Image) -> Float[np.ndarray, " d"]:
 
 def _plane(
     image: Image, centre: Float[np.ndarray, " d"], axes: tuple[int, int], names: list[str]
-) -> Plane:
-    """Its pixels are the image's own, if those lie along the axes of space."""
+) -> ImagePlane:
+    """The plane through `centre` that spans the coordinates `axes`.
+
+    If the image's grid lies along the axes of space, the plane's pixels are the image's own.
+    """
     grid = grid_of(image)
     low, high = grid.corners().min(axis=0), grid.corners().max(axis=0)
     counts = np.round((high - low) * np.linalg.norm(np.linalg.inv(grid.affine)[:-1, :-1], axis=0))
@@ -112,4 +122,4 @@ def _plane(
     across, down = axes
     title = "".join(f"{names[k]} = {centre[k] + 0:.4g}" for k in range(len(low)) if k not in axes)
     extent = low[across], high[across], low[down], high[down]
-    return Plane(points, axes, extent, names[down] == "z", (names[across], names[down]), title)
+    return ImagePlane(points, axes, extent, names[down] == "z", (names[across], names[down]), title)

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Float
@@ -15,24 +14,37 @@ from numpy.typing import ArrayLike
 from scipy.spatial import ConvexHull, QhullError
 
 from .._base import checks
+from .._populations.statistics.components import Components
 from .._populations.statistics.values import are_groups, as_column
-from ._axes import GRID, SOURCE, Entry, add_legend, add_points, axes_for, labelled, new_figure
+from ._axes import (
+    GRID,
+    SOURCE,
+    Entry,
+    add_legend,
+    add_legend_beside,
+    add_points,
+    axes_for,
+    labelled_entries,
+    new_figure,
+)
 from ._colouring import by_class, by_value
 from ._modes import component_name, height_of_modes, modes, require_components
 
-if TYPE_CHECKING:
-    from .._populations.statistics.components import Components
-
-_MARKERS = "os^Dv<>p"  # which tell groups apart in grey print too
-_NAMED = 20  # subjects, up to which each has its name beside it
+_MARKERS = "os^Dv<>p"  # so that the groups can be told apart in grey print too
+_NAMED = 20  # up to this many subjects, each has its name beside it
 _WIDTH = 7.2  # inches: the two columns of a journal's page
-_TOP = 3.0  # the height of the scree plot and the scores
+_TOP = 3.0  # inches: the height of the row with the scree plot and the scores
 
 
-def scree(components: "Components", *, count: int = 10, ax: Axes | None = None) -> Axes:
-    """Draw the first `count` components' shares of the variance, and their sum; return the axes.
+def scree(components: Components, *, count: int = 10, ax: Axes | None = None) -> Axes:
+    """Draw each component's share of the variance, and their running sum; return the axes.
 
     `population` has an example.
+
+    Args:
+        components: What `Atlas.pca` returned.
+        count: How many components to show, or fewer if there are not so many.
+        ax: The axes to draw on. By default a new figure is made.
     """
     require_components(components)
     shares = components.explained[: checks.count("count", count)]
@@ -43,29 +55,31 @@ def scree(components: "Components", *, count: int = 10, ax: Axes | None = None) 
     ax.set(xticks=numbers[:: 1 + (len(shares) - 1) // 10], xlim=(0.4, max(len(shares), 4) + 0.6))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.spines[["top", "right"]].set_visible(False)
-    add_legend(ax, labelled(ax), frameon=False)
+    add_legend(ax, labelled_entries(ax), frameon=False)
     return ax
 
 
 def scores(
-    components: "Components",
+    components: Components,
     groups: ArrayLike | None = None,
     *,
     pair: tuple[int, int] = (0, 1),
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw each subject at its scores on two components, on one scale; return the axes.
+    """Draw each subject at its scores on two components, and return the axes.
 
-    `population` has an example.
+    Both components have the same scale, so distances in the picture can be compared. Up to 20
+    subjects are named. `population` has an example.
 
     Args:
-        components: From `Atlas.pca`. If there is only one, each subject gets a row of its own.
-        groups: A value for each subject. Strings and truth values are groups, each with its colour
-            and its convex hull. Numbers are a covariate, with a colour bar.
-        pair: The components, which count from 0.
-        label: The name of what `groups` holds.
-        ax: The axes.
+        components: What `Atlas.pca` returned. If it has only one component, each subject gets a row
+            of its own.
+        groups: A value for each subject. Strings and truth values are groups, and each group gets a
+            colour and its convex hull. Numbers are a covariate, and get a colour bar.
+        pair: The two components to draw, counted from 0.
+        label: The title of the legend or of the colour bar that explains `groups`.
+        ax: The axes to draw on. By default a new figure is made.
     """
     require_components(components)
     count, names = len(components.explained), components.names
@@ -110,14 +124,12 @@ def _draw_groups(
         _draw_hull(ax, own, colour)
         add_points(ax, own, s=size, color=colour, marker=marker, linewidths=0, zorder=3)
         entries.append(Entry(ax.collections[-1], level, is_text=True))
-    if colouring.key(ax, None):  # which draws a bar instead, for more than a legend holds
-        beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + (len(levels) > 10)}
-        title = label and label.replace("$", r"\$")
-        add_legend(ax, entries, title=title, frameon=False, handletextpad=0.1, **beside)
+    if colouring.key(ax, None):  # too many groups for a legend get a colour bar instead
+        add_legend_beside(ax, entries, label and label.replace("$", r"\$"))
 
 
 def _draw_hull(ax: Axes, points: Float[np.ndarray, "n 2"], colour: ColorType) -> None:
-    with contextlib.suppress(QhullError):  # points on a line have none
+    with contextlib.suppress(QhullError):  # points on one line have no hull
         ax.fill(*points[ConvexHull(points).vertices].T, color=colour, alpha=0.15, linewidth=0)
 
 
@@ -129,7 +141,7 @@ def _name_points(ax: Axes, points: Float[np.ndarray, "n 2"], names: Sequence[str
 
 
 def population(
-    components: "Components",
+    components: Components,
     groups: ArrayLike | None = None,
     *,
     label: str | None = None,
@@ -139,11 +151,12 @@ def population(
     """Draw `scree`, `scores` and `modes` on one page, and return the figure.
 
     Args:
-        components: From `Atlas.pca`.
-        groups: Groups or a covariate, as for `scores`.
-        label: Their name.
+        components: What `Atlas.pca` returned.
+        groups: Each subject's group or covariate, as for `scores`.
+        label: The title of the legend or of the colour bar that explains `groups`.
         count: How many modes to show.
-        figure: An empty figure with a constrained layout. It keeps its size.
+        figure: An empty figure with a constrained layout, which keeps its size. By default a new
+            one is made, as wide as a journal's page.
 
     Examples:
         >>> sides = [(0.8, 1.0), (0.9, 1.1), (0.9, 0.9), (1.2, 1.0), (1.3, 1.1), (1.3, 0.8)]
@@ -164,6 +177,6 @@ def population(
     return figure
 
 
-def size_of_page(components: "Components", count: int = 3) -> tuple[float, float]:
+def size_of_page(components: Components, count: int = 3) -> tuple[float, float]:
     """The width and the height in inches that suit `population`."""
     return _WIDTH, _TOP + height_of_modes(components, count, _WIDTH)

@@ -12,9 +12,14 @@ if TYPE_CHECKING:  # the studies are slow to import
 
 
 def sensitivity(study: "SensitivityStudy", *, figure: FigureBase | None = None) -> FigureBase:
-    """Draw the tangent map's singular values and the exponents in time; return the figure.
+    """Draw how a shot's sensitivity to its start grows with time, and return the figure.
 
-    `hf.studies.sensitivity` has an example.
+    The left panel has the logarithms of the tangent map's singular values, with a mark at each
+    conjugate point. The right panel has the running estimates of the Lyapunov exponents.
+
+    Args:
+        study: What `hf.studies.sensitivity` returned. That function has an example.
+        figure: An empty figure to draw on. By default a new one is made.
     """
     figure = new_figure((10, 4)) if figure is None else figure
     left, right = figure.subplots(1, 2)
@@ -34,9 +39,14 @@ def sensitivity(study: "SensitivityStudy", *, figure: FigureBase | None = None) 
 
 
 def robustness(study: "RobustnessStudy", *, figure: FigureBase | None = None) -> FigureBase:
-    """Draw a model's two sensitivities, and its error, against the nugget; return the figure.
+    """Draw a model's two sensitivities and its error against the nugget; return the figure.
 
-    `hf.studies.robustness` has an example.
+    The panels show how far the model moves when its data are perturbed, the worst gain for a change
+    of one input, and the training error.
+
+    Args:
+        study: What `hf.studies.robustness` returned. That function has an example.
+        figure: An empty figure to draw on. By default a new one is made.
     """
     figure = new_figure((10, 4)) if figure is None else figure
     nuggets = column(study.rows, "nugget")

@@ -1,4 +1,4 @@
-"""Shapes, and the grid that shows a deformation."""
+"""Pictures of shapes and images, and of the grid that shows a deformation."""
 
 from collections.abc import Callable, Mapping
 
@@ -25,17 +25,17 @@ from ._axes import (
     bounds_of,
     frame,
     label_axes,
-    labelled,
+    labelled_entries,
     name_axes,
 )
 from ._planes import planes_through
 
 PointMap = Callable[[np.ndarray], ArrayLike]
 Drawable = PointsLike | Mapping[str, PointsLike]
-"""One shape, or several objects by name."""
+"""One shape or image, or a dictionary of several objects by name."""
 
-_LINES = 21
-_ALONG = 60  # points on each line of a grid
+_LINES = 21  # across the longest side of a grid
+_ALONG = 60  # points on each line of a grid, so that it looks smooth when it is bent
 
 
 def shape(
@@ -47,13 +47,16 @@ def shape(
 ) -> Axes:
     """Draw landmarks, a curve, a surface or an image, and return the axes.
 
+    An image with an affine is drawn in its physical coordinates. Of a volume, one axial plane is
+    shown; without an affine, that is the middle slice along the array's first axis.
+
     Args:
-        shape: A shape or an image from `hf.io`, or points of shape (N, d) with d ≤ 3; or several
-            objects, as a dict. An image with an affine is drawn in its own coordinates. Of a
-            volume, an axial plane is shown, or without an affine the first axis's middle slice.
-        ax: The axes.
-        color: Its colour.
-        label: Its name in a legend.
+        shape: A shape or an image from `hf.io`, an array of points of shape (N, d) with d ≤ 3, or a
+            dictionary of several such objects.
+        ax: The axes to draw on, which need `projection="3d"` for 3-D points. By default a new
+            figure is made.
+        color: The colour of the points, segments or triangles. Images are always grey.
+        label: The shape's name in a legend. Without a label, no legend is added.
 
     Examples:
         >>> triangle = hf.io.Shape([[0, 0], [1, 0], [0, 1]], cells=[[0, 1], [1, 2], [2, 0]])
@@ -68,12 +71,12 @@ def shape(
 
 
 def shapes_in(given: Drawable) -> list[Shape]:
-    """Each object as a shape."""
-    return [Shape(np.asarray(as_points(each)), cells_of(each)) for each in objects_in(given)]
+    """Each of the given objects as a `Shape`."""
+    return [Shape(np.asarray(as_points(each)), _cells_of(each)) for each in objects_in(given)]
 
 
 def objects_in(given: Drawable) -> list[PointsLike]:
-    """Each object as it was given."""
+    """The objects of a dictionary, or else the one object, as they were given."""
     if not isinstance(given, Mapping):
         return [given]
     if not given:
@@ -87,7 +90,7 @@ def _draw(shape: PointsLike, ax: Axes | None, color: ColorType, label: str | Non
         plane = planes_through(shape)[0]
         plane.show(ax, plane.cut(shape), cmap="gray", label=label)
         return ax
-    x, cells = np.asarray(as_points(shape), float), cells_of(shape)
+    x, cells = np.asarray(as_points(shape), float), _cells_of(shape)
     if x.ndim != 2 or not 1 <= x.shape[1] <= 3:
         raise ValueError(f"Only points of shape (N, d) with d ≤ 3 can be drawn, not {x.shape}.")
     ax, on_a_line = axes_for(ax, x.shape[1]), x.shape[1] == 1
@@ -114,17 +117,19 @@ def _draw(shape: PointsLike, ax: Axes | None, color: ColorType, label: str | Non
         )
         ax.plot([], [], [], color=color, label=label, linewidth=6, alpha=0.6)
     ax.set_aspect("auto" if on_a_line else "equal")
-    add_legend(ax, labelled(ax) if label else [])
+    add_legend(ax, labelled_entries(ax) if label else [])
     return ax
 
 
-def cells_of(shape: PointsLike) -> np.ndarray | None:
-    """The segments or triangles of a shape. Bare points have none."""
+def _cells_of(shape: PointsLike) -> np.ndarray | None:
     return shape.cells if isinstance(shape, Shape) else None
 
 
 def grid_lines(low: Corner, high: Corner, lines: int) -> Polylines:
-    """A square grid over a box, with `lines` each way. In 3-D it is in the widest middle plane."""
+    """A grid of square cells over a box, with `lines` lines across the box's longest side.
+
+    In 3-D the grid lies in the middle plane of the box's two longest sides.
+    """
     centre, sides = (low + high) / 2, high - low
     spacing = sides.max() / (lines - 1)
     # A shorter side repeats its last line, so that every grid has one shape and one compilation.
@@ -144,11 +149,12 @@ def grid(
     """Draw a square grid as a flow deforms it, and return the axes.
 
     Args:
-        flow: A flow, or any function of (M, d) points, with d = 2 or 3. In 3-D the grid lies in
-            the middle plane of the box's two longest sides.
-        bounds: The box, as `(lower, upper)`. The default surrounds the flow's points.
-        lines: The number of lines across its longest side.
-        ax: The axes.
+        flow: A flow, or any function that maps (M, d) points to (M, d) points, with d = 2 or 3. In
+            3-D the grid starts in the middle plane of the box's two longest sides.
+        bounds: The corners `(lower, upper)` of the box that the straight grid covers. The default
+            surrounds the flow's points; for a plain function it must be given.
+        lines: The number of lines across the box's longest side.
+        ax: The axes to draw on. By default a new figure is made.
 
     Examples:
         >>> ax = hf.plot.grid(lambda x: x + 0.2 * np.sin(x[:, ::-1]), bounds=([0, 0], [6, 6]))
@@ -168,19 +174,19 @@ def grid(
 
 
 def grid_around(points: Float[Array | np.ndarray, "n d"]) -> Polylines:
-    """The straight lines that `grid` deforms by default, for a flow of these points."""
+    """The straight lines that `grid` deforms by default, for a flow of the given points."""
     return grid_lines(*bounds_of(points), _LINES)
 
 
 def deformed(lines: Polylines, flow: PointMap) -> Polylines:
-    """Where a flow, in its own precision, or any other function of points takes the lines."""
+    """Move the lines by a flow, in the flow's own precision, or by any function of points."""
     if isinstance(flow, AbstractFlow):
         lines = lines.astype(flow.points.dtype)
     return np.asarray(flow(lines.reshape(-1, lines.shape[2]))).reshape(lines.shape)
 
 
 def draw_grid(bent: Polylines, ends: Float[np.ndarray, "n d"] | None, ax: Axes) -> Axes:
-    """Draw lines that are already deformed. In 3-D, the view holds the flow's end points too."""
+    """Draw a grid that is already deformed. In 3-D the limits also take in the points `ends`."""
     add_lines(ax, bent, color=GRID, linewidth=0.6, zorder=1)
     shown = [bent] if ends is None or bent.shape[2] == 2 else [bent, ends]
     frame(ax, *bounds_of(*shown, margin=0.02))

@@ -1,4 +1,4 @@
-"""The picture of a regression."""
+"""The picture of a geodesic regression."""
 
 from collections.abc import Sequence
 
@@ -10,20 +10,31 @@ from matplotlib.figure import Figure
 
 from .._data.specimens import Item, parts_of
 from .._populations.regression.trend import Trend
-from ._axes import GRID, MOVED, add_axes, add_legend, bounds_of, frame, labelled, sized_figure
+from ._axes import (
+    GRID,
+    MOVED,
+    add_axes,
+    add_legend,
+    bounds_of,
+    frame,
+    labelled_entries,
+    sized_figure,
+)
 from ._shapes import shape
 
-_MOST_SHAPES = 12
+_MOST_SHAPES = 12  # that are overlaid in one panel
 
 
 def trend(result: Trend, *, figure: Figure | None = None) -> Figure:
-    """Draw the subjects and the fitted shapes by time, and what the trend leaves of each.
+    """Draw a regression's subjects, its fitted shapes and its residuals; return the figure.
 
-    Of many subjects a dozen are shown, and of surfaces only the earliest and the latest.
+    The observed and the fitted shapes are each overlaid in a panel, and coloured by time. At most
+    twelve subjects are shown there, and of surfaces only the earliest and the latest. The third
+    panel has every subject's distance to the trend, and its distance to a constant shape.
 
     Args:
         result: What `regress` returned.
-        figure: An empty figure to draw on.
+        figure: An empty figure to draw on. By default a new one is made.
 
     Examples:
         >>> square = np.array([[0.0, 0.0], [1.0, 0.0], [1.0, 1.0], [0.0, 1.0]])
@@ -70,4 +81,4 @@ def _residuals(result: Trend, ax: Axes) -> None:
     ax.plot(result.times, result.residuals, "o", color=MOVED, label="to the trend")
     ax.set(xlabel="time", ylabel="RMS distance", title=f"$R^2$ = {result.r2:.3f}")
     ax.set_ylim(bottom=0)
-    add_legend(ax, labelled(ax))
+    add_legend(ax, labelled_entries(ax))

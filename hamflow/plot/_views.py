@@ -1,8 +1,8 @@
-"""Shapes as they look from one direction, on plain 2-D axes.
+"""Shapes as they look from one direction, drawn on plain 2-D axes.
 
 Matplotlib's 3-D axes leave most of their room empty, are slow for a large mesh, and cannot hide one
 surface behind another. Here a picture takes three steps: choose among the `principal_views`, call
-`draw_view` for each axes, and give them all one scale with `frame_views`.
+`draw_view` for each panel, and give all panels one scale with `frame_views`.
 """
 
 from collections.abc import Sequence
@@ -19,21 +19,21 @@ from matplotlib.tri import Triangulation
 from matplotlib.typing import ColorType
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
+from .._data.grids import Points
 from .._data.shapes import Shape
 from ._axes import GRID, SOURCE, Colours, add_lines, add_points, bounds_of, frame
 
-Points = Float[np.ndarray, "n d"]
 View = Float[np.ndarray, "d d"]
-"""Its rows are unit vectors: to the right, upwards and, in 3-D, towards the viewer."""
+"""A rotation whose rows point to the right, upwards and, in 3-D, towards the viewer."""
 
 _LIGHT = np.array([-0.3, 0.4, 1.0]) / np.sqrt(1.25)  # from over the viewer's left shoulder
 _AMBIENT = 0.3  # the brightness of a triangle that the light only grazes
-_CREASE = 0.15  # a step in brightness that is an edge of the shape, and is not smoothed away
-_FINE = 20_000  # triangles, each of which then covers a few pixels
-_FEW = 300  # points, up to which each has an outline
+_CREASE = 0.15  # the most by which smoothing may change a brightness, so that edges stay sharp
+_FINE = 20_000  # with this many triangles, each covers only a few pixels
+_FEW = 300  # up to this many points, each has an outline
 
 
-class Layer(NamedTuple):
+class PaintedShape(NamedTuple):
     """A 2-D or 3-D shape, in one colour or else coloured by a value at each of its points."""
 
     shape: Shape
@@ -55,33 +55,33 @@ def principal_views(points: Points) -> list[View]:
     return [np.array([right, up, np.cross(right, up)]) for right, up in pairs]
 
 
-def colour_scale(layers: Sequence[Layer], quantile: float = 1.0) -> ScalarMappable:
-    """Colours for the layers' values, from 0 to this quantile of them. A colour bar takes it."""
-    values = np.concatenate([[], *(each.values for each in layers if each.values is not None)])
+def colour_scale(painted: Sequence[PaintedShape], quantile: float = 1.0) -> ScalarMappable:
+    """A scale of colours from 0 to the given quantile of all the shapes' values."""
+    values = np.concatenate([[], *(each.values for each in painted if each.values is not None)])
     values = values[np.isfinite(values)]
     top = (np.quantile(values, quantile) or values.max()) if values.size else 0.0
     return ScalarMappable(Normalize(0.0, top or 1.0), "YlOrRd")  # light, so that shading shows
 
 
 def draw_view(
-    ax: Axes, layers: Sequence[Layer], view: View, scale: ScalarMappable | None = None
+    ax: Axes, painted: Sequence[PaintedShape], view: View, scale: ScalarMappable | None = None
 ) -> None:
-    """Draw the layers from a view, with no axis lines. Values are coloured by `scale`.
+    """Draw the shapes as seen from `view`, with no axis lines. `scale` colours their values.
 
-    Surfaces are opaque, and hide one another. Curves and points are drawn in front of them.
+    Surfaces are opaque, and hide one another. Curves and points are drawn in front of the surfaces.
     A point whose value is NaN is grey.
     """
-    scale = colour_scale(layers) if scale is None else scale
+    scale = colour_scale(painted) if scale is None else scale
     triangles = []
-    for layer in layers:
-        seen, cells = layer.shape.points @ view.T, layer.shape.cells
-        colours = _colours(layer, scale)
+    for item in painted:
+        seen, cells = item.shape.points @ view.T, item.shape.cells
+        colours = _colours(item, scale)
         if cells is None:
             _draw_points(ax, seen, colours)
         elif cells.shape[1] == 2:
             cells = cells[_far_to_near(seen[cells].mean(axis=1))]
             segments, shades = seen[cells, :2], colours[cells].mean(axis=1)
-            if layer.values is not None:  # whose lightest colours would be lost on white
+            if item.values is not None:  # the scale's lightest colours need a dark edge
                 add_lines(ax, segments, color="0.3", linewidth=3.5, zorder=3).set_capstyle("round")
             add_lines(ax, segments, color=shades, linewidth=2.2, zorder=3).set_capstyle("round")
         else:
@@ -100,7 +100,10 @@ def draw_view(
 
 
 def frame_views(axes: Sequence[Axes], views: Sequence[View], points: Points) -> None:
-    """Show all of the points in each axes, from its view. Axes of one size get one scale."""
+    """Set the limits of each panel so that it shows all the points from its own view.
+
+    All panels get ranges of the same size, so panels of one size have one scale.
+    """
     boxes = [bounds_of(points @ view[:2].T, margin=0.03) for view in views]
     half = np.max([high - low for low, high in boxes], axis=0) / 2
     for ax, (low, high) in zip(axes, boxes, strict=True):
@@ -108,7 +111,7 @@ def frame_views(axes: Sequence[Axes], views: Sequence[View], points: Points) -> 
 
 
 def add_scale_bar(ax: Axes) -> None:
-    """Mark a round length below a view that has been framed."""
+    """Add a bar of a round length below a panel whose limits have been set."""
     left, right = ax.get_xlim()
     length = MaxNLocator(1, steps=[1, 2, 5, 10]).tick_values(0, (right - left) / 5)[1]
     place = {"bbox_to_anchor": (0, 0), "bbox_transform": ax.transAxes, "borderpad": 0}
@@ -117,20 +120,24 @@ def add_scale_bar(ax: Axes) -> None:
     )
 
 
-def _colours(layer: Layer, scale: ScalarMappable) -> Colours:
-    if layer.values is None:
-        return np.tile(to_rgba(layer.colour), (len(layer.shape.points), 1))
-    return np.where(np.isnan(layer.values)[:, None], to_rgba(GRID), scale.to_rgba(layer.values))
+def _colours(item: PaintedShape, scale: ScalarMappable) -> Colours:
+    if item.values is None:
+        return np.tile(to_rgba(item.colour), (len(item.shape.points), 1))
+    return np.where(np.isnan(item.values)[:, None], to_rgba(GRID), scale.to_rgba(item.values))
 
 
 def _far_to_near(seen: Points) -> Int[np.ndarray, " m"]:
-    """The order in which to paint points. It leaves out those that are missing."""
+    """The order in which to paint the points, without the missing ones."""
     rows = np.flatnonzero(~np.isnan(seen[:, 0]))
     return rows if seen.shape[1] == 2 else rows[np.argsort(seen[rows, 2], kind="stable")]
 
 
 def _brightness(seen: Points, cells: Int[np.ndarray, "m 3"]) -> Float[np.ndarray, "m 3"]:
-    """How brightly each corner of each triangle is lit, whichever way the triangle faces."""
+    """How brightly each corner of each triangle is lit, whichever way the triangle faces.
+
+    A triangle's brightness is |cos| of the angle between its normal and the light. A corner takes
+    the mean over the triangles around it, weighted by area, which hides the facets.
+    """
     normals = np.cross(*(seen[cells[:, k]] - seen[cells[:, 0]] for k in (1, 2)))
     areas = np.nan_to_num(np.linalg.norm(normals, axis=1))
     lit = np.nan_to_num(np.abs(normals @ _LIGHT))  # the area times the cosine
@@ -145,7 +152,7 @@ def _brightness(seen: Points, cells: Int[np.ndarray, "m 3"]) -> Float[np.ndarray
 
 
 def _quartered(corners: Float[np.ndarray, "m 3 k"]) -> Float[np.ndarray, "4*m 3 k"]:
-    """Values at the corners of triangles, once each is cut in four at the middles of its sides."""
+    """Cut each triangle in four at the middles of its sides, interpolating the corners' values."""
     six = np.concatenate([corners, (corners + np.roll(corners, -1, axis=1)) / 2], axis=1)
     return six[:, [0, 3, 5, 3, 1, 4, 5, 4, 2, 3, 4, 5]].reshape(-1, *corners.shape[1:])
 
@@ -167,7 +174,7 @@ def _draw_triangles(
 def _draw_points(ax: Axes, seen: Points, colours: Colours) -> None:
     order, are_few = _far_to_near(seen), len(seen) <= _FEW
     colours = colours[order]
-    if not are_few and seen.shape[1] == 3:  # the further, the darker, which shows a cloud's form
+    if not are_few and seen.shape[1] == 3:  # darken the far points, to show the cloud's form
         colours[:, :3] *= np.linspace(0.5, 0.95, len(order))[:, None]
     add_points(
         ax,

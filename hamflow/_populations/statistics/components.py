@@ -19,28 +19,34 @@ from ..._flows import GeodesicFlow, has_control_points
 from ..._hamiltonians import KernelHamiltonian, momentum_scale
 from ..._imaging.resampling import resample
 from ..._registration.nodes import are_nodes, as_given, images_of, with_leaves, without_images
+from .permutations import Gram
 
 Stack = Float[np.ndarray, "subjects m d"]
-Gram = Float[np.ndarray, "subjects subjects"]
 
-_LEAST_SKEW = 1e-3  # below which round-off may have chosen its sign
+_LEAST_SKEW = 1e-3  # the sign of a smaller skew may be due to round-off
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Components:
-    """The main ways in which subjects differ from their template, largest first.
+    """The principal components of a population: the main ways in which its subjects differ.
 
-    `Atlas.pca` returns it. Components count from 0 here, and from PC1 in pictures and tables.
-    Each has the sign that gives its scores their longer tail on the positive side.
+    `Atlas.pca` returns them, with the largest first. Each subject is represented by the initial
+    momenta p that take the template to it, and momenta are compared in the kernel's metric, ⟨p, p′⟩
+    = pᵀKp′. Subject i has the momenta `mean + Σₖ scores[i, k] modes[k]`, apart from directions that
+    move nothing.
+
+    Components count from 0 here, and from PC1 in pictures and tables. The sign of each is chosen so
+    that the longer tail of its scores is on the positive side.
 
     Attributes:
-        explained: `(k,)`: each component's fraction of the total variance.
-        variances: `(k,)`: the variance of its scores.
-        scores: `(subjects, k)`. The distance between two rows is that between the subjects'
-            momenta in the kernel's metric.
-        modes: `(k, m, d)`: momenta on the control points, orthonormal in that metric.
-        mean: `(m, d)`: the subjects' mean momenta, from which the scores are measured.
-        names: The subjects', in the order of `scores`.
+        explained: Each component's fraction of the total variance, of shape (k,).
+        variances: The variance of each component's scores, of shape (k,).
+        scores: Each subject's coordinates along the components, of shape (subjects, k). The
+            distance between two rows is the distance between those subjects' momenta.
+        modes: Each component as momenta on the m control points, of shape (k, m, d). They are
+            orthonormal in the kernel's metric.
+        mean: The subjects' mean momenta, of shape (m, d). The scores are measured from it.
+        names: The subjects' names, in the order of the rows of `scores`.
         template: The shape or the image that the momenta move.
 
     Examples:
@@ -69,7 +75,15 @@ class Components:
         return f"Components({len(self.names)} subjects, explained=[{', '.join(shares)}])"
 
     def shape(self, k: int, deviations: float) -> Item:
-        """The template, shot along mode k by so many standard deviations of its scores."""
+        """Deform the template along one mode, and return the new shape or image.
+
+        The template is shot with the momenta `deviations * sqrt(variances[k]) * modes[k]`.
+
+        Args:
+            k: The index of the component, from 0.
+            deviations: How far to go, in standard deviations of the component's scores. It may be
+                negative.
+        """
         flow, images = flow_along(self, k, deviations), images_of(self.template).items()
         warped = {key: resample(flow, image) for key, image in images}
         if without_images(self.template) is None:
@@ -79,25 +93,40 @@ class Components:
     def series(
         self, k: int, *, deviations: float = 2.0, frames: int = 17
     ) -> tuple[Float[np.ndarray, "frames n d"], Float[np.ndarray, " frames"]]:
-        """The template's points at equal steps from −`deviations` to +`deviations` of mode k.
+        """Deform the template along one mode in equal steps, to make an animation.
+
+        Images have no points, and are left out. Use `shape` to warp them.
+
+        Args:
+            k: The index of the component, from 0.
+            deviations: The series runs from minus this many standard deviations to plus as many.
+            frames: The number of shapes in the series.
 
         Returns:
-            The points and the deviations, which `io.write_series` takes as frames and times.
-            Images have no points here: `shape` warps those.
+            The template's points in each frame, and each frame's number of standard deviations.
+                `io.write_series` takes the two as its frames and its times.
         """
         steps = deviations * np.linspace(-1, 1, checks.count("frames", frames, least=2))
         points = np.stack([self._points(k, step) for step in steps.tolist()])
         return points[:, ~are_nodes(self._moved)], steps
 
     def scores_of(self, momenta: ArrayLike) -> Float[np.ndarray, "*subjects k"]:
-        """The scores of other momenta on the same control points: `(m, d)`, or a stack of those."""
+        """Project further momenta on the components: score k is (p − mean)ᵀ K modes[k].
+
+        Args:
+            momenta: Momenta on the same control points, of shape (m, d) or (subjects, m, d), such
+                as those of `Atlas.project`.
+
+        Returns:
+            The scores, of shape (k,) or (subjects, k).
+        """
         given = real_array(momenta, "momenta")
         stack = _checked(self._flow, given[None] if given.ndim == 2 else given)
         scores = _products(stack - self.mean, self._mode_velocities)
         return scores[0] if given.ndim == 2 else scores
 
     def _points(self, k: int, deviations: float) -> Float[np.ndarray, "n d"]:
-        """All modes and deviations share one compilation."""
+        """The template's points, deformed along mode k. All calls share one compilation."""
         flow = flow_along(self, k, deviations)
         path = flow.shoot(save="end", carry=flow.points if has_control_points(flow) else None)
         end = (path.q if path.carried is None else path.carried)[-1]
@@ -105,7 +134,7 @@ class Components:
 
 
 def flow_along(components: Components, k: int, deviations: float) -> GeodesicFlow:
-    """The template's deformation by so many standard deviations of mode k."""
+    """The flow that deforms the template by `deviations` standard deviations of mode k."""
     count, flow = len(components.modes), components._flow
     if not 0 <= operator.index(k) < count:
         raise ValueError(
@@ -121,9 +150,11 @@ def flow_along(components: Components, k: int, deviations: float) -> GeodesicFlo
 def components_of(
     flow: GeodesicFlow, momenta: ArrayLike, template: Item, names: Sequence[str]
 ) -> Components:
-    """The components of a stack of momenta on the control points of the template's flow.
+    """Find the principal components of the subjects' momenta on the control points of `flow`.
 
-    Those whose variance is lost in round-off are left out: all, if the subjects do not differ.
+    They come from the eigenvectors of the subjects' centred Gram matrix, so the kernel's own matrix
+    is never formed. Components whose variance is lost in round-off are left out. If the subjects do
+    not differ, that is all of them.
     """
     stack = _checked(flow, momenta)
     if len(stack) < 2 or len(names) != len(stack):
@@ -139,7 +170,7 @@ def components_of(
     products = _products(centred, velocities)
     values, vectors = np.linalg.eigh((products + products.T) / 2)
 
-    # Exact sums would give a symmetric matrix, so its other half shows how far they are off.
+    # Exact sums would give a symmetric matrix, so its asymmetry measures their error.
     eps = float(np.finfo(flow.momenta.dtype).eps)
     offset = np.sum(mean * _velocities(flow, mean[None]))
     noise = np.linalg.norm(products - products.T) + eps * (values[-1] + eps * len(stack) * offset)
@@ -165,7 +196,7 @@ def components_of(
 
 
 def gram_of(flow: GeodesicFlow, momenta: ArrayLike) -> Gram:
-    """G_kl = p_kᵀ K p_l on the flow's control points, with any nugget. G_kk is an energy, 2H."""
+    """The subjects' inner products G_kl = p_kᵀ K p_l, with any nugget in K. So G_kk is 2H."""
     stack = _checked(flow, momenta)
     products = _products(stack, _velocities(flow, stack))
     return (products + products.T) / 2
@@ -184,7 +215,7 @@ def _checked(flow: GeodesicFlow, momenta: ArrayLike) -> Stack:
 
 
 def _velocities(flow: GeodesicFlow, momenta: Stack) -> Stack:
-    """K times each subject's momenta. One subject at a time is on the device."""
+    """K times each subject's momenta. Only one subject at a time is on the device."""
     velocities, q = np.empty_like(momenta), flow.control_points
     for subject, p in enumerate(momenta):
         velocities[subject] = _velocity(flow.H, q, jnp.asarray(p.astype(q.dtype)))
@@ -193,7 +224,7 @@ def _velocities(flow: GeodesicFlow, momenta: Stack) -> Stack:
 
 @eqx.filter_jit
 def _velocity(H: KernelHamiltonian, q: Points, p: Vectors) -> Vectors:
-    """∂H/∂p."""
+    """The velocity ∂H/∂p of the control points."""
     return (kernels.sums_of(H.kernel).apply(q, q, p) + H.nugget * p) / momentum_scale(H, q) ** 2
 
 
@@ -204,9 +235,9 @@ def _products(momenta: Stack, velocities: Stack) -> Float[np.ndarray, "subjects 
 def _signs(
     vectors: Float[np.ndarray, "subjects k"], velocities: Float[np.ndarray, "k m d"]
 ) -> Float[np.ndarray, " k"]:
-    """The sign of each component's skew, which neither order nor a rotation of space changes.
+    """The sign of each component's skew, which the subjects' order or a rotation cannot change.
 
-    Scores that have none, as those of two subjects, take the sign of the largest velocity.
+    If a component has no skew, as with two subjects, the sign of its largest velocity is used.
     """
     skews = np.sum(vectors**3, axis=0) * np.sqrt(len(vectors))
     peaks = [velocity.flat[np.argmax(np.abs(velocity))] for velocity in velocities]

@@ -1,28 +1,27 @@
-"""What is known of the subjects beside their shapes: groups and covariates, by a column's name."""
+"""Look up groups and covariates of the subjects by the name of a column."""
 
 import difflib
 import math
 import os
-import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ... import io
-from ..._base.errors import HamflowWarning, some
+from ..._base.errors import some, warn
 from ..._base.labelled import Frame, is_frame, row_labels
 from ..._base.spelling import option
 from ..._data.shapes import origin_of
 from ..._data.specimens import Item, parts_of
-from .rows import Fail, find_rows, is_unnamed
+from .rows import MakeError, find_rows, is_unnamed
 from .sizes import sizes_of
 from .values import Column, as_column
 
 Table = str | os.PathLike[str] | Frame
 """A file with a header, or a pandas data frame. Either has a row that names each subject."""
 
-_MOST_CODES = 8  # from this many different whole numbers on, they are taken for measurements
+_MOST_CODES = 8  # fewer distinct whole numbers than this may be the codes of groups
 
 
 def read_covariates(
@@ -32,18 +31,18 @@ def read_covariates(
     table: Table | None = None,
     option_name: str = "test",
 ) -> dict[str, Column]:
-    """Each column's values, in the order of the subjects.
+    """The values of each of the named columns, in the order of the subjects.
 
     A column is looked for in `table`, and then in the long or wide table that the subjects were
-    read from. If neither has "size", that is the subjects' own size. Numbers are a covariate and
-    anything else is groups, unless the column is asked for as "NAME:group" or "NAME:number". The
-    key is then NAME.
+    read from. If neither has a column "size", that name gives the subjects' own sizes. Numbers are
+    a covariate and anything else is groups, unless the column is asked for as "NAME:group" or
+    "NAME:number". Its key in the result is then NAME.
 
     Args:
-        columns: The names, in any letter case.
-        subjects: As they were read, before any alignment.
-        table: It has a row for each subject, in any order.
-        option_name: The option that gave `columns`, for messages.
+        columns: The names of the columns, in any letter case.
+        subjects: The subjects as they were read, before any alignment.
+        table: A file or a data frame with a row for each subject, in any order.
+        option_name: The name of the option that gave `columns`, for messages.
     """
     records = io.read_records(table, words=True) if isinstance(table, str | os.PathLike) else None
     if table is not None and records is None and not is_frame(table):
@@ -52,7 +51,7 @@ def read_covariates(
     own = [_own_columns(subject) for subject in subjects]
     own_names = list(dict.fromkeys(name for found in own for name in found))
     names = [subject.name or f"#{index}" for index, subject in enumerate(subjects)]
-    if columns and option_name in ("test", "values"):  # a trend has no p that could be too small
+    if columns and option_name in ("test", "values"):  # a regression reports no p-value
         _warn_of_visits(own)
     found: dict[str, Column] = {}
     for wanted in dict.fromkeys(columns):
@@ -79,11 +78,11 @@ def read_covariates(
 
 
 def _warn_of_visits(own: Sequence[Mapping[str, tuple[str, ...]]]) -> None:
-    """Point out shapes that their own table gives to one subject, since a test would count each."""
+    """Warn if several shapes are of one subject, since a test takes shapes to be independent."""
     column = max(own[0], key=io.Records.names_subjects, default="")
     owners = [found[column] for found in own if len(found.get(column, ())) == 1]
     if io.Records.names_subjects(column) > 0 and 1 < len(set(owners)) < len(owners):
-        _warn(
+        warn(
             f"By the column {column!r}, {len(owners)} shapes are of only {len(set(owners))} "
             "subjects. The test takes them for independent, so its p may be too small. Test one "
             "visit of each subject, or take the scores to a mixed model."
@@ -91,15 +90,15 @@ def _warn_of_visits(own: Sequence[Mapping[str, tuple[str, ...]]]) -> None:
 
 
 def _rows_in(
-    table: Mapping[str, Iterable[object]], wanted: str, names: Sequence[str], fail: Fail
+    table: Mapping[str, Iterable[object]], wanted: str, names: Sequence[str], fail: MakeError
 ) -> list[int]:
-    """Each subject's row. The column that is `wanted` for its values does not hold the names."""
+    """Each subject's row, found by any column but `wanted`, whose values are being read."""
     columns = {key: list(map(str, cells)) for key, cells in table.items() if key != wanted}
     return find_rows(columns, names, fail)
 
 
 def _from_frame(frame: Frame, label: Hashable, names: Sequence[str]) -> ArrayLike:
-    """A column in the order of the subjects, whom the frame's index or any other column names."""
+    """A data frame's column in the order of the subjects, named by its index or another column."""
 
     def fail(message: str, row: int | None = None) -> ValueError:
         return ValueError(f"table: {message}")
@@ -114,7 +113,7 @@ def _from_frame(frame: Frame, label: Hashable, names: Sequence[str]) -> ArrayLik
 
 
 def _own_columns(subject: Item) -> dict[str, tuple[str, ...]]:
-    """The different values that a subject has in each column of the tables that it came from."""
+    """The distinct values that a subject has in each column of the tables that it was read from."""
     columns: dict[str, tuple[str, ...]] = {}
     for origin in map(origin_of, parts_of(subject).values()):
         for name, values in origin.columns if origin else ():
@@ -154,7 +153,10 @@ def _no_column(asked: str, name: str, records: io.Records | None, own: list[str]
 def _as_values(
     cells: list[str], names: list[str], column: str, kind: str, spell: Callable[[str], str]
 ) -> Column:
-    """The cells as numbers or as groups. `spell` gives the option that asks for a column."""
+    """Read the cells as numbers or as groups: as `kind` says, or else as most of them look.
+
+    `spell` turns the name of a column into the option that asks for it, for messages.
+    """
     if empty := [repr(name) for name, cell in zip(names, cells, strict=True) if not cell]:
         raise ValueError(
             f"{spell(column)}: the column {column!r} has no value for the "
@@ -177,7 +179,7 @@ def _as_values(
     codes = np.unique(numbers)
     few = 3 <= len(codes) < _MOST_CODES and 2 * len(codes) <= len(numbers)
     if not kind and few and (codes == np.round(codes)).all():
-        _warn(
+        warn(
             f"The column {column!r} is taken for a quantity, but has only the values "
             f"{some([f'{code:g}' for code in codes])}. If they stand for groups, give {as_groups}; "
             f"if not, {spell(f'{column}:number')}."
@@ -198,11 +200,7 @@ def _warn_of_spellings(cells: list[str], column: str) -> None:
     for cell in dict.fromkeys(cells):
         key = cell.casefold().rstrip(".") if math.isnan(_number(cell)) else _number(cell)
         if first.setdefault(key, cell) != cell:
-            _warn(
+            warn(
                 f"In the column {column!r}, {first[key]!r} and {cell!r} are taken for two groups. "
                 "If they are one, spell them alike."
             )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, HamflowWarning, stacklevel=4)

@@ -1,4 +1,4 @@
-"""Find each subject's row in a table, although its name may be written otherwise there."""
+"""Find each subject's row in a table, even where the table spells the subject's name otherwise."""
 
 import collections
 import re
@@ -14,33 +14,39 @@ Cells = Mapping[str, Sequence[str]]
 
 Words = tuple[str, ...]
 
-_WORD = re.compile(r"\d+\.\d+(?![^\W_])|[^\W_]+")  # 7.5 is one word, so that it does not hold 7
-_MOST_WORDS = 12  # in a name; without a bound, a column of prose would take long to search
-_UNNAMED = re.compile(r"#\d+")  # what a subject is called that has only a position
+_WORD = re.compile(r"\d+\.\d+(?![^\W_])|[^\W_]+")  # 7.5 is one word, so that it does not match 7
+_MOST_WORDS = 12  # in a name; without a bound, searching a column of prose would be slow
+_UNNAMED = re.compile(r"#\d+")  # the stand-in name of a subject that has only a position
 
 
-class Fail(Protocol):
-    """Makes the error for a fault in a table, or in one row of it."""
+class MakeError(Protocol):
+    """A function that makes the error for a fault in a table, or in one row of the table."""
 
     def __call__(self, message: str, row: int | None = None) -> ValueError: ...
 
 
 def is_unnamed(name: str) -> bool:
-    """Whether a subject has no name of its own, as one that was given as an array."""
+    """Whether a subject has no name of its own, as when it was given as a bare array."""
     return not name or _UNNAMED.fullmatch(name) is not None
 
 
 def find_rows(
     columns: Cells,
     names: Sequence[str],
-    fail: Fail,
+    fail: MakeError,
     lack: Callable[[Sequence[str]], ValueError] | None = None,
 ) -> list[int]:
-    """The row of each name, in whichever of the `columns` holds the names.
+    """The row of each name, in whichever of the `columns` holds the subjects' names.
 
-    A name that no cell equals may have a head or a tail, as sub-01_hemi-L has beside sub-01. No
-    two subjects get one row: they would be two scans of a person, and the row may be true of one.
-    `lack` makes the error for names that have no row, where advice about columns would not fit.
+    A name that no cell equals may match in part, as sub-01_hemi-L matches sub-01. Two subjects
+    never get the same row: they may be two scans of one person, and the row may be true of only one
+    scan.
+
+    Args:
+        columns: The cells of each column that might hold the names.
+        names: The subjects' names.
+        fail: Makes the error for a fault in the table.
+        lack: Makes the error for names that have no row, if advice about columns would not fit.
     """
     for name, count in collections.Counter(names).items():
         if count > 1:
@@ -82,22 +88,32 @@ def find_rows(
     return list(owners)
 
 
-def _naming_column(columns: Cells, names: Sequence[str], fail: Fail) -> tuple[str, list[list[int]]]:
-    """The column that names the subjects, and the rows that each name has in it."""
+def _naming_column(
+    columns: Cells, names: Sequence[str], fail: MakeError
+) -> tuple[str, list[list[int]]]:
+    """Choose the column that names the subjects, and return it with each name's rows in it."""
     matches = {column: whole_matches(cells, names) for column, cells in columns.items()}
-    sureness = {column: io.Records.names_subjects(column) for column in columns}
-    if not any(all(rows) and sureness[column] >= 0 for column, rows in matches.items()):
+    header_score = {column: io.Records.names_subjects(column) for column in columns}
+    if not any(all(rows) and header_score[column] >= 0 for column, rows in matches.items()):
         for column, cells in columns.items():
-            if sureness[column] >= 0 or not all(map(str.isdigit, cells)):  # not a count of rows
-                parts = _part_matches(cells, names, numbers_are_names=sureness[column] > 0)
+            if header_score[column] >= 0 or not all(
+                map(str.isdigit, cells)
+            ):  # skip a count of the rows
+                parts = _part_matches(cells, names, numbers_are_names=header_score[column] > 0)
                 matches[column] = [a or b for a, b in zip(matches[column], parts, strict=True)]
 
     def merit(column: str) -> tuple[bool, int, int, int, int]:
-        # The header goes before the count: a column that numbers the rows may fit by chance.
+        # The header outranks the number of matches, since a count of the rows may fit by chance.
         found = sum(map(bool, matches[column]))
         own_rows = len({rows[0] for rows in matches[column] if len(rows) == 1})
         different = len(set(map(tuple, filter(None, matches[column]))))
-        return 2 * found > len(names), sureness[column] if found else -2, found, different, own_rows
+        return (
+            2 * found > len(names),
+            header_score[column] if found else -2,
+            found,
+            different,
+            own_rows,
+        )
 
     best = max(matches, key=merit, default=None)
     if best is None:
@@ -112,7 +128,11 @@ def _naming_column(columns: Cells, names: Sequence[str], fail: Fail) -> tuple[st
 
 
 def whole_matches(cells: Sequence[str], names: Sequence[str]) -> list[list[int]]:
-    """For each name, the rows that have it in the strictest spelling that any has."""
+    """For each name, the rows whose whole cell matches it.
+
+    Ever looser spellings are tried, and each name keeps the rows of the first that finds any:
+    exact, in any letter case, without a file's folder and suffix, and without a number's padding.
+    """
     found: list[list[int]] = [[] for _ in names]
     spellings: list[Callable[[str], str]] = [str, _folded, _stem, _unpadded]
     for spell in spellings:
@@ -126,11 +146,11 @@ def whole_matches(cells: Sequence[str], names: Sequence[str]) -> list[list[int]]
 def _part_matches(
     cells: Sequence[str], names: Sequence[str], *, numbers_are_names: bool
 ) -> list[list[int]]:
-    """For each name, the rows whose cell is a part of it, or else of whose cell it is a part.
+    """For each name, the rows whose cell is a part of the name, or else contains the name.
 
-    A part is a run of whole words, so that sub-1 is no part of sub-10. A bare number counts only
-    where `numbers_are_names`, and only if it starts the longer name or is its only number: the 2
-    of sub-07_ses-2 is not the subject 2.
+    A part is a run of whole words, so sub-1 is no part of sub-10. A bare number counts as a part
+    only if `numbers_are_names`, and only if it starts the longer name or is that name's only
+    number: the 2 of sub-07_ses-2 is not the subject 2.
     """
 
     def parts(words: Words) -> list[Words]:
@@ -157,10 +177,10 @@ def _part_matches(
 def _narrowed(
     columns: Cells, naming: str, names: Sequence[str], matches: list[list[int]]
 ) -> list[list[int]]:
-    """Where a subject has a row for each visit, the one whose other cells are in its name too.
+    """Where a subject has a row for each visit, keep the row whose other cells are in its name.
 
-    The name sub-01_ses-2 finds the row with sub-01 and ses-2. A column is heeded only if it fits
-    every name, since one cell may fit by chance.
+    The name sub-01_ses-2 thus finds the row with the cells sub-01 and ses-2. A column is used for
+    this only if it fits every name, since a single cell may fit by chance.
     """
     if all(len(rows) == 1 for rows in matches):
         return matches

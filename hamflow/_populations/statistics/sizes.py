@@ -11,20 +11,22 @@ from ..._registration.nodes import extent_of, leaves_of
 
 
 def size_of(item: Item) -> float:
-    """The centroid size of landmarks; for anything else, the RMS distance from the centre.
+    """The centroid size of landmarks, or for anything else the RMS distance from the centre.
 
-    A curve is weighted by length and a surface by area, so that the meshing does not matter.
-    Several objects count equally. Missing landmarks are taken to lie as far out as the rest.
+    The centroid size is the root of the sum of the squared distances from the centre. Missing
+    landmarks are taken to lie as far out as the rest. A curve is weighted by length and a surface
+    by area, so that the meshing does not matter. Several objects count equally.
     """
     radius = _radius(item)
     return radius * len(item.points) ** 0.5 if _is_landmarks(item) else radius
 
 
 def sizes_of(items: Sequence[Item]) -> Float[np.ndarray, " subjects"]:
-    """`size_of` each, made comparable by what the subjects show of each other.
+    """The size of each subject, measured so that the sizes can be compared.
 
-    Clouds of unequally many points get their RMS radius, since a centroid size grows with the
-    count. A subject that lacks landmarks is scaled as those that have them all would have to be.
+    This is `size_of`, with two exceptions. Clouds of unequally many points get their RMS radius,
+    since a centroid size grows with the number of points. And if a subject lacks landmarks, the
+    size of those that it has is divided by their share of the size in the complete subjects.
     """
     if not all(map(_is_landmarks, items)) or len({item.points.shape for item in items}) > 1:
         return np.array([_radius(item) for item in items])

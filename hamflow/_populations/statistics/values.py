@@ -1,4 +1,4 @@
-"""Groups and covariates as a caller gives them: checked, and as the columns of a linear model."""
+"""Check groups and covariates as a caller gives them, and make a linear model's columns of them."""
 
 import numbers
 from collections.abc import Mapping, Sequence
@@ -19,10 +19,11 @@ Column = Shaped[np.ndarray, " subjects"]
 def by_name(
     values: ArrayLike | Mapping[str, float | str], names: Sequence[str], what: str
 ) -> ArrayLike:
-    """The values in the order of `names`, if a dictionary's keys or a pandas index name them.
+    """Put the values in the order of `names`, if a dictionary's keys or a pandas index name them.
 
-    Any other values are in that order already, and are returned as they are. Keys and labels are
-    matched as the rows of a table are. `what` is how a message starts.
+    Keys and labels are matched to the names as the rows of a table are, by `find_rows`. Any other
+    values are taken to be in order already, and are returned as they are. `what` names the values
+    at the start of a message.
     """
     if isinstance(values, Mapping):
         cells: list[Any] = list(values.values())
@@ -42,7 +43,7 @@ def _names_subjects(values: Labelled, names: Sequence[str]) -> bool:
 
 
 def _rows_of(labels: Sequence[str], names: Sequence[str], what: str, where: str) -> list[int]:
-    """The place of each name among the labels."""
+    """The position of each name among the labels. `what` and `where` are for messages."""
 
     def fail(message: str, row: int | None = None) -> ValueError:
         return ValueError(f"{what}, by {where}: {message}")
@@ -60,11 +61,14 @@ def _rows_of(labels: Sequence[str], names: Sequence[str], what: str, where: str)
 
 
 def as_column(values: ArrayLike, names: Sequence[str], what: str) -> Column:
-    """Numbers as floats; strings, truth values and pandas' categories as text.
+    """Convert values to a `Column`: floats for numbers, and text for everything else.
+
+    Truth values and the categories of pandas count as text, and so as groups.
 
     Args:
-        values: One for each subject, and none missing or masked. A series is matched by name.
-        names: The subjects'.
+        values: A value for each subject, none of them missing or masked. A dictionary or a pandas
+            series is matched to the subjects by name.
+        names: The subjects' names.
         what: How a message starts, such as "The column 'sex'".
     """
     values = by_name(values, names, what)
@@ -101,7 +105,7 @@ def are_groups(column: Column) -> bool:
 
 
 def check_values(values: ArrayLike, names: Sequence[str], what: str) -> Column:
-    """`as_column`, refusing what cannot be tested. It needs no shapes, so it can precede a fit."""
+    """Convert values with `as_column`, and refuse any that cannot be tested."""
     column = as_column(values, names, what)
     levels, first, counts = np.unique(column, return_index=True, return_counts=True)
     if len(levels) == 1:
@@ -123,7 +127,10 @@ def check_values(values: ArrayLike, names: Sequence[str], what: str) -> Column:
 
 
 def design_of(column: Column) -> Float[np.ndarray, "subjects terms"]:
-    """An indicator of each group, or else the covariate; centred, and of length 1 or 0."""
+    """The columns of a design matrix: an indicator for each group, or else the covariate.
+
+    Each column is centred and has the length 1, unless it is constant and so becomes 0.
+    """
     if are_groups(column):
         design = (column[:, None] == np.unique(column)).astype(float)
     else:
