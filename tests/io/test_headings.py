@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from hamflow import io
+from hamflow import HamflowWarning, io
 
 POINTS = np.random.default_rng(0).normal(size=(3, 2, 2)).round(3)
 WRENS = "wren_a,Shore,F,2.5,1250.5\nwren_b,Upland,M,3.25,1310.25\nwren_c,Shore,M,1.5,990.75\n"
@@ -101,3 +101,11 @@ def test_a_first_row_of_missing_points_is_no_heading(file):
 def test_a_first_row_without_a_name_is_no_heading(file):
     file.write_text("bodyparts,a,a,b,b\ncoords,x,y,x,y\n,1,2,3,4\n,5,6,7,8\n,2,3,4,5\n")
     assert [shape.points[0, 0] for shape in io.read(file)] == [1, 5, 2]
+
+
+@pytest.mark.parametrize("words", [True, False])
+def test_a_row_of_totals_is_no_sample(file, words):
+    file.write_text(NAMES + WRENS + "Total,,,7.25,3551.5\n")
+    with pytest.warns(HamflowWarning, match="sums up the others"):
+        table = io.read_records(file, words=words)
+    assert table.numbers(["age"]).ravel().tolist() == [2.5, 3.25, 1.5]

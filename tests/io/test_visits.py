@@ -131,3 +131,13 @@ def test_no_order_of_rows_or_columns_changes_a_visit(rows, columns):
     first = table[table.subject == table.subject.iloc[0]]
     order = first[first.age == first.age.iloc[0]].landmark.to_numpy() - 1
     assert_array_equal([shapes[name] for name in NAMES], POINTS[:, order])
+
+
+def test_an_empty_column_of_landmarks_does_not_join_the_visits(read):
+    check(read(visits().assign(landmark="")))
+
+
+def test_a_stray_full_stop_makes_no_new_landmark(read):
+    table = visits().assign(landmark=["nose", "ear", "eye", "chin"] * 6)
+    table.loc[4, "landmark"] = "nose."
+    check(read(table))

@@ -220,7 +220,7 @@ def read_records(
         values = array.reshape(len(array), -1).astype(float)
         numbered = {str(k): column.tolist() for k, column in enumerate(values.T)}
         return Records(source, list(numbered), False, numbered, None, "")
-    grid = cut_words(source) if words else without_summary(source, cut(source))
+    grid = without_summary(source, cut_words(source) if words else cut(source))
     names = [name or str(k) for k, name in enumerate(grid.names or [""] * len(grid.rows[0]))]
     for name, count in collections.Counter(names).items():
         if count > 1:

@@ -79,9 +79,10 @@ def point_name_column(
 
 
 def _one_spelling(cells: Sequence[str]) -> list[str]:
-    """The cells, with those that differ only in case or Unicode form spelt as the first."""
+    """Give the first spelling to cells that differ only in case, Unicode form or a full stop."""
     first: dict[str, str] = {}
-    return [first.setdefault(unicodedata.normalize("NFKC", c).casefold(), c) for c in cells]
+    bare = (unicodedata.normalize("NFKC", cell).casefold().rstrip(".") for cell in cells)
+    return list(map(first.setdefault, bare, cells))
 
 
 def group_rows(
@@ -139,10 +140,9 @@ def _lack_their_last(source: Source, short: list[str], labels: list[str], headin
     if labels[-1].startswith("\0") or word in ("vertex", "node"):
         return False
     counted = labels == [str(k + (labels[0] == "1")) for k in range(len(labels))]
-    ours = (
-        heading == "landmark" and labels[0] == "0"
-    )  # so earlier releases wrote shapes of any size
-    if not counted or (word in ("landmark", "lm", "marker") and not ours):
+    # Tables that hamflow saved count "landmark" from 0, and some hold shapes of unequal sizes.
+    is_saved = heading == "landmark" and labels[0] == "0"
+    if not counted or (word in ("landmark", "lm", "marker") and not is_saved):
         return True
     source.warn(
         f"the shapes {some(short)} are read with fewer points than the rest. If their last "

@@ -37,7 +37,7 @@ def key_of_long_table(
     cells = {column: filled_down(own) for column, own in labels.items()}
     roles = {column: header.role(names[column]) for column in cells}
     free = [c for c in cells if c not in (specimen, landmark) and roles[c] not in header.PARTS]
-    if landmark is not None:
+    if landmark is not None and any(labels[landmark]):
         return _completed(known, free, cells, roles, labels[landmark]) or known, landmark
 
     # Here a shape's own parts, such as its left and right side, could pass for visits.
@@ -50,7 +50,7 @@ def key_of_long_table(
             if key != known and not any(roles[each] in header.VISIT for each in key):
                 _warn_of_guess(source, names, key, column)
             return key, column
-    return _by_blocks(known, free, cells, roles) or known, None
+    return _by_blocks(known, free, cells, roles) or known, landmark
 
 
 def key_of_wide_table(names: Sequence[str], labels: Labels, specimen: int) -> Key:
