@@ -15,29 +15,29 @@ from .._base.atomic import keep
 from .._base.errors import HamflowWarning, some
 from ._names import natural_key
 from ._options import Options
-from ._registry import READ_SUFFIXES, format_of, suffix_in
+from ._registry import IMAGE_SUFFIXES, READ_SUFFIXES, SHAPE_SUFFIXES, format_of, suffix_in
 from ._source import Source
 from ._unread import refuse_by_suffix
 
 _NOT_DATA = (".", "~$", "readme", "licence", "license", "thumbs.db", "desktop.ini")  # as prefixes
 _GENERAL_SUFFIXES = (".json", ".dta")  # mostly not shapes, as report.json is not: the content tells
 
-# The formats of the first release. Never add to them: a folder that holds one of these must give
-# the same collection, however many formats hamflow learns.
-_FIRST_SUFFIXES = (
-    *(".csv", ".tsv", ".txt", ".npy", ".tps", ".fcsv", ".mrk.json"),
-    *(".vtk", ".ply", ".obj", ".stl", ".png"),
-)
-# Photographs lie beside their landmarks, and previews beside their scans.
-_IMAGE_RANKS = {".nii": 2, ".nii.gz": 2, ".nrrd": 2, ".tif": 3, ".tiff": 3, ".jpg": 3, ".jpeg": 3}
-_IMAGE_RANKS |= {".mha": 4, ".mhd": 4}  # learnt later, so they must not displace the others
+_SCAN_SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".mha", ".mhd")
 
 
 def files_in(folder: Path, *, any_format: bool = False) -> list[Path]:
-    """The files that make up a folder's collection, in natural order.
+    """List the files that make up a folder's collection, in natural order.
 
-    With `any_format`, files of newer formats are not left out beside those of older ones. A command
-    takes the files that are returned for its inputs, and will not write over them.
+    A collection is of one kind, in any mixture of formats: shapes if the folder has any, or else
+    scans, or else pictures. A warning names the files that are left out. A command takes the
+    returned files for its inputs, and will not write over them.
+
+    Args:
+        folder: The folder to list.
+        any_format: Take the files of all kinds, since they are the objects of one subject.
+
+    Raises:
+        ValueError: No file can be read, or two files seem to be one subject in two formats.
     """
     files, results = _files_and_results(folder)
     if any(map(_has_format, files)):
@@ -52,28 +52,29 @@ def files_in(folder: Path, *, any_format: bool = False) -> list[Path]:
         )
     else:
         files = sorted([*files, *results], key=lambda file: natural_key(file.name))
-    ranks = {file: 0 if any_format else _rank(file) for file in files if _has_format(file)}
-    best = min(ranks.values(), default=0)
-    first = [file for file, rank in ranks.items() if rank == best]
-    later = [file for file, rank in ranks.items() if rank > best]
-    unknown = [file for file in files if file not in ranks]
-    if not first:
+    kinds = {file: 0 if any_format else _kind(file) for file in files if _has_format(file)}
+    unknown = [file for file in files if file not in kinds]
+    if not kinds:
         for file in unknown:
             refuse_by_suffix(file)
         suffixes = ", ".join(READ_SUFFIXES)
         raise ValueError(f"{folder}: no file in this folder is in a known format: {suffixes}.")
-    if later:
-        beside = ", ".join(dict.fromkeys(map(suffix_in, first)))
+    preferred = min(kinds.values())
+    taken = [file for file, kind in kinds.items() if kind == preferred]
+    if not any_format:
+        _refuse_namesakes(folder, taken)
+    if others := [file for file, kind in kinds.items() if kind != preferred]:
+        suffixes = ", ".join(dict.fromkeys(map(suffix_in, taken)))
         message = (
-            f"{folder}: only the {beside} files are read, and not {_names(later)}. "
+            f"{folder}: only the {suffixes} files are read, and not {_names(others)}. "
             "To read those, name them, or move them to a folder of their own."
         )
         warnings.warn(message, HamflowWarning, stacklevel=3)
     if unknown:
         message = f"{folder}: files of unknown formats are left out: {_names(unknown)}."
         warnings.warn(message, HamflowWarning, stacklevel=3)
-    keep(first)
-    return first
+    keep(taken)
+    return taken
 
 
 def folders_in(folder: Path) -> list[Path]:
@@ -134,7 +135,7 @@ def _warn_of_results(folder: Path, results: list[Path], *, only_changed: bool) -
 def _object_names(folder: Path) -> set[str]:
     """The names, without their suffixes, of the user's files of known formats in a folder."""
     files = _files_and_results(folder)[0] if os.access(folder, os.R_OK) else []
-    return {file.name[: -len(suffix_in(file))] for file in files if _has_format(file)}
+    return {_stem(file) for file in files if _has_format(file)}
 
 
 def _has_record(folder: Path) -> bool:
@@ -162,10 +163,31 @@ def _may_be_data(file: Path) -> bool:
     return not is_passed_over and suffix_in(file) != ".series"
 
 
-def _rank(file: Path) -> int:
-    """Of a folder's files, those with the lowest rank are read."""
+def _kind(file: Path) -> int:
+    """0 for a file of shapes, 1 for a scan and 2 for a picture. A folder's lowest kind is read.
+
+    The order follows from what users keep together: photographs lie beside the landmarks that were
+    placed on them, and previews lie beside their scans.
+    """
     suffix = suffix_in(file)
-    return 0 if suffix in _FIRST_SUFFIXES else _IMAGE_RANKS.get(suffix, 1)
+    if suffix in SHAPE_SUFFIXES or suffix not in IMAGE_SUFFIXES:  # .npy is in both lists
+        return 0
+    return 1 if suffix in _SCAN_SUFFIXES else 2
+
+
+def _refuse_namesakes(folder: Path, files: list[Path]) -> None:
+    """Refuse a pair such as skull.ply and skull.stl, which would count one subject twice."""
+    first_named: dict[str, Path] = {}
+    for file in files:
+        if (other := first_named.setdefault(_stem(file), file)) != file:
+            raise ValueError(
+                f"{folder}: {other.name} and {file.name} seem to be one subject in two formats. "
+                "Name the files to read, or move or rename one of the two."
+            )
+
+
+def _stem(file: Path) -> str:
+    return file.name[: -len(suffix_in(file))]
 
 
 def _has_format(file: Path) -> bool:

@@ -25,28 +25,31 @@ def test_bad_paths_are_refused(tmp_path, name, message):
         io.read(tmp_path / name)
 
 
-def fill(folder):
-    """Files in formats that the first release did not read, and a report that is no markup."""
-    (folder / "a.nts").write_text("1 1 2 0 DIM=2\n1 2\n")
-    (folder / "b.json").write_text('{"markups": [{"controlPoints": [{"position": [1, 2, 3]}]}]}')
-    (folder / "c.pts").write_text("point\n1\n1 2\n")
-    (folder / "report.json").write_text('{"targets": ["markups"]}')
-
-
-def test_a_folder_of_newer_formats_is_read(tmp_path):
-    fill(tmp_path)
-    with pytest.warns(HamflowWarning, match=r"left out: report\.json\.$"):
-        assert [shape.name for shape in io.read(tmp_path)] == ["a", "b", "c"]
-
-
-def test_newer_formats_do_not_join_a_collection_that_was_read_without_them(tmp_path):
-    fill(tmp_path)
+def test_shapes_in_any_mixture_of_formats_are_one_collection(tmp_path):
+    markups = '{"markups": [{"controlPoints": [{"position": [1, 2, 3]}]}]}'
+    (tmp_path / "a.nts").write_text("1 1 2 0 DIM=2\n1 2\n")
+    (tmp_path / "b.json").write_text(markups)
+    (tmp_path / "c.pts").write_text("point\n1\n1 2\n")
     (tmp_path / "d.csv").write_text("1,2\n")
-    with pytest.warns(HamflowWarning) as caught:
-        assert [shape.name for shape in io.read(tmp_path)] == ["d"]
-    newer, unknown = (str(warning.message) for warning in caught)
-    assert "only the .csv files are read, and not a.nts, b.json, c.pts. To read" in newer
-    assert unknown.endswith("left out: report.json.")
+    (tmp_path / "report.json").write_text('{"targets": ["markups"]}')
+    with pytest.warns(HamflowWarning, match=r"left out: report\.json\.$"):
+        assert [shape.name for shape in io.read(tmp_path)] == ["a", "b", "c", "d"]
+
+
+def test_pictures_are_one_collection_and_give_way_to_their_landmarks(tmp_path):
+    for name in "a.png", "b.tiff", "c.tif":
+        io.write(tmp_path / name, io.Image([[0, 1], [1, 0]]))
+    assert [image.name for image in io.read(tmp_path)] == ["a", "b", "c"]
+    (tmp_path / "a.csv").write_text("1,2\n")
+    with pytest.warns(HamflowWarning, match="only the .csv files are read, and not a.png, b.tiff"):
+        assert [type(item) for item in io.read(tmp_path)] == [io.Shape]
+
+
+def test_one_subject_in_two_formats_is_not_counted_twice(tmp_path):
+    for name in "a.ply", "b.ply", "b.off":
+        io.write(tmp_path / name, io.Shape([[0, 0, 0], [1, 0, 0], [0, 1, 1]], [[0, 1, 2]]))
+    with pytest.raises(ValueError, match=r"b\.off and b\.ply seem to be one subject"):
+        io.read(tmp_path)
 
 
 @pytest.mark.parametrize(

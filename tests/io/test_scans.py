@@ -286,8 +286,8 @@ def test_scans_make_a_collection_but_give_way_to_shapes(tmp_path):
     io.write(tmp_path / "preview.tif", io.Image(VALUES[0]))
     with pytest.warns(HamflowWarning, match="and not preview.tif"):
         assert len(io.read(tmp_path)) == 2
-    for name in "newer.vtp", "older.csv":
+    for name in "a.vtp", "b.csv":
         io.write(tmp_path / name, io.Shape([[1.5, 2, 3]]))
-        with pytest.warns(HamflowWarning, match="and not .*s2.nrrd"):
-            assert io.files_in(tmp_path) == [tmp_path / name]
+    with pytest.warns(HamflowWarning, match="and not .*s2.nrrd"):
+        assert io.files_in(tmp_path) == [tmp_path / "a.vtp", tmp_path / "b.csv"]
     assert len(io.files_in(tmp_path, any_format=True)) == 5
