@@ -19,10 +19,20 @@ from ._options import Options
 
 RECOPY = "The file is cut short or damaged: copy or export it again."
 
-_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "latin_1"]  # the first two need a mark
+_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "latin_1"]
 
-# UTF-16 without a mark is valid UTF-8 too. Its first character has a zero byte, here or there.
-_BY_FIRST_ZERO = {0: ["utf_32", "utf_16_be", "latin_1"], 1: ["utf_16_le", "latin_1"]}
+
+def decode(data: bytes) -> str:
+    """Turn bytes into text, in the first of `_ENCODINGS` in which they are valid.
+
+    UTF-32 and UTF-16 are tried only after a byte-order mark, and any bytes are valid Latin-1.
+    """
+    # chunk_size=0 turns off the library's scores, which are made for prose. By those scores a short
+    # UTF-8 table with true minus signs is cp1252, and its negative numbers would become labels.
+    matches = charset_normalizer.from_bytes(
+        data, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )
+    return str(matches[0])
 
 
 class Source:
@@ -98,27 +108,22 @@ class Source:
             raise self.error(bad[1], lines[bad[0] * dim // per_line])
         return points
 
-    def decode(self) -> str:
-        """The content as characters, be it text or not, without marks of byte order or of the end.
+    def characters(self) -> str:
+        """The decoded content, even of a file that turns out not to be text.
 
-        The encoding is the one that a byte-order mark names, or else the first of `_ENCODINGS` in
-        which the bytes are valid. Any are valid in the last.
+        Joining files leaves byte-order marks in the middle, and DOS ended a file with Ctrl-Z.
+        Neither is part of the content.
         """
-        # No sample is scored (chunk_size=0). The scores are made for prose: by them, a UTF-8 table
-        # with true minus signs is cp1252, and its columns of negative numbers become labels.
-        encodings = _BY_FIRST_ZERO.get(self.data.find(0, 0, 2), _ENCODINGS)
-        matches = charset_normalizer.from_bytes(
-            self.data, steps=1, chunk_size=0, cp_isolation=encodings, preemptive_behaviour=False
-        )
-        return str(matches[0]).replace("\ufeff", "").rstrip("\x1a")
+        return decode(self.data).replace("\ufeff", "").rstrip("\x1a")
 
     @functools.cached_property
     def text(self) -> str:
         """The content of a file that must be text."""
-        text = self.decode()
+        text = self.characters()
         if "\0" in text:
             raise self.error(
-                "the file is not text, or is damaged. Export it as UTF-8, or correct its suffix."
+                "the file is not text, or is damaged, or is UTF-16 without a byte-order mark. "
+                "Export it as UTF-8, or correct its suffix."
             )
         return text
 

@@ -128,3 +128,19 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     for call in lambda: io.read(path), lambda: io.write(path, image):
         with pytest.raises(ValueError, match=r"pip install '\.\[metaimage\]'"):
             call()
+
+
+SMALL = "NDims = 2\nDimSize = 2 2\nElementType = MET_UCHAR\nBinaryData = {}\nElementDataFile = {}"
+
+
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16"])
+def test_a_header_as_editors_save_it(tmp_path, encoding, newline):
+    (tmp_path / "crâne.raw").write_bytes(bytes([1, 2, 3, 4]))
+    (tmp_path / "a.mhd").write_text(SMALL.format(True, "crâne.raw"), encoding, newline=newline)
+    assert io.read(tmp_path / "a.mhd")[0].values.tolist() == [[1, 3], [2, 4]]
+
+
+def test_voxels_as_text_need_no_last_line_end(tmp_path):
+    (tmp_path / "a.mha").write_text(SMALL.format(False, "LOCAL") + "\n1 2\n3 4")
+    assert io.read(tmp_path / "a.mha")[0].values.tolist() == [[1, 3], [2, 4]]

@@ -1,6 +1,7 @@
 """MetaImage, through SimpleITK: a .mha file, or a .mhd header with its data file."""
 
 import contextlib
+import os
 import re
 import tempfile
 import zlib
@@ -21,6 +22,8 @@ _UNIT_KEY = "ITK_VoxelUnits"  # SimpleITK's name for the header's DistanceUnits
 
 # The header's last line, which says where the voxels are.
 _DATA_LINE = re.compile(rb"^[ \t]*ElementDataFile[ \t]*[=:][ \t]*([^\r\n]*)\r?\n?", re.MULTILINE)
+_VOXELS_FOLLOW = re.compile(rb"ElementDataFile[ \t]*[=:][ \t]*(?i:LOCAL)\s")
+_IS_TEXT = re.compile(rb"^[ \t]*BinaryData[ \t]*[=:][ \t]*[Ff0]", re.MULTILINE)
 _DIMENSION = re.compile(rb"^[ \t]*NDims[ \t]*[=:][ \t]*[1-5][ \t\r]*$", re.MULTILINE)
 _IS_COMPRESSED = re.compile(rb"^[ \t]*CompressedData[ \t]*[=:][ \t]*[Tt1]", re.MULTILINE)
 
@@ -71,12 +74,16 @@ def _parts(source: Source) -> tuple[bytes, bytes, bool]:
     The other file must lie beside the header. A header from elsewhere could otherwise have any file
     on the machine read as its voxels, and copied into the results.
     """
-    line = _DATA_LINE.search(source.data)
-    if line is None or b"ElementDataFile" in source.data[: line.start()]:
+    content = source.data
+    if not _VOXELS_FOLLOW.search(content):  # the file is all text, and any editor may have saved it
+        content = "\n".join(source.lines).encode()
+    line = _DATA_LINE.search(content)
+    if line is None or b"ElementDataFile" in content[: line.start()]:
         raise source.error(f"the header does not say once where its voxels are. {RECOPY}")
-    header, name = source.data[: line.start()], line[1].strip().decode(errors="surrogateescape")
+    header, name = content[: line.start()], os.fsdecode(line[1].strip())
     if name.upper() == "LOCAL":
-        return header, source.data[line.end() :], False
+        end = b"\n" if _IS_TEXT.search(header) else b""  # SimpleITK needs it after the last number
+        return header, content[line.end() :] + end, False
     file = source.path.parent / name
     if file.parent != source.path.parent or not file.is_file():
         raise source.error(

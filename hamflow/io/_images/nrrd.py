@@ -20,7 +20,7 @@ from ..._data.headers import NRRD_SIGNS, GridHeader
 from ..._data.shapes import Image, header_of, origin_of
 from .._format import Format
 from .._landmarks.common import MILLIMETRES, stated_unit
-from .._source import RECOPY, Source
+from .._source import RECOPY, Source, decode
 from .extra import library
 from .scans import (
     NO_SPACE,
@@ -56,17 +56,17 @@ _JOINED_FIELDS = {  # names may lack their spaces, and pynrrd would take these f
     "spaceorigin": "double vector",
     "spaceunits": "quoted string list",
 }
-_FAILURES = (
-    *(
-        StopIteration,
-        ValueError,
-        TypeError,
-        IndexError,
-        AttributeError,
-        OverflowError,
-        RuntimeWarning,
-    ),
-    *(OSError, EOFError, zlib.error),
+_FAILURES = (  # what pynrrd and the unpackers raise for a damaged file
+    AttributeError,
+    EOFError,
+    IndexError,
+    OSError,
+    OverflowError,
+    RuntimeWarning,
+    StopIteration,
+    TypeError,
+    ValueError,
+    zlib.error,
 )
 _WIDEST = 8  # bytes a value
 
@@ -116,9 +116,8 @@ def _for_pynrrd(line: bytes) -> bytes:
     pynrrd splits a vector at any space in it. It also drops letters that are not ASCII, which would
     turn µm into metres.
     """
-    for micro in "µ".encode(), "μ".encode(), "µ".encode("latin-1"):
-        line = line.replace(micro, b"u")
-    return re.sub(rb"\([^()]*\)", lambda vector: b"".join(vector[0].split()), line)
+    text = re.sub("[µμ]", "u", decode(line))  # the micro sign, and the Greek letter
+    return re.sub(r"\([^()]*\)", lambda vector: "".join(vector[0].split()), text).encode()
 
 
 @contextlib.contextmanager

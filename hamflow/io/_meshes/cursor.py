@@ -57,7 +57,7 @@ class Cursor:
     def __init__(self, source: Source, binary_mark: re.Pattern[bytes]) -> None:
         self.source = source
         is_binary = binary_mark.search(source.data, 0, _HEADER_BYTES)
-        self._characters = "" if is_binary else source.decode()
+        self._characters = "" if is_binary else source.characters()
         # Text has a byte for each character here, so that a position serves for both.
         self.data = source.data if is_binary else self._characters.encode("latin-1", "replace")
         self.position = 0

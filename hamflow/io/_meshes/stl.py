@@ -71,7 +71,7 @@ def _binary_facets(source: Source) -> np.ndarray | None:
     uncounted = announced == 0 and count > 0 and any(data[_HEADER_BYTES:])
     if not spare and (count == announced or uncounted):
         return np.frombuffer(data, _FACET, count, _HEADER_BYTES)
-    if "\0" not in source.decode():
+    if "\0" not in source.characters():
         return None
     tail = data[_HEADER_BYTES + announced * _FACET.itemsize :]
     could_be_facets = len(tail.rstrip(PADDING)) > 0 and count > announced

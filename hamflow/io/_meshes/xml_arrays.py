@@ -72,7 +72,7 @@ class Document:
             markup: bytes | str = source.data[: appended.end(1)] + b"</AppendedData></VTKFile>"
             self._appended = memoryview(source.data)[appended.end() :]
         else:
-            markup, self._appended = source.decode().lstrip(), memoryview(b"")
+            markup, self._appended = source.characters().lstrip(), memoryview(b"")
         try:
             self.root = ElementTree.fromstring(markup)
         except (ElementTree.ParseError, LookupError, ValueError) as error:
