@@ -117,7 +117,7 @@ def build(folder: Path = FOLDER, names: Sequence[str] = ()) -> list[Path]:
             return output.replace(folder / output.name)
 
     # Run by its path, since hamflow cannot be imported while it is being installed.
-    usable_cores = runpy.run_path(str(FOLDER.parent / "_resources.py"))["usable_cores"]
+    usable_cores = runpy.run_path(str(FOLDER.parent / "_base" / "resources.py"))["usable_cores"]
     with concurrent.futures.ThreadPoolExecutor(usable_cores()) as pool:
         built = list(pool.map(build_one, names))
     for stale in set(folder.glob(f"sums-*{_SUFFIX}")) - set(built):
