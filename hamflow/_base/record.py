@@ -37,7 +37,7 @@ Json: TypeAlias = "dict[str, Json] | list[Json] | str | float | None"
 Facts = dict[str, Json]
 
 
-class Step(NamedTuple):
+class Entry(NamedTuple):
     """Files that were written together.
 
     Attributes:
@@ -58,24 +58,24 @@ def digest_of(file: Path) -> str | None:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def append(record: Path, step: Step) -> None:
+def append(record: Path, step: Entry) -> None:
     with record.open("a", encoding="ascii") as stream:
         stream.write(f"\n{json.dumps(step._asdict())}")  # the last line may have been cut short
 
 
-def read(record: Path) -> list[Step]:
+def read(record: Path) -> list[Entry]:
     """The steps that are whole, and name nothing outside the folder."""
     steps = []
     for line in record.read_bytes().splitlines() if record.is_file() else []:
         with contextlib.suppress(ValueError, TypeError, AttributeError):
-            step = Step(**json.loads(line))
+            step = Entry(**json.loads(line))
             paths = map(PurePath, step.digests.keys())
             if not any(path.anchor or ".." in path.parts for path in paths):
                 steps.append(step)
     return steps
 
 
-def digests_in(steps: Iterable[Step]) -> dict[str, set[str]]:
+def digests_in(steps: Iterable[Entry]) -> dict[str, set[str]]:
     """For the name of each file that the steps wrote, the digests of all its versions."""
     known: dict[str, set[str]] = {}
     for step in steps:

@@ -14,7 +14,7 @@ from .._base import record
 from .._base.atomic import keep
 from .._base.errors import HamflowWarning, some
 from ._names import natural_key
-from ._options import Options
+from ._options import ReadOptions
 from ._registry import IMAGE_SUFFIXES, READ_SUFFIXES, SHAPE_SUFFIXES, format_of, suffix_in
 from ._source import Source
 from ._unread import refuse_by_suffix
@@ -195,7 +195,7 @@ def _has_format(file: Path) -> bool:
     if suffix not in _GENERAL_SUFFIXES:
         return suffix in READ_SUFFIXES
     try:
-        format_of(Source(file, suffix, Options()))
+        format_of(Source(file, suffix, ReadOptions()))
     except (OSError, ValueError):
         return False
     return True

@@ -16,7 +16,7 @@ _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semic
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
+class ReadOptions:
     """The keywords of `read`, which explains them. None leaves the choice to the reader."""
 
     columns: tuple[str | int, ...] | None = None
@@ -37,7 +37,7 @@ def checked_options(
     dim: int | None = None,
     kind: Kind | None = None,
     missing: float | None = None,
-) -> Options:
+) -> ReadOptions:
     """The options as the readers take them, or a `ValueError` that names the bad one."""
 
     def require(valid: bool, name: str, value: object, expected: str) -> None:
@@ -59,7 +59,7 @@ def checked_options(
     require(kind in ("points", "image"), "kind", kind, "'points' or 'image'")
     require(_is_code(missing), "missing", missing, "a number, such as 9999")
     code = None if missing is None else float(missing)
-    return Options(chosen or None, header, delimiter, decimal, dim, kind, code)
+    return ReadOptions(chosen or None, header, delimiter, decimal, dim, kind, code)
 
 
 def _is_code(value: object) -> bool:

@@ -13,7 +13,7 @@ from .._base.spelling import option
 from .._data.shapes import Image, Shape
 from ._folders import files_in
 from ._missing import warn_of_blanks, with_missing, without_codes
-from ._options import Kind, Options, checked_options
+from ._options import Kind, ReadOptions, checked_options
 from ._registry import FORMATS, READ_SUFFIXES, format_of, suffix_in
 from ._source import Source
 from ._space import is_flat, padded
@@ -87,7 +87,7 @@ def read(
     return shapes
 
 
-def _open(path: Path, options: Options) -> Source:
+def _open(path: Path, options: ReadOptions) -> Source:
     if suffix_in(path) not in READ_SUFFIXES:
         path.stat()  # a wrong path is the likelier fault, so it is reported first
         refuse_by_suffix(path)

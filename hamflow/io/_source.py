@@ -15,7 +15,7 @@ from jaxtyping import Float
 from .._base.atomic import MAX_BYTES
 from .._data.shapes import first_bad_point
 from ._numbers import Fail, to_floats
-from ._options import Options
+from ._options import ReadOptions
 
 RECOPY = "The file is cut short or damaged: copy or export it again."
 
@@ -49,7 +49,13 @@ class Source:
     """
 
     def __init__(
-        self, path: Path, suffix: str, options: Options, *, unpack: bool = True, data: bytes = b""
+        self,
+        path: Path,
+        suffix: str,
+        options: ReadOptions,
+        *,
+        unpack: bool = True,
+        data: bytes = b"",
     ) -> None:
         """Read the file. If `data` is given, that is the content, and `path` only names it."""
         self.path = path

@@ -20,7 +20,7 @@ import filelock
 from ..._base import record as _record
 from ..._base.atomic import WriteError, is_input, prepare, put, refuse_inputs, writing_to
 from ..._base.errors import some
-from ..._base.record import ADDED, KEPT, OWN, Facts, Step
+from ..._base.record import ADDED, KEPT, OWN, Entry, Facts
 from ..output import say
 from . import interrupts
 
@@ -162,7 +162,7 @@ class Folder:
             if not self.has_begun:
                 self._begin()
             self._make_room(names)
-            self._enter(Step(part, digests, facts))
+            self._enter(Entry(part, digests, facts))
             for name in names:
                 put(self._stage / name, self.path / name)
 
@@ -202,11 +202,11 @@ class Folder:
         """Set the recorded run aside, with its record, and start a new one."""
         first = self._stage / self._record.name
         first.parent.mkdir(exist_ok=True)
-        start = Step(_START, {}, self.identity)
+        start = Entry(_START, {}, self.identity)
         _record.append(first, start)
         if files := _intact(self.path, self._steps):
             number = next(k for k in itertools.count(1) if not self._aside(k).exists())
-            _record.append(first, Step(_ASIDE, {}, {"number": number}))
+            _record.append(first, Entry(_ASIDE, {}, {"number": number}))
             self._earlier = self._aside(number)
             for file in [*files, self._record]:
                 aside = self._earlier / file.relative_to(self.path)
@@ -214,7 +214,7 @@ class Folder:
                 shutil.move(file, aside)
                 self._prune(file.parent)
         # No file has an empty digest, so these are never deleted, and yet are known as no data.
-        left = Step(_LEFT, dict.fromkeys(self._still_there(), ""), None)
+        left = Entry(_LEFT, dict.fromkeys(self._still_there(), ""), None)
         _record.append(first, left)
         os.replace(first, self._record)
         self._steps, self.has_begun = [start, left], True
@@ -237,7 +237,7 @@ class Folder:
     def _aside(self, number: int) -> Path:
         return self.path / OWN / f"earlier-{number}"
 
-    def _enter(self, step: Step) -> None:
+    def _enter(self, step: Entry) -> None:
         _record.append(self._record, step)
         self._steps.append(step._replace(facts=None))  # which only a later process needs
 
@@ -288,7 +288,7 @@ def adding(file: Path) -> Iterator[None]:
     yield
     with interrupts.indivisible(), writing_to(file):
         record.parent.mkdir(exist_ok=True)
-        _record.append(record, Step("", {file.name: str(_record.digest_of(file))}, None))
+        _record.append(record, Entry("", {file.name: str(_record.digest_of(file))}, None))
 
 
 def _obstacle(file: Path, home: Path) -> Path | None:
@@ -314,7 +314,7 @@ def _is_intact(file: Path, digests: set[str]) -> bool:
     return bool(digests) and not file.is_symlink() and _record.digest_of(file) in digests
 
 
-def _intact(home: Path, steps: Sequence[Step]) -> list[Path]:
+def _intact(home: Path, steps: Sequence[Entry]) -> list[Path]:
     """The files that are as one of these steps wrote them, and are no inputs of this run."""
     known = {home / name: digests for name, digests in _record.digests_in(steps).items()}
     return [file for file in known if _is_intact(file, known[file]) and not is_input(file)]

@@ -9,8 +9,8 @@ from ..._data.shapes import Origin, Shape, first_bad_point, origin_of
 from .._names import plain_cell, safe_cell
 from .._numbers import to_floats
 from .._source import Source
-from .cells import Grid
-from .grid import find_decimal
+from .cells import TextTable
+from .cutting import find_decimal
 
 _SIDES = ("moving", "fixed")
 _NOTE = "BigWarp's format: the moving points are one shape, and the fixed points another"
@@ -24,11 +24,11 @@ class _BigWarpOrigin(Origin):
     inactive: dict[int, list[float]]
 
 
-def read(source: Source, grid: Grid) -> list[Shape]:
+def read(source: Source, table: TextTable) -> list[Shape]:
     """The moving and the fixed points, or nothing if this is another kind of table."""
-    rows, dim = grid.rows, len(grid.rows[0]) // 2 - 1
+    rows, dim = table.rows, len(table.rows[0]) // 2 - 1
     if (
-        grid.names
+        table.names
         or source.options.columns
         or len(rows[0]) not in (6, 8)
         or source.options.dim not in (None, dim)
@@ -37,8 +37,8 @@ def read(source: Source, grid: Grid) -> list[Shape]:
     ):
         return []
     cells = [cell for row in rows for cell in row[2:]]
-    decimal = find_decimal(source, cells, grid.lines, grid.delimiter)
-    pairs = to_floats(cells, source.at_lines(grid.lines, 2 * dim), decimal).reshape(-1, 2, dim)
+    decimal = find_decimal(source, cells, table.lines, table.delimiter)
+    pairs = to_floats(cells, source.at_lines(table.lines, 2 * dim), decimal).reshape(-1, 2, dim)
     off = [index for index, row in enumerate(rows) if row[1].lower() == "false"]
     shapes = []
     for side, points in zip(_SIDES, pairs.swapaxes(0, 1), strict=True):
@@ -52,7 +52,7 @@ def read(source: Source, grid: Grid) -> list[Shape]:
         points[off] = np.nan
         points[np.isinf(points).all(axis=1)] = np.nan  # BigWarp's mark of a point not yet placed
         if bad := first_bad_point(points):
-            raise source.error(bad[1], grid.lines[bad[0]])
+            raise source.error(bad[1], table.lines[bad[0]])
         shapes.append(origin.shape(points, name=f"{source.name}_{side}"))
     return shapes
 

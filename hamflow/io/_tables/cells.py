@@ -14,7 +14,7 @@ _NEARLY_NUMBER = re.compile(r"(?![23][dD]\b|\d{1,4}[-/.]\d\d?[-/.]\d{2,4})[-+−
 
 
 @dataclasses.dataclass(frozen=True)
-class Grid:
+class TextTable:
     """The data rows of a table, all of one width, with the line that each stands on."""
 
     names: list[str] | None

@@ -13,7 +13,7 @@ from .._numbers import is_number, quoted, to_count
 from .._source import Source
 from .._space import is_flat
 from . import header
-from .cells import Grid, is_nearly_number, numeric_columns, sample
+from .cells import TextTable, is_nearly_number, numeric_columns, sample
 
 POINT_LISTS = (".xyz", ".particles")
 """The suffixes of tables that have one point a row, and no index."""
@@ -23,16 +23,16 @@ Layout = tuple[list[int], int]
 
 
 def find_layout(
-    source: Source, grid: Grid, load: Callable[[list[int]], Float[np.ndarray, "rows columns"]]
+    source: Source, table: TextTable, load: Callable[[list[int]], Float[np.ndarray, "rows columns"]]
 ) -> Layout:
     """Choose the coordinates of a text table. `load` gives the values of some columns."""
-    names, width = grid.names, len(grid.rows[0])
+    names, width = table.names, len(table.rows[0])
     if source.options.columns is not None:
         return chosen_layout(source, names, width)
     if names and (layout := _layout_by_names(source, names)):
         return layout
-    rows = sample(grid.rows)
-    filled = [c for c in range(width) if any(row[c] for row in grid.rows)]
+    rows = sample(table.rows)
+    filled = [c for c in range(width) if any(row[c] for row in table.rows)]
     numeric = set(numeric_columns(rows, width))
     labels = _label_columns(source, names, rows, numeric.intersection(filled)) if names else set()
     left, right = min(numeric, default=0), max(numeric, default=0)
@@ -61,7 +61,7 @@ def find_layout(
             return columns[:3], 3
     whole = all(to_count(row[columns[0]]) is not None for row in rows)
     others = [column for column in filled if column not in columns]
-    if len(columns) > 3 and source.options.dim is None and _may_be_wide(grid, columns, others):
+    if len(columns) > 3 and source.options.dim is None and _may_be_wide(table, columns, others):
         _warn_of_dimension(source, names, columns)
     follows_label = columns[0] - 1 in others and not names
     return layout_by_values(
@@ -69,10 +69,10 @@ def find_layout(
     )
 
 
-def _may_be_wide(grid: Grid, columns: list[int], others: list[int]) -> bool:
+def _may_be_wide(table: TextTable, columns: list[int], others: list[int]) -> bool:
     """Whether a row of more than three numbers may well be several points, and not one."""
     splits = len(columns) % 2 == 0 or len(columns) % 3 == 0
-    if not (names := grid.names):
+    if not (names := table.names):
         return splits and bool(others)
     coordinates = [names[column] for column in columns]
     if not header.are_one_family(coordinates):
@@ -81,7 +81,7 @@ def _may_be_wide(grid: Grid, columns: list[int], others: list[int]) -> bool:
         return splits  # V1, X1 and RawCoord1 number the columns of any matrix
     if any(header.role(name) in (*header.LANDMARK, "label") for name in names):
         return False
-    rows = sample(grid.rows)
+    rows = sample(table.rows)
     return splits and any(len({row[c] for row in rows}) == len(rows) for c in others)
 
 

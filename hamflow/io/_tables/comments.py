@@ -9,7 +9,7 @@ from ..._base.errors import some
 from .._numbers import MISSING, is_number, quoted
 from .._source import Source
 from . import header
-from .cells import Grid, numeric_columns, sample
+from .cells import TextTable, numeric_columns, sample
 
 MARKED = re.compile(r"\s*(?:%|//|#(?!(?:\d*|N/A|[A-Z/0]+[!?])[,;\t]|N/A|\d+ ))")
 """The start of a line that may be a comment. "#3,…", "#,…" and "#N/A,…" are taken for rows."""
@@ -21,23 +21,23 @@ _MARK_AND_REST = re.compile(r"(#|%|//)(.*)", re.DOTALL)
 _MARKED_WORD = re.compile(r"(?:#|//)(?!(?:[0-9a-fA-F]{3}){1,2}$)[^\W\d].*")  # not a colour
 
 
-def data_among(source: Source, marked: Mapping[int, list[str]], grid: Grid) -> list[int]:
+def data_among(source: Source, marked: Mapping[int, list[str]], table: TextTable) -> list[int]:
     """The marked lines that are data: they fit the table, and the mark is in a column of text.
 
-    `marked` has the cells of each such line below the header, and `grid` is the table without
+    `marked` has the cells of each such line below the header, and `table` is the table without
     them. Lines that could be either get a warning.
     """
-    rows, width = sample(grid.rows), len(grid.rows[0])
+    rows, width = sample(table.rows), len(table.rows[0])
     numeric = [c for c in numeric_columns(rows, width) if any(is_number(row[c]) for row in rows)]
-    kinds = {line: _kind(row, grid, numeric) for line, row in marked.items()}
+    kinds = {line: _kind(row, table, numeric) for line, row in marked.items()}
     names = {line: next(filter(None, row), "") for line, row in marked.items()}
     counts = collections.Counter(names[line] for line in marked if kinds[line] == "data")
-    stems = {_stem(cell) for row in grid.rows for cell in row[:1] if cell} if counts else set()
+    stems = {_stem(cell) for row in table.rows for cell in row[:1] if cell} if counts else set()
 
     data, skipped, words = [], [], []
     for line, name in names.items():
         is_word = counts[name] == 1 and _MARKED_WORD.match(name)
-        is_above = line < grid.lines[0] and not grid.header_line
+        is_above = line < table.lines[0] and not table.header_line
         if not counts[name]:
             skipped += [line] if kinds[line] == "either" else []
         elif _stem(name.lstrip("#%/")) in stems or (is_word and is_above):
@@ -56,17 +56,19 @@ def data_among(source: Source, marked: Mapping[int, list[str]], grid: Grid) -> l
     return data
 
 
-def _kind(row: list[str], grid: Grid, numeric: list[int]) -> Literal["data", "comment", "either"]:
+def _kind(
+    row: list[str], table: TextTable, numeric: list[int]
+) -> Literal["data", "comment", "either"]:
     """What a marked row is, judged by itself. `numeric` are the table's columns of numbers."""
-    column, width = next((c for c, cell in enumerate(row) if cell), 0), len(grid.rows[0])
+    column, width = next((c for c, cell in enumerate(row) if cell), 0), len(table.rows[0])
     parts = _MARK_AND_REST.fullmatch(row[column])
     if not parts or len(row) < width or any(row[width:]):
         return "comment"
     mark, rest = parts.groups()
-    if rest.startswith(mark) or (not rest and grid.delimiter == " "):
+    if rest.startswith(mark) or (not rest and table.delimiter == " "):
         return "comment"
     if column in numeric:
-        is_label = grid.names is not None and header.role(grid.names[column]) in header.LABELS
+        is_label = table.names is not None and header.role(table.names[column]) in header.LABELS
         if not is_label or (is_number(rest.strip()) and not rest.isdigit()):
             return "comment"
     cells = [row[c] for c in numeric if c != column and row[c]]

@@ -48,7 +48,7 @@ class Form:
 
 
 @dataclasses.dataclass(frozen=True)
-class Rows:
+class RowExtras:
     """What a shape's rows hold beside its points.
 
     Attributes:
@@ -69,7 +69,7 @@ class TableOrigin(Origin):
 
     form: Form
     size: int
-    rows: Rows
+    rows: RowExtras
 
 
 def without_covariates(shape: Shape) -> Shape:
@@ -84,11 +84,11 @@ def without_covariates(shape: Shape) -> Shape:
         column: [""] * len(cells) if len(set(cells) - {""}) == 1 else cells
         for column, cells in origin.rows.labels.items()
     }
-    rows = Rows(labels, origin.rows.undefined)
+    rows = RowExtras(labels, origin.rows.undefined)
     return dataclasses.replace(shape, _origin=dataclasses.replace(origin, rows=rows, columns=()))
 
 
-def format_table(shapes: list[Shape], form: Form, rows: list[Rows]) -> str:
+def format_table(shapes: list[Shape], form: Form, rows: list[RowExtras]) -> str:
     """The text of a table in this form."""
 
     def cell(text: str) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from ..._base.errors import HamflowWarning
 from ..._base.labelled import Frame, column_labels, row_labels, unmasked
 from ..._data.shapes import Origin, Shape, real_array
-from .._options import Options
+from .._options import ReadOptions
 from .._source import Source
 from . import header, text
 
@@ -28,7 +28,7 @@ def read_frame(frame: Frame, name: str) -> list[Shape]:
         origin = Origin(suffix="", point_names=labels, axes=axes) if axes or labels else None
         return [Shape(real_array(unmasked(frame), name), _origin=origin)]  # type: ignore[arg-type]
     content = frame.to_csv(index=bool(labels)).encode()
-    options = Options(delimiter=",", decimal=".", header=True)
+    options = ReadOptions(delimiter=",", decimal=".", header=True)
     source = Source(Path(name), ".csv", options, data=content)
     shapes = text.read(source)
     for message in dict.fromkeys(source.warnings):

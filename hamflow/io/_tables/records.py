@@ -23,7 +23,7 @@ from .._source import Source
 from .._unread import refuse_by_content, refuse_by_suffix
 from . import npy, text
 from .cells import numeric_columns, plain_value, sample
-from .grid import cut, cut_words, find_decimal
+from .cutting import cut, cut_words, find_decimal
 from .header import COUNTER, EITHER, SPECIMEN, role
 from .summary import without_summary
 
@@ -200,7 +200,7 @@ def read_records(
     decimal: str | None = None,
     words: bool = False,
 ) -> Records:
-    """Read a text table or a .npy file with a row for each sample. Options are those of `read`.
+    """Read a text table or a .npy file with a row for each sample. The options are those of `read`.
 
     With `words`, a text table starts with a header, and need have no numbers.
     """
@@ -220,17 +220,17 @@ def read_records(
         values = array.reshape(len(array), -1).astype(float)
         numbered = {str(k): column.tolist() for k, column in enumerate(values.T)}
         return Records(source, list(numbered), False, numbered, None, "")
-    grid = without_summary(source, cut_words(source) if words else cut(source))
-    names = [name or str(k) for k, name in enumerate(grid.names or [""] * len(grid.rows[0]))]
+    table = without_summary(source, cut_words(source) if words else cut(source))
+    names = [name or str(k) for k, name in enumerate(table.names or [""] * len(table.rows[0]))]
     for name, count in collections.Counter(names).items():
         if count > 1:
             raise source.error(f"{count} columns are named {name!r}. Give each a name of its own.")
     columns: dict[str, Sequence[str]] = {
         name: tuple(map(plain_cell, cells)) if "'" in "".join(cells) else cells
-        for name, cells in zip(names, zip(*grid.rows, strict=True), strict=True)
+        for name, cells in zip(names, zip(*table.rows, strict=True), strict=True)
     }
     _pass_on_warnings(source)
-    return Records(source, names, grid.names is not None, columns, grid.lines, grid.delimiter)
+    return Records(source, names, table.names is not None, columns, table.lines, table.delimiter)
 
 
 def _pass_on_warnings(source: Source) -> None:

@@ -6,31 +6,31 @@ import numpy as np
 
 from .._numbers import is_number, quoted
 from .._source import Source
-from .cells import Grid, plain_value
+from .cells import TextTable, plain_value
 
 _WORDS = ("total", "totals", "grand total", "sum", "average", "mean")
 _ROUNDING = 0.01  # of a column's typical size: sheets show a sum with fewer digits than its terms
 
 
-def without_summary(source: Source, grid: Grid) -> Grid:
+def without_summary(source: Source, table: TextTable) -> TextTable:
     """The table without its last row, if both that row's label and its numbers make it a summary.
 
     A label alone may name a real point or specimen, so such a row stays, with a warning.
     """
-    *others, last = grid.rows
+    *others, last = table.rows
     column = next((c for c, cell in enumerate(last) if cell.lower().rstrip(":") in _WORDS), None)
     if column is None or not others or any(row[column] == last[column] for row in others):
-        return grid
+        return table
     figures = [c for c, cell in enumerate(last) if is_number(cell)]
     if figures and all(_sums_up(last[c], [row[c] for row in others]) for c in figures):
         source.warn(
             f"the row {quoted(last[column])} sums up the others, and is left out. If it is data, "
             "give it another label.",
-            grid.lines[-1],
+            table.lines[-1],
         )
-        return dataclasses.replace(grid, rows=others, lines=grid.lines[:-1])
-    source.warn("this row is read as data. If it sums up the rest, remove it.", grid.lines[-1])
-    return grid
+        return dataclasses.replace(table, rows=others, lines=table.lines[:-1])
+    source.warn("this row is read as data. If it sums up the rest, remove it.", table.lines[-1])
+    return table
 
 
 def _sums_up(figure: str, cells: list[str]) -> bool:

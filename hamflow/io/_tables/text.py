@@ -15,10 +15,10 @@ from .._numbers import is_number, quoted, to_floats
 from .._source import Source
 from .._space import flip, space_note
 from . import bigwarp, deformetrica, header
-from .cells import Grid, plain_value
+from .cells import TextTable, plain_value
 from .columns import POINT_LISTS, find_layout
-from .form import Form, Rows, TableOrigin
-from .grid import cut, find_decimal
+from .cutting import cut, find_decimal
+from .form import Form, RowExtras, TableOrigin
 from .specimens import (
     Labels,
     group_rows,
@@ -40,63 +40,63 @@ def read(source: Source) -> list[Shape]:
     """One shape for a plain table; one for each specimen of a long or a wide one."""
     if source.suffix not in POINT_LISTS and (subjects := deformetrica.read(source)):
         return subjects
-    grid = without_summary(source, cut(source))
-    if pair := bigwarp.read(source, grid):
+    table = without_summary(source, cut(source))
+    if pair := bigwarp.read(source, table):
         return pair
 
     @functools.cache
     def convert(columns: tuple[int, ...]) -> tuple[Float[np.ndarray, "rows columns"], str]:
-        cells = [row[column] for row in grid.rows for column in columns]
-        decimal = find_decimal(source, cells, grid.lines, grid.delimiter)
+        cells = [row[column] for row in table.rows for column in columns]
+        decimal = find_decimal(source, cells, table.lines, table.delimiter)
         hint = f" If its column is not a coordinate, name those, as in {option('columns', [1, 2])}."
         values = to_floats(
-            cells, lambda i, why: source.error(why + hint, grid.lines[i // len(columns)]), decimal
+            cells, lambda i, why: source.error(why + hint, table.lines[i // len(columns)]), decimal
         )
-        return values.reshape(len(grid.rows), -1), decimal
+        return values.reshape(len(table.rows), -1), decimal
 
-    columns, dim = find_layout(source, grid, lambda chosen: convert(tuple(chosen))[0])
+    columns, dim = find_layout(source, table, lambda chosen: convert(tuple(chosen))[0])
     values, decimal = convert(tuple(columns))
-    others = sorted(set(range(len(grid.rows[0]))) - set(columns))
-    labels: Labels = {c: [plain_cell(row[c]) for row in grid.rows] for c in others}
-    names = grid.names or []
+    others = sorted(set(range(len(table.rows[0]))) - set(columns))
+    labels: Labels = {c: [plain_cell(row[c]) for row in table.rows] for c in others}
+    names = table.names or []
     space = header.space([names[c] for c in columns]) if names and dim == 3 else None
     defined = next((c for c in others if space and names[c].casefold() == "defined"), None)
-    off = [] if defined is None else _undefined_rows(source, grid, defined)
+    off = [] if defined is None else _undefined_rows(source, table, defined)
     undefined = {row: values[row].tolist() for row in off}
     values[off] = np.nan
     if bad := first_bad_point(values.reshape(-1, dim)):
-        raise source.error(bad[1], grid.lines[bad[0] * dim // len(columns)])
-    _warn_of_empty_rows(source, grid, labels)
+        raise source.error(bad[1], table.lines[bad[0] * dim // len(columns)])
+    _warn_of_empty_rows(source, table, labels)
 
-    key, landmark, groups = _find_specimens(source, grid, labels, len(columns) > dim)
+    key, landmark, groups = _find_specimens(source, table, labels, len(columns) > dim)
     specimen = key[0] if key else None
     form = Form(
         names=tuple(names) or None,
         columns=tuple(columns),
         dim=dim,
         specimen=specimen,
-        delimiter=grid.delimiter,
+        delimiter=table.delimiter,
         decimal=decimal,
         ras=space == "ras",
         defined=defined,
-        header_mark=grid.header_mark,
-        units=tuple(grid.units) if grid.units else None,
-        headings=tuple(map(tuple, grid.headings)),
+        header_mark=table.header_mark,
+        units=tuple(table.units) if table.units else None,
+        headings=tuple(map(tuple, table.headings)),
         visit=key[1:],
     )
     if names and not form.wide and source.options.columns is None:
         unused = {column: cells for column, cells in labels.items() if column != landmark}
         _warn_of_unused_numbers(source, form, unused, groups[0][1])
     if landmark is None and not form.wide:
-        landmark = point_name_column(grid.names, labels, groups[0][1], specimen)
-    return _shapes(source, form, values, Rows(labels, undefined), groups, landmark)
+        landmark = point_name_column(table.names, labels, groups[0][1], specimen)
+    return _shapes(source, form, values, RowExtras(labels, undefined), groups, landmark)
 
 
 def _shapes(
     source: Source,
     form: Form,
     values: Float[np.ndarray, "rows columns"],
-    table: Rows,
+    extras: RowExtras,
     groups: list[tuple[str, list[int]]],
     landmark: int | None,
 ) -> list[Shape]:
@@ -108,20 +108,24 @@ def _shapes(
     point_names, axes = header.points_and_axes(axes, form.dim) if form.wide else ((), axes)
     values = np.vstack([flip(values, form.ras), np.full(len(form.columns), np.nan)])  # for row -1
     somewhere = {place: row for _, rows in groups for place, row in enumerate(rows) if row >= 0}
-    keys = {c: filled_down(v) for c, v in table.labels.items() if c in (form.specimen, *form.visit)}
+    keys = {
+        c: filled_down(v) for c, v in extras.labels.items() if c in (form.specimen, *form.visit)
+    }
     shapes = []
     for name, rows in groups:
         points = values[rows].reshape(-1, form.dim)
-        own: Labels = {c: [v[r] if r >= 0 else "" for r in rows] for c, v in table.labels.items()}
+        own: Labels = {c: [v[r] if r >= 0 else "" for r in rows] for c, v in extras.labels.items()}
         if form.visit:  # also for merged cells and absent landmarks
             own |= {c: [keys[c][max(rows)]] * len(rows) for c in keys}
         if landmark is not None:
             if -1 in rows:  # an absent landmark has the label that other specimens give it
                 known = (row if row >= 0 else somewhere[place] for place, row in enumerate(rows))
-                own[landmark] = [table.labels[landmark][row] for row in known]
+                own[landmark] = [extras.labels[landmark][row] for row in known]
             point_names = tuple(own[landmark])
-        places = enumerate(rows if table.undefined else [])
-        undefined = {place: table.undefined[row] for place, row in places if row in table.undefined}
+        places = enumerate(rows if extras.undefined else [])
+        undefined = {
+            place: extras.undefined[row] for place, row in places if row in extras.undefined
+        }
         origin = TableOrigin(
             suffix=source.suffix,
             notes=notes,
@@ -137,7 +141,7 @@ def _shapes(
             ),
             form=form,
             size=len(points),
-            rows=Rows(own, undefined, name if form.visit else None),
+            rows=RowExtras(own, undefined, name if form.visit else None),
         )
         shapes.append(origin.shape(points, name=name or source.name))
     return shapes
@@ -154,55 +158,55 @@ def _first_values(cells: Sequence[str], decimal: str) -> tuple[str, ...]:
     return tuple(values)
 
 
-def _undefined_rows(source: Source, grid: Grid, column: int) -> list[int]:
+def _undefined_rows(source: Source, table: TextTable, column: int) -> list[int]:
     """The rows that Slicer's column `defined` marks as missing. An empty cell says nothing."""
     rows = []
-    for index, row in enumerate(grid.rows):
+    for index, row in enumerate(table.rows):
         word = row[column].lower().removesuffix(".0").removesuffix(",0") or "1"
         if word not in _IS_DEFINED:
             raise source.error(
                 f"'defined' is {quoted(row[column])}. Write 1, or 0 for a missing point.",
-                grid.lines[index],
+                table.lines[index],
             )
         if not _IS_DEFINED[word]:
             rows.append(index)
     return rows
 
 
-def _warn_of_empty_rows(source: Source, grid: Grid, labels: Labels) -> None:
+def _warn_of_empty_rows(source: Source, table: TextTable, labels: Labels) -> None:
     """Point out a skipped row that may be a point."""
-    if grid.empty_lines and not any(map(any, labels.values())):
+    if table.empty_lines and not any(map(any, labels.values())):
         source.warn(
             "a row of empty cells is skipped. If it is a missing landmark, write NaN in it.",
-            grid.empty_lines[0],
+            table.empty_lines[0],
         )
 
 
 def _find_specimens(
-    source: Source, grid: Grid, labels: Labels, wide: bool
+    source: Source, table: TextTable, labels: Labels, wide: bool
 ) -> tuple[Key, int | None, list[tuple[str, list[int]]]]:
     """The columns that name specimens and landmarks, and each specimen's name and rows."""
-    rows = range(len(grid.rows))
+    rows = range(len(table.rows))
     if wide:
-        column = name_column(grid.names, labels)
+        column = name_column(table.names, labels)
         if column is None:
             return (
                 (),
                 None,
                 [(f"{source.name}_{row}" if source.name else "", [row]) for row in rows],
             )
-        key = key_of_wide_table(grid.names, labels, column) if grid.names else (column,)
+        key = key_of_wide_table(table.names, labels, column) if table.names else (column,)
         return key, None, [(name, [row]) for row, name in enumerate(_row_names(labels, key))]
-    column, landmark = key_columns(grid.names, labels)
+    column, landmark = key_columns(table.names, labels)
     key = () if column is None else (column,)
-    if grid.names:
-        key, landmark = key_of_long_table(source, grid.names, labels, column, landmark)
+    if table.names:
+        key, landmark = key_of_long_table(source, table.names, labels, column, landmark)
     if not key:
         warn_of_repeats(source, labels, landmark)
         return (), None, [(source.name, list(rows))]
     landmarks = None if landmark is None else labels[landmark]
-    heading = grid.names[landmark] if grid.names and landmark is not None else ""
-    groups = group_rows(source, _row_names(labels, key), landmarks, grid.lines, heading)
+    heading = table.names[landmark] if table.names and landmark is not None else ""
+    groups = group_rows(source, _row_names(labels, key), landmarks, table.lines, heading)
     return key, landmark, list(groups.items())
 
 

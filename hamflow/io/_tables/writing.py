@@ -7,7 +7,7 @@ from ..._data.shapes import Shape, origin_of
 from .._numbers import format_rows
 from . import bigwarp, deformetrica, header
 from .columns import POINT_LISTS
-from .form import Form, Rows, TableOrigin, format_table
+from .form import Form, RowExtras, TableOrigin, format_table
 
 DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": " "}
 
@@ -84,13 +84,13 @@ def _new_table(shapes: list[Shape], delimiter: str) -> str:
     sizes = [len(shape.points) for shape in shapes]
     heads: tuple[str, ...]
     if len(shapes) == 1:
-        heads, rows = ("label",) if labels else (), [Rows({0: labels} if labels else {})]
+        heads, rows = ("label",) if labels else (), [RowExtras({0: labels} if labels else {})]
     else:
         # Under "landmark", a smaller shape would be taken to lack its last points.
         heads = ("specimen", "landmark" if len(set(sizes)) == 1 else "vertex")
         if len(set(labels)) < len(labels) or not all(labels):
             labels = ()
-        rows = [Rows({1: labels or list(map(str, range(size)))}) for size in sizes]
+        rows = [RowExtras({1: labels or list(map(str, range(size)))}) for size in sizes]
     names = (*heads, *axes)
     columns = tuple(range(len(heads), len(names)))
     specimen = 0 if len(shapes) > 1 else None

@@ -10,7 +10,7 @@ from .._names import plain_cell
 from .._numbers import MISSING, is_number, quoted, to_count
 from .._source import Source
 from . import headings
-from .cells import Grid, numeric_columns, sample, used_width
+from .cells import TextTable, numeric_columns, sample, used_width
 from .comments import MARKED, NAMED, data_among
 from .delimiter import delimiter_by_width, find_delimiter, split
 from .top import find_header, marked_header
@@ -19,7 +19,7 @@ _HAS_NUMBER = re.compile(r"(?<![\w.])(?<!\w-)\.?\d")  # but x1 and axis-0 are na
 _HASH_AND_COUNT = re.compile(r"\s*#\d+[,;\t ]")
 
 
-def cut(source: Source) -> Grid:
+def cut(source: Source) -> TextTable:
     """Find the data rows and the column names of a text table."""
     texts = _row_texts(source)
     lines = [n for n, text in enumerate(texts, 1) if text.strip() and not MARKED.match(text)]
@@ -27,20 +27,20 @@ def cut(source: Source) -> Grid:
         below = range(max(lines, default=0) + 1, len(texts) + 1)
         named = [n for n in below if NAMED.match(texts[n - 1])]
         lines += named if lines or len(named) > 1 else []
-    grid = _cut_lines(source, texts, lines)
+    table = _cut_lines(source, texts, lines)
     if "#" not in source.text and "%" not in source.text and "//" not in source.text:
-        return grid
+        return table
 
-    taken = set(grid.lines)
-    below = range(grid.header_line + 1, len(texts) + 1)
+    taken = set(table.lines)
+    below = range(table.header_line + 1, len(texts) + 1)
     others = (n for n in below if n not in taken and texts[n - 1])
-    marked = {n: split(texts[n - 1], grid.delimiter) for n in others}
-    if more := data_among(source, marked, grid):
+    marked = {n: split(texts[n - 1], table.delimiter) for n in others}
+    if more := data_among(source, marked, table):
         return _cut_lines(source, texts, sorted({*lines, *more}))
-    return grid
+    return table
 
 
-def cut_words(source: Source) -> Grid:
+def cut_words(source: Source) -> TextTable:
     """Cut a table that need have no numbers. Its headings start at the first row of two cells."""
     texts = _row_texts(source)
     lines = [n for n, text in enumerate(texts, 1) if text.strip()]
@@ -68,7 +68,7 @@ def cut_words(source: Source) -> Grid:
     if not joined and {len(row) for row in rows} == {header_width + 1} == {width}:
         names = ["", *names]  # R's write.table gives that column no name
     _trim_rows(source, rows, lines, len(names), delimiter)
-    return Grid(names, rows, lines, delimiter, [], header_line, "", units, joined)
+    return TextTable(names, rows, lines, delimiter, [], header_line, "", units, joined)
 
 
 def _row_texts(source: Source) -> list[str]:
@@ -86,7 +86,7 @@ def _are_only_headings(texts: list[str]) -> bool:
     return not any(map(_HAS_NUMBER.search, texts))
 
 
-def _cut_lines(source: Source, texts: list[str], lines: list[int]) -> Grid:
+def _cut_lines(source: Source, texts: list[str], lines: list[int]) -> TextTable:
     """The table that stands on these lines, which count from 1."""
     given, delimiter = lines, source.options.delimiter
     if delimiter is None:
@@ -134,7 +134,7 @@ def _cut_lines(source: Source, texts: list[str], lines: list[int]) -> Grid:
     _trim_rows(source, rows, lines, width, delimiter)
     empty = [number for number in empty if lines[0] < number < lines[-1]]
     units = units[:width] if units and len(units) >= width else None
-    return Grid(names, rows, lines, delimiter, empty, header_line, mark, units, joined)
+    return TextTable(names, rows, lines, delimiter, empty, header_line, mark, units, joined)
 
 
 def _commented_out(
