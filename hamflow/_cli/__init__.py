@@ -1,4 +1,9 @@
-"""The `hamflow` command: parse, dispatch, and turn every failure into a message and a status."""
+"""The `hamflow` command: parse, dispatch, and turn every failure into a message and a status.
+
+Each command is a module of `commands`. They share `arguments` for flags, `inputs` and `tables` for
+reading, `runtime` for starting JAX, `output` and `bars` for what they print and write, and `runs`
+for the output folder, resuming and signals.
+"""
 
 import argparse
 import importlib
@@ -22,7 +27,9 @@ _COMMANDS = (
     *("demo", "shoot", "register", "apply", "atlas", "regress", "transport"),
     *("train", "predict", "info", "study", "versions"),
 )
+# Options of the readers, which messages may name even under a command that lacks the flag.
 _READING = ("columns", "header", "delimiter", "decimal", "dim", "kind", "missing", "ignore")
+# The library's names whose flags are spelt otherwise.
 _RENAMED = {
     "t": "--time",
     "rtol": "--tol",
@@ -32,9 +39,11 @@ _RENAMED = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command, and return 0 if it is done, 1 if it failed, 2 for bad input, or 130.
+    """Run the command, and return its exit status.
 
-    Without `argv` it takes the process to be its own, which it may start again or end.
+    The status is 0 if it is done, 1 if the computation failed, 2 for bad input, and 130 if it was
+    interrupted. Without `argv`, the arguments are the process's own, and the command may then
+    restart the process in UTF-8 mode, or end it at once after a signal.
     """
     if argv is None:
         streams.leave_ascii_locale()
@@ -50,6 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def make_parser() -> argparse.ArgumentParser:
+    """Make the parser of all the commands. This does not import JAX."""
     parser = argparse.ArgumentParser(
         prog="hamflow",
         description="Shoot geodesics, register shapes, study populations and learn from tables, "
@@ -96,17 +106,19 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 
 def _flags(args: argparse.Namespace) -> dict[str, str]:
-    """What the command's user types for each argument that the library's messages may name."""
+    """The flag that the user types for each argument that the library's messages may name."""
     return {name: flag(name) for name in [*vars(args), *_READING]} | _RENAMED
 
 
 def _paths_read(args: argparse.Namespace) -> list[Path]:
+    """Every path among the arguments but the outputs. No command may overwrite these."""
     given = [value for name, value in vars(args).items() if name not in ("out", "plot")]
     flat = [item for value in given for item in (value if isinstance(value, list) else [value])]
     return [item for item in flat if isinstance(item, Path)]
 
 
 def _describe(error: Exception) -> tuple[str, int]:
+    """The message and the exit status for an error."""
     from numpy.linalg import LinAlgError
 
     if is_out_of_memory(error):

@@ -1,4 +1,4 @@
-"""Types and groups of arguments that several commands take."""
+"""The types of arguments, and the groups of arguments that several commands take."""
 
 import argparse
 import math
@@ -20,18 +20,20 @@ _PAIR = "([^=]+)=([^=,]+)"
 
 
 def flag(name: str) -> str:
-    """The flag of one of the library's arguments."""
+    """The flag for one of the library's arguments: `--max-steps` for `max_steps`."""
     return f"--{name.replace('_', '-')}"
 
 
 def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
-    """Those of the options that were given, so that the rest keep the library's defaults."""
+    """The named options that the user gave, so that the others keep the library's defaults."""
     return {name: vars(args)[name] for name in names if vars(args)[name] is not None}
 
 
 def _number(
     kind: type[_Number], need: str, valid: Callable[[_Number], bool]
 ) -> Callable[[str], _Number]:
+    """Make an argparse type for finite, `valid` numbers. `need` describes them in a message."""
+
     def convert(text: str) -> _Number:
         try:
             value = kind(text)
@@ -56,6 +58,7 @@ whole = _number(int, "a whole number, at least 0", lambda n: n >= 0)
 
 
 def command(commands: Commands, name: str, summary: str) -> argparse.ArgumentParser:
+    """Add a command's parser, with the flag --json that every command has."""
     description = f"{summary[0].upper()}{summary[1:]}."
     parser = commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
@@ -63,18 +66,22 @@ def command(commands: Commands, name: str, summary: str) -> argparse.ArgumentPar
 
 
 def list_of(convert: Callable[[str], _Number]) -> Callable[[str], list[_Number]]:
+    """Make an argparse type for a list of numbers that are separated by commas."""
     return lambda text: [convert(item) for item in text.split(",")]
 
 
 def add_dialect(add: Callable[..., argparse.Action]) -> None:
-    """How a table is written. `add` is the `add_argument` of a parser or of a group."""
+    """Add the options that say how a table is written, by a parser's or group's `add_argument`."""
     add("--header", action=argparse.BooleanOptionalAction, help="whether row 1 names the columns")
     add("--delimiter", metavar="CHAR", help="between cells: a character, 'tab' or 'space'")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, '.' or ','")
 
 
 def add_table(parser: argparse.ArgumentParser, features: int, *, dialect: bool = True) -> None:
-    """Which columns of a table to learn from, and with which features."""
+    """Add the options that choose a table's columns, and the network's features and head.
+
+    `features` is the default number of features, for the help.
+    """
     group = parser.add_argument_group("the table", "columns go by name, or by position from 0")
     add = group.add_argument
     add("--target", action="append", metavar="COLUMN", help="what to predict; may be repeated")
@@ -82,13 +89,14 @@ def add_table(parser: argparse.ArgumentParser, features: int, *, dialect: bool =
     add("--inputs", action="append", metavar="A,B", help="the inputs (default: all the rest)")
     add("--task", choices=["regression", "classification"], help="default: from the target")
     add("--activation", type=str.lower, choices=ACTIVATIONS, help="default: tanh")
-    add("--features", type=count, metavar="D", help=f"of the head (default: {features})")
+    add("--features", type=count, metavar="D", help=f"how many the head has (default: {features})")
     add("--ridge", type=positive_price, metavar="R", help="the price of the head (default: 0.01)")
     if dialect:
         add_dialect(add)
 
 
 def add_reading(parser: argparse.ArgumentParser, *, momenta: bool = False) -> None:
+    """Add the options of `io.read`, and with `momenta` one for the columns of momenta."""
     group = parser.add_argument_group("reading files", "needed only where a message asks for one")
     add = group.add_argument
     add("--columns", metavar="X,Y", help="a table's coordinates, by name or by position from 0")
@@ -114,14 +122,27 @@ def add_kernel(parser: argparse.ArgumentParser, width: str, kernels: Sequence[st
     add("--nugget", type=price, default=0.0, metavar="R", help="adds R|p|^2/2 to H")
 
 
-def add_shot(parser: argparse.ArgumentParser) -> None:
-    """Add the optional files of a shot that a study measures in place of its own problem."""
-    add = parser.add_argument
-    add("points", type=Path, nargs="?", metavar="POINTS", help="your own, as for shoot")
-    add("momenta", type=Path, nargs="?", metavar="MOMENTA", help="one for each point")
-    add_kernel(parser, ", for POINTS", KERNELS)
-    add("--specimen", metavar="NAME", help=f"which to take from a collection: {SPECIMEN}")
+def add_shot(parser: argparse.ArgumentParser, *, optional: bool = False) -> None:
+    """Add the files of a geodesic's points and momenta, with the options that read them and give H.
+
+    If they are `optional`, the command has an example of its own to use in their place.
+    """
+    add, nargs = parser.add_argument, "?" if optional else None
+    add("points", type=Path, nargs=nargs, metavar="POINTS", help="a file of the initial positions")
+    add("momenta", type=Path, nargs=nargs, metavar="MOMENTA", help="a momentum for each point")
+    add_kernel(parser, "; Deformetrica's kernel width divided by sqrt(2)", KERNELS)
+    add("--specimen", metavar="NAME", help=f"which shape to take from a collection: {SPECIMEN}")
     add_reading(parser, momenta=True)
+
+
+def add_integration(parser: argparse.ArgumentParser, *, tol: str) -> None:
+    """Add the options with which a geodesic is integrated. `tol` is the default, for the help."""
+    add = parser.add_argument
+    add("--mean-field", action="store_true", help="the momenta are N times the plain ones")
+    add("--time", type=finite, default=1.0, metavar="T", help="the end time (default: 1)")
+    add("--tol", type=positive, help=f"the error allowed in an adaptive step (default: {tol})")
+    limit = "give up after N adaptive steps (default: 100000)"
+    add("--max-steps", type=count, default=100_000, metavar="N", help=limit)
 
 
 def add_stepping(parser: argparse.ArgumentParser, *, steps: str, kernel_tol: str) -> None:

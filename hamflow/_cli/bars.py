@@ -1,18 +1,18 @@
-"""Progress bars, each with the callback by which the library moves it."""
+"""Progress bars, each with the callback by which the library advances it."""
 
 import contextlib
 from collections.abc import Callable, Iterator
 
 from .._base.progress import bar, watching_shots
 
-_LONG = 2e9  # pairs times evaluations, from which a shot takes seconds
+_LONG = 2e9  # pairs of points times evaluations of the field: a shot of this size takes seconds
 
 
 @contextlib.contextmanager
 def for_fit(
     description: str, evaluated: Callable[[], None], *, show: bool = True
 ) -> Iterator[Callable[[int, float], None]]:
-    """Count a fit's evaluations, beside its objective, and call `evaluated` after each."""
+    """Show a fit's count of evaluations and its objective, and call `evaluated` after each."""
     with bar(description, total=None, show=show, unit=" evaluations") as shown:
 
         def advance(_: int, objective: float) -> None:
@@ -25,7 +25,7 @@ def for_fit(
 
 @contextlib.contextmanager
 def for_study(unit: str) -> Iterator[Callable[[int, int], None]]:
-    """Show how many of a study's parts are done."""
+    """Show how many of a study's parts are done. `unit` is the word for one part."""
     with bar("measuring", total=None, unit=unit) as shown:
 
         def advance(done: int, total: int) -> None:
@@ -36,5 +36,8 @@ def for_study(unit: str) -> Iterator[Callable[[int, int], None]]:
 
 
 def for_shots(description: str, work: float) -> contextlib.AbstractContextManager[None]:
-    """Show how far the shots in a block have come, if they have so much `work` that it matters."""
+    """Show the progress of the shots in a block, if they are long enough to need a bar.
+
+    `work` estimates the pairs of points times the evaluations of the field.
+    """
     return watching_shots(description) if work > _LONG else contextlib.nullcontext()

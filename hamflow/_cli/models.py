@@ -1,19 +1,17 @@
-"""Open a saved model, and say what is in it. This imports JAX."""
+"""What the commands need to know of a saved model. Importing this module imports JAX."""
 
 import math
-from pathlib import Path
 
 from .. import kernels
 from .._data.space import unit_in_words
 from .._fitting import Model
 from .._flows import AbstractFlow, Chain, ControlledFlow, GeodesicFlow, LayerFlow
 from .._imaging.placement import model_space
-from .._serialization import load_plain
+from .._serialization import Saved
 from .._supervised import Trained
 
-Saved = AbstractFlow | Model | Trained
 KernelFlow = GeodesicFlow | ControlledFlow | LayerFlow
-"""The flows of one Hamiltonian."""
+"""The flows that have a single Hamiltonian, as a `Chain` has not."""
 
 _KernelWithWidth = (
     kernels.AbstractRadialKernel
@@ -23,23 +21,19 @@ _KernelWithWidth = (
 )
 
 
-def load(path: Path) -> Saved:
-    """What the file holds. A model of a table does not need scikit-learn."""
-    return load_plain(path)
-
-
 def flow_of(saved: Saved) -> AbstractFlow | None:
-    """The flow, or None for a head alone."""
+    """The flow of a saved model, or None if the model is a head alone."""
     model = saved.model if isinstance(saved, Trained) else saved
     return model.flow if isinstance(model, Model) else model
 
 
 def count_control_points(flow: AbstractFlow) -> int:
+    """The number of points that carry the flow's momenta or weights."""
     return len(flow.control_points if isinstance(flow, GeodesicFlow) else flow.points)
 
 
 def facts(saved: Saved) -> dict[str, object]:
-    """What `hamflow info` tells of a model."""
+    """The facts that `hamflow info` prints of a saved model."""
     model, flow = saved.model if isinstance(saved, Trained) else saved, flow_of(saved)
     found: dict[str, object] = {"type": "a head alone" if flow is None else type(flow).__name__}
     if isinstance(flow, Chain):

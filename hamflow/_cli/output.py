@@ -1,4 +1,8 @@
-"""Results go to standard output and to files; all else goes to standard error."""
+"""Print and write what a command has found.
+
+Results go to standard output and to files. Notes, warnings and errors go to standard error, so that
+the results can be piped.
+"""
 
 import argparse
 import contextlib
@@ -26,25 +30,26 @@ NUGGET_NOTE = (
     "the warped source of `register`"
 )
 
-_NUMBERS = re.compile(r"(-?[\d.]+(e[-+]\d+)?(,? |$))+")  # as a list of them is printed
+_NUMBERS = re.compile(r"(-?[\d.]+(e[-+]\d+)?(,? |$))+")  # a printed list, which is no formula
 
 
 @runtime_checkable
 class _Array(Protocol):
-    """NumPy's arrays and scalars, and JAX's."""
+    """An array or a scalar of NumPy or JAX, recognised without importing JAX."""
 
     def tolist(self) -> list[list[float]]: ...
 
 
 def say(message: str) -> None:
-    if "tqdm" in sys.modules:  # it clears and redraws any bar
+    """Print a note, a warning or an error on standard error."""
+    if "tqdm" in sys.modules:  # tqdm clears any progress bar first, and redraws it after
         sys.modules["tqdm"].tqdm.write(f"hamflow: {message}", file=sys.stderr)
     else:
         print(f"hamflow: {message}", file=sys.stderr)
 
 
 def plain(value: object) -> Json:
-    """The same in JSON's types, with null for what is not finite."""
+    """Convert a value to JSON's types. A number that is not finite becomes null."""
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
     if value is None or isinstance(value, str | int):
@@ -57,12 +62,12 @@ def plain(value: object) -> Json:
 
 
 def listed(points: _Array) -> list[list[float] | None]:
-    """Points as lists, with null for a missing one."""
+    """Convert points to lists of coordinates, with None for a missing point."""
     return [None if math.isnan(row[0]) else row for row in points.tolist()]
 
 
 def with_version(report: Mapping[str, object]) -> dict[str, object]:
-    """A report that also says which release of hamflow made it."""
+    """The report, with the version of hamflow that made it."""
     return {"hamflow": __version__, **report}
 
 
@@ -80,7 +85,10 @@ def write_json(path: Path, value: object) -> None:
 
 
 def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """A table in which no text can be taken for a formula. None is an empty cell."""
+    """The text of a CSV file in which a spreadsheet takes no cell for a formula.
+
+    None becomes an empty cell.
+    """
     from ..io import csv_line
 
     return "".join(csv_line(map(plain, row)) for row in [header, *rows])
@@ -92,7 +100,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
 
 @contextlib.contextmanager
 def or_else(print_results: Callable[[], None]) -> Iterator[None]:
-    """If the block cannot write its files, print the results before that is reported."""
+    """If the block cannot write its files, print the results so that the work is not lost."""
     try:
         yield
     except WriteError:
@@ -101,7 +109,7 @@ def or_else(print_results: Callable[[], None]) -> Iterator[None]:
 
 
 def cell_text(value: object, digits: int) -> str:
-    """A value as a printed table shows it, so that no text can be taken for a formula."""
+    """The text of a value in a printed table, safe to paste into a spreadsheet."""
     from ..io import safe_cell
 
     if (cell := plain(value)) is None:
@@ -112,7 +120,7 @@ def cell_text(value: object, digits: int) -> str:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], digits: int = 6) -> None:
-    """Aligned columns."""
+    """Print a table in aligned columns, with floats rounded to `digits` significant digits."""
     lines = [[cell_text(value, digits) for value in row] for row in [header, *rows]]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
@@ -120,7 +128,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], digits:
 
 
 def print_facts(header: Sequence[str], facts: Mapping[str, object]) -> None:
-    """One line for each fact that is known."""
+    """Print a line for each fact, apart from those that are None or an empty list."""
     rows = []
     for key, fact in facts.items():
         value = plain(fact)
@@ -132,13 +140,13 @@ def print_facts(header: Sequence[str], facts: Mapping[str, object]) -> None:
 
 
 def print_points(points: _Array) -> None:
-    """One point a line, in full precision, as `hamflow` reads them."""
+    """Print one point a line, in full precision and in a form that hamflow can read back."""
     for row in points.tolist():
         print(*row)
 
 
 def new_figure(width: float = 7, height: float = 6) -> "Figure":
-    """A figure that needs no screen."""
+    """Make a figure without pyplot, so that no screen is needed. The size is in inches."""
     from matplotlib.figure import Figure
 
     return Figure((width, height), layout="constrained")
@@ -147,7 +155,7 @@ def new_figure(width: float = 7, height: float = 6) -> "Figure":
 def save_figure(figure: "Figure", path: Path) -> None:
     from matplotlib import rc_context
 
-    # With its layout still to be found, saving would go through all the drawing twice.
+    # Fix the layout first: with a layout engine, `savefig` would draw everything twice.
     if (layout := figure.get_layout_engine()) is not None:
         layout.execute(figure)
         figure.set_layout_engine(None)
@@ -158,17 +166,19 @@ def save_figure(figure: "Figure", path: Path) -> None:
         signed = {"metadata": {"Comment": SIGNATURE}}
     elif suffix in (".jpg", ".jpeg"):
         signed = {"pil_kwargs": {"comment": SIGNATURE}}
-    with replacing(path) as scratch, rc_context({"pdf.fonttype": 42}):  # journals refuse Type 3
+    # PDFs get TrueType fonts, since journals refuse matplotlib's default, Type 3.
+    with replacing(path) as scratch, rc_context({"pdf.fonttype": 42}):
         figure.savefig(scratch, dpi=130 if suffix == ".png" else 300, **signed)
 
 
 def check_destination(
-    path: Path | None,
-    option: str,
-    *,
-    suffixes: Sequence[str] | None = None,
+    path: Path | None, option: str, *, suffixes: Sequence[str] | None = None
 ) -> None:
-    """Refuse, before any work, a place that cannot be written. No `suffixes` means a folder."""
+    """Refuse, before any work is done, a place that cannot be written.
+
+    The path must be a file with one of `suffixes`, or a folder if there are none. `option` is the
+    flag that gave it.
+    """
     if path is None:
         return
     if suffixes is not None and not path.name.lower().endswith(tuple(suffixes)):
@@ -184,9 +194,13 @@ def check_destination(
 
 
 def check_drawable(args: argparse.Namespace, dim: int) -> None:
+    """Refuse --plot for shapes of a dimension that cannot be drawn."""
     if args.plot is not None and dim > 3:
         raise ValueError("Shapes in more than 3 dimensions cannot be drawn. Leave out --plot.")
 
 
-def names_a_folder(path: Path) -> bool:
-    return path.is_dir() or not path.suffix
+def check_file_or_folder(out: Path | None, suffixes: Sequence[str]) -> bool:
+    """Check an --out that may be a file with one of `suffixes`, and tell whether it is a folder."""
+    is_folder = out is not None and (out.is_dir() or not out.suffix)
+    check_destination(out, "--out", suffixes=None if is_folder else suffixes)
+    return is_folder

@@ -1,4 +1,8 @@
-"""Set up JAX for the command. Whatever imports JAX must wait for `start`."""
+"""Set up JAX for the command: its precision, its threads and its cache of compiled code.
+
+JAX, XLA and Equinox read the environment as they are imported, so a command must call `start`
+before it imports anything that imports JAX.
+"""
 
 import atexit
 import concurrent.futures
@@ -16,13 +20,13 @@ from .output import say
 from .runs import interrupts
 
 CACHE_FAULT = r"Error (reading|writing) persistent compilation cache entry for '([\w.-]+)'"
-"""How JAX warns of an entry, before it goes on without it."""
+"""The warning that JAX gives of a faulty entry in its cache, before it goes on without it."""
 
-_CACHE_BYTES = 2**29
+_CACHE_BYTES = 2**29  # the cache is trimmed to this size, since JAX would let it grow for ever
 
 
 def start(*, float32: bool = False) -> str:
-    """Choose the precision and the cache of compiled code, and return the floating type's name."""
+    """Import JAX with the command's settings, and return the name of the floating type."""
     # Equinox's checks would otherwise call back to Python, and such code cannot be cached.
     os.environ.setdefault("EQX_ON_ERROR", "nan")
     # On some CPUs XLA logs a false alarm for each piece of code that it loads from the cache
@@ -39,25 +43,21 @@ def start(*, float32: bool = False) -> str:
 
     jax.config.update("jax_enable_x64", not float32)
     _use_cache()
-    _report_missing_native_sums()
-    return "float32" if float32 else "float64"
-
-
-def _report_missing_native_sums() -> None:
     from .._native.loading import native
 
     found = native()
     if found.is_wanted and found.instruction_set is None:
         say(f"note: running on pure JAX, without the faster native sums: {found.obstacle}.")
+    return "float32" if float32 else "float64"
 
 
 def _use_cache() -> None:
-    """Cache in the user's folder for that, unless JAX has been given another."""
+    """Keep compiled code in the user's cache folder, unless JAX has been given another."""
     import jax
 
     if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = platformdirs.user_cache_path("hamflow") / "jax"
-        with contextlib.suppress(OSError):  # a cache only saves time
+        with contextlib.suppress(OSError):  # the command works without a cache
             folder.mkdir(parents=True, exist_ok=True)
             trim_cache(folder, _CACHE_BYTES)
         if os.access(folder, os.W_OK):
@@ -66,10 +66,10 @@ def _use_cache() -> None:
 
 
 def trim_cache(folder: Path, most_bytes: int) -> None:
-    """Keep the entries that were used last, as far as they fit.
+    """Delete the least recently used entries of the cache until the rest fit in `most_bytes`.
 
-    JAX's own bound needs a second file beside each entry, and stores nothing more once one is
-    missing, as after a kill or in a cache that was made without a bound.
+    JAX has a bound of its own, but that needs a second file beside each entry, and stores nothing
+    more once one of those files is missing, as it may be after a kill.
     """
     entries = {file: file.stat() for file in folder.glob("*-cache")}
     total = 0
@@ -80,10 +80,11 @@ def trim_cache(folder: Path, most_bytes: int) -> None:
 
 
 def mend_cache(warning: str) -> bool:
-    """Deal with the warning if it is JAX's of a faulty entry, and tell whether it was.
+    """If the warning is of a faulty entry in JAX's cache, deal with it and return True.
 
-    JAX never overwrites an entry, but stores the code anew if the damaged one is gone. It names
-    only the function, so all of that function's entries go. A failure to write costs only time.
+    JAX never overwrites an entry, but stores the code anew once the damaged entry is gone. The
+    warning names only the function, so all of that function's entries are deleted. A failure to
+    write an entry costs only time, and is ignored.
     """
     if (fault := re.match(CACHE_FAULT, warning)) is None:
         return False
@@ -99,7 +100,10 @@ def mend_cache(warning: str) -> bool:
 
 @contextlib.contextmanager
 def compiling_lightly(wanted: bool) -> Iterator[None]:
-    """Halve the time to compile, at the price of slower code between the native sums."""
+    """If `wanted`, halve the time to compile in the block, at the price of slower code.
+
+    That pays for short runs. The native sums are not compiled by XLA, and keep their speed.
+    """
     import jax
 
     option = "jax_disable_most_optimizations"
@@ -113,7 +117,7 @@ def compiling_lightly(wanted: bool) -> Iterator[None]:
 
 @contextlib.contextmanager
 def other_core() -> Iterator[concurrent.futures.Executor]:
-    """A thread for work that can be done ahead. After a signal, nothing waits for it."""
+    """A thread for work that can be done ahead. After a signal, the block does not wait for it."""
     executor = concurrent.futures.ThreadPoolExecutor(1)
     try:
         yield executor

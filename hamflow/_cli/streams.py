@@ -1,4 +1,4 @@
-"""Standard output and error that cannot stop a job, whatever becomes of their reader."""
+"""Keep a closed or full standard output or error from stopping a job that writes files too."""
 
 import contextlib
 import io
@@ -11,12 +11,12 @@ from .._base.atomic import WriteError
 
 
 class Forgiving:
-    """A text stream that remembers a failure to write, and discards all that follows."""
+    """A text stream that remembers a failure to write, and discards all that follows it."""
 
     def __init__(self, stream: TextIO | None) -> None:
-        self._stream = stream or io.StringIO()  # Python gives None for one that starts closed
+        self._stream = stream or io.StringIO()  # Python has None for a closed stream
         self._failure: OSError | None = None
-        if isinstance(stream, io.TextIOWrapper):  # for names and symbols that the terminal lacks
+        if isinstance(stream, io.TextIOWrapper):  # escape what the terminal cannot spell
             stream.reconfigure(errors="backslashreplace")
 
     def __getattr__(self, name: str) -> object:
@@ -32,7 +32,7 @@ class Forgiving:
             self._stream.flush()
 
     def check(self, name: str) -> None:
-        """Raise `WriteError` if text was lost, unless its reader chose to go, as `head` does."""
+        """Raise `WriteError` if text was lost, unless the reader chose to leave, as `head` does."""
         self.flush()
         if self._failure is not None and not isinstance(self._failure, BrokenPipeError):
             raise WriteError(name, self._failure)

@@ -1,4 +1,4 @@
-"""Split a table into inputs and targets, as the arguments say."""
+"""Read a table for learning, and split it into inputs and targets as the arguments say."""
 
 import argparse
 import dataclasses
@@ -14,18 +14,27 @@ from .arguments import flag, given
 from .output import say
 
 if TYPE_CHECKING:
-    from .. import KernelHamiltonian, losses
     from .._supervised import Task
 
-    StudyTask = tuple[KernelHamiltonian, np.ndarray, losses.AbstractHeadLoss]
-
-_MOST_CLASSES = 10  # up to which whole numbers are taken for classes
+STUDY_FEATURES = 64  # of the head in a study, unless --features is given
+_MOST_CLASSES = 10  # a target of whole numbers with more distinct values is taken for a quantity
 
 
 class Samples(NamedTuple):
+    """The rows of a table, ready for learning.
+
+    Attributes:
+        x: The inputs, with a row for each sample.
+        y: The labels or the numbers to predict. It is a vector if there is one target.
+        columns: The names of the inputs' columns, or their positions if the table has no header.
+        targets: The names or positions of the targets' columns.
+        classify: Whether y holds the labels of classes.
+        weights: The weight of each row, if a column gives them.
+    """
+
     x: np.ndarray
     y: np.ndarray
-    columns: list[str] | list[int]  # names, or positions if there is no header
+    columns: list[str] | list[int]
     targets: list[str] | list[int]
     classify: bool
     weights: np.ndarray | None = None
@@ -36,13 +45,18 @@ def open_table(path: Path, args: argparse.Namespace) -> Records:
 
 
 def read(path: Path, args: argparse.Namespace, *, weigh_by: str | None = None) -> Samples:
+    """Read the samples of a table, by the options of `arguments.add_table`.
+
+    Without --inputs, every column is an input but the targets, those of --ignore, the column
+    `weigh_by`, and any that is empty or labels the rows.
+    """
     table = open_table(path, args)
-    targets = _named(table, args.target, "--target")
+    targets = _columns_named(table, args.target, "--target")
     if not targets:
         raise ValueError(f"Say which column to predict with --target: {some(table.names, 20)}.")
     weighing = [] if weigh_by is None else [table.find(weigh_by, "--sample-weight")]
-    left_out = targets + _named(table, args.ignore, "--ignore") + weighing
-    columns = _named(table, args.inputs, "--inputs")
+    left_out = targets + _columns_named(table, args.ignore, "--ignore") + weighing
+    columns = _columns_named(table, args.inputs, "--inputs")
     if both := [name for name in columns if name in left_out]:
         others = "--sample-weight" if both[0] in weighing else "--target or --ignore"
         raise ValueError(f"The column {both[0]!r} is in --inputs, and in {others} too.")
@@ -67,14 +81,11 @@ def read(path: Path, args: argparse.Namespace, *, weigh_by: str | None = None) -
     return Samples(x, y, list(map(int, columns)), list(map(int, targets)), classify, weights)
 
 
-def task_for_study(args: argparse.Namespace, path: Path | None) -> "StudyTask | tuple[()]":
-    """Start JAX, and give a table's H, points and loss; or nothing, for the study's example."""
-    task = table_for_study(args, path)
-    return () if task is None else (task.H, task.points, task.loss)
+def task_for_study(args: argparse.Namespace, path: Path | None) -> "Task | None":
+    """Start JAX, and pose the table at `path` as a study's task. Without a table, return None.
 
-
-def table_for_study(args: argparse.Namespace, path: Path | None) -> "Task | None":
-    """Start JAX, and give a table as a problem with its classes; or None if there is no table."""
+    The table is read first, so that a fault in it is reported without waiting for JAX.
+    """
     of_head = given(args, "activation", "features", "ridge")
     of_table = [*given(args, "target", "ignore", "inputs", "task"), *of_head]
     if path is None and of_table:
@@ -87,12 +98,15 @@ def table_for_study(args: argparse.Namespace, path: Path | None) -> "Task | None
         return None
     from .._supervised import Settings, make_task
 
-    settings = dataclasses.replace(Settings(features=64), **of_head)
+    settings = dataclasses.replace(Settings(features=STUDY_FEATURES), **of_head)
     return make_task(samples.x, samples.y, settings, classify=samples.classify)
 
 
-def _named(table: Records, texts: list[str] | None, option: str) -> list[str]:
-    """Each option holds one name, which may have commas in it, or else a list."""
+def _columns_named(table: Records, texts: list[str] | None, option: str) -> list[str]:
+    """The columns that a repeated option names.
+
+    Each text is the name of one column, which may have commas in it, or else a list of names.
+    """
     lists = [[text] if table.match(text) else text.split(",") for text in texts or []]
     return list(
         dict.fromkeys(table.find(name.strip(), option) for names in lists for name in names)
@@ -100,6 +114,7 @@ def _named(table: Records, texts: list[str] | None, option: str) -> list[str]:
 
 
 def _classifies(table: Records, targets: list[str], task: str | None) -> bool:
+    """Whether the targets are classes: as --task says, or else if they are text or a few codes."""
     text = [name for name in targets if table.is_text(name)]
     if len(targets) > 1 and (text or task == "classification"):
         raise ValueError("A classifier has one target column. Train a model for each.")

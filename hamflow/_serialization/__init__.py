@@ -4,6 +4,7 @@
 scikit-learn, `require_savable` and `read_arrays`.
 """
 
+from ._file import Saved as Saved
 from ._file import load as load
 from ._file import load_plain as load_plain
 from ._file import read_arrays as read_arrays

@@ -23,7 +23,7 @@ Colours = Float[np.ndarray, "n 4"]
 Polylines = Float[np.ndarray, "lines points d"]
 
 
-class Entry(NamedTuple):
+class LegendEntry(NamedTuple):
     """One line of a legend.
 
     Attributes:
@@ -94,7 +94,7 @@ def add_points(ax: Axes, points: Float[np.ndarray, "n d"], **style: object) -> N
     ax.scatter(*points.T, **style)  # type: ignore[arg-type]
 
 
-def add_legend(ax: Axes, entries: Sequence[Entry], **style: object) -> None:
+def add_legend(ax: Axes, entries: Sequence[LegendEntry], **style: object) -> None:
     """Add a legend, unless there are no entries. `style` is passed to `ax.legend`."""
     if not entries:
         return
@@ -106,15 +106,15 @@ def add_legend(ax: Axes, entries: Sequence[Entry], **style: object) -> None:
         text.set(text=entry.name, parse_math=not entry.is_text)
 
 
-def add_legend_beside(ax: Axes, entries: Sequence[Entry], title: str | None = None) -> None:
+def add_legend_beside(ax: Axes, entries: Sequence[LegendEntry], title: str | None = None) -> None:
     """Add a legend to the right of the axes, in two columns if it has over ten entries."""
     place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + (len(entries) > 10)}
     add_legend(ax, entries, title=title, frameon=False, handletextpad=0.1, **place)
 
 
-def labelled_entries(ax: Axes) -> list[Entry]:
+def labelled_entries(ax: Axes) -> list[LegendEntry]:
     """The legend's entries for everything that has been drawn on the axes with a label."""
-    return list(map(Entry, *ax.get_legend_handles_labels()))
+    return list(map(LegendEntry, *ax.get_legend_handles_labels()))
 
 
 def label_axes(ax: Axes, *labels: str) -> None:

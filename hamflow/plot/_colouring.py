@@ -14,7 +14,7 @@ from mpl_toolkits.mplot3d import Axes3D
 from numpy.typing import ArrayLike
 
 from .._base.labelled import unmasked
-from ._axes import SOURCE, TARGET, Colours, Entry
+from ._axes import SOURCE, TARGET, Colours, LegendEntry
 
 _CLASSES = [SOURCE, TARGET, "#5aae61", "#762a83", "#e6ab02", "#17becf", "#8c510a", "#e377c2"]
 _MOST_CLASSES = 20  # as many as a legend can hold, and as an eye can tell apart
@@ -39,7 +39,7 @@ class Colouring:
     def colours(self) -> Colours:
         return self.scale.to_rgba(self.numbers)
 
-    def key(self, ax: Axes, label: str | None) -> list[Entry]:
+    def key(self, ax: Axes, label: str | None) -> list[LegendEntry]:
         """Explain the colours: return a legend's entries, or else add a colour bar to the axes.
 
         Values get the bar, and so do more classes than a legend can hold. No entries are returned
@@ -50,9 +50,11 @@ class Colouring:
             return []
         marks = [dot(tuple(c)) for c in self.scale.to_rgba(np.arange(len(self.classes)))]
         if label is None:
-            return [Entry(*pair, is_text=True) for pair in zip(marks, self.classes, strict=True)]
+            return [
+                LegendEntry(*pair, is_text=True) for pair in zip(marks, self.classes, strict=True)
+            ]
         names = [f"{label} " + name.replace("$", r"\$") for name in self.classes]
-        return list(map(Entry, marks, names))
+        return list(map(LegendEntry, marks, names))
 
     def _add_bar(self, ax: Axes, label: str | None) -> None:
         if isinstance(ax, Axes3D):

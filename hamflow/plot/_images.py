@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 
 from .._data.shapes import Image, grid_of
 from .._flows import AbstractFlow, GeodesicFlow
-from ._axes import GRID, Entry, add_lines, sized_figure
+from ._axes import GRID, LegendEntry, add_lines, sized_figure
 from ._planes import ImagePlane, Pixels, planes_through
 from ._shapes import deformed, grid_lines
 
@@ -42,7 +42,7 @@ class RegisteredImages(NamedTuple):
 
 def draw_flat(
     images: RegisteredImages, before: Axes, after: Axes, bent: Axes
-) -> tuple[list[Entry], list[Entry]]:
+) -> tuple[list[LegendEntry], list[LegendEntry]]:
     """Overlay 2-D images before and after the fit, and draw the deformed grid on `bent`.
 
     Returns:
@@ -62,7 +62,7 @@ def draw_flat(
         channels = (np.stack([fixed, moved, fixed], axis=2) - low) / ((high - low) or 1.0)
         plane.show(ax, np.clip(np.nan_to_num(channels), 0, 1))
         key = {"target": "magenta", name: "lime", "both": "white"}
-        keys.append([Entry(Patch(facecolor=c, edgecolor="0.3"), k) for k, c in key.items()])
+        keys.append([LegendEntry(Patch(facecolor=c, edgecolor="0.3"), k) for k, c in key.items()])
     corners = grid_of(images.source).corners()
     lines = deformed(grid_lines(corners.min(axis=0), corners.max(axis=0), 21), images.flow)
     low, high = _range(images.source.values)

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.typing import ColorType, LineStyleType
 
-from ._axes import GRID, Entry, add_legend, column, sized_figure
+from ._axes import GRID, LegendEntry, add_legend, column, sized_figure
 
 if TYPE_CHECKING:  # the studies are slow to import
     from ..studies import IntegratorStudy
@@ -176,7 +176,7 @@ def _add_solver_legend(
         line = Line2D([], [], color=colour, linestyle=dashes, marker=marker, markersize=3.5)
         troubles = _troubles_of(row) + (["off the scale"] if solver in unseen else [])
         name = f"{solver} ({', '.join(troubles)})" if troubles else str(solver)
-        entries.append(Entry(line, name, is_text=True))
+        entries.append(LegendEntry(line, name, is_text=True))
     add_legend(
         ax,
         entries,

@@ -20,7 +20,7 @@ from .._hamiltonians import Hamiltonian
 from .._integration import Path
 from ._axes import (
     GRID,
-    Entry,
+    LegendEntry,
     add_legend,
     axes_for,
     bounds_of,
@@ -79,7 +79,7 @@ def orbits(
     lines = [draw(*q[:, k].T, color=colour)[0] for k, colour in enumerate(distinct_colours(count))]
     for line, label in zip(lines, labels, strict=False):
         line.set_label(label)
-    add_legend(ax, [Entry(*pair, is_text=True) for pair in zip(lines, labels, strict=False)])
+    add_legend(ax, [LegendEntry(*pair, is_text=True) for pair in zip(lines, labels, strict=False)])
     name_axes(ax, "q")
     frame(ax, *bounds_of(q, margin=0.05))
     return ax
@@ -214,12 +214,12 @@ def phase_portrait(
     _warn_of_failures(shots)
     curves = ax.contour(q, p, values, levels, colors=GRID, linewidths=0.8, linestyles="solid")
     _add_arrows(ax, energy, [line for level in curves.allsegs for line in level], high - low)
-    entries = [Entry(Line2D([], [], color=GRID, linewidth=0.8), "levels of $H$")]
+    entries = [LegendEntry(Line2D([], [], color=GRID, linewidth=0.8), "levels of $H$")]
     for (q, p), colour in zip(tracks, distinct_colours(len(tracks)), strict=True):
         (line,) = ax.plot(q, p, color=colour, marker="o", markersize=4, markevery=[0], zorder=3)
         if len(tracks) <= _MOST_NAMED:
             level = f"{float(energy(jnp.asarray([q[0], p[0]], float))):.3g}".replace("-", "−")
-            entries.append(Entry(line, f"$H$ = {level}"))
+            entries.append(LegendEntry(line, f"$H$ = {level}"))
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
     label_axes(ax, "$q$", "$p$")
     add_legend(ax, entries, loc="lower right")

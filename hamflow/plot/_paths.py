@@ -27,7 +27,7 @@ from ._axes import (
     MOMENTA,
     MOVED,
     SOURCE,
-    Entry,
+    LegendEntry,
     add_legend,
     add_lines,
     add_points,
@@ -227,7 +227,7 @@ def path(
         add_legend(ax, entries)
         return ax
     hollow, full = (SOURCE, MOVED) if colouring is None else ("0.3", "0.3")
-    entries += [Entry(dot(hollow, "white"), "start"), Entry(dot(full), "end")]
+    entries += [LegendEntry(dot(hollow, "white"), "start"), LegendEntry(dot(full), "end")]
     shown = [q]
     if (grid := _carried_grid(arrays, H, "end")) is not None:
         add_lines(ax, grid[-1], color=GRID, linewidth=0.5, zorder=1)
@@ -236,14 +236,16 @@ def path(
         shown.append(arrays.carried[-1])
         small = float(np.clip(300 / len(shown[-1]), 3, 12))
         add_points(ax, shown[-1], s=small, color="0.35", linewidths=0, label="carried", zorder=2)
-        entries.append(Entry(dot("0.35", size=2.5), "carried"))
+        entries.append(LegendEntry(dot("0.35", size=2.5), "carried"))
     size = float(np.clip(1000 / q.shape[1], 3, 25))
     add_lines(ax, q.transpose(1, 0, 2), color=before, linewidth=1, alpha=0.7, zorder=2)
     add_points(ax, q[0], s=size, facecolor="white", edgecolor=before, label="start", zorder=3)
     add_points(ax, q[-1], s=size, color=after, label="end", zorder=3)
     if momenta and arrays.p is not None:
         shown.append(_add_momenta(ax, q, p[0]))
-        entries.append(Entry(Line2D([], [], color=MOMENTA, marker=">", markersize=4), "momenta"))
+        entries.append(
+            LegendEntry(Line2D([], [], color=MOMENTA, marker=">", markersize=4), "momenta")
+        )
     frame(ax, *bounds_of(*shown, margin=0.03))
     add_legend(ax, entries)
     return ax

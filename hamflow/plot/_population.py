@@ -19,7 +19,7 @@ from .._populations.statistics.values import are_groups, as_column
 from ._axes import (
     GRID,
     SOURCE,
-    Entry,
+    LegendEntry,
     add_legend,
     add_legend_beside,
     add_points,
@@ -123,7 +123,7 @@ def _draw_groups(
         own, colour = points[indices == index], tuple(colouring.colours[indices == index][0])
         _draw_hull(ax, own, colour)
         add_points(ax, own, s=size, color=colour, marker=marker, linewidths=0, zorder=3)
-        entries.append(Entry(ax.collections[-1], level, is_text=True))
+        entries.append(LegendEntry(ax.collections[-1], level, is_text=True))
     if colouring.key(ax, None):  # too many groups for a legend get a colour bar instead
         add_legend_beside(ax, entries, label and label.replace("$", r"\$"))
 

@@ -20,7 +20,7 @@ from ._axes import (
     MOVED,
     SOURCE,
     TARGET,
-    Entry,
+    LegendEntry,
     Polylines,
     add_axes,
     add_legend,
@@ -81,7 +81,7 @@ def convergence(
     return ax
 
 
-def _shade_stages(result: Registration, ax: Axes) -> list[Entry]:
+def _shade_stages(result: Registration, ax: Axes) -> list[LegendEntry]:
     is_blurred = isinstance(result.source, Image) and not result.settings.get("loss_width")
     word = "blur" if is_blurred else "width"
     edges = 0.5 + np.array([0, *result.stage_ends])
@@ -89,7 +89,9 @@ def _shade_stages(result: Registration, ax: Axes) -> list[Entry]:
     # An interrupted fit has not reached all of its stages.
     stages = zip(edges, edges[1:], shades, result.settings["coarse_stages"], strict=False)
     return [
-        Entry(ax.axvspan(start, end, color=shade, alpha=0.5, lw=0), f"stage of {word} {width:.3g}")
+        LegendEntry(
+            ax.axvspan(start, end, color=shade, alpha=0.5, lw=0), f"stage of {word} {width:.3g}"
+        )
         for start, end, shade, width in stages
     ]
 
@@ -165,7 +167,7 @@ def draw_registration(
     return figure
 
 
-def _legend_below(ax: Axes, entries: list[Entry]) -> None:
+def _legend_below(ax: Axes, entries: list[LegendEntry]) -> None:
     add_legend(ax, entries, frameon=False, ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.14))
 
 
@@ -244,7 +246,7 @@ def _draw_views(
     draw_view(before, painted, views[0])
     frame_views([before], views[:1], np.concatenate([item.shape.points for item in painted]))
     before.set_title("Before")
-    key = [Entry(Patch(color=SOURCE), start_name), Entry(Patch(color=TARGET), "target")]
+    key = [LegendEntry(Patch(color=SOURCE), start_name), LegendEntry(Patch(color=TARGET), "target")]
     add_legend(before, key, frameon=False, ncols=2, loc="upper center", bbox_to_anchor=(0.5, 0))
     return figure, rest
 

@@ -25,7 +25,7 @@ from ._axes import (
     SOURCE,
     Colours,
     Corner,
-    Entry,
+    LegendEntry,
     Polylines,
     add_legend,
     add_lines,
@@ -208,7 +208,7 @@ def _draw(
     if classes is not None:
         entries += _add_heads(inputs, outputs, planes, _square_mesh(*box))
     if any(plane.folds for plane in planes):
-        entries.append(Entry(Patch(color=_FOLDED), r"fold: $\det D\varphi \leq 0$"))
+        entries.append(LegendEntry(Patch(color=_FOLDED), r"fold: $\det D\varphi \leq 0$"))
     for ax in above:
         name_axes(ax, "q")
         frame(ax, *box)
@@ -227,7 +227,7 @@ def _title(plane: _CarriedPlane) -> str:
 
 def _add_heads(
     inputs: Axes, outputs: list[Axes], planes: list[_CarriedPlane], view: _Nodes
-) -> list[Entry]:
+) -> list[LegendEntry]:
     """Draw each head's decision boundary, and the last model's on the inputs too.
 
     Returns:
@@ -240,7 +240,7 @@ def _add_heads(
         _add_boundary(ax, view, plane.scores(view))
     _, last = models[-1]
     _add_boundary(inputs, last.mesh[0], last.scores(last.mesh[-1]))
-    return [Entry(Line2D([], [], color=_BOUNDARY, linewidth=1.2), "the head's boundary")]
+    return [LegendEntry(Line2D([], [], color=_BOUNDARY, linewidth=1.2), "the head's boundary")]
 
 
 def _add_boundary(
@@ -256,7 +256,7 @@ def _add_boundary(
             ax.contour(*mesh.transpose(2, 0, 1), lead, [0], colors=_BOUNDARY, linewidths=1.2)
 
 
-def _add_energies(axes: list[Axes], planes: list[_CarriedPlane]) -> list[Entry]:
+def _add_energies(axes: list[Axes], planes: list[_CarriedPlane]) -> list[LegendEntry]:
     """Draw each flow's ‖v‖² by layer or by time on one scale, and return the legend's entries."""
     continuous = [plane for plane in planes if plane.layers is None]
     for ax, plane in zip(axes, planes, strict=True):
@@ -284,7 +284,9 @@ def _add_energies(axes: list[Axes], planes: list[_CarriedPlane]) -> list[Entry]:
         (bool(continuous), MOVED, "the flow's energy"),
     ]
     return [
-        Entry(Line2D([], [], color=colour, lw=2), name) for drawn, colour, name in kinds if drawn
+        LegendEntry(Line2D([], [], color=colour, lw=2), name)
+        for drawn, colour, name in kinds
+        if drawn
     ]
 
 

@@ -1,4 +1,4 @@
-"""`hamflow apply`."""
+"""`hamflow apply`: warp shapes and images with a saved flow."""
 
 import argparse
 import contextlib
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 def add_parser(commands: Commands) -> None:
     parser = command(commands, "apply", "warp points, a mesh or an image with a saved model")
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="a model.npz from register")
+    add("model", type=Path, metavar="MODEL", help="a saved flow, such as the model.npz of register")
     add("points", type=Path, metavar="POINTS", help="a file or a folder of what to warp")
     add("--inverse", action="store_true", help="go from the target's space to the source's")
     add("--time", type=finite, default=1.0, metavar="T", help="how far to go (default: 1)")
@@ -42,13 +42,12 @@ def add_parser(commands: Commands) -> None:
     )
     add("--specimen", metavar="NAME", help=f"{SPECIMEN} (default: all)")
     add("--out", type=Path, metavar="PATH", help="a file, in the format of its suffix, or a folder")
-    add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg")
+    add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg of before and after")
     add_reading(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    is_folder = args.out is not None and output.names_a_folder(args.out)
-    output.check_destination(args.out, "--out", suffixes=None if is_folder else io.WRITE_SUFFIXES)
+    is_folder = output.check_file_or_folder(args.out, io.WRITE_SUFFIXES)
     output.check_destination(args.plot, "--plot", suffixes=PICTURES)
     items = _read_items(args)
     has_images = any(isinstance(item, io.Image) for item in items)
@@ -95,7 +94,7 @@ def _in_dimension(
     A mesh whose z is 0 throughout is read as 2-D by default, but it may just lie flat in space.
     """
     if args.dim is None and any(dimension_of(item) != dim for item in items):
-        with contextlib.suppress(ValueError):  # the mismatch is then refused, which says more
+        with contextlib.suppress(ValueError):  # `_warp` then refuses the mismatch more clearly
             return _read_items(argparse.Namespace(**vars(args) | {"dim": dim}))
     return items
 
@@ -108,7 +107,7 @@ def _read_like(args: argparse.Namespace) -> io.Image:
 
 
 def _outline(item: io.Shape | io.Image) -> io.Shape:
-    """A shape, or the corners of an image, whose points would be millions."""
+    """The shape itself, or the corners of an image, whose voxels may number millions."""
     return item if isinstance(item, io.Shape) else io.Shape(grid_of(item).corners())
 
 
@@ -117,14 +116,16 @@ def _print(
 ) -> None:
     shapes = [item for item in warped if isinstance(item, io.Shape)]
     if args.json:
-        _print_json(shapes)
+        listed = [{"name": each.name, "points": output.listed(each.points)} for each in shapes]
+        points = [point for each in shapes for point in output.listed(each.points)]
+        output.print_json({"points": points, "shapes": listed})
     elif not is_saved:
         for shape in shapes:
             output.print_points(shape.points)
 
 
 def _point_out_others(files: Sequence[Path]) -> None:
-    """Loops gather results in one folder, so nothing there is removed."""
+    """Warn of similar files in the folder. None is removed, since a loop may be gathering them."""
     suffixes = {file.suffix for file in files}
     alike = {file for file in files[0].parent.iterdir() if file.suffix in suffixes}
     if others := sorted(map(str, alike - set(files))):
@@ -137,12 +138,13 @@ def _files_in(folder: Path, items: Sequence[io.Shape | io.Image]) -> list[Path]:
 
 
 def _load_flow(args: argparse.Namespace) -> "AbstractFlow":
-    """The saved model's flow of points."""
+    """Load the model, and return its flow. A model that does not move points is refused."""
     from ..._fitting import Model
+    from ..._serialization import load_plain
     from ..._supervised import Trained
     from .. import models
 
-    saved = models.load(args.model)
+    saved = load_plain(args.model)
     if isinstance(saved, Trained):
         raise ValueError(f"{args.model} was trained on a table. Use `hamflow predict`.")
     if isinstance(saved, Model):
@@ -174,7 +176,7 @@ def _warp(
         item.values.size if isinstance(item, io.Image) else len(item.points) for item in items
     )
     pairs = sources * (sources + sum(counts))
-    with bars.for_shots("warping", 100 * pairs):
+    with bars.for_shots("warping", 100 * pairs):  # about the evaluations of an adaptive shot
         return apply(
             flow,
             items,
@@ -184,16 +186,6 @@ def _warp(
             labels=args.labels,
             fill=args.fill,
         )
-
-
-def _print_json(shapes: Sequence[io.Shape]) -> None:
-    listed = [(shape.name, output.listed(shape.points)) for shape in shapes]
-    output.print_json(
-        {
-            "points": [point for _, points in listed for point in points],
-            "shapes": [{"name": name, "points": points} for name, points in listed],
-        }
-    )
 
 
 def _plot(

@@ -22,7 +22,11 @@ if TYPE_CHECKING:
 def add_parser(commands: Commands) -> None:
     parser = command(commands, "demo", "register one shape to another, and draw the result")
     parser.add_argument(
-        "--out", type=Path, default="hamflow-demo", metavar="DIR", help="default: hamflow-demo"
+        "--out",
+        type=Path,
+        default="hamflow-demo",
+        metavar="DIR",
+        help="for the results (default: hamflow-demo)",
     )
     parser.add_argument(
         "--spirals",
@@ -70,7 +74,7 @@ def _starfish(args: argparse.Namespace) -> None:
 
 def _spirals(args: argparse.Namespace) -> None:
     picture, animation = args.out / "spirals.png", args.out / "spirals.gif"
-    # Under a name of its own, so that neither demo clears away the other's files.
+    # The record has a name of its own, so that neither demo clears away the other's files.
     with claimed(args.out, "demo-spirals") as folder:
         runtime.start()
         from ... import plot
@@ -106,7 +110,7 @@ def _spirals(args: argparse.Namespace) -> None:
 
 
 def _draw(source: io.Shape, target: io.Shape, flow: "GeodesicFlow") -> "Figure":
-    """The shape, its points' tracks and a grid, at the start, half way and at the end."""
+    """Draw the shape, its points' tracks and a grid at the start, half way and at the end."""
     from matplotlib.lines import Line2D
 
     from ... import plot

@@ -1,4 +1,4 @@
-"""`hamflow info`."""
+"""`hamflow info`: show how hamflow reads a file of shapes, an image or a saved model."""
 
 import argparse
 from pathlib import Path
@@ -48,6 +48,7 @@ def _as_json(item: io.Shape | io.Image) -> dict[str, object]:
 
 
 def _summary(item: io.Shape | io.Image) -> list[object]:
+    """An item's cells in the printed table: what it holds, its missing points and its corners."""
     if isinstance(item, io.Image):
         size, values = " x ".join(map(str, item.values.shape)), item.values
         holds = f"an image of {size}, from {values.min():.6g} to {values.max():.6g}"
@@ -74,9 +75,10 @@ def _corner(x: np.ndarray) -> str:
 
 def _describe_model(args: argparse.Namespace) -> None:
     runtime.start()
+    from ..._serialization import load_plain
     from .. import models
 
-    saved = models.load(args.file)
+    saved = load_plain(args.file)
     facts, flow = models.facts(saved), models.flow_of(saved)
     if not args.json:
         return print_facts(["model", str(args.file)], facts)

@@ -1,4 +1,4 @@
-"""`hamflow predict`."""
+"""`hamflow predict`: apply a model that was trained on a table to the rows of another table."""
 
 import argparse
 from pathlib import Path
@@ -11,7 +11,7 @@ from ...io import Records
 from .. import output, runtime, tables
 from ..arguments import Commands, add_dialect, command
 from ..output import PICTURES, say
-from . import train
+from .train import draw_model
 
 if TYPE_CHECKING:
     from ..._supervised import Trained
@@ -20,11 +20,11 @@ if TYPE_CHECKING:
 def add_parser(commands: Commands) -> None:
     parser = command(commands, "predict", "give a trained model's predictions for a table")
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="from train")
+    add("model", type=Path, metavar="MODEL", help="the .npz that train wrote")
     add("table", type=Path, metavar="TABLE", help="with the model's input columns, in any order")
     add("--std", action="store_true", help="add the error bound of each prediction")
-    add("--probabilities", action="store_true", help="add each class's, after train --loss log")
-    add("--out", type=Path, metavar="FILE", help="a .csv for the predictions")
+    add("--probabilities", action="store_true", help="add those of the classes (needs --loss log)")
+    add("--out", type=Path, metavar="FILE", help="a .csv for the predictions (default: print them)")
     add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg")
     add_dialect(add)
 
@@ -33,10 +33,10 @@ def run(args: argparse.Namespace) -> None:
     output.check_destination(args.out, "--out", suffixes=[".csv"])
     output.check_destination(args.plot, "--plot", suffixes=PICTURES)
     runtime.start()
+    from ..._serialization import load_plain
     from ..._supervised import Trained
-    from .. import models
 
-    trained = models.load(args.model)
+    trained = load_plain(args.model)
     if not isinstance(trained, Trained):
         raise ValueError(
             f"{args.model} is not from `train` or an estimator. "
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> None:
     table = tables.open_table(args.table, args)
     first_row = {column[0] for column in table.columns.values()}
     if args.header is None and not table.named and first_row >= set(trained.columns or [None]):
-        args.header = True  # the model's names, which look like numbers
+        args.header = True  # the first row has the model's names, though they look like numbers
         table = tables.open_table(args.table, args)
     x, y = _split(table, trained)
     if y is not None and trained.classes is not None:
@@ -82,11 +82,11 @@ def run(args: argparse.Namespace) -> None:
             output.write_csv(args.out, header, rows)
         say(f"wrote {args.out}")
     show(is_saved=args.out is not None)
-    train.draw(args, trained, x, y)
+    draw_model(args, trained, x, y)
 
 
 def _as_known(labels: np.ndarray, classes: np.ndarray) -> np.ndarray | None:
-    """The labels as the model spells them, or None if it has not seen them all."""
+    """The labels as the model spells its classes, or None if any label is not one of them."""
     spellings = {str(c).casefold(): c for c in classes} | {str(c): c for c in classes}
     found = [spellings.get(str(label), spellings.get(str(label).casefold())) for label in labels]
     if unseen := {str(label) for label, c in zip(labels, found, strict=True) if c is None}:
@@ -96,7 +96,11 @@ def _as_known(labels: np.ndarray, classes: np.ndarray) -> np.ndarray | None:
 
 
 def _split(table: Records, trained: "Trained") -> tuple[np.ndarray, np.ndarray | None]:
-    """The inputs in the model's order, and the targets if the table has them in full."""
+    """The table's inputs in the model's order, and its targets if it has all of them.
+
+    Columns are matched by name. If the model's columns have no names and the table has just as
+    many, they are taken in order.
+    """
     count, wanted = len(trained.inputs.mean), list(map(str, trained.columns or []))
     named = any(isinstance(name, str) for name in trained.columns or [])
     matches = table.named and set(wanted) == set(table.names)

@@ -1,4 +1,4 @@
-"""`hamflow shoot`."""
+"""`hamflow shoot`: integrate the geodesic of points and momenta that are given in files."""
 
 import argparse
 import dataclasses
@@ -12,20 +12,17 @@ from jaxtyping import Float
 
 from ... import io
 from ..._base.atomic import is_input, refuse_inputs, replacing
+from ..._data.grids import Points
 from ..._data.shapes import suffix_of
 from ..._data.specimens import present, refill, require_dimension
-from ..._registration.names import KERNELS
 from .. import bars, inputs, output, runtime
 from ..arguments import (
-    SPECIMEN,
     Commands,
-    add_kernel,
-    add_reading,
+    add_integration,
+    add_shot,
     add_stepping,
     command,
     count,
-    finite,
-    positive,
 )
 from ..output import PICTURES, say
 from ..runs.folder import Folder, adding, claimed, last_step
@@ -34,14 +31,12 @@ if TYPE_CHECKING:
     from ..._hamiltonians import KernelHamiltonian
     from ..._integration import Path as Shot
 
-Points = Float[np.ndarray, "_ d"]
-
-_MOST_SAVED = 200  # times; more steps than this are not all kept
+_MOST_SAVED = 200  # times; of a shot with more equal steps, only every so many are kept
 _LOOKALIKES = ("points_path/path*", "carried_path/path*", "carried.*", "distances.csv")
 
 
 class _Track(NamedTuple):
-    """A shape that was given, and its points at each time."""
+    """A shape as it was read, with its points at each saved time."""
 
     shape: io.Shape
     frames: Float[np.ndarray, "times n d"]
@@ -53,18 +48,12 @@ class _Track(NamedTuple):
 
 def add_parser(commands: Commands) -> None:
     parser = command(commands, "shoot", "integrate the geodesic of points and their momenta")
-    add = parser.add_argument
-    add("points", type=Path, metavar="POINTS", help="the positions")
-    add("momenta", type=Path, metavar="MOMENTA", help="one momentum for each point")
-    add_kernel(parser, "; Deformetrica's kernel width divided by sqrt(2)", KERNELS)
-    add("--mean-field", action="store_true", help="the momenta are N times the plain ones")
-    add("--time", type=finite, default=1.0, metavar="T", help="the end time (default: 1)")
+    add_shot(parser)
+    add_integration(parser, tol="1e-9, or 1e-5 with --float32")
     add_stepping(parser, steps="adaptive", kernel_tol="exact")
+    add = parser.add_argument
     add("--layers", type=count, metavar="L", help="run a network of L layers, and not the flow")
-    add("--tol", type=positive, help="the error allowed in an adaptive step (default: 1e-9)")
-    add("--max-steps", type=count, default=100_000, metavar="N", help="of the adaptive solver")
     add("--carry", type=Path, metavar="FILE", help="more points, or a mesh, for the flow to move")
-    add("--specimen", metavar="NAME", help=f"which to take from a collection: {SPECIMEN}")
     add(
         "--out",
         type=Path,
@@ -73,26 +62,25 @@ def add_parser(commands: Commands) -> None:
         "or a file of points for the end points",
     )
     add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg, or a .gif to animate")
-    add_reading(parser, momenta=True)
 
 
 def run(args: argparse.Namespace) -> None:
-    is_folder = args.out is not None and output.names_a_folder(args.out)
-    suffixes = None if is_folder else (".npz", ".json", *io.SHAPE_SUFFIXES)
-    output.check_destination(args.out, "--out", suffixes=suffixes)
+    is_folder = output.check_file_or_folder(args.out, (".npz", ".json", *io.SHAPE_SUFFIXES))
     output.check_destination(args.plot, "--plot", suffixes=(*PICTURES, ".gif"))
     with claimed(args.out if is_folder else None, "shoot", _LOOKALIKES) as folder:
         _run(args, folder)
 
 
 def _run(args: argparse.Namespace, folder: Folder | None) -> None:
-    points, momenta, carry = _read(args)
+    points, momenta = inputs.read_state(args)
+    carry = read_carry(args, points)
     _check(args, folder, {"points": points, "momenta": momenta, "carried": carry})
     dtype = runtime.start(float32=args.float32)
     p = inputs.in_terms_of(points, momenta, args.points, args.momenta, matched=True)
     z = None if carry is None else inputs.in_terms_of(points, carry, args.points, args.carry)
     q0, p0 = points.points.astype(dtype), p.shape.points.astype(dtype)
     z0 = None if z is None else z.shape.points[present(z.shape)].astype(dtype)
+    # The bar needs only a rough estimate: 4 evaluations in a step, or 100 in an adaptive shot.
     pairs = (len(q0) + 2000) * (len(q0) + (0 if z0 is None else len(z0)))
     H = _hamiltonian(args, q0, z0)
     with bars.for_shots("shooting", pairs * (4 * args.steps if args.steps else 100)):
@@ -132,7 +120,7 @@ def _run(args: argparse.Namespace, folder: Folder | None) -> None:
 def _check(
     args: argparse.Namespace, folder: Folder | None, given: Mapping[str, io.Shape | None]
 ) -> None:
-    """Refuse before the shot what could not be written after it."""
+    """Refuse, before the shot, results that could not be written after it."""
     shapes = {name: shape for name, shape in given.items() if shape is not None}
     refuse_inputs(args.out, args.plot)
     if folder is not None:
@@ -144,7 +132,7 @@ def _check(
 
 
 def _carried_file(file: Path) -> Path:
-    """Where the carried points go, when the end points go to this file."""
+    """The file for the carried points when the end points go to `file`: end_carried.csv, say."""
     suffix = io.suffix_in(file)
     return file.with_name(f"{file.name[: -len(suffix)]}_carried{suffix}")
 
@@ -179,15 +167,17 @@ def _shoot(
     return shoot_layers(H, q0, p0, layers=args.layers, carry=z0)
 
 
-def _read(args: argparse.Namespace) -> tuple[io.Shape, io.Shape, io.Shape | None]:
-    points, momenta = inputs.read_state(args)
-    carry = None if args.carry is None else inputs.read_points(args.carry, args)
-    if carry is not None:
-        require_dimension(carry, points.points.shape[1], str(args.carry), str(args.points))
-    return points, momenta, carry
+def read_carry(args: argparse.Namespace, points: io.Shape) -> io.Shape | None:
+    """Read the shape of --carry, if it was given. It must have the dimension of the points."""
+    if args.carry is None:
+        return None
+    carry = inputs.read_points(args.carry, args)
+    require_dimension(carry, points.points.shape[1], str(args.carry), str(args.points))
+    return carry
 
 
 def _saved_times(args: argparse.Namespace) -> Literal["steps", "end"] | Float[np.ndarray, " times"]:
+    """The `save` of the shot: every step, or at most `_MOST_SAVED` evenly spaced steps."""
     if args.steps is None or args.steps <= _MOST_SAVED:
         return "steps"
     if args.time == 0:

@@ -1,4 +1,4 @@
-"""`hamflow train`."""
+"""`hamflow train`: fit a residual network and its head to a table."""
 
 import argparse
 import dataclasses
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def add_parser(commands: Commands) -> None:
     parser = command(commands, "train", "fit a residual network and its head to a table")
     add = parser.add_argument
-    add("table", type=Path, metavar="TABLE", help="a row for each sample")
+    add("table", type=Path, metavar="TABLE", help="a file with a row for each sample")
     add(
         "--layers",
         type=lambda text: text if text == "continuous" else whole(text),
@@ -31,8 +31,13 @@ def add_parser(commands: Commands) -> None:
     add("--nu", type=price, help="the price of the flow (default: 0.01)")
     add("--loss", choices=["ridge", "log", "hinge", "recovery"], help="default: ridge")
     add("--sample-weight", metavar="COLUMN", help="the column that weighs each row")
-    add("--batch-size", type=count, metavar="N", help="take Adam's steps on so many rows each")
-    add("--epochs", type=count, metavar="N", help="passes of those (default: 15, or more if small)")
+    add("--batch-size", type=count, metavar="N", help="train by Adam, on N rows at a time")
+    add(
+        "--epochs",
+        type=count,
+        metavar="N",
+        help="passes over the batches (default: 15, or more for a small table)",
+    )
     for prefix, whose in [("", "the flow's"), ("head-", "the head's")]:
         add(
             f"--{prefix}kernel",
@@ -42,13 +47,22 @@ def add_parser(commands: Commands) -> None:
             help=f"{whose}, as for shoot (default: from --activation)",
         )
         add(f"--{prefix}width", type=length, metavar="W", help="its width, in standard deviations")
-        add(f"--{prefix}nugget", type=price, metavar="R", help="its nugget for each sample")
-    add("--standardize", action=argparse.BooleanOptionalAction, help="the columns (default: yes)")
-    add("--max-evaluations", type=count, metavar="N", help="default: 2000, or fewer if large")
+        add(f"--{prefix}nugget", type=price, metavar="R", help="its nugget per row (default: 0)")
+    add(
+        "--standardize",
+        action=argparse.BooleanOptionalAction,
+        help="scale the columns (default: yes)",
+    )
+    add(
+        "--max-evaluations",
+        type=count,
+        metavar="N",
+        help="default: 2000, or fewer for a large table",
+    )
     add("--tol", type=positive, help="the relative change at which to stop (default: 1e-4)")
     add("--seed", type=whole, default=0, help="of the random features (default: 0)")
     add("--float32", action="store_true", help="compute in float32, not float64")
-    add("--out", type=Path, metavar="FILE", help="a .npz for the model, without the rows")
+    add("--out", type=Path, metavar="FILE", help="a .npz for the model")
     contents = parser.add_mutually_exclusive_group().add_argument
     contents("--keep-rows", action="store_true", help="save the table's rows in the model too")
     contents("--compact", action="store_true", help="save only what predicts, and no error bound")
@@ -65,22 +79,17 @@ def run(args: argparse.Namespace) -> int:
     from ..._supervised import train, untrained
     from ...losses import checked_weights
 
-    x, y, weights = samples.x, samples.y, samples.weights
+    x, y, weights, classify = samples.x, samples.y, samples.weights, samples.classify
+    settings = _settings(args)
     if weights is not None:
         weights = checked_weights(f"The column {args.sample_weight!r}", weights, len(x))
-    if args.out is not None:
-        blank = untrained(x, y, _settings(args), classify=samples.classify, dtype=dtype)
+    if args.out is not None:  # refuse a model that cannot be saved before it is trained
+        blank = untrained(x, y, settings, classify=classify, dtype=dtype)
         require_savable(args.out, blank, compact=args.compact)
     with interrupts.keeping_the_best() as evaluated:
         with bars.for_fit("training", evaluated) as show:
             trained = train(
-                x,
-                y,
-                _settings(args),
-                classify=samples.classify,
-                dtype=dtype,
-                weights=weights,
-                callback=show,
+                x, y, settings, classify=classify, dtype=dtype, weights=weights, callback=show
             )
         trained = dataclasses.replace(trained, columns=samples.columns, targets=samples.targets)
         if args.out is None:
@@ -90,7 +99,7 @@ def run(args: argparse.Namespace) -> int:
                 io.save(args.out, trained, compact=args.compact, keep_rows=args.keep_rows)
             say(f"wrote {args.out}")
         _print(args, trained, samples)
-        draw(args, trained, x, y)
+        draw_model(args, trained, x, y)
     return INTERRUPTED if trained.status == "interrupted" else 0
 
 
@@ -115,13 +124,16 @@ def _print(args: argparse.Namespace, trained: "Trained", samples: tables.Samples
         output.print_facts(["trained on", str(args.table)], report)
 
 
-def draw(args: argparse.Namespace, trained: "Trained", x: np.ndarray, y: np.ndarray | None) -> None:
+def draw_model(
+    args: argparse.Namespace, trained: "Trained", x: np.ndarray, y: np.ndarray | None
+) -> None:
+    """Draw the model with the rows x and y in the file of --plot, if that was given."""
     if args.plot is None:
         return
     from ... import plot
 
     figure = output.new_figure(7, 5)
-    band = 0 if trained.settings.nugget else 1  # with one, σ bounds nothing
+    band = 0 if trained.settings.nugget else 1  # with a nugget, σ is no bound on the error
     ax = plot.model(trained, x, y, band=band, ax=figure.add_subplot())
     if trained.columns and x.shape[1] <= 2:
         names = [*trained.columns, *(trained.targets or [""])]
@@ -132,6 +144,7 @@ def draw(args: argparse.Namespace, trained: "Trained", x: np.ndarray, y: np.ndar
 
 
 def _settings(args: argparse.Namespace) -> "Settings":
+    """The settings that the flags give. Any that was left out keeps the library's default."""
     from ..._registration.named_kernels import named_kernel
     from ..._supervised import Settings
 

@@ -1,4 +1,4 @@
-"""`hamflow transport`."""
+"""`hamflow transport`: carry momenta along a geodesic, and change a shape by them."""
 
 import argparse
 import dataclasses
@@ -11,21 +11,19 @@ import numpy as np
 from ... import io
 from ..._base.atomic import refuse_inputs
 from ..._data.shapes import suffix_of
-from ..._data.specimens import present, refill, require_complete, require_dimension
-from ..._registration.names import KERNELS
+from ..._data.specimens import present, refill, require_complete
 from .. import bars, inputs, output, runtime
 from ..arguments import (
-    SPECIMEN,
     Commands,
-    add_kernel,
-    add_reading,
+    add_integration,
+    add_shot,
     command,
     count,
-    finite,
     positive,
 )
 from ..output import say
 from ..runs.folder import claimed, last_step
+from .shoot import read_carry
 
 if TYPE_CHECKING:
     from ..._flows import GeodesicFlow
@@ -33,13 +31,18 @@ if TYPE_CHECKING:
 _LOOKALIKES = ("carried.*", "changed.*")
 
 
-class _Found(NamedTuple):
-    """The results at the end of the geodesic."""
+class _Transported(NamedTuple):
+    """The results at the end of the geodesic.
+
+    Attributes:
+        shapes: The results by the stems of their files, each in the form of the input that it came
+            from.
+        change: The flow of the transported momenta.
+        report: The contents of report.json.
+    """
 
     shapes: Mapping[str, io.Shape]
-    """Each in the form of the file that it came from, by the name of its own."""
     change: "GeodesicFlow"
-    """The flow of the transported momenta."""
     report: Mapping[str, object]
 
 
@@ -47,30 +50,25 @@ def add_parser(commands: Commands) -> None:
     parser = command(
         commands, "transport", "carry a change along a geodesic, to apply it to another shape"
     )
+    add_shot(parser)
+    add_integration(parser, tol="1e-9")
     add = parser.add_argument
-    add("points", type=Path, metavar="POINTS", help="the positions")
-    add("momenta", type=Path, metavar="MOMENTA", help="those of the geodesic to follow")
     add("moved", type=Path, metavar="MOVED", help="the momenta to transport, at the same points")
-    add_kernel(parser, "; Deformetrica's kernel width divided by sqrt(2)", KERNELS)
-    add("--mean-field", action="store_true", help="the momenta are N times the plain ones")
-    add("--time", type=finite, default=1.0, metavar="T", help="the end time (default: 1)")
     add(
         "--ridge",
         type=positive,
         metavar="R",
-        help="the part of the kernel matrix's norm below which it is not inverted (default: 1e-7)",
+        help="eigenvalues of the kernel's matrix under R times its norm are not inverted "
+        "(default: 1e-7)",
     )
     add("--steps", type=count, metavar="N", help="take N equal steps (default: adaptive)")
-    add("--solver", metavar="S", help="such as ralston, rk4 or dopri8")
-    add("--tol", type=positive, help="the error allowed in an adaptive step (default: 1e-9)")
-    add("--max-steps", type=count, default=100_000, metavar="N", help="of the adaptive solver")
+    add("--solver", metavar="S", help="a Runge-Kutta method, such as ralston, rk4 or dopri8")
     add(
         "--carry",
         type=Path,
         metavar="FILE",
         help="a shape to take along the geodesic, and then to change by the transported momenta",
     )
-    add("--specimen", metavar="NAME", help=f"which to take from a collection: {SPECIMEN}")
     add(
         "--out",
         type=Path,
@@ -78,13 +76,10 @@ def add_parser(commands: Commands) -> None:
         help="a folder for all results, a .json, or a file of points for the transported momenta "
         "or, with --carry, for the changed shape",
     )
-    add_reading(parser, momenta=True)
 
 
 def run(args: argparse.Namespace) -> None:
-    is_folder = args.out is not None and output.names_a_folder(args.out)
-    suffixes = None if is_folder else (".json", *io.SHAPE_SUFFIXES)
-    output.check_destination(args.out, "--out", suffixes=suffixes)
+    is_folder = output.check_file_or_folder(args.out, (".json", *io.SHAPE_SUFFIXES))
     with claimed(args.out if is_folder else None, "transport", _LOOKALIKES) as folder:
         given = _read(args)
         refuse_inputs(args.out)
@@ -92,16 +87,16 @@ def run(args: argparse.Namespace) -> None:
             names = [f"{name}{suffix_of(shape)}" for name, shape in given.items()]
             folder.check(args.out / name for name in [*names, "model.npz", "report.json"])
         runtime.start()
-        found = _transported(args, given)
+        found = _transport(args, given)
         if args.out is not None:
             with output.or_else(lambda: _show(args, found)), last_step(folder) as staged:
-                (_write_folder if is_folder else _write_file)(staged(args.out), found)
+                _write(staged(args.out), found, is_folder=is_folder)
             say(f"wrote {args.out}")
         _show(args, found, is_saved=args.out is not None)
 
 
 def _read(args: argparse.Namespace) -> dict[str, io.Shape]:
-    """The inputs, by the names of the results that take their form."""
+    """Read the inputs, and return each under the name of the result that takes its form."""
     points, momenta = inputs.read_state(args)
     moved = inputs.read_points(args.moved, args, args.momenta_columns)
     require_complete(moved, str(args.moved))
@@ -111,15 +106,12 @@ def _read(args: argparse.Namespace) -> dict[str, io.Shape]:
             "Give one momentum to transport for each point."
         )
     given = {"points": points, "momenta": momenta, "transported": moved}
-    if args.carry is not None:
-        given["carried"] = given["changed"] = inputs.read_points(args.carry, args)
-        require_dimension(
-            given["carried"], moved.points.shape[1], str(args.carry), str(args.points)
-        )
+    if (carry := read_carry(args, points)) is not None:
+        given["carried"] = given["changed"] = carry
     return given
 
 
-def _transported(args: argparse.Namespace, given: Mapping[str, io.Shape]) -> _Found:
+def _transport(args: argparse.Namespace, given: Mapping[str, io.Shape]) -> _Transported:
     from ..._flows import GeodesicFlow
     from ..._populations.transport import transport
     from ..._registration.named_kernels import named_hamiltonian
@@ -129,6 +121,7 @@ def _transported(args: argparse.Namespace, given: Mapping[str, io.Shape]) -> _Fo
     w = inputs.in_terms_of(points, given["transported"], args.points, args.moved, matched=True)
     z = None if carry is None else inputs.in_terms_of(points, carry, args.points, args.carry)
     H = named_hamiltonian(args.kernel, args.width, nugget=args.nugget, mean_field=args.mean_field)
+    # Each evaluation factorises the kernel's matrix, so the work grows with N³.
     with bars.for_shots("transporting", len(points.points) ** 3 * (args.steps or 20) / 5):
         path = transport(
             H,
@@ -162,17 +155,17 @@ def _transported(args: argparse.Namespace, given: Mapping[str, io.Shape]) -> _Fo
             ends[name] = z.restore(refill(moved, present(z.shape)))
             report[name] = output.listed(ends[name])
     shapes = {name: dataclasses.replace(given[name], points=end) for name, end in ends.items()}
-    return _Found(shapes, change, output.with_version(report))
+    return _Transported(shapes, change, output.with_version(report))
 
 
-def _main_result(found: _Found) -> tuple[str, io.Shape]:
-    """What is printed, or written to a single file; and its name."""
+def _main_result(found: _Transported) -> tuple[str, io.Shape]:
+    """The name and the shape of the one result that is printed or goes to a single file."""
     if "changed" in found.shapes:
         return "changed shape", found.shapes["changed"]
     return "transported momenta", found.shapes["transported"]
 
 
-def _show(args: argparse.Namespace, found: _Found, *, is_saved: bool = False) -> None:
+def _show(args: argparse.Namespace, found: _Transported, *, is_saved: bool = False) -> None:
     if args.json:
         return output.print_json(found.report)
     print(f"# drift = {found.report['drift']:.2g}")
@@ -182,15 +175,13 @@ def _show(args: argparse.Namespace, found: _Found, *, is_saved: bool = False) ->
         output.print_points(shape.points)
 
 
-def _write_folder(folder: Path, found: _Found) -> None:
-    io.save(folder / "model.npz", found.change)
-    for name, shape in found.shapes.items():
-        io.write(folder / f"{name}{suffix_of(shape)}", shape)
-    output.write_json(folder / "report.json", found.report)
-
-
-def _write_file(file: Path, found: _Found) -> None:
-    if io.suffix_in(file) == ".json":
-        output.write_json(file, found.report)
+def _write(out: Path, found: _Transported, *, is_folder: bool) -> None:
+    if is_folder:
+        io.save(out / "model.npz", found.change)
+        for name, shape in found.shapes.items():
+            io.write(out / f"{name}{suffix_of(shape)}", shape)
+        output.write_json(out / "report.json", found.report)
+    elif io.suffix_in(out) == ".json":
+        output.write_json(out, found.report)
     else:
-        io.write(file, _main_result(found)[1])
+        io.write(out, _main_result(found)[1])

@@ -1,4 +1,4 @@
-"""`hamflow versions`."""
+"""`hamflow versions`: show the libraries, the devices and the kernel sums in use."""
 
 import argparse
 

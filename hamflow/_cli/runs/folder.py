@@ -1,11 +1,12 @@
 """An output folder that holds one run of a command, and is written by one process at a time.
 
-Its hidden folder `.hamflow` has the lock, a record for each command, files that are under way,
-and earlier runs that have been set aside.
+The hidden folder `.hamflow` inside it has the lock, a record for each command, the files that are
+being written, and earlier runs that have been set aside.
 
-One rule protects the user's files, for every command. A file is replaced only if the user gave its
-very name, or if a record shows that hamflow wrote it and that it has not changed. Any other file
-that has the name of a result moves to `hamflow-kept`, but if it is an input the run is refused.
+One rule protects the user's files under every command. A file is replaced only if the user gave its
+very name, or if a record shows that hamflow wrote it and that it has not changed since. Any other
+file that has the name of a result is moved to `hamflow-kept`; but if that file is an input, the run
+is refused.
 """
 
 import contextlib
@@ -25,23 +26,25 @@ from ..output import say
 from . import interrupts
 
 Staged = Callable[[Path], Path]
-"""For a file's final path, where to write it."""
+"""A function from a file's final path to the path at which a step must write the file."""
 
-_START, _ASIDE = "start", "aside"  # parts of a record: the run's identity, and where the last went
-_LEFT = "left"  # the part that lists results of earlier runs which were edited, or used as inputs
+# Three parts of a record are the folder's own bookkeeping.
+_START = "start"  # holds the run's identity
+_ASIDE = "aside"  # says where the earlier run was set aside
+_LEFT = "left"  # lists the results of earlier runs that stayed, being edited or used as inputs
 
 
 @contextlib.contextmanager
 def claimed(
     path: Path | None, command: str, lookalikes: Sequence[str] = ()
 ) -> Iterator["Folder | None"]:
-    """Hold the folder, if there is one, for a run of this command.
+    """Lock the folder at `path` for a run of `command`, and yield it. Without a path, yield None.
 
-    Files that match the patterns `lookalikes` could pass for the run's own. They are pointed out
-    if it neither wrote them nor may remove them.
+    Files that match the glob patterns `lookalikes` could pass for results of this run. If any
+    remain at the end that the run did not write, a warning names them.
 
     Raises:
-        ValueError: If another process holds it.
+        ValueError: If another process holds the folder.
     """
     if path is None:
         yield None
@@ -79,15 +82,17 @@ def claimed(
 
 
 class Folder:
-    """Files enter in steps. The first step that is written in full sets the earlier run aside.
+    """The output folder of a run. Files enter it in steps, each of which is all or nothing.
 
-    Only `complete` deletes that run, so no failure does. A file that no record lists, or that has
-    changed since, is never deleted, and moves only if a result needs its name.
+    The first step to succeed sets the folder's earlier run aside. Only `complete` deletes that run,
+    so no failure can lose it. A file that no record lists, or that has changed since it was
+    recorded, is never deleted, and is moved only if a result needs its name.
 
     Attributes:
         path: The folder.
-        identity: What the run's results depend on. The first step records it.
-        has_begun: Whether the folder holds this run, and not an earlier one or none.
+        identity: The inputs and options that the run's results depend on. The first step records
+            them, so that a resumed run can be checked against them.
+        has_begun: Whether the folder holds this run, rather than an earlier run or none.
     """
 
     def __init__(self, path: Path, command: str) -> None:
@@ -102,22 +107,22 @@ class Folder:
 
     @property
     def recorded_identity(self) -> Facts | None:
-        """That of the run which the folder holds, if it holds one."""
+        """The identity of the run that the folder holds, or None if it holds no run."""
         return next((step.facts for step in self._steps if step.part == _START), None)
 
     def hidden(self, name: str) -> Path:
-        """A place for a file that only hamflow reads, and that is no part of any run's results."""
+        """The path for a file that only hamflow reads, and that is no part of a run's results."""
         return self.path / OWN / name
 
     def check(self, files: Iterable[Path], series: Iterable[Path] = ()) -> None:
-        """Refuse, before any fit, the results that could not be written after it.
+        """Refuse, before any fit, results that could not be written after it.
 
-        The inputs must have been read, so that all of them are known.
+        All the inputs must have been read by then, so that they are known as inputs.
 
         Args:
             files: The files that the run will write.
-            series: The folders that will get series of frames, at any depth. How many frames
-                there will be is not known yet.
+            series: The folders that will get series of frames, at any depth. The number of frames
+                is not known yet, so the frames that exist are checked.
         """
         planned = list(files)
         for folder in series:
@@ -142,7 +147,12 @@ class Folder:
 
     @contextlib.contextmanager
     def step(self, part: str = "", facts: Facts | None = None) -> Iterator[Staged]:
-        """Put the files that the block writes in place together, or none if it fails."""
+        """Put the files that the block writes in place together, or none of them if it fails.
+
+        The block writes each file at the path that the yielded function gives for it. The record
+        enters the files under `part`, such as one target, with the `facts` that a resumed run needs
+        to know of that part.
+        """
         home = self.path.absolute()
 
         def staged(file: Path) -> Path:
@@ -167,17 +177,17 @@ class Folder:
                 put(self._stage / name, self.path / name)
 
     def withdraw(self, part: str) -> None:
-        """Remove what this run has written for a part, which has since failed."""
+        """Remove the files that this run wrote for a part which has since failed."""
         if self.has_begun:
             for file in _intact(self.path, [step for step in self._steps if step.part == part]):
                 file.unlink()
                 self._prune(file.parent)
 
     def complete(self) -> None:
-        """The run has done all that was asked, so the one that it set aside may go."""
+        """Delete the earlier run that was set aside, now that this run is complete."""
         if self._earlier is None:
             return
-        # A note has shown the user where that run is, so they may have worked there since.
+        # A note may have shown the user where that run is, so delete only its unchanged files.
         record = self._earlier / OWN / self._record.name
         with contextlib.suppress(OSError):
             for file in [*_intact(self._earlier, _record.read(record)), record]:
@@ -186,7 +196,7 @@ class Folder:
         self._earlier = None
 
     def tidy(self, lookalikes: Sequence[str]) -> None:
-        """Drop what is under way, and tell of what remains from other runs."""
+        """Delete unfinished files, and warn of the files that remain from other runs."""
         shutil.rmtree(self._stage, ignore_errors=True)
         if not self.has_begun:
             return
@@ -213,18 +223,18 @@ class Folder:
                 aside.parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(file, aside)
                 self._prune(file.parent)
-        # No file has an empty digest, so these are never deleted, and yet are known as no data.
+        # No file has an empty digest, so these are never deleted, yet readers know them as results.
         left = Entry(_LEFT, dict.fromkeys(self._still_there(), ""), None)
         _record.append(first, left)
         os.replace(first, self._record)
         self._steps, self.has_begun = [start, left], True
 
     def _still_there(self) -> list[str]:
-        """The names in the record under which there is a file."""
+        """The names in the record under which a file still exists."""
         return [name for name in _record.digests_in(self._steps) if (self.path / name).is_file()]
 
     def _make_room(self, names: Sequence[str]) -> None:
-        """Move away whatever is in the way of these files, unless this run wrote it."""
+        """Move away whatever is in the way of the named files, unless this run wrote it."""
         known, moved = _record.digests_in(self._steps), []
         for name in names:
             obstacle = _obstacle(self.path / name, self.path)
@@ -239,18 +249,20 @@ class Folder:
 
     def _enter(self, step: Entry) -> None:
         _record.append(self._record, step)
-        self._steps.append(step._replace(facts=None))  # which only a later process needs
+        self._steps.append(step._replace(facts=None))  # only a later process reads the facts
 
     def _holds(self, name: str, digest: str) -> bool:
         return _record.digest_of(self.path / name) == digest
 
     def _prune(self, folder: Path) -> None:
-        """Remove a folder and those above it, as far as they are empty. `path` never is."""
+        """Remove a folder and those above it, as far as they are empty. `path` never is empty."""
         with contextlib.suppress(OSError):
             os.removedirs(folder)
 
     @contextlib.contextmanager
     def _naming_final_paths(self) -> Iterator[None]:
+        """Make the errors of the block name the files' final paths instead of the staged ones."""
+
         def final(text: object) -> str:
             return str(text).replace(str(self._stage), str(self.path))
 
@@ -275,9 +287,10 @@ def last_step(folder: Folder | None) -> Iterator[Staged]:
 
 @contextlib.contextmanager
 def adding(file: Path) -> Iterator[None]:
-    """For a block that writes one file under a name that hamflow chose, outside any run's folder.
+    """Protect the user's files while the block writes one file outside any run's folder.
 
-    It takes no lock, so that several processes can gather their results in one folder.
+    This is for a file whose name hamflow chose. No lock is taken, so that several processes can
+    gather their results in one folder.
     """
     home, record = file.parent, file.parent / OWN / ADDED
     with writing_to(file):
@@ -292,10 +305,12 @@ def adding(file: Path) -> Iterator[None]:
 
 
 def _obstacle(file: Path, home: Path) -> Path | None:
-    """What lies where a result is to go, or where one of its folders below `home` is to go.
+    """The file that lies where a result is to go, or where a folder of its path is to go.
+
+    Only the part of the path below `home` is searched. If nothing is in the way, it returns None.
 
     Raises:
-        ValueError: If the obstacle cannot be moved away, being an input or a whole folder.
+        ValueError: If the obstacle cannot be moved away, because it is an input or a whole folder.
     """
     if file.is_dir():
         raise ValueError(
@@ -315,7 +330,7 @@ def _is_intact(file: Path, digests: set[str]) -> bool:
 
 
 def _intact(home: Path, steps: Sequence[Entry]) -> list[Path]:
-    """The files that are as one of these steps wrote them, and are no inputs of this run."""
+    """The files that are still as one of the steps wrote them, and are not inputs of this run."""
     known = {home / name: digests for name, digests in _record.digests_in(steps).items()}
     return [file for file in known if _is_intact(file, known[file]) and not is_input(file)]
 

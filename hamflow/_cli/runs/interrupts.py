@@ -20,13 +20,23 @@ from ..._base.errors import some
 from ..output import INTERRUPTED, say
 
 _SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
-_GRACE = 2.0  # seconds that the command has to leave by itself
-_ECHO = 0.05  # seconds within which a signal is the same one again, as `timeout` sends it
-_TICK = 0.1
+_GRACE = 2.0  # seconds that the command gets to leave by itself, before the watcher ends it
+_ECHO = 0.05  # seconds within which a second signal is an echo, as `timeout` sends one
+_TICK = 0.1  # seconds between the watcher's looks at the state
 
 
 @dataclasses.dataclass
 class _State:
+    """What the handler of signals and the watching thread know of the running command.
+
+    Attributes:
+        ledger: The files that the command has written, and those that it is writing.
+        tidying: What to call if the watcher ends the process.
+        is_asked: Whether a signal has asked the command to stop.
+        is_deferred: Whether work is at stake, so that a first signal must wait.
+        has_a_point: Whether a fit has evaluated a point, and so has a best result to keep.
+    """
+
     ledger: Ledger = dataclasses.field(default_factory=Ledger)
     tidying: list[Callable[[], None]] = dataclasses.field(default_factory=list)
     is_asked: bool = False
@@ -43,7 +53,7 @@ def is_asked() -> bool:
 
 
 def account() -> str:
-    """What an interrupted command leaves behind."""
+    """The last message of an interrupted command, which says which files it wrote."""
     written = [str(file) for file in dict.fromkeys(_state.ledger.written) if file.exists()]
     return "interrupted; " + (
         f"wrote only {some(written, 4)}" if written else "no file was written"
@@ -51,13 +61,13 @@ def account() -> str:
 
 
 def before_leaving(tidy: Callable[[], None]) -> None:
-    """Have this called if the process is ended from outside the command, which skips `finally`."""
+    """Have `tidy` called if the watcher ends the process, which skips every `finally`."""
     _state.tidying.append(tidy)
 
 
 @contextlib.contextmanager
 def deferred() -> Iterator[None]:
-    """Let the block finish despite a first signal. The caller then consults `is_asked`."""
+    """Let the block finish despite a first signal. The caller must then consult `is_asked`."""
     before, _state.is_deferred = _state.is_deferred, True
     try:
         yield
@@ -67,17 +77,18 @@ def deferred() -> Iterator[None]:
 
 @contextlib.contextmanager
 def indivisible() -> Iterator[None]:
-    """Let a brief block finish despite a second signal too."""
+    """Let a brief block finish despite any signal: the watcher waits for the ledger's lock."""
     with deferred(), _state.ledger.lock:
         yield
 
 
 @contextlib.contextmanager
 def keeping_the_best() -> Iterator[Callable[[], None]]:
-    """For a block that fits and then saves. It must call what is yielded after each evaluation.
+    """Let a signal end a fit early, so that the block can still save the best point so far.
 
-    From the first of those on there is a point to keep. So a signal then waits for the next, ends
-    the search there, and leaves the rest of the block alone.
+    The fit must call the yielded function after each evaluation. From the first call on, a signal
+    waits for the next call, which raises `KeyboardInterrupt` once to end the search. The rest of
+    the block then runs undisturbed.
     """
     has_stopped = False
 
@@ -100,7 +111,7 @@ def handled() -> Iterator[None]:
     global _state
     with accounting() as ledger, contextlib.ExitStack() as undo:
         _state = _State(ledger)
-        if threading.current_thread() is threading.main_thread():  # no other may handle signals
+        if threading.current_thread() is threading.main_thread():  # as `signal` requires
             reader, writer = socket.socketpair()
             watcher = threading.Thread(target=_watch, args=[reader], daemon=True)
             watcher.start()
@@ -120,7 +131,11 @@ def _on_signal(*_: object) -> None:
 
 
 def _watch(reader: socket.socket) -> None:
-    """Python writes each signal's number to the socket at once. It closes when the command ends."""
+    """Wait for a signal, and end the process if the command does not leave in time.
+
+    Python writes each signal's number to the socket at once, even while the main thread is inside
+    XLA. The socket closes when the command ends.
+    """
     with reader:
         while (received := reader.recv(1)) and received[0] not in _SIGNALS:
             pass
@@ -142,6 +157,8 @@ def _watch(reader: socket.socket) -> None:
 
 
 def _leave() -> None:
+    """End the process from the watcher's thread, after tidying up and saying what was written."""
+
     def farewell() -> None:
         with _state.ledger.lock:
             for scratch in list(_state.ledger.scratch):
@@ -154,5 +171,5 @@ def _leave() -> None:
             os._exit(INTERRUPTED)
 
     threading.Thread(target=farewell, daemon=True).start()
-    time.sleep(_GRACE)  # which ends only if a disk or a pipe is stuck
+    time.sleep(_GRACE)  # this runs out only if a disk or a pipe blocks the farewell
     os._exit(INTERRUPTED)

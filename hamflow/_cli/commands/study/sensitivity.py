@@ -1,11 +1,11 @@
-"""`hamflow study sensitivity`: of a shot, of a fitted model, or of both."""
+"""`hamflow study sensitivity`: the sensitivity of a shot, of a fitted model, or of both."""
 
 import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .. import bars, inputs
-from ..arguments import (
+from ... import bars, inputs
+from ...arguments import (
     Commands,
     add_shot,
     add_table,
@@ -19,41 +19,46 @@ from ..arguments import (
     price,
     whole,
 )
-from ..tables import task_for_study
-from .study_findings import Findings, Row, print_rows
+from ...tables import STUDY_FEATURES, task_for_study
+from .findings import Findings, Row, print_rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from ...studies import SensitivityStudy
+    from ....studies import SensitivityStudy
 
 
 def add_parser(studies: Commands) -> argparse.ArgumentParser:
     parser = command(studies, "sensitivity", "measure a shot's chaos and a model's brittleness")
-    add_shot(parser)
+    add_shot(parser, optional=True)
     add = parser.add_argument
-    add("--problem", metavar="NAME", help="as for integrators (default: henon-heiles-chaotic)")
+    add(
+        "--problem",
+        metavar="NAME",
+        help="one of the names that integrators lists (default: henon-heiles-chaotic)",
+    )
     add("--time", type=finite, metavar="T", help="the end (default: the problem's, or 1)")
     add("--steps", type=count, metavar="N", help="at least so many (default: enough for 1e-8)")
-    add("--table", type=Path, help="your own samples for the model, as for train")
+    add("--table", type=Path, metavar="FILE", help="your own samples for the model, as for train")
     add("--nu", type=positive_price, help="the price of the model's flow (default: 0.01)")
     add("--layers", type=count, metavar="L", help="of the model (default: 4)")
     add("--nuggets", type=list_of(price), metavar="R,...", help="default: 0,0.001,...,1")
     add("--noise", type=positive, help="in standard deviations of the inputs (default: 0.01)")
     add("--seeds", type=count, metavar="K", help="how many perturbations (default: 4)")
     add("--seed", type=whole, help="of the perturbations (default: 0)")
-    add_table(parser, 64, dialect=False)
+    add_table(parser, STUDY_FEATURES, dialect=False)
     return parser
 
 
 def measure(args: argparse.Namespace) -> Findings:
+    """Study the shot or the model, whichever the options speak of. With neither, study both."""
     if args.points is not None and args.problem is not None:
         raise ValueError("Give POINTS and MOMENTA or --problem, not both.")
     of_shot = args.points or given(args, "problem", "time", "steps")
     of_model = given(args, "table", "nu", "layers", "nuggets", "noise", "seeds", "seed")
     task = task_for_study(args, args.table)
     problem = inputs.own_problem(args) or args.problem
-    from ... import studies
+    from .... import studies
 
     shot, model = None, None
     if of_shot or not of_model:
@@ -63,11 +68,13 @@ def measure(args: argparse.Namespace) -> Findings:
     if of_model or not of_shot:
         with bars.for_study("nugget") as show:
             options = {key: value for key, value in of_model.items() if key != "table"}
-            model = studies.robustness(*task, **options, callback=show)
+            if task is not None:
+                options |= {"H": task.H, "points": task.points, "loss": task.loss}
+            model = studies.robustness(**options, callback=show)
 
-    def tell() -> None:
+    def print_results() -> None:
         if shot is not None:
-            _tell_of_shot(shot)
+            _print_shot(shot)
         if model is not None:
             print_rows(model.rows)
             direction = _numbers(model.worst["perturbation"])
@@ -77,7 +84,7 @@ def measure(args: argparse.Namespace) -> Findings:
             )
 
     def draw(figure: "Figure") -> "Figure":
-        from ... import plot
+        from .... import plot
 
         count = 1 if shot is None or model is None else 2
         figure.set_size_inches(10, 3.6 * count)
@@ -93,10 +100,10 @@ def measure(args: argparse.Namespace) -> Findings:
     report = ({"rows": []} if shot is None else vars(shot)) | {
         "model": vars(model) if model else None
     }
-    return Findings(report, tables, tell, draw)
+    return Findings(report, tables, print_results, draw)
 
 
-def _tell_of_shot(study: "SensitivityStudy") -> None:
+def _print_shot(study: "SensitivityStudy") -> None:
     print(f"{study.problem}, to t = {study.rows[-1]['t']:g} in {study.steps} steps:")
     print(f"Lyapunov exponents: {_numbers(study.exponents)}")
     print(f"Their pairs sum to {study.pairing_error:.1e}, and H drifts by {study.drift:.1e}.")
@@ -111,6 +118,7 @@ def _numbers(values: list[float]) -> str:
 
 
 def _flat(row: Row) -> dict[str, float]:
+    """A row with a column for each entry of its lists: "exponents" becomes exponent_1 and so on."""
     lists = {key: values for key, values in row.items() if key != "t"}
     return {"t": row["t"]} | {
         f"{key[:-1]}_{k}": value

@@ -1,10 +1,10 @@
-"""What each study hands to `hamflow study`."""
+"""What each study hands back to `hamflow study`, and how its rows are printed."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TextIO
 
-from .. import output
+from ... import output
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 Row = dict[str, Any]
 """A row of a study's table, by the names of its columns."""
 
-_DIGITS = 5
+_DIGITS = 5  # significant digits in printed tables; the files keep all
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,13 +20,13 @@ class Findings:
     """A study's results, in each of the forms that the user may ask for.
 
     Attributes:
-        report: For --json and for study.json.
-        tables: The rows of each CSV file, by its name.
-        show: Prints them for a person.
-        draw: Draws them on an empty figure, and returns that.
-        only_saved: What else goes into study.json.
-        texts: Further files for the folder, by name.
-        pictures: The formats in which the folder gets the diagrams.
+        report: What --json prints, and study.json holds.
+        tables: The rows of each CSV file, by the stem of its name.
+        show: Prints the results for a person.
+        draw: Draws the results on an empty figure, and returns the figure.
+        only_saved: What goes into study.json but is too long to print.
+        texts: The text of further files for the folder, by name.
+        pictures: The suffixes of the formats in which the folder gets the diagrams.
     """
 
     report: dict[str, object]
@@ -43,7 +43,11 @@ def print_rows(rows: list[Row]) -> None:
 
 
 class GrowingTable:
-    """Prints each row as it comes, in columns that suit the first. That brings the header."""
+    """A table that is printed a row at a time, while the study is still running.
+
+    The header is printed with the first row. Each column is as wide as any later value of the same
+    type can be.
+    """
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -54,14 +58,12 @@ class GrowingTable:
 
         lines = [[output.cell_text(value, _DIGITS) for value in row.values()]]
         if not self._widths:
-            self._widths = [max(len(key), _width(value)) for key, value in row.items()]
+            self._widths = [
+                max(len(key), len("False " if isinstance(value, int) else "-1.2345e-06"))
+                for key, value in row.items()
+            ]
             lines.insert(0, list(row))
-        with tqdm.external_write_mode():  # which clears and redraws any bar
+        with tqdm.external_write_mode():  # clears any progress bar first, and redraws it after
             for line in lines:
                 text = " ".join(map(str.ljust, line, self._widths))
                 print(text.rstrip(), file=self._stream, flush=True)
-
-
-def _width(value: object) -> int:
-    """Room for any value of this kind."""
-    return len("False " if isinstance(value, int) else "-1.2345e-06")

@@ -1,17 +1,21 @@
-"""`hamflow study`: run one, print its tables, and write its files."""
+"""`hamflow study`: run one of the studies, print its tables, and write its files.
+
+The module of each study adds its parser, calls its function in `hf.studies`, and returns
+`Findings`.
+"""
 
 import argparse
 import sys
 from pathlib import Path
 
-from .. import output
-from ..arguments import Commands
-from ..output import PICTURES, say
-from ..runs.folder import Folder, claimed, last_step
-from . import study_integrators, study_limits, study_sensitivity
-from .study_findings import Findings, GrowingTable, Row
+from ... import output
+from ...arguments import Commands
+from ...output import PICTURES, say
+from ...runs.folder import Folder, claimed, last_step
+from . import integrators, limits, sensitivity
+from .findings import Findings, GrowingTable, Row
 
-# The tables that each study writes. A table that the user gives to a study may have such a name.
+# The tables that each study writes. They are checked first, since an input may have such a name.
 _TABLES = {
     "depth": ["rows.csv"],
     "mean-field": ["rows.csv"],
@@ -25,18 +29,13 @@ def add_parser(commands: Commands) -> None:
     study = commands.add_parser("study", help=summary, description=f"{summary.capitalize()}.")
     studies = study.add_subparsers(dest="study", required=True, metavar="STUDY")
     for make in (
-        study_limits.add_depth,
-        study_limits.add_mean_field,
-        study_integrators.add_parser,
-        study_sensitivity.add_parser,
+        limits.add_depth,
+        limits.add_mean_field,
+        integrators.add_parser,
+        sensitivity.add_parser,
     ):
         add = make(studies).add_argument
-        add(
-            "--out",
-            type=Path,
-            metavar="DIR",
-            help="for the tables, as CSV and JSON, and the diagrams",
-        )
+        add("--out", type=Path, metavar="DIR", help="for the diagrams, and tables in CSV and JSON")
         add("--plot", type=Path, metavar="FILE", help="the diagrams, as .png, .pdf or .svg")
 
 
@@ -65,22 +64,22 @@ def run(args: argparse.Namespace) -> None:
 
 def _measure(args: argparse.Namespace, folder: Folder | None) -> Findings:
     if args.study == "integrators":
-        return study_integrators.measure(args)
+        return integrators.measure(args)
     if args.study == "sensitivity":
-        return study_sensitivity.measure(args)
+        return sensitivity.measure(args)
     rows: list[Row] = []
-    table = GrowingTable(sys.stdout)  # even while what a user's file prints goes elsewhere
+    table = GrowingTable(sys.stdout)  # taken now, since a study may redirect standard output
 
     def keep(row: Row) -> None:
         """Print and save a row at once, so that a run that is cut short has not lost it."""
         rows.append(row)
         if not args.json:
-            table.print(study_limits.worth_printing(row, args))
+            table.print(limits.worth_printing(row, args))
         if folder is not None:
             with folder.step() as staged:
                 _write_table(staged(folder.path / "rows.csv"), rows)
 
-    return (study_limits.depth if args.study == "depth" else study_limits.mean_field)(args, keep)
+    return (limits.depth if args.study == "depth" else limits.mean_field)(args, keep)
 
 
 def _write_table(path: Path, table: list[Row]) -> None:

@@ -1,4 +1,4 @@
-"""`hamflow study depth` and `hamflow study mean-field`."""
+"""`hamflow study depth` and `hamflow study mean-field`: the limits of many layers and samples."""
 
 import argparse
 import contextlib
@@ -8,9 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..._registration.names import KERNELS
-from .. import bars, runtime, tables
-from ..arguments import (
+from ...._registration.names import KERNELS
+from ... import bars, runtime, tables
+from ...arguments import (
     Commands,
     add_table,
     command,
@@ -22,22 +22,22 @@ from ..arguments import (
     positive_price,
     whole,
 )
-from .study_findings import Findings, Row
+from .findings import Findings, Row
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from ... import KernelHamiltonian
-    from ..._supervised import Task
+    from .... import KernelHamiltonian
+    from ...._supervised import Task
 
-_TABLE_NU = 0.1  # standardised targets have a loss under 1, where the example's is near 100
-_FEW_ROWS = 100  # up to which compiling a kernel's fits takes longer than running them
+_TABLE_NU = 0.1  # standardised targets have a loss under 1, whereas the example's is near 100
+_FEW_ROWS = 100  # up to this many rows, compiling a kernel's fits takes longer than running them
 
 
 def add_depth(studies: Commands) -> argparse.ArgumentParser:
     parser = command(studies, "depth", "compare L layers with their continuous limit")
     add = parser.add_argument
-    add("table", type=Path, nargs="?", metavar="TABLE", help="your own, as for train")
+    add("table", type=Path, nargs="?", metavar="TABLE", help="your own samples, as for train")
     add("--nu", type=positive_price, help="the price of the flow (default: 1, or 0.1 for a table)")
     add("--layers", type=list_of(count), metavar="L,...", help="default: 2,4,8,...,256")
     add(
@@ -48,17 +48,18 @@ def add_depth(studies: Commands) -> argparse.ArgumentParser:
         help="the flow's for a table, as for train (default: from --activation)",
     )
     add("--width", type=length, metavar="W", help="its width, in standard deviations")
-    add_table(parser, 64)
+    add_table(parser, tables.STUDY_FEATURES)
     return parser
 
 
 def depth(args: argparse.Namespace, on_row: Callable[[Row], None]) -> Findings:
+    """Run the study of depth. `on_row` is called with each row as soon as it is finished."""
     if args.width is not None and args.kernel is None:
         raise ValueError("--width needs --kernel, such as gaussian.")
     if args.kernel is not None and args.table is None:
         raise ValueError("--kernel needs a table. Give one, or leave it out for the example.")
-    task = tables.table_for_study(args, args.table)
-    from ... import studies
+    task = tables.task_for_study(args, args.table)
+    from .... import studies
 
     measure = studies.depth
     if task is not None:
@@ -68,7 +69,7 @@ def depth(args: argparse.Namespace, on_row: Callable[[Row], None]) -> Findings:
     with bars.for_study("fit") as show, runtime.compiling_lightly(is_brief):
         study = measure(**given(args, "nu", "layers"), callback=show, on_row=on_row)
 
-    def tell() -> None:
+    def print_rates() -> None:
         print(f"\nThe continuous flow has the objective {study.limit['objective']:.10g}.")
         print(
             f"Over the largest L, the gap has the rate {_rate(study.rate)}, the distance "
@@ -77,18 +78,18 @@ def depth(args: argparse.Namespace, on_row: Callable[[Row], None]) -> Findings:
         )
 
     def draw(figure: "Figure") -> "Figure":
-        from ... import plot
+        from .... import plot
 
         return plot.depth(study, figure=figure, class_names=_class_names(task))
 
     report = {k: v for k, v in vars(study).items() if k not in ("flow", "networks", "cloud")}
-    return Findings(report, {"rows": study.rows}, tell, draw, {"cloud": study.cloud})
+    return Findings(report, {"rows": study.rows}, print_rates, draw, {"cloud": study.cloud})
 
 
 def add_mean_field(studies: Commands) -> argparse.ArgumentParser:
     parser = command(studies, "mean-field", "compare N samples with their mean-field limit")
     add = parser.add_argument
-    add("table", type=Path, nargs="?", metavar="TABLE", help="your own, as for train")
+    add("table", type=Path, nargs="?", metavar="TABLE", help="your own samples, as for train")
     add(
         "--sampler",
         metavar="FILE.py:NAME",
@@ -103,31 +104,37 @@ def add_mean_field(studies: Commands) -> argparse.ArgumentParser:
     )
     add("--nu", type=positive_price, help="the price of the flow (default: 0.1)")
     add("--sizes", type=list_of(count), metavar="N,...", help="default: 128,256,...,4096")
-    add("--seeds", type=count, metavar="K", help="to train at each size; 8K are shot (default: 12)")
+    add(
+        "--seeds",
+        type=count,
+        metavar="K",
+        help="samples to train at each size; 8 times as many are shot (default: 12)",
+    )
     add("--seed", type=whole, help="of the samples (default: 0)")
-    add_table(parser, 64)
+    add_table(parser, tables.STUDY_FEATURES)
     return parser
 
 
 def mean_field(args: argparse.Namespace, on_row: Callable[[Row], None]) -> Findings:
+    """Run the study of the mean field. `on_row` is called with each row as it is finished."""
     task = None
     if args.sampler is None:
-        task = tables.table_for_study(args, args.table)
+        task = tables.task_for_study(args, args.table)
     else:
         _refuse_training(args)
         runtime.start()
-    from ... import studies
+    from .... import studies
 
     options = given(args, "nu", "sizes", "seeds", "seed", "sampler", "momentum_scale")
     if task is not None:
         options |= {"H": task.H, "points": task.points, "loss": task.loss}
     elif args.activation is not None:
         options["H"] = _hamiltonian(args.activation, None)
-    # What a user's file prints must not get among the results.
+    # Whatever a user's FILE.py prints must not get among the results.
     with bars.for_study("part") as show, contextlib.redirect_stdout(sys.stderr):
         study = studies.mean_field(**options, callback=show, on_row=on_row)
 
-    def tell() -> None:
+    def print_rates() -> None:
         limit = study.limit
         print(
             f"\nThe forward flow has its momenta times {limit['momentum_scale']:.3g}, and an alpha "
@@ -142,17 +149,17 @@ def mean_field(args: argparse.Namespace, on_row: Callable[[Row], None]) -> Findi
         )
 
     def draw(figure: "Figure") -> "Figure":
-        from ... import plot
+        from .... import plot
 
         return plot.mean_field(study, figure=figure, class_names=_class_names(task))
 
     arrays: dict[str, object] = {"cloud": study.cloud, "alpha": study.alpha}
     report = {key: value for key, value in vars(study).items() if key not in arrays}
-    return Findings(report, {"rows": study.rows}, tell, draw, arrays)
+    return Findings(report, {"rows": study.rows}, print_rates, draw, arrays)
 
 
 def worth_printing(row: Row, args: argparse.Namespace) -> Row:
-    """The row, less the columns of training if a sampler leaves them empty."""
+    """The row without the columns of training, if a sampler has left those empty."""
     if vars(args).get("sampler") is None:
         return row
     return {key: value for key, value in row.items() if value is not None}
@@ -168,7 +175,7 @@ def _refuse_training(args: argparse.Namespace) -> None:
 
 
 def _hamiltonian(kernel: str, width: float | None) -> "KernelHamiltonian":
-    from ..._registration.named_kernels import named_hamiltonian
+    from ...._registration.named_kernels import named_hamiltonian
 
     return named_hamiltonian(kernel, width, mean_field=True)
 

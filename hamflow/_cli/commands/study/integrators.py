@@ -1,15 +1,14 @@
-"""`hamflow study integrators`."""
+"""`hamflow study integrators`: compare solvers on problems, and name the cheapest."""
 
 import argparse
 import contextlib
-import functools
 import os
 import sys
 from typing import TYPE_CHECKING
 
-from .. import bars, inputs, output
-from ..arguments import Commands, add_shot, command, finite, given, positive
-from .study_findings import Findings, Row
+from ... import bars, inputs, output
+from ...arguments import Commands, add_shot, command, finite, given, positive
+from .findings import Findings, Row
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -17,16 +16,16 @@ if TYPE_CHECKING:
 
 def add_parser(studies: Commands) -> argparse.ArgumentParser:
     parser = command(studies, "integrators", "compare solvers, and name the cheapest")
-    add_shot(parser)
+    add_shot(parser, optional=True)
     add = parser.add_argument
     add(
         "--problem",
         action="append",
         metavar="NAME,...",
-        help="FILE.py:NAME for your own, or of kepler, outer-solar-system, pleiades, figure-eight, "
-        "pendulum, double-pendulum, driven-pendulum, henon-heiles, henon-heiles-chaotic, fput, "
-        "toda, charged-particle, peakons, linear, head-on, landmarks and tanh-mean-field "
-        "(default: landmarks,kepler)",
+        help="FILE.py:NAME for your own, or any of kepler, outer-solar-system, pleiades, "
+        "figure-eight, pendulum, double-pendulum, driven-pendulum, henon-heiles, "
+        "henon-heiles-chaotic, fput, toda, charged-particle, peakons, linear, head-on, landmarks "
+        "and tanh-mean-field (default: landmarks,kepler)",
     )
     add(
         "--solver",
@@ -35,7 +34,13 @@ def add_parser(studies: Commands) -> argparse.ArgumentParser:
         help="such as rk4,gauss8,tsit5-adaptive, or FILE.py:NAME for your own "
         "(default: twelve of all kinds, and the problem's own)",
     )
-    add("--accuracy", type=positive, default=1e-8, metavar="E", help="wanted (default: 1e-8)")
+    add(
+        "--accuracy",
+        type=positive,
+        default=1e-8,
+        metavar="E",
+        help="the error to reach (default: 1e-8)",
+    )
     add("--seconds", type=positive, default=1.0, metavar="S", help="for each test (default: 1)")
     add("--time", type=finite, metavar="T", help="the end time for POINTS (default: 1)")
     add(
@@ -46,7 +51,7 @@ def add_parser(studies: Commands) -> argparse.ArgumentParser:
     )
     add("--long-step", type=positive, metavar="H", help="its step (default: to suit the problem)")
     add("--long-tol", type=positive, metavar="E", help="its tolerance, if adaptive (default: 1e-9)")
-    add("--peers", action="store_true", help="also SciPy, heyoka and REBOUND (needs that extra)")
+    add("--peers", action="store_true", help="also SciPy, heyoka and REBOUND (extra: peers)")
     return parser
 
 
@@ -54,19 +59,17 @@ def measure(args: argparse.Namespace) -> Findings:
     if args.points is None and args.time is not None:
         raise ValueError("--time needs POINTS and MOMENTA.")
     own = inputs.own_problem(args)
-    from ... import studies
+    from .... import studies
 
-    measured = functools.partial(
-        studies.integrators, **given(args, "seconds", "long_time", "long_step", "long_tol")
-    )
+    options = given(args, "seconds", "long_time", "long_step", "long_tol", "peers")
     if problems := [*_names(args.problem), *([] if own is None else [own])]:
-        measured = functools.partial(measured, problems=problems)
+        options["problems"] = problems
     if solvers := _names(args.solver):
-        measured = functools.partial(measured, solvers=solvers)
-    # What a user's file prints must not get among the results.
+        options["solvers"] = solvers
+    # Whatever a user's FILE.py prints must not get among the results.
     with bars.for_study("solver") as show, contextlib.redirect_stdout(sys.stderr):
         try:
-            study = measured(peers=args.peers, callback=show)
+            study = studies.integrators(**options, callback=show)
         except ModuleNotFoundError as error:
             if error.name != "heyoka":
                 raise
@@ -83,27 +86,26 @@ def measure(args: argparse.Namespace) -> Findings:
         }
         for problem in dict.fromkeys(row["problem"] for row in study.summary)
     ]
-
     record = {"settings": study.settings | {"accuracy": args.accuracy}, "versions": study.versions}
 
     def draw(figure: "Figure") -> "Figure":
-        from ... import plot
+        from .... import plot
 
         return plot.integrators(study, figure=figure)
 
     return Findings(
-        {"rows": study.rows, "summary": study.summary, "cheapest": cheapest, **record},
-        {"runs": study.rows, "summary": study.summary},
-        lambda: _print(study.summary, cheapest, study.settings),
-        draw,
-        {"energy": study.energy},
-        {"summary.tex": study.latex()},
-        (".png", ".pdf"),
+        report={"rows": study.rows, "summary": study.summary, "cheapest": cheapest, **record},
+        tables={"runs": study.rows, "summary": study.summary},
+        show=lambda: _print(study.summary, cheapest, study.settings),
+        draw=draw,
+        only_saved={"energy": study.energy},
+        texts={"summary.tex": study.latex()},
+        pictures=(".png", ".pdf"),
     )
 
 
 def _names(typed: list[str] | None) -> list[str]:
-    """Commas part the names, unless they are in the path of a file that exists."""
+    """Split each text into names at its commas, unless they are in the path of an existing file."""
     lists = [[text] if _is_a_file(text) else text.split(",") for text in typed or []]
     return [name.strip() for names in lists for name in names]
 
@@ -151,6 +153,7 @@ def _print(summary: list[Row], cheapest: list[Row], settings: Row) -> None:
 
 
 def _advice(row: Row | None) -> str:
+    """The flags with which `hamflow shoot` repeats a run, and what that run cost."""
     if row is None:
         return "none was shown to get there. Loosen --accuracy, or raise --seconds."
     setting = f"--steps {row['steps']}" if row["tol"] is None else f"--tol {row['tol']:.2g}"
