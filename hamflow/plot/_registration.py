@@ -32,15 +32,7 @@ from ._axes import (
     sized_figure,
 )
 from ._images import RegisteredImages, draw_flat, draw_volume
-from ._shapes import (
-    Drawable,
-    deformed,
-    draw_grid,
-    grid_around,
-    objects_in,
-    shape,
-    shapes_in,
-)
+from ._shapes import Drawable, deformed, draw_grid, grid_around, objects_in, shape, shapes_in
 from ._views import (
     PaintedShape,
     add_scale_bar,

@@ -16,14 +16,7 @@ from ..._data.grids import Points
 from ..._data.shapes import suffix_of
 from ..._data.specimens import present, refill, require_dimension
 from .. import bars, inputs, output, runtime
-from ..arguments import (
-    Commands,
-    add_integration,
-    add_shot,
-    add_stepping,
-    command,
-    count,
-)
+from ..arguments import Commands, add_integration, add_shot, add_stepping, command, count
 from ..output import PICTURES, say
 from ..runs.folder import Folder, adding, claimed, last_step
 

@@ -13,14 +13,7 @@ from ..._base.atomic import refuse_inputs
 from ..._data.shapes import suffix_of
 from ..._data.specimens import present, refill, require_complete
 from .. import bars, inputs, output, runtime
-from ..arguments import (
-    Commands,
-    add_integration,
-    add_shot,
-    command,
-    count,
-    positive,
-)
+from ..arguments import Commands, add_integration, add_shot, command, count, positive
 from ..output import say
 from ..runs.folder import claimed, last_step
 from .shoot import read_carry
