@@ -1,6 +1,6 @@
-"""Hamiltonians. `_integration` turns them into equations of motion.
+"""The two kinds of Hamiltonian. `_integration` turns them into equations of motion.
 
-The other parts may use the classes, and the functions whose names are public.
+The other parts may use the classes, and the functions whose names have no underscore.
 """
 
 import abc
@@ -22,30 +22,31 @@ from ._base.types import Points, Scalar
 
 
 class AbstractHamiltonian(eqx.Module):
-    """What `shoot` integrates."""
+    """The base of `Hamiltonian` and `KernelHamiltonian`, which `shoot` integrates."""
 
     separable: eqx.AbstractVar[bool]
 
     def __call__(self, q: ArrayLike, p: ArrayLike) -> Scalar:
-        """H(q, p)."""
+        """Return the value H(q, p)."""
         q_, p_ = checks.real_arrays(q=q, p=p)
         self._check(q_, p_, None, ("q", "p"))
         return kernels.within_domains("A particle is outside", _compiled_value, self, q_, p_)
 
     @abc.abstractmethod
-    def _check(self, q: Array, p: Array, z: Array | None, names: tuple[str, str]) -> None: ...
+    def _check(self, q: Array, p: Array, z: Array | None, names: tuple[str, str]) -> None:
+        """Raise `ValueError` unless H takes this state. `names` are those of q and p."""
 
     @abc.abstractmethod
     def _value(self, q: Array, p: Array) -> Scalar: ...
 
 
 def value_of(H: AbstractHamiltonian, q: Array, p: Array) -> Scalar:
-    """H(q, p) with no checks, for code that is being compiled."""
+    """Return H(q, p) without checking the arguments, for code that is being compiled."""
     return H._value(q, p)
 
 
 def require_state(H: AbstractHamiltonian, q0: Array, p0: Array, carry: Array | None) -> None:
-    """Refuse a start that this Hamiltonian cannot take."""
+    """Raise `ValueError` if this Hamiltonian cannot take the initial state."""
     H._check(q0, p0, carry, ("q0", "p0"))
 
 
@@ -56,17 +57,19 @@ def _compiled_value(H: AbstractHamiltonian, q: Array, p: Array) -> Scalar:
 
 @final
 class Hamiltonian(AbstractHamiltonian):
-    """Any system: `fn(q, p)` returns H, for two arrays of one shape or pytrees of one structure.
+    """A Hamiltonian that is given as a function, which JAX differentiates.
 
-    Parameters get gradients if `fn` closes over them or is an Equinox module.
+    q and p are two arrays of one shape, or two pytrees of one structure. A shot can be
+    differentiated with respect to any parameters that `fn` closes over, or that it holds as an
+    Equinox module.
 
     Attributes:
-        fn: The function.
-        separable: Declares that H = T(p) + V(q), which makes the splitting solvers explicit.
-            Only V may then depend on time.
-        time_dependent: Whether the function is `fn(q, p, t)`.
-        constraint: A function of q that returns one number or several, which the flow keeps at 0.
-            It needs `solver="rattle"`.
+        fn: The function `fn(q, p)`, written in JAX, which returns H as one number.
+        separable: Declares that H = T(p) + V(q), which makes the splitting solvers explicit. Only V
+            may then depend on time.
+        time_dependent: Whether the function also takes the time, as `fn(q, p, t)`.
+        constraint: A function c(q) that returns one number or several, which the flow keeps at 0.
+            It needs `solver="rattle"`, or a composition of that solver.
 
     Examples:
         >>> spring = hf.Hamiltonian(lambda q, p: (p @ p + q @ q) / 2, separable=True)
@@ -94,7 +97,7 @@ class Hamiltonian(AbstractHamiltonian):
     def __call__(
         self, q: PyTree[ArrayLike], p: PyTree[ArrayLike], t: ArrayLike | None = None
     ) -> Scalar:
-        """H(q, p), or H(q, p, t) if it depends on time."""
+        """Return the value H(q, p), or H(q, p, t) if H depends on time."""
         if (t is None) == self.time_dependent:
             raise ValueError("Give the time t if, and only if, the Hamiltonian is time_dependent.")
         coordinates, q_, p_ = laid_out(self, q, p, 0.0 if t is None else t, ("q", "p"))
@@ -116,7 +119,7 @@ class Hamiltonian(AbstractHamiltonian):
 
 
 def value_at(H: Hamiltonian, coordinates: Coordinates, t: ArrayLike, q: Array, p: Array) -> Scalar:
-    """H for a state in the solvers' form, at a time t after the start."""
+    """Return H for q and p as solvers hold them, at a time t after the start."""
     times = [jnp.asarray(coordinates.t0 + t, q.dtype)] if H.time_dependent else []
     value = jnp.asarray(H.fn(coordinates.tree(q), coordinates.tree(p), *times))
     if value.size != 1:
@@ -139,7 +142,7 @@ def laid_out(
     t0: ArrayLike,
     names: tuple[str, str] = ("q0", "p0"),
 ) -> tuple[Coordinates, Array, Array]:
-    """The coordinates for a user's state, and q and p in them."""
+    """Check a user's q and p. Return their `Coordinates`, and both as solvers hold them."""
 
     def takes_arrays(q: Array, p: Array) -> bool:
         try:
@@ -166,15 +169,19 @@ def laid_out(
 @final
 @saved_as("KernelHamiltonian", "kernel", "nugget", "mean_field")
 class KernelHamiltonian(AbstractHamiltonian):
-    """H = ½ Σ_ij p_iᵀ Γ(q_i, q_j) p_j + (nugget/2) Σ_i |p_i|², for q and p of shape (N, d).
+    """The Hamiltonian of N particles that interact through a kernel Γ.
 
-    With `mean_field`, the momenta given and returned are p̄ = N p. H keeps its value.
+        H = ½ Σ_ij p_iᵀ Γ(q_i, q_j) p_j + (nugget/2) Σ_i |p_i|²
+
+    The positions q and the momenta p have the shape (N, d). The flow of H moves the particles along
+    a geodesic of the kernel's metric, with the velocity field v(x) = Σ_j Γ(x, q_j) p_j.
 
     Args:
-        kernel: Γ.
-        nugget: Lets each particle move on its own, apart from the field that carries its
-            neighbours. That keeps coincident particles from needing infinite momenta.
-        mean_field: Whether momenta are scaled by the number of particles.
+        kernel: The kernel Γ, from `hf.kernels`.
+        nugget: Zero or more. It lets each particle move on its own, apart from the field that
+            carries its neighbours, so that parting coincident particles needs no infinite momenta.
+        mean_field: Whether the momenta that are given and returned are p̄ = N p, which stay of one
+            size as N grows. The value of H and the motion of the particles are the same either way.
 
     Examples:
         >>> H = hf.KernelHamiltonian(hf.kernels.Gaussian(width=1.0))
@@ -207,5 +214,5 @@ class KernelHamiltonian(AbstractHamiltonian):
 
 
 def momentum_scale(H: KernelHamiltonian, q: Points) -> int:
-    """The factor from true momenta to those that H takes: N in the mean field, and else 1."""
+    """Return the factor from true momenta to those that H takes: N with `mean_field`, or 1."""
     return len(q) if H.mean_field else 1

@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hamflow as hf
-from hamflow._integration import _encounters, steps_tried
+from hamflow._integration import steps_tried
+from hamflow._integration.drivers import _encounters
 
 GAUSSIAN = hf.KernelHamiltonian(hf.kernels.Gaussian(1.0))
 Q0, P0 = np.array([[0, 0], [55, 0.3]]), np.array([[88.0, 0], [0, 0]])

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import hamflow as hf
-from hamflow._integration import _fixed
+from hamflow._integration.drivers import _scan
 
 K = hf.kernels
 RNG = np.random.default_rng(0)
@@ -202,7 +202,7 @@ def test_recomputing_steps_gives_the_same_gradient(save, monkeypatch):
 
     stored = float(gradient())
     for memory in (500, 0):  # bytes: enough for the steps but not their stages, and for neither
-        monkeypatch.setattr(_fixed, "_MEMORY", memory)
+        monkeypatch.setattr(_scan, "_STAGE_BYTES", memory)
         assert gradient() == pytest.approx(stored, rel=1e-13)
 
 

@@ -1,23 +1,27 @@
 """Integration: the only part that steps a solver.
 
-A `System` says what to integrate, and `integrate` picks a `Driver` that steps it. Beside the public
-names, the other parts may use:
+A shot goes through these files in order:
 
-- `System` with its `State`, `Frame`, `Observation`, `Sites` and `sites_for`; `system_of(H)`;
-  `posed`, for any H and state; and `ParticleSystem`, which those give for a kernel.
-- `integrate`, which is `shoot` for any system and gives no warning of drift, and its `ShotOptions`.
+1. `_shoot.py` has `shoot`, which turns H into a `System` of `_systems.py` and calls `integrate`.
+2. `integrate` checks the options by `_options.py`, and picks one of the `drivers`.
+3. Its compiled half runs the driver, through `_lowering` for a small system, and builds a `Path`.
+4. `_diagnosis.py` finds and explains what went wrong, if anything did.
+
+`_layers.py` and `_random.py` hold the two discrete flows, which have loops of their own.
+
+Beside the public names, the other parts may use:
+
+- `System` with its `State`, `Frame`, `Observation`, `Sites` and `sites_for`, to write equations;
+  `system_of` and `posed`, which give those of a Hamiltonian; and `ParticleSystem`, a kernel's.
+- `integrate`, which is `shoot` for any system but does not warn of drift, and its `ShotOptions`.
 - `choose_solver`, `choose_adjoint` and `require_on_constraint`, to check ahead of a shot.
 - `path_of_layers`, `steps_tried` and `energy_errors`, to make a path and to ask about one.
 - `Repeater`, to measure a solver; and the module `folds`.
 """
 
 from . import folds as folds
+from ._diagnosis import require_on_constraint as require_on_constraint
 from ._events import Event as Event
-from ._explanation import require_on_constraint as require_on_constraint
-from ._hamiltonian_systems import ParticleSystem as ParticleSystem
-from ._hamiltonian_systems import posed as posed
-from ._hamiltonian_systems import system_of as system_of
-from ._integrate import integrate as integrate
 from ._layers import shoot_layers as shoot_layers
 from ._options import ShotOptions as ShotOptions
 from ._options import choose_adjoint as choose_adjoint
@@ -28,11 +32,15 @@ from ._path import path_of_layers as path_of_layers
 from ._path import steps_tried as steps_tried
 from ._random import sample_flow as sample_flow
 from ._random import sample_prior as sample_prior
-from ._repeated import Repeater as Repeater
+from ._shoot import integrate as integrate
 from ._shoot import shoot as shoot
-from ._system import Frame as Frame
-from ._system import Observation as Observation
-from ._system import Sites as Sites
-from ._system import State as State
-from ._system import System as System
-from ._system import sites_for as sites_for
+from ._systems import Frame as Frame
+from ._systems import Observation as Observation
+from ._systems import ParticleSystem as ParticleSystem
+from ._systems import Sites as Sites
+from ._systems import State as State
+from ._systems import System as System
+from ._systems import posed as posed
+from ._systems import sites_for as sites_for
+from ._systems import system_of as system_of
+from .drivers import Repeater as Repeater

@@ -1,4 +1,9 @@
-"""Events: the times at which a function of the state passes through zero."""
+"""Events: the times at which a function g of the state passes through zero.
+
+`LoopDriver` reads g and its rate at the end of each step. From two such readings, `allowed_growth`
+says whether the step resolved g, and `brackets` isolates the crossings in it. After the run,
+`locate` finds each crossing to round-off.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple, final
@@ -13,22 +18,33 @@ from jaxtyping import Bool, Float, Int, PyTree
 from .._base import checks
 from .._base.coordinates import Coordinates
 from .._base.types import Scalar
-from ._system import State
+from ._systems import State
+
+# A step resolves g if the trapezoidal rule on g's rate predicts its change to within this fraction
+# of g's size.
+_TRAPEZOID_TOL = 0.02
+UNRESOLVED_GROWTH = (_TRAPEZOID_TOL / 0.5) ** (1 / 3)
+"""The `allowed_growth` at which that rule is off by half of g's size, and crossings may hide."""
+# A turning point of the interpolant is checked by a true step if it comes nearer to zero than this
+# fraction of g's change over the step.
+_NEAR = 0.1
+_MAX_ITERATIONS = 100  # The root finder converges far sooner, unless g jumps.
 
 
 @final
 class Event(eqx.Module):
-    """Something for `shoot` to watch for: that `fn(q, p, t)` passes through zero.
+    """A condition for `shoot` to watch for: that `fn(q, p, t)` passes through zero.
 
-    A zero at the very start, to round-off, is no crossing; so a shot can go on from a terminal
-    event. A jump across zero is one. The times and states of crossings have gradients.
+    A zero at the very start, to within round-off, does not count as a crossing, so a new shot can
+    continue from a terminal event. A jump across zero does count. The times and the states of the
+    crossings can be differentiated.
 
     Args:
-        fn: Returns one number, which varies smoothly along the path.
-        direction: 1 for crossings at which it rises as the run goes on, −1 for those at which it
-            falls, and 0 for both.
+        fn: A function of (q, p, t) that returns one number, which varies smoothly along the path.
+        direction: 1 to count only crossings at which `fn` rises as the run goes on, −1 to count
+            only those at which it falls, and 0 to count both.
         terminal: Whether the first crossing ends the path.
-        most: How many crossings to keep. More are counted, and warned of.
+        most: How many crossings to keep. Further crossings are counted, and give a warning.
 
     Examples:
         A fall from 10 m takes √(20/g).
@@ -61,10 +77,17 @@ class Event(eqx.Module):
         self.most = checks.count("most", most)
 
 
-class Level(eqx.Module):
-    """An event's function of the solvers' own state, and of the time since the start."""
+class EventFunction(eqx.Module):
+    """An `Event` as a function g(t, y) of the solver's state and the time since the start.
 
-    event: Event
+    Attributes:
+        options: The user's event.
+        coordinates: Turns the solver's arrays back into the user's q and p.
+        t0: The user's time at the start.
+        origin: The point that has been subtracted from the positions, if any.
+    """
+
+    options: Event
     coordinates: Coordinates
     t0: Scalar
     origin: Array | None
@@ -72,7 +95,7 @@ class Level(eqx.Module):
     def __call__(self, t: Scalar, y: State) -> Scalar:
         q = y[0] if self.origin is None else y[0] + self.origin
         tree = self.coordinates.tree
-        found = self.event.fn(tree(q), tree(y[1]), self.t0 + t)
+        found = self.options.fn(tree(q), tree(y[1]), self.t0 + t)
         if found is None:
             raise ValueError("An event's function must return one real number, and not None.")
         value = jnp.asarray(found)
@@ -83,16 +106,23 @@ class Level(eqx.Module):
             )
         return value.reshape(()).astype(q.dtype)
 
-    def round_off(self, y: State, rate: Scalar, length: Scalar) -> Scalar:
-        """How far from zero it can be at a start that lies on it, given its rate there."""
-        t = jnp.zeros_like(length)
+    def round_off(self, y: State, rate: Scalar, duration: Scalar) -> Scalar:
+        """Return how far from zero round-off can put g, at a start y where g is truly zero.
+
+        It allows 16 eps in each entry of y and in the time, weighted by the derivatives of g.
+        """
+        t = jnp.zeros_like(duration)
         terms = jax.tree.map(lambda g, x: jnp.sum(jnp.abs(g * x)), jax.grad(self, 1)(t, y), y)
-        size = sum(jax.tree.leaves(terms)) + jnp.abs(rate) * (1 + jnp.abs(self.t0 / length))
-        return jnp.where(jnp.isfinite(size), 16 * jnp.finfo(length.dtype).eps * size, 0)
+        size = sum(jax.tree.leaves(terms)) + jnp.abs(rate) * (1 + jnp.abs(self.t0 / duration))
+        return jnp.where(jnp.isfinite(size), 16 * jnp.finfo(duration.dtype).eps * size, 0)
 
 
 class Crossings(NamedTuple):
-    """Where they are, as fractions of the interval. Entries past their `number` mean nothing."""
+    """The crossings that a driver has found. Entries past `number` mean nothing.
+
+    Their times are fractions of the interval. `may_have_missed` is true if some step was too long
+    to resolve the event's function, and could not be shortened.
+    """
 
     fractions: Float[Array, " most"]
     states: State
@@ -101,14 +131,14 @@ class Crossings(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """The level at one end of a step, and its rate."""
+    """The value of the event's function at one end of a step, and its rate of change there."""
 
     value: Scalar
     rate: Scalar
 
 
 class Bracket(NamedTuple):
-    """Two lengths of a step, and the levels after them."""
+    """A part of a step: two step sizes, and the values of the event's function after them."""
 
     low: Scalar
     high: Scalar
@@ -116,62 +146,63 @@ class Bracket(NamedTuple):
     at_high: Scalar
 
 
-_UNRESOLVED = 0.02  # the error of the trapezoidal rule for the level, over its size
-ROOM_WHEN_LOST = (_UNRESOLVED / 0.5) ** (1 / 3)
-"""With less `room_to_grow`, the level is too fast for a step to show its crossings."""
+def allowed_growth(before: Reading, after: Reading, h: Scalar) -> Scalar:
+    """Return the factor by which a step of size h could grow and still resolve g.
 
-_NEAR = 0.1  # of the level's change in a step: a turn so near to zero is looked at
-_MAX_ITERATIONS = 100
-
-
-def room_to_grow(before: Reading, after: Reading, h: Scalar) -> Scalar:
-    """By what factor a step could grow and still follow the level. Under 1, it was too long."""
+    A factor under 1 means that the step was too long. The error of the trapezoidal rule grows as
+    h³, hence the cube root.
+    """
     first, last = h * before.rate, h * after.rate
     error = jnp.abs(after.value - before.value - (first + last) / 2)
     size = jnp.max(jnp.abs(jnp.stack([before.value, after.value, first, last])))
-    return jnp.where(error > 0, jnp.cbrt(_UNRESOLVED * size / error), jnp.inf)
+    return jnp.where(error > 0, jnp.cbrt(_TRAPEZOID_TOL * size / error), jnp.inf)
 
 
 def brackets(
-    before: Reading, after: Reading, h: Scalar, level_after: Callable[[Scalar], Scalar]
+    before: Reading, after: Reading, h: Scalar, value_after: Callable[[Scalar], Scalar]
 ) -> tuple[Bracket, Bracket]:
-    """The step in two parts, each with at most one crossing. The first is usually empty.
+    """Split a step into two parts with at most one crossing each. The first is usually empty.
 
-    The level may cross and come back within a step. So where Hermite's cubic turns near zero or
-    beyond it, a shortened step shows the true level.
+    g may cross zero and come back within one step. So where the cubic Hermite interpolant of the
+    two readings turns near zero or beyond it, the step is split there, and `value_after` gives the
+    true value by a shortened step.
     """
     side = jnp.sign(after.value)
     start, end = side * before.value, side * after.value
     first, last = side * h * before.rate, side * h * after.rate
+    # The cubic is start + first·s + square·s² + cube·s³ for s from 0 to 1, lowest at `turn`.
     square, cube = 3 * (end - start) - 2 * first - last, first + last - 2 * (end - start)
     turn = -first / (square + jnp.sqrt(square**2 - 3 * cube * first))
     lowest = start + turn * (first + turn * (square + turn * cube))
     is_near = (start >= 0) & (turn > 0) & (turn < 1) & (lowest < _NEAR * jnp.maximum(-first, last))
 
     def look(_: tuple[Array, Scalar, Scalar]) -> tuple[Array, Scalar, Scalar]:
-        return jnp.array(False), turn * h, lax.stop_gradient(level_after(turn * h))
+        return jnp.array(False), turn * h, lax.stop_gradient(value_after(turn * h))
 
     # A loop of at most one round. Unlike a `cond`, it is skipped under `vmap` too.
     zero = jnp.zeros_like(h)
-    _, middle, level = lax.while_loop(lambda x: x[0], look, (is_near, zero, before.value))
-    return Bracket(zero, middle, before.value, level), Bracket(middle, h, level, after.value)
+    _, middle, value = lax.while_loop(lambda x: x[0], look, (is_near, zero, before.value))
+    return Bracket(zero, middle, before.value, value), Bracket(middle, h, value, after.value)
 
 
 def is_crossed(bracket: Bracket, direction: int) -> Bool[Array, ""]:
-    """Whether the level reaches zero in it, from the side that counts."""
+    """Return whether g reaches zero in the bracket, in the `direction` of an `Event`."""
     rises = (bracket.at_low < 0) & (bracket.at_high >= 0)
     falls = (bracket.at_low > 0) & (bracket.at_high <= 0)
     return {1: rises, -1: falls, 0: rises | falls}[direction]
 
 
-def locate(level_after: Callable[[Scalar], Scalar], bracket: Bracket) -> Scalar:
-    """The length of step after which the level is zero, with its exact derivatives."""
-    return _root(eqx.filter_closure_convert(level_after, bracket.low), lax.stop_gradient(bracket))
+def locate(value_after: Callable[[Scalar], Scalar], bracket: Bracket) -> Scalar:
+    """Return the step size h in the bracket for which `value_after(h)` is zero.
+
+    Its derivatives are those of the exact root, by the implicit function theorem.
+    """
+    return _root(eqx.filter_closure_convert(value_after, bracket.low), lax.stop_gradient(bracket))
 
 
 @eqx.filter_custom_jvp
-def _root(level_after: Callable[[Scalar], Scalar], bracket: Bracket) -> Scalar:
-    """By the Illinois form of false position."""
+def _root(value_after: Callable[[Scalar], Scalar], bracket: Bracket) -> Scalar:
+    """Find the root by the Illinois variant of false position."""
     enough = 2 * jnp.finfo(bracket.high.dtype).eps * bracket.high
 
     def is_open(state: tuple[Bracket, Array]) -> Array:
@@ -181,20 +212,20 @@ def _root(level_after: Callable[[Scalar], Scalar], bracket: Bracket) -> Scalar:
     def narrow(state: tuple[Bracket, Array]) -> tuple[Bracket, Array]:
         (older, newer, at_older, at_newer), count = state
         length = newer + (older - newer) * (at_newer / (at_newer - at_older))
-        level = level_after(length)
-        is_same_side = (level > 0) == (at_newer > 0)
+        value = value_after(length)
+        is_same_side = (value > 0) == (at_newer > 0)
         kept = jnp.where(is_same_side & (length != newer), older, newer)
         at_kept = jnp.where(is_same_side, at_older / 2, at_newer)
-        return Bracket(kept, length, at_kept, level), count + 1
+        return Bracket(kept, length, at_kept, value), count + 1
 
     return lax.while_loop(is_open, narrow, (bracket, jnp.zeros((), jnp.int32)))[0].high
 
 
 @_root.def_jvp
 def _root_jvp(primals: tuple, tangents: tuple) -> tuple[Scalar, Scalar]:
-    length, level_after = _root(*primals), primals[0]
+    length, value_after = _root(*primals), primals[0]
     if not jax.tree.leaves(tangents[0]):
         return length, jnp.zeros_like(length)
-    _, slope = jax.jvp(level_after, (length,), (jnp.ones_like(length),))
-    _, change = eqx.filter_jvp(lambda f: f(length), (level_after,), tangents[:1])
+    _, slope = jax.jvp(value_after, (length,), (jnp.ones_like(length),))
+    _, change = eqx.filter_jvp(lambda f: f(length), (value_after,), tangents[:1])
     return length, jnp.zeros_like(length) if change is None else -change / slope

@@ -12,13 +12,12 @@ from .._base.errors import SolveError
 from .._base.spelling import option
 from .._hamiltonians import AbstractHamiltonian, KernelHamiltonian
 from ..solvers import fixed_point
-from . import _explanation, _faults, _steps, folds
-from ._driver import traced_once
-from ._hamiltonian_systems import ParticleSystem, system_of
+from . import _diagnosis, folds
 from ._path import Outcome, Path, Status, require_room
-from ._system import State, System
+from ._systems import ParticleSystem, State, System, system_of
+from .drivers import is_finite, jitted_field
 
-_MOST_ITERATIONS = 1000  # layers are long steps, so their iteration can be slow and still converge
+_MOST_ITERATIONS = 1000  # Layers are long steps, so their iteration can be slow and still converge.
 
 
 def shoot_layers(
@@ -30,22 +29,26 @@ def shoot_layers(
     carry: ArrayLike | None = None,
     throw: bool = True,
 ) -> Path:
-    """Run L layers from their first positions and momenta. With dt = 1/L,
+    """Run the L layers of a residual network from their first positions and momenta.
+
+    With dt = 1/L, the layers of a network that minimises its objective obey
 
         q^{s+1} = q^s + dt ∂H/∂p(q^s, p^s)                s = 1..L
         p^{s+1} = p^s − dt ∂H/∂q(q^{s+1}, p^{s+1})        s = 1..L−1
 
-    The second equation can have several roots. This takes the one that fixed-point iteration
-    reaches from p^s. Layers that fold space at a particle get a warning.
+    The second equation is implicit, and can have several roots. This function takes the root that
+    fixed-point iteration reaches from p^s. It warns if a layer folds space at a particle, which
+    means that the layer's Jacobian determinant there is not positive.
 
     Args:
-        H: A `KernelHamiltonian` or a `Hamiltonian`.
-        q0: The first positions.
-        p0: The first momenta.
-        layers: L.
+        H: A `KernelHamiltonian`, or a `Hamiltonian` that does not depend on time.
+        q0: The positions that enter the first layer.
+        p0: The momenta of the first layer.
+        layers: The number of layers, L.
         carry: Further points, which each layer moves.
-        throw: Whether a failure raises and a fold warns. Under `jit` and `vmap` they cannot, and
-            as with False a failed path holds NaN and `ok` is False.
+        throw: Whether a failure raises an error and a fold gives a warning. Under `jit` and `vmap`
+            neither is possible. There, as with False, a failed path holds NaN and its `ok` is
+            False.
 
     Returns:
         A `Path` with L + 1 entries in `t`, `q` and `carried`, and one for each layer in `p`,
@@ -65,11 +68,11 @@ def shoot_layers(
     layers = checks.count("layers", layers)
     require_room(start, layers, f"A path of {layers:,} layers", f"Take fewer {option('layers')}.")
     system.warn_before_run()
-    path = _compiled(system, start, layers)
+    path = _run_layers(system, start, layers)
     ok = checks.concrete(path.ok) if throw else None
     if ok is not None and not ok:
-        _explanation.refuse_faulty_input(system, path._outcome.status, start)
-        system.diagnose(start, lambda system, start: _compiled(system, start, layers))
+        _diagnosis.refuse_faulty_input(system, path._outcome.status, start)
+        system.diagnose(start, lambda system, start: _run_layers(system, start, layers))
         status, _, layer = path._outcome
         what = "did not converge" if status == Status.DIVERGED else "overflowed"
         raise SolveError(
@@ -84,10 +87,10 @@ def shoot_layers(
 
 
 @eqx.filter_jit
-def _compiled(system: System, start: State, layers: int) -> Path:
+def _run_layers(system: System, start: State, layers: int) -> Path:
     q0, p0, z0 = start
     system, dt = checks.cast(system, q0.dtype), 1 / layers
-    field, t = traced_once(system), jnp.zeros((), q0.dtype)  # the field is the same at all times
+    field, t = jitted_field(system), jnp.zeros((), q0.dtype)  # the field is the same at all times
 
     def advance(q: Array, p: Array, z: Array | None) -> tuple[Array, Array | None]:
         dq, _, dz = field(t, (q, p, z))
@@ -109,11 +112,15 @@ def _compiled(system: System, start: State, layers: int) -> Path:
     q, p, z = jax.tree.map(_prepend, (q1, p0, z1), later)
     energy, alpha = lax.map(lambda y: system.observe(t, *y), (_prepend(q0, q[:-1]), p))
 
-    good = jnp.cumprod(jax.vmap(_steps.finite)((q, p, z)) & jnp.isfinite(energy)).sum()
+    # The number of layers before the first whose state or H is not finite.
+    good = jnp.cumprod(jax.vmap(is_finite)((q, p, z)) & jnp.isfinite(energy)).sum()
     diverged = jnp.isnan(p[jnp.minimum(good, layers - 1)]).any()
     failure = jnp.where(diverged, int(Status.DIVERGED), int(Status.BLEW_UP))
-    is_lost = _faults.has_underflowed(system.frame(q0, p0), q0, q[-1])
-    good, failure = jnp.where(is_lost, 0, good), jnp.where(is_lost, int(Status.UNDERFLOW), failure)
+    has_underflowed = _diagnosis.has_underflowed(system.frame(q0, p0), q0, q[-1])
+    good, failure = (
+        jnp.where(has_underflowed, 0, good),
+        jnp.where(has_underflowed, int(Status.UNDERFLOW), failure),
+    )
     q, z = jax.tree.map(lambda x: checks.nan_unless(jnp.arange(layers) < good, x), (q, z))
     return Path(
         t=jnp.arange(layers + 1, dtype=q0.dtype) / layers,
@@ -133,6 +140,7 @@ def _prepend(first: Array, rest: Array) -> Array:
 
 @eqx.filter_jit
 def _determinants(H: KernelHamiltonian, q: Array, p: Array) -> Array:
+    """Return det(I + dt Dv) for each layer, at as many of its particles as is affordable."""
     system, layers = ParticleSystem(checks.cast(H, q.dtype)), len(p)
 
     def layer(particles: tuple[Array, Array]) -> Array:

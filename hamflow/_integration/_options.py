@@ -1,6 +1,6 @@
 """Check the options of a shot, and fill in their defaults."""
 
-from typing import Literal, TypedDict
+from typing import Literal, NamedTuple, TypedDict
 
 import diffrax
 import jax
@@ -10,8 +10,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from .._base import checks
-from .._base.progress import current_report
 from .._base.spelling import option
+from .._base.types import Scalar
 from ..solvers import (
     RK4,
     AbstractGeometricSolver,
@@ -20,25 +20,22 @@ from ..solvers import (
     VariableSteps,
     adapted,
     is_symmetric,
-    needs_true_units,
     resolve,
 )
-from . import _steps
-from ._diffeqsolve import AdaptiveDriver, DiffraxDriver
-from ._driver import Driver, Fractions
-from ._fixed import Saves, ScanDriver
-from ._reversible import ReversibleDriver
-from ._system import System
-from ._walk import WalkDriver
+from ._systems import System
+from .drivers import Adjoint, Fractions
 
+# The number of times that adaptive steps save by default. It makes 32 intervals, so that the times
+# are exact binary fractions.
 _ADAPTIVE_SAVES = 33
+# The default rtol, by the bits of the floating type. Each leaves room above round-off.
 _TOLERANCES = {32: 1e-5, 64: 1e-9}
 
 SavedTimes = Literal["steps", "end"] | ArrayLike
 
 
 class ShotOptions(TypedDict, total=False):
-    """The options of `shoot`, for functions that pass them on."""
+    """The options of `shoot`, as the type of `**options` in functions that pass them on."""
 
     t1: ArrayLike
     steps: int | None
@@ -47,45 +44,40 @@ class ShotOptions(TypedDict, total=False):
     atol: float | None
     save: SavedTimes
     carry: ArrayLike | None
-    adjoint: str | diffrax.AbstractAdjoint | None
+    adjoint: Adjoint | None
     throw: bool
     max_steps: int
 
 
-def choose_driver(
-    system: System,
-    solver: diffrax.AbstractSolver,
-    adjoint: str | diffrax.AbstractAdjoint,
-    fractions: Fractions,
-    *,
-    steps: int | None,
-    tolerances: np.ndarray | Array | None,
-    max_steps: int,
-    has_event: bool,
-) -> Driver:
-    """The fastest driver for options that have been checked. It has `steps` or `tolerances`."""
-    report = current_report()
-    if steps is not None and isinstance(adjoint, str) and _steps.can_step(solver) and not has_event:
-        scan = ReversibleDriver if adjoint == "reversible" else ScanDriver
-        saves = Saves.locate(fractions, steps, is_constrained=system.setting.constraint is not None)
-        return scan(solver, report, steps, saves)
-    is_forward = isinstance(adjoint, str) and adjoint == "forward"
-    can_walk = is_forward or (isinstance(adjoint, str) and adjoint == "checkpoint")
-    is_wrapper = isinstance(solver, diffrax.AbstractWrappedSolver)
-    hides_root_finder = is_wrapper and isinstance(solver, diffrax.AbstractImplicitSolver)
-    must_walk = has_event or needs_true_units(solver) or hides_root_finder
-    if must_walk and not can_walk:
-        what = "An event" if has_event else f"This use of {type(solver).__name__}"
-        raise ValueError(f"{what} needs adjoint='checkpoint' or adjoint='forward'.")
-    if must_walk or (can_walk and steps is None and system.is_users_own):
-        return WalkDriver(solver, report, tolerances, steps or max_steps, is_forward)
-    of_diffrax = None if isinstance(adjoint, str) else adjoint
-    if is_forward:
-        of_diffrax = diffrax.ForwardMode()
-    if steps is not None:
-        return DiffraxDriver(solver, report, of_diffrax, steps)
-    assert tolerances is not None
-    return AdaptiveDriver(solver, report, of_diffrax, tolerances, max_steps)
+class Interval(NamedTuple):
+    """The times t0 and t1 of a shot, and t1 − t0, in the floating type of the state."""
+
+    start: Scalar
+    end: Scalar
+    length: Scalar
+
+
+def choose_interval(system: System, t0: ArrayLike, t1: ArrayLike, dtype: np.dtype) -> Interval:
+    """Check t0 and t1 for the system, and warn if the type cannot resolve times so far from 0."""
+    if isinstance(t1, float) and np.isinf(t1):
+        raise ValueError("t1 must be finite. With a terminal event, give a time well beyond it.")
+    start, end = checks.scalar("t0", t0, dtype), checks.scalar("t1", t1, dtype)
+    if checks.is_traced((t0, t1)):
+        length = end - start
+    else:  # subtract before rounding, so that a late start costs float32 no digits
+        length = checks.scalar("t1 − t0", np.asarray(t1, float) - np.asarray(t0, float), dtype)
+    if not system.is_hamiltonian and checks.concrete(t0) != 0:
+        raise ValueError("A flow that is given by weights starts at t = 0. Leave out t0.")
+    interval = Interval(start, end, length)
+    known = checks.untraced(interval) if system.setting.coordinates.time_dependent else None
+    if known is not None and known.length:
+        rounding = np.finfo(known.start.dtype).eps
+        if rounding * abs(known.start) > rounding**0.5 * abs(known.length):
+            checks.warn(
+                f"Near t0 = {known.start:g}, {known.start.dtype} holds too few digits of the time "
+                "for an H that depends on it. Count time from the start, or use a wider type."
+            )
+    return interval
 
 
 def choose_solver(
@@ -94,7 +86,12 @@ def choose_solver(
     setting: Setting,
     dtype: DTypeLike,
 ) -> diffrax.AbstractSolver:
-    """The solver that a name or None stands for, once it is known to suit system and steps."""
+    """Return the solver that a name or None stands for, adapted to the system's `setting`.
+
+    Raises:
+        ValueError: If the solver does not suit the system, or cannot take the kind of steps asked
+            for.
+    """
     if solver is None and setting.constraint is not None:
         solver = "rattle"
     if solver is None:
@@ -124,10 +121,11 @@ def choose_solver(
     return solver
 
 
-def choose_adjoint(
-    adjoint: str | diffrax.AbstractAdjoint | None, solver: diffrax.AbstractSolver
-) -> str | diffrax.AbstractAdjoint:
-    """One of diffrax's adjoints, or the name of one that needs no `diffeqsolve` at fixed steps."""
+def choose_adjoint(adjoint: Adjoint | None, solver: diffrax.AbstractSolver) -> Adjoint:
+    """Check that the adjoint suits the solver, and return it as drivers take it.
+
+    None becomes "checkpoint", and "continuous" becomes diffrax's `BacksolveAdjoint`.
+    """
     name = type(solver).__name__
     geometric = isinstance(solver, AbstractGeometricSolver)
     if adjoint == "continuous":
@@ -147,11 +145,8 @@ def choose_adjoint(
         )
     if adjoint is None:
         return "checkpoint"
-    if isinstance(adjoint, diffrax.AbstractAdjoint) or adjoint in (
-        "checkpoint",
-        "forward",
-        "reversible",
-    ):
+    names = "checkpoint", "forward", "reversible"
+    if isinstance(adjoint, diffrax.AbstractAdjoint) or adjoint in names:
         return adjoint
     raise ValueError(
         f"Unknown adjoint {adjoint!r}. Give 'checkpoint', 'continuous', 'forward', 'reversible' "
@@ -162,7 +157,7 @@ def choose_adjoint(
 def choose_tolerances(
     rtol: float | None, atol: float | None, steps: int | None, dtype: DTypeLike
 ) -> np.ndarray | Array | None:
-    """(rtol, atol). Where one is given, the other follows it."""
+    """Return (rtol, atol), or None for equal steps. A tolerance left out equals the other."""
     if steps is not None:
         if rtol is not None or atol is not None:
             raise ValueError(
@@ -187,7 +182,10 @@ def choose_tolerances(
 def choose_times(
     save: SavedTimes, t0: ArrayLike, t1: ArrayLike, steps: int | None, dtype: DTypeLike
 ) -> tuple[Fractions, np.ndarray | None]:
-    """The saved times as fractions of the interval; and the times themselves, if given."""
+    """Return the saved times as fractions of the interval, and the times if `save` lists them.
+
+    Both include the start and the end.
+    """
     if isinstance(save, str):
         if save not in ("steps", "end"):
             raise ValueError(f"save must be 'steps', 'end' or an array of times, not {save!r}.")
@@ -220,7 +218,7 @@ def choose_times(
         )
     inside = (fractions > 0) & (fractions < 1)
     fractions, times = np.r_[0.0, fractions[inside], 1.0], np.r_[start, times[inside], end]
-    if checks.is_traced((t0, t1)) and inside.any():  # as the interval grows, they are less of it
+    if checks.is_traced((t0, t1)) and inside.any():  # the fractions then depend on t0 and t1
         moving = (times[1:-1] - jnp.asarray(t0)) / jnp.subtract(t1, t0)
         return jnp.asarray(fractions).at[1:-1].add(moving - lax.stop_gradient(moving)), times
     return fractions, times

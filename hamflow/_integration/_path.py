@@ -1,4 +1,4 @@
-"""The result of a shot."""
+"""The result of a shot, and the record of how its run ended."""
 
 import enum
 from typing import NamedTuple
@@ -13,6 +13,8 @@ from .._base.memory import require_memory
 
 
 class Status(enum.IntEnum):
+    """Why a run ended. Compiled code holds it as an integer, and `_diagnosis` words it."""
+
     OK = 0
     BLEW_UP = 1
     OUT_OF_STEPS = 2
@@ -33,14 +35,17 @@ class Outcome(NamedTuple):
 
 
 class Events(eqx.Module):
-    """The crossings of an `Event`, in order. Each array is NaN past `count`.
+    """The crossings of an `Event`, in the order of the run.
+
+    The arrays have a fixed length, as `jit` requires: `most`, or 1 for a terminal event. Their
+    entries past `count` are NaN.
 
     Attributes:
-        t: Their times: `most` of them, or one if the event is terminal.
-        q: The positions then.
-        p: The momenta.
-        carried: The carried points, or None.
-        count: How many there were, even if that is more than `most`.
+        t: The times of the crossings.
+        q: The positions at those times.
+        p: The momenta at those times.
+        carried: The carried points at those times, or None.
+        count: The number of crossings that happened, even if that is more than `most`.
     """
 
     t: Float[Array, " most"]
@@ -52,17 +57,22 @@ class Events(eqx.Module):
 
 
 class Path(eqx.Module):
-    """A flow at its saved times. Time is the first axis, and includes the start and the end.
+    """The states of a flow at its saved times, as `shoot` returns them.
+
+    Time is the first axis of each array, and includes the start and the end. A path is a pytree, so
+    it can be returned from `jit` and `vmap`.
 
     Attributes:
-        t: The times.
+        t: The saved times.
         q: The positions. If they were given as a pytree, each leaf has the axis of time.
-        p: The momenta.
-        hamiltonian: H at each time.
-        carried: The points given as `carry`, or None.
-        alpha: For a kernel with features, α(t) of shape (times, d, features), or else None.
-        ok: Whether the flow reached its end. If not, all is NaN from where it failed.
-        events: The crossings, if an `event` was given, with `t`, `q`, `p`, `carried` and `count`.
+        p: The momenta, in the same structure.
+        hamiltonian: The value of H at each time.
+        carried: The points that were given as `carry`, or None.
+        alpha: For a kernel with features φ, the weights α(t) of the velocity field α φ(x), of shape
+            (times, d, features). For any other H it is None.
+        ok: Whether the flow reached its end. If not, the states are NaN from where it failed.
+        events: The crossings, if an `event` was given. They have the attributes `t`, `q`, `p`,
+            `carried` and `count`.
     """
 
     t: Float[Array, " times"]
@@ -79,22 +89,23 @@ class Path(eqx.Module):
 
     @property
     def drift(self) -> Array:
-        """The largest |H − H₀|/|H₀| at the saved times. The exact flow has none.
+        """The largest relative change |H − H₀|/|H₀| at the saved times, which is 0 if exact.
 
-        Times that are not saved do not count, so with `save="end"` it is that at the end alone.
-        Where H₀ is about 0 because its terms cancel, their size takes the place of |H₀|.
-        If H depends on time, only the change that ∂H/∂t does not account for counts, over max |H|.
+        Only saved times count, so with `save="end"` this is the change at the end alone. Where H₀
+        is about 0 because its terms cancel, the size of those terms replaces |H₀|. If H depends on
+        time, only the change that ∂H/∂t does not account for counts, and it is divided by the
+        largest |H|.
         """
         return _drift(self.hamiltonian, self._work, self._drift_unit)
 
 
 def energy_errors(path: Path) -> Float[Array, " times"]:
-    """The signed change at each saved time, of which `Path.drift` is the largest."""
-    return _errors(path.hamiltonian, path._work, path._drift_unit)
+    """Return the signed relative change of H at each saved time. `Path.drift` is the largest."""
+    return _relative_errors(path.hamiltonian, path._work, path._drift_unit)
 
 
 @jax.jit
-def _errors(hamiltonian: Array, work: Array | None, unit: Array | None) -> Array:
+def _relative_errors(hamiltonian: Array, work: Array | None, unit: Array | None) -> Array:
     kept, start = hamiltonian if work is None else hamiltonian + work, hamiltonian[..., 0]
     size = jnp.where(start == 0, 1, jnp.abs(start))
     size = size if unit is None else jnp.where(unit > 0, unit, size)
@@ -103,13 +114,13 @@ def _errors(hamiltonian: Array, work: Array | None, unit: Array | None) -> Array
 
 @jax.jit
 def _drift(hamiltonian: Array, work: Array | None, unit: Array | None) -> Array:
-    return jnp.max(jnp.abs(_errors(hamiltonian, work, unit)), axis=-1)
+    return jnp.max(jnp.abs(_relative_errors(hamiltonian, work, unit)), axis=-1)
 
 
 def path_of_layers(
     q: Array, p: Array | None, hamiltonian: Array, carried: Array | None, alpha: Array | None
 ) -> Path:
-    """The path of a network, whose `q` and `carried` have one entry more than it has layers."""
+    """Return the `Path` of a network of L layers, whose `q` and `carried` have L + 1 entries."""
     layers = len(q) - 1
     ok = jnp.isfinite(q[-1]).all() & (carried is None or jnp.isfinite(carried).all())
     status = jnp.where(ok, int(Status.OK), int(Status.BLEW_UP))
@@ -126,12 +137,12 @@ def path_of_layers(
 
 
 def steps_tried(path: Path) -> Array:
-    """The number of steps that made the path, rejected ones included."""
+    """Return the number of steps that made the path, rejected steps included."""
     return path._outcome.steps
 
 
 def require_room(state: PyTree[Array], times: int, what: str, remedy: str) -> None:
-    """Refuse a path of so many such states, if it cannot fit in memory."""
+    """Refuse to save `times` copies of the state, if they cannot fit in memory."""
     leaves = jax.tree.leaves(state)
     numbers = sum(leaf.size for leaf in leaves) + 2  # with t and H
     require_memory(times * numbers * leaves[0].dtype.itemsize, what, remedy)

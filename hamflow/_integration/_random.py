@@ -17,23 +17,28 @@ from .._sums.tiling import map_rows, matmul
 from ..kernels import AbstractKernel
 from ._path import require_room
 
-_MOST_ROWS = 20_000  # of a kernel's matrix
+# A kernel without features is sampled by a Cholesky factor of its matrix. With this many rows, the
+# matrix alone takes 3.2 GB in float64.
+_MOST_ROWS = 20_000
 
 
 def sample_flow(
     kernel: AbstractKernel, x: ArrayLike, *, scale: ArrayLike = 1.0, steps: int = 64, key: Array
 ) -> Array:
-    """One path of dz = scale·ψᵀ(z) dB, in Itô's sense, over the times from 0 to 1.
+    """Draw one random flow of the points x, over the times from 0 to 1.
 
-    All points share one field of noise: increments at x and y have the covariance
-    scale² Γ(x, y) dt. With features, a key gives the same flow whichever points follow it, at a
-    cost of O(N). Other kernels factorise their matrix at each step, in O(N³), and the flow depends
-    on the set of points as well.
+    The flow solves the Itô equation dz = scale·ψᵀ(z) dB, where Γ = ψᵀψ. All points share one field
+    of noise, so the increments at x and y have the covariance scale² Γ(x, y) dt.
+
+    For a kernel with features, a key gives the same flow whichever points follow it, at a cost of
+    O(N). Any other kernel factorises its matrix at each step, in O(N³), and the flow then depends
+    on the set of points as well as on the key.
 
     Args:
-        kernel: Γ.
-        x: The points at t = 0.
-        scale: Zero or more. A fitted model is the most probable one for √(2λ/ν).
+        kernel: The kernel Γ.
+        x: The points at t = 0, of shape (N, d).
+        scale: The strength of the noise, zero or more. A model that was fitted with the weights ν
+            and λ is the most probable model under the scale √(2λ/ν).
         steps: The number of Euler–Maruyama steps, which are the layers of a random network.
         key: A JAX random key.
 
@@ -49,11 +54,11 @@ def sample_flow(
         >>> hf.sample_flow(hf.kernels.Gaussian(0.5), x, steps=16, key=jax.random.key(0)).shape
         (17, 5, 1)
     """
-    z = _points("sample_flow", kernel, x)
+    z = _checked_points("sample_flow", kernel, x)
     size = checks.positive("scale", scale, or_zero=True)
     steps = checks.count("steps", steps)
     require_room(z, steps + 1, f"A random flow of {steps:,} steps", "Take fewer steps.")
-    return _finite(_flow, kernel, z, size, steps, checks.key(key))
+    return _checked_sample(_sample_flow, kernel, z, size, steps, checks.key(key))
 
 
 def sample_prior(
@@ -66,10 +71,19 @@ def sample_prior(
     steps: int = 64,
     key: Array,
 ) -> Array:
-    """One sample of ξ∘φ at the points: a Gaussian process ξ composed with a random flow φ.
+    """Draw one function ξ∘φ, a Gaussian process ξ composed with a random flow φ, at x.
 
-    `head` is the covariance of ξ, and the other arguments are those of `sample_flow`. The result
-    has the shape (N, outputs), or that of x if the head is matrix-valued.
+    Args:
+        kernel: The kernel of the flow φ, as in `sample_flow`.
+        x: The points, of shape (N, d).
+        head: The covariance of ξ.
+        outputs: The number of independent components of ξ, for a scalar `head`.
+        scale: The strength of the flow's noise, as in `sample_flow`.
+        steps: The number of steps of the flow.
+        key: A JAX random key.
+
+    Returns:
+        The values, of shape (N, outputs), or of the shape of x if the head is matrix-valued.
 
     Examples:
         >>> import jax
@@ -80,13 +94,13 @@ def sample_prior(
     first, second = jax.random.split(checks.key(key))
     end = sample_flow(kernel, x, scale=scale, steps=steps, key=first)[-1]
     kernels.require_kernel("The head", head)
-    z = _points("sample_prior", head, kernels.shaped_for(head, end))
+    z = _checked_points("sample_prior", head, kernels.shaped_for(head, end))
     if outputs != 1 and not kernels.is_scalar(head, z):
         raise ValueError("A matrix-valued head gives one vector for each point. Leave out outputs.")
-    return _finite(_head, head, z, checks.count("outputs", outputs), second)
+    return _checked_sample(_sample_head, head, z, checks.count("outputs", outputs), second)
 
 
-def _points(caller: str, kernel: AbstractKernel, x: ArrayLike) -> Array:
+def _checked_points(caller: str, kernel: AbstractKernel, x: ArrayLike) -> Array:
     kernels.require_kernel(caller, kernel)
     (z,) = checks.real_arrays(x=x)
     kernels.require_points_for(kernel, "x", z)
@@ -99,7 +113,7 @@ def _points(caller: str, kernel: AbstractKernel, x: ArrayLike) -> Array:
     return z
 
 
-def _finite(sample: Callable[..., Array], *arguments: PyTree) -> Array:
+def _checked_sample(sample: Callable[..., Array], *arguments: PyTree) -> Array:
     values = kernels.within_domains(
         "The random flow has points outside", sample, *arguments, margin=2
     )
@@ -108,8 +122,14 @@ def _finite(sample: Callable[..., Array], *arguments: PyTree) -> Array:
     return values
 
 
-def _first_twins(z: Array) -> Array:
-    """For each point, the index of the first that is equal to it."""
+def _twins(kernel: AbstractKernel, z: Array) -> Array | slice:
+    """Return, for each point, the index of the first point that equals it.
+
+    Round-off in a Cholesky factor would part such twins. Features need no factor, so with them each
+    point stands for itself.
+    """
+    if kernels.feature_space(kernel) is not None:
+        return slice(None)
     flat = lax.stop_gradient(z).reshape(len(z), -1)
 
     def rows(some: Array) -> Array:
@@ -118,8 +138,8 @@ def _first_twins(z: Array) -> Array:
     return map_rows(rows, flat, max(2**22 // flat.size, 1))
 
 
-def _field(kernel: AbstractKernel, z: Array, columns: int, key: Array) -> Array:
-    """A Gaussian field with the covariance Γ, at z."""
+def _gaussian_field(kernel: AbstractKernel, z: Array, columns: int, key: Array) -> Array:
+    """Draw a Gaussian field with the kernel as its covariance, and return it at z."""
     if (space := kernels.feature_space(kernel)) is not None:
         return space.evaluate(kernels.normal(key, (columns, space.size(z)), z.dtype), z)
     matrix = kernels.gram(kernel, z, z)
@@ -134,24 +154,19 @@ def _field(kernel: AbstractKernel, z: Array, columns: int, key: Array) -> Array:
     return values if scalar else values.reshape(z.shape)
 
 
-def _together(kernel: AbstractKernel, z: Array) -> Array | slice:
-    """Indices that keep round-off from parting coincident points."""
-    return _first_twins(z) if kernels.feature_space(kernel) is None else slice(None)
-
-
-def _same_as(values: Array, twins: Array | slice) -> Array:
-    """Each point's value replaced by its twin's. Its derivative stays its own."""
+def _tie_twins(values: Array, twins: Array | slice) -> Array:
+    """Replace each point's value by that of its twin, but keep its own derivative."""
     fixed = lax.stop_gradient(values)
     return fixed[twins] + (values - fixed)
 
 
 @eqx.filter_jit
-def _flow(kernel: AbstractKernel, x: Array, scale: Array, steps: int, key: Array) -> Array:
-    kernel, twins = checks.cast(kernel, x.dtype), _together(kernel, x)
+def _sample_flow(kernel: AbstractKernel, x: Array, scale: Array, steps: int, key: Array) -> Array:
+    kernel, twins = checks.cast(kernel, x.dtype), _twins(kernel, x)
     size = scale.astype(x.dtype) / math.sqrt(steps)
 
     def step(z: Array, key: Array) -> tuple[Array, Array]:
-        z = _same_as(z + size * _field(kernel, z, z.shape[-1], key), twins)
+        z = _tie_twins(z + size * _gaussian_field(kernel, z, z.shape[-1], key), twins)
         return z, z
 
     path = lax.scan(jax.checkpoint(step, prevent_cse=False), x, jax.random.split(key, steps))[1]
@@ -159,7 +174,7 @@ def _flow(kernel: AbstractKernel, x: Array, scale: Array, steps: int, key: Array
 
 
 @eqx.filter_jit
-def _head(kernel: AbstractKernel, z: Array, outputs: int, key: Array) -> Array:
+def _sample_head(kernel: AbstractKernel, z: Array, outputs: int, key: Array) -> Array:
     kernel = checks.cast(kernel, z.dtype)
     columns = outputs if kernels.is_scalar(kernel, z) else z.shape[-1]
-    return _same_as(_field(kernel, z, columns, key), _together(kernel, z))
+    return _tie_twins(_gaussian_field(kernel, z, columns, key), _twins(kernel, z))

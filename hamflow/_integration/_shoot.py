@@ -1,19 +1,36 @@
-"""`shoot`: from an initial state to a `Path`."""
+"""A shot from beginning to end: check the options, run a driver, and build the `Path`.
+
+`shoot` and `integrate` run on the host, where they can raise. `_run` is the compiled part.
+"""
+
+from typing import NamedTuple
 
 import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
+from .. import kernels
 from .._base import checks
 from .._base.spelling import option
 from .._hamiltonians import AbstractHamiltonian, KernelHamiltonian
-from ._events import Event
-from ._hamiltonian_systems import posed
-from ._integrate import MAX_STEPS, integrate
+from ..solvers import AbstractGeometricSolver, GaussLegendre, needs_true_units, resolve
+from . import _diagnosis, _options
+from ._events import Event, EventFunction
+from ._lowering import as_one_kernel
 from ._options import SavedTimes
-from ._path import Path
+from ._path import Events, Path, Status, require_room
+from ._systems import State, System, posed
+from .drivers import Driver, Fractions, InitialValueProblem, choose_driver
 
-_LARGE_DRIFT = 0.01
+_MAX_STEPS = 100_000  # This default ends a run that stalls at a singularity.
+# A failed run is repeated to see where its points went. It saves only this many states, since
+# saving every step might not fit in memory.
+_SAVED_IN_A_RERUN = 33
 
 
 def shoot(
@@ -32,32 +49,43 @@ def shoot(
     event: Event | None = None,
     adjoint: str | diffrax.AbstractAdjoint | None = None,
     throw: bool = True,
-    max_steps: int = MAX_STEPS,
+    max_steps: int = _MAX_STEPS,
 ) -> Path:
-    """Integrate q̇ = ∂H/∂p, ṗ = −∂H/∂q from (q0, p0) at t0.
+    """Integrate Hamilton's equations, q̇ = ∂H/∂p and ṗ = −∂H/∂q, from (q0, p0) at t0 to t1.
+
+    The call works under `jit`, `vmap` and `grad`, in the floating type of `q0` and `p0`.
 
     Args:
         H: A `KernelHamiltonian` or a `Hamiltonian`.
-        q0: Positions, of shape (N, d) for a kernel. A `Hamiltonian` takes any array or pytree.
-        p0: Momenta, of the same shape and structure.
+        q0: The initial positions, of shape (N, d) for a kernel. A `Hamiltonian` takes any array or
+            pytree of arrays.
+        p0: The initial momenta, of the same shape and structure.
         t0: The start time.
-        t1: The end time. It may be the earlier one.
-        steps: The number of equal steps, or None for adaptive ones.
-        solver: A diffrax solver or a name. The default is RK4 at fixed steps; at adaptive ones it
-            is Dopri8, or Tsit5 in float32.
-        rtol: The relative error allowed in an adaptive step: 1e-9, or 1e-5 in float32.
-        atol: The absolute one, equal to `rtol` by default. For a kernel it is in units of the
-            width and of the largest initial momentum, so that the data's scale does not matter.
-        save: "steps" (33 equally spaced times when adaptive), "end", or a concrete array of times,
-            to which `t0` and `t1` are added.
-        carry: Further points, of shape (M, d), which the kernel's velocity field moves.
-        event: An `Event`, whose crossings go to `path.events`. A terminal one ends the path.
+        t1: The end time. If it is before `t0`, the flow runs backward.
+        steps: The number of equal steps, or None for adaptive steps.
+        solver: A diffrax solver, or the name of a solver. The default is RK4 at equal steps. At
+            adaptive steps it is Dopri8, or Tsit5 in float32. Under a constraint it is RATTLE.
+        rtol: The relative error allowed in an adaptive step. The default is `atol` if that is
+            given, and otherwise 1e-9, or 1e-5 in float32.
+        atol: The absolute error allowed in an adaptive step, which equals `rtol` by default. For a
+            kernel it is in units of the kernel's width and of the largest initial momentum, so that
+            the scale of the data does not matter.
+        save: When to save the state. "steps" saves after each equal step, or at 33 equally spaced
+            times if the steps are adaptive. "end" saves only the start and the end. A list or NumPy
+            array gives the times, to which `t0` and `t1` are added.
+        carry: Further points, of shape (M, d), which the kernel's velocity field moves. They do not
+            act on the particles.
+        event: An `Event`, whose crossings go to `path.events`. A terminal event ends the path.
         adjoint: How to differentiate: "checkpoint" (the default), "continuous", "forward",
-            "reversible", or one of diffrax's adjoints. At fixed steps the default has forward
-            mode too.
-        throw: Whether a failure raises, and a drift of over 1% warns. Under `jit` and `vmap`
-            neither can. As with False, a path that has failed then holds NaN, and `ok` is False.
-        max_steps: The most adaptive steps to try.
+            "reversible", or one of diffrax's adjoints. The default is for reverse mode, and at
+            equal steps it allows forward mode too.
+        throw: Whether a failure raises an error, and a drift in H of over 1% gives a warning. Under
+            `jit` and `vmap` neither is possible. There, as with False, a path that has failed holds
+            NaN and its `ok` is False.
+        max_steps: The most adaptive steps to try, rejected steps included.
+
+    Returns:
+        A `Path` with the state and H at each saved time.
 
     Raises:
         ValueError: If the input is invalid.
@@ -89,17 +117,184 @@ def shoot(
         max_steps=max_steps,
     )
     if throw and checks.concrete(path.ok) is not None:
-        _warn_of_drift(path, steps, "geodesic" if isinstance(H, KernelHamiltonian) else "flow")
+        what = "geodesic" if isinstance(H, KernelHamiltonian) else "flow"
+        _diagnosis.warn_of_drift(path, steps, what)
     return path
 
 
-def _warn_of_drift(path: Path, steps: int | None, what: str) -> None:
-    drift = checks.concrete(path.drift)
-    if drift is None or not drift > _LARGE_DRIFT:
-        return
-    remedy = f"Take more {option('steps')}, or leave them out"
-    if steps is None:
-        remedy = f"Give a smaller {option('rtol')}"
-    if path._work is not None:
-        remedy += ". If H jumps at some time, that counts as drift: end there, and shoot again"
-    checks.warn(f"H drifts by {drift:.1%}, so this is not the true {what}. {remedy}.")
+def integrate(
+    system: System,
+    q0: ArrayLike,
+    p0: ArrayLike,
+    *,
+    t0: ArrayLike = 0.0,
+    t1: ArrayLike = 1.0,
+    steps: int | None = None,
+    solver: str | diffrax.AbstractSolver | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    save: SavedTimes = "steps",
+    carry: ArrayLike | None = None,
+    event: Event | None = None,
+    adjoint: str | diffrax.AbstractAdjoint | None = None,
+    throw: bool = True,
+    max_steps: int = _MAX_STEPS,
+) -> Path:
+    """Integrate any `System`, with the options and the errors of `shoot`.
+
+    The system's own time is 0 at `t0`.
+    """
+    start = system.checked_start(q0, p0, carry)
+    dtype = start[0].dtype
+    interval = _options.choose_interval(system, t0, t1, dtype)
+    if not isinstance(event, Event | None):
+        raise ValueError("event must be an hf.Event. Wrap your function of (q, p, t) in one.")
+    steps = None if steps is None else checks.count("steps", steps)
+    given = None if solver is None else resolve(solver)
+    solver = _options.choose_solver(given, steps, system.setting, dtype)
+    if not system.is_hamiltonian and isinstance(solver, AbstractGeometricSolver):
+        raise ValueError(
+            "A symplectic solver needs a Hamiltonian that does not change with time. "
+            "Use a Runge–Kutta solver, such as 'rk4' or 'dopri8'."
+        )
+    adjoint = _options.choose_adjoint(adjoint, solver)
+    saves_steps = isinstance(save, str) and save == "steps"
+    if event is not None and not event.terminal:
+        require_room(start, event.most, f"Keeping {event.most:,} crossings", "Lower `most`.")
+    if steps is not None and saves_steps:
+        remedy = f"Give {option('save', 'end')} or a list of times, or take fewer steps."
+        require_room(start, steps + 1, f"Saving {steps:,} steps", remedy)
+    fractions, times = _options.choose_times(save, t0, t1, steps, dtype)
+    driver = choose_driver(
+        system,
+        solver,
+        adjoint,
+        fractions,
+        steps=steps,
+        max_steps=checks.count("max_steps", max_steps),
+        tolerances=_options.choose_tolerances(rtol, atol, steps, dtype),
+        has_event=event is not None,
+    )
+    system.warn_before_run()
+
+    schedule = _Schedule(interval, fractions, times, spreads_saves=saves_steps and steps is None)
+    path = _run(system, driver, start, schedule, event)
+
+    # Under `jit` and `vmap` the result is not known yet, so `ok` is None and nothing can be raised.
+    ok = checks.concrete(path.ok) if throw else None
+    if ok and steps and type(given) is GaussLegendre and given.newton is None:
+        _diagnosis.warn_if_stiff(system, start, interval.length, steps, given.stages)
+    if ok is None or ok:
+        if throw and event is not None:
+            assert path.events is not None
+            _diagnosis.warn_of_lost_crossings(path.events, event.most)
+        return path
+
+    # The run has failed. Blame the input if it is at fault, then the system, and else the steps.
+    outcome = checks.untraced(path._outcome)
+    assert outcome is not None
+    _diagnosis.refuse_faulty_input(system, outcome.status, start)
+    first, last, time = (float(np.asarray(checks.concrete(t))) for t in interval)
+
+    def rerun(system: System, start: State) -> Path:
+        options = _options.ShotOptions(t1=time, steps=steps, solver=solver, max_steps=max_steps)
+        if time and steps is not None and steps >= _SAVED_IN_A_RERUN:
+            options["save"] = np.linspace(0, time, _SAVED_IN_A_RERUN)
+        options["carry"], options["throw"] = start[2], False
+        return integrate(system, start[0], start[1], **options)
+
+    system.diagnose(start, rerun)
+    raise _diagnosis.solve_error(system, solver, start, outcome, (first, last), steps)
+
+
+class _Schedule(NamedTuple):
+    """The times of a shot.
+
+    Attributes:
+        interval: Its start, its end and its length.
+        fractions: The saved times, as fractions of the interval.
+        times: The saved times as the user listed them, if so. The path reports these exactly.
+        spreads_saves: As in `InitialValueProblem`.
+    """
+
+    interval: _options.Interval
+    fractions: Fractions
+    times: np.ndarray | None
+    spreads_saves: bool
+
+
+@eqx.filter_jit
+def _run(
+    system: System, driver: Driver, start: State, schedule: _Schedule, event: Event | None
+) -> Path:
+    """Run the driver, check its result and build the path, which is NaN from where it failed."""
+    q0, p0, z0 = start
+    system, interval = checks.cast(system, q0.dtype), schedule.interval
+    coordinates = system.setting.coordinates
+    frame = system.frame(q0, p0)
+    # Integrating about the points' centre keeps their digits when they are far from the origin.
+    origin = None if needs_true_units(driver.solver) else frame.origin
+    y0 = start if origin is None else (q0 - origin, p0, None if z0 is None else z0 - origin)
+
+    def restored(states: State) -> State:
+        """Undo the centring, so that a point which has not moved is exactly where it was."""
+        if origin is None:
+            return states
+        q, z = jax.tree.map(
+            lambda x, centred, given: given[None] + (x - centred[None]),
+            (states[0], states[2]),
+            (y0[0], y0[2]),
+            (q0, z0),
+        )
+        return q, states[1], z
+
+    watched = None if event is None else EventFunction(event, coordinates, interval.start, origin)
+    problem = InitialValueProblem(
+        system, y0, interval.length, schedule.fractions, frame, watched, schedule.spreads_saves
+    )
+    found = as_one_kernel(lambda: driver.run(problem), system)
+    fractions, planned = (jnp.asarray(x, q0.dtype) for x in (found.fractions, schedule.fractions))
+    elapsed = interval.length * fractions
+    outcome = _diagnosis.with_hidden_faults(
+        found.outcome, system, driver.solver, frame, y0, found.states, elapsed
+    )
+
+    valid = (outcome.status == Status.OK) | (planned < outcome.reached) | (planned == 0)
+    q, p, z = jax.tree.map(lambda x: checks.nan_unless(valid, x), found.states)
+    hamiltonian, alpha = lax.map(lambda saved: system.observe(*saved), (elapsed, q, p))
+    outcome = _diagnosis.with_overflow(outcome, planned, hamiltonian)
+    drift_unit = system.drift_unit(*lax.stop_gradient((elapsed, q, p, hamiltonian)))
+    if kernels.domains(system):
+        # The last step can end outside a box, where no field is evaluated. Only H shows that, and
+        # it costs a sum which compiled code can otherwise leave out.
+        valid = jnp.isfinite(hamiltonian) | (planned == 0)
+        q, p, z = jax.tree.map(lambda x: checks.nan_unless(valid, x), (q, p, z))
+
+    # Report the end and any listed times exactly, unless a terminal event has moved them.
+    t = interval.start + elapsed
+    given = t if schedule.times is None else jnp.asarray(schedule.times, q0.dtype).at[0].set(t[0])
+    t = jnp.where(fractions == planned, given.at[-1].set(interval.end), t)
+    is_ok, events = outcome.status == Status.OK, None
+    if found.crossings is not None:
+        where, states, count, may_have_missed = found.crossings
+        is_true = (jnp.arange(len(where)) < count) & (is_ok | (where <= outcome.reached))
+        when, (at_q, at_p, at_z) = jax.tree.map(
+            lambda x: jnp.where(checks.along(is_true, x), x, jnp.nan),
+            (interval.start + interval.length * where, restored(states)),
+        )
+        at_q, at_p = coordinates.tree(at_q), coordinates.tree(at_p)
+        events = Events(when, at_q, at_p, at_z, count, may_have_missed)
+    q, p, z = restored((q, p, z))
+    return Path(
+        t,
+        coordinates.tree(q),
+        coordinates.tree(p),
+        hamiltonian,
+        z,
+        alpha,
+        is_ok,
+        outcome,
+        lax.stop_gradient(drift_unit),
+        events=events,
+        _work=coordinates.work(p),
+    )

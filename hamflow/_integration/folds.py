@@ -1,4 +1,7 @@
-"""Jacobians of maps that move each point on its own, and the folds that they show."""
+"""Jacobians of maps that move each point on its own, and the folds that they reveal.
+
+A map folds space where its Jacobian determinant is not positive. It then has no inverse.
+"""
 
 import math
 from collections.abc import Callable
@@ -16,13 +19,14 @@ from ..kernels import AbstractKernel, feature_count
 
 _Result = TypeVar("_Result")
 
-_ENTRIES = 2**22  # of Jacobians that are held at one time
-_WORK = 2e10  # operations that a check may take if nobody asked for it
-_UNSHARED = 100_000  # operations in a batch of matrices that jaxlib leaves to one thread
+_MOST_ENTRIES = 2**22  # The entries of Jacobians held at one time: 32 MiB in float64.
+_MOST_OPERATIONS = 2e10  # The work allowed for a check that nobody asked for: about a second.
+# jaxlib leaves a batch of matrices of this much work to one thread.
+_ONE_THREAD_OPERATIONS = 100_000
 
 
 def linearise(step: Callable[[Points], Points], z: Points) -> tuple[Points, Jacobians]:
-    """step(z), and the Jacobian at each point with its coordinates flattened: (M, d, d)."""
+    """Return step(z), and its Jacobians of shape (M, d, d), with each point flattened to d."""
     d = math.prod(z.shape[1:])
 
     def along(axis: Array) -> tuple[Array, Array]:
@@ -33,17 +37,17 @@ def linearise(step: Callable[[Points], Points], z: Points) -> tuple[Points, Jaco
 
 
 def in_pieces(function: Callable[[Array], Array], z: Array) -> Array:
-    """`function(z)`, for so few points at a time that their Jacobians fit in memory."""
-    return map_rows(function, z, max(_ENTRIES // math.prod(z.shape[1:]) ** 2, 1))
+    """Return `function(z)`, computed for so few points at a time that their Jacobians fit."""
+    return map_rows(function, z, max(_MOST_ENTRIES // math.prod(z.shape[1:]) ** 2, 1))
 
 
 def by_lapack(function: Callable[..., _Result], jacobians: Jacobians, *others: Array) -> _Result:
-    """`function(jacobians, *others)`, for linear algebra on each point's matrix.
+    """Return `function(jacobians, *others)`, where it calls LAPACK on each point's matrix.
 
     On a CPU, jaxlib shares a large batch among XLA's threads, and holds one of them while it waits.
     Once every thread waits so, the process hangs. Hence the batches here are too small to share.
     """
-    most = max(_UNSHARED // jacobians.shape[-1] ** 3, 1)
+    most = max(_ONE_THREAD_OPERATIONS // jacobians.shape[-1] ** 3, 1)
     if len(jacobians) <= most:
         return function(jacobians, *others)
 
@@ -54,14 +58,14 @@ def by_lapack(function: Callable[..., _Result], jacobians: Jacobians, *others: A
 
 
 def volume_factors(jacobians: Jacobians) -> PerPoint:
-    """Their determinants, for which JAX has formulas in two and three dimensions."""
+    """Return the determinants. In two and three dimensions, JAX needs no LAPACK for them."""
     if jacobians.shape[-1] in (2, 3):
         return jnp.linalg.det(jacobians)
     return by_lapack(jnp.linalg.det, jacobians)
 
 
 def determinants(step: Callable[[Points], Points], z: Points) -> PerPoint:
-    """The determinant of the Jacobian at each point. An underflow keeps its sign."""
+    """Return the Jacobian determinant of `step` at each point. An underflow keeps its sign."""
 
     def piece(z: Array) -> Array:
         sign, size = by_lapack(jnp.linalg.slogdet, linearise(step, z)[1])
@@ -71,10 +75,10 @@ def determinants(step: Callable[[Points], Points], z: Points) -> PerPoint:
 
 
 def affordable(z: Points, layers: int, kernel: AbstractKernel) -> Points:
-    """All the points, or as many, evenly spread, as can be checked in about a second."""
+    """Return all the points, or an even subset whose folds take about a second to check."""
     d = math.prod(z.shape[1:])
     terms = feature_count(kernel, z) or 10 * len(z)
-    count = int(_WORK / (layers * d * d * (d + terms)))
+    count = int(_MOST_OPERATIONS / (layers * d * d * (d + terms)))
     return z[:: -(-len(z) // count)] if count else z[:0]
 
 

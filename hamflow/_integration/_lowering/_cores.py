@@ -31,12 +31,12 @@ class _Job(NamedTuple):
 
 
 def on_all_cores(share: _Function, are_split: Sequence[bool], *inputs: Array) -> list[Array]:
-    """The stacked results of `share`, for each first index of the inputs that `are_split`."""
+    """Map `share` over the first axis of the inputs that `are_split`, in a thread per core."""
     return _on_all_cores.bind(*inputs, job=_Job(share, tuple(are_split)))
 
 
 def in_turn(share: _Function, are_split: Sequence[bool], *inputs: Array) -> list[Array]:
-    """The same on one core."""
+    """Map `share` as `on_all_cores` does, but in a loop on one core."""
 
     def one(split: list[Array]) -> list[Array]:
         given, pairs = iter(split), zip(inputs, are_split, strict=True)
@@ -55,7 +55,7 @@ def _results(*inputs: Array | ShapedArray, job: _Job) -> list[ShapedArray]:
 
 @functools.cache
 def _own_device() -> SingleDeviceSharding:
-    """It has threads of its own. Those of JAX's device may all be waiting for ours."""
+    """Return a CPU device with threads of its own. JAX's threads may all be waiting for ours."""
     client = make_cpu_client(asynchronous=False, num_devices=1)
     return SingleDeviceSharding(client.devices()[0])  # type: ignore[attr-defined]
 
@@ -87,7 +87,7 @@ def _in_threads(*inputs: Array, job: _Job) -> list[Array]:
 def _lower(
     context: mlir.LoweringRuleContext, *inputs: mlir.ir.Value, job: _Job
 ) -> Sequence[mlir.ir.Value]:
-    """A program that is exported can call on no host."""
+    """Lower to threads, or to a loop for a program that is exported and so cannot call the host."""
     is_exported = context.module_context.lowering_parameters.for_export
     return mlir.lower_fun(_in_turn if is_exported else _in_threads)(context, *inputs, job=job)
 

@@ -32,17 +32,21 @@ _OTHERS = frozenset(
     cond scan while
     nonbatchable nondifferentiable_backward unvmap_all unvmap_any unvmap_max""".split()  # noqa: SIM905
 )
-_LARGEST = 2048  # numbers in an array that is computed on; XLA hands larger sums to a library
+# The most entries in an array that is computed on. XLA hands larger sums to a library.
+_LARGEST = 2048
 
 
 class _UnfitError(Exception):
+    """The code holds an operation that is not known to compile into one kernel."""
+
     pass
 
 
 def kernel_form(traced: ClosedJaxpr) -> ClosedJaxpr | None:
-    """The same computation, if it is small and holds only operations that are known to work.
+    """Return the computation in a form that compiles as one kernel, or None if it has none.
 
-    Products of matrices are among those that fail, so they become sums.
+    It must be small, and hold only operations that are known to work. Products of matrices do not
+    work, so they are rewritten as sums.
     """
     try:
         return ClosedJaxpr(_converted(traced.jaxpr), traced.consts)
@@ -92,7 +96,7 @@ _Axes = tuple[tuple[int, ...], tuple[int, ...]]
 
 
 def _product(summed: _Axes, shared: _Axes, dtype: jnp.dtype, *factors: Array) -> Array:
-    """`lax.dot_general`."""
+    """Compute `lax.dot_general` by an elementwise product and a sum."""
     sides, shapes = [], []
     for x, inner, batch in zip(factors, summed, shared, strict=True):
         free = [axis for axis in range(x.ndim) if axis not in (*inner, *batch)]

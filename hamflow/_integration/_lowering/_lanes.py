@@ -16,12 +16,15 @@ from ._kernel_form import CALLS, ELEMENTWISE
 
 
 def with_members_last(traced: ClosedJaxpr) -> Callable[..., list[Array]]:
-    """The function that was traced, for code in `kernel_form`. Only its inner layout differs."""
+    """Return the traced function, with the axes of its inner arrays reversed.
+
+    The code must have passed `kernel_form`. The inputs and the results keep their layout.
+    """
     return lambda *inputs: [y.T for y in _run(traced, *map(jnp.transpose, inputs))]
 
 
 def _run(traced: ClosedJaxpr, *inputs: Array) -> list[Array]:
-    """From the reversed inputs, the reversed results."""
+    """Evaluate the jaxpr on inputs whose axes are reversed, and return results reversed alike."""
     jaxpr = traced.jaxpr
     values = dict(zip(jaxpr.invars, inputs, strict=True))
     values.update(zip(jaxpr.constvars, map(_reversed, traced.consts), strict=True))
@@ -45,6 +48,7 @@ def _retraced(traced: ClosedJaxpr) -> ClosedJaxpr:
 
 
 def _apply(equation: JaxprEqn, inputs: list[Array]) -> list[Array]:
+    """Apply one equation to reversed arrays. A primitive with no rule here is transposed back."""
     name, params = equation.primitive.name, equation.params
 
     def bind(inputs: list[Array], **changes: object) -> list[Array]:
@@ -99,7 +103,7 @@ def _loop(
     cond_nconsts: int,
     body_nconsts: int,
 ) -> list[Array]:
-    """A while loop. If each member has its own condition, those that are done stand still."""
+    """Run a while loop. If each member has its own condition, members that are done stand still."""
     count = cond_nconsts + body_nconsts
 
     def goes_on(state: list[Array]) -> Array:

@@ -7,18 +7,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._base.types import Scalar
+from ..._base.types import Scalar
+from .._lowering import as_one_kernel
+from .._path import Status
+from .._systems import Frame, Observation, State, System
 from . import _steps
-from ._diffeqsolve import DiffraxDriver
-from ._driver import traced_once
-from ._lowering import as_one_kernel
-from ._path import Status
+from ._base import InitialValueProblem, jitted_field
+from ._diffeqsolve import DiffeqsolveDriver
 from ._steps import Memory
-from ._system import Frame, Observation, State, System
 
 
-class _Later(System):
-    """A system whose time counts from a later start."""
+class _Delayed(System):
+    """A system whose time is 0 at the time `start` of another."""
 
     system: System
     start: Scalar | float
@@ -31,25 +31,27 @@ class _Later(System):
 
 
 class Repeater:
-    """Steps a system at equal steps.
+    """Takes equal steps of one solver on one system, and compiles only once for any number.
+
+    The number of steps is traced, so `advance` has forward-mode derivatives but no reverse mode.
 
     Attributes:
-        advance: `advance(y, memory, h, n, t=0.0)` takes n steps of size h from the time t after
-            the system's start, and returns y and the memory.
+        advance: `advance(y, memory, h, n, t=0.0)` takes n steps of size h from the state y, at the
+            time t after the system's start. It returns the new state and the new memory.
     """
 
     def __init__(self, system: System, solver: diffrax.AbstractSolver) -> None:
-        self._system, self._solver, self._field = system, solver, traced_once(system)
+        self._system, self._solver, self._field = system, solver, jitted_field(system)
         self.advance: Callable[..., tuple[State, Memory]]
         self.advance = jax.jit(self._advance)
 
     def start(self, y: State) -> Memory:
-        """The solver's memory before a first step from y."""
+        """Return the solver's memory before a first step from y."""
         zero = jnp.zeros((), y[0].dtype)
         return _steps.start(self._solver, self._field, zero, y, zero + 1)
 
     def evaluations(self, memory: Memory, steps: int) -> int | None:
-        """The number of times that the field was evaluated since `start`, if that is known."""
+        """Return how often the field was evaluated since `start`, or None if that is unknown."""
         if memory is not None:
             return int(memory.evaluations)
         return steps * _steps.stages(self._solver) if _steps.can_step(self._solver) else None
@@ -62,7 +64,8 @@ class Repeater:
 
         if _steps.can_step(self._solver):
             return as_one_kernel(lambda: lax.fori_loop(0, n, step, (y, memory)), self._system)
-        driver = DiffraxDriver(self._solver, None, diffrax.ForwardMode(), n)
-        states, outcome = driver.run(_Later(self._system, t), y, h * n, jnp.arange(2), Frame())
+        driver = DiffeqsolveDriver(self._solver, "forward", n, None, None)  # type: ignore[arg-type]
+        problem = InitialValueProblem(_Delayed(self._system, t), y, h * n, jnp.arange(2), Frame())
+        states, outcome, _, _ = driver.run(problem)
         ok = outcome.status == Status.OK
         return jax.tree.map(lambda x: jnp.where(ok, x[-1], jnp.nan), states), None

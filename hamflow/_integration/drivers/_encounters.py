@@ -18,30 +18,33 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float, PyTree
 
-from .._base.types import Scalar
-from ._system import Sites, State
+from ..._base.types import Scalar
+from .._systems import Sites, State
 
-_SAFETY = 0.9
-_MOST_EXACT = 1024  # particles; more are gathered into bundles
+_SAFETY = 0.9  # Proposed steps stay this far under the limit, so that few are rejected.
+# Up to this many particles are compared with every point. More are gathered into `_BUNDLES` groups,
+# so that the cost grows as N and not as N².
+_MOST_UNBUNDLED = 1024
 _BUNDLES = 256
-_MOST_WRITTEN_OUT = 4  # coordinates
-_TILE = 2**18  # coordinates of pairs at once
+# Dot products of up to this many coordinates are written out, so that XLA fuses them.
+_MOST_WRITTEN_OUT = 4
+_TILE = 2**18  # The coordinates of pairs that are held at once: 2 MiB in float64.
 
 _Tracks = Float[Array, "2 points d"]
-"""Points before a step and after it, in widths."""
+"""The points before a step and after it, in units of the kernel's width."""
 
 _Limits = Float[Array, "2"]
 """The longest safe step from the start of a step and from its end, as multiples of that step."""
 
 
 @final
-class WatchfulSteps(diffrax.AbstractAdaptiveStepSizeController):
-    """The steps of `errors`, cut short where points may meet.
+class EncounterController(diffrax.AbstractAdaptiveStepSizeController):
+    """Takes the steps of an error controller, but shortens them where points may meet.
 
     Attributes:
-        errors: The control of errors.
-        sites: The system's `sites`, for the state that is being integrated.
-        template: That state's structure. Adjoints put further leaves after the state's own.
+        errors: The controller of errors.
+        sites: The system's `sites`, as a function of the rescaled state that is being integrated.
+        template: The structure of that state. Adjoints put further leaves after the state's own.
     """
 
     errors: diffrax.PIDController
@@ -61,7 +64,7 @@ class WatchfulSteps(diffrax.AbstractAdaptiveStepSizeController):
         # Implicit solvers look for their tolerances here.
         self.rtol, self.atol, self.norm = errors.rtol, errors.atol, errors.norm
 
-    def wrap(self, direction: ArrayLike) -> "WatchfulSteps":
+    def wrap(self, direction: ArrayLike) -> "EncounterController":
         return self
 
     def init(self, *arguments: PyTree) -> tuple[ArrayLike, PyTree]:  # type: ignore[override]
@@ -94,7 +97,11 @@ class WatchfulSteps(diffrax.AbstractAdaptiveStepSizeController):
 
 
 def _limits(tracks: tuple[_Tracks, _Tracks | None], wanted: Scalar) -> _Limits:
-    """Lower bounds, which take a look at the pairs only if the steps would suffer without one."""
+    """Return lower bounds on the safe steps, as multiples of the step that made the tracks.
+
+    A bound in O(N) comes first. Pairs are examined only if it would reject this step, or more than
+    halve the next step, which the error controller has proposed as `wanted`.
+    """
     particles, carried = tracks
     points = particles if carried is None else jnp.concatenate([particles, carried], axis=1)
     points, particles, wanted = lax.stop_gradient((points, particles, wanted))
@@ -104,7 +111,9 @@ def _limits(tracks: tuple[_Tracks, _Tracks | None], wanted: Scalar) -> _Limits:
     rough = jnp.full(2, 1 / (2 * jnp.max(_length(moves - middle[None]))))
 
     def look_closer(state: tuple[Array, _Limits]) -> tuple[Array, _Limits]:
-        return jnp.array(False), jnp.maximum(state[1], _by_pairs(points, _bundled(particles)))
+        return jnp.array(False), jnp.maximum(
+            state[1], _pairwise_limits(points, _bundled(particles))
+        )
 
     # A loop of at most one round. Unlike a `cond`, it is skipped under `vmap` too.
     is_tight = rough[0] < jnp.maximum(1, wanted / 2)
@@ -112,17 +121,17 @@ def _limits(tracks: tuple[_Tracks, _Tracks | None], wanted: Scalar) -> _Limits:
 
 
 class _Bundles(NamedTuple):
-    """Groups of particles, each of which one member stands for."""
+    """Groups of particles. The track of one member, the leader, stands for each group."""
 
     tracks: _Tracks
-    radius: Float[Array, " points"]  # how far from it the others are, at either end
-    slack: Float[Array, " points"]  # how far their moves are from its move
+    radius: Float[Array, " points"]  # the largest distance to the leader, at either end
+    slack: Float[Array, " points"]  # the largest difference from the leader's move
 
 
 def _bundled(particles: _Tracks) -> _Bundles:
-    """Each next leader is the particle that is furthest from the leaders so far."""
+    """Group the particles by farthest-point sampling, unless they are few."""
     count, dtype = particles.shape[1], particles.dtype
-    if count <= _MOST_EXACT:
+    if count <= _MOST_UNBUNDLED:
         return _Bundles(particles, jnp.zeros(count, dtype), jnp.zeros(count, dtype))
 
     def add_leader(state: tuple[Array, Array], bundle: Array) -> tuple[tuple[Array, Array], Array]:
@@ -139,11 +148,12 @@ def _bundled(particles: _Tracks) -> _Bundles:
     return _Bundles(particles[:, leaders], radius, slack)
 
 
-def _by_pairs(points: _Tracks, bundles: _Bundles) -> _Limits:
+def _pairwise_limits(points: _Tracks, bundles: _Bundles) -> _Limits:
+    """Return the least safe step over all pairs of a point and a bundle that may close in."""
     columns = jnp.moveaxis(points, -1, 0)
 
     def dot(a: Array, b: Array) -> Array:
-        """Over the first axis. A few terms that are written out fuse with what follows."""
+        """Return the dot product over the first axis."""
         if len(a) > _MOST_WRITTEN_OUT:
             return jnp.sum(a * b, axis=0)
         return sum((a[k] * b[k] for k in range(1, len(a))), a[0] * b[0])
@@ -153,8 +163,8 @@ def _by_pairs(points: _Tracks, bundles: _Bundles) -> _Limits:
         apart = columns - leader.T[..., None]
         move = apart[:, 1:] - apart[:, :1]
         distance, travel = jnp.sqrt(dot(apart, apart)), jnp.sqrt(dot(move, move))
-        doubt = radius * travel + slack * (distance + radius)
-        are_parting = dot(apart, move) >= doubt
+        uncertainty = radius * travel + slack * (distance + radius)
+        are_parting = dot(apart, move) >= uncertainty
         allowed = jnp.maximum(1, (distance - radius) / 2)
         return jnp.min(jnp.where(are_parting, jnp.inf, allowed / (travel + slack)), axis=1)
 
