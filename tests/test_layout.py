@@ -135,7 +135,7 @@ def test_imports_run_one_way():
 )
 def test_parts_keep_to_what_is_declared_and_an_offence_is_found(find, offence):
     assert find(SOURCES) == []
-    assert find(SOURCES | {("_fitting", "_flat"): ast.parse(offence)})
+    assert find(SOURCES | {("_fitting", "_problem"): ast.parse(offence)})
 
 
 def test_one_place_calls_diffeqsolve():

@@ -1,13 +1,15 @@
-"""Minimise ν E/2 + loss over a flow's parameters.
+"""Minimise J = ν E/2 + loss over a flow's parameters.
 
-The search and the optimisers know only a `FitProblem`. Beside the public names, the other parts may
-use `fit_quietly`, whose caller reports on the result itself, `checked_seed`, `objective_at_rest`
-and `rescaled`. For mini-batches of a head alone or of a stream, they have `fit_by_batches`,
-`model_at_start`, `one_pass`, `warn_of_folds` and `refuse_lone_epochs`.
+`fit` (in `_fit`) poses a `FlowProblem` and hands it to `minimise` (in `_search`), which drives one
+of the optimisers through an `Objective`. It then polishes the momenta (`_polish`). With
+`batch_size` it goes to `_batch_fit` instead.
 
-For a problem of their own, they subclass `FitProblem`, which gives an `Evaluation`, and pass it to
-`minimise` with an `Objective` and what `choose_optimizer` gives. The `Minimum` has a `Status`,
-which `in_words` explains.
+The other parts of hamflow may use more than the public names:
+
+- `fit_quietly` is `fit` for a caller that reports on the result itself.
+- For a problem of their own, they subclass `FitProblem`, and pass it to `minimise` with an
+  `Objective` and the optimiser from `choose_optimizer`.
+- `fit_by_batches` and `one_pass` take mini-batches of a table or of a stream, even with no flow.
 """
 
 from typing import TYPE_CHECKING
@@ -30,16 +32,16 @@ from ._search import Minimum as Minimum
 from ._search import minimise as minimise
 
 if TYPE_CHECKING:
-    from ._by_batches import fit_by_batches as fit_by_batches
-    from ._by_batches import model_at_start as model_at_start
-    from ._by_batches import one_pass as one_pass
-    from ._by_batches import warn_of_folds as warn_of_folds
+    from ._batch_fit import fit_by_batches as fit_by_batches
+    from ._batch_fit import model_at_start as model_at_start
+    from ._batch_fit import one_pass as one_pass
+    from ._batch_fit import warn_of_folds as warn_of_folds
 else:
 
     def __getattr__(name: str) -> object:
-        """These import optax, which is slow, and which a registration does not need."""
+        """Load the mini-batch code on demand, since importing optax is slow."""
         if name not in ("fit_by_batches", "model_at_start", "one_pass", "warn_of_folds"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from . import _by_batches
+        from . import _batch_fit
 
-        return getattr(_by_batches, name)
+        return getattr(_batch_fit, name)

@@ -21,10 +21,9 @@ from .._flows import (
     in_jax_precision,
 )
 from ..losses import Loss, as_loss
-from . import _lbfgs, _levenberg_marquardt, _momenta
+from . import _lbfgs, _levenberg_marquardt, _polish
 from ._flow_problem import FlowProblem
 from ._objective import Callback, Objective
-from ._polish import polished
 from ._problem import FitProblem
 from ._result import FitResult, Flow, stationarity_of_weights
 from ._search import Minimum, Optimizer, minimise
@@ -32,15 +31,13 @@ from ._search import Minimum, Optimizer, minimise
 if TYPE_CHECKING:
     import optax
 
-_UNCHOSEN = checks.Name("lbfgs")  # as opposed to the same word from the caller
-
 
 def fit(
     flow: Flow,
     loss: Loss,
     *,
     nu: float | Sequence[float],
-    optimizer: "str | optax.GradientTransformation" = _UNCHOSEN,
+    optimizer: "str | optax.GradientTransformation | None" = None,
     max_evaluations: int = 1000,
     tol: float | None = None,
     restarts: int = 0,
@@ -52,29 +49,36 @@ def fit(
 ) -> FitResult[Flow]:
     """Minimise J = ν E/2 + loss(end points) over the flow's parameters, starting from its own.
 
-    A fit has converged when J has changed by less than tol·J in ten iterations, the gradient has
-    fallen to √tol of its length at zero parameters, and an accurate shot gives J within √tol·J.
-    Otherwise it warns, and returns its best point, as it does on a keyboard interrupt. The loop
-    runs on the host, so `fit` itself cannot be traced.
+    E is the flow's energy, and the parameters are its momenta or its weights. A fit has converged
+    when J has changed by less than tol·J in ten iterations, the gradient has fallen to √tol of its
+    length at zero parameters, and an accurate shot gives the same J to within √tol·J. A fit that
+    does not converge, or that Ctrl-C stops, warns and returns its best point. The loop runs on the
+    host, so `fit` itself cannot be under `jit`, `vmap` or `grad`.
 
     Args:
-        flow: The flow to fit.
-        loss: One of `hf.losses`, or any function of the end points.
-        nu: ν, the weight of the energy: zero or more. A `Chain` also takes one for each flow.
-        optimizer: "lbfgs" (in the kernel's metric), "levenberg-marquardt" (for up to a few hundred
-            landmarks), or an optax optimiser.
-        max_evaluations: The most evaluations of J and its gradient from each start.
-        tol: 1e-6 by default, or 1e-4 in float32.
-        restarts: Further starts, at random about the first. The lowest J wins.
-        seed: The seed of those starts, and of the order of mini-batches.
-        callback: Called with the number of evaluations and the least J, after each evaluation.
-        batch_size: Take each step on so many of the points, by Adam or an optax optimiser. The flow
-            and the head need features. An epoch counts as one evaluation, and the fitted flow has
-            only its weights.
-        epochs: The passes of mini-batches over the points. The default is 5,000 steps' worth, but
-            at least 15, within `max_evaluations`.
-        polish: Whether a `GeodesicFlow` ends with the adjoint's momenta, which make the same
-            deformation. By default it does if its points have up to 1,000 coordinates.
+        flow: The flow to fit. It is not changed: the fitted copy is `result.flow`.
+        loss: One of `hf.losses`, or any function from the end points to a number.
+        nu: ν, the weight of the energy, which is zero or more. A `Chain` also takes a list, with a
+            value for each of its flows.
+        optimizer: "lbfgs", which is preconditioned by the kernel's matrix; "levenberg-marquardt",
+            for up to a few hundred landmarks; or an optax optimiser. The default is L-BFGS, or Adam
+            if `batch_size` is given. Mini-batches refuse the two named optimisers.
+        max_evaluations: The most evaluations of J and its gradient that each start may take.
+        tol: The tolerance of convergence. The default is 1e-6, or 1e-4 in float32.
+        restarts: The number of further starts, drawn at random around the first. The lowest J wins.
+        seed: The seed of the restarts, and of the order of mini-batches.
+        callback: Called after each evaluation, with the number of evaluations and the least J.
+        batch_size: Take each step on a mini-batch of this many points. The kernels of the flow and
+            of the loss must have features. An epoch counts as one evaluation, and the fitted flow
+            keeps only its weights.
+        epochs: The number of passes of mini-batches over the points. The default is enough for
+            5,000 steps and at least 15, but no more than `max_evaluations`.
+        polish: Whether to end the fit of a `GeodesicFlow` by solving ν p(1) + ∂loss/∂q(1) = 0. This
+            gives the adjoint's momenta, which make the same deformation. By default it is done if
+            the points have up to 1,000 coordinates in all.
+
+    Returns:
+        A `FitResult`, with the fitted flow and how the search ended.
 
     Raises:
         SolveError: If the flow or the loss is not finite at the start.
@@ -95,7 +99,7 @@ def fit(
         if restarts or polish:
             name = option("restarts" if restarts else "polish")
             raise ValueError(f"{option('batch_size')} does not go with {name}. Leave one out.")
-        from ._by_batches import as_result, fit_by_batches  # which imports optax, slowly
+        from ._batch_fit import as_result, fit_by_batches  # which imports optax, slowly
 
         problem = _checked_problem(flow, loss, nu)
         found = fit_by_batches(
@@ -106,7 +110,7 @@ def fit(
             batch_size=batch_size,
             epochs=epochs,
             most_epochs=checks.count("max_evaluations", max_evaluations),
-            optimizer=None if optimizer is _UNCHOSEN else optimizer,
+            optimizer=optimizer,
             tol=_checked_tol(tol, flow),
             rng=np.random.default_rng(checked_seed(seed)),
             callback=callback,
@@ -117,7 +121,7 @@ def fit(
         flow,
         loss,
         nu=nu,
-        optimizer=optimizer,
+        optimizer="lbfgs" if optimizer is None else optimizer,
         max_evaluations=max_evaluations,
         tol=tol,
         restarts=restarts,
@@ -128,7 +132,7 @@ def fit(
     if isinstance(flow, GeodesicFlow) and polish is not False:
         shot = cast(FitResult[GeodesicFlow], result)
         shooting, tol = _checked_problem(shot.flow, loss, nu), _checked_tol(tol, flow)
-        shot, has_failed = polished(shot, shooting, tol=tol, is_asked=bool(polish))
+        shot, has_failed = _polish.polished(shot, shooting, tol=tol, is_asked=bool(polish))
         result = cast(FitResult[Flow], shot)
     if has_failed or not result.converged:
         checks.warn(result.message)
@@ -149,7 +153,7 @@ def fit_quietly(
     callback: Callback | None = None,
     metric: Metric | None = None,
 ) -> FitResult[Flow]:
-    """`fit`, with no warning that it has not converged or that its layers fold.
+    """Fit as `fit` does, but with no polish and no warning of non-convergence or of folds.
 
     A `metric` preconditions the search in the place of the flow's own.
     """
@@ -178,9 +182,9 @@ def fit_quietly(
 
 
 def _stationarity(best: Minimum[FlowProblem]) -> Callable[[], float | None] | float | None:
-    """By shooting it takes another shot, which is put off until it is asked for."""
+    """The result's stationarity, or a function that gives it where that costs another shot."""
     if isinstance(best.problem.flow, GeodesicFlow):
-        return functools.partial(_momenta.stationarity, best.problem)
+        return functools.partial(_polish.stationarity, best.problem)
     if not np.all(best.problem.nu > 0):
         return None
     cost = float(best.evaluation.objective) - float(best.evaluation.loss)
@@ -188,7 +192,7 @@ def _stationarity(best: Minimum[FlowProblem]) -> Callable[[], float | None] | fl
 
 
 def refuse_lone_epochs(epochs: int | None) -> None:
-    """For a fit without mini-batches."""
+    """Refuse `epochs` in a fit that has no mini-batches."""
     if epochs is not None:
         raise ValueError(
             f"{option('epochs')} counts passes of mini-batches. Give {option('batch_size')} too, "
@@ -203,7 +207,7 @@ def _checked_tol(tol: float | None, flow: AbstractFlow) -> float:
 
 
 def checked_seed(seed: int) -> int:
-    """A seed for NumPy's generator, which takes any whole number that is not negative."""
+    """Check a seed for NumPy's generator, which takes any whole number that is not negative."""
     if isinstance(seed, jax.Array | np.ndarray) and seed.ndim == 0:
         seed = seed.item()
     if isinstance(seed, bool) or not (isinstance(seed, numbers.Integral) and seed >= 0):
@@ -218,10 +222,8 @@ def _checked_problem(flow: Flow, loss: Loss, nu: float | Sequence[float]) -> Flo
     if not isinstance(flow, CompactFlow):  # which has its own refusal
         flow.require_points("A fit")
     loss = checks.cast(as_loss(loss), dtype)
-    inputs = jax.tree.leaves(
-        (flow, loss, nu, jnp.zeros(()))
-    )  # under jit even a new array is traced
-    if any(isinstance(x, jax.core.Tracer) for x in inputs):
+    # Under jit even a new array is traced, which shows a trace that the arguments do not.
+    if checks.is_traced((flow, loss, nu, jnp.zeros(()))):
         raise ValueError(
             "fit runs on the host, so it cannot be under jit, vmap or grad. Call it in a Python "
             "loop: problems of one shape share their compiled code."
@@ -244,7 +246,7 @@ def _checked_nu(flow: AbstractFlow, nu: float | Sequence[float]) -> float | list
 def choose_optimizer(
     optimizer: "str | optax.GradientTransformation", problem: FitProblem
 ) -> Optimizer:
-    """The optimiser that a name or one of optax's stands for, once it is known to suit."""
+    """Turn a name or an optax optimiser into an `Optimizer`, if it suits the problem."""
     if optimizer == "lbfgs":
         return _lbfgs.iterate
     if optimizer == "levenberg-marquardt":

@@ -17,8 +17,8 @@ from ._recent import RecentlyCompiled
 
 Flow = TypeVar("Flow", bound=AbstractFlow)
 
-_AT_THE_EDGE = 0.1  # widths from the edge of a box, within which the box is what stops a fit
-_ADVISED_MARGIN = 2.0
+_AT_THE_EDGE = 0.1  # widths: if a point is this near the edge of a box, the box stops the fit
+_ADVISED_MARGIN = 2.0  # widths of room around the points, in the box that the error suggests
 
 
 @final
@@ -39,7 +39,7 @@ class FlowProblem(FitProblem, Generic[Flow]):
         return self.evaluation_of(*self.flow.run())
 
     def evaluation_of(self, end: Points, energy: Array) -> Evaluation:
-        """J and its parts, from what the flow's `run` gives."""
+        """J and its parts, from the end points and the energy that the flow's `run` gives."""
         cost, misfit = self._cost(energy), losses.value_of(self.loss, end)
         size = cost + jnp.abs(misfit) + losses.cancellation(self.loss, end)
         noise = 16 * jnp.finfo(end.dtype).eps * size
@@ -79,7 +79,7 @@ class FlowProblem(FitProblem, Generic[Flow]):
         return self._cost(self.flow.run()[1])
 
     def diagnose(self, searched: "FlowProblem[Flow]") -> None:
-        """Tell a fit that a kernel's box holds back from one that is merely slow."""
+        """Raise an error if the fit is pressing points against the edge of a kernel's box."""
         known = checks.untraced(searched) if kernels.domains(searched) else None
         if known is None:
             return
@@ -96,13 +96,14 @@ class FlowProblem(FitProblem, Generic[Flow]):
         return losses.remedy_for(self.loss)
 
     def fitted_flow(self, searched: "FlowProblem[Flow]", end: Points) -> Flow:
-        """The flow with the momenta that follow from `searched`, a level, being at a minimum.
+        """The flow with the momenta that its weights have at a minimum.
 
-        `end` is where that level takes the points.
+        `searched` is the level at which the search ended, and `end` holds that level's end points.
         """
         loss = jax.tree_util.Partial(losses.value_of, self.loss)
         if any(map(callable, jax.tree.leaves(self.loss))):
-            # Only the slope matters. A flow keeps its code for good, so it gets no user's function.
+            # The flow's compiled code is cached for ever, and would keep each of the user's
+            # functions alive. Only the gradient matters, so a linear loss stands in.
             loss = jax.tree_util.Partial(jnp.vdot, _slope(self.loss, end))
         return self.flow.at_minimum(searched.flow, loss, self.nu)
 

@@ -10,15 +10,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ._objective import Objective, Point, dot
+from ._objective import Objective, SearchPoint, dot
 
-_MEMORY = 100  # pairs; they cost little beside a shot, and save many
-_MEMORY_BYTES = 2**27
-_TRIALS = 40
-_DECREASE, _CURVATURE = 1e-4, 0.9  # Wolfe's constants
+_MEMORY = 100  # pairs (s, y): far more than usual, since they cost little and save many shots
+_MEMORY_BYTES = 2**27  # which shortens the memory for large problems
+_TRIALS = 40  # in a line search: enough halvings to shorten a step by twelve digits
+_DECREASE, _CURVATURE = 1e-4, 0.9  # the usual constants of Wolfe's conditions for quasi-Newton
 
 
-def iterate(objective: Objective, point: Point) -> Iterator[Point]:
+def iterate(objective: Objective, point: SearchPoint) -> Iterator[SearchPoint]:
     """Yield each new point, until no step lowers the objective."""
     size = int(np.clip(_MEMORY_BYTES // (2 * point.x.nbytes), 5, _MEMORY))
     pairs: collections.deque[tuple[np.ndarray, np.ndarray, float]] = collections.deque(maxlen=size)
@@ -43,10 +43,11 @@ def iterate(objective: Objective, point: Point) -> Iterator[Point]:
 
 def _direction(
     objective: Objective,
-    point: Point,
+    point: SearchPoint,
     pairs: collections.deque[tuple[np.ndarray, np.ndarray, float]],
     scale: float,
 ) -> np.ndarray:
+    """The quasi-Newton direction by the two-loop recursion, from the initial estimate scale·M⁻¹."""
     direction, shares = -point.gradient, []
     for s, y, curvature in reversed(pairs):
         shares.append(dot(s, direction) / curvature)
@@ -57,8 +58,10 @@ def _direction(
     return direction
 
 
-def _line_search(objective: Objective, start: Point, direction: np.ndarray) -> Point | None:
-    """A point that meets Wolfe's conditions, or else one that is at least lower, or None."""
+def _line_search(
+    objective: Objective, start: SearchPoint, direction: np.ndarray
+) -> SearchPoint | None:
+    """Find a point that meets Wolfe's conditions; failing that, any lower point; or else None."""
     slope = dot(start.gradient, direction)
     if not slope < 0:
         return None
@@ -69,24 +72,25 @@ def _line_search(objective: Objective, start: Point, direction: np.ndarray) -> P
         trial_slope = dot(trial.gradient, direction)
         rise = trial.value - start.value
         # Where values differ by round-off alone, the slopes still tell a decrease (Hager, Zhang).
-        level = abs(rise) <= start.noise
-        if trial_slope <= -0.8 * slope if level else rise <= _DECREASE * step * slope:
+        is_tie = abs(rise) <= start.noise
+        has_fallen = trial_slope <= -0.8 * slope if is_tie else rise <= _DECREASE * step * slope
+        if has_fallen:
             if trial_slope >= _CURVATURE * slope:
                 return trial
             low, low_point, low_slope = step, trial, trial_slope
             step = 4 * step if high == math.inf else (low + high) / 2
         else:
             high = step
-            step = low + (high - low) * _fraction(
+            step = low + (high - low) * _parabola_minimum(
                 trial.value - low_point.value, low_slope * (high - low)
             )
         if np.array_equal((start.x + step * direction).astype(objective.dtype), trial.x):
             break
-        if level and high < math.inf and high < 1e-2:
+        if is_tie and high < 1e-2:  # shorter steps could only find round-off
             break
     return low_point if low_point.value < start.value - start.noise else None
 
 
-def _fraction(rise: float, slope: float) -> float:
+def _parabola_minimum(rise: float, slope: float) -> float:
     """Where on [0, 1] a parabola with this rise and starting slope is least, within safe bounds."""
     return min(max(-slope / (2 * (rise - slope)), 0.1), 0.5) if rise > slope else 0.5

@@ -10,15 +10,15 @@ import scipy.linalg
 from jax import Array
 
 from .._sums.tiling import matmul
-from . import _flat
-from ._objective import Objective, Point
-from ._problem import FitProblem
+from ._objective import Objective, SearchPoint
+from ._problem import FitProblem, with_flat_parameters
 from ._recent import RecentlyCompiled
 
+# Each iteration takes a tangent solve for every parameter, and a dense eigendecomposition.
 _MOST_PARAMETERS = 3000
-_MOST_ENTRIES = 2**26  # of the Jacobian
-_TANGENTS = 64  # solved at one time
-_REJECTIONS = 12
+_MOST_ENTRIES = 2**26  # of the Jacobian: 512 MiB in float64
+_TANGENTS = 64  # columns of the Jacobian that are solved together, to bound memory
+_REJECTIONS = 12  # in a row, by when the damping has grown by 2⁷⁸ and the step has vanished
 
 
 def check(problem: FitProblem) -> None:
@@ -40,11 +40,11 @@ def check(problem: FitProblem) -> None:
 @RecentlyCompiled
 def _gauss_newton(x: np.ndarray | Array, problem: FitProblem) -> Array:
     """The regulariser's Hessian, plus 2JᵀJ for the Jacobian J of the residuals."""
-    slope = jax.grad(lambda x: _flat.at(problem, x).regulariser())
+    slope = jax.grad(lambda x: with_flat_parameters(problem, x).regulariser())
 
     def column(direction: Array) -> tuple[Array, Array]:
         def both(x: Array) -> tuple[Array, Array]:
-            return _flat.at(problem, x).residuals(), slope(x).ravel()
+            return with_flat_parameters(problem, x).residuals(), slope(x).ravel()
 
         return jax.jvp(both, (x,), (direction.reshape(x.shape),))[1]
 
@@ -52,7 +52,7 @@ def _gauss_newton(x: np.ndarray | Array, problem: FitProblem) -> Array:
     return hessian + 2 * matmul(jacobian, jacobian.T)
 
 
-def iterate(objective: Objective, point: Point) -> Iterator[Point]:
+def iterate(objective: Objective, point: SearchPoint) -> Iterator[SearchPoint]:
     """Yield each new point, until no step lowers the objective."""
     shape, size = point.x.shape, point.x.size
     # In z, with x = root z, the metric is the identity.
@@ -70,11 +70,11 @@ def iterate(objective: Objective, point: Point) -> Iterator[Point]:
             step = -slopes / (values + damping)
             trial = objective(point.x + (vectors @ step).reshape(shape))
             predicted = -slopes @ step - values @ step**2 / 2
-            if abs(point.value - trial.value) <= point.noise:
+            if abs(point.value - trial.value) <= point.noise:  # only the gradients can tell
                 gain = float(objective.steepness(trial) < objective.steepness(point))
             else:
                 gain = (point.value - trial.value) / predicted
-            if gain > 0:
+            if gain > 0:  # Nielsen's rule for the damping
                 damping *= max(0.1, 1 - (2 * min(gain, 1) - 1) ** 3)
                 break
             damping *= 2 ** (rejections + 1)

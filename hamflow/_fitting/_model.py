@@ -20,11 +20,11 @@ from ..losses import Head
 @final
 @saved_as("Model", "flow", "head")
 class Model(eqx.Module):
-    """f∘φ: a head f after a flow φ. `fit(...).model` makes it.
+    """The predictor f∘φ: a flow φ followed by a head f. Get it from `fit(...).model`.
 
     Attributes:
-        flow: φ, or None for a head alone.
-        head: f.
+        flow: The flow φ, or None for a head alone.
+        head: The head f, which maps the warped points to predictions.
 
     Examples:
         >>> x = np.linspace(-1, 1, 20)[:, None]
@@ -43,7 +43,7 @@ class Model(eqx.Module):
             raise ValueError("Model needs a flow or None, and a head such as loss.head(points).")
 
     def __call__(self, points: PointsLike, *, key: PRNGKeyArray | None = None) -> Array:
-        """The predictions at any points, or at one. `key` is ignored."""
+        """Predict at an array of points, or at a single point. `key` is ignored."""
         (z,) = checks.real_arrays(points=as_points(points))
         if z.shape == (self.flow or self.head).points.shape[1:]:
             return self(z[None])[0]
@@ -51,16 +51,17 @@ class Model(eqx.Module):
 
     @property
     def kernel(self) -> AbstractKernel:
-        """The warped kernel K(φ(x), φ(y)).
+        """The warped kernel K(φ(x), φ(y)), where K is the head's kernel.
 
-        If the flow has no nugget, ridge regression with it gives the same predictions.
+        If the flow has no nugget, ridge regression with this kernel gives the model's predictions.
         """
         return self.head.kernel if self.flow is None else Warped(self.head.kernel, self.flow)
 
     def std(self, points: PointsLike) -> PerPoint:
-        """σ(x), such that |f†(x) − model(x)| ≤ σ(x)‖f†‖ in the warped kernel's space.
+        """The error bound σ(x) at each point, for which |f†(x) − model(x)| ≤ σ(x)‖f†‖.
 
-        That holds for targets without noise, and a flow without a nugget.
+        f† is the true function, and the norm is that of the warped kernel's space. The bound holds
+        if the targets have no noise and the flow has no nugget.
         """
         blocks = jax.tree.leaves(
             self.flow, lambda x: isinstance(x, AbstractKernelFlow | FeatureMap)
@@ -75,10 +76,12 @@ class Model(eqx.Module):
         return self.head.std(self._warp(points))
 
     def worst_perturbation(self, points: PointsLike) -> tuple[Array, Array]:
-        """For each point, the unit change of it that moves the output most, and by how much.
+        """For each point, the unit perturbation that changes the output most, and its gain.
 
-        These are the first singular vector and value of the model's Jacobian there. The vector's
-        sign is the one that raises the output that moves most.
+        Returns:
+            The first right singular vector of the model's Jacobian at each point, shaped like the
+                points, and the largest singular value. The vector's sign is chosen to raise the
+                output that changes most.
         """
         (z,) = checks.real_arrays(points=as_points(points))
         self(z)  # which raises, where the compiled code could only give NaN

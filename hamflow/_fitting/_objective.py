@@ -14,20 +14,27 @@ from jaxtyping import PyTree
 from .._base import checks
 from .._base.types import Scalar
 from .._flows import Metric
-from . import _flat
-from ._problem import Evaluation, FitProblem, compiled_evaluate
+from ._problem import (
+    Evaluation,
+    FitProblem,
+    compiled_evaluate,
+    dtype_of,
+    flatten,
+    unflatten,
+    with_flat_parameters,
+)
 from ._recent import RecentlyCompiled
 
 Callback = Callable[[int, float], object]
-"""Is told the number of evaluations and the least objective, after each evaluation."""
+"""Called after each evaluation, with the number of evaluations and the least objective."""
 
 
 class OutOfEvaluations(Exception):
-    """The budget is spent."""
+    """Raised through the optimiser when the budget of evaluations is spent."""
 
 
-class Point(NamedTuple):
-    """Parameters, and what is known there. Where the flow fails, the value is infinite."""
+class SearchPoint(NamedTuple):
+    """Flat parameters x, with J and its gradient there. Where the flow fails, J is infinite."""
 
     x: np.ndarray
     value: float
@@ -35,13 +42,22 @@ class Point(NamedTuple):
     noise: float  # the round-off in the value
     end: Array | None = None  # where the flow takes its points
 
+    @property
+    def has_failed(self) -> bool:
+        return self.value == math.inf
+
+    @property
+    def is_round_off(self) -> bool:
+        """Whether the value is zero, to well within its round-off."""
+        return 8 * abs(self.value) <= self.noise
+
 
 @RecentlyCompiled
 def _with_gradient(x: ArrayLike, problem: FitProblem) -> tuple[Scalar, Scalar, Array, Array]:
-    """J, its noise, the end points and the gradient."""
+    """J, its round-off, the end points and the gradient of J."""
 
     def objective(x: Array) -> tuple[Scalar, tuple[Scalar, Array]]:
-        found = _flat.at(problem, x).evaluate()
+        found = with_flat_parameters(problem, x).evaluate()
         return found.objective, (found.noise, found.end)
 
     (value, (noise, end)), gradient = jax.value_and_grad(objective, has_aux=True)(x)
@@ -50,11 +66,14 @@ def _with_gradient(x: ArrayLike, problem: FitProblem) -> tuple[Scalar, Scalar, A
 
 @jax.jit
 def _precondition(metric: Metric, gradient: Array, like: PyTree[Array]) -> Array:
-    return _flat.flatten(metric(_flat.unflatten(gradient, like)))
+    return flatten(metric(unflatten(gradient, like)))
 
 
 def on_host(x: Array) -> np.ndarray:
-    """The whole array in float64. Each of several processes gets it, and takes the same steps."""
+    """The whole array in float64, even if it is sharded.
+
+    Each process of a distributed fit gets the same numbers, and so takes the same steps.
+    """
     return np.asarray(checks.concrete(x), float)
 
 
@@ -64,49 +83,54 @@ def dot(a: np.ndarray, b: np.ndarray) -> float:
 
 
 class Objective:
-    """A problem's objective on the host, with the record of its evaluations.
+    """A problem's objective as a function on the host, which records its evaluations.
+
+    Args:
+        problem: The problem to minimise.
+        callback: Called after each counted evaluation.
+        metric: A preconditioner to use in the place of the problem's own.
 
     Attributes:
         problem: The level that is being searched.
-        history: The least value so far, after each evaluation.
+        history: The least value on the level so far, after each evaluation.
         limit: The length of the history at which `OutOfEvaluations` is raised.
         failures: The number of evaluations that were not finite.
-        best: The lowest point of this level.
+        best: The lowest point on the present level.
     """
 
     def __init__(
         self, problem: FitProblem, callback: Callback | None, metric: Metric | None = None
     ) -> None:
-        self.problem, self.dtype = problem, _flat.dtype_of(problem)
+        self.problem, self.dtype = problem, dtype_of(problem)
         self._metric, self._like = metric or problem.preconditioner(), problem.parameters()
         self.history: list[float] = []
         self.limit = 0
         self.failures = 0
-        self.best: Point | None = None
+        self.best: SearchPoint | None = None
         self._callback = callback
         self._compiling: list[concurrent.futures.Future[object]] = []
 
     def compile_ahead(self, problem: FitProblem) -> None:
-        """Have `evaluate` compiled for this problem by another core, while the search starts."""
+        """Compile `evaluate` for this problem in a thread, while the search gets under way."""
         lowered = compiled_evaluate.lower(problem)
         pool = concurrent.futures.ThreadPoolExecutor(1)
         self._compiling.append(pool.submit(lowered.compile))
         pool.shutdown(wait=False)
 
     def evaluate(self, problem: FitProblem, x: np.ndarray) -> Evaluation:
-        """Any level of the problem at x, with no gradient and no record."""
+        """Evaluate any version of the problem at x, without a gradient and without counting it."""
         concurrent.futures.wait(self._compiling)
-        return compiled_evaluate(_flat.at(problem, x))
+        return compiled_evaluate(with_flat_parameters(problem, x))
 
     def search_with(self, problem: FitProblem) -> None:
-        """Change the level. Values from before no longer compare."""
+        """Move to another level, and forget the best point, whose value no longer compares."""
         self.problem, self.best = problem, None
 
-    def __call__(self, x: np.ndarray) -> Point:
+    def __call__(self, x: np.ndarray) -> SearchPoint:
         if len(self.history) >= self.limit:
             raise OutOfEvaluations
         point = self.uncounted(x)
-        self.failures += point.value == math.inf
+        self.failures += point.has_failed
         if self.best is None or point.value <= self.best.value:
             self.best = point
         self.history.append(self.best.value)
@@ -114,18 +138,19 @@ class Objective:
             self._callback(len(self.history), self.best.value)
         return point
 
-    def uncounted(self, x: np.ndarray) -> Point:
+    def uncounted(self, x: np.ndarray) -> SearchPoint:
+        """J and its gradient at x, outside the budget and the history."""
         with np.errstate(over="ignore"):
             rounded = x.astype(self.dtype)
         value, noise, end, on_device = _with_gradient(rounded, self.problem)
         gradient = on_host(on_device)
         if not (math.isfinite(value) and np.isfinite(gradient).all()):
-            return Point(x, math.inf, np.zeros_like(x), 0.0)
-        return Point(rounded.astype(float), float(value), gradient, float(noise), end)
+            return SearchPoint(x, math.inf, np.zeros_like(x), 0.0)
+        return SearchPoint(rounded.astype(float), float(value), gradient, float(noise), end)
 
     def precondition(self, gradient: np.ndarray) -> np.ndarray:
         return on_host(_precondition(self._metric, np.asarray(gradient, self.dtype), self._like))
 
-    def steepness(self, point: Point) -> float:
-        """The gradient's squared length in the problem's metric."""
+    def steepness(self, point: SearchPoint) -> float:
+        """gᵀM⁻¹g: the squared length of the gradient g, measured with the preconditioner M⁻¹."""
         return dot(point.gradient, self.precondition(point.gradient))

@@ -1,6 +1,5 @@
 """Any optax optimiser, on the flow's parameters as they are."""
 
-import math
 from collections.abc import Iterator
 
 import jax.numpy as jnp
@@ -8,18 +7,17 @@ import numpy as np
 import optax
 from jax import Array
 
-from . import _flat
-from ._objective import Objective, Point
-from ._problem import FitProblem
+from ._objective import Objective, SearchPoint
+from ._problem import FitProblem, with_flat_parameters
 from ._recent import RecentlyCompiled
 
-_HALVINGS = 30
+_HALVINGS = 30  # of a step that blows up, which shorten it by nine digits
 
 
 def plain(
     optimizer: optax.GradientTransformation | optax.MultiSteps,
 ) -> optax.GradientTransformation:
-    """As a pair of functions, which compiled code can take."""
+    """The optimiser as a pair of functions, which compiled code can take. `MultiSteps` is not."""
     if isinstance(optimizer, optax.MultiSteps):
         return optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)
     return optimizer
@@ -39,13 +37,13 @@ def _update(
         x,
         value=value,
         grad=gradient,
-        value_fn=lambda x: _flat.at(problem, x).evaluate().objective,
+        value_fn=lambda x: with_flat_parameters(problem, x).evaluate().objective,
     )
 
 
 def iterate(
-    optimizer: optax.GradientTransformation, objective: Objective, point: Point
-) -> Iterator[Point]:
+    optimizer: optax.GradientTransformation, objective: Objective, point: SearchPoint
+) -> Iterator[SearchPoint]:
     """Yield each new point. A step that blows up is halved until it does not.
 
     An update that only gathers its gradient, as most of `optax.MultiSteps` do, is no iteration: a
@@ -59,7 +57,7 @@ def iterate(
             return
         for halvings in range(_HALVINGS):
             trial = objective(point.x + np.asarray(step, float) / 2**halvings)
-            if trial.value < math.inf:
+            if not trial.has_failed:
                 break
         else:
             return

@@ -1,13 +1,14 @@
 """What the search and the optimisers know of the thing that they minimise."""
 
 import abc
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 from jaxtyping import Float, PyTree
 
 from .._base.types import Scalar
@@ -20,10 +21,10 @@ class Evaluation(NamedTuple):
 
     Attributes:
         objective: J, which is NaN or infinite where the problem cannot be evaluated.
-        energy: E.
-        loss: The misfit.
-        noise: The round-off in J.
-        end: Where the points end. Two levels agree if these do.
+        energy: The flow's energy E.
+        loss: The misfit of the end points.
+        noise: An estimate of the round-off in J. Smaller differences mean nothing.
+        end: The end points. Two levels are taken to agree if their end points do.
     """
 
     objective: Scalar
@@ -34,38 +35,38 @@ class Evaluation(NamedTuple):
 
 
 class FitProblem(eqx.Module):
-    """An objective, at some value of its parameters, which are any pytree of arrays.
+    """An objective together with the present value of its parameters, a pytree of arrays.
 
-    A subclass writes the four abstract methods. The others have defaults that suit an objective
-    without a discretisation. `evaluate` and `with_parameters` must be traceable.
+    A subclass writes the four abstract methods. The defaults of the rest suit an objective that has
+    no discretisation error. `evaluate` and `with_parameters` must be traceable.
     """
 
     @abc.abstractmethod
     def parameters(self) -> PyTree[Array]:
-        """Their present value."""
+        """The present value of the parameters."""
 
     @abc.abstractmethod
     def with_parameters(self, parameters: PyTree[Array]) -> Self:
-        """The same problem at another value."""
+        """A copy with new parameters, which have the structure of `self.parameters()`."""
 
     @abc.abstractmethod
     def evaluate(self) -> Evaluation:
-        """J at the present parameters."""
+        """J and its parts at the present parameters."""
 
     @abc.abstractmethod
     def preconditioner(self) -> Metric:
-        """About the inverse Hessian of J, as a pytree that compiled code can take."""
+        """The map g ↦ M⁻¹g, where M approximates J's Hessian. It must be a pytree."""
 
     def levels(self) -> list[Level[Self]]:
-        """The problems to search with in turn, from the coarsest, until one is accurate."""
+        """Cheap approximations of this problem, from coarse to fine, to search with in turn."""
         return [Level(self)]
 
     def exact(self) -> Self:
-        """The problem that those stand for. It is `self` if that has no error."""
+        """The problem that the levels approximate, which is `self` unless that has fixed steps."""
         return self
 
     def at_rest(self) -> PyTree[Array]:
-        """The parameters at which the gradient sets the scale for convergence."""
+        """The parameters θ₀ against which convergence is judged, as ‖∇J(θ)‖ / ‖∇J(θ₀)‖."""
         return jax.tree.map(jnp.zeros_like, self.parameters())
 
     def random_change(self, rng: np.random.Generator) -> PyTree[Array]:
@@ -76,7 +77,7 @@ class FitProblem(eqx.Module):
 
     @property
     def is_least_squares(self) -> bool:
-        """Whether J is `regulariser` plus the squared length of `residuals`."""
+        """Whether J = regulariser() + ‖residuals()‖², as Levenberg–Marquardt needs."""
         return False
 
     def residuals(self) -> Float[Array, " residuals"]:
@@ -86,13 +87,45 @@ class FitProblem(eqx.Module):
         raise NotImplementedError
 
     def diagnose(self, searched: Self) -> None:
-        """Steps of `searched`, a level, keep failing near here: raise the cause if it is known."""
+        """Raise an error with the cause, if it is known why the level `searched` fails here."""
 
     def remedy(self) -> str:
-        """A sentence on what to do if J is not finite at the start."""
+        """A sentence that tells the user what to do if J is not finite at the start."""
         return "Start from other parameters."
 
 
 @RecentlyCompiled
 def compiled_evaluate(problem: FitProblem) -> Evaluation:
     return problem.evaluate()
+
+
+Problem = TypeVar("Problem", bound=FitProblem)
+
+
+def flatten(parameters: PyTree[Array]) -> Array:
+    """The parameters as the single array that the optimisers work on.
+
+    A lone array keeps its shape, because some of optax's optimisers depend on it.
+    """
+    leaves = jax.tree.leaves(parameters)
+    return leaves[0] if len(leaves) == 1 else jnp.concatenate([x.ravel() for x in leaves])
+
+
+def unflatten(x: Array, like: PyTree[Array]) -> PyTree[Array]:
+    """Undo `flatten`, for parameters with the structure and the shapes of `like`."""
+    leaves, structure = jax.tree.flatten(like)
+    if len(leaves) == 1:
+        return jax.tree.unflatten(structure, [x])
+    pieces = jnp.split(x, np.cumsum([leaf.size for leaf in leaves])[:-1])
+    shaped = [piece.reshape(leaf.shape) for piece, leaf in zip(pieces, leaves, strict=True)]
+    return jax.tree.unflatten(structure, shaped)
+
+
+def dtype_of(problem: FitProblem) -> np.dtype:
+    return jax.tree.leaves(problem.parameters())[0].dtype
+
+
+def with_flat_parameters(problem: Problem, x: ArrayLike) -> Problem:
+    """A copy of the problem at the parameters x, which are laid out as `flatten` gives them."""
+    parameters = unflatten(jnp.asarray(x, dtype_of(problem)), problem.parameters())
+    return problem.with_parameters(parameters)

@@ -16,7 +16,7 @@ from jaxtyping import PyTree
 Result = TypeVar("Result")
 
 KEPT = 32
-"""Functions and structures of their arguments. One fit takes 16 at most."""
+"""How many compiled functions are kept. One fit takes 16 at most, so two fits can alternate."""
 
 
 @final
@@ -47,7 +47,7 @@ def _compiled(
     structure: jax.tree_util.PyTreeDef,
     others: tuple[Hashable, ...],
 ) -> jax.stages.Wrapped:
-    """JAX holds the code of `of_arrays` only while that lives."""
+    """Dropping a result from this cache frees its code, which JAX holds only weakly."""
 
     def of_arrays(arrays: list[Array | None]) -> object:
         leaves = [other if x is None else x for x, other in zip(arrays, others, strict=True)]

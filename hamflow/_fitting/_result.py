@@ -34,17 +34,18 @@ _OUT_OF_EPOCHS = (
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class FitResult(Generic[Flow]):
-    """What `fit` found.
+    """The outcome of `fit`.
 
     Attributes:
         flow: The fitted flow.
-        points: Where it takes its points.
-        objective: ν·energy/2 + loss for that flow, plus the ridge terms of a chain's maps.
-        energy: E.
+        points: The end points: where the fitted flow takes its points.
+        objective: J = ν·energy/2 + loss, plus the ridge terms of a chain's maps.
+        energy: The flow's energy E = ∫‖v‖² dt.
         loss: The loss at `points`.
-        status: "converged", "max_evaluations", "stalled", "inaccurate" or "interrupted".
-        history: The least objective so far after each evaluation. It can rise where the search
-            moves to finer steps or to another start. With mini-batches, it is each epoch's mean.
+        status: Why the search ended: "converged", "max_evaluations", "stalled", "inaccurate" or
+            "interrupted". `message` explains it.
+        history: The least objective so far, after each evaluation. It can rise where the search
+            moves to finer steps or to another start. With mini-batches it holds each epoch's mean.
     """
 
     flow: Flow = dataclasses.field(repr=False)
@@ -64,17 +65,19 @@ class FitResult(Generic[Flow]):
 
     @functools.cached_property
     def stationarity(self) -> float | None:
-        """How far the flow is from the Hamiltonian system of a minimum, where 1 is far.
+        """How far the flow is from obeying the Hamiltonian system of a minimum: 0 is on it, 1 far.
 
-        By shooting it is |ν p(1) + ∂loss/∂q(1)| / |ν p(1)|. The momenta of a flow of weights meet
-        that by their making, so there it is the distance of the weights from those that the momenta
-        make, over their length. It is None with control points, for ν = 0, and if nothing moves.
+        For a `GeodesicFlow` it is |ν p(1) + ∂loss/∂q(1)| / |ν p(1)|. A flow of weights has momenta
+        that meet this condition by construction. Its stationarity is ‖α − α(p)‖ / ‖α‖, where α
+        holds its weights and α(p) the weights that the momenta generate.
+
+        It is None if the control points differ from the points, if ν = 0, or if nothing moves.
         """
         return self._stationarity() if callable(self._stationarity) else self._stationarity
 
     @functools.cached_property
     def model(self) -> Model:
-        """The flow composed with the head that its loss has fitted: what predicts."""
+        """The predictor f∘φ: the fitted flow φ, followed by the head f that the loss has fitted."""
         head = self._head if self._loss is None else head_of(self._loss, self.points)
         if head is None:
             raise ValueError(
@@ -85,28 +88,29 @@ class FitResult(Generic[Flow]):
 
     @property
     def converged(self) -> bool:
+        """Whether the status is "converged"."""
         return self.status == "converged"
 
     @property
     def evaluations(self) -> int:
-        """The number of times that the objective and its gradient were found, over all starts."""
+        """The number of evaluations of the objective and its gradient, over all starts."""
         return len(self.history)
 
     @property
     def message(self) -> str:
-        """The status in words, with a remedy."""
+        """The status in words, with the remedy if the fit has not converged."""
         return f"{in_words(self.status, by_epochs=self._head is not None)} {self._remark}".strip()
 
 
 def in_words(status: Status, *, by_epochs: bool) -> str:
-    """What a status means, and the remedy."""
+    """Explain a status, with its remedy. `by_epochs` says that the fit took mini-batches."""
     names = "max_evaluations", "tol", "epochs", "batch_size"
     text = _OUT_OF_EPOCHS if by_epochs and status == "max_evaluations" else _MESSAGES[status]
     return text.format(**{name: option(name) for name in names})
 
 
 def stationarity_of_weights(steepness: float, cost: float) -> float | None:
-    """From the gradient's squared length in the flow's metric, and ν E/2."""
+    """‖∇J‖ / ‖∇(ν E/2)‖ in the flow's metric, from steepness = ‖∇J‖² and cost = ν E/2."""
     return max(steepness / (2 * cost), 0) ** 0.5 if cost > 0 else None
 
 
@@ -119,7 +123,11 @@ Result = TypeVar("Result", bound=FitResult[GeodesicFlow])
 
 
 def rescaled(result: Result, flow: GeodesicFlow, length: float, loss: float) -> Result:
-    """The result of a fit that counted in these units, for its `flow` in the data's own."""
+    """Convert the result of a fit in scaled units back to the units of the data.
+
+    `length` and `loss` are the fit's units of length and of the loss, and `flow` is the fitted
+    flow, already converted.
+    """
     return dataclasses.replace(
         result,
         flow=flow,

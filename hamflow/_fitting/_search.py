@@ -1,4 +1,15 @@
-"""Run an optimiser, judge its convergence, and check its result against the exact problem."""
+"""Run an optimiser, judge its convergence, and check its result against the exact problem.
+
+An adaptive solve is dear to differentiate, so the optimiser works on a `Level`: a cheap stand-in
+for the problem, with a few fixed steps. Three nested loops do the work:
+
+- `minimise` tries each start, and keeps the lowest result.
+- `_search_from` takes one start through ever finer levels, until a level proves accurate.
+- `_descend` runs the optimiser on one level.
+
+They consult `_Criteria` on convergence, `_AccuracyCheck` on whether a level is fine enough, and
+`_Diagnosis` on why evaluations fail. docs/fitting.md describes the same rules for users.
+"""
 
 import collections
 import math
@@ -9,20 +20,24 @@ import numpy as np
 from jax import Array
 
 from .._base.errors import SolveError
-from . import _flat
-from ._flat import Problem
-from ._objective import Objective, OutOfEvaluations, Point, on_host
-from ._problem import Evaluation
+from .._flows import Level
+from ._objective import Objective, OutOfEvaluations, SearchPoint, on_host
+from ._problem import Evaluation, FitProblem, Problem, flatten, with_flat_parameters
 from ._result import Status
 
-Optimizer = Callable[[Objective, Point], Iterator[Point]]
+Optimizer = Callable[[Objective, SearchPoint], Iterator[SearchPoint]]
 """Yields each new point from a start, until no step lowers the objective."""
 
-_WINDOW = 10  # iterations over which progress is measured
-_FIRST_CHECK = 64  # evaluations after which the steps are first checked; then at twice as many
-_ROUGH = 0.03  # error in the objective that is borne while the search goes on
+# J must stay put for this many iterations, since one short step is no sign of convergence.
+_WINDOW = 10
 
-_FIRST_DRAFT_CHECK = 8  # a draft is checked sooner, and more strictly
+# A check costs an accurate solve, so the first comes late and the gaps between checks then grow.
+# While J is still falling, a level need only be roughly right: its end is checked strictly.
+_FIRST_CHECK = 64  # evaluations
+_ERROR_ON_THE_WAY = 0.03  # relative to J
+
+# An optimiser can soon exploit the large error of a draft, so a draft is checked early and closely.
+_FIRST_DRAFT_CHECK = 8
 _DRAFT_ERROR = 1e-3
 
 
@@ -31,12 +46,12 @@ class Minimum(NamedTuple, Generic[Problem]):
 
     Attributes:
         problem: The problem as it was given, at the best parameters.
-        searched: The last level that was searched, at the same.
-        searched_end: Where that takes the points.
-        evaluation: That of `problem`.
+        searched: The last level that was searched, at the same parameters.
+        searched_end: The end points that the search found at those parameters.
+        evaluation: J and its parts for `problem`, without the error of any level.
         status: Why the search ended.
         objective_at_rest: J at the problem's `at_rest`.
-        steepness: The squared length of the last level's gradient, in the problem's metric.
+        steepness: gᵀM⁻¹g, for the last level's gradient g and the preconditioner M⁻¹.
     """
 
     problem: Problem
@@ -58,21 +73,21 @@ def minimise(
     restarts: int,
     rng: np.random.Generator,
 ) -> Minimum[Problem]:
-    """Search from the problem's parameters, and then from random ones. The lowest J wins.
+    """Search from the problem's parameters and from `restarts` random starts. The lowest J wins.
 
     Each start has `budget` evaluations. A keyboard interrupt ends the search, with that status.
     """
     found: list[Minimum[Problem]] = []
     interrupted = False
     for start in range(restarts + 1):
-        x = _flat.flatten(problem.parameters())
+        x = flatten(problem.parameters())
         if start:
-            x = x + _flat.flatten(problem.random_change(rng))
+            x = x + flatten(problem.random_change(rng))
         objective.limit = len(objective.history) + budget
         try:
-            found.append(_Search(problem, objective, iterate, tol).run(on_host(x)))
+            found.append(_search_from(on_host(x), problem, objective, iterate, tol))
         except SolveError:
-            if not start:
+            if not start:  # a random start may well blow up, and is then passed over
                 raise
         except KeyboardInterrupt:
             if not found:
@@ -84,161 +99,223 @@ def minimise(
     return best._replace(status="interrupted") if interrupted else best
 
 
-class _Search(Generic[Problem]):
-    """One start, followed through finer and finer levels until one is accurate."""
+class _Criteria(NamedTuple):
+    """The tolerance, with the scales of J and of its gradient that it is relative to.
 
-    def __init__(
-        self, problem: Problem, objective: Objective, iterate: Optimizer, tol: float
-    ) -> None:
-        self.problem, self.objective, self.iterate, self.tol = problem, objective, iterate, tol
-        self.levels = problem.levels()
-        self.level = self.levels[0]
-        self.failures_borne = objective.failures + 2
-        first_check = _FIRST_DRAFT_CHECK if self.level.is_draft else _FIRST_CHECK
-        self.next_check = len(objective.history) + first_check
-        self.kept: Point | None = None  # the best point of the last level that had one
-        self.checked: tuple[Point, Evaluation] | None = None
-        self.objective_at_rest = math.nan
-        reference = self.level.reference
-        objective.compile_ahead(problem.exact() if reference is None else reference)
+    The scales are taken at the problem's `at_rest`, so that a warm start is held to the same
+    standard as a cold start.
+    """
 
-    def run(self, x: np.ndarray) -> Minimum[Problem]:
-        status: Status
-        try:
-            status = self._descend_and_refine(x)
-        except OutOfEvaluations:
-            status = "max_evaluations"
-        except KeyboardInterrupt:
-            if self._best() is None:
-                raise
-            status = "interrupted"
-        point = self._best()
-        if status not in ("converged", "interrupted") and self.objective.failures:
-            self._diagnose(x if point is None else point.x)
-        if point is None:
-            raise SolveError(
-                f"The objective or its gradient is not finite at the start. {self.problem.remedy()}"
-            )
-        return self._minimum(point, status)
+    tol: float
+    objective_at_rest: float = math.nan
+    size: float = 0.0  # of J
+    steepness: float = 0.0
+    is_round_off: bool = False  # whether J is zero to round-off where the scales were taken
 
-    def _diagnose(self, x: np.ndarray) -> None:
-        _flat.at(self.problem, x).diagnose(_flat.at(self.level.approximation, x))
+    @classmethod
+    def measure(
+        cls, x: np.ndarray, start: SearchPoint, objective: Objective, tol: float
+    ) -> "_Criteria":
+        """Find the scales, on the first level. `start` is the objective at the parameters x."""
+        rest = on_host(flatten(objective.problem.at_rest()))
+        at_rest = start if np.array_equal(x, rest) else objective.uncounted(rest)
+        # A gradient of zero gives no scale. That is so at a saddle, and where J is not finite.
+        origin = at_rest if at_rest.gradient.any() or start.has_failed else start
+        size = 0.0 if origin.has_failed else abs(origin.value)
+        return cls(tol, at_rest.value, size, objective.steepness(origin), origin.is_round_off)
 
-    def _best(self) -> Point | None:
-        best = self.objective.best
-        return best if best is not None and best.value < math.inf else self.kept
+    def slack(self, point: SearchPoint, fraction: float) -> float:
+        """A fraction of J, with floors for round-off and for fits whose J tends to zero."""
+        return fraction * abs(point.value) + fraction**2 * self.tol * self.size + point.noise
 
-    def _descend_and_refine(self, x: np.ndarray) -> Status:
-        status: Status = "stalled"
-        for level in self.levels:
-            self.level = level
-            self.objective.search_with(level.approximation)
-            point = self.objective(x)
-            if level is self.levels[0]:
-                self._set_origin(x, point)
-            if point.value == math.inf:
-                self._diagnose(x)
-            if point.value == math.inf and not x.any():
-                break
-            if point.value < math.inf:
-                status, point = self._descend(point)
-                self.kept = self.objective.best = point
-                if status != "inaccurate" and self._may_stay(point, self.tol**0.5):
-                    return status
-                status, x = "inaccurate", point.x
-            if level.is_draft:
-                x = self._leave_draft(point)
-        return status
+    def is_flat(self, steepness: float) -> bool:
+        """Whether the gradient's length has fallen to √tol of its scale."""
+        return steepness <= self.tol * self.steepness
 
-    def _set_origin(self, x: np.ndarray, start: Point) -> None:
-        """Find the point whose value and gradient set the scales for convergence."""
-        rest = on_host(_flat.flatten(self.problem.at_rest()))
-        self.origin = start if np.array_equal(x, rest) else self.objective.uncounted(rest)
-        self.objective_at_rest, self.last_accurate = self.origin.value, start
-        if not self.origin.gradient.any() and start.value < math.inf:
-            self.origin = start
 
-    def _leave_draft(self, point: Point) -> np.ndarray:
-        """Where to go on from. The draft's latest gain may be owed to its own error alone."""
-        self.next_check = len(self.objective.history) + _FIRST_CHECK
-        earlier = self.last_accurate
-        if point is not earlier and not self._accurately(point).objective < earlier.value:
-            self.kept = point = earlier
-        return point.x
+class _AccuracyCheck:
+    """Compares the levels of one search with the exact problem, and says when to do so."""
 
-    def _may_stay(self, point: Point, fraction: float) -> bool:
-        """Whether this level is accurate enough here."""
-        allowed = min(fraction, max(_DRAFT_ERROR, self.tol)) if self.level.is_draft else fraction
-        if accurate := self._is_accurate(point, allowed):
-            self.last_accurate = point
-        return accurate
+    def __init__(self, problem: FitProblem, objective: Objective, first: Level[FitProblem]) -> None:
+        self._exact, self._objective = problem.exact(), objective
+        self._due_at = 0  # evaluations
+        self._latest: tuple[SearchPoint, Evaluation] | None = None
+        objective.compile_ahead(self._exact if first.reference is None else first.reference)
 
-    def _descend(self, point: Point) -> tuple[Status, Point]:
-        """Run the optimiser at one discretisation."""
-        if all(8 * abs(each.value) <= each.noise for each in (point, self.origin)):
-            return "converged", point  # it is a match already
-        recent = collections.deque([point.value], maxlen=_WINDOW + 1)
-        can_refine = self.level is not self.levels[-1]
-        for point in self.iterate(self.objective, point):  # noqa: B020
-            recent.append(point.value)
-            if self.objective.failures > self.failures_borne:
-                self.failures_borne = 2 * self.objective.failures
-                self._diagnose(point.x)
-            settled = max(recent) - min(recent) <= self._slack(point, self.tol)
-            if len(recent) > _WINDOW and settled and self._is_flat(point):
-                return "converged", self._last_unless_worse(point)
-            if can_refine and len(self.objective.history) >= self.next_check:
-                self.next_check += len(self.objective.history) * (3 if self.level.is_draft else 1)
-                if not self._may_stay(point, _ROUGH):
-                    return "inaccurate", self._last_unless_worse(point)
-        point = self._last_unless_worse(point)
-        return "converged" if self._is_flat(point) else "stalled", point
+    def start_schedule(self, level: Level[FitProblem]) -> None:
+        wait = _FIRST_DRAFT_CHECK if level.is_draft else _FIRST_CHECK
+        self._due_at = len(self._objective.history) + wait
 
-    def _last_unless_worse(self, point: Point) -> Point:
-        """Where values differ by round-off, the last point has the smaller gradient."""
-        best = self.objective.best
-        return best if best is not None and best.value < point.value - point.noise else point
+    def take_turn(self, level: Level[FitProblem]) -> bool:
+        """Whether a check is due. If so, the next is due at twice the count, or a draft's at 4×."""
+        count = len(self._objective.history)
+        if count < self._due_at:
+            return False
+        self._due_at += count * (3 if level.is_draft else 1)
+        return True
 
-    def _slack(self, point: Point, fraction: float) -> float:
-        """That fraction of J, with a floor for fits whose J tends to zero."""
-        start = abs(self.origin.value) if self.origin.value < math.inf else 0
-        return fraction * abs(point.value) + fraction**2 * self.tol * start + point.noise
+    def evaluate(self, level: Level[FitProblem], point: SearchPoint) -> Evaluation:
+        """The true J at a point. The last answer is kept, since the final report asks again."""
+        if self._latest is None or self._latest[0] is not point:
+            self._latest = point, self._by_reference_or_exactly(level, point)
+        return self._latest[1]
 
-    def _is_flat(self, point: Point) -> bool:
-        return self.objective.steepness(point) <= self.tol * self.objective.steepness(self.origin)
+    def error(self, level: Level[FitProblem], point: SearchPoint) -> float:
+        return abs(float(self.evaluate(level, point).objective) - point.value)
 
-    def _accurately(self, point: Point) -> Evaluation:
-        if self.checked is None or self.checked[0] is not point:
-            self.checked = point, self._by_reference_or_exactly(point)
-        return self.checked[1]
+    def passes(
+        self, level: Level[FitProblem], point: SearchPoint, criteria: _Criteria, fraction: float
+    ) -> bool:
+        """Whether the level's J is right to within this fraction, or a draft's stricter limit."""
+        if level.is_draft:
+            fraction = min(fraction, max(_DRAFT_ERROR, criteria.tol))
+        return self.error(level, point) <= criteria.slack(point, fraction)
 
-    def _by_reference_or_exactly(self, point: Point) -> Evaluation:
-        if self.level.reference is not None and point.end is not None:
-            found = self.objective.evaluate(self.level.reference, point.x)
-            if np.abs(on_host(found.end) - on_host(point.end)).max() <= self.level.gap:
+    def _by_reference_or_exactly(self, level: Level[FitProblem], point: SearchPoint) -> Evaluation:
+        if level.reference is not None and point.end is not None:
+            found = self._objective.evaluate(level.reference, point.x)
+            if np.abs(on_host(found.end) - on_host(point.end)).max() <= level.gap:
                 return found
-        return self.objective.evaluate(self.problem.exact(), point.x)
+        return self._objective.evaluate(self._exact, point.x)
 
-    def _is_accurate(self, point: Point, fraction: float) -> bool:
-        error = abs(float(self._accurately(point).objective) - point.value)
-        return error <= self._slack(point, fraction)
 
-    def _minimum(self, point: Point, status: Status) -> Minimum[Problem]:
-        if status == "max_evaluations" and not self._is_accurate(point, _ROUGH):
-            status = "inaccurate"
-        if self.problem.exact() is self.problem:
-            found = self._accurately(point)
-        else:
-            found = self.objective.evaluate(self.problem, point.x)
-        if not math.isfinite(found.objective):
-            raise SolveError(
-                "The fitted parameters make the true flow blow up, though coarse steps passed over "
-                "it. Use a larger nu, a wider or smoother kernel, or a nugget."
+class _Diagnosis:
+    """Asks the problem why evaluations fail. The problem raises an error if it knows the cause."""
+
+    def __init__(self, problem: FitProblem, objective: Objective) -> None:
+        self._problem, self._objective = problem, objective
+        self._failures_allowed = objective.failures + 2  # any line search may overshoot
+
+    def run(self, level: Level[FitProblem], x: np.ndarray) -> None:
+        searched = with_flat_parameters(level.approximation, x)
+        with_flat_parameters(self._problem, x).diagnose(searched)
+
+    def run_if_failing_often(self, level: Level[FitProblem], x: np.ndarray) -> None:
+        """Diagnose each time that the count of failures has doubled, since it costs a solve."""
+        if self._objective.failures > self._failures_allowed:
+            self._failures_allowed = 2 * self._objective.failures
+            self.run(level, x)
+
+
+def _search_from(
+    x: np.ndarray, problem: Problem, objective: Objective, iterate: Optimizer, tol: float
+) -> Minimum[Problem]:
+    """Descend from x on each level in turn, until a descent ends where its level is accurate."""
+    levels = problem.levels()
+    accuracy = _AccuracyCheck(problem, objective, levels[0])
+    diagnosis = _Diagnosis(problem, objective)
+    level, criteria = levels[0], _Criteria(tol)
+    status: Status = "stalled"
+    point: SearchPoint | None = None  # where the latest descent ended
+    try:
+        for k, level in enumerate(levels):
+            if k == 0 or levels[k - 1].is_draft:
+                accuracy.start_schedule(level)
+            objective.search_with(level.approximation)
+            start = objective(x)
+            if k == 0:
+                criteria = _Criteria.measure(x, start, objective, tol)
+            if start.has_failed:
+                diagnosis.run(level, x)
+                if not x.any():  # nothing moves, so finer steps cannot help
+                    break
+                continue
+            on_the_way = None if level is levels[-1] else accuracy
+            status, point, last_checked = _descend(
+                start, level, objective, iterate, criteria, on_the_way, diagnosis
             )
-        problem = _flat.at(self.problem, point.x)
-        searched = _flat.at(self.level.approximation, point.x)
-        assert point.end is not None  # since its value is finite
-        steepness = self.objective.steepness(point)
-        return Minimum(
-            problem, searched, point.end, found, status, self.objective_at_rest, steepness
+            if status != "inaccurate" and accuracy.passes(level, point, criteria, tol**0.5):
+                break
+            # What a draft has gained since its last good check may be owed to its error alone.
+            is_doubtful = level.is_draft and point is not last_checked
+            if is_doubtful and not accuracy.evaluate(level, point).objective < last_checked.value:
+                point = last_checked
+            status, x = "inaccurate", point.x
+    except (OutOfEvaluations, KeyboardInterrupt) as stop:
+        status = "max_evaluations" if isinstance(stop, OutOfEvaluations) else "interrupted"
+        if objective.best is not None and not objective.best.has_failed:
+            point = objective.best
+        if point is None and status == "interrupted":
+            raise
+
+    if status not in ("converged", "interrupted") and objective.failures:
+        diagnosis.run(level, x if point is None else point.x)
+    if point is None:
+        raise SolveError(
+            f"The objective or its gradient is not finite at the start. {problem.remedy()}"
         )
+    if status == "max_evaluations" and not (
+        accuracy.error(level, point) <= criteria.slack(point, _ERROR_ON_THE_WAY)
+    ):
+        status = "inaccurate"
+    assert point.end is not None  # since its value is finite
+    return Minimum(
+        problem=with_flat_parameters(problem, point.x),
+        searched=with_flat_parameters(level.approximation, point.x),
+        searched_end=point.end,
+        evaluation=_final_evaluation(problem, level, point, objective, accuracy),
+        status=status,
+        objective_at_rest=criteria.objective_at_rest,
+        steepness=objective.steepness(point),
+    )
+
+
+def _descend(
+    start: SearchPoint,
+    level: Level[FitProblem],
+    objective: Objective,
+    iterate: Optimizer,
+    criteria: _Criteria,
+    accuracy: _AccuracyCheck | None,
+    diagnosis: _Diagnosis,
+) -> tuple[Status, SearchPoint, SearchPoint]:
+    """Run the optimiser on one level, until it converges, stalls or fails a check of accuracy.
+
+    `accuracy` is None on the finest level, which there would be no use in leaving early.
+
+    Returns:
+        The status, the final point, and the last point that passed a check, or else the start.
+    """
+    if start.is_round_off and criteria.is_round_off:  # the source matches its target already
+        return "converged", start, start
+    point = last_checked = start
+    recent = collections.deque([start.value], maxlen=_WINDOW + 1)
+    for point in iterate(objective, start):
+        recent.append(point.value)
+        diagnosis.run_if_failing_often(level, point.x)
+        has_settled = max(recent) - min(recent) <= criteria.slack(point, criteria.tol)
+        if len(recent) > _WINDOW and has_settled and criteria.is_flat(objective.steepness(point)):
+            return "converged", _last_unless_worse(point, objective), last_checked
+        if accuracy is not None and accuracy.take_turn(level):
+            if not accuracy.passes(level, point, criteria, _ERROR_ON_THE_WAY):
+                return "inaccurate", _last_unless_worse(point, objective), last_checked
+            last_checked = point
+    point = _last_unless_worse(point, objective)
+    is_flat = criteria.is_flat(objective.steepness(point))
+    return "converged" if is_flat else "stalled", point, last_checked
+
+
+def _last_unless_worse(last: SearchPoint, objective: Objective) -> SearchPoint:
+    """Prefer the last point to the lowest if they differ by round-off: its gradient is smaller."""
+    best = objective.best
+    return best if best is not None and best.value < last.value - last.noise else last
+
+
+def _final_evaluation(
+    problem: FitProblem,
+    level: Level[FitProblem],
+    point: SearchPoint,
+    objective: Objective,
+    accuracy: _AccuracyCheck,
+) -> Evaluation:
+    """Evaluate the problem as the user posed it, which may have fixed steps of its own."""
+    if problem.exact() is problem:
+        found = accuracy.evaluate(level, point)
+    else:
+        found = objective.evaluate(problem, point.x)
+    if not math.isfinite(found.objective):
+        raise SolveError(
+            "The fitted parameters make the true flow blow up, though coarse steps passed over "
+            "it. Use a larger nu, a wider or smoother kernel, or a nugget."
+        )
+    return found

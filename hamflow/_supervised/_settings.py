@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import optax
 from jax import Array
@@ -10,9 +11,17 @@ from .. import kernels
 from .._base.saved import saved_as
 
 
-def _saved_optimizer(settings: "Settings") -> str:
-    """One of optax's is saved as a word alone, since predictions do not need it."""
-    return settings.optimizer if isinstance(settings.optimizer, str) else "optax"
+def _saved_optimizer(settings: "Settings") -> str | None:
+    """An optax optimiser is code, which predictions do not need, so a file only names its kind."""
+    return settings.optimizer if isinstance(settings.optimizer, str | None) else "optax"
+
+
+def _rebuild(optimizer: str | None, **fields: Any) -> "Settings":
+    """Older files hold the default optimiser as "lbfgs", even where mini-batches took Adam.
+
+    None gives L-BFGS wherever "lbfgs" is allowed, so it can stand for that name in every file.
+    """
+    return Settings(optimizer=None if optimizer == "lbfgs" else optimizer, **fields)
 
 
 def _saved_activation(settings: "Settings") -> str | Callable[[Array], Array]:
@@ -26,6 +35,7 @@ def _saved_activation(settings: "Settings") -> str | Callable[[Array], Array]:
     *["layers", "activation", "features", "nu", "ridge", "standardize", "random_state", "kernel"],
     *["head_kernel", "nugget", "head_nugget", "loss", "optimizer", "max_evaluations", "tol"],
     *["batch_size", "epochs"],
+    rebuild=_rebuild,
     added={"batch_size": 3, "epochs": 3},
     overrides={"optimizer": _saved_optimizer, "activation": _saved_activation},
 )
@@ -45,13 +55,8 @@ class Settings:
     nugget: float = 0.0
     head_nugget: float = 0.0
     loss: str = "ridge"
-    optimizer: str | optax.GradientTransformation | optax.MultiSteps = "lbfgs"
+    optimizer: str | optax.GradientTransformation | optax.MultiSteps | None = None
     max_evaluations: int | None = None
     tol: float = 1e-4
     batch_size: int | None = None
     epochs: int | None = None
-
-    @property
-    def batch_optimizer(self) -> str | optax.GradientTransformation | optax.MultiSteps | None:
-        """With mini-batches the default optimiser stands for Adam, which is None."""
-        return None if self.optimizer == "lbfgs" else self.optimizer

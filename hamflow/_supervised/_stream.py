@@ -76,7 +76,7 @@ def train_on(
             checks.cast(task.loss, dtype),
             nu=jnp.asarray(checks.not_negative("nu", settings.nu), dtype),
             batch_size=size,
-            optimizer=settings.batch_optimizer,
+            optimizer=settings.optimizer,
             rng=np.random.default_rng([checked_seed(settings.random_state), done]),
             memory=memory,
         )

@@ -80,7 +80,7 @@ def _by_batches(task: Task, settings: Settings, size: int, callback: _Callback |
         batch_size=size,
         epochs=settings.epochs,
         most_epochs=checks.count("max_evaluations", _budget(task, settings, _EPOCHS)),
-        optimizer=settings.batch_optimizer,
+        optimizer=settings.optimizer,
         tol=checks.not_negative("tol", settings.tol),
         rng=np.random.default_rng(checked_seed(settings.random_state)),
         callback=callback,

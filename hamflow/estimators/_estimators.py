@@ -50,9 +50,6 @@ def _initial_momenta(model: Model) -> Float[Array | np.ndarray, "n d"] | None:
 
 
 class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
-    batch_size: int | None = None  # for pickles that lack these two
-    epochs: int | None = None
-
     def __init__(
         self,
         layers: int | None = 4,
@@ -68,7 +65,7 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
         nugget: float = 0.0,
         head_nugget: float = 0.0,
         loss: str = "ridge",
-        optimizer: str | optax.GradientTransformation | optax.MultiSteps = "lbfgs",
+        optimizer: str | optax.GradientTransformation | optax.MultiSteps | None = None,
         max_evaluations: int | None = None,
         tol: float = 1e-4,
         batch_size: int | None = None,

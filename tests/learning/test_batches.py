@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Ridge
 
 import hamflow as hf
-from hamflow._fitting._batches import BatchProblem
+from hamflow._fitting._batch_problem import BatchProblem
 from hamflow.estimators import FlowClassifier, FlowRegressor
 
 RNG = np.random.default_rng(0)
@@ -190,6 +190,7 @@ def test_what_a_stream_cannot_take_is_named():
     ("options", "weights", "message"),
     [
         ({"batch_size": 8, "optimizer": "levenberg-marquardt"}, None, "does not go with"),
+        ({"batch_size": 8, "optimizer": "lbfgs"}, None, "does not go with the optimizer 'lbfgs'"),
         ({"batch_size": 8, "nugget": 0.1}, None, "Leave out nugget"),
         ({"batch_size": 8, "head_nugget": 0.1}, None, "Leave out head_nugget"),
         ({"batch_size": 8, "loss": "recovery"}, None, "not OptimalRecovery"),

@@ -7,7 +7,7 @@ from learning_problems import K
 from numpy.testing import assert_allclose
 
 import hamflow as hf
-from hamflow._fitting import _momenta, _polish
+from hamflow._fitting import _polish
 
 H = hf.KernelHamiltonian(K.Gaussian(1.0))
 LINE = np.linspace(-1, 1, 12)[:, None]
@@ -41,10 +41,10 @@ def test_a_polish_that_is_skipped_fails_or_is_interrupted_says_so(monkeypatch):
         patch.setattr(_polish, "_MOST_UNASKED", 11)
         assert "polish=True" in fit_line().message and fit_line(polish=True).stationarity < 1e-5
     rough = fit_line(polish=False)
-    monkeypatch.setattr(_momenta, "_NEWTON_STEPS", 0)
+    monkeypatch.setattr(_polish, "_NEWTON_STEPS", 0)
     with pytest.warns(hf.HamflowWarning, match="could not be found"):
         assert fit_line().stationarity == rough.stationarity
-    monkeypatch.setattr(_momenta, "adjoints", interrupt)
+    monkeypatch.setattr(_polish, "_solve_adjoint_condition", interrupt)
     with pytest.warns(hf.HamflowWarning, match="interrupted"):
         assert fit_line().objective == rough.objective
 

@@ -52,3 +52,14 @@ def test_a_released_model_gives_its_outputs_and_again_when_saved_anew(file, tmp_
     again = hf.io.load(tmp_path / "again.npz")
     assert type(again) is type(model)
     check_outputs(again, record)
+
+
+@pytest.mark.parametrize("name", ["batches", "regressor"])
+def test_an_estimator_that_saved_lbfgs_as_its_default_goes_on_by_mini_batches(name):
+    file = RELEASED / "c7b803e" / f"{name}.npz"
+    with np.load(file) as arrays:
+        assert json.loads(str(arrays["header"]))["model"]["settings"]["optimizer"] == "lbfgs"
+    model, x = hf.io.load(file), np.array(records_of(file.parent)[name]["inputs"])
+    assert model.optimizer is None
+    passes = model.evaluations_
+    assert model.partial_fit(x, model.predict(x)).evaluations_ == passes + 1

@@ -1,4 +1,4 @@
-"""The objective of a flow and a head of weights, as a mean that a few rows estimate."""
+"""The objective of a flow and a head, written as a mean over rows that a mini-batch estimates."""
 
 from typing import NamedTuple, Self, final
 
@@ -15,24 +15,24 @@ from ..losses import AbstractLoss, FreeHead
 from ._model import Model
 from ._recent import RecentlyCompiled
 
-_PROBES = 16  # rows, by which the scale of the weights is judged
+_PROBES = 16  # rows from which the size of the features is estimated; a rough size is enough
 
 
 class Unknowns(NamedTuple):
-    """The parameters of the flow, or None if there is none; and the weights of the head."""
+    """The flow's parameters, or None if there is no flow, and the head's weights α."""
 
     flow: PyTree[Array]
     head: Alpha
 
 
-class Whole(NamedTuple):
-    """What all the rows give.
+class FullPass(NamedTuple):
+    """The result of a pass over all the rows.
 
     Attributes:
         objective: J.
-        cost: ν E/2, and the ridge terms of a chain's maps.
+        cost: ν E/2, plus the ridge terms of a chain's maps.
         energy: E.
-        gradient: That of J.
+        gradient: The gradient of J.
     """
 
     objective: Scalar
@@ -43,60 +43,57 @@ class Whole(NamedTuple):
 
 @final
 class BatchProblem(eqx.Module):
-    """J = ν E/2 + λ‖α‖² + the mean cost of the rows.
+    """J = ν E/2 + λ‖α‖² + the mean cost of the rows, as a function of `Unknowns`.
 
     Attributes:
-        flow: It has no points, and is None for a head alone.
+        flow: The flow without any points, or None to fit a head alone.
         points: All the rows.
-        head: The loss.
+        head: The loss, with the head's weights α as free variables.
         nu: ν.
-        like_end: One point of the shape that the flow gives.
+        example_end: A single point of the shape that the flow gives, from which the head is sized.
     """
 
     flow: AbstractFlow | None
     points: Points
     head: FreeHead
     nu: Array
-    like_end: Points
+    example_end: Points
 
     @classmethod
     def of(cls, flow: AbstractFlow | None, points: Points, loss: AbstractLoss, nu: Array) -> Self:
-        """Refuse a flow or a loss that needs all the rows at once."""
+        """Pose the problem, or refuse a flow or a loss that needs all the rows at once."""
         end = points[:1]
         if flow is not None:
             flow.require_weights_alone(option("batch_size"))
             flow = flow.without_points()
-            end = _like_end(flow, end)
+            end = _example_end(flow, end)
         return cls(flow, points, FreeHead(loss, end, len(points)), nu, end)
 
-    def with_flow(self, flow: AbstractFlow) -> Self:
-        return BatchProblem(flow, self.points, self.head, self.nu, self.like_end)
-
     def start(self, head: Alpha | None = None) -> Unknowns:
-        """The flow's own parameters; and these weights of the head, or else zero."""
+        """The flow's present parameters, with the given weights of the head or else zeros."""
         parameters = None if self.flow is None else self.flow.parameters()
-        return Unknowns(parameters, self.head.zero(self.like_end) if head is None else head)
+        return Unknowns(parameters, self.head.zero(self.example_end) if head is None else head)
 
     def at_rest(self) -> Unknowns:
-        """Where the gradient sets the scale for convergence."""
+        """The unknowns at which the gradient sets the scale for convergence."""
         return self.start()._replace(flow=self.flow and self.flow.at_rest())
 
     def step_sizes(self, x: Unknowns) -> Unknowns:
-        """For each array, the change of all its entries that moves its outputs by their unit."""
+        """For each array, the change of all its entries that moves its outputs by one unit."""
         sample = self.points[:: -(-len(self.points) // _PROBES)]
-        sizes = self.flow and self._flow_at(x.flow, sample).step_sizes()
+        sizes = self.flow and self.flow.with_parameters(x.flow).starting_from(sample).step_sizes()
         end = self._moved(x.flow, sample)[0]
         return Unknowns(sizes, self.head.unit() * step_size(self.head.loss.kernel, end))
 
     def estimate(self, x: Unknowns, rows: Int[Array, " batch"]) -> Scalar:
-        """J, with the mean over these rows alone."""
+        """Estimate J, by taking the mean over the rows with these indices alone."""
         end, cost, _ = self._moved(x.flow, self.points[rows])
         return cost + self._ridge(x) + jnp.mean(self.head.costs(x.head, end, rows))
 
-    def whole(
+    def full_pass(
         self, x: Unknowns, rows: Int[Array, "steps batch"], counts: Bool[Array, "steps batch"]
-    ) -> Whole:
-        """From batches in which each row `counts` once."""
+    ) -> FullPass:
+        """J and its gradient on all the rows, in batches. `counts` is false where a row repeats."""
 
         def share(x: Unknowns, rows: Array, counts: Array) -> tuple[Scalar, tuple]:
             end, cost, energy = self._moved(x.flow, self.points[rows])
@@ -109,30 +106,26 @@ class BatchProblem(eqx.Module):
 
         zero = jax.tree.map(jnp.zeros_like, x)
         gradient, (values, (cost, energy)) = lax.scan(add, zero, (rows, counts))
-        return Whole(jnp.sum(values), cost[0], energy[0], gradient)
+        return FullPass(jnp.sum(values), cost[0], energy[0], gradient)
 
     def model(self, x: Unknowns) -> Model:
-        """It holds no rows."""
+        """The flow and the head at x, as a model that holds no rows."""
         flow = self.flow and self.flow.with_parameters(x.flow)
-        return Model(flow, self.head.head(x.head, self.like_end))
+        return Model(flow, self.head.head(x.head, self.example_end))
 
     def _ridge(self, x: Unknowns) -> Scalar:
         return self.head.loss.ridge * jnp.sum(x.head**2)
 
-    def _flow_at(self, parameters: PyTree[Array], points: Points) -> AbstractFlow:
-        assert self.flow is not None
-        return self.flow.with_parameters(parameters).starting_from(points)
-
     def _moved(self, parameters: PyTree[Array], points: Points) -> tuple[Points, Scalar, Scalar]:
-        """The ends of these points, the flow's share of J, and E."""
+        """The end points of these rows, the flow's share of J, and E."""
         if self.flow is None:
             return points, jnp.zeros((), points.dtype), jnp.zeros((), points.dtype)
-        flow = self._flow_at(parameters, points)
+        flow = self.flow.with_parameters(parameters).starting_from(points)
         end, energy = flow.run()
         return end, jnp.sum(self.nu * energy) / 2 + flow.penalty(), jnp.sum(energy)
 
 
 @RecentlyCompiled  # so that a stream traces its flow once
-def _like_end(flow: AbstractFlow, point: Points) -> Points:
+def _example_end(flow: AbstractFlow, point: Points) -> Points:
     end = eqx.filter_eval_shape(flow.starting_from(point).run)[0]
     return jnp.zeros(end.shape, end.dtype)
