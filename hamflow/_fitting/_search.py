@@ -8,7 +8,7 @@ for the problem, with a few fixed steps. Three nested loops do the work:
 - `_descend` runs the optimiser on one level.
 
 They consult `_Criteria` on convergence, `_AccuracyCheck` on whether a level is fine enough, and
-`_Diagnosis` on why evaluations fail. docs/fitting.md describes the same rules for users.
+`_Diagnosis` on why evaluations fail. docs/geometry/fitting.md has the rules for users.
 """
 
 import collections

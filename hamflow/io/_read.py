@@ -33,8 +33,8 @@ def read(
 ) -> list[Shape | Image]:
     """Read the shapes or images in a file, or in all the files of a folder.
 
-    The suffix gives the format; the manual's page "Files" lists them. The options are needed only
-    where a message asks for one, and formats that have no use for an option ignore it.
+    The suffix gives the format; the manual's page "File formats" lists them. The options are needed
+    only where a message asks for one, and formats that have no use for an option ignore it.
 
     Args:
         path: A file, or a folder, whose files are read in natural order.
