@@ -84,8 +84,8 @@ def transport(
     """Transport the momenta w0 in parallel along the geodesic that starts at (q0, p0).
 
     Suppose that p0 takes one subject to another, and that w0 is a change of the first subject, such
-    as growth. Then the final w is the same change of the second subject, and `GeodesicFlow(H,
-    path.q[-1], momenta=path.w[-1])` applies it.
+    as growth. Then the final w is the same change of the second subject. The flow
+    `GeodesicFlow(H, path.q[-1], momenta=path.w[-1])` applies it.
 
     With the kernel's matrix K(q) and the velocities v = Kp and u = Kw, the momenta w follow
 

@@ -1,6 +1,7 @@
 """Pictures of a shot: its trajectories, their animation, and the drift of its energy."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
@@ -164,9 +165,11 @@ def _add_momenta(ax: Axes, q: _Particles, p0: Points) -> Points:
     """Draw the initial momenta as arrows at one scale, and return the arrows' tips."""
     low, high = bounds_of(q)
     arrows = _ARROW * np.max(high - low) / (np.nanmax(np.linalg.norm(p0, axis=-1)) or 1.0) * p0
-    style = {"angles": "xy", "scale_units": "xy", "scale": 1, "width": 0.004}
-    style = {"linewidth": 0.9} if q.shape[2] == 3 else style
-    ax.quiver(*q[0].T, *arrows.T, color=MOMENTA, label="momenta", zorder=4, **style)
+    quiver = functools.partial(ax.quiver, color=MOMENTA, label="momenta", zorder=4)
+    if q.shape[2] == 3:
+        quiver(*q[0].T, *arrows.T, linewidth=0.9)
+    else:
+        quiver(*q[0].T, *arrows.T, angles="xy", scale_units="xy", scale=1, width=0.004)
     return q[0] + arrows
 
 

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import filelock
 
-from ..._base import record as _record
+from ..._base import record
 from ..._base.atomic import WriteError, is_input, prepare, put, refuse_inputs, writing_to
 from ..._base.errors import some
 from ..._base.record import ADDED, KEPT, OWN, Entry, Facts
@@ -99,9 +99,9 @@ class Folder:
         self.path = path
         self.identity: Facts = {}
         self.has_begun = False
-        self._record = path / OWN / f"{command}.jsonl"
+        self._record_file = path / OWN / f"{command}.jsonl"
         self._stage = path / OWN / "new"
-        self._steps = _record.read(self._record)
+        self._steps = record.read(self._record_file)
         self._earlier: Path | None = None
         self._kept: Path | None = None  # where this run moves the user's files
 
@@ -166,7 +166,7 @@ class Folder:
         # The index of a series goes after its frames.
         files = sorted(self._stage.rglob("*"), key=lambda file: file.suffix == ".series")
         names = [file.relative_to(self._stage).as_posix() for file in files if file.is_file()]
-        digests = {name: str(_record.digest_of(self._stage / name)) for name in names}
+        digests = {name: str(record.digest_of(self._stage / name)) for name in names}
         with interrupts.indivisible(), writing_to(self.path):
             self.check(self.path / name for name in names)
             if not self.has_begun:
@@ -188,9 +188,9 @@ class Folder:
         if self._earlier is None:
             return
         # A note may have shown the user where that run is, so delete only its unchanged files.
-        record = self._earlier / OWN / self._record.name
+        record_file = self._earlier / OWN / self._record_file.name
         with contextlib.suppress(OSError):
-            for file in [*_intact(self._earlier, _record.read(record)), record]:
+            for file in [*_intact(self._earlier, record.read(record_file)), record_file]:
                 file.unlink()
                 self._prune(file.parent)
         self._earlier = None
@@ -210,32 +210,32 @@ class Folder:
 
     def _begin(self) -> None:
         """Set the recorded run aside, with its record, and start a new one."""
-        first = self._stage / self._record.name
+        first = self._stage / self._record_file.name
         first.parent.mkdir(exist_ok=True)
         start = Entry(_START, {}, self.identity)
-        _record.append(first, start)
+        record.append(first, start)
         if files := _intact(self.path, self._steps):
             number = next(k for k in itertools.count(1) if not self._aside(k).exists())
-            _record.append(first, Entry(_ASIDE, {}, {"number": number}))
+            record.append(first, Entry(_ASIDE, {}, {"number": number}))
             self._earlier = self._aside(number)
-            for file in [*files, self._record]:
+            for file in [*files, self._record_file]:
                 aside = self._earlier / file.relative_to(self.path)
                 aside.parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(file, aside)
                 self._prune(file.parent)
         # No file has an empty digest, so these are never deleted, yet readers know them as results.
         left = Entry(_LEFT, dict.fromkeys(self._still_there(), ""), None)
-        _record.append(first, left)
-        os.replace(first, self._record)
+        record.append(first, left)
+        os.replace(first, self._record_file)
         self._steps, self.has_begun = [start, left], True
 
     def _still_there(self) -> list[str]:
         """The names in the record under which a file still exists."""
-        return [name for name in _record.digests_in(self._steps) if (self.path / name).is_file()]
+        return [name for name in record.digests_in(self._steps) if (self.path / name).is_file()]
 
     def _make_room(self, names: Sequence[str]) -> None:
         """Move away whatever is in the way of the named files, unless this run wrote it."""
-        known, moved = _record.digests_in(self._steps), []
+        known, moved = record.digests_in(self._steps), []
         for name in names:
             obstacle = _obstacle(self.path / name, self.path)
             if obstacle is not None and not _is_intact(obstacle, known.get(name, set())):
@@ -248,11 +248,11 @@ class Folder:
         return self.path / OWN / f"earlier-{number}"
 
     def _enter(self, step: Entry) -> None:
-        _record.append(self._record, step)
+        record.append(self._record_file, step)
         self._steps.append(step._replace(facts=None))  # only a later process reads the facts
 
     def _holds(self, name: str, digest: str) -> bool:
-        return _record.digest_of(self.path / name) == digest
+        return record.digest_of(self.path / name) == digest
 
     def _prune(self, folder: Path) -> None:
         """Remove a folder and those above it, as far as they are empty. `path` never is empty."""
@@ -292,16 +292,16 @@ def adding(file: Path) -> Iterator[None]:
     This is for a file whose name hamflow chose. No lock is taken, so that several processes can
     gather their results in one folder.
     """
-    home, record = file.parent, file.parent / OWN / ADDED
+    home, record_file = file.parent, file.parent / OWN / ADDED
     with writing_to(file):
         if _obstacle(file, home) is not None:
-            known = _record.digests_in(_record.read(record)).get(file.name, set())
+            known = record.digests_in(record.read(record_file)).get(file.name, set())
             if not _is_intact(file, known):
                 _tell_of_moved([_move_away(file, home, _new_kept_folder(home))])
     yield
     with interrupts.indivisible(), writing_to(file):
-        record.parent.mkdir(exist_ok=True)
-        _record.append(record, Entry("", {file.name: str(_record.digest_of(file))}, None))
+        record_file.parent.mkdir(exist_ok=True)
+        record.append(record_file, Entry("", {file.name: str(record.digest_of(file))}, None))
 
 
 def _obstacle(file: Path, home: Path) -> Path | None:
@@ -326,12 +326,12 @@ def _obstacle(file: Path, home: Path) -> Path | None:
 
 def _is_intact(file: Path, digests: set[str]) -> bool:
     """Whether a file is as hamflow wrote it. A link is the user's, whatever it leads to."""
-    return bool(digests) and not file.is_symlink() and _record.digest_of(file) in digests
+    return bool(digests) and not file.is_symlink() and record.digest_of(file) in digests
 
 
 def _intact(home: Path, steps: Sequence[Entry]) -> list[Path]:
     """The files that are still as one of the steps wrote them, and are not inputs of this run."""
-    known = {home / name: digests for name, digests in _record.digests_in(steps).items()}
+    known = {home / name: digests for name, digests in record.digests_in(steps).items()}
     return [file for file in known if _is_intact(file, known[file]) and not is_input(file)]
 
 
