@@ -1,19 +1,10 @@
 """Flows: deformations of space with parameters to fit.
 
-Beside the public names, the other parts may use:
+`AbstractFlow` (in `_base`) declares what every flow offers to users and to optimisers. A
+`GeodesicFlow` is given by initial momenta. A `LayerFlow` and a `ControlledFlow` are given by their
+weights at each time, and share `_weighted`. A `Chain` composes flows and `FeatureMap`s.
 
-- `AbstractFlow`, whose methods are all that an optimiser needs, with its `Level`s and its
-  `Metric`; and `AbstractKernelFlow`.
-- `aligned`, `with_alignment`, `end_state` and `has_control_points`, for a `GeodesicFlow`; and
-  `survey` and `compile_survey`, for its path at `SURVEY_TIMES` and its folds from one shot.
-- `with_grids` and `grids_of`, for the `ImageGrids` that a `GeodesicFlow` was fitted to.
-- `with_space` and `known_space`, for the unit and the axes of the files that it was fitted to.
-- `with_all_digits`, to hand a float64 flow to a caller whose JAX is set to float32; and
-  `in_jax_precision`, to take such a flow back into JAX's own code.
-- `weights_of`, `own_determinants` and `require_room_to_fit`, for flows that are given by their
-  weights; and `compacted` and `as_weights`, which leave out the points of one.
-- `align_to_part`, which is `align` for a target that is only a part of the source.
-- `radius`, the size of a set of points; and `step_size`, the scale of a kernel's weights.
+The functions that are imported here are for the other parts of hamflow, and are not public.
 """
 
 from ._align import align as align

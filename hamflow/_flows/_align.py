@@ -8,13 +8,18 @@ import scipy.spatial
 
 from .._data.shapes import PointsLike, as_points
 
-_SAMPLE = 2000  # points of each shape that unmatched alignment uses
+# Unmatched alignment is by iterated closest points (ICP). It only gives the fit a start, so a
+# sample of each shape is enough.
+_SAMPLE = 2000
 _ITERATIONS = 100
-_EARNED = 0.8  # of the error in the given orientation, below which another one is taken
 
-# The search for the place of a part tries many poses roughly, and then settles the best.
-_PLACES = 6
-_MAGNIFICATIONS = (1.0, 1.5, 2.25)  # of the source, beyond the size of the part
+# A pose that turns the shape is taken only if its error is below this share of the unturned error.
+_CLEAR_GAIN = 0.8
+
+# ICP finds only a nearby minimum. To place a part, it therefore runs briefly from many poses: each
+# combination of a centre, a magnification and a rotation. Only the best few are run to the end.
+_CENTRES = 6
+_MAGNIFICATIONS = (1.0, 1.5, 2.25)  # of the source's size over the part's
 _ROUGH_SAMPLE = 100
 _ROUGH_ITERATIONS = 12
 _FINALISTS = 8
@@ -23,16 +28,20 @@ _FINALISTS = 8
 def align(
     source: PointsLike, target: PointsLike, *, scale: bool = False, matched: bool = True
 ) -> np.ndarray:
-    """The rigid motion that takes the source nearest to the target, as a (d + 1, d + 1) matrix.
+    """Find the rigid motion that takes the source nearest to the target.
 
-    It never reflects. This runs in NumPy, as a step before fitting.
+    The motion never reflects. It is found in NumPy, as a step before fitting, and cannot be traced.
 
     Args:
-        source: Points of shape (N, d), or a shape. Rows of NaN are missing landmarks.
-        target: The same.
-        scale: Whether to allow a change of scale too.
-        matched: Whether the rows correspond (Procrustes). If not, closest points are paired and
-            aligned in turn, from the present orientation and from those of the principal axes.
+        source: Points of the shape (N, d), or a shape. A row of NaN is a missing landmark.
+        target: The points or the shape to align it with.
+        scale: Whether to allow a change of scale too, by the ratio of the shapes' sizes.
+        matched: Whether the rows correspond, as in Procrustes analysis. If they do not, the method
+            is iterated closest points, from the present orientation and from each orientation that
+            matches the principal axes.
+
+    Returns:
+        A (d + 1, d + 1) affine matrix, which `GeodesicFlow` takes as its `alignment`.
 
     Examples:
         >>> triangle = np.array([[0.0, 0.0], [2.0, 0.0], [0.0, 1.0]])
@@ -57,35 +66,35 @@ def align(
 
 
 def align_to_part(source: np.ndarray, part: np.ndarray, *, scale: bool) -> np.ndarray:
-    """As `align` of unmatched points, none missing, for a target that is only a part of the source.
+    """Align unmatched points, none missing, with a target that is only a part of the source.
 
-    Only distances from the part to the source count. The part's centre, axes and size are not those
-    of the whole, so they give no more than poses to start from.
+    Only the distances from the part to the source count. The part's centre, axes and size differ
+    from those of the whole, so they only suggest poses to start from.
     """
     _require_extent(source, part)
     y = part[np.random.default_rng(0).permutation(len(part))[:_SAMPLE]]
     tree, identity = scipy.spatial.KDTree(source), np.eye(y.shape[1])
     factors = [radius(y) / radius(source) * m for m in _MAGNIFICATIONS] if scale else [1.0]
-    places = _spread(source)
+    centres = _candidate_centres(source)
 
     def starts(rotations: list[np.ndarray]) -> list[_Pose]:
         return [
-            _Pose(np.inf, factor, rotation, y.mean(axis=0) - factor * rotation @ place)
-            for factor, rotation, place in itertools.product(factors, rotations, places)
+            _Pose(np.inf, factor, rotation, y.mean(axis=0) - factor * rotation @ centre)
+            for factor, rotation, centre in itertools.product(factors, rotations, centres)
         ]
 
     def best(poses: list[_Pose]) -> _Pose:
         rough = [
-            _settled(pose, tree, y[:_ROUGH_SAMPLE], scale, _ROUGH_ITERATIONS) for pose in poses
+            _refined(pose, tree, y[:_ROUGH_SAMPLE], scale, _ROUGH_ITERATIONS) for pose in poses
         ]
         finalists = sorted(rough, key=lambda pose: pose.error)[:_FINALISTS]
-        settled = [_settled(pose, tree, y, scale, _ITERATIONS) for pose in finalists]
-        return min(settled, key=lambda pose: pose.error)
+        refined = [_refined(pose, tree, y, scale, _ITERATIONS) for pose in finalists]
+        return min(refined, key=lambda pose: pose.error)
 
     found = best([_Pose(np.inf, 1.0, identity, np.zeros(y.shape[1]))])
-    for rotations in filter(None, [[identity], _quarter_turns(source, y)]):
-        # A part fits about as well in many places, so each greater change must earn its place.
-        if (other := best(starts(rotations))).error < _EARNED * found.error:
+    for rotations in filter(None, [[identity], _axis_rotations(source, y)]):
+        # A part fits about as well in many places, so a greater change must be clearly better.
+        if (other := best(starts(rotations))).error < _CLEAR_GAIN * found.error:
             found = other
     return _matrix(found.factor * found.rotation, found.shift)
 
@@ -115,23 +124,25 @@ def _matrix(linear: np.ndarray, shift: np.ndarray) -> np.ndarray:
     return matrix
 
 
-def _axes(x: np.ndarray) -> np.ndarray:
+def _principal_axes(x: np.ndarray) -> np.ndarray:
     """The principal axes, as columns."""
     return np.linalg.eigh(np.atleast_2d(np.cov(x.T)))[1]
 
 
 def _procrustes(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rotation R and the shift t that minimise Σ|R x_i + t − y_i|², by Kabsch's method."""
     u, _, vt = np.linalg.svd((y - y.mean(axis=0)).T @ (x - x.mean(axis=0)))
     u[:, -1] *= np.sign(np.linalg.det(u @ vt))
     return u @ vt, y.mean(axis=0) - u @ vt @ x.mean(axis=0)
 
 
 def _closest_points(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rotation and the shift from x to y, by ICP with closest points in both directions."""
     rng = np.random.default_rng(0)
     x, y = (z[rng.permutation(len(z))[:_SAMPLE]] for z in (x, y))
     near_x, near_y = scipy.spatial.KDTree(x), scipy.spatial.KDTree(y)
 
-    def settle(rotation: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    def refine(rotation: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         shift, error = y.mean(axis=0) - rotation @ x.mean(axis=0), np.inf
         for _ in range(_ITERATIONS):
             a = np.r_[x, x[near_x.query((y - shift) @ rotation)[1]]]
@@ -143,15 +154,15 @@ def _closest_points(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarra
         return error, rotation, shift
 
     d = x.shape[1]
-    axes_x, axes_y = _axes(x), _axes(y)
+    axes_x, axes_y = _principal_axes(x), _principal_axes(y)
     signs = itertools.product([1, -1], repeat=d) if d <= 3 else []
     turns = [axes_y * np.array(sign) @ axes_x.T for sign in signs]
-    as_given = settle(np.eye(d))
+    as_given = refine(np.eye(d))
     turned = min(
-        (settle(t) for t in turns if np.linalg.det(t) > 0), key=lambda r: r[0], default=as_given
+        (refine(t) for t in turns if np.linalg.det(t) > 0), key=lambda r: r[0], default=as_given
     )
-    # A nearly symmetric shape fits about as well upside down, so a turn must earn its place.
-    return (turned if turned[0] < _EARNED * as_given[0] else as_given)[1:]
+    # A nearly symmetric shape fits about as well upside down, so a turn must be clearly better.
+    return (turned if turned[0] < _CLEAR_GAIN * as_given[0] else as_given)[1:]
 
 
 class _Pose(NamedTuple):
@@ -163,12 +174,13 @@ class _Pose(NamedTuple):
     shift: np.ndarray
 
 
-def _settled(
+def _refined(
     pose: _Pose, source: scipy.spatial.KDTree, y: np.ndarray, scale: bool, iterations: int
 ) -> _Pose:
-    """Pair each of the part's points y with the closest of the source, and align those, in turn.
+    """Run ICP from a pose, pairing each of the part's points y with the closest source point.
 
-    The error is in the part's unit. In the source's, a part would gain by shrinking to a point.
+    The error is measured in the part's unit. In the source's unit, a part would gain by shrinking
+    to a point.
     """
     _, factor, rotation, shift = pose
     error = np.inf
@@ -183,21 +195,21 @@ def _settled(
     return _Pose(error, factor, rotation, shift)
 
 
-def _spread(x: np.ndarray) -> list[np.ndarray]:
-    """Where a part's centre may lie: at that of x, or at those of its outlying regions."""
-    places = [x.mean(axis=0)]
-    for _ in range(_PLACES - 1):
-        farthest = x[np.argmax(scipy.spatial.distance.cdist(x, places).min(axis=1))]
-        places.append(x[np.linalg.norm(x - farthest, axis=1) <= radius(x)].mean(axis=0))
-    return places
+def _candidate_centres(x: np.ndarray) -> list[np.ndarray]:
+    """Where a part's centre may lie: at the centre of x, or at the centre of an outlying region."""
+    centres = [x.mean(axis=0)]
+    for _ in range(_CENTRES - 1):
+        farthest = x[np.argmax(scipy.spatial.distance.cdist(x, centres).min(axis=1))]
+        centres.append(x[np.linalg.norm(x - farthest, axis=1) <= radius(x)].mean(axis=0))
+    return centres
 
 
-def _quarter_turns(x: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
-    """The rotations that lay the principal axes of x along those of y, in any order. Up to 3-D."""
+def _axis_rotations(x: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
+    """The rotations that lay x's principal axes along y's, in any order. None above 3-D."""
     d = x.shape[1]
     if d > 3:
         return []
-    axes_x, axes_y = _axes(x), _axes(y)
+    axes_x, axes_y = _principal_axes(x), _principal_axes(y)
     orders, signs = itertools.permutations(range(d)), itertools.product([1, -1], repeat=d)
     turns = [axes_y[:, order] * sign @ axes_x.T for order, sign in itertools.product(orders, signs)]
     return [turn for turn in turns if np.linalg.det(turn) > 0]

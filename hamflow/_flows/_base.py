@@ -1,4 +1,4 @@
-"""What every flow is, and what the flows of a kernel have in common."""
+"""The interface of every flow, and what the flows of a kernel have in common."""
 
 import abc
 import dataclasses
@@ -30,33 +30,39 @@ from .._base.types import PerPoint, Points, Scalar, Vectors
 from .._data.shapes import PointsLike, as_points
 from .._data.space import Space, space_of, unit_in_words
 from .._hamiltonians import KernelHamiltonian
+from .._integration import Path
 from ._precision import in_own_precision
 
 Parameters: TypeAlias = PyTree[Array]
 
 Metric = Callable[[Parameters], Parameters]
-"""Turns a gradient into a change of the parameters: the inverse of a metric on them."""
+"""A preconditioner g ↦ M⁻¹g, which turns a gradient into a change of the parameters."""
 
 SEARCH_STEPS = (5, 10, 20, 40, 80, 160)
-"""The numbers of RK4 steps with which a fit stands in for a continuous flow."""
+"""The numbers of RK4 steps that stand in for a continuous flow in a fit.
+
+Each doubling divides the error by about 16.
+"""
 
 Exact = TypeVar("Exact", covariant=True)
 Result = TypeVar("Result")
 Flow = TypeVar("Flow", bound="AbstractFlow")
 Method = TypeVar("Method", bound=Callable[..., Array])
 
-_FOLD_PROBES = 1000
-_STEP_PROBES = 16
+_FOLD_PROBES = 1000  # random points at which `has_folds` looks, beside the flow's own points
+_STEP_PROBES = 16  # points from which the size of the features is estimated, roughly
 
 
 class Level(NamedTuple, Generic[Exact]):
-    """One of the ever finer discretisations with which a fit searches.
+    """One of the ever finer discretisations in time with which a fit searches.
 
     Attributes:
-        approximation: What the search evaluates.
-        is_draft: Whether it is so coarse that it must be checked early and strictly.
-        reference: What may check it, and is quicker to compile than the exact thing.
-        gap: The reference is as good as exact if its end points lie this near the approximation's.
+        approximation: The flow or the problem that the search evaluates.
+        is_draft: Whether this level is so coarse that it must be checked early and strictly. Only
+            the first level may be a draft.
+        reference: A more accurate version to check the level against, which is quicker to compile
+            than an adaptive solve.
+        gap: The reference counts as exact if its end points lie this near to the approximation's.
     """
 
     approximation: Exact
@@ -186,12 +192,12 @@ class AbstractFlow(eqx.Module):
 
     def require_weights_alone(self, action: str) -> None:
         """For optimisers: refuse `action` on a flow whose map depends on its points."""
-        if (need := self._need_for_points()) is not None:
+        if (need := self._reason_for_points()) is not None:
             raise ValueError(f"{action} needs a map that its weights alone give, but {need}.")
 
     # For use within this package.
 
-    def _need_for_points(self) -> str | None:
+    def _reason_for_points(self) -> str | None:
         """A clause on why the map depends on its points, or None if its weights alone give it."""
         return (
             f"a {type(self).__name__} has a momentum on each of its points. Use a LayerFlow or a "
@@ -199,7 +205,7 @@ class AbstractFlow(eqx.Module):
         )
 
     def _with_end_momenta(self, searched: Self, momenta: Vectors) -> Self:
-        """The flow with the momenta that the adjoint of `searched` finds from those at its end."""
+        """A copy with the momenta that the adjoint of `searched` carries back from its end."""
         return self
 
     def _depends_on_points(self) -> bool:
@@ -207,11 +213,11 @@ class AbstractFlow(eqx.Module):
         return False
 
     def _known_space(self) -> Space | None:
-        """What the flow remembers of the file that its points came from."""
+        """The unit and the axes of the file that the flow's points came from, if it has any."""
         return None
 
     def _as_array(self, points: PointsLike) -> Array:
-        """The points as an array, unless their file says that they are in other terms."""
+        """The points as an array. A shape in another unit or order of axes is refused."""
         given, own = space_of(points), self._known_space()
         if given is not None and own is not None:
             _require_same_terms(given, own)
@@ -241,11 +247,11 @@ class AbstractKernelFlow(AbstractFlow):
     def __call__(
         self, points: PointsLike, t: ArrayLike = 1.0, *, key: PRNGKeyArray | None = None
     ) -> Points:
-        """Where the flow has taken any points, or one, at time t."""
+        """Move an array of points, or a single point, along the flow from time 0 to time t."""
 
     @abc.abstractmethod
     def inverse(self, points: PointsLike, t: ArrayLike = 1.0) -> Points:
-        """The points that the flow takes to these at time t."""
+        """Find the points that the flow takes to the given points by time t."""
 
     @abc.abstractmethod
     def _least_determinants(self, z: Points) -> PerPoint:
@@ -253,23 +259,26 @@ class AbstractKernelFlow(AbstractFlow):
 
     @property
     def energy(self) -> Scalar:
-        """E = ∫‖v‖² dt, with the nugget's share."""
-        return explained(compiled_run, self)[1]
+        """The energy E = ∫‖v‖² dt, in the kernel's norm. It includes the nugget's share."""
+        return call_within_boxes(compiled_run, self)[1]
 
     @property
     @in_own_precision
     def length(self) -> Scalar:
-        """√E: the distance from the source to its image, if no other path is shorter."""
+        """The path's length √E, which is the distance that it spans if no other path is shorter."""
         energy = self.energy
         return jnp.where(energy <= 0, 0, jnp.sqrt(jnp.where(energy <= 0, 1, energy)))
 
     @in_own_precision
     def has_folds(self, points: PointsLike | None = None) -> Bool[Array, ""]:
-        """Whether det Dφ ≤ 0 at any of the points, or that of any one layer is.
+        """Whether the flow folds space: whether det Dφ ≤ 0 at any point, for φ or for any layer.
 
-        By default these are the flow's own, and about a thousand spread over their bounding box.
-        A continuous flow has no folds unless it crushes volume below the solver's accuracy; a map
+        A continuous flow has no folds, unless it crushes volume below the solver's accuracy. A map
         of too few steps or layers can have them.
+
+        Args:
+            points: Where to look. The default is the flow's own points, and about a thousand more
+                that are spread over their bounding box.
         """
         if points is None:
             self.require_points("has_folds()")
@@ -286,7 +295,7 @@ class AbstractKernelFlow(AbstractFlow):
     def _probes(self) -> Points:
         """The points at which `has_folds` looks by default."""
         shape = self.points.shape[1:]
-        # In many dimensions a box is far from the data.
+        # In many dimensions, random points in the bounding box are far from all the data.
         count = _FOLD_PROBES if math.prod(shape) <= 32 and self._moves_all_space() else 0
         spread = np.random.default_rng(0).random((count, *shape)).astype(self.points.dtype)
         low = self.points.min(axis=0, keepdims=True) - self._unit()
@@ -295,7 +304,7 @@ class AbstractKernelFlow(AbstractFlow):
 
 
 def _require_same_terms(given: Space, own: Space) -> None:
-    """A flow returns a bare array, which could not tell that it had been converted."""
+    """Refuse to convert a shape, since the bare array that a flow returns could not show it."""
     if given.unit and own.unit and given.factor_to(own) != 1:
         theirs, ours = f"is in {unit_in_words(given.unit)}", unit_in_words(own.unit)
     elif given.columns_for(own):
@@ -310,14 +319,14 @@ def _require_same_terms(given: Space, own: Space) -> None:
 
 
 def pointwise(method: Method) -> Method:
-    """Let a flow's method of (N, …) points take one point too, and a flow without points use it."""
+    """Let a method for an array of points also take a single point, and a flow with no points."""
 
     @functools.wraps(method)
     def either(self: AbstractFlow, points: PointsLike, *rest: object, **options: object) -> Array:
         z = self._as_array(points)
         is_one = z.shape == self.points.shape[1:]
         z = self._checked(z[None] if is_one else z)
-        if not len(self.points):  # its solver and its unit of length need some
+        if not len(self.points):  # the solver and the unit of length need some points
             self = self.starting_from(z if len(z) else jnp.ones((1, *z.shape[1:]), z.dtype))
         result = method(self, z, *rest, **options)
         return result[0] if is_one else result
@@ -326,7 +335,7 @@ def pointwise(method: Method) -> Method:
 
 
 def rebuilt(kind: Callable[..., Flow], points: np.ndarray, **fields: object) -> Flow:
-    """A saved flow, which may have no points."""
+    """Rebuild a saved flow. The constructors need points, so one stands in if the file has none."""
     if len(points):
         return kind(points=points, **fields)
     flow = kind(points=np.zeros((1, *points.shape[1:]), points.dtype), **fields)
@@ -335,7 +344,7 @@ def rebuilt(kind: Callable[..., Flow], points: np.ndarray, **fields: object) -> 
 
 
 def step_size(kernel: kernels.AbstractKernel, x: Points) -> Scalar:
-    """The change of every entry of α that can move a typical one of these points' images by 1."""
+    """The change of every entry of α that can change α φ(x) by 1, for a typical point of x."""
     space, sample = kernels.feature_space(kernel), kernels.shaped_for(kernel, x[:_STEP_PROBES])
     assert space is not None
     features = jax.vmap(lambda x: space.project(x[None], jnp.ones_like(x[None]))[0])(sample)
@@ -348,18 +357,23 @@ def compiled_run(flow: AbstractFlow) -> tuple[Points, Array]:
     return flow.run()
 
 
-def explained(function: Callable[..., Result], *arguments: PyTree) -> Result:
-    """Call compiled code of any flow. If the result is NaN for a known cause, raise that."""
+def call_within_boxes(function: Callable[..., Result], *arguments: PyTree) -> Result:
+    """Call compiled code of any flow, and raise if it gives NaN as a point left a kernel's box."""
     what = "A flow that is given by weights has points outside"
     return kernels.within_domains(what, function, *arguments, margin=2)
 
 
-def finite(function: Callable[..., Result], *arguments: PyTree, otherwise: str) -> Result:
-    """As `explained`, with this message for any other cause."""
-    result = explained(function, *arguments)
+def call_or_raise(function: Callable[..., Result], *arguments: PyTree, otherwise: str) -> Result:
+    """As `call_within_boxes`, but raise the message `otherwise` for a NaN of any other cause."""
+    result = call_within_boxes(function, *arguments)
     if checks.has_failed(result):
         raise SolveError(otherwise)
     return result
+
+
+def last_carried(path: Path) -> Points:
+    assert path.carried is not None
+    return path.carried[-1]
 
 
 def require_hamiltonian(owner: str, H: object) -> None:
@@ -370,8 +384,8 @@ def require_hamiltonian(owner: str, H: object) -> None:
         )
 
 
-def blockwise(metrics: list[Metric]) -> Metric:
-    """The metric of a list of parameters, from that of each."""
+def block_diagonal(metrics: list[Metric]) -> Metric:
+    """The preconditioner of a list of parameters, from the preconditioner of each."""
     return jax.tree_util.Partial(_apply_each, metrics)
 
 

@@ -22,9 +22,9 @@ from ._base import (
     Level,
     Metric,
     Parameters,
-    blockwise,
+    block_diagonal,
+    call_within_boxes,
     compiled_run,
-    explained,
 )
 from ._feature_map import FeatureMap
 from ._precision import in_own_precision
@@ -33,14 +33,14 @@ from ._precision import in_own_precision
 @final
 @saved_as("Chain", "blocks")
 class Chain(AbstractFlow):
-    """Blocks that act one after another, and are fitted jointly: idea formation.
+    """The composition of flows and feature maps, which are fitted jointly: idea formation.
 
-    A fit minimises Σ ν_k E_k/2 over the flows, plus Σ λ_k‖f_k‖² over the maps, plus the loss. Its
-    `nu` is one number, or one for each flow.
+    A fit minimises Σ ν_k E_k/2 over the flows, plus Σ λ_k‖f_k‖² over the maps, plus the loss. The
+    fit's `nu` is a single number, or a list with a value for each flow.
 
     Args:
-        blocks: Flows and `FeatureMap`s. Make each on the points that the one before it gives; in
-            a fit, those follow the earlier blocks.
+        blocks: Flows and `FeatureMap`s, in the order in which they act. Make each block on the
+            output of the block before it. During a fit, its points follow that output.
 
     Examples:
         >>> import jax
@@ -74,17 +74,18 @@ class Chain(AbstractFlow):
 
     @property
     def points(self) -> Points:
+        """The points of the first block."""
         return self.blocks[0].points
 
     @property
     @in_own_precision
     def energy(self) -> Scalar:
         """The sum of the flows' energies."""
-        return jnp.sum(explained(compiled_run, self)[1])
+        return jnp.sum(call_within_boxes(compiled_run, self)[1])
 
     @in_own_precision
     def __call__(self, points: PointsLike, *, key: PRNGKeyArray | None = None) -> Points:
-        """Where the blocks take any points."""
+        """Take an array of points, or a single point, through all the blocks."""
         first, *rest = self._connected()
         z = first(points)
         for block in rest:
@@ -93,7 +94,7 @@ class Chain(AbstractFlow):
 
     @in_own_precision
     def inverse(self, points: PointsLike) -> Points:
-        """The points that the blocks take to these, if all are flows."""
+        """Find the points that the chain takes to the given points. Every block must be a flow."""
         flows = [block for block in self._connected() if isinstance(block, AbstractKernelFlow)]
         if len(flows) < len(self.blocks):
             raise ValueError("A FeatureMap has no inverse. Invert the flows in chain.blocks.")
@@ -103,16 +104,16 @@ class Chain(AbstractFlow):
         return z
 
     def with_points(self, points: PointsLike) -> "Chain":
-        """The same map on other points, with each block on what the one before it gives."""
-        return self._with_blocks(explained(_on_true_inputs, super().with_points(points)))
+        """Return the same map with new points. Each later block gets the previous output."""
+        return self._with_blocks(call_within_boxes(_on_true_inputs, super().with_points(points)))
 
     def _known_space(self) -> Space | None:
         return self.blocks[0]._known_space()
 
     def _connected(self) -> tuple[AbstractFlow, ...]:
-        """The blocks, with their points in place if any block's map depends on them."""
+        """The blocks, each on its true input if any block's map depends on its points."""
         if any(block._depends_on_points() for block in self.blocks[1:]):
-            return explained(_on_true_inputs, self)
+            return call_within_boxes(_on_true_inputs, self)
         return self.blocks
 
     def _flows(self) -> list[int]:
@@ -120,16 +121,16 @@ class Chain(AbstractFlow):
         return [k for k, block in enumerate(self.blocks) if not isinstance(block, FeatureMap)]
 
     def _nu_of_each(self, nu: Array) -> list[Scalar]:
-        """ν for each block. A map gets the mean, to fall back on."""
+        """ν for each block. A `FeatureMap` gets the mean, for its metric if it has no ridge."""
         each = dict(zip(self._flows(), jnp.broadcast_to(nu, len(self._flows())), strict=True))
         return [each.get(k, jnp.mean(nu)) for k in range(len(self.blocks))]
 
     def _through(
         self, nudges: Sequence[Points] | None = None
     ) -> tuple[list[AbstractFlow], Points, Array]:
-        """The blocks on their true inputs, the end points, and each flow's energy.
+        """Run the chain: the blocks on their true inputs, the end points, and each flow's energy.
 
-        A nudge is added to each block's output, so that a gradient can be taken there.
+        `nudges` are added to the blocks' outputs, so that a gradient can be taken at each output.
         """
         blocks, energies, x = [], [], self.points
         for k, block in enumerate(self.blocks):
@@ -159,8 +160,8 @@ class Chain(AbstractFlow):
     def without_points(self) -> "Chain":
         return self._with_blocks([block.without_points() for block in self.blocks])
 
-    def _need_for_points(self) -> str | None:
-        return next(filter(None, (block._need_for_points() for block in self.blocks)), None)
+    def _reason_for_points(self) -> str | None:
+        return next(filter(None, (block._reason_for_points() for block in self.blocks)), None)
 
     def step_sizes(self) -> list[Parameters]:
         return [block.step_sizes() for block in self._through()[0]]
@@ -172,14 +173,14 @@ class Chain(AbstractFlow):
         return [block.at_rest() for block in self.blocks]
 
     def metric(self, nu: Array) -> Metric:
-        pairs = zip(explained(_on_true_inputs, self), self._nu_of_each(nu), strict=True)
-        return blockwise([block.metric(own_nu) for block, own_nu in pairs])
+        pairs = zip(call_within_boxes(_on_true_inputs, self), self._nu_of_each(nu), strict=True)
+        return block_diagonal([block.metric(own_nu) for block, own_nu in pairs])
 
     def random_change(self, rng: np.random.Generator) -> list[Parameters]:
         return [block.random_change(rng) for block in _on_true_inputs(self)]
 
     def levels(self) -> list[Level["Chain"]]:
-        """The blocks grow finer together, and each stays at its finest once it is there."""
+        """Refine all the blocks together. A block that has no finer level stays at its last."""
         ladders = [
             [level.approximation for level in block.levels() if not level.is_draft]
             for block in self.blocks
@@ -235,7 +236,7 @@ def _with_momenta(
 
 
 def _require_one_space(blocks: Sequence[AbstractFlow]) -> None:
-    """Each block takes the numbers of the one before it as they are, so they must mean the same."""
+    """Refuse neighbours in different units or axes, since a chain converts nothing between them."""
     spaces = [block._known_space() for block in blocks]
     for k, (first, second) in enumerate(itertools.pairwise(spaces)):
         if first and second and (first.factor_to(second) != 1 or first.columns_for(second)):

@@ -27,25 +27,25 @@ _REMEDY = "Use the original, or save that with keep_rows=True and without compac
 @final
 @saved_as("CompactFlow", "_network")
 class CompactFlow(AbstractFlow):
-    """What `load` gives for a flow that was saved without the points that it was fitted on.
+    """A flow that was saved without the points that it was fitted on, as `load` returns it.
 
-    It moves points as the flow did, and has those of the flow's members that need only its weights,
-    such as `weights_and_biases`.
+    It moves points as the original flow did. It also has the members of that flow which need only
+    the weights, such as `weights_and_biases`.
     """
 
-    _network: AbstractFlow  # on one point, which stands in for all that it had
+    _network: AbstractFlow  # which has one made-up point in the place of its own
 
     def __call__(
         self, points: PointsLike, t: ArrayLike = 1.0, *, key: PRNGKeyArray | None = None
     ) -> Points:
-        """Where it has taken any points at time t."""
+        """Move an array of points, or a single point, from time 0 to time t."""
         if isinstance(self._network, AbstractKernelFlow):
             return self._network(points, t)
         self._require_end(t)
         return self._network(points)
 
     def inverse(self, points: PointsLike, t: ArrayLike = 1.0) -> Points:
-        """The points that it takes to these at time t."""
+        """Find the points that the flow takes to the given points by time t."""
         if isinstance(self._network, AbstractKernelFlow):
             return self._network.inverse(points, t)
         self._require_end(t)
@@ -53,11 +53,11 @@ class CompactFlow(AbstractFlow):
 
     @property
     def points(self) -> Points:
-        """An array of no points, of the shape and the type that it takes."""
+        """An empty array, with the shape of a point and the type that the flow takes."""
         return self._network.points[:0]
 
     def with_points(self, points: PointsLike) -> AbstractFlow:  # type: ignore[override]
-        """The flow that was saved, without any nugget's slack, on these points."""
+        """Return the flow that was saved, with these points and without any nugget's slack."""
         return self._network.with_points(points)
 
     def __getattr__(self, name: str) -> object:
@@ -78,12 +78,12 @@ class CompactFlow(AbstractFlow):
             f"start a chain. {_REMEDY}"
         )
 
-    parameters = with_parameters = run = metric = random_change = _need_for_points = _refuse
+    parameters = with_parameters = run = metric = random_change = _reason_for_points = _refuse
 
 
 def compacted(flow: AbstractFlow) -> CompactFlow | None:
     """The same map by its weights alone, or None if it needs its points."""
-    if isinstance(flow, CompactFlow):  # in format 3, its one point was made of the rows' values
+    if isinstance(flow, CompactFlow):  # files of format 3 made their one point from the data
         return compacted(flow._network)
     if not isinstance(flow, Chain):
         return CompactFlow(_on_one_point(flow)) if _has_weights(flow) else None
@@ -96,7 +96,7 @@ def as_weights(flow: AbstractFlow) -> AbstractFlow | None:
     """As `compacted`, but a network keeps its class if it can, as though made with `dim`."""
     if isinstance(flow, Chain) and not any(len(block.points) for block in flow.blocks):
         return flow
-    if isinstance(flow, AbstractWeightedFlow) and flow._need_for_points() is None:
+    if isinstance(flow, AbstractWeightedFlow) and flow._reason_for_points() is None:
         parts = jax.tree.leaves(flow.H.kernel, lambda part: isinstance(part, kernels.Linear))
         takes_length_from_points = any(isinstance(part, kernels.Linear) for part in parts)
         if not (len(flow.points) and takes_length_from_points):
@@ -105,7 +105,7 @@ def as_weights(flow: AbstractFlow) -> AbstractFlow | None:
 
 
 def _has_weights(flow: AbstractFlow) -> bool:
-    if isinstance(flow, GeodesicFlow):  # a continuous one finds its field by moving its points
+    if isinstance(flow, GeodesicFlow):  # a continuous geodesic needs its points for its field
         has_features = kernels.feature_space(flow.H.kernel) is not None
         return has_features and flow.layers is not None and flow.alignment is None
     return isinstance(flow, FeatureMap | AbstractWeightedFlow) and flow.alpha is not None
@@ -119,7 +119,7 @@ def _on_one_point(flow: AbstractFlow) -> AbstractFlow:
 
 
 def _stand_in(flow: AbstractFlow) -> np.ndarray:
-    """One point to take the place of all the flow's own, which has no value of any of them."""
+    """Make up a point to replace the flow's own points, which reveals no value of theirs."""
     x = np.asarray(flow.points)
     if kernels.domains(flow):  # the mean lies in any box that holds the points
         return x.mean(axis=0, keepdims=True)

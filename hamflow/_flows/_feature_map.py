@@ -18,9 +18,9 @@ from .._base.types import Alpha, Points, Scalar
 from .._data.shapes import PointsLike, as_points
 from ..kernels import AbstractKernel
 from . import _kernel_metric
-from ._base import AbstractFlow, Metric, explained, pointwise, rebuilt, step_size
+from ._base import AbstractFlow, Metric, call_within_boxes, pointwise, rebuilt, step_size
 
-_SAMPLE = 256  # points by which the size of a random map's outputs is judged
+_SAMPLE = 256  # points from which the size of a random map's outputs is estimated
 
 
 @final
@@ -30,18 +30,20 @@ _SAMPLE = 256  # points by which the size of a random map's outputs is judged
     rebuild=lambda **fields: rebuilt(FeatureMap, **fields),
 )
 class FeatureMap(AbstractFlow):
-    """f(x) = α φ(x), which may change the dimension, at a cost of ridge·‖α‖² in a fit.
+    """The map f(x) = α φ(x) of a kernel's features φ, which may change the dimension in a `Chain`.
 
-    With `REM` it is a convolution that changes the channels, and keeps the pixels of the stride.
-    Any other kernel takes images flattened.
+    A fit charges ridge·‖α‖² for it. With a `REM` kernel it is a convolution, which changes the
+    number of channels and keeps only the pixels on the stride. Any other kernel takes images
+    flattened.
 
     Args:
         kernel: A kernel with features.
-        points: Its inputs.
+        points: The map's inputs.
         outputs: The dimension, or the number of channels, that it maps to.
-        ridge: λ.
-        key: For a random α whose outputs are of size 1. At zero, no gradient would pass the map.
-        alpha: (outputs, features), in the place of `outputs` and `key`.
+        ridge: λ, the weight of ‖α‖² in a fit.
+        key: A JAX key, to draw a random α whose outputs have a root mean square of 1. The map
+            cannot start at zero, since no gradient would then pass through it.
+        alpha: The weights, of the shape (outputs, features), in the place of `outputs` and `key`.
 
     Examples:
         >>> double = hf.FeatureMap(hf.kernels.Linear(), [[1.0]], alpha=[[1.0], [2.0]])
@@ -87,11 +89,11 @@ class FeatureMap(AbstractFlow):
 
     @pointwise
     def __call__(self, points: PointsLike, *, key: PRNGKeyArray | None = None) -> Points:
-        """The map at any points, or at one."""
-        return explained(_outputs, self.kernel, self._checked(points), self.alpha)
+        """Apply the map to an array of points, or to a single point."""
+        return call_within_boxes(_outputs, self.kernel, self._checked(points), self.alpha)
 
     def weights_and_biases(self) -> tuple[Array, Array]:
-        """W and b such that the map is W a(x) + b, as for one layer of a `LayerFlow`."""
+        """Return W and b such that the map is W a(x) + b, as for one layer of a `LayerFlow`."""
         return _space(self.kernel).layer(self.alpha, kernels.shaped_for(self.kernel, self.points))
 
     def parameters(self) -> Alpha:
@@ -103,7 +105,7 @@ class FeatureMap(AbstractFlow):
     def run(self) -> tuple[Points, Scalar]:
         return _outputs(self.kernel, self.points, self.alpha), jnp.zeros((), self.alpha.dtype)
 
-    def _need_for_points(self) -> None:
+    def _reason_for_points(self) -> None:
         return None
 
     def step_sizes(self) -> Scalar:
@@ -141,7 +143,7 @@ def _outputs(kernel: AbstractKernel, x: Points, alpha: Alpha) -> Points:
 
 
 def _normalised(kernel: AbstractKernel, x: Points, alpha: Alpha) -> Alpha:
-    """α, scaled to give outputs of size 1."""
+    """Scale α so that the outputs at x have a root mean square of 1."""
     sample = x[:: math.ceil(len(x) / _SAMPLE)]
-    size = jnp.sqrt(jnp.mean(explained(_outputs, kernel, sample, alpha) ** 2))
+    size = jnp.sqrt(jnp.mean(call_within_boxes(_outputs, kernel, sample, alpha) ** 2))
     return alpha.astype(x.dtype) / jnp.where(size > 0, size, 1)

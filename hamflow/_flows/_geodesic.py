@@ -27,6 +27,7 @@ from ._base import (
     AbstractKernelFlow,
     Level,
     Metric,
+    last_carried,
     pointwise,
     require_hamiltonian,
 )
@@ -34,11 +35,13 @@ from ._controlled import ControlledFlow, checked_degree
 from ._image_grids import ImageGrids, Listed
 from ._layer import LayerFlow
 from ._precision import in_own_precision
-from ._shots import AbstractShot, ContinuousShot, LayeredShot, last_carried
+from ._shots import AbstractShot, ContinuousShot, LayeredShot
 from ._weighted import geodesic_of
 
+# Two steps are enough for a mild deformation, so a large fit tries them first. From this many pairs
+# of a point and a control point, that draft saves more time than it takes to compile.
 _DRAFT_STEPS = 2
-_MANY_PAIRS = 500_000  # from which a draft saves more time than it takes to compile
+_MANY_PAIRS = 500_000
 
 
 def _saved_solver(flow: "GeodesicFlow") -> str | diffrax.AbstractSolver | None:
@@ -47,15 +50,15 @@ def _saved_solver(flow: "GeodesicFlow") -> str | diffrax.AbstractSolver | None:
     return next(names, flow.solver)
 
 
-def _has_drifted(flow: "GeodesicFlow") -> bool:
-    """Whether its points were its control points, until one of the two leaves was changed."""
+def _control_points_were_moved(flow: "GeodesicFlow") -> bool:
+    """Whether the control points began as the points, until a user changed either array."""
     if flow._carries or flow.control_points is flow.points:
         return False
     return not jnp.array_equal(flow.control_points, flow.points)
 
 
 def _saved_control_points(flow: "GeodesicFlow") -> Points | None:
-    return flow.control_points if flow._carries or _has_drifted(flow) else None
+    return flow.control_points if flow._carries or _control_points_were_moved(flow) else None
 
 
 def _saved_grids(flow: "GeodesicFlow") -> Listed | None:
@@ -96,18 +99,24 @@ def _rebuild(
     },
 )
 class GeodesicFlow(AbstractKernelFlow):
-    """The deformation φ made by shooting momenta from control points.
+    """The deformation φ that is made by shooting momenta p from control points q.
+
+    Space moves with the velocity v(x) = Σ_j Γ(x, q_j) p_j of the kernel Γ, while q and p follow
+    Hamilton's equations for `H` from time 0 to time 1.
 
     Args:
         H: A `KernelHamiltonian`.
-        points: The points whose images a loss compares with its target: (N, d), or a shape.
-        momenta: One for each control point. The default is zero, which moves nothing.
-        control_points: Where the momenta sit, if not on `points`, which are then carried.
+        points: The points whose images a loss compares with its target: an (N, d) array or a shape.
+        momenta: The initial momentum at each control point. The default is zero, which moves
+            nothing.
+        control_points: Where the momenta sit. By default they sit on `points`. Otherwise `points`
+            are carried along by the field, and do not act on it.
         steps: None for the true geodesic. An integer makes the flow the map of exactly that many
-            steps, in fitting and afterwards.
-        solver: As in `shoot`.
-        alignment: A (d + 1, d + 1) affine matrix, such as `align` returns, to apply after φ.
-        layers: L, to make the flow the network that `shoot_layers` gives, and not a continuous one.
+            steps, both in a fit and afterwards.
+        solver: The solver, as in `shoot`.
+        alignment: A (d + 1, d + 1) affine matrix to apply after φ, such as `align` returns.
+        layers: A number L makes the flow the network of L layers that `shoot_layers` gives, in the
+            place of the continuous geodesic.
 
     Examples:
         >>> H = hf.KernelHamiltonian(hf.kernels.Gaussian(width=1.0))
@@ -129,7 +138,8 @@ class GeodesicFlow(AbstractKernelFlow):
     solver: str | diffrax.AbstractSolver | None
     alignment: Float[Array, "d+1 d+1"] | None
     layers: int | None = eqx.field(static=True)
-    _carries: bool = eqx.field(static=True, repr=False)  # its points, apart from the control points
+    # Whether the points differ from the control points, and so are only carried by their field.
+    _carries: bool = eqx.field(static=True, repr=False)
     _grids: ImageGrids | None = eqx.field(static=True, repr=False)
     _space: Space | None = eqx.field(static=True, repr=False)
 
@@ -174,13 +184,13 @@ class GeodesicFlow(AbstractKernelFlow):
     def __call__(
         self, points: PointsLike, t: ArrayLike = 1.0, *, key: PRNGKeyArray | None = None
     ) -> Points:
-        """Where the flow has taken any points, of shape (M, d) or (d,), at time t."""
+        """Move points of the shape (M, d) or (d,) from time 0 to time t, and then align them."""
         return aligned(self, self._shot().move(self._checked(points), t))
 
     @in_own_precision
     @pointwise
     def inverse(self, points: PointsLike, t: ArrayLike = 1.0) -> Points:
-        """The points that the flow takes to these at time t."""
+        """Find the points that the flow and its alignment take to the given points by time t."""
         z = self._checked(points)
         if self.alignment is not None:
             z = jnp.linalg.solve(self.alignment[:-1, :-1], (z - self.alignment[None, :-1, -1]).T).T
@@ -188,16 +198,16 @@ class GeodesicFlow(AbstractKernelFlow):
 
     @in_own_precision
     def shoot(self, **options: Unpack[ShotOptions]) -> Path:
-        """The control points' path, before any alignment.
+        """Return the `Path` of the control points and their momenta, before any alignment.
 
-        Options are those of `shoot`, or with `layers` those of `shoot_layers`.
+        It takes the options of `hf.shoot`, or those of `hf.shoot_layers` if the flow has `layers`.
         """
         return self._shot().path(**options)
 
     @property
     @in_own_precision
     def energy(self) -> Scalar:
-        """E = 2H, or with `layers` its mean over them."""
+        """The energy E = ∫‖v‖² dt = 2H(q, p). With `layers` it is the mean of their 2H."""
         return self._shot().energy()
 
     @in_own_precision
@@ -212,19 +222,20 @@ class GeodesicFlow(AbstractKernelFlow):
     def to_weights(
         self, *, degree: int | None = None, tol: float = 1e-6
     ) -> LayerFlow | ControlledFlow:
-        """The same deformation by its weights, with the control points as its points.
+        """Convert to a flow that is given by its weights, whose points are the control points.
 
-        With `layers` that is a `LayerFlow`, exactly. Otherwise it is a `ControlledFlow`, whose end
-        points are checked.
+        A flow with `layers` becomes a `LayerFlow`, exactly. A continuous flow becomes a
+        `ControlledFlow`, whose polynomials are checked against this flow's end points.
 
         Args:
-            degree: That of the polynomials. By default it is the first of 7, 15, 31 and 63 that
-                is accurate.
-            tol: How far an end point may lie from this flow's, as a fraction of the longest way
-                that any point goes. In float32 it is at least 1e-3.
+            degree: The degree of the polynomials in time. The default is the first of 7, 15, 31 and
+                63 that meets `tol`.
+            tol: How far an end point may lie from this flow's, as a fraction of the largest
+                displacement of any point. In float32 it is at least 1e-3.
 
         Raises:
-            SolveError: If the polynomials miss. Under `jit` the weights are NaN instead.
+            SolveError: If the polynomials do not meet `tol`. Under `jit` the weights are NaN
+                instead.
         """
         if self.alignment is not None:
             raise ValueError("Weights cannot hold an alignment. Make the flow without one.")
@@ -234,9 +245,10 @@ class GeodesicFlow(AbstractKernelFlow):
 
     @in_own_precision
     def sparse(self, *, tol: float = 0.0) -> "GeodesicFlow":
-        """The flow of only those control points whose momentum is over `tol` of the largest.
+        """Keep only the control points whose momentum exceeds `tol` times the largest momentum.
 
-        After a hinge loss these are the support vectors. It cannot be traced.
+        After a fit with the hinge loss, these are the support vectors. The result's shape depends
+        on the momenta, so this method cannot be traced.
         """
         sizes = np.abs(np.asarray(self.momenta)).reshape(len(self.momenta), -1).max(axis=1)
         kept = sizes > checks.not_negative("tol", tol) * sizes.max()
@@ -321,7 +333,7 @@ class GeodesicFlow(AbstractKernelFlow):
         return self if self.steps is None else self._with_fields(steps=None, solver=None)
 
     def check_before_fitting(self) -> None:
-        if _has_drifted(self):
+        if _control_points_were_moved(self):
             checks.warn(
                 "The flow's control points were moved off its points, but a fit takes the two to "
                 "be the same. Make the flow again, with control_points=flow.control_points."
@@ -338,13 +350,13 @@ def has_control_points(flow: GeodesicFlow) -> bool:
 
 
 def end_state(flow: GeodesicFlow) -> tuple[Points, Vectors, Scalar]:
-    """The control points before any alignment, their last true momenta, and E; or NaN."""
+    """q(1) before any alignment, p(1) without the mean field's factor, and E. NaN on a failure."""
     path, energy = flow._shot().run(None)
     return path.q[-1], path.p[-1] / momentum_scale(flow.H, flow.control_points), energy
 
 
 def aligned(flow: GeodesicFlow, z: Array) -> Array:
-    """Points, with any leading axes, after the flow's alignment alone."""
+    """Apply the flow's alignment alone to points, which may have any leading axes."""
     return z if flow.alignment is None else _transformed(flow.alignment, z)
 
 

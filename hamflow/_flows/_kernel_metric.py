@@ -1,4 +1,4 @@
-"""The preconditioners: (K + εI)⁻¹ for momenta, and one for weights."""
+"""Preconditioners: (K + εI)⁻¹ for momenta, and a multiple of the identity for weights."""
 
 import weakref
 
@@ -14,16 +14,17 @@ from .._sums.tiling import map_rows, matmul
 from ..kernels import AbstractKernel, scalar_gram, sums_of
 from ._base import Metric
 
+# ε, as a fraction of K's diagonal. Without it, the preconditioner would amplify the gradient
+# without bound along K's smallest eigenvalues.
 _RIDGE = 0.01
-"""ε, as a fraction of the kernel's diagonal."""
 
-_EXACT = 2048  # points up to which K is inverted
-_RANK = 1024
-_ENTRIES = 2**25  # of the low-rank factor
+_EXACT = 2048  # points up to which K is inverted densely, at a cost of O(N³)
+_RANK = 1024  # of Nyström's approximation for more points
+_ENTRIES = 2**25  # of its factor, which lowers the rank to stay within 256 MiB in float64
 
 
 def for_momenta(H: KernelHamiltonian, q: Array, curvature: Array) -> Metric:
-    """(K + εI)⁻¹/curvature along the first axis. Past a few thousand points, K is Nyström's."""
+    """g ↦ (K + εI)⁻¹g/curvature along the first axis. For many points, K is approximated."""
     kernel = H.kernel
     if q.ndim > 2:  # the blocks of such a kernel are far from multiples of the identity
         return for_weights(curvature * (H.nugget + _mean_eigenvalue(kernel, q)))
@@ -38,7 +39,7 @@ def for_momenta(H: KernelHamiltonian, q: Array, curvature: Array) -> Metric:
 
 
 def for_geodesic(H: KernelHamiltonian, q: Array, nu: Array) -> Metric:
-    """The metric of ν E/2. Fits in turn from one source, as of a population, share the work."""
+    """The preconditioner for ν E/2. It is cached, for successive fits from the same source."""
     known = _latest.get(id(q))
     if known is None or known[0] is not H:
         _latest.clear()
@@ -66,6 +67,7 @@ def for_weights(curvature: Array) -> Metric:
 
 @eqx.filter_jit
 def _mean_eigenvalue(kernel: AbstractKernel, q: Array) -> Array:
+    """Hutchinson's estimate of tr K over the size of K, from one random vector."""
     size = (
         sums_of(kernel).energy(q, jax.random.rademacher(jax.random.key(0), q.shape, q.dtype))
         / q.size

@@ -22,37 +22,54 @@ from .._data.shapes import PointsLike
 from .._hamiltonians import KernelHamiltonian, momentum_scale
 from .._integration import Path, folds, path_of_layers
 from . import _newton
-from ._base import explained, finite, pointwise, rebuilt
-from ._mechanics import Mechanics, mechanics_of
-from ._plain_weights import alpha_of
+from ._base import call_or_raise, call_within_boxes, pointwise, rebuilt
 from ._weighted import AbstractWeightedFlow, Dim, Weights, weights_of
 
-Step = Callable[[Points], Points]
+LayerMap = Callable[[Points], Points]
 """The map of one layer."""
 
 Record = TypeVar("Record")
 
-_UNROLLED = 4  # layers up to which there is no loop, so that the first needs no way back
+# Up to this depth the scans are unrolled, so that XLA can drop the gradient with respect to the
+# first layer's inputs, which nothing needs.
+_UNROLLED = 4
+_WEIGHT_COPIES = 4  # that even the simplest search holds: the best, a trial, a gradient and a step
 _OVERFLOW = "The layers overflowed. Add layers, or use smaller weights or points."
-_COPIES = (
-    4  # of the weights, which the plainest search holds: the best, a trial, a gradient, a step
-)
 
 
 def saved_coefficients(flow: AbstractWeightedFlow) -> Array | None:
-    """Beside α they act only through the nugget, which may since have been set to zero."""
+    """Beside α, coefficients act only through the nugget, so they are dropped if that is zero."""
     return None if flow.alpha is not None and not np.any(flow.H.nugget) else flow.coefficients
 
 
 def require_room_to_fit(H: KernelHamiltonian, points: Points, layers: int) -> None:
-    """Refuse a fit of more layers than memory holds. A gradient needs the points at each."""
+    """Refuse a fit that memory cannot hold. A gradient keeps the points at every layer."""
     features = kernels.feature_count(H.kernel, points)
     weights = points.size if features is None else points.shape[-1] * features
     require_memory(
-        layers * (points.size + _COPIES * weights) * points.dtype.itemsize,
+        layers * (points.size + _WEIGHT_COPIES * weights) * points.dtype.itemsize,
         f"Fitting {layers:,} layers to {len(points):,} points",
         f"Lower {option('layers')}, or use fewer points.",
     )
+
+
+@final
+class Mechanics(eqx.Module):
+    """A network seen as a discrete Hamiltonian system, as `LayerFlow.mechanics` finds it.
+
+    Attributes:
+        flow: The network with its momenta filled in, for `to_geodesic` and `shoot`.
+        momenta: p^s = −(1/ν) ∂loss/∂q^{s+1} for each layer s, or N times that in the mean field.
+        energies: ‖v_s‖² for each layer. Their mean is E, and at a minimum they differ by O(1/L).
+        stationarity: ‖v − v(p)‖ / ‖v‖ in the kernel's norm, where v holds the layers' fields and
+            v(p) the fields that the momenta generate. It is 0 exactly if the network obeys the
+            discrete Hamiltonian system.
+    """
+
+    flow: "LayerFlow" = eqx.field(repr=False)
+    momenta: Float[Array, "layers points *point"]
+    energies: Float[Array, " layers"]
+    stationarity: Scalar
 
 
 @final
@@ -65,18 +82,21 @@ def require_room_to_fit(H: KernelHamiltonian, points: Points, layers: int) -> No
 class LayerFlow(AbstractWeightedFlow):
     """The network q^{s+1} = q^s + v_s(q^s)/L, fitted by its weights: mechanical regression.
 
-    For a kernel with features, v_s(x) = α_s φ(x) and E = Σ‖α_s‖²/L. For any other,
-    v_s(x) = Σ_j Γ(x, q^s_j) c^s_j. A nugget adds the slack nugget·c^s_i to point i alone.
+    For a kernel with features φ, the field of layer s is v_s(x) = α_s φ(x), and E = Σ‖α_s‖²/L. For
+    any other kernel Γ it is v_s(x) = Σ_j Γ(x, q^s_j) c^s_j, with free coefficients c. A nugget adds
+    the slack nugget·c^s_i to the velocity of point i alone.
 
     Args:
         H: A `KernelHamiltonian`. With `mean_field`, coefficients and momenta are N times as large.
         points: The points whose images a loss sees.
-        dim: Their dimension, or an image's (H, W, C), in their place. The flow is then only its
-            weights, as a layer in a model of your own is. The kernel must have features.
-        layers: L.
-        alpha: (L, d, features), in the scale of velocities. The default is zero.
-        coefficients: (L, N, d). The default is zero.
-        momenta: p^s = −(1/ν) ∂loss/∂q^{s+1} for each layer, (L, N, d), which `fit` fills in.
+        dim: The dimension of the points, or an image's (H, W, C), to give in the place of `points`.
+            The flow is then only its weights, and can be a layer in a model of your own. The kernel
+            must have features.
+        layers: The number of layers, L.
+        alpha: The weights α, of the shape (L, d, features). They give velocities, so a layer's own
+            weights are α/L. The default is zero.
+        coefficients: The coefficients c, of the shape (L, N, d). The default is zero.
+        momenta: p^s = −(1/ν) ∂loss/∂q^{s+1}, of the shape (L, N, d), which `fit` fills in.
 
     Examples:
         >>> H = hf.KernelHamiltonian(hf.kernels.Activation("tanh"))
@@ -111,9 +131,10 @@ class LayerFlow(AbstractWeightedFlow):
     def from_weights_and_biases(
         cls, H: KernelHamiltonian, weights: ArrayLike, biases: ArrayLike, *, dim: Dim | None = None
     ) -> "LayerFlow":
-        """The flow, without points, whose layer s takes x to x + weights[s] a(x) + biases[s].
+        """Make the flow whose layer s takes x to x + weights[s] a(x) + biases[s].
 
-        The shapes are those of `weights_and_biases`. Only images need `dim`.
+        a is the kernel's activation, and the arrays have the shapes that `weights_and_biases`
+        returns. The flow has no points. Only a flow of images needs `dim`.
 
         Examples:
             >>> H = hf.KernelHamiltonian(hf.kernels.Activation("relu"))
@@ -124,29 +145,32 @@ class LayerFlow(AbstractWeightedFlow):
         if b.ndim != 2:
             raise ValueError(f"biases must have the shape (layers, d), not {b.shape}.")
         blank = checks.cast(cls(H, dim=dim or b.shape[1], layers=len(b)), b.dtype)
-        return blank.with_parameters([alpha_of(blank, cls.weights_and_biases, W, b)])
+        return blank.with_parameters([_alpha_of(blank, W, b)])
 
     @pointwise
     def __call__(
         self, points: PointsLike, t: ArrayLike = 1.0, *, key: PRNGKeyArray | None = None
     ) -> Points:
-        """Where the layers take any points by time t. Layer s acts from (s − 1)/L to s/L."""
-        return finite(_move, self, self._checked(points), self._time(t), otherwise=_OVERFLOW)
+        """Take points through the layers up to time t. Layer s acts from (s − 1)/L to s/L."""
+        return call_or_raise(_move, self, self._checked(points), self._time(t), otherwise=_OVERFLOW)
 
     @pointwise
     def inverse(self, points: PointsLike, t: ArrayLike = 1.0) -> Points:
-        """The points that the layers take to these by time t."""
-        x = explained(_move_back, self, self._checked(points), self._time(t))
+        """Find the points that the layers take to the given points by time t."""
+        x = call_within_boxes(_move_back, self, self._checked(points), self._time(t))
         return _newton.require_inverted(x, f"{self.layers} layers", "Add layers.")
 
     @pointwise
     def jacobian_determinant(self, points: PointsLike, t: ArrayLike = 1.0) -> PerPoint:
         """det Dφ at each point: the factor by which volume changes there."""
         z, end = self._checked(points), self._time(t)
-        return jnp.prod(finite(_determinants, self, z, end, otherwise=_OVERFLOW), axis=0)
+        return jnp.prod(call_or_raise(_determinants, self, z, end, otherwise=_OVERFLOW), axis=0)
 
     def shoot(self, *, carry: PointsLike | None = None) -> Path:
-        """The points after each layer, as `shoot_layers` gives them. `p` is None until fitted."""
+        """Return the `Path` of the points after each layer, as `shoot_layers` gives it.
+
+        The path's `p` is None until the flow is fitted. `carry` holds more points to take along.
+        """
         if carry is None:
             self.require_points("shoot() without `carry`")
         z = None if carry is None else self._checked(carry)
@@ -155,16 +179,17 @@ class LayerFlow(AbstractWeightedFlow):
             f"Keeping the points after each of {self.layers:,} layers",
             "Call the flow on the points instead, which gives their end alone.",
         )
-        path = explained(_path, self, z)
+        path = call_within_boxes(_path, self, z)
         if checks.has_failed(path.q[-1] if path.carried is None else path.carried[-1]):
             raise SolveError(_OVERFLOW)
         return path
 
     def weights_and_biases(self) -> tuple[Array, Array]:
-        """W and b such that layer s takes x to x + W[s] a(x) + b[s].
+        """Return the plain network's W and b, with which layer s takes x to x + W[s] a(x) + b[s].
 
-        For `Activation(a)` the shapes are (L, d, d) and (L, d). For `REM` with one, W[s] is a
-        filter of the shape (height, width, in, out). For other kernels a is φ, and b is zero.
+        For the kernel `Activation(a)` their shapes are (L, d, d) and (L, d). For a `REM` kernel of
+        an activation, W[s] is a filter of the shape (height, width, in, out). For other kernels, a
+        is the feature map φ, and b is zero.
         """
         space = kernels.feature_space(self.H.kernel)
         if space is None or self.alpha is None:
@@ -175,11 +200,15 @@ class LayerFlow(AbstractWeightedFlow):
         return jax.vmap(lambda a: space.layer(a / self.layers, self.points))(self.alpha)
 
     def mechanics(self, loss: Callable[[Points], ArrayLike], *, nu: ArrayLike) -> Mechanics:
-        """The network as a Hamiltonian system, however it was trained, under ν E/2 + loss.
+        """Find the network's momenta and energies, and how near it is to a minimum of ν E/2 + loss.
+
+        The network may have been trained in any way. The result has the attributes `momenta`,
+        `energies` (‖v_s‖² for each layer), `stationarity` (0 at a minimum) and `flow` (this network
+        with its momenta).
 
         Args:
             loss: One of `hf.losses`, or any function of the images of the flow's points.
-            nu: ν, greater than zero.
+            nu: ν, which is greater than zero.
 
         Examples:
             >>> H = hf.KernelHamiltonian(hf.kernels.Linear())
@@ -191,12 +220,12 @@ class LayerFlow(AbstractWeightedFlow):
         self.require_points("mechanics()")
         if not callable(loss):
             raise ValueError(f"The loss must be a function of points, not a {type(loss).__name__}.")
-        end, before, energies = finite(_positions, self, otherwise=_OVERFLOW)
+        end, before, energies = call_or_raise(_positions, self, otherwise=_OVERFLOW)
         slope = jax.grad(lambda q: jnp.reshape(loss(q), ()))(end)
         if checks.has_failed(slope):
             raise SolveError("The loss has no finite gradient at the end points. Smooth it there.")
-        price = checks.positive("nu", nu).astype(end.dtype)
-        return mechanics_of(self, before, energies, -slope / price)
+        weight = checks.positive("nu", nu).astype(end.dtype)
+        return _mechanics(self, before, energies, -slope / weight)
 
     def _positions(self, weights: Weights, q: Points) -> tuple[Points, Array, Array]:
         """The points at the end and before each layer, and each layer's ‖v‖²."""
@@ -211,7 +240,7 @@ class LayerFlow(AbstractWeightedFlow):
 
     def _each_layer(
         self,
-        act: Callable[[Step, Points], tuple[Points, Record]],
+        act: Callable[[LayerMap, Points], tuple[Points, Record]],
         z: Points,
         t: Scalar,
         *,
@@ -236,9 +265,9 @@ class LayerFlow(AbstractWeightedFlow):
 
     def _least_determinants(self, z: Points) -> PerPoint:
         end = jnp.ones((), z.dtype)
-        return jnp.min(finite(_determinants, self, z, end, otherwise=_OVERFLOW), axis=0)
+        return jnp.min(call_or_raise(_determinants, self, z, end, otherwise=_OVERFLOW), axis=0)
 
-    def _energy_share(self) -> float:
+    def _quadrature_weight(self) -> float:
         return 1 / self.layers
 
     def _with_end_momenta(self, searched: "LayerFlow", momenta: Vectors) -> "LayerFlow":
@@ -271,7 +300,7 @@ def _move(flow: LayerFlow, z: Points, t: Scalar) -> Points:
 
 @eqx.filter_jit
 def _move_back(flow: LayerFlow, z: Points, t: Scalar) -> Points:
-    def undo(step: Step, z: Points) -> tuple[Points, None]:
+    def undo(step: LayerMap, z: Points) -> tuple[Points, None]:
         def piece(z: Points) -> Points:
             return _newton.invert(lambda x: folds.linearise(step, x), z, z, flow._unit())
 
@@ -300,3 +329,44 @@ def _path(flow: LayerFlow, z: Points | None) -> Path:
         z = jnp.concatenate([earlier, last[None]])
     q = jnp.concatenate([before, end[None]])
     return path_of_layers(q, flow.momenta, powers / 2, z, flow.alpha)
+
+
+@eqx.filter_jit
+def _mechanics(flow: LayerFlow, before: Array, energies: Array, last: Vectors) -> Mechanics:
+    """`before` holds the points before each layer, and `last` is −(1/ν) ∂loss/∂q at the end."""
+    flow = flow._with_end_momenta(flow, last)
+    space = kernels.feature_space(flow.H.kernel)
+
+    def squared_gap(layer: tuple[Weights, Points, Vectors]) -> Scalar:
+        weights, q, p = layer
+        alpha = None if space is None else space.project(q, p) / momentum_scale(flow.H, q)
+        made = Weights(alpha, None if weights.coefficients is None else p)
+        return jax.tree.map(jnp.subtract, weights, made).motion(flow.H, q)[1]
+
+    assert flow.momenta is not None
+    gap = jnp.sum(lax.map(squared_gap, (weights_of(flow), before, flow.momenta)))
+    stationarity = jnp.where(gap <= 0, 0, jnp.sqrt(jnp.abs(gap / jnp.sum(energies))))
+    return Mechanics(flow, flow.momenta, energies, stationarity)
+
+
+def _alpha_of(blank: LayerFlow, weights: Array, biases: Array) -> Array:
+    """Invert `weights_and_biases`, for a flow with the kernel and the shape of `blank`.
+
+    That linear map only moves and scales the entries of α, so its transpose undoes it up to those
+    scales, which its value at α = 1 reveals.
+    """
+    (zero,) = blank.parameters()
+    scales, transpose = jax.vjp(lambda a: blank.with_parameters([a]).weights_and_biases(), zero + 1)
+    if (weights.shape, biases.shape) != (wanted := tuple(x.shape for x in scales)):
+        raise ValueError(
+            f"For this kernel, weights and biases must have the shapes {wanted[0]} and "
+            f"{wanted[1]}, not {weights.shape} and {biases.shape}. Stack the layers along the "
+            "first axis, each with a row for each output."
+        )
+    is_held = jnp.all((scales[1] != 0) | (biases == 0))
+    if (known := checks.concrete(is_held)) is not None and not known:
+        raise ValueError(
+            "This kernel has no constant feature, so its layers have no biases. Give zeros, or "
+            "use hf.kernels.Activation."
+        )
+    return checks.nan_unless(is_held, transpose((weights, biases))[0] / transpose(scales)[0])

@@ -35,6 +35,6 @@ def _factors(degree: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def at(weights: Array, t: Array) -> Array:
-    """The value at t. Unlike the recurrence, a product compiles as fast at any degree."""
+    """Σ_k weights[k] P_k(t). A product over roots, unlike the recurrence, compiles fast."""
     lead, slope, offset = (x.astype(weights.dtype) for x in _factors(len(weights) - 1))
     return combine(lead * jnp.prod(slope * t + offset, axis=1), weights)

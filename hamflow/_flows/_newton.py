@@ -1,4 +1,4 @@
-"""Invert a map of steps or layers, since steps backward only nearly undo those forward."""
+"""Invert a map of steps or layers by Newton's method: steps backward only nearly undo it."""
 
 from collections.abc import Callable
 
@@ -15,7 +15,7 @@ from .._integration import folds
 Linearise = Callable[[Points], tuple[Points, Jacobians]]
 _Iterate = tuple[Array, Array, Array, Array, int]
 
-_STEPS = 60
+_STEPS = 60  # a bound that leaves room for many halvings; near the solution a few steps suffice
 
 
 def invert(linearise: Linearise, z: Array, guess: Array, length: Array) -> Array:
@@ -63,7 +63,7 @@ def _solve_unless_folded(jacobians: Jacobians, misses: Array) -> Array:
 
 
 def require_inverted(x: Array, what: str, remedy: str) -> Array:
-    """The result of `invert` for "the map of `what`", or an error if it has failed anywhere."""
+    """Return the result x of `invert`, or raise if any of it is NaN. `what` names the steps."""
     known = checks.concrete(x)
     if known is not None and np.isnan(known).any():
         failed = np.isnan(known).reshape(len(known), -1).any(axis=1).sum()

@@ -1,6 +1,6 @@
-"""The two maps that initial momenta can make: a continuous one, and a network of layers.
+"""The two maps that initial momenta can make: a continuous geodesic, and a network of layers.
 
-`GeodesicFlow` is the face of both. It checks the input, and adds the alignment.
+`GeodesicFlow` delegates to either, after it has checked the input, and adds the alignment.
 """
 
 import abc
@@ -19,11 +19,12 @@ from .._base.types import Jacobians, PerPoint, Points, Scalar, Vectors
 from .._hamiltonians import KernelHamiltonian, value_of
 from .._integration import ParticleSystem, Path, ShotOptions, folds, integrate, shoot_layers
 from . import _legendre, _newton, _tangents
+from ._base import last_carried
 from ._controlled import ControlledFlow
 from ._layer import LayerFlow
-from ._weighted import Weights, miss
+from ._weighted import Weights, relative_miss
 
-_DEGREES = (7, 15, 31, 63)
+_DEGREES = (7, 15, 31, 63)  # that `to_weights` tries, each with twice the nodes of the last
 
 
 class AbstractShot(eqx.Module):
@@ -39,11 +40,11 @@ class AbstractShot(eqx.Module):
 
     @abc.abstractmethod
     def run(self, carry: Points | None) -> tuple[Path, Scalar]:
-        """A path that holds at least the end, and E. A failure raises nothing."""
+        """A path that holds at least the end, and E. A failure gives NaN, and raises nothing."""
 
     @abc.abstractmethod
     def energy(self) -> Scalar:
-        """E."""
+        """E = ∫‖v‖² dt."""
 
     @abc.abstractmethod
     def move(self, z: Points, t: ArrayLike) -> Points:
@@ -63,7 +64,7 @@ class AbstractShot(eqx.Module):
 
     @abc.abstractmethod
     def to_weights(self, degree: int | None, tol: float) -> LayerFlow | ControlledFlow:
-        """As `GeodesicFlow.to_weights`."""
+        """The same map as a flow of weights. `GeodesicFlow.to_weights` explains the arguments."""
 
     @abc.abstractmethod
     def moves_all_space(self) -> bool:
@@ -126,11 +127,11 @@ class ContinuousShot(AbstractShot):
     solver: str | diffrax.AbstractSolver | None
 
     def path(self, **options: Unpack[ShotOptions]) -> Path:
-        # With `steps`, their map is the flow, so a drift is no fault.
+        # Unlike `shoot`, this gives no warning if H drifts: fixed steps define the flow exactly.
         return integrate(ParticleSystem(self.H), self.q, self.p, **self._with_defaults(options))
 
     def path_with_tangents(self, *, plain: int = 0, **options: Unpack[ShotOptions]) -> Path:
-        """The path for a `carry` that is `plain` points, and then the array of `_tangents`."""
+        """The path, where `carry` holds `plain` points and then an array of `_tangents`."""
         system = _tangents.WithTangents(ParticleSystem(self.H), plain)
         return integrate(system, self.q, self.p, **self._with_defaults(options))
 
@@ -172,7 +173,7 @@ class ContinuousShot(AbstractShot):
         end = checks.without_gradient(self).path(save="end", throw=False).q[-1]
         for tried in _DEGREES if degree is None else [checks.count("degree", degree, least=0)]:
             flow = self._polynomials(tried)
-            missed = miss(flow, self.q, end)
+            missed = relative_miss(flow, self.q, end)
             if (known := checks.concrete(missed)) is None:
                 weights = [checks.nan_unless(missed <= tol, w) for w in flow.parameters()]
                 return flow.with_parameters(weights)._with_fields(momenta=self.p)
@@ -192,11 +193,6 @@ class ContinuousShot(AbstractShot):
 
     def _with_defaults(self, options: ShotOptions) -> ShotOptions:
         return {"steps": self.steps, "solver": self.solver, **options}
-
-
-def last_carried(path: Path) -> Points:
-    assert path.carried is not None
-    return path.carried[-1]
 
 
 @eqx.filter_jit

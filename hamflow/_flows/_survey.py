@@ -18,18 +18,28 @@ from ._shots import ContinuousShot
 
 SURVEY_TIMES = np.linspace(0, 1, 11)
 
-_MOST_PROBES = 20_000  # of the flow's own points, at which to look for folds
-_CLOSE = 1e-4  # widths, between the ends of the quick shot and of the true flow
-_SQUEEZED = 0.01  # of the volume: below this, a fold is too near for the quick shot to tell
+_MOST_PROBES = 20_000  # of the flow's own points at which to look for folds; each carries d more
+
+# Equal steps are trusted if they end this near the true end points, in widths, and if det Dφ stays
+# above this volume. Nearer to zero, their own error could make or hide a fold.
+_MOST_MISS = 1e-4
+_LEAST_VOLUME = 0.01
 
 
 class Survey(NamedTuple):
-    """Points are where the flow's alignment puts them."""
+    """What `survey` finds. All positions are after the flow's alignment.
 
-    frames: np.ndarray | None  # the flow's points at `SURVEY_TIMES`
-    least_jacobian: float  # det Dφ before any alignment, at the points that `has_folds` takes
-    extra: np.ndarray  # where the extra points end
-    jacobians: np.ndarray | None  # det Dφ at the flow's own points, unless those are too many
+    Attributes:
+        frames: The flow's points at `SURVEY_TIMES`, if they were asked for.
+        least_jacobian: The least det Dφ, without the alignment, at the points of `has_folds`.
+        extra: Where the extra points end.
+        jacobians: det Dφ at each of the flow's points, or None if only a sample was probed.
+    """
+
+    frames: np.ndarray | None
+    least_jacobian: float
+    extra: np.ndarray
+    jacobians: np.ndarray | None
 
 
 def survey(flow: GeodesicFlow, end: np.ndarray, extra: np.ndarray, *, frames: bool) -> Survey:
@@ -38,11 +48,11 @@ def survey(flow: GeodesicFlow, end: np.ndarray, extra: np.ndarray, *, frames: bo
     A few equal steps compile in a third of the time of adaptive ones, so those are tried first.
     """
     extra = extra.astype(flow.points.dtype)
-    shot = _shot(_quick(flow), end, extra, frames)
+    shot = _shoot(_with_equal_steps(flow), end, extra, frames)
     if flow.steps is None and not (
-        float(shot.miss) <= _CLOSE and float(shot.least_jacobian) > _SQUEEZED
+        float(shot.miss) <= _MOST_MISS and float(shot.least_jacobian) > _LEAST_VOLUME
     ):
-        shot = _shot(flow, end, extra, frames)
+        shot = _shoot(flow, end, extra, frames)
     if not shot.ok:
         flow.jacobian_determinant(flow._probes())  # which raises, with the cause
     path = None if shot.frames is None else np.r_[np.asarray(shot.frames)[:-1], end[None]]
@@ -53,18 +63,15 @@ def survey(flow: GeodesicFlow, end: np.ndarray, extra: np.ndarray, *, frames: bo
 def compile_survey(flow: GeodesicFlow, extra: np.ndarray, *, frames: bool) -> None:
     """Compile what `survey` will run for such arguments, with any momenta."""
     end, extra = np.asarray(flow.points), extra.astype(flow.points.dtype)
-    _shot.lower(_quick(flow), end, extra, frames).compile()  # type: ignore[attr-defined]
+    _shoot.lower(_with_equal_steps(flow), end, extra, frames).compile()  # type: ignore[attr-defined]
 
 
-def _quick(flow: GeodesicFlow) -> GeodesicFlow:
-    return (
-        flow._with_fields(steps=len(SURVEY_TIMES) - 1, solver="tsit5")
-        if flow.steps is None
-        else flow
-    )
+def _with_equal_steps(flow: GeodesicFlow) -> GeodesicFlow:
+    steps = len(SURVEY_TIMES) - 1
+    return flow._with_fields(steps=steps, solver="tsit5") if flow.steps is None else flow
 
 
-class _Shot(NamedTuple):
+class _Findings(NamedTuple):
     frames: Array | None
     least_jacobian: Array
     jacobians: Array
@@ -74,7 +81,8 @@ class _Shot(NamedTuple):
 
 
 @eqx.filter_jit
-def _shot(flow: GeodesicFlow, end: np.ndarray, extra: np.ndarray, frames: bool) -> _Shot:
+def _shoot(flow: GeodesicFlow, end: np.ndarray, extra: np.ndarray, frames: bool) -> _Findings:
+    """Shoot once with everything carried along, and measure how far the end is from `end`."""
     count, unit = len(flow.points), flow._unit()
     stride = -(-count // _MOST_PROBES)
     own = flow.points[::stride]
@@ -102,7 +110,7 @@ def _shot(flow: GeodesicFlow, end: np.ndarray, extra: np.ndarray, frames: bool) 
     if flow.alignment is not None:  # which may change the unit of length
         miss = jnp.linalg.solve(flow.alignment[:-1, :-1], miss.T)
     determinants = folds.volume_factors(jacobians)
-    return _Shot(
+    return _Findings(
         aligned(flow, track) if frames else None,
         jnp.min(determinants),
         determinants[: len(own)],

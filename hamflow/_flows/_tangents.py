@@ -38,7 +38,7 @@ def rates(velocity: Callable[[Array], Array], stacked: Array) -> Array:
 
 @final
 class WithTangents(System):
-    """Particles that carry such an array, after `plain` points without tangents."""
+    """Particles that carry `plain` ordinary points, and then an array of points with tangents."""
 
     particles: ParticleSystem
     plain: int = eqx.field(static=True, default=0)
@@ -77,7 +77,7 @@ class WithTangents(System):
 
 
 def with_frames(z: Points, length: Scalar) -> Array:
-    """The array to carry, for J = I."""
+    """The array to carry from the points z, for J = I and ℓ = `length`."""
     d = math.prod(z.shape[1:])
     offsets = length * jnp.eye(d + 1, d, -1, dtype=z.dtype)
     return (z[None] + offsets.reshape(d + 1, 1, *z.shape[1:])).reshape(-1, *z.shape[1:])

@@ -12,10 +12,11 @@ _PACKAGE = __name__.partition(".")[0]
 
 
 def trainable(model: PyTree) -> PyTree[bool]:
-    """A filter for `eqx.partition`: each flow's weights or momenta, and nothing else of hamflow's.
+    """Return a filter for `eqx.partition` that selects the arrays which an optimiser may change.
 
-    So points, nuggets, kernels' widths, random features and fitted heads stay fixed. In the rest of
-    the model, such as an `eqx.nn.Linear`, it selects every floating array.
+    Within hamflow's objects it selects only each flow's weights or momenta. Points, nuggets,
+    kernels' widths, random features and fitted heads therefore stay fixed. In the rest of the
+    model, such as an `eqx.nn.Linear`, it selects every floating-point array.
 
     Examples:
         >>> import equinox as eqx, jax
@@ -28,7 +29,7 @@ def trainable(model: PyTree) -> PyTree[bool]:
 
 
 def _is_ours(node: object) -> bool:
-    """A user's subclass, such as a kernel, counts too."""
+    """Whether the node is of one of hamflow's classes, or of a user's subclass such as a kernel."""
     return any(kind.__module__.startswith(f"{_PACKAGE}.") for kind in type(node).__mro__)
 
 
@@ -42,7 +43,7 @@ def _selected(node: PyTree) -> PyTree[bool]:
 
 
 def _parameters(node: PyTree) -> list[PyTree]:
-    """Those of a flow, or of the flow in a `Model`."""
+    """The parameters of a flow, or of the flow in a `Model`."""
     if isinstance(node, CompactFlow):
         return _parameters(node._network)
     if isinstance(node, AbstractFlow):

@@ -31,7 +31,7 @@ from . import _kernel_metric
 from ._base import (
     AbstractKernelFlow,
     Metric,
-    blockwise,
+    block_diagonal,
     compiled_run,
     require_hamiltonian,
     step_size,
@@ -42,12 +42,17 @@ Dim = int | tuple[int, int, int]
 
 
 def _may_have_nugget(H: KernelHamiltonian) -> bool:
-    """Even a nugget of 0 has a derivative, if it is traced."""
+    """A traced nugget counts even if it is 0, since it still has a derivative."""
     return checks.is_traced(H.nugget) or bool(checks.concrete(H.nugget) != 0)
 
 
 class Weights(NamedTuple):
-    """The free variables at one time, or stacked along a first axis."""
+    """The free variables of the field at one time, or at several times along a first axis.
+
+    Attributes:
+        alpha: α, or None if the kernel has no features.
+        coefficients: The c_j, or None if the kernel has features and there is no nugget.
+    """
 
     alpha: Array | None
     coefficients: Array | None
@@ -74,7 +79,7 @@ class Weights(NamedTuple):
         return 0.0 if c is None else H.nugget * c / momentum_scale(H, c)
 
     def motion(self, H: KernelHamiltonian, q: Points) -> tuple[Vectors, Scalar]:
-        """The velocity of the flow's own points; and ‖v‖², with the nugget's share."""
+        """The velocity of the flow's own points q, and the power ‖v‖² with the nugget's share."""
         slack = self.slack(H)
         dq = self.velocity(H, q, q) + slack
         power = jnp.zeros((), q.dtype) if self.alpha is None else jnp.sum(self.alpha**2)
@@ -84,7 +89,7 @@ class Weights(NamedTuple):
 
 
 class AbstractWeightedFlow(AbstractKernelFlow):
-    """The first axis of the weights runs over the layers, or over a basis in time."""
+    """A flow of `Weights`, whose first axis runs over the layers or over a basis in time."""
 
     H: KernelHamiltonian
     points: Points
@@ -93,8 +98,8 @@ class AbstractWeightedFlow(AbstractKernelFlow):
     momenta: Array | None
 
     @abc.abstractmethod
-    def _energy_share(self) -> float:
-        """E for a field of norm 1 in one entry of the weights."""
+    def _quadrature_weight(self) -> float:
+        """The factor w in E = w Σ_k ‖v_k‖², where k runs along the first axis of the weights."""
 
     def _set_fields(
         self,
@@ -106,7 +111,7 @@ class AbstractWeightedFlow(AbstractKernelFlow):
         coefficients: ArrayLike | None,
         momenta: ArrayLike | None,
     ) -> None:
-        """For `__init__`, where the first axis of the weights has `count` entries."""
+        """Check and set the fields in `__init__`. The weights' first axis has `count` entries."""
         require_hamiltonian(type(self).__name__, H)
         x, a, c, self.momenta = checks.real_arrays(
             points=_given_or_one(points, dim),
@@ -135,20 +140,23 @@ class AbstractWeightedFlow(AbstractKernelFlow):
 
     @property
     def energy(self) -> Scalar:
-        """E = ∫‖v‖² dt, with the nugget's share."""
+        """The energy E = ∫‖v‖² dt, in the kernel's norm. It includes the nugget's share."""
         if len(self.points) or self.alpha is None:
             return super().energy
-        return self._energy_share() * jnp.sum(self.alpha**2)
+        return self._quadrature_weight() * jnp.sum(self.alpha**2)
 
     def to_geodesic(self, *, tol: float = 1e-3) -> Any:
-        """The `GeodesicFlow` that the first momenta make, once it is shown to be this flow.
+        """Convert to the `GeodesicFlow` of the initial momenta, and check that it is the same map.
+
+        At a minimum, the weights follow from the initial momenta by Hamilton's equations.
 
         Args:
-            tol: How far an end point may lie from this flow's, as a fraction of the longest way
-                that any point goes.
+            tol: How far an end point may lie from this flow's, as a fraction of the largest
+                displacement of any point.
 
         Raises:
-            SolveError: If shooting diverges or misses. Under `jit` the momenta are NaN instead.
+            SolveError: If shooting diverges or does not meet `tol`. Under `jit` the momenta are NaN
+                instead.
         """
         if self.momenta is None:
             raise ValueError(
@@ -156,7 +164,7 @@ class AbstractWeightedFlow(AbstractKernelFlow):
                 "and no mini-batches; or for a network trained otherwise, flow.mechanics(...).flow."
             )
         geodesic = geodesic_of(self, self.momenta)
-        missed = miss(geodesic, self.points, end_of(self))
+        missed = relative_miss(geodesic, self.points, _end_points(self))
         good, known = missed <= checks.not_negative("tol", tol), checks.concrete(missed)
         if known is not None and not good:
             how = (
@@ -185,7 +193,7 @@ class AbstractWeightedFlow(AbstractKernelFlow):
     def without_points(self) -> Self:
         return self._with_fields(points=self.points[:0], momenta=None)
 
-    def _need_for_points(self) -> str | None:
+    def _reason_for_points(self) -> str | None:
         if self.alpha is None:
             return (
                 "the field of a kernel without features is a sum over the points. Give the flow a "
@@ -199,21 +207,21 @@ class AbstractWeightedFlow(AbstractKernelFlow):
         return [self._unit() * step_size(self.H.kernel, self.points)]
 
     def _field_alone(self) -> tuple[Weights, Points]:
-        """The least weights and own points that give the same field to other points."""
+        """The fewest weights and own points that still give the same field at other points."""
         if self._depends_on_points():
             return weights_of(self), self.points
         return Weights(self.alpha, None), self.points[:1]
 
     def metric(self, nu: Array) -> Metric:
-        for_alpha = jnp.where(nu > 0, nu, 1) * self._energy_share()
+        for_alpha = jnp.where(nu > 0, nu, 1) * self._quadrature_weight()
         for_momenta = for_alpha / momentum_scale(self.H, self.points) ** 2
         if self.alpha is None:
             at_one_time = _kernel_metric.for_momenta(self.H, self.points, for_momenta)
-            return blockwise([jax.tree_util.Partial(_at_each_time, at_one_time)])
+            return block_diagonal([jax.tree_util.Partial(_at_each_time, at_one_time)])
         metrics = [_kernel_metric.for_weights(for_alpha)]
         if self.coefficients is not None:
             metrics.append(_kernel_metric.for_weights(for_momenta * self.H.nugget))
-        return blockwise(metrics)
+        return block_diagonal(metrics)
 
     def random_change(self, rng: np.random.Generator) -> list[Array]:
         x = self.points
@@ -236,21 +244,21 @@ def weights_of(flow: AbstractWeightedFlow) -> Weights:
 
 @functools.singledispatch
 def geodesic_of(flow: AbstractWeightedFlow, momenta: Array) -> AbstractKernelFlow:
-    """The `GeodesicFlow` of these momenta. That class builds on this one, and registers itself."""
+    """The `GeodesicFlow` of these momenta. Its module imports this module, so it registers here."""
     raise NotImplementedError(f"A {type(flow).__name__} has no geodesic.")
 
 
-def end_of(flow: AbstractKernelFlow) -> Points:
+def _end_points(flow: AbstractKernelFlow) -> Points:
     """Where the flow takes its points, with no gradient."""
     return compiled_run(checks.without_gradient(flow))[0]
 
 
 @eqx.filter_jit
-def miss(flow: AbstractKernelFlow, start: Points, end: Points) -> Scalar:
-    """How far the flow leaves its points from `end`, over the longest way there from `start`."""
+def relative_miss(flow: AbstractKernelFlow, start: Points, end: Points) -> Scalar:
+    """The largest distance of the flow's end points from `end`, over the largest |end − start|."""
     way = jnp.max(jnp.abs(end - jax.lax.stop_gradient(start)))
     floor = jnp.finfo(end.dtype).eps ** 0.5 * flow._unit()
-    share = jnp.max(jnp.abs(end_of(flow) - end)) / jnp.maximum(way, floor)
+    share = jnp.max(jnp.abs(_end_points(flow) - end)) / jnp.maximum(way, floor)
     return jnp.where(jnp.isnan(share), jnp.inf, share)
 
 
@@ -262,7 +270,7 @@ def _momenta_at_minimum(
 
 
 def _given_or_one(points: PointsLike | None, dim: Dim | None) -> object:
-    """The points; or one of that dimension, to stand for them while the flow is made."""
+    """The points, or a single point of the dimension `dim` that stands in while a flow is made."""
     if (points is None) == (dim is None):
         raise ValueError("Give the flow either its points or their dimension, `dim`.")
     if points is not None:
