@@ -11,7 +11,8 @@ import scipy.optimize
 from numpy.testing import assert_allclose
 
 import hamflow as hf
-from hamflow.studies import _learning, _slopes, _training
+from hamflow.studies import _learning
+from hamflow.studies._limits import _population, _slopes
 
 LINEAR = hf.KernelHamiltonian(hf.kernels.Linear())
 
@@ -281,4 +282,4 @@ def test_a_sample_keeps_each_row_with_its_weight(picks):
     least = np.mean(weights * y**2) - np.mean(weights * y * x[:, 0]) ** 2 / (
         np.mean(weights * x[:, 0] ** 2) + 0.1
     )
-    assert_allclose(_training.loss_of_sample(loss, np.array(picks))(x[picks]), least)
+    assert_allclose(_population.loss_of_sample(loss, np.array(picks))(x[picks]), least)

@@ -9,7 +9,7 @@ import pytest
 
 import hamflow as hf
 from hamflow.problems import NAMES, Gravity, Problem
-from hamflow.studies._posed import Posed
+from hamflow.studies._integrators._benchmark import Benchmark
 
 heyoka = pytest.importorskip("heyoka")
 pytest.importorskip("rebound")
@@ -68,11 +68,11 @@ def mixed():
     + [NAMES[name] for name in ("fput", "toda", "charged-particle", "linear", "pleiades")],
 )
 def test_the_translation_has_the_field_that_jax_finds(make):
-    from hamflow.studies._symbolic import symbolic_equations
+    from hamflow.studies._integrators._symbolic import symbolic_equations
 
     problem = make()
-    posed = Posed(dataclasses.replace(problem, t1=0.01, exact=None, reference=None))
-    variables, rates = zip(*symbolic_equations(posed), strict=True)
-    y = posed.equations.y0 + np.random.default_rng(0).uniform(0, 0.1, len(variables))
+    bench = Benchmark(dataclasses.replace(problem, t1=0.01, exact=None, reference=None))
+    variables, rates = zip(*symbolic_equations(bench), strict=True)
+    y = bench.equations.y0 + np.random.default_rng(0).uniform(0, 0.1, len(variables))
     found = heyoka.cfunc(list(rates), list(variables), compact_mode=True)(y, time=0.7)
-    np.testing.assert_allclose(found, posed.equations.field(0.7, y), rtol=1e-11, atol=1e-13)
+    np.testing.assert_allclose(found, bench.equations.field(0.7, y), rtol=1e-11, atol=1e-13)

@@ -10,7 +10,7 @@ import pytest
 from hamflow._base import memory, resources
 from hamflow._base.resources import memory_limit, usable_cores
 from hamflow._populations.atlas import workers as _workers
-from hamflow.studies._machine import machine
+from hamflow.studies._integrators._study import machine
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these limits are Linux's")
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import hamflow as hf
-from hamflow.studies._tangent_maps import Product
+from hamflow.studies._sensitivity._tangent_maps import TangentProduct
 
 
 @pytest.mark.slow
@@ -60,7 +60,7 @@ def test_conjugate_points_of_coupled_oscillators_match_scipy():
 def test_a_power_of_a_symmetric_matrix_keeps_its_small_singular_values(seed, power):
     rng = np.random.default_rng(seed)
     turn, logs = np.linalg.qr(rng.normal(size=(5, 5)))[0], np.sort(rng.uniform(-3, 3, 5))[::-1]
-    product = Product(5)
+    product = TangentProduct(5)
     for _ in range(power):
         product.multiply(turn * np.exp(logs) @ turn.T)
     assert_allclose(product.log_singular_values(), power * logs, atol=1e-8)

@@ -24,7 +24,8 @@ from ._systems import State
 # of g's size.
 _TRAPEZOID_TOL = 0.02
 UNRESOLVED_GROWTH = (_TRAPEZOID_TOL / 0.5) ** (1 / 3)
-"""The `allowed_growth` at which that rule is off by half of g's size, and crossings may hide."""
+"""The `allowed_growth` at which the rule is off by half of g's size, and crossings may hide."""
+
 # A turning point of the interpolant is checked by a true step if it comes nearer to zero than this
 # fraction of g's change over the step.
 _NEAR = 0.1

@@ -194,12 +194,12 @@ def integrate(
     outcome = checks.untraced(path._outcome)
     assert outcome is not None
     _diagnosis.refuse_faulty_input(system, outcome.status, start)
-    first, last, time = (float(np.asarray(checks.concrete(t))) for t in interval)
+    first, last, length = (float(np.asarray(checks.concrete(t))) for t in interval)
 
     def rerun(system: System, start: State) -> Path:
-        options = _options.ShotOptions(t1=time, steps=steps, solver=solver, max_steps=max_steps)
-        if time and steps is not None and steps >= _SAVED_IN_A_RERUN:
-            options["save"] = np.linspace(0, time, _SAVED_IN_A_RERUN)
+        options = _options.ShotOptions(t1=length, steps=steps, solver=solver, max_steps=max_steps)
+        if length and steps is not None and steps >= _SAVED_IN_A_RERUN:
+            options["save"] = np.linspace(0, length, _SAVED_IN_A_RERUN)
         options["carry"], options["throw"] = start[2], False
         return integrate(system, start[0], start[1], **options)
 
@@ -277,9 +277,9 @@ def _run(
     is_ok, events = outcome.status == Status.OK, None
     if found.crossings is not None:
         where, states, count, may_have_missed = found.crossings
-        is_true = (jnp.arange(len(where)) < count) & (is_ok | (where <= outcome.reached))
+        is_found = (jnp.arange(len(where)) < count) & (is_ok | (where <= outcome.reached))
         when, (at_q, at_p, at_z) = jax.tree.map(
-            lambda x: jnp.where(checks.along(is_true, x), x, jnp.nan),
+            lambda x: jnp.where(checks.along(is_found, x), x, jnp.nan),
             (interval.start + interval.length * where, restored(states)),
         )
         at_q, at_p = coordinates.tree(at_q), coordinates.tree(at_p)

@@ -41,6 +41,7 @@ Field = Callable[[Scalar, State], State]
 
 Rerun = Callable[["System", State], Path]
 """Repeats a failed run with another system or start, saves its course, and raises nothing."""
+
 # The kinetic energy is sampled at only this many saved times, since each costs a call of H.
 _SAMPLED_TIMES = 9
 # An |H| under this fraction of the kinetic energy has cancelled, and is no unit for the drift.

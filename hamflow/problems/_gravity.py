@@ -5,10 +5,7 @@ import dataclasses
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-import scipy.integrate
-import scipy.linalg
 import scipy.optimize
-import scipy.special
 from jax import Array
 
 from .._hamiltonians import Hamiltonian
@@ -27,7 +24,13 @@ def _time_to_fall(q: Array, p: Array) -> Array:
 
 
 def kepler(*, eccentricity: float = 0.6) -> Problem:
-    """H = |p|²/2 − 1/|q|: an orbit of period 2π, from its nearest point. It is separable."""
+    """Return Kepler's problem, H = |p|²/2 − 1/|q|, which is separable and has an exact solution.
+
+    The orbit has the period 2π, and starts at its nearest point to the centre.
+
+    Args:
+        eccentricity: The orbit's eccentricity, from 0 up to but not including 1.
+    """
     e = eccentricity
     if not 0 <= e < 1:
         raise ValueError(f"eccentricity must be at least 0 and under 1, not {e!r}.")
@@ -63,19 +66,22 @@ class _Bodies(eqx.Module):
         return jnp.sum(p * p / (2 * m[:, None])) - jnp.sum(self.G * m[i] * m[j] / _distances(q))
 
     def timescale(self, q: Array, p: Array) -> Array:
-        """From the pairs' orbital rates, added in squares."""
+        """Return 1/√(Σ ω_ij²), where ω_ij is the rate of a circular orbit of the pair i, j."""
         m, (i, j) = self.masses.astype(q.dtype), np.triu_indices(len(q), 1)
         return 1 / jnp.sqrt(jnp.sum(self.G * (m[i] + m[j]) / _distances(q) ** 3))
 
 
 def _distances(q: Array) -> Array:
-    """Of each pair. A matrix of signs is faster than indices, whose gradient is a scatter."""
+    """Return the distance of each pair of rows.
+
+    A matrix of signs is faster here than indexing, whose gradient is a scatter.
+    """
     identity, (i, j) = np.eye(len(q), dtype=q.dtype), np.triu_indices(len(q), 1)
     signs = identity[i] - identity[j]
     return jnp.sqrt(sum(jnp.matmul(signs, x, precision="highest") ** 2 for x in q.T))
 
 
-def _bodies(
+def _n_body_problem(
     masses: np.ndarray, G: float, q0: np.ndarray, v0: np.ndarray, t1: float, name: str
 ) -> Problem:
     bodies = _Bodies(masses, G)
@@ -92,12 +98,13 @@ def _bodies(
 
 
 def outer_solar_system() -> Problem:
-    """The Sun and the five outer planets for 200,000 days, in solar masses and astronomical units.
+    """Return the Sun, Jupiter, Saturn, Uranus, Neptune and Pluto, over 200,000 days.
 
-    The start is that of Hairer, Lubich and Wanner. It is separable.
+    The units are solar masses, astronomical units and days. The initial state is from Hairer,
+    Lubich and Wanner's Geometric Numerical Integration. H is separable.
     """
     masses, G = data.SOLAR_MASSES.copy(), data.SOLAR_G
-    problem = _bodies(masses, G, data.SOLAR_Q0, data.SOLAR_V0, 2e5, "outer-solar-system")
+    problem = _n_body_problem(masses, G, data.SOLAR_Q0, data.SOLAR_V0, 2e5, "outer-solar-system")
     planets = WisdomHolman(masses, G=G)
     composed = {f"wisdom-holman{n}": Composition(planets, order=n) for n in (4, 6, 8)}
     return dataclasses.replace(
@@ -110,10 +117,14 @@ def outer_solar_system() -> Problem:
 
 
 def pleiades() -> Problem:
-    """Seven stars of masses 1 to 7 in a plane, with close encounters. It is separable."""
+    """Return the Pleiades problem: seven stars of masses 1 to 7 in a plane.
+
+    The stars have close encounters, which call for adaptive steps. H is separable, and the state at
+    t = 3 is published.
+    """
     masses = np.arange(1.0, 8.0)
     return dataclasses.replace(
-        _bodies(masses, 1.0, data.PLEIADES_Q0, data.PLEIADES_V0, 3.0, "pleiades"),
+        _n_body_problem(masses, 1.0, data.PLEIADES_Q0, data.PLEIADES_V0, 3.0, "pleiades"),
         reference=(data.PLEIADES_Q1.copy(), masses[:, None] * data.PLEIADES_V1),
         reference_error=1e-13,
         long_time=3.0,  # later the cluster breaks up into tight pairs
@@ -121,8 +132,11 @@ def pleiades() -> Problem:
 
 
 def figure_eight() -> Problem:
-    """Three equal masses that chase each other along an eight, for one period. It is separable."""
+    """Return three equal masses that chase each other along a figure of eight, for one period.
+
+    H is separable.
+    """
     q0 = np.array([[-1.0, 0.0], [1.0, 0.0], [0.0, 0.0]])
     v0 = np.outer([1, 1, -2], data.EIGHT_VELOCITY)
-    problem = _bodies(np.ones(3), 1.0, q0, v0, data.EIGHT_PERIOD, "figure-eight")
+    problem = _n_body_problem(np.ones(3), 1.0, q0, v0, data.EIGHT_PERIOD, "figure-eight")
     return dataclasses.replace(problem, long_time=200 * data.EIGHT_PERIOD)

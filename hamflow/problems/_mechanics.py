@@ -3,9 +3,7 @@
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-import scipy.integrate
 import scipy.linalg
-import scipy.optimize
 import scipy.special
 from jax import Array
 
@@ -18,7 +16,13 @@ def _pendulum(q: Array, p: Array) -> Array:
 
 
 def pendulum(*, amplitude: float = 2.0) -> Problem:
-    """H = p²/2 + 1 − cos q, from the bottom of its swing. It is separable."""
+    """Return the pendulum, H = p²/2 + 1 − cos q, which is separable and has an exact solution.
+
+    It starts at the bottom of its swing.
+
+    Args:
+        amplitude: The largest angle that it reaches, between 0 and π.
+    """
     if not 0 < amplitude < np.pi:
         raise ValueError(f"amplitude must be between 0 and π, not {amplitude!r}.")
     k = np.sin(amplitude / 2)
@@ -38,7 +42,10 @@ def _double_pendulum(q: Array, p: Array) -> Array:
 
 
 def double_pendulum() -> Problem:
-    """Two unit masses on unit rods under unit gravity. It is chaotic and not separable."""
+    """Return two unit masses on unit rods under unit gravity, released from rest.
+
+    q holds the rods' angles from the vertical. The motion is chaotic, and H is not separable.
+    """
     H, q0 = Hamiltonian(_double_pendulum), np.array([1.5, 2.0])
     return Problem(H, q0, np.zeros(2), t1=5.0, name="double-pendulum", long_time=500.0)
 
@@ -48,7 +55,11 @@ def _henon_heiles(q: Array, p: Array) -> Array:
 
 
 def henon_heiles(*, chaotic: bool = False) -> Problem:
-    """H = (|p|² + |q|²)/2 + q₁²q₂ − q₂³/3 at H = 1/8, or if `chaotic` at 1/6. It is separable."""
+    """Return Hénon and Heiles's system, H = (|p|² + |q|²)/2 + q₁²q₂ − q₂³/3, which is separable.
+
+    Args:
+        chaotic: Whether to start on a chaotic orbit with H = 1/6, and not on an orbit with H = 1/8.
+    """
     H, p0 = Hamiltonian(_henon_heiles, separable=True), np.array([0.4, 0.3])
     if chaotic:
         q0, p0 = np.array([0, -0.1]), np.array([np.sqrt(1 / 3 - 0.01 - 0.002 / 3), 0])
@@ -61,7 +72,10 @@ def _driven_pendulum(q: Array, p: Array, t: Array) -> Array:
 
 
 def driven_pendulum() -> Problem:
-    """H = p²/2 + 1 − cos q − (q/2) cos 2t, from rest at q = 1. It is separable."""
+    """Return a pendulum under a periodic torque, H = p²/2 + 1 − cos q − (q/2) cos 2t.
+
+    It starts from rest at q = 1. H is separable, and depends on time.
+    """
     H = Hamiltonian(_driven_pendulum, separable=True, time_dependent=True)
     return Problem(H, np.ones(1), np.zeros(1), t1=10.0, name="driven-pendulum", long_time=1000.0)
 
@@ -75,9 +89,11 @@ def _charged_particle(q: Array, p: Array) -> Array:
 
 
 def charged_particle() -> Problem:
-    """A Penning trap: H = |p − A|²/2 + (2z² − x² − y²)/40, with A = (−y, x, 0)/2.
+    """Return a charged particle in a Penning trap, which has an exact solution.
 
-    The magnetic field is 1 along z, and makes H not separable.
+        H = |p − A|²/2 + (2z² − x² − y²)/40,    A = (−y, x, 0)/2
+
+    The magnetic field is 1 along z, and because of it H is not separable.
     """
     turn = np.array([[0, 0.5, 0], [-0.5, 0, 0], [0, 0, 0]])  # −A is turn @ q
     rates = np.block([[turn, np.eye(3)], [-turn.T @ turn - np.diag(_TRAP), -turn.T]])
@@ -99,7 +115,7 @@ def charged_particle() -> Problem:
     )
 
 
-class _Chain(eqx.Module):
+class _FputChain(eqx.Module):
     omega: float
 
     def __call__(self, q: Array, p: Array) -> Array:
@@ -109,15 +125,18 @@ class _Chain(eqx.Module):
 
 
 def fput(*, omega: float = 50.0) -> Problem:
-    """Fermi, Pasta, Ulam and Tsingou's chain: three stiff springs between four soft, quartic ones.
+    """Return Fermi, Pasta, Ulam and Tsingou's chain of three stiff springs and four soft ones.
 
-    The rows of q are the stiff springs' scaled positions and their stretches, as in section I.5 of
-    Hairer, Lubich and Wanner. Those springs have the frequency `omega`. It is separable.
+    The soft springs are quartic. The two rows of q are the stiff springs' scaled positions and
+    their stretches, as in section I.5 of Hairer, Lubich and Wanner. H is separable.
+
+    Args:
+        omega: The frequency of the stiff springs.
     """
     if not 0 < omega < np.inf:
         raise ValueError(f"omega must be positive and finite, not {omega!r}.")
     q0, p0 = np.array([[1, 0, 0], [1 / omega, 0, 0]]), np.array([[1.0, 0, 0], [1, 0, 0]])
-    H = Hamiltonian(_Chain(float(omega)), separable=True)
+    H = Hamiltonian(_FputChain(float(omega)), separable=True)
     return Problem(H, q0, p0, t1=5.0, name="fput", long_time=200.0)
 
 
@@ -131,7 +150,10 @@ def _lax_eigenvalues(q: Array, p: Array) -> Array:
 
 
 def toda() -> Problem:
-    """A ring of three, with H = Σ p_k²/2 + exp(q_k − q_(k+1)). It is separable and integrable."""
+    """Return a Toda lattice of three particles in a ring, H = Σ p_k²/2 + exp(q_k − q_(k+1)).
+
+    H is separable. The system is integrable: it conserves the eigenvalues of its Lax matrix.
+    """
     return Problem(
         Hamiltonian(_toda, separable=True),
         np.array([1.0, 2.0, -1.0]),

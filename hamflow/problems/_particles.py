@@ -14,7 +14,10 @@ from ._problem import PhasePoint, Problem, angular_momentum, momentum
 
 
 def peakons() -> Problem:
-    """A fast Camassa–Holm peakon catches up with a slow one: Matérn 1/2 on a line."""
+    """Return two Camassa–Holm peakons, of which the faster catches up with the slower.
+
+    They are particles on a line with the Matérn kernel of smoothness ½, and have an exact solution.
+    """
     q, p = np.array([-1.0, 1.0]), np.array([2.0, 0.5])
     slow, fast = np.sort(np.roots([1, -p.sum(), p.prod() * (1 - np.exp(q[0] - q[1]))]))
     share = (p[0] * np.exp(q[0]) + (p[1] - slow) * np.exp(q[1])) / (fast - slow)
@@ -33,13 +36,21 @@ def peakons() -> Problem:
 
 
 def _cloud(points: int, dim: int, seed: int) -> Float[np.ndarray, "2 points dim"]:
-    """Two clouds of standard normal points."""
+    """Return two clouds of standard normal points, stacked."""
     shape = 2, checks.count("points", points), checks.count("dim", dim)
     return np.random.default_rng(checks.count("seed", seed, least=0)).normal(size=shape)
 
 
 def linear(*, points: int = 4, dim: int = 3, seed: int = 0) -> Problem:
-    """The linear kernel, whose flow is a product of two matrix exponentials."""
+    """Return random particles with the linear kernel, whose exact flow is known.
+
+    That flow is a product of two matrix exponentials.
+
+    Args:
+        points: The number of particles.
+        dim: Their dimension.
+        seed: The seed from which the positions and momenta are drawn.
+    """
     q, p = _cloud(points, dim, seed)
     p = p / np.linalg.norm(p.T @ q, 2)
     A = p.T @ q
@@ -55,7 +66,10 @@ def linear(*, points: int = 4, dim: int = 3, seed: int = 0) -> Problem:
 
 
 def head_on() -> Problem:
-    """Two Gaussian particles that approach for ever, as their momenta grow without bound."""
+    """Return two particles with a Gaussian kernel that head for each other on a line.
+
+    They approach for ever while their momenta grow without bound. The exact solution is known.
+    """
 
     def one_minus_kernel(gap: float) -> float:
         return -np.expm1(-(gap**2) / 2)
@@ -88,7 +102,15 @@ def head_on() -> Problem:
 
 
 def landmarks(*, points: int = 16, dim: int = 2, seed: int = 0) -> Problem:
-    """A cloud with about one point to a cube of the Gaussian's width; they move about as far."""
+    """Return a random cloud of particles with a Gaussian kernel, as in landmark registration.
+
+    The particles are about one width of the kernel apart, and move about as far.
+
+    Args:
+        points: The number of particles.
+        dim: Their dimension.
+        seed: The seed from which the positions and momenta are drawn.
+    """
     q, p = _cloud(points, dim, seed)
     return Problem(
         KernelHamiltonian(kernels.Gaussian(1.0)),
@@ -101,7 +123,15 @@ def landmarks(*, points: int = 16, dim: int = 2, seed: int = 0) -> Problem:
 
 
 def tanh_mean_field(*, points: int = 64, dim: int = 2, seed: int = 0) -> Problem:
-    """Samples of the mean field of a tanh ResNet, with momenta that turn and stretch them."""
+    """Return samples of the mean field of a tanh residual network.
+
+    The positions are standard normal, and the momenta turn and stretch the cloud.
+
+    Args:
+        points: The number of samples.
+        dim: Their dimension.
+        seed: The seed from which the samples are drawn.
+    """
     q, noise = _cloud(points, dim, seed)
     p = 2 * np.roll(q, 1, axis=1) * (-1.0) ** np.arange(dim) + noise
     H = KernelHamiltonian(kernels.Activation("tanh"), mean_field=True)

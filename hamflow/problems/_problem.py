@@ -20,12 +20,13 @@ _Invariant = Callable[[Array, Array], Float[Array, "..."]]
 class Gravity:
     """Declares that a problem is one of point masses, so that N-body codes can run it too.
 
-    H is then Σ |p_i|²/2m_i − G Σ_(i<j) m_i m_j/|q_i − q_j|. A study checks that it is.
+    The problem's H must be Σ |p_i|²/2m_i − G Σ_(i<j) m_i m_j/|q_i − q_j|. A study checks this.
 
     Attributes:
-        masses: One for each row of q.
+        masses: The mass m_i for each row of q.
         G: The constant of gravity.
-        centre: A mass that is fixed at the origin, for a single body to orbit.
+        centre: The mass of a centre that is fixed at the origin, for a single body to orbit. It is
+            0 if there is no such centre.
 
     Examples:
         >>> hf.problems.kepler().gravity.centre
@@ -47,22 +48,25 @@ class Gravity:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Problem:
-    """A Hamiltonian with an initial state: `hf.shoot(problem.H, problem.q0, problem.p0)`.
+    """A Hamiltonian with an initial state, and what is known about its solution.
+
+    `hf.studies` measures solvers on problems. To integrate one yourself, call `hf.shoot(problem.H,
+    problem.q0, problem.p0, t1=problem.t1)`.
 
     Attributes:
         H: The Hamiltonian.
         q0: The initial positions.
         p0: The initial momenta.
-        t1: The end of a short run, at which errors are measured.
-        name: Its name in tables.
-        exact: The solution (q, p) at one time, in NumPy, if it is known.
-        invariants: Functions of (q, p) that the flow keeps, besides H.
-        long_time: The end of a long run. The default is 20·t1.
-        long_step: The size of its steps. By default a study finds one that suits the problem.
-        reference: A published (q, p) at t1, where there is no exact solution.
-        reference_error: How far off that may be in any coordinate.
-        solvers: Solvers that are made for it, by names that a study then knows.
-        gravity: Its masses, if H is that of bodies under gravity.
+        t1: The end time of a short run, at which errors are measured.
+        name: The problem's name in tables.
+        exact: A function that returns the exact (q, p) at a time as NumPy arrays, if one is known.
+        invariants: Functions of (q, p) that the flow conserves besides H, by name.
+        long_time: The end time of a long run, which follows the energy. The default is 20·t1.
+        long_step: The step size of the long run. By default a study chooses it from the motion.
+        reference: A published (q, p) at `t1`, for a problem that has no exact solution.
+        reference_error: The largest error that `reference` may have in any coordinate.
+        solvers: Solvers that are made for this problem, by names that a study then accepts.
+        gravity: The bodies' masses, if H is that of point masses under gravity.
 
     Examples:
         >>> H = hf.Hamiltonian(lambda q, p: (q @ q + p @ p) / 2, separable=True)

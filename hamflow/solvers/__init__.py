@@ -1,8 +1,9 @@
 """Integrators for Hamiltonian systems. Each is a diffrax solver.
 
-They take one `diffrax.ODETerm`, and all but `VariableSteps` take fixed steps. `RK4` and
-`GaussLegendre` accept any state. The others need `(q, p)`; and most accept `(q, p, z)`, where z are
-points that are carried like positions and influence nothing.
+Give one to `hf.shoot` as `solver`, or use it in `diffrax.diffeqsolve` with one `diffrax.ODETerm`.
+All but `VariableSteps` take equal steps. `RK4` and `GaussLegendre` accept any state. The others
+need a tuple `(q, p)`, and most also accept `(q, p, z)`, where z are points that are carried along
+like positions but influence nothing.
 
 Examples:
     >>> orbit = hf.problems.kepler()

@@ -15,19 +15,26 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import ArrayLike, Bool, Float, Int, PyTree
 
 from .._base.coordinates import Coordinates
-from ._trees import Scalar, Tree, add, narrowest_dtype, scale, subtract, zeros_like
+from ._trees import Number, Tree, add, narrowest_dtype, scale, subtract, zeros_like
 
 
 class SolverState(NamedTuple):
-    """What one step hands to the next. It does not depend on the time."""
+    """What one step of a geometric solver hands to the next. It does not depend on the time."""
 
-    remainder: Tree  # what rounding has kept out of the state so far
-    memory: Tree  # the method's own, such as a first guess
-    evaluations: Int[Array, ""]  # of the field, iterations included and dense output not
+    remainder: Tree  # the low digits that rounding has kept out of the state so far
+    memory: Tree  # whatever the method keeps, such as a first guess for the next step
+    evaluations: Int[Array, ""]  # calls of the field, with iterations but not dense output
 
 
 class Setting(NamedTuple):
-    """What a solver may need to know of a system, beside its field."""
+    """What a solver may need to know of a system, beside its field.
+
+    Attributes:
+        coordinates: Turns the arrays that the solver steps into the user's q and p.
+        separable: Whether H = T(p) + U(q).
+        constraint: The function c(q) that the flow keeps at 0, if there is one.
+        may_be_stiff: Whether an implicit method should be ready to use Newton's method.
+    """
 
     coordinates: Coordinates = Coordinates()
     separable: bool = False
@@ -35,7 +42,7 @@ class Setting(NamedTuple):
     may_be_stiff: bool = False
 
     def violation(self, q: Array) -> Float[Array, " constraints"]:
-        """The values of the constraint, for q as solvers hold it."""
+        """Return the values of the constraint as a vector, for q as solvers hold it."""
         assert self.constraint is not None
         values = ravel_pytree(self.constraint(self.coordinates.tree(q)))[0]
         if not values.size or not jnp.issubdtype(values.dtype, jnp.floating):
@@ -47,22 +54,22 @@ class Setting(NamedTuple):
 
 @final
 class Since(diffrax.AbstractTerm):
-    """A field in a variable s that counts from a time `start`, in a given `unit`.
+    """A diffrax term for a field, in the variable s for which t = start + unit·s.
 
-    A step from s = 0 has a length that suffers no round-off, however late it is.
+    A step from s = 0 has a length that suffers no round-off, however late in the run it is.
     """
 
     field: Callable[[Array, Tree], Tree]
     start: Array
-    unit: Scalar = 1.0
+    unit: Number = 1.0
 
-    def vf(self, t: Scalar, y: Tree, args: PyTree) -> Tree:  # type: ignore[override]
+    def vf(self, t: Number, y: Tree, args: PyTree) -> Tree:  # type: ignore[override]
         return self.field(self.start + self.unit * t, y)
 
-    def contr(self, t0: Scalar, t1: Scalar, **kwargs: object) -> Scalar:  # type: ignore[override]
+    def contr(self, t0: Number, t1: Number, **kwargs: object) -> Number:  # type: ignore[override]
         return self.unit * (t1 - t0)
 
-    def prod(self, vf: Tree, control: Scalar) -> Tree:
+    def prod(self, vf: Tree, control: Number) -> Tree:
         return scale(control, vf)
 
 
@@ -80,34 +87,46 @@ class Step:
     """A step of size h from y0, or the substep of size `weight`·h that begins `start`·h into it.
 
     Increments are kept apart from y0 and added to it last, so that they keep their low digits.
+
+    Attributes:
+        field: h f(t + node·h, y), as a function of (node, y).
+        t: The time at which the whole step begins.
+        h: The size of the whole step.
+        y0: The state at which the whole step begins.
+        offset: The increment from y0 to the start of this substep.
+        start: Where this substep begins, as a fraction of h.
+        weight: The size of this substep, as a fraction of h.
     """
 
     field: Callable[[Array, Tree], Tree]
-    t: Scalar
+    t: Number
     h: Float[Array, ""]
     y0: Tree
     offset: Tree
-    start: Scalar = 0.0
-    weight: Scalar = 1.0
+    start: Number = 0.0
+    weight: Number = 1.0
 
     @property
     def dtype(self) -> jnp.dtype:
         return self.h.dtype
 
     def at(self, increment: Tree) -> Tree:
-        """The state that lies `increment` from the start of this substep."""
+        """Return the state that lies `increment` from the start of this substep."""
         return add(self.y0, add(self.offset, increment))
 
-    def slope(self, node: Scalar, y: Tree) -> Tree:
-        """h f(t, y), where h is the whole step and t is `node` of the way through this substep."""
+    def slope(self, node: Number, y: Tree) -> Tree:
+        """Return h f(t, y), for the whole step's h and the t that is `node` into this substep."""
         return self.field(jnp.asarray(self.start + node * self.weight, self.dtype), y)
 
-    def time(self, node: Scalar) -> Array:
-        """The time that is `node` of the way through this substep."""
+    def time(self, node: Number) -> Array:
+        """Return the time that is the fraction `node` of the way through this substep."""
         return jnp.asarray(self.t + (self.start + node * self.weight) * self.h, self.dtype)
 
-    def part(self, start: Scalar, weight: Scalar, increment: Tree) -> "Step":
-        """A fraction `weight` of this step, beginning at node `start`, `increment` further on."""
+    def part(self, start: Number, weight: Number, increment: Tree) -> "Step":
+        """Return the substep that covers the fraction `weight` of this one, from node `start`.
+
+        Its state begins `increment` further on.
+        """
         return dataclasses.replace(
             self,
             offset=add(self.offset, increment),
@@ -144,7 +163,7 @@ class AbstractGeometricSolver(diffrax.AbstractSolver[SolverState]):
 
     @abc.abstractmethod
     def _initial_memory(self, y0: Tree) -> Tree:
-        """The memory before the first step. Raises if the method cannot take such a state."""
+        """Return the memory before the first step, or raise if the method cannot take y0."""
 
     @abc.abstractmethod
     def _advance(self, step: Step, memory: Tree) -> Advance:
@@ -163,11 +182,11 @@ class AbstractGeometricSolver(diffrax.AbstractSolver[SolverState]):
         return lax.scan(substep, nothing, jnp.asarray(spans))[0]
 
     def _dense_info(self, step: Step, y1: Tree, advance: Advance) -> dict[str, Tree]:
-        """The arguments of `interpolation_cls`. They cost nothing under `jit` unless used."""
+        """Return the arguments of `interpolation_cls`. Under `jit` they are free unless used."""
         return {"y0": step.y0, "y1": y1, "k0": step.slope(0.0, step.y0), "k1": step.slope(1.0, y1)}
 
     def _adapted(self, setting: Setting) -> Self:
-        """The same method for such a system: explicit if it then can be, for instance."""
+        """Return this method fitted to a system: explicit, for instance, if H is separable."""
         return self
 
     def _assumes_separable(self) -> bool:
@@ -181,19 +200,19 @@ class AbstractGeometricSolver(diffrax.AbstractSolver[SolverState]):
         return False
 
     def _contradicts(self, t: Array, y: Tree, rate: Tree) -> Bool[Array, ""]:
-        """Whether what it was told of the system is at odds with this value of the field."""
+        """Return whether the method's own masses or flows disagree with the field's `rate` at y."""
         return jnp.array(False)
 
     def init(
-        self, terms: diffrax.AbstractTerm, t0: Scalar, t1: Scalar, y0: Tree, args: PyTree
+        self, terms: diffrax.AbstractTerm, t0: Number, t1: Number, y0: Tree, args: PyTree
     ) -> SolverState:
         return SolverState(zeros_like(y0), self._initial_memory(y0), jnp.zeros((), int))
 
     def step(
         self,
         terms: diffrax.AbstractTerm,
-        t0: Scalar,
-        t1: Scalar,
+        t0: Number,
+        t1: Number,
         y0: Tree,
         args: PyTree,
         solver_state: SolverState,
@@ -222,10 +241,13 @@ class AbstractGeometricSolver(diffrax.AbstractSolver[SolverState]):
         state = SolverState(remainder, advance.memory, evaluations)
         return y1, None, self._dense_info(step, y1, advance), state, result
 
-    def func(self, terms: diffrax.AbstractTerm, t0: Scalar, y0: Tree, args: PyTree) -> Tree:
+    def func(self, terms: diffrax.AbstractTerm, t0: Number, y0: Tree, args: PyTree) -> Tree:
         return terms.vf(t0, y0, args)
 
 
 def is_geometric(solver: object) -> TypeGuard[AbstractGeometricSolver]:
-    """Whether it is one itself. For `isinstance`, diffrax lets a wrapper pass for what it wraps."""
+    """Return whether the solver itself is geometric, and does not merely wrap such a solver.
+
+    `isinstance` cannot tell, because diffrax lets a wrapper pass for the solver that it wraps.
+    """
     return issubclass(type(solver), AbstractGeometricSolver)

@@ -13,12 +13,13 @@ from ._trees import Tree
 
 @final
 class Composition(AbstractGeometricSolver):
-    """A symmetric method Φ, raised to a higher order by substeps of chosen sizes.
+    """A symmetric method Φ, raised to a higher order by taking substeps of chosen sizes.
 
         Ψ(h) = Φ(γ_s h) ∘ … ∘ Φ(γ_1 h),    Σ γ_i = 1,    γ_i = γ_(s+1−i)
 
-    It is symmetric, and symplectic if Φ is. For Φ of order 2 the schemes have these numbers of
-    substeps; the defaults, which are starred, have the smallest error for their cost.
+    The result Ψ is symmetric, and it is symplectic if Φ is. For Φ of order 2, the schemes take
+    these numbers of substeps. The defaults, which are starred, have the smallest error for their
+    cost.
 
         order                   4     6     8
         "triple-jump"           3     9    27
@@ -27,15 +28,15 @@ class Composition(AbstractGeometricSolver):
         "kahan-li"                    9    17
         "sofroniou-spaletta"         13*   21*
 
-    The first two start from the order that Φ has, and "suzuki" is the default whenever two orders
-    are to be gained. Some substeps go backward, and some evaluate the field at times just outside
-    the step.
+    "triple-jump" and "suzuki" build on whatever order Φ has, and "suzuki" is the default whenever
+    two orders are to be gained. Some substeps go backward, and some evaluate the field at times
+    just outside the step.
 
     Args:
-        base: Any symmetric solver of this module, or another composition.
-        order: 4, 6 or 8, and more than the order of `base`.
-        scheme: A name from the table, or all the coefficients γ. Of the order conditions, only
-            those on sums of powers are checked.
+        base: Φ, which is any symmetric solver of this module, or another composition.
+        order: The order to reach: 4, 6 or 8, and more than the order of `base`.
+        scheme: A name from the table, or a list of all the coefficients γ. Of the order conditions
+            on such a list, only those on the sums of powers of γ are checked.
     """
 
     base: AbstractGeometricSolver

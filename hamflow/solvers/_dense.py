@@ -4,11 +4,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-_MOST_INLINE = 128  # unknowns
+_MOST_INLINE = 128  # Systems with more unknowns go to LAPACK.
 
 
 def solve_small(matrix: Float[Array, "n n"], right: Float[Array, "n k"]) -> Float[Array, "n k"]:
-    """matrix⁻¹ right, which is not finite if the matrix is singular.
+    """Return matrix⁻¹ right, which is not finite if the matrix is singular.
 
     A call of LAPACK would keep the whole loop around it from being compiled as one kernel. So small
     systems are solved here, by Gauss–Jordan elimination with partial pivoting.

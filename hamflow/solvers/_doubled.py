@@ -27,7 +27,7 @@ class Move(NamedTuple):
 
 
 def join(moves: Sequence[Move]) -> list[Move]:
-    """Make one move of neighbours that evaluate the field at the same point."""
+    """Merge neighbouring moves that would evaluate the field at the same point."""
     joined = [moves[0]]
     for move in moves[1:]:
         last = joined[-1]

@@ -16,9 +16,11 @@ from ._trees import Tree, add, narrowest_dtype, subtract, zeros_like
 _Map: TypeAlias = Callable[[Tree], Tree]
 
 _MAX_ITERATIONS = 200
+# Calls in a row without a smaller correction, after which the iteration has failed.
 _MAX_STALLS = 32
+# With Newton's method in reserve, plain iteration gets fewer calls and fewer stalls.
 _MAX_BEFORE_NEWTON = 60
-_HASTY_STALLS = 4
+_MAX_EARLY_STALLS = 4
 _MAX_NEWTON = 50
 
 
@@ -48,21 +50,21 @@ def fixed_point(
     guess = jax.tree.map(lambda x: lax.stop_gradient(x).astype(x.dtype), guess)
     update, points = (eqx.filter_closure_convert(f, guess) for f in (update, points))
     sweep = sweep and eqx.filter_closure_convert(sweep, guess)
-    return _solve(update, points, guess, _Method(most, newton), sweep)
+    return _solve(update, points, guess, _Iteration(most, newton), sweep)
 
 
-class _Method(NamedTuple):
+class _Iteration(NamedTuple):
     most: int
     newton: bool
 
 
 @eqx.filter_custom_jvp
 def _solve(
-    update: _Map, points: _Map, guess: Tree, method: _Method, sweep: _Map | None
+    update: _Map, points: _Map, guess: Tree, method: _Iteration, sweep: _Map | None
 ) -> tuple[Tree, Array]:
     # What is left of the iteration has the same sign at each step, so it would make the energy
     # drift in proportion to time unless it is well below the rounding error.
-    return _find(update, guess, points, method, _Goal(_eps(guess) / 64, 0.0), sweep)
+    return _find(update, guess, points, method, _Tolerance(_eps(guess) / 64, 0.0), sweep)
 
 
 @_solve.def_jvp
@@ -72,59 +74,67 @@ def _solve_jvp(primals: tuple, tangents: tuple) -> tuple[tuple[Tree, Array], tup
     if not jax.tree.leaves(tangents[0]):
         return (x, calls), (zeros_like(x), None)
     _, forcing = eqx.filter_jvp(lambda update: update(x), (update,), tangents[:1])
-    forcing = _entangled(eqx.combine(forcing, zeros_like(x)))
+    forcing = _coupled_leaves(eqx.combine(forcing, zeros_like(x)))
     _, jacobian = jax.linearize(update, x)
     solve = partial(_solve_linear, primals[3])
     dx = lax.custom_linear_solve(lambda v: subtract(v, jacobian(v)), forcing, solve, solve)
     return (x, calls), (dx, None)
 
 
-def _entangled(tree: Tree) -> Tree:
-    """The same values, each leaf depending on all.
+def _coupled_leaves(tree: Tree) -> Tree:
+    """Return the same values, with each leaf depending on all the leaves.
 
-    JAX cannot transpose a linear solve if only some leaves of its right side are being followed.
+    JAX cannot transpose a linear solve if only some leaves of its right side are differentiated.
     """
     nothing = sum(0 * jnp.sum(leaf.ravel()[:1]) for leaf in jax.tree.leaves(tree))
     return jax.tree.map(lambda leaf: leaf + jnp.asarray(nothing, leaf.dtype), tree)
 
 
-def _solve_linear(method: _Method, matvec: _Map, b: Tree) -> Tree:
+def _solve_linear(method: _Iteration, matvec: _Map, b: Tree) -> Tree:
     # A symmetry can make a leaf of a tangent vanish. It then holds nothing but the rounding
     # errors of the other leaves, and never settles relative to its own size.
-    goal = _Goal(_eps(b), 64 * _eps(b) ** 0.5)
-    return _find(lambda x: add(x, subtract(b, matvec(x))), b, lambda x: x, method, goal)[0]
+    tolerance = _Tolerance(_eps(b), 64 * _eps(b) ** 0.5)
+    return _find(lambda x: add(x, subtract(b, matvec(x))), b, lambda x: x, method, tolerance)[0]
 
 
 def _eps(x: Tree) -> float:
     return float(jnp.finfo(narrowest_dtype(x)).eps)
 
 
-class _Goal(NamedTuple):
-    negligible: float  # as a relative correction
+class _Tolerance(NamedTuple):
+    negligible: float  # the relative correction at which the iteration stops
     shared_scale: float  # the share of the largest leaf's size that counts for every leaf
 
 
 def _find(
-    update: _Map, start: Tree, points: _Map, method: _Method, goal: _Goal, sweep: _Map | None = None
+    update: _Map,
+    start: Tree,
+    points: _Map,
+    method: _Iteration,
+    tolerance: _Tolerance,
+    sweep: _Map | None = None,
 ) -> tuple[Tree, Array]:
+    """Iterate plainly, and then by Newton's method if that is allowed and still needed."""
     plain, most = (update, method.most) if sweep is None else (sweep, method.most // 2)
     if not method.newton:
-        return _iterate(plain, start, points, most, goal)
-    x, calls = _iterate(plain, start, points, _MAX_BEFORE_NEWTON, goal, is_hasty=True)
+        return _iterate(plain, start, points, most, tolerance)
+    x, calls = _iterate(plain, start, points, _MAX_BEFORE_NEWTON, tolerance, gives_up_early=True)
     is_found = reduce(jnp.logical_and, [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(x)])
     step = partial(newton_step, update, points)
-    better, steps = _iterate(step, zeros_like(start), points, _MAX_NEWTON, goal, is_done=is_found)
+    better, steps = _iterate(
+        step, zeros_like(start), points, _MAX_NEWTON, tolerance, is_done=is_found
+    )
     x = jax.tree.map(partial(jnp.where, is_found), x, better)
     return x, calls + steps * calls_in_newton_step(x)
 
 
-class _Progress(NamedTuple):
+class _IterationState(NamedTuple):
     x: Tree
     calls: Array
-    change: Array  # in the last call
-    correction: Array  # the same, or the larger of the last two
+    change: Array  # the relative change in the last call
+    correction: Array  # that change, or the larger of the last two
     smallest: Array
-    stalls: Array  # calls since the smallest correction
+    stalls: Array  # the number of calls since the smallest correction
     converged: Array
 
 
@@ -133,9 +143,9 @@ def _iterate(
     start: Tree,
     points: _Map,
     most: int,
-    goal: _Goal,
+    tolerance: _Tolerance,
     *,
-    is_hasty: bool = False,
+    gives_up_early: bool = False,
     is_done: Array | bool = False,
 ) -> tuple[Tree, Array]:
     """Iterate until the correction is negligible, or has stopped shrinking at round-off.
@@ -146,38 +156,38 @@ def _iterate(
     multiplied by 4 for each further call without progress, up to √eps. Above 4 eps a correction
     must also have stopped growing, which tells noise from slow divergence.
 
-    If it `is_hasty`, it gives up soon after large corrections have stopped shrinking.
+    With `gives_up_early`, it stops soon after corrections that are still large have stalled.
     """
-    negligible, shared_scale = goal
+    negligible, shared_scale = tolerance
     # A leaf that is small only by its unit hides under a shared scale until it acts on the rest.
-    takes_two = shared_scale > 0 and len(jax.tree.leaves(start)) > 1
+    needs_two_calls = shared_scale > 0 and len(jax.tree.leaves(start)) > 1
     dtype, eps = narrowest_dtype(start), _eps(start)
 
-    def unfinished(state: _Progress) -> Array:
-        hopeful = (state.calls < most) & (state.stalls < _MAX_STALLS)
-        if is_hasty:
-            hopeful &= (state.stalls < _HASTY_STALLS) | (state.smallest < eps**0.5)
-        return hopeful & ~state.converged & ~jnp.isnan(state.correction)
+    def unfinished(state: _IterationState) -> Array:
+        may_converge = (state.calls < most) & (state.stalls < _MAX_STALLS)
+        if gives_up_early:
+            may_converge &= (state.stalls < _MAX_EARLY_STALLS) | (state.smallest < eps**0.5)
+        return may_converge & ~state.converged & ~jnp.isnan(state.correction)
 
-    def advance(state: _Progress) -> _Progress:
+    def advance(state: _IterationState) -> _IterationState:
         x = update(state.x)
         change = _relative_change(points(state.x), points(x), x, shared_scale).astype(dtype)
-        correction = jnp.maximum(change, state.change) if takes_two else change
+        correction = jnp.maximum(change, state.change) if needs_two_calls else change
         stalls = jnp.where(correction < state.smallest, 0, state.stalls + 1)
         noise = jnp.minimum(eps * jnp.exp2(2 * stalls.astype(dtype)), eps**0.5)
         noise = jnp.where(correction > state.correction, 4 * eps, noise)
         converged = correction <= jnp.where(stalls > 0, noise, negligible)
         smallest = jnp.minimum(correction, state.smallest)
-        return _Progress(x, state.calls + 1, change, correction, smallest, stalls, converged)
+        return _IterationState(x, state.calls + 1, change, correction, smallest, stalls, converged)
 
     zero, infinity = jnp.zeros((), int), jnp.full((), jnp.inf, dtype)
-    first = _Progress(start, zero, infinity, infinity, infinity, zero, jnp.asarray(is_done))
+    first = _IterationState(start, zero, infinity, infinity, infinity, zero, jnp.asarray(is_done))
     last = lax.while_loop(unfinished, advance, first)
     return jax.tree.map(lambda x: jnp.where(last.converged, x, jnp.nan), last.x), last.calls
 
 
 def _relative_change(old: Tree, new: Tree, increment: Tree, shared_scale: float) -> Array:
-    """The largest change of any leaf, over its size plus `shared_scale` of the largest size."""
+    """Return the largest change of a leaf, over its size plus `shared_scale` of the largest."""
     dtype = jnp.result_type(*jax.tree.leaves(new))
     changes, sizes = [], []
     for a, b, step in zip(*map(jax.tree.leaves, (old, new, increment)), strict=True):

@@ -15,9 +15,9 @@ from ._base import AbstractGeometricSolver, Advance, Setting, Step
 from ._checks import check_choice
 from ._euler_steps import is_explicit, merge
 from ._fixed_point import fixed_point
-from ._trees import Scalar, Tree, add, combine, scale, subtract, zeros_like
+from ._trees import Number, Tree, add, combine, scale, subtract, zeros_like
 
-_MOST_EXTRAPOLATED = 7  # the degree of a first guess
+_MOST_EXTRAPOLATED = 7  # The highest degree of the polynomial that gives a first guess.
 
 
 class _Tableau(NamedTuple):
@@ -28,7 +28,7 @@ class _Tableau(NamedTuple):
 
 
 def _lagrange(nodes: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """The Lagrange polynomials of the nodes at x, along a new last axis."""
+    """Return the Lagrange polynomials of the nodes at x, along a new last axis."""
     others = [np.delete(nodes, j) for j in range(len(nodes))]
     factors = [(x[..., None] - rest) / (c - rest) for c, rest in zip(nodes, others, strict=True)]
     return np.stack(factors, axis=-2).prod(axis=-1)
@@ -57,12 +57,12 @@ class _Interpolation(diffrax.AbstractLocalInterpolation):
     With s ≥ 2 stages it ends at y1, by Gauss quadrature, and its error is O(h^(s+2)).
     """
 
-    t0: Scalar  # type: ignore[misc]  # diffrax shows its abstract fields to checkers as ClassVar
-    t1: Scalar  # type: ignore[misc]
+    t0: Number  # type: ignore[misc]  # diffrax shows its abstract fields to checkers as ClassVar
+    t1: Number  # type: ignore[misc]
     y0: Tree
     slopes: Tree
 
-    def evaluate(self, t0: Scalar, t1: Scalar | None = None, left: bool = True) -> Tree:
+    def evaluate(self, t0: Number, t1: Number | None = None, left: bool = True) -> Tree:
         if t1 is not None:
             return subtract(self.evaluate(t1), self.evaluate(t0))
         leaf = jax.tree.leaves(self.slopes)[0]
@@ -94,18 +94,19 @@ class GaussLegendre(AbstractGeometricSolver):
 
         L_i = h b_i f(y + Σ_j μ_ij L_j),    y′ = y + Σ_i L_i,    μ_ij = a_ij / b_j
 
-    It keeps every quadratic invariant, such as angular momentum. One stage is the implicit
-    midpoint rule. The condition for both, μ_ij + μ_ji = 1, holds exactly in floating point
-    (the form of Antoñana, Makazaga and Murua), so rounded coefficients cause no drift.
+    Here a and b are the method's Butcher tableau. With one stage it is the implicit midpoint rule.
+    Besides being symplectic, it keeps every quadratic invariant, such as angular momentum. The
+    condition for both properties, μ_ij + μ_ji = 1, holds exactly in floating point in this form,
+    which is due to Antoñana, Makazaga and Murua. So rounded coefficients cause no drift.
 
-    Dense output has order 2 for one stage, and s + 2 for more.
+    Dense output has order 2 for one stage, and order s + 2 for more.
 
     Args:
-        stages: Any number from 1.
+        stages: The number of stages s, from 1 up.
         newton: Whether Newton's method takes over where plain iteration fails, as it does for a
-            stiff system. By default `shoot` lets it for a `Hamiltonian`, and not for a kernel.
+            stiff system. By default `shoot` allows it for a `Hamiltonian`, but not for a kernel.
         separable: Whether the state is (q, p) and H = T(p) + U(q). The step is the same, but takes
-            about half the evaluations. `shoot` takes this from the `Hamiltonian`.
+            about half as many evaluations. `shoot` sets this from the `Hamiltonian`.
     """
 
     stages: int = eqx.field(static=True)
@@ -145,14 +146,14 @@ class GaussLegendre(AbstractGeometricSolver):
         def points(increments: Tree) -> Tree:
             return jax.vmap(step.at)(scale(step.weight, combine(tableau.mu, increments)))
 
-        def stage(node: Scalar, weight: Scalar, y: Tree) -> Tree:
+        def stage(node: Number, weight: Number, y: Tree) -> Tree:
             return scale(weight, step.slope(node, y))
 
         def update(increments: Tree) -> Tree:
             return jax.vmap(stage)(tableau.nodes, tableau.weights, points(increments))
 
         def sweep(increments: Tree) -> Tree:
-            """The positions first, and then the momenta from those, which halves the iterations."""
+            """Update the positions, and then the momenta from them. It halves the iterations."""
             increments = merge(update(increments), increments)
             return merge(increments, update(increments))
 

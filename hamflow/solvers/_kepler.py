@@ -11,23 +11,23 @@ _Vectors = Float[Array, "bodies d"]
 _Numbers = Float[Array, " bodies"]
 
 _MAX_ITERATIONS = 60
-_TERMS = 9  # of Stumpff's series, enough for float64 up to an argument of 1
+_TERMS = 9  # Terms of Stumpff's series, enough for float64 up to an argument of 1.
 
 
 def kepler_changes(x: _Vectors, v: _Vectors, mu: _Numbers, h: Array) -> tuple[_Vectors, _Vectors]:
-    """How x and v change in a time h under ẍ = −μx/|x|³. They are NaN if that is not found."""
+    """Return the changes of x and v in a time h under ẍ = −μx/|x|³, or NaN on a failure."""
     r, eta = jnp.sqrt(jnp.sum(x * x, axis=1)), jnp.sum(x * v, axis=1)
     beta = 2 * mu / r - jnp.sum(v * v, axis=1)
     zeta = mu - beta * r
-    g1, g2, g3 = _functions(beta, _anomaly(r, eta, zeta, beta, h))
+    g1, g2, g3 = _stumpff(beta, _anomaly(r, eta, zeta, beta, h))
     end = r + eta * g1 + zeta * g2
     # Gauss's f − 1, g, ḟ and ġ − 1.
     f, g, f_dot, g_dot = -mu * g2 / r, h - mu * g3, -mu * g1 / (r * end), -mu * g2 / end
     return f[:, None] * x + g[:, None] * v, f_dot[:, None] * x + g_dot[:, None] * v
 
 
-def _functions(beta: _Numbers, s: _Numbers) -> tuple[_Numbers, _Numbers, _Numbers]:
-    """Stumpff's sᵏ c_k(βs²) for k = 1, 2, 3."""
+def _stumpff(beta: _Numbers, s: _Numbers) -> tuple[_Numbers, _Numbers, _Numbers]:
+    """Return sᵏ c_k(βs²) for k = 1, 2, 3, where c_k are Stumpff's functions."""
     z = beta * s * s
     is_small = jnp.abs(z) < 1
     small = jnp.where(is_small, z, 0)
@@ -51,21 +51,23 @@ def _functions(beta: _Numbers, s: _Numbers) -> tuple[_Numbers, _Numbers, _Number
     return s * (1 - z * c3), s * s * c2, s * s * s * c3
 
 
-def _time(r: Array, eta: Array, zeta: Array, beta: Array, s: Array) -> tuple[Array, Array, Array]:
-    """The time at the anomaly s, with its first two derivatives."""
-    g1, g2, g3 = _functions(beta, s)
+def _time_at(
+    r: Array, eta: Array, zeta: Array, beta: Array, s: Array
+) -> tuple[Array, Array, Array]:
+    """Return the time at the universal anomaly s, and its first two derivatives in s."""
+    g1, g2, g3 = _stumpff(beta, s)
     time = r * s + eta * g2 + zeta * g3
     return time, r + eta * g1 + zeta * g2, eta * (1 - beta * g2) + zeta * g1
 
 
 @jax.custom_jvp
 def _anomaly(r: Array, eta: Array, zeta: Array, beta: Array, h: Array) -> _Numbers:
-    """The root of Kepler's equation, by Laguerre's method, which converges from any start."""
-    enough = float(jnp.finfo(r.dtype).eps) ** 0.4  # it triples the digits
+    """Solve Kepler's equation for s, by Laguerre's method, which converges from any start."""
+    enough = float(jnp.finfo(r.dtype).eps) ** 0.4  # one more iteration triples the digits
 
     def improve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         s, _, count = state
-        time, slope, bend = _time(r, eta, zeta, beta, s)
+        time, slope, bend = _time_at(r, eta, zeta, beta, s)
         miss = (time - h) / slope
         change = 5 * miss / (1 + jnp.sqrt(jnp.abs(16 - 20 * miss * bend / slope)))
         scale = jnp.minimum(jnp.abs(s), lax.rsqrt(jnp.abs(beta)))
@@ -88,6 +90,6 @@ def _anomaly(r: Array, eta: Array, zeta: Array, beta: Array, h: Array) -> _Numbe
 def _anomaly_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     s = _anomaly(*primals)
     (_, slope, _), (delay, _, _) = jax.jvp(
-        lambda r, eta, zeta, beta: _time(r, eta, zeta, beta, s), primals[:4], tangents[:4]
+        lambda r, eta, zeta, beta: _time_at(r, eta, zeta, beta, s), primals[:4], tangents[:4]
     )
     return s, (tangents[4] - delay) / slope

@@ -12,16 +12,16 @@ from jax.flatten_util import ravel_pytree
 from ._dense import solve_small
 from ._trees import Tree
 
-_MOST_DENSE = 128  # unknowns; for more, GMRES needs no matrix
-_KRYLOV_VECTORS = 60
+_MOST_DENSE = 128  # With more unknowns, the linear system goes to GMRES, which needs no matrix.
+_KRYLOV_VECTORS = 60  # GMRES restarts after this many vectors, and gives up after 20 such rounds.
 _MOST_PRODUCTS = 1200
 
 
 def newton_step(update: Callable[[Tree], Tree], points: Callable[[Tree], Tree], x: Tree) -> Tree:
-    """x + (I − update′)⁻¹ (update(x) − x).
+    """Return x + (I − update′)⁻¹ (update(x) − x).
 
-    The derivative is taken by differences, since not every H has a second one. That slows
-    convergence a little, and does not move the root. `points(x)` gives each leaf its unit.
+    The derivative is taken by finite differences, since not every H has a second derivative. That
+    slows convergence a little, but does not move the root. `points(x)` gives each leaf its unit.
     """
     updated = update(x)
     flat, unravel = ravel_pytree(x)
@@ -44,16 +44,17 @@ def newton_step(update: Callable[[Tree], Tree], points: Callable[[Tree], Tree], 
 
 
 def calls_in_newton_step(x: Tree) -> int:
-    """How often a step calls `update`. For GMRES that is the count for one set of vectors."""
+    """Return how often `newton_step` calls `update`. For GMRES, it counts one round only."""
     size = sum(leaf.size for leaf in jax.tree.leaves(x))
     return 1 + (size if size <= _MOST_DENSE else _KRYLOV_VECTORS)
 
 
 def _by_gmres(times: Callable[[Array], Array], right: Array, tol: float) -> Array:
-    """Restarted GMRES in Walker and Zhou's simpler form, which needs no further linear solve.
+    """Solve times(x) = right by restarted GMRES, in Walker and Zhou's simpler form.
 
-    JAX's own wants a map that it can transpose, and differences are linear only nearly. If this
-    stalls the result is NaN, since a small change would pass for convergence.
+    That form needs no further linear solve. JAX's own GMRES wants a map that it can transpose, and
+    finite differences are only nearly linear. If the iteration stalls the result is NaN, since a
+    small change would pass for convergence.
     """
     size = jnp.max(jnp.abs(right))
     right = right / jnp.where(size > 0, size, 1)
@@ -96,7 +97,7 @@ class _Krylov(NamedTuple):
 
 
 def _units(points: Tree, increments: Tree) -> Tree:
-    """For every entry, the size of its leaf; or for a leaf of zeros, that of the largest leaf."""
+    """Return for every entry the size of its leaf, or for a leaf of zeros the largest size."""
     sizes = jax.tree.map(
         lambda y, x: jnp.max(jnp.abs(y) + jnp.abs(x), initial=0), points, increments
     )

@@ -21,17 +21,17 @@ class _DeclaresSymplectic(Protocol):
 
 
 def is_symmetric(solver: diffrax.AbstractSolver) -> bool:
-    """Whether a step of −h is known to undo a step of h."""
+    """Return whether a step of −h is known to undo a step of h."""
     return is_geometric(solver) and solver.symmetric
 
 
 def is_symplectic(solver: diffrax.AbstractSolver) -> bool:
-    """Whether a step is known to keep dq ∧ dp."""
+    """Return whether a step is known to keep dq ∧ dp."""
     return isinstance(solver, _DeclaresSymplectic) and solver.symplectic
 
 
 def adapted(solver: diffrax.AbstractSolver, setting: Setting) -> diffrax.AbstractSolver:
-    """The same method for such a system. It raises `ValueError` if they do not suit each other."""
+    """Return the solver fitted to a system, or raise `ValueError` if it does not suit it."""
     inner = _geometric_core(solver)
     if setting.constraint is not None and not (inner and inner._keeps_constraint()):
         raise ValueError(
@@ -48,24 +48,25 @@ def adapted(solver: diffrax.AbstractSolver, setting: Setting) -> diffrax.Abstrac
 
 
 def assumes_separable(solver: diffrax.AbstractSolver) -> bool:
-    """Whether its steps are wrong unless H = T(p) + U(q)."""
+    """Return whether the solver's steps are wrong unless H = T(p) + U(q)."""
     inner = _geometric_core(solver)
     return inner is not None and inner._assumes_separable()
 
 
 def needs_true_units(solver: diffrax.AbstractSolver) -> bool:
-    """Whether it uses more than the field, so that the state and time must not be rescaled."""
+    """Return whether the solver uses more than the field, so that nothing may be rescaled."""
     inner = _geometric_core(solver)
     return isinstance(solver, VariableSteps) or (inner is not None and inner._needs_true_units())
 
 
 def contradicts(solver: diffrax.AbstractSolver, t: Array, y: Tree, rate: Tree) -> Array:
-    """Whether what it was told of the system is at odds with this value of the field."""
+    """Return whether the solver's own masses or flows disagree with the field's `rate` at y."""
     inner = _geometric_core(solver)
     return jnp.array(False) if inner is None else inner._contradicts(t, y, rate)
 
 
 def _geometric_core(solver: diffrax.AbstractSolver) -> AbstractGeometricSolver | None:
+    """Return the geometric solver inside any wrappers, or None if there is none."""
     while isinstance(solver, diffrax.AbstractWrappedSolver):
         solver = solver.solver
     return solver if isinstance(solver, AbstractGeometricSolver) else None

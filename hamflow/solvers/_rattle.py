@@ -14,7 +14,7 @@ from ._base import AbstractGeometricSolver, Advance, Setting, Step
 from ._checks import check_choice, check_particles_alone
 from ._dense import solve_small
 from ._fixed_point import fixed_point
-from ._trees import Scalar, Tree
+from ._trees import Number, Tree
 
 
 @final
@@ -26,9 +26,10 @@ class Rattle(AbstractGeometricSolver):
         p′ = P − (h/2) ∂H/∂q(q′, P) − c′(q′)ᵀμ,         with μ such that c′(q′) ∂H/∂p(q′, p′) = 0
 
     Args:
-        constraint: c, which returns one number or several. `shoot` takes it from the
+        constraint: The function c, which returns one number or several. `shoot` takes it from the
             `Hamiltonian`, so give it here only for `diffrax.diffeqsolve`.
-        separable: A promise that H = T(p) + U(q). Finding λ then needs no further forces.
+        separable: Declares that H = T(p) + U(q). The iteration for λ then needs no further
+            evaluations of the force.
 
     Examples:
         >>> ball = hf.Hamiltonian(lambda q, p: p @ p / 2 + q[2], constraint=lambda q: q @ q - 1)
@@ -82,8 +83,8 @@ class Rattle(AbstractGeometricSolver):
         q, p = step.y0[0] + step.offset[0], step.y0[1] + step.offset[1]
         rest = step.y0[2:]
 
-        def half(node: Scalar, q: Array, p: Array) -> tuple[Array, Array]:
-            """The changes of q and p over half of this step, at their rates there."""
+        def half(node: Number, q: Array, p: Array) -> tuple[Array, Array]:
+            """Return the changes of q and p over half of this step, at their rates at (q, p)."""
             dq, dp, *_ = step.slope(node, (q, p, *rest))
             return step.weight / 2 * dq, step.weight / 2 * dp
 
@@ -142,13 +143,13 @@ class Rattle(AbstractGeometricSolver):
 
 
 class _Normals(NamedTuple):
-    """The constraint's forces at a point.
+    """The directions of the constraint's forces at a point, and their effect.
 
     Attributes:
-        gradients: c′.
+        gradients: The Jacobian c′.
         directions: Its rows, scaled so that their multipliers are the sizes of impulses.
-        inverse: From a change of c in half a step, about the sizes that make it.
-        inertia: About the size that moves q by 1 in that time.
+        inverse: An approximate map from a change of c in half a step to the impulses that make it.
+        inertia: About the impulse that moves q by 1 in half a step.
     """
 
     gradients: Float[Array, "constraints coordinates"]

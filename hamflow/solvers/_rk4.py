@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import ArrayLike, Bool, PyTree
 
-from ._trees import Scalar, Tree, add, combine, narrowest_dtype, scale, zeros_like
+from ._trees import Number, Tree, add, combine, narrowest_dtype, scale, zeros_like
 
 _WEIGHTS = np.array([1 / 6, 1 / 3, 1 / 3, 1 / 6])
 _MIDPOINT_WEIGHTS = np.array([0.0, 1.0, 0.0, 0.0])
@@ -44,8 +44,8 @@ class RK4(diffrax.AbstractERK):
     def step(
         self,
         terms: diffrax.AbstractTerm,
-        t0: Scalar,
-        t1: Scalar,
+        t0: Number,
+        t1: Number,
         y0: Tree,
         args: PyTree,
         solver_state: PyTree,

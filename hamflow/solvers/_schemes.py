@@ -57,7 +57,7 @@ _RECURSIVE = {"triple-jump": 1, "suzuki": 2}
 def coefficients(
     scheme: str | Sequence[float] | None, order: int, base_order: int
 ) -> tuple[float, ...]:
-    """The fractions of a step that take a symmetric method from `base_order` to `order`."""
+    """Return the substeps' sizes that raise a symmetric method from `base_order` to `order`."""
     if scheme is None:
         scheme = "suzuki" if order == base_order + 2 else "sofroniou-spaletta"
     if not isinstance(scheme, str):

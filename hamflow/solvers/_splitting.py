@@ -13,10 +13,11 @@ from .._base import checks
 from .._base.coordinates import Coordinates
 from ._base import AbstractGeometricSolver, Advance, Setting, Step
 from ._checks import check_choice, check_particles_alone
-from ._trees import Scalar, Tree, add, scale, subtract, zeros_like
+from ._trees import Number, Tree, add, scale, subtract, zeros_like
 
 SubFlow = Callable[..., tuple[Tree, Tree]]
-_Move = Callable[[Tree, Scalar, Scalar], Tree]  # adds a part's flow, at a node, for a weight
+_Move = Callable[[Tree, Number, Number], Tree]
+"""Adds the flow of one part to an increment, given the node in the step and the weight."""
 
 # The first half of each palindrome of steps, which go through the parts forward and back in turn.
 _SCHEMES = {
@@ -31,17 +32,18 @@ _ORDERS = {"strang": 2, "blanes-moan": 4}
 
 @final
 class Splitting(AbstractGeometricSolver):
-    """For H = H₁ + … + Hₙ, whose parts have known flows: explicit, symplectic and symmetric.
+    """A splitting of H = H₁ + … + Hₙ into parts whose exact flows are known.
 
-    "strang" has order 2, and takes the flows in the order 1, …, n, …, 1. "blanes-moan" is the
-    method S6 of Blanes and Moan (2002), with order 4 and six such passes. `Composition` raises
-    either to order 6 or 8.
+    The method is explicit, symplectic and symmetric. The scheme "strang" has order 2, and takes the
+    flows in the order 1, …, n, …, 1. The scheme "blanes-moan" is the method S6 of Blanes and Moan
+    (2002), which has order 4 and makes six such passes. `Composition` raises either to order 6 or
+    8.
 
     Args:
-        flows: For each part, `flow(q, p, h)` returns (q, p) after a time h, which may be negative.
-            If H depends on time it is `flow(q, p, t, h)`, for the part as it is frozen at t.
-            `shoot` checks that their rates add up to that of H. Without flows, the parts are T and
-            U of a separable H.
+        flows: For each part, a function `flow(q, p, h)` that returns (q, p) after a time h, which
+            may be negative. If H depends on time it is `flow(q, p, t, h)`, for the part as it is
+            frozen at t. `shoot` checks that the flows' rates add up to Hamilton's equations.
+            Without flows, the parts are the T and U of a separable H.
         scheme: "strang" or "blanes-moan".
 
     Examples:
@@ -138,13 +140,13 @@ class Splitting(AbstractGeometricSolver):
         return Advance(done, None, len(rows))
 
     def _moves(self, step: Step) -> list[_Move]:
-        """Those of the parts. Time passes with the first, and stands still in the others."""
+        """Return each part's move. Time passes with the first, and stands still in the others."""
 
-        def along_field(k: int, done: Tree, node: Scalar, weight: Scalar) -> Tree:
+        def along_field(k: int, done: Tree, node: Number, weight: Number) -> Tree:
             change = step.weight * weight * step.slope(node, step.at(done))[k]
             return *done[:k], done[k] + change, *done[k + 1 :]
 
-        def along_flow(flow: SubFlow, done: Tree, node: Scalar, weight: Scalar) -> Tree:
+        def along_flow(flow: SubFlow, done: Tree, node: Number, weight: Number) -> Tree:
             y, h = step.at(done), step.h * step.weight * weight
             return add(done, subtract(self._follow(flow, y, step.time(node), h), y))
 
@@ -170,7 +172,10 @@ class Splitting(AbstractGeometricSolver):
 
 
 def _work(step: Step, increment: Tree) -> Array:
-    """The change of E, which the flows do not know, by Simpson's rule along Hermite's cubic."""
+    """Return the change of the energy given away, E, which the user's flows do not know.
+
+    It integrates Ė by Simpson's rule, along the cubic Hermite interpolant of the step.
+    """
     first, last = (
         step.slope(0.0, step.at(zeros_like(increment))),
         step.slope(1.0, step.at(increment)),

@@ -17,10 +17,12 @@ class StormerVerlet(AbstractGeometricSolver):
         p′ = p − (h/2) (∂H/∂q(Q, p) + ∂H/∂q(Q, p′))
         q′ = Q + (h/2) ∂H/∂p(Q, p′)
 
+    For a general H the first two equations are implicit, and are solved by iteration.
+
     Args:
-        separable: A promise that H = T(p) + U(q), which makes the step explicit unless points are
-            carried. It then counts as one evaluation, that of ∂U/∂q, beside which it takes ∂T/∂p
-            twice.
+        separable: Declares that H = T(p) + U(q), which makes the step explicit unless points are
+            carried. A step then counts as one evaluation, since it computes the force ∂U/∂q once,
+            although it computes ∂T/∂p twice. `shoot` sets this from the `Hamiltonian`.
     """
 
     separable: bool = eqx.field(static=True)

@@ -16,12 +16,13 @@ class SymplecticEuler(AbstractGeometricSolver):
         implicit="p":   p′ = p − h ∂H/∂q(q, p′),    q′ = q + h ∂H/∂p(q, p′)
         implicit="q":   q′ = q + h ∂H/∂p(q′, p),    p′ = p − h ∂H/∂q(q′, p)
 
-    Neither variant is symmetric: each is undone by a step of −h of the other.
+    Neither variant is symmetric: a step of each is undone by a step of −h of the other.
 
     Args:
-        implicit: The variable that is solved for.
-        separable: A promise that H = T(p) + U(q), which makes the step explicit unless points are
-            carried. It then counts as one evaluation: one of ∂U/∂q and one of ∂T/∂p.
+        implicit: The variable that is solved for, "p" or "q".
+        separable: Declares that H = T(p) + U(q), which makes the step explicit unless points are
+            carried. A step then counts as one evaluation, since it computes ∂U/∂q and ∂T/∂p once
+            each. `shoot` sets this from the `Hamiltonian`.
     """
 
     implicit: Literal["p", "q"] = eqx.field(static=True)

@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, PyTree, Real
 
-Tree: TypeAlias = PyTree[Array]  # a state, or anything of its structure
-Scalar: TypeAlias = float | Real[Array | np.ndarray, ""]
+Tree: TypeAlias = PyTree[Array]  # a state, or anything with the structure of one
+Number: TypeAlias = float | Real[Array | np.ndarray, ""]
 
-_MOST_WRITTEN_OUT = 4
+_MOST_WRITTEN_OUT = 4  # The most terms of a sum that `combine` writes out.
 
 
 def add(x: Tree, y: Tree) -> Tree:
@@ -23,14 +23,15 @@ def subtract(x: Tree, y: Tree) -> Tree:
     return jax.tree.map(jnp.subtract, x, y)
 
 
-def scale(factor: Scalar, x: Tree) -> Tree:
+def scale(factor: Number, x: Tree) -> Tree:
     return jax.tree.map(lambda leaf: factor * leaf, x)
 
 
 def combine(matrix: Float[Array | np.ndarray, "*rows stages"], stages: Tree) -> Tree:
-    """Σ_j matrix[..., j] stages[j], with no product of matrices, which may lose precision.
+    """Return Σ_j matrix[..., j] stages[j], without a matrix product, which may lose precision.
 
-    A short sum is written out, so that it fuses. A long one would then be repeated for each use.
+    A short sum is written out, so that XLA fuses it with what follows. A long sum is not, since it
+    would then be computed again for each use.
     """
 
     def combine_leaf(leaf: Array) -> Array:
@@ -45,11 +46,11 @@ def combine(matrix: Float[Array | np.ndarray, "*rows stages"], stages: Tree) -> 
 
 
 def zeros_like(x: Tree, *leading: int) -> Tree:
-    """Zeros like x, with the given axes in front of each leaf."""
+    """Return zeros like x, with the `leading` axes in front of each leaf."""
     return jax.tree.map(lambda leaf: jnp.zeros(leading + jnp.shape(leaf), jnp.result_type(leaf)), x)
 
 
 def narrowest_dtype(x: Tree) -> jnp.dtype:
-    """The real dtype in which a scalar promotes no leaf of x."""
+    """Return the narrowest real dtype of x's leaves. A scalar of that type promotes no leaf."""
     kinds = [jnp.finfo(jnp.result_type(leaf)) for leaf in jax.tree.leaves(x)]
     return min(kinds, key=lambda kind: kind.bits).dtype

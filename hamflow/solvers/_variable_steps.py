@@ -13,25 +13,25 @@ from .._base import checks
 from .._base.coordinates import Coordinates
 from ._base import AbstractGeometricSolver, Setting, SolverState, is_geometric
 from ._names import resolve
-from ._trees import Scalar, Tree, narrowest_dtype
+from ._trees import Number, Tree, narrowest_dtype
 
 
 @final
 class VariableSteps(diffrax.AbstractWrappedSolver[SolverState]):
-    """A symmetric solver with steps that follow the motion, and still keep the energy bounded.
+    """A symmetric solver whose steps follow the motion, and still keep the energy error bounded.
 
     The steps are about rtol^(1/order)·τ, for the time scale τ(q, p) that you give. They are chosen
-    by Hairer and Söderlind's rule, which reads the same backwards:
+    by Hairer and Söderlind's rule, which is the same when time is reversed:
 
         1/h′ = 1/h − d(log τ)/dt,    at the point between the steps h and h′
 
     So the method is reversible, though not symplectic, and no step is ever rejected. Nothing
-    estimates the error: `rtol` only sets the size of the steps. Give `shoot` no `steps`.
+    estimates the error, and `rtol` only sets the size of the steps. Leave out `steps` in `shoot`.
 
     Args:
         solver: A symmetric solver, or its name.
-        timescale: τ, the time in which the motion changes, such as |q|^1.5 about a point mass. It
-            must be positive and smooth, and the same for p and −p.
+        timescale: The function τ(q, p): the time in which the motion changes, such as |q|^1.5 about
+            a point mass. It must be positive and smooth, and the same for p and −p.
 
     Examples:
         >>> comet = hf.problems.kepler(eccentricity=0.99)
@@ -59,8 +59,8 @@ class VariableSteps(diffrax.AbstractWrappedSolver[SolverState]):
         self.solver, self.timescale, self._coordinates = base, timescale, Coordinates()
 
     def controller(self, rtol: ArrayLike) -> diffrax.AbstractStepSizeController:
-        """What to give `diffrax.diffeqsolve` as its `stepsize_controller`, with `dt0=None`."""
-        return _Density(self, jnp.asarray(rtol) ** (1 / self.order(None)))
+        """Return the `stepsize_controller` to give `diffrax.diffeqsolve`, with `dt0=None`."""
+        return _DensityController(self, jnp.asarray(rtol) ** (1 / self.order(None)))
 
     @property
     def interpolation_cls(self) -> Callable[..., diffrax.AbstractLocalInterpolation]:  # type: ignore[override]
@@ -70,25 +70,25 @@ class VariableSteps(diffrax.AbstractWrappedSolver[SolverState]):
         return self.solver.order(terms)
 
     def init(
-        self, terms: diffrax.AbstractTerm, t0: Scalar, t1: Scalar, y0: Tree, args: PyTree
+        self, terms: diffrax.AbstractTerm, t0: Number, t1: Number, y0: Tree, args: PyTree
     ) -> SolverState:
         return self.solver.init(terms, t0, t1, y0, args)
 
     def step(
         self,
         terms: diffrax.AbstractTerm,
-        t0: Scalar,
-        t1: Scalar,
+        t0: Number,
+        t1: Number,
         y0: Tree,
         args: PyTree,
         solver_state: SolverState,
         made_jump: ArrayLike,
     ) -> tuple[Tree, Array, dict[str, Tree], SolverState, diffrax.RESULTS]:
-        """The base's step. In the place of an error it gives the controller d(log τ)/dt."""
+        """Take the wrapped solver's step, and return d(log τ)/dt in the place of its error."""
         y1, _, dense, state, result = self.solver.step(terms, t0, t1, y0, args, solver_state, False)
         return y1, self._log_timescale(terms, t1, y1, args)[1], dense, state, result
 
-    def func(self, terms: diffrax.AbstractTerm, t0: Scalar, y0: Tree, args: PyTree) -> Tree:
+    def func(self, terms: diffrax.AbstractTerm, t0: Number, y0: Tree, args: PyTree) -> Tree:
         return self.solver.func(terms, t0, y0, args)
 
     def _adapted(self, setting: Setting) -> "VariableSteps":
@@ -96,9 +96,9 @@ class VariableSteps(diffrax.AbstractWrappedSolver[SolverState]):
         return eqx.tree_at(lambda each: each._coordinates, solver, setting.coordinates)
 
     def _log_timescale(
-        self, terms: diffrax.AbstractTerm, t: Scalar, y: Tree, args: PyTree
+        self, terms: diffrax.AbstractTerm, t: Number, y: Tree, args: PyTree
     ) -> tuple[Array, Array]:
-        """log τ and its rate, in the variable that the terms count time by."""
+        """Return log τ and its rate, in the unit of time that the terms use."""
         unit = jnp.asarray(terms.contr(0.0, 1.0), narrowest_dtype(y))
 
         def logarithm(y: Tree) -> Array:
@@ -112,13 +112,13 @@ class VariableSteps(diffrax.AbstractWrappedSolver[SolverState]):
 
 
 @final
-class _Density(diffrax.AbstractStepSizeController):
-    """Its state is the density of the steps, 1/h."""
+class _DensityController(diffrax.AbstractStepSizeController):
+    """Applies Hairer and Söderlind's rule. Its state is the density of the steps, 1/h."""
 
     solver: VariableSteps
     share: Array  # of the time scale, in a step
 
-    def wrap(self, direction: ArrayLike) -> "_Density":
+    def wrap(self, direction: ArrayLike) -> "_DensityController":
         return self
 
     def init(  # type: ignore[override]

@@ -17,21 +17,21 @@ from ._kepler import kepler_changes
 from ._trees import Tree, zeros_like
 
 _Vectors = Float[Array, "bodies d"]
-_Changes = tuple[_Vectors, _Vectors, Array]  # of x, v and E
+_Changes = tuple[_Vectors, _Vectors, Array]  # of the positions, the velocities and the work E
 
 
 @final
 class WisdomHolman(AbstractGeometricSolver):
     """Wisdom and Holman's map for planets: explicit, symplectic, symmetric and of order 2.
 
-    For H = Σ|p_i|²/2m_i + U(q), each body follows its Kepler orbit exactly, in Jacobi's
-    coordinates. What is left of the force kicks it in the middle of the step. The error is in
-    proportion to that remainder, which may hold any potential besides gravity. `Composition`
-    raises the order.
+    For H = Σ|p_i|²/2m_i + U(q), each body follows its Kepler orbit exactly, in Jacobi coordinates.
+    The rest of the force kicks it in the middle of the step. The error is in proportion to that
+    remainder, which may include any potential besides gravity. `Composition` raises the order.
 
     Args:
-        masses: First that of the central body, and then the others from the inside out. q has a
-            row for each. If q is one vector, the masses are those of a fixed centre and the body.
+        masses: The mass of the central body, and then the other masses from the inside out. q has a
+            row for each body. If q is one vector, the two masses are those of a fixed centre and of
+            the body that orbits it.
         G: The constant of gravitation.
 
     Examples:
@@ -84,18 +84,21 @@ class WisdomHolman(AbstractGeometricSolver):
         return self._advance_composed(step, memory, (1.0,))
 
     def _advance_composed(self, step: Step, memory: Tree, weights: tuple[float, ...]) -> Advance:
-        """The drifts that meet between two substeps are taken as one."""
+        """Take the substeps, with the two Kepler drifts that meet between them joined into one."""
         start, jacobi = step.at(zeros_like(step.y0)), self._jacobi(step.y0[0])
-        x0, v0 = jacobi.of(self._rows(start[0])), jacobi.of(self._rows(start[1]) / jacobi.masses)
+        x0, v0 = (
+            jacobi.forward(self._rows(start[0])),
+            jacobi.forward(self._rows(start[1]) / jacobi.masses),
+        )
         h = step.h * step.weight
 
         def substep(done: _Changes, row: Array) -> tuple[_Changes, None]:
             (dx, dv, work), (node, drift, kick) = done, row
             more_x, more_v = jacobi.drift(x0 + dx, v0 + dv, drift * h)
             dx, dv = dx + more_x, dv + more_v
-            q = start[0] + self._unrowed(jacobi.back(dx))
+            q = start[0] + self._from_rows(jacobi.backward(dx))
             impulse = step.weight * step.slope(node, (q, *start[1:]))[1]
-            rest = jacobi.of(self._rows(impulse) / jacobi.masses) - h * jacobi.pull(x0 + dx)
+            rest = jacobi.forward(self._rows(impulse) / jacobi.masses) - h * jacobi.pull(x0 + dx)
             return (dx, dv + kick * rest, work + kick * impulse.ravel()[-1]), None
 
         kicks = np.array(weights)
@@ -104,11 +107,13 @@ class WisdomHolman(AbstractGeometricSolver):
         nothing = jnp.zeros_like(x0), jnp.zeros_like(v0), jnp.zeros_like(h)
         (dx, dv, work), _ = lax.scan(substep, nothing, rows)
         more_x, more_v = jacobi.drift(x0 + dx, v0 + dv, weights[-1] / 2 * h)
-        dq, dp = jacobi.back(dx + more_x), jacobi.masses * jacobi.back(dv + more_v)
-        return Advance((self._unrowed(dq), self._unrowed(dp, work), *start[2:]), None, len(rows))
+        dq, dp = jacobi.backward(dx + more_x), jacobi.masses * jacobi.backward(dv + more_v)
+        return Advance(
+            (self._from_rows(dq), self._from_rows(dp, work), *start[2:]), None, len(rows)
+        )
 
     def _bodies(self, x: Array) -> Array:
-        """The one array of the user's q or p."""
+        """Return the user's q or p, which must be one array with a row for each mass."""
         leaves = jax.tree.leaves(self._coordinates.tree(x))
         count, shape = len(self.masses), leaves[0].shape
         is_in_rows = len(shape) == 2 and shape[0] == count
@@ -122,7 +127,7 @@ class WisdomHolman(AbstractGeometricSolver):
     def _rows(self, x: Array) -> _Vectors:
         return jnp.atleast_2d(self._bodies(x))
 
-    def _unrowed(self, rows: _Vectors, work: Array | float = 0.0) -> Array:
+    def _from_rows(self, rows: _Vectors, work: Array | float = 0.0) -> Array:
         coordinates = self._coordinates
         if coordinates.is_plain:
             return rows if len(rows) > 1 else rows[0]
@@ -135,34 +140,38 @@ class WisdomHolman(AbstractGeometricSolver):
             return _Jacobi(m[1:, None], one, one, G * m[:1])
         inside, i, j = jnp.cumsum(m), np.arange(len(m))[:, None], np.arange(len(m))[None]
         # Row 0 is the centre of mass. Row i is body i, from the centre of those inside it.
-        there = jnp.where(j < i, -m[None] / jnp.roll(inside, 1)[:, None], i == j)
-        there = there.at[0].set(m / inside[-1])
+        forward = jnp.where(j < i, -m[None] / jnp.roll(inside, 1)[:, None], i == j)
+        forward = forward.at[0].set(m / inside[-1])
         back = (jnp.where(j >= i, -(m / inside)[None], 0) + (i == j)).at[:, 0].set(1)
-        return _Jacobi(m[:, None], there, back, G * inside[1:])
+        return _Jacobi(m[:, None], forward, back, G * inside[1:])
 
 
 class _Jacobi(NamedTuple):
-    """Coordinates in which the last rows orbit fixed centres, and any row before them is free."""
+    """Jacobi coordinates: each row orbits a fixed centre, but for a free centre of mass first.
+
+    `forward` and `backward` map rows of positions or velocities into these coordinates and out of
+    them. `mu` is G times the mass that each orbit is about.
+    """
 
     masses: Float[Array, "bodies 1"]
-    there: Float[Array, "bodies bodies"]
+    matrix: Float[Array, "bodies bodies"]
     inverse: Float[Array, "bodies bodies"]
     mu: Float[Array, " orbits"]
 
-    def of(self, x: _Vectors) -> _Vectors:
-        return jnp.matmul(self.there, x, precision="highest")
+    def forward(self, x: _Vectors) -> _Vectors:
+        return jnp.matmul(self.matrix, x, precision="highest")
 
-    def back(self, x: _Vectors) -> _Vectors:
+    def backward(self, x: _Vectors) -> _Vectors:
         return jnp.matmul(self.inverse, x, precision="highest")
 
     def drift(self, x: _Vectors, v: _Vectors, h: Array) -> tuple[_Vectors, _Vectors]:
-        """The changes of x and v in the unperturbed motion."""
+        """Return the changes of x and v in a time h of unperturbed Kepler motion."""
         free = len(x) - len(self.mu)
         dx, dv = kepler_changes(x[free:], v[free:], self.mu, h)
         return jnp.concatenate([h * v[:free], dx]), jnp.pad(dv, ((free, 0), (0, 0)))
 
     def pull(self, x: _Vectors) -> _Vectors:
-        """The acceleration in that motion."""
+        """Return the acceleration in unperturbed Kepler motion."""
         free = len(x) - len(self.mu)
         squares = jnp.sum(x[free:] ** 2, axis=1, keepdims=True)
         pull = -self.mu[:, None] * x[free:] / (squares * jnp.sqrt(squares))

@@ -1,14 +1,13 @@
-"""Measurements of methods and of limits. They return tables; `hf.plot` draws them."""
+"""Measurements of integrators, of a network's limits, and of sensitivity.
 
-from ._depth import DepthStudy, depth
+Each study returns its results as tables, which the function of the same name in `hf.plot` draws.
+"""
+
+# The folders have private names because `integrators` and `sensitivity` are public functions.
 from ._integrators import IntegratorStudy, integrators
-from ._mean_field import MeanFieldStudy, mean_field
-from ._robustness import RobustnessStudy, robustness
-from ._sensitivity import SensitivityStudy, sensitivity
-
-# isort: split
-# For the command's demo, and not for users.
-from ._spirals import untangle_spirals as untangle_spirals
+from ._limits import DepthStudy, MeanFieldStudy, depth, mean_field
+from ._limits import untangle_spirals as untangle_spirals  # for the command's demo, not for users
+from ._sensitivity import RobustnessStudy, SensitivityStudy, robustness, sensitivity
 
 __all__ = [
     "DepthStudy",

@@ -10,29 +10,40 @@ from pathlib import Path
 from typing import TypeVar
 
 from .._base.errors import some
-from ._posed import first_line
 
 _Kind = TypeVar("_Kind")
 
 
+def first_line(error: BaseException) -> str:
+    """Return the first line of an error from the user's code, to quote in our own message."""
+    return (str(error).strip() or repr(error)).splitlines()[0]
+
+
 def names_a_file(text: str) -> bool:
+    """Return whether the text has the form FILE.py or FILE.py:NAME."""
     return text.lower().endswith(".py") or ".py:" in text.lower()
 
 
 def split(text: str) -> tuple[Path, str]:
-    """FILE and NAME, which is empty if there is none."""
+    """Split FILE.py:NAME into the path and the name, which is empty if there is none."""
     file, _, name = (text, "", "") if text.lower().endswith(".py") else text.rpartition(":")
     return Path(file).expanduser(), name
 
 
 class Definitions:
-    """Runs each file once, as `python FILE` would, except that it is not `__main__`."""
+    """Looks up objects in a user's Python files.
+
+    Each file is run once, as `python FILE` would run it, except that it is not `__main__`.
+    """
 
     def __init__(self) -> None:
         self._modules: dict[Path, types.ModuleType] = {}
 
     def load(self, text: str, kind: type[_Kind], what: str) -> _Kind:
-        """The object of that name, or what a function of that name returns. `what` is its kind."""
+        """Return the object that FILE.py:NAME names, or its result if it is a function or class.
+
+        The result must be an instance of `kind`, which `what` describes in error messages.
+        """
         file, name = split(text)
         value = self._find(text, kind, what)
         if isinstance(value, types.FunctionType | functools.partial | type):
@@ -46,7 +57,7 @@ class Definitions:
         return value
 
     def function(self, text: str, what: str) -> Callable[..., object]:
-        """The function of that name, which is not called. `what` describes it."""
+        """Return the function that FILE.py:NAME names. `what` describes it in error messages."""
         value = self._find(text, functools.partial, what)
         if not callable(value):
             raise ValueError(f"{text} has the type {type(value).__name__}. Make it {what}.")

@@ -1,49 +1,31 @@
-"""What the studies of learning share: their examples, their quiet fits, and their statistics."""
+"""What the studies that fit networks share: their input, their fits and their statistics."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-import jax
 import numpy as np
-from jaxtyping import Float
 
-from .. import kernels, losses
 from .._base import checks
+from .._data.grids import Points
 from .._data.shapes import PointsLike, as_points
 from .._fitting import FitResult, fit_quietly
 from .._flows import AbstractFlow
 from .._hamiltonians import KernelHamiltonian
+from ..losses import AbstractHeadLoss, Loss
 
-Points = Float[np.ndarray, "n d"]
-Loss = losses.Loss
-HeadLoss = losses.AbstractHeadLoss
 Task = tuple[KernelHamiltonian, Points, Loss]
+"""A learning problem: the kernel's Hamiltonian, the input points and the loss."""
+
 _Flow = TypeVar("_Flow", bound=AbstractFlow)
 
 
-def parabola() -> Task:
-    """The paper's synthetic problem: y = x² + x + noise at 100 points, with 10 tanh features."""
-    x = np.linspace(-5, 5, 100)
-    y = x**2 + x + np.random.default_rng(0).normal(size=len(x))
-    head = kernels.RandomFeatures(1, features=10, key=jax.random.key(2))
-    return KernelHamiltonian(kernels.Activation("tanh")), x[:, None], losses.Ridge(y, head)
-
-
-def wave(count: int) -> Task:
-    """Samples of y = sin 2x + noise for a normal x, with 16 tanh features."""
-    x, noise = np.random.default_rng(0).normal(size=(2, count))
-    head = kernels.RandomFeatures(1, features=16, key=jax.random.key(0))
-    loss = losses.Ridge(np.sin(2 * x) + 0.2 * noise, head)
-    return KernelHamiltonian(kernels.Activation("tanh")), x[:, None], loss
-
-
-def checked(
+def task_or_example(
     H: KernelHamiltonian | None,
     points: PointsLike | None,
     loss: Loss | None,
     example: Callable[[], Task],
 ) -> Task:
-    """The user's problem in float64, or else the example."""
+    """Return the user's problem with its points in float64, or the example if none is given."""
     if H is None and points is None and loss is None:
         return example()
     if not isinstance(H, KernelHamiltonian) or points is None or loss is None:
@@ -52,16 +34,12 @@ def checked(
     return H, np.asarray(x, float), loss
 
 
-def with_head(loss: Loss) -> HeadLoss:
-    """The loss, which must be one that fits a head to targets."""
-    if not isinstance(loss, HeadLoss):
-        raise ValueError("This study needs a loss with a head, such as hf.losses.Ridge.")
-    return loss
-
-
 def labels(loss: Loss) -> dict[str, np.ndarray]:
-    """Each point's `class`, or else the `value` of its first target, if the loss has a head."""
-    if not isinstance(loss, HeadLoss):
+    """Return what to colour the points by: each one's `class`, or its first target's `value`.
+
+    A loss without a head has no targets, and gives an empty dict.
+    """
+    if not isinstance(loss, AbstractHeadLoss):
         return {}
     y = np.asarray(loss.targets).reshape(len(loss.targets), -1)
     is_binary = any(set(np.unique(y)) == pair for pair in ({0, 1}, {-1, 1}))
@@ -73,7 +51,7 @@ def labels(loss: Loss) -> dict[str, np.ndarray]:
 
 
 def increasing(name: str, values: Sequence[int], *, least: int = 1) -> list[int]:
-    """The distinct counts in order, of which there must be enough to measure a rate."""
+    """Return the distinct counts in order. A rate needs at least two of them."""
     numbers = sorted({checks.count(name, value, least=least) for value in np.ravel(values)})
     if len(numbers) < 2:
         raise ValueError(f"A rate needs two or more different {name}.")
@@ -83,7 +61,7 @@ def increasing(name: str, values: Sequence[int], *, least: int = 1) -> list[int]
 def quiet_fit(
     flow: _Flow, loss: Loss, *, nu: float, tol: float, max_evaluations: int
 ) -> FitResult[_Flow]:
-    """A fit whose status and folds the caller reports, and which passes an interrupt on."""
+    """Fit without warnings, which the study gives itself. Ctrl-C ends the whole study."""
     result = fit_quietly(flow, loss, nu=nu, tol=tol, max_evaluations=max_evaluations)
     if result.status == "interrupted":
         raise KeyboardInterrupt
@@ -91,14 +69,17 @@ def quiet_fit(
 
 
 def slope(sizes: Sequence[int], errors: Sequence[float | None]) -> float | None:
-    """The slope of log |error| against log size, leaving out errors that are None or zero."""
+    """Return the slope of log |error| against log size, or None if under two errors are usable.
+
+    Errors that are None, zero or not finite are left out.
+    """
     pairs = [(n, abs(e)) for n, e in zip(sizes, errors, strict=True) if e and np.isfinite(e)]
     logs = np.log(np.reshape(pairs, (-1, 2)))
     return float(np.polyfit(logs[:, 0], logs[:, 1], 1)[0]) if len(pairs) > 1 else None
 
 
 def rms(squares: Sequence[float]) -> tuple[float | None, float | None]:
-    """The root of the mean over the seeds, and its standard error."""
+    """Return √mean(squares) and its standard error, or None twice for under two squares."""
     if len(squares) < 2:
         return None, None
     root = float(np.sqrt(np.mean(squares)))

@@ -7,7 +7,7 @@ Row = dict[str, Any]
 """A row of a table: numbers, text, lists or None, by the name of their column."""
 
 Callback = Callable[[int, int], object]
-"""Told how many parts of a study are done, and how many there are."""
+"""A function that is called with the number of parts of a study done, and their total."""
 
 RowCallback = Callable[[Row], object]
-"""Given each row of a study's table as soon as it is finished."""
+"""A function that is called with each row of a study's table as soon as it is finished."""

@@ -22,6 +22,7 @@ from ._encounters import EncounterController
 
 FIRST_STEP = 0.1
 """The first adaptive step to try, as a fraction of the interval."""
+
 _CHECKPOINT_BYTES = 2**28  # Reverse mode keeps as many states as fit twice in this memory.
 _MOST_CHECKPOINTS = 64  # More would cost time to allocate, and most flows take fewer steps.
 # The longest step if H depends on time, as a fraction of the interval. A system at rest gives no

@@ -10,35 +10,38 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from .._base import checks
-from .._base.errors import SolveError
-from .._hamiltonians import value_of
-from .._integration import Repeater, shoot, system_of
-from ..problems import Problem, resolve
-from ..solvers import GaussLegendre
-from ._tangent_maps import Product, conjugate_times
-from ._types import Callback, Row
+from ..._base import checks
+from ..._base.errors import SolveError
+from ..._hamiltonians import value_of
+from ..._integration import Repeater, shoot, system_of
+from ...problems import Problem, resolve
+from ...solvers import GaussLegendre
+from .._types import Callback, Row
+from ._tangent_maps import TangentProduct, conjugate_times
 
-_MOST_COORDINATES = 256  # of q
-_ROWS = 100
-_STRETCH = 8  # steps between factorisations
-_ACCURACY = 1e-8  # of the short run, which sets the step
-_DRIFT = 1e-6
+# The tangent map of n coordinates of q has 4n² entries, and each factorisation of it costs O(n³).
+_MOST_COORDINATES = 256
+_ROWS = 100  # The times at which the singular values are reported.
+_STRETCH = 8  # The most steps between two QR factorisations of the product.
+# The error aimed at in the short run, which sets the step. Doubling the steps of a method of order
+# 8 gains a factor of 256, so two runs may differ by 100 times this.
+_ACCURACY = 1e-8
+_LARGE_DRIFT = 1e-6  # The relative change of H above which the study warns.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class SensitivityStudy:
-    """What `sensitivity` measured, for the tangent map M(t) = ∂(q, p)(t)/∂(q, p)(0).
+    """The result of `sensitivity`, for the tangent map M(t) = ∂(q, p)(t)/∂(q, p)(0).
 
     Attributes:
         problem: The problem's name.
-        rows: One for each of 100 times: `t`, `log_singular_values` of M(t) from the largest down,
-            and `exponents`, which are those over |t|.
-        exponents: The Lyapunov exponents: those of the last row.
+        rows: A row for each of 100 times. It has `t`; the `log_singular_values` of M(t), from the
+            largest down; and the `exponents`, which are those logarithms divided by |t|.
+        exponents: The finite-time Lyapunov exponents λ, which are the last row's `exponents`.
         pairing_error: The largest |λ_i + λ_{2n+1−i}|, which is 0 for a symplectic map.
-        conjugate_times: Where ∂q(t)/∂p(0) is singular, once for each dimension lost. Past the
-            first, a geodesic is no longer the shortest way.
-        conjugate_horizon: The time up to which those were sought.
+        conjugate_times: The times at which ∂q(t)/∂p(0) is singular, each repeated once for each
+            dimension lost. Past the first of them, a geodesic is no longer the shortest path.
+        conjugate_horizon: The time up to which conjugate times were sought.
         steps: The number of steps taken.
         drift: The largest relative change of H.
     """
@@ -60,14 +63,16 @@ def sensitivity(
     steps: int | None = None,
     callback: Callback | None = None,
 ) -> SensitivityStudy:
-    """Follow the tangent map of a shot, with Gauss–Legendre steps of order 8, in float64.
+    """Find the Lyapunov exponents and the conjugate points of a shot, from its tangent map.
+
+    The shot and its derivative take Gauss–Legendre steps of order 8, in float64.
 
     Args:
         problem: A name from `hf.problems`, or `hf.problems.Problem(H, q0, p0)` for your own.
-            Conjugate points are sought up to its own `t1`.
-        t1: The end. The default is the problem's `long_time`, or else its `t1`.
-        steps: The least number of steps. By default they are so short that the problem's short
-            run is right to 1e-8.
+            Conjugate points are sought up to the problem's own `t1`.
+        t1: The end time. The default is the problem's `long_time`, or else its `t1`.
+        steps: The least number of steps. By default the steps are so short that the run to the
+            problem's own `t1` is right to 1e-8.
         callback: Called with the number of rows done and their total.
 
     Raises:
@@ -82,12 +87,11 @@ def sensitivity(
     """
     with jax.enable_x64(True):
         problem = resolve(problem)
-        end = float(
-            checks.scalar("t1", (problem.long_time or problem.t1) if t1 is None else t1, float)
-        )
+        t1 = (problem.long_time or problem.t1) if t1 is None else t1
+        end = float(checks.scalar("t1", t1, float))
         if end == 0:
             raise ValueError("t1 is 0, where the tangent map is the identity. Give another time.")
-        tangents = _Tangents(problem)
+        tangents = _TangentStepper(problem)
         horizon = float(np.sign(end) * min(abs(end), abs(problem.t1) or abs(end)))
         needed = tangents.steps_for(horizon)
         wanted = needed * end / horizon if steps is None else checks.count("steps", steps)
@@ -96,11 +100,10 @@ def sensitivity(
         stretches = math.ceil(each / count)
         total = _ROWS * stretches * count
 
-        product, energies = Product(len(tangents.start)), [tangents.energy]
+        product, energies = TangentProduct(len(tangents.start)), [tangents.energy]
         rows: list[Row] = []
-        for k, (matrix, energy) in enumerate(
-            tangents.maps(end / total, count, _ROWS * stretches), 1
-        ):
+        maps = tangents.maps(end / total, count, _ROWS * stretches)
+        for k, (matrix, energy) in enumerate(maps, 1):
             product.multiply(matrix)
             energies.append(energy)
             if k % stretches == 0:
@@ -113,7 +116,7 @@ def sensitivity(
                     callback(len(rows), _ROWS)
         conjugate = tangents.conjugate_times(horizon, max(4 * needed, 400))
     drift = float(np.max(np.abs(np.array(energies) - energies[0])) / (abs(energies[0]) or 1))
-    if drift > _DRIFT:
+    if drift > _LARGE_DRIFT:
         checks.warn(
             f"H drifts by {drift:.1e}, so the exponents may be those of the steps and not of the "
             f"flow. Take more steps than {total}, or stop earlier."
@@ -130,8 +133,8 @@ def sensitivity(
     )
 
 
-class _Tangents:
-    """Steps of one problem with their Jacobians, from one compilation."""
+class _TangentStepper:
+    """Takes steps of one problem together with their Jacobian, from one compilation."""
 
     def __init__(self, problem: Problem) -> None:
         q0, p0 = (np.asarray(x, float) for x in (problem.q0, problem.p0))
@@ -149,7 +152,7 @@ class _Tangents:
         repeater = Repeater(system, GaussLegendre(stages=4))
 
         def advance(flat: Array, h: Array, count: Array) -> tuple[Array, tuple[Array, Array]]:
-            """The flat state after some steps, to differentiate; and beside it, itself and H."""
+            """Return the state after `count` steps, and beside it that state again with its H."""
             q0, p0 = flat.reshape(2, *q.shape)
             y = q0, p0, None
             q1, p1, _ = repeater.advance(y, repeater.start(y), h, count)[0]
@@ -161,7 +164,7 @@ class _Tangents:
     def maps(
         self, h: float, count: int, times: int
     ) -> Iterator[tuple[Float[np.ndarray, "state state"], float]]:
-        """The Jacobian of each stretch of `count` steps, and H after it."""
+        """Yield, `times` times, the Jacobian of the next `count` steps and H after them."""
         y = self.start
         for k in range(times):
             matrix, (y, energy) = jax.device_get(self._advance(y, h, count))
@@ -173,7 +176,7 @@ class _Tangents:
             yield matrix, float(energy)
 
     def steps_for(self, t: float) -> int:
-        """The first power of two at which the state and its tangent map at t have settled."""
+        """Return the first power of two of steps at which the state and M(t) have settled."""
         earlier: tuple[np.ndarray, np.ndarray] | None = None
         for count in 2 ** np.arange(2, 16):
             matrix, (y, _) = jax.device_get(self._advance(self.start, t / count, int(count)))
@@ -183,7 +186,7 @@ class _Tangents:
             ):
                 return int(count)
             if count == 256 and not np.isfinite(y).all():
-                shoot(*self._shot, t1=t, save="end")  # which tells of a blow-up
+                shoot(*self._shot, t1=t, save="end")  # this raises if the flow blows up
             earlier = matrix, y
         raise SolveError(
             f"The state at t = {t:.6g} does not settle as the steps shrink. Give the problem an "
@@ -191,12 +194,12 @@ class _Tangents:
         )
 
     def conjugate_times(self, t: float, steps: int) -> list[float]:
-        """The times up to t at which ∂q/∂p(0) is singular, from at least this many steps."""
+        """Return the times up to t at which ∂q/∂p(0) is singular, using at least `steps` steps."""
         # Any units give the same times. In these, q and p turn into each other slowly.
         n = len(self.start) // 2
         first = next(self.maps(t / steps, 1, 1))[0]
         dq_dp, dp_dq = (float(np.linalg.norm(block, 2)) for block in (first[:n, n:], first[n:, :n]))
-        dp_dq = max(dp_dq, 1 / steps**2 / (dq_dp or 1))  # a free particle has none
+        dp_dq = max(dp_dq, 1 / steps**2 / (dq_dp or 1))  # it is 0 for a free particle
         units = np.repeat([np.sqrt(dq_dp / dp_dq) or 1, 1], n)
         for count in (steps, 4 * steps, 16 * steps):
             maps = [m * units[None] / units[:, None] for m, _ in self.maps(t / count, 1, count)]

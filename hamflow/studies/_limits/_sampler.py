@@ -6,20 +6,19 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from .._base import checks
-from .._base.spelling import option
-from ._definitions import Definitions, names_a_file
-from ._learning import Points
-from ._posed import first_line
+from ..._base import checks
+from ..._base.spelling import option
+from ..._data.grids import Points
+from .._definitions import Definitions, first_line, names_a_file
 
 Sampler = Callable[[np.random.Generator, int], tuple[ArrayLike, ArrayLike]]
-"""Draws n positions and their momenta p̄."""
+"""A function of (rng, n) that draws n positions and their momenta p̄."""
 
 _CONTRACT = "Return the positions and the momenta as two arrays (q, p), each of the shape (n, d)."
 
 
 class CheckedSampler:
-    """Calls a sampler, and reports any fault of it as bad input."""
+    """Calls a user's sampler, and raises `ValueError` if it fails or returns the wrong thing."""
 
     def __init__(self, sampler: Sampler | str) -> None:
         self._sampler = _load(sampler) if isinstance(sampler, str) else sampler
@@ -67,13 +66,13 @@ def _load(text: str) -> Callable[..., object]:
 
 
 def _where(error: BaseException) -> str:
-    """The line of the sampler itself at which it failed, unless it is compiled."""
+    """Name the line at which the sampler failed, if it is written in Python."""
     inside = error.__traceback__ and error.__traceback__.tb_next
     return f", at line {inside.tb_lineno} of {inside.tb_frame.f_code.co_filename}" if inside else ""
 
 
 def _pair(drawn: object) -> tuple[object, object]:
-    """Two arrays, which may be stacked in one."""
+    """Return the positions and the momenta that were drawn, as a pair or stacked in one array."""
     if isinstance(drawn, np.ndarray | Array):
         if drawn.ndim == 3 and len(drawn) == 2:
             return drawn[0], drawn[1]

@@ -1,7 +1,7 @@
-"""Hamilton's equations as heyoka's expressions, by a translation of H's jaxpr.
+"""Hamilton's equations as heyoka's expressions, by a translation of the jaxpr of H.
 
-A value is a NumPy array. It has the type `object` if it depends on the state, and then holds
-expressions and floats.
+The jaxpr is evaluated on NumPy arrays. An array that depends on the state has the dtype `object`,
+and holds expressions and floats. Any other array is computed by JAX as usual.
 """
 
 import functools
@@ -16,24 +16,24 @@ import numpy as np
 from jax import Array
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxpr_as_fun
 
-from .._hamiltonians import KernelHamiltonian, momentum_scale
-from ._posed import Posed
+from ..._hamiltonians import KernelHamiltonian, momentum_scale
+from ._benchmark import Benchmark
 from ._trials import Unsuited
 
 Term: TypeAlias = "heyoka.expression | float"
 
-_MOST_TERMS = 100_000  # in any one array
+_MOST_TERMS = 100_000  # An H with a larger array is refused, as too long to write out.
 
 
-def symbolic_equations(posed: Posed) -> list[tuple[Term, Term]]:
-    """Pairs of a variable and its rate, in the order of the problem's vector."""
-    size = posed.start[0].size
+def symbolic_equations(bench: Benchmark) -> list[tuple[Term, Term]]:
+    """Return pairs of a variable and its rate, in the order of the benchmark's vectors."""
+    size = bench.start[0].size
     variables = [heyoka.expression(f"{letter}{i}") for letter in "qp" for i in range(size)]
     y, clock = np.array(variables, object), np.array(heyoka.time, object)
-    is_driven = posed.system.setting.coordinates.time_dependent
+    is_driven = bench.system.setting.coordinates.time_dependent
     if is_driven:  # time takes the place of q's last entry while H is differentiated
         clock = np.array(variables[size - 1], object)
-    traced = jax.make_jaxpr(functools.partial(_hamiltonian, posed))(0.0, posed.equations.y0)
+    traced = jax.make_jaxpr(functools.partial(_hamiltonian, bench))(0.0, bench.equations.y0)
     (H,) = _evaluate(traced, [clock, y])
     tensors = heyoka.diff_tensors([heyoka.expression(H.item())], diff_args=variables, diff_order=1)
     gradient = list(tensors.gradient)
@@ -43,12 +43,12 @@ def symbolic_equations(posed: Posed) -> list[tuple[Term, Term]]:
     return list(zip(variables, rates, strict=True))
 
 
-def _hamiltonian(posed: Posed, t: Array, y: Array) -> Array:
-    """For a kernel it is written out pair by pair, since the fast sums are opaque."""
-    q, p, _ = posed.equations.state(y)
-    H = posed.problem.H
+def _hamiltonian(bench: Benchmark, t: Array, y: Array) -> Array:
+    """Return H. For a kernel it is written out pair by pair, since the fast sums are opaque."""
+    q, p, _ = bench.equations.state(y)
+    H = bench.problem.H
     if not isinstance(H, KernelHamiltonian):
-        return posed.system.observe(t, q, p).hamiltonian
+        return bench.system.observe(t, q, p).hamiltonian
 
     def pair(x: Array, a: Array, z: Array, b: Array) -> Array:
         return jnp.dot(a, jnp.dot(H.kernel.evaluate(x, z), b))
@@ -165,7 +165,7 @@ def _apply(equation: JaxprEqn, inputs: list[np.ndarray]) -> list[np.ndarray]:
 
 
 def _is_decay(equation: JaxprEqn) -> bool:
-    """Whether it is the kernels' own exp(−x), which works on the bits of x."""
+    """Return whether the equation is the kernels' own exp(−x), which works on the bits of x."""
     if equation.primitive.name != "custom_jvp_call" or len(equation.invars) != 1:
         return False
     function = equation.params["call_jaxpr"]
@@ -181,7 +181,7 @@ def _bind(equation: JaxprEqn, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
 
 
 def _move(equation: JaxprEqn, inputs: list[np.ndarray], held: slice) -> list[np.ndarray]:
-    """Let JAX move the entries' numbers, and look them up."""
+    """Apply a primitive that only rearranges entries: let JAX rearrange their indices instead."""
     pool: list[Term] = []
     numbered = list(inputs)
     for k in range(len(inputs))[held]:
@@ -208,7 +208,7 @@ def _reduce(x: np.ndarray, axes: Sequence[int]) -> np.ndarray:
 def _dot(
     a: np.ndarray, b: np.ndarray, summed: Sequence[Sequence[int]], shared: Sequence[Sequence[int]]
 ) -> np.ndarray:
-    """Both are laid out as (shared axes, a's own, b's own, summed axes), and multiplied."""
+    """Compute `dot_general`, with both factors laid out as (shared, a's, b's, summed) axes."""
     own = [
         [k for k in range(x.ndim) if k not in (*summed[side], *shared[side])]
         for side, x in enumerate((a, b))

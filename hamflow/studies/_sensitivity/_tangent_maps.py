@@ -1,23 +1,26 @@
-"""Long products of tangent maps: their singular values, and where they focus."""
+"""Long products of tangent maps: their singular values, and their conjugate points."""
 
 import numpy as np
 import scipy.linalg
 from jaxtyping import Float
 
-_WINDOW = 100.0  # of the logarithms of singular values that are found together
+# Singular values are found in groups whose logarithms span this much, since e^d itself could
+# overflow.
+_WINDOW = 100.0
 
 
-class Product:
-    """M = Q diag(e^d) T, with Q orthogonal and T well conditioned.
+class TangentProduct:
+    """A product M of many matrices, held as M = Q diag(e^d) T.
 
-    Multiplying the maps out would lose every singular value under 1e-16 of the largest.
+    Q is orthogonal and T is well conditioned. Multiplying the matrices out would lose every
+    singular value under 1e-16 of the largest.
     """
 
     def __init__(self, size: int) -> None:
         self._q, self._d, self._t = np.eye(size), np.zeros(size), np.eye(size)
 
     def multiply(self, matrix: Float[np.ndarray, "size size"]) -> None:
-        """M becomes matrix·M."""
+        """Replace M by matrix·M, through a QR factorisation with the columns sorted by size."""
         moved = matrix @ self._q
         order = np.argsort(-self._d - np.log(np.linalg.norm(moved, axis=0)))
         self._q, r = np.linalg.qr(moved[:, order])
@@ -26,7 +29,7 @@ class Product:
         self._d = d + np.log(sizes)
 
     def log_singular_values(self) -> Float[np.ndarray, " size"]:
-        """log σ of M from the largest down, each to high relative accuracy."""
+        """Return log σ of M from the largest down, each to high relative accuracy."""
         ranked, values = np.sort(self._d)[::-1], np.empty(len(self._d))
         done = 0
         while done < len(values):
@@ -43,10 +46,14 @@ class Product:
 
 
 def conjugate_times(maps: list[Float[np.ndarray, "size size"]], h: float) -> list[float] | None:
-    """Where ∂q(t)/∂p(0) is singular, once for each dimension lost; None if the steps are too long.
+    """Return the times at which ∂q(t)/∂p(0) is singular, given the Jacobian of each step h.
 
-    Its determinant would not change sign where two dimensions are lost at once. So with Q and P the
-    derivatives in p(0), this counts eigenvalues of the unitary (P + iQ)(P − iQ)⁻¹ that pass 1.
+    A time is repeated once for each dimension lost. The result is None if the steps are too long to
+    follow the turning of the tangent map.
+
+    The determinant would not change sign where two dimensions are lost at once. So, with Q and P
+    the derivatives of q and p in p(0), this counts the eigenvalues of the unitary matrix (P + iQ)(P
+    − iQ)⁻¹ that pass through 1.
     """
     n = len(maps[0]) // 2
     frame, z = np.eye(2 * n, n, -n), np.eye(n, dtype=complex)

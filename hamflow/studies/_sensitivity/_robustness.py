@@ -9,36 +9,33 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from .._base import checks
-from .._base.spelling import option
-from .._data.shapes import PointsLike
-from .._flows import LayerFlow
-from .._hamiltonians import KernelHamiltonian
-from ._learning import (
-    HeadLoss,
-    Points,
-    checked,
-    quiet_fit,
-    rms,
-    wave,
-    with_head,
-)
-from ._types import Callback, Row
+from ... import kernels, losses
+from ..._base import checks
+from ..._base.spelling import option
+from ..._data.grids import Points
+from ..._data.shapes import PointsLike
+from ..._flows import LayerFlow
+from ..._hamiltonians import KernelHamiltonian
+from ...losses import AbstractHeadLoss
+from .._learning import Task, quiet_fit, rms, task_or_example
+from .._types import Callback, Row
 
+# The fits must converge far below the perturbation, or their own error counts as movement.
 _TOL, _EVALUATIONS = 1e-10, 2000
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class RobustnessStudy:
-    """What `robustness` measured.
+    """The result of `robustness`.
 
     Attributes:
-        rows: One for each nugget: `nugget`; `movement`, the RMS change of the predictions for each
-            unit of RMS change in the training inputs, and its standard error `movement_sem`;
-            `gain`, the most that a unit change of any one input moves its prediction; `error`,
-            the RMS error on the training data; and `unconverged`, a count of fits.
-        worst: Where the first nugget's model is most sensitive: the `index` of that input, the
-            unit `perturbation` of it, and the `gain`.
+        rows: A row for each nugget. It has `nugget`; `movement`, the RMS change of the predictions
+            for each unit of RMS change in the training inputs, and its standard error
+            `movement_sem`; `gain`, the most that a unit change of any one input moves its
+            prediction; `error`, the RMS error on the training data; and `unconverged`, the number
+            of fits that did not converge.
+        worst: Where the model of the first nugget is most sensitive: the `index` of that input, the
+            unit `perturbation` of it that moves the prediction most, and the `gain`.
     """
 
     rows: list[Row]
@@ -48,7 +45,7 @@ class RobustnessStudy:
 def robustness(
     H: KernelHamiltonian | None = None,
     points: PointsLike | None = None,
-    loss: HeadLoss | None = None,
+    loss: AbstractHeadLoss | None = None,
     *,
     nu: float = 0.01,
     layers: int = 4,
@@ -58,17 +55,20 @@ def robustness(
     seed: int = 0,
     callback: Callback | None = None,
 ) -> RobustnessStudy:
-    """Fit a network for each nugget, and fit it again from there on perturbed inputs, in float64.
+    """Measure how a nugget steadies a network against perturbations of its inputs, in float64.
+
+    For each nugget, a network is fitted. It is then fitted again from that solution on several
+    perturbed copies of the inputs, and the change in its predictions is recorded.
 
     Args:
-        H: The kernel's Hamiltonian. Without it, the points and the loss, the problem is a noisy
-            wave at 40 points.
-        points: The inputs.
-        loss: A loss with a head.
-        nu: ν, the weight of the energy in the objective.
+        H: The Hamiltonian of the kernel. If it, the points and the loss are all left out, the
+            problem is to learn a noisy wave at 40 points.
+        points: The inputs, of shape (N, d).
+        loss: A loss with a head, such as `hf.losses.Ridge`.
+        nu: The weight ν of the energy in the objective.
         layers: The number of layers.
-        nuggets: The nuggets to try, per sample: the flow and the head both get N times each.
-        noise: The perturbation, as a fraction of each coordinate's standard deviation.
+        nuggets: The nuggets to try, per sample. The flow and the head both get N times each.
+        noise: The size of a perturbation, as a fraction of each coordinate's standard deviation.
         seeds: The number of perturbations, which are the same for every nugget.
         seed: The seed from which the perturbations are drawn.
         callback: Called with the number of nuggets done and their total.
@@ -87,8 +87,9 @@ def robustness(
     rows: list[Row] = []
     worst_inputs: list[Row] = []
     with jax.enable_x64(True):
-        H, x, given = checked(H, points, loss, functools.partial(wave, 40))
-        loss = with_head(given)
+        H, x, given = task_or_example(H, points, loss, _wave)
+        if not isinstance(given, AbstractHeadLoss):
+            raise ValueError("This study needs a loss with a head, such as hf.losses.Ridge.")
         size = float(checks.positive("noise", noise)) * x.std(axis=0)
         changes = size * rng.normal(size=(checks.count("seeds", seeds, least=2), *x.shape))
         if not changes.any():
@@ -96,7 +97,7 @@ def robustness(
         for nugget in values:
             if callback is not None:
                 callback(len(rows), len(values))
-            row, worst = _measure(H, x, loss, changes, nugget=nugget, layers=layers, nu=nu)
+            row, worst = _measure(H, x, given, changes, nugget=nugget, layers=layers, nu=nu)
             rows.append(row)
             worst_inputs.append(worst)
     if any(row["unconverged"] for row in rows):
@@ -107,17 +108,25 @@ def robustness(
     return RobustnessStudy(rows=rows, worst=worst_inputs[0])
 
 
+def _wave() -> Task:
+    """Return the example: y = sin 2x + noise at 40 normal points, with 16 tanh features."""
+    x, noise = np.random.default_rng(0).normal(size=(2, 40))
+    head = kernels.RandomFeatures(1, features=16, key=jax.random.key(0))
+    loss = losses.Ridge(np.sin(2 * x) + 0.2 * noise, head)
+    return KernelHamiltonian(kernels.Activation("tanh")), x[:, None], loss
+
+
 def _measure(
     H: KernelHamiltonian,
     x: Points,
-    loss: HeadLoss,
+    loss: AbstractHeadLoss,
     changes: Float[np.ndarray, "seeds n d"],
     *,
     nugget: float,
     layers: int,
     nu: float,
 ) -> tuple[Row, Row]:
-    """The row of the table for one nugget, and the input at which its model is most sensitive."""
+    """Return the row for one nugget, and the input at which its model is most sensitive."""
     H = KernelHamiltonian(H.kernel, nugget=len(x) * nugget, mean_field=True)
     loss = eqx.tree_at(lambda loss: loss.nugget, loss, H.nugget)
     fit = functools.partial(quiet_fit, loss=loss, nu=nu, tol=_TOL, max_evaluations=_EVALUATIONS)

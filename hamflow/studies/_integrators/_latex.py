@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 
-from ._types import Row
+from .._types import Row
 
 _COLUMNS = {
     "order": "order",
@@ -17,7 +17,7 @@ _COLUMNS = {
 }
 _ESCAPES = {
     **{character: "\\" + character for character in "#$%&_{}"},
-    **{character: f"{{{character}}}" for character in "[]*`"},  # which `\\` or a ligature takes
+    **{character: f"{{{character}}}" for character in "[]*`"},  # or `\\` or a ligature eats them
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
     "~": r"\textasciitilde{}",
@@ -28,7 +28,7 @@ _ESCAPES = {
 
 
 def table(summary: Sequence[Row], record: Mapping[str, object]) -> str:
-    """A `tabular` with a part for each problem. `record` goes above it, in comments."""
+    """Return a `tabular` with a part for each problem. `record` goes above it, in comments."""
     lines = [f"% {json.dumps({name: value})[1:-1]}" for name, value in record.items()]
     lines += [rf"\begin{{tabular}}{{l{'r' * len(_COLUMNS)}l}}", r"\hline"]
     lines.append(_line(["solver", *_COLUMNS.values(), "status"]))
@@ -45,8 +45,8 @@ def table(summary: Sequence[Row], record: Mapping[str, object]) -> str:
 
 
 def _verdict(row: Row) -> str:
-    status = row.get("status", "")
-    marks = re.findall("(?:^|; )(ok$|failed|skipped|energy lost|cut short)", status)
+    """Shorten a status to its keywords, such as "energy lost, cut short"."""
+    marks = re.findall("(?:^|; )(ok$|failed|skipped|energy lost|cut short)", row["status"])
     return ", ".join(dict.fromkeys(marks))
 
 

@@ -6,29 +6,30 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from .. import kernels, losses
-from .._base import checks
-from .._fitting import FitResult, Model
-from .._flows import ControlledFlow, GeodesicFlow, LayerFlow
-from .._hamiltonians import KernelHamiltonian
-from ._learning import Points, quiet_fit
-from ._types import Callback, Row
+from ... import kernels, losses
+from ..._base import checks
+from ..._data.grids import Points
+from ..._fitting import FitResult, Model
+from ..._flows import ControlledFlow, GeodesicFlow, LayerFlow
+from ..._hamiltonians import KernelHamiltonian
+from .._learning import quiet_fit
+from .._types import Callback, Row
 
 _LAYERS = (2, 8, 32)
-_ALONG = 40  # points on each spiral
+_POINTS_PER_SPIRAL = 40  # points on each spiral
 _WIDTH, _NU = 0.45, 0.01
 _TOL, _EVALUATIONS = 1e-6, 10_000
 
 
 class Spirals(NamedTuple):
-    """What `untangle_spirals` fitted.
+    """The result of `untangle_spirals`.
 
     Attributes:
         classes: The spiral of each point, 1 or 2. Their targets are −1 and 1.
-        models: The networks by depth, and then the geodesic. Each has a linear head.
-        rows: One for each model: `layers` (None for the geodesic), `objective`, `energy`,
-            `distance` (the RMS distance of its end points from the geodesic's), `accuracy` (on
-            the training points), `folds` and `converged`.
+        models: The networks in order of depth, and then the geodesic. Each has a linear head.
+        rows: A row for each model, with `layers` (None for the geodesic), `objective`, `energy`,
+            `distance` (the RMS distance of its end points from the geodesic's), `accuracy` (on the
+            training points), `folds` and `converged`.
     """
 
     classes: Int[np.ndarray, " n"]
@@ -60,11 +61,11 @@ def untangle_spirals(callback: Callback) -> Spirals:
 
 
 def _points() -> tuple[Points, Int[np.ndarray, " n"]]:
-    """One turn of a spiral and its mirror image through the origin, with a little noise."""
-    turn = np.linspace(0, 1, _ALONG)
+    """Return one noisy turn of a spiral and its image through the origin, with their classes."""
+    turn = np.linspace(0, 1, _POINTS_PER_SPIRAL)
     arm = (0.25 + 1.25 * turn)[:, None] * np.c_[np.cos(2 * np.pi * turn), np.sin(2 * np.pi * turn)]
-    noise = np.random.default_rng(0).normal(0, 0.03, (2 * _ALONG, 2))
-    return np.r_[arm, -arm] + noise, np.repeat([1, 2], _ALONG)
+    noise = np.random.default_rng(0).normal(0, 0.03, (2 * _POINTS_PER_SPIRAL, 2))
+    return np.r_[arm, -arm] + noise, np.repeat([1, 2], _POINTS_PER_SPIRAL)
 
 
 def _targets(classes: Int[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
