@@ -42,18 +42,22 @@ def follow(
     p0: ArrayLike,
     **options: Unpack[ShotOptions],
 ) -> Path:
-    """Test particles, which feel α(t) and do not act on it: q̇ = α φ(q), ṗ = −Dφ(q)ᵀαᵀp.
+    """Move test particles, which feel the weights α(t) of a field and do not act on them.
+
+    The particles obey q̇ = α φ(q) and ṗ = −Dφ(q)ᵀαᵀp, where φ is the kernel's feature map.
 
     Args:
-        H: The Hamiltonian of a kernel with features. Its nugget does not reach test particles.
-        alpha: A function of the time that returns (d, features), such as a `ControlledFlow`'s
-            `alpha_at`; or a path, whose α is interpolated to fourth order between its times.
-        q0: The particles' positions.
-        p0: Their momenta, in any scale.
-        **options: `t1`, `steps`, `solver`, `save` and the others of `shoot`, but for `carry`.
+        H: The Hamiltonian of a kernel with features. Its nugget does not affect test particles.
+        alpha: A function from the time to an array of the shape (d, features), such as a
+            `ControlledFlow`'s `alpha_at`. It may instead be a `Path`, whose α is then interpolated
+            to fourth order between its saved times.
+        q0: The particles' initial positions.
+        p0: The particles' initial momenta. Their equation is linear, so any scale will do.
+        **options: The options of `shoot`, such as `t1`, `steps`, `solver` and `save`, except
+            `carry`.
 
     Returns:
-        Their path, with the given α and ‖α‖²/2 as `alpha` and `hamiltonian`.
+        The particles' `Path`. Its `alpha` is the given α, and its `hamiltonian` is ‖α‖²/2.
 
     Examples:
         >>> H = hf.KernelHamiltonian(hf.kernels.Activation("tanh"), mean_field=True)
@@ -84,17 +88,21 @@ def follow(
 
 
 def residual(H: KernelHamiltonian, path: Path, test: Callable[[Array, Array], ArrayLike]) -> Array:
-    """How far a path's empirical measure μ is from solving the transport equation, at each time:
+    """Measure how far a path's empirical measure μ is from solving the transport equation.
+
+    For a test function f, the residual at each saved time t is
 
         ∫ f dμ(t) − ∫ f dμ(0) − ∫₀ᵗ ∫ ∇f·(q̇, ṗ) dμ ds,
 
-    with the field that μ itself makes. For a shot this is the error of integration. For N test
-    particles under the limit's α it falls like N^−½.
+    where (q̇, ṗ) is the field that μ itself generates. For a shot, this is the error of
+    integration. For N test particles under the limit's α, it falls like N^−½.
 
     Args:
-        H: The Hamiltonian whose equation it is. It may have any kernel.
-        path: With four or more saved times, over which the integral is of fourth order.
-        test: f(q, p), a smooth function of one particle that returns a number or an array.
+        H: The Hamiltonian of the transport equation. It may have any kernel.
+        path: A path with four or more saved times, over which the integral is taken to fourth
+            order.
+        test: The test function f(q, p): a smooth function of one particle that returns a number or
+            an array.
     """
     _require_times(path, path.p, "momenta")
     system = system_of(H, "residual")

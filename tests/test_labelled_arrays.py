@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import hamflow as hf
-from hamflow.losses._weights import checked_weights
+from hamflow.losses import checked_weights
 
 POINTS = np.array([[0.0, 0.1], [1.0, 0.2], [0.3, 1.0]])
 MASKED = np.ma.masked_equal([[0.0, 0.1], [-999, 0.2], [0.3, 1.0]], -999)

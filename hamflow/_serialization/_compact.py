@@ -63,7 +63,7 @@ class Compactor:
         return self._in_warps(part if smaller is None else smaller)
 
     def _in_warps(self, tree: Part) -> Part:
-        """A warped kernel holds a flow, with training rows of its own."""
+        """A warped kernel holds a flow with training rows of its own, so leave those out too."""
 
         def compact(leaf: object) -> object:
             if isinstance(leaf, Warped):
@@ -116,7 +116,7 @@ class Compactor:
 
 
 def _distinct_rows(head: Head) -> np.ndarray:
-    """The points that the fit has seen. A repeated row, or one of weight 0, hides no other."""
+    """The distinct points of positive weight. No other row helps to hide them in a Gram matrix."""
     noise = np.broadcast_to(np.asarray(head.noise), len(head.points))
     has_weight = noise * np.finfo(noise.dtype).eps <= noise.min()
     return np.unique(np.asarray(head.points)[has_weight], axis=0)

@@ -58,21 +58,23 @@ def save(
 ) -> None:
     """Write a flow, a chain, a model or a fitted estimator to a .npz file, whole or not at all.
 
-    An estimator or an `hf.Model` is saved without its training rows, and predicts the same. A part
-    whose kernel has no features needs its rows, and keeps them with a warning. A flow that is saved
-    alone keeps its points. The manual's page "Saved files" has the details.
+    An estimator or an `hf.Model` is saved without its training rows, and still predicts the same. A
+    part whose kernel has no features needs its rows, so it keeps them, with a warning. A flow that
+    is saved on its own keeps its points. The manual's page "Saved files" has the details.
 
     Args:
-        path: The file. An earlier one is replaced only by a file that `load` opens.
-        flow: What to save.
-        compact: Keep nothing but what predicts: leave out the error bound too, and a lone flow's
-            points. A model of over 1 GiB is saved so in any case, with a warning.
+        path: The file to write. An existing file is replaced only by a file that `load` can open.
+        flow: The flow, model or estimator to save.
+        compact: Keep only what predictions need. This also leaves out the error bound, and the
+            points of a flow that is saved on its own. A model of over 1 GiB is always saved
+            compact, with a warning.
         keep_rows: Keep the training rows of an estimator or a model, with their momenta and the
             error bound. Anyone who has the file can then read every input and target.
 
     Raises:
-        ValueError: It holds code of your own, such as a kernel, which a file cannot; or a value
-            that its class refuses, such as a negative width; or it is too large even if compact.
+        ValueError: If the model holds code of your own, such as a kernel, which no file can hold;
+            if it has a value that its class refuses, such as a negative width; or if it is too
+            large even when compact.
 
     Examples:
         >>> H = hf.KernelHamiltonian(hf.kernels.Gaussian(1.0))
@@ -88,7 +90,9 @@ def save(
         )
     if compact and keep_rows:
         raise ValueError("compact=True leaves out the rows that keep_rows=True keeps. Give one.")
-    arrays, notices = _compact(path, saved) if compact else _within_limit(path, saved, keep_rows)
+    arrays, notices = (
+        _compact_members(path, saved) if compact else _members_by_default(path, saved, keep_rows)
+    )
     buffer = io.BytesIO()
     np.savez(buffer, **arrays)  # type: ignore[arg-type]
     _require_opens(path, buffer)
@@ -98,15 +102,15 @@ def save(
 
 
 def require_savable(path: str | os.PathLike[str], blank: Trained, *, compact: bool = False) -> None:
-    """Before a fit, refuse it if `save` would refuse a model of this one's parts and shapes."""
+    """Refuse a fit before it starts if `save` would refuse a model with the shapes of `blank`."""
     if compact:
-        _compact(path, blank)
+        _compact_members(path, blank)
     else:
-        _unless_too_large(path, Compactor(compact=True)(blank))
+        _members_unless_too_large(path, Compactor(compact=True)(blank))
 
 
-def _arrays_of(saved: Saved) -> _nodes.Arrays:
-    """The members of the file."""
+def _members_of(saved: Saved) -> _nodes.Arrays:
+    """The members of the .npz archive: the JSON header, and the model's arrays."""
     arrays: _nodes.Arrays = {}
     model = _nodes.encode(saved, "flow", arrays)
     header = {"format": FORMAT, "version": VERSION, "hamflow": __version__, "model": model}
@@ -117,17 +121,17 @@ def _size(arrays: _nodes.Arrays) -> int:
     return sum(array.nbytes + _ARRAY_HEADER for array in arrays.values())
 
 
-def _within_limit(
+def _members_by_default(
     path: str | os.PathLike[str], saved: Saved, keep_rows: bool
 ) -> tuple[_nodes.Arrays, list[str]]:
     """The file's members and the warnings to give. A model too large for `load` is made compact."""
     is_whole = keep_rows or isinstance(saved, AbstractFlow)
     wanted, notices = (saved, []) if is_whole else _without_rows(saved)
-    arrays = _arrays_of(wanted)
+    arrays = _members_of(wanted)
     if (size := _size(arrays)) <= atomic.MAX_BYTES:
         return arrays, notices
     compactor = Compactor(compact=True)
-    arrays = _unless_too_large(path, compactor(saved))
+    arrays = _members_unless_too_large(path, compactor(saved))
     too_large = (
         f"the model has {in_units(size)}, and a file may have {in_units(atomic.MAX_BYTES)}, "
         "so it was saved compact. It predicts the same, but kernels with features have left out "
@@ -168,10 +172,10 @@ def _need_for_rows(compactor: Compactor) -> str:
     )
 
 
-def _compact(path: str | os.PathLike[str], saved: Saved) -> tuple[_nodes.Arrays, list[str]]:
+def _compact_members(path: str | os.PathLike[str], saved: Saved) -> tuple[_nodes.Arrays, list[str]]:
     """The members for a compact model, with a warning if some part of it still has its rows."""
     compactor = Compactor(compact=True)
-    arrays = _unless_too_large(path, compactor(saved))
+    arrays = _members_unless_too_large(path, compactor(saved))
     if not compactor.kept:
         return arrays, []
     if not compactor.reduced:
@@ -179,8 +183,8 @@ def _compact(path: str | os.PathLike[str], saved: Saved) -> tuple[_nodes.Arrays,
     return arrays, [f"the model is only partly compact, since {_need_for_rows(compactor)}"]
 
 
-def _unless_too_large(path: str | os.PathLike[str], compact: Saved) -> _nodes.Arrays:
-    arrays = _arrays_of(compact)
+def _members_unless_too_large(path: str | os.PathLike[str], compact: Saved) -> _nodes.Arrays:
+    arrays = _members_of(compact)
     if (size := _size(arrays)) > atomic.MAX_BYTES:
         raise ValueError(
             f"{path}: the model cannot be saved, since it needs {in_units(size)} to predict, and a "
@@ -191,7 +195,7 @@ def _unless_too_large(path: str | os.PathLike[str], compact: Saved) -> _nodes.Ar
 
 
 def _require_opens(path: str | os.PathLike[str], file: BinaryIO) -> None:
-    """Open the file as `load` will. An optimiser or `eqx.tree_at` evades the classes' checks."""
+    """Open the file as `load` will, since an optimiser or `eqx.tree_at` can evade all checks."""
     try:
         with warnings.catch_warnings(action="ignore", category=HamflowWarning):
             _model_in(*_contents(file))
@@ -204,19 +208,20 @@ def _require_opens(path: str | os.PathLike[str], file: BinaryIO) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read what `save` or a command wrote, in this or any earlier version of hamflow.
+    """Read a model that `save` or a command wrote, in this or any earlier version of hamflow.
 
-    A model from `hamflow train` comes back as a fitted estimator.
+    It comes back as the flow, model or estimator that was saved. A model from `hamflow train` comes
+    back as a fitted estimator.
 
     Raises:
-        ValueError: The file is missing, damaged, not a model, or from a newer version.
+        ValueError: If the file is missing, damaged, not a model, or from a newer version.
     """
     model = load_plain(path)
     return estimators.from_trained(model) if isinstance(model, Trained) else model
 
 
 def load_plain(path: str | os.PathLike[str]) -> Saved:
-    """`load`, without scikit-learn."""
+    """As `load`, but an estimator stays a `Trained`, so that scikit-learn is not needed."""
     try:
         if not Path(path).is_file():
             Path(path).stat()
@@ -272,12 +277,12 @@ def _contents(stream: BinaryIO) -> tuple[_Header, _nodes.Arrays]:
 
 
 def _model_in(header: _Header, arrays: _nodes.Arrays) -> Saved:
-    """The model, once each part has passed its own checks and the parts are shown to fit."""
+    """Decode the model, whose parts check themselves, and trace it to see that they agree."""
     # An estimator and a registration keep their precision whatever JAX is set to.
     keeps_digits = header["model"]["type"] in ("Trained", "GeodesicFlow")
     with jax.enable_x64(True) if keeps_digits else nullcontext():
         flow = _nodes.decode(header["model"], "flow", arrays, header["version"])
-        if isinstance(flow, GeodesicFlow):  # H shows the same as a shot, which is slow to trace
+        if isinstance(flow, GeodesicFlow):  # tracing H checks as much as a shot, and is quicker
             eqx.filter_eval_shape(flow.H, flow.control_points, flow.momenta)
     if isinstance(flow, GeodesicFlow):
         return with_all_digits(flow)
@@ -297,7 +302,7 @@ def _trace_on_a_point(model: CompactFlow | Model, like: Points) -> None:
 
 
 def read_arrays(stream: BinaryIO) -> _nodes.Arrays:
-    """Those of a .npz file, whose sizes and checksums are checked first."""
+    """Read the arrays of a .npz file, after checking their sizes and checksums."""
     arrays = {}
     with zipfile.ZipFile(stream) as archive:
         if sum(member.file_size for member in archive.infolist()) > atomic.MAX_BYTES:

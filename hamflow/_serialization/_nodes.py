@@ -41,7 +41,7 @@ def encode(value: object, key: str, arrays: Arrays) -> Node:
 
 
 def decode(node: Node, key: str, arrays: Arrays, version: int) -> object:
-    """The value of a node in this version of the format. It passes the checks of its class."""
+    """Rebuild a value from its node in a file of this format version, with its class's checks."""
     if isinstance(node, list):
         return [decode(item, f"{key}.{k}", arrays, version) for k, item in enumerate(node)]
     if not isinstance(node, dict):

@@ -5,21 +5,11 @@ saved. `make_task` is its first step alone: the table as a problem for `fit` or 
 `untrained` tells beforehand what the result will hold. `train_on` takes a table in pieces.
 """
 
-from ._scaling import Scaling
-from ._settings import Settings
-from ._stream import train_on
-from ._task import Task, make_task
-from ._train import train, untrained
-from ._trained import Trained, on_host
-
-__all__ = [
-    "Scaling",
-    "Settings",
-    "Task",
-    "Trained",
-    "make_task",
-    "on_host",
-    "train",
-    "train_on",
-    "untrained",
-]
+from ._encoding import Scaling as Scaling
+from ._settings import Settings as Settings
+from ._stream import train_on as train_on
+from ._task import Task as Task
+from ._task import make_task as make_task
+from ._train import train as train
+from ._train import untrained as untrained
+from ._trained import Trained as Trained

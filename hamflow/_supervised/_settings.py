@@ -41,7 +41,7 @@ def _saved_activation(settings: "Settings") -> str | Callable[[Array], Array]:
 )
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """The parameters of `FlowRegressor` and `FlowClassifier`, where each is explained."""
+    """The parameters of `FlowRegressor` and `FlowClassifier`, whose docstring explains them."""
 
     layers: int | None = 4
     activation: str | Callable[[Array], Array] = "tanh"

@@ -13,58 +13,59 @@ from .._base.errors import some
 from .._base.spelling import spelled_as
 from .._fitting import checked_seed, one_pass, warn_of_folds
 from .._flows import AbstractFlow
+from ._encoding import Encoding, InputRows, RowWeights, Targets
 from ._settings import Settings
-from ._task import Rows, RowWeights, Targets, Units, make_task
+from ._task import make_task
 from ._train import as_trained, flow_at_rest
-from ._trained import Trained, on_host
+from ._trained import Trained
 
-_BATCH = 256
+_DEFAULT_BATCH_SIZE = 256
 _ARCHITECTURE = "layers", "activation", "features", "standardize", "kernel", "head_kernel", "loss"
 
 
 def train_on(
     earlier: Trained | None,
-    x: Rows,
+    x: InputRows,
     y: Targets,
     settings: Settings,
     *,
     classes: np.ndarray | None,
     weights: RowWeights | None = None,
 ) -> Trained:
-    """The model after a pass over these rows. The first sets the standardisation for all.
+    """Take one pass of mini-batches over these rows. The first call fixes the standardisation.
 
     Args:
-        earlier: The model so far, or None to start one.
+        earlier: The model so far, or None to start a model.
         x: The inputs.
         y: The targets.
-        settings: Of these, only the penalties and the optimiser's may change between calls.
+        settings: Only the penalties and the optimiser's settings may change between calls.
         classes: Every label that will come, or None for regression.
-        weights: Those of these rows. Only their ratios count.
+        weights: The weights of these rows. Only their ratios count.
     """
     classify, size = classes is not None, settings.batch_size
     if earlier is None:
-        units = Units.of(x, y if classes is None else classes, settings, classify, weights)
+        encoding = Encoding.of(x, y if classes is None else classes, settings, classify, weights)
         done, memory, dtype = 0, None, x.dtype
     else:
         _require_same_architecture(earlier.settings, settings)
-        units = Units(earlier.inputs, earlier.outputs, earlier.classes)
-        y = _like_earlier(y, units)
-        _warn_of_ignored(x, y, units)
+        encoding = Encoding(earlier.inputs, earlier.outputs, earlier.classes)
+        y = _shaped_as_before(y, encoding)
+        _warn_of_ignored(x, y, encoding)
         settings = dataclasses.replace(settings, random_state=earlier.settings.random_state)
         done, dtype = earlier.evaluations, earlier.model.head.points.dtype
         memory = earlier.memory if settings.optimizer == earlier.settings.optimizer else None
     naming = spelled_as({"batch_size": "partial_fit"}) if size is None else contextlib.nullcontext()
     with jax.enable_x64(True), naming:
-        size = _BATCH if size is None else size
+        size = _DEFAULT_BATCH_SIZE if size is None else size
         batched = dataclasses.replace(settings, batch_size=size)
-        if earlier is not None:  # whose random features were drawn once and for all
+        if earlier is not None:  # the head's random features must not be drawn again
             batched = dataclasses.replace(batched, head_kernel=earlier.model.head.kernel)
         task = make_task(
-            x, y, batched, classify=classify, dtype=dtype, weights=weights, units=units
+            x, y, batched, classify=classify, dtype=dtype, weights=weights, encoding=encoding
         )
         points = jnp.asarray(task.points)
         flow: AbstractFlow | None
-        if earlier is None or settings.nugget:  # which is refused
+        if earlier is None or settings.nugget:  # a new flow has the nugget, so it is refused
             flow, head = flow_at_rest(task, settings.layers, rows=size), None
         else:
             flow, head = earlier.model.flow, earlier.model.head.alpha
@@ -80,13 +81,13 @@ def train_on(
             rng=np.random.default_rng([checked_seed(settings.random_state), done]),
             memory=memory,
         )
-        if (done + 1).bit_count() == 1:  # in passes 1, 2, 4, …, since it can cost more than one
+        if (done + 1).bit_count() == 1:  # passes 1, 2, 4, …: the check can cost more than a pass
             warn_of_folds(found.model.flow, points)
     return dataclasses.replace(
         as_trained(found.model, task, settings, found.objective, found.energy),
         status="max_evaluations",
         evaluations=done + 1,
-        memory=on_host(found.memory),
+        memory=jax.device_get(found.memory),
     )
 
 
@@ -99,19 +100,19 @@ def _require_same_architecture(before: Settings, now: Settings) -> None:
             )
 
 
-def _like_earlier(y: Targets, units: Units) -> Targets:
-    if units.outputs is None:
+def _shaped_as_before(y: Targets, encoding: Encoding) -> Targets:
+    if encoding.outputs is None:
         return y
-    if y[0].size != units.outputs.mean.size:
+    if y[0].size != encoding.outputs.mean.size:
         raise ValueError(
-            f"The model predicts {units.outputs.mean.size} targets, and y has {y[0].size}. Give "
+            f"The model predicts {encoding.outputs.mean.size} targets, and y has {y[0].size}. Give "
             "the same columns each time."
         )
-    return y.reshape(len(y), *units.outputs.mean.shape)
+    return y.reshape(len(y), *encoding.outputs.mean.shape)
 
 
-def _warn_of_ignored(x: Rows, y: Targets, units: Units) -> None:
-    for name, scaling, values in [("X", units.inputs, x), ("y", units.outputs, y)]:
+def _warn_of_ignored(x: InputRows, y: Targets, encoding: Encoding) -> None:
+    for name, scaling, values in [("X", encoding.inputs, x), ("y", encoding.outputs, y)]:
         if scaling is not None and len(columns := scaling.ignored(values)):
             checks.warn(
                 f"Column {some(list(map(str, columns)))} of {name} (from 0) was constant in the "

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, Shaped
 from numpy.typing import DTypeLike
 
 from .. import kernels, losses
@@ -14,41 +13,17 @@ from .._base.errors import some
 from .._base.memory import require_memory
 from .._base.spelling import option
 from .._hamiltonians import KernelHamiltonian
-from ._scaling import Scaling
+from ._encoding import Encoding, InputRows, RowWeights, Scaling, Targets
 from ._settings import Settings
 
-Rows = Float[np.ndarray, "n d"]
-Targets = Shaped[np.ndarray, "n ..."]
-RowWeights = Float[np.ndarray, " n"]
 HeadLoss = losses.Ridge | losses.OptimalRecovery | losses.Hinge | losses.CrossEntropy
 
 
-class Units(NamedTuple):
-    """How a model reads a table. It has `outputs` in regression, and else `classes`."""
-
-    inputs: Scaling
-    outputs: Scaling | None
-    classes: np.ndarray | None
-
-    @classmethod
-    def of(
-        cls, x: Rows, y: Targets, settings: Settings, classify: bool, weights: RowWeights | None
-    ) -> "Units":
-        """To classify, y need only hold each label."""
-        inputs = Scaling.of(x, settings.standardize, weights)
-        if not classify:
-            return cls(inputs, Scaling.of(y, settings.standardize, weights), None)
-        classes = np.unique(y)
-        if len(classes) < 2:
-            raise ValueError(f"There is only one class, {classes.tolist()[0]!r}. Give two or more.")
-        return cls(inputs, None, classes)
-
-
 class Task(NamedTuple):
-    """A table as a problem for `fit`, followed by its `Units`."""
+    """A table as a problem for `fit`. The last three fields are the table's `Encoding`."""
 
     H: KernelHamiltonian
-    points: Rows
+    points: InputRows
     loss: HeadLoss
     inputs: Scaling
     outputs: Scaling | None
@@ -56,35 +31,35 @@ class Task(NamedTuple):
 
 
 def make_task(
-    x: Rows,
+    x: InputRows,
     y: Targets,
     settings: Settings,
     *,
     classify: bool,
     dtype: DTypeLike | None = None,
     weights: RowWeights | None = None,
-    units: Units | None = None,
+    encoding: Encoding | None = None,
 ) -> Task:
     """Standardise a table, and make the Hamiltonian and the loss that the settings ask for.
 
     Args:
         x: The inputs.
-        y: Labels if `classify`, and else one or several columns of numbers.
+        y: Labels if `classify`, or else one or several columns of numbers.
         settings: The kernels, the nuggets and the loss.
         classify: Whether y holds labels.
-        dtype: What x is rounded to once it is standardised. The default is its own.
-        weights: Those of the rows, from `losses.checked_weights`.
-        units: Those of an earlier table, in the place of this one's.
+        dtype: The type that x is rounded to once it is standardised. The default is x's type.
+        weights: The weights of the rows, from `losses.checked_weights`.
+        encoding: The encoding of an earlier table, to use in the place of this table's.
     """
     count, dim = x.shape
     dtype = dtype or x.dtype
     _check_loss(settings.loss, classify, weights is not None)
-    units = units or Units.of(x, y, settings, classify, weights)
-    if units.outputs is None:
-        assert units.classes is not None
-        targets = _encoded(y, units.classes, dtype, as_signs=settings.loss == "hinge")
+    encoding = encoding or Encoding.of(x, y, settings, classify, weights)
+    if encoding.outputs is None:
+        assert encoding.classes is not None
+        targets = _class_targets(y, encoding.classes, dtype, as_signs=settings.loss == "hinge")
     else:
-        targets = units.outputs.apply(y)
+        targets = encoding.outputs.apply(y)
         if weights is not None:
             targets[weights == 0] = 0  # which may be a huge number that stands for "unknown"
     head = settings.head_kernel
@@ -97,7 +72,7 @@ def make_task(
         mean_field=True,
     )
     loss = _loss(settings, targets.astype(dtype), head, weights)
-    return Task(H, units.inputs.apply(x).astype(dtype, copy=False), loss, *units)
+    return Task(H, encoding.inputs.apply(x).astype(dtype, copy=False), loss, *encoding)
 
 
 def _check_loss(name: str, classify: bool, is_weighted: bool) -> None:
@@ -117,8 +92,10 @@ def _check_loss(name: str, classify: bool, is_weighted: bool) -> None:
         )
 
 
-def _encoded(y: Targets, classes: np.ndarray, dtype: DTypeLike, *, as_signs: bool) -> np.ndarray:
-    """One-hot rows; or ±1 for each class, of which two classes need only the second."""
+def _class_targets(
+    y: Targets, classes: np.ndarray, dtype: DTypeLike, *, as_signs: bool
+) -> np.ndarray:
+    """One-hot rows, or with `as_signs` ±1 for each class. Two classes need only one sign."""
     require_memory(
         len(y) * len(classes) * np.dtype(dtype).itemsize,
         f"A score for each of {len(classes):,} classes in {len(y):,} rows",

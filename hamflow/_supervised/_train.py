@@ -15,21 +15,22 @@ from .._base import checks
 from .._base.spelling import option
 from .._fitting import Model, checked_seed, fit, fit_by_batches, model_at_start, refuse_lone_epochs
 from .._flows import ControlledFlow, LayerFlow, require_room_to_fit
+from ._encoding import InputRows, RowWeights, Targets
 from ._settings import Settings
-from ._task import Rows, RowWeights, Targets, Task, make_task
-from ._trained import Trained, on_host
+from ._task import Task, make_task
+from ._trained import Trained
 
 _DEGREE = 4  # of a continuous flow's weights, which are polynomials in time
 _CONTINUOUS_STEPS = 40  # the number of layers that cost as much as a continuous flow
 _WORK = 4e12  # operations that a fit may take by default: a minute or two on a laptop
-_EVALUATIONS = 50, 2000  # and the least and most evaluations for that
-_EPOCHS = 15, 2000
+_EVALUATIONS = 50, 2000  # the least and the most that this default may come to
+_EPOCHS = 15, 2000  # the same bounds for mini-batches
 
 _Callback = Callable[[int, float], object]
 
 
 def train(
-    x: Rows,
+    x: InputRows,
     y: Targets,
     settings: Settings,
     *,
@@ -38,7 +39,7 @@ def train(
     weights: RowWeights | None = None,
     callback: _Callback | None = None,
 ) -> Trained:
-    """Fit a flow and a head to a table. `callback` is `fit`'s, and the rest is `make_task`'s."""
+    """Fit a flow and a head to a table. `make_task` and `fit` explain the arguments."""
     with jax.enable_x64(True):
         task = make_task(x, y, settings, classify=classify, dtype=dtype, weights=weights)
         if settings.batch_size is not None:
@@ -96,20 +97,20 @@ def _by_batches(task: Task, settings: Settings, size: int, callback: _Callback |
 def as_trained(
     model: Model, task: Task, settings: Settings, objective: float, energy: float
 ) -> Trained:
-    """As if the model had needed no search."""
-    units = task.inputs, task.outputs, task.classes
-    return Trained(on_host(model), settings, *units, objective, energy, "converged", 0)
+    """Wrap a model as converged in no evaluations. A caller that searched replaces the status."""
+    encoding = task.inputs, task.outputs, task.classes
+    return Trained(jax.device_get(model), settings, *encoding, objective, energy, "converged", 0)
 
 
 def untrained(
-    x: Rows,
+    x: InputRows,
     y: Targets,
     settings: Settings,
     *,
     classify: bool,
     dtype: DTypeLike | None = None,
 ) -> Trained:
-    """What `train` will return, with arrays of the right shapes that hold nothing yet."""
+    """A blank with the parts and shapes that `train` will return, to check before a long fit."""
 
     def blank(shape: tuple[int, ...]) -> np.ndarray:
         return np.broadcast_to(np.zeros((), task.points.dtype), shape)
@@ -133,7 +134,7 @@ def untrained(
 def flow_at_rest(
     task: Task, layers: int | None, *, rows: int | None = None
 ) -> LayerFlow | ControlledFlow | None:
-    """On all the task's points, or on as many as a batch has."""
+    """The flow that a fit starts from, on the first `rows` points or all. None for 0 layers."""
     points = task.points[: rows and checks.count(option("batch_size"), rows)]
     if layers is None:
         return ControlledFlow(task.H, points, degree=_DEGREE)
@@ -145,7 +146,7 @@ def flow_at_rest(
 
 
 def _budget(task: Task, settings: Settings, bounds: tuple[int, int]) -> int:
-    """The passes that `_WORK` allows, judged by size and not by a clock, so that results repeat."""
+    """The evaluations or epochs that `_WORK` allows. It uses no clock, so that results repeat."""
     if settings.max_evaluations is not None:
         return settings.max_evaluations
     (count, dim), point = task.points.shape, jnp.asarray(task.points[:1])

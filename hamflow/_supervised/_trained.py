@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -16,19 +16,17 @@ from jaxtyping import Float, Shaped
 
 from .._base.saved import saved_as
 from .._fitting import Model
-from ._scaling import Scaling
+from ._encoding import InputRows, Scaling
 from ._settings import Settings
-from ._task import Rows
 
 _Labels = np.ndarray | list[Hashable]
-_Tree = TypeVar("_Tree")
 
-_AT_ONCE = 2**22  # numbers of a table, or 8,192 of its rows if those are more
+_AT_ONCE = 2**22  # entries of a table that are predicted in one call, to bound memory
 
 
 def _rebuild_trained(model: Model, classes: _Labels | None, **fields: Any) -> "Trained":
     labels = None if classes is None else np.array(classes)
-    trained = Trained(on_host(model), classes=labels, **fields)
+    trained = Trained(jax.device_get(model), classes=labels, **fields)
     inputs = np.zeros((1, len(trained.columns or trained.inputs.mean)))
     outputs = eqx.filter_eval_shape(model, trained.inputs.apply(inputs)).shape[1:]
     wanted = (
@@ -42,7 +40,7 @@ def _rebuild_trained(model: Model, classes: _Labels | None, **fields: Any) -> "T
 
 
 def _saved_classes(trained: "Trained") -> _Labels | None:
-    """An array keeps its type, such as dates; but one of Python's objects would need pickle."""
+    """An array of labels is saved with its type, but Python's objects would need a pickle."""
     classes = trained.classes
     return classes.tolist() if classes is not None and classes.dtype == object else classes
 
@@ -57,19 +55,20 @@ def _saved_classes(trained: "Trained") -> _Labels | None:
 )
 @dataclasses.dataclass(frozen=True, eq=False)
 class Trained:
-    """A fitted model that takes a table in its own units, and answers in the target's.
+    """A fitted model that takes a table in the table's units, and answers in the target's units.
 
     Its arrays are NumPy's, which keep float64 whatever JAX is set to.
 
     Attributes:
         model: The flow and the head, in standardised units.
-        settings: Those that it was trained with.
+        settings: The settings that it was trained with.
         inputs: The scaling of the inputs.
         outputs: The scaling of the targets, or None for classes.
         classes: The sorted labels, or None for regression.
-        objective: As in `FitResult`, like `energy`, `status`, `evaluations` and `stationarity`.
-        columns: The inputs' names, or else positions or a data frame's other labels, if known.
-        targets: The same for the targets.
+        objective: As in `FitResult`, and so are `energy`, `status`, `evaluations` and
+            `stationarity`.
+        columns: The names of the input columns, or their positions or other labels, if known.
+        targets: The names of the target columns, likewise.
         memory: The optimiser's state and its count of steps, after `train_on`. It is not saved.
     """
 
@@ -87,18 +86,18 @@ class Trained:
     stationarity: float | None = None
     memory: tuple[optax.OptState, int] | None = None
 
-    def warp(self, x: Rows) -> Rows:
+    def warp(self, x: InputRows) -> InputRows:
         """Where the flow takes the rows, in standardised units."""
         return self._at(self.model.flow or jnp.asarray, x)
 
-    def scores(self, x: Rows) -> Float[np.ndarray, "n ..."]:
-        """A score for each class; or for two classes one, which is positive for the second."""
+    def scores(self, x: InputRows) -> Float[np.ndarray, "n ..."]:
+        """A score for each class. Two classes have one score, which is positive for the second."""
         scores = self._at(self.model, x)
         if scores.shape[1] > 2:
             return scores
         return scores[:, 0] if scores.shape[1] == 1 else scores[:, 1] - scores[:, 0]
 
-    def log_probabilities(self, x: Rows) -> Float[np.ndarray, "n classes"]:
+    def log_probabilities(self, x: InputRows) -> Float[np.ndarray, "n classes"]:
         """The logarithm of each class's probability."""
         if self.settings.loss != "log":
             raise ValueError(
@@ -107,7 +106,7 @@ class Trained:
             )
         return scipy.special.log_softmax(self._at(self.model, x), axis=1)
 
-    def predict(self, x: Rows) -> Shaped[np.ndarray, "n ..."]:
+    def predict(self, x: InputRows) -> Shaped[np.ndarray, "n ..."]:
         """The targets in their own units, or the labels."""
         if self.outputs is not None:
             return self._at(self.model, x) * self.outputs.scale + self.outputs.mean
@@ -123,13 +122,13 @@ class Trained:
             return {"accuracy": float(np.mean(predicted.astype(str) == y.astype(str)))}
         return {"rmse": float(np.sqrt(np.mean((predicted - y.reshape(predicted.shape)) ** 2)))}
 
-    def std(self, x: Rows) -> Float[np.ndarray, "n ..."]:
+    def std(self, x: InputRows) -> Float[np.ndarray, "n ..."]:
         """σ(x) of `Model.std`, in the units of each target."""
         scale = 1.0 if self.outputs is None else self.outputs.scale
         return np.multiply.outer(self._at(self.model.std, x), scale)
 
-    def _at(self, function: Callable[[np.ndarray], Array], x: Rows) -> np.ndarray:
-        """A function of the model, at the standardised rows."""
+    def _at(self, function: Callable[[np.ndarray], Array], x: InputRows) -> np.ndarray:
+        """Apply a function of the model to the standardised rows, in padded pieces."""
         most = max(_padded_length(_AT_ONCE // x.shape[1]), 8192)
         if len(x) > most:
             pieces = np.split(x, range(most, len(x), most))
@@ -145,12 +144,7 @@ class Trained:
 
 
 def _padded_length(rows: int) -> int:
-    """One of a few lengths, since each is compiled: powers of 2, and then multiples of 512."""
+    """Round up to a power of 2, or a multiple of 512, since each length is compiled anew."""
     if rows < 1024:
         return max(2 ** (rows - 1).bit_length(), 64)
     return 512 * math.ceil(rows / 512)
-
-
-def on_host(tree: _Tree) -> _Tree:
-    """The same tree, with NumPy's arrays in the place of JAX's."""
-    return jax.tree.map(lambda x: np.asarray(x) if eqx.is_array(x) else x, tree)

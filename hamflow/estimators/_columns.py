@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._base.errors import some
-from .._base.labelled import has_mask, unmasked
+from .._base.labelled import unmasked
 
 
 # hamflow depends on no library of data frames, so it knows them by these interfaces.
@@ -64,7 +64,7 @@ def target_names(table: ArrayLike) -> list[Hashable] | None:
 
 
 def in_fitted_order(table: ArrayLike, fitted: Sequence[Hashable] | None) -> ArrayLike:
-    """A data frame's columns as they were in `fit`."""
+    """Put a data frame's columns in the order that they had in `fit`."""
     if not isinstance(table, _Frame) or fitted is None:
         return table
     names = _names(table)
@@ -80,14 +80,6 @@ def in_fitted_order(table: ArrayLike, fitted: Sequence[Hashable] | None) -> Arra
             + " Give the same columns, in any order."
         )
     return table[list(fitted)]
-
-
-def require_unmasked(values: object, what: str) -> None:
-    """Refuse masked entries, which scikit-learn would take for data."""
-    if has_mask(values):
-        raise ValueError(
-            f"{what} has masked values, which are missing. Drop those rows, or fill them in."
-        )
 
 
 def require_numbers(table: ArrayLike, what: str) -> None:

@@ -33,7 +33,7 @@ from ._base import HoldsTrained
 from ._columns import in_fitted_order, input_names, require_numbers, target_names
 from ._kernel_parameters import parameters_of, with_parameters
 
-_TYPES = [np.float64, np.float32]
+_FLOAT_TYPES = [np.float64, np.float32]
 _KERNELS = "kernel", "head_kernel"
 
 
@@ -44,7 +44,7 @@ def _initial_momenta(model: Model) -> Float[Array | np.ndarray, "n d"] | None:
         return np.zeros_like(model.head.points)
     assert isinstance(model.flow, LayerFlow | ControlledFlow)
     momenta = model.flow.momenta
-    if momenta is not None and momenta.ndim == 3:  # there are some for each layer
+    if momenta is not None and momenta.ndim == 3:  # a LayerFlow has momenta for each layer
         return momenta[0]
     return momenta
 
@@ -71,34 +71,41 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
         batch_size: int | None = None,
         epochs: int | None = None,
     ) -> None:
-        """A residual network with weight decay, then a kernel head: ν E/2 + the mean loss.
+        """The model is a residual network with weight decay, followed by a kernel head.
 
-        It computes in float64, or in float32 if X is, whatever JAX is set to. A fit that has not
-        converged, or whose layers fold, gives a `HamflowWarning`.
+        Fitting minimises ν E/2 + λ‖f‖² + the mean loss of the rows, where E is the energy of the
+        network's flow and f is the head. It computes in float64, or in float32 if X is float32,
+        whatever JAX is set to. A fit that has not converged, or whose layers fold space, gives a
+        `HamflowWarning`.
 
         Args:
-            layers: The number of residual layers. None is the continuous flow, and 0 is the head
-                alone.
-            activation: The nonlinearity of the flow and of the head: a name, or a function.
+            layers: The number of residual layers. None gives the continuous flow, and 0 gives the
+                head alone.
+            activation: The nonlinearity of the flow and of the head, as a name or a function.
             features: The number of the head's random features.
-            nu: ν, the weight of the flow's energy E, which is its weight decay.
+            nu: ν, the weight of the flow's energy E. This is the network's weight decay.
             ridge: λ, the weight of the head's squared norm.
-            standardize: Whether to give each column, and each regression target, the mean 0 and
-                the variance 1. `predict` undoes it, and a constant column is ignored.
-            random_state: The seed of the random features, under 2³²; or a `RandomState`, or None.
-            kernel: The flow's kernel, in the place of `Activation(activation)`. Widths and bounds
-                are in standardised units.
+            standardize: Whether to scale each column, and each regression target, to the mean 0 and
+                the variance 1. `predict` undoes the scaling. A constant column is ignored.
+            random_state: The seed of the random features and of the order of mini-batches: a whole
+                number under 2³², a `RandomState`, or None.
+            kernel: The flow's kernel, in the place of `Activation(activation)`. Its widths and
+                bounds are in standardised units.
             head_kernel: The head's kernel, in the place of the random features.
-            nugget: Lets each training row stray from the flow: its kernel Γ becomes Γ + N·nugget·I.
-            head_nugget: The same for the head.
-            loss: "ridge", "recovery" (optimal recovery) or, for classes, "hinge" or "log".
-            optimizer: As in `hf.fit`. With mini-batches the default stands for Adam.
-            max_evaluations: By default 2,000, or for a large problem as many as take 4e12
-                operations, but at least 50.
-            tol: As in `hf.fit`.
-            batch_size: Take each step on so many rows. The kernels need features and no nuggets.
-            epochs: The passes of mini-batches. The default is 5,000 steps' worth within the same
-                4e12 operations, but at least 15.
+            nugget: Lets each of the N training rows stray from the flow, by turning the flow's
+                kernel Γ into Γ + N·nugget·I.
+            head_nugget: Turns the head's kernel K into K + N·head_nugget·I, likewise.
+            loss: "ridge" or "recovery" (optimal recovery). A classifier also takes "hinge" or
+                "log".
+            optimizer: The optimiser, as in `hf.fit`. The default is L-BFGS, or Adam with
+                `batch_size` and in `partial_fit`, where only an optax optimiser may replace it.
+            max_evaluations: The most evaluations of the objective. The default is 2,000. For a
+                large problem it is as many as take 4e12 operations, but at least 50.
+            tol: The tolerance of convergence, as in `hf.fit`.
+            batch_size: Take each step on a mini-batch of this many rows. Both kernels must have
+                features, and no nuggets.
+            epochs: The number of passes of mini-batches. The default is enough for 5,000 steps,
+                within the same 4e12 operations, but at least 15.
         """
         self.layers = layers
         self.activation = activation
@@ -119,14 +126,14 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
         self.epochs = epochs
 
     def get_params(self, deep: bool = True) -> dict[str, object]:
-        """The parameters; if `deep`, with those of the kernels, such as `kernel__width`."""
+        """Return the parameters. With `deep`, add the kernels' own, such as `kernel__width`."""
         parameters = super().get_params(deep=deep)
         for name in _KERNELS if deep else ():
             parameters |= parameters_of(parameters[name], name)
         return parameters
 
     def set_params(self, **params: object) -> Self:
-        """Set parameters. One such as `kernel__width` replaces the kernel with a changed copy."""
+        """Set parameters. A name such as `kernel__width` replaces the kernel by a changed copy."""
         kernels = {
             name: with_parameters(params.get(name, getattr(self, name)), name, params)
             for name in _KERNELS
@@ -167,7 +174,7 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
         if not classify:
             require_numbers(y, "y")
         x, values = validate_data(
-            self, X, y, dtype=_TYPES, multi_output=not classify, reset=is_first
+            self, X, y, dtype=_FLOAT_TYPES, multi_output=not classify, reset=is_first
         )
         if classify:
             check_classification_targets(values)
@@ -186,7 +193,7 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
         return Settings(**parameters)
 
     def transform(self, X: ArrayLike) -> Float[np.ndarray, "n d"]:
-        """The rows as the flow warps them, in standardised units if `standardize` is set."""
+        """Return the rows as the flow warps them, in standardised units if `standardize` is set."""
         x = self._inputs(X)
         return self._fitted().warp(x).astype(x.dtype, copy=False)
 
@@ -198,7 +205,7 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
     def _inputs(self, X: ArrayLike) -> Float[np.ndarray, "n d"]:
         X = in_fitted_order(X, self._fitted().columns)
         require_numbers(X, "X")
-        return validate_data(self, X, dtype=_TYPES, reset=False)
+        return validate_data(self, X, dtype=_FLOAT_TYPES, reset=False)
 
     def _adopt(self, trained: Trained) -> Self:
         """Become fitted: set the attributes that scikit-learn and the user look for."""
@@ -223,18 +230,19 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
 
 
 class FlowRegressor(RegressorMixin, _FlowEstimator):
-    """Regression, of one target or several, after a learned flow.
+    """Regression of one or several targets, by a kernel head after a learned flow.
 
     Attributes:
-        objective_: ν E/2 + the loss.
-        energy_: E, the flow's energy.
-        momenta_: The mean-field momenta p̄ = N·p at t = 0, of the shape (N, d); None if ν is 0,
-            after mini-batches, or if it was saved without its rows.
-        stationarity_: As in `FitResult`; None after `partial_fit`.
+        objective_: The minimised objective, ν E/2 + the loss.
+        energy_: The flow's energy E.
+        momenta_: The mean-field momenta p̄ = N·p at t = 0, of the shape (N, d). It is None if ν is
+            0, after mini-batches, or if the estimator was saved without its rows.
+        stationarity_: How far the flow is from the Hamiltonian system of a minimum, as in
+            `FitResult`. It is None after `partial_fit`.
         converged_: Whether the fit converged.
-        status_: As in `FitResult`.
-        evaluations_: As in `FitResult`.
-        model_: The `hf.Model`, which works in standardised units.
+        status_: Why the search ended, as in `FitResult`.
+        evaluations_: The number of evaluations of the objective, or of passes of mini-batches.
+        model_: The fitted `hf.Model`, which works in standardised units.
 
     Examples:
         >>> x = np.linspace(-2, 2, 40)[:, None]
@@ -247,13 +255,19 @@ class FlowRegressor(RegressorMixin, _FlowEstimator):
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Go on learning, by one pass of mini-batches. The first rows set the standardisation."""
+        """Go on learning, by one pass of mini-batches over these rows.
+
+        The rows of the first call set the standardisation for all later calls.
+        """
         return self._partial_fit(X, y, None, sample_weight)
 
     def predict(
         self, X: ArrayLike, return_std: bool = False
     ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
-        """The predictions; with `return_std` also σ(x) of `Model.std`, in the targets' units."""
+        """Predict the targets of the rows of X.
+
+        With `return_std`, also return the error bound σ(x) of `Model.std`, in the targets' units.
+        """
         x = self._inputs(X)
         mean = self._fitted().predict(x)
         return (mean, self._fitted().std(x)) if return_std else mean
@@ -271,10 +285,11 @@ def _has_probabilities(classifier: "FlowClassifier") -> bool:
 
 
 class FlowClassifier(ClassifierMixin, _FlowEstimator):
-    """Classification after a learned flow. It has `classes_`, and all that `FlowRegressor` has.
+    """Classification by a kernel head after a learned flow.
 
-    With `loss="ridge"` the targets are one-hot vectors. With `loss="hinge"` each class is
-    separated from all the others. `loss="log"` is the cross-entropy, and gives probabilities.
+    With `loss="ridge"` the head is fitted to one-hot vectors. With `loss="hinge"` each class is
+    separated from all the others. `loss="log"` is the cross-entropy, and gives probabilities. Once
+    fitted, it has the sorted labels in `classes_`, and all the attributes of a `FlowRegressor`.
 
     Examples:
         >>> x = np.linspace(-2, 2, 40)[:, None]
@@ -291,9 +306,10 @@ class FlowClassifier(ClassifierMixin, _FlowEstimator):
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """Go on learning, by one pass of mini-batches. The first rows set the standardisation.
+        """Go on learning, by one pass of mini-batches over these rows.
 
-        The first call needs `classes`: every label that will come.
+        The first call needs `classes`, with every label that will come. Its rows set the
+        standardisation for all later calls.
         """
         known = None if self._trained is None else self._trained.classes
         labels = known if classes is None else np.unique(np.asarray(classes))
@@ -308,21 +324,21 @@ class FlowClassifier(ClassifierMixin, _FlowEstimator):
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: ArrayLike) -> Float[np.ndarray, "n classes"]:
-        """The probability of each of `classes_`. It needs `loss="log"`."""
+        """Return each row's probability of each class in `classes_`. It needs `loss="log"`."""
         return np.exp(self.predict_log_proba(X))
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: ArrayLike) -> Float[np.ndarray, "n classes"]:
-        """The logarithms of those, which do not underflow."""
+        """Return the logarithms of `predict_proba`, computed so that they do not underflow."""
         x = self._inputs(X)
         return self._fitted().log_probabilities(x)
 
     def decision_function(self, X: ArrayLike) -> Float[np.ndarray, "n ..."]:
-        """A score for each class; or for two classes one, which is positive for the second."""
+        """Return a score for each class. Two classes have one score, positive for the second."""
         x = self._inputs(X)
         return self._fitted().scores(x)
 
     def predict(self, X: ArrayLike) -> Shaped[np.ndarray, " n"]:
-        """The class with the highest score."""
+        """Return the class with the highest score for each row."""
         x = self._inputs(X)
         return self._fitted().predict(x)

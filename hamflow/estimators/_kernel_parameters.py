@@ -15,7 +15,7 @@ from ..kernels import AbstractKernel
 
 
 def _recipe(kernel: AbstractKernel) -> tuple[Callable[..., object], dict[str, object]]:
-    """A function and the arguments with which it makes this kernel again; none if none is known."""
+    """A function that makes this kernel again, and its arguments, which are empty if unknown."""
     cls = type(kernel)
     names = list(inspect.signature(cls).parameters)
     if set(names) <= {field.name for field in dataclasses.fields(kernel)}:
@@ -26,7 +26,7 @@ def _recipe(kernel: AbstractKernel) -> tuple[Callable[..., object], dict[str, ob
 
 
 def parameters_of(kernel: object, prefix: str) -> dict[str, object]:
-    """The kernel's parameters but for its tables, with those of the kernels inside it."""
+    """The kernel's parameters, and those of the kernels inside it. Arrays are left out."""
     if not isinstance(kernel, AbstractKernel):
         return {}
     found: dict[str, object] = {}
@@ -40,7 +40,7 @@ def parameters_of(kernel: object, prefix: str) -> dict[str, object]:
 
 
 def with_parameters(kernel: object, prefix: str, changes: dict[str, object]) -> object:
-    """The kernel that is called `prefix`, with the changes whose names start with that."""
+    """Remake the kernel that is called `prefix`, with the changes whose names have that prefix."""
     start = f"{prefix}__"
     names = {
         label.removeprefix(start).split("__")[0] for label in changes if label.startswith(start)

@@ -14,24 +14,24 @@ from ._ridge import OptimalRecovery, Ridge
 # the check of weights, a head without its rows, and the comparison and interpolation of images.
 from ._base import Loss as Loss
 from ._base import as_loss as as_loss
-from ._free_head import FreeHead as FreeHead
-from ._head import AbstractHeadLoss as AbstractHeadLoss
+from ._base import cancellation as cancellation
+from ._base import is_sum_of_squares as is_sum_of_squares
+from ._base import of_rows as of_rows
+from ._base import remedy_for as remedy_for
+from ._base import residuals_of as residuals_of
+from ._base import value_of as value_of
 from ._head import with_gram_matrix as with_gram_matrix
+from ._head_loss import AbstractHeadLoss as AbstractHeadLoss
+from ._head_loss import FreeHead as FreeHead
+from ._head_loss import checked_weights as checked_weights
+from ._head_loss import head_of as head_of
 from ._image import interpolate as interpolate
 from ._partial import Partial as Partial
-from ._queries import cancellation as cancellation
-from ._queries import head_of as head_of
-from ._queries import is_sum_of_squares as is_sum_of_squares
-from ._queries import remedy_for as remedy_for
-from ._queries import residuals_of as residuals_of
-from ._queries import value_of as value_of
-from ._rows import of_rows as of_rows
 from ._voxels import LocalCorrelation as LocalCorrelation
 from ._voxels import MutualInformation as MutualInformation
 from ._voxels import Pullback as Pullback
 from ._voxels import SquaredDifference as SquaredDifference
 from ._voxels import along_axes as along_axes
-from ._weights import checked_weights as checked_weights
 
 __all__ = [
     "AbstractLoss",

@@ -1,4 +1,4 @@
-"""What every loss is, and the weighted sums of losses."""
+"""The interface of every loss, and the losses that are made of others."""
 
 import abc
 from collections.abc import Callable
@@ -14,22 +14,25 @@ from .. import kernels
 from .._base import checks
 from .._base.types import Points, Scalar
 
-Terms = list[tuple[Scalar | float, "AbstractLoss"]]
+WeightedTerms = list[tuple[Scalar | float, "AbstractLoss"]]
+
+OUTSIDE = "A point is outside"  # how an error about a kernel's box begins
 
 
 class AbstractLoss(eqx.Module):
-    """A number that says how far the end points of a flow are from where they should be.
+    """The base class of the losses, which measure how far a flow's end points are from their goal.
 
-    `fit` takes any function of the end points, so there is no need to subclass this.
+    Losses can be added to each other and to any function of the points, and multiplied by a number
+    that is not negative. `fit` takes any function of the end points, so you need not subclass this.
     """
 
     def __call__(self, points: ArrayLike) -> Scalar:
-        """The loss of these points, of shape (N, d)."""
+        """Evaluate the loss at points of the shape (N, d)."""
         (q,) = checks.real_arrays(points=points)
         checks.require_points("points", q, images=True)
-        return kernels.within_domains("A point is outside", _compiled, self, q)
+        return kernels.within_domains(OUTSIDE, _compiled, self, q)
 
-    # What a built-in loss writes or overrides. Other parts see it through `_queries`.
+    # A built-in loss writes or overrides these. Other parts use the functions that end this file.
 
     @abc.abstractmethod
     def _value(self, q: Points) -> Scalar:
@@ -41,12 +44,12 @@ class AbstractLoss(eqx.Module):
     def _remedy(self) -> str:
         return "Start from smaller momenta, and check that the loss is differentiable there."
 
-    def _terms(self) -> Terms:
-        """The losses of which this one is a weighted sum, each after its weight."""
+    def _terms(self) -> WeightedTerms:
+        """This loss as a weighted sum: a list of pairs of a weight and a term."""
         return [(1.0, self)]
 
     def __add__(self, other: "Loss") -> "AbstractLoss":
-        return Sum(self, as_loss(other)) if callable(other) else NotImplemented
+        return SumOfLosses(self, as_loss(other)) if callable(other) else NotImplemented
 
     def __radd__(self, other: "Loss | int") -> "AbstractLoss":
         if callable(other):
@@ -80,7 +83,7 @@ def _compiled(loss: AbstractLoss, q: Points) -> Scalar:
 
 
 def as_loss(loss: Loss) -> AbstractLoss:
-    """A loss as it is, and any other function of the end points as a loss."""
+    """Wrap a plain function of the end points as a loss. A loss is returned as it is."""
     if not callable(loss):
         raise ValueError(
             f"The loss must be a function of the end points, not a {type(loss).__name__}. "
@@ -90,7 +93,7 @@ def as_loss(loss: Loss) -> AbstractLoss:
 
 
 def require_shape(loss: AbstractLoss, q: Array, shape: tuple[int, ...], remedy: str) -> None:
-    """Refuse end points that are not shaped as those that the loss was made for."""
+    """Refuse end points q unless they have the shape that the loss was made for."""
 
     def dim(shape: tuple[int, ...]) -> str:
         return "×".join(map(str, shape[1:]))
@@ -116,7 +119,7 @@ class Function(AbstractLoss):
 
 
 @final
-class Sum(AbstractLoss):
+class SumOfLosses(AbstractLoss):
     """Made by `first + second`."""
 
     first: AbstractLoss
@@ -125,7 +128,7 @@ class Sum(AbstractLoss):
     def _value(self, q: Points) -> Scalar:
         return self.first._value(q) + self.second._value(q)
 
-    def _terms(self) -> Terms:
+    def _terms(self) -> WeightedTerms:
         return self.first._terms() + self.second._terms()
 
 
@@ -143,5 +146,68 @@ class Multiple(AbstractLoss):
     def _value(self, q: Points) -> Scalar:
         return self.factor * self.loss._value(q)
 
-    def _terms(self) -> Terms:
+    def _terms(self) -> WeightedTerms:
         return [(self.factor * weight, term) for weight, term in self.loss._terms()]
+
+
+def of_rows(loss: AbstractLoss, rows: slice) -> AbstractLoss:
+    """The loss q ↦ loss(q[rows]), as for one of several objects. A sum of squares remains so."""
+    kind = _SquaresOfRows if isinstance(loss, AbstractSquaresLoss) else _OfRows
+    return kind(loss, rows.start, rows.stop)
+
+
+class _AbstractOfRows(AbstractLoss):
+    loss: AbstractLoss
+    start: int = eqx.field(static=True)
+    stop: int = eqx.field(static=True)
+
+    def _value(self, q: Points) -> Scalar:
+        return self.loss._value(q[self.start : self.stop])
+
+    def _cancellation(self, q: Points) -> Scalar | float:
+        own = q[self.start : self.stop]
+        return sum(weight * term._cancellation(own) for weight, term in self.loss._terms())
+
+
+@final
+class _OfRows(_AbstractOfRows):
+    pass
+
+
+@final
+class _SquaresOfRows(_AbstractOfRows, AbstractSquaresLoss):
+    def _residuals(self, q: Points) -> Float[Array, " residuals"]:
+        assert isinstance(self.loss, AbstractSquaresLoss)
+        return self.loss._residuals(q[self.start : self.stop])
+
+
+# What a fit may ask of any loss. These check nothing, and can be traced.
+
+
+def value_of(loss: AbstractLoss, q: Points) -> Scalar:
+    """The loss at these end points."""
+    return loss._value(q)
+
+
+def cancellation(loss: AbstractLoss, q: Points) -> Scalar | float:
+    """The size of the terms whose difference is the loss, which sets its round-off."""
+    return sum(weight * term._cancellation(q) for weight, term in loss._terms())
+
+
+def is_sum_of_squares(loss: AbstractLoss) -> bool:
+    """Whether every term is a sum of squares, so that `residuals_of` applies."""
+    return all(isinstance(term, AbstractSquaresLoss) for _, term in loss._terms())
+
+
+def residuals_of(loss: AbstractLoss, q: Points) -> Float[Array, " residuals"]:
+    """A vector whose squared length is the loss."""
+    pieces = []
+    for weight, term in loss._terms():
+        assert isinstance(term, AbstractSquaresLoss)
+        pieces.append(weight**0.5 * term._residuals(q))
+    return jnp.concatenate(pieces)
+
+
+def remedy_for(loss: AbstractLoss) -> str:
+    """A sentence that tells the user what to do if the loss is not finite."""
+    return loss._remedy()

@@ -1,6 +1,7 @@
-"""Find 0 ≤ u ≤ 1 to minimise ½ aᵀQa − Σa, for a = Wu and Q = Y(K + ρI)Y/scale.
+"""The dual of the hinge loss: a quadratic programme with box constraints.
 
-W and Y are diagonal, and hold weights and signs. Each row's equation is divided by its weight.
+It finds 0 ≤ u ≤ 1 to minimise ½ aᵀQa − Σa, for a = Wu and Q = Y(K + ρI)Y/scale. W and Y are
+diagonal, and hold the weights and the signs. Each row's equation is divided by its weight.
 
 This is Mehrotra's interior-point method, whose few iterations do not depend on how badly K is
 conditioned. Entries that end at a bound are put exactly on it.
@@ -14,13 +15,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._sums.tiling import matmul
-from ._head import Design
+from ._head import DesignMatrix
 
-_ITERATIONS = 80
+_ITERATIONS = 80  # only a bound: the loop ends once the duality gap is below round-off
 
 
-class _Problem(NamedTuple):
-    design: Design
+class _DualProblem(NamedTuple):
+    design: DesignMatrix
     signs: Array
     scale: Array
     nugget: Array
@@ -34,7 +35,7 @@ class _Problem(NamedTuple):
 
     def trace(self) -> Array:
         if self.design.features is None:
-            return jnp.trace(self.design.small_square()) / self.scale
+            return jnp.trace(self.design.smaller_gram()) / self.scale
         return jnp.sum(self.design.features**2) / self.scale
 
     def solver(self, diagonal: Array) -> Callable[[Array], Array]:
@@ -44,9 +45,11 @@ class _Problem(NamedTuple):
         floor = 4 * jnp.finfo(diagonal.dtype).eps * self.trace()
         shift = self.scale * (jnp.minimum(diagonal / self.weights, huge) + floor) + self.nugget
         if features is None:
-            factor = jnp.linalg.cholesky(self.design.small_square() + jnp.diag(shift))
+            factor = jnp.linalg.cholesky(self.design.smaller_gram() + jnp.diag(shift))
         else:
-            inner = Design(features * lax.rsqrt(shift)[:, None], None).normal(jnp.ones_like(floor))
+            inner = DesignMatrix(features * lax.rsqrt(shift)[:, None], None).normal(
+                jnp.ones_like(floor)
+            )
             factor = jnp.linalg.cholesky(inner)
 
         def solve(b: Array) -> Array:
@@ -60,43 +63,44 @@ class _Problem(NamedTuple):
 
 
 class _Iterate(NamedTuple):
-    """The distances to the two bounds, (2, N), and their multipliers."""
+    """The distances of u from 0 and from 1, and their Lagrange multipliers. Each is (2, N)."""
 
-    room: Array
-    force: Array
+    slack: Array
+    dual: Array
 
 
-def solve(design: Design, signs: Array, scale: Array, nugget: Array, weights: Array) -> Array:
-    """u, or NaN if the iteration fails."""
-    return _solve(_Problem(design, signs, scale, nugget, weights))
+def solve(design: DesignMatrix, signs: Array, scale: Array, nugget: Array, weights: Array) -> Array:
+    """The minimiser u, or NaN if the iteration fails."""
+    return _solve(_DualProblem(design, signs, scale, nugget, weights))
 
 
 @jax.custom_jvp
-def _solve(problem: _Problem) -> Array:
+def _solve(problem: _DualProblem) -> Array:
     dtype = problem.signs.dtype
     eps, sides = float(jnp.finfo(dtype).eps), jnp.array([[1], [-1]], dtype)
 
     def residual(at: _Iterate) -> Array:
-        return problem.slope(at.room[0]) - jnp.sum(sides * at.force, axis=0)
+        return problem.slope(at.slack[0]) - jnp.sum(sides * at.dual, axis=0)
 
     def error(at: _Iterate) -> Array:
         """A bound on how far the mean objective is from its minimum."""
-        return jnp.mean(jnp.sum(at.room * at.force, axis=0) + jnp.abs(residual(at)))
+        return jnp.mean(jnp.sum(at.slack * at.dual, axis=0) + jnp.abs(residual(at)))
 
     def advance(at: _Iterate) -> _Iterate:
-        inverse, left = problem.solver(jnp.sum(at.force / at.room, axis=0)), residual(at)
+        inverse, left = problem.solver(jnp.sum(at.dual / at.slack, axis=0)), residual(at)
 
         def toward(products: Array) -> tuple[_Iterate, Array]:
-            wanted = products / at.room - at.force
+            wanted = products / at.slack - at.dual
             du = sides * inverse(jnp.sum(sides * wanted, axis=0) - left)[None]
-            step = _Iterate(du, wanted - at.force * du / at.room)
-            steepest = jnp.maximum(jnp.max(-step.room / at.room), jnp.max(-step.force / at.force))
+            step = _Iterate(du, wanted - at.dual * du / at.slack)
+            steepest = jnp.maximum(jnp.max(-step.slack / at.slack), jnp.max(-step.dual / at.dual))
+            # Stop just short of the boundary, so that the iterate stays strictly inside.
             return step, 1 / jnp.maximum(steepest / 0.995, 1)
 
-        gap = jnp.mean(at.room * at.force)
-        trial, length = toward(jnp.zeros_like(at.room))
-        reached = jnp.mean((at.room + length * trial.room) * (at.force + length * trial.force))
-        step, length = toward(gap * (reached / gap) ** 3 - trial.room * trial.force)
+        gap = jnp.mean(at.slack * at.dual)
+        trial, length = toward(jnp.zeros_like(at.slack))
+        reached = jnp.mean((at.slack + length * trial.slack) * (at.dual + length * trial.dual))
+        step, length = toward(gap * (reached / gap) ** 3 - trial.slack * trial.dual)
         return jax.tree.map(lambda x, dx: x + length * dx, at, step)
 
     def body(state: tuple) -> tuple:
@@ -104,7 +108,7 @@ def _solve(problem: _Problem) -> Array:
         at = advance(at)
         now = error(at)
         best = jax.tree.map(lambda new, old: jnp.where(now < least, new, old), at, best)
-        return at, best, jnp.fmin(now, least), jnp.mean(at.room * at.force), count + 1
+        return at, best, jnp.fmin(now, least), jnp.mean(at.slack * at.dual), count + 1
 
     # Go on until the products are far below round-off, so that bound entries stand out clearly.
     half = jnp.full((2, len(problem.signs)), 0.5, dtype)
@@ -116,14 +120,14 @@ def _solve(problem: _Problem) -> Array:
         (first, first, infinite, infinite, 0),
     )
     at = jax.tree.map(lambda a, b: jnp.where(error(last) <= 10 * least, a, b), last, best)
-    # Putting an entry on its bound changes its own slope by about room·Q_ii.
-    bound = at.room * (1 + problem.trace() / len(problem.signs)) < at.force
-    u = jnp.where(bound[0], 0, jnp.where(bound[1], 1, at.room[0]))
+    # Putting an entry on its bound changes its own slope by about slack·Q_ii.
+    bound = at.slack * (1 + problem.trace() / len(problem.signs)) < at.dual
+    u = jnp.where(bound[0], 0, jnp.where(bound[1], 1, at.slack[0]))
     return u * jnp.where(least <= eps ** (1 / 3), 1, jnp.nan).astype(dtype)
 
 
 @_solve.defjvp
-def _tangent(primals: tuple[_Problem], tangents: tuple[_Problem]) -> tuple[Array, Array]:
+def _tangent(primals: tuple[_DualProblem], tangents: tuple[_DualProblem]) -> tuple[Array, Array]:
     """Free entries stay on the margin, and the others on their bounds."""
     u = _solve(*primals)
     free = (u > 0) & (u < 1)

@@ -15,17 +15,19 @@ from .._base import checks
 from .._base.types import PerPoint, Scalar
 from .._sums.tiling import matmul
 from ..kernels import AbstractKernel
-from ._head import AbstractMeanLoss, Design, Head, at_optimum
+from ._head import DesignMatrix, Head
+from ._head_loss import AbstractMeanLoss, at_optimum
 
+# These two are only bounds: each loop ends sooner once it has met its tolerance.
 _NEWTON_STEPS = 60
 _CG_STEPS = 200
-_LENGTHS = 0.5 ** np.arange(16)  # of a Newton step, among which the best is taken
+_LENGTHS = 0.5 ** np.arange(16)  # of a Newton step, which are all tried at once as its line search
 
 
-class _Problem(NamedTuple):
+class _LogisticProblem(NamedTuple):
     """Its solution is the weights w if the design has features, and else the coefficients c."""
 
-    design: Design
+    design: DesignMatrix
     targets: Array
     shares: PerPoint  # which add up to 1
     ridge: Scalar
@@ -41,19 +43,19 @@ def _entropies(scores: Array, targets: Array) -> PerPoint:
     return -jnp.sum(targets * jax.nn.log_softmax(scores, axis=1), axis=1)
 
 
-def _solve(problem: _Problem) -> Array:
-    """Without features, a Cholesky factor of K stands for them."""
+def _solve(problem: _LogisticProblem) -> Array:
+    """Minimise by Newton's method. Without features, K's Cholesky factor stands for them."""
     if problem.design.has_features:
         return _newton(problem)
-    matrix = problem.design.small_square()
+    matrix = problem.design.smaller_gram()
     round_off = 4 * jnp.finfo(matrix.dtype).eps * lax.stop_gradient(jnp.trace(matrix))
     root = jnp.linalg.cholesky(problem.design.normal(jnp.where(round_off > 0, round_off, 1)))
-    w = _newton(problem._replace(design=Design(root, None)))
+    w = _newton(problem._replace(design=DesignMatrix(root, None)))
     return solve_triangular(root, w, lower=True, trans="T")
 
 
-def _newton(problem: _Problem) -> Array:
-    """The weights, or NaN. Only the last step is differentiated, which gives their derivative."""
+def _newton(problem: _LogisticProblem) -> Array:
+    """The weights, or NaN. Differentiating only the last step gives their implicit derivative."""
     frozen = lax.stop_gradient(problem)
     features, eps = frozen.design.features, float(jnp.finfo(problem.targets.dtype).eps)
     assert features is not None
@@ -75,24 +77,26 @@ def _newton(problem: _Problem) -> Array:
     return checks.nan_unless(gain <= eps**0.5, w + _step(problem, w, tol=eps**0.5)[0])
 
 
-def _step(problem: _Problem, w: Array, *, tol: float) -> tuple[Array, Scalar]:
+def _step(problem: _LogisticProblem, w: Array, *, tol: float) -> tuple[Array, Scalar]:
     """Newton's step by conjugate gradients, and twice the gain that it promises."""
     features, shares = problem.design.features, problem.shares[:, None]
     assert features is not None
-    chances = jax.nn.softmax(matmul(features, w), axis=1)
+    probabilities = jax.nn.softmax(matmul(features, w), axis=1)
 
-    def pulled(by_score: Array, v: Array) -> Array:
+    def pull_back(by_score: Array, v: Array) -> Array:
         return matmul((shares * by_score).T, features).T + 2 * problem.ridge * v
 
     def hessian(v: Array) -> Array:
-        moved = chances * matmul(features, v)
-        return pulled(moved - chances * moved.sum(axis=1, keepdims=True), v)
+        moved = probabilities * matmul(features, v)
+        return pull_back(moved - probabilities * moved.sum(axis=1, keepdims=True), v)
 
     # The preconditioner gives all classes the same curvature. It is exact for two.
-    curvature = problem.shares * jnp.sum(chances * (1 - chances), axis=1) / (w.shape[1] - 1)
+    curvature = (
+        problem.shares * jnp.sum(probabilities * (1 - probabilities), axis=1) / (w.shape[1] - 1)
+    )
     design, curvature, ridge = lax.stop_gradient((problem.design, curvature, problem.ridge))
     factor = jnp.linalg.cholesky(design.scaled(curvature**0.5).normal(2 * ridge))
-    slope = pulled(chances - problem.targets, w)
+    slope = pull_back(probabilities - problem.targets, w)
     step, _ = cg(
         hessian, -slope, tol=tol, maxiter=_CG_STEPS, M=lambda r: cho_solve((factor, True), r)
     )
@@ -101,16 +105,16 @@ def _step(problem: _Problem, w: Array, *, tol: float) -> tuple[Array, Scalar]:
 
 @final
 class CrossEntropy(AbstractMeanLoss):
-    """min over f of −(1/N) Σ y_i · log softmax f(q_i) + λ‖f‖²: logistic regression.
+    """Logistic regression: min over f of −(1/N) Σ y_i · log softmax f(q_i) + λ‖f‖².
 
-    The head gives a logit for each class, and has no intercept.
+    The head f gives a logit for each class, and has no intercept.
 
     Args:
-        targets: The class of each point, as an integer from 0; or a row of probabilities for each,
-            such as a one-hot vector.
-        kernel: K, a scalar kernel.
-        ridge: λ, greater than zero.
-        weights: One for each point, to make the mean a weighted one.
+        targets: The class of each point, as an integer from 0. It may instead be a row y of
+            probabilities for each point, such as a one-hot vector.
+        kernel: The head's kernel K, which must be scalar.
+        ridge: λ, which is greater than zero.
+        weights: A weight for each point, to make the mean a weighted mean.
 
     Examples:
         >>> import jax
@@ -131,18 +135,18 @@ class CrossEntropy(AbstractMeanLoss):
         self.targets = _probabilities(self.targets)
         self.ridge = checks.positive("ridge", ridge)
 
-    def _problem(self, q: Array) -> _Problem:
+    def _problem(self, q: Array) -> _LogisticProblem:
         if not kernels.is_scalar(self.kernel, kernels.shaped_for(self.kernel, q)):
             raise ValueError("CrossEntropy needs a scalar kernel, since each class has one score.")
         q, y = self._inputs(q)
         weights = jnp.ones(len(y), y.dtype) if self.weights is None else self.weights
-        return _Problem(Design.at(self.kernel, q), y, weights / len(y), self.ridge)
+        return _LogisticProblem(DesignMatrix.at(self.kernel, q), y, weights / len(y), self.ridge)
 
     def _costs(self, scores: Array, targets: Array) -> PerPoint:
         return _entropies(scores, targets)
 
     def _value(self, q: Array) -> Scalar:
-        return at_optimum(_Problem.value, _solve, self._problem(q))
+        return at_optimum(_LogisticProblem.value, _solve, self._problem(q))
 
     def _cancellation(self, q: Array) -> float:
         return 1.0

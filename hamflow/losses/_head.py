@@ -1,8 +1,6 @@
-"""Heads: the functions that a supervised loss fits at the end points, and what they share."""
+"""Heads: the functions that a supervised loss fits at the end points, and their error bounds."""
 
-import abc
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar, final
+from typing import NamedTuple, final
 
 import equinox as eqx
 import jax
@@ -14,28 +12,27 @@ from jaxtyping import Float
 
 from .. import kernels
 from .._base import checks
-from .._base.errors import SolveError
 from .._base.memory import require_memory
 from .._base.saved import saved_as
 from .._base.types import Alpha, PerPoint, Points, Scalar
 from .._sums.tiling import map_rows, matmul
 from ..kernels import AbstractKernel, gram
-from ._base import AbstractLoss
-from ._weights import normalised
-
-Data = TypeVar("Data")
-
-_OUTSIDE = "A point is outside"
+from ._base import OUTSIDE
 
 
-class Design(NamedTuple):
-    """The kernel at the points: F with K = FFᵀ if that is the smaller matrix, or else K."""
+class DesignMatrix(NamedTuple):
+    """The kernel at N points, in the smaller of two forms. Exactly one attribute is not None.
+
+    Attributes:
+        features: The matrix F with K = FFᵀ, if there are fewer features than points.
+        matrix: Otherwise, the kernel's matrix K.
+    """
 
     features: Array | None
     matrix: Array | None
 
     @classmethod
-    def at(cls, kernel: AbstractKernel, q: Points) -> "Design":
+    def at(cls, kernel: AbstractKernel, q: Points) -> "DesignMatrix":
         space = kernels.feature_space(kernel)
         if space is None or not space.has_matrix:
             side = len(q) if kernels.is_scalar(kernel, q) else q.size
@@ -58,19 +55,19 @@ class Design(NamedTuple):
     def has_features(self) -> bool:
         return self.features is not None
 
-    def scaled(self, factors: PerPoint) -> "Design":
-        """With each point's features multiplied by its factor."""
+    def scaled(self, factors: PerPoint) -> "DesignMatrix":
+        """The design in which each point's features are multiplied by that point's factor."""
         if self.features is not None:
-            return Design(factors[:, None] * self.features, None)
-        return Design(None, factors[:, None] * self.small_square() * factors[None])
+            return DesignMatrix(factors[:, None] * self.features, None)
+        return DesignMatrix(None, factors[:, None] * self.smaller_gram() * factors[None])
 
     def times(self, c: Array) -> Array:
         """K c."""
         if self.features is not None:
             return matmul(self.features, matmul(c.T, self.features).T)
-        return matmul(self.small_square(), c)
+        return matmul(self.smaller_gram(), c)
 
-    def small_square(self) -> Array:
+    def smaller_gram(self) -> Array:
         """FᵀF, or K."""
         if self.features is not None:
             return matmul(self.features.T, self.features)
@@ -79,28 +76,8 @@ class Design(NamedTuple):
 
     def normal(self, shift: Scalar) -> Array:
         """FᵀF + shift·I, or K + shift·I."""
-        matrix = self.small_square()
+        matrix = self.smaller_gram()
         return matrix + shift * jnp.eye(len(matrix), dtype=matrix.dtype)
-
-
-def at_optimum(
-    value: Callable[[Data, Array], Scalar], solve: Callable[[Data], Array], data: Data
-) -> Scalar:
-    """`value(data, solve(data))`, where `solve` makes the value stationary in its second argument.
-
-    The first derivative then needs none of `solve`. Higher ones do differentiate it, and are right.
-    """
-
-    @jax.custom_jvp
-    def optimum(data: Data) -> Array:
-        return value(data, solve(data))
-
-    @optimum.defjvp
-    def tangent(primals: tuple[Data], tangents: tuple[Data]) -> tuple[Array, Array]:
-        solution = solve(*primals)
-        return jax.jvp(lambda data: value(data, solution), primals, tangents)
-
-    return optimum(data)
 
 
 def _rebuild(kernel: AbstractKernel, **arrays: ArrayLike | None) -> "Head":
@@ -124,16 +101,19 @@ def _rebuild(kernel: AbstractKernel, **arrays: ArrayLike | None) -> "Head":
     rebuild=_rebuild,
 )
 class Head(eqx.Module):
-    """f(x) = Σ_j K(x, q_j) c_j, or α φ(x) for a kernel with features. A loss's `head` makes it.
+    """The function f that a supervised loss fits at the end points, as `loss.head` returns it.
+
+    In general f(x) = Σ_j K(x, q_j) c_j. For a kernel with features φ it is f(x) = α φ(x).
 
     Attributes:
-        kernel: K.
-        points: The q_j at which it was fitted. A head that was saved without its rows has none.
-        coefficients: The c_j, one row for each. Under the hinge loss most are zero.
-        alpha: (outputs, features), or None.
-        noise: What the fit added to the diagonal of K: one number, or with weights one for each
-            row. It is None but for ridge and optimal recovery, and if the head was saved without
-            its error bound.
+        kernel: The kernel K.
+        points: The points q_j at which it was fitted. It has none if it was saved without its rows.
+        coefficients: The c_j, with a row for each point. Under the hinge loss most are zero.
+        alpha: The weights α, of the shape (outputs, features), or None for a kernel without
+            features.
+        noise: What the fit added to the diagonal of K: a number, or with weights a number for each
+            row. Only ridge regression and optimal recovery have it. It is None for the other
+            losses, and if the head was saved without its error bound.
     """
 
     kernel: AbstractKernel
@@ -145,13 +125,15 @@ class Head(eqx.Module):
     _covariance_root: Float[Array, "features features"] | None = None
 
     def __call__(self, points: ArrayLike) -> Array:
-        """f at each point. Each value is shaped like one of the targets."""
-        return kernels.within_domains(_OUTSIDE, _values, self, self._checked(points))
+        """Evaluate f at each point. Each value has the shape of one target."""
+        return kernels.within_domains(OUTSIDE, _values, self, self._checked(points))
 
     def std(self, points: ArrayLike) -> PerPoint:
-        """σ(x), where σ² = K(x, x) − K(x, q)(K(q, q) + noise·I)⁻¹K(q, x), or its trace.
+        """The error bound σ(x) at each point, which is a Gaussian process's posterior deviation.
 
-        If the targets are the values of f† without noise, |f†(x) − f(x)| ≤ σ(x)‖f†‖_K.
+        σ(x)² = K(x, x) − K(x, q)(K(q, q) + noise·I)⁻¹K(q, x), or its trace for a matrix-valued
+        kernel. If the targets are the values of a function f† without noise, then |f†(x) − f(x)| ≤
+        σ(x)‖f†‖_K.
         """
         if not len(self.points) and self._covariance_root is None:
             raise ValueError(
@@ -163,7 +145,7 @@ class Head(eqx.Module):
             raise ValueError(
                 "The error bound is for ridge and optimal recovery, not the hinge or the log loss."
             )
-        return kernels.within_domains(_OUTSIDE, _std, self, self._checked(points))
+        return kernels.within_domains(OUTSIDE, _std, self, self._checked(points))
 
     def _checked(self, points: ArrayLike) -> Array:
         (z,) = checks.real_arrays(points=points)
@@ -191,11 +173,11 @@ def _std(head: Head, z: Array) -> Array:
     head = checks.cast(head, z.dtype)
     if head._covariance_root is not None:
         return _std_without_rows(head.kernel, head._covariance_root, z)
-    kernel, design = head.kernel, Design.at(head.kernel, head.points)
+    kernel, design = head.kernel, DesignMatrix.at(head.kernel, head.points)
     noise, space = head.noise, kernels.feature_space(kernel)
     assert noise is not None
     shares = jnp.ones(1, z.dtype)
-    if noise.ndim:  # rows of more noise are those of the least, scaled down
+    if noise.ndim:  # a noisier row acts as a row of the least noise, scaled down
         shares, noise = jnp.sqrt(noise.min() / noise), noise.min()
         design = design.scaled(shares)
     factor = jnp.linalg.cholesky(design.normal(noise))
@@ -205,7 +187,7 @@ def _std(head: Head, z: Array) -> Array:
         return jnp.sum(half.reshape(len(half), count, -1) ** 2, axis=(0, 2))
 
     def variance(z: Array) -> Array:
-        if design.has_features:  # the same, with no difference to lose digits in
+        if design.has_features:  # Woodbury's form, which loses no digits to a difference
             assert space is not None
             return noise * explained(space.matrix(z).T, len(z))
         prior = jax.vmap(lambda x: jnp.trace(gram(kernel, x[None], x[None])))(z)
@@ -247,90 +229,3 @@ def with_gram_matrix(head: Head) -> Head:
     root, dtype = (directions.T * shrinking) @ directions, head.points.dtype
     kept = np.asarray(noise, dtype), root.astype(dtype)
     return Head(head.kernel, head.points[:0], head.coefficients[:0], head.alpha, *kept)  # type: ignore[arg-type]
-
-
-class AbstractHeadLoss(AbstractLoss):
-    """The least cost of any function in a kernel's space that takes the points to their targets."""
-
-    targets: Array
-    kernel: AbstractKernel
-    nugget: Array
-    weights: PerPoint | None  # whose mean is 1
-
-    def __call__(self, points: ArrayLike) -> Array:
-        return self._solved(super().__call__(points))
-
-    def head(self, points: ArrayLike) -> Head:
-        """The function that the loss fits at these points."""
-        (q,) = checks.real_arrays(points=points)
-        checks.require_points("points", q, images=True)
-        head = kernels.within_domains(_OUTSIDE, _fitted, self, q)
-        self._solved(head.coefficients)
-        return head
-
-    @abc.abstractmethod
-    def _fit(self, q: Points) -> Head:
-        """`head`, with no checks."""
-
-    def _set_fields(
-        self,
-        targets: ArrayLike,
-        kernel: AbstractKernel,
-        nugget: ArrayLike,
-        weights: ArrayLike | None = None,
-    ) -> None:
-        kernels.require_kernel(type(self).__name__, kernel)
-        (y,) = checks.real_arrays(targets=targets)
-        if y.ndim not in (1, 2, 4) or not y.size:
-            raise ValueError(f"targets must have the shape (N,) or (N, outputs), not {y.shape}.")
-        self.targets, self.kernel = y, kernel
-        self.nugget = checks.positive("nugget", nugget, or_zero=True)
-        self.weights = None if weights is None else normalised(weights, y)
-
-    def _alpha(self, q: Points, coefficients: Array) -> Alpha | None:
-        """The weights of Σ_j K(x, q_j) c_j, if the kernel has features."""
-        space = kernels.feature_space(self.kernel)
-        return None if space is None else space.project(q, coefficients)
-
-    def _inputs(self, q: Array) -> tuple[Array, Array]:
-        """The points as the kernel takes them, and the targets with a row for each row of K."""
-        q, y = kernels.shaped_for(self.kernel, q), self.targets
-        kernels.require_points_for(self.kernel, "The end points", q)
-        if len(q) != len(y):
-            raise ValueError(f"There are {len(q)} points and {len(y)} targets. Give one for each.")
-        if kernels.is_scalar(self.kernel, q):
-            return q, y.reshape(len(y), -1)
-        if self.weights is not None:
-            raise ValueError("Weights need a scalar kernel for the head. Leave them out.")
-        if y.shape != q.shape:
-            raise ValueError(
-                f"A matrix-valued kernel fits vector fields, so the targets must have the points' "
-                f"shape, {q.shape}, not {y.shape}."
-            )
-        return q, y.reshape(-1, 1)
-
-    def _solved(self, values: Array) -> Array:
-        if checks.has_failed(values):
-            raise SolveError(f"The head could not be solved for. {self._remedy()}")
-        return values
-
-    def _remedy(self) -> str:
-        return (
-            "The head's matrix may be singular to round-off: raise its ridge or its nugget, "
-            "standardise the points, or use float64."
-        )
-
-
-class AbstractMeanLoss(AbstractHeadLoss):
-    """min over f of λ‖f‖² plus the mean of a cost of each f(q_i), which batches can estimate."""
-
-    ridge: Array
-
-    @abc.abstractmethod
-    def _costs(self, scores: Array, targets: Array) -> PerPoint:
-        """The cost of each row of values of f. Both have the shape (rows, outputs)."""
-
-
-@eqx.filter_jit
-def _fitted(loss: AbstractHeadLoss, q: Array) -> Head:
-    return checks.cast(loss, q.dtype)._fit(q)

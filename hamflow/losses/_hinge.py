@@ -1,6 +1,6 @@
 """The hinge loss, through its dual."""
 
-from typing import final
+from typing import NamedTuple, final
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,18 +11,25 @@ from .. import kernels
 from .._base import checks
 from ..kernels import AbstractKernel
 from . import _box_qp
-from ._head import AbstractMeanLoss, Design, Head, at_optimum
+from ._head import DesignMatrix, Head
+from ._head_loss import AbstractMeanLoss, at_optimum
 
-_Data = tuple[Design, Array, Array, Array, Array]  # with Y, 2Nλ, ρ and the weights
+
+class _HingeData(NamedTuple):
+    design: DesignMatrix
+    signs: Array  # Y, with a column for each class
+    scale: Array  # 2Nλ
+    nugget: Array
+    weights: Array
 
 
-def _solve(data: _Data) -> Array:
-    """N·a over the weight, for each class. It lies in [0, 1]."""
+def _solve(data: _HingeData) -> Array:
+    """The dual variables u in [0, 1] of `_box_qp`, with a column for each class."""
     design, y, *rest = data
     return lax.map(lambda signs: _box_qp.solve(design, signs, *rest), y.T).T
 
 
-def _dual(data: _Data, shares: Array) -> Array:
+def _dual(data: _HingeData, shares: Array) -> Array:
     design, y, scale, nugget, weights = data
     u = weights[:, None] * shares
     signed = u * y
@@ -31,18 +38,18 @@ def _dual(data: _Data, shares: Array) -> Array:
 
 @final
 class Hinge(AbstractMeanLoss):
-    """min over f of (1/N) Σ max(0, 1 − y_i f(q_i)) + λ‖f‖²: a support vector machine.
+    """A support vector machine: min over f of (1/N) Σ max(0, 1 − y_i f(q_i)) + λ‖f‖².
 
-    There is no intercept. Points beyond the margin do not enter the gradient at all, so only
-    support vectors have momentum.
+    There is no intercept. Points beyond the margin do not enter the gradient at all, so only the
+    support vectors get any momentum.
 
     Args:
-        targets: −1 or 1 for each point. With the shape (N, classes), each column is one class
-            against the rest, and their losses add.
-        kernel: K, a scalar kernel.
-        ridge: λ, greater than zero.
+        targets: The sign y, −1 or 1, of each point. With the shape (N, classes), each column sets
+            one class against the rest, and the columns' losses add.
+        kernel: The head's kernel K, which must be scalar.
+        ridge: λ, which is greater than zero.
         nugget: ρ, which is added to the diagonal of K.
-        weights: One for each point, to make the mean a weighted one.
+        weights: A weight for each point, to make the mean a weighted mean.
 
     Examples:
         >>> x = [[-2.0], [-1.0], [1.0], [2.0]]
@@ -68,12 +75,13 @@ class Hinge(AbstractMeanLoss):
         elif not np.all(np.abs(known) == 1):
             raise ValueError("The hinge's targets must be −1 or 1. For 0 and 1, give 2 * y - 1.")
 
-    def _data(self, q: Array) -> _Data:
+    def _data(self, q: Array) -> _HingeData:
         if not kernels.is_scalar(self.kernel, kernels.shaped_for(self.kernel, q)):
             raise ValueError("Hinge needs a scalar kernel, since each class has one score.")
         q, y = self._inputs(q)
         weights = jnp.ones(len(y), y.dtype) if self.weights is None else self.weights
-        return Design.at(self.kernel, q), y, 2 * len(y) * self.ridge, self.nugget, weights
+        design = DesignMatrix.at(self.kernel, q)
+        return _HingeData(design, y, 2 * len(y) * self.ridge, self.nugget, weights)
 
     def _costs(self, scores: Array, targets: Array) -> Array:
         return jnp.sum(jnp.maximum(0, 1 - targets * scores), axis=1)
@@ -86,6 +94,5 @@ class Hinge(AbstractMeanLoss):
 
     def _fit(self, q: Array) -> Head:
         data, q = self._data(q), kernels.shaped_for(self.kernel, q)
-        c = _solve(data) * data[4][:, None] * data[1] / data[2]
-        alpha = self._alpha(q, c)
-        return Head(self.kernel, q, c.reshape(self.targets.shape), alpha, None)
+        c = _solve(data) * data.weights[:, None] * data.signs / data.scale
+        return Head(self.kernel, q, c.reshape(self.targets.shape), self._alpha(q, c), None)

@@ -16,12 +16,12 @@ from ._base import AbstractSquaresLoss, require_shape
 
 @final
 class Landmarks(AbstractSquaresLoss):
-    """Σ_i weight_i |q_i − y_i|².
+    """The squared distance between corresponding points: Σ_i weight_i |q_i − y_i|².
 
     Args:
-        target: The points y, of shape (N, d), or a shape that has them. A row of NaN is a missing
-            landmark, and has weight 0.
-        weights: N numbers, zero or more. The default is 1 for each.
+        target: The points y, as an (N, d) array or a shape. A row of NaN is a missing landmark, and
+            has the weight 0.
+        weights: A weight for each landmark, which is zero or more. The default is 1.
 
     Examples:
         >>> loss = hf.losses.Landmarks([[3.0, 4.0], [np.nan, np.nan]])

@@ -39,8 +39,8 @@ Mesh = HasCells | tuple[ArrayLike, ArrayLike]
 
 class _AbstractMeasure(AbstractLoss):
     _kernel: AbstractKernel
-    _target: Measure | Alpha  # the second if the kernel has features
-    _constant: Scalar  # ⟨T,T⟩
+    _target: Measure | Alpha  # its weights α if the kernel has features
+    _target_energy: Scalar  # ⟨T,T⟩
     _dim: int = eqx.field(static=True)
 
     @abc.abstractmethod
@@ -60,7 +60,7 @@ class _AbstractMeasure(AbstractLoss):
         if not kernels.is_scalar(kernel, centres):
             raise ValueError(f"{name} needs a scalar kernel.")
         self._kernel, self._dim = checks.cast(kernel, centres.dtype), centres.shape[1]
-        self._target, self._constant = kernels.within_domains(
+        self._target, self._target_energy = kernels.within_domains(
             "The target is outside", _prepared, self._kernel, target
         )
 
@@ -77,10 +77,10 @@ class _AbstractMeasure(AbstractLoss):
         if kernels.has_tolerance(self._kernel):
             # As one sum, its error is a share of the shapes' difference, and not of their size.
             return sums.energy(jnp.vstack([c, centres]), jnp.vstack([f, -features]))
-        return sums.energy(c, f) - 2 * sums.pairing(c, f, centres, features) + self._constant
+        return sums.energy(c, f) - 2 * sums.pairing(c, f, centres, features) + self._target_energy
 
     def _cancellation(self, q: Points) -> Scalar:
-        return 4 * self._constant
+        return 4 * self._target_energy
 
 
 @eqx.filter_jit
@@ -94,12 +94,16 @@ def _prepared(kernel: AbstractKernel, target: Measure) -> tuple[Measure | Alpha,
 
 @final
 class PointCloud(_AbstractMeasure):
-    """The kernel distance between two sets of points, each with a total mass of 1.
+    """The squared kernel distance between two sets of points that do not correspond.
+
+    Each set has a total mass of 1. For N end points q and M target points y, the loss is Σ k(q_a,
+    q_b)/N² − 2 Σ k(q_a, y_b)/NM + Σ k(y_a, y_b)/M², where k(x, y) = exp(−|x − y|²/2σ²).
 
     Args:
-        target: Points of shape (M, d), or a shape that has them. Rows of NaN are left out.
+        target: The points y, as an (M, d) array or a shape. Rows of NaN are left out.
         width: σ, the scale below which differences are hardly seen.
-        kernel: In the place of that Gaussian. `Gaussian(width, tol=1e-4)` makes the loss O(N).
+        kernel: A scalar kernel in the place of the Gaussian of that width. With `Gaussian(width,
+            tol=1e-4)` the loss costs O(N).
 
     Examples:
         >>> loss = hf.losses.PointCloud([[0.0], [9.0]], width=1.0)
@@ -151,8 +155,8 @@ class _AbstractMeshMeasure(_AbstractMeasure):
 
     @staticmethod
     @abc.abstractmethod
-    def _featured(n: Array) -> Array:
-        """The features of cells with these vectors."""
+    def _cell_features(n: Array) -> Array:
+        """The features f of cells, from their tangent vectors or their normals n."""
 
     def _measure(self, q: Points) -> Measure:
         require_shape(self, q, self._shape, "The flow must move the source's points.")
@@ -173,7 +177,7 @@ def _compiled_measure(
     # JAX would clip an index that is out of range, and traced cells have not been checked.
     are_valid = jnp.all((cells >= 0) & (cells < len(q)))
     centres = sum(corners[1:], corners[0]) / len(corners)
-    return centres, checks.nan_unless(are_valid, kind._featured(n))
+    return centres, checks.nan_unless(are_valid, kind._cell_features(n))
 
 
 def _mesh(name: str, shape: Mesh) -> tuple[Array, Array]:
@@ -205,16 +209,18 @@ def _mesh(name: str, shape: Mesh) -> tuple[Array, Array]:
 
 @final
 class Current(_AbstractMeshMeasure):
-    """The distance between two curves or surfaces as currents: f_a·f_b = n_a·n_b.
+    """The squared distance between two curves or two surfaces, taken as currents.
 
-    n is a segment's vector, or a triangle's normal scaled by its area. The two shapes must be
-    oriented alike; `Varifold` needs no orientation.
+    The loss is ⟨S,S⟩ − 2⟨S,T⟩ + ⟨T,T⟩, with ⟨S,T⟩ = Σ_ab exp(−|c_a − c_b|²/2σ²) n_a·n_b. Here c is
+    a cell's centre, and n is a segment's vector or a triangle's normal scaled by its area. The two
+    shapes must be oriented alike; `Varifold` needs no orientation.
 
     Args:
-        source: The shape whose points the flow moves: one from `hf.io`, or `(points, cells)`.
-        target: The same for the shape to reach.
+        source: The shape whose points the flow moves: a shape from `hf.io`, or `(points, cells)`.
+        target: The shape to reach, in either form.
         width: σ, the scale below which differences are hardly seen.
-        kernel: In the place of that Gaussian. `Gaussian(width, tol=1e-4)` makes the loss O(N).
+        kernel: A scalar kernel in the place of the Gaussian of that width. With `Gaussian(width,
+            tol=1e-4)` the loss costs O(N).
 
     Examples:
         >>> ends = [[0.0, 0.0], [1.0, 0.0]]
@@ -225,16 +231,25 @@ class Current(_AbstractMeshMeasure):
     __init__ = _AbstractMeshMeasure.__init__  # or a type checker makes one from the fields
 
     @staticmethod
-    def _featured(n: Array) -> Array:
+    def _cell_features(n: Array) -> Array:
         return n
 
 
 @final
 class Varifold(_AbstractMeshMeasure):
-    """The distance between two curves or surfaces as varifolds: f_a·f_b = (n_a·n_b)²/(|n_a||n_b|).
+    """The squared distance between two curves or two surfaces, taken as varifolds.
 
-    n is a segment's vector, or a triangle's normal scaled by its area. Cells of no size count for
-    nothing. The arguments are those of `Current`.
+    The loss is ⟨S,S⟩ − 2⟨S,T⟩ + ⟨T,T⟩, with ⟨S,T⟩ = Σ_ab exp(−|c_a − c_b|²/2σ²)
+    (n_a·n_b)²/(|n_a||n_b|). Here c is a cell's centre, and n is a segment's vector or a triangle's
+    normal scaled by its area. The orientation of the cells does not matter, and cells of no size
+    count for nothing.
+
+    Args:
+        source: The shape whose points the flow moves: a shape from `hf.io`, or `(points, cells)`.
+        target: The shape to reach, in either form.
+        width: σ, the scale below which differences are hardly seen.
+        kernel: A scalar kernel in the place of the Gaussian of that width. With `Gaussian(width,
+            tol=1e-4)` the loss costs O(N).
 
     Examples:
         >>> ends = [[0.0, 0.0], [1.0, 0.0]]
@@ -245,7 +260,7 @@ class Varifold(_AbstractMeshMeasure):
     __init__ = _AbstractMeshMeasure.__init__  # or a type checker makes one from the fields
 
     @staticmethod
-    def _featured(n: Array) -> Array:
+    def _cell_features(n: Array) -> Array:
         squared = jnp.sum(n * n, axis=1)
         length = jnp.sqrt(jnp.where(squared > 0, squared, 1))
         pairs = itertools.combinations_with_replacement(range(n.shape[1]), 2)

@@ -28,8 +28,8 @@ from ._measures import Current, PointCloud, Varifold
 Column = Float[Array, "points 1"]
 
 _ROUNDS = 2  # the second sharpens the weights at a cut, and so halves its pull on the source
-_LEAST_WEIGHT = 0.01  # in a density that divides, which keeps it above the lattice's error
-_NO_OVERLAP = 1e-6
+_LEAST_WEIGHT = 0.01  # of a cell in a divisor's density, to keep that above the lattice's error
+_NO_OVERLAP = 1e-6  # added above and below a ratio of densities, to make 0/0 equal 1
 
 
 @final
@@ -48,11 +48,11 @@ class Partial(AbstractLoss):
     def __init__(self, whole: Current | Varifold | PointCloud, source: ArrayLike) -> None:
         if kernels.feature_space(whole._kernel) is not None:
             raise ValueError("A kernel with features cannot tell where a cut is. Use a Gaussian.")
-        self._whole, self._factor = whole, jnp.ones_like(whole._constant)
+        self._whole, self._factor = whole, jnp.ones_like(whole._target_energy)
         if isinstance(whole, PointCloud):
             # A part has all of the mass, and would be stiffer by the square of its greater density.
             (x,) = checks.real_arrays(source=source)
-            self._factor = (_squared_norm(whole, x) / whole._constant) ** 2
+            self._factor = (_squared_norm(whole, x) / whole._target_energy) ** 2
 
     def _value(self, q: Points) -> Scalar:
         whole, sums = self._whole, kernels.sums_of(self._whole._kernel)
@@ -93,9 +93,10 @@ def _step(wanted: Column, own: Column) -> Column:
 
 
 def _density_of_overlap(ratios: Column) -> Scalar:
-    """The ratio of two clouds' densities where both have points, or 1 if that is nowhere.
+    """The ratio of two clouds' densities where both have points, or 1 if they do not overlap.
 
-    Each has a mass of 1, however much is cut off. High powers leave out the slope at the cut.
+    The ratio is not 1, since each cloud has a mass of 1 however much of it is cut off. It is a mean
+    weighted by ratios³, so the falling ratios at the cut hardly count.
     """
     ratios = jnp.maximum(ratios, 0)
     return (jnp.mean(ratios**4) + _NO_OVERLAP) / (jnp.mean(ratios**3) + _NO_OVERLAP)

@@ -13,9 +13,10 @@ from .._base import checks
 from .._base.spelling import option
 from .._sums.tiling import matmul
 from ..kernels import AbstractKernel
-from ._head import AbstractHeadLoss, AbstractMeanLoss, Design, Head, at_optimum
+from ._head import DesignMatrix, Head
+from ._head_loss import AbstractHeadLoss, AbstractMeanLoss, at_optimum
 
-_Data = tuple[Design, Array, Array]  # with Y and s
+_Data = tuple[DesignMatrix, Array, Array]  # the kernel at the points, the targets Y and the shift s
 
 
 def _solve(data: _Data) -> Array:
@@ -31,6 +32,7 @@ def _solve(data: _Data) -> Array:
 
 
 def _quadratic(data: _Data, solution: Array) -> Array:
+    """tr Yᵀ(K + sI)⁻¹Y, in a form that is stationary in the solution, as `at_optimum` needs."""
     design, y, shift = data
     if design.features is None:
         return jnp.sum(solution * (2 * y - design.times(solution) - shift * solution))
@@ -40,11 +42,11 @@ def _quadratic(data: _Data, solution: Array) -> Array:
 class _AbstractQuadratic(AbstractHeadLoss):
     @abc.abstractmethod
     def _factor_and_shift(self) -> tuple[Array | float, Array]:
-        """The multiple of that trace which the loss is, and s."""
+        """The factor a and the shift s for which the loss is a·tr Yᵀ(K + sI)⁻¹Y."""
 
     def _data(self, q: Array) -> _Data:
         q, y = self._inputs(q)
-        design, shift = Design.at(self.kernel, q), self._factor_and_shift()[1]
+        design, shift = DesignMatrix.at(self.kernel, q), self._factor_and_shift()[1]
         if self.weights is None:
             return design, y, shift
         return design.scaled(self.weights**0.5), self.weights[:, None] ** 0.5 * y, shift
@@ -68,16 +70,17 @@ class _AbstractQuadratic(AbstractHeadLoss):
 
 @final
 class Ridge(_AbstractQuadratic, AbstractMeanLoss):
-    """min over f of (1/N) Σ|f(q_i) − y_i|² + λ‖f‖², which is λ tr Yᵀ(K + (Nλ + ρ)I)⁻¹Y.
+    """Kernel ridge regression at the end points: min over f of (1/N) Σ|f(q_i) − y_i|² + λ‖f‖².
 
-    It costs O(N·features²) for a kernel with features, and O(N³) for any other.
+    The minimum is λ tr Yᵀ(K + (Nλ + ρ)I)⁻¹Y. It costs O(N·features²) for a kernel with features,
+    and O(N³) for any other kernel.
 
     Args:
-        targets: Y, of the shape (N,) or (N, outputs). For classes, give them one-hot.
-        kernel: K, the head's kernel. It takes images flattened.
-        ridge: λ, greater than zero.
-        nugget: ρ: each f(q_i) may be moved by z_i at a cost of (λ/ρ)|z_i|².
-        weights: One for each point, to make the mean a weighted one.
+        targets: The targets Y, of the shape (N,) or (N, outputs). Give classes as one-hot rows.
+        kernel: The head's kernel K. It takes images flattened.
+        ridge: λ, which is greater than zero.
+        nugget: ρ, which lets each value f(q_i) be moved by a slack z_i at a cost of (λ/ρ)|z_i|².
+        weights: A weight for each point, to make the mean a weighted mean.
 
     Examples:
         >>> loss = hf.losses.Ridge([2.0, 4.0], hf.kernels.Linear(), ridge=1e-6)
@@ -106,10 +109,15 @@ class Ridge(_AbstractQuadratic, AbstractMeanLoss):
 
 @final
 class OptimalRecovery(_AbstractQuadratic):
-    """min ‖f‖² over the f with f(q_i) = y_i, which is tr Yᵀ(K + ρI)⁻¹Y.
+    """The least ‖f‖² of any function that interpolates, f(q_i) = y_i. It is tr Yᵀ(K + ρI)⁻¹Y.
 
-    The arguments are as for `Ridge`. Without a nugget, K must be invertible: the points
-    distinct, and no more of them than the kernel has features.
+    Without a nugget, the matrix K must be invertible. So the points must be distinct, and there
+    must be no more of them than the kernel has features.
+
+    Args:
+        targets: The targets Y, of the shape (N,) or (N, outputs).
+        kernel: The head's kernel K. It takes images flattened.
+        nugget: ρ, which is added to the diagonal of K.
 
     Examples:
         >>> loss = hf.losses.OptimalRecovery([3.0], hf.kernels.Gaussian(1.0))

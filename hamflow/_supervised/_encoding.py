@@ -1,12 +1,18 @@
-"""Standardising a table's columns."""
+"""How a model reads a table: its standardised columns, and its classes."""
 
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Shaped
 
 from .._base.saved import saved_as
+from ._settings import Settings
 
-_BLOCK = 4096  # rows, so that no second table is made in float64
+InputRows = Float[np.ndarray, "n d"]
+Targets = Shaped[np.ndarray, "n ..."]
+RowWeights = Float[np.ndarray, " n"]
+
+_BLOCK = 4096  # rows that are scaled at once, so that a float32 table is never copied in float64
 
 
 def _rebuild_scaling(mean: np.ndarray, scale: np.ndarray) -> "Scaling":
@@ -17,7 +23,7 @@ def _rebuild_scaling(mean: np.ndarray, scale: np.ndarray) -> "Scaling":
 
 @saved_as("Scaling", "mean", "scale", rebuild=_rebuild_scaling)
 class Scaling(NamedTuple):
-    """x ↦ (x − mean)/scale for each column. A constant one has the scale 0, and goes to 0."""
+    """The map x ↦ (x − mean)/scale of each column. A constant column has scale 0, and maps to 0."""
 
     mean: np.ndarray
     scale: np.ndarray
@@ -26,7 +32,7 @@ class Scaling(NamedTuple):
     def of(
         cls, values: np.ndarray, standardize: bool, weights: np.ndarray | None = None
     ) -> "Scaling":
-        """The scaling to mean 0 and variance 1; or the identity, unless `standardize`."""
+        """The scaling to mean 0 and variance 1, or the identity unless `standardize`."""
         if not standardize:
             return cls(np.zeros(values.shape[1:]), np.ones(values.shape[1:]))
         if weights is not None:
@@ -49,6 +55,32 @@ class Scaling(NamedTuple):
         return scaled
 
     def ignored(self, values: np.ndarray) -> np.ndarray:
-        """The columns that go to 0, although these rows differ from the constant."""
+        """The indices of the columns that were taken as constant, but have other values here."""
         differs = ~np.isclose(values, self.mean, rtol=1e-6, atol=0)
         return np.flatnonzero(differs.any(axis=0) & (self.scale == 0))
+
+
+class Encoding(NamedTuple):
+    """How a model reads a table. A regressor has `outputs`, and a classifier has `classes`."""
+
+    inputs: Scaling
+    outputs: Scaling | None
+    classes: np.ndarray | None
+
+    @classmethod
+    def of(
+        cls,
+        x: InputRows,
+        y: Targets,
+        settings: Settings,
+        classify: bool,
+        weights: RowWeights | None,
+    ) -> "Encoding":
+        """Find the encoding of a table. To classify, y need only hold each label once."""
+        inputs = Scaling.of(x, settings.standardize, weights)
+        if not classify:
+            return cls(inputs, Scaling.of(y, settings.standardize, weights), None)
+        classes = np.unique(y)
+        if len(classes) < 2:
+            raise ValueError(f"There is only one class, {classes.tolist()[0]!r}. Give two or more.")
+        return cls(inputs, None, classes)
