@@ -16,7 +16,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose
 
 import hamflow as hf
-from hamflow.kernels import _low_rank_features
+from hamflow.kernels._low_rank import features
 
 K = hf.kernels
 SCRIPT = Path(__file__).parents[1] / "scripts" / "several_processes.py"
@@ -58,7 +58,7 @@ def gradient_of(kernel, **options):
     ids=["tanh", "low-rank", "uneven", "exact", "lattice"],
 )
 def test_values_and_gradients_are_equal_and_only_alpha_crosses(mesh, kernel, count, monkeypatch):
-    monkeypatch.setattr(_low_rank_features, "_ENTRIES", 1)  # so that each device has several tiles
+    monkeypatch.setattr(features, "_ENTRIES", 1)  # so that each device has several tiles
     both, (q, p) = gradient_of(kernel, steps=2, solver="ralston"), particles(count)
     lowered = both.lower(on(mesh, p), on(mesh, q))
     products = re.findall(r"stablehlo.dot_general.*", lowered.as_text())

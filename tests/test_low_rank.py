@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import hamflow as hf
-from hamflow.kernels import _axis_features, _low_rank_features
+from hamflow.kernels._low_rank import axis_features, features
 
 K = hf.kernels
 RNG = np.random.default_rng(0)
@@ -27,7 +27,7 @@ def gaussian(x, y, width):
 @pytest.mark.slow
 @given(st.integers(4, 400), st.sampled_from([0.1, 1e-2, 1e-4, 1e-7, 1e-10, 1e-12]))
 def test_an_axis_meets_its_tolerance_inside_and_far_outside(eighths, tol):
-    side, axis = eighths / 8, _axis_features.for_interval(eighths / 8, tol / 3)
+    side, axis = eighths / 8, axis_features.for_interval(eighths / 8, tol / 3)
     y, x = np.linspace(-side / 2, side / 2, 301), np.linspace(side / 2 - 0.25, side / 2 + 20, 901)
     at_x, at_y = (np.exp(-(np.subtract.outer(z, axis.nodes) ** 2)) for z in (x, y))
     assert (
@@ -38,7 +38,7 @@ def test_an_axis_meets_its_tolerance_inside_and_far_outside(eighths, tol):
     )
     outside = at_x @ (axis.basis.T @ axis.basis + axis.outer.T @ axis.inner) @ at_y.T
     assert np.abs(outside - gaussian(x[:, None], y[:, None], 1)).max() < tol / 3
-    assert abs(len(axis.basis) - _axis_features.estimate(side, tol / 3)) <= 4 + side / 5
+    assert abs(len(axis.basis) - axis_features.estimate(side, tol / 3)) <= 4 + side / 5
 
 
 @pytest.mark.slow
@@ -46,7 +46,7 @@ def test_an_axis_meets_its_tolerance_inside_and_far_outside(eighths, tol):
     ("d", "dtype", "tol"), [(1, "float64", 1e-10), (2, "float32", 1e-3), (3, "float64", 1e-4)]
 )
 def test_sums_in_tiles_at_points_anywhere(d, dtype, tol, monkeypatch):
-    monkeypatch.setattr(_low_rank_features, "_ENTRIES", 1)
+    monkeypatch.setattr(features, "_ENTRIES", 1)
     y, x = 50 + RNG.uniform(0, 1, (300, d)) * [4, 2, 1][:d], 52 + 3 * RNG.normal(size=(601, d))
     y, x = y.astype(dtype), np.r_[x, y[:50], [[1e9] * d]].astype(dtype)
     kernel, p = (

@@ -32,7 +32,9 @@ _COMPILED = "/jax/core/compile/backend_compile_duration"  # the name of JAX's re
 _MAPS = Path("/proc/self/maps")
 _MAPPINGS_OF_A_PROGRAM = 30  # where they cannot be counted: on Linux the mean is 25 for landmarks
 _SECONDS_BETWEEN_COUNTS = 0.25  # of compiling. A count takes a few milliseconds.
-_PATIENCE = 5.0  # seconds to wait for other threads, which is longer than most compilations take
+_SECONDS_TO_WAIT = (
+    5.0  # seconds to wait for other threads, which is longer than most compilations take
+)
 _POSTPONEMENTS = 24  # each of a quarter of the allowance, which ends well short of Linux's limit
 
 
@@ -114,7 +116,7 @@ def _others_pause() -> bool:
     JAX can crash if its caches are cleared while another thread is looking something up in them.
     A thread that is tracing or compiling soon makes a report, and then waits for the keeper's lock.
     """
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _SECONDS_TO_WAIT
     while any(map(_is_computing, sys._current_frames().values())):
         if time.monotonic() > deadline:
             return False

@@ -1,6 +1,7 @@
 """The one place that chooses how to sum."""
 
-from ._interface import Formula, HostPoints, PairSums, Points, Sizes, Sources, SourceWeights
+from .._base.types import Points
+from ._interface import Formula, HostPoints, PairSums, Sizes, Sources, SourceWeights
 from ._lattice import Lattice
 from ._native_pairs import NativePairs
 from ._radial_tiles import RadialTiles

@@ -12,15 +12,15 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from .._base.types import Points, Scalar
+
 # A sum is taken at n points, its targets, over k sources. Both lie in d dimensions, and may carry
 # weights of m columns. For a flow the weights are momenta, and m = d.
-Points = Float[Array, "n d"]
 Weights = Float[Array, "n m"]
 Sources = Float[Array, "k d"]
 SourceWeights = Float[Array, "k m"]
 Velocity = Float[Array, "n m"]
 Force = Float[Array, "n d"]
-Scalar = Float[Array, ""]
 HostPoints = Float[np.ndarray, "points d"]
 
 

@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 from ._interface import Formula, HostPoints, Sizes
 from ._native_sums import MOST_COLUMNS, NativeSums
 
-_CALL = 90  # leaves up to three points to XLA, which then needs no call at all
+_CALL_NANOSECONDS = 90  # leaves up to three points to XLA, which then needs no call at all
 
 
 @final
@@ -21,7 +21,11 @@ class NativePairs(NativeSums):
     def cost(cls, formula: Formula, sizes: Sizes, points: HostPoints | None = None) -> float:
         groups = -(-sizes.columns // MOST_COLUMNS)
         each = 0.9 + 0.4 * (sizes.dimensions + min(sizes.columns, MOST_COLUMNS))
-        return (_CALL + each * groups * sizes.targets * sizes.sources) * sizes.dtype.itemsize / 8
+        return (
+            (_CALL_NANOSECONDS + each * groups * sizes.targets * sizes.sources)
+            * sizes.dtype.itemsize
+            / 8
+        )
 
     def _handler(self, dtype: np.dtype) -> tuple[str, dict[str, int | float], ArrayLike]:
         terms, family = self.formula.terms, self.formula.family

@@ -10,15 +10,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from .._base.types import Points, Scalar
 from .._native import loading
 from . import _native_call, tiling
 from ._interface import (
     Force,
     Formula,
     PairSums,
-    Points,
     RadialFormula,
-    Scalar,
     Sizes,
     Sources,
     SourceWeights,

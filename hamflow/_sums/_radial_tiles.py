@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .._base.types import Points
 from . import tiling
 from ._interface import (
     Family,
@@ -23,7 +24,6 @@ from ._interface import (
     Formula,
     HostPoints,
     PairSums,
-    Points,
     RadialFormula,
     Sizes,
     Sources,

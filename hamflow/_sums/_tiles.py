@@ -4,13 +4,13 @@ from typing import final
 
 import jax
 
+from .._base.types import Points
 from . import tiling
 from ._interface import (
     Force,
     Formula,
     HostPoints,
     PairSums,
-    Points,
     Sizes,
     Sources,
     SourceWeights,

@@ -14,7 +14,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import PyTree
 
-from ._interface import Force, PairSums, Points, Scalar, Sources, SourceWeights, Velocity, Weights
+from .._base.types import Points, Scalar
+from ._interface import Force, PairSums, Sources, SourceWeights, Velocity, Weights
 from .linear_map import is_zero, jvp_of_moving, linear_map
 
 Arrays = Sequence[Array]

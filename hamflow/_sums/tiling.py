@@ -18,13 +18,15 @@ PAIRS = 2**20
 """Pairs in a tile: enough to keep all cores busy, and few enough to stay in their shared cache."""
 
 _COLUMNS = 2**12
-_ACCELERATOR = 32  # times as large a tile: it has no cache to fit in, and a launch costs more
+_ACCELERATOR_FACTOR = (
+    32  # times as large a tile: it has no cache to fit in, and a launch costs more
+)
 
 # Trees of arrays. Those of rows, of points and of weights each share the length of a first axis.
 Tree = TypeVar("Tree")
 Fixed = TypeVar("Fixed")
 Rows = TypeVar("Rows")
-Points = TypeVar("Points")
+Sources = TypeVar("Sources")
 Weights = TypeVar("Weights")
 Result = TypeVar("Result")
 
@@ -45,7 +47,7 @@ def _has_only_cpus() -> bool:
 
 def sized_for_device(tiled: Callable[[int], Result], on_cpu: int) -> Result:
     """`tiled(size)`, with the size of a tile that suits the device."""
-    return by_device(lambda: tiled(on_cpu), lambda: tiled(_ACCELERATOR * on_cpu))
+    return by_device(lambda: tiled(on_cpu), lambda: tiled(_ACCELERATOR_FACTOR * on_cpu))
 
 
 def is_shared(rows: object) -> bool:
@@ -110,7 +112,7 @@ def map_rows(tile: Callable[[Rows], Result], rows: Rows, most: int) -> Result:
 
 
 def sum_blocks(
-    block: Callable[[Points, Weights], Result], points: Points, weights: Weights, most: int
+    block: Callable[[Sources, Weights], Result], points: Sources, weights: Weights, most: int
 ) -> Result:
     """`block(points, weights)`, which is linear in the weights, as a sum over short blocks."""
     if _length(points) <= most:
@@ -119,7 +121,7 @@ def sum_blocks(
     shapes = jax.eval_shape(block, *jax.tree.map(lambda x: x[0], blocks))
     term = jax.checkpoint(block, prevent_cse=False)
 
-    def add(total: Result, piece: tuple[Points, Weights]) -> tuple[Result, None]:
+    def add(total: Result, piece: tuple[Sources, Weights]) -> tuple[Result, None]:
         return jax.tree.map(jnp.add, total, term(*piece)), None
 
     return lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), blocks)[0]
@@ -149,9 +151,9 @@ def map_shared(
 
 
 def sum_shared(
-    block: Callable[[Fixed, Points, Weights], Result],
+    block: Callable[[Fixed, Sources, Weights], Result],
     fixed: Fixed,
-    points: Points,
+    points: Sources,
     weights: Weights,
     most: int,
 ) -> Result:
@@ -161,7 +163,7 @@ def sum_shared(
             lambda most: sum_blocks(functools.partial(block, fixed), points, weights, most), most
         )
 
-    def each(fixed: Fixed, share: tuple[Points, Weights]) -> Result:
+    def each(fixed: Fixed, share: tuple[Sources, Weights]) -> Result:
         return lax.psum(sum_shared(block, fixed, share[0], share[1], most), mesh.axis_names)
 
     length = _length(points) + -_length(points) % mesh.size
@@ -170,9 +172,9 @@ def sum_shared(
 
 
 def sum_pairs(
-    tile: Callable[[Rows, Points, Weights], Result],
+    tile: Callable[[Rows, Sources, Weights], Result],
     rows: Rows,
-    points: Points,
+    points: Sources,
     weights: Weights,
     per_pair: int = 1,
 ) -> Result:
@@ -183,7 +185,7 @@ def sum_pairs(
     pairs = max(PAIRS // per_pair, 1)
     columns = min(_length(points), _COLUMNS, pairs)
 
-    def strip(fixed: tuple[Points, Weights], some: Rows) -> Result:
+    def strip(fixed: tuple[Sources, Weights], some: Rows) -> Result:
         return sum_blocks(functools.partial(tile, some), fixed[0], fixed[1], columns)
 
     return map_shared(strip, (points, weights), rows, pairs // columns)

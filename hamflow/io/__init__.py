@@ -27,16 +27,15 @@ from .._data.shapes import Image, Shape
 from ._fields import FIELD_SUFFIXES, write_field
 from ._folders import files_in, folders_in, subjects_in
 from ._measures import Measures, measures_table, with_measures
-from ._meshes.carrying import needs_jacobians, with_jacobians
 from ._meshes.measured import SUFFIXES as MEASURE_SUFFIXES
+from ._meshes.restoring import needs_jacobians, with_jacobians
 from ._names import csv_line, one_line, safe_cell, safe_file_names, unify_spellings
 from ._read import read
 from ._registry import READ_SUFFIXES, SHAPE_SUFFIXES, WRITE_SUFFIXES, suffix_in
-from ._series import write_series
 from ._tables.form import without_covariates
 from ._tables.frames import read_frame
 from ._tables.records import Records, read_records
-from ._write import write
+from ._write import write, write_series
 
 __all__ = ["Image", "Shape", "load", "read", "save", "write", "write_series"]
 

@@ -2,13 +2,11 @@
 
 import dataclasses
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from .._base.errors import HamflowWarning
 from .._base.spelling import option
 from .._data.shapes import Image, Shape
 from ._folders import files_in
@@ -79,8 +77,7 @@ def read(
             source = _open(file, options)
             with np.errstate(invalid="ignore", over="ignore"):  # readers check the values
                 shapes += _read_file(source, among_others=len(files) > 1)
-            for message in dict.fromkeys(source.warnings):
-                warnings.warn(message, HamflowWarning, stacklevel=2)
+            source.issue_warnings()
     except OSError as error:
         where = error.filename or path
         raise ValueError(f"{where}: {error.strerror}. Check the name and the path.") from None

@@ -4,6 +4,7 @@ import functools
 import gzip
 import os
 import stat
+import warnings
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 from jaxtyping import Float
 
 from .._base.atomic import MAX_BYTES
+from .._base.errors import HamflowWarning
 from .._data.shapes import first_bad_point
 from ._numbers import Fail, to_floats
 from ._options import ReadOptions
@@ -99,6 +101,12 @@ class Source:
     def warn(self, message: str, line: int | None = None) -> None:
         """Keep a warning, which `read` raises once the file has been read."""
         self.warnings.append(self._located(message, line))
+
+    def issue_warnings(self) -> None:
+        """Issue each kept warning once, pointing at the code that called the reader."""
+        for message in dict.fromkeys(self.warnings):
+            warnings.warn(message, HamflowWarning, stacklevel=3)
+        self.warnings.clear()
 
     def at_lines(self, lines: Sequence[int], per_line: int = 1) -> Fail:
         """Errors for items that stand `per_line` to a line on `lines`."""

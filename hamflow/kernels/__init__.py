@@ -5,7 +5,7 @@ from ._base import AbstractKernel
 from ._divergence_free import DivergenceFree
 from ._features import AbstractFeatureKernel, Activation, Linear, RandomFeatures, RandomFourier
 from ._lifted import Equivariant, Warped
-from ._low_rank import LowRankGaussian
+from ._low_rank.gaussian import LowRankGaussian
 from ._radial import AbstractRadialKernel, Cauchy, Gaussian, Matern
 from ._rem import REM
 
@@ -14,25 +14,25 @@ from ._rem import REM
 # scales, its matrix, and the boxes inside which some kernels hold.
 from ._base import require_kernel as require_kernel
 from ._base import require_points_for as require_points_for
-from ._domains import bounds_error as bounds_error
-from ._domains import domains as domains
-from ._domains import refuse_escape as refuse_escape
-from ._domains import watch as watch
-from ._domains import within_domains as within_domains
-from ._escapes import refuse_escaped_particles as refuse_escaped_particles
 from ._features import normal as normal
-from ._gram import gram as gram
-from ._gram import scalar_gram as scalar_gram
 from ._interfaces import FeatureSpace as FeatureSpace
 from ._interfaces import KernelSums as KernelSums
+from ._low_rank.boxes import bounds_error as bounds_error
+from ._low_rank.boxes import domains as domains
+from ._low_rank.boxes import refuse_escape as refuse_escape
+from ._low_rank.boxes import watch as watch
+from ._low_rank.boxes import within_domains as within_domains
+from ._low_rank.escapes import refuse_escaped_particles as refuse_escaped_particles
 from ._queries import feature_count as feature_count
 from ._queries import feature_space as feature_space
 from ._queries import formula_of as formula_of
+from ._queries import gram as gram
 from ._queries import has_tolerance as has_tolerance
 from ._queries import in_widths as in_widths
 from ._queries import is_scalar as is_scalar
 from ._queries import length_of as length_of
 from ._queries import origin_for as origin_for
+from ._queries import scalar_gram as scalar_gram
 from ._queries import shaped_for as shaped_for
 from ._queries import sums_of as sums_of
 from ._queries import terms_of as terms_of

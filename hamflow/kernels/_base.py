@@ -11,8 +11,8 @@ from .._base import checks
 from .._base.saved import saved_as
 from .._base.types import Points, Scalar, Vectors
 from ._combined import AddedSums, JoinedFeatures, ScaledFeatures, ScaledSums, add_values
-from ._domains import within_domains
 from ._interfaces import FeatureSpace, KernelSums
+from ._low_rank.boxes import within_domains
 from ._pairwise import GaussianTerms, GeneralSums, MixtureSums
 
 
@@ -77,7 +77,7 @@ class AbstractKernel(eqx.Module):
         """The distance over which the kernel changes, for particles at q."""
         return 1.0
 
-    def _places(self, x: Points) -> list[tuple[Points, Scalar | float]]:
+    def _spaces(self, x: Points) -> list[tuple[Points, Scalar | float]]:
         """The points in each space where the kernel fades with distance, and its length there."""
         return [(x, self._length(x))]
 

@@ -64,21 +64,21 @@ def correlate(activation: Function, x: Array, filters: Array, stride: Pair) -> A
     return _correlate(activation, stride, _before(filters.shape), x, filters)
 
 
-def _same(x: Array) -> Array:
+def _identity(x: Array) -> Array:
     return x
 
 
-def _plain(activation: Function, stride: Pair, before: Pair, x: Array, filters: Array) -> Array:
+def _wrapped_correlation(
+    activation: Function, stride: Pair, before: Pair, x: Array, filters: Array
+) -> Array:
     count, height, width, channels = x.shape
     rows = (np.arange(height + filters.shape[0] - 1) - before[0]) % height
     columns = (np.arange(width + filters.shape[1] - 1) - before[1]) % width
-    pixels = x.reshape(count, height * width, channels)[
-        :, np.add.outer(rows * width, columns).ravel()
-    ]
+    indices = np.add.outer(rows * width, columns).ravel()
+    pixels = x.reshape(count, height * width, channels)[:, indices]
+    wrapped = pixels.reshape(count, len(rows), len(columns), channels)
     return lax.conv_general_dilated(
-        activation(
-            pixels.reshape(count, len(rows), len(columns), channels)
-        ),  # fuses with the gather
+        activation(wrapped),  # applied after the gather, so that XLA fuses the two
         filters,
         stride,
         "VALID",
@@ -87,19 +87,19 @@ def _plain(activation: Function, stride: Pair, before: Pair, x: Array, filters: 
     )
 
 
-_correlate = jax.custom_jvp(_plain, nondiff_argnums=(0, 1, 2))
+_correlate = jax.custom_jvp(_wrapped_correlation, nondiff_argnums=(0, 1, 2))
 
 
 def _tangent(
     activation: Function, stride: Pair, before: Pair, primals: tuple, tangents: tuple
 ) -> tuple[Array, Array]:
     x, filters = primals
-    shape, forward = filters.shape, functools.partial(_correlate, _same, stride, before)
+    shape, forward = filters.shape, functools.partial(_correlate, _identity, stride, before)
     after = shape[0] - 1 - before[0], shape[1] - 1 - before[1]
 
     def to_images(fixed: Sequence[Array], sites: Sequence[Array]) -> list[Array]:
         turned = jnp.swapaxes(fixed[0][::-1, ::-1], 2, 3)
-        return [_correlate(_same, (1, 1), after, unpooled(sites[0], stride), turned)]
+        return [_correlate(_identity, (1, 1), after, unpooled(sites[0], stride), turned)]
 
     def to_filters(fixed: Sequence[Array], sites: Sequence[Array]) -> list[Array]:
         shift = np.subtract(before, _before(shape))

@@ -55,14 +55,14 @@ class AbstractFeatureKernel(AbstractKernel):
         return TiledFeatureSums(self._feature_space())
 
     def _feature_space(self) -> AbstractTiledFeatures:
-        return _OwnFeatures(self)
+        return _PointwiseFeatures(self)
 
-    def _places(self, x: Points) -> list[tuple[Points, Scalar | float]]:
+    def _spaces(self, x: Points) -> list[tuple[Points, Scalar | float]]:
         return []  # features lie fixed in space, and do not fade with the distance between points
 
 
 @final
-class _OwnFeatures(AbstractTiledFeatures):
+class _PointwiseFeatures(AbstractTiledFeatures):
     """From a kernel's `features`, point by point."""
 
     kernel: AbstractFeatureKernel
@@ -220,7 +220,7 @@ class RandomFeatures(AbstractFeatureKernel):
         scale: ArrayLike = 1.5,
         key: PRNGKeyArray,
     ) -> None:
-        shape = _drawable(checks.count("features", features), dim)
+        shape = _weights_shape(checks.count("features", features), dim)
         first, second = jax.random.split(checks.key(key))
         self.weights = checks.positive("scale", scale) * normal(first, shape) / math.sqrt(dim)
         self.biases = 0.1 * normal(second, shape[:1])
@@ -256,7 +256,7 @@ class RandomFourier(AbstractFeatureKernel):
     ) -> None:
         if checks.count("features", features) % 2:
             raise ValueError(f"features must be even, to pair cosines with sines, not {features}.")
-        self.frequencies = normal(checks.key(key), _drawable(features // 2, dim))
+        self.frequencies = normal(checks.key(key), _weights_shape(features // 2, dim))
         self.width = checks.positive("width", width)
 
     def features(self, x: Array) -> Array:
@@ -268,7 +268,7 @@ class RandomFourier(AbstractFeatureKernel):
         return jnp.abs(self.width)
 
 
-def _drawable(rows: int, dim: int) -> tuple[int, int]:
+def _weights_shape(rows: int, dim: int) -> tuple[int, int]:
     """The shape of random weights, if they fit in memory with the bits that they are made from."""
     dim = checks.count("dim", dim)
     nbytes = 2 * rows * dim * jax.dtypes.canonicalize_dtype(float).itemsize

@@ -6,14 +6,17 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
 from .._base.types import Points, Scalar
 from .._sums import RadialFormula
+from .._sums.tiling import map_rows
 from ._base import AbstractKernel
 from ._interfaces import FeatureSpace, KernelSums
 from ._radial import AbstractRadialKernel
 from ._stationary import AbstractStationaryKernel
+
+_ENTRIES = 2**22
 
 
 def sums_of(kernel: AbstractKernel) -> KernelSums:
@@ -71,9 +74,9 @@ def length_of(kernel: AbstractKernel, q: Points) -> Scalar:
 
 def in_widths(kernel: AbstractKernel, x: Points) -> list[Points]:
     """The points in each space where the kernel fades with distance, in its least length there."""
-    places = [place for term in kernel._terms() for place in term._places(x)]
-    found = [points / length for points, length in places if points is not x]
-    if lengths := [length for points, length in places if points is x]:
+    spaces = [space for term in kernel._terms() for space in term._spaces(x)]
+    found = [points / length for points, length in spaces if points is not x]
+    if lengths := [length for points, length in spaces if points is x]:
         found.append(x / jnp.min(jnp.array(lengths, x.dtype)))
     return found
 
@@ -86,3 +89,22 @@ def origin_for(kernel: AbstractKernel, q: Points) -> Points | None:
         return None
     # A lattice allows only some origins, so it has the first say.
     return lax.stop_gradient(max(stationary, key=has_tolerance)._centre(q))
+
+
+def gram(kernel: AbstractKernel, x: Points, y: Points) -> Array:
+    """k between all pairs, (N, M); or for a matrix-valued kernel its blocks, (N·d, M·d)."""
+    values = map_rows(lambda x: kernel._sums().matrix(x, y), x, max(_ENTRIES // y.size, 1))
+    if values.ndim == 2:
+        return values
+    d = math.prod(x.shape[1:])
+    return jnp.swapaxes(values, 1, 2).reshape(len(x) * d, len(y) * d)
+
+
+def scalar_gram(kernel: AbstractKernel, x: Points, y: Points) -> Array:
+    """(N, M), where a matrix-valued kernel is stood for by its mean eigenvalue."""
+
+    def rows(x: Array) -> Array:
+        values = kernel._sums().matrix(x, y)
+        return values if values.ndim == 2 else jnp.trace(values, axis1=2, axis2=3) / values.shape[2]
+
+    return map_rows(rows, x, max(_ENTRIES // y.size, 1))

@@ -15,10 +15,9 @@ from .._base import checks
 from .._base.saved import saved_as
 from .._base.types import Points, Scalar
 from .._sums import Family, RadialFormula, least_tolerance, nodes_per_width
-from ._digits import warn_of_tolerance
 from ._exp import decay, gaussian_profile
 from ._pairwise import GaussianTerms
-from ._stationary import AbstractStationaryKernel
+from ._stationary import AbstractStationaryKernel, warn_of_tolerance
 
 
 class AbstractRadialKernel(AbstractStationaryKernel):
@@ -45,11 +44,13 @@ class AbstractRadialKernel(AbstractStationaryKernel):
 
     def _formula(self, dtype: np.dtype) -> RadialFormula:
         one = jnp.ones((), dtype)
-        return RadialFormula(_Closed(eqx.filter_closure_convert(lambda s: self.profile(s), one)))
+        return RadialFormula(
+            _ClosedProfile(eqx.filter_closure_convert(lambda s: self.profile(s), one))
+        )
 
 
 @final
-class _Closed(eqx.Module):
+class _ClosedProfile(eqx.Module):
     """A user's profile with all that it reads in view: fields, closures, and even the width."""
 
     function: Callable[[Array], Array]

@@ -16,8 +16,7 @@ from ._base import AbstractKernel, require_kernel
 from ._feature_sums import AbstractFeatureSums
 from ._features import ACTIVATIONS, Activation
 from ._interfaces import FeatureSpace, KernelMatrix, KernelSums, all_pairs
-from ._lifted import AbstractLiftedKernel
-from ._lifting import Lifting, block
+from ._lifted import AbstractLiftedKernel, Lifting, block
 from ._queries import is_scalar
 
 

@@ -6,12 +6,14 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
+from .._base import checks
 from .._base.types import Points, Scalar
-from .._sums import Formula
+from .._sums import LOW_DIMENSION, Formula
 from ._base import AbstractKernel
-from ._digits import check_width
 from ._interfaces import KernelSums
 from ._pairwise import StationarySums, mean
+
+_NOTICEABLE = 1e-3  # an error in a squared distance, in widths
 
 
 class AbstractStationaryKernel(AbstractKernel):
@@ -40,3 +42,37 @@ class AbstractStationaryKernel(AbstractKernel):
     def _check(self, name: str, x: Points) -> None:
         super()._check(name, x)
         check_width(self.width, name, x)
+
+
+def warn_of_tolerance(tol: float, least: float, x: Points) -> None:
+    """Warn if `tol` is under the least that the type of x can meet."""
+    if tol < least:
+        checks.warn(
+            f"{x.dtype} cannot meet the kernel's tol={tol:g}. "
+            f"Compute in float64, or give a tol of {least:g} or more."
+        )
+
+
+def check_width(width: Scalar, name: str, x: Points) -> None:
+    """Refuse a width that the type of x cannot hold, and warn if distances will lose their digits.
+
+    In many dimensions they come from |x|² + |y|² − 2x·y, taken about the points' centre.
+    """
+    known, limits = checks.concrete(width), jnp.finfo(x.dtype)
+    if known is None:
+        return
+    length = abs(float(known))
+    if 0 < length < float(limits.tiny) or float(limits.max) < length < np.inf:
+        raise ValueError(
+            f"{x.dtype} cannot hold the kernel's width of {length:g}. "
+            "Compute in float64, or change the units."
+        )
+    if x.shape[1] <= LOW_DIMENSION or not len(x) or (points := checks.concrete(x)) is None:
+        return
+    reach = np.linalg.norm((points - points.mean(axis=0)) / length, axis=1).max()
+    if (error := float(limits.eps) * float(reach) ** 2) > _NOTICEABLE:
+        checks.warn(
+            f"{name} reaches {reach:.3g} widths from its centre. In over {LOW_DIMENSION} "
+            f"dimensions, {x.dtype} then leaves an error of about {error:.1g} in squared "
+            "distances, in widths. Compute in float64, or take far clusters one at a time."
+        )

@@ -14,8 +14,7 @@ from ..._data.shapes import Image, origin_of
 from .._format import Format
 from .._landmarks.common import stated_unit
 from .._source import RECOPY, Source
-from .extra import library
-from .scans import ScanOrigin, as_stored, check_sizes, scan
+from .scans import ScanOrigin, as_stored, check_sizes, library, scan
 
 _RESULT_SUFFIX = ".mha"  # one file, which can be written whole or not at all
 _UNIT_KEY = "ITK_VoxelUnits"  # SimpleITK's name for the header's DistanceUnits

@@ -18,7 +18,6 @@ from ..._data.shapes import Image, header_of, origin_of
 from .._format import Format
 from .._source import RECOPY, Source
 from .._space import space_note
-from .extra import library
 from .nifti_space import FLIP, Choice, affine_of, is_square
 from .scans import (
     NO_SPACE,
@@ -27,6 +26,7 @@ from .scans import (
     check_sizes,
     in_space,
     is_as_read,
+    library,
     scan,
     vectors_in_space,
 )

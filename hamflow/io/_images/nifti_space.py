@@ -15,7 +15,7 @@ FLIP = np.diag([-1.0, -1.0, 1.0, 1.0])  # between RAS and LPS
 
 _SCANNER = 1  # the code of an sform that outranks the qform
 _ITK_TOLERANCE = 1e-4  # within which ITK takes the entries of two forms to be equal
-_SAME = 0.25  # in voxels. A qform near a half turn is rounded by a good part of that.
+_SAME_PLACE = 0.25  # in voxels. A qform near a half turn is rounded by a good part of that.
 
 
 class Choice(NamedTuple):
@@ -106,7 +106,7 @@ def _agree(one: Matrix, other: Matrix, shape: tuple[int, ...]) -> bool:
     ends = np.array(list(np.ndindex(2, 2, 2))) * (np.array(shape) - 1)
     gaps = np.c_[ends, np.ones(len(ends))] @ (one - other).T
     steps = Grid(shape, one).spacing[np.array(shape) > 1]
-    return bool(np.linalg.norm(gaps, axis=1).max() <= _SAME * steps.min(initial=np.inf))
+    return bool(np.linalg.norm(gaps, axis=1).max() <= _SAME_PLACE * steps.min(initial=np.inf))
 
 
 def _agree_but_for_mirrors(sform: Matrix, qform: Matrix, shape: tuple[int, ...]) -> bool:

@@ -21,7 +21,6 @@ from ..._data.shapes import Image, header_of, origin_of
 from .._format import Format
 from .._landmarks.common import MILLIMETRES, stated_unit
 from .._source import RECOPY, Source, decode
-from .extra import library
 from .scans import (
     NO_SPACE,
     ScanOrigin,
@@ -30,6 +29,7 @@ from .scans import (
     completed,
     in_space,
     is_as_read,
+    library,
     scan,
     vectors_in_space,
 )

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Float, Integer, Real, Shaped
 
 from ..._base.errors import HamflowWarning
 from ..._data.grids import Matrix
 from ..._data.shapes import Image, grid_of, has_place, origin_of
 from .._source import Source
-from .numbers import TypedOrigin
+from .pixels import TypedOrigin
 
 if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
@@ -28,6 +28,12 @@ _ORIENTATION = 0x0112  # the number of the tag in EXIF
 # of anything, and some programs write 1 where they were given none.
 _DEVICE_DPI = (1, 72, 75, 96, 100, 120, 144, 150, 180, 192, 200, 240, 300, 350, 360, 400, 600, 1200)
 _DPI_TOLERANCE = 5e-4  # a picture that has passed through PNG's dots per metre says 72.009 for 72
+
+# No photograph or smooth drawing is saved in as few colours as this.
+_FEW_COLOURS = 16
+# A region that is five pixels wide has this share of its pixels followed by one of the same colour.
+# The colours of a photograph, and those on the smoothed edges of a drawing, lie more scattered.
+_SOLID_SHARE = 0.8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -59,9 +65,8 @@ def picture_affine(spacing: Sequence[float], first: Sequence[float] | float = 0.
 
 def picture_note(spacing: Sequence[float], unit: str | None) -> str:
     """Tell the user where the pixels lie. A `unit` of None says that the file has no spacing."""
-    axes = "x runs along the columns, y down the rows" + ", z through the pages" * (
-        len(spacing) > 2
-    )
+    pages = ", z through the pages" if len(spacing) > 2 else ""
+    axes = f"x runs along the columns, y down the rows{pages}"
     if unit is None:
         return f"{axes}; the file has no calibration, so the spacing is 1"
     return f"{axes}; the spacing is {' × '.join(f'{step:.6g}' for step in spacing)} {unit}".strip()
@@ -148,3 +153,35 @@ def warn_of_aspect(source: Source, density: Sequence[float]) -> None:
             f"the pixels are not square, but {density[1] / density[0]:.3g} times as wide as high, "
             "and are read as if they were square. Resample the image to square pixels."
         )
+
+
+def flattened(
+    inked: Real[np.ndarray, "*grid"], opacity: Float[np.ndarray, "*grid"], white: float
+) -> tuple[Float[np.ndarray, "*grid"], str]:
+    """Lay a picture on a background against which it stays visible.
+
+    Args:
+        inked: The brightness of each pixel times its opacity.
+        opacity: From 0, which is transparent, to 1.
+        white: The brightness of white.
+
+    Returns:
+        The brightness on white if the picture is dark, or else on black; and a note that says so.
+    """
+    is_dark = bool(inked.sum() < white * opacity.sum() / 2)
+    note = f"what is transparent is {'white' if is_dark else 'black'}"
+    return inked + is_dark * white * (1 - opacity), note
+
+
+def are_labels(indices: Integer[np.ndarray, "... w"]) -> bool:
+    """Whether these indices into a palette mark regions, and not the shades of a photograph.
+
+    A file does not say which it holds. They are labels if they are few, or if most of them fill
+    solid regions.
+    """
+    counts = np.bincount(indices.ravel())
+    if np.count_nonzero(counts) <= _FEW_COLOURS:
+        return True
+    left, right = indices[..., :-1], indices[..., 1:]
+    repeats = np.bincount(left[left == right], minlength=len(counts))
+    return bool(np.median(repeats[counts > 0] / counts[counts > 0]) >= _SOLID_SHARE)

@@ -1,15 +1,21 @@
 """What all formats of images share: the limit on their size, grey, and losing a place in space."""
 
+import dataclasses
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Real
+from jaxtyping import Real, Shaped
 
 from ..._base.errors import HamflowWarning
+from ..._data.shapes import Image, Origin, origin_of
 from .._source import Source
 
 MAX_PIXELS = 2**27  # 1 GiB as float64
 _LUMA = (0.299, 0.587, 0.114)  # the weights of red, green and blue in ITU-R BT.601
+
+_LARGEST_EXACT = 2**53  # beyond it, float64 lacks some whole numbers
+_WHOLE_TYPES = ("uint8", "int16", "uint16", "int32")  # which every program reads
 
 
 def check_pixels(source: Source, shape: tuple[int, ...]) -> None:
@@ -39,3 +45,44 @@ def warn_of_place(kind: str) -> None:
         "Use .nii.gz or .nrrd to keep it."
     )
     warnings.warn(message, HamflowWarning, stacklevel=5)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TypedOrigin(Origin):
+    """The origin of values that the file held as NumPy's `dtype`."""
+
+    dtype: str
+
+
+def check_values(source: Source, values: Shaped[np.ndarray, "..."]) -> None:
+    """Refuse values that an `Image` cannot hold."""
+    if values.dtype.kind == "f" and (bad := values.size - np.isfinite(values).sum()):
+        raise source.error(
+            f"{bad:,} of the {values.size:,} voxels are NaN or infinite. Replace them with the "
+            "value of the background, as `fslmaths -nan` or numpy.nan_to_num does."
+        )
+    wide = values.dtype.kind != "f" and values.dtype.itemsize == 8
+    if wide and max(-int(values.min()), int(values.max())) > _LARGEST_EXACT:
+        raise source.error("whole numbers beyond 2⁵³ cannot be told apart. Renumber the labels.")
+
+
+def stored_values(image: Image, types: Sequence[str] | None = None) -> Shaped[np.ndarray, "..."]:
+    """The values in one of the `types`, or in any. Whole numbers stay exact.
+
+    The type is that of the image's own file if it suits them, or else the smallest that does.
+    """
+    values, origin = image.values, origin_of(image)
+    own = [origin.dtype] if isinstance(origin, TypedOrigin) else []
+    whole = np.array_equal(values, np.rint(values))
+    low, high = float(values.min()), float(values.max())
+
+    def suits(name: str) -> bool:
+        if np.dtype(name).kind != "f":
+            return whole and np.iinfo(name).min <= low and high <= np.iinfo(name).max
+        in_range = max(-low, high) <= float(np.finfo(name).max)
+        return in_range and (not whole or np.array_equal(values.astype(name), values))
+
+    for name in [*own, *_WHOLE_TYPES, "float32", "float64"]:
+        if (types is None or name in types) and suits(name):
+            return values.astype(name)
+    raise ValueError(f"This format cannot hold values from {low:g} to {high:g}. Use .nii.gz.")

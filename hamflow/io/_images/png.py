@@ -13,9 +13,10 @@ from ..._base.errors import HamflowWarning
 from ..._data.shapes import Image, Origin, has_place, origin_of
 from .._format import Format
 from .._source import RECOPY, Source
-from .colours import are_labels, flattened
 from .pictures import (
+    are_labels,
     as_shown,
+    flattened,
     full_scale,
     orientation_notes,
     orientation_of,

@@ -1,7 +1,9 @@
 """What NIfTI and NRRD share: checking a grid, and taking a slice out of space and back."""
 
 import dataclasses
+import importlib
 from collections.abc import Sequence
+from types import ModuleType
 
 import numpy as np
 from jaxtyping import Float, Shaped
@@ -10,13 +12,16 @@ from ..._data.grids import Matrix
 from ..._data.headers import Plane
 from ..._data.shapes import Image, grid_of, header_of
 from .._source import RECOPY, Source
-from .numbers import TypedOrigin, check_values, stored_values
-from .pixels import check_pixels
+from .pixels import TypedOrigin, check_pixels, check_values, stored_values
 
 NO_SPACE = "the file states no coordinate system, and is taken to be LPS"
 
 _LEAST_VOLUME = 1e-6  # between three unit vectors, for them to span space
 _MOST_TILT = 1e-3  # in radians. A qform's rounding comes to half of it.
+
+# For each module: the extra that installs it, and the packages of that extra.
+_IMAGES = ("images", "nibabel pynrrd")
+_EXTRAS = {"nibabel": _IMAGES, "nrrd": _IMAGES, "SimpleITK": ("metaimage", "simpleitk")}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -142,3 +147,16 @@ def is_as_read(affine: Matrix, read: Sequence[float], place: Plane | None) -> bo
     if place is not None:  # reading a slice drops any slight tilt
         before[place.normal, np.delete(range(3), place.axis)] = 0
     return np.allclose(affine, before, rtol=1e-9, atol=1e-9 * np.abs(before[:-1, :-1]).max())
+
+
+def library(module: str, files: str, source: Source | None = None) -> ModuleType:
+    """Import a module, or raise a `ValueError` that says how to install it for such `files`."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        extra, packages = _EXTRAS[module]
+        message = (
+            f"{files} files need the extra '{extra}'. Install it in hamflow's clone with "
+            f"pip install '.[{extra}]', or anywhere with pip install {packages}."
+        )
+        raise (source.error(message) if source else ValueError(message)) from None

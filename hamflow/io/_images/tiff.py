@@ -16,11 +16,11 @@ from jaxtyping import Real
 from ..._data.shapes import Image, origin_of
 from .._format import Format
 from .._source import RECOPY, Source
-from .colours import are_labels, flattened
-from .numbers import check_values, stored_values
 from .pictures import (
     PictureOrigin,
+    are_labels,
     as_shown,
+    flattened,
     orientation_notes,
     picture_affine,
     picture_note,
@@ -28,7 +28,7 @@ from .pictures import (
     swaps_axes,
     upright,
 )
-from .pixels import brightness, check_pixels, is_grey
+from .pixels import brightness, check_pixels, check_values, is_grey, stored_values
 from .scans import is_regular
 from .tiff_scale import Scale, ome_pixels, scale_of, scale_options
 

@@ -16,18 +16,13 @@ RESULT_SUFFIX = ".csv"
 MILLIMETRES = {"mm": 1.0, "um": 1e-3, "nm": 1e-6, "cm": 10.0, "m": 1e3, "[in_i]": 25.4}
 """How many millimetres each unit is, by its code in UCUM, which Slicer uses."""
 
+_METRE_PREFIXES = {"": "m", "centi": "cm", "milli": "mm", "micro": "um", "nano": "nm"}
 _UNIT_SPELLINGS = {
     **dict.fromkeys(["µm", "μm", "micron", "microns"], "um"),
     **dict.fromkeys(["in", "inch", "inches"], "[in_i]"),
     **{
-        prefix + metre: f"{letter}m"
-        for prefix, letter in [
-            ("", ""),
-            ("centi", "c"),
-            ("milli", "m"),
-            ("micro", "u"),
-            ("nano", "n"),
-        ]
+        prefix + metre: code
+        for prefix, code in _METRE_PREFIXES.items()
         for metre in ("meter", "meters", "metre", "metres")
     },
 }

@@ -8,8 +8,9 @@ so these are taken to turn rigidly with it, and by as little as they can.
 import numpy as np
 from jaxtyping import Float
 
+from ..._data.grids import Points
+
 Jacobians = Float[np.ndarray, "n 3 3"]
-Points = Float[np.ndarray, "n 3"]
 Groups = Float[np.ndarray, "n k 3"]
 
 _NEIGHBOURS = 12  # a vertex's first ring and part of its second, in a usual mesh

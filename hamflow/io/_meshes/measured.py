@@ -19,7 +19,7 @@ _STALE = (
     "again for new ones"
 )
 _TAKEN = "the registration's own measures have those names. Rename them in the source's file"
-_WHOLE = {f"displacement_{part}": "displacement" for part in "xyz012"}  # PLY splits a vector
+_SPLIT_NAMES = {f"displacement_{part}": "displacement" for part in "xyz012"}  # PLY splits a vector
 
 
 def mesh_of(shape: Shape, suffix: str) -> Mesh:
@@ -45,7 +45,7 @@ def mesh_of(shape: Shape, suffix: str) -> Mesh:
 
 
 def _name(array: Array) -> str:
-    return _WHOLE.get(array.name, array.name)
+    return _SPLIT_NAMES.get(array.name, array.name)
 
 
 def _arrays(measures: Measures, others: Arrays, ras: bool) -> Arrays:

@@ -13,12 +13,12 @@ from .._format import Format
 from .._numbers import format_rows, quoted, to_floats
 from .._source import RECOPY, Source
 from . import assembly, restoring
-from .carrying import jacobians_since
 from .cursor import COMMENT, encoded, numbers, split_comment
 from .directions import turned_normals
 from .jacobians import Jacobians
 from .marks import Marks, other_fields
 from .mesh import Array, Arrays, Cells, Kind, Mesh
+from .restoring import jacobians_since
 from .rows import as_text
 from .splitting import plain
 

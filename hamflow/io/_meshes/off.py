@@ -19,7 +19,7 @@ from .._source import RECOPY, Source
 from . import assembly, cursor, restoring
 from .marks import Marks, other_fields
 from .mesh import Array, Arrays, Cells, Kind, Mesh
-from .rows import Rows, as_text, even, printable, side_by_side
+from .rows import columns_as_text, even
 from .splitting import plain
 
 # The counts may follow without a space, as they do in many files of the ModelNet collection.
@@ -173,7 +173,7 @@ def write(shape: Shape, suffix: str) -> bytes:
     texture = [a for a in mesh.point_data if a.role == "TCoords" and a.values.shape[1] == 2][:1]
     colours = _colour_among(mesh.point_data)
     written = [*normals, *colours, *texture]
-    vertices = _lines(even(mesh.points), *(even(_stored(array)) for array in written))
+    vertices = columns_as_text([even(mesh.points), *(even(_stored(array)) for array in written)])
 
     faces, face_count = [], 0
     for block in mesh.of_kind(*Kind):
@@ -183,7 +183,9 @@ def write(shape: Shape, suffix: str) -> bytes:
         columns = [even(_stored(array)) for array in _colour_among(cells.data)]
         written += _colour_among(block.data)
         if len(cells.sizes):
-            faces.append(_lines(even(cells.sizes), (cells.sizes, cells.indices), *columns))
+            faces.append(
+                columns_as_text([even(cells.sizes), (cells.sizes, cells.indices), *columns])
+            )
             face_count += len(cells.sizes)
     lost = [array for array in (*mesh.point_data, *mesh.cell_data) if array not in written]
     restoring.warn_of_format([*lost, *other_fields(mesh)], mesh, "OFF")
@@ -209,12 +211,6 @@ def _stored(array: Array) -> Real[np.ndarray, "rows components"]:
     """The array's numbers. Colours whose bytes are all 0 or 1 would pass for fractions of 255."""
     is_dark = array.is_colours and array.values.max() == 1
     return array.values / 255 if is_dark else array.values
-
-
-def _lines(*columns: Rows) -> str:
-    """The columns side by side, each in its own type, so that integers have no decimal point."""
-    numbers = [(lengths, printable(values).astype(object)) for lengths, values in columns]
-    return as_text(side_by_side(numbers))
 
 
 FORMAT = Format(suffixes=(".off",), read=read, write_shape=write)

@@ -10,7 +10,7 @@ from .._numbers import quoted
 from .._source import RECOPY, Source
 from .cursor import PADDING, Cursor, encoded
 from .mesh import Array, Arrays
-from .rows import Rows, as_text, even, in_type, printable, side_by_side
+from .rows import Rows, columns_as_text, even, in_type, side_by_side
 
 _TYPES = {
     **dict(zip(["int8", "uint8", "int16", "uint16", "int32", "uint32"], "bBhHiI", strict=True)),
@@ -196,7 +196,7 @@ def written(elements: list[Element], comments: tuple[str, ...], binary: bool) ->
             counts = lengths.astype(np.uint8 if lengths.max() < 256 else np.int32)
             head.append(f"property list {_NAMES[counts.dtype]} {kind} {array.name}")
             columns += [even(counts), (lengths, values)]
-        body.append(_binary_rows(columns) if binary else _text_rows(columns))
+        body.append(_binary_rows(columns) if binary else columns_as_text(columns).encode())
     return encoded("\n".join([*head, "end_header\n"])) + b"".join(body)
 
 
@@ -206,8 +206,3 @@ def _binary_rows(columns: list[Rows]) -> bytes:
         for lengths, values in columns
     ]
     return side_by_side(as_bytes)[1].tobytes()
-
-
-def _text_rows(columns: list[Rows]) -> bytes:
-    numbers = [(lengths, printable(values).astype(object)) for lengths, values in columns]
-    return as_text(side_by_side(numbers)).encode()

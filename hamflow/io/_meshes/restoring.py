@@ -10,10 +10,10 @@ from jaxtyping import Float
 from ..._base.errors import HamflowWarning, some
 from ..._data.shapes import Shape, origin_of
 from .._numbers import quoted
-from .._space import padded, stored_points
+from .._space import flip, is_ras, padded, stored_points
 from . import directions
-from .assembly import MeshOrigin
-from .carrying import jacobians_since
+from .assembly import Carried, MeshOrigin
+from .jacobians import Jacobians, estimated_jacobians
 from .marks import Marks
 from .mesh import Array, Cells, Mesh
 
@@ -96,3 +96,43 @@ def warn_of_format(lost: Iterable[Array], mesh: Mesh, format_name: str) -> None:
     """Say that a format cannot hold these arrays. A surface implies its normals."""
     why = f"{format_name} cannot hold them. Write the shape in the format that it came in"
     warn_of(lost, why, normals=not mesh.surface)
+
+
+def needs_jacobians(shape: Shape) -> bool:
+    """Whether the shape's file has vectors, normals or tensors that still belong to its points."""
+    origin = origin_of(shape)
+    return (
+        isinstance(origin, MeshOrigin)
+        and len(shape.points) == len(origin.mesh.points)
+        and shape.points.shape[1] <= 3
+        and origin.has_directions
+    )
+
+
+def with_jacobians(
+    shape: Shape, points: Float[np.ndarray, "n d"], jacobians: Float[np.ndarray, "n d d"]
+) -> Shape:
+    """A shape that `needs_jacobians`, at the `points` to which a map with these has taken it."""
+    origin, dim = origin_of(shape), points.shape[1]
+    assert isinstance(origin, MeshOrigin)
+    # A map of the plane scales z as it does its own axes, so that it tilts no vector by scaling.
+    scales = np.abs(np.linalg.det(np.nan_to_num(jacobians))) ** (1 / dim)
+    in_space = scales[:, None, None] * np.eye(3)
+    in_space[:, :dim, :dim] = jacobians
+    to_file = flip(np.eye(3), is_ras(shape))
+    total = to_file @ in_space @ to_file @ jacobians_since(origin, stored_points(shape))
+    moved = dataclasses.replace(shape, points=points)
+    carried = Carried(stored_points(moved), total)
+    return dataclasses.replace(moved, _origin=dataclasses.replace(origin, carried=carried))
+
+
+def jacobians_since(origin: MeshOrigin, points: Float[np.ndarray, "n 3"]) -> Jacobians:
+    """Those of the map from the file's points to these, in the file's coordinate system.
+
+    They are known as far as a flow has carried the shape, and estimated for any move since.
+    """
+    identity = np.broadcast_to(np.eye(3), (len(points), 3, 3))
+    known = origin.carried or Carried(padded(origin.mesh.points), identity)
+    if np.array_equal(points, known.points, equal_nan=True):
+        return known.jacobians
+    return estimated_jacobians(known.points, points) @ known.jacobians

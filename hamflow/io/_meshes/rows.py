@@ -44,6 +44,12 @@ def as_text(rows: Rows, prefix: str = "") -> str:
     return "".join(map(lines.__getitem__, lengths)) % tuple(printable(rows[1]).tolist())
 
 
+def columns_as_text(columns: Sequence[Rows]) -> str:
+    """Print the columns side by side, each in its own type, so integers get no decimal point."""
+    numbers = [(lengths, printable(values).astype(object)) for lengths, values in columns]
+    return as_text(side_by_side(numbers))
+
+
 def in_type(values: Float[np.ndarray, " n"], dtype: np.dtype) -> Real[np.ndarray, " n"]:
     """Numbers from text in the type that their file declares, unless that cannot hold them."""
     cast = values.astype(dtype)

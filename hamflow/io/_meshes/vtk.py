@@ -14,9 +14,9 @@ from .._numbers import quoted
 from .._source import RECOPY, Source
 from . import assembly, vtk_arrays, vtk_cells
 from .cursor import Cursor, encoded
-from .ghosts import without_ghosts
 from .mesh import Array, Arrays, Cells, Kind, Mesh, joined
 from .rows import as_text, even, side_by_side
+from .vtk_cells import without_ghosts
 
 _SECTIONS = ("VERTICES", "LINES", "POLYGONS", "TRIANGLE_STRIPS")  # in the order of `Kind`
 _GRID_SECTIONS = ("CELLS", "CELL_TYPES")

@@ -200,11 +200,8 @@ def written(arrays: Arrays, binary: bool) -> bytes:
 
 def _statement(array: Array, binary: bool) -> tuple[bool, bytes]:
     """Whether the array belongs in a FIELD, and its text."""
-    name, values, (rows, width) = (
-        _escaped(array.name) or "unnamed",
-        array.values,
-        array.values.shape,
-    )
+    name, values = _escaped(array.name) or "unnamed", array.values
+    rows, width = values.shape
     kind = "string" if array.is_text else _NAMES[values.dtype.str[1:]]
     role, tail = "" if array.is_text else array.role, b""
     if role == "Scalars" and array.is_colours and not array.parts and array.palette is None:

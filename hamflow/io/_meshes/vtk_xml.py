@@ -12,9 +12,9 @@ from .._format import Format
 from .._numbers import quoted
 from .._source import RECOPY, Source
 from . import assembly, vtk_cells
-from .ghosts import without_ghosts
 from .marks import Marks, field_comments, other_fields
 from .mesh import Array, Arrays, Cells, Kind, Mesh, joined, stacked
+from .vtk_cells import without_ghosts
 from .xml_arrays import FILE_ATTRIBUTES, Document, attribute, element_of
 
 _DATASETS = {".vtp": "PolyData", ".vtu": "UnstructuredGrid"}

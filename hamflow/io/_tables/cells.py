@@ -9,7 +9,7 @@ from .._numbers import MISSING, is_number, to_floats
 
 _Row = TypeVar("_Row")
 
-_SAMPLE = 40  # rows, from each end, that decide the dialect
+_SAMPLE_ROWS = 40  # rows, from each end, that decide the dialect
 _NEARLY_NUMBER = re.compile(r"(?![23][dD]\b|\d{1,4}[-/.]\d\d?[-/.]\d{2,4})[-+−.(\[$']*\d")
 
 
@@ -48,7 +48,7 @@ def plain_value(cell: str, decimal: str) -> str:
 
 def sample(rows: Sequence[_Row]) -> Sequence[_Row]:
     """Rows from both ends of a table."""
-    return rows if len(rows) <= 2 * _SAMPLE else [*rows[:_SAMPLE], *rows[-_SAMPLE:]]
+    return rows if len(rows) <= 2 * _SAMPLE_ROWS else [*rows[:_SAMPLE_ROWS], *rows[-_SAMPLE_ROWS:]]
 
 
 def numeric_columns(rows: Sequence[Sequence[str]], width: int) -> list[int]:

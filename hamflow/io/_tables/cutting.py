@@ -1,22 +1,28 @@
 """Cut a text table into cells: find its delimiter, its header and its decimal mark."""
 
 import collections
+import dataclasses
 import itertools
 import re
 from collections.abc import Sequence
+
+import numpy as np
 
 from ..._base.spelling import option
 from .._names import plain_cell
 from .._numbers import MISSING, is_number, quoted, to_count
 from .._source import Source
 from . import headings
-from .cells import TextTable, numeric_columns, sample, used_width
+from .cells import TextTable, numeric_columns, plain_value, sample, used_width
 from .comments import MARKED, NAMED, data_among
 from .delimiter import delimiter_by_width, find_delimiter, split
 from .top import find_header, marked_header
 
 _HAS_NUMBER = re.compile(r"(?<![\w.])(?<!\w-)\.?\d")  # but x1 and axis-0 are names
 _HASH_AND_COUNT = re.compile(r"\s*#\d+[,;\t ]")
+
+_SUMMARY_LABELS = ("total", "totals", "grand total", "sum", "average", "mean")
+_ROUNDING = 0.01  # of a column's typical size: sheets show a sum with fewer digits than its terms
 
 
 def cut(source: Source) -> TextTable:
@@ -214,3 +220,35 @@ def find_decimal(source: Source, cells: Sequence[str], lines: Sequence[int], del
         example = quoted(cells[either[decimal]])
         source.warn(f"{example} is read as a decimal, not as thousands. Settle it with {remedy}.")
     return decimal
+
+
+def without_summary(source: Source, table: TextTable) -> TextTable:
+    """The table without its last row, if both that row's label and its numbers make it a summary.
+
+    A label alone may name a real point or specimen, so such a row stays, with a warning.
+    """
+    *others, last = table.rows
+    column = next(
+        (c for c, cell in enumerate(last) if cell.lower().rstrip(":") in _SUMMARY_LABELS), None
+    )
+    if column is None or not others or any(row[column] == last[column] for row in others):
+        return table
+    figures = [c for c, cell in enumerate(last) if is_number(cell)]
+    if figures and all(_sums_up(last[c], [row[c] for row in others]) for c in figures):
+        source.warn(
+            f"the row {quoted(last[column])} sums up the others, and is left out. If it is data, "
+            "give it another label.",
+            table.lines[-1],
+        )
+        return dataclasses.replace(table, rows=others, lines=table.lines[:-1])
+    source.warn("this row is read as data. If it sums up the rest, remove it.", table.lines[-1])
+    return table
+
+
+def _sums_up(figure: str, cells: list[str]) -> bool:
+    """Whether `figure` is the sum or the mean of the numbers among `cells`."""
+    value, *terms = (float(plain_value(cell, ".")) for cell in [figure, *cells] if is_number(cell))
+    if not terms or not np.isfinite([value, *terms]).all():
+        return False
+    gap = min(abs(value - sum(terms)), abs(value - sum(terms) / len(terms)))
+    return bool(gap <= _ROUNDING * np.abs(terms).mean())

@@ -1,9 +1,7 @@
 """Read a pandas data frame as the same table would be read from a file."""
 
-import warnings
 from pathlib import Path
 
-from ..._base.errors import HamflowWarning
 from ..._base.labelled import Frame, column_labels, row_labels, unmasked
 from ..._data.shapes import Origin, Shape, real_array
 from .._options import ReadOptions
@@ -31,6 +29,5 @@ def read_frame(frame: Frame, name: str) -> list[Shape]:
     options = ReadOptions(delimiter=",", decimal=".", header=True)
     source = Source(Path(name), ".csv", options, data=content)
     shapes = text.read(source)
-    for message in dict.fromkeys(source.warnings):
-        warnings.warn(message, HamflowWarning, stacklevel=2)
+    source.issue_warnings()
     return shapes

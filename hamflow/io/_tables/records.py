@@ -6,7 +6,6 @@ import difflib
 import os
 import re
 import unicodedata
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Shaped
 
-from ..._base.errors import HamflowWarning, some
+from ..._base.errors import some
 from ..._base.spelling import option
 from .._names import plain_cell, unify_spellings
 from .._numbers import MISSING, is_number, quoted, to_count, to_floats
@@ -23,9 +22,8 @@ from .._source import Source
 from .._unread import refuse_by_content, refuse_by_suffix
 from . import npy, text
 from .cells import numeric_columns, plain_value, sample
-from .cutting import cut, cut_words, find_decimal
+from .cutting import cut, cut_words, find_decimal, without_summary
 from .header import COUNTER, EITHER, SPECIMEN, role
-from .summary import without_summary
 
 _TRUTHS = {"true": "1", "false": "0"}
 _SUFFIXES = (*text.TABLE_SUFFIXES, ".dat", ".data", *npy.FORMAT.suffixes)
@@ -118,7 +116,7 @@ class Records:
         if self.lines is not None and not self.is_text(name):
             lines = [self.lines[row] for row in rows]
             decimal = find_decimal(self.source, cells, lines, self.delimiter)
-            _pass_on_warnings(self.source)
+            self.source.issue_warnings()
         return [plain_value(cell, decimal) for cell in cells]
 
     def counts(self, name: str) -> bool:
@@ -148,7 +146,7 @@ class Records:
                     f"in the column {name!r}, {quoted(spellings[bare])} and {quoted(cell)} are "
                     "taken for two classes. If they are one, spell them alike."
                 )
-        _pass_on_warnings(self.source)
+        self.source.issue_warnings()
         return np.array(cells)
 
     def numbers(self, names: Sequence[str]) -> Float[np.ndarray, "rows names"]:
@@ -168,7 +166,7 @@ class Records:
         values = values.reshape(-1, len(names))
         for row, column in np.argwhere(~np.isfinite(values))[:1]:
             raise self._missing(names[column], row)
-        _pass_on_warnings(self.source)
+        self.source.issue_warnings()
         return values
 
     def _as_numbers(self, name: str) -> Sequence[Any]:
@@ -229,11 +227,5 @@ def read_records(
         name: tuple(map(plain_cell, cells)) if "'" in "".join(cells) else cells
         for name, cells in zip(names, zip(*table.rows, strict=True), strict=True)
     }
-    _pass_on_warnings(source)
+    source.issue_warnings()
     return Records(source, names, table.names is not None, columns, table.lines, table.delimiter)
-
-
-def _pass_on_warnings(source: Source) -> None:
-    for message in dict.fromkeys(source.warnings):
-        warnings.warn(message, HamflowWarning, stacklevel=3)
-    source.warnings.clear()

@@ -17,7 +17,7 @@ from .._space import flip, space_note
 from . import bigwarp, deformetrica, header
 from .cells import TextTable, plain_value
 from .columns import POINT_LISTS, find_layout
-from .cutting import cut, find_decimal
+from .cutting import cut, find_decimal, without_summary
 from .form import Form, RowExtras, TableOrigin
 from .specimens import (
     Labels,
@@ -27,7 +27,6 @@ from .specimens import (
     point_name_column,
     warn_of_repeats,
 )
-from .summary import without_summary
 from .visits import Key, filled_down, key_of_long_table, key_of_wide_table
 from .writing import DELIMITERS, write
 
@@ -190,11 +189,8 @@ def _find_specimens(
     if wide:
         column = name_column(table.names, labels)
         if column is None:
-            return (
-                (),
-                None,
-                [(f"{source.name}_{row}" if source.name else "", [row]) for row in rows],
-            )
+            groups = [(f"{source.name}_{row}" if source.name else "", [row]) for row in rows]
+            return (), None, groups
         key = key_of_wide_table(table.names, labels, column) if table.names else (column,)
         return key, None, [(name, [row]) for row, name in enumerate(_row_names(labels, key))]
     column, landmark = key_columns(table.names, labels)
@@ -206,8 +202,8 @@ def _find_specimens(
         return (), None, [(source.name, list(rows))]
     landmarks = None if landmark is None else labels[landmark]
     heading = table.names[landmark] if table.names and landmark is not None else ""
-    groups = group_rows(source, _row_names(labels, key), landmarks, table.lines, heading)
-    return key, landmark, list(groups.items())
+    by_name = group_rows(source, _row_names(labels, key), landmarks, table.lines, heading)
+    return key, landmark, list(by_name.items())
 
 
 def _row_names(labels: Labels, key: Key) -> Sequence[str]:

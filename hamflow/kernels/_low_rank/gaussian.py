@@ -12,18 +12,17 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from .._base import checks
-from .._base.saved import saved_as
-from .._base.types import Points, Scalar
-from .._data.shapes import PointsLike, as_points
-from . import _axis_features
-from ._axis_features import AxisFeatures
-from ._digits import warn_of_tolerance
-from ._domains import Bounded, Witness
-from ._features import AbstractFeatureKernel
-from ._interfaces import KernelSums
-from ._low_rank_features import LowRankFeatures
-from ._low_rank_sums import LowRankSums
+from ..._base import checks
+from ..._base.saved import saved_as
+from ..._base.types import Points, Scalar
+from ..._data.shapes import PointsLike, as_points
+from .._features import AbstractFeatureKernel
+from .._interfaces import KernelSums
+from .._stationary import warn_of_tolerance
+from . import axis_features
+from .axis_features import AxisFeatures
+from .boxes import Bounded, ExtentRecorder
+from .features import LowRankFeatures, LowRankSums
 
 Box = Float[np.ndarray, "2 d"]
 Corners = Sequence[ArrayLike | Sequence[float]] | np.ndarray | Array
@@ -72,7 +71,7 @@ class LowRankGaussian(AbstractFeatureKernel, Bounded):
     tol: float = eqx.field(static=True)
     _axes: tuple[AxisFeatures, ...] = eqx.field(repr=False)
     _half: Array = eqx.field(repr=False)  # of the box that the features cover, in widths
-    _witness: Witness | None = eqx.field(default=None, repr=False, kw_only=True)
+    _recorder: ExtentRecorder | None = eqx.field(default=None, repr=False, kw_only=True)
 
     def __init__(self, width: ArrayLike, *, bounds: Corners, tol: float = 1e-4) -> None:
         self.width, self.tol = checks.positive("width", width), checks.not_negative("tol", tol)
@@ -85,17 +84,17 @@ class LowRankGaussian(AbstractFeatureKernel, Bounded):
                 "tol, a smaller box, or Gaussian, which is then likely to be faster."
             )
         sides = _sides(self.width, box)
-        tables = [_axis_features.for_interval(side, self.tol / len(sides)) for side in sides]
+        tables = [axis_features.for_interval(side, self.tol / len(sides)) for side in sides]
         self._axes = tuple(AxisFeatures(*map(checks.held, table)) for table in tables)  # type: ignore[arg-type]
         self.bounds, self._half = checks.held(box), checks.held(np.divide(sides, 2))
-        self._witness = None
+        self._recorder = None
 
     @classmethod
     def around(
         cls, *points: PointsLike, width: ArrayLike, margin: float = 1.0, tol: float = 1e-4
     ) -> "LowRankGaussian":
         """The kernel whose box holds these shapes or points, with `margin` widths on every side."""
-        room = checks.not_negative("margin", margin) * _known(checks.positive("width", width))
+        room = checks.not_negative("margin", margin) * _concrete(checks.positive("width", width))
         return cls(width, bounds=box_around(*points, room=room), tol=tol)
 
     @property
@@ -110,7 +109,7 @@ class LowRankGaussian(AbstractFeatureKernel, Bounded):
         return LowRankSums(self._feature_space())
 
     def _feature_space(self) -> LowRankFeatures:
-        return LowRankFeatures(self.width, self.bounds, self._axes, self._half, self._witness)
+        return LowRankFeatures(self.width, self.bounds, self._axes, self._half, self._recorder)
 
     def _check(self, name: str, x: Points) -> None:
         checks.require_points(name, x, dim=len(self._axes), empty=True)
@@ -119,11 +118,11 @@ class LowRankGaussian(AbstractFeatureKernel, Bounded):
     def _length(self, q: Points) -> Scalar:
         return jnp.abs(self.width)
 
-    def _places(self, x: Points) -> list[tuple[Points, Scalar | float]]:
+    def _spaces(self, x: Points) -> list[tuple[Points, Scalar | float]]:
         return [(x, self._length(x))]
 
 
-def _known(value: object) -> np.ndarray:
+def _concrete(value: object) -> np.ndarray:
     number = checks.concrete(value)
     if number is None:
         raise ValueError(
@@ -134,7 +133,7 @@ def _known(value: object) -> np.ndarray:
 
 
 def _checked_box(bounds: Corners) -> Box:
-    known = jax.tree.map(_known, bounds)
+    known = jax.tree.map(_concrete, bounds)
     try:
         box = np.array(np.broadcast_arrays(*(np.atleast_1d(x).astype(float) for x in known)))
     except (TypeError, ValueError):
@@ -154,14 +153,14 @@ def _checked_box(bounds: Corners) -> Box:
 
 def _sides(width: Scalar, box: Box) -> list[float]:
     """In widths, rounded up so that boxes of nearly one size share their features."""
-    return np.maximum(np.ceil(8 * (box[1] - box[0]) / _known(width) - 1e-6) / 8, 0.5).tolist()
+    return np.maximum(np.ceil(8 * (box[1] - box[0]) / _concrete(width) - 1e-6) / 8, 0.5).tolist()
 
 
 def feature_counts(width: Scalar, box: Box, tol: float) -> list[int]:
     """About how many features each side needs."""
     if not _TOLERANCES[0] <= tol <= _TOLERANCES[1]:
         raise ValueError(f"The kernel's tol must be from 1e-12 to 0.1, not {tol:g}.")
-    return [_axis_features.estimate(side, tol / box.shape[1]) for side in _sides(width, box)]
+    return [axis_features.estimate(side, tol / box.shape[1]) for side in _sides(width, box)]
 
 
 def is_affordable(counts: list[int]) -> bool:
@@ -170,7 +169,7 @@ def is_affordable(counts: list[int]) -> bool:
 
 def box_around(*points: PointsLike, room: float) -> Box:
     """The box of some shapes or arrays, widened by `room`. Missing points are left out."""
-    arrays = [np.asarray(_known(as_points(x)), float) for x in points]
+    arrays = [np.asarray(_concrete(as_points(x)), float) for x in points]
     if len({x.shape[1:] for x in arrays}) != 1 or arrays[0].ndim != 2:
         raise ValueError(
             "Give one or more shapes, or arrays of the shape (N, d), in one dimension."

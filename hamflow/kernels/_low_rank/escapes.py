@@ -6,17 +6,17 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from .._base import checks
-from .._base.errors import BoundsError
-from .._base.types import Points, Scalar
-from ._base import AbstractKernel
-from ._domains import Sighting, bounds_error, is_bounded, replace_domains, watch
-from ._low_rank import LowRankGaussian, box_around, feature_counts, is_affordable
-from ._radial import Gaussian
+from ..._base import checks
+from ..._base.errors import BoundsError
+from ..._base.types import Points, Scalar
+from .._base import AbstractKernel
+from .._radial import Gaussian
+from .boxes import Extent, bounds_error, is_bounded, replace_domains, watch
+from .gaussian import LowRankGaussian, box_around, feature_counts, is_affordable
 
 _MOST_FOR_EXACT = 4096  # particles up to which the exact kernel finds where they go
 _MARGINS = 2, 6, 18  # widths, of the rough and wider boxes that do so for more
-_ROUGH = 1e-3
+_ROUGH_TOL = 1e-3
 
 
 def refuse_escaped_particles(
@@ -33,8 +33,8 @@ def refuse_escaped_particles(
     if not _replaceable(kernel):
         return
     start = watch(_energy, kernel, q0)
-    for stand_in in _stand_ins(kernel, start, len(q0)):
-        if (positions := track(stand_in)) is not None:
+    for roomier in _roomier_kernels(kernel, start, len(q0)):
+        if (positions := track(roomier)) is not None:
             raise _error(start, [watch(_energy, kernel, q) for q in positions])
     if len(q0) > _MOST_FOR_EXACT:
         raise BoundsError(
@@ -57,40 +57,40 @@ def _replaceable(kernel: AbstractKernel) -> set[int]:
     return {id(node) for node in jax.tree.leaves(kernel, is_leaf=is_leaf) if is_bounded(node)}
 
 
-def _stand_ins(
-    kernel: AbstractKernel, start: list[Sighting], particles: int
+def _roomier_kernels(
+    kernel: AbstractKernel, start: list[Extent], particles: int
 ) -> Iterator[AbstractKernel]:
     replaceable = _replaceable(kernel)
     for margin in [None] if particles <= _MOST_FOR_EXACT else _MARGINS:
         kernels = [
-            _wider(sighting, margin) if id(sighting.kernel) in replaceable else sighting.kernel
-            for sighting in start
+            _wider(extent, margin) if id(extent.kernel) in replaceable else extent.kernel
+            for extent in start
         ]
         affordable = [each for each in kernels if each is not None]
         if len(affordable) == len(kernels):
             yield replace_domains(kernel, affordable)
 
 
-def _wider(sighting: Sighting, margin: float | None) -> AbstractKernel | None:
+def _wider(extent: Extent, margin: float | None) -> AbstractKernel | None:
     """The kernel in a box that is wider by a margin, if that is affordable, or in no box."""
-    kernel, points = sighting
+    kernel, points = extent
     assert isinstance(kernel, LowRankGaussian)
     if margin is None:
         return Gaussian(kernel.width)
     box = box_around(points, kernel.bounds, room=margin * float(kernel.width))
-    tol = max(kernel.tol, _ROUGH)
+    tol = max(kernel.tol, _ROUGH_TOL)
     if not is_affordable(feature_counts(kernel.width, box, tol)):
         return None
     return LowRankGaussian(kernel.width, bounds=box, tol=tol)
 
 
-def _error(start: list[Sighting], each_time: list[list[Sighting]]) -> BoundsError:
-    whole, leaps = [], [0.0]
-    for (kernel, _), *sightings in zip(start, *each_time, strict=True):
-        boxes = np.array([box_around(points, room=0) for _, points in sightings if len(points)])
-        whole.append(Sighting(kernel, boxes.reshape(-1, kernel.bounds.shape[1])))
+def _error(start: list[Extent], each_time: list[list[Extent]]) -> BoundsError:
+    whole, strides = [], [0.0]
+    for (kernel, _), *extents in zip(start, *each_time, strict=True):
+        boxes = np.array([box_around(points, room=0) for _, points in extents if len(points)])
+        whole.append(Extent(kernel, boxes.reshape(-1, kernel.bounds.shape[1])))
         # A solver's stage can go about as far past a step as the step itself goes.
-        leaps.append(np.abs(np.diff(boxes, axis=0)).max(initial=0) / float(kernel.width))
-    outside = any(sighting.clearance < 0 for sighting in start)
+        strides.append(np.abs(np.diff(boxes, axis=0)).max(initial=0) / float(kernel.width))
+    outside = any(extent.clearance < 0 for extent in start)
     what = "A particle starts outside" if outside else "A particle leaves"
-    return bounds_error(what, whole, max(leaps))
+    return bounds_error(what, whole, max(strides))

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._sums.tiling import matmul
+from ..._sums.tiling import matmul
 
 _UNROLLED = 32
 

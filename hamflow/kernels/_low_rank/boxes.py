@@ -16,9 +16,9 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int, PyTree
 
-from .._base import checks
-from .._base.errors import BoundsError
-from .._base.types import Points, Scalar
+from ..._base import checks
+from ..._base.errors import BoundsError
+from ..._base.types import Points, Scalar
 
 Tree = TypeVar("Tree")
 Result = TypeVar("Result")
@@ -30,7 +30,7 @@ _log_numbers = itertools.count()
 
 
 @final
-class Witness(eqx.Module):
+class ExtentRecorder(eqx.Module):
     """Writes the extent of the points that it is shown to a log on the host."""
 
     log: Int[Array, ""]  # an array, so that a new log needs no compiling
@@ -54,14 +54,14 @@ def _write(log: np.ndarray, corners: np.ndarray) -> np.ndarray:
 
 
 class Bounded(eqx.Module):
-    """A kernel with a box. It shows its `_witness`, if any, each point that must be inside."""
+    """A kernel with a box. It shows its `_recorder`, if any, each point that must be inside."""
 
     width: eqx.AbstractVar[Scalar]
     bounds: eqx.AbstractVar[Float[Array, "2 d"]]
-    _witness: eqx.AbstractVar[Witness | None]
+    _recorder: eqx.AbstractVar[ExtentRecorder | None]
 
 
-class Sighting(NamedTuple):
+class Extent(NamedTuple):
     """A kernel with a box, and points that span all those that reached it."""
 
     kernel: Bounded
@@ -90,24 +90,22 @@ def replace_domains(tree: Tree, kernels: Sequence[eqx.Module]) -> Tree:
     return jax.tree.map(lambda x: next(rest) if is_bounded(x) else x, tree, is_leaf=is_bounded)
 
 
-def watch(function: Callable[..., object], *arguments: PyTree) -> list[Sighting]:
+def watch(function: Callable[..., object], *arguments: PyTree) -> list[Extent]:
     """Call a function on concrete arguments, and tell what reached each of their `domains`."""
     kernels = domains(arguments)
     numbers = [next(_log_numbers) for _ in kernels]
     watched = []
     for kernel, number in zip(kernels, numbers, strict=True):
         _logs[number] = [np.zeros((0, kernel.bounds.shape[1]))]
-        witness = Witness(jnp.int32(number))
-        watched.append(eqx.tree_at(lambda k: k._witness, kernel, witness, is_leaf=_is_none))
+        recorder = ExtentRecorder(jnp.int32(number))
+        watched.append(
+            eqx.tree_at(lambda k: k._recorder, kernel, recorder, is_leaf=lambda x: x is None)
+        )
     try:
         jax.block_until_ready(function(*replace_domains(arguments, watched)))
     finally:
         points = [np.concatenate(_logs.pop(number)) for number in numbers]
-    return list(map(Sighting, kernels, points))
-
-
-def _is_none(node: object) -> bool:
-    return node is None
+    return list(map(Extent, kernels, points))
 
 
 def refuse_escape(
@@ -122,9 +120,9 @@ def refuse_escape(
         margin: The widths of room to leave in the box that the error advises.
     """
     if domains(arguments) and (known := checks.untraced(arguments)) is not None:
-        sightings = watch(function, *known)
-        if any(sighting.clearance < 0 for sighting in sightings):
-            raise bounds_error(what, sightings, margin)
+        extents = watch(function, *known)
+        if any(extent.clearance < 0 for extent in extents):
+            raise bounds_error(what, extents, margin)
 
 
 def within_domains(
@@ -137,10 +135,10 @@ def within_domains(
     return result
 
 
-def bounds_error(what: str, sightings: Sequence[Sighting], margin: float = 0.0) -> BoundsError:
+def bounds_error(what: str, extents: Sequence[Extent], margin: float = 0.0) -> BoundsError:
     """The error that advises one box, for all the kernels in the dimension of the tightest."""
-    dimension = min(sightings, key=lambda sighting: sighting.clearance).points.shape[1]
-    alike = [sighting for sighting in sightings if sighting.points.shape[1] == dimension]
+    dimension = min(extents, key=lambda extent: extent.clearance).points.shape[1]
+    alike = [extent for extent in extents if extent.points.shape[1] == dimension]
     room = max(margin, _LEAST_MARGIN) * min(float(kernel.width) for kernel, _ in alike)
     corners = np.concatenate(
         [np.r_[points - room, points + room, np.asarray(kernel.bounds)] for kernel, points in alike]

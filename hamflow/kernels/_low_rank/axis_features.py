@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._base.saved import saved_as
+from ..._base.saved import saved_as
 
 RAMP = 0.25
 """The distance inside each end over which a carried point changes to the features for outside."""
@@ -49,21 +49,21 @@ def for_interval(side: float, tol: float) -> AxisFeatures:
     def kernel(x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return np.exp(-(np.subtract.outer(x, y) ** 2) / 2)
 
-    inside = half * np.cos(
-        np.linspace(0, np.pi, 6 * count + 1)
-    )  # dense at the ends, where errors peak
+    # Chebyshev's points are dense at the ends of the interval, where the errors peak.
+    inside = half * np.cos(np.linspace(0, np.pi, 6 * count + 1))
     within, exact = values(inside), kernel(inside, inside)
     modes = np.linalg.svd(within, full_matrices=False)[2]
-    rank = _fewest(exact, within @ modes.T, within @ modes.T, tol)
+    rank = _least_rank(exact, within @ modes.T, within @ modes.T, tol)
     kept, rest = modes[:rank], modes[rank:]
 
+    # The modes that were dropped supply the correction for a point x outside the interval.
     beyond = np.linspace(half - RAMP, half + 3 * reach, 200)
     beyond = np.r_[-beyond, beyond]
     left, right = values(beyond) @ rest.T, within @ rest.T
     missing = kernel(beyond, inside) - values(beyond) @ kept.T @ (within @ kept.T).T
     # The SVD of left·rightᵀ, with both factors expressed by the nodes.
     _, sizes, vt = np.linalg.svd(left @ right.T, full_matrices=False)
-    extra = _fewest(missing, left @ right.T @ vt.T, vt.T, tol)
+    extra = _least_rank(missing, left @ right.T @ vt.T, vt.T, tol)
     outer = vt[:extra] @ right
     inner = outer @ left.T @ left / sizes[:extra, None] ** 2
     balance = np.sqrt(np.linalg.norm(inner, axis=1) / np.linalg.norm(outer, axis=1))[:, None]
@@ -77,7 +77,7 @@ def for_interval(side: float, tol: float) -> AxisFeatures:
     )
 
 
-def _fewest(wanted: np.ndarray, left: np.ndarray, right: np.ndarray, tol: float) -> int:
+def _least_rank(wanted: np.ndarray, left: np.ndarray, right: np.ndarray, tol: float) -> int:
     """How many leading columns make left·rightᵀ match `wanted`, with a margin for other points."""
     low, high = 0, left.shape[1]
     while low < high:

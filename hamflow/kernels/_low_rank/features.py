@@ -1,22 +1,28 @@
 """The features of `LowRankGaussian`: a tensor product of features along each axis."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import TypeVar, final
 
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Float
 
-from .._base import checks
-from .._base.types import Alpha, Points, Scalar, Vectors
-from .._sums import tiling
-from .._sums.tiling import matmul
-from . import _tensor_product
-from ._axis_features import RAMP, AxisFeatures
-from ._domains import Witness
-from ._exp import decay
-from ._feature_sums import AbstractTiledFeatures
+from ..._base import checks
+from ..._base.types import Alpha, Points, Scalar, Vectors
+from ..._sums import tiling
+from ..._sums.derivatives import Arrays, Rebuild, Tangents, differentiated_by, filled
+from ..._sums.linear_map import linear_map
+from ..._sums.tiling import matmul
+from .._exp import decay
+from .._feature_sums import AbstractFeatureSums, AbstractTiledFeatures
+from .._interfaces import KernelMatrix
+from . import tensor_product
+from .axis_features import RAMP, AxisFeatures
+from .boxes import ExtentRecorder
 
 Result = TypeVar("Result")
 Factors = list[Float[Array, "features points"]]
@@ -33,10 +39,10 @@ class LowRankFeatures(AbstractTiledFeatures):
     bounds: Float[Array, "2 d"]
     axes: tuple[AxisFeatures, ...]
     half_sides: Float[Array, " d"]  # of the box that the features cover, in widths
-    witness: Witness | None
+    recorder: ExtentRecorder | None
 
     def matrix(self, x: Points) -> Array:
-        return _tensor_product.outer(self.factors(x)).T
+        return tensor_product.outer(self.factors(x)).T
 
     def tile_rows(self, x: Points) -> int:
         sizes = [len(axis.basis) for axis in self.axes]
@@ -44,10 +50,10 @@ class LowRankFeatures(AbstractTiledFeatures):
         return max(_ENTRIES // largest, 256)
 
     def project_tile(self, q: Points, p: Vectors) -> Alpha:
-        return _tensor_product.spread(self.factors(q), p)
+        return tensor_product.spread(self.factors(q), p)
 
     def evaluate_tile(self, alpha: Alpha, x: Points) -> Vectors:
-        return _tensor_product.interpolate(self.factors(x), alpha)
+        return tensor_product.interpolate(self.factors(x), alpha)
 
     def factors(self, x: Points) -> Factors:
         """φ_k for each axis k."""
@@ -70,17 +76,17 @@ class LowRankFeatures(AbstractTiledFeatures):
 
     def velocity_and_force(self, alpha: Alpha, x: Points, a: Vectors) -> tuple[Vectors, Vectors]:
         """v = α φ(x), and the gradient of a·v in x."""
-        return self._tiled(_tensor_product.velocity_and_force, 1, alpha, x, a)
+        return self._tiled(tensor_product.velocity_and_force, 1, alpha, x, a)
 
     def expansion(self, alpha: Alpha, x: Points, a: Vectors) -> tuple[Vectors, Array, Array]:
         """v, its Jacobian, and the Hessian of a·v, at each point."""
-        return self._tiled(_tensor_product.expansion, 2, alpha, x, a)
+        return self._tiled(tensor_product.expansion, 2, alpha, x, a)
 
     def _at_nodes(self, x: Points, *, anywhere: bool = False) -> tuple[Factors, Array]:
         """The narrow Gaussians at each axis's nodes, and the points in widths from the centre."""
         checks.require_points("The array", x, dim=len(self.axes), empty=True)
-        if self.witness is not None and not anywhere:
-            x = self.witness(x)
+        if self.recorder is not None and not anywhere:
+            x = self.recorder(x)
         low, high = self.bounds[:, :, None]
         u = (x.T - (low + high) / 2) / self.width
         if not anywhere:
@@ -107,3 +113,62 @@ class LowRankFeatures(AbstractTiledFeatures):
             return function(space._derivatives(x, order), alpha, a)
 
         return tiling.map_shared(tile, (self, alpha), (x, a), self.tile_rows(x))
+
+
+@final
+class LowRankSums(AbstractFeatureSums):
+    """The sources must be inside the box. The targets of `apply` may be anywhere."""
+
+    space: LowRankFeatures
+
+    def apply(self, x: Points, y: Points, p: Vectors) -> Vectors:
+        def project(space: LowRankFeatures, y: Points, p: Vectors) -> Alpha:
+            return tensor_product.spread(space.source_factors(y), p)
+
+        def evaluate(field: tuple[LowRankFeatures, Alpha], x: Points) -> Vectors:
+            space, alpha = field
+            return tensor_product.interpolate(space.target_factors(x), alpha)
+
+        rows = self.space.tile_rows(x)
+        alpha = tiling.sum_shared(project, self.space, y, p, rows)
+        return tiling.map_shared(evaluate, (self.space, alpha), x, rows)
+
+    def gradient(self, q: Points, p: Vectors) -> tuple[Vectors, Vectors]:
+        in_q, in_p = _gradient(self.space, q, p)
+        return in_q, in_p
+
+    def matrix(self, x: Points, y: Points) -> KernelMatrix:
+        pairs = zip(self.space.factors(x), self.space.factors(y), strict=True)
+        return functools.reduce(jnp.multiply, [tiling.matmul(a.T, b) for a, b in pairs])
+
+
+def _gradient_rule(
+    rebuild: Rebuild, parameters: Arrays, arrays: Arrays, along: Tangents
+) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+    space, (q, p) = rebuild(parameters), arrays
+    alpha = checkpoint_name(space.project(q, p), "alpha")
+    v, jacobian, curvature = space.expansion(alpha, q, p)
+
+    def hessian(fixed: Arrays, tangents: Arrays) -> Arrays:
+        (q, p, jacobian, curvature), (dq, dp) = fixed[:4], tangents
+        space = rebuild(fixed[4:])
+        dv, dg = space.velocity_and_force(jax.jvp(space.project, (q, p), (dq, dp))[1], q, p)
+        own = _times(curvature, dq) + _times(jnp.swapaxes(jacobian, 1, 2), dp)
+        return dg + own, dv + _times(jacobian, dq)
+
+    # A Hessian is its own transpose.
+    fixed = [q, p, jacobian, curvature, *parameters]
+    tangent = linear_map(hessian, hessian, fixed, filled(along, arrays))
+    return (_times(jnp.swapaxes(jacobian, 1, 2), p), v), tuple(tangent)
+
+
+def _times(matrices: Array, vectors: Array) -> Array:
+    terms = [matrices[:, :, k] * vectors[:, k, None] for k in range(vectors.shape[1])]
+    return sum(terms[1:], terms[0])
+
+
+@differentiated_by(_gradient_rule)
+def _gradient(space: LowRankFeatures, q: Points, p: Vectors) -> tuple[Vectors, ...]:
+    """The gradient of ½‖α‖² in q and in p."""
+    velocity, force = space.velocity_and_force(space.project(q, p), q, p)
+    return force, velocity
