@@ -1,1 +1,1 @@
-"""What every part uses: errors, checks, names for arrays, memory, atomic writes and progress."""
+"""What every part uses: errors, checks, types of arrays, limits on memory, and safe writing."""

@@ -31,7 +31,7 @@ class WriteError(ValueError):
 
 
 def without_folder(message: str) -> str:
-    """An error's message as it may be saved in a file that is shared.
+    """Remove the folder from the start of a message, so that the message can be shared.
 
     A message about a file begins with its path. If the path is absolute, or leads out of the
     working folder, it can give away the user's name, so only the name of the file is left.
@@ -41,12 +41,12 @@ def without_folder(message: str) -> str:
 
 @dataclasses.dataclass
 class Ledger:
-    """What has been written, for a thread that may have to end the process and account for it.
+    """The files written so far, for a thread that may have to end the process and report them.
 
     Attributes:
         written: The files that are in place.
-        scratch: Those that are under way.
-        lock: While a thread holds it, no other puts a file in place.
+        scratch: The temporary files that are still being written.
+        lock: While a thread holds this lock, no other thread puts a file in place.
     """
 
     written: list[Path] = dataclasses.field(default_factory=list)
@@ -102,7 +102,7 @@ def refuse_inputs(*files: Path | None) -> None:
 
 @contextlib.contextmanager
 def accounting() -> Iterator[Ledger]:
-    """Enter what the block writes in a ledger."""
+    """Yield a `Ledger` in which every file that the block writes is entered."""
     token = _ledger.set(ledger := Ledger())
     try:
         yield ledger
@@ -130,7 +130,7 @@ def prepare(path: Path) -> Path:
 
 
 def put(finished: Path, path: Path) -> None:
-    """Move a finished file to `path`. It takes the permissions of any that it replaces."""
+    """Move a finished file to `path`. It gets the permissions of any file that it replaces."""
     ledger = _ledger.get() or Ledger()
     with writing_to(path), ledger.lock:
         target = prepare(path)

@@ -42,9 +42,10 @@ class Name(str):
 
 
 def concrete(value: object) -> np.ndarray | None:
-    """The numbers in `value`, or None under `jit` and `vmap`.
+    """The value as a NumPy array, or None under `jit` and `vmap`, where it is not known.
 
-    They are for checks alone. Under `grad` they are known too, but carry no derivative.
+    Use the result only for checks. Under `grad` the value is known, but the result has no
+    derivative.
     """
     if isinstance(value, jax.core.Tracer):
         value = value.to_concrete_value()
@@ -54,12 +55,12 @@ def concrete(value: object) -> np.ndarray | None:
 
 
 def is_traced(tree: PyTree) -> bool:
-    """Whether any transformation, even `grad`, is following a part of it."""
+    """Whether any transformation, even `grad`, is tracing a leaf of the tree."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def untraced(tree: Tree) -> Tree | None:
-    """The tree with NumPy's arrays in the place of JAX's, or None if any has no value yet."""
+    """The tree with its JAX arrays converted to NumPy, or None if any value is not known."""
 
     def value(leaf: object) -> object:
         if isinstance(leaf, Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
@@ -86,7 +87,7 @@ def nan_unless(good: Array | bool, x: Array) -> Array:
 
 
 def along(factors: Array, x: Array) -> Array:
-    """`factors`, shaped to multiply the leading axes of x."""
+    """Add trailing axes to `factors`, so that they broadcast over the leading axes of x."""
     return factors.reshape(factors.shape + (1,) * (x.ndim - factors.ndim))
 
 
@@ -96,12 +97,12 @@ def cast(tree: Tree, dtype: DTypeLike) -> Tree:
 
 
 def without_gradient(tree: Tree) -> Tree:
-    """The same tree, as a constant for differentiation."""
+    """Apply `stop_gradient` to every array in the tree."""
     return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if eqx.is_array(x) else x, tree)
 
 
 def real_arrays(*, missing_rows: bool = False, **named: object) -> list[Any]:
-    """Finite arrays of one floating type, in the order given. None stays None.
+    """Convert the named values to finite arrays of one floating type, in order. None stays None.
 
     Floating arrays set the type. Lists and integers follow them, or else JAX's default.
     With `missing_rows`, a row may also be NaN throughout, or masked. Momenta in a data frame are
@@ -162,7 +163,10 @@ def _real(name: str, value: object) -> Array | np.ndarray:
 
 
 def _on_automatic_axes(name: str, x: Array) -> Array:
-    """Solvers reshape and pad freely, which JAX allows only where it chooses shardings itself."""
+    """Move x from a mesh with explicit axes to the same mesh with automatic axes.
+
+    Solvers reshape and pad freely, which JAX allows only where it chooses the shardings itself.
+    """
     if AxisType.Explicit not in jax.typeof(x).sharding.mesh.axis_types:
         return x
     if isinstance(x, jax.core.Tracer) or jax.sharding.get_abstract_mesh().explicit_axes:
@@ -203,7 +207,10 @@ def _require_finite(
 def require_points(
     name: str, x: Array, *, dim: int | None = None, empty: bool = False, images: bool = False
 ) -> None:
-    """Refuse anything but an (N, d) array, with d = `dim` if given, or (N, H, W, C) `images`."""
+    """Refuse anything but points of the shape (N, d).
+
+    `dim` fixes d, `empty` allows N = 0, and `images` also allows the shape (N, H, W, C).
+    """
     if x.size == 0 and not (empty and x.ndim >= 2 and all(x.shape[1:])):
         raise ValueError(f"{name} has no points: its shape is {x.shape}. Give at least one.")
     if x.ndim != 2 and not (images and x.ndim == 4):
@@ -221,7 +228,7 @@ def require_points(
 
 
 def require_like(name: str, x: Array, like: Array) -> None:
-    """Refuse points, of which there may be none, unless each is shaped as those of `like`."""
+    """Refuse x unless each of its points has the shape of a point of `like`. It may have none."""
     if like.ndim == 2:
         require_points(name, x, dim=like.shape[1], empty=True)
     elif x.shape[1:] != like.shape[1:]:
@@ -239,7 +246,7 @@ def require_momenta(q: Array, p: Array, names: tuple[str, str] = ("q", "p")) -> 
 
 
 def scalar(name: str, value: object, dtype: DTypeLike) -> Array:
-    """One finite number as an array, which stays concrete under `jit` if it was."""
+    """Convert one finite number to an array. A concrete number stays concrete under `jit`."""
     array = _real(name, value)
     if array.ndim != 0:
         raise ValueError(f"{name} must be one number, but its shape is {array.shape}.")
@@ -250,7 +257,7 @@ def scalar(name: str, value: object, dtype: DTypeLike) -> Array:
 
 
 def held(value: ArrayLike) -> Array:
-    """Numbers for a kernel or a solver to hold, in JAX's default floating type.
+    """Convert numbers that a kernel or a solver will hold to JAX's default floating type.
 
     They stay with NumPy unless they came from JAX. JAX's first array starts its threads, and a
     process that is forked after that hangs, so merely making an object must not make one.
@@ -262,14 +269,14 @@ def held(value: ArrayLike) -> Array:
 
 
 def parameter(name: str, value: object) -> Array:
-    """An array of finite numbers, as `held` gives it."""
+    """Convert finite numbers as `held` does, and refuse any others."""
     array = held(_real(name, value))
     _require_finite(name, array, array.dtype)
     return array
 
 
 def positive(name: str, value: object, *, or_zero: bool = False) -> Array:
-    """A positive scalar as an array, so that it has a gradient and causes no retracing."""
+    """Convert a positive number to an array, which has a gradient and causes no retracing."""
     array = _real(name, value)
     need = "zero or more" if or_zero else "greater than zero"
     if array.ndim != 0:
@@ -286,7 +293,7 @@ def positive(name: str, value: object, *, or_zero: bool = False) -> Array:
 
 
 def fraction(name: str, value: ArrayLike, dtype: DTypeLike) -> Array:
-    """One number from 0 to 1, as an array."""
+    """Convert a number from 0 to 1 to an array, and refuse any other."""
     array = scalar(name, value, dtype)
     number = concrete(array)
     if number is None:
@@ -299,7 +306,7 @@ def fraction(name: str, value: ArrayLike, dtype: DTypeLike) -> Array:
 
 
 def count(name: str, value: Any, *, least: int = 1) -> int:
-    """A Python integer that is at least `least`."""
+    """Convert a whole number that is at least `least` to a Python integer, and refuse any other."""
     try:
         number = None if has_mask(value) else operator.index(value)
     except TypeError:
@@ -313,7 +320,7 @@ def count(name: str, value: Any, *, least: int = 1) -> int:
 
 
 def key(value: object) -> PRNGKeyArray:
-    """A JAX random key, of the new type or the old."""
+    """Accept one JAX random key, be it typed or a pair of uint32, and refuse anything else."""
     if isinstance(value, jax.Array | np.ndarray):
         if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key) and value.shape == ():
             return jnp.asarray(value)
@@ -323,7 +330,7 @@ def key(value: object) -> PRNGKeyArray:
 
 
 def not_negative(name: str, value: Any) -> float:
-    """A Python float that is finite and not negative."""
+    """Convert a finite number that is zero or more to a Python float, and refuse any other."""
     try:
         number = float(unmasked(value))
     except (TypeError, ValueError):

@@ -30,17 +30,22 @@ ALLOWANCE = 6_000
 
 _COMPILED = "/jax/core/compile/backend_compile_duration"  # the name of JAX's report
 _MAPS = Path("/proc/self/maps")
-_MAPPINGS_OF_A_PROGRAM = 30  # where they cannot be counted: on Linux the mean is 25 for landmarks
-_SECONDS_BETWEEN_COUNTS = 0.25  # of compiling. A count takes a few milliseconds.
+# Assumed where mappings cannot be counted. On Linux the mean is 25 for landmarks.
+_MAPPINGS_OF_A_PROGRAM = 30
+# Seconds of compiling between two counts of the mappings. A count takes a few milliseconds.
+_SECONDS_BETWEEN_COUNTS = 0.25
+# For other threads to pause. Most compilations take less.
 _SECONDS_TO_WAIT = (
     5.0  # seconds to wait for other threads, which is longer than most compilations take
 )
-_POSTPONEMENTS = 24  # each of a quarter of the allowance, which ends well short of Linux's limit
+# Each postponed release adds a quarter of the allowance. This many make 42,000 mappings, which is
+# well short of Linux's limit.
+_POSTPONEMENTS = 24
 
 
 @final
 class _Keeper:
-    """Counts what has been compiled since the last release, and makes the next."""
+    """Counts what has been compiled since the last release, and releases it when that is due."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -88,7 +93,10 @@ def keep_bounded() -> None:
 
 @contextlib.contextmanager
 def kept() -> Iterator[None]:
-    """Release any code that is due now, and none during the block, so that it can time calls."""
+    """Keep all compiled code during the block, so that calls in it can be timed.
+
+    Any release that is already due happens first.
+    """
     with _keeper.lock:
         _keeper.release_if_due()
         _keeper.holds += 1

@@ -1,4 +1,4 @@
-"""Between the states that a user's functions see and the arrays that solvers step."""
+"""Convert between the states that a user's functions see and the arrays that solvers step."""
 
 import math
 
@@ -14,16 +14,16 @@ _ONE_ARRAY = jax.tree.structure(0)
 
 
 class Coordinates(eqx.Module):
-    """How q and p are laid out. One array stays as it is, and a pytree becomes a vector.
+    """How solvers lay out q and p. An array stays as it is, and a pytree becomes a vector.
 
-    If H depends on time, the vector has one more entry. In q that is 0. In p it is the energy E
-    that the system has given away, with Ė = −∂H/∂t, so that H + E is kept.
+    If H depends on time, the vector gets one extra entry at its end. In q this entry is 0. In p it
+    is the energy E that the system has given away, with Ė = −∂H/∂t, so that H + E is conserved.
 
     Attributes:
-        structure: That of the user's q, and of p.
-        shapes: Those of its leaves.
-        time_dependent: Whether there is such an entry.
-        t0: The user's time at the start, from which solvers count theirs.
+        structure: The pytree structure of the user's q and p.
+        shapes: The shapes of the leaves.
+        time_dependent: Whether the vector has the extra entry.
+        t0: The user's time at the start, from which the solvers count their time.
     """
 
     structure: jax.tree_util.PyTreeDef = eqx.field(static=True, default=_ONE_ARRAY)
@@ -37,7 +37,7 @@ class Coordinates(eqx.Module):
         return self.structure == _ONE_ARRAY and not self.time_dependent
 
     def flat(self, tree: PyTree[Array], last: ArrayLike = 0.0) -> Array:
-        """The solvers' form of q or p, with `last` as the further entry if there is one."""
+        """Convert q or p to the solvers' form. `last` is the extra entry, if there is one."""
         if self.is_plain:
             return tree
         leaves = [jnp.ravel(leaf) for leaf in self.structure.flatten_up_to(tree)]
@@ -45,7 +45,7 @@ class Coordinates(eqx.Module):
         return jnp.concatenate(leaves + extra)
 
     def tree(self, x: Array) -> PyTree[Array]:
-        """The user's form of q or p. Leading axes, such as that of time, go to every leaf."""
+        """Convert q or p to the user's form. Every leaf gets any leading axes, such as time."""
         if self.is_plain:
             return x
         ends = np.cumsum([math.prod(shape) for shape in self.shapes])
@@ -55,5 +55,5 @@ class Coordinates(eqx.Module):
         )
 
     def work(self, p: Array) -> Array | None:
-        """E, if H depends on time."""
+        """The energy E that the system has given away, or None if H does not depend on time."""
         return p[..., -1] if self.time_dependent else None

@@ -1,4 +1,4 @@
-"""What hamflow runs on, for a report of a fault or the methods of a paper."""
+"""The versions and devices that hamflow runs on, for a bug report or the methods of a paper."""
 
 import collections
 import importlib.metadata
@@ -13,7 +13,7 @@ _LIBRARIES = "jax", "jaxlib", "diffrax", "equinox", "optax", "numpy", "scipy", "
 
 
 def versions() -> dict[str, str]:
-    """What `show_versions` prints, by name."""
+    """The lines that `show_versions` prints, as a dictionary."""
     kinds = collections.Counter(device.device_kind for device in jax.devices())
     found = native()
     if found.instruction_set is None:
@@ -31,7 +31,10 @@ def versions() -> dict[str, str]:
 
 
 def show_versions() -> None:
-    """Print the versions of hamflow and its libraries, the devices, and which sums are in use.
+    """Print the versions of hamflow and its libraries, and the devices that JAX has found.
+
+    The last line says whether kernel sums use the native C++ code, and if not, why. Include this
+    output when you report a fault.
 
     Examples:
         >>> hf.show_versions()

@@ -1,4 +1,4 @@
-"""What hamflow raises and warns. Bad input is a plain `ValueError`."""
+"""The errors and warnings of hamflow. Bad input raises a plain `ValueError`."""
 
 import errno
 import re
@@ -14,15 +14,15 @@ _XLA_OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory|Cannot allocat
 
 
 class SolveError(RuntimeError):
-    """A computation failed on valid input: a flow blew up, or an iteration diverged."""
+    """A computation failed on valid input, as when a flow blows up or an iteration diverges."""
 
 
 class BoundsError(SolveError):
-    """Particles left the box of a `LowRankGaussian`.
+    """Particles left the box inside which the features of a `LowRankGaussian` hold.
 
     Attributes:
-        bounds: `(lower, upper)` for a box to use instead, if one was found.
-        flow: From `fit`, the best flow so far.
+        bounds: The corners `(lower, upper)` of a box to use instead, if one was found.
+        flow: If `fit` raised the error, the best flow that it had found.
     """
 
     bounds: "tuple[np.ndarray, np.ndarray] | None" = None
@@ -58,6 +58,6 @@ def warn(message: str) -> None:
 
 
 def some(names: Sequence[str], most: int = 8) -> str:
-    """A list of names for a message, cut to a readable length."""
+    """Join names for a message. Beyond the first `most`, only their number is given."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest

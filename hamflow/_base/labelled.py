@@ -71,14 +71,14 @@ def unmasked(values: Given, *, whole_rows: bool = False) -> Given | np.ndarray:
 
 
 def _stacked(values: object) -> np.ma.MaskedArray:
-    """One masked array. NumPy's own conversion keeps only the masks of a list's first level."""
+    """Stack nested lists into a masked array. NumPy would keep only the first level's masks."""
     if isinstance(values, list | tuple) and has_mask(values):
         return np.ma.stack(list(map(_stacked, values)))
     return np.ma.asarray(values)
 
 
 def index_labels(values: Labelled) -> tuple[str, ...]:
-    """The index as text. The levels of a MultiIndex are joined, as in A_7."""
+    """The labels of the rows as text. The levels of a MultiIndex are joined, as in A_7."""
     parts = (label if isinstance(label, tuple) else (label,) for label in values.index)
     return tuple("_".join(map(str, levels)) for levels in parts)
 

@@ -12,7 +12,7 @@ def require_memory(nbytes: float, what: str, remedy: str) -> None:
     Args:
         nbytes: A lower bound on the need, so that nothing that could run is refused.
         what: The start of the message, such as "Saving 1,000 steps".
-        remedy: Its last sentence.
+        remedy: The message's last sentence.
     """
     if nbytes > (available := _capacity()):
         is_limited = memory_limit() < psutil.virtual_memory().total
@@ -23,7 +23,7 @@ def require_memory(nbytes: float, what: str, remedy: str) -> None:
 
 
 def in_units(nbytes: float) -> str:
-    """A size to three digits, such as "64 GB"."""
+    """Format a number of bytes with three digits, as in "64 GB"."""
     for unit in ["bytes", "kB", "MB", "GB", "TB", "PB"]:
         if nbytes < 999.5:
             return f"{nbytes:.3g} {unit}"
@@ -37,6 +37,6 @@ def host_memory() -> float:
 
 
 def _capacity() -> float:
-    """The host's memory, or its accelerators' if that is more; for all the processes of a job."""
+    """The bytes that all processes of the job have: on their hosts, or on accelerators if more."""
     limits = [(device.memory_stats() or {}).get("bytes_limit", 0) for device in jax.local_devices()]
     return max(host_memory(), sum(limits)) * jax.process_count()

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, SupportsFloat
 if TYPE_CHECKING:
     from tqdm import tqdm
 
-_DELAY = 2.0  # seconds before a bar appears
-_LOGGED_EVERY = 10.0
+_DELAY = 2.0  # Seconds before a bar appears, so that short work shows none.
+_LOGGED_EVERY = 10.0  # Seconds between updates, where standard error is not a terminal.
 
 _watching = contextvars.ContextVar("watching", default=False)
 _bars: "list[tqdm]" = []  # compiled code reports from its own threads, with their own context
@@ -50,7 +50,7 @@ def watching_shots(description: str) -> Iterator[None]:
 
 
 def current_report() -> Callable[[SupportsFloat], None] | None:
-    """What a shot should tell its progress to, if anything."""
+    """The function to which a shot reports its progress, or None if no bar is shown."""
     return _report if _watching.get() else None
 
 

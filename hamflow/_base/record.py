@@ -1,10 +1,11 @@
-"""The record of the files that a run has put in its folder. No kill makes it wrong.
+"""The record of the files that a run has put in its folder.
 
 The record is how hamflow tells its own results from the user's files. A command replaces or deletes
-only the former, and the reader of a folder takes only the latter for data.
+only its results, and the reader of a folder takes only the user's files for data.
 
-It is a line of JSON for each step, and only ever grows. A step is entered before its files move
-into place, and a file counts as intact only while it has the digest that was entered.
+The record has a line of JSON for each entry, and only ever grows. An entry is appended before its
+files move into place, and a file counts as intact only while it has the digest that was entered. So
+the record stays true even if the process is killed.
 """
 
 import contextlib
@@ -38,11 +39,11 @@ Facts = dict[str, Json]
 
 
 class Entry(NamedTuple):
-    """Files that were written together.
+    """One line of the record, for files that were written together.
 
     Attributes:
         part: The part of the run that they belong to, such as one target.
-        digests: Of each, by its path within the folder.
+        digests: The SHA-256 of each file, by its path within the folder.
         facts: What a resumed run needs to know of the part.
     """
 
@@ -58,28 +59,28 @@ def digest_of(file: Path) -> str | None:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def append(record: Path, step: Entry) -> None:
+def append(record: Path, entry: Entry) -> None:
     with record.open("a", encoding="ascii") as stream:
-        stream.write(f"\n{json.dumps(step._asdict())}")  # the last line may have been cut short
+        stream.write(f"\n{json.dumps(entry._asdict())}")  # the last line may have been cut short
 
 
 def read(record: Path) -> list[Entry]:
-    """The steps that are whole, and name nothing outside the folder."""
-    steps = []
+    """Read a record, skipping entries that are cut short or name a file outside the folder."""
+    entries = []
     for line in record.read_bytes().splitlines() if record.is_file() else []:
         with contextlib.suppress(ValueError, TypeError, AttributeError):
-            step = Entry(**json.loads(line))
-            paths = map(PurePath, step.digests.keys())
+            entry = Entry(**json.loads(line))
+            paths = map(PurePath, entry.digests.keys())
             if not any(path.anchor or ".." in path.parts for path in paths):
-                steps.append(step)
-    return steps
+                entries.append(entry)
+    return entries
 
 
-def digests_in(steps: Iterable[Entry]) -> dict[str, set[str]]:
-    """For the name of each file that the steps wrote, the digests of all its versions."""
+def digests_in(entries: Iterable[Entry]) -> dict[str, set[str]]:
+    """Map the name of each file in the entries to the digests of all its versions."""
     known: dict[str, set[str]] = {}
-    for step in steps:
-        for name, digest in step.digests.items():
+    for entry in entries:
+        for name, digest in entry.digests.items():
             known.setdefault(name, set()).add(digest)
     return known
 
@@ -104,6 +105,7 @@ def results_in(folder: Path) -> dict[str, set[str]]:
 
 @functools.lru_cache(maxsize=16)  # or else each of a thousand subjects would parse it again
 def _by_folder(record: Path, *_version: int) -> dict[PurePath, dict[str, set[str]]]:
+    """Group a record's files by folder. `_version` renews the cache when the record changes."""
     folders: dict[PurePath, dict[str, set[str]]] = {}
     for name, digests in digests_in(read(record)).items():
         path = PurePath(name)

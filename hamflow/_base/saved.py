@@ -7,7 +7,10 @@ Class = TypeVar("Class", bound=type)
 
 
 class SavedForm(NamedTuple):
-    """All of this is part of the file format, so a change must still read every earlier file."""
+    """The arguments of `saved_as` for one class.
+
+    They are part of the file format, so after any change every earlier file must still be read.
+    """
 
     name: str
     attributes: tuple[str, ...]
@@ -29,10 +32,10 @@ def saved_as(
     """Decorate a class to let model files hold it.
 
     Args:
-        name: Its name in files.
-        attributes: What is saved of an instance.
-        rebuild: Makes an instance from those, given by keyword, and checks them. The default is
-            the class itself.
+        name: The class's name in files.
+        attributes: The names of the attributes that are saved.
+        rebuild: Checks those attributes, given by keyword, and makes an instance of them. The
+            default is the class itself.
         added: For an attribute that older files lack, the first version of the format that has it.
             In those files it reads as None.
         overrides: For an attribute that is not saved as it stands, a function of the instance that

@@ -14,7 +14,7 @@ Value = str | float | Sequence[str | int] | Mapping[str, object]
 
 
 def option(name: str, value: Value | None = None) -> str:
-    """`align` or `align='rigid'`; under the command, `--align` or `--align rigid`.
+    """Spell an option for a message: `align='rigid'` in Python, `--align rigid` in the command.
 
     As flags, `header=False` is `--no-header`, and `columns=[1, 2]` is `--columns 1,2`. A
     dictionary is `--weights a=1,b=2`.

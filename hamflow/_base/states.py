@@ -1,4 +1,4 @@
-"""States that users give as pytrees."""
+"""Checks of the positions and momenta that users give as pytrees."""
 
 import jax
 import numpy as np
@@ -10,19 +10,22 @@ from . import checks
 
 
 def are_arrays(*states: PyTree[ArrayLike]) -> bool:
-    """Whether each is an array, or rows of one length that make one."""
+    """Whether each state is an array, or a nested list that makes a rectangular array."""
     return all(_shape(state) is not None for state in states)
 
 
 def has_names(state: PyTree[ArrayLike]) -> bool:
-    """Whether it is a named tuple."""
+    """Whether the state is a named tuple."""
     return isinstance(state, tuple) and type(state) is not tuple
 
 
 def real_trees(
     q: PyTree[ArrayLike], p: PyTree[ArrayLike], names: tuple[str, str]
 ) -> tuple[PyTree[Array], PyTree[Array]]:
-    """Both with finite arrays of one floating type for leaves. They must be shaped alike."""
+    """Convert the leaves of q and p to finite arrays of one floating type.
+
+    The two must have the same structure and the same shapes. Messages call them by `names`.
+    """
     named: dict[str, ArrayLike] = {}
     structures: list[PyTree] = []
     for name, state in zip(names, (q, p), strict=True):
@@ -53,7 +56,7 @@ def _shape(state: PyTree[ArrayLike]) -> tuple[int, ...] | None:
 
 
 def _is_list_of_numbers(node: object) -> bool:
-    """Even a ragged one, which is a mistake and not a pytree."""
+    """Whether the node is a nested list of numbers. A ragged list counts, and is refused later."""
     if type(node) not in (list, tuple):
         return False
     assert isinstance(node, list | tuple)

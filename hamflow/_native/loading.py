@@ -18,8 +18,8 @@ class Native(NamedTuple):
     """Whether the native sums can be used.
 
     Attributes:
-        instruction_set: That of the library in use, or None if there is none.
-        obstacle: If there is none, why, in words for a message.
+        instruction_set: The instruction set of the library in use, or None if none is.
+        obstacle: Why no library is in use, in words for a message.
         is_wanted: False if the user has turned the native sums off.
     """
 
@@ -35,7 +35,7 @@ def target(handler: str, instruction_set: str) -> str:
 
 @functools.cache
 def native() -> Native:
-    """Whether the native sums work here. The first call loads them."""
+    """Find out whether the native sums work here. The first call loads them."""
     if os.environ.get("HAMFLOW_NATIVE") == "0":
         return Native(None, "HAMFLOW_NATIVE is 0", is_wanted=False)
     if not (build.FOLDER / build.library_name("baseline")).exists():

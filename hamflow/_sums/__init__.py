@@ -1,4 +1,4 @@
-"""How a kernel sum is computed. Other parts import from here, and from none of the files inside.
+"""How a kernel sum is computed. Other parts import from here, or from a module named below.
 
 - A kernel describes itself by a `Formula`: a `RadialFormula`, perhaps of a `Family` that the C++
   knows, or else a `TileFormula`.
@@ -8,10 +8,9 @@
   distances come from a matrix product, and lose digits far from the points' centre.
 - The module `derivatives` has the sums themselves, with derivatives that store no N×M array:
   `apply`, `gradient`, `energy` and `pairing`.
-- `differentiated_by` and `linear_map` give another sum such derivatives. `Arrays`, `Tangents` and
-  `Rebuild` are the types of a rule's arguments, and `filled` writes out the tangents that are zero.
-- The module `tiling` cuts any work over points into pieces, and shares them among devices. Its most
-  used names are here too: `map_rows`, `by_device`, and `matmul`, which has full precision on a GPU.
+- `derivatives.differentiated_by` and the module `linear_map` give another sum such derivatives.
+- The module `tiling` cuts any work over points into pieces, and shares them among devices. It also
+  has `matmul`, which keeps full precision on a GPU.
 """
 
 from . import derivatives, tiling
@@ -20,33 +19,21 @@ from ._interface import Family, Formula, PairSums, RadialFormula, Sizes, TileFor
 from ._lattice import least_tolerance, nodes_per_width
 from ._radial_tiles import LOW_DIMENSION
 from ._tiles import Tiles
-from .derivatives import Arrays, Rebuild, Tangents, differentiated_by, filled
-from .linear_map import linear_map
-from .tiling import by_device, map_rows, matmul
 
 __all__ = [
     "LOW_DIMENSION",
-    "Arrays",
     "Family",
     "Formula",
     "PairSums",
     "RadialFormula",
-    "Rebuild",
     "Sizes",
-    "Tangents",
     "TileFormula",
     "Tiles",
-    "by_device",
     "choose",
     "cost",
     "derivatives",
-    "differentiated_by",
     "fastest",
-    "filled",
     "least_tolerance",
-    "linear_map",
-    "map_rows",
-    "matmul",
     "nodes_per_width",
     "tiling",
 ]

@@ -11,13 +11,13 @@ _WAYS: tuple[type[PairSums], ...] = Lattice, NativePairs, RadialTiles, Tiles
 
 
 def fastest(formula: Formula, sizes: Sizes) -> type[PairSums]:
-    """The cheapest way that suits the formula, its tolerance and the sizes, on a CPU."""
+    """The cheapest way to sum, on a CPU, among those that support the formula and the sizes."""
     ways = [way for way in _WAYS if way.supports(formula, sizes)]
     return min(ways, key=lambda way: way.cost(formula, sizes))
 
 
 def cost(formula: Formula, sizes: Sizes, points: HostPoints) -> float:
-    """About how many nanoseconds of one core the `fastest` way takes, with its pullback.
+    """Estimate the nanoseconds of one core that the `fastest` way takes, with its pullback.
 
     `points` are the targets and the sources, in widths. They change the cost but not the choice.
     """
@@ -25,7 +25,7 @@ def cost(formula: Formula, sizes: Sizes, points: HostPoints) -> float:
 
 
 def choose(formula: Formula, x: Points, y: Sources, p: SourceWeights) -> PairSums:
-    """The sums for targets x, and sources y with weights p.
+    """Choose the way to sum at the targets x, over the sources y with the weights p.
 
     The choice depends on shapes alone, so a shot keeps to one kernel however its points move. The
     device is not known until the code is compiled; off the CPU, a native sum then becomes tiles.

@@ -99,7 +99,7 @@ class PairSums(eqx.Module):
     @classmethod
     @abc.abstractmethod
     def supports(cls, formula: Formula, sizes: Sizes) -> bool:
-        """Whether it can take these sums on this machine. If so, `cls(formula)` takes them."""
+        """Whether this class can compute these sums here. If so, `cls(formula)` computes them."""
 
     @classmethod
     @abc.abstractmethod

@@ -19,7 +19,7 @@ from ._interface import Formula, HostPoints, RadialFormula, Sizes
 from ._native_sums import NativeSums
 
 MOST_BYTES = 2**28
-"""Of the lattice at one time. The C++ takes points that need more in parts."""
+"""The most memory that the lattice takes at once. If points need more, the C++ works in parts."""
 
 _BRICK = 8  # nodes along a side of the pieces in which the C++ holds the lattice
 
@@ -80,7 +80,7 @@ def taps(design: Design) -> Float[np.ndarray, " taps"]:
 
 @final
 class Lattice(NativeSums):
-    """Spread the weights to the nodes near each source, convolve, and interpolate at the targets.
+    """Spreads the weights to nearby nodes, convolves there, and interpolates at the targets.
 
     Only nodes near points exist, so the cost does not depend on how far apart the points are.
     """

@@ -1,4 +1,4 @@
-"""Exact sums by the C++."""
+"""Exact sums over all pairs, computed by the C++."""
 
 from typing import final
 
@@ -8,12 +8,13 @@ from jax.typing import ArrayLike
 from ._interface import Formula, HostPoints, Sizes
 from ._native_sums import MOST_COLUMNS, NativeSums
 
-_CALL_NANOSECONDS = 90  # leaves up to three points to XLA, which then needs no call at all
+# The cost of a call. With it, sums over three points or fewer are left to XLA.
+_CALL_NANOSECONDS = 90
 
 
 @final
 class NativePairs(NativeSums):
-    """Every pair, in O(N²) time. Where both of its ends need it, a pair is visited once."""
+    """Visits every pair, in O(N²) time. A pair is visited once even if both its ends need it."""
 
     name = "native pairs"
 

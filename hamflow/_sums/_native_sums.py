@@ -1,4 +1,4 @@
-"""What the two native ways to sum have in common."""
+"""The base class of the two ways to sum that call the C++."""
 
 import abc
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ from ._interface import (
 from ._native_call import Ends, Handler, Operation
 
 MOST_COLUMNS = 6
-"""Of the weights in one call of the C++, which a varifold in 3-D fills."""
+"""The most columns of weights in one call of the C++. A varifold in 3-D has this many."""
 
 
 class NativeSums(PairSums):

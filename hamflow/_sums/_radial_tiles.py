@@ -37,9 +37,9 @@ ProfileAndSlope = Callable[[Array], tuple[Array, Array]]
 Columns = tuple[Array, ...]
 Split = Array | Columns
 
-LOW_DIMENSION = 8  # up to which distances are summed coordinate by coordinate
-_MOMENTS = 32  # columns up to which one product with [p, p⊗y] is the fastest way to g
-_FEW_PAIRS = 20**2  # up to which a matrix product costs more to call than to compute
+LOW_DIMENSION = 8  # Up to this dimension, distances are summed coordinate by coordinate.
+_MOMENTS = 32  # Up to this many columns in [p, p⊗y], one product with them is the fastest way to g.
+_FEW_PAIRS = 20**2  # Up to this many pairs, a matrix product costs more to call than to compute.
 
 
 def _by_coordinate(x: Array) -> Split:
@@ -75,7 +75,7 @@ def _inner_products(a: Split, p: Split) -> Array:
 
 @final
 class RadialTiles(PairSums):
-    """For any profile, in any dimension, on any device."""
+    """The sums of any radial profile, in any dimension and on any device."""
 
     formula: RadialFormula
     name = "XLA's tiles"
@@ -112,12 +112,18 @@ class RadialTiles(PairSums):
 
 
 def _noise(y: Array) -> Array:
-    """XLA may compute a point twice, once with a fused multiply-add, and differ by this much."""
+    """The round-off by which two copies of a point may differ.
+
+    XLA may compute a point twice, and use a fused multiply-add for only one of the copies.
+    """
     return 8 * jnp.finfo(y.dtype).eps * (1 + lax.stop_gradient(jnp.max(jnp.abs(y))))
 
 
 def _without(noise: Array | None, differences: list[Array]) -> list[Array]:
-    """A steep kernel would turn the round-off between a particle and itself into a force."""
+    """Zero the differences that are below `noise`.
+
+    A steep kernel would otherwise turn the round-off between a particle and itself into a force.
+    """
     if noise is None:
         return differences
     coincide = functools.reduce(jnp.maximum, map(jnp.abs, differences)) < noise
@@ -127,7 +133,7 @@ def _without(noise: Array | None, differences: list[Array]) -> list[Array]:
 def _by_differences(
     both: ProfileAndSlope, x: Array, a: Array, y: Array, p: Array, steep: bool
 ) -> tuple[Array, Array]:
-    """The formulas as they stand, which lose no digits where f′ is large."""
+    """Compute v and g from the differences x − y, which loses no digits where f′ is large."""
     noise = _noise(y) if steep else None
 
     def tile(rows: tuple[Columns, Columns], y: Columns, p: Columns) -> Array:

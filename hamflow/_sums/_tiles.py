@@ -22,7 +22,7 @@ from ._interface import (
 
 @final
 class Tiles(PairSums):
-    """For any kernel, on any device. The force comes from differentiating each tile."""
+    """The sums of any kernel, on any device. The force comes from differentiating each tile."""
 
     formula: TileFormula
     name = "XLA's tiles"

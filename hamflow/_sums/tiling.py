@@ -17,7 +17,10 @@ from jax.sharding import AbstractMesh, PartitionSpec
 PAIRS = 2**20
 """Pairs in a tile: enough to keep all cores busy, and few enough to stay in their shared cache."""
 
+# The most sources in a tile. Its other side has as many targets as `PAIRS` allows.
 _COLUMNS = 2**12
+# Tiles are this much larger on an accelerator, where each launch costs more and there is no cache
+# to fit in.
 _ACCELERATOR_FACTOR = (
     32  # times as large a tile: it has no cache to fit in, and a launch costs more
 )
@@ -35,7 +38,7 @@ matmul = functools.partial(jnp.matmul, precision="highest")
 
 
 def by_device(on_cpu: Callable[[], Result], elsewhere: Callable[[], Result]) -> Result:
-    """One or the other, by the device that the code is compiled for: that of its arrays."""
+    """Call `on_cpu` in code that is compiled for a CPU, and `elsewhere` in any other code."""
     if _has_only_cpus():  # tracing both would double the wait for nothing
         return on_cpu()
     return lax.platform_dependent(cpu=on_cpu, default=elsewhere)
@@ -71,7 +74,11 @@ def _on_each_device(
     rows: Rows,
     out: PartitionSpec,
 ) -> Result:
-    """`function(fixed, share)`. JAX cannot differentiate a loop in what such code closes over."""
+    """Call `function(fixed, share)` on each device, with that device's share of the rows.
+
+    `fixed` is passed as an argument, since JAX cannot differentiate a loop in what such code closes
+    over.
+    """
     arrays, rest = eqx.partition(fixed, eqx.is_array)
     return jax.shard_map(
         lambda arrays, share: function(eqx.combine(arrays, rest), share),
@@ -103,7 +110,7 @@ def _split(tree: Tree, most: int, mode: str) -> Tree:
 
 
 def map_rows(tile: Callable[[Rows], Result], rows: Rows, most: int) -> Result:
-    """`tile(rows)`, computed on at most `most` rows at a time, and again on the way back."""
+    """Compute `tile(rows)` on at most `most` rows at a time. Reverse mode recomputes each tile."""
     length = _length(rows)
     if length <= most:
         return tile(rows)
@@ -140,7 +147,10 @@ def on_shares(function: Callable[[Fixed, Rows], Result], fixed: Fixed, rows: Row
 def map_shared(
     tile: Callable[[Fixed, Rows], Result], fixed: Fixed, rows: Rows, most: int
 ) -> Result:
-    """`map_rows` of `tile(fixed, rows)`, shared among the devices. `most` is for a CPU."""
+    """Compute `tile(fixed, rows)` as `map_rows` does, with the rows shared among the devices.
+
+    `most` is the size of a tile on a CPU.
+    """
 
     def each(fixed: Fixed, rows: Rows) -> Result:
         return sized_for_device(

@@ -34,7 +34,7 @@ def write_field(
         grid: Where the vectors start.
         header: What the file that the grid came from says of it. With the plane of a slice, the
             field is written in that plane, and its vectors get a third component.
-        across: That component, which is the distance to the plane of the slice that they point at.
+        across: The third component: the distance from that plane to the slice that is pointed at.
 
     Raises:
         ValueError: The field is not finite or does not suit the grid, or cannot be written there.

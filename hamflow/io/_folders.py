@@ -19,8 +19,10 @@ from ._registry import IMAGE_SUFFIXES, READ_SUFFIXES, SHAPE_SUFFIXES, format_of,
 from ._source import Source
 from ._unread import refuse_by_suffix
 
-_NOT_DATA = (".", "~$", "readme", "licence", "license", "thumbs.db", "desktop.ini")  # as prefixes
-_GENERAL_SUFFIXES = (".json", ".dta")  # mostly not shapes, as report.json is not: the content tells
+# Files whose names start so are passed over.
+_NOT_DATA = (".", "~$", "readme", "licence", "license", "thumbs.db", "desktop.ini")
+# Most such files, like report.json, hold no shapes, so their content decides.
+_GENERAL_SUFFIXES = (".json", ".dta")
 
 _SCAN_SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".mha", ".mhd")
 
@@ -78,10 +80,11 @@ def files_in(folder: Path, *, any_format: bool = False) -> list[Path]:
 
 
 def folders_in(folder: Path) -> list[Path]:
-    """The folders within one that may be subjects, in natural order.
+    """List the subfolders that may be subjects, in natural order.
 
-    A folder that hamflow has written to counts only if the user has an object there that is usual
-    among the subjects. So results can go into a subject's folder, and notes into an output folder.
+    A subfolder that hamflow has written to counts only if it also holds a file of the user's that
+    is named like the commonest object among the subjects. So a subject's folder may receive
+    results, and an output folder with the user's notes in it is still not a subject.
     """
     objects = {inner: _object_names(inner) for inner in _listed(folder) if inner.is_dir()}
     if not (any(objects.values()) or _object_names(folder)):
@@ -97,10 +100,11 @@ def folders_in(folder: Path) -> list[Path]:
 
 
 def subjects_in(folder: Path) -> list[Path]:
-    """The folders of the subjects that a folder stands for, when each file is an object.
+    """List the subjects' folders, in each of which every file is one of the subject's objects.
 
-    These are the folders within it, or else the folder itself. Files beside several folders, such
-    as a table of the subjects, are no objects. Files beside a single folder are.
+    The subjects are the subfolders, and any files beside them, such as a table of covariates, are
+    ignored. The folder is itself the one subject if it has no subfolders, or has files and only one
+    subfolder.
     """
     inner = folders_in(folder)
     has_files = any(map(_has_format, _files_and_results(folder)[0]))
@@ -119,7 +123,11 @@ def _files_and_results(folder: Path) -> tuple[list[Path], list[Path]]:
 
 
 def _warn_of_results(folder: Path, results: list[Path], *, only_changed: bool) -> None:
-    """A result that has changed may be an edited table, or new data under an old name."""
+    """Warn of the results that are left out of a collection.
+
+    With `only_changed`, only those results are named that differ from what hamflow wrote. Such a
+    file may be an edited table, or new data under an old name.
+    """
     written = record.results_in(folder)
     doubtful = [file for file in results if file.name in written and _has_format(file)]
     if only_changed:

@@ -12,7 +12,7 @@ from ._space import flip, is_ras
 
 
 class Measures(NamedTuple):
-    """A row for each point. The fields' names are those of the arrays in a file."""
+    """What a registration measured, with a row for each point. Files use the fields' names."""
 
     displacement: Float[np.ndarray, "n d"]
     residual: Float[np.ndarray, " n"]
@@ -25,8 +25,8 @@ class WarpedShape(Shape):
     """A shape whose measures take the place of any that an earlier warp left in its file.
 
     Attributes:
-        measures: Its own, or None to write none.
-        measured_at: The points of which they are true. `dataclasses.replace` does not change these.
+        measures: The measures to write, or None to write none.
+        measured_at: The points at which they were measured, which stay when the shape is moved.
     """
 
     measures: Measures | None = dataclasses.field(repr=False)
@@ -39,7 +39,7 @@ class WarpedShape(Shape):
 
 
 def with_measures(shape: Shape, measures: Measures | None) -> WarpedShape:
-    """`shape`, with the measures of its points as they are now."""
+    """Attach `measures` to the shape. They are written only while its points have not moved."""
     return WarpedShape(
         shape.points,
         shape.cells,

@@ -1,4 +1,4 @@
-"""Numbers that stand for a missing landmark: the one that the user names, and likely others."""
+"""Numbers such as 9999 that stand for a missing landmark, whether the user names them or not."""
 
 import dataclasses
 import math
@@ -14,8 +14,9 @@ from .._data.shapes import Image, Origin, Shape, origin_of
 from ._source import Source
 
 _USUAL_CODE = re.compile(r"-1|-?99+(\.9+)?")
-_MOMENTA = re.compile("moment|velocit", re.IGNORECASE)  # in a file's name: zeros are ordinary there
-_FEWEST_POINTS = 3  # fewer show too little of a shape to say that a point does not belong
+# Zeros are ordinary in a file with such a name.
+_MOMENTA = re.compile("moment|velocit", re.IGNORECASE)
+_FEWEST_POINTS = 3  # Fewer points say too little of a shape to show that a point does not belong.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,7 +27,7 @@ class ScaledOrigin(Origin):
 
 
 def with_missing(item: Shape | Image, code: float | None) -> Shape | Image:
-    """`item`, with NaN for each point that the file gave as `code` in every coordinate."""
+    """Replace by NaN each point that the file gave as `code` in every coordinate."""
     if code is None or not isinstance(item, Shape) or _is_mesh(item):
         return item
     coded = _is_coded(item, code)
@@ -36,7 +37,7 @@ def with_missing(item: Shape | Image, code: float | None) -> Shape | Image:
 
 
 def without_codes(source: Source, items: Sequence[Shape | Image]) -> list[Shape | Image]:
-    """The items, with NaN for each point such as (9999, 9999), which is hardly a measurement.
+    """Replace by NaN each point such as (9999, 9999), which is unlikely to be a measurement.
 
     A warning names the shapes, and the option by which the user confirms or undoes this.
     """
@@ -60,7 +61,7 @@ def without_codes(source: Source, items: Sequence[Shape | Image]) -> list[Shape 
 
 
 def warn_of_blanks(source: Source, items: Sequence[Shape | Image]) -> None:
-    """Name the specimens that are all zeros, as those are that have not been digitised yet."""
+    """Warn of specimens whose coordinates are all 0, which may never have been digitised."""
     blank = [
         repr(shape.name)
         for shape in _to_check(source, items)
@@ -79,7 +80,7 @@ def _remedy(code: float) -> str:
 
 
 def _to_check(source: Source, items: Sequence[Shape | Image]) -> list[Shape]:
-    """The sets of landmarks among `items`, unless the user has said that no number is a mark."""
+    """The items that are sets of landmarks, or none if the user says that all numbers are data."""
     if source.options.missing is not None and math.isnan(source.options.missing):
         return []
     shapes = (item for item in items if isinstance(item, Shape))
@@ -110,7 +111,7 @@ def _is_coded(shape: Shape, code: float) -> Bool[np.ndarray, " n"]:
 def _is_likely_code(
     code: float, numbers: Float[np.ndarray, "n d"], coded: Bool[np.ndarray, " n"]
 ) -> bool:
-    """Whether the points that are `code` throughout do not belong with the rest."""
+    """Whether the `coded` points, which equal `code` in every coordinate, are out of place."""
     others = numbers[~coded & ~np.isnan(numbers[:, 0])]
     if not coded.any():
         return False

@@ -1,4 +1,4 @@
-"""Specimen names come from files, so they stay text: never a path, never a formula."""
+"""Make names from files safe to use, so that none acts as a path or a spreadsheet's formula."""
 
 import collections
 import os
@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ._numbers import is_number
 
-_FORMULA = re.compile(r"[\s']*[-=+@＝＋－＠]")  # with apostrophes too, so that they come back
+# Leading apostrophes count too, so that `plain_cell` can give such text back unchanged.
+_FORMULA = re.compile(r"[\s']*[-=+@＝＋－＠]")
 _SEPARATOR = re.compile(r'[",;|]')
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
-_MAX_NAME_BYTES = 120
+_MAX_NAME_BYTES = 120  # Well under the usual limit of 255, to leave room for a number and a suffix.
 
 
 def one_line(text: str) -> str:
@@ -31,7 +32,7 @@ def plain_cell(text: str) -> str:
 
 
 def table_cell(text: str, delimiter: str = ",") -> str:
-    """`safe_cell`, in quotes if it could be taken for a comment or for several cells."""
+    """Apply `safe_cell`, and quote the text if it could be taken for a comment or several cells."""
     text = safe_cell(text)
     if text.lstrip().startswith(("#", "%", "//")) or _could_split(text, delimiter):
         return '"' + text.replace('"', '""') + '"'
@@ -50,7 +51,7 @@ def _could_split(text: str, delimiter: str) -> bool:
 
 
 def csv_line(cells: Iterable[object]) -> str:
-    """One line of a CSV file, in which text stays text. None is an empty cell."""
+    """Format one line of a CSV file, with `table_cell` for text. None is an empty cell."""
     texts = ("" if c is None else table_cell(c) if isinstance(c, str) else str(c) for c in cells)
     return (",".join(texts) or '""') + "\n"
 
@@ -75,7 +76,7 @@ def distinct(names: Iterable[str], key: Callable[[str], str] = str) -> list[str]
 
 
 def unify_spellings(cells: Sequence[str]) -> list[str]:
-    """The cells, with each word in its commonest spelling: Male, male and MALE are one group.
+    """Give each word its commonest spelling, so that Male, male and MALE are one group.
 
     Case is the whole difference between genotypes such as AA and Aa, or AaBb and aabb. So only
     words of three different letters or more are unified, and only from the usual ways to case them.
@@ -94,7 +95,7 @@ def unify_spellings(cells: Sequence[str]) -> list[str]:
 
 
 def safe_file_names(names: Iterable[str]) -> list[str]:
-    """One file name for each name: valid everywhere, inside its folder, distinct in any case."""
+    """Turn names into file names that are valid on any system, and differ by more than case."""
     safe = distinct(map(_file_name, names), key=lambda name: name.upper().casefold())
     return [os.fsdecode(name.encode()) for name in safe]  # UTF-8 on the disk, in any locale
 
@@ -109,6 +110,6 @@ def _file_name(name: str) -> str:
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
-    """Sort as people do: s2 before S10."""
+    """A key that sorts numbers by value and ignores case, so that s2 comes before S10."""
     parts = re.split(r"([0-9]{1,30})", name.casefold())
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], name

@@ -1,4 +1,4 @@
-"""Numbers as text, both ways."""
+"""Read numbers from text as people and programs spell them, and write them back."""
 
 import contextlib
 import re
@@ -9,6 +9,7 @@ from jaxtyping import Float, Real
 
 MISSING = frozenset({"", "na", "nan", "-nan", "n/a", "#n/a", "<na>", "null", "none", "?"})
 
+# What may separate thousands, besides the point or comma that is not the decimal mark.
 _GAP = "[ '’\u00a0\u202f]"
 _SPELLINGS = {
     decimal: re.compile(
@@ -29,7 +30,7 @@ def is_number(text: str, decimals: str = ".,") -> bool:
 
 
 def quoted(text: str) -> str:
-    """Text from a file, made short and printable for a message."""
+    """Quote text from a file for a message, and shorten it if it is long."""
     return repr(text if len(text) <= 40 else text[:40] + "…")
 
 
@@ -57,6 +58,6 @@ def to_count(text: str) -> int | None:
 
 
 def format_rows(rows: Real[np.ndarray, "rows columns"], prefix: str = "") -> str:
-    """One line a row, with the shortest digits that give each number back exactly."""
+    """Format each row as a line, with the fewest digits that give each number back exactly."""
     line = prefix + " ".join(["%r"] * rows.shape[1]) + "\n"
     return (line * len(rows)) % tuple(rows.ravel().tolist())

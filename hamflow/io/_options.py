@@ -38,7 +38,7 @@ def checked_options(
     kind: Kind | None = None,
     missing: float | None = None,
 ) -> ReadOptions:
-    """The options as the readers take them, or a `ValueError` that names the bad one."""
+    """Check and gather the keywords of `read`. A `ValueError` names any bad keyword."""
 
     def require(valid: bool, name: str, value: object, expected: str) -> None:
         if not valid and value is not None:

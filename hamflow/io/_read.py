@@ -31,24 +31,32 @@ def read(
 ) -> list[Shape | Image]:
     """Read the shapes or images in a file, or in all the files of a folder.
 
-    The suffix gives the format; the manual's page "File formats" lists them. The options are needed
-    only where a message asks for one, and formats that have no use for an option ignore it.
+    A file's suffix gives its format, and the manual's page "File formats" lists them. The
+    delimiter, header, decimal mark and coordinate columns of a table are worked out from its
+    content. The options are needed only where a message asks for one, and a format that has no use
+    for an option ignores it.
+
+    A folder's files may be in any mixture of formats. If it holds both shapes and images, only the
+    shapes are read, and if it holds both scans and pictures, only the scans. A warning names the
+    rest.
 
     Args:
         path: A file, or a folder, whose files are read in natural order.
-        columns: A table's coordinates, by name or by position from 0: `["x", "y"]` or `"1,2"`.
+        columns: A table's coordinates, by name or position from 0: `["x", "y"]` or `"1,2"`.
         header: Whether a table's first row names its columns.
         delimiter: The character between a table's cells; `" "` is any white space.
         decimal: A table's decimal mark, `"."` or `","`.
         dim: The points' dimension. A table with a multiple of it in columns has a shape a row.
-            2 drops a z that is 0 throughout, and 3 keeps it, as it keeps a volume of one slice.
+            `dim=2` drops a z that is 0 throughout. `dim=3` keeps such a z, and keeps a volume of
+            one slice from being read as a 2-D image.
         kind: Whether a .npy file holds `"points"` or an `"image"`.
         missing: The number that marks a missing landmark, such as 9999: a point is missing if all
-            its coordinates in the file equal it. By default a number such as 9999 that
-            does not belong with the rest is taken for one, with a warning. NaN says that none is.
+            its coordinates in the file equal it. By default, a number such as 9999 that lies far
+            from the other points is taken for such a mark, with a warning. Give NaN to say that
+            every number is data.
 
     Returns:
-        A list, even of one shape.
+        A list of `Shape` or `Image` objects, even if there is only one.
 
     Raises:
         ValueError: The file is missing, damaged or ambiguous. The message gives the remedy.

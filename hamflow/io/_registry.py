@@ -35,7 +35,7 @@ _DECLARED: dict[str, Format] = {
     module: importlib.import_module(module, __package__).FORMAT for module in _MODULES
 }
 _SIGNED = [(f.signature, f) for f in _DECLARED.values() if f.signature]
-_SIGNATURE_LINES = 1000
+_SIGNATURE_LINES = 1000  # The lines at the top of a file in which a signature is looked for.
 
 
 def _formats_by_suffix() -> dict[str, Format]:
@@ -70,7 +70,7 @@ def suffix_in(path: Path) -> str:
 
 
 def format_of(source: Source) -> Format:
-    """The format that the file's content shows, of those that share its suffix, or else its own."""
+    """Choose a file's format: any whose signature its content has, or else that of its suffix."""
     candidates = [(sign, declared) for sign, declared in _SIGNED if source.suffix in sign.suffixes]
     if candidates:
         opening = "\n".join(source.lines[:_SIGNATURE_LINES])

@@ -38,16 +38,16 @@ def decode(data: bytes) -> str:
 
 
 class Source:
-    """One file, as a format's reader gets it: take `data`, `text` or `lines`.
+    """One file as a format's reader receives it, with its content as `data`, `text` or `lines`.
 
     Attributes:
-        path: Where it is.
+        path: The file's path.
         suffix: The ending that names its format, in lower case.
         name: Its name without that ending.
         options: What the caller said of how to read it.
-        data: Its bytes, inflated if `unpack` and the suffix ends in .gz. There are some, and at
-            most the limit.
-        warnings: What `warn` has been told.
+        data: Its bytes, inflated if `unpack` is set and the suffix ends in .gz. A file that is
+            empty, or larger than `MAX_BYTES`, is refused.
+        warnings: The warnings that have not been issued yet.
     """
 
     def __init__(
@@ -95,11 +95,11 @@ class Source:
         return f"{self.path}: {message}" if line is None else f"{self.path}, line {line}: {message}"
 
     def error(self, message: str, line: int | None = None) -> ValueError:
-        """The error to raise for a cause and its remedy."""
+        """Make an error that names this file and any line. `message` gives the cause and remedy."""
         return ValueError(self._located(message, line))
 
     def warn(self, message: str, line: int | None = None) -> None:
-        """Keep a warning, which `read` raises once the file has been read."""
+        """Keep a warning for `issue_warnings`, so that a file which is refused warns of nothing."""
         self.warnings.append(self._located(message, line))
 
     def issue_warnings(self) -> None:
@@ -109,13 +109,13 @@ class Source:
         self.warnings.clear()
 
     def at_lines(self, lines: Sequence[int], per_line: int = 1) -> Fail:
-        """Errors for items that stand `per_line` to a line on `lines`."""
+        """Make a `Fail` for items of which `per_line` stand on each of the `lines`."""
         return lambda index, message: self.error(message, lines[index // per_line])
 
     def points(
         self, cells: Sequence[str], lines: Sequence[int], dim: int, decimal: str = "."
     ) -> Float[np.ndarray, "n d"]:
-        """Convert coordinates, in reading order and equally many on each of `lines`."""
+        """Convert coordinates to points. Each of the `lines` holds equally many of the `cells`."""
         per_line = len(cells) // len(lines)
         points = to_floats(cells, self.at_lines(lines, per_line), decimal).reshape(-1, dim)
         if bad := first_bad_point(points):
@@ -132,7 +132,7 @@ class Source:
 
     @functools.cached_property
     def text(self) -> str:
-        """The content of a file that must be text."""
+        """The content as text. A file that is not text is refused."""
         text = self.characters()
         if "\0" in text:
             raise self.error(
@@ -143,5 +143,5 @@ class Source:
 
     @functools.cached_property
     def lines(self) -> list[str]:
-        """The lines of `text`, whichever system ended them."""
+        """The lines of `text`, whether they end as on Unix, on Windows or on the classic Mac."""
         return self.text.replace("\r\n", "\n").replace("\r", "\n").split("\n")

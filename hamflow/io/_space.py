@@ -1,4 +1,7 @@
-"""Slicer's two coordinate systems, and formats that always store three coordinates."""
+"""The coordinate systems RAS and LPS, and help for formats that always store three coordinates.
+
+Points are held in LPS, whose axes point left, posterior and superior. RAS has x and y reversed.
+"""
 
 import numpy as np
 from jaxtyping import Float
@@ -7,7 +10,7 @@ from .._data.shapes import Shape, origin_of
 
 
 def flip(points: Float[np.ndarray, "n d"], ras: bool) -> Float[np.ndarray, "n d"]:
-    """Turn RAS into LPS or back, if `ras`."""
+    """Convert points from RAS to LPS or back if `ras` is set, or else return them unchanged."""
     return points * np.array([-1.0, -1.0, 1.0])[: points.shape[1]] + 0.0 if ras else points
 
 
@@ -23,7 +26,7 @@ def is_ras(shape: Shape) -> bool:
 
 
 def stored_points(shape: Shape) -> Float[np.ndarray, "n 3"]:
-    """The points as `(N, 3)`, padded with zeros, in the system that they came in."""
+    """The points as a file stores them: padded with zeros to `(N, 3)`, in the file's own system."""
     dim = shape.points.shape[1]
     if dim > 3:
         raise ValueError(f"This format holds up to 3 dimensions, not {dim}. Use .csv or .npy.")

@@ -12,12 +12,12 @@ _AS_SCAN = "Convert it to .nii.gz or .nrrd."
 
 # Only these are searched for another format's first bytes: a binary STL, say, may start with any.
 _PLAIN_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".pts", ".dta")
-_FIRST_BYTES = 512
+_FIRST_BYTES = 512  # Enough for every pattern below. The deepest, NIfTI's, ends at byte 348.
 
 
 @dataclasses.dataclass(frozen=True)
 class _Unread:
-    """A format, its suffixes between spaces, and a pattern for its first bytes."""
+    """A format that is not read, with its suffixes, separated by spaces, and its first bytes."""
 
     name: str
     remedy: str

@@ -1,4 +1,4 @@
-"""Write shapes or an image to a file."""
+"""Write shapes or an image to a file, or a moving shape to a series of files."""
 
 import dataclasses
 import json
@@ -16,11 +16,15 @@ from ._registry import FORMATS, IMAGE_SUFFIXES, SHAPE_SUFFIXES, suffix_in
 
 
 def write(path: str | os.PathLike[str], shapes: Shape | Image | Iterable[Shape | Image]) -> None:
-    """Write one shape or several, whole or not at all, in the format that the suffix names.
+    """Write shapes or an image to a file, in the format that its suffix names.
 
-    Only mesh formats hold cells, and they hold one shape a file. A shape that was read from the
-    same format keeps its labels, column names and coordinate system. Missing folders are made.
-    VTK and PLY files also get what a registration measured at each point of its `warped` shape.
+    The file is written whole or not at all, and missing folders are made. Tables, .npy, .tps and
+    .mrk.json files can hold several shapes. Only the mesh formats hold cells, and they hold one
+    shape in each file.
+
+    A shape that was read from the same format keeps its labels, column names and coordinate system.
+    For the `warped` shape of a registration, VTK and PLY files also get the displacement, residual
+    and log-Jacobian at each point.
 
     Raises:
         ValueError: The format cannot hold the shapes, or the file cannot be written.
@@ -69,7 +73,7 @@ def _encode_shapes(shapes: list[Shape], suffix: str) -> str | bytes:
 def write_series(
     folder: str | os.PathLike[str], shape: Shape, frames: ArrayLike, times: ArrayLike
 ) -> Path:
-    """Write one .vtk file for each time, and the index `path.vtk.series` for ParaView.
+    """Write a moving shape as one .vtk file for each time, with an index that ParaView plays.
 
     The frames of an earlier series in the folder are replaced, or removed if there were more.
 

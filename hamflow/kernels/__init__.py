@@ -1,4 +1,12 @@
-"""Kernels. They add, `k1 + k2`, and scale, `2.0 * k`."""
+"""Kernels Γ(x, y), which say how the momentum at a point y moves a point x.
+
+Momenta p_j at points y_j make the velocity field v(x) = Σ_j Γ(x, y_j) p_j, which `apply` evaluates.
+Kernels can be added, as in `k1 + k2`, and scaled, as in `2.0 * k`.
+
+`Gaussian`, `Cauchy`, `Matern` and `DivergenceFree` fade over a width. `Linear`, `Activation`,
+`RandomFeatures`, `RandomFourier` and `LowRankGaussian` have finitely many features, so that their
+sums take O(N) time. `Warped`, `Equivariant` and `REM` are built from another kernel.
+"""
 
 from .._base.compiled_code import keep_bounded
 from ._base import AbstractKernel

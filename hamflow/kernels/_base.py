@@ -1,4 +1,4 @@
-"""What every kernel is, and the sums and multiples of kernels."""
+"""The base class of kernels, and the kernels that `+` and `*` make."""
 
 import abc
 from typing import final
@@ -17,10 +17,13 @@ from ._pairwise import GaussianTerms, GeneralSums, MixtureSums
 
 
 class AbstractKernel(eqx.Module):
-    """A symmetric positive semi-definite kernel Γ(x, y).
+    """The base class of all kernels: a symmetric positive semi-definite function Γ(x, y).
 
-    To make one, subclass this and write `evaluate`. Sums are then tiled, in both directions of
-    differentiation. `AbstractRadialKernel` and `AbstractFeatureKernel` are faster where they fit.
+    To make a kernel, subclass this class and write `evaluate` for one pair of points. Sums over
+    many points, and their derivatives in forward and reverse mode, are then computed a tile of
+    pairs at a time. Subclass `AbstractRadialKernel` instead if the kernel depends only on the
+    distance, or `AbstractFeatureKernel` if it is an inner product of features: their sums are
+    faster.
 
     Examples:
         >>> import jax.numpy as jnp
@@ -33,10 +36,18 @@ class AbstractKernel(eqx.Module):
 
     @abc.abstractmethod
     def evaluate(self, x: Array, y: Array) -> Array:
-        """Γ(x, y) for two points of shape (d,): a scalar k, meaning k·I, or a (d, d) matrix."""
+        """Evaluate Γ(x, y) for two points of the shape (d,).
+
+        The result is a (d, d) matrix, or a scalar k that stands for k times the identity.
+        """
 
     def apply(self, x: ArrayLike, y: ArrayLike, p: ArrayLike) -> Vectors:
-        """Σ_j Γ(x_i, y_j) p_j for x (N, d), y (M, d) and p (M, m), without an N×M array."""
+        """Compute the velocities v_i = Σ_j Γ(x_i, y_j) p_j, without forming an N×M array.
+
+        `x` holds the N points at which the velocity is wanted, with the shape (N, d). `y` holds the
+        M points that carry momenta, (M, d), and `p` holds those momenta, (M, m). The result has the
+        shape (N, m). For a scalar kernel, m need not equal d.
+        """
         x_, y_, p_ = checks.real_arrays(x=x, y=y, p=p)
         require_points_for(self, "y", y_)
         checks.require_like("x", x_, y_)
@@ -66,11 +77,11 @@ class AbstractKernel(eqx.Module):
         return None
 
     def _terms(self) -> tuple["AbstractKernel", ...]:
-        """The kernels of which this one is a weighted sum."""
+        """The kernels of which this kernel is a weighted sum."""
         return (self,)
 
     def _gaussians(self) -> GaussianTerms | None:
-        """Its terms, if it is a weighted sum of exact Gaussians."""
+        """The weight and width of each term, if the kernel is a sum of exact Gaussians."""
         return None
 
     def _length(self, q: Points) -> Scalar | float:
@@ -78,7 +89,11 @@ class AbstractKernel(eqx.Module):
         return 1.0
 
     def _spaces(self, x: Points) -> list[tuple[Points, Scalar | float]]:
-        """The points in each space where the kernel fades with distance, and its length there."""
+        """The points x in each space where the kernel fades with distance, and its length there.
+
+        For most kernels the only such space is that of x. For `Warped` it is the space after the
+        warp, and a kernel of features has none.
+        """
         return [(x, self._length(x))]
 
     def _takes_images(self) -> bool:

@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 
 def add_values(a: Array, b: Array) -> Array:
-    """The sum of two kernels' values, of which one may be scalar and the other matrices."""
+    """Add the values of two kernels. A scalar k that meets a matrix counts as k·I."""
     if jnp.ndim(a) == jnp.ndim(b):
         return a + b
     scalar, matrix = sorted([jnp.asarray(a), jnp.asarray(b)], key=jnp.ndim)
@@ -25,7 +25,7 @@ def add_values(a: Array, b: Array) -> Array:
 
 @final
 class AddedSums(KernelSums):
-    """The sums of two kernels, added. `together` gives the same in one pass, if anything does."""
+    """The sums of Γ₁ + Γ₂. If one pass over the pairs can serve both terms, `together` does it."""
 
     first: KernelSums
     second: KernelSums
@@ -58,7 +58,7 @@ class AddedSums(KernelSums):
 
         if self.together is None:
             return term_by_term(self, *arrays)
-        # Only a term on its own gives the gradient of its width for nothing.
+        # A term's own sums give the gradient in its width for free, and the joint pass does not.
         return derivatives.unless_parameters_move(in_one_pass, term_by_term, self, *arrays)
 
 
@@ -86,7 +86,7 @@ class ScaledSums(KernelSums):
 
 @final
 class JoinedFeatures(FeatureSpace):
-    """The features of one space, and then those of another."""
+    """The features of Γ₁ + Γ₂: those of the first space, followed by those of the second."""
 
     first: FeatureSpace
     second: FeatureSpace
@@ -108,7 +108,7 @@ class JoinedFeatures(FeatureSpace):
 
 @final
 class ScaledFeatures(FeatureSpace):
-    """√factor times the features of a space."""
+    """The features of c·Γ, which are √c times those of Γ."""
 
     factor: Scalar
     space: FeatureSpace

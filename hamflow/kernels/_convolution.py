@@ -19,7 +19,7 @@ from .._sums.linear_map import linear_map
 Pair = tuple[int, int]
 Function = Callable[[Array], Array]
 
-_ENTRIES = 2**19  # of the patches that are copied out at one time
+_ENTRIES = 2**19  # Entries of the patches that are copied out at one time: 4 MB in float64.
 
 
 def _before(patch: Sequence[int]) -> Pair:
@@ -42,7 +42,7 @@ def patches(x: Array, patch: Pair, stride: Pair) -> Array:
 
 
 def unpooled(sites: Array, stride: Pair) -> Array:
-    """Values on the lattice as whole images, with zeros between."""
+    """Put the values at the lattice's sites into whole images, with zeros between the sites."""
     gaps = [(0, step - 1, step - 1) for step in stride]
     return lax.pad(sites, jnp.zeros((), sites.dtype), [(0, 0, 0), *gaps, (0, 0, 0)])
 
@@ -60,7 +60,7 @@ def filter_gradient(x: Array, sites: Array, patch: Pair, stride: Pair) -> Array:
 
 
 def correlate(activation: Function, x: Array, filters: Array, stride: Pair) -> Array:
-    """activation(x) with filters of the shape (height, width, C, out), at each site."""
+    """Cross-correlate activation(x) with filters of the shape (height, width, C, out)."""
     return _correlate(activation, stride, _before(filters.shape), x, filters)
 
 
@@ -93,6 +93,7 @@ _correlate = jax.custom_jvp(_wrapped_correlation, nondiff_argnums=(0, 1, 2))
 def _tangent(
     activation: Function, stride: Pair, before: Pair, primals: tuple, tangents: tuple
 ) -> tuple[Array, Array]:
+    """The tangent of a correlation, as linear maps whose transposes are written out here."""
     x, filters = primals
     shape, forward = filters.shape, functools.partial(_correlate, _identity, stride, before)
     after = shape[0] - 1 - before[0], shape[1] - 1 - before[1]

@@ -19,9 +19,10 @@ from ._stationary import AbstractStationaryKernel
 @final
 @saved_as("DivergenceFree", "width")
 class DivergenceFree(AbstractStationaryKernel):
-    """[zzᵀ/w² + (d − 1 − r²/w²) I] exp(−r²/2w²)/(d − 1), with z = x − y, r = |z| and d ≥ 2.
+    """A matrix-valued kernel whose velocity fields have no divergence, so its flows keep volume.
 
-    Its velocity fields have no divergence, so its flows keep volume.
+    With z = x − y, r = |z|, the width w and the dimension d ≥ 2, the kernel is Γ(x, y) = [zzᵀ/w² +
+    (d − 1 − r²/w²) I] exp(−r²/2w²)/(d − 1).
 
     Examples:
         Two widths to the side of a particle that moves right, space flows back to the left:
@@ -55,7 +56,7 @@ class DivergenceFree(AbstractStationaryKernel):
 
     @staticmethod
     def _tile_of_unit_width(x: Points, y: Points, p: Vectors) -> Vectors:
-        """Without a matrix for each pair."""
+        """Σ_j Γ(x_i, y_j) p_j at a width of 1, without forming a matrix for each pair."""
         d = x.shape[1]
         if p.shape[1] != d:
             raise ValueError(f"DivergenceFree needs momenta of {d} coordinates, not {p.shape[1]}.")

@@ -24,6 +24,7 @@ def _coefficients(bits: int) -> tuple[float, ...]:
 
 
 def _polynomial_decay(x: Array) -> Array:
+    """exp(−x) as 2^n·2^r, where n is whole and a polynomial gives 2^r for |r| ≤ ½."""
     info = jnp.finfo(x.dtype)
     bias = info.maxexp - 1
     power = jnp.maximum(x * -math.log2(math.e), -float(bias))  # 2^−bias gets the bits of zero
@@ -48,5 +49,5 @@ decay.defjvps(lambda dx, value, x: -value * dx)
 
 
 def gaussian_profile(s: Array) -> Array:
-    """The Gaussian at a squared distance s, in widths."""
+    """exp(−s/2): the Gaussian at the squared distance s, in squared widths."""
     return decay(0.5 * s)

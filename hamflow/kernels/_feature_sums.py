@@ -1,4 +1,4 @@
-"""Sums in a feature space, which cost O(N)."""
+"""Kernel sums that go through a feature space, and so take O(N) time."""
 
 import abc
 import functools
@@ -12,11 +12,11 @@ from .._base.types import Alpha, Points, Scalar, Vectors
 from .._sums import tiling
 from ._interfaces import FeatureSpace, KernelMatrix, KernelSums
 
-_ENTRIES = 2**22  # of φ that are held at one time
+_ENTRIES = 2**22  # Entries of the matrix of features that exist at one time: 32 MB in float64.
 
 
 class AbstractTiledFeatures(FeatureSpace):
-    """A space with a `matrix`, of which only a tile of rows is formed at a time."""
+    """A feature space that has a `matrix`, and forms only a tile of its rows at a time."""
 
     @property
     def has_matrix(self) -> bool:
@@ -56,7 +56,10 @@ def _force_and_velocity(
 
 
 class AbstractFeatureSums(KernelSums):
-    """Each sum projects momenta to their α, whose inner product is the kernel's."""
+    """Sums that first project the momenta to the weights α = Σ_j p_j φ(q_j)ᵀ of their field.
+
+    The inner product of two fields is then the Frobenius product of their weights.
+    """
 
     space: eqx.AbstractVar[FeatureSpace]
 

@@ -1,4 +1,4 @@
-"""Kernels φ(x)·φ(y), whose sums cost O(N)."""
+"""Kernels φ(x)·φ(y) with finitely many features φ, whose sums take O(N) time."""
 
 import abc
 import math
@@ -34,7 +34,9 @@ ACTIVATIONS: dict[str, Function] = {
 
 
 class AbstractFeatureKernel(AbstractKernel):
-    """k(x, y) = φ(x)·φ(y). To make one, subclass this and write `features`.
+    """The base class of kernels k(x, y) = φ(x)·φ(y), whose sums over N points take O(N) time.
+
+    To make such a kernel, subclass this class and write `features`.
 
     Examples:
         >>> class Squares(hf.kernels.AbstractFeatureKernel):
@@ -46,7 +48,7 @@ class AbstractFeatureKernel(AbstractKernel):
 
     @abc.abstractmethod
     def features(self, x: Array) -> Array:
-        """φ(x) for one point of shape (d,): a vector."""
+        """Compute the vector of features φ(x) for one point of the shape (d,)."""
 
     def evaluate(self, x: Array, y: Array) -> Array:
         return matmul(self.features(x), self.features(y))
@@ -63,7 +65,7 @@ class AbstractFeatureKernel(AbstractKernel):
 
 @final
 class _PointwiseFeatures(AbstractTiledFeatures):
-    """From a kernel's `features`, point by point."""
+    """The space that comes from mapping a kernel's `features` over the points."""
 
     kernel: AbstractFeatureKernel
 
@@ -79,7 +81,7 @@ class _PointwiseFeatures(AbstractTiledFeatures):
 
 @final
 class _ActivationFeatures(AbstractTiledFeatures):
-    """(a(x), 1), of which the last is a layer's bias."""
+    """The features (a(x), 1). The weights of the constant feature are a layer's biases."""
 
     activation: str | Function
 
@@ -97,7 +99,10 @@ class _ActivationFeatures(AbstractTiledFeatures):
 
 @final
 class _HiddenLayer(AbstractTiledFeatures):
-    """a(Wx + b) by one product. Under `vmap` the points would be in columns, and be copied."""
+    """The features a(Wx + b) of all points, by one matrix product.
+
+    Mapping `features` with `vmap` would put the points in columns, which costs a copy.
+    """
 
     kernel: "RandomFeatures"
 
@@ -108,7 +113,7 @@ class _HiddenLayer(AbstractTiledFeatures):
 
 
 def _activation(activation: str | Function) -> str | Function:
-    """The activation's name if it has one, so that it can be saved; or else the function."""
+    """Turn a known activation into its name, which can be saved. Keep any other as a function."""
     for name, function in ACTIVATIONS.items():
         if activation is function or (isinstance(activation, str) and activation.lower() == name):
             return checks.Name(name)
@@ -137,7 +142,7 @@ def _require_dimension(weights: Array, point: tuple[int, ...]) -> None:
 
 
 def normal(key: PRNGKeyArray, shape: tuple[int, ...], dtype: DTypeLike = float) -> Array:
-    """Standard normal numbers that depend on the key alone, and not on the precision."""
+    """Draw standard normal numbers that are the same in float32 and in float64."""
     return jax.random.normal(key, shape, jnp.float32).astype(dtype)
 
 
@@ -160,7 +165,7 @@ def _rebuild_fourier(frequencies: np.ndarray, width: np.ndarray) -> "RandomFouri
 @final
 @saved_as("Linear")
 class Linear(AbstractFeatureKernel):
-    """x·y, whose flows are linear maps.
+    """The linear kernel k(x, y) = x·y, whose flows are linear maps.
 
     Examples:
         >>> print(hf.kernels.Linear().apply([[1.0, 2.0]], [[3.0, 4.0]], [[1.0, 0.0]]))
@@ -177,9 +182,10 @@ class Linear(AbstractFeatureKernel):
 @final
 @saved_as("Activation", "activation")
 class Activation(AbstractFeatureKernel):
-    """φ(x) = (a(x), 1), the kernel of a residual network.
+    """The kernel of a residual network, with the features φ(x) = (a(x), 1).
 
-    The activation a is "tanh", "sigmoid", "relu", "softplus" or any function.
+    Its velocity fields are the layers W a(x) + b. The activation a is "tanh", "sigmoid", "relu",
+    "softplus" or any function of one point. Only the named activations can be saved.
 
     Examples:
         >>> print(hf.kernels.Activation("relu").features(np.array([2.0, -3.0])))
@@ -198,7 +204,11 @@ class Activation(AbstractFeatureKernel):
 @final
 @saved_as("RandomFeatures", "weights", "biases", "activation", rebuild=_rebuild_features)
 class RandomFeatures(AbstractFeatureKernel):
-    """φ(x) = a(Wx + b), with W ~ scale·N(0, 1)/√dim and b ~ 0.1·N(0, 1).
+    """The kernel of a random hidden layer, with the features φ(x) = a(Wx + b).
+
+    The entries of W are drawn from scale·N(0, 1)/√dim, and those of b from 0.1·N(0, 1), with the
+    random `key`. `dim` is the points' dimension, `features` is the number of hidden units, and the
+    `activation` a is given as for `Activation`.
 
     Examples:
         >>> import jax
@@ -237,9 +247,11 @@ class RandomFeatures(AbstractFeatureKernel):
 @final
 @saved_as("RandomFourier", "frequencies", "width", rebuild=_rebuild_fourier)
 class RandomFourier(AbstractFeatureKernel):
-    """φ(x) = (cos ω_k·x/w, sin ω_k·x/w)/√n for n = features/2 frequencies ω_k ~ N(0, I).
+    """Random Fourier features, which approximate the Gaussian kernel in any dimension.
 
-    The kernel is 1 at x = y, and tends to `Gaussian(width=w)` like n^−½.
+    With the random `key`, n = features/2 frequencies ω_k are drawn from N(0, I) in `dim`
+    dimensions. For the width w, the features are φ(x) = (cos ω_k·x/w, sin ω_k·x/w)/√n. The kernel
+    is exactly 1 at x = y, and its difference from `Gaussian(width=w)` falls like 1/√n.
 
     Examples:
         >>> import jax
@@ -269,7 +281,7 @@ class RandomFourier(AbstractFeatureKernel):
 
 
 def _weights_shape(rows: int, dim: int) -> tuple[int, int]:
-    """The shape of random weights, if they fit in memory with the bits that they are made from."""
+    """The shape of random weights. Refuse it unless they and their random bits fit in memory."""
     dim = checks.count("dim", dim)
     nbytes = 2 * rows * dim * jax.dtypes.canonicalize_dtype(float).itemsize
     require_memory(

@@ -1,4 +1,4 @@
-"""What other parts may ask of a kernel: its sums, and its feature space if it has one."""
+"""The two interfaces through which other parts use a kernel: its sums and its feature space."""
 
 import abc
 import math
@@ -16,10 +16,10 @@ KernelMatrix = Float[Array, "n m"] | Float[Array, "n m d d"]
 
 
 class KernelSums(eqx.Module):
-    """The sums of a kernel Γ over points with momenta. `sums_of(kernel)` gives them.
+    """The sums of a kernel Γ over points with momenta. `sums_of(kernel)` returns them.
 
-    They check nothing, and can be traced, batched and differentiated. Only `matrix` holds an array
-    with an entry for each pair of points.
+    The methods do not check their input, and can be traced, batched and differentiated. Only
+    `matrix` forms an array with an entry for each pair of points.
     """
 
     @abc.abstractmethod
@@ -28,11 +28,11 @@ class KernelSums(eqx.Module):
 
     @abc.abstractmethod
     def energy(self, q: Points, p: Vectors) -> Scalar:
-        """Σ_ij p_iᵀ Γ(q_i, q_j) p_j: the squared norm of that field."""
+        """Σ_ij p_iᵀ Γ(q_i, q_j) p_j: the squared norm of the velocity field, which is 2H."""
 
     @abc.abstractmethod
     def gradient(self, q: Points, p: Vectors) -> tuple[Vectors, Vectors]:
-        """The gradient of half the energy, in q and in p."""
+        """(∂H/∂q, ∂H/∂p), where H is half the energy."""
 
     @abc.abstractmethod
     def pairing(self, x: Points, a: Vectors, y: Points, p: Vectors) -> Scalar:
@@ -44,9 +44,10 @@ class KernelSums(eqx.Module):
 
 
 class FeatureSpace(eqx.Module):
-    """The fields α φ(x) of a kernel with finitely many features. `feature_space(kernel)` gives it.
+    """The velocity fields v(x) = α φ(x) of a kernel that has finitely many features φ.
 
-    Such a field has the norm ‖α‖, and sums cost O(N).
+    `feature_space(kernel)` returns this space. A field's norm is the Frobenius norm ‖α‖ of its
+    weights, and a sum over N points takes O(N) time.
     """
 
     @property
@@ -55,7 +56,7 @@ class FeatureSpace(eqx.Module):
         return False
 
     def size(self, x: Points) -> int:
-        """The number of features, for points shaped like these."""
+        """The number of features, for points of the same shape as those in x."""
         one = jax.ShapeDtypeStruct((1, *x.shape[1:]), x.dtype)
         return eqx.filter_eval_shape(lambda space, x: space.project(x, x), self, one).shape[1]
 
@@ -68,16 +69,16 @@ class FeatureSpace(eqx.Module):
         """α φ(x) at each point. For images, `pooled` leaves out the pixels that a stride skips."""
 
     def matrix(self, x: Points) -> Float[Array, "points features"]:
-        """φ at each point."""
+        """The features φ(x_i), with a row for each point. Call this only if `has_matrix`."""
         raise NotImplementedError
 
     def layer(self, alpha: Alpha, x: Points) -> tuple[Array, Float[Array, " outputs"]]:
-        """α as the weights and the biases of a network's layer, for points shaped like these."""
+        """Split α into the weights and the biases of a network's layer that acts on x."""
         return alpha, jnp.zeros_like(alpha[:, 0])
 
 
 def all_pairs(evaluate: Callable[[Array, Array], Array], x: Points, y: Points) -> KernelMatrix:
-    """A kernel's matrix, from its value at one pair of points."""
+    """Build a kernel's matrix from `evaluate`, which gives its value at one pair of points."""
     values = jax.vmap(lambda a: jax.vmap(lambda b: evaluate(a, b))(y))(x)
     if values.shape[2:] not in [(), (math.prod(x.shape[1:]),) * 2]:
         raise ValueError(

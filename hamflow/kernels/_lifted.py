@@ -1,4 +1,9 @@
-"""Kernels that are another kernel at other points: images under a map, or orbits under a group."""
+"""Kernels that evaluate an inner kernel K at other points, which are called the lifted points.
+
+`Warped` lifts a point to its image under a map, `Equivariant` to its orbit under a group, and `REM`
+lifts an image to its patches. Each describes this by a `Lifting`, from which its sums and features
+follow.
+"""
 
 import abc
 import functools
@@ -21,18 +26,21 @@ from ._base import AbstractKernel, require_kernel, require_points_for
 from ._interfaces import FeatureSpace, KernelMatrix, KernelSums, all_pairs
 from ._queries import feature_space, in_widths, length_of, shaped_for, sums_of
 
-_SAME_ENTRY = 1e-6  # the difference in an entry up to which two matrices are one
+_SAME_ENTRY = 1e-6  # Matrices of a group are equal if no entry differs by more than this.
 
 
 class Lifting(eqx.Module):
-    """Γ(x, y) = Sᵀ K(lift(x), lift(y)) S, where S spreads momenta over the lifted points."""
+    """The map behind a kernel Γ(x, y) = Sᵀ K(lift(x), lift(y)) S.
+
+    The linear map S spreads the momentum of each point over that point's lifted points.
+    """
 
     is_pointwise: ClassVar[bool] = False
     """Whether each point has one lift and S is the identity, so that Γ is scalar if K is."""
 
     @abc.abstractmethod
     def lift(self, x: Points) -> Points:
-        """The points at which K is taken."""
+        """The points at which K is evaluated."""
 
     @abc.abstractmethod
     def spread(self, p: Vectors, x: Points) -> Vectors:
@@ -43,7 +51,7 @@ class Lifting(eqx.Module):
         """Sᵀ v, for velocities v at the lift of x."""
 
     def layer(self, inner: FeatureSpace, alpha: Alpha, x: Points) -> tuple[Array, Array]:
-        """Weights and biases, if K has the features `inner`."""
+        """Split α into a layer's weights and biases, where `inner` is the feature space of K."""
         return alpha, jnp.zeros_like(alpha[:, 0])
 
 
@@ -55,7 +63,7 @@ def block(sums: KernelSums, x: Array, y: Array) -> Array:
 
 @final
 class LiftedSums(KernelSums):
-    """Every sum is one of K's own, at K's speed."""
+    """The sums of a lifted kernel. Each is one sum of the inner kernel, and is as fast as that."""
 
     lifting: Lifting
     inner: KernelSums
@@ -85,6 +93,8 @@ class LiftedSums(KernelSums):
 
 @final
 class LiftedFeatures(FeatureSpace):
+    """The features of the inner kernel, at the lifted points."""
+
     lifting: Lifting
     inner: FeatureSpace
 
@@ -106,7 +116,7 @@ class LiftedFeatures(FeatureSpace):
 
 
 class AbstractLiftedKernel(AbstractKernel):
-    """A `kernel` under a `Lifting`."""
+    """The kernel that an inner `kernel` and a `Lifting` make."""
 
     kernel: eqx.AbstractVar[AbstractKernel]
 
@@ -133,11 +143,13 @@ class AbstractLiftedKernel(AbstractKernel):
 @final
 @saved_as("Warped", "kernel", "warp")
 class Warped(AbstractLiftedKernel):
-    """K(φ(x), φ(y)): the kernel that a flow φ has learned.
+    """The kernel K(φ(x), φ(y)), which compares points after a map φ has moved them.
+
+    If φ is a fitted flow, this is the kernel that the flow has learned.
 
     Args:
-        kernel: K.
-        warp: A flow, or any function that maps each row of an array of points.
+        kernel: The kernel K that compares the moved points.
+        warp: The map φ: a flow, or any function that maps each row of an array of points.
 
     Examples:
         Halving all distances doubles the width:
@@ -191,11 +203,13 @@ class _Warping(Lifting):
 @final
 @saved_as("Equivariant", "kernel", "group")
 class Equivariant(AbstractLiftedKernel):
-    """The mean over g, g′ in a group of gᵀ Γ(gx, g′y) g′. Its flows commute with the group.
+    """A kernel whose flows commute with a finite group of rotations and reflections.
+
+    It is the mean of gᵀ Γ(gx, g′y) g′ over all g and g′ in the group.
 
     Args:
-        kernel: Γ.
-        group: Every element of a finite group of orthogonal matrices, once: (|G|, d, d).
+        kernel: The kernel Γ that is averaged.
+        group: The group's orthogonal matrices, each once, in an array of the shape (|G|, d, d).
 
     Examples:
         With a reflection, a particle that moves right makes its mirror image move left:
@@ -227,7 +241,7 @@ class Equivariant(AbstractLiftedKernel):
 
 @final
 class _Orbits(Lifting):
-    """A point is lifted to its orbit, over which its momentum is turned and shared equally."""
+    """A point is lifted to its orbit. Each image gx gets the momentum gp/|G|."""
 
     group: Float[Array, "elements d d"]
 
@@ -256,6 +270,7 @@ def _require_dimension(group: Array, name: str, x: Points) -> None:
 
 
 def _require_group(matrices: np.ndarray) -> None:
+    """Refuse matrices unless they are orthogonal, distinct and closed under multiplication."""
     identity = np.eye(matrices.shape[1])
     for index, g in enumerate(matrices):
         if (error := np.abs(g.T @ g - identity).max()) > _SAME_ENTRY:

@@ -1,4 +1,4 @@
-"""The sums of kernels that have only a formula. `_sums` chooses how to take them."""
+"""The sums of kernels that have a formula and no features. `_sums` chooses how to compute them."""
 
 import abc
 from collections.abc import Callable
@@ -20,7 +20,7 @@ GaussianTerms = list[tuple[ArrayLike, Scalar]]
 
 
 class _Normalised(NamedTuple):
-    """A formula, the points at which it equals the kernel, and the length that is their unit."""
+    """A kernel as `_sums` takes it: a formula, and points that have been divided by `unit`."""
 
     formula: Formula
     points: tuple[Points, ...]
@@ -28,6 +28,8 @@ class _Normalised(NamedTuple):
 
 
 class AbstractPairwiseSums(KernelSums):
+    """Sums that pass a formula and normalised points to `_sums`."""
+
     @abc.abstractmethod
     def _normalised(self, *points: Points) -> _Normalised: ...
 
@@ -51,13 +53,13 @@ class AbstractPairwiseSums(KernelSums):
 
 @final
 class GeneralSums(AbstractPairwiseSums):
-    """For any kernel, from its value at one pair of points."""
+    """The sums of any kernel, from its value at one pair of points."""
 
     evaluate: Callable[[Array, Array], Array]
 
     def _normalised(self, *points: Points) -> _Normalised:
         point = jnp.zeros(points[0].shape[1:], points[0].dtype)
-        # This brings into view even the parameters that the kernel only closes over.
+        # Arrays that the kernel only closes over become leaves, so that they get gradients too.
         closed = eqx.filter_closure_convert(lambda x, y: self.evaluate(x, y), point, point)
         return _Normalised(TileFormula(_Tile(closed)), points, 1.0)
 
@@ -77,12 +79,12 @@ class _Tile(eqx.Module):
 
 @final
 class StationarySums(AbstractPairwiseSums):
-    """For a function of (x − y)/width.
+    """The sums of a kernel that depends only on (x − y)/width.
 
     Attributes:
         evaluate: The kernel at one pair of points.
-        formula: For a type of number, the kernel at a width of 1.
-        width: It only scales the points, so its gradient costs no further sum over pairs.
+        formula: Gives the kernel at a width of 1, for a floating type.
+        width: The width. It only scales the points, so its gradient costs no further sum.
         centre: A point near the sources, which is taken as the origin to keep their digits.
     """
 
@@ -101,7 +103,7 @@ class StationarySums(AbstractPairwiseSums):
 
 @final
 class MixtureSums(AbstractPairwiseSums):
-    """For a sum of Gaussians, as one profile, so that one pass over the pairs serves them all."""
+    """The sums of several Gaussians as one profile, so one pass over the pairs serves them all."""
 
     terms: GaussianTerms
 

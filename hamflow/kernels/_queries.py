@@ -1,4 +1,7 @@
-"""What other parts may ask about any kernel, be it a built-in one, a user's, or a sum of them."""
+"""What other parts may ask about any kernel: a built-in kernel, a user's, or a sum of kernels.
+
+These are functions and not methods, since methods would be part of the users' interface too.
+"""
 
 import math
 
@@ -16,64 +19,68 @@ from ._interfaces import FeatureSpace, KernelSums
 from ._radial import AbstractRadialKernel
 from ._stationary import AbstractStationaryKernel
 
-_ENTRIES = 2**22
+_ENTRIES = 2**22  # Numbers in one block of rows of a Gram matrix: 32 MB in float64.
 
 
 def sums_of(kernel: AbstractKernel) -> KernelSums:
-    """The kernel's sums, each taken in the fastest way that it has."""
+    """The kernel's sums, each of which is computed in the fastest way that suits the kernel."""
     return kernel._sums()
 
 
 def feature_space(kernel: AbstractKernel) -> FeatureSpace | None:
-    """The kernel's features, or None if they are infinitely many."""
+    """The kernel's feature space, or None if it has infinitely many features."""
     return kernel._feature_space()
 
 
 def feature_count(kernel: AbstractKernel, x: Points) -> int | None:
-    """The size of that space, for points shaped like these."""
+    """The number of the kernel's features for points like x, or None if it is infinite."""
     space = feature_space(kernel)
     return None if space is None else space.size(x)
 
 
 def terms_of(kernel: AbstractKernel) -> tuple[AbstractKernel, ...]:
-    """The kernels of which this one is a weighted sum, or else itself alone."""
+    """The terms of a weighted sum of kernels. Any other kernel is its own only term."""
     return kernel._terms()
 
 
 def formula_of(kernel: AbstractRadialKernel, dtype: np.dtype) -> RadialFormula:
-    """What `_sums` is given to sum: the kernel at a width of 1."""
+    """The kernel's formula at a width of 1, in the form that `_sums` takes."""
     return kernel._formula(dtype)
 
 
 def is_scalar(kernel: AbstractKernel, x: Points) -> bool:
-    """Whether Γ is a number times the identity, for points shaped like these."""
-    if isinstance(kernel, AbstractRadialKernel):  # tracing takes as long as a short fit
+    """Whether Γ(x, y) is a number times the identity, for points of the shape of those in x."""
+    if isinstance(kernel, AbstractRadialKernel):  # the tracing below takes as long as a short fit
         return True
     one = jax.ShapeDtypeStruct((1, *x.shape[1:]), x.dtype)
     return eqx.filter_eval_shape(lambda k, x: sums_of(k).matrix(x, x), kernel, one).ndim == 2
 
 
 def has_tolerance(kernel: AbstractKernel) -> bool:
-    """Whether its sums may differ from its formula by more than round-off."""
+    """Whether the kernel's sums may differ from its formula by more than round-off."""
     stationary = [term for term in kernel._terms() if isinstance(term, AbstractStationaryKernel)]
     return any(term._has_tolerance() for term in stationary)
 
 
 def shaped_for(kernel: AbstractKernel, x: Points) -> Points:
-    """The points as the kernel takes them: images become vectors, unless it takes images."""
+    """Flatten images into vectors, unless the kernel takes images. Vectors stay as they are."""
     if x.ndim <= 2 or any(term._takes_images() for term in kernel._terms()):
         return x
     return x.reshape(len(x), math.prod(x.shape[1:]))
 
 
 def length_of(kernel: AbstractKernel, q: Points) -> Scalar:
-    """The shortest distance over which the kernel changes, as a unit that has no gradient."""
+    """The shortest distance over which the kernel changes. It is a unit, so it has no gradient."""
     lengths = jnp.array([term._length(q) for term in kernel._terms()], q.dtype)
     return lax.stop_gradient(jnp.min(lengths))
 
 
 def in_widths(kernel: AbstractKernel, x: Points) -> list[Points]:
-    """The points in each space where the kernel fades with distance, in its least length there."""
+    """The points in units of the kernel's shortest length, in each space that the kernel uses.
+
+    There is one array for each space in which some term fades with distance: the space of x itself,
+    and the space that each warped or lifted term takes x to.
+    """
     spaces = [space for term in kernel._terms() for space in term._spaces(x)]
     found = [points / length for points, length in spaces if points is not x]
     if lengths := [length for points, length in spaces if points is x]:
@@ -82,17 +89,21 @@ def in_widths(kernel: AbstractKernel, x: Points) -> list[Points]:
 
 
 def origin_for(kernel: AbstractKernel, q: Points) -> Points | None:
-    """A point near q to take as the origin, or None if a shift would change the kernel."""
+    """A point near q that may serve as the origin, or None if a shift would change the kernel."""
     terms = kernel._terms()
     stationary = [term for term in terms if isinstance(term, AbstractStationaryKernel)]
     if len(stationary) < len(terms):
         return None
-    # A lattice allows only some origins, so it has the first say.
+    # A term that sums on a lattice chooses the origin, since it must be one of the lattice's nodes.
     return lax.stop_gradient(max(stationary, key=has_tolerance)._centre(q))
 
 
 def gram(kernel: AbstractKernel, x: Points, y: Points) -> Array:
-    """k between all pairs, (N, M); or for a matrix-valued kernel its blocks, (N·d, M·d)."""
+    """The Gram matrix k(x_i, y_j), for the few algorithms that must factorise it.
+
+    Its shape is (N, M) for a scalar kernel. For a matrix-valued kernel it is (N·d, M·d), with a
+    block for each pair of points.
+    """
     values = map_rows(lambda x: kernel._sums().matrix(x, y), x, max(_ENTRIES // y.size, 1))
     if values.ndim == 2:
         return values
@@ -101,7 +112,7 @@ def gram(kernel: AbstractKernel, x: Points, y: Points) -> Array:
 
 
 def scalar_gram(kernel: AbstractKernel, x: Points, y: Points) -> Array:
-    """(N, M), where a matrix-valued kernel is stood for by its mean eigenvalue."""
+    """An (N, M) Gram matrix, in which each block of a matrix-valued kernel becomes trace/d."""
 
     def rows(x: Array) -> Array:
         values = kernel._sums().matrix(x, y)

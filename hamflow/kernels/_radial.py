@@ -1,4 +1,4 @@
-"""Kernels that depend on the distance alone."""
+"""Kernels that depend only on the distance between two points."""
 
 import abc
 from collections.abc import Callable
@@ -21,9 +21,10 @@ from ._stationary import AbstractStationaryKernel, warn_of_tolerance
 
 
 class AbstractRadialKernel(AbstractStationaryKernel):
-    """k(x, y) = profile(|x − y|²/width²).
+    """The base class of kernels k(x, y) = profile(|x − y|²/width²).
 
-    To make one, subclass this and write `profile`, which must have a finite slope at 0.
+    To make such a kernel, subclass this class and write `profile`, whose slope at 0 must be finite.
+    The width is an array, so it can be differentiated and learned.
 
     Examples:
         >>> class Multiquadric(hf.kernels.AbstractRadialKernel):
@@ -37,7 +38,7 @@ class AbstractRadialKernel(AbstractStationaryKernel):
 
     @abc.abstractmethod
     def profile(self, s: Array) -> Array:
-        """The kernel at each squared distance in `s`, which is in units of the width."""
+        """Evaluate the kernel at each entry of `s`, a squared distance divided by width²."""
 
     def evaluate(self, x: Array, y: Array) -> Array:
         return self.profile(jnp.sum(((x - y) / self.width) ** 2))
@@ -51,7 +52,10 @@ class AbstractRadialKernel(AbstractStationaryKernel):
 
 @final
 class _ClosedProfile(eqx.Module):
-    """A user's profile with all that it reads in view: fields, closures, and even the width."""
+    """A user's profile, with every array that it reads made a leaf of this module.
+
+    The sums can then differentiate in those arrays, be they fields or values in a closure.
+    """
 
     function: Callable[[Array], Array]
 
@@ -62,13 +66,13 @@ class _ClosedProfile(eqx.Module):
 @final
 @saved_as("Gaussian", "width", "tol", added={"tol": 3})
 class Gaussian(AbstractRadialKernel):
-    """exp(−r²/2w²), with r = |x − y| and the width w.
+    """The Gaussian kernel exp(−r²/2w²), where r = |x − y| and w is the width.
 
     Deformetrica and the KeOps tutorial write exp(−r²/s²), so w = s/√2.
 
     Args:
-        width: w.
-        tol: None for exact sums, which take O(N²) time. Or else the largest error allowed in the
+        width: The distance w over which the kernel fades, in the units of the points.
+        tol: None for exact sums, which take O(N²) time. Otherwise the largest error allowed in the
             kernel, from 1e-12 to 0.1. Sums over many points in one to three dimensions then take
             O(N) time on a CPU, wherever the points lie, and the flow is still exactly Hamiltonian.
 
@@ -122,7 +126,9 @@ class Gaussian(AbstractRadialKernel):
 @final
 @saved_as("Cauchy", "width")
 class Cauchy(AbstractRadialKernel):
-    """1/(1 + r²/w²), with r = |x − y| and the width w.
+    """The Cauchy kernel 1/(1 + r²/w²), where r = |x − y| and w is the width.
+
+    Its tail is much heavier than the Gaussian's, so a particle also moves points many widths away.
 
     Examples:
         >>> print(hf.kernels.Cauchy(width=2.0).apply([[2.0]], [[0.0]], [[1.0]]))
@@ -142,10 +148,11 @@ class Cauchy(AbstractRadialKernel):
 @final
 @saved_as("Matern", "width", "smoothness")
 class Matern(AbstractRadialKernel):
-    """e^−u, (1 + u)e^−u or (1 + u + u²/3)e^−u for a smoothness of 0.5, 1.5 or 2.5.
+    """The Matérn kernel, whose fields are rougher than those of the Gaussian.
 
-    Here u = √(2·smoothness)·|x − y|/width. At 0.5 the kernel has a corner at r = 0, where its
-    slope is taken as 0.
+    With u = √(2·smoothness)·|x − y|/width, the kernel is e^−u for a smoothness of 0.5, (1 + u)e^−u
+    for 1.5, and (1 + u + u²/3)e^−u for 2.5. At a smoothness of 0.5 it has a corner at x = y, where
+    its slope is taken to be 0.
 
     Examples:
         >>> kernel = hf.kernels.Matern(width=2.0, smoothness=0.5)

@@ -23,7 +23,10 @@ from ._queries import is_scalar
 @final
 @saved_as("REM", "kernel", "patch", "stride")
 class REM(AbstractLiftedKernel):
-    """The mean over g, g′ of gᵀ R K(Pgx, Pg′y) R g′, for images of shape (N, H, W, C).
+    """A reduced equivariant multichannel kernel, whose flows are convolutional networks.
+
+    Its points are images, in an array of the shape (N, H, W, C). The kernel is the mean of
+    gᵀ R K(Pgx, Pg′y) R g′ over all g and g′ in a group G.
 
     The group G shifts an image cyclically by multiples of the stride. R picks one pixel, and P the
     patch around it. With K = `Activation(a)` a velocity is a convolution: the circular
@@ -138,13 +141,13 @@ class _Patches(Lifting):
         return self.as_filters(weights) if self.has_filters else weights, biases
 
     def as_filters(self, weights: Array) -> Array:
-        """(out, height·width·in) as (height, width, in, out)."""
+        """Reshape weights from (out, height·width·in) to (height, width, in, out)."""
         return weights.T.reshape(*self.patch, -1, len(weights))
 
 
 @final
 class _Convolution(FeatureSpace):
-    """The features of a named activation on patches, which need not be copied out."""
+    """The features of a named activation on patches, computed by convolving the whole image."""
 
     patches: _Patches
     activation: str = eqx.field(static=True)

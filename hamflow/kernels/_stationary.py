@@ -1,4 +1,4 @@
-"""Kernels that depend on (x − y)/width alone."""
+"""Kernels that depend only on (x − y)/width, and checks that a floating type suits them."""
 
 import abc
 
@@ -13,11 +13,16 @@ from ._base import AbstractKernel
 from ._interfaces import KernelSums
 from ._pairwise import StationarySums, mean
 
-_NOTICEABLE = 1e-3  # an error in a squared distance, in widths
+# The round-off in a squared distance, in squared widths, above which the user is warned.
+_NOTICEABLE = 1e-3
 
 
 class AbstractStationaryKernel(AbstractKernel):
-    """Its sums are taken about a centre and in widths, which keeps their digits in any units."""
+    """A kernel that depends only on (x − y)/width.
+
+    Its sums are computed about a centre near the points and in units of the width, so they keep
+    their digits whatever the origin and the units of the data.
+    """
 
     width: eqx.AbstractVar[Scalar]
 
@@ -30,7 +35,7 @@ class AbstractStationaryKernel(AbstractKernel):
         return mean(q)
 
     def _has_tolerance(self) -> bool:
-        """Whether its sums may come from a lattice, and so differ from its formula."""
+        """Whether the sums may come from a lattice, and so differ from the formula."""
         return False
 
     def _sums(self) -> KernelSums:
@@ -45,7 +50,7 @@ class AbstractStationaryKernel(AbstractKernel):
 
 
 def warn_of_tolerance(tol: float, least: float, x: Points) -> None:
-    """Warn if `tol` is under the least that the type of x can meet."""
+    """Warn if `tol` is below `least`, the finest tolerance that the type of x can meet."""
     if tol < least:
         checks.warn(
             f"{x.dtype} cannot meet the kernel's tol={tol:g}. "
@@ -56,7 +61,9 @@ def warn_of_tolerance(tol: float, least: float, x: Points) -> None:
 def check_width(width: Scalar, name: str, x: Points) -> None:
     """Refuse a width that the type of x cannot hold, and warn if distances will lose their digits.
 
-    In many dimensions they come from |x|² + |y|² − 2x·y, taken about the points' centre.
+    Above `LOW_DIMENSION`, squared distances are computed as |x|² + |y|² − 2x·y about the points'
+    centre. Their round-off is then about ε R², where R is the farthest point's distance from the
+    centre.
     """
     known, limits = checks.concrete(width), jnp.finfo(x.dtype)
     if known is None:

@@ -15,7 +15,9 @@ FLIP = np.diag([-1.0, -1.0, 1.0, 1.0])  # between RAS and LPS
 
 _SCANNER = 1  # the code of an sform that outranks the qform
 _ITK_TOLERANCE = 1e-4  # within which ITK takes the entries of two forms to be equal
-_SAME_PLACE = 0.25  # in voxels. A qform near a half turn is rounded by a good part of that.
+# Two forms agree within this many voxels. A qform near a half turn is rounded by a good part of
+# that.
+_SAME_PLACE = 0.25
 
 
 class Choice(NamedTuple):
@@ -92,7 +94,7 @@ def _sform(header: "Nifti1Header", shape: tuple[int, ...]) -> Matrix:
 
 
 def _qform(header: "Nifti1Header", spacing: np.ndarray) -> Matrix:
-    """NaN if its quaternion is no rotation."""
+    """The qform as an affine to LPS. It is NaN if its quaternion is not a rotation."""
     mended = header.copy()
     mended["pixdim"][:4] = [-1 if header["pixdim"][0] < 0 else 1, *spacing]
     try:

@@ -68,7 +68,7 @@ _FAILURES = (  # what pynrrd and the unpackers raise for a damaged file
     ValueError,
     zlib.error,
 )
-_WIDEST = 8  # bytes a value
+_WIDEST = 8  # The most bytes that one value can take.
 
 
 def read(source: Source) -> list[Image]:
@@ -146,7 +146,7 @@ def _spatial_axes(fields: Header, count: int) -> list[int]:
 
 
 def _voxels(header: Header, stream: io.BytesIO, count: int) -> Shaped[np.ndarray, "..."]:
-    """The array. pynrrd would inflate without a limit, and overlook a checksum that is cut off."""
+    """Unpack the array here, since pynrrd sets no limit and overlooks a missing checksum."""
     if unpack := _UNPACKERS.get(header["encoding"].lower()):
         with unpack(stream) as packed:
             stream = io.BytesIO(packed.read(count * _WIDEST + 1))

@@ -1,4 +1,4 @@
-"""What PNG, JPEG and TIFF share: rows and columns, and how viewers show them."""
+"""What PNG, JPEG and TIFF share: spacing, orientation, transparency and palettes."""
 
 import dataclasses
 import itertools
@@ -110,7 +110,7 @@ def stated_spacing(affine: Matrix, kind: str, *, holds_origin: bool) -> list[flo
 
 
 def full_scale(image: Image) -> int | None:
-    """White, if the values are the levels of a JPEG or TIFF image of 8 or 16 bits."""
+    """The value of white, if the image came from a JPEG or TIFF file of 8 or 16 bits."""
     origin = origin_of(image)
     if isinstance(origin, PictureOrigin):
         return {"uint8": 255, "uint16": 65535}.get(origin.dtype)
@@ -118,7 +118,7 @@ def full_scale(image: Image) -> int | None:
 
 
 def orientation_of(picture: "ImageFile") -> int:
-    """How EXIF tells viewers to turn or mirror the picture. 1 is not at all."""
+    """The EXIF code for how viewers turn or mirror the picture. The code 1 leaves it as it is."""
     try:
         with warnings.catch_warnings(action="ignore"):
             orientation = picture.getexif().get(_ORIENTATION)

@@ -1,4 +1,4 @@
-"""What all formats of images share: the limit on their size, grey, and losing a place in space."""
+"""What all formats of images share: limits on size and values, grey, and the type to store."""
 
 import dataclasses
 import warnings
@@ -39,7 +39,7 @@ def brightness(source: Source, colours: Real[np.ndarray, "*grid 3"]) -> Real[np.
 
 
 def warn_of_place(kind: str) -> None:
-    """Say that a format holds the values of an image, and not its affine."""
+    """Warn that the format `kind` holds an image's values, but not its place in space."""
     message = (
         f"{kind} holds no spacing, origin or directions, so the image loses its place in space. "
         "Use .nii.gz or .nrrd to keep it."
@@ -67,9 +67,10 @@ def check_values(source: Source, values: Shaped[np.ndarray, "..."]) -> None:
 
 
 def stored_values(image: Image, types: Sequence[str] | None = None) -> Shaped[np.ndarray, "..."]:
-    """The values in one of the `types`, or in any. Whole numbers stay exact.
+    """Convert the values to a type for a file, in which whole numbers stay exact.
 
-    The type is that of the image's own file if it suits them, or else the smallest that does.
+    The type is that of the image's own file if it suits the values, or else the smallest type that
+    does. `types` limits the choice.
     """
     values, origin = image.values, origin_of(image)
     own = [origin.dtype] if isinstance(origin, TypedOrigin) else []

@@ -1,4 +1,4 @@
-"""What NIfTI and NRRD share: checking a grid, and taking a slice out of space and back."""
+"""What NIfTI, NRRD and MetaImage share: their libraries, checks of a grid, and slices in space."""
 
 import dataclasses
 import importlib
@@ -16,8 +16,10 @@ from .pixels import TypedOrigin, check_pixels, check_values, stored_values
 
 NO_SPACE = "the file states no coordinate system, and is taken to be LPS"
 
-_LEAST_VOLUME = 1e-6  # between three unit vectors, for them to span space
-_MOST_TILT = 1e-3  # in radians. A qform's rounding comes to half of it.
+_LEAST_VOLUME = 1e-6  # Three unit vectors must enclose this volume to count as spanning space.
+# A slice that is tilted by less, in radians, lies in a plane of the axes. The rounding of a NIfTI
+# qform comes to half of this.
+_MOST_TILT = 1e-3
 
 # For each module: the extra that installs it, and the packages of that extra.
 _IMAGES = ("images", "nibabel pynrrd")
@@ -50,7 +52,7 @@ def check_sizes(source: Source, sizes: tuple[int, ...], spatial: tuple[int, ...]
 
 
 def completed(affine: Matrix, axis: int) -> Matrix:
-    """A 3-D affine with a unit normal as the step along an axis of length 1."""
+    """Give a 3-D affine the unit normal of its other two axes as its step along `axis`."""
     normal = np.cross(affine[:3, (axis + 1) % 3], affine[:3, (axis + 2) % 3])
     result = affine.copy()
     result[:3, axis] = normal / (np.linalg.norm(normal) or 1)
@@ -70,7 +72,7 @@ def is_regular(affine: Matrix) -> bool:
 def scan(
     source: Source, values: Shaped[np.ndarray, "..."], affine: Matrix, origin: ScanOrigin
 ) -> Image:
-    """The image with this LPS affine. One slice is 2-D if a coordinate is constant on it."""
+    """Make the image with this LPS affine. A single slice in a plane of the axes becomes 2-D."""
     check_values(source, values)
     if not is_regular(affine):
         raise source.error(
@@ -112,7 +114,7 @@ def _place_of(shape: tuple[int, ...], affine: Matrix, stored: bool) -> Plane | N
 
 
 def _within(place: Plane) -> tuple[np.ndarray, ...]:
-    """Where the affine of a slice stands in that of its volume."""
+    """The index that picks a slice's 2-D affine out of its volume's 3-D affine."""
     return np.ix_(np.delete(range(4), place.normal), np.delete(range(4), place.axis))
 
 
@@ -125,7 +127,7 @@ def as_stored(image: Image) -> tuple[Shaped[np.ndarray, "..."], Matrix]:
 
 
 def in_space(affine: Matrix, place: Plane) -> Matrix:
-    """The 3-D affine of a slice that has this 2-D one within its plane."""
+    """Extend a slice's 2-D affine within its plane to a 3-D affine."""
     whole = np.zeros((4, 4))
     whole[_within(place)] = affine
     whole[:3, place.axis], whole[place.normal, 3] = place.step, place.position
@@ -150,7 +152,7 @@ def is_as_read(affine: Matrix, read: Sequence[float], place: Plane | None) -> bo
 
 
 def library(module: str, files: str, source: Source | None = None) -> ModuleType:
-    """Import a module, or raise a `ValueError` that says how to install it for such `files`."""
+    """Import an optional library, or raise a `ValueError` that says how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError:

@@ -28,10 +28,10 @@ def segments_in(header: bytes) -> Segments:
 def segment_lines(
     segments: Segments, labels: Int[np.ndarray, "*grid"], new_affine: Matrix | None
 ) -> bytes:
-    """Those lines, made true of the `labels` that are written with them.
+    """Write the header's lines on segments, with extents and geometry that are true of `labels`.
 
     Args:
-        segments: What the segmentation's own file had.
+        segments: The keys and values that the segmentation was read with.
         labels: The array as it is stored.
         new_affine: Its affine in LPS, if it no longer has the one that it was read with.
     """

@@ -55,7 +55,7 @@ def count_in(source: Source, line: Line, what: str) -> int:
 
 
 def counted_rows(source: Source) -> list[Line]:
-    """The rows of a file that opens with one line of its own, and then with their number."""
+    """The rows of a file whose first line names its format, and whose second counts the rows."""
     _, count, *rows = filled_lines(source)
     if count_in(source, count, "points") != len(rows):
         why = f"{count.text} points are announced, and {len(rows)} follow. {RECOPY}"
@@ -73,7 +73,7 @@ def coordinates(source: Source, cells: Sequence[Line], dim: int) -> Float[np.nda
 def point_a_row(
     source: Source, rows: Iterable[tuple[int, list[str]]], dim: int
 ) -> Float[np.ndarray, "n d"]:
-    """Points from rows, each a line's number and `dim` values."""
+    """Convert rows to points. Each row is the number of its line and its `dim` values."""
     cells = []
     for number, values in rows:
         if len(values) != dim:
@@ -89,7 +89,7 @@ def unit_named(name: str) -> float | None:
 
 
 def stated_unit(source: Source, name: str) -> float | None:
-    """The same, with a warning for a unit that is not known."""
+    """How many millimetres a file's unit is. An unknown unit gives None and a warning."""
     unit = unit_named(name)
     if unit is None:
         source.warn(
@@ -100,7 +100,7 @@ def stated_unit(source: Source, name: str) -> float | None:
 
 
 def labels_for_slicer(shape: Shape) -> list[str]:
-    """The labels that the points came with, from any format, or else those that Slicer gives."""
+    """The labels that the points were read with, or else Slicer's defaults F-1, F-2 and so on."""
     origin, count = origin_of(shape), len(shape.points)
     if origin and len(origin.point_names) == count:
         return list(origin.point_names)

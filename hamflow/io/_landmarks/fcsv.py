@@ -31,7 +31,7 @@ class _FcsvOrigin(Origin):
 
 
 def read(source: Source) -> list[Shape]:
-    """The points in LPS. One that was not placed is missing."""
+    """Read the points in LPS. A point that was never placed is missing."""
     # Slicer leaves carriage returns inside rows, so they end a line only where nothing else does.
     texts = source.text.replace("\r", "").split("\n") if "\n" in source.text else source.lines
     names, stated, is_versioned = None, None, False
@@ -136,7 +136,7 @@ def write(shape: Shape, suffix: str) -> str:
 
 
 def _moved(names: list[str], old: list[str], point: list[float]) -> list[str]:
-    """The row with `point` in it. A label like a formula stays so: Slicer would show any mark."""
+    """Put `point` in a row. Labels get no apostrophe from `safe_cell`: Slicer would show it."""
     row, missing, was_missing = list(old), np.isnan(point[0]), _is_unplaced(names, old)
     if missing and was_missing:
         return row

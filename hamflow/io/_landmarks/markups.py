@@ -34,7 +34,7 @@ class _MarkupOrigin(Origin):
 
 
 def read(source: Source) -> list[Shape]:
-    """One shape for each markup's control points, in LPS. One that was not placed is missing."""
+    """Read each markup's control points as a shape in LPS. A point never placed is missing."""
     text = source.text
     try:
         document = json.loads(text)

@@ -35,7 +35,7 @@ class _Header:
 
 
 def read(source: Source) -> list[Shape]:
-    """One shape if each row is a point, and else a shape a row."""
+    """Read one shape if each row of the matrix is a point, and otherwise a shape from each row."""
     lines = [line for line in filled_lines(source) if not line.text.startswith(('"', "'"))]
     if not lines:
         raise source.error(f"there is nothing but comments. {RECOPY}")
@@ -61,7 +61,7 @@ def read(source: Source) -> list[Shape]:
 
 
 def _words(text: str) -> list[str]:
-    """A row may run over several lines, so 1,5 alone on one is a number with a decimal comma."""
+    """Split a line into values. A lone 1,5 is one number, since a row may span several lines."""
     return [text] if re.fullmatch(r"-?\d+,\d+", text) else fields(text)
 
 

@@ -11,7 +11,7 @@ from .._source import RECOPY, Source
 from .common import RESULT_SUFFIX, Line, fields, filled_lines, point_a_row, stated_unit
 
 _OPENING_TAG = re.compile(r"<([^/<>][^<>]*?) type=(\w+)([^<>]*)>(.*)")
-_DEEPEST = 20
+_DEEPEST = 20  # Bounds the length of each element's path in a damaged file.
 
 # The matrices that may hold the landmarks, the best first, with what the user is told of each.
 _LANDMARKS = {

@@ -44,7 +44,7 @@ def _holds_points(key: str) -> bool:
 
 
 def read(source: Source) -> list[Shape]:
-    """One shape a specimen: its landmarks, then the points of its curves and outlines."""
+    """Read a shape for each specimen: its landmarks, then the points of its curves and outlines."""
     records = _records(source)
     if not records:
         raise source.error("no line starts with LM= or LM3=. Export the file as TPS again.")
@@ -121,7 +121,7 @@ def _records(source: Source) -> list[_Record]:
 
 
 def _name(keys: dict[str, str]) -> str:
-    """The ID, unless it is only the serial number that tpsDig gives to an image."""
+    """A specimen's name: its ID, or its image's name if the ID is only tpsDig's serial number."""
     identity, image = keys.get("ID", ""), PureWindowsPath(keys.get("IMAGE", "")).stem
     return image if image and (not identity or identity.isdigit()) else identity
 

@@ -74,7 +74,7 @@ def points_from(source: Source, words: list[str], lines: list[int]) -> Float[np.
 
 
 def warn_of_nan(source: Source, vertices: int, cells: int) -> None:
-    """Say that so many cells are left out, since they use a vertex that was not measured."""
+    """Warn that cells are left out because they use vertices that were not measured."""
     source.warn(
         f"{vertices} of the vertices are NaN, so the {cells} cell(s) that use them are left out. "
         "To close the holes, repair the mesh and export it again."
@@ -89,7 +89,7 @@ def assemble(
     binary: bool = False,
     flatten: bool = False,
 ) -> list[Shape]:
-    """The one shape of a mesh file. With `flatten`, it is 2-D if z is 0 throughout.
+    """Make the one shape of a mesh file. With `flatten`, it is 2-D if z is 0 throughout.
 
     A format with its own subclass of `MeshOrigin` gives that as `origin`, with its own fields set
     by `functools.partial`.

@@ -15,14 +15,14 @@ PADDING = b"\0\x1a \t\r\n"
 COMMENT = re.compile(r"#(?!(?<=1\.#)(?:IND|INF|[QS]NAN))([^\r\n]*)")
 """A comment of OBJ or OFF. The mark within a number such as Windows's 1.#QNAN starts none."""
 
-_HEADER_BYTES = 2**16  # within which the mark of a binary file is looked for
+_HEADER_BYTES = 2**16  # The mark of a binary file is looked for in this many bytes at its start.
 _WORD = re.compile(rb"\S+")
 _WINDOWS_NAN = re.compile(r"[-+]?(?:nan\(\w*\)|1\.#(?:IND|[QS]NAN)0*(?:e\+0+)?)", re.IGNORECASE)
 _LINE = re.compile(rb"([^\r\n]*)(?:\r?\n|\r|\Z)")
 
 
 def decoded(data: bytes) -> str:
-    """Names and comments from a binary file. Whatever their encoding, `encoded` gives them back."""
+    """Decode a name or comment in a binary file, so that `encoded` gives back the same bytes."""
     return data.decode(errors="surrogateescape")
 
 
@@ -38,7 +38,7 @@ def split_comment(line: str) -> tuple[str, str]:
 
 
 def numbers(words: list[str], fail: Fail) -> Float[np.ndarray, " words"]:
-    """The words as numbers, among which a scanner's software on Windows spells NaN in its way."""
+    """Convert words to numbers, and accept Windows's spellings of NaN, such as 1.#QNAN."""
     try:
         return to_floats(words, fail)
     except ValueError:
@@ -115,7 +115,7 @@ class Cursor:
         return numbers(self.take(count), fail)
 
     def at_words(self) -> Fail:
-        """Errors for the words that follow."""
+        """Make a `Fail` whose index counts the words from the present position."""
         start = self.position
         return lambda index, why: self.word_error(start, index, f"{why} {RECOPY}")
 

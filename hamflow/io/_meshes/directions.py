@@ -41,7 +41,9 @@ _NO_VECTOR = re.compile(
 )
 _TENSOR = re.compile(r"tensor|stress|strain|diffusi|conductivity|covariance", re.IGNORECASE)
 _NORMAL = re.compile(r"normals?(?![a-z])|^n$", re.IGNORECASE)
-_DIGITS = 12  # of J: the rest is round-off, which would change the data of a mesh that only shifts
+# The digits of J that are used. The rest are round-off, which would change the data of a mesh that
+# has only been shifted.
+_DIGITS = 12
 
 
 class _Field(NamedTuple):
@@ -62,7 +64,7 @@ def is_directed(array: Array) -> bool:
 
 
 def turned(mesh: Mesh, jacobians: Jacobians) -> Mesh:
-    """A moved mesh whose data are still those of its file, with the data turned."""
+    """Turn the vectors, normals and tensors of a mesh whose points have moved."""
     blocks = tuple(_turned_cells(block, mesh.points, jacobians) for block in mesh.blocks)
     return dataclasses.replace(mesh, blocks=blocks, point_data=_turned(mesh.point_data, jacobians))
 
@@ -107,7 +109,7 @@ def _fields(arrays: Arrays) -> list[_Field]:
 
 
 def _turned_cells(block: Cells, points: Float[np.ndarray, "n 3"], jacobians: Jacobians) -> Cells:
-    """A cell has the mean Jacobian of its corners, but a face has a normal of its own."""
+    """Turn a block's data by the mean Jacobian of each cell's corners. Normals follow the faces."""
     if not _fields(block.data):
         return block
     owners = np.repeat(np.arange(len(block.sizes)), block.sizes)
@@ -133,7 +135,7 @@ def _turned(arrays: Arrays, jacobians: Jacobians, faces: Values | None = None) -
 
 
 def _applied(rule: Rule, values: Values, jacobians: Jacobians) -> Values:
-    """The values after the rule. They stay where they or J are unknown, as at a missing point."""
+    """Turn the values by the rule. Rows stay as they are where the values or J are unknown."""
     values, sizes = values.astype(np.float64), np.abs(jacobians).max(axis=(1, 2))
     is_known = np.isfinite(values).all(axis=1) & np.isfinite(sizes) & (sizes > 0)
     scaled = (jacobians[is_known] / sizes[is_known, None, None]).round(_DIGITS)
@@ -142,7 +144,7 @@ def _applied(rule: Rule, values: Values, jacobians: Jacobians) -> Values:
 
 
 def _vectors(values: Values, jacobians: Jacobians) -> Values:
-    """A vector that the map crushes has no new direction, and stays."""
+    """Point each vector along J v and keep its length. If J v is zero, the vector stays."""
     directions = np.einsum("nij,nj->ni", jacobians, values)
     old, new = (np.hypot.reduce(each, axis=1, keepdims=True) for each in (values, directions))
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -150,7 +152,7 @@ def _vectors(values: Values, jacobians: Jacobians) -> Values:
 
 
 def _normals(values: Values, jacobians: Jacobians) -> Values:
-    """The cofactors of J are det J times J⁻ᵀ, and exist even where the map crushes space."""
+    """Turn normals by the cofactors of J, which are det J·J⁻ᵀ and exist even if J is singular."""
     cofactors = np.cross(jacobians[:, [1, 2, 0]], jacobians[:, [2, 0, 1]])
     sides = np.where(np.linalg.det(jacobians) < 0, -1, 1)[:, None, None]
     return _vectors(values, sides * cofactors)

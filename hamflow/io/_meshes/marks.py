@@ -43,7 +43,7 @@ class Marks:
 
     @staticmethod
     def among(comments: Iterable[str]) -> "Marks":
-        """The first of each mark in these lines."""
+        """Read the first mark of each kind from these lines."""
         text = "\n".join(" ".join(comment.split()) for comment in comments)
         space, unit = _SPACE.search(text), _UNIT.search(text)
         return Marks(space[1] if space else None, _millimetres(unit) if unit else None)
@@ -58,7 +58,7 @@ class Marks:
         return " ".join(["hamflow", *map("=".join, self.as_fields().items())])
 
     def header(self, comments: tuple[str, ...]) -> tuple[str, ...]:
-        """`comments` if they have just these marks, and otherwise lines that do."""
+        """Keep the comments if they state these marks, and otherwise replace their marks."""
         if Marks.among(comments) == self:
             return comments
         return (self.comment(), *(line for line in comments if Marks.among([line]) == Marks()))

@@ -1,4 +1,4 @@
-"""A registration's measures as point data, which are written only while they are true."""
+"""Add a registration's measures to a mesh as point data, but only while they are true of it."""
 
 import dataclasses
 

@@ -22,7 +22,7 @@ class Array:
     """Named data with a row for each point, or for each cell.
 
     Attributes:
-        name: Any text.
+        name: The array's name, which may be any text.
         values: Numbers in the file's type, or objects that are strings.
         role: What VTK is to use it for, in the words of its XML: "Scalars", "Normals", "TCoords".
         parts: The name of each component, or none.
@@ -95,7 +95,7 @@ class Mesh:
     """All that a mesh file holds, in the file's own coordinate system.
 
     Attributes:
-        points: As they are stored.
+        points: The coordinates as the file stores them.
         blocks: The cells.
         point_data: Arrays with a row for each point.
         field_data: Arrays about the whole mesh.

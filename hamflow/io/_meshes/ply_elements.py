@@ -27,7 +27,7 @@ class Element:
     """One table, such as the vertices. Each property is an array with one component.
 
     Attributes:
-        name: As the header has it.
+        name: The element's name in the header.
         count: The number of rows.
         properties: The columns.
         line: Where the header describes it, if it was read.

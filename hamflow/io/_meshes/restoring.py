@@ -1,4 +1,4 @@
-"""What the writers share: how much of a shape's file is still true of the shape."""
+"""What the writers share: which data from a shape's file are still true after it has moved."""
 
 import dataclasses
 import warnings
@@ -24,7 +24,7 @@ REPLACED = (
 
 
 def mesh_of(shape: Shape, suffix: str) -> Mesh:
-    """What to write of `shape` to a file with this suffix. Data that are lost get a warning."""
+    """The mesh to write for `shape` under this suffix, with a warning of any data that are lost."""
     origin, points = origin_of(shape), stored_points(shape)
     blocks = () if shape.cells is None else (Cells.of(shape.cells),)
     marks = Marks.of(origin)
@@ -70,7 +70,7 @@ def was_binary(shape: Shape) -> bool:
 
 
 def complete(shape: Shape, mesh: Mesh) -> Mesh:
-    """`mesh`, for a format that has no mark for a missing landmark.
+    """Return `mesh`, but refuse missing landmarks, for which the format has no mark.
 
     The vertices that a scanner did not measure go back as NaN, so that the rest keep their indices.
     """
@@ -81,19 +81,19 @@ def complete(shape: Shape, mesh: Mesh) -> Mesh:
 
 
 def warn_of(lost: Iterable[Array], why: str, *, normals: bool = True) -> None:
-    """Say that these arrays are not written. Without `normals`, those are not worth a word."""
+    """Warn that the `lost` arrays are not written. Normals count only if `normals` is set."""
     names = dict.fromkeys(quoted(array.name) for array in lost if normals or not array.is_normals)
     if names:
         warn(f"The data {some(list(names))}", why)
 
 
 def warn(what: str, why: str) -> None:
-    """Say that something of the file is not written."""
+    """Warn that `what`, a part of the shape's file, is not written."""
     warnings.warn(f"{what} are not written: {why}.", HamflowWarning, stacklevel=2)
 
 
 def warn_of_format(lost: Iterable[Array], mesh: Mesh, format_name: str) -> None:
-    """Say that a format cannot hold these arrays. A surface implies its normals."""
+    """Warn that a format cannot hold these arrays. A surface's normals can be computed again."""
     why = f"{format_name} cannot hold them. Write the shape in the format that it came in"
     warn_of(lost, why, normals=not mesh.surface)
 
@@ -112,7 +112,7 @@ def needs_jacobians(shape: Shape) -> bool:
 def with_jacobians(
     shape: Shape, points: Float[np.ndarray, "n d"], jacobians: Float[np.ndarray, "n d d"]
 ) -> Shape:
-    """A shape that `needs_jacobians`, at the `points` to which a map with these has taken it."""
+    """Move a shape to `points`, and record the map's `jacobians`, which will turn its vectors."""
     origin, dim = origin_of(shape), points.shape[1]
     assert isinstance(origin, MeshOrigin)
     # A map of the plane scales z as it does its own axes, so that it tilts no vector by scaling.
@@ -127,7 +127,7 @@ def with_jacobians(
 
 
 def jacobians_since(origin: MeshOrigin, points: Float[np.ndarray, "n 3"]) -> Jacobians:
-    """Those of the map from the file's points to these, in the file's coordinate system.
+    """The Jacobians of the map from the file's points to `points`, in the file's axes.
 
     They are known as far as a flow has carried the shape, and estimated for any move since.
     """

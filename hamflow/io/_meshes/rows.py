@@ -9,12 +9,12 @@ Rows = tuple[Int[np.ndarray, " rows"], Shaped[np.ndarray, " values"]]
 
 
 def ranks(lengths: Int[np.ndarray, " rows"]) -> Int[np.ndarray, " values"]:
-    """The place of each value in its row."""
+    """The position of each value within its own row."""
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
 def even(values: Shaped[np.ndarray, "rows ..."]) -> Rows:
-    """The rows of a full array."""
+    """Convert a rectangular array to `Rows`."""
     return np.broadcast_to(np.prod(values.shape[1:], dtype=int), len(values)), values.ravel()
 
 

@@ -7,8 +7,10 @@ from .._source import Source
 from .mesh import Cells, Kind, rows_of
 from .rows import ranks
 
-_MOST_CORNERS = 10_000  # of a polygon that is not convex: the time grows as their square
-_SLIVER = 1e-6  # of its polygon's area: a triangle that faces backwards by less is round-off
+# For a polygon that is not convex, whose time grows as the square of its corners.
+_MOST_CORNERS = 10_000
+# A triangle that faces backwards by less than this share of its polygon's area is round-off.
+_SLIVER = 1e-6
 
 
 def _counts(block: Cells) -> Int[np.ndarray, " cells"]:
@@ -39,7 +41,7 @@ def owners(block: Cells) -> Int[np.ndarray, " m"]:
 
 
 def plain(block: Cells) -> Cells:
-    """Polygons as they are. Lines and strips as their pieces, each with its cell's data."""
+    """Split lines and strips into their pieces, each with its cell's data. Polygons stay whole."""
     if block.kind == Kind.POLYGONS:
         return block
     return Cells.of(pieces(block), rows_of(block.data, owners(block)))
@@ -48,7 +50,7 @@ def plain(block: Cells) -> Cells:
 def _areas(
     points: Float[np.ndarray, "n 3"], triangles: Int[np.ndarray, "m 3"]
 ) -> Float[np.ndarray, "m 3"]:
-    """Each triangle's normal times its area, in a unit that is common to all uses of `points`."""
+    """Each triangle's normal times its area, with the points scaled so that nothing overflows."""
     a, b, c = (points / (np.abs(np.nan_to_num(points)).max() or 1))[triangles.T]
     return np.cross(b - a, c - a)
 
@@ -76,7 +78,7 @@ def unit_vectors(vectors: Float[np.ndarray, "m 3"]) -> Float[np.ndarray, "m 3"]:
 def triangles_of(
     source: Source, points: Float[np.ndarray, "n 3"], block: Cells
 ) -> Int[np.ndarray, "m 3"]:
-    """Triangles that cover the polygons or strips once: the `pieces`, wherever those do."""
+    """Triangulate polygons or strips. Polygons whose fan would overlap itself are cut by ears."""
     triangles = pieces(block)
     if block.kind == Kind.STRIPS or block.sizes.max() <= 3:
         return triangles

@@ -76,7 +76,7 @@ class ArrayReader:
         self._tables: dict[str, list[int]] = {}  # which scalars wait for each lookup table
 
     def read(self, words: list[str]) -> None:
-        """Take the statement that `words` open."""
+        """Read the statement whose first line consists of `words`."""
         cursor, rows = self._cursor, self._rows
         match [words[0].upper(), *words[1:]]:
             case ["POINT_DATA" | "CELL_DATA" as key, count]:

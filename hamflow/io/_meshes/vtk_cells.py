@@ -1,4 +1,4 @@
-"""What VTK's legacy and XML formats share: how they number cells, and lay out a mesh to write."""
+"""What VTK's legacy and XML formats share: types of cell, ghost cells, and the layout to write."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -36,7 +36,8 @@ _UNREAD = {
 EXTRACT = "In ParaView, apply Extract Surface and save the result."
 
 _FLAGS = "vtkGhostType"  # a set of bits for each cell or point
-_LEVELS = "vtkGhostLevels"  # what older versions of VTK wrote: 0 for the piece's own
+# Older versions of VTK write this array instead, with 0 for what is no ghost.
+_LEVELS = "vtkGhostLevels"
 _DUPLICATE = 1
 _HIDDEN = 8 | 32  # VTK's REFINEDCELL and HIDDENCELL, which it does not draw
 
@@ -126,7 +127,11 @@ def _tables(arrays: Arrays) -> Arrays:
 
 
 def without_ghosts(source: Source, piece: Mesh) -> Mesh:
-    """One piece of a file without its ghost cells, and without the points that only those use."""
+    """Remove a piece's ghost cells, and the points that only those cells use.
+
+    A parallel program gives each piece of a mesh a rim of copies of its neighbours' cells. If these
+    were read, the surface would count twice there.
+    """
     if not any(a.name in (_FLAGS, _LEVELS) for a in (*piece.point_data, *piece.cell_data)):
         return piece
     is_kept = ~_flagged(piece.point_data, len(piece.points), _DUPLICATE)

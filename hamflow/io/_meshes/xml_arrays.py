@@ -29,7 +29,7 @@ _INFLATERS: dict[str, Callable[[], "zlib._Decompress | lzma.LZMADecompressor"]] 
     "vtkLZMADataCompressor": lambda: lzma.LZMADecompressor(memlimit=2**28),
 }
 _APPENDED = re.compile(rb"(<AppendedData\b[^<>]*>)\s*_")
-_BLOCK_BYTES = 2**15
+_BLOCK_BYTES = 2**15  # Arrays are compressed in blocks of this size.
 
 FILE_ATTRIBUTES = {
     "version": "1.0",
@@ -98,7 +98,7 @@ class Document:
         return count
 
     def array(self, element: ElementTree.Element, rows: int | None, role: str = "") -> Array:
-        """The array in `element`, which must have so many `rows`, if those are known."""
+        """Read the array in `element`. If `rows` is given, the array must have that many rows."""
         name, kind = element.get("Name", ""), element.get("type", "")
 
         def error(why: str) -> ValueError:

@@ -1,9 +1,15 @@
 """Tables of numbers, as text or as .npy arrays.
 
-`text` and `npy` are the formats. `grid` cuts a text table into `cells`, with the help of
-`delimiter`, `comments`, `top` and `headings`; `summary` drops a row of totals. Then its coordinates
-are chosen (`columns`, by the words of `header`), and its rows are sorted into shapes (`specimens`
-and `visits`). Each shape keeps the table's `form`, which `writing` gives back. `deformetrica` and
-`bigwarp` are two programs' own tables. `records` reads the same files as samples to learn from, and
-`frames` reads pandas' data frames.
+The two formats are `text` and `npy`. A text table is read in three steps.
+
+First, `cutting` turns the lines into a `TextTable` of `cells`. It asks `delimiter` what separates
+the cells, `comments` which lines are data, `top` where the header is, and `headings` how to join a
+header of several rows.
+
+Second, `columns` chooses the coordinates, by the words that `header` knows or else by the values.
+Third, `specimens` and `visits` sort the rows into shapes.
+
+Each shape remembers the table's `form`, so that `writing` can give the same table back.
+`deformetrica` and `bigwarp` read the tables of those two programs. `records` reads a table as
+samples to learn from, and `frames` reads pandas' data frames.
 """

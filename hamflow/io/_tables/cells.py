@@ -9,7 +9,7 @@ from .._numbers import MISSING, is_number, to_floats
 
 _Row = TypeVar("_Row")
 
-_SAMPLE_ROWS = 40  # rows, from each end, that decide the dialect
+_SAMPLE_ROWS = 40  # The rows from each end of a table by which its layout is judged.
 _NEARLY_NUMBER = re.compile(r"(?![23][dD]\b|\d{1,4}[-/.]\d\d?[-/.]\d{2,4})[-+−.(\[$']*\d")
 
 
@@ -34,7 +34,7 @@ def is_nearly_number(cell: str) -> bool:
 
 
 def plain_value(cell: str, decimal: str) -> str:
-    """`cell` with a number spelt as Python reads it, and nothing for a missing value.
+    """Respell a number as Python reads it, and a missing value as empty. Other text stays.
 
     `decimal` is the mark that the table is known to use, which settles a number such as 1,234.
     """
@@ -47,7 +47,7 @@ def plain_value(cell: str, decimal: str) -> str:
 
 
 def sample(rows: Sequence[_Row]) -> Sequence[_Row]:
-    """Rows from both ends of a table."""
+    """The rows at both ends of a table, so that judging a long table takes no longer."""
     return rows if len(rows) <= 2 * _SAMPLE_ROWS else [*rows[:_SAMPLE_ROWS], *rows[-_SAMPLE_ROWS:]]
 
 
@@ -71,7 +71,7 @@ def used_width(row: list[str]) -> int:
 
 
 def unmerged(cells: Sequence[str]) -> list[str]:
-    """The cells with each gap filled by the value before it, which undoes a merge of cells."""
+    """Fill each empty cell with the value before it, which undoes a spreadsheet's merged cells."""
     filled: list[str] = []
     for cell in cells:
         filled.append(cell or (filled[-1] if filled else ""))

@@ -99,7 +99,10 @@ def _warn_of_dimension(source: Source, names: list[str] | None, columns: list[in
 def _label_columns(
     source: Source, names: list[str], rows: Sequence[list[str]], numeric: set[int]
 ) -> set[int]:
-    """The columns named as labels. The numbers must agree, since a title can pass for a header."""
+    """Find the columns whose names are those of labels, except any that hold measurements.
+
+    The values are checked too, since a title line can be mistaken for a header.
+    """
     labels = header.label_columns(names)
     rest = sorted(numeric - labels)
     if rest and all(header.is_axis(names[column]) for column in rest):
@@ -146,7 +149,7 @@ def chosen_layout(source: Source, names: list[str] | None, width: int) -> Layout
 
 
 def _split_into_points(source: Source, columns: list[int]) -> Layout:
-    """The layout in which `columns` make points of the dimension `dim`, or else one point."""
+    """Group `columns` into points of the option `dim`, or without that option into one point."""
     dim = source.options.dim or len(columns)
     if len(columns) % dim:
         raise source.error(

@@ -59,7 +59,7 @@ def data_among(source: Source, marked: Mapping[int, list[str]], table: TextTable
 def _kind(
     row: list[str], table: TextTable, numeric: list[int]
 ) -> Literal["data", "comment", "either"]:
-    """What a marked row is, judged by itself. `numeric` are the table's columns of numbers."""
+    """Classify a row that starts with a comment's mark. `numeric` are the columns of numbers."""
     column, width = next((c for c, cell in enumerate(row) if cell), 0), len(table.rows[0])
     parts = _MARK_AND_REST.fullmatch(row[column])
     if not parts or len(row) < width or any(row[width:]):
@@ -81,5 +81,5 @@ def _kind(
 
 
 def _stem(name: str) -> str:
-    """What LM3 shares with LM2."""
+    """A name without its final number, so that LM2 and LM3 have the same stem."""
     return name.rstrip("0123456789")

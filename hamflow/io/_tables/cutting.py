@@ -1,4 +1,4 @@
-"""Cut a text table into cells: find its delimiter, its header and its decimal mark."""
+"""Cut a text table into cells: find its delimiter, header, rows of data and decimal mark."""
 
 import collections
 import dataclasses
@@ -22,7 +22,8 @@ _HAS_NUMBER = re.compile(r"(?<![\w.])(?<!\w-)\.?\d")  # but x1 and axis-0 are na
 _HASH_AND_COUNT = re.compile(r"\s*#\d+[,;\t ]")
 
 _SUMMARY_LABELS = ("total", "totals", "grand total", "sum", "average", "mean")
-_ROUNDING = 0.01  # of a column's typical size: sheets show a sum with fewer digits than its terms
+# A total may be off by this share of a typical value, since sheets round what they show.
+_ROUNDING = 0.01
 
 
 def cut(source: Source) -> TextTable:
@@ -47,7 +48,7 @@ def cut(source: Source) -> TextTable:
 
 
 def cut_words(source: Source) -> TextTable:
-    """Cut a table that need have no numbers. Its headings start at the first row of two cells."""
+    """Cut a table that may have no numbers. Its header starts at the first row with two cells."""
     texts = _row_texts(source)
     lines = [n for n, text in enumerate(texts, 1) if text.strip()]
     lines = [n for n in lines if NAMED.match(texts[n - 1]) or not MARKED.match(texts[n - 1])]
@@ -93,7 +94,7 @@ def _are_only_headings(texts: list[str]) -> bool:
 
 
 def _cut_lines(source: Source, texts: list[str], lines: list[int]) -> TextTable:
-    """The table that stands on these lines, which count from 1."""
+    """Cut the table that stands on the given `lines` of `texts`. Lines count from 1."""
     given, delimiter = lines, source.options.delimiter
     if delimiter is None:
         delimiter = find_delimiter(source, [texts[number - 1] for number in sample(lines)])
@@ -146,7 +147,7 @@ def _cut_lines(source: Source, texts: list[str], lines: list[int]) -> TextTable:
 def _commented_out(
     texts: list[str], lines: list[int], data: list[list[str]], width: int
 ) -> set[int]:
-    """The lines such as "#3,4", if the other rows of `data` start with plain numbers."""
+    """Find rows such as "#3,4" that are commented out, in a table whose rows start with numbers."""
     firsts = [row[0] for row in data if len(row) >= width and not row[0].startswith("#")]
     if not firsts or not all(map(is_number, firsts)):
         return set()
@@ -188,7 +189,7 @@ def _trim_rows(
 
 
 def find_decimal(source: Source, cells: Sequence[str], lines: Sequence[int], delimiter: str) -> str:
-    """The decimal mark of `cells`, which stand equally many to a line on `lines`."""
+    """Decide the decimal mark of `cells`, and warn if a cell such as 1,234 leaves it in doubt."""
     if source.options.decimal is not None:
         return source.options.decimal
     if "," not in "".join(cells):
@@ -223,7 +224,7 @@ def find_decimal(source: Source, cells: Sequence[str], lines: Sequence[int], del
 
 
 def without_summary(source: Source, table: TextTable) -> TextTable:
-    """The table without its last row, if both that row's label and its numbers make it a summary.
+    """Drop a last row such as "Total", if both its label and its numbers make it a summary.
 
     A label alone may name a real point or specimen, so such a row stays, with a warning.
     """

@@ -56,7 +56,7 @@ def read(source: Source) -> list[Shape]:
 
 
 def suits(shapes: list[Shape]) -> bool:
-    """Whether the shapes are of one size, and either several or from such a file."""
+    """Whether the shapes have equal sizes, and are either several or were read from such a file."""
     one_size = len({shape.points.shape for shape in shapes}) == 1
     return one_size and (len(shapes) > 1 or _NOTE in notes_of(shapes[0]))
 

@@ -26,7 +26,7 @@ def split(line: str, delimiter: str) -> list[str]:
 
 
 def find_delimiter(source: Source, texts: list[str]) -> str:
-    """Each line votes for the delimiter that leaves most of its digits in numbers."""
+    """Let each line vote for the delimiter that leaves most of its digits within numbers."""
     decimals = source.options.decimal or ".,"
     votes: collections.Counter[str] = collections.Counter()
     for text in reversed(texts):
@@ -68,7 +68,7 @@ def find_delimiter(source: Source, texts: list[str]) -> str:
 
 
 def delimiter_by_width(texts: list[str]) -> str:
-    """The delimiter that cuts most lines into equally many cells. It needs no numbers."""
+    """Find the delimiter that cuts most lines into equally many cells, for a table of words."""
 
     def agreeing(delimiter: str) -> int:
         widths = [len(split(text, delimiter)) for text in texts]

@@ -12,7 +12,7 @@ from .specimens import Labels
 
 @dataclasses.dataclass(frozen=True)
 class Form:
-    """What the shapes of one table share.
+    """The layout of a table, which all the shapes that were read from it share.
 
     Attributes:
         names: The header.
@@ -49,7 +49,7 @@ class Form:
 
 @dataclasses.dataclass(frozen=True)
 class RowExtras:
-    """What a shape's rows hold beside its points.
+    """What a shape's rows hold besides its coordinates.
 
     Attributes:
         labels: The cells of the other columns.
@@ -65,7 +65,7 @@ class RowExtras:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TableOrigin(Origin):
-    """A table's form, and this shape's number of points and the rest of its rows."""
+    """The origin of a shape from a table. `size` is the number of points that it was read with."""
 
     form: Form
     size: int
@@ -73,7 +73,7 @@ class TableOrigin(Origin):
 
 
 def without_covariates(shape: Shape) -> Shape:
-    """`shape` with blanks where its table described the specimen, as by an age or a group.
+    """Blank the columns in which the shape's table describes the specimen, such as its age.
 
     A prediction takes its form from one specimen, but that specimen's age is not true of it.
     """

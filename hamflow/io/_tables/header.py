@@ -9,7 +9,8 @@ def _words(text: str) -> tuple[str, ...]:
     return tuple(text.split())
 
 
-# In order of preference.
+# Words that name a column of labels, in order of preference. `EITHER` has those that may name
+# the specimens or the landmarks, and `OTHER` those that describe a specimen.
 SPECIMEN = _words("specimen subject individual ind shape sample case patient participant")
 LANDMARK = _words("landmark lm point pt vertex node marker")
 EITHER = _words("id name file filename image label")
@@ -37,19 +38,19 @@ def _bare(name: str) -> str:
 
 
 def role(name: str) -> str:
-    """The word by which a label column is known: "Specimen ID" gives "specimen"."""
+    """The word that says what a column holds: "Specimen ID" gives "specimen"."""
     bare = _bare(name)
     stem = re.sub(r"(?:id|name|label|no|nr|num|number|index|s)$", "", bare)
     return stem if stem in SPECIMEN + LANDMARK + OTHER + VISIT + PIECE else bare
 
 
 def is_axis(name: str) -> bool:
-    """Whether `name` is a usual one for a coordinate that has no y beside it."""
+    """Whether `name` marks a coordinate even without a y beside it, as x, q1 and p2 do."""
     return re.fullmatch(r"[xqp]\d*", _bare(name)) is not None
 
 
 def label_columns(names: Sequence[str]) -> set[int]:
-    """The columns that are named as labels. Beside j and col, i and row are a pixel's place."""
+    """The columns named as labels. An i beside j, or a row beside col, is a coordinate instead."""
     roles = list(map(role, names))
     places = {"i"} if "j" in roles else {"row"} if {"col", "column"} & set(roles) else set()
     return {column for column, word in enumerate(roles) if word in LABELS and word not in places}
@@ -62,14 +63,14 @@ def space(names: Sequence[str]) -> Literal["ras", "lps"] | None:
 
 
 def unit(names: Sequence[str]) -> float | None:
-    """Millimetres to the unit, if all the names end in the same one: "X (µm)", "x_um" or "um"."""
+    """The millimetres in the unit that all the names end in, as "X (µm)" and "x_um" do, or None."""
     ends = (_UNIT.search(name.casefold()) for name in names)
     units = {_MILLIMETRES[end[1] or end[2]] if end else None for end in ends}
     return units.pop() if len(units) == 1 else None
 
 
 def with_unit(name: str, millimetres: float) -> str:
-    """The name with another unit at its end, if it ends in one and the new one has a symbol."""
+    """Replace the unit at the end of a name, if it has a unit and the new unit has a symbol."""
     end = _UNIT.search(name.casefold())
     symbol = next((s for s, size in _MILLIMETRES.items() if size == millimetres), None)
     if end is None or symbol is None:

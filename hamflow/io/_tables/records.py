@@ -55,7 +55,7 @@ class Records:
         return self.source.error(message, line)
 
     def find(self, wanted: str, flag: str) -> str:
-        """The column of that name, in any letter case, or else at that position.
+        """Find a column by its name, in any letter case, or else by its position.
 
         If there is none, the error names `flag`, the option with which the user asked for it.
         """
@@ -77,7 +77,7 @@ class Records:
         )
 
     def match(self, wanted: str) -> str | None:
-        """The column of that name, or the only one that has it in another letter case."""
+        """The column with this name, or the only column that has it in another case, or None."""
         alike = [name for name in self.names if name.casefold() == wanted.strip().casefold()]
         return wanted if wanted in self.columns else alike[0] if len(alike) == 1 else None
 
@@ -91,7 +91,7 @@ class Records:
         return all(cell == "" for cell in self.columns[name])
 
     def is_index(self, name: str) -> bool:
-        """Whether the column is named as one, or has no name, and numbers the rows."""
+        """Whether the column only identifies rows: it is named as an index, and never repeats."""
         word, cells = role(name), self.columns[name]
         unnamed = self.named and name == "0" == self.names[0] and self.names[1:2] != ["1"]
         if not (unnamed or word in (*COUNTER, "id", "sample", "name")):
@@ -103,7 +103,11 @@ class Records:
 
     @staticmethod
     def names_subjects(name: str) -> int:
-        """How surely the header says that the column names subjects: from 2 down to -1."""
+        """Rank a heading by how surely its column names subjects.
+
+        The rank is 2 for a word such as "specimen", 1 for a word such as "id", -1 for a counter of
+        rows, and 0 for any other word.
+        """
         word = role(name)
         if word in COUNTER or name.isdigit():
             return -1

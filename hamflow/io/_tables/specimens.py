@@ -135,7 +135,7 @@ def group_rows(
 
 
 def _lack_their_last(source: Source, short: list[str], labels: list[str], heading: str) -> bool:
-    """Whether specimens that stop early lack the last of `labels`, or are just smaller shapes."""
+    """Whether the `short` specimens lack their last landmarks, rather than being smaller shapes."""
     word = header.role(heading)
     if labels[-1].startswith("\0") or word in ("vertex", "node"):
         return False

@@ -1,4 +1,8 @@
-"""Text tables in plain, long and wide form."""
+"""Text tables in plain, long and wide form.
+
+A plain table is one shape, with a row for each point. A long table has a row for each point of each
+specimen, and a column that names the specimen. A wide table has a row for each specimen.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -36,7 +40,7 @@ _IS_DEFINED = {"1": True, "true": True, "0": False, "false": False}
 
 
 def read(source: Source) -> list[Shape]:
-    """One shape for a plain table; one for each specimen of a long or a wide one."""
+    """Read one shape from a plain table, or a shape for each specimen of a long or a wide table."""
     if source.suffix not in POINT_LISTS and (subjects := deformetrica.read(source)):
         return subjects
     table = without_summary(source, cut(source))
@@ -99,7 +103,7 @@ def _shapes(
     groups: list[tuple[str, list[int]]],
     landmark: int | None,
 ) -> list[Shape]:
-    """A shape for each group of rows, with what the table says of it."""
+    """Make a shape of each group of rows. The row -1 stands for a landmark that has no row."""
     axes = tuple(form.names[c] for c in form.columns) if form.names else ()
     has_space = form.dim == 3 and header.space(axes) is not None
     unit = header.unit([form.units[c] for c in form.columns] if form.units else axes)
@@ -147,7 +151,7 @@ def _shapes(
 
 
 def _first_values(cells: Sequence[str], decimal: str) -> tuple[str, ...]:
-    """The one value that these cells hold, or two that differ. Merged cells leave some empty."""
+    """The first two distinct values among the cells, which show whether a column is constant."""
     values: dict[str, None] = {}
     for cell in dict.fromkeys(cells):
         if value := plain_value(cell, decimal):

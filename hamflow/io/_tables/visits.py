@@ -63,7 +63,7 @@ def key_of_wide_table(names: Sequence[str], labels: Labels, specimen: int) -> Ke
 
 
 def filled_down(cells: Sequence[str]) -> Sequence[str]:
-    """A column of merged cells, which has each value only in its first row, with it in all.
+    """Repeat each value down through the empty cells below it, if the column's cells were merged.
 
     A column that repeats a value in the next row was not merged, so its gaps stay gaps.
     """
@@ -80,7 +80,11 @@ def _rows(key: Key, cells: Labels, count: int) -> list[tuple[str, ...]]:
 def _completed(
     known: Key, free: Sequence[int], cells: Labels, roles: dict[int, str], points: Sequence[str]
 ) -> Key | None:
-    """`known` and as few of the `free` columns as give no shape a landmark twice, if any do."""
+    """Extend the key `known` by `free` columns until no shape has a landmark twice.
+
+    Columns are added greedily, and those named as visits come first. The result is None if no
+    choice of columns succeeds.
+    """
 
     def distinct(key: Key) -> int:
         return len(set(zip(_rows(key, cells, len(points)), points, strict=True)))
@@ -121,7 +125,7 @@ def _cycles(cells: Sequence[str]) -> bool:
 
 
 def _by_blocks(known: Key, free: Sequence[int], cells: Labels, roles: dict[int, str]) -> Key | None:
-    """The key of a table whose landmarks have no labels, so that only equal sizes show shapes.
+    """Find the key of a table whose landmarks have no labels, from blocks of rows of equal size.
 
     A column may also number the parts of one shape. It is taken for visits if its name says so, or
     if the subjects have different values in it, as they would not for their parts.

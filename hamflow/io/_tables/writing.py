@@ -13,7 +13,10 @@ DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": " "}
 
 
 def write(shapes: list[Shape], suffix: str) -> str | bytes:
-    """The form that the shapes came in, if it can hold them; else plain for one, long for many."""
+    """Write shapes in the form that they were read in, if it still fits them.
+
+    Otherwise one shape makes a plain table, and several shapes make a long table.
+    """
     text = _text(shapes, suffix.removesuffix(".gz"))
     return gzip.compress(text.encode(), mtime=0) if suffix.endswith(".gz") else text
 
@@ -44,7 +47,7 @@ def _text(shapes: list[Shape], suffix: str) -> str:
 
 
 def _in_unit(form: Form, unit: float | None) -> Form:
-    """The form with this unit in its headings, which is another if the shapes were converted."""
+    """Restate the unit in the form's headings, for shapes that were converted to another unit."""
     if unit is None:
         return form
 
@@ -65,7 +68,7 @@ def _in_unit(form: Form, unit: float | None) -> Form:
 
 
 def _shared_origins(shapes: list[Shape]) -> list[TableOrigin]:
-    """The shapes' origins, if they are of one form that still fits them."""
+    """The shapes' origins if all have one form that still fits them, or else an empty list."""
     origins = [origin for origin in map(origin_of, shapes) if isinstance(origin, TableOrigin)]
     if len(origins) < len(shapes):
         return []

@@ -13,14 +13,15 @@ import numpy as np
 from ..._base.saved import saved_as
 
 RAMP = 0.25
-"""The distance inside each end over which a carried point changes to the features for outside."""
+"""The distance in widths, inside each end, over which the features for outside are turned on."""
 
 
 @saved_as("AxisFeatures", "nodes", "basis", "outer", "inner")
 class AxisFeatures(NamedTuple):
-    """With G(x) the values of g at the nodes, φ(x) = basis·G(x) for x in the interval.
+    """The features of one axis, as matrices that act on G(x), the vector g(x − z) over nodes z.
 
-    For x anywhere, and y in it, k(x, y) = φ(x)·φ(y) + (outer·G(x))·(inner·G(y)).
+    For x in the interval, the features are φ(x) = basis·G(x). For y in the interval and x anywhere,
+    the kernel is k(x, y) = φ(x)·φ(y) + (outer·G(x))·(inner·G(y)).
     """
 
     nodes: np.ndarray
@@ -30,13 +31,18 @@ class AxisFeatures(NamedTuple):
 
 
 def estimate(side: float, tol: float) -> int:
-    """About how many features an interval needs, without finding them."""
+    """Estimate how many features an interval of `side` widths needs, without computing them."""
     return math.ceil(side * math.sqrt(2 * math.log(1 / tol)) / math.pi + math.log(1 / tol) / 4)
 
 
 @functools.lru_cache(maxsize=64)
 def for_interval(side: float, tol: float) -> AxisFeatures:
-    """The fewest features whose measured error is under `tol` on [−side/2, side/2]."""
+    """Find the fewest features whose measured error is under `tol` on [−side/2, side/2].
+
+    The nodes extend beyond each end by the `reach` at which g has fallen to tol/10. Their spacing h
+    makes the trapezoid rule's error, 2 exp(−π²/2h²), equal to tol/20. The rest of the tolerance is
+    left for truncating the SVD.
+    """
     half, reach = side / 2, math.sqrt(math.log(10 / tol))
     spacing = math.pi / math.sqrt(2 * math.log(40 / tol))
     count = math.ceil(2 * (half + reach) / spacing)
@@ -78,7 +84,11 @@ def for_interval(side: float, tol: float) -> AxisFeatures:
 
 
 def _least_rank(wanted: np.ndarray, left: np.ndarray, right: np.ndarray, tol: float) -> int:
-    """How many leading columns make left·rightᵀ match `wanted`, with a margin for other points."""
+    """Find by bisection how many leading columns make left·rightᵀ match `wanted`.
+
+    The error must be within 0.9 tol, which leaves a margin for points between those that are
+    tested.
+    """
     low, high = 0, left.shape[1]
     while low < high:
         middle = (low + high) // 2

@@ -1,4 +1,4 @@
-"""Kernels that hold only inside a box, wherever they sit in a flow, a loss or another kernel.
+"""Find out whether a computation failed because a point left the box of a kernel.
 
 Such a kernel gives NaN for a point outside. To find out whether that was the cause of a failure,
 the computation is run again with each such kernel reporting the points that reach it. So nothing
@@ -23,7 +23,8 @@ from ..._base.types import Points, Scalar
 Tree = TypeVar("Tree")
 Result = TypeVar("Result")
 
-_LEAST_MARGIN = 0.5  # widths between the points and the box that an error advises
+# The least room, in widths, between the points and the box that an error suggests.
+_LEAST_MARGIN = 0.5
 
 _logs: dict[int, list[np.ndarray]] = {}
 _log_numbers = itertools.count()
@@ -31,12 +32,12 @@ _log_numbers = itertools.count()
 
 @final
 class ExtentRecorder(eqx.Module):
-    """Writes the extent of the points that it is shown to a log on the host."""
+    """Records on the host the bounding box of each array of points that passes through it."""
 
     log: Int[Array, ""]  # an array, so that a new log needs no compiling
 
     def __call__(self, x: Points) -> Points:
-        """x itself. The result depends on the callback, so that the compiler keeps that."""
+        """Return x, plus zeros from the callback, so that the compiler cannot drop the callback."""
         seen = lax.stop_gradient(x)
         finite = jnp.isfinite(seen).all(axis=1, keepdims=True)
         low = jnp.min(seen, axis=0, where=finite, initial=jnp.inf)
@@ -54,7 +55,7 @@ def _write(log: np.ndarray, corners: np.ndarray) -> np.ndarray:
 
 
 class Bounded(eqx.Module):
-    """A kernel with a box. It shows its `_recorder`, if any, each point that must be inside."""
+    """A kernel with a box. It passes each point that must be inside through any `_recorder`."""
 
     width: eqx.AbstractVar[Scalar]
     bounds: eqx.AbstractVar[Float[Array, "2 d"]]
@@ -62,14 +63,14 @@ class Bounded(eqx.Module):
 
 
 class Extent(NamedTuple):
-    """A kernel with a box, and points that span all those that reached it."""
+    """A kernel with a box, and points whose bounding box holds every point that reached it."""
 
     kernel: Bounded
     points: Float[np.ndarray, "points d"]
 
     @property
     def clearance(self) -> float:
-        """How far inside the box the points are at the least, in widths. Outside it is negative."""
+        """The points' least distance from the box's walls, in widths. Outside it is negative."""
         low, high = np.asarray(self.kernel.bounds)
         least = np.min(np.minimum(self.points - low, high - self.points), initial=np.inf)
         return float(least / self.kernel.width)
@@ -80,18 +81,18 @@ def is_bounded(node: object) -> bool:
 
 
 def domains(tree: PyTree) -> list[Bounded]:
-    """Every kernel with a box in any pytree."""
+    """Find every kernel with a box in a pytree."""
     return list(filter(is_bounded, jax.tree.leaves(tree, is_leaf=is_bounded)))
 
 
 def replace_domains(tree: Tree, kernels: Sequence[eqx.Module]) -> Tree:
-    """The tree with these in the places of its `domains`."""
+    """Replace the tree's kernels that have a box by `kernels`, in the order of `domains`."""
     rest = iter(kernels)
     return jax.tree.map(lambda x: next(rest) if is_bounded(x) else x, tree, is_leaf=is_bounded)
 
 
 def watch(function: Callable[..., object], *arguments: PyTree) -> list[Extent]:
-    """Call a function on concrete arguments, and tell what reached each of their `domains`."""
+    """Call `function` on concrete arguments, and return the extent of each of their `domains`."""
     kernels = domains(arguments)
     numbers = [next(_log_numbers) for _ in kernels]
     watched = []
@@ -128,7 +129,7 @@ def refuse_escape(
 def within_domains(
     what: str, function: Callable[..., Result], *arguments: PyTree, margin: float = 0.0
 ) -> Result:
-    """`function(*arguments)`, or the error of `refuse_escape` if a box has made it NaN."""
+    """Return `function(*arguments)`, or raise as `refuse_escape` does if a box has made it NaN."""
     result = function(*arguments)
     if domains(arguments) and checks.has_failed(result):
         refuse_escape(what, function, *arguments, margin=margin)
@@ -136,7 +137,12 @@ def within_domains(
 
 
 def bounds_error(what: str, extents: Sequence[Extent], margin: float = 0.0) -> BoundsError:
-    """The error that advises one box, for all the kernels in the dimension of the tightest."""
+    """Make the error that suggests a larger box.
+
+    The suggested box serves every kernel that has the dimension of the kernel with the least
+    clearance. It leaves `margin` widths of room, and its corners are rounded outwards so that they
+    are short to type.
+    """
     dimension = min(extents, key=lambda extent: extent.clearance).points.shape[1]
     alike = [extent for extent in extents if extent.points.shape[1] == dimension]
     room = max(margin, _LEAST_MARGIN) * min(float(kernel.width) for kernel, _ in alike)

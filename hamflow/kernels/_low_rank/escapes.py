@@ -1,4 +1,8 @@
-"""Whether a shot failed by leaving a low-rank kernel's box, and which box would have held it."""
+"""Find out whether a shot failed by leaving a box, and which box would have held its particles.
+
+Once a particle has left the box the shot is NaN, so it does not show how far the particles would
+have gone. The shot is therefore repeated with roomier kernels.
+"""
 
 from collections.abc import Callable, Iterator
 
@@ -14,9 +18,10 @@ from .._radial import Gaussian
 from .boxes import Extent, bounds_error, is_bounded, replace_domains, watch
 from .gaussian import LowRankGaussian, box_around, feature_counts, is_affordable
 
-_MOST_FOR_EXACT = 4096  # particles up to which the exact kernel finds where they go
-_MARGINS = 2, 6, 18  # widths, of the rough and wider boxes that do so for more
-_ROUGH_TOL = 1e-3
+_MOST_FOR_EXACT = 4096  # Up to this many particles, the O(N²) Gaussian repeats the shot.
+# For more particles, boxes that are wider by these many widths are tried in turn.
+_MARGINS = 2, 6, 18
+_ROUGH_TOL = 1e-3  # The tolerance in those boxes. A loose tolerance needs few features.
 
 
 def refuse_escaped_particles(
@@ -49,7 +54,10 @@ def _energy(kernel: AbstractKernel, q: Points) -> Scalar:
 
 
 def _replaceable(kernel: AbstractKernel) -> set[int]:
-    """The ids of its kernels with a box, but for those inside a flow, whose weights need them."""
+    """The ids of the kernels with a box that may be replaced by others.
+
+    A kernel inside a flow may not be replaced, since the flow's weights belong to its features.
+    """
 
     def is_leaf(node: object) -> bool:
         return is_bounded(node) or not isinstance(node, AbstractKernel)
@@ -72,7 +80,10 @@ def _roomier_kernels(
 
 
 def _wider(extent: Extent, margin: float | None) -> AbstractKernel | None:
-    """The kernel in a box that is wider by a margin, if that is affordable, or in no box."""
+    """The kernel in a box that is wider by `margin` widths, or None if that has too many features.
+
+    Without a margin, the result is the exact Gaussian.
+    """
     kernel, points = extent
     assert isinstance(kernel, LowRankGaussian)
     if margin is None:
@@ -85,6 +96,7 @@ def _wider(extent: Extent, margin: float | None) -> AbstractKernel | None:
 
 
 def _error(start: list[Extent], each_time: list[list[Extent]]) -> BoundsError:
+    """Make the error from each kernel's extents at the start and at each time of the shot."""
     whole, strides = [], [0.0]
     for (kernel, _), *extents in zip(start, *each_time, strict=True):
         boxes = np.array([box_around(points, room=0) for _, points in extents if len(points)])

@@ -1,4 +1,4 @@
-"""The features of `LowRankGaussian`: a tensor product of features along each axis."""
+"""The features of `LowRankGaussian`, and the sums that go through them."""
 
 import functools
 import math
@@ -26,14 +26,15 @@ from .boxes import ExtentRecorder
 
 Result = TypeVar("Result")
 Factors = list[Float[Array, "features points"]]
-"""An array for each axis."""
+"""The factors of a tensor product: for each axis, its features at each point."""
 
-_ENTRIES = 2**18  # of the largest array for a tile, which should stay in the cache
+# Entries of a tile's largest array: 2 MB in float64, so that it stays in the cache.
+_ENTRIES = 2**18
 
 
 @final
 class LowRankFeatures(AbstractTiledFeatures):
-    """φ₁(x₁) ⊗ … ⊗ φ_d(x_d), which is NaN outside the box."""
+    """The features φ₁(x₁) ⊗ … ⊗ φ_d(x_d). They are NaN at a point outside the box."""
 
     width: Scalar
     bounds: Float[Array, "2 d"]
@@ -56,16 +57,20 @@ class LowRankFeatures(AbstractTiledFeatures):
         return tensor_product.interpolate(self.factors(x), alpha)
 
     def factors(self, x: Points) -> Factors:
-        """φ_k for each axis k."""
+        """The features φ_k(x_k) of each axis k."""
         return list(map(matmul, [axis.basis for axis in self.axes], self._at_nodes(x)[0]))
 
     def source_factors(self, y: Points) -> Factors:
-        """φ_k, and after it the features that reach points outside the box."""
+        """For each axis, φ_k followed by the `inner` features, which reach outside the box."""
         tables = [jnp.concatenate([axis.basis, axis.inner]) for axis in self.axes]
         return list(map(matmul, tables, self._at_nodes(y)[0]))
 
     def target_factors(self, x: Points) -> Factors:
-        """What pairs with `source_factors` to give the kernel at any x. Inside, φ_k and zeros."""
+        """The factors whose product with `source_factors` is the kernel, even outside the box.
+
+        They are φ_k followed by the `outer` features. Those are zero inside the box, and a quintic
+        step with two continuous derivatives turns them on over the last `RAMP` widths.
+        """
         gaussians, u = self._at_nodes(x, anywhere=True)
         s = jnp.clip((jnp.abs(u) - self.half_sides[:, None]) / RAMP + 1, 0, 1)
         blend = s**3 * (10 + s * (6 * s - 15))
@@ -79,11 +84,14 @@ class LowRankFeatures(AbstractTiledFeatures):
         return self._tiled(tensor_product.velocity_and_force, 1, alpha, x, a)
 
     def expansion(self, alpha: Alpha, x: Points, a: Vectors) -> tuple[Vectors, Array, Array]:
-        """v, its Jacobian, and the Hessian of a·v, at each point."""
+        """The velocity v, its Jacobian Dv, and the Hessian of a·v, at each point."""
         return self._tiled(tensor_product.expansion, 2, alpha, x, a)
 
     def _at_nodes(self, x: Points, *, anywhere: bool = False) -> tuple[Factors, Array]:
-        """The narrow Gaussians at each axis's nodes, and the points in widths from the centre."""
+        """Return exp(−(u − z)²) at each axis's nodes z, and u: x in widths from the centre.
+
+        Unless `anywhere` is set, a point outside the box gives NaN.
+        """
         checks.require_points("The array", x, dim=len(self.axes), empty=True)
         if self.recorder is not None and not anywhere:
             x = self.recorder(x)
@@ -117,7 +125,7 @@ class LowRankFeatures(AbstractTiledFeatures):
 
 @final
 class LowRankSums(AbstractFeatureSums):
-    """The sources must be inside the box. The targets of `apply` may be anywhere."""
+    """The sums of `LowRankGaussian`. Sources must be in the box, and targets may be anywhere."""
 
     space: LowRankFeatures
 
@@ -145,6 +153,12 @@ class LowRankSums(AbstractFeatureSums):
 def _gradient_rule(
     rebuild: Rebuild, parameters: Arrays, arrays: Arrays, along: Tangents
 ) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+    """Differentiate (∂H/∂q, ∂H/∂p) through the expansion of the velocity field at each particle.
+
+    One part of the tangent comes from each particle's own motion in a fixed velocity field, and the
+    other from the change of α. The first part needs only Dv and p·D²v at the particle. Keeping
+    those few numbers from the forward pass saves a quarter of a gradient's matrix products.
+    """
     space, (q, p) = rebuild(parameters), arrays
     alpha = checkpoint_name(space.project(q, p), "alpha")
     v, jacobian, curvature = space.expansion(alpha, q, p)

@@ -1,4 +1,4 @@
-"""The Gaussian as a kernel with features, inside a box."""
+"""The Gaussian as a kernel with finitely many features, which hold inside a box."""
 
 import math
 from collections.abc import Sequence
@@ -27,16 +27,17 @@ from .features import LowRankFeatures, LowRankSums
 Box = Float[np.ndarray, "2 d"]
 Corners = Sequence[ArrayLike | Sequence[float]] | np.ndarray | Array
 
-MOST_FEATURES = 2**18
+MOST_FEATURES = 2**18  # 64 along each side of a cube
+# Finding the features of an axis takes an SVD, whose time grows as their cube.
 _MOST_ON_AN_AXIS = 400
 _TOLERANCES = 1e-12, 0.1
-_LEAST_IN_FLOAT32 = 1e-6
+_LEAST_IN_FLOAT32 = 1e-6  # The finest tolerance that float32 can meet.
 
 
 def _rebuild(
     width: ArrayLike, bounds: Box, tol: float, _axes: list[AxisFeatures], _half: np.ndarray
 ) -> "LowRankGaussian":
-    """A file holds the features too, since weights mean nothing with others."""
+    """Rebuild a saved kernel with its saved features, since saved weights hold only for those."""
     blank = LowRankGaussian(width, bounds=bounds, tol=tol)
     axes = tuple(AxisFeatures(*checks.real_arrays(**axis._asdict())) for axis in _axes)
     (half,) = checks.real_arrays(half=_half)
@@ -46,13 +47,15 @@ def _rebuild(
 @final
 @saved_as("LowRankGaussian", "width", "bounds", "tol", "_axes", "_half", rebuild=_rebuild)
 class LowRankGaussian(AbstractFeatureKernel, Bounded):
-    """The Gaussian to within `tol` inside a box, at a cost of O(N), in one to three dimensions.
+    """The Gaussian to within `tol` inside a box, with sums that take O(N) time.
 
-    Its features are φ₁(x₁) ⊗ … ⊗ φ_d(x_d), so its flow is still exactly Hamiltonian. A particle
-    that leaves the box is a `BoundsError`. The points that a shot carries may lie anywhere.
+    It is for points in one to three dimensions. Its features are a tensor product φ₁(x₁) ⊗ … ⊗
+    φ_d(x_d), so it is a kernel in its own right and its flow is exactly Hamiltonian. If a particle
+    leaves the box, a `BoundsError` is raised that suggests a larger box. Points that only ride
+    along with a shot may lie anywhere.
 
     Args:
-        width: w in exp(−r²/2w²).
+        width: The width w in exp(−r²/2w²).
         bounds: The box, as `(lower, upper)`, each with one number for each dimension. It must
             hold the particles at all times; `around` finds one from the data.
         tol: The largest error of the kernel, from 1e-12 to 0.1.
@@ -70,7 +73,7 @@ class LowRankGaussian(AbstractFeatureKernel, Bounded):
     bounds: Float[Array, "2 d"]
     tol: float = eqx.field(static=True)
     _axes: tuple[AxisFeatures, ...] = eqx.field(repr=False)
-    _half: Array = eqx.field(repr=False)  # of the box that the features cover, in widths
+    _half: Array = eqx.field(repr=False)  # half the sides that the features cover, in widths
     _recorder: ExtentRecorder | None = eqx.field(default=None, repr=False, kw_only=True)
 
     def __init__(self, width: ArrayLike, *, bounds: Corners, tol: float = 1e-4) -> None:
@@ -93,7 +96,11 @@ class LowRankGaussian(AbstractFeatureKernel, Bounded):
     def around(
         cls, *points: PointsLike, width: ArrayLike, margin: float = 1.0, tol: float = 1e-4
     ) -> "LowRankGaussian":
-        """The kernel whose box holds these shapes or points, with `margin` widths on every side."""
+        """Make the kernel whose box holds these shapes or arrays of points.
+
+        The box has `margin` widths of room on every side, into which the particles may move.
+        `width` and `tol` are those of the class.
+        """
         room = checks.not_negative("margin", margin) * _concrete(checks.positive("width", width))
         return cls(width, bounds=box_around(*points, room=room), tol=tol)
 
@@ -152,12 +159,12 @@ def _checked_box(bounds: Corners) -> Box:
 
 
 def _sides(width: Scalar, box: Box) -> list[float]:
-    """In widths, rounded up so that boxes of nearly one size share their features."""
+    """The box's sides in widths, rounded up to eighths so that similar boxes share features."""
     return np.maximum(np.ceil(8 * (box[1] - box[0]) / _concrete(width) - 1e-6) / 8, 0.5).tolist()
 
 
 def feature_counts(width: Scalar, box: Box, tol: float) -> list[int]:
-    """About how many features each side needs."""
+    """Estimate how many features each side of the box needs."""
     if not _TOLERANCES[0] <= tol <= _TOLERANCES[1]:
         raise ValueError(f"The kernel's tol must be from 1e-12 to 0.1, not {tol:g}.")
     return [axis_features.estimate(side, tol / box.shape[1]) for side in _sides(width, box)]
@@ -168,7 +175,7 @@ def is_affordable(counts: list[int]) -> bool:
 
 
 def box_around(*points: PointsLike, room: float) -> Box:
-    """The box of some shapes or arrays, widened by `room`. Missing points are left out."""
+    """The bounding box of shapes or arrays, widened by `room`. Missing points are left out."""
     arrays = [np.asarray(_concrete(as_points(x)), float) for x in points]
     if len({x.shape[1:] for x in arrays}) != 1 or arrays[0].ndim != 2:
         raise ValueError(

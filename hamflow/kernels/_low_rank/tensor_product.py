@@ -1,4 +1,4 @@
-"""Sums with the features φ₁ ⊗ … ⊗ φ_d, which never form them.
+"""Sums with the features φ = φ₁ ⊗ … ⊗ φ_d, computed from the factors without forming φ.
 
 Each factor has the shape (features, points), so that a CPU's vectors run along the points.
 """
@@ -13,6 +13,7 @@ from jax import Array
 
 from ..._sums.tiling import matmul
 
+# The most terms that `_contract` writes out, each of which adds to the compiled code.
 _UNROLLED = 32
 
 
@@ -25,14 +26,14 @@ def outer(factors: list[Array]) -> Array:
 
 
 def spread(factors: list[Array], p: Array) -> Array:
-    """Σ_j p_j φ(q_j)ᵀ in one matrix product, without φ itself."""
+    """Compute α = Σ_j p_j φ(q_j)ᵀ in one matrix product."""
     split = min(len(factors) - 1, 1)
     alpha = matmul(outer([p.T, *factors[:split]]), outer(factors[split:]).T)
     return alpha.reshape(p.shape[1], -1)
 
 
 def interpolate(factors: list[Array], alpha: Array) -> Array:
-    """α φ(x), the transpose of that."""
+    """Compute α φ(x) at each point. This is the transpose of `spread`."""
     first, count = factors[0], factors[0].shape[1]
     if len(factors) == 1 or not count:
         return matmul(alpha[:, : len(first)], first).T
@@ -56,7 +57,7 @@ def _partial(alpha: Array, first: Array, rest: list[Array]) -> Array:
 
 
 def _paired(alpha: Array, a: Array, first: Array, rest: list[Array]) -> Callable[..., Array]:
-    """α contracted with a and the first factor, as a function of the others."""
+    """Contract α with the vectors a and the first factor. The result takes the other factors."""
     array = matmul(alpha.reshape(len(alpha) * len(first), -1).T, outer([a.T, first]))
     if len(rest) == 1:
         return lambda second: jnp.sum(array * second, axis=0)
@@ -65,7 +66,7 @@ def _paired(alpha: Array, a: Array, first: Array, rest: list[Array]) -> Callable
 
 
 def _differentiated(axes: list[list[Array]], *along: int) -> list[Array]:
-    """The factors of a derivative of φ."""
+    """The factors of the derivative of φ along these axes. `axes[k][n]` is φ_k's nth derivative."""
     return [axis[along.count(k)] for k, axis in enumerate(axes)]
 
 
