@@ -39,8 +39,8 @@ if TYPE_CHECKING:
     from ._populations.statistics.permutations import PermutationTest
     from ._populations.transport import TransportPath, transport
     from ._registration.applying import apply
-    from ._registration.register import register
     from ._registration.result import Registration
+    from ._registration.run import register
 
 __all__ = [
     "Atlas",
@@ -112,7 +112,7 @@ _HOMES = {
     "apply": "_registration.applying",
     "atlas": "_populations.atlas.estimate",
     "fit": "_fitting",
-    "register": "_registration.register",
+    "register": "_registration.run",
     "regress": "_populations.regression.regress",
     "resample": "_imaging.resampling",
     "sample_flow": "_integration",

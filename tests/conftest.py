@@ -9,12 +9,9 @@ import numpy as np
 import pytest
 
 from hamflow._base import compiled_code
-from hamflow._integration._lowering import _whole
 
 gc.set_threshold(100_000, 50, 100)  # JAX's caches grow large, and hold no garbage
 
-jax.config.update("jax_num_cpu_devices", 2)
-_whole._MOST_DEVICES = 2  # the second is only for tests of sharding: compile as users' machines do
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
@@ -26,6 +23,12 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    """Tests run on one device, as users do. The tests of sharding need a run of their own."""
+    if item.get_closest_marker("sharding") and jax.device_count("cpu") < 2:
+        pytest.skip("needs two devices: JAX_NUM_CPU_DEVICES=2 pytest -m sharding")
 
 
 @pytest.fixture(autouse=True, scope="module")

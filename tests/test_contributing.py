@@ -43,6 +43,45 @@ for optimizer in "lbfgs", "levenberg-marquardt":
     assert np.allclose(hf.fit(flow, 2.0 * loss, nu=4.0, optimizer=optimizer).points, 0.5)
 """
 
+TERM = """
+import json
+from pathlib import Path
+
+import numpy as np
+
+import hamflow as hf
+from hamflow._cli import main
+
+
+def ellipse(width, count):
+    angles = np.linspace(0, 2 * np.pi, count, endpoint=False)
+    return np.c_[width * np.cos(angles), np.sin(angles)]
+
+
+def width_of(shape):
+    return np.abs(shape.points[:, 0]).max()
+
+
+widths, quick = [1.0, 1.2, 1.4], {"steps": 2, "solver": "rk4", "align": "none", "width": 1.0}
+clouds = [ellipse(width, count) for width, count in zip(widths, [24, 28, 24])]
+subjects = [{"rim": cloud, "tips": [[-w, 0], [w, 0]]} for w, cloud in zip(widths, clouds)]
+for shapes, loss, rim in [
+    (clouds, "chamfer", lambda shape: shape),
+    (subjects, {"rim": "chamfer"}, lambda subject: subject["rim"]),
+]:
+    result = hf.register(shapes[0], shapes[2], loss=loss, **quick)
+    assert abs(width_of(rim(result.warped)) - 1.4) < 0.05 and "chamfer" in str(result.settings)
+    atlas = hf.atlas(shapes, loss=loss, template=shapes[0], **quick)
+    assert abs(width_of(rim(atlas.template)) - 1.2) < 0.05
+    trend = hf.regress(shapes, [0, 1, 2], loss=loss, **quick)
+    assert abs(width_of(rim(trend(1.5))) - 1.3) < 0.05
+
+np.savetxt("a.txt", clouds[0])
+np.savetxt("b.txt", clouds[2])
+assert main("register a.txt b.txt --loss chamfer --steps 2 --solver rk4 --out fit".split()) == 0
+assert json.loads(Path("fit/report.json").read_text())["settings"]["loss"] == "chamfer"
+"""
+
 FORMAT = """
 from pathlib import Path
 
@@ -85,9 +124,10 @@ assert all(".toy" in s for s in (io.READ_SUFFIXES, io.WRITE_SUFFIXES, io.SHAPE_S
     [
         pytest.param("kernels", KERNEL, marks=pytest.mark.slow),
         pytest.param("losses", LOSS, marks=pytest.mark.slow),
+        pytest.param("_registration", TERM, marks=pytest.mark.slow),
         ("io", FORMAT),
     ],
-    ids=["kernel", "loss", "format"],
+    ids=["kernel", "loss", "data term", "format"],
 )
 def test_an_addition_is_one_file_and_one_line(tmp_path, part, use):
     shutil.copytree(Path(hamflow.__file__).parent, tmp_path / "hamflow")
@@ -95,7 +135,8 @@ def test_an_addition_is_one_file_and_one_line(tmp_path, part, use):
     file, code, registry, line = re.search(pattern, GUIDE, re.S).groups()
     (tmp_path / file).write_text(code, "utf-8")
     lines = (tmp_path / registry).read_text("utf-8").splitlines()
-    alike = next(k for k, old in enumerate(lines) if old.strip().startswith(line[:3]))
+    start = r'"\w+": ' if line.endswith('Term",') else re.escape(line[:3])
+    alike = next(k for k, old in enumerate(lines) if re.match(start, old.strip()))
     (tmp_path / registry).write_text("\n".join([*lines[:alike], line, *lines[alike:]]), "utf-8")
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     result = subprocess.run(

@@ -18,6 +18,8 @@ from numpy.testing import assert_allclose
 import hamflow as hf
 from hamflow.kernels._low_rank import features
 
+pytestmark = pytest.mark.sharding
+
 K = hf.kernels
 SCRIPT = Path(__file__).parents[1] / "scripts" / "several_processes.py"
 BOXED = K.LowRankGaussian(0.8, bounds=([-3, -3], [3, 3]), tol=1e-2)

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
 import hamflow as hf
-from hamflow.losses._image import interpolate
+from hamflow._imaging.interpolation import cubic
 
 L = hf.losses
 RNG = np.random.default_rng(0)
@@ -95,7 +95,7 @@ def test_weighted_and_missing_landmarks_in_sums_with_functions():
 def test_interpolation_matches_pillows_bicubic():
     image = RNG.random((9, 7)).astype("float32")
     large = np.asarray(PIL.Image.fromarray(image).resize((21, 27), PIL.Image.Resampling.BICUBIC))
-    ours = interpolate(image, ((hf.io.Image(large).points - 1) / 3).astype("float32"))
+    ours = cubic(image, ((hf.io.Image(large).points - 1) / 3).astype("float32"))
     np.testing.assert_allclose(ours.reshape(27, 21)[6:-6, 6:-6], large[6:-6, 6:-6], atol=1e-5)
 
 

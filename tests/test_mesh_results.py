@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 
 import hamflow as hf
 from hamflow._registration import directions
-from hamflow._registration.terms.measures import CloudTerm, VarifoldTerm
-from hamflow._registration.terms.partial import PartialTerm
+from hamflow._registration.options import Options
+from hamflow._registration.terms.choice import choose_term
 
 FIBRE = """# vtk DataFile Version 3.0
 {title}
@@ -87,10 +87,12 @@ def test_a_mesh_without_such_data_pays_for_no_jacobian(tmp_path, bending, monkey
 
 def test_the_residual_is_to_the_surface_and_not_to_its_vertices():
     above = hf.io.Shape(0.25 + SQUARE.points / 2, SQUARE.cells)  # 0.25 over the square's middle
-    for term in VarifoldTerm(above), CloudTerm(above):
-        assert term.gap(above, SQUARE) == pytest.approx(0.25)
+    for loss in "varifold", "cloud":
+        term = choose_term(above, [SQUARE], Options(loss=loss))
+        assert term.residual(above, SQUARE) == pytest.approx(0.25)
         assert term.shortfall(above, SQUARE) == pytest.approx(0.25 * 3**0.5)
-    assert PartialTerm(SQUARE, VarifoldTerm).gap(SQUARE, above) == pytest.approx(0.25)
+    partial = choose_term(SQUARE, [above], Options(partial=True))
+    assert partial.residual(SQUARE, above) == pytest.approx(0.25)
 
 
 def ring(path, radii, nan_at):

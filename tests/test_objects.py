@@ -7,9 +7,9 @@ from scipy.spatial.distance import cdist
 import hamflow as hf
 from hamflow._data.objects import Objects
 from hamflow._registration.options import Options
-from hamflow._registration.plan import make_plan
+from hamflow._registration.plan import plan_registration
 from hamflow._registration.targets import prepare_target
-from hamflow._registration.terms import choose_term
+from hamflow._registration.terms.choice import choose_term
 
 ANGLES = np.arange(24) * np.pi / 12
 CELLS = np.c_[np.arange(24), np.roll(np.arange(24), -1)]
@@ -79,9 +79,7 @@ def test_a_cloud_beside_landmarks_is_weighed_alike_in_any_unit(factor):
             Objects({"cloud": hf.io.Shape(s["outline"].points), "marks": hf.io.Shape(s["marks"])})
             for s in (scaled(SOURCE, factor), scaled(TARGET, factor))
         )
-        options = Options(loss={"cloud": "cloud"})
-        term = choose_term(source, [target], options)
-        return make_plan(term, [prepare_target(target, term, "none")], options).term.weights
+        return plan_registration(source, [target], Options(loss={"cloud": "cloud"}))[0].term.weights
 
     assert weights(factor) == pytest.approx({"cloud": 1, "marks": weights(1)["marks"] / factor**2})
 
@@ -90,8 +88,8 @@ def test_landmarks_settle_the_pose_of_a_symmetric_outline():
     turn = np.array([[np.cos(2.5), -np.sin(2.5)], [np.sin(2.5), np.cos(2.5)]])
     source = Objects({"outline": SOURCE["outline"], "marks": hf.io.Shape(MARKS)})
     moved = {k: hf.io.Shape(2 * s.points @ turn.T + 30, s.cells) for k, s in source.items()}
-    term = choose_term(source, [Objects(moved)], Options())
-    aligned = prepare_target(Objects(moved), term, "similarity").aligned
+    term = choose_term(source, [Objects(moved)], Options(align="similarity"))
+    aligned = prepare_target(Objects(moved), term).aligned
     np.testing.assert_allclose(aligned.points, source.points, atol=1e-9)
 
 

@@ -12,9 +12,8 @@ import hamflow as hf
 from hamflow import losses
 from hamflow._data.objects import Objects
 from hamflow._flows import align_to_part
-from hamflow._registration.cuts import sign_of_cut
 from hamflow._registration.options import Options
-from hamflow._registration.terms import choose_term
+from hamflow._registration.terms.choice import choose_term
 from hamflow.io import Shape
 
 RNG = np.random.default_rng(1)
@@ -51,12 +50,12 @@ def residual(points, target):
     return np.sqrt(np.mean(KDTree(points).query(target.points)[0] ** 2))
 
 
-def term_of(source, loss, partial=True):
-    return choose_term(source, [source], Options(loss=loss, partial=partial))
+def term_of(source, loss, partial=True, **options):
+    return choose_term(source, [source], Options(loss=loss, partial=partial, **options))
 
 
 def loss_of(source, target, kind, partial=True, tol=None):
-    return term_of(source, kind, partial).loss(target, WIDTH, tol, "float64")
+    return term_of(source, kind, partial).with_tolerance(tol).loss(target, WIDTH)
 
 
 compiled = eqx.filter_jit(lambda loss, q: jax.value_and_grad(loss)(q))
@@ -141,7 +140,7 @@ def test_a_lone_cell_of_no_size_in_the_source_counts_for_nothing():
 @pytest.mark.parametrize(("kind", "power"), [("varifold", 2), ("cloud", 0)])
 def test_float32_in_another_unit_and_place(kind, power):
     source, target = (Shape(1e-3 * (s.points + 30), s.cells) for s in (CURVE, BENT))
-    loss = term_of(source, kind).loss(target, 1e-3 * WIDTH, None, "float32")
+    loss = term_of(source, kind, float32=True).loss(target, 1e-3 * WIDTH)
     value, gradient = value_and_gradient(loss, source.points.astype("float32"))
     expected, slope = value_and_gradient(loss_of(CURVE, BENT, kind), CURVE.points)
     assert value.dtype == "float32" and value / 1e-3**power == pytest.approx(expected, rel=1e-3)
@@ -166,7 +165,7 @@ def test_a_fragment_that_fits_where_it_is_stays_there():
 
 def test_a_cut_is_no_distance_and_no_obstacle():
     term, tip = term_of(CURVE, "varifold"), kept(CURVE, CURVE.points[:, 0] > 1.5)
-    assert term.travel(tip) == term.gap(CURVE, tip) == 0 and term.obstacle(tip) is None
+    assert term.travel(tip) == term.residual(CURVE, tip) == 0 and term.obstacle(tip) is None
     assert "align='rigid'" in term.obstacle(Shape(tip.points + 3, tip.cells))
 
 
@@ -178,7 +177,7 @@ def test_landmarks_keep_their_loss_and_images_are_refused():
 
 def test_the_signs_of_a_cut():
     def sign(source, target, loss=None):
-        return sign_of_cut(term_of(source, loss, partial=False), target)
+        return term_of(source, loss, partial=False).sign_of_cut(target)
 
     surface = egg(400)
     assert sign(surface, egg(300)) is sign(CURVE, outline(90, bend=0.1)) is None

@@ -14,7 +14,7 @@ from hamflow._data.shapes import Origin, origin_of
 from hamflow._registration.options import Options
 from hamflow._registration.plan import make_plan
 from hamflow._registration.targets import prepare_target
-from hamflow._registration.terms import choose_term
+from hamflow._registration.terms.choice import choose_term
 
 X = np.array([[0.5, 0.25, 1.5], [10.5, 1, 0.5], [12, 8.5, 2.5], [4.5, 11, 6], [-2.5, 6.5, 3.75]])
 NAMES = ("nasion", "bregma", "lambda", "opisthion", "basion")
@@ -26,7 +26,7 @@ def file(points=X, name="b", cells=None, **stated):
 
 
 def prepared(source, target, **options):
-    return prepare_target(target, choose_term(source, [target], Options(**options)), "none")
+    return prepare_target(target, choose_term(source, [target], Options(**options)))
 
 
 @given(
@@ -92,8 +92,8 @@ def test_labels_that_do_not_pair_off_keep_their_rows_and_warn_if_displaced(own, 
 def test_labels_that_are_partly_shared_are_matched_and_the_rest_are_missing(own, theirs, rows):
     source, target = (file(point_names=tuple(labels.split())) for labels in (theirs, own))
     with pytest.warns(hf.HamflowWarning, match="count as missing"):
-        found = prepared(source, target)
-    assert_array_equal(found.given.points, [[np.nan] * 3 if k is None else X[k] for k in rows])
+        found = reconcile(target, source, "b", "a", matched=True)
+    assert_array_equal(found.shape.points, [[np.nan] * 3 if k is None else X[k] for k in rows])
 
 
 def test_a_missing_landmark_goes_with_its_label():
@@ -138,11 +138,12 @@ def test_control_points_are_converted_and_a_note_is_given_once():
     source = file(unit=1.0)
     options = Options(control_points=file(1000 * X[:2], unit=1e-3))
     term = choose_term(source, [source], options)
-    targets = [prepare_target(file(1000 * X, name, unit=1e-3), term, "none") for name in "cd"]
-    plan = make_plan(term, targets, options)
-    assert_allclose(plan.control_points, X[:2])
+    targets = [prepare_target(file(1000 * X, name, unit=1e-3), term) for name in "cd"]
+    plan = make_plan(term, targets)
+    assert_allclose(plan.control.points, X[:2])
     assert plan.notes_on(targets) == [
-        "c, d, control_points: converted from um to mm, as in the source."
+        "c, d: converted from um to mm, as in the source.",
+        "control_points: converted from um to mm, as in the source.",
     ]
 
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import hamflow as hf
 from hamflow._data.reconcile import reconcile
 from hamflow._registration.options import Options
-from hamflow._registration.terms import choose_term
+from hamflow._registration.terms.choice import choose_term
 
 CASES = Path(__file__).parent / "reconcile_cases"
 

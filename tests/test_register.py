@@ -73,6 +73,20 @@ def test_an_interrupt_keeps_the_best_point_and_ends_the_list():
     assert "only the first 1 of 2" in str(caught[-1].message)
 
 
+def test_it_can_go_on_after_targets_that_fail(result):
+    def blow_up(*_):
+        if not failures:
+            failures.append(True)
+            raise hf.SolveError("It blew up.")
+
+    failures, targets = [], ["absent.csv", Y[:5], Y, Y]
+    with pytest.warns(hf.HamflowWarning) as caught:
+        found = hf.register(X, targets, skip_failures=True, callback=blow_up, **QUICK)
+    assert found[:3] == [None] * 3 and found[3].distance == result.distance
+    reasons = ["absent.csv", "has 5 landmarks", "It blew up"]
+    assert all(why in str(each.message) for why, each in zip(reasons, caught, strict=True))
+
+
 def test_it_computes_in_float64_however_jax_is_set(result):
     with jax.enable_x64(False):
         found = hf.register(X, Y, **QUICK)

@@ -16,8 +16,7 @@ from hamflow._data.shapes import grid_of
 from hamflow._flows import ImageGrids, grids_of, with_alignment, with_grids
 from hamflow._imaging import fields, moving
 from hamflow._imaging.fields import field_on, jacobians_on
-from hamflow._imaging.sampling import looks_like_labels, sampler
-from hamflow._imaging.splines import Spline, nodes_over
+from hamflow._imaging.resampling import looks_like_labels, sampler
 from hamflow.io import Image
 
 RNG = np.random.default_rng(1)
@@ -126,13 +125,13 @@ def test_labels_are_told_from_pictures():
 
 def test_splines_are_exact_for_a_cubic_on_an_oblique_grid():
     grid = Grid((30, 41), OBLIQUE)
-    nodes, (x, y) = nodes_over(grid, 5.0), grid.points().T
+    nodes, (x, y) = fields._spline_nodes(grid, 5.0), grid.points().T
 
     def field(on):
         x, y = on.points().T
         return np.c_[1e-5 * x * y * y, 1e-3 * x * x].reshape(*on.shape, 2)
 
-    spline = Spline(field(nodes), grid, 5)
+    spline = fields._Spline(field(nodes), nodes, grid, 5)
     assert np.prod(nodes.shape) < 200
     assert_allclose(spline.values(slice(3, 9)), field(grid)[3:9], atol=1e-11)
     assert_allclose(spline.volume_factors(slice(None)).ravel(), 1 + 1e-5 * y * y - 4e-8 * x * x * y)

@@ -40,7 +40,7 @@ def test_a_process_that_is_pinned_to_one_core_has_one_worker(monkeypatch):
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [min(before)])
     try:
-        cores, workers = usable_cores(), _workers.seats(10_000)
+        cores, workers = usable_cores(), _workers.devices_for(10_000)
     finally:
         os.sched_setaffinity(0, before)
     assert (cores, workers) == (1, [device])

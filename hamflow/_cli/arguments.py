@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from .._registration.names import ACTIVATIONS, ALIGNMENTS, KERNELS, LOSSES, SHAPE_KERNELS
+from .._registration.names import ACTIVATIONS, KERNELS
+from .._registration.options import Kind, default_of, described, rows_for
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 """What `add_subparsers` returns."""
@@ -159,77 +160,53 @@ def add_stepping(parser: argparse.ArgumentParser, *, steps: str, kernel_tol: str
     add("--float32", action="store_true", help="compute in float32, not float64")
 
 
-def add_method(parser: argparse.ArgumentParser, *, align: str) -> None:
-    """The options of `register` that steer a fit, with this default alignment."""
-    add, chosen = parser.add_argument, " (default: from the data)"
-    add_kernel(parser, chosen, SHAPE_KERNELS)
-    add(
-        "--coarse-width",
-        type=length,
-        metavar="W",
-        help="add a Gaussian this wide to the kernel, to move the shape as a whole "
-        "(default: only without --width, and if a target lies far off)",
-    )
-    add(
-        "--loss",
-        type=_or_by_object(_loss),
-        help=f"{', '.join(LOSSES)}; or NAME=LOSS,... for objects" + chosen,
-    )
-    add(
-        "--loss-width",
-        type=_or_by_object(length),
-        metavar="S",
-        help="the scale at which meshes, clouds or images are compared; or NAME=S,... for objects"
-        + chosen,
-    )
-    add("--objects", action="store_true", help="a folder is a subject, and its files are objects")
-    add("--weights", type=_by_object(price), metavar="NAME=W,...", help="of their losses" + chosen)
-    add("--partial", action="store_true", help="a shape may be cut or broken, and lack a part")
-    add(
-        "--coarse-stages",
-        type=lambda text: [] if text.lower() == "none" else list_of(length)(text),
-        metavar="S,...",
-        help="the loss's widths, or the images' blurs in pixels, of short fits that go first; "
-        "or 'none' (default: from the data, but none with --loss-width)",
-    )
-    add("--nu", type=price, help="the price of deformation" + chosen)
-    add(
-        "--align",
-        choices=ALIGNMENTS,
-        default=align,
-        help="first remove position and orientation; or those and size; or for images any affine "
-        f"map (default: {align})",
-    )
-    control = parser.add_mutually_exclusive_group().add_argument
-    control("--control-points", type=Path, metavar="FILE", help="where the momenta sit")
-    control("--control-spacing", type=positive, metavar="D", help="thin them to one in each D")
-    add(
-        "--max-evaluations",
-        type=count,
-        metavar="N",
-        help="from each start, for each target (default: 1000)",
-    )
-    add("--tol", type=positive, help="the relative change at which to stop")
-    add(
-        "--optimizer",
-        choices=["lbfgs", "levenberg-marquardt"],
-        help="default: L-BFGS, then the other if that fails",
-    )
-    add("--restarts", type=whole, default=0, metavar="N", help="further starts, at random")
-    add("--seed", type=whole, default=0, help="of the restarts (default: 0)")
-    add_stepping(
-        parser,
-        steps="as many as the true geodesic needs",
-        kernel_tol="the fastest of exact and 1e-4",
-    )
+def add_method(parser: argparse.ArgumentParser, function: str) -> None:
+    """Add a flag for each option that the library's function of this name has in the table."""
+    add = parser.add_argument_group("the method").add_argument
+    add("--objects", action="store_true", help="A folder is a subject, and its files are objects.")
+    for name, row in rows_for(function).items():
+        text = re.sub(r"`(\w+)`", lambda other: flag(other[1]), described(name, function))
+        if row.kind == "switch":
+            add(flag(name), action="store_true", help=text)
+            continue
+        convert, metavar = _KINDS[row.kind]
+        if row.choices:
+            convert = _one_of(row.choices)
+        if row.by_object is not None:
+            convert = (_by_object if row.by_object == "must" else _or_by_object)(convert)
+            pairs = f"NAME={metavar},..."
+            metavar = pairs if row.by_object == "must" else f"{metavar}|{pairs}"
+        # A command's own default is left to the library, so that --onto can tell what was given.
+        default = None if function in row.default_for else default_of(name)
+        add(flag(name), type=convert, default=default, metavar=metavar, help=text)
 
 
-def _loss(text: str) -> str:
-    if text.lower() not in LOSSES:
-        raise argparse.ArgumentTypeError(
-            f"invalid choice: {text!r} (choose from {', '.join(LOSSES)})"
-        )
-    return text.lower()
+def _lengths(text: str) -> list[float]:
+    return [] if text.lower() == "none" else list_of(length)(text)
+
+
+_KINDS: dict[Kind, tuple[Callable[[str], Any], str]] = {
+    "choice": (str, "CHOICE"),
+    "name": (str, "NAME"),
+    "length": (length, "X"),
+    "lengths": (_lengths, "X,...|none"),
+    "price": (price, "X"),
+    "count": (count, "N"),
+    "whole": (whole, "N"),
+    "points": (Path, "FILE"),
+    "image": (Path, "FILE"),
+}
+"""For each kind of option, how a flag's text is read, and what the help calls that text."""
+
+
+def _one_of(choices: Sequence[str]) -> Callable[[str], str]:
+    def convert(text: str) -> str:
+        if text.lower() not in choices:
+            known = ", ".join(choices)
+            raise argparse.ArgumentTypeError(f"invalid choice: {text!r} (choose from {known})")
+        return text.lower()
+
+    return convert
 
 
 def _by_object(convert: Callable[[str], _Value]) -> Callable[[str], dict[str, _Value]]:

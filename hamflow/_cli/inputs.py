@@ -1,22 +1,20 @@
 """Read the files that the arguments name."""
 
 import argparse
-import dataclasses
 import functools
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .. import io
-from .._data.objects import Objects
 from .._data.shapes import notes_of
-from .._data.specimens import Item, pick, require_complete
-from .._registration.inputs import read_control_points, read_mask
+from .._data.specimens import Item, objects_of, pick, require_complete
+from .._registration.inputs import read_options
+from .._registration.options import Options
 from . import runtime
 from .output import say
 
 if TYPE_CHECKING:
     from .._data.reconcile import Reconciled
-    from .._registration.options import Options
     from ..problems import Problem
 
 
@@ -37,24 +35,15 @@ def read(
 
 
 def notes_on(item: Item) -> list[str]:
-    """Facts about how its files were read."""
-    parts = item.values() if isinstance(item, Objects) else [item]
+    """Facts about how a specimen's files were read."""
+    parts = objects_of(item).values()
     return list(dict.fromkeys(note for part in parts for note in notes_of(part)))
 
 
-def options(args: argparse.Namespace) -> "Options":
-    """Those of `add_method`. JAX must have been started."""
-    from .._registration.options import Options
-
-    names = [field.name for field in dataclasses.fields(Options)]
-    given = {name: vars(args)[name] for name in names if name in args}
-    reader = functools.partial(read, args=args)
-    for name in ("mask", "target_mask"):  # which only `register` has
-        if given.get(name) is not None:
-            given[name] = read_mask(given[name], reader, name)
-    if args.control_points is not None:
-        given["control_points"] = read_control_points(args.control_points, reader)
-    return Options(**given)
+def options(args: argparse.Namespace, function: str) -> Options:
+    """The options of `add_method`, with this function's defaults. JAX must have been started."""
+    given = {name: value for name, value in vars(args).items() if value is not None}
+    return read_options(function, given, functools.partial(read, args=args))
 
 
 def read_points(path: Path, args: argparse.Namespace, columns: str | None = None) -> io.Shape:
@@ -69,7 +58,7 @@ def read_points(path: Path, args: argparse.Namespace, columns: str | None = None
 
 
 def read_state(args: argparse.Namespace) -> tuple[io.Shape, io.Shape]:
-    """POINTS and MOMENTA."""
+    """The shapes in the arguments POINTS and MOMENTA, which are known to fit together."""
     points = read_points(args.points, args)
     momenta = read_points(args.momenta, args, args.momenta_columns)
     require_complete(points, str(args.points))

@@ -1,5 +1,6 @@
 """The files of one registration: its model, its warped source, and the measures of each point."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from .. import io
 from .._data.objects import Objects
 from .._data.shapes import suffix_of
 from .._data.space import Space
-from .._data.specimens import Item, parts_of, present, refill, rows_of
+from .._data.specimens import Item, images_of, present, shapes_of
 from . import output
 from .field_files import field_files, write_fields
 
@@ -26,7 +27,7 @@ def result_files(folder: Path, source: Item) -> list[Path]:
     fields = [
         file
         for stem, key in _placed(source)
-        for file in field_files(folder, stem, _image(source, key))
+        for file in field_files(folder, stem, images_of(source)[key])
     ]
     return [folder / _MODEL, *(file for file, _ in _warped_files(folder, source)), *table, *fields]
 
@@ -41,7 +42,9 @@ def write_result(folder: Path, result: "Registration") -> None:
 
     io.save(folder / _MODEL, result.flow)
     for stem, key in _placed(result.source):
-        write_fields(folder, stem, result, _image(result.source, key), _image(result.target, key))
+        write_fields(
+            folder, stem, result, images_of(result.source)[key], images_of(result.target)[key]
+        )
     for file, item in _warped_files(folder, result.warped):
         io.write(file, item)
     if _needs_table(result.source):
@@ -51,32 +54,23 @@ def write_result(folder: Path, result: "Registration") -> None:
 def write_frames(
     folder: Path,
     source: Item,
-    frames: Float[np.ndarray, "times m d"],
+    frames: Mapping[str, Float[np.ndarray, "times n d"]],
     times: Float[np.ndarray, " times"],
 ) -> None:
-    """Write the path of the source's points that are not missing, as a series for each object."""
-    frames, rows, names = refill(frames, present(source)), rows_of(source), _file_names(source)
-    for key, part in parts_of(source).items():
+    """Write the path of each of the source's shapes as a series, without its missing landmarks."""
+    names = _file_names(source)
+    for key, part in shapes_of(source).items():
         kept = present(part) | (part.cells is not None)  # a mesh needs its points' indices
         shown = io.with_measures(part, None) if kept.all() else io.Shape(part.points[kept])
-        io.write_series(folder / names.get(key, ""), shown, frames[:, rows[key]][:, kept], times)
+        io.write_series(folder / names.get(key, ""), shown, frames[key][:, kept], times)
 
 
 def _placed(item: Item) -> list[tuple[str, str]]:
-    """For each image that has an affine, how the names of its fields begin, and its key."""
-    parts = dict(item) if isinstance(item, Objects) else {"": item}
+    """For each image that has an affine, how the names of its fields begin, and its own name."""
     stems = {key: f"{name}_" for key, name in _file_names(item).items()}
     return [
-        (stems.get(key, ""), key)
-        for key, part in parts.items()
-        if isinstance(part, io.Image) and part.affine is not None
+        (stems.get(k, ""), k) for k, image in images_of(item).items() if image.affine is not None
     ]
-
-
-def _image(item: Item, key: str) -> io.Image:
-    part = item[key] if isinstance(item, Objects) else item
-    assert isinstance(part, io.Image)
-    return part
 
 
 def _file_names(item: Item) -> dict[str, str]:
@@ -93,14 +87,14 @@ def _warped_files(folder: Path, item: Item) -> list[tuple[Path, io.Shape | io.Im
 
 
 def _needs_table(source: Item) -> bool:
-    return any(suffix_of(part) not in io.MEASURE_SUFFIXES for part in parts_of(source).values())
+    return any(suffix_of(part) not in io.MEASURE_SUFFIXES for part in shapes_of(source).values())
 
 
 def _write_table(file: Path, warped: Item, space: Space | None) -> None:
     """A row for each point, counted from 1 within its object."""
     first = 0 if isinstance(warped, Objects) else 1  # one shape needs no column for its name
     rows = []
-    for key, part in parts_of(warped).items():
+    for key, part in shapes_of(warped).items():
         names, values = io.measures_table(part, space)
         rows += [[key, number, *row][first:] for number, row in enumerate(values.tolist(), 1)]
     output.write_csv(file, ["object", "vertex", *names][first:], rows)

@@ -4,7 +4,8 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
+from numpy.typing import ArrayLike
 
 Matrix = Float[np.ndarray, "d+1 d+1"]
 Points = Float[np.ndarray, "... d"]
@@ -35,6 +36,11 @@ class Grid(NamedTuple):
     def voxel_volume(self) -> float:
         return abs(float(np.linalg.det(self.affine[:-1, :-1])))
 
+    @property
+    def voxel_size(self) -> float:
+        """The side of a cube that has the volume of a voxel."""
+        return self.voxel_volume ** (1 / len(self.shape))
+
     def points(self) -> Float[np.ndarray, "n d"]:
         """The centres of all voxels, in C order."""
         indices = np.indices(self.shape, dtype=np.float64).reshape(len(self.shape), -1).T
@@ -45,6 +51,28 @@ class Grid(NamedTuple):
         ends = [(-0.5, size - 0.5) for size in self.shape]
         return transformed(np.array(list(itertools.product(*ends))), self.affine)
 
+    def regridded(
+        self, counts: ArrayLike, steps: ArrayLike, first: ArrayLike | None = None
+    ) -> "Grid":
+        """Another grid along the same axes.
+
+        Args:
+            counts: Its number of voxels along each axis.
+            steps: Its spacing along each axis, in this grid's voxels.
+            first: The fractional indices, in this grid, of its first voxel. By default the two
+                grids have the same centre, so the result does not depend on the direction in which
+                a file stores an axis.
+        """
+        shape = np.asarray(counts).astype(int)
+        matrix = np.diag(np.r_[np.broadcast_to(steps, len(shape)), 1.0])
+        centred = (np.array(self.shape) - 1 - (shape - 1) * np.asarray(steps)) / 2
+        matrix[:-1, -1] = centred if first is None else first
+        return Grid(tuple(shape.tolist()), self.affine @ matrix)
+
     def indices_of(self, points: Points) -> Points:
         """The fractional indices of points in space."""
         return transformed(points, np.linalg.inv(self.affine))
+
+    def holds(self, indices: Points) -> Bool[np.ndarray, " n"]:
+        """Which of these fractional indices lie within some voxel."""
+        return ((indices >= -0.5) & (indices < np.array(self.shape) - 0.5)).all(axis=1)

@@ -19,43 +19,72 @@ from jaxtyping import Float, Int
 from .. import kernels
 from .._base.errors import SolveError
 from .._base.memory import require_memory
-from .._data.grids import Grid, transformed
+from .._data.grids import Grid, Points, transformed
 from .._flows import AbstractFlow, GeodesicFlow
 from . import moving
-from .moving import AtPoints, Points
+from .interpolation import along_axes, spline_matrices
+from .moving import AtPoints
 from .placement import is_pixel_grid
-from .splines import Spline, nodes_over
 
-_VOXEL_TOL = 0.02  # of the shortest side of a voxel
-_VOLUME_TOL = 0.01  # of det Dφ
+_VOXEL_TOL = 0.02  # of the shortest side of a voxel: the error that the manual allows a field
+_VOLUME_TOL = 0.01  # of det Dφ, likewise
 _FEW = 2**16  # voxels, up to which compiling the drafts takes longer than moving all
-_PROBES = 2**12
-_STEPS = (2, 4, 8, 16)
-_SPACINGS = (0.65, 0.45, 0.3)  # of the nodes, in the kernel's narrowest width
-_FOR_SLOPES = 0.75  # of those spacings
-_SLAB = 2**18  # voxels that are interpolated at one time
+_PROBES = 2**12  # random voxels at which the result is checked
+_STEPS = (2, 4, 8, 16)  # of the drafts that are tried, from the cheapest
+_SPACINGS = (0.65, 0.45, 0.3)  # of the nodes that are tried, in the kernel's narrowest width
+_FOR_SLOPES = 0.75  # of those spacings, since a spline's slopes are less accurate than its values
+_LEAST_NODES = 8  # along an axis, so that a quintic has some to spare
+_SLAB = 2**18  # voxels that are interpolated at one time, which bounds the memory
 
 Values = Float[np.ndarray, "n ..."]
 
 
+class _Spline:
+    """The spline of a degree through displacements at nodes, on one slab of a grid at a time."""
+
+    def __init__(self, vectors: Values, nodes: Grid, grid: Grid, degree: int) -> None:
+        self._vectors, self._nodes, self._grid, self._degree = vectors, nodes, grid, degree
+        self._values = spline_matrices(nodes, grid, degree)
+
+    def values(self, rows: slice) -> Values:
+        """The displacements at these rows of the grid's first axis."""
+        return self._applied(self._values, rows)
+
+    def volume_factors(self, rows: slice) -> Values:
+        """det Dφ at these rows, where φ adds the displacements to the points."""
+        axes, values = self._grid.affine[:-1, :-1], self._values
+        columns = [
+            self._applied([*values[:k], slopes, *values[k + 1 :]], rows) + axes[:, k]
+            for k, slopes in enumerate(self._slopes)
+        ]
+        return np.linalg.det(np.stack(columns, axis=-1)) / np.linalg.det(axes)
+
+    @functools.cached_property
+    def _slopes(self) -> list[np.ndarray]:
+        return spline_matrices(self._nodes, self._grid, self._degree, slopes=True)
+
+    def _applied(self, matrices: list[np.ndarray], rows: slice) -> Values:
+        return np.moveaxis(along_axes([matrices[0][rows], *matrices[1:]], self._vectors), 0, -1)
+
+
 class _Quantity(NamedTuple):
-    """What is wanted at each voxel.
+    """The ways to compute a quantity that is wanted at each voxel: a displacement, or det Dφ.
 
     Attributes:
-        true: It, from the flow itself.
-        check: It, to fewer digits, but as surely.
-        draft: It, from a draft of so many steps.
-        displacements: Those of that draft, for the splines.
-        of_spline: It, from a spline on some rows of the grid.
+        true: The quantity at any points, from the flow itself.
+        check: The same to fewer digits, which are enough to check the result against.
+        draft: For a number of steps, the quantity from a draft of the flow in so many steps.
+        displacements: For a number of steps, the displacements of the draft, for the splines.
+        of_spline: The quantity on some rows of the grid, from a spline of displacements.
         error: How far values are from better ones, as a share of the tolerance.
-        cost: That of a draft at one voxel, as a multiple of that of a node.
+        cost: The time of a draft at one voxel, as a multiple of the time to move one node.
     """
 
     true: AtPoints
     check: AtPoints
     draft: Callable[[int], AtPoints]
     displacements: Callable[[int], AtPoints]
-    of_spline: Callable[[Spline, slice], Values]
+    of_spline: Callable[[_Spline, slice], Values]
     error: Callable[[Values, Values], Float[np.ndarray, " n"]]
     cost: int = 1
 
@@ -80,7 +109,7 @@ def field_on(
         moving.checking_displacements(flow, t, inverse),
         draft,
         draft,
-        Spline.values,
+        _Spline.values,
         lambda a, b: np.linalg.norm(a - b, axis=-1) / tol,
     )
     return _interpolated(wanted, grid, _width(flow) * (stretches.min() if inverse else 1))
@@ -99,7 +128,7 @@ def jacobians_on(flow: GeodesicFlow, grid: Grid) -> Float[np.ndarray, "*grid"]:
         moving.checking_determinants(flow, _width(flow)),
         functools.partial(moving.drafted_determinants, flow),
         functools.partial(moving.drafted_displacements, flow, 1.0, False),
-        Spline.volume_factors,
+        _Spline.volume_factors,
         lambda a, b: np.abs(a - b) / np.maximum(_VOLUME_TOL * np.abs(b), 1e-30),
         cost=len(grid.shape) + 1,
     )
@@ -145,10 +174,10 @@ def _interpolated(
         return _at_all(wanted.true, grid)
     draft = wanted.draft(steps)
     for spacing in _SPACINGS:
-        nodes = nodes_over(grid, spacing * width)
+        nodes = _spline_nodes(grid, spacing * width)
         if math.prod(nodes.shape) > wanted.cost * count / 2:
             break
-        values, doubtful = _from_nodes(wanted, _at_all(wanted.displacements(steps), nodes), grid)
+        values, doubtful = _from_nodes(wanted, wanted.displacements(steps), nodes, grid)
         if wanted.cost * len(doubtful) > 3 * math.prod(nodes.shape):  # finer nodes cost less
             continue
         if len(doubtful):
@@ -160,6 +189,13 @@ def _interpolated(
     return _at_all(draft, grid)
 
 
+def _spline_nodes(grid: Grid, spacing: float) -> Grid:
+    """Nodes from the first voxel to the last, about so far apart, but no finer than voxels."""
+    steps = np.array(grid.shape) - 1
+    gaps = np.minimum(np.maximum(np.ceil(steps * grid.spacing / spacing), _LEAST_NODES - 1), steps)
+    return grid.regridded(gaps + 1, np.maximum(steps, 1) / np.maximum(gaps, 1))
+
+
 def _suffice(steps: int, wanted: _Quantity, points: Points, truth: Values) -> bool:
     """Whether so many steps leave most of the tolerance to the splines."""
     try:
@@ -169,10 +205,11 @@ def _suffice(steps: int, wanted: _Quantity, points: Points, truth: Values) -> bo
 
 
 def _from_nodes(
-    wanted: _Quantity, displacements: Float[np.ndarray, "*nodes d"], grid: Grid
+    wanted: _Quantity, displacements: AtPoints, nodes: Grid, grid: Grid
 ) -> tuple[Values, Int[np.ndarray, " doubtful"]]:
     """A row for each voxel, and the numbers of the rows that may be wrong."""
-    cubic, quintic = (Spline(displacements, grid, degree) for degree in (3, 5))
+    vectors = _at_all(displacements, nodes)
+    cubic, quintic = (_Spline(vectors, nodes, grid, degree) for degree in (3, 5))
     thickness = max(_SLAB // math.prod(grid.shape[1:]), 1)
     slabs, doubts = [], []
     for first in range(0, grid.shape[0], thickness):

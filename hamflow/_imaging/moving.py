@@ -8,19 +8,18 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._base.spelling import option
-from .._data.grids import transformed
+from .._data.grids import Points, transformed
 from .._flows import AbstractFlow, Chain, CompactFlow, ControlledFlow, GeodesicFlow, LayerFlow
 from .._integration import ShotOptions
 
-Points = Float[np.ndarray, "n d"]
 AtPoints = Callable[[Points], Float[np.ndarray, "n ..."]]
 
-_CHUNK = 2**19  # points in one shot
+_CHUNK = 2**19  # points in one shot, which bounds the memory
 _CHECKING: ShotOptions = {"solver": "tsit5", "rtol": 1e-6}
 
 
 def moved(flow: AbstractFlow, points: Points, t: float, inverse: bool) -> Float[Array, "n d"]:
-    """φ or φ⁻¹ at time t."""
+    """Where φ, or with `inverse` φ⁻¹, takes the points at time t."""
     if isinstance(flow, GeodesicFlow | ControlledFlow | LayerFlow | CompactFlow):
         return flow.inverse(points, t) if inverse else flow(points, t)
     if t != 1:
@@ -38,12 +37,12 @@ def moved(flow: AbstractFlow, points: Points, t: float, inverse: bool) -> Float[
 
 
 def displacements(flow: AbstractFlow, t: float, inverse: bool) -> AtPoints:
-    """x ↦ φ(x) − x at time t, or the same of φ⁻¹."""
+    """The function x ↦ φ(x) − x at time t, or with `inverse` x ↦ φ⁻¹(x) − x."""
     return _in_chunks(lambda x: np.asarray(moved(flow, x, t, inverse), float) - x, flow, _CHUNK)
 
 
 def determinants(flow: GeodesicFlow) -> AtPoints:
-    """x ↦ det Dφ(x)."""
+    """The function x ↦ det Dφ(x)."""
     chunk = _CHUNK // 4  # each point carries its tangents
     return _in_chunks(lambda x: np.asarray(flow.jacobian_determinant(x), float), flow, chunk)
 
@@ -56,7 +55,7 @@ def checking_displacements(flow: GeodesicFlow, t: float, inverse: bool) -> AtPoi
 
 
 def checking_determinants(flow: GeodesicFlow, width: float) -> AtPoints:
-    """`determinants` likewise, by central differences over a small part of the kernel's width."""
+    """`determinants` to the digits that a check needs, by central differences."""
     if not _has_digits_to_spare(flow):
         return determinants(flow)
     along, step = _by_shots(flow, 1.0, False, _CHECKING), 1e-4 * width
@@ -71,12 +70,12 @@ def checking_determinants(flow: GeodesicFlow, width: float) -> AtPoints:
 
 
 def drafted_displacements(flow: GeodesicFlow, t: float, inverse: bool, steps: int) -> AtPoints:
-    """About `displacements`, in a few equal steps."""
+    """An approximation of `displacements`, from a shot in a few equal steps."""
     return _by_shots(flow, t, inverse, {"steps": steps})
 
 
 def drafted_determinants(flow: GeodesicFlow, steps: int) -> AtPoints:
-    """About `determinants`, likewise."""
+    """An approximation of `determinants`, from a shot in a few equal steps."""
     q, p = flow.control_points, flow.momenta
     with precision_of(flow):
         return determinants(

@@ -14,9 +14,8 @@ from .._base.spelling import option
 from .._data.grids import Grid, Points, transformed
 from .._data.shapes import Image, grid_of, header_of, in_unit, is_picture, on_grid
 from .._data.space import Space, space_of, unit_in_words
-from .._data.specimens import Item
+from .._data.specimens import Item, objects_of
 from .._flows import AbstractFlow, AbstractKernelFlow, GeodesicFlow, grids_of, known_space, radius
-from .._registration.nodes import leaves_of
 from .moving import alignment_of
 
 _REACH = 3.0  # widths from its control points, beyond which a flow moves next to nothing
@@ -156,8 +155,8 @@ def shared_space(source: Item, *targets: Item) -> Space | None:
     Of several objects, the first image sets the terms, or else the first shape. A file that states
     no unit was taken to have that of the others, so any of them may supply it.
     """
-    leaves = sorted(leaves_of(source).values(), key=lambda leaf: not isinstance(leaf, Image))
-    leaves += [leaf for target in targets for leaf in leaves_of(target).values()]
+    leaves = sorted(objects_of(source).values(), key=lambda leaf: not isinstance(leaf, Image))
+    leaves += [leaf for target in targets for leaf in objects_of(target).values()]
     lead, *others = map(space_of, leaves)
     if lead is None or lead.in_pixels:
         return lead

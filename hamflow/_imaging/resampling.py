@@ -1,23 +1,28 @@
-"""Warp an image by a flow."""
+"""Warp an image by a flow, and the rules for its values between and beyond its voxels."""
 
 import math
 import numbers
+from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from .._base.spelling import option
-from .._data.grids import Grid
+from .._data.grids import Grid, Points
 from .._data.headers import GridHeader
-from .._data.shapes import Image, grid_of, header_of, in_unit, on_grid
+from .._data.shapes import Image, grid_of, header_of, in_unit, on_grid, origin_of
 from .._flows import AbstractFlow, grids_of
 from .fields import centres, field_on
+from .interpolation import Voxels, by_vote, cubic, linear
 from .moving import precision_of
 from .placement import check_place, in_model_space, require_same_space
-from .sampling import are_inside, is_segmentation, sampler
 
-_CHUNK = 2**18  # voxels that are sampled at one time
+Values = Float[np.ndarray, " n"]
+
+_CHUNK = 2**18  # voxels that are sampled at one time, which bounds the memory
+_MOST_LABELS = 4096  # an image with more distinct values is taken for a measurement
+_FLAT = 0.6  # the least share of neighbouring voxels that have the same label, in a map of labels
 
 
 def resample(
@@ -134,7 +139,7 @@ def pulled(
         rows = np.arange(first, min(first + _CHUNK, len(vectors)))
         at = own.indices_of(centres(grid, rows) + vectors[rows])
         values[rows] = sample(at)
-        is_seen = is_seen or bool(are_inside(at, own.shape).any())
+        is_seen = is_seen or bool(own.holds(at).any())
     if not is_seen:
         raise ValueError(
             f"{image.name or 'The image'} lies wholly outside the grid that it is warped onto, so "
@@ -146,6 +151,7 @@ def pulled(
 
 
 def as_image(name: str, given: Image | ArrayLike, flow: AbstractFlow) -> Image:
+    """The argument called `name` as an image, which must have the dimension of the flow."""
     try:
         image = given if isinstance(given, Image) else Image(given)  # type: ignore[arg-type]
     except ValueError as error:
@@ -156,3 +162,64 @@ def as_image(name: str, given: Image | ArrayLike, flow: AbstractFlow) -> Image:
             f"{flow.points.shape[1:]}. Give a flow and images of one dimension."
         )
     return image
+
+
+def sampler(image: Image, *, labels: bool, fill: float | None = None) -> Callable[[Points], Values]:
+    """The image as a function of fractional indices, by the rules that `resample` gives."""
+    voxels, grid, in_pixels = (
+        np.ascontiguousarray(image.values),
+        grid_of(image),
+        image.affine is None,
+    )
+    between = by_vote if labels else _clipped_cubic if in_pixels else linear
+    if fill is None and in_pixels:  # a picture goes on beyond its edges, as `losses.Image` reads it
+        return lambda indices: between(voxels, indices)
+    if fill is None:
+        fill = _background_label(image) if labels else image.background
+    return lambda indices: np.where(grid.holds(indices), between(voxels, indices), fill)
+
+
+def _clipped_cubic(voxels: Voxels, indices: Points) -> Values:
+    """Cubic interpolation overshoots at sharp edges, so it is clipped to the image's range."""
+    return np.clip(np.asarray(cubic(voxels, indices)), voxels.min(), voxels.max())
+
+
+def _background_label(image: Image) -> float:
+    """The label of what lies outside a map of labels.
+
+    By convention that is 0, even where a crop leaves little of it on the border. But if 0 is not on
+    the border at all, it is a region like any other, and the commonest label there is used.
+    """
+    faces = [image.values.take([0, -1], axis).ravel() for axis in range(image.values.ndim)]
+    found, counts = np.unique(np.concatenate(faces), return_counts=True)
+    return 0.0 if 0 in found or is_segmentation(image) else float(found[np.argmax(counts)])
+
+
+def is_segmentation(image: Image) -> bool:
+    """Whether its file names segments, and its values are still whole numbers that label them."""
+    origin = origin_of(image)
+    return bool(origin and origin.segments) and np.array_equal(image.values, np.rint(image.values))
+
+
+def looks_like_labels(image: Image) -> bool:
+    """Whether it seems to hold labels, though its file does not say so as a segmentation's does.
+
+    That is so if it is a mask, or has few whole values in flat regions, its background apart.
+    """
+    if is_segmentation(image):
+        return False
+    voxels = image.values
+    found, counts = np.unique(voxels, return_counts=True)
+    if len(found) <= 2:
+        return len(found) == 2
+    # The whole numbers of a PNG are read as shares of 255 or of 65,535, which 255 divides.
+    numbers = found * 65535 if found[0] >= 0 and found[-1] <= 1 else found
+    if len(found) > _MOST_LABELS or np.abs(numbers - np.round(numbers)).max() > 1e-6:
+        return False
+    is_marked, same, pairs = voxels != found[np.argmax(counts)], 0, 0
+    for axis in range(voxels.ndim):
+        along, marked = np.moveaxis(voxels, axis, 0), np.moveaxis(is_marked, axis, 0)
+        both = marked[1:] & marked[:-1]
+        same += int(np.sum(both & (along[1:] == along[:-1])))
+        pairs += int(np.sum(both))
+    return bool(same >= _FLAT * pairs)

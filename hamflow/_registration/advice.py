@@ -2,27 +2,28 @@
 
 import numpy as np
 import scipy.spatial
+from jaxtyping import Float
 
 from .._base.spelling import option
-from .._data.specimens import Item, pulled_back, with_points
+from .._data.specimens import Item
 from .._flows import radius
-from .._imaging.moving import alignment_of
-from .cuts import sign_of_cut
 from .plan import Plan
 from .result import Registration
-from .terms import DataTerm
+from .terms.base import DataTerm
 
-_POOR = 0.1  # radii of residual
-_CRUSHED = 1e-3  # of the volume
-_PINCHED = 0.2  # of the volume, and of what most of the source keeps
+CRUSHED = 1e-3
+"""The share of its volume below which a region counts as crushed: a tenth along each of 3 axes."""
+
+_POOR = 0.1  # of the source's radius: a residual that is plain to see in a picture
+_PINCHED = 0.2  # of the volume that most of the source keeps: the mark of matching a cut target
 
 
 def on_control_points(plan: Plan) -> str | None:
     """A warning if the momenta cannot reach all of the source."""
-    if plan.control_points is None:
+    if plan.control.points is None:
         return None
-    gaps = scipy.spatial.KDTree(plan.control_points).query(plan.term.points)[0]
-    if not (beyond := int(np.sum(gaps > 2 * plan.width))):
+    gaps = scipy.spatial.KDTree(plan.control.points).query(plan.term.points)[0]
+    if not (beyond := int(np.sum(gaps > 2 * plan.term.width))):
         return None
     return (
         f"{beyond} of the source's points are over two widths from any control point, and can "
@@ -31,26 +32,39 @@ def on_control_points(plan: Plan) -> str | None:
     )
 
 
-def on_exact_flow(plan: Plan) -> str | None:
-    """A note for a user who gave a tolerance, and may expect a cost linear in the points."""
+def on_plan(plan: Plan) -> list[str]:
+    """Notes on what may surprise the user about a plan, though nothing is wrong with it."""
+    notes = plan.notes_on(plan.targets)
     if not plan.options.kernel_tol or plan.flow_sums.tol is not None:
-        return None
-    note = f"exact sums are the fastest way to meet {option('kernel_tol')} for this flow."
-    if plan.control_points is None:
-        note += f" If that is slow, give {option('control_spacing')}."
-    return note
+        return notes
+    # A user who gave a tolerance may expect a cost that is linear in the points.
+    exact = f"exact sums are the fastest way to meet {option('kernel_tol')} for this flow."
+    if plan.control.points is None:
+        exact += f" If that is slow, give {option('control_spacing')}."
+    return [exact, *notes]
 
 
-def on_result(result: Registration, term: DataTerm, aligned: Item) -> str | None:
-    """A warning if a fit to the `aligned` target is bad, even though it may have converged."""
-    stiffer = f"{option('nu')} or {option('width')}"
-    cut = _on_cut(result, term, aligned)
+def on_result(
+    result: Registration,
+    term: DataTerm,
+    moved: Item,
+    target: Item,
+    jacobians: Float[np.ndarray, " n"] | None,
+) -> str | None:
+    """A warning if a fit is bad, even though it may have converged.
+
+    The `moved` source and the `target` are in the source's frame. `jacobians` are det Dφ at the
+    flow's points, if they are known.
+    """
+    stiffer, sign = f"{option('nu')} or {option('width')}", term.sign_of_cut(target)
+    # A target that is merely small shrinks all of the source, but a cut one shrinks one region.
+    usual = 1.0 if jacobians is None else min(float(np.quantile(jacobians, 0.75)), 1.0)
     if result.folds:
         fault, remedy = "the map folds", f"Take more {option('steps')}, or raise {stiffer}."
-    elif result.min_jacobian < _CRUSHED or (cut and _is_pinched(result)):
+    elif result.min_jacobian < (max(_PINCHED * usual, CRUSHED) if sign else CRUSHED):
         fault = f"the map crushes a volume to {result.min_jacobian:.1e} of itself"
         remedy = f"Raise {stiffer}. {term.hint()}"
-    elif _is_poor(result, term, aligned):
+    elif _is_poor(result, term, moved, target):
         fault = "the match is poor"
         remedy = (
             f"Look at {option('hf.plot.registration')}, and try a lower {option('nu')}, "
@@ -58,28 +72,15 @@ def on_result(result: Registration, term: DataTerm, aligned: Item) -> str | None
         )
     else:
         return None
-    if cut:
-        remedy = f"{cut} If not, {remedy[0].lower()}{remedy[1:]}"
+    if sign:
+        if_cut = f"{sign}: if it is cut or broken, give {option('partial', True)}."
+        remedy = f"{if_cut} If not, {remedy[0].lower()}{remedy[1:]}"
     return f"{fault}. {remedy}".rstrip()
 
 
-def _on_cut(result: Registration, term: DataTerm, aligned: Item) -> str:
-    """A sentence on a target that looks cut, but was matched as if whole. Otherwise nothing."""
-    if result.settings["partial"] or (sign := sign_of_cut(term, aligned)) is None:
-        return ""
-    return f"{sign}: if it is cut or broken, give {option('partial', True)}."
-
-
-def _is_pinched(result: Registration) -> bool:
-    """Whether one region shrinks far more than the rest, unlike for a target that is just small."""
-    usual = 1.0 if result._jacobians is None else float(np.quantile(result._jacobians, 0.75))
-    return result.min_jacobian < _PINCHED * min(usual, 1.0)
-
-
-def _is_poor(result: Registration, term: DataTerm, aligned: Item) -> bool:
+def _is_poor(result: Registration, term: DataTerm, moved: Item, target: Item) -> bool:
     if result.residual is None:
         return term.is_poor(result.loss, result.initial_objective)
     # The residual looks from the source, and so misses a part of the target that was not reached.
-    moved = with_points(term.source, pulled_back(result._end, alignment_of(result.flow)))
-    gap = max(result.residual, term.shortfall(moved, aligned))
-    return gap > max(_POOR * radius(term.points), term.resolution(aligned)) > 0
+    gap = max(result.residual, term.shortfall(moved, target))
+    return gap > max(_POOR * radius(term.points), term.resolution(target)) > 0

@@ -24,8 +24,7 @@ from .._imaging.placement import (
     require_same_plane,
     require_same_space,
 )
-from .._imaging.resampling import as_image, require_flow, resample
-from .._imaging.sampling import looks_like_labels
+from .._imaging.resampling import as_image, looks_like_labels, require_flow, resample
 from .directions import carried
 
 Movable = TypeVar("Movable", Shape, Image)

@@ -1,13 +1,14 @@
-"""Turn the paths, arrays and shapes that a user gives into a source and its targets."""
+"""Turn the paths, arrays and keywords that a user gives into specimens and checked options."""
 
 import contextlib
 import dataclasses
+import functools
 import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence, Set
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from .._base.spelling import option
 from .._data.objects import Objects
 from .._data.shapes import Image, PointsLike, Shape, as_points, real_array
 from .._data.specimens import Item, pick
+from .options import READING, Options, default_of, rows_for
 
 Single = Item | PointsLike | str | os.PathLike[str]
 Input = Single | Mapping[str, Single]
@@ -25,9 +27,11 @@ Input = Single | Mapping[str, Single]
 Reader = Callable[[Path], Sequence[Item]]
 """`io.read`, with the user's options."""
 
+Usable = TypeVar("Usable")
 
-class Unreadable(NamedTuple):
-    """A target's file that could not be read."""
+
+class Unusable(NamedTuple):
+    """A specimen that could not be read, or that cannot be compared with the source."""
 
     name: str
     error: ValueError
@@ -62,7 +66,7 @@ def read_targets(
     read: Reader,
     specimens: Sequence[str | int] | None,
     source: Item,
-) -> list[Item | Unreadable]:
+) -> list[Item | Unusable]:
     """All targets in order, or those that `specimens` picks. Arrays hold what the source does.
 
     Raises:
@@ -77,13 +81,15 @@ def read_targets(
 
 def read_each(
     given: Input | Sequence[Input], read: Reader, kind: str, noun: str, *, objects: bool
-) -> list[Item | Unreadable]:
-    """Each specimen in order, which messages call a `noun`. The rest is as in `read_source`.
+) -> list[Item | Unusable]:
+    """Each specimen in order, which messages call a `noun`.
+
+    `kind` and `objects` are as in `read_source`.
 
     Raises:
         ValueError: If none can be read.
     """
-    found: list[Item | Unreadable] = []
+    found: list[Item | Unusable] = []
     # The source decides which objects a target needs. Among subjects, only the majority can.
     strays = _strays(_listed(given)) if objects and noun == "subject" else set()
     for one in _listed(given):
@@ -95,7 +101,7 @@ def read_each(
             found += _read_each_file(Path(one), read)
     if not found:
         raise ValueError(f"There is no {noun}. Give a shape, an image, an array or a path.")
-    failures = [item for item in found if isinstance(item, Unreadable)]
+    failures = [item for item in found if isinstance(item, Unusable)]
     if len(failures) == len(found):
         raise failures[0].error
     if len(found) > 1:  # a message must be able to say which it means
@@ -103,25 +109,43 @@ def read_each(
     return found
 
 
-def all_read(targets: Sequence[Item | Unreadable]) -> list[Item]:
-    """The items, unless one could not be read: then its error is raised."""
+def all_usable(targets: Sequence[Usable | Unusable]) -> list[Usable]:
+    """The items, unless one is unusable: then its error is raised."""
     items = []
     for target in targets:
-        if isinstance(target, Unreadable):
+        if isinstance(target, Unusable):
             raise target.error
         items.append(target)
     return items
 
 
-def read_control_points(given: Input, read: Reader) -> Shape:
-    return _one_shape(_items(given, read, "points", "control_points"), option("control_points"))
+def split_keywords(
+    function: str, keywords: Mapping[str, Any], kind: str | None = "points"
+) -> tuple[Options, Reader]:
+    """From the `**options` of a function of this name, its `Options` and its reader of files."""
+    known = [*rows_for(function), *READING]
+    if unknown := [repr(name) for name in keywords if name not in known]:
+        raise TypeError(f"{function}() got an unexpected keyword argument {some(unknown)}")
+    reading = {name: value for name, value in keywords.items() if name in READING}
+    read = functools.partial(io.read, kind=kind, **reading)  # type: ignore[arg-type]
+    return read_options(function, keywords, read), read
 
 
-def read_mask(given: Input, read: Reader, argument: str) -> Image:
-    image, *others = _items(given, read, "image", argument)
-    if others or not isinstance(image, Image):
-        raise ValueError(f"{option(argument)} must be one image, which is 0 where nothing counts.")
-    return image
+def read_options(function: str, given: Mapping[str, Any], read: Reader) -> Options:
+    """The options of a function or a command, with its defaults, and with their files read."""
+    values = {}
+    for name, row in rows_for(function).items():
+        value = given.get(name, default_of(name, function))
+        if value is not None and row.kind == "points":
+            value = _one_shape(_items(value, read, "points", name), option(name))
+        elif value is not None and row.kind == "image":
+            value, *others = _items(value, read, "image", name)
+            if others or not isinstance(value, Image):
+                raise ValueError(
+                    f"{option(name)} must be one image, which is 0 where nothing counts."
+                )
+        values[name] = value
+    return Options(**values)
 
 
 def is_collection(given: Input | Sequence[Input], source: Item) -> bool:
@@ -150,13 +174,13 @@ def _is_row(value: Input) -> bool:
     return np.ndim(value) == 1  # type: ignore[arg-type]
 
 
-def _read_each_file(path: Path, read: Reader) -> list[Item | Unreadable]:
-    found: list[Item | Unreadable] = []
+def _read_each_file(path: Path, read: Reader) -> list[Item | Unusable]:
+    found: list[Item | Unusable] = []
     for file in _files_of(path):
         try:
             found += read(file)
         except ValueError as error:
-            found.append(Unreadable(_stem(file), error))
+            found.append(Unusable(_stem(file), error))
     return found
 
 
@@ -197,13 +221,13 @@ def _stem(file: Path) -> str:
     return file.name[: -len(io.suffix_in(file)) or None]
 
 
-def _read_each_folder(path: Path, read: Reader, strays: Set[str]) -> list[Item | Unreadable]:
-    found: list[Item | Unreadable] = []
+def _read_each_folder(path: Path, read: Reader, strays: Set[str]) -> list[Item | Unusable]:
+    found: list[Item | Unusable] = []
     for folder in _subject_folders(path):
         try:
             found.append(_read_objects(folder, read, strays))
         except ValueError as error:
-            found.append(Unreadable(_name_of(folder), error))
+            found.append(Unusable(_name_of(folder), error))
     return found
 
 
@@ -279,7 +303,7 @@ def _items(given: Input, read: Reader, kind: str | None, argument: str) -> Seque
         raise ValueError(f"{argument}: {error}") from None
 
 
-def _named(target: Item | Unreadable, name: str) -> Item | Unreadable:
-    if isinstance(target, Unreadable) or target.name:
+def _named(target: Item | Unusable, name: str) -> Item | Unusable:
+    if isinstance(target, Unusable) or target.name:
         return target
     return dataclasses.replace(target, name=name)

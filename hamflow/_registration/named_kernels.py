@@ -9,7 +9,7 @@ from .._hamiltonians import KernelHamiltonian
 from .names import SHAPE_KERNELS
 
 _MATERN = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
-_FLOAT32_REACH = 2000  # widths from the origin
+_FLOAT32_REACH = 2000  # widths from the origin, where float32's steps reach 2e-4 of a width
 _FLOAT32_RANGE = 1e15  # of a width or its reciprocal, whose square must leave room for an energy
 
 

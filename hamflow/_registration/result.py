@@ -2,29 +2,23 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, final
 
 import numpy as np
 from jaxtyping import Float
 
+from .. import io
+from .._data.grids import Grid, transformed
 from .._data.shapes import Image, Shape, grid_of, header_of
-from .._data.specimens import Item, parts_of, present, refill, rows_of
+from .._data.specimens import Item, images_of, objects_of, shapes_of, with_objects
 from .._fitting import FitResult
 from .._flows import GeodesicFlow
-from .._imaging.fields import field_on
+from .._imaging.fields import field_on, jacobians_on
+from .._imaging.moving import alignment_of, determinants
 from .._imaging.resampling import pulled, resample
-from ..io import Measures
 from .directions import carried
-from .nodes import Nodes, images_of, leaves_of, with_leaves
-from .vertices import (
-    displacements_of,
-    log_jacobians_of,
-    measured,
-    residuals_of,
-    voxel_displacements,
-    voxel_log_jacobians,
-)
+from .terms.base import DataTerm
 
 
 @final
@@ -37,8 +31,10 @@ class Registration(FitResult[GeodesicFlow]):
     The history runs through all stages.
 
     Attributes:
-        source: The source, as a shape or an image.
-        target: The target, likewise, in the source's unit and in its order of axes and of labels.
+        source: The source: a shape, an image, or a mapping of names to several.
+        target: The target, in the source's unit and in the source's order of axes and of labels.
+        penalty: The part of `loss` that is the penalty on crushing an image, which the option
+            `crushing` prices. It is 0 for shapes.
         residual: The root mean square of `residuals`, in the source's units: the distance that is
             left to the target's landmarks, or else to its surface, curve or cloud. For a partial
             target it is taken from the target to the source. None for images.
@@ -55,12 +51,13 @@ class Registration(FitResult[GeodesicFlow]):
 
     source: Item = dataclasses.field(repr=False)
     target: Item = dataclasses.field(repr=False)
+    penalty: float = 0.0
     residual: float | None
     min_jacobian: float
     initial_objective: float
     stage_ends: tuple[int, ...] = dataclasses.field(default=(), repr=False)
     _jacobians: Float[np.ndarray, " n"] | None = dataclasses.field(default=None, repr=False)
-    _moved: Item | None = dataclasses.field(default=None, repr=False)
+    _term: DataTerm = dataclasses.field(repr=False)
     notes: tuple[str, ...] = dataclasses.field(default=(), repr=False)
     settings: dict[str, Any] = dataclasses.field(repr=False)
     options: dict[str, Any] = dataclasses.field(repr=False)
@@ -83,30 +80,38 @@ class Registration(FitResult[GeodesicFlow]):
         arrays below in its VTK or PLY file, and turns the file's vectors, normals and tensors.
         Several objects are shapes by name. An image is resampled on the target's grid.
         """
-        warped, targets = dict(self._shapes), images_of(self.target)
+        targets = images_of(self.target)
+        warped: dict[str, Shape | Image] = {}
+        for key, shape in shapes_of(self.source).items():
+            measures = self._displacements[key], self._residuals[key], self._log_jacobians[key]
+            moved = carried(shape, self._ends[key], self.flow)
+            warped[key] = io.with_measures(moved, io.Measures(*measures))
         for key, image in images_of(self.source).items():
             warped[key] = resample(self.flow, image, like=targets[key])
-        return with_leaves(self.source, warped)
+        return with_objects(self.source, warped)
 
     @functools.cached_property
     def displacements(self) -> Float[np.ndarray, "n d"]:
         """How the deformation moves each of `source.points`, apart from any alignment.
 
-        They are in the target's frame, so `warped.points` less these is the aligned source. An
+        They are in the target's frame, so `warped.points` less the displacements is the aligned
+        source. An
         image has a row for each voxel.
         """
-        return self._at_source(self._displacements, voxel_displacements)
+        return self._for_all_points(self._displacements, self._voxel_displacements)
 
     @functools.cached_property
     def residuals(self) -> Float[np.ndarray, " n"] | None:
         """How far each warped point is from the target, in the target's frame. None for images.
 
-        That is to its own landmark, or else to the nearest point on the target's segments or
-        triangles, or of its cloud. A landmark that either shape lacks has NaN.
+        The distance is to the point's own landmark, or else to the nearest place on the target's
+        segments, triangles or cloud. A landmark that either shape lacks has NaN.
         """
         if isinstance(self.source, Image):
             return None
-        return self._at_source(self._residuals, lambda _, image: np.full(image.values.size, np.nan))
+        return self._for_all_points(
+            self._residuals, lambda grid: np.full(grid.shape, np.nan).ravel()
+        )
 
     @functools.cached_property
     def log_jacobians(self) -> Float[np.ndarray, " n"]:
@@ -114,54 +119,60 @@ class Registration(FitResult[GeodesicFlow]):
 
         It is positive where space expands, and NaN where the map folds or the point is missing.
         """
-        return self._at_source(self._log_jacobians, voxel_log_jacobians)
+        return self._for_all_points(
+            self._log_jacobians, lambda grid: self._log_of(jacobians_on(self.flow, grid).ravel())
+        )
 
-    # What follows is at the flow's own points, which for an image may be only its nodes.
-
-    @property
-    def _own(self) -> Item:
-        return self.source if self._moved is None else self._moved
-
-    @property
-    def _end(self) -> Float[np.ndarray, "n d"]:
-        return refill(self.points, present(self._own))
-
-    @property
-    def _displacements(self) -> Float[np.ndarray, "n d"]:
-        return displacements_of(self.flow, self._own, self._end)
+    # The next four give an array for each of the source's shapes. An image has too many voxels for
+    # that, so its arrays are found only when they are asked for.
 
     @functools.cached_property
-    def _residuals(self) -> Float[np.ndarray, " n"]:
-        return residuals_of(self._own, self._end, self.target, self.settings["loss"])
+    def _ends(self) -> dict[str, np.ndarray]:
+        return self._term.flow_points.of_shapes(self.points)
 
     @functools.cached_property
-    def _log_jacobians(self) -> Float[np.ndarray, " n"]:
-        return log_jacobians_of(self.flow, self._own, self._jacobians)
+    def _displacements(self) -> dict[str, np.ndarray]:
+        alignment, shapes = alignment_of(self.flow), shapes_of(self.source).items()
+        return {key: self._ends[key] - transformed(s.points, alignment) for key, s in shapes}
 
-    @property
-    def _shapes(self) -> dict[str, Shape | Image]:
-        if isinstance(self.source, Image):
+    @functools.cached_property
+    def _residuals(self) -> dict[str, np.ndarray]:
+        return self._term.distances(self._term.flow_points.moved_to(self.points), self.target)
+
+    @functools.cached_property
+    def _log_jacobians(self) -> dict[str, np.ndarray]:
+        if not shapes_of(self.source):
             return {}
-        measures = Measures(self._displacements, self._residuals, self._log_jacobians)
-        end, rows = self._end, rows_of(self._own)
-        moved = {
-            k: carried(part, end[rows[k]], self.flow) for k, part in parts_of(self._own).items()
-        }
-        return leaves_of(measured(with_leaves(self._own, {**moved}), measures))
+        if self._jacobians is None:  # the check for folds probed only some of the points
+            logs = self._log_of(determinants(self.flow)(np.asarray(self.flow.points)))
+        else:
+            logs = _log(self._jacobians)
+        return {k: v[:, 0] for k, v in self._term.flow_points.of_shapes(logs[:, None]).items()}
 
-    def _at_source(
-        self, own: np.ndarray, at_voxels: Callable[[GeodesicFlow, Image], np.ndarray]
+    def _log_of(self, factors: np.ndarray) -> np.ndarray:
+        """log det Dφ apart from the alignment, from det Dφ with it."""
+        return _log(factors / np.linalg.det(alignment_of(self.flow)))
+
+    def _voxel_displacements(self, grid: Grid) -> np.ndarray:
+        points = grid.points()
+        ends = points + field_on(self.flow, grid).reshape(points.shape)
+        return ends - transformed(points, alignment_of(self.flow))
+
+    def _for_all_points(
+        self, of_shapes: Mapping[str, np.ndarray], of_voxels: Callable[[Grid], np.ndarray]
     ) -> np.ndarray:
-        """A row for each of `source.points`, from rows for the flow's own."""
-        leaves, rows = leaves_of(self._own), rows_of(self._own)
-        if not rows:
-            return own
+        """One array with a row for each of `source.points`: each shape's points, or voxels."""
         return np.concatenate(
             [
-                at_voxels(self.flow, leaf.image) if isinstance(leaf, Nodes) else own[rows[key]]
-                for key, leaf in leaves.items()
+                of_voxels(grid_of(one)) if isinstance(one, Image) else of_shapes[key]
+                for key, one in objects_of(self.source).items()
             ]
         )
+
+
+def _log(factors: np.ndarray) -> np.ndarray:
+    """The logarithm, or NaN where the map folds."""
+    return np.log(np.where(factors > 0, factors, np.nan))
 
 
 def field_onto(result: Registration, target: Image) -> Float[np.ndarray, "*grid d"]:

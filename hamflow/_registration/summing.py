@@ -5,20 +5,18 @@ from typing import NamedTuple, Self
 
 import jax
 import numpy as np
-from jaxtyping import Float
 
 from .. import kernels
 from .._base.spelling import option
+from .._data.grids import Points
 from .._sums import PairSums, Sizes, Tiles, cost, fastest, least_tolerance
 from ..kernels import formula_of
 
-Points = Float[np.ndarray, "_ d"]
-
-_DEFAULT_TOL = 1e-4
-_COARSEST_TOL = 0.1
+_DEFAULT_TOL = 1e-4  # well below what a fit leaves of the difference between two shapes
+_COARSEST_TOL = 0.1  # a larger tolerance is taken as this one
 _WORTH_AN_ERROR = 1.5  # times as fast, for a tolerance that nobody asked for
-_WORTH_SAYING = 5  # times as fast
-_MANY_PAIRS = 3000**2
+_WORTH_SAYING = 5  # times as fast, for a note that suggests a tolerance
+_MANY_PAIRS = 3000**2  # below which a shot is too quick for such a note to be of use
 
 
 class Sums(NamedTuple):
@@ -28,6 +26,7 @@ class Sums(NamedTuple):
     ways: Sequence[type[PairSums]] = ()
 
     def in_words(self) -> str | None:
+        """The names of the ways, for a report. It is None if nothing is summed."""
         return " and ".join(dict.fromkeys(way.name for way in self.ways)) or None
 
 
@@ -35,7 +34,7 @@ class Work(NamedTuple):
     """The sums that one kernel of a run takes at each step."""
 
     sums: Sequence[Sizes]
-    points: Points  # where they lie
+    points: Points  # all that the sums involve, whose extent sets the size of a lattice
 
     @classmethod
     def of_flow(cls, q: Points, carried: Points | None, dtype: str) -> Self:
@@ -82,6 +81,7 @@ def tolerances(gains: Sequence[float], kernel_tol: float | None) -> list[float |
 
 
 def check_kernel_tol(kernel_tol: float | None, dim: int, has_gaussian: bool) -> None:
+    """Refuse a tolerance that nothing could use."""
     if kernel_tol and (dim > 3 or not has_gaussian):
         raise ValueError(
             f"{option('kernel_tol')} is for the gaussian kernel, in one to three dimensions. "

@@ -1,68 +1,87 @@
 """Check a target, and bring it to the source's frame, where the momenta of all targets compare."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-from jaxtyping import Float
-
 from .._base import checks
+from .._data.grids import Matrix
 from .._data.shapes import Image
-from .._data.specimens import Item, pulled_back
+from .._data.specimens import Item, objects_of, pulled_back, with_objects
 from .._imaging.pyramid import moved_back
-from .nodes import leaves_of, with_leaves
-from .terms import DataTerm
+from .inputs import Unusable
+from .terms.base import DataTerm
 
 
 class Target(NamedTuple):
-    """A target that is ready to be fitted."""
+    """A target that is ready to be fitted.
+
+    Attributes:
+        given: The target in the source's unit, and in the source's order of axes and of labels.
+        aligned: The same, moved into the source's frame.
+        alignment: The affine map from the source's frame to the target's own, if they differ.
+        notes: What was converted or assumed, from what its file and the source's say.
+    """
 
     given: Item
-    """In the source's unit, and in its order of axes and of labels."""
     aligned: Item
-    """The same in the source's frame."""
-    alignment: Float[np.ndarray, "d+1 d+1"] | None
-    """The affine map from that frame back to its own, if they differ."""
+    alignment: Matrix | None
     notes: tuple[str, ...] = ()
-    """What was converted or assumed, from what its file and the source's say of themselves."""
+
+    @property
+    def name(self) -> str:
+        """The specimen's name, which may be empty."""
+        return self.given.name
 
     @property
     def label(self) -> str:
-        """What messages call it."""
-        return self.given.name or "target"
+        """What messages call the target."""
+        return self.name or "target"
 
 
-def prepare_target(item: Item, term: DataTerm, how: str, *, role: str = "target") -> Target:
-    """Reconcile an item with the source, align it by one of `ALIGNMENTS`, and warn of obstacles.
+def prepare_each(
+    items: Sequence[Item | Unusable], term: DataTerm, *, role: str = "target"
+) -> list[Target | Unusable]:
+    """Each item as a `Target`, or else why it cannot be one. Messages call it by its `role`."""
+    prepared: list[Target | Unusable] = []
+    for item in items:
+        try:
+            prepared.append(
+                item if isinstance(item, Unusable) else prepare_target(item, term, role)
+            )
+        except ValueError as error:
+            prepared.append(Unusable(item.name, error))
+    return prepared
 
-    Messages call it by its `role`.
+
+def prepare_target(item: Item, term: DataTerm, role: str = "target") -> Target:
+    """Reconcile an item with the source, align it as the options ask, and warn of obstacles.
 
     Raises:
-        ValueError: If the term cannot compare it with the source.
+        ValueError: If the term cannot compare the item with the source.
     """
     name = f"The {role} {item.name}".rstrip()
     term.check(item, name)
     item, notes = term.reconciled(item, item.name or f"the {role}")
     term.check(item, name)  # in a new order, other landmarks are missing
-    target = aligned_to(Target(item, item, None, notes), term, how)
+    target = aligned_to(Target(item, item, None, notes), term)
     if obstacle := term.obstacle(target.aligned):
         checks.warn(f"{target.label} {obstacle}")
     return target
 
 
-def aligned_to(target: Target, term: DataTerm, how: str) -> Target:
+def aligned_to(target: Target, term: DataTerm) -> Target:
     """The target in the frame of this term's source."""
-    if how == "none":
-        return target
-    return framed(target, term.alignment(target.given, how))
+    how = term.options.align
+    return target if how == "none" else framed(target, term.alignment(target.given, how))
 
 
-def framed(target: Target, matrix: Float[np.ndarray, "d+1 d+1"]) -> Target:
-    """The target in the frame from which this affine matrix leads to its own."""
+def framed(target: Target, matrix: Matrix) -> Target:
+    """The target in the frame from which this affine matrix leads to the target's own."""
     back = {
-        key: moved_back(leaf, matrix)
-        if isinstance(leaf, Image)
-        else dataclasses.replace(leaf, points=pulled_back(leaf.points, matrix))
-        for key, leaf in leaves_of(target.given).items()
+        key: moved_back(one, matrix)
+        if isinstance(one, Image)
+        else dataclasses.replace(one, points=pulled_back(one.points, matrix))
+        for key, one in objects_of(target.given).items()
     }
-    return target._replace(aligned=with_leaves(target.given, back), alignment=matrix)
+    return target._replace(aligned=with_objects(target.given, back), alignment=matrix)

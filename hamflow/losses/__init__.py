@@ -11,7 +11,7 @@ from ._ridge import OptimalRecovery, Ridge
 
 # isort: split
 # For hamflow's other parts, and not for its users: the kinds of loss, what a fit may ask of any,
-# the check of weights, a head without its rows, and the comparison and interpolation of images.
+# the check of weights, a head without its rows, and the comparison of images on a pyramid.
 from ._base import Loss as Loss
 from ._base import as_loss as as_loss
 from ._base import cancellation as cancellation
@@ -25,8 +25,8 @@ from ._head_loss import AbstractHeadLoss as AbstractHeadLoss
 from ._head_loss import FreeHead as FreeHead
 from ._head_loss import checked_weights as checked_weights
 from ._head_loss import head_of as head_of
-from ._image import interpolate as interpolate
 from ._partial import Partial as Partial
+from ._voxels import Crushing as Crushing
 from ._voxels import LocalCorrelation as LocalCorrelation
 from ._voxels import MutualInformation as MutualInformation
 from ._voxels import Pullback as Pullback

@@ -1,10 +1,13 @@
 """Losses for images whose deformation is known only at a coarse grid of nodes.
 
 A flow is smooth at the scale of its kernel. So it moves a few nodes, splines carry their places to
-every voxel of the source, and the target is read there.
+every voxel of the source, and the target is read there: that is a `Pullback`. A loss then compares
+the source with the target's values, and may add a penalty on `Crushing`.
 """
 
+import abc
 import functools
+import operator
 from collections.abc import Iterable, Sequence
 from typing import final
 
@@ -14,112 +17,160 @@ from jax import Array
 from jaxtyping import Float
 
 from .._base.types import Points, Scalar
+from .._imaging.interpolation import along_axes, cubic
 from .._sums.tiling import matmul, sum_blocks
 from ._base import AbstractLoss, AbstractSquaresLoss
-from ._image import interpolate
 
 Voxels = Float[Array, "*grid"]
 Places = Float[Array, "d *grid"]
 PerAxis = Sequence[Float[Array, "after before"]]
 Entries = Sequence[Sequence[Array]]
-"""A small matrix at each voxel, as rows of separate arrays, so that its algebra fuses."""
+"""A small matrix at each voxel, as rows of separate arrays, so that XLA fuses its algebra."""
 
 BINS = 32
-"""Of the histogram of each image's values, for mutual information."""
+"""The number of bins for each image's values in the histogram of mutual information."""
 
-_COUNTED_AT_ONCE = 2**14  # voxels
-_LEAST_GROWTH = 0.1  # about the least that a voxel counts, however it is crushed
-_FREE_GROWTH = 1 / 3  # below which a voxel costs more, the more it shrinks
-_FREE_ROUNDNESS = 0.3  # likewise; that of an ellipse 6.5 times as long as it is wide
-_CRUSHING_COST = 10.0  # of a voxel that has no volume left; a mismatch costs at most 1
-
-
-def along_axes(matrices: PerAxis, array: Array) -> Array:
-    """Apply one matrix along each of the leading axes. The other axes come first in the result."""
-    for matrix in matrices:
-        product = matmul(array.reshape(len(array), -1).T, matrix.T)
-        array = product.reshape(*array.shape[1:], len(matrix))
-    return array
+_COUNTED_AT_ONCE = 2**14  # voxels; each has a share in every bin, so all would fill the memory
+_LEAST_GROWTH = 0.1  # a crushed voxel still counts about this much, so that it cannot vanish
+_FREE_GROWTH = 1 / 3  # a voxel may shrink to this share of its volume without a penalty
+_FREE_ROUNDNESS = 0.3  # it may be drawn out to an ellipse 6.5 times as long as wide, likewise
 
 
 @final
 class Pullback(eqx.Module):
-    """The target's values where the source's voxels have gone, from where the nodes have.
+    """Finds where the source's voxels go from where the nodes go, and reads the target there.
 
     Attributes:
-        target: Its values.
+        target: The target's values.
         to_indices: The affine matrix from space to the target's indices.
-        splines: From values at the nodes to values at the voxels.
+        splines: The matrices from values at the nodes to values at the voxels.
+        to_source_steps: The matrix from a vector in space to steps along the source's axes.
+        from_target_steps: The matrix from steps along the target's axes to a vector in space.
     """
 
     target: Voxels
     to_indices: Float[Array, "d+1 d+1"]
     splines: PerAxis
-
-    def __call__(self, nodes: Points) -> Voxels:
-        return self.values(self.places(nodes))
+    to_source_steps: Float[Array, "d d"]
+    from_target_steps: Float[Array, "d d"]
 
     def places(self, nodes: Points) -> Places:
-        """The target's fractional indices, to which each voxel goes."""
+        """The fractional indices in the target to which each of the source's voxels goes."""
         indices = matmul(nodes, self.to_indices[:-1, :-1].T) + self.to_indices[None, :-1, -1]
         grid = indices.reshape(*(spline.shape[1] for spline in self.splines), -1)
         return along_axes(self.splines, grid)
 
     def values(self, places: Places) -> Voxels:
-        values = interpolate(self.target, places.reshape(len(places), -1).T)
-        return values.reshape(places.shape[1:])
+        """The target's values at the places."""
+        return cubic(self.target, places.reshape(len(places), -1).T).reshape(places.shape[1:])
+
+    def jacobians(self, places: Places) -> Entries:
+        """Dφ at each voxel, by central differences of the places."""
+        slopes = [list(jnp.gradient(coordinate)) for coordinate in places]
+        in_space = _product(list(map(list, self.from_target_steps)), slopes)
+        return _product(in_space, list(map(list, self.to_source_steps)))
+
+
+@final
+class Crushing(eqx.Module):
+    """A penalty on crushing voxels, or on drawing them out into threads.
+
+    Without it a fit can hide a part of the source that matches nothing, and a field of
+    displacements could not show such a map without folding. For J = Dφ in d dimensions, a voxel's
+    growth is g = det J, and its roundness is r = g / (|J|²/d)^(d/2), which is 1 for a similarity.
+    The penalty is Σ price·[(1 − 3g)₊² + (1 − r/0.3)₊²].
+
+    Its arrays may be NumPy's, so that a report can evaluate it without compiling.
+
+    Attributes:
+        prices: The price of each voxel.
+    """
+
+    prices: Voxels
+
+    def __call__(self, jacobians: Entries) -> Scalar:
+        growth, roundness = self.excesses(jacobians)
+        return (self.prices * (growth**2 + roundness**2)).sum()
+
+    def excesses(self, jacobians: Entries) -> tuple[Voxels, Voxels]:
+        """By what share each voxel's growth, and its roundness, fall short of what is free."""
+        growth, dim = _determinants(jacobians), len(jacobians)
+        mean_square = _total(entry**2 for row in jacobians for entry in row) / dim
+        roundness = growth / (mean_square.clip(min=_LEAST_GROWTH**2) ** 0.5) ** dim
+        return (1 - growth / _FREE_GROWTH).clip(min=0), (1 - roundness / _FREE_ROUNDNESS).clip(
+            min=0
+        )
 
 
 class _AbstractVoxelLoss(AbstractLoss):
-    """`weights` are how much each of the source's voxels counts."""
+    """A mismatch between the source and the pulled target, plus any penalty.
+
+    Attributes:
+        source: The source's values.
+        weights: How much each of the source's voxels counts.
+        pullback: What reads the target.
+        crushing: The penalty, if there is one.
+    """
 
     source: Voxels
     weights: Voxels
     pullback: Pullback
+    crushing: Crushing | None
 
-    def _cancellation(self, q: Points) -> Scalar:
+    @abc.abstractmethod
+    def _mismatch(self, target: Voxels, jacobians: Entries) -> Scalar:
+        """The loss without the penalty, from the target's value and Dφ at each source's voxel."""
+
+    def _value(self, q: Points) -> Scalar:
+        places = self.pullback.places(q)
+        jacobians = self.pullback.jacobians(places)  # which XLA drops if nothing uses them
+        mismatch = self._mismatch(self.pullback.values(places), jacobians)
+        return mismatch if self.crushing is None else mismatch + self.crushing(jacobians)
+
+    def _cancellation(self, q: Points) -> Scalar | float:
         return jnp.sum(self.weights)
 
 
 @final
-class SquaredDifference(AbstractSquaresLoss):
+class SquaredDifference(_AbstractVoxelLoss, AbstractSquaresLoss):
     """Σ weight·(target − source)²."""
 
-    source: Voxels
-    weights: Voxels
-    pullback: Pullback
+    def _mismatch(self, target: Voxels, jacobians: Entries) -> Scalar:
+        return jnp.sum(self.weights * (target - self.source) ** 2)
 
     def _residuals(self, q: Points) -> Float[Array, " residuals"]:
-        return (jnp.sqrt(self.weights) * (self.pullback(q) - self.source)).ravel()
+        places = self.pullback.places(q)
+        parts = [jnp.sqrt(self.weights) * (self.pullback.values(places) - self.source)]
+        if self.crushing is not None:
+            excesses = self.crushing.excesses(self.pullback.jacobians(places))
+            parts += [jnp.sqrt(self.crushing.prices) * excess for excess in excesses]
+        return jnp.stack(parts).ravel()
+
+    def _cancellation(self, q: Points) -> float:
+        return 0.0
 
 
 @final
 class LocalCorrelation(_AbstractVoxelLoss):
     """Σ weight·(1 − c|c|)/2 for the correlation c in each window, where both images have contrast.
 
-    So what does not correspond at all hardly pulls. `floor` is added to both variances, and the 1
-    becomes the mean of each image's c² with itself: a perfect match costs 0, as flat regions do.
+    The loss is flat at c = 0, so a region that does not correspond at all hardly pulls. `floor` is
+    added to both variances, and the 1 becomes the mean of each image's c² with itself. A perfect
+    match then costs 0, as flat regions do.
 
     Each voxel also counts by how much it has grown, which makes this an integral over the target.
     Otherwise a fit could pass over a part of the target by stretching a few voxels across it.
-    Nor can it hide a part of the source by crushing it or drawing it out into a thread, since that
-    has a cost of its own. A field of displacements could not show such a map without folding.
 
     Attributes:
-        windows: Each row sums over one window. Each column sums to 1.
-        to_source_steps: From a vector in space to steps along the source's axes.
-        from_target_steps: From steps along the target's axes to a vector in space.
+        windows: For each axis, a matrix whose rows sum over one window, and whose columns sum to 1.
+        floor: The variance below which a window counts as flat.
     """
 
     windows: PerAxis
     floor: Scalar
-    to_source_steps: Float[Array, "d d"]
-    from_target_steps: Float[Array, "d d"]
 
-    def _value(self, q: Points) -> Scalar:
-        places = self.pullback.places(q)
-        target, (growth, roundness) = self.pullback.values(places), self._distortion(places)
-        weights = self.weights * jnp.hypot(growth, _LEAST_GROWTH)
+    def _mismatch(self, target: Voxels, jacobians: Entries) -> Scalar:
+        weights = self.weights * jnp.hypot(_determinants(jacobians), _LEAST_GROWTH)
 
         def total(values: Voxels | float) -> Array:
             return along_axes(self.windows, weights * values)
@@ -132,42 +183,27 @@ class LocalCorrelation(_AbstractVoxelLoss):
         common = total(source * target) * share - mean_s * mean_t
         norm_s, norm_t = spread_s + self.floor, spread_t + self.floor
         own = ((spread_s / norm_s) ** 2 + (spread_t / norm_t) ** 2) / 2
-        mismatch = jnp.sum(mass * (own - common * jnp.abs(common) / (norm_s * norm_t))) / 2
-        crushing = _shortfall(growth, _FREE_GROWTH) + _shortfall(roundness, _FREE_ROUNDNESS)
-        return mismatch + _CRUSHING_COST * jnp.sum(self.weights * crushing)
-
-    def _distortion(self, places: Places) -> tuple[Voxels, Voxels]:
-        """A small ball's growth in volume, and its roundness, from 1 down to 0 when it is flat."""
-        slopes, dim = [list(jnp.gradient(coordinate)) for coordinate in places], len(places)
-        in_space = _product(list(map(list, self.from_target_steps)), slopes)
-        jacobian = _product(in_space, list(map(list, self.to_source_steps)))
-        mean_square = _total(entry**2 for row in jacobian for entry in row) / dim
-        growth = _determinants(jacobian)
-        return growth, growth / jnp.sqrt(jnp.maximum(mean_square, _LEAST_GROWTH**2)) ** dim
+        return jnp.sum(mass * (own - common * jnp.abs(common) / (norm_s * norm_t))) / 2
 
 
 @final
 class MutualInformation(_AbstractVoxelLoss):
-    """Σ weights times the source's entropy less the images' mutual information, in nats.
+    """(Σ weights) × (the source's entropy − the images' mutual information), in nats.
 
     Values from 0 to 1 are spread over a joint histogram by cubic B-splines, so that it is smooth.
     """
 
-    def _value(self, q: Points) -> Scalar:
+    def _mismatch(self, target: Voxels, jacobians: Entries) -> Scalar:
         def count(values: Array, weights: Array) -> Array:
             return matmul((_shares(values[:, 0]) * weights).T, _shares(values[:, 1]))
 
-        pairs = jnp.stack([self.source.ravel(), self.pullback(q).ravel()], axis=1)
+        pairs = jnp.stack([self.source.ravel(), target.ravel()], axis=1)
         joint = sum_blocks(count, pairs, self.weights.reshape(-1, 1), _COUNTED_AT_ONCE)
         return _sum_of_x_log_x(joint.sum(axis=0)) - _sum_of_x_log_x(joint)
 
 
-def _shortfall(values: Voxels, least: float) -> Voxels:
-    return jnp.maximum(1 - values / least, 0) ** 2
-
-
 def _total(terms: Iterable[Array]) -> Array:
-    return functools.reduce(jnp.add, terms)
+    return functools.reduce(operator.add, terms)
 
 
 def _product(left: Entries, right: Entries) -> Entries:
@@ -184,7 +220,7 @@ def _determinants(matrices: Entries) -> Voxels:
 
 
 def _shares(values: Float[Array, " n"]) -> Float[Array, "n bins"]:
-    """The bins reach a little past 0 and 1, as cubic interpolation does."""
+    """Each value's share in each bin. The bins reach past 0 and 1, as cubic interpolation does."""
     place = jnp.clip(2 + (BINS - 5) * values, 1, BINS - 2)
     gap = jnp.abs(place[:, None] - jnp.arange(BINS, dtype=values.dtype)[None])
     return (jnp.maximum(2 - gap, 0) ** 3 - 4 * jnp.maximum(1 - gap, 0) ** 3) / 6

@@ -7,9 +7,9 @@ from matplotlib.figure import FigureBase
 from matplotlib.patches import Rectangle
 
 from .._base import checks
-from .._data.specimens import Item, parts_of, present, rows_of
+from .._data.specimens import Item, images_of, present, rows_of, shapes_of
+from .._imaging.content import as_clouds
 from .._populations.statistics.components import Components, flow_along
-from .._registration.nodes import images_of, sketched
 from ._axes import GRID, SOURCE, TARGET, Polylines, add_lines, bounds_of, new_figure
 from ._planes import planes_through
 from ._shapes import deformed, grid_lines
@@ -58,7 +58,7 @@ def modes(
 def height_of_modes(components: Components, count: int, width: float) -> float:
     """The height in inches that `modes` needs in a figure that is `width` inches wide."""
     require_components(components)
-    points = sketched(components.template).points
+    points = as_clouds(components.template).points
     if points.shape[1] not in (2, 3):
         raise ValueError(f"Modes can be drawn in 2-D or 3-D, and these are {points.shape[1]}-D.")
     low, high = bounds_of(points @ principal_views(points)[0][:2].T)
@@ -98,10 +98,12 @@ def _draw_in_plane(axes: np.ndarray, components: Components, shapes: list[list[I
         lines = straight
         if deviations:
             lines = deformed(straight, flow_along(components, k, deviations))
-            draw_view(ax, [PaintedShape(part, _PALE) for part in parts_of(template).values()], view)
+            draw_view(
+                ax, [PaintedShape(part, _PALE) for part in shapes_of(template).values()], view
+            )
             _join_landmarks(ax, template, shape, view)
         add_lines(ax, lines, color=GRID, linewidth=0.4, zorder=1)
-        draw_view(ax, [PaintedShape(part, colour) for part in parts_of(shape).values()], view)
+        draw_view(ax, [PaintedShape(part, colour) for part in shapes_of(shape).values()], view)
         shown += [lines.reshape(-1, 2), shape.points]
     frame_views(list(axes.flat), [view] * axes.size, np.concatenate(shown))
 
@@ -116,7 +118,7 @@ def _draw_in_space(axes: np.ndarray, template: Item, shapes: list[list[Item]]) -
             _join_landmarks(ax, template, shapes[k][column], views[k])
     points = np.concatenate([shape.points for row in shapes for shape in row])
     frame_views(list(axes.flat), [view for view in views for _ in _COLUMNS], points)
-    if all(part.cells is None for part in parts_of(template).values()):
+    if all(part.cells is None for part in shapes_of(template).values()):
         for ax in axes.flat:  # without a box, one panel's landmarks would run into the next's
             box = Rectangle((0, 0), 1, 1, transform=ax.transAxes, fill=False, color=_PALE)
             ax.add_artist(box).set_clip_on(False)
@@ -126,11 +128,11 @@ def _draw_in_space(axes: np.ndarray, template: Item, shapes: list[list[Item]]) -
 
 def _by_displacement(shape: Item, template: Item) -> list[PaintedShape]:
     if shape is template:
-        return [PaintedShape(part, _PALE) for part in parts_of(template).values()]
+        return [PaintedShape(part, _PALE) for part in shapes_of(template).values()]
     distances = np.linalg.norm(shape.points - template.points, axis=1)
     rows = rows_of(shape)
     return [
-        PaintedShape(part, values=distances[rows[name]]) for name, part in parts_of(shape).items()
+        PaintedShape(part, values=distances[rows[name]]) for name, part in shapes_of(shape).items()
     ]
 
 
@@ -144,7 +146,7 @@ def _best_view(template: Item, movement: Float[np.ndarray, "n 3"]) -> View:
 def _join_landmarks(ax: Axes, template: Item, shape: Item, view: View) -> None:
     """Draw a line from each landmark of the template to the same landmark of `shape`."""
     segments: Polylines = np.stack([template.points, shape.points], axis=1) @ view[:2].T
-    for name, part in parts_of(shape).items():
+    for name, part in shapes_of(shape).items():
         if part.cells is None:
             own = segments[rows_of(shape)[name]][present(part)]
             add_lines(ax, own, color="0.25", linewidth=min(1.0, 10 / len(own) ** 0.5), zorder=3)

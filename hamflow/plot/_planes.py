@@ -10,7 +10,7 @@ from matplotlib.image import AxesImage
 
 from .._data.grids import transformed
 from .._data.shapes import Image, grid_of, origin_of
-from .._imaging.sampling import are_inside, sampler
+from .._imaging.resampling import sampler
 from ._axes import label_axes
 
 Pixels = Float[np.ndarray, "rows columns"]
@@ -47,7 +47,7 @@ class ImagePlane(NamedTuple):
         grid, points = grid_of(image), self.points.reshape(-1, self.points.shape[2])
         at = grid.indices_of(points if through is None else transformed(points, through))
         values = sampler(dataclasses.replace(image, affine=grid.affine), labels=False)(at)
-        return np.where(are_inside(at, grid.shape), values, np.nan).reshape(self.points.shape[:2])
+        return np.where(grid.holds(at), values, np.nan).reshape(self.points.shape[:2])
 
     def show(
         self, ax: Axes, pixels: Float[np.ndarray, "rows columns *rgb"], **style: object

@@ -8,7 +8,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from .._data.specimens import Item, parts_of
+from .._data.specimens import Item, shapes_of
 from .._populations.regression.trend import Trend
 from ._axes import (
     GRID,
@@ -62,7 +62,7 @@ def trend(result: Trend, *, figure: Figure | None = None) -> Figure:
 
 def _shown(result: Trend) -> np.ndarray:
     """The indices of the subjects to draw, spread evenly over their order in time."""
-    parts = parts_of(result.fitted[0]).values()
+    parts = shapes_of(result.fitted[0]).values()
     has_surface = any(part.cells is not None and part.cells.shape[1] == 3 for part in parts)
     order = np.argsort(result.times, kind="stable")
     count = min(len(order), 2 if has_surface else _MOST_SHAPES)
@@ -71,7 +71,7 @@ def _shown(result: Trend) -> np.ndarray:
 
 def _overlay(ax: Axes, items: Sequence[Item], colours: np.ndarray) -> None:
     for item, colour in zip(items, colours, strict=True):
-        for part in parts_of(item).values():
+        for part in shapes_of(item).values():
             shape(part, ax=ax, color=tuple(colour))
 
 

@@ -17,7 +17,6 @@ from hamflow._cli.result_files import result_files, write_result
 from hamflow._data.objects import Objects
 from hamflow._data.shapes import grid_of
 from hamflow._flows import ImageGrids, with_grids
-from hamflow._registration.nodes import Nodes
 from hamflow._registration.result import Registration
 from hamflow.io import Image, Shape
 
@@ -41,6 +40,7 @@ def registered(source, target, flow, loss="image"):
         **dict.fromkeys(["objective", "energy", "loss", "min_jacobian", "initial_objective"], 1.0),
         **{"flow": flow, "points": flow.points, "source": source, "target": target},
         **{"status": "converged", "history": np.ones(3), "_stationarity": None, "residual": None},
+        _term=None,
         **{"settings": {"loss": loss, "coarse_stages": []}, "options": {}},
     )
 
@@ -71,8 +71,7 @@ def test_simpleitk_warps_as_we_do_by_our_fields(hamflow, dim, suffix):
     hf.io.write(f"source{suffix}", result.source)
     hf.io.write(f"target{suffix}", result.target)
     source = read(f"source{suffix}")
-    nodes = Nodes(result.flow.points, image=source)
-    result = dataclasses.replace(result, source=source, _moved=nodes)
+    result = dataclasses.replace(result, source=source)
     write_result(Path("fit"), result)
     assert set(Path("fit").iterdir()) == set(result_files(Path("fit"), result.source))
     hamflow(f"apply fit/model.npz target{suffix} --inverse --out back{suffix}")
@@ -132,9 +131,9 @@ def test_without_nibabel_a_picture_has_no_fields(hamflow, monkeypatch, capsys):
     affine = np.array([[0, 1, 0], [1, 0, 0], [0, 0, 1]])
     hf.io.write("a.tif", Image(result.source.values, affine=affine))
     monkeypatch.setitem(sys.modules, "nibabel", None)
-    write_result(
-        Path("fit"), dataclasses.replace(result, source=read("a.tif"), target=read("a.tif"))
-    )
+    picture = read("a.tif")
+    flow = with_grids(result.flow, ImageGrids(grid_of(picture), grid_of(picture)))
+    write_result(Path("fit"), registered(picture, picture, flow))
     assert {file.name for file in Path("fit").iterdir()} == {"model.npz", "warped.tif"}
     assert "pip install nibabel" in capsys.readouterr().err
 

@@ -96,6 +96,19 @@ def test_an_interrupted_run_keeps_the_last_and_resumes_to_the_same_files(
     assert all(again[name] == whole[name] for name in whole if not name.endswith(".npz"))
 
 
+def test_a_spoilt_checkpoint_gives_way_to_the_one_before(hamflow, ovals, no_pictures, monkeypatch):
+    monkeypatch.setattr("hamflow._cli.runs.resume.Checkpoints.is_due", True)
+    whole = hamflow("atlas ovals.csv --out o --json").json
+    states = sorted(Path("o/.hamflow").rglob("state-*.npz"), key=lambda f: f.stat().st_mtime_ns)
+    states[1].write_bytes(b"cut short")
+    outcome = hamflow("atlas ovals.csv --out o --resume --json")
+    assert "resuming after" in outcome.err and outcome.json == whole
+    for state in states:
+        state.write_bytes(b"cut short")
+    outcome = hamflow("atlas ovals.csv --out o --resume --json")
+    assert "is damaged" in outcome.err and outcome.json == whole
+
+
 def test_an_unreadable_subject_is_left_out_by_name(hamflow, ovals):
     for name, points in list(ovals.items())[2:]:
         hf.io.write(f"in/{name}.csv", hf.io.Shape(points))

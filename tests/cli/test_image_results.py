@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import hamflow as hf
 from hamflow._cli.result_files import write_result
-from hamflow._registration.image_pairs import in_unit_of
+from hamflow._imaging.pairs import in_unit_of
 from hamflow._registration.result import Registration
 
 CASES = Path(__file__).parents[1] / "scan_cases"
@@ -52,6 +52,7 @@ def write_shifted(source, target):
         **dict.fromkeys(["objective", "energy", "loss", "min_jacobian", "initial_objective"], 1.0),
         **{"flow": flow, "points": flow.points, "source": source, "target": target},
         **{"status": "converged", "history": np.ones(3), "_stationarity": None, "residual": None},
+        _term=None,
         **{"settings": {"loss": "ncc"}, "options": {}},
     )
     write_result(Path("fit"), result)

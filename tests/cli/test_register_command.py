@@ -200,7 +200,7 @@ def test_each_option_of_the_command_is_an_argument_of_the_library():
     options = vars(make_parser().parse_args(["register", "a", "b"]))
     arguments = inspect.signature(hf.register).parameters
     assert options.keys() - arguments.keys() == {"command", "json", "out", "plot", "resume"}
-    assert arguments.keys() - options.keys() == {"callback"}
+    assert arguments.keys() - options.keys() == {"callback", "skip_failures"}
     for name in options.keys() & arguments.keys() - {"source", "target"}:
         assert arguments[name].default == options[name], name
 

@@ -19,7 +19,7 @@ REGISTER = "register x.csv many.csv --out fit --json"
 # The process signals itself at one place, so that the test does not depend on its speed.
 IN_THE_THIRD_FIT = """
 import os
-from hamflow._registration import Registrar
+from hamflow._registration.registrar import Registrar
 real = Registrar.fit
 def fit(self, target, callback):
     def signalling(count, value):

@@ -56,7 +56,7 @@ def store(file, text):
 @pytest.fixture
 def no_fit(monkeypatch):
     """Any attempt to fit is reported as a fault in hamflow, which fails the test."""
-    for name in ("fit", "advance"):
+    for name in ("fit", "evaluate"):
         monkeypatch.setattr(Registrar, name, None)
 
 

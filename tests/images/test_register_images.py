@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 import hamflow as hf
 from hamflow._data.grids import transformed
 from hamflow._registration.options import Options
-from hamflow._registration.terms import choose_term
+from hamflow._registration.terms.choice import choose_term
 from hamflow.io import Image, Shape
 
 SOURCE, TARGET = scan(anatomy, name="source"), scan(bent, name="target")

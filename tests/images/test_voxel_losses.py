@@ -14,9 +14,9 @@ from phantoms import anatomy, bent, scan
 from hamflow import losses
 from hamflow._data.shapes import grid_of
 from hamflow._imaging import pyramid
-from hamflow._registration.node_metric import grid_metric
+from hamflow._registration.control_points import grid_metric
 from hamflow._registration.options import Options
-from hamflow._registration.terms import choose_term
+from hamflow._registration.terms.choice import choose_term
 from hamflow.io import Image
 
 SOURCE, TARGET = scan(anatomy), scan(bent)
@@ -24,8 +24,9 @@ value_of = jax.jit(losses.value_of)
 
 
 def loss_and_nodes(name, target, source=SOURCE, dtype="float64", **options):
-    term = choose_term(source, [target], Options(loss=name, width=4.0, loss_width=4.0, **options))
-    return term.loss(target, 4.0, None, dtype), term.points.astype(dtype)
+    options = Options(loss=name, width=4.0, loss_width=4.0, float32=dtype == "float32", **options)
+    term = choose_term(source, [target], options)
+    return term.loss(target, 4.0), term.points.astype(dtype)
 
 
 def with_values(image, values):
@@ -76,6 +77,21 @@ def test_correlation_charges_for_crushing_in_space_whatever_the_voxels(stretches
     loss, nodes = loss_and_nodes("ncc", scan(anatomy, np.diag([3.0, 2, 1.5][:dim])[::-1]), source)
     blank = eqx.tree_at(lambda x: (x.source, x.pullback.target), loss, replace_fn=np.zeros_like)
     assert_allclose(value_of(blank, nodes * np.array([stretches])) / loss.weights.sum(), cost)
+
+
+@pytest.mark.parametrize("name", ["image", "ncc", "mi"])
+def test_the_penalty_that_is_reported_is_what_its_price_adds_to_the_loss(name):
+    free, nodes = loss_and_nodes(name, TARGET, crushing=0)
+    priced, _ = loss_and_nodes(name, TARGET, crushing=3)
+    term = choose_term(SOURCE, [TARGET], Options(loss=name, width=4, loss_width=4, crushing=3))
+    crushed = nodes * np.array([[0.2, 1.0]]) + np.sin(nodes[:, ::-1] / 9)
+    added = value_of(priced, crushed) - value_of(free, crushed)
+    assert added > 0 == term.penalty(TARGET, nodes)
+    assert_allclose(term.penalty(TARGET, crushed), added)
+    if name == "image":
+        assert_allclose(
+            np.sum(losses.residuals_of(priced, crushed) ** 2), value_of(priced, crushed)
+        )
 
 
 def test_information_is_that_of_a_table_of_counts():

@@ -255,11 +255,12 @@ def test_the_start_is_the_same_subject_in_any_order_and_never_the_odd_one(order,
     assert first.name.startswith("s")
 
 
+@pytest.mark.sharding
 def test_subjects_are_spread_over_the_devices():
     def work(subject, device, poll):
         return jax.block_until_ready(jax.numpy.linalg.eigh(np.eye(200) * subject)[0]).devices()
 
-    found = list(workers.each(work, range(12), workers.seats(8)))
+    found = list(workers.each(work, range(12), workers.devices_for(8)))
     assert [subject for subject, _ in found] == list(range(12))
     assert set().union(*(devices for _, devices in found)) == set(jax.devices())
 

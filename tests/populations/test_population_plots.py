@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 import hamflow as hf
 from hamflow._cli.commands.atlas_statistics import STATISTICS_FILES, write_statistics
 from hamflow._data.objects import Objects
+from hamflow._data.specimens import FlowPoints
 from hamflow._populations.statistics.components import components_of
 from hamflow._populations.statistics.permutations import permutation_test
 from hamflow.io import Shape
@@ -26,7 +27,9 @@ OBJECTS = Objects({"bone": TETRAHEDRON, "../marks": Shape([[2, 0, 0], [0, 2, 1]]
 def components(template, subjects=6, spread=0.1):
     points = template.points[~np.isnan(template.points[:, 0])]
     momenta = spread * np.random.default_rng(0).normal(size=(subjects, *points.shape))
-    return components_of(hf.GeodesicFlow(H, points, steps=2), momenta, template, NAMES[:subjects])
+    return components_of(
+        hf.GeodesicFlow(H, points, steps=2), momenta, FlowPoints(template), NAMES[:subjects]
+    )
 
 
 def axes():

@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 
 import hamflow as hf
 from hamflow._data.objects import Objects
+from hamflow._data.specimens import FlowPoints
 from hamflow._populations.statistics.components import components_of, gram_of
 from hamflow._populations.statistics.permutations import permutation_test
 from hamflow._populations.statistics.values import check_values
@@ -24,7 +25,7 @@ X = np.random.default_rng(0).normal(size=(6, 2))
 def components(momenta, points=X, template=None, *, H=None, **options):
     H = H or hf.KernelHamiltonian(hf.kernels.Gaussian(width=1.0))
     flow = hf.GeodesicFlow(H, points, steps=4, **options)
-    return components_of(flow, momenta, template or Shape(points), [""] * len(momenta))
+    return components_of(flow, momenta, FlowPoints(template or Shape(points)), [""] * len(momenta))
 
 
 @pytest.mark.parametrize(("nugget", "mean_field"), [(0.0, False), (0.3, True)])

@@ -1,6 +1,6 @@
 """`hamflow atlas`: the steps of `hf.atlas`, and then its statistics.
 
-Unlike the library, it writes each subject's registration and lets it go.
+Unlike the library, it writes each subject's registration and does not keep it in memory.
 """
 
 import argparse
@@ -14,15 +14,13 @@ from typing import TYPE_CHECKING
 from ..._base.atomic import WriteError, keep, refuse_inputs
 from ..._base.errors import SolveError
 from ..._base.progress import bar
-from ..._data.specimens import Item
-from ..._registration.inputs import Unreadable, read_each, read_source
-from ..._registration.nodes import as_given
+from ..._data.specimens import Item, dimension_in
+from ..._registration.inputs import Unusable, read_each, read_source
 from .. import inputs, output, runtime
 from ..arguments import Commands, add_method, add_reading, command, count, whole
 from ..output import BAD_INPUT, INTERRUPTED, PICTURES, say
 from ..result_files import write_result
 from ..runs import interrupts, resume
-from ..runs.atlas_progress import Progress
 from ..runs.folder import Folder, claimed
 from . import atlas_files
 from .atlas_study import Questions, Study
@@ -59,8 +57,7 @@ def add_parser(commands: Commands) -> None:
     add("--adjust", action="append", default=[], metavar="COLUMN", help="take out its effect first")
     add("--table", type=Path, metavar="FILE", help="with a header, and a row for each subject")
     add("--permutations", type=count, default=9999, metavar="N", help="default: 9999")
-    add_method(parser, align="rigid")
-    parser.set_defaults(align=None)  # so that --onto can tell whether it was given
+    add_method(parser, "atlas")
     add_reading(parser)
 
 
@@ -70,12 +67,12 @@ def run(args: argparse.Namespace) -> int:
         items = _read(args)
         questions = Questions(args, items)
         estimation, onto = _planned(args, items)
-        jobs = [Job(item.name, estimation.cohort.targets.get(i)) for i, item in enumerate(items)]
+        jobs = [Job(item.name) for item in items]
         _leave_out(jobs, estimation)
         questions.check(estimation.indices)
         refuse_inputs(args.plot)
         if folder is not None:
-            atlas_files.check(folder, as_given(estimation.cohort.plan.term.source), jobs, args)
+            atlas_files.check(folder, estimation.cohort.plan.term.source, jobs, args)
         is_brief = estimation.cohort.plan.is_brief
         with runtime.compiling_lightly(is_brief), runtime.other_core() as other_core:
             ready = other_core.submit(estimation.registrar.compile_assessment)
@@ -103,41 +100,39 @@ def _check(args: argparse.Namespace) -> None:
         raise ValueError("--out is the folder of the atlas in --onto. Write to another place.")
 
 
-def _read(args: argparse.Namespace) -> list[Item | Unreadable]:
+def _read(args: argparse.Namespace) -> list[Item | Unusable]:
     read = functools.partial(inputs.read, args=args)
     items = read_each(args.input, read, "points", "subject", objects=args.objects)
-    first = next(item for item in items if not isinstance(item, Unreadable))
-    output.check_drawable(args, first.points.shape[1])
+    first = next(item for item in items if not isinstance(item, Unusable))
+    output.check_drawable(args, dimension_in(first))
     for note in inputs.notes_on(first):
         say(f"note: {note}")
     return items
 
 
 def _planned(
-    args: argparse.Namespace, items: Sequence[Item | Unreadable]
+    args: argparse.Namespace, items: Sequence[Item | Unusable]
 ) -> tuple["Estimation", "Atlas | None"]:
     """The estimation, and the finished atlas that it goes onto, if any."""
     from ..._populations.atlas.cohort import gather
     from ..._populations.atlas.estimation import Estimation
     from ..._populations.atlas.result import Atlas, estimation_onto
 
-    template, align = None, args.align
+    template = None
     if args.template is not None:
         read = functools.partial(inputs.read, args=args)
         template, _ = read_source(args.template, read, None, "points", objects=args.objects)
     runtime.start(float32=args.float32)
-    args.align = align or "rigid"
-    options = inputs.options(args)
     if args.onto is None:
         is_fixed = template is not None and args.rounds == 0
-        cohort = gather(items, options, template=template, keep=is_fixed)
+        cohort = gather(items, inputs.options(args, "atlas"), template=template, keep=is_fixed)
         estimation = Estimation(cohort, args.rounds)
         announce(estimation.registrar, args)
         return estimation, None
     onto = Atlas.load(args.onto)
     keep([args.onto / "atlas.npz"])
     runtime.start(float32=bool(onto.options.get("float32")))
-    given = options.given() | {"align": align or onto.options["align"]}
+    given = inputs.options(args, "project").given() | {"align": args.align or onto.options["align"]}
     say(f"using the template and the settings of {args.onto}")
     return estimation_onto(onto, items, given), onto
 
@@ -157,13 +152,15 @@ def _estimate(
     jobs: Sequence[Job],
 ) -> bool:
     """Take the rounds that are left, and tell whether they came to their end."""
-    progress = None
+    checkpoints = None
     if folder is not None:
-        identity = resume.identity(estimation.registrar, jobs, None)
+        identity = resume.identity(estimation.registrar, [job.name for job in jobs], None)
         folder.identity = identity | {"whether the template moves": estimation.rounds > 0}
-        progress = Progress(folder, estimation)
-        if args.resume:
-            progress.restore()
+        checkpoints = resume.Checkpoints(folder)
+        if args.resume and (arrays := checkpoints.latest()) is not None:
+            estimation.resume(estimation.state.from_arrays(arrays))
+            rounds = len(estimation.state.history)
+            say(f"resuming after {rounds} round{'s' * (rounds != 1)}")
     with bar("round 1", total=len(estimation.pending), unit="fit") as shown:
 
         def fitted(rounds: int, pending: int) -> None:
@@ -173,20 +170,19 @@ def _estimate(
             shown.total = shown.n + 1 + pending
             shown.update()
             _leave_out(jobs, estimation)
-            if progress is not None:
-                progress.save_if_due()
+            if checkpoints is not None and checkpoints.is_due:
+                checkpoints.save(estimation.state.as_arrays())
 
         try:
             estimation.run(fitted)
         except KeyboardInterrupt:
-            if progress is None:
-                raise
             with interrupts.deferred():
-                progress.save()
+                if checkpoints is None or not checkpoints.save(estimation.state.as_arrays()):
+                    raise
             say(f"interrupted; the progress is kept in {args.out}. Add --resume to go on.")
             return False
-    if progress is not None:
-        progress.save_if_possible()
+    if checkpoints is not None:
+        checkpoints.save(estimation.state.as_arrays())
     return True
 
 

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 from ... import io
 from ..._data.shapes import suffix_of
-from ..._data.specimens import Item
-from ..._registration.nodes import leaves_of
+from ..._data.specimens import Item, objects_of
 from .. import output
 from ..result_files import result_files
 from ..runs.folder import Folder
@@ -24,7 +23,7 @@ _SAVED = "atlas.npz"
 
 
 def subject_folders(jobs: Sequence[Job]) -> list[str]:
-    """A name for each, which none of the other files has."""
+    """A name for each subject's folder, which none of the other files has."""
     templates = ["template", *(f"template{suffix}" for suffix in io.WRITE_SUFFIXES)]
     taken = [_SAVED, *templates, *TABLES, *STATISTICS_FILES]
     return io.safe_file_names([*taken, *(job.name for job in jobs)])[len(taken) :]
@@ -47,7 +46,7 @@ def check(folder: Folder, template: Item, jobs: Sequence[Job], args: argparse.Na
 
 
 def _template_files(out: Path, template: Item) -> dict[Path, io.Shape | io.Image]:
-    parts, files = leaves_of(template), {}
+    parts, files = objects_of(template), {}
     for (key, shape), name in zip(parts.items(), io.safe_file_names(parts), strict=True):
         place = out / "template" / name if key else out / "template"
         files[Path(f"{place}{suffix_of(shape)}")] = shape

@@ -8,8 +8,7 @@ import numpy as np
 
 from ... import io
 from ..._data.shapes import suffix_of
-from ..._data.specimens import parts_of, present, rows_of
-from ..._registration.nodes import images_of, leaves_of, without_images
+from ..._data.specimens import images_of, objects_of, present, rows_of, shapes_of, without_images
 from .. import output
 
 if TYPE_CHECKING:
@@ -91,7 +90,7 @@ def _apart_from(taken: Sequence[str], names: Sequence[str]) -> list[str]:
 
 def _write_mode(folder: Path, components: "Components", k: int) -> None:
     """For each shape, a series whose time is the number of standard deviations; images at ±2."""
-    keys = list(leaves_of(components.template))
+    keys = list(objects_of(components.template))
     places = {
         key: folder / safe if key else folder
         for key, safe in zip(keys, io.safe_file_names(keys), strict=True)
@@ -103,7 +102,7 @@ def _write_mode(folder: Path, components: "Components", k: int) -> None:
     if (shapes := without_images(components.template)) is None:
         return
     (frames, deviations), rows = components.series(k), rows_of(shapes)
-    for name, part in parts_of(shapes).items():
+    for name, part in shapes_of(shapes).items():
         kept = present(part) | (part.cells is not None)  # a mesh needs its points' indices
         shown = part if kept.all() else io.Shape(part.points[kept])
         own = frames[:, rows[name]][:, kept]

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._base.spelling import option
 from ..._data.specimens import Item
-from ..._registration.inputs import Unreadable
+from ..._registration.inputs import Unusable
 from .. import output
 from ..output import say
 from .atlas_statistics import TEST_COLUMNS, rows_of_tests
@@ -30,15 +30,15 @@ _PRINTED_COMPONENTS = 5
 class Questions:
     """The columns of --test and --adjust. They are read and checked before anything is fitted."""
 
-    def __init__(self, args: argparse.Namespace, items: Sequence[Item | Unreadable]) -> None:
-        self._items = {i: item for i, item in enumerate(items) if not isinstance(item, Unreadable)}
+    def __init__(self, args: argparse.Namespace, items: Sequence[Item | Unusable]) -> None:
+        self._items = {i: item for i, item in enumerate(items) if not isinstance(item, Unusable)}
         self._args = args
         self._known: dict[tuple[int, ...], tuple[Columns, Columns]] = {}
         if len(self._items) > 2:  # fewer get another message
             self.check(list(self._items))
 
     def check(self, indices: Sequence[int]) -> None:
-        """Refuse a test that these of the subjects do not allow."""
+        """Refuse a test that the subjects with these indices do not allow."""
         from ..._populations.statistics.permutations import bases_of
 
         tested, adjusted = self.columns(indices)
@@ -48,7 +48,7 @@ class Questions:
             bases_of(values, others, names, option("test", name))
 
     def columns(self, indices: Sequence[int]) -> tuple[Columns, Columns]:
-        """Those to test and those to adjust for, with the values of these subjects."""
+        """The columns to test and the columns to adjust for, with the values of these subjects."""
         from ..._populations.statistics.covariates import read_covariates
 
         args, key = self._args, tuple(indices)
@@ -85,9 +85,10 @@ class Study:
     """An atlas and its statistics.
 
     Attributes:
-        components: If the atlas went onto another, that one's, with the scores of these subjects.
-        tests: None if they could not be made.
-        jobs: Of all subjects that were given.
+        components: The principal components. With --onto they are the finished atlas's, with
+            the scores of the new subjects.
+        tests: The test of each column, or None if the tests could not be made.
+        jobs: What became of each subject that was given.
     """
 
     atlas: "Atlas"

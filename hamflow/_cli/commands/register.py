@@ -1,22 +1,19 @@
-"""`hamflow register`: the steps of `hf.register`, with a report on each target as it is done.
-
-Unlike the library, it goes on past a target that fails.
-"""
+"""`hamflow register`: the steps of `hf.register`, which writes each target's files as it goes."""
 
 import argparse
-import concurrent.futures
+import contextlib
 import functools
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..._base.atomic import WriteError
-from ..._base.errors import SolveError
 from ..._base.progress import bar
-from ..._data.specimens import Item
-from ..._registration.inputs import Unreadable, read_source, read_targets
+from ..._data.grids import Points
+from ..._data.specimens import Item, dimension_in
+from ..._registration.inputs import Unusable, read_source, read_targets
 from .. import bars, inputs, output, runtime
 from ..arguments import SPECIMEN, Commands, add_method, add_reading, command
 from ..output import INTERRUPTED, PICTURES, say
@@ -27,9 +24,7 @@ from .register_files import Files
 from .register_report import Job
 
 if TYPE_CHECKING:
-    from ..._registration.options import Options
-    from ..._registration.plan import Plan
-    from ..._registration.registrar import Registrar
+    from ..._registration.registrar import Assessment, Registrar
 
 
 def add_parser(commands: Commands) -> None:
@@ -39,9 +34,7 @@ def add_parser(commands: Commands) -> None:
     add("target", type=Path, nargs="+", metavar="TARGET", help="files, collections or folders")
     add("--source-specimen", metavar="NAME", help=f"{SPECIMEN} (default: the first)")
     add("--target-specimen", metavar="NAME", action="append", help="may be repeated (default: all)")
-    add_method(parser, align="none")
-    add("--mask", type=Path, metavar="FILE", help="an image that is 0 where the source is ignored")
-    add("--target-mask", type=Path, metavar="FILE", help="likewise, in the targets' space")
+    add_method(parser, "register")
     add("--out", type=Path, metavar="DIR", help="for the model, the warped source and the report")
     add("--resume", action="store_true", help="keep the targets that the run in --out finished")
     add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg; one for each target")
@@ -58,27 +51,33 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _run(args: argparse.Namespace, folder: Folder | None) -> int:
-    from ..._registration.registrar import Registrar
-
     source, items = _read(args)
-    output.check_drawable(args, source.points.shape[1])
+    output.check_drawable(args, dimension_in(source))
     jobs = [Job(item.name) for item in items]
     files = Files(folder, args.plot, source, jobs)
     runtime.start(float32=args.float32)
-    plan = _plan(inputs.options(args), source, items, jobs)
+    from ..._registration.plan import plan_registration
+    from ..._registration.registrar import Registrar
+    from ..._registration.run import register_each
+
+    plan, targets = plan_registration(source, items, inputs.options(args, "register"))
     files.check()
+    for job, target in zip(jobs, targets, strict=True):
+        job.error = target.error if isinstance(target, Unusable) else None
     with runtime.compiling_lightly(plan.is_brief), runtime.other_core() as other_core:
         if files.has_pictures:
             other_core.submit(importlib.import_module, "hamflow.plot")
         registrar = Registrar(plan)
         register_report.announce(registrar, args)
         if folder is not None:
-            folder.identity = resume.identity(registrar, jobs, args.plot)
+            folder.identity = resume.identity(registrar, [job.name for job in jobs], args.plot)
             if args.resume:
-                resume.restore(folder, jobs)
-        ready = other_core.submit(_compile_assessment, registrar, files)
+                _restore(folder, jobs)
+        left = {index: targets[index] for index, job in enumerate(jobs) if not job.is_finished}
         try:
-            was_interrupted = _fit_each(jobs, registrar, files, ready)
+            with bar("registering", total=len(left), show=len(jobs) > 1, unit="target") as shown:
+                reporter = _Reporter(jobs, registrar, files, shown.update)
+                was_interrupted = not register_each(registrar, left, reporter, other_core)
         except KeyboardInterrupt:
             was_interrupted = True
     for job in jobs:
@@ -106,7 +105,7 @@ def _conclude(folder: Folder | None, files: Files, registrar: "Registrar", statu
     say(f"interrupted; {wrote}. Add --resume to go on." if status == INTERRUPTED else wrote)
 
 
-def _read(args: argparse.Namespace) -> tuple[Item, list[Item | Unreadable]]:
+def _read(args: argparse.Namespace) -> tuple[Item, list[Item | Unusable]]:
     read = functools.partial(inputs.read, args=args)
     source, count = read_source(
         args.source, read, args.source_specimen, args.kind, objects=args.objects
@@ -118,81 +117,62 @@ def _read(args: argparse.Namespace) -> tuple[Item, list[Item | Unreadable]]:
     return source, read_targets(args.target, read, args.target_specimen, source)
 
 
-def _plan(
-    options: "Options", source: Item, items: Sequence[Item | Unreadable], jobs: Sequence[Job]
-) -> "Plan":
-    """Give each job its target or its error, and plan for the targets."""
-    from ..._registration.plan import make_plan
-    from ..._registration.targets import prepare_target
-    from ..._registration.terms import choose_term
-
-    readable = [item for item in items if not isinstance(item, Unreadable)]
-    term = choose_term(source, readable, options)
-    for job, item in zip(jobs, items, strict=True):
-        if isinstance(item, Unreadable):
-            job.error = item.error
-            continue
-        try:
-            job.target = prepare_target(item, term, options.align)
-        except ValueError as error:
-            job.error = error
-    targets = [job.target for job in jobs if job.target is not None]
-    if not targets:
-        raise next(job.error for job in jobs if job.error is not None)
-    return make_plan(term, targets, options)
-
-
-def _compile_assessment(registrar: "Registrar", files: Files) -> None:
-    registrar.compile_assessment(extra=files.grid(registrar.flow), frames=files.has_frames)
-
-
-def _fit_each(
-    jobs: Sequence[Job],
-    registrar: "Registrar",
-    files: Files,
-    ready: concurrent.futures.Future[None],
-) -> bool:
-    """Fit and record the unfinished targets in turn, and tell whether that was interrupted."""
-    are_several, left = len(jobs) > 1, [job for job in jobs if not job.is_finished]
-    with bar("registering", total=len(left), show=are_several, unit="target") as progress:
-        for job in left:
-            try:
-                _fit(job, registrar, files, ready)
-            except WriteError as error:
-                job.write_error = error
-                say(f"error: {error}")
-            except (SolveError, ValueError) as error:
-                job.fail(error)
-                files.withdraw(job)
-            files.keep_tables_current(registrar)
-            if job.error is not None and not are_several:
-                raise job.error
-            if job.error is not None:
-                say(f"error: {job.name} is left out: {job.error}")
-            if interrupts.is_asked() or job.row["status"] == "interrupted":
-                return True
-            progress.update()
-    return False
-
-
-def _fit(
-    job: Job, registrar: "Registrar", files: Files, ready: concurrent.futures.Future[None]
-) -> None:
-    if job.target is None:
+def _restore(folder: Folder, jobs: Sequence[Job]) -> None:
+    """Give the jobs what the run in the folder had found for them."""
+    if (parts := resume.intact_parts(folder)) is None:
         return
-    has_bar = len(registrar.plan.targets) == 1 or sys.stderr.isatty()  # a log holds one bar
-    with interrupts.keeping_the_best() as allow_stop:
+    for index, job in enumerate(jobs):
+        if (facts := parts.get(str(index))) is not None:
+            job.restore(facts)
+    say(f"resuming: {sum(job.is_finished for job in jobs)} of {len(jobs)} targets are finished")
 
-        def evaluated() -> None:
-            allow_stop()
-            files.keep_tables_current(registrar)
 
-        with bars.for_fit(job.name, evaluated, show=has_bar) as show:
-            fitted = registrar.fit(job.target, show)
-        if note := registrar.note_on(job.target, fitted):
-            say(f"note: {note}")
-        ready.result()
-        grid = files.grid(registrar.flow)
-        found = registrar.assess(job.target, fitted, extra=grid, frames=files.has_frames)
+class _Reporter:
+    """The `Listener` of the command. It shows progress, and writes each target's files."""
+
+    def __init__(
+        self, jobs: Sequence[Job], registrar: "Registrar", files: Files, done: Callable[[], object]
+    ) -> None:
+        self._jobs, self._registrar, self._files, self._done = jobs, registrar, files, done
+        self.wants_frames = files.has_frames
+
+    def extra_points(self) -> Points | None:
+        return self._files.grid(self._registrar.flow)
+
+    @contextlib.contextmanager
+    def fitting(self, index: int) -> Iterator[Callable[[int, float], None]]:
+        has_bar = len(self._registrar.plan.targets) == 1 or sys.stderr.isatty()  # a log holds one
+        with interrupts.keeping_the_best() as allow_stop, contextlib.ExitStack() as self._bar:
+
+            def evaluated() -> None:
+                allow_stop()
+                self._files.keep_tables_current(self._registrar)
+
+            name = self._jobs[index].name
+            yield self._bar.enter_context(bars.for_fit(name, evaluated, show=has_bar))
+
+    def finished(self, index: int, found: "Assessment") -> None:
+        self._bar.close()
+        job, plan = self._jobs[index], self._registrar.plan
+        if found.result.options.get("optimizer") != plan.options.optimizer:
+            say(f"note: {found.result.notes[-1]}")  # that another optimiser has started again
         job.record(found.result)
-        files.write(job, found)
+        try:
+            self._files.write(job, found)
+        except WriteError as error:
+            job.write_error = error
+            say(f"error: {error}")
+
+    def failed(self, index: int, error: Exception) -> None:
+        job = self._jobs[index]
+        job.fail(error)
+        self._files.withdraw(job)
+        if len(self._jobs) == 1:
+            self._files.keep_tables_current(self._registrar)
+            raise error
+        say(f"error: {job.name} is left out: {error}")
+
+    def go_on(self) -> bool:
+        self._files.keep_tables_current(self._registrar)
+        self._done()
+        return not interrupts.is_asked()

@@ -13,8 +13,7 @@ from ... import io
 from ..._base.atomic import WriteError, refuse_inputs
 from ..._data.shapes import Origin
 from ..._data.space import headings_for
-from ..._data.specimens import Item, present, refill
-from ..._registration.nodes import as_given, images_of, without_images
+from ..._data.specimens import Item, dimension_in, images_of, present, refill, without_images
 from .. import output
 from ..result_files import result_files, write_frames, write_result
 from ..runs.folder import Folder, adding
@@ -47,7 +46,7 @@ class Files:
         self._are_several = len(jobs) > 1
         names = io.safe_file_names([*TABLES, *(job.name for job in jobs)])[len(TABLES) :]
         self._names = dict(zip(jobs, names, strict=True))
-        dim = source.values.ndim if isinstance(source, io.Image) else source.points.shape[1]
+        dim = dimension_in(source)
         if plot is None and out is not None and not self._are_several and dim <= 3:
             self._plot = out / "registration.png"
         is_in_space = without_images(source) is not None and dim in (2, 3)
@@ -135,9 +134,7 @@ class Files:
         result = found.result
         write_result(folder, result)
         if found.frames is not None:
-            shapes = without_images(self._source)
-            assert shapes is not None
-            write_frames(folder / "path", shapes, found.frames, found.times)
+            write_frames(folder / "path", self._source, found.frames, found.times)
         if self._are_several:
             output.write_json(folder / "report.json", report(result.settings, [job]))
 
@@ -160,16 +157,18 @@ class Files:
 
 def write_momenta(out: Path, registrar: "Registrar", jobs: Sequence[Job]) -> None:
     """The tables of all targets: their momenta, where those sit, and their distances."""
+    term = registrar.plan.term
     from ..._imaging.placement import shared_space
 
     def numbered(values: Float[np.ndarray, "m d"]) -> Float[np.ndarray, "n d"]:
         """A row for each control point. Landmarks keep their numbers if some are missing."""
-        on_source = registrar.plan.control_points is None
-        return refill(values, present(registrar.plan.term.source)) if on_source else values
+        if registrar.plan.control.points is not None or images_of(term.source):
+            return values
+        return refill(values, present(term.source))
 
     control_points = numbered(np.asarray(registrar.flow.control_points))
     count, dim = control_points.shape
-    axes = headings_for(shared_space(as_given(registrar.plan.term.source)), dim)
+    axes = headings_for(shared_space(term.source), dim)
     stems = axes if dim <= 3 else [f"{axis}_" for axis in axes]
     header = ["specimen", *(f"{stem}{i + 1}" for i in range(count) for stem in stems)]
     blank = [None] * (count * dim)

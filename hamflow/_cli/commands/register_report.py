@@ -19,7 +19,6 @@ from ..output import BAD_INPUT, FAILED, NUGGET_NOTE, say
 if TYPE_CHECKING:
     from ..._registration.registrar import Registrar
     from ..._registration.result import Registration
-    from ..._registration.targets import Target
 
 COLUMNS = [
     "name",
@@ -35,6 +34,7 @@ COLUMNS = [
     "folds",
     "min_jacobian",
     "error",
+    "penalty",
 ]
 _PRINTED = ["name", "distance", "residual", "objective", "evaluations", "status", "folds"]
 
@@ -44,13 +44,12 @@ class Job:
     """One target, and what became of it. Of its fit it keeps only what the tables need.
 
     Attributes:
-        error: Why it has no result.
+        error: Why the target has no result.
         write_error: Why its result is not in its files.
         is_pending: Whether the run is still to come to it.
     """
 
     name: str
-    target: "Target | None" = None
     error: Exception | None = None
     write_error: Exception | None = None
     is_pending: bool = True
@@ -68,7 +67,7 @@ class Job:
 
     @property
     def facts(self) -> Facts:
-        """What was recorded, for `restore`."""
+        """What `record` has kept, in a form that JSON can hold and `restore` can take."""
         return {key: output.plain(value) for key, value in self.figures.items()} | {
             "momenta": output.plain(self.momenta)
         }
@@ -101,7 +100,9 @@ def report(settings: Mapping[str, object], jobs: Sequence[Job]) -> dict[str, obj
 
 
 def announce(registrar: "Registrar", args: argparse.Namespace, *, nu: float | None = None) -> None:
-    """Say what will be done, as the options that would do it again. `nu` replaces its own."""
+    """Say what will be done, as the options that would do it again. A `nu` replaces the plan's."""
+    from ..._registration.advice import on_plan
+
     plan, options = registrar.plan, registrar.options
     if nu is not None:
         options["nu"] = nu
@@ -115,9 +116,9 @@ def announce(registrar: "Registrar", args: argparse.Namespace, *, nu: float | No
     say(f"using {typed}, with {len(registrar.flow.control_points)} control points")
     ways = {"flow": plan.flow_sums.in_words(), "loss": plan.loss_sums.in_words()}
     say("summing " + ", ".join(f"the {use} by {way}" for use, way in ways.items() if way))
-    if registrar.note is not None:
-        say(f"note: {registrar.note}")
-    if plan.options.nugget and plan.control_points is None:
+    if notes := on_plan(plan):
+        say(f"note: {' '.join(notes)}")
+    if plan.options.nugget and plan.control.points is None:
         say(NUGGET_NOTE)
 
 

@@ -13,8 +13,8 @@ from ... import io
 from ..._base.atomic import refuse_inputs
 from ..._data.shapes import suffix_of
 from ..._data.space import headings_for
-from ..._data.specimens import Item, parts_of, present
-from ..._registration.inputs import all_read, read_each, read_source
+from ..._data.specimens import Item, dimension_in, shapes_of
+from ..._registration.inputs import all_usable, read_each, read_source
 from .. import bars, inputs, output, runtime
 from ..arguments import Commands, add_method, add_reading, command, finite, list_of
 from ..output import PICTURES, say
@@ -46,7 +46,7 @@ def add_parser(commands: Commands) -> None:
     add("--table", type=Path, metavar="FILE", help="with a header, and a row for each subject")
     add("--predict", type=list_of(finite), default=[], metavar="T,...", help="more times to give")
     add("--template", type=Path, metavar="FILE", help="the shape to start from (default: chosen)")
-    add_method(parser, align="none")
+    add_method(parser, "regress")
     add("--out", type=Path, metavar="DIR", help="for the shapes, the model, tables and a figure")
     add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg")
     add_reading(parser)
@@ -72,8 +72,8 @@ def _planned(args: argparse.Namespace, folder: Folder | None) -> "Regressor":
     from ..._populations.regression.times import read_times
 
     read = functools.partial(inputs.read, args=args)
-    subjects = all_read(read_each(args.input, read, "points", "subject", objects=args.objects))
-    output.check_drawable(args, subjects[0].points.shape[1])
+    subjects = all_usable(read_each(args.input, read, "points", "subject", objects=args.objects))
+    output.check_drawable(args, dimension_in(subjects[0]))
     for note in inputs.notes_on(subjects[0]):
         say(f"note: {note}")
     times, template = args.times, None
@@ -82,7 +82,7 @@ def _planned(args: argparse.Namespace, folder: Folder | None) -> "Regressor":
     if args.template is not None:
         template, _ = read_source(args.template, read, None, "points", objects=args.objects)
     runtime.start(float32=args.float32)
-    regressor = Regressor(subjects, times, inputs.options(args), template)
+    regressor = Regressor(subjects, times, inputs.options(args, "regress"), template)
     refuse_inputs(args.plot)
     if folder is not None:
         _check(folder, subjects, has_predictions=bool(args.predict))
@@ -175,7 +175,7 @@ def _write_shapes(folder: Path, times: Sequence[float], items: Sequence[Item]) -
     rows = []
     names = io.safe_file_names(item.name for item in items)
     for name, time, item in zip(names, times, items, strict=True):
-        parts = parts_of(item)
+        parts = shapes_of(item)
         for (key, shape), file in zip(parts.items(), io.safe_file_names(parts), strict=True):
             place = folder / name / file if key else folder / name
             io.write(f"{place}{suffix_of(shape)}", shape)
@@ -183,7 +183,7 @@ def _write_shapes(folder: Path, times: Sequence[float], items: Sequence[Item]) -
             rows += [[*start, k, *point] for k, point in enumerate(shape.points.tolist(), 1)]
     dim = items[0].points.shape[1]
     axes = headings_for(shared_space(items[0]), dim)
-    objects = [] if "" in parts_of(items[0]) else ["object"]
+    objects = [] if "" in shapes_of(items[0]) else ["object"]
     header = ["specimen", "time", *objects, "landmark", *axes]
     output.write_csv(folder.with_suffix(".csv"), header, rows)
 
@@ -193,7 +193,9 @@ def _write_series(folder: Path, trend: "Trend", further: Sequence[float]) -> Non
     known = [*trend.times, *further]
     times = np.linspace(min(known), max(known), _FRAMES)
     shapes = trend(times)
-    frames = np.stack([shape.points[present(shape)] for shape in shapes])
+    frames = {
+        key: np.stack([shapes_of(s)[key].points for s in shapes]) for key in shapes_of(shapes[0])
+    }
     write_frames(folder, shapes[0], frames, times)
 
 

@@ -7,27 +7,28 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from ..._data.specimens import Item, parts_of, present, rows_of, with_points
+from ..._data.specimens import Item, images_of, present, shapes_of, with_objects, with_points
 from ..._flows import radius
-from ..._registration.inputs import Unreadable
-from ..._registration.nodes import images_of, sketched
+from ..._imaging.content import as_clouds
+from ..._registration.inputs import Unusable
 from ..._registration.options import Options
 from ..._registration.plan import Plan, make_plan
-from ..._registration.targets import Target, aligned_to, prepare_target
-from ..._registration.terms import DataTerm, choose_term
+from ..._registration.targets import Target, aligned_to, prepare_each
+from ..._registration.terms.base import DataTerm
+from ..._registration.terms.choice import choose_term
 from .typical import fixed_order, typical
 
-_PROCRUSTES_ROUNDS = 100
-_SETTLED = 1e-10  # radii
+_PROCRUSTES_ROUNDS = 100  # only a bound; the mean usually settles within a few
+_SETTLED = 1e-10  # radii by which the mean may still move, which is far below any measurement
 
 
 class Cohort(NamedTuple):
     """Subjects that are ready to be fitted.
 
     Attributes:
-        plan: Its source is the shape to start from.
+        plan: The plan for them all, whose source is the template to start from.
         targets: The usable subjects, by their index among all.
-        left_out: Why each of the others is not, likewise.
+        left_out: Why each of the other subjects is not usable, by its index.
         is_mean: Whether the start is the subjects' Procrustes mean.
     """
 
@@ -38,7 +39,7 @@ class Cohort(NamedTuple):
 
 
 def gather(
-    items: Sequence[Item | Unreadable],
+    items: Sequence[Item | Unusable],
     options: Options,
     *,
     template: Item | None = None,
@@ -46,17 +47,17 @@ def gather(
     least: int = 2,
     keep: bool = False,
 ) -> Cohort:
-    """Start from the template, or else from a typical subject.
+    """Prepare subjects for a fit that starts from the template, or else from a typical subject.
 
-    Landmarks start from their mean, in the frame of that shape, unless told to `keep` it.
+    Landmarks start from their mean, in the frame of the starting shape, unless `keep` says to keep
+    that shape as it is.
     Nothing depends on the order of the subjects. Messages call the purpose `what`.
 
     Raises:
         ValueError: If fewer than `least` subjects, one or two, can be used.
     """
-    left_out = {i: item.error for i, item in enumerate(items) if isinstance(item, Unreadable)}
-    read = {i: item for i, item in enumerate(items) if not isinstance(item, Unreadable)}
-    subjects = list(read.values())
+    left_out = {i: item.error for i, item in enumerate(items) if isinstance(item, Unusable)}
+    subjects = [item for item in items if not isinstance(item, Unusable)]
     _require(least, subjects, left_out, what)
     start = template
     if start is None:
@@ -68,20 +69,16 @@ def gather(
     term = choose_term(
         dataclasses.replace(start, name="template"), subjects, options, is_template=True
     )
-    targets = {}
-    for i, item in read.items():
-        try:
-            targets[i] = prepare_target(item, term, options.align, role="subject")
-        except ValueError as error:
-            left_out[i] = error
+    prepared = dict(enumerate(prepare_each(items, term, role="subject")))
+    targets = {i: each for i, each in prepared.items() if isinstance(each, Target)}
+    left_out = {i: each.error for i, each in prepared.items() if isinstance(each, Unusable)}
     _require(least, [target.given for target in targets.values()], left_out, what)
     is_mean = term.is_matched and not keep
     if is_mean:
-        term, targets = _procrustes(term, targets, options.align)
+        term, targets = _procrustes(term, targets)
     else:
         term = _completed(term, list(targets.values()))
-    plan = make_plan(term, list(targets.values()), options)
-    return Cohort(plan, targets, dict(sorted(left_out.items())), is_mean)
+    return Cohort(make_plan(term, list(targets.values())), targets, left_out, is_mean)
 
 
 def _require(
@@ -103,7 +100,7 @@ def _require(
 
 
 def _radius(item: Item) -> float:
-    item = sketched(item)
+    item = as_clouds(item)
     return radius(item.points[present(item)]) if present(item).any() else 0.0
 
 
@@ -112,7 +109,7 @@ def _usual_radius(items: Sequence[Item]) -> float:
 
 
 def _most_whole(items: Sequence[Item]) -> list[Item]:
-    """Where subjects may be cut, those of the largest quarter are the likeliest to be whole."""
+    """Where subjects may be cut, the largest quarter of them are the likeliest to be whole."""
     least = np.quantile([_radius(item) for item in items], 0.75)
     return [item for item in items if _radius(item) >= least]
 
@@ -123,15 +120,13 @@ def _resized(item: Item, size: float) -> Item:
 
 
 def mean_points(items: Sequence[Item]) -> Float[np.ndarray, "n d"]:
-    """Of each landmark, over the items that have it. It is NaN if none does."""
+    """The mean of each landmark over the items that have it, or NaN if no item does."""
     points = np.stack([item.points for item in items])
     counts = np.sum(~np.isnan(points), axis=0)
     return np.nansum(points, axis=0) / np.where(counts > 0, counts, np.nan)
 
 
-def _procrustes(
-    term: DataTerm, targets: dict[int, Target], align: str
-) -> tuple[DataTerm, dict[int, Target]]:
+def _procrustes(term: DataTerm, targets: dict[int, Target]) -> tuple[DataTerm, dict[int, Target]]:
     """Generalised Procrustes analysis: the mean, and the targets aligned to it."""
     keys = list(targets)
     order = [keys[i] for i in fixed_order([targets[key].given for key in keys])]
@@ -139,10 +134,10 @@ def _procrustes(
     for _ in range(_PROCRUSTES_ROUNDS):
         before = term.source.points
         mean: Item = with_points(term.source, mean_points([targets[key].aligned for key in order]))
-        if align == "similarity":
+        if term.options.align == "similarity":
             mean = _resized(mean, size)
-        term = dataclasses.replace(term, source=mean)
-        targets = {key: aligned_to(target, term, align) for key, target in targets.items()}
+        term = term.with_source(mean)
+        targets = {key: aligned_to(target, term) for key, target in targets.items()}
         if np.allclose(mean.points, before, rtol=0, atol=_SETTLED * size, equal_nan=True):
             break
     return term, targets
@@ -150,9 +145,10 @@ def _procrustes(
 
 def _completed(term: DataTerm, targets: Sequence[Target]) -> DataTerm:
     """The term with the subjects' mean in the place of each landmark that its source lacks."""
-    points, aligned = term.source.points.copy(), [target.aligned for target in targets]
-    for key, rows in rows_of(term.source).items():
-        if term.matches(key) and np.isnan(points[rows]).any():
-            mean = mean_points([parts_of(aligned[i])[key] for i in fixed_order(aligned)])
-            points[rows] = np.where(np.isnan(points[rows]), mean, points[rows])
-    return dataclasses.replace(term, source=with_points(term.source, points))
+    aligned, completed = [target.aligned for target in targets], {}
+    for key, shape in shapes_of(term.source).items():
+        if term.matches(key) and not present(shape).all():
+            mean = mean_points([shapes_of(aligned[i])[key] for i in fixed_order(aligned)])
+            points = np.where(np.isnan(shape.points), mean, shape.points)
+            completed[key] = dataclasses.replace(shape, points=points)
+    return term.with_source(with_objects(term.source, completed))

@@ -1,17 +1,18 @@
 """`atlas`: from what the user has to a template and each subject's momenta."""
 
 from collections.abc import Callable, Sequence
-from typing import Unpack
+from typing import Any
 
 import jax
 
-from ..._registration.inputs import Input, read_each, read_source
-from ..keywords import Keywords, split_keywords
+from ..._registration.inputs import Input, read_each, read_source, split_keywords
+from ..._registration.options import documented
 from .cohort import gather
 from .estimation import Estimation
 from .result import Atlas, finished
 
 
+@documented
 def atlas(
     shapes: Input | Sequence[Input],
     *,
@@ -19,13 +20,13 @@ def atlas(
     objects: bool = False,
     rounds: int | None = None,
     callback: Callable[[int, int], object] | None = None,
-    **options: Unpack[Keywords],
+    **options: Any,
 ) -> Atlas:
     """Estimate the mean of some shapes and a geodesic to each, as the command `hamflow atlas` does.
 
     It aligns the subjects, and then minimises Σ (ν E/2 + loss) over a template and each subject's
-    initial momenta. The result does not depend on their order. A subject that cannot be read or
-    fitted is left out with a warning. A keyboard interrupt keeps what was found so far.
+    initial momenta. The result does not depend on the subjects' order. A subject that cannot be
+    read or fitted is left out with a warning. A keyboard interrupt keeps what has been found.
 
     It computes in float64 however JAX is set, and spreads the subjects over JAX's devices.
 
@@ -39,8 +40,8 @@ def atlas(
             it stays where it starts, and a given `template` is kept as it is.
         callback: Called after each fit, with the number of rounds that are over and the number of
             subjects that the present one has still to fit.
-        **options: Those of `register`, for the method and for reading files. Here `align` is
-            "rigid" unless given, and `max_evaluations` holds for each fit in each round.
+        **options: The options of the method, which the manual lists, and the options of
+            `hf.io.read`. `max_evaluations` holds for each fit in each round.
 
     Raises:
         ValueError: If an option is bad, or fewer than two subjects can be used.
@@ -54,7 +55,6 @@ def atlas(
         >>> found.template.points[2].round(2)
         array([1., 1.])
     """
-    options.setdefault("align", "rigid")
     method, read = split_keywords("atlas", options)
     items = read_each(shapes, read, "points", "subject", objects=objects)
     start = None

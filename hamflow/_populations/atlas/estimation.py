@@ -1,9 +1,9 @@
 """Estimate an atlas: fit every subject from the template, move the template, and repeat.
 
 At a minimum of Σ_k [ν E_k/2 + loss_k] the momenta sum to zero. Where deformations are small,
-shooting the template by their mean, and taking that from each, is Newton's step towards it. As a
-flow, it cannot fold a mesh. An image is instead made anew, as the mean of the subjects at their new
-momenta.
+Newton's step towards that minimum is to shoot the template by the mean momenta, and to subtract the
+mean from each subject's momenta. Since the step is a flow, it cannot fold a mesh. An image is
+instead made anew, as the mean of the subjects' images at their new momenta.
 """
 
 import contextlib
@@ -17,17 +17,14 @@ from jaxtyping import Float
 from ..._base import checks
 from ..._base.errors import SolveError
 from ..._base.spelling import option
-from ..._data.specimens import present
 from ..._fitting import Status
-from ..._registration.nodes import are_nodes, voxels_of
-from ..._registration.plan import STAGE_EVALUATIONS
-from ..._registration.registrar import Assessment, Registrar
-from ..._registration.second_start import Fitted
+from ..._registration.registrar import Assessment, Fitted, Registrar
+from ..._registration.stages import Stage
 from ..._registration.targets import aligned_to, framed
-from ..._registration.terms import scans_of
+from ..._registration.terms.base import Seen
 from . import workers
 from .cohort import Cohort
-from .mean_images import MeanImages, Seen, Voxels, seen_from
+from .mean_images import FlatVoxels, mean_voxels, voxels_of, with_voxels
 from .state import Record, State
 from .typical import fixed_order
 from .workers import Device, Poll
@@ -36,7 +33,7 @@ ROUNDS = 30
 """How often the template may move by default, once the coarse stages are over."""
 
 _SHORT_FIT = 30  # evaluations, while the template is still far from its place
-_NEAR = 10  # times the gain at which the template has settled
+_NEAR = 10  # times the gain at which the template has settled: from there on, fits run to their end
 
 
 class Estimation:
@@ -46,9 +43,9 @@ class Estimation:
         cohort: The subjects and the plan.
         rounds: How often the template may move in the last stage. With 0 it never does.
         state: What has been found so far.
-        registrar: From the present template.
-        targets: The cohort's, aligned as the state has them.
-        indices: Of those among all the subjects that were given.
+        registrar: The registrar whose source is the present template.
+        targets: The cohort's subjects, aligned as the state has them.
+        indices: The index of each of `targets` among all the subjects that were given.
     """
 
     def __init__(self, cohort: Cohort, rounds: int | None = None) -> None:
@@ -57,8 +54,8 @@ class Estimation:
         self._first = Registrar(cohort.plan)
         self.indices, self.targets = list(cohort.targets), list(cohort.targets.values())
         self._order = fixed_order([target.given for target in self.targets])
-        points, given = cohort.plan.term.points, cohort.plan.control_points
-        self._seats = workers.seats(len(points))
+        points, given = cohort.plan.term.points, cohort.plan.control.points
+        self._devices = workers.devices_for(len(points))
         q, still = points if given is None else given, np.eye(points.shape[1] + 1)
         alignments = [still if t.alignment is None else t.alignment for t in self.targets]
         momenta = np.zeros((len(self.targets), *q.shape))
@@ -94,12 +91,12 @@ class Estimation:
 
     @property
     def pending(self) -> list[int]:
-        """Those of them that the present round has still to fit."""
+        """The places of the kept subjects that the present round has still to fit."""
         return [k for k in self.kept if self.state.records[k].rounds == len(self.state.history)]
 
     @property
     def failures(self) -> dict[int, Exception]:
-        """Why each subject that is left out is, by its index among all that were given."""
+        """The error of each subject that is left out, by its index among all that were given."""
         records = zip(self.indices, self.state.records, strict=True)
         failed = {index: SolveError(r.error) for index, r in records if r.error is not None}
         return dict(sorted({**self.cohort.left_out, **failed}.items()))
@@ -115,7 +112,7 @@ class Estimation:
         """
         while self.state.status is None:
             pending = self.pending
-            with contextlib.closing(workers.each(self._fit, pending, self._seats)) as fits:
+            with contextlib.closing(workers.each(self._fit, pending, self._devices)) as fits:
                 for done, (k, found) in enumerate(fits, 1):
                     self._record(k, found)
                     if callback is not None:
@@ -124,7 +121,7 @@ class Estimation:
 
     def assessments(self) -> Iterator[tuple[int, Assessment | SolveError]]:
         """Each kept subject's place, and its registration from the template, with any warnings."""
-        with contextlib.closing(workers.each(self._assess, self.kept, self._seats)) as each:
+        with contextlib.closing(workers.each(self._assess, self.kept, self._devices)) as each:
             for k, found in each:
                 if self.state.status is None and isinstance(found, Assessment):
                     # After an interrupt, the latest fit may have been from an earlier template.
@@ -133,7 +130,7 @@ class Estimation:
 
     @property
     def objective(self) -> float:
-        """The sum over the subjects, at their latest fits."""
+        """The sum of the objectives of the subjects' latest fits."""
         return sum(self.state.records[k].objective for k in self._kept_in_order())
 
     def leave_out(self, k: int, error: SolveError) -> None:
@@ -144,24 +141,22 @@ class Estimation:
 
     def _adopt(self, state: State) -> None:
         self.state = state
-        self.registrar = self._at_template()
-        self._by_device = {self._seats[0]: self.registrar}
+        self.registrar = self._at(self.state)
+        self._by_device = {self._devices[0]: self.registrar}
         if self.cohort.plan.options.align != "none":
             self.targets = list(map(framed, self.targets, state.alignments))
 
-    def _at_template(self) -> Registrar:
-        return self._at(self.state)
-
     def _at(self, state: State) -> Registrar:
-        is_apart = self.cohort.plan.control_points is not None
-        return self._first.at(
-            state.points, state.control_points if is_apart else None, state.voxels
-        )
+        """The registrar whose source is the template of this state."""
+        plan = self.cohort.plan
+        template = with_voxels(plan.term.flow_points.moved_to(state.points), state.voxels)
+        is_apart = plan.control.points is not None
+        return self._first.moved(template, state.control_points if is_apart else None)
 
     def _on(self, device: Device) -> Registrar:
         """A registrar whose arrays are on the device of this thread."""
         if device not in self._by_device:
-            self._by_device[device] = self._at_template()
+            self._by_device[device] = self._at(self.state)
         return self._by_device[device]
 
     def _kept_in_order(self) -> list[int]:
@@ -177,16 +172,18 @@ class Estimation:
         is_last = self.state.is_near or self.state.moves >= self.rounds
         return self._is_coarse or not (is_last or self.cohort.plan.term.is_matched)
 
+    @property
+    def _stage(self) -> Stage:
+        """This round's stage. The coarse stages take a round each, and the last takes the rest."""
+        stages = self.registrar.stages
+        if self._is_coarse:
+            return stages[len(self.state.history)]
+        return stages[-1]._replace(limit=_SHORT_FIT if self._is_short else None)
+
     def _fit(self, k: int, device: Device, poll: Poll) -> Fitted | SolveError:
-        registrar, target, start = self._on(device), self.targets[k], self.state.momenta[k]
+        start = self.state.momenta[k]
         try:
-            if not self._is_short:
-                return registrar.fit(target, poll, start=start)
-            stage = registrar.stages[len(self.state.history) if self._is_coarse else -1]
-            most = STAGE_EVALUATIONS if self._is_coarse else _SHORT_FIT
-            return registrar.advance(
-                target, start, stage, min(most, registrar.plan.options.budget), poll
-            )
+            return self._on(device).fit(self.targets[k], poll, start=start, stages=[self._stage])
         except SolveError as error:
             return error
 
@@ -194,20 +191,17 @@ class Estimation:
         if isinstance(found, SolveError):
             return self.leave_out(k, found)
         before = self.state.records[k]
-        history = [*before.history, *found.history.tolist()]
-        momenta, ends = np.asarray(found.flow.momenta), [len(history)] if self._is_coarse else []
-        self.state.momenta[k], self.state.records[k] = (
-            momenta,
-            Record(
-                rounds=before.rounds + 1,
-                objective=found.objective,
-                energy=found.energy,
-                status=found.status,
-                is_second_start=found.is_second_start,
-                history=history,
-                stage_ends=before.stage_ends + ends,
-            ),
+        record = Record(
+            rounds=before.rounds + 1,
+            objective=found.objective,
+            energy=found.energy,
+            status=found.status,
+            is_second_start=found.is_second_start,
+            history=[*before.history, *found.history.tolist()],
+            stage_ends=before.stage_ends + [len(before.history) + end for end in found.stage_ends],
         )
+        # One statement stores both, so that an interrupt is unlikely to come between them.
+        self.state.momenta[k], self.state.records[k] = np.asarray(found.flow.momenta), record
 
     def _end_round(self) -> None:
         """End the estimation, or move the template. An interrupt leaves the state as it was."""
@@ -216,8 +210,9 @@ class Estimation:
         if not self.rounds:
             return self._adopt(after.opened() if self._is_coarse else _ended(after, "converged"))
         mean = state.momenta[kept].mean(axis=0)
-        shot = self._shot(self.registrar, kept[0], mean)
+        shot = self.registrar.evaluate(self.targets[kept[0]], mean)
         slip = self._slip(mean)
+        # This is by how much Newton's step would lower the objective.
         gain = len(kept) * self.registrar.nu * (shot.energy + np.sum(slip * mean)) / 2
         settled = self.registrar.tol * self.objective + self._round_off()
         if not self._is_short and gain <= settled:
@@ -227,11 +222,9 @@ class Estimation:
         if not self._is_coarse:
             after.moves, after.is_near = state.moves + 1, bool(gain <= _NEAR * settled)
         after.momenta, after.points = state.momenta - mean, np.asarray(shot.points, float)
-        if scans_of(term := self.cohort.plan.term):  # grids stay, and their values move
-            stays = are_nodes(term.source)[present(term.source)]
-            after.points = np.where(stays[:, None], state.points, after.points)
+        if len(state.voxels):  # an image and the control points stay, and the image's values change
             after.voxels = self._mean_voxels(after.momenta)
-        elif self.cohort.plan.control_points is None:
+        elif self.cohort.plan.control.points is None:
             after.control_points = after.points = after.points + slip
         elif self.cohort.plan.options.control_points is None:
             after.control_points = np.asarray(shot.flow.shoot(save="end").q[-1], float)
@@ -242,50 +235,46 @@ class Estimation:
     def _slip(self, mean: Float[np.ndarray, "m d"]) -> Float[np.ndarray, "m d"]:
         """The rest of Newton's step for landmarks: by how much the mean momenta fall short."""
         plan = self.cohort.plan
-        if plan.control_points is not None:
+        if plan.control.points is not None:
             return np.zeros_like(mean)
         return self.registrar.nu * plan.term.compliance()[:, None] * mean
 
     def _round_off(self) -> float:
         """A gain that counts as none, for subjects that are all alike."""
         plan = self.cohort.plan
-        digits = np.finfo(plan.options.dtype).eps * (plan.width + np.abs(self.state.points).max())
+        digits = np.finfo(plan.options.dtype).eps * (
+            plan.term.width + np.abs(self.state.points).max()
+        )
         return float(self.registrar.nu * self.state.momenta.size * (1000 * digits) ** 2)
 
-    def _mean_voxels(self, momenta: Float[np.ndarray, "subjects m d"]) -> Voxels:
-        def look(k: int, device: Device, _: Poll) -> Seen:
-            registrar = self._on(device)
-            ends = np.asarray(self._shot(registrar, k, momenta[k]).points, float)
-            return seen_from(registrar.plan.term, self.targets[k].aligned, ends)
+    def _mean_voxels(self, momenta: Float[np.ndarray, "subjects m d"]) -> FlatVoxels:
+        """The template's images, as the mean of the subjects where these momenta take it."""
 
-        mean = MeanImages(self.registrar.plan.term.source)
-        with contextlib.closing(workers.each(look, self._kept_in_order(), self._seats)) as found:
-            for _, seen in found:
-                mean.add(seen)
-        return mean.voxels()
+        def look(k: int, device: Device, _: Poll) -> dict[str, Seen]:
+            registrar = self._on(device)
+            ends = np.asarray(registrar.evaluate(self.targets[k], momenta[k]).points, float)
+            return registrar.plan.term.seen(self.targets[k].aligned, ends)
+
+        with contextlib.closing(workers.each(look, self._kept_in_order(), self._devices)) as found:
+            return mean_voxels(self.registrar.plan.term.source, (seen for _, seen in found))
 
     def _alignments_to(self, state: State) -> Float[np.ndarray, "k d+1 d+1"]:
-        """After its first move, the template no longer has the pose of one subject."""
-        how = self.cohort.plan.options.align
-        if how == "none":
+        """Align the subjects anew, since after its first move the template has its own pose."""
+        if self.cohort.plan.options.align == "none":
             return self.state.alignments
         term = self._at(state).plan.term
 
         def align(k: int, *_: object) -> np.ndarray | None:
-            return aligned_to(self.targets[k], term, how).alignment
+            return aligned_to(self.targets[k], term).alignment
 
-        found = workers.each(align, range(len(self.targets)), self._seats)
+        found = workers.each(align, range(len(self.targets)), self._devices)
         return np.array([matrix for _, matrix in found])
-
-    def _shot(self, registrar: Registrar, k: int, momenta: Float[np.ndarray, "m d"]) -> Fitted:
-        """A fit that stays at these momenta, which needs no code beside that of the search."""
-        return registrar.advance(self.targets[k], momenta, registrar.stages[-1], 1)
 
     def _assess(self, k: int, device: Device, _: Poll) -> Assessment | SolveError:
         registrar, record = self._on(device), self.state.records[k]
         try:
             fitted = dataclasses.replace(
-                self._shot(registrar, k, self.state.momenta[k]),
+                registrar.evaluate(self.targets[k], self.state.momenta[k]),
                 status="interrupted" if self.state.status is None else cast(Status, record.status),
                 history=np.array(record.history),
                 stage_ends=tuple(record.stage_ends),

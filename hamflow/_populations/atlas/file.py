@@ -11,8 +11,7 @@ from jaxtyping import Float
 from ..._base.atomic import MAX_BYTES, replacing, without_folder
 from ..._data.objects import Objects
 from ..._data.shapes import Image, Origin, Shape, origin_of, suffix_of
-from ..._data.specimens import parts_of
-from ..._registration.nodes import Nodes
+from ..._data.specimens import FlowPoints, objects_of
 from ..._serialization import read_arrays
 from ..._version import __version__
 
@@ -27,13 +26,13 @@ class Contents(NamedTuple):
     """All of an atlas but its subjects' shapes. `Atlas` explains most of it.
 
     Attributes:
-        template: With nodes for its images.
+        template: The template, with the points that a flow moves for it.
         alignments: From the template's frame to each subject's own.
-        options: Without the control points.
-        flow_tol: That of the kernel's Gaussians.
+        options: The options of the fit, without the control points.
+        flow_tol: The tolerance of the kernel's Gaussians.
     """
 
-    template: Shape | Objects
+    template: FlowPoints
     control_points: Float[np.ndarray, "m d"]
     momenta: Float[np.ndarray, "subjects m d"]
     alignments: Float[np.ndarray, "subjects d+1 d+1"]
@@ -48,17 +47,20 @@ class Contents(NamedTuple):
 
 
 def write(path: str | os.PathLike[str], contents: Contents) -> None:
+    """Save an atlas, whole or not at all."""
     fields = contents._asdict()
     arrays, objects = {name: fields[name] for name in _ARRAYS}, []
-    for number, (key, shape) in enumerate(parts_of(contents.template).items()):
-        arrays[f"points_{number}"] = shape.points
-        if shape.cells is not None:
-            arrays[f"cells_{number}"] = shape.cells
-        if isinstance(shape, Nodes):
-            arrays[f"voxels_{number}"] = shape.image.values
-            if shape.image.affine is not None:
-                arrays[f"affine_{number}"] = shape.image.affine
-        origin = origin_of(shape.image if isinstance(shape, Nodes) else shape)
+    for number, (key, shape) in enumerate(objects_of(contents.template.specimen).items()):
+        if isinstance(shape, Image):
+            own = {
+                "points": contents.template.nodes[key],
+                "voxels": shape.values,
+                "affine": shape.affine,
+            }
+        else:
+            own = {"points": shape.points, "cells": shape.cells}
+        arrays |= {f"{name}_{number}": array for name, array in own.items() if array is not None}
+        origin = origin_of(shape)
         stated = origin and {name: vars(origin)[name] for name in _ORIGIN}
         objects.append({"key": key, "name": shape.name, "origin": stated})
     if sum(array.nbytes for array in arrays.values()) > 0.99 * MAX_BYTES:
@@ -75,7 +77,7 @@ def _refuse(value: object) -> None:
 
 
 def read(path: str | os.PathLike[str]) -> Contents:
-    """The contents, which are known to fit together."""
+    """Open a saved atlas, and check that its arrays fit together."""
     try:
         with open(path, "rb") as stream:
             arrays = read_arrays(stream)
@@ -98,13 +100,16 @@ def read(path: str | os.PathLike[str]) -> Contents:
 
 
 def _contents(arrays: Mapping[str, np.ndarray]) -> Contents:
-    header, shapes = json.loads(str(arrays["header"])), {}
+    header, objects, nodes = json.loads(str(arrays["header"])), {}, {}
     for number, entry in enumerate(header["objects"]):
-        own = {name: arrays.get(f"{name}_{number}") for name in ("cells", "voxels", "affine")}
-        shapes[entry["key"]] = _object(
-            arrays[f"points_{number}"], entry["name"], entry["origin"], **own
-        )
-    template = shapes[""] if "" in shapes else Objects(shapes, "template")
+        key, points = entry["key"], arrays[f"points_{number}"]
+        if (voxels := arrays.get(f"voxels_{number}")) is None:
+            one: Shape | Image = Shape(points, arrays.get(f"cells_{number}"), entry["name"])
+        else:
+            one = Image(voxels, entry["name"], affine=arrays.get(f"affine_{number}"))
+            nodes[key] = Shape(points).points  # which checks them
+        objects[key] = _with_origin(one, entry["origin"])
+    template = FlowPoints(objects[""] if "" in objects else Objects(objects, "template"), nodes)
     fields = {name: header[name] for name in _FACTS}
     fields.update({name: arrays[name] for name in _ARRAYS}, names=tuple(header["names"]))
     contents = Contents(template, **fields)
@@ -115,21 +120,12 @@ def _contents(arrays: Mapping[str, np.ndarray]) -> Contents:
     return contents
 
 
-def _object(
-    points: np.ndarray,
-    name: str,
-    stated: dict[str, Any] | None,
-    *,
-    cells: np.ndarray | None,
-    voxels: np.ndarray | None,
-    affine: np.ndarray | None,
-) -> Shape:
-    """One of the template's, with what its file stated."""
-    leaf = Shape(points, cells, name) if voxels is None else Image(voxels, name, affine=affine)
-    if stated is not None:
-        stated |= {key: tuple(stated[key]) for key in ("point_names", "axes")}
-        origin = Origin(suffix=suffix_of(leaf), **stated)
-        if voxels is None:
-            return origin.shape(points, cells, name)
-        leaf = origin.image(voxels, name, affine)
-    return Nodes(points, name=name, image=leaf) if isinstance(leaf, Image) else leaf
+def _with_origin(one: Shape | Image, stated: dict[str, Any] | None) -> Shape | Image:
+    """One of the template's objects, with what its file stated."""
+    if stated is None:
+        return one
+    stated |= {key: tuple(stated[key]) for key in ("point_names", "axes")}
+    origin = Origin(suffix=suffix_of(one), **stated)
+    if isinstance(one, Image):
+        return origin.image(one.values, one.name, one.affine)
+    return origin.shape(one.points, one.cells, one.name)

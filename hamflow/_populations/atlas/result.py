@@ -5,7 +5,7 @@ import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Unpack, final
+from typing import Any, final
 
 import jax
 import numpy as np
@@ -17,23 +17,20 @@ from ..._base.errors import SolveError, some
 from ..._base.spelling import option
 from ..._data.objects import Objects
 from ..._data.shapes import Shape
-from ..._data.specimens import Item, present
+from ..._data.specimens import Item
 from ..._flows import GeodesicFlow, with_alignment, with_all_digits, with_space
 from ..._imaging.placement import shared_space
-from ..._registration.inputs import Input, Unreadable, all_read, read_each
+from ..._registration.inputs import Input, Unusable, all_usable, read_each, split_keywords
 from ..._registration.named_kernels import named_hamiltonian
-from ..._registration.nodes import as_given
 from ..._registration.options import Options
-from ..._registration.register import for_caller
 from ..._registration.result import Registration
-from ..keywords import Keywords, split_keywords
+from ..._registration.run import for_caller
 from ..statistics.components import Components, components_of, gram_of
 from ..statistics.covariates import read_covariates
 from ..statistics.permutations import PermutationTest, permutation_test
-from . import file as _atlas_file
 from .cohort import gather
 from .estimation import Estimation
-from .file import Contents
+from .file import Contents, read, write
 
 Values = ArrayLike | Mapping[str, float | str] | str
 """What is known of each subject: in their order, by their names, or as a column's name."""
@@ -45,26 +42,26 @@ _OF_THE_SEARCH = "partial", "optimizer", "max_evaluations", "tol", "restarts", "
 class Atlas:
     """A population as one template, and the initial momenta that carry it to each subject.
 
-    `atlas` makes one, and `Atlas.load` opens one. What it has for each subject is in the order of
-    `names`, which lacks those that were `left_out`.
+    `atlas` makes one, and `Atlas.load` opens one. Everything that is given for each subject is in
+    the order of `names`, which lacks the subjects that were `left_out`.
 
     Attributes:
-        template: The mean shape or image; for several objects, a mapping of their names to those.
-        names: The subjects'.
-        momenta: `(subjects, m, d)`, in the template's frame.
-        control_points: `(m, d)`: where they sit.
+        template: The mean shape or image; for several objects, a mapping from names to means.
+        names: The subjects' names.
+        momenta: Each subject's initial momenta in the template's frame, as `(subjects, m, d)`.
+        control_points: Where the momenta sit, as `(m, d)`.
         objective: Σ (ν E/2 + loss) over the subjects.
         status: "converged"; "max_rounds" if the template was still moving; "unconverged_fits" if
-            only some subjects' fits are not; or "interrupted".
+            the template has settled but some subjects' fits have not; or "interrupted".
         history: The objective after each round. The first rounds may have coarser losses.
         results: Each subject's `Registration` from the template. A loaded atlas has none.
-        left_out: Why each subject that could not be used was not, by name.
+        left_out: The reason for each subject that could not be used, by the subject's name.
         settings: What was used, as in the command's report.
     """
 
     def __init__(self, _contents: Contents, _results: Sequence[Registration] = ()) -> None:
         self._contents = _contents
-        self.template = as_given(_contents.template)
+        self.template = _contents.template.specimen
         self.names = _contents.names
         self.momenta = _contents.momenta
         self.control_points = _contents.control_points
@@ -92,7 +89,7 @@ class Atlas:
 
     @functools.cached_property
     def flows(self) -> list[GeodesicFlow]:
-        """Each carries the template to one subject as it was given, alignment included."""
+        """For each subject, the flow from the template to that subject, with its alignment."""
         with jax.enable_x64(True):
             rest, flows = self._flow(), []
             for momenta, alignment in zip(self.momenta, self._contents.alignments, strict=True):
@@ -125,10 +122,11 @@ class Atlas:
             values: Strings or truth values for groups, or numbers for a covariate: one for each of
                 `names`, or a dictionary by name. Or a column's name: "size", one of `table`, or one
                 of the table that the shapes were read from.
-            adjust: What to take out first: columns' names, or a dictionary of such values.
+            adjust: The effects to take out first: the names of columns, or a dictionary from names
+                to values of the same kinds as `values`.
             table: A file with a header, and a row that names each subject.
-            permutations: How many to draw.
-            seed: For drawing them.
+            permutations: How many permutations to draw.
+            seed: The seed for drawing the permutations.
         """
         if not isinstance(adjust, Mapping):
             adjust = {name: name for name in ([adjust] if isinstance(adjust, str) else adjust)}
@@ -141,31 +139,32 @@ class Atlas:
             names=self.names,
         )
 
-    def project(self, shapes: Input | Sequence[Input], **options: Unpack[Keywords]) -> "Atlas":
+    def project(self, shapes: Input | Sequence[Input], **options: Any) -> "Atlas":
         """Fit new subjects from this template, with this atlas's settings.
 
-        The result is their atlas about the same template, so their momenta compare with these:
-        `atlas.pca().scores_of(atlas.project(shapes).momenta)` places them among its subjects.
+        The result is an atlas of the new subjects with the same template, so the momenta compare:
+        `atlas.pca().scores_of(atlas.project(shapes).momenta)` places them among the old subjects.
 
         Args:
             shapes: One subject or several, as for `atlas`.
-            **options: Those for reading files, `partial`, and those that only steer the search.
+            **options: The options for reading files, `partial`, and the options that only steer the
+                search, such as `tol`.
         """
-        method, read = split_keywords("project", options)
+        method, reader = split_keywords("project", options)
         are_objects = isinstance(self.template, Objects)
-        items = all_read(read_each(shapes, read, "points", "subject", objects=are_objects))
+        items = all_usable(read_each(shapes, reader, "points", "subject", objects=are_objects))
         with jax.enable_x64(not self.options.get("float32")):
             estimation = estimation_onto(self, items, method.given())
         return finished(estimation, [item.name for item in items])
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write all but `results` to a .npz file, whole or not at all."""
-        _atlas_file.write(path, self._contents)
+        """Write everything but `results` to a .npz file, whole or not at all."""
+        write(path, self._contents)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Atlas":
         """Open a file from `save`, or the folder that `hamflow atlas --out` wrote."""
-        return cls(_atlas_file.read(Path(path, "atlas.npz") if Path(path).is_dir() else path))
+        return cls(read(Path(path, "atlas.npz") if Path(path).is_dir() else path))
 
     def _flow(self, dtype: str | None = None) -> GeodesicFlow:
         """The template's flow at rest, by default in the type of the fit. JAX must have float64."""
@@ -181,7 +180,7 @@ class Atlas:
         q, moved = options.get("control_points"), self._contents.template
         flow = GeodesicFlow(
             H,
-            moved.points[present(moved)].astype(kind),
+            moved.points.astype(kind),
             control_points=None if q is None else q.astype(kind),
             steps=options.get("steps"),
             solver=options.get("solver"),
@@ -222,9 +221,9 @@ def _like(momenta: Float[np.ndarray, "m d"], flow: GeodesicFlow) -> jax.Array:
 
 
 def estimation_onto(
-    atlas: Atlas, items: Sequence[Item | Unreadable], given: Mapping[str, Any]
+    atlas: Atlas, items: Sequence[Item | Unusable], given: Mapping[str, Any]
 ) -> Estimation:
-    """That of new subjects' momenta alone. The options that are `given` may steer the search."""
+    """An estimation of new subjects' momenta alone. The `given` options may steer the search."""
     options = atlas.options
     if fixed := [
         option(k) for k in given if k not in _OF_THE_SEARCH and given[k] != options.get(k)
@@ -258,7 +257,7 @@ def finished(
                 results.append(found.result)
     for index, error in estimation.failures.items():
         checks.warn(f"{names[index]} is left out: {error}")
-    return atlas_of(estimation, names, for_caller(results))
+    return atlas_of(estimation, names, list(map(for_caller, results)))
 
 
 def atlas_of(
@@ -285,11 +284,9 @@ def atlas_of(
     if not isinstance(options.get("optimizer", ""), str):
         del options["optimizer"]
     settings = {key: value for key, value in registrar.settings.items() if key != "source"}
-    is_apart = registrar.plan.control_points is not None
-    template = registrar.plan.term.source
-    assert isinstance(template, Shape | Objects)
+    is_apart = registrar.plan.control.points is not None
     contents = Contents(
-        template=template,
+        template=registrar.plan.term.flow_points,
         control_points=state.control_points,
         momenta=state.momenta[kept],
         alignments=state.alignments[kept],

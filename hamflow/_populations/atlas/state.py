@@ -13,14 +13,17 @@ _RECORDS = "records", "opening_records"
 
 @dataclasses.dataclass
 class Record:
-    """The fits of one subject.
+    """What is kept of one subject's fits.
 
     Attributes:
-        rounds: How many rounds have fitted it.
-        objective: At the end of the latest fit, as are `energy` and `status`.
-        history: Of all its fits in turn.
-        stage_ends: The length of that after each coarse stage.
-        error: Why it has been left out, if it has.
+        rounds: How many rounds have fitted the subject.
+        objective: The objective at the end of the latest fit.
+        energy: E at the end of the latest fit.
+        status: Why the latest fit ended.
+        is_second_start: Whether Levenberg–Marquardt made the latest fit.
+        history: The histories of all the fits, one after the other.
+        stage_ends: The length of `history` after each coarse stage.
+        error: Why the subject has been left out, if it has.
     """
 
     rounds: int = 0
@@ -35,17 +38,17 @@ class Record:
 
 @dataclasses.dataclass
 class State:
-    """The subjects are those of a cohort's `targets`, in that order.
+    """The template and the subjects' momenta. The subjects are a cohort's `targets`, in order.
 
     Attributes:
-        points: The template's that are not missing.
-        voxels: Those of the template's images, if it has any.
-        control_points: They are `points`, unless the plan has others.
-        momenta: Each subject's.
+        points: The points that a flow moves for the template.
+        voxels: The values of the template's images, if it has any.
+        control_points: Where the momenta sit, which is on `points` unless the plan has others.
+        momenta: Each subject's initial momenta.
         alignments: From the template's frame to each subject's own.
-        records: Each subject's.
+        records: What is kept of each subject's fits.
         opening_momenta: The momenta as they were when the present round began.
-        opening_records: Likewise the records. With both, the round can be taken again.
+        opening_records: The records as they were then. With both, the round can be taken again.
         most_moves: The limit on `moves` under which the present round has been fitted.
         history: The objective at the end of each round.
         moves: How often the template has been moved in the last stage.
@@ -85,7 +88,7 @@ class State:
         ).opened()
 
     def as_arrays(self) -> dict[str, np.ndarray]:
-        """For `numpy.savez`. JSON keeps every digit of the rest."""
+        """The state as arrays for `numpy.savez`. JSON keeps every digit of the other fields."""
         fields = vars(self) | {name: list(map(vars, vars(self)[name])) for name in _RECORDS}
         arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
         rest = {name: value for name, value in fields.items() if name not in arrays}

@@ -8,19 +8,19 @@ import numpy as np
 from jaxtyping import Float
 
 from ..._data.shapes import Image
-from ..._data.specimens import Item, parts_of, present
-from ..._registration.nodes import leaves_of, sketched
+from ..._data.specimens import Item, objects_of, present, shapes_of
+from ..._imaging.content import as_clouds
 
 
 def fixed_order(items: Sequence[Item]) -> list[int]:
-    """Their indices, sorted by their content. Sums in this order round alike for any list."""
+    """The items' indices, sorted by content. A sum in this order rounds alike for any listing."""
     keys = list(map(_digest, items))
     return sorted(range(len(items)), key=keys.__getitem__)
 
 
 def _digest(item: Item) -> bytes:
     total = hashlib.sha256()
-    for leaf in leaves_of(item).values():
+    for leaf in objects_of(item).values():
         total.update(
             np.nan_to_num(leaf.values if isinstance(leaf, Image) else leaf.points).tobytes()
         )
@@ -33,15 +33,16 @@ def typical(items: Sequence[Item], *, align: str, are_landmarks: bool) -> int:
     Form is judged by the spread along the principal axes, which needs no alignment.
     `are_landmarks` says that the points of meshes correspond; otherwise only bare points may.
     """
-    order, items = fixed_order(items), list(map(sketched, items))
+    order, items = fixed_order(items), list(map(as_clouds, items))
     kinds = {i: _kind(items[i], counts_meshes=are_landmarks) for i in order}
     counts = collections.Counter(kinds.values())
     # Clouds all differ in their numbers of points, so the kind without those breaks the tie.
     loose = collections.Counter(_kind(item, counts_points=False) for item in items)
 
     def standing(i: int) -> tuple[int, int, int, float]:
+        """Higher for a subject of a commoner kind, with more objects and fewer missing points."""
         usual = loose[_kind(items[i], counts_points=False)]
-        return usual, len(parts_of(items[i])), counts[kinds[i]], float(present(items[i]).mean())
+        return usual, len(shapes_of(items[i])), counts[kinds[i]], float(present(items[i]).mean())
 
     best = max(map(standing, order))
     first = next(i for i in order if standing(i) == best)
@@ -54,6 +55,7 @@ def typical(items: Sequence[Item], *, align: str, are_landmarks: bool) -> int:
 
 
 def _kind(item: Item, *, counts_points: bool = True, counts_meshes: bool = False) -> Hashable:
+    """What subjects must share to be of one kind: their objects, dimension, cells and sizes."""
     return frozenset(
         (
             key,
@@ -61,12 +63,13 @@ def _kind(item: Item, *, counts_points: bool = True, counts_meshes: bool = False
             0 if part.cells is None else part.cells.shape[1],
             len(part.points) if counts_points and (part.cells is None or counts_meshes) else 0,
         )
-        for key, part in parts_of(item).items()
+        for key, part in shapes_of(item).items()
     )
 
 
 def _form(item: Item, align: str) -> Float[np.ndarray, " features"]:
-    parts = [part for _, part in sorted(parts_of(item).items())]
+    """A few numbers for a subject's form, without what the alignment will remove."""
+    parts = [part for _, part in sorted(shapes_of(item).items())]
     features = []
     for points in (part.points[present(part)] for part in parts):
         x = points if len(points) else np.zeros((1, points.shape[1]))

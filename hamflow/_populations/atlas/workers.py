@@ -21,7 +21,7 @@ _MOST_AT_ONCE = 4  # on a CPU, each of whose sums is itself shared among all cor
 _WORTH_A_THREAD = 100  # points; with fewer, Python takes most of the time
 
 
-def seats(points: int) -> list[Device]:
+def devices_for(points: int) -> list[Device]:
     """The device of each worker, for subjects of this size.
 
     A fit spends part of its time in Python and in code for one core. So a lone CPU device takes
@@ -36,7 +36,7 @@ def seats(points: int) -> list[Device]:
 def each(
     work: Callable[[int, Device, Poll], Result], subjects: Sequence[int], devices: Sequence[Device]
 ) -> Generator[tuple[int, Result], None, None]:
-    """Yield each subject with its result, in order. Closing it abandons the rest.
+    """Yield each subject with the result of its work, in order. Closing this abandons the rest.
 
     Only a few subjects are ahead of the one that is awaited, so results do not pile up.
     """
@@ -49,7 +49,7 @@ def each(
         if is_abandoned.is_set():
             raise KeyboardInterrupt
 
-    def seated(subject: int) -> Result:
+    def on_a_device(subject: int) -> Result:
         device = free.get()
         try:  # JAX's settings belong to a thread
             with jax.enable_x64(has_x64), jax.default_device(device if is_spread else None):
@@ -63,7 +63,7 @@ def each(
     try:
         for place, subject in enumerate(subjects):
             for later in subjects[place + len(futures) : place + ahead]:
-                futures[later] = pool.submit(contextvars.copy_context().run, seated, later)
+                futures[later] = pool.submit(contextvars.copy_context().run, on_a_device, later)
             yield subject, futures.pop(subject).result()
     finally:
         is_abandoned.set()

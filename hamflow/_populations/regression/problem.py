@@ -1,5 +1,6 @@
 """The objective of geodesic regression, as a problem for the search."""
 
+import collections
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -28,11 +29,23 @@ class Unknowns(NamedTuple):
     Attributes:
         offset: What takes the starting shape to the base, which is the shape at time 0: momenta
             if it moves by a flow, and otherwise a displacement of each point.
-        momenta: The geodesic's, at time 0.
+        momenta: The geodesic's momenta at time 0.
     """
 
     offset: Vectors
     momenta: Vectors
+
+
+@final
+class Stack(eqx.Module):
+    """The losses of some subjects as one loss, whose arrays have a first axis for the subjects."""
+
+    loss: losses.AbstractLoss
+    subjects: tuple[int, ...] = eqx.field(static=True)
+
+    def paired_with(self, ends: Array) -> tuple[losses.AbstractLoss, Array]:
+        """The losses, and their own subjects' rows of an array that has a row for every subject."""
+        return self.loss, ends[np.array(self.subjects)]
 
 
 @final
@@ -43,19 +56,19 @@ class TrendProblem(FitProblem):
         start: The starting shape and its control points, as a flow at rest. Its `steps` are those
             for a time of 1.
         unknowns: The parameters.
-        stacked: The subjects' losses, as made by `stack`.
-        nu: ν.
-        offset_nu: The same for the flow to the base, which could otherwise slide and crush a mesh
+        stacks: The subjects' losses, as `stack` groups them.
+        nu: The price of the geodesic's energy.
+        offset_nu: The price of the flow to the base, which could otherwise slide and crush a mesh
             for nothing.
         pace: 1; or 0 to fit a constant shape with the same compiled code.
-        times: The subjects', with a span of 1 that holds 0.
+        times: The subjects' times, rescaled to a span of 1 that holds 0.
         by_flow: Whether the base is a deformation of the starting shape, and not free points.
         is_exact: Whether shots are adaptive, whatever the `steps`.
     """
 
     start: GeodesicFlow
     unknowns: Unknowns
-    stacked: losses.AbstractLoss
+    stacks: Sequence[Stack]
     nu: Scalar
     offset_nu: Scalar
     pace: Scalar
@@ -77,7 +90,8 @@ class TrendProblem(FitProblem):
             value = losses.value_of(*pair)
             return value, jnp.abs(value) + losses.cancellation(*pair)
 
-        values, sizes = lax.map(measure, (self.stacked, ends))
+        measured = [lax.map(measure, each.paired_with(ends)) for each in self.stacks]
+        values, sizes = map(jnp.concatenate, zip(*measured, strict=True))
         misfit, noise = jnp.sum(values), 16 * jnp.finfo(ends.dtype).eps * (cost + jnp.sum(sizes))
         return Evaluation(cost + misfit, energy, misfit, noise, ends)
 
@@ -108,16 +122,17 @@ class TrendProblem(FitProblem):
 
     @property
     def is_least_squares(self) -> bool:
-        return losses.is_sum_of_squares(self.stacked)
+        return losses.is_sum_of_squares(self.stacks[0].loss)
 
     def residuals(self) -> Float[Array, " residuals"]:
-        return jax.vmap(losses.residuals_of)(self.stacked, self._run()[0]).ravel()
+        ends, residuals_of = self._run()[0], jax.vmap(losses.residuals_of)
+        return jnp.concatenate([residuals_of(*s.paired_with(ends)).ravel() for s in self.stacks])
 
     def regulariser(self) -> Scalar:
         return self._run()[2]
 
     def remedy(self) -> str:
-        return losses.remedy_for(self.stacked)
+        return losses.remedy_for(self.stacks[0].loss)
 
     def _run(self) -> tuple[Float[Array, "subjects n d"], Scalar, Scalar]:
         """The shape at each subject's time, the geodesic's E, and all of J but the losses."""
@@ -158,9 +173,21 @@ class TrendProblem(FitProblem):
         return checks.nan_unless(path.ok, track[1:]), energy
 
 
-def stack(each: Sequence[losses.AbstractLoss]) -> losses.AbstractLoss:
-    """Losses of one structure as one, whose arrays have a first axis for the subjects."""
-    return jax.tree.map(lambda *arrays: jnp.asarray(np.stack(arrays)), *each)
+def stack(each: Sequence[losses.AbstractLoss]) -> list[Stack]:
+    """Group the subjects' losses by the shapes of their arrays, so that each group compiles once.
+
+    The built-in terms pad their targets to one size, and so make a single group.
+    """
+    groups = collections.defaultdict(list)
+    for subject, loss in enumerate(each):
+        arrays, structure = jax.tree.flatten(loss)
+        groups[structure, *map(np.shape, arrays)].append(subject)
+    return [
+        Stack(
+            jax.tree.map(lambda *x: jnp.asarray(np.stack(x)), *(each[k] for k in own)), tuple(own)
+        )
+        for own in groups.values()
+    ]
 
 
 def _twice(metric: Metric, gradient: Vectors) -> Vectors:

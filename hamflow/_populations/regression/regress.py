@@ -2,14 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Unpack
+from typing import Any
 
 import jax
 from numpy.typing import ArrayLike
 
 from ..._flows import with_all_digits
-from ..._registration.inputs import Input, all_read, read_each, read_source
-from ..keywords import Keywords, split_keywords
+from ..._registration.inputs import Input, all_usable, read_each, read_source, split_keywords
+from ..._registration.options import documented
 from ..statistics.covariates import Table
 from ..statistics.values import by_name
 from .regressor import Regressor
@@ -17,6 +17,7 @@ from .times import read_times
 from .trend import Trend
 
 
+@documented
 def regress(
     shapes: Input | Sequence[Input],
     times: ArrayLike | Mapping[str, float] | str,
@@ -25,7 +26,7 @@ def regress(
     template: Input | None = None,
     objects: bool = False,
     callback: Callable[[int, float], object] | None = None,
-    **options: Unpack[Keywords],
+    **options: Any,
 ) -> Trend:
     """Fit a geodesic through shapes at given times, as the command `hamflow regress` does.
 
@@ -39,17 +40,17 @@ def regress(
     Args:
         shapes: Two or more subjects, as the targets of `register`: landmarks, curves, surfaces, or
             dictionaries of them.
-        times: One number for each, in any order, which may repeat. A dictionary, or a pandas
-            series with the subjects' names as its index, is matched by name. Or the name of a
-            column, of `table` or of the table that the shapes are read from.
+        times: A number for each subject. They may come in any order, and repeat.
+            A dictionary, or a pandas series with the subjects' names as its index, is matched by
+            name. A string names a column of `table`, or of the table that holds the shapes.
         table: A file with a header, or a pandas data frame, with a row that names each subject.
         template: The shape to start from, whose cells the result has. The default is the mean of
             points that correspond, and otherwise the subject nearest to the mean time.
         objects: Whether each folder is a subject, whose files are its objects.
         callback: Called after each evaluation with their number, and the least objective of the
             search that is under way.
-        **options: Those of `register`, for the method and for reading files. `steps` serve only
-            the search: the result is always a true geodesic. `tol` is 1e-4 for landmarks.
+        **options: The options of the method, which the manual lists, and the options of
+            `hf.io.read`. `steps` serves only the search: the result is always a true geodesic.
 
     Raises:
         ValueError: If an option or any subject is bad, or the times are all equal.
@@ -66,7 +67,7 @@ def regress(
         array([1.3, 1. ])
     """
     method, read = split_keywords("regress", options)
-    subjects = all_read(read_each(shapes, read, "points", "subject", objects=objects))
+    subjects = all_usable(read_each(shapes, read, "points", "subject", objects=objects))
     if isinstance(times, str):
         times = read_times(times, subjects, table, "times")
     elif table is not None:

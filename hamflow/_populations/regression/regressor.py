@@ -14,25 +14,30 @@ from ..._base import checks
 from ..._base.spelling import option
 from ..._base.types import Points, Vectors
 from ..._data.shapes import Image
-from ..._data.specimens import Item, parts_of, present
+from ..._data.specimens import Item, images_of, present, shapes_of
 from ..._fitting import Minimum, Objective, Status, choose_optimizer, minimise
 from ..._flows import GeodesicFlow, has_control_points, survey, with_space
 from ..._imaging.placement import shared_space
-from ..._registration.nodes import images_of
+from ..._registration.advice import CRUSHED
 from ..._registration.options import Options
-from ..._registration.plan import STAGE_EVALUATIONS
-from ..._registration.registrar import Registrar, Stage
-from ..._registration.terms import choose_term
+from ..._registration.registrar import Registrar
+from ..._registration.stages import Callback, Outcome, Stage, run_stages
+from ..._registration.terms.choice import choose_term
 from ..atlas.cohort import gather, mean_points
 from .problem import TrendProblem, Unknowns, stack
 from .times import Clock, Times, checked_times
 from .trend import PerSubject, Subject, Trend, advanced, shaped_like
 
-Callback = Callable[[int, float], object]
-
-_CRUSHED = 1e-3  # of the volume
 _ROUNDING = 16  # units in the last place, within which landmarks do not differ
 _TOL = 1e-4  # J is mostly the subjects' scatter, so its later digits say nothing of the trend
+
+
+class _Searched(NamedTuple):
+    """The result of one stage, as `run_stages` needs it."""
+
+    best: Minimum[TrendProblem]
+    status: Status
+    history: Float[np.ndarray, " evaluations"]
 
 
 class _Constant(NamedTuple):
@@ -40,7 +45,7 @@ class _Constant(NamedTuple):
 
     points: Float[np.ndarray, "n d"]
     loss: float
-    has_loss: bool  # of more than round-off
+    has_loss: bool  # whether the loss is more than round-off
     status: Status
 
 
@@ -50,9 +55,9 @@ class Regressor:
     Making it checks the input and chooses what the options leave open.
 
     Attributes:
-        times: Each subject's.
-        plan: Its source is the shape to start from.
-        registrar: That of the plan, which gives the losses, their stages and the units.
+        times: Each subject's time.
+        plan: The plan, whose source is the shape to start from.
+        registrar: The plan's registrar, which gives the losses, their stages and the units.
         nu: ν, as given or as chosen.
     """
 
@@ -79,7 +84,9 @@ class Regressor:
         # The losses pull on the momenta this many times as hard as one registration's would.
         self._leverage = float(np.sum((clock - np.mean(clock)) ** 2))
         self.nu = self.registrar.nu * self._leverage if options.nu is None else options.nu
-        has_cells = any(part.cells is not None for part in parts_of(self.plan.term.source).values())
+        has_cells = any(
+            part.cells is not None for part in shapes_of(self.plan.term.source).values()
+        )
         self._by_flow = has_cells or not self.plan.term.is_matched
 
     @property
@@ -94,65 +101,89 @@ class Regressor:
 
         `callback` is as in `fit`, and counts the evaluations of all searches.
         """
-        search = _Searches(self.registrar, callback)
         *coarse, last = self.registrar.stages
-        options, rest = self.plan.options, self.registrar.reduced_flow
-        offset = jnp.zeros_like(rest.momenta if self._by_flow else rest.points)
-        unknowns = Unknowns(offset, rest.momenta)
-        for stage in coarse:
-            problem = self._problem(stage, stage.nu * self._leverage, unknowns)
-            unknowns = search(problem, STAGE_EVALUATIONS).problem.unknowns
-            if search.is_interrupted:
-                break
-        problem = self._problem(last, self.nu / self.registrar.units.nu, unknowns)
-        best = search(problem, options.budget - len(search.history), options.restarts)
-        history = np.array(search.history)
-        constant = self._mean() if self.plan.term.is_matched else self._still(best.problem, search)
-        trend = self._assessed(best, constant, history)
+        stages = [stage._replace(nu=stage.nu * self._leverage) for stage in coarse]
+        stages.append(last._replace(nu=self.nu / self.registrar.units.nu))
+        rest = self.registrar.search_flow
+        start = Unknowns(
+            jnp.zeros_like(rest.momenta if self._by_flow else rest.points), rest.momenta
+        )
+
+        def problem_of(before: _Searched | None, stage: Stage) -> TrendProblem:
+            return self._problem(stage, start if before is None else before.best.problem.unknowns)
+
+        found = self._run(problem_of, stages, self.plan.options, callback)
+        constant = self._mean() if self.plan.term.is_matched else self._still(found, callback)
+        trend = self._assessed(found, constant)
         _warn_of_faults(trend, constant)
         return trend
+
+    def _run(
+        self,
+        problem_of: Callable[[_Searched | None, Stage], TrendProblem],
+        stages: Sequence[Stage],
+        options: Options,
+        callback: Callback | None,
+        counted: int = 0,
+    ) -> Outcome[_Searched]:
+        """Minimise the problem of each stage, which may start from the result of the one before."""
+        tol, unit = options.tol or max(self.registrar.tol, _TOL), self.registrar.units.loss
+
+        def search(
+            before: _Searched | None, stage: Stage, limit: int, restarts: int, report: Callback
+        ) -> _Searched:
+            problem = problem_of(before, stage)
+            objective = Objective(problem, lambda count, value: report(count, value * unit))
+            iterate = choose_optimizer(options.optimizer or "lbfgs", problem)
+            rng = np.random.default_rng(options.seed)
+            best = minimise(
+                problem, objective, iterate, tol=tol, budget=limit, restarts=restarts, rng=rng
+            )
+            return _Searched(best, best.status, np.array(objective.history))
+
+        return run_stages(search, stages, options, callback, counted=counted)
 
     def _mean(self) -> _Constant:
         """The best constant shape where points correspond."""
         registrar, plan = self.registrar, self.plan
-        mean = mean_points(plan.targets)[present(plan.term.source)] / registrar.units.length
+        mean = mean_points(plan.aligned)[present(plan.term.source)] / registrar.units.length
         # A template may have landmarks that no subject has, and that no loss sees.
-        mean = np.where(np.isnan(mean), registrar.reduced_flow.points, mean)
+        mean = np.where(np.isnan(mean), registrar.search_flow.points, mean)
         points = jnp.asarray(mean, plan.options.dtype)
-        each = [registrar.loss(target, registrar.stages[-1]) for target in plan.prepared]
+        each = [registrar.loss(target, registrar.stages[-1]) for target in plan.targets]
         loss = sum(float(one(points)) for one in each)
         rounding = len(each) * points.size * (_ROUNDING * np.spacing(np.abs(points).max())) ** 2
         return _Constant(mean, loss, loss > rounding, "converged")
 
-    def _still(self, trend: TrendProblem, search: "_Searches") -> _Constant:
-        """The best constant shape otherwise, which is searched for from the trend's base."""
-        still = dataclasses.replace(trend, pace=jnp.zeros_like(trend.pace))
-        best = search(still, self.plan.options.budget)
-        found, status = best.evaluation, "interrupted" if search.is_interrupted else best.status
+    def _still(self, trend: Outcome[_Searched], callback: Callback | None) -> _Constant:
+        """The best constant shape where points do not correspond, searched for from the trend's."""
+        problem = trend.last.best.problem
+        still = dataclasses.replace(problem, pace=jnp.zeros_like(problem.pace))
+        stage = self.registrar.stages[-1]._replace(limit=1 if trend.is_interrupted else None)
+        options = dataclasses.replace(self.plan.options, restarts=0)
+        last = self._run(lambda *_: still, [stage], options, callback, len(trend.history)).last
+        found = last.best.evaluation
+        status = "interrupted" if trend.is_interrupted else last.status
         has_loss = bool(found.loss > found.noise)
         return _Constant(np.asarray(found.end[0], float), float(found.loss), has_loss, status)
 
-    def _problem(self, stage: Stage, nu: float, unknowns: Unknowns) -> TrendProblem:
-        """In the search's units. The flow to the base has the price that a registration would."""
+    def _problem(self, stage: Stage, unknowns: Unknowns) -> TrendProblem:
+        """The problem of one stage. The flow to the base has the price of a registration."""
         registrar, dtype = self.registrar, self.plan.options.dtype
         return TrendProblem(
-            start=registrar.reduced_flow,
+            start=registrar.search_flow,
             unknowns=unknowns,
-            stacked=stack([registrar.loss(target, stage) for target in self.plan.prepared]),
-            nu=jnp.asarray(nu, dtype),
-            offset_nu=jnp.asarray(nu / self._leverage, dtype),
+            stacks=stack([registrar.loss(target, stage) for target in self.plan.targets]),
+            nu=jnp.asarray(stage.nu, dtype),
+            offset_nu=jnp.asarray(stage.nu / self._leverage, dtype),
             pace=jnp.ones((), dtype),
             times=tuple(self._since_base.tolist()),
             by_flow=self._by_flow,
         )
 
-    def _assessed(
-        self,
-        best: Minimum[TrendProblem],
-        constant: _Constant,
-        history: Float[np.ndarray, " evaluations"],
-    ) -> Trend:
+    def _assessed(self, outcome: Outcome[_Searched], constant: _Constant) -> Trend:
         """The result in the data's own units."""
+        best, is_interrupted = outcome.last.best, outcome.is_interrupted
         plan, units, found = self.plan, self.registrar.units, best.evaluation
         ends = np.asarray(found.end, float)
         flow, fitted = self._from_earliest(best.problem.unknowns), self._shapes_at(list(ends))
@@ -166,15 +197,17 @@ class Regressor:
             loss=loss,
             constant_loss=constant_loss,
             min_jacobian=survey(flow, end, end[:0], frames=False).least_jacobian,
-            status="interrupted" if constant.status == "interrupted" else best.status,
+            status="interrupted"
+            if is_interrupted or constant.status == "interrupted"
+            else best.status,
             times=self.times,
-            shapes=list(map(_as_subject, plan.targets)),
+            shapes=list(map(_as_subject, plan.aligned)),
             fitted=fitted,
             residuals=self._residuals(fitted),
             constant_residuals=self._residuals(self._shapes_at([constant.points] * len(fitted))),
-            flow=with_space(flow, shared_space(plan.term.source, *plan.targets)),
-            history=history * units.loss,
-            notes=tuple(plan.notes_on(plan.prepared)),
+            flow=with_space(flow, shared_space(plan.term.source, *plan.aligned)),
+            history=outcome.history * units.loss,
+            notes=tuple(plan.notes_on(plan.targets)),
             settings=self.settings,
         )
 
@@ -203,42 +236,11 @@ class Regressor:
         source, length = _as_subject(self.plan.term.source), self.registrar.units.length
         return [
             shaped_like(source, end * length, target.name)
-            for end, target in zip(ends, self.plan.targets, strict=True)
+            for end, target in zip(ends, self.plan.aligned, strict=True)
         ]
 
     def _residuals(self, shapes: Sequence[Subject]) -> PerSubject:
-        return np.array(list(map(self.plan.term.gap, shapes, self.plan.targets)), float)
-
-
-class _Searches:
-    """Minimises problems in turn, with one history. After an interrupt, each is only evaluated."""
-
-    def __init__(self, registrar: Registrar, callback: Callback | None) -> None:
-        self._registrar, self._callback = registrar, callback
-        self.history: list[float] = []
-        self.is_interrupted = False
-
-    def __call__(
-        self, problem: TrendProblem, budget: int, restarts: int = 0
-    ) -> Minimum[TrendProblem]:
-        options = self._registrar.plan.options
-        objective = Objective(problem, self._report)
-        found = minimise(
-            problem,
-            objective,
-            choose_optimizer("lbfgs" if options.optimizer is None else options.optimizer, problem),
-            tol=options.tol or max(self._registrar.tol, _TOL),
-            budget=1 if self.is_interrupted else budget,
-            restarts=0 if self.is_interrupted else restarts,
-            rng=np.random.default_rng(options.seed),
-        )
-        self.history += objective.history
-        self.is_interrupted |= found.status == "interrupted"
-        return found
-
-    def _report(self, evaluations: int, objective: float) -> None:
-        if self._callback is not None:
-            self._callback(len(self.history) + evaluations, objective * self._registrar.units.loss)
+        return np.array(list(map(self.plan.term.residual, shapes, self.plan.aligned)), float)
 
 
 def _middle(subjects: Sequence[Item], clock: Times, options: Options) -> int | None:
@@ -250,7 +252,7 @@ def _middle(subjects: Sequence[Item], clock: Times, options: Options) -> int | N
     distances = np.round(np.abs(clock - np.mean(clock)), 6)
     middle = min(
         range(len(subjects)),
-        key=lambda k: (-len(parts_of(subjects[k])), distances[k], clock[k], subjects[k].name),
+        key=lambda k: (-len(shapes_of(subjects[k])), distances[k], clock[k], subjects[k].name),
     )
     if options.partial or choose_term(subjects[middle], subjects, options).is_matched:
         return None
@@ -272,7 +274,7 @@ def _warn_of_faults(trend: Trend, constant: _Constant) -> None:
             "The fit of a constant shape has not converged, so R² may be too high. Raise "
             f"{option('max_evaluations')}, or loosen {option('tol')}."
         )
-    if not trend.min_jacobian > _CRUSHED:
+    if not trend.min_jacobian > CRUSHED:
         fault = (
             "folds" if trend.folds else f"crushes a volume to {trend.min_jacobian:.1e} of itself"
         )

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from ..._base.errors import SolveError
 from ..._data.objects import Objects
 from ..._data.shapes import Shape
-from ..._data.specimens import present, refill, with_points
+from ..._data.specimens import FlowPoints
 from ..._fitting import Status, in_words
 from ..._flows import GeodesicFlow, has_control_points
 from .times import Clock, Times, finite_times
@@ -32,16 +32,17 @@ class Trend:
             for a constant shape was interrupted.
         objective: ν·energy/2 + loss.
         energy: E, the squared length of the geodesic from the earliest time to the latest.
-        loss: The sum over the subjects.
-        constant_loss: The same for the best shape that does not change: for landmarks, their mean.
+        loss: The sum of the losses of the subjects.
+        constant_loss: The loss of the best shape that does not change: for landmarks, their mean.
         min_jacobian: The least det Dφ from the earliest time to the latest, at the shape's points
             and about a thousand around them.
-        status: As in `FitResult`.
-        times: Each subject's.
+        status: Why the search ended, as in `FitResult`.
+        times: Each subject's time.
         shapes: The subjects, after any alignment.
         fitted: The trend's shape at each subject's time.
-        residuals: The RMS distance from each subject to that, as in `Registration.residual`.
-        constant_residuals: The same to the constant shape.
+        residuals: The RMS distance between each subject and its fitted shape, as in
+            `Registration.residual`.
+        constant_residuals: The RMS distance between each subject and the constant shape.
         flow: The geodesic, which `hf.io.save` writes. Its points are the shape at the earliest
             time, and its own time runs from 0 then to 1 at the latest.
         history: The least objective so far after each evaluation, through all stages.
@@ -79,6 +80,7 @@ class Trend:
 
     @property
     def converged(self) -> bool:
+        """Whether the search reached a minimum."""
         return self.status == "converged"
 
     @property
@@ -118,5 +120,5 @@ def advanced(flow: GeodesicFlow, time: float) -> GeodesicFlow:
 
 
 def shaped_like(subject: Subject, points: Float[np.ndarray, "n d"], name: str) -> Subject:
-    """The subject with these in the place of its points that are not missing."""
-    return dataclasses.replace(with_points(subject, refill(points, present(subject))), name=name)
+    """The subject under another name, with its points that are not missing replaced."""
+    return dataclasses.replace(FlowPoints(subject).moved_to(points), name=name)  # type: ignore[return-value]

@@ -14,11 +14,10 @@ from ... import kernels
 from ..._base import checks
 from ..._base.types import Points, Vectors
 from ..._data.shapes import real_array
-from ..._data.specimens import Item, present, refill, with_points
+from ..._data.specimens import FlowPoints, Item, images_of, with_objects, without_images
 from ..._flows import GeodesicFlow, has_control_points
 from ..._hamiltonians import KernelHamiltonian, momentum_scale
 from ..._imaging.resampling import resample
-from ..._registration.nodes import are_nodes, as_given, images_of, with_leaves, without_images
 from .permutations import Gram
 
 Stack = Float[np.ndarray, "subjects m d"]
@@ -65,7 +64,7 @@ class Components:
     mean: Float[np.ndarray, "m d"]
     names: tuple[str, ...]
     template: Item
-    _moved: Item = dataclasses.field(kw_only=True)  # the template, with nodes for its images
+    _flow_points: FlowPoints = dataclasses.field(kw_only=True)
     _flow: GeodesicFlow = dataclasses.field(kw_only=True)
     _mode_velocities: Float[np.ndarray, "k m d"] = dataclasses.field(kw_only=True)
 
@@ -87,8 +86,8 @@ class Components:
         flow, images = flow_along(self, k, deviations), images_of(self.template).items()
         warped = {key: resample(flow, image) for key, image in images}
         if without_images(self.template) is None:
-            return with_leaves(self.template, dict(warped))
-        return with_leaves(with_points(self._moved, self._points(k, deviations)), dict(warped))
+            return with_objects(self.template, warped)
+        return with_objects(self._flow_points.moved_to(self._ends(k, deviations)), warped)
 
     def series(
         self, k: int, *, deviations: float = 2.0, frames: int = 17
@@ -107,8 +106,8 @@ class Components:
                 `io.write_series` takes the two as its frames and its times.
         """
         steps = deviations * np.linspace(-1, 1, checks.count("frames", frames, least=2))
-        points = np.stack([self._points(k, step) for step in steps.tolist()])
-        return points[:, ~are_nodes(self._moved)], steps
+        ends = np.stack([self._ends(k, step) for step in steps.tolist()])
+        return np.concatenate([ends[:, :0], *self._flow_points.of_shapes(ends).values()], 1), steps
 
     def scores_of(self, momenta: ArrayLike) -> Float[np.ndarray, "*subjects k"]:
         """Project further momenta on the components: score k is (p − mean)ᵀ K modes[k].
@@ -125,12 +124,12 @@ class Components:
         scores = _products(stack - self.mean, self._mode_velocities)
         return scores[0] if given.ndim == 2 else scores
 
-    def _points(self, k: int, deviations: float) -> Float[np.ndarray, "n d"]:
-        """The template's points, deformed along mode k. All calls share one compilation."""
+    def _ends(self, k: int, deviations: float) -> Float[np.ndarray, "n d"]:
+        """Where mode k takes the flow's points. All calls share one compilation."""
         flow = flow_along(self, k, deviations)
         path = flow.shoot(save="end", carry=flow.points if has_control_points(flow) else None)
         end = (path.q if path.carried is None else path.carried)[-1]
-        return refill(end, present(self._moved))
+        return np.asarray(end, float)
 
 
 def flow_along(components: Components, k: int, deviations: float) -> GeodesicFlow:
@@ -148,7 +147,7 @@ def flow_along(components: Components, k: int, deviations: float) -> GeodesicFlo
 
 
 def components_of(
-    flow: GeodesicFlow, momenta: ArrayLike, template: Item, names: Sequence[str]
+    flow: GeodesicFlow, momenta: ArrayLike, template: FlowPoints, names: Sequence[str]
 ) -> Components:
     """Find the principal components of the subjects' momenta on the control points of `flow`.
 
@@ -162,7 +161,7 @@ def components_of(
             f"Components need two subjects or more, each with a name, but there are {len(stack)} "
             f"and {len(names)} names."
         )
-    if flow.points.shape != template.points[present(template)].shape:
+    if flow.points.shape != template.points.shape:
         raise ValueError("The flow's points are not the template's. Give the template's own flow.")
     mean = stack.mean(axis=0)
     centred = stack - mean
@@ -188,8 +187,8 @@ def components_of(
         modes=np.tensordot(weights * signs, centred, (0, 0)),
         mean=mean,
         names=tuple(names),
-        template=as_given(template),
-        _moved=template,
+        template=template.specimen,
+        _flow_points=template,
         _flow=flow,
         _mode_velocities=mode_velocities,
     )

@@ -13,7 +13,7 @@ from ..._base.errors import some, warn
 from ..._base.labelled import Frame, is_frame, row_labels
 from ..._base.spelling import option
 from ..._data.shapes import origin_of
-from ..._data.specimens import Item, parts_of
+from ..._data.specimens import Item, shapes_of
 from .rows import MakeError, find_rows, is_unnamed
 from .sizes import sizes_of
 from .values import Column, as_column
@@ -115,7 +115,7 @@ def _from_frame(frame: Frame, label: Hashable, names: Sequence[str]) -> ArrayLik
 def _own_columns(subject: Item) -> dict[str, tuple[str, ...]]:
     """The distinct values that a subject has in each column of the tables that it was read from."""
     columns: dict[str, tuple[str, ...]] = {}
-    for origin in map(origin_of, parts_of(subject).values()):
+    for origin in map(origin_of, shapes_of(subject).values()):
         for name, values in origin.columns if origin else ():
             columns[name] = tuple(dict.fromkeys(columns.get(name, ()) + values))
     return columns

@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Float
 
 from ..._data.shapes import Image, Shape
-from ..._data.specimens import Item
-from ..._registration.nodes import extent_of, leaves_of
+from ..._data.specimens import Item, objects_of
+from ..._imaging.content import extent_of
 
 
 def size_of(item: Item) -> float:
@@ -51,7 +51,7 @@ def _centroid_sizes(points: Float[np.ndarray, "subjects n d"]) -> Float[np.ndarr
 
 
 def _radius(item: Item) -> float:
-    centres, spreads = zip(*map(_moments, leaves_of(item).values()), strict=True)
+    centres, spreads = zip(*map(_moments, objects_of(item).values()), strict=True)
     return float(np.sqrt(np.mean(spreads) + np.var(centres, axis=0).sum()))
 
 

@@ -1,334 +1,405 @@
-"""Images compared on a pyramid, through a grid of nodes: by difference, correlation or information.
+"""Data terms for images, which are compared by difference, correlation or mutual information.
 
-Scales are lengths in space. At a scale, both images are reduced to voxels of a quarter of it, and
-the windows of a correlation are Gaussians of that width.
+The flow moves only a grid of nodes, and `losses.Pullback` carries their places to every voxel. A
+scale is a length in space. At a scale, both images are reduced to voxels of a quarter of it, and
+the windows of a correlation are Gaussians of that width. An image without an affine has the
+identity for one, and is otherwise like any other.
 """
 
 import abc
 import dataclasses
 import functools
 import math
+from collections.abc import Sequence
 from typing import ClassVar, Self, final
 
 import jax.numpy as jnp
 import numpy as np
-import scipy  # which loads `ndimage` when that is first used
 from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from ... import losses
 from ..._base.spelling import option
-from ..._data.grids import Grid
-from ..._data.shapes import Image, grid_of
-from ..._data.specimens import Item
-from ..._imaging import pyramid
-from ..._imaging.pyramid import VOXELS_IN_A_SCALE
-from ..._imaging.sampling import are_inside
-from ..image_pairs import check_overlap, in_unit_of, require_comparable
-from ..masks import coverage, mask_on, masked
-from ..nodes import Nodes, as_given
+from ..._data.grids import Grid, Matrix, Points
+from ..._data.shapes import Image, Shape, grid_of, header_of
+from ..._data.specimens import FlowPoints, Item
+from ..._flows import ImageGrids
+from ..._imaging import content, pairs, pyramid
+from ..._imaging.interpolation import Voxels, along_axes, cubic, spline_matrices
+from ..control_points import ControlPoints
 from ..options import Options
-from ..poses import best_pose
-from .base import DataTerm
+from .base import DataTerm, Seen, unit_near
+from .image_pose import best_pose
 
-Voxels = Float[np.ndarray, "*grid"]
-
+# These defaults were chosen on slices of brains.
 _WIDTH = {2: 0.053, 3: 0.08}  # of the anatomy's radius; a volume could not afford the finer one
-_LEAST_WIDTH = 2.0  # voxels
-_LOSS_WIDTH = 1.5  # widths
-_STAGES = (4.0, 2.0)  # loss widths
-_FLOOR = 0.02  # of the anatomy's variance, below which a window counts as flat
-_PADDING = 16  # voxels: targets of about one size share their compiled code
+_LEAST_WIDTH = 2.0  # voxels, since an image cannot steer a flow that bends within a voxel
+_COARSE_WIDTH = 4.0  # widths, for the Gaussian that moves whole regions together
+_LOSS_WIDTH = 1.5  # widths, so that a window holds the neighbourhood that one node moves
+_COARSE_SCALES = (4.0, 2.0)  # loss widths; each stage halves the scale, as in a usual pyramid
+
+_VOXELS_IN_A_SCALE = 4  # so that a window holds enough voxels for a correlation
+_FLAT = 0.02  # of the anatomy's variance, below which a window counts as flat
+_PADDING = 16  # voxels; targets of about one size then share their compiled code
+
+_Common = tuple[Array, Array, losses.Pullback, losses.Crushing | None]
+"""What every loss of voxels takes first: the source's values, their weights, and so on."""
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ScanTerm(DataTerm):
-    """The source is `Nodes`, one kernel's width apart.
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class _ImageTerm(DataTerm):
+    """What all the terms for images share.
 
     Attributes:
-        box: The source's voxels that count.
-        width: The kernel's.
-        loss_width: The scale of the last stage.
-        mask: Which of the source's voxels count.
-        target_mask: Where it is 0 in a target's space, nothing is compared.
+        box: The part of the source that the flow and the loss cover.
+        detail: The width of the kernel that this image would have alone.
+        mask: Which of the source's voxels count, or None if all do.
+        grey: The unit of the values. It is not 1 only for a loss that depends on their scale.
     """
 
-    box: tuple[slice, ...]
-    width: float
-    loss_width: float
-    mask: Bool[np.ndarray, "*grid"] | None = None
-    target_mask: Image | None = None
+    source: Image
+    box: tuple[slice, ...] = ()
+    detail: float = math.nan
+    mask: content.Mask | None = None
+    grey: float = 1.0
 
     takes_images = True
     has_width = True
-    tol = 5e-3
-    _SOFTNESS: ClassVar[float]
-    _IGNORES_FLAT_REGIONS: ClassVar[bool] = False
-
-    @classmethod
-    def of(cls, image: Image, options: Options, key: str, *, is_template: bool) -> Self:
-        """The term of the object `key`. A template's content changes, so all of it counts."""
-        require_comparable(image, image, "The source")
-        grid, inside = grid_of(image), pyramid.foreground(image)
-        voxel = grid.voxel_volume ** (1 / len(grid.shape))
-        size = pyramid.moments(inside, grid)[1]
-        width = options.width or max(_WIDTH[len(grid.shape)] * size, _LEAST_WIDTH * voxel)
-        is_cropped = cls._IGNORES_FLAT_REGIONS and not is_template
-        box = pyramid.box_around(inside, grid) if is_cropped else (slice(None),) * inside.ndim
-        nodes = _nodes(pyramid.cropped(image, box), width, voxel).points()
-        return cls(
-            Nodes(nodes, name=image.name, image=image),
-            box=box,
-            width=width,
-            loss_width=options.loss_width_of(key) or _LOSS_WIDTH * max(width, voxel),
-            mask=None if options.mask is None else mask_on(image, options.mask, "mask"),
-            target_mask=options.target_mask,
-        )
-
-    @property
-    def image(self) -> Image:
-        assert isinstance(self.source, Nodes)
-        return self.source.image
-
-    @functools.cached_property
-    def nodes(self) -> Grid:
-        voxel = grid_of(self.image).voxel_volume ** (1 / self.image.values.ndim)
-        return _nodes(self._boxed, self.width, voxel)
-
-    @property
-    def power(self) -> int:
-        return self.image.values.ndim
-
-    def loss(
-        self, target: Item, scale: float | None, tol: float | None, dtype: str
-    ) -> losses.AbstractLoss:
-        assert isinstance(target, Image) and scale is not None
-        return self.loss_at(self.nodes, target, scale, dtype)
-
-    def loss_at(self, nodes: Grid, target: Image, scale: float, dtype: str) -> losses.AbstractLoss:
-        """The loss of where these nodes go. The target is in the source's frame."""
-
-        def array(values: np.ndarray | float) -> Array:
-            return jnp.asarray(np.asarray(values, dtype))
-
-        source = self._level(scale)
-        small = pyramid.reduced(self.normalised(target), scale / VOXELS_IN_A_SCALE)
-        grid, padding = grid_of(source), [(0, -size % _PADDING) for size in small.values.shape]
-        pullback = losses.Pullback(
-            array(np.pad(small.values, padding, "edge")),
-            array(np.linalg.inv(grid_of(small).affine)),
-            list(map(array, pyramid.splines(nodes, grid))),
-        )
-        weights = self._voxel_weight(grid) * self._counted(grid, target)
-        return self._loss(array(source.values), array(weights), pullback, grid, scale)
+    default_tol = 5e-3  # the last steps of a search fit little but the images' noise
+    default_kernel_tol = 1e-3  # which halves the time of a volume, against 1e-4
+    softness = 0.1
+    default_crushing: ClassVar[float] = 0.0
+    ignores_flat_regions: ClassVar[bool] = False
 
     @abc.abstractmethod
     def brightness(self, image: Image) -> tuple[float, float]:
-        """The values that the loss takes for 0 and for a step of 1."""
-
-    def normalised(self, image: Image) -> Image:
-        """With the values that the loss compares."""
-        zero, unit = self.brightness(image)
-        return Image((image.values - zero) / unit, affine=image.affine)
-
-    def pulled(self, target: Image, ends: Float[np.ndarray, "n d"]) -> Voxels:
-        """The normalised target where the voxels in `box` go as the nodes do, or NaN outside it."""
-        seen, splines = grid_of(target), pyramid.splines(self.nodes, grid_of(self._boxed))
-        at = seen.indices_of(ends).reshape(*self.nodes.shape, -1)
-        for spline in splines:
-            at = np.tensordot(at, spline, (0, 1))
-        values = scipy.ndimage.map_coordinates(self.normalised(target).values, at, mode="nearest")
-        is_seen = are_inside(at.reshape(len(at), -1).T, seen.shape)
-        return np.where(is_seen.reshape(values.shape), values, np.nan)
+        """The values of an image that the loss takes for 0, and for a step of 1."""
 
     @abc.abstractmethod
-    def _loss(
-        self, source: Array, weights: Array, pullback: losses.Pullback, grid: Grid, scale: float
-    ) -> losses.AbstractLoss: ...
+    def _compared(self, common: _Common, grid: Grid, scale: float) -> losses.AbstractLoss:
+        """The loss of the reduced source, whose voxels lie on `grid`."""
 
-    def default_nu(self, width: float, scale: float | None, tol: float | None, dtype: str) -> float:
-        """Moving a region by its own width costs a fixed share of what its voxels can lose.
+    @classmethod
+    def of(cls, source: Shape | Image, options: Options, *, is_template: bool) -> Self:
+        term = super().of(source, options, is_template=is_template)
+        pairs.require_comparable(term.source, term.source, "The source")
+        grid, inside = grid_of(term.source), content.foreground(term.source)
+        size = content.moments(inside, grid)[1]
+        detail = options.width or max(_WIDTH[inside.ndim] * size, _LEAST_WIDTH * grid.voxel_size)
+        # A template's content changes, so all of it must count.
+        is_cropped = cls.ignores_flat_regions and not is_template
+        return dataclasses.replace(
+            term,
+            box=content.box_around(inside, grid) if is_cropped else (slice(None),) * inside.ndim,
+            detail=detail,
+            loss_width=options.loss_width or _LOSS_WIDTH * max(detail, grid.voxel_size),  # type: ignore[arg-type]
+            mask=None if options.mask is None else pairs.mask_on(term.source, options.mask, "mask"),
+        )
 
-        A coarse stage is stiffer, since it is to move whole regions and leave their details.
-        """
-        assert scale is not None
-        dim = self.image.values.ndim
-        region = (math.sqrt(math.pi) * width) ** dim
-        stiffness = (scale / self.loss_width) ** 2
-        return self._SOFTNESS * region * self._stake() / width**2 * stiffness
+    @classmethod
+    def suits(cls, item: Shape | Image) -> bool:
+        return isinstance(item, Image)
 
-    def default_stages(self, width: float, loss_width: float | None, travel: float) -> list[float]:
-        return [factor * self.loss_width for factor in _STAGES]
+    def why_not_partial(self) -> str:
+        return (
+            "is for surfaces, curves and clouds, not for images. Leave it out, and mark the region "
+            f"that they share by {option('mask')}."
+        )
 
-    def gap(self, moved: Item, target: Item) -> None:
-        return None
+    def with_widths(self, width: float, targets: Sequence[Item]) -> Self:
+        """The loss's width is known already, since the alignment needs it."""
+        return dataclasses.replace(self, width=width)
 
-    def travel(self, target: Item) -> float:
-        return 0.0
-
-    def check(self, item: Item, name: str) -> None:
-        image = as_given(item)
-        super().check(image, name)
-        assert isinstance(image, Image)
-        require_comparable(image, self.image, name)
-
-    def reconciled(self, target: Item, name: str) -> tuple[Item, tuple[str, ...]]:
-        assert isinstance(target, Image)
-        image, notes = in_unit_of(target, self.image)
-        return image if self.target_mask is None else masked(image, self.target_mask), notes
-
-    def alignment(self, target: Item, how: str) -> Float[np.ndarray, "d+1 d+1"]:
-        assert isinstance(target, Image)
-        return best_pose(self._boxed, target, how, self.loss_width, self.loss_at)
-
-    def obstacle(self, target: Item) -> str | None:
-        assert isinstance(target, Image)
-        return check_overlap(self.image, target)
-
-    def is_poor(self, loss: float, at_rest: float) -> bool:
-        return False
-
-    def in_unit(self, source: Item, length: float) -> Self:
-        width, loss_width = self.width / length, self.loss_width / length
-        return dataclasses.replace(self, source=source, width=width, loss_width=loss_width)
-
-    @functools.cached_property
-    def _boxed(self) -> Image:
-        return pyramid.cropped(self.normalised(self.image), self.box)
+    def rescaled(self, length: float) -> Self:
+        return dataclasses.replace(super().rescaled(length), detail=self.detail / length)
 
     @property
-    def _volume(self) -> float:
-        """The anatomy's."""
-        return len(_anatomy(self.image)) * grid_of(self.image).voxel_volume
+    def power(self) -> int:
+        """The loss is an integral over the image."""
+        return self.source.values.ndim
 
-    def _level(self, scale: float) -> Image:
-        if scale not in self._levels:
-            self._levels[scale] = pyramid.reduced(self._boxed, scale / VOXELS_IN_A_SCALE)
-        return self._levels[scale]
+    # The nodes, and the defaults.
 
     @functools.cached_property
-    def _levels(self) -> dict[float, Image]:
-        return {}
+    def nodes(self) -> Grid:
+        """A grid over `box`, a width apart, on which momenta can make nearly any smooth field."""
+        grid = grid_of(self._boxed)
+        return pyramid.nodes_over(grid, max(self.detail, grid.voxel_size))
 
-    def _counted(self, grid: Grid, target: Image) -> Voxels:
-        """From 0 to 1: how far each voxel is within the target's field of view, and the masks.
+    @functools.cached_property
+    def flow_points(self) -> FlowPoints:
+        return FlowPoints(self.source, {"": self.nodes.points()})
+
+    def kernel_widths(self, points: Points, travel: float) -> tuple[float, float]:
+        return self.detail, self.options.coarse_width or _COARSE_WIDTH * self.detail
+
+    def control_points(self, points: Points) -> ControlPoints:
+        """A grid along the image's axes: the nodes, or one that also covers any other objects."""
+        spacing = self.options.control_spacing
+        if spacing is None and len(points) == len(self.points):
+            return ControlPoints(grid=self.nodes)
+        grid = pyramid.nodes_around(points, self.nodes, spacing or float(self.nodes.spacing.max()))
+        return ControlPoints(grid.points(), spacing, grid)
+
+    def coarse_scales(self, travel: float) -> list[float]:
+        return [factor * self._last_scale for factor in _COARSE_SCALES]
+
+    def default_nu(self, scale: float | None) -> float:
+        """Moving a region by its own width costs the share `softness` of what its voxels can lose.
+
+        A coarse stage is stiffer by the square of its scale, since it is to move whole regions and
+        to leave their details.
+        """
+        assert scale is not None
+        region = (math.sqrt(math.pi) * self.width) ** self.source.values.ndim
+        stiffness = (scale / self._last_scale) ** 2
+        return self.softness * region * self._loss_by_volume / self.width**2 * stiffness
+
+    def settings(self) -> dict[str, object]:
+        return super().settings() | {"crushing": self._crushing}
+
+    # The loss.
+
+    def loss(self, target: Item, scale: float | None) -> losses.AbstractLoss:
+        assert isinstance(target, Image) and scale is not None
+        return self._loss_at(self.nodes, target, scale)
+
+    def _loss_at(self, nodes: Grid, target: Image, scale: float) -> losses.AbstractLoss:
+        """The loss of where these nodes go. The target is in the source's frame."""
+        source = self._reduced_source(scale)
+        small = pyramid.reduced(self._normalised(target), scale / _VOXELS_IN_A_SCALE)
+        grid, seen = grid_of(source), grid_of(small)
+        pullback = losses.Pullback(
+            self._array(np.pad(small.values, [(0, -n % _PADDING) for n in seen.shape], "edge")),
+            self._array(np.linalg.inv(seen.affine)),
+            list(map(self._array, spline_matrices(nodes, grid))),
+            self._array(np.linalg.inv(grid.affine[:-1, :-1])),
+            self._array(seen.affine[:-1, :-1]),
+        )
+        weights = self._weights(grid, target)
+        crushing = losses.Crushing(self._array(self._prices(weights))) if self._crushing else None
+        common = self._array(source.values), self._array(weights), pullback, crushing
+        return self._compared(common, grid, scale)
+
+    def penalty(self, target: Item, ends: Points) -> float:
+        """NumPy evaluates it, since compiling it for one call would take longer."""
+        if not self._crushing:
+            return 0.0
+        assert isinstance(target, Image)
+        grid = grid_of(self._reduced_source(self._last_scale))
+        places = along_axes(spline_matrices(self.nodes, grid), ends.reshape(*self.nodes.shape, -1))
+        slopes = np.array([np.gradient(coordinate) for coordinate in places])
+        jacobians = np.einsum("ik...,kj->ij...", slopes, np.linalg.inv(grid.affine[:-1, :-1]))
+        crushing = losses.Crushing(self._prices(self._weights(grid, target)))  # type: ignore[arg-type]
+        return float(crushing(list(map(list, jacobians))))
+
+    def _weights(self, grid: Grid, target: Image) -> Voxels:
+        """Each voxel's weight: its volume, as far as it is within the target's view and the masks.
 
         That is judged before the deformation. Otherwise a fit would gain by hiding what differs.
         """
-        masks = [(self.image, self.mask), (target, getattr(target, "mask", None))]
-        counted = np.prod([coverage(image, mask, grid) for image, mask in masks], axis=0)
-        if not counted.max() > 0.1 and any(mask is not None for _, mask in masks):
+        target_mask = target.mask if isinstance(target, pairs.MaskedImage) else None
+        counted = pairs.coverage(self.source, self.mask, grid)
+        counted *= pairs.coverage(target, target_mask, grid)
+        if not counted.max() > 0.1 and not (self.mask is None and target_mask is None):
             raise ValueError(
                 f"{option('mask')} and {option('target_mask')} leave nothing that both images "
                 "show. Make them larger, or align the images first."
             )
-        return counted
+        return self._weight_by_volume * grid.voxel_volume * counted
 
-    def _voxel_weight(self, grid: Grid) -> float:
-        return grid.voxel_volume
+    def _prices(self, weights: Voxels) -> Voxels:
+        """What it costs to crush each voxel to nothing."""
+        return self._crushing * self._loss_by_volume / self._weight_by_volume * weights
 
-    def _stake(self) -> float:
-        """About what a unit of volume can lose."""
+    @property
+    def _crushing(self) -> float:
+        given = self.options.crushing
+        return given if isinstance(given, float) else self.default_crushing
+
+    @property
+    def _weight_by_volume(self) -> float:
+        """The weight of a unit of volume in the loss."""
         return 1.0
 
+    @functools.cached_property
+    def _loss_by_volume(self) -> float:
+        """About what a unit of volume adds to the loss if it does not match at all."""
+        return 1.0
 
-def _nodes(image: Image, width: float, voxel: float) -> Grid:
-    """At that spacing, momenta can make nearly every field that the kernel allows."""
-    return pyramid.nodes_over(grid_of(image), max(width, voxel))
+    @property
+    def _last_scale(self) -> float:
+        assert self.loss_width is not None
+        return self.loss_width
+
+    @property
+    def _anatomy_volume(self) -> float:
+        return len(_anatomy(self.source)) * grid_of(self.source).voxel_volume
+
+    def _array(self, values: np.ndarray | float) -> Array:
+        return jnp.asarray(np.asarray(values, self.options.dtype))
+
+    def _normalised(self, image: Image) -> Image:
+        """The image with the values that the loss compares."""
+        zero, unit = self.brightness(image)
+        return Image((image.values - zero) / unit, affine=image.affine)
+
+    @functools.cached_property
+    def _boxed(self) -> Image:
+        return pyramid.cropped(self._normalised(self.source), self.box)
+
+    def _reduced_source(self, scale: float) -> Image:
+        """The level of the source's pyramid for this scale, which all the targets share."""
+        if scale not in self._pyramid:
+            self._pyramid[scale] = pyramid.reduced(self._boxed, scale / _VOXELS_IN_A_SCALE)
+        return self._pyramid[scale]
+
+    @functools.cached_property
+    def _pyramid(self) -> dict[float, Image]:
+        return {}
+
+    # Targets.
+
+    def check(self, item: Item, name: str) -> None:
+        super().check(item, name)
+        assert isinstance(item, Image)
+        pairs.require_comparable(item, self.source, name)
+
+    def reconciled(self, target: Item, name: str) -> tuple[Item, tuple[str, ...]]:
+        assert isinstance(target, Image)
+        (image, notes), mask = pairs.in_unit_of(target, self.source), self.options.target_mask
+        return image if mask is None else pairs.masked(image, mask), notes
+
+    def alignment(self, target: Item, how: str) -> Matrix:
+        assert isinstance(target, Image)
+        return best_pose(self._boxed, target, how, self._last_scale, self._loss_at)
+
+    def obstacle(self, target: Item) -> str | None:
+        assert isinstance(target, Image)
+        return pairs.check_overlap(self.source, target)
+
+    def travel(self, target: Item) -> float:
+        return 0.0  # which is not known before the fit
+
+    def resolution(self, item: Item) -> float:
+        return 0.0
+
+    def distances(self, moved: Item, target: Item) -> dict[str, Float[np.ndarray, " n"]]:
+        return {}
+
+    def residual(self, moved: Item, target: Item) -> None:
+        return None
+
+    def image_grids(self, target: Item) -> ImageGrids:
+        assert isinstance(target, Image)
+        headers, in_pixels = (header_of(self.source), header_of(target)), target.affine is None
+        return ImageGrids(grid_of(self.source), grid_of(target), in_pixels, headers)
+
+    def seen(self, target: Item, ends: Points) -> dict[str, Seen]:
+        assert isinstance(target, Image)
+        own, theirs = grid_of(self._boxed), grid_of(target)
+        at_nodes = theirs.indices_of(ends).reshape(*self.nodes.shape, -1)
+        indices = (
+            along_axes(spline_matrices(self.nodes, own), at_nodes).reshape(ends.shape[1], -1).T
+        )
+        values = np.asarray(cubic(self._normalised(target).values, indices), float)
+        values = np.where(theirs.holds(indices), values, np.nan).reshape(own.shape)
+        return {"": Seen(values, self.brightness(target))}
 
 
 def _anatomy(image: Image) -> Float[np.ndarray, " n"]:
-    return image.values[pyramid.foreground(image)]
+    """The values of the voxels that differ from the background."""
+    return image.values[content.foreground(image)]
 
 
 def _spread(image: Image) -> float:
-    """The standard deviation within the anatomy; or where that is even, a part of its contrast."""
+    """The standard deviation within the anatomy, or if that is even, a fifth of its contrast."""
     values = _anatomy(image)
-    low, high = np.quantile(values, [0.005, 0.995])
-    contrast = abs(float(np.mean(values)) - pyramid.background(image))
+    low, high = np.quantile(values, [0.005, 0.995])  # a few extreme voxels must not set it
+    contrast = abs(float(np.mean(values)) - image.background)
     return max(float(np.std(values.clip(low, high))), contrast / 5)
 
 
 @final
-class DifferenceTerm(ScanTerm):
+class DifferenceTerm(_ImageTerm):
     """The sum of squared differences over the source's voxels."""
 
     name = "image"
-    _SOFTNESS = 0.1
-
-    @property
-    def power(self) -> int:
-        return 0
+    power = 0  # it is a sum over voxels, and no integral
 
     def brightness(self, image: Image) -> tuple[float, float]:
-        return 0.0, 1.0
+        return 0.0, self.grey
 
-    def _loss(
-        self, source: Array, weights: Array, pullback: losses.Pullback, grid: Grid, scale: float
-    ) -> losses.AbstractLoss:
-        return losses.SquaredDifference(source, weights, pullback)
+    def _compared(self, common: _Common, grid: Grid, scale: float) -> losses.AbstractLoss:
+        return losses.SquaredDifference(*common)
+
+    def loss_unit(self, length: float) -> float:
+        return self._grey_unit() ** 2
+
+    def rescaled(self, length: float) -> Self:
+        return dataclasses.replace(super().rescaled(length), grey=self._grey_unit())
+
+    def _grey_unit(self) -> float:
+        return unit_near(float(np.ptp(self.source.values)), 2, "grey values span")
+
+    def alignment(self, target: Item, how: str) -> Matrix:
+        """The search for a pose must count in the unit of the values too."""
+        if self.grey != (grey := self._grey_unit()):
+            return dataclasses.replace(self, grey=grey).alignment(target, how)
+        return super().alignment(target, how)
+
+    @property
+    def _weight_by_volume(self) -> float:
+        return 1 / grid_of(self.source).voxel_volume
+
+    @functools.cached_property
+    def _loss_by_volume(self) -> float:
+        return (_spread(self.source) / self.grey) ** 2 * self._weight_by_volume
 
     def is_poor(self, loss: float, at_rest: float) -> bool:
-        return loss > at_rest / 2 and loss > 0.5 * self._stake() * self._volume
+        return loss > at_rest / 2 and loss > self._loss_by_volume * self._anatomy_volume / 2
 
     def hint(self) -> str:
         return f"If the images differ in brightness, give {option('loss', 'ncc')}."
 
-    def _voxel_weight(self, grid: Grid) -> float:
-        return grid.voxel_volume / grid_of(self.image).voxel_volume
-
-    def _stake(self) -> float:
-        return _spread(self.image) ** 2 / grid_of(self.image).voxel_volume
-
 
 @final
-class CorrelationTerm(ScanTerm):
+class CorrelationTerm(_ImageTerm):
     """Local normalised cross-correlation, integrated over the target."""
 
     name = "ncc"
-    _SOFTNESS = 0.1
-    _IGNORES_FLAT_REGIONS = True
+    default_crushing = 10.0  # an integral over the target gains by crushing what matches nothing
+    ignores_flat_regions = True
 
     def brightness(self, image: Image) -> tuple[float, float]:
-        return pyramid.background(image), _spread(image)
+        return image.background, _spread(image)
 
-    def _loss(
-        self, source: Array, weights: Array, pullback: losses.Pullback, grid: Grid, scale: float
-    ) -> losses.AbstractLoss:
-        dtype = source.dtype
-        windows = [jnp.asarray(window.astype(dtype)) for window in pyramid.windows(grid, scale)]
-        steps = [np.linalg.inv(np.asarray(m)[:-1, :-1]) for m in (grid.affine, pullback.to_indices)]
-        floor, to_source, from_target = (
-            jnp.asarray(np.asarray(x, dtype)) for x in (_FLOOR, *steps)
-        )
-        return losses.LocalCorrelation(
-            source, weights, pullback, windows, floor, to_source, from_target
-        )
+    def _compared(self, common: _Common, grid: Grid, scale: float) -> losses.AbstractLoss:
+        windows, floor = list(map(self._array, pyramid.windows(grid, scale))), self._array(_FLAT)
+        return losses.LocalCorrelation(*common, windows, floor)
 
     def is_poor(self, loss: float, at_rest: float) -> bool:
         """Unrelated images lose about half of the anatomy's volume, and a negative all of it.
 
-        That shows only at rest, since a fit can slide bright stripes onto what were dark ones.
+        A negative shows only at rest, since a fit can slide bright stripes onto dark ones.
         """
-        return loss > 0.3 * self._volume or at_rest > 0.8 * self._volume
+        return loss > 0.3 * self._anatomy_volume or at_rest > 0.8 * self._anatomy_volume
 
     def hint(self) -> str:
         return f"If the images are different kinds of scan, give {option('loss', 'mi')}."
 
 
 @final
-class InformationTerm(ScanTerm):
+class InformationTerm(_ImageTerm):
     """Mutual information, times the source's volume."""
 
     name = "mi"
-    _SOFTNESS = 0.5
+    softness = 0.5
 
     def brightness(self, image: Image) -> tuple[float, float]:
-        """Its range, but for a few extreme voxels, which would leave the rest only a few bins."""
-        ends = [*np.quantile(_anatomy(image), [0.002, 0.998]), pyramid.background(image)]
+        """The range, but for a few extreme voxels, which would leave the rest only a few bins."""
+        ends = [*np.quantile(_anatomy(image), [0.002, 0.998]), image.background]
         return float(min(ends)), float(np.ptp(ends))
 
-    def _loss(
-        self, source: Array, weights: Array, pullback: losses.Pullback, grid: Grid, scale: float
-    ) -> losses.AbstractLoss:
-        return losses.MutualInformation(source, weights, pullback)
+    def _compared(self, common: _Common, grid: Grid, scale: float) -> losses.AbstractLoss:
+        return losses.MutualInformation(*common)

@@ -1,4 +1,4 @@
-"""Points that correspond, row by row."""
+"""The data term for points that correspond, row by row."""
 
 from typing import final
 
@@ -7,40 +7,52 @@ from jaxtyping import Float
 
 from ... import losses
 from ..._base.spelling import option
+from ..._data.grids import Points
 from ..._data.specimens import Item, present
 from .base import DataTerm
-
-_SOFTNESS = 0.003
 
 
 @final
 class LandmarkTerm(DataTerm):
-    """The sum of squared distances. A landmark that either shape lacks is left out."""
+    """Σ |x_i − y_i|². A landmark that either shape lacks is left out."""
 
     name = "landmarks"
-    has_stages = False
+    softness = 0.003  # landmarks cannot slide, so they can be matched more closely than curves
     is_matched = True
+    power = 2
+
+    def loss(self, target: Item, scale: float | None) -> losses.Landmarks:
+        return losses.Landmarks(target.points[present(self.source)].astype(self.options.dtype))
+
+    def why_not_partial(self) -> None:
+        """A broken specimen just has missing landmarks."""
+
+    def default_nu(self, scale: float | None) -> float:
+        """Moving all N landmarks by δ costs N·δ²."""
+        return self.softness * self._share_of_a_bump() * len(self.points)
 
     @property
-    def power(self) -> int:
-        return 2
-
-    def loss(
-        self, target: Item, scale: float | None, tol: float | None, dtype: str
-    ) -> losses.Landmarks:
-        return losses.Landmarks(target.points[present(self.source)].astype(dtype))
-
-    def default_nu(self, width: float, scale: float | None, tol: float | None, dtype: str) -> float:
-        return _SOFTNESS * self._share(width) * len(self.points)
+    def default_tol(self) -> float:
+        """The minimum is sharp, so the search goes on as far as the floating type allows."""
+        return 1e-4 if self.options.float32 else 1e-6
 
     def compliance(self) -> Float[np.ndarray, " n"]:
-        return np.full(len(self.points), 0.5)
+        return np.full(len(self.points), 0.5)  # the loss pulls with twice the distance
 
-    def gap(self, moved: Item, target: Item) -> float:
+    def distances(self, moved: Item, target: Item) -> dict[str, Float[np.ndarray, " n"]]:
+        return {"": np.linalg.norm(moved.points - target.points, axis=1)}
+
+    def residual(self, moved: Item, target: Item) -> float:
         return float(np.sqrt(np.nanmean(np.sum((moved.points - target.points) ** 2, axis=1))))
 
+    def shortfall(self, moved: Item, target: Item) -> float:
+        return 0.0
+
+    def resolution(self, item: Item) -> float:
+        return 0.0
+
     def travel(self, target: Item) -> float:
-        return self.gap(self.source, target)
+        return self.residual(self.source, target)
 
     def check(self, item: Item, name: str) -> None:
         super().check(item, name)
@@ -59,7 +71,7 @@ class LandmarkTerm(DataTerm):
         return _bad_pose(self.source.points[both], target.points[both]) or super().obstacle(target)
 
 
-def _bad_pose(x: Float[np.ndarray, "n d"], y: Float[np.ndarray, "n d"]) -> str | None:
+def _bad_pose(x: Points, y: Points) -> str | None:
     """What is wrong with the pose of y, if a flow from x would have to wring the landmarks."""
     x, y = x - x.mean(axis=0), y - y.mean(axis=0)
     if len(x) <= x.shape[1] or not (x.any() and y.any()):

@@ -1,6 +1,12 @@
-"""Curves, surfaces and clouds whose points do not correspond, compared as measures."""
+"""Data terms for curves, surfaces and clouds, which are compared as measures.
+
+With the option `partial`, every distance is taken from the target to the source and none back,
+since a part of the source then has nothing to be near.
+"""
 
 import abc
+import itertools
+import math
 from collections.abc import Sequence
 from typing import final
 
@@ -9,31 +15,48 @@ import jax
 import numpy as np
 import scipy.spatial
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from ... import kernels, losses
 from ..._base.spelling import option
-from ..._data.nearest import rms_distance_to, rms_distance_to_points
-from ..._data.shapes import Shape
+from ..._data.grids import Matrix, Points
+from ..._data.nearest import rms_distance_to_points
+from ..._data.shapes import Image, Shape, origin_of
 from ..._data.specimens import Item, present_points, without_missing
+from ..._flows import align_to_part, radius
 from ..summing import Work
-from .base import ROUGH_SOFTNESS, DataTerm
+from .base import DataTerm
 
+Cells = Int[np.ndarray, "m corners"]
 Mesh = tuple[ArrayLike, ArrayLike | None]
 """Points, and any cells."""
+MeasureLoss = losses.Current | losses.Varifold | losses.PointCloud
 
-_SURFACE_SOFTNESS = 0.005
+_SURFACE_SOFTNESS = 0.005  # surfaces bear a closer match than curves and clouds do
+
+# A target looks cut if it shows any of these three signs.
+_SMALLER = 0.85  # of the source's length or area
+_RIM = 0.5  # radii of boundary, beyond what the source has
+_ONE_SIDED = 1.5  # times as far from the source to the target as back
+
+
+def is_mesh(item: Item) -> bool:
+    """Whether it is a curve or a surface. Labelled points are landmarks, even on a curve."""
+    if not isinstance(item, Shape) or item.cells is None:
+        return False
+    origin = origin_of(item)
+    return origin is None or not origin.point_names
 
 
 class _MeasureTerm(DataTerm):
-    """The squared distance between two measures in a Gaussian kernel's norm."""
+    """The squared distance between two measures, in the norm of a Gaussian of the loss's width."""
 
     has_width = True
 
     @staticmethod
     @abc.abstractmethod
-    def between(source: Mesh, target: Mesh, kernel: kernels.Gaussian) -> losses.AbstractLoss:
-        """The loss of arrays that may be traced."""
+    def between(source: Mesh, target: Mesh, kernel: kernels.Gaussian) -> MeasureLoss:
+        """The loss between two whole shapes, whose arrays may be traced."""
 
     @abc.abstractmethod
     def _atoms(self, item: Item) -> int:
@@ -41,68 +64,83 @@ class _MeasureTerm(DataTerm):
 
     @abc.abstractmethod
     def _features(self, dim: int) -> int:
-        """How many numbers each of those carries."""
+        """How many numbers each of the measure's weighted points carries."""
 
-    def _softness(self) -> float:
-        return ROUGH_SOFTNESS
-
-    def _arrays(self, item: Item, dtype: str) -> Mesh:
+    def _arrays(self, item: Item) -> Mesh:
         """The item as `between` takes it."""
-        return item.points.astype(dtype), item.cells
+        return item.points.astype(self.options.dtype), item.cells
 
-    def loss(
-        self, target: Item, scale: float | None, tol: float | None, dtype: str
-    ) -> losses.AbstractLoss:
+    def loss(self, target: Item, scale: float | None) -> losses.AbstractLoss:
         assert scale is not None
-        moving, fixed = (self._arrays(item, dtype) for item in (self.source, target))
-        return self.between(moving, fixed, kernels.Gaussian(scale, tol))
+        kernel = kernels.Gaussian(scale, self.gaussian_tol)
+        whole = self.between(self._arrays(self.source), self._arrays(target), kernel)
+        if self.options.partial:
+            return losses.Partial(whole, self.points.astype(self.options.dtype))
+        return whole
 
-    def default_nu(self, width: float, scale: float | None, tol: float | None, dtype: str) -> float:
+    def _losses_of(self, copies: Points, scale: float | None) -> Float[np.ndarray, " copies"]:
+        """Where a partial target has anything, a bump costs what it does in the whole loss."""
         assert scale is not None
-        delta, mesh = scale / 4, self._arrays(without_missing(self.source), dtype)
-        costs = _costs(type(self), mesh, kernels.Gaussian(scale, tol), self._shifted(delta, dtype))
-        return self._softness() * self._share(width) * float(np.mean(np.asarray(costs))) / delta**2
+        mesh = self._arrays(without_missing(self.source))
+        kernel = kernels.Gaussian(scale, self.gaussian_tol)
+        return np.asarray(_losses_of_copies(type(self), mesh, kernel, copies))
 
-    def gap(self, moved: Item, target: Item) -> float:
-        """From the source's points to the target's triangles or segments, or else its points."""
-        return rms_distance_to(without_missing(target), moved.points)
-
-    def shortfall(self, moved: Item, target: Item) -> float:
-        return rms_distance_to(without_missing(moved), target.points)
-
-    def travel(self, target: Item) -> float:
-        """Overlapping shapes can have further to go than to each other's nearest points."""
-        x, y = self.points, present_points(target)
-        shift = float(np.linalg.norm(x.mean(axis=0) - y.mean(axis=0)))
-        return max(shift, rms_distance_to_points(x, y), rms_distance_to_points(y, x))
-
-    def resolution(self, item: Item) -> float:
-        """The median size of a cell, or else gap between points."""
-        shape = without_missing(item)
-        x, cells = shape.points, shape.cells
-        if cells is not None:
-            return float(np.median(np.linalg.norm(x[cells[:, 1]] - x[cells[:, 0]], axis=1)))
-        return float(np.median(scipy.spatial.KDTree(x).query(x, 2)[0][:, 1])) if len(x) > 1 else 0.0
-
-    def default_stages(self, width: float, loss_width: float | None, travel: float) -> list[float]:
-        """The loss's width, doubled until it bridges the travel."""
-        assert loss_width is not None
-        doublings = int(np.log2(max(travel / loss_width, 1)) + 1)
-        return [loss_width * 2.0**k for k in range(doublings, 0, -1)]
-
-    def work(self, targets: Sequence[Item], dtype: str) -> Work:
+    def work(self, targets: Sequence[Item]) -> tuple[Work, float]:
+        assert self.loss_width is not None
         shapes = self.source, max(targets, key=self._atoms)
         points = np.concatenate([present_points(shape) for shape in shapes])
-        features = self._features(points.shape[1])
-        return Work.of_loss(sum(map(self._atoms, shapes)), features, points, dtype)
+        atoms, features = sum(map(self._atoms, shapes)), self._features(points.shape[1])
+        work = Work.of_loss(atoms, features, points, self.options.dtype)
+        if self.options.partial:  # its densities cost about one more sum, of a single column
+            work = work._replace(sums=[*work.sums, work.sums[0]._replace(columns=1)])
+        return work, self.loss_width
+
+    def why_not_partial(self) -> None:
+        """Any measure may be cut."""
+
+    def residual(self, moved: Item, target: Item) -> float | None:
+        return (super().shortfall if self.options.partial else super().residual)(moved, target)
+
+    def shortfall(self, moved: Item, target: Item) -> float:
+        return 0.0 if self.options.partial else super().shortfall(moved, target)
+
+    def travel(self, target: Item) -> float:
+        if self.options.partial:  # a cut moves the target's centre, which therefore says nothing
+            return rms_distance_to_points(self.points, present_points(target))
+        return super().travel(target)
+
+    def alignment(self, target: Item, how: str) -> Matrix:
+        if self.options.partial:
+            return align_to_part(self.points, present_points(target), scale=how == "similarity")
+        return super().alignment(target, how)
+
+    def obstacle(self, target: Item) -> str | None:
+        if not self.options.partial:
+            return super().obstacle(target)
+        if self.travel(target) > radius(self.points) > 0:
+            return (
+                "lies away from the source, and would be matched to whichever part is nearest. "
+                f"Give {option('align', 'rigid')}."
+            )
+        return None
+
+    def hint(self) -> str:
+        if self.options.partial:
+            return f"With {option('partial')} the source must be whole; if it is cut, swap the two."
+        return ""
+
+    def sign_of_cut(self, target: Item) -> str | None:
+        """A whole target can show these signs too, so they only explain a fit that went wrong."""
+        sign = None if self.options.partial else _sign_of_cut(self.source, target)
+        return sign and f"The target {sign}"
 
 
 @eqx.filter_jit
-def _costs(
+def _losses_of_copies(
     term: type[_MeasureTerm],
     mesh: Mesh,
     kernel: kernels.Gaussian,
-    copies: Float[np.ndarray, "k n d"],
+    copies: Points,
 ) -> Float[Array, " k"]:
     """The loss between a shape and each moved copy of it, in one compilation."""
     return jax.lax.map(term.between(mesh, mesh, kernel), copies)
@@ -113,13 +151,14 @@ class CloudTerm(_MeasureTerm):
     """Points alone. Any cells are ignored."""
 
     name = "cloud"
+    power = 0  # each point has a weight without a unit
 
     @staticmethod
     def between(source: Mesh, target: Mesh, kernel: kernels.Gaussian) -> losses.PointCloud:
         return losses.PointCloud(target[0], kernel=kernel)
 
     def padded(self, target: Item, targets: Sequence[Item]) -> Shape:
-        """With missing points."""
+        """A cloud is filled with missing points."""
         spare = max(len(other.points) for other in targets) - len(target.points)
         return Shape(np.pad(target.points, [(0, spare), (0, 0)], constant_values=np.nan))
 
@@ -131,11 +170,15 @@ class CloudTerm(_MeasureTerm):
 
 
 class _MeshTerm(_MeasureTerm):
-    """Segments or triangles."""
+    """A measure that has an atom at the centre of each segment or triangle."""
+
+    @classmethod
+    def suits(cls, item: Shape | Image) -> bool:
+        return is_mesh(item)
 
     @property
     def power(self) -> int:
-        """That of a length squared, or of an area squared."""
+        """The loss is a length squared for curves, and an area squared for surfaces."""
         return 2 * (_cells(self.source).shape[1] - 1)
 
     def check(self, item: Item, name: str) -> None:
@@ -157,7 +200,7 @@ class _MeshTerm(_MeasureTerm):
             )
 
     def padded(self, target: Item, targets: Sequence[Item]) -> Shape:
-        """With unused points, and cells of no size."""
+        """A mesh is filled with unused points, and with cells of no size."""
         target = without_missing(target)
         points = max(len(other.points) for other in targets) - len(target.points)
         cells = max(map(self._atoms, targets)) - self._atoms(target)
@@ -166,15 +209,15 @@ class _MeshTerm(_MeasureTerm):
             np.pad(_cells(target), [(0, cells), (0, 0)]),
         )
 
-    def _arrays(self, item: Item, dtype: str) -> Mesh:
+    def _arrays(self, item: Item) -> Mesh:
         """A flow moves only the points that are not missing, so the cells must count those."""
-        return super()._arrays(without_missing(item), dtype)
+        return super()._arrays(without_missing(item))
 
     def _atoms(self, item: Item) -> int:
         return len(_cells(item))
 
     def _softness(self) -> float:
-        return _SURFACE_SOFTNESS if _cells(self.source).shape[1] == 3 else ROUGH_SOFTNESS
+        return _SURFACE_SOFTNESS if _cells(self.source).shape[1] == 3 else self.softness
 
 
 @final
@@ -202,12 +245,45 @@ class CurrentTerm(_MeshTerm):
         return losses.Current(source, target, kernel=kernel)
 
     def hint(self) -> str:
-        return f"A current needs shapes oriented alike; try {option('loss', 'varifold')}."
+        remedy = f"A current needs shapes oriented alike; try {option('loss', 'varifold')}."
+        return f"{super().hint()} {remedy}".lstrip()
 
     def _features(self, dim: int) -> int:
         return dim
 
 
-def _cells(item: Item) -> np.ndarray:
+def _cells(item: Item) -> Cells:
     assert item.cells is not None  # as `check` has found
     return item.cells
+
+
+def _sign_of_cut(source: Item, target: Item) -> str | None:
+    """The rest of a sentence about the target, if its geometry suggests that it is cut."""
+    x, y, own, other = source.points, target.points, source.cells, target.cells
+    if own is None or other is None or own.shape[1] != other.shape[1]:
+        x, y = present_points(source), present_points(target)
+        there, back = (scipy.spatial.KDTree(b).query(a)[0] for a, b in [(x, y), (y, x)])
+        is_one_sided = np.mean(there**2) > _ONE_SIDED**2 * np.mean(back**2)
+        return "has no points near a part of the source" if is_one_sided else None
+    is_curve = own.shape[1] == 2
+    if (size := _size(y, other)) < _SMALLER * (whole := _size(x, own)):
+        return f"has {size / whole:.0%} of the source's {'length' if is_curve else 'area'}"
+    rim = _size(y, _boundary(other)) - _size(x, _boundary(own))
+    if is_curve:
+        return "has more loose ends than the source" if rim > 0 else None
+    return "has an open edge that the source lacks" if rim > _RIM * radius(x) else None
+
+
+def _size(points: Points, cells: Cells) -> float:
+    """The area of triangles, the length of segments, or the number of single points."""
+    sides = points[cells[:, 1:]] - points[cells[:, :1]]
+    squares = np.linalg.det(sides @ sides.transpose(0, 2, 1))
+    return float(np.sum(np.sqrt(np.maximum(squares, 0)))) / math.factorial(sides.shape[1])
+
+
+def _boundary(cells: Cells) -> Cells:
+    """The sides of triangles, or the ends of segments, that belong to only one."""
+    corners = cells.shape[1]
+    faces = np.sort(cells, axis=1)[:, list(itertools.combinations(range(corners), corners - 1))]
+    distinct, counts = np.unique(faces.reshape(-1, corners - 1), axis=0, return_counts=True)
+    return distinct[counts == 1]

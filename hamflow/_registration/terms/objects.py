@@ -1,4 +1,4 @@
-"""Several objects in one deformation, each with its own loss, width and weight."""
+"""The data term for several objects in one deformation, each with its own term and weight."""
 
 import dataclasses
 import functools
@@ -12,53 +12,46 @@ from jaxtyping import Float
 from ... import losses
 from ..._base import checks
 from ..._base.errors import some
+from ..._base.spelling import option
+from ..._data.grids import Matrix, Points
 from ..._data.objects import Objects
-from ..._data.shapes import Image, Shape
 from ..._data.specimens import (
+    FlowPoints,
     Item,
-    consecutive,
-    parts_of,
-    present,
+    objects_of,
+    present_points,
     pulled_back,
-    rows_of,
     with_points,
 )
-from ..._flows import align
-from ..nodes import leaves_of
-from .base import DataTerm
-from .images import ScanTerm
+from ..._flows import ImageGrids, align
+from ..control_points import ControlPoints
+from ..summing import Work
+from .base import DataTerm, Seen
 
 
 @final
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class ObjectsTerm(DataTerm):
-    """Σ weight·loss over the objects. In a coarse stage, no loss is narrower than its scale.
+    """Σ weight·loss over the objects. In a coarse stage, no loss is narrower than the stage.
+
+    One object, the lead, gives the defaults that all must share: the kernel's widths, the control
+    points and ν. The others are weighted so that this ν holds each back as its own ν would.
 
     Attributes:
-        kinds: The term of each object. Their sources are replaced by those in `source`.
-        is_partial: Whether targets may be cut.
-        kernel_width: The flow's. It and what follows are filled in by the plan.
-        loss_widths: Of the objects whose losses have one.
-        weights: Of each object's loss.
+        parts: The term of each object.
+        weights: The factor of each object's loss.
+        chosen_weights: The factors that would be used if the user had given none.
     """
 
-    kinds: Mapping[str, DataTerm]
-    is_partial: bool = False
-    kernel_width: float = 1.0
-    loss_widths: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    parts: Mapping[str, DataTerm]
     weights: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    chosen_weights: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     name = "objects"
 
     @functools.cached_property
-    def parts(self) -> dict[str, DataTerm]:
-        """The term of each object."""
-        shapes = parts_of(self.source)
-        return {k: dataclasses.replace(term, source=shapes[k]) for k, term in self.kinds.items()}
-
-    @functools.cached_property
-    def lead(self) -> str:
-        """The largest image; or else mesh or cloud; or else set of landmarks. It sets ν."""
+    def _lead_key(self) -> str:
+        """The name of the largest image; or else mesh or cloud; or else set of landmarks."""
 
         def rank(key: str) -> tuple[bool, bool, int]:
             part = self.parts[key]
@@ -66,43 +59,218 @@ class ObjectsTerm(DataTerm):
 
         return max(sorted(self.parts), key=rank)
 
-    @functools.cached_property
-    def has_stages(self) -> bool:  # type: ignore[override]
-        return any(part.has_stages for part in self.parts.values())
+    @property
+    def _lead(self) -> DataTerm:
+        return self.parts[self._lead_key]
 
-    @functools.cached_property
-    def is_matched(self) -> bool:  # type: ignore[override]
+    def _paired(self, item: Item) -> list[tuple[str, DataTerm, Item]]:
+        """Each object's name and term, with the object of that name in `item`."""
+        objects = objects_of(item)
+        return [(key, part, objects[key]) for key, part in self.parts.items()]
+
+    # What kind of loss it is.
+
+    @property
+    def takes_images(self) -> bool:
+        return self._lead.takes_images
+
+    @property
+    def has_width(self) -> bool:
+        return self._lead.has_width
+
+    @property
+    def is_matched(self) -> bool:
         return all(part.is_matched for part in self.parts.values())
 
     @property
     def power(self) -> int:
-        return self.parts[self.lead].power
+        return self._lead.power
 
-    def loss(
-        self, target: Item, scale: float | None, tol: float | None, dtype: str
-    ) -> losses.AbstractLoss:
-        rows = consecutive({key: len(part.points) for key, part in self.parts.items()})
+    def loss(self, target: Item, scale: float | None) -> losses.AbstractLoss:
         terms = []
-        for key, (part, shape) in self._paired(target).items():
-            own, weight = self.loss_widths.get(key), self.weights[key]
+        for key, part, own_target in self._paired(target):
+            own, weight = part.loss_width, self.weights[key]
             if own is not None and scale is not None and scale > own:
                 # A wider loss has another ν. Each object keeps its balance with the energy.
-                weight *= self._nu(key, own, tol, dtype) / self._nu(key, scale, tol, dtype)
+                weight *= self._nu_alone(key, own) / self._nu_alone(key, scale)
                 own = scale
-            loss = losses.of_rows(part.loss(shape, own, tol, dtype), rows[key])
-            terms.append(loss * np.array(weight, dtype))
+            loss = losses.of_rows(part.loss(own_target, own), self.flow_points.rows[key])
+            terms.append(loss * np.array(weight, self.options.dtype))
         return functools.reduce(operator.add, terms)
 
-    def default_nu(self, width: float, scale: float | None, tol: float | None, dtype: str) -> float:
-        return self._nu(self.lead, self.loss_widths.get(self.lead), tol, dtype)
+    def padded(self, target: Item, targets: Sequence[Item]) -> Objects:
+        padded = {
+            key: part.padded(own, [objects_of(other)[key] for other in targets])
+            for key, part, own in self._paired(target)
+        }
+        return Objects(padded, target.name)  # type: ignore[arg-type]
 
-    def balancing_weight(self, key: str, tol: float | None, dtype: str) -> float:
-        """The weight with which the default ν holds this object back as it would hold it alone."""
-        own = self._nu(key, self.loss_widths.get(key), tol, dtype)
-        return self.default_nu(self.kernel_width, None, tol, dtype) / own
+    # Changing the term.
 
-    def gap(self, moved: Item, target: Item) -> float | None:
-        return self._over_shapes(lambda part: part.gap, moved, target)
+    def with_source(self, source: Item) -> Self:
+        parts = {key: part.with_source(own) for key, part, own in self._paired(source)}
+        return dataclasses.replace(self, source=source, parts=parts)
+
+    def with_widths(self, width: float, targets: Sequence[Item]) -> Self:
+        parts = {
+            key: part.with_widths(width, [objects_of(target)[key] for target in targets])
+            for key, part in self.parts.items()
+        }
+        return dataclasses.replace(self, width=width, parts=parts)
+
+    def with_tolerance(self, gaussian_tol: float | None) -> Self:
+        """The weights are chosen here too, since that evaluates the finished losses."""
+        parts = {key: part.with_tolerance(gaussian_tol) for key, part in self.parts.items()}
+        term, length = dataclasses.replace(self, parts=parts), self.units.length
+        small = term.rescaled(length)
+        chosen = {
+            key: small.default_nu(None)
+            / small._nu_alone(key, part.loss_width)
+            / self._weight_unit(key, length)
+            for key, part in small.parts.items()
+        }
+        weights = chosen | dict(self.options.weights or {})
+        if not any(weights.values()):
+            raise ValueError(f"All {option('weights')} are 0, so nothing is to match. Raise one.")
+        return dataclasses.replace(term, weights=weights, chosen_weights=chosen)
+
+    @functools.cached_property
+    def flow_points(self) -> FlowPoints:
+        nodes = {key: part.points for key, part in self.parts.items() if part.takes_images}
+        return FlowPoints(self.source, nodes)
+
+    def loss_unit(self, length: float) -> float:
+        return self._lead.loss_unit(length)
+
+    def rescaled(self, length: float) -> Self:
+        return dataclasses.replace(
+            super().rescaled(length),
+            parts={key: part.rescaled(length) for key, part in self.parts.items()},
+            weights={key: w * self._weight_unit(key, length) for key, w in self.weights.items()},
+        )
+
+    def _weight_unit(self, key: str, length: float) -> float:
+        """The factor by which an object's weight grows when the term is rescaled."""
+        return self.parts[key].loss_unit(length) / self.loss_unit(length)
+
+    # Preparing a target.
+
+    def check(self, item: Item, name: str) -> None:
+        super().check(item, name)
+        if lacking := [key for key in self.parts if key not in objects_of(item)]:
+            raise ValueError(
+                f"{name} lacks the object {some(lacking)}; it has {some(list(objects_of(item)))}. "
+                "Objects are matched by their names, so add it, or name it as the others do."
+            )
+        for key, part, own in self._paired(item):
+            part.check(own, f"{name}'s {key}")
+
+    def reconciled(self, target: Item, name: str) -> tuple[Item, tuple[str, ...]]:
+        if spare := [key for key in objects_of(target) if key not in self.parts]:
+            checks.warn(f"{name}: {some(spare)} has no match among the objects, and is left out.")
+        objects, notes = {}, []
+        for key, part, own in self._paired(target):
+            objects[key], own_notes = part.reconciled(own, f"{name}'s {key}")
+            notes += [f"{key}: {note}" for note in own_notes]
+        return Objects(objects, target.name), tuple(notes)  # type: ignore[arg-type]
+
+    def alignment(self, target: Item, how: str) -> Matrix:
+        """An image decides it. Otherwise any landmarks give a first pose to closest points."""
+        if self.takes_images:
+            return self._lead.alignment(objects_of(target)[self._lead_key], how)
+        if self.is_matched:
+            return super().alignment(target, how)
+        scale, none = how == "similarity", self.points[:0]
+        marks = [(part.source, own) for _, part, own in self._paired(target) if part.is_matched]
+        x, y = (np.concatenate([none, *(pair[k].points for pair in marks)]) for k in (0, 1))
+        is_enough = np.sum(~np.isnan(x + y)[:, 0]) > none.shape[1]
+        pose = align(x, y, scale=scale) if is_enough else np.eye(none.shape[1] + 1)
+        posed = with_points(target, pulled_back(target.points, pose))
+        if self.options.partial:
+            return pose @ self._lead.alignment(objects_of(posed)[self._lead_key], how)
+        return pose @ align(self.points, present_points(posed), scale=scale, matched=False)
+
+    def obstacle(self, target: Item) -> str | None:
+        if self.is_matched:
+            return super().obstacle(target)
+        return self._lead.obstacle(objects_of(target)[self._lead_key])
+
+    # The defaults.
+
+    def kernel_widths(self, points: Points, travel: float) -> tuple[float, float | None]:
+        return self._lead.kernel_widths(points, travel)
+
+    def control_points(self, points: Points) -> ControlPoints:
+        return self._lead.control_points(points)
+
+    def coarse_scales(self, travel: float) -> list[float]:
+        """An image's, or else those of the narrowest loss, which has the most need of them."""
+        if self.takes_images:
+            return self._lead.coarse_scales(travel)
+        if not self.has_width or self.options.loss_width is not None:
+            return []
+        narrowest = min(sorted(self.parts), key=lambda key: self.parts[key].loss_width or np.inf)
+        return self.parts[narrowest].coarse_scales(travel)
+
+    def default_nu(self, scale: float | None) -> float:
+        """ν is the same in every stage, since the weights follow the scale."""
+        return self._nu_alone(self._lead_key, self._lead.loss_width)
+
+    def _nu_alone(self, key: str, scale: float | None) -> float:
+        """The default ν of one object alone. It evaluates a loss, so it is kept."""
+        if (key, scale) not in self._known_nus:
+            self._known_nus[key, scale] = self.parts[key].default_nu(scale)
+        return self._known_nus[key, scale]
+
+    @functools.cached_property
+    def _known_nus(self) -> dict[tuple[str, float | None], float]:
+        return {}
+
+    @property
+    def default_tol(self) -> float:
+        return max(part.default_tol for part in self.parts.values())
+
+    @property
+    def default_kernel_tol(self) -> float | None:
+        return self._lead.default_kernel_tol
+
+    def work(self, targets: Sequence[Item]) -> tuple[Work, float] | None:
+        """The lead is the largest object, so its sums decide for all."""
+        return self._lead.work([objects_of(target)[self._lead_key] for target in targets])
+
+    def settings(self) -> dict[str, object]:
+        by_object: dict[str, dict[str, object]] = {"loss": {}, "loss_width": {}}
+        for key, part in self.parts.items():
+            for name, value in part.settings().items():
+                if value is not None:
+                    by_object.setdefault(name, {})[key] = value
+        return {name: v or None for name, v in by_object.items()} | {"weights": dict(self.weights)}
+
+    def notes(self) -> list[str]:
+        """Weights have units, so a given one that is far from the default may be a mistake."""
+        return [
+            f"{option('weights')}: {key} has {weight:g}, where {chosen:.3g} would have been chosen."
+            for key, weight in (self.options.weights or {}).items()
+            if weight and not 0.5 < weight / (chosen := self.chosen_weights[key]) < 2
+        ]
+
+    # Distances, and judging a fit.
+
+    def travel(self, target: Item) -> float:
+        return max(part.travel(own) for _, part, own in self._paired(target))
+
+    def resolution(self, item: Item) -> float:
+        return max(part.resolution(own) for _, part, own in self._paired(item))
+
+    def distances(self, moved: Item, target: Item) -> dict[str, Float[np.ndarray, " n"]]:
+        return {
+            key: distances
+            for key, part, own in self._paired(target)
+            for distances in part.distances(objects_of(moved)[key], own).values()
+        }
+
+    def residual(self, moved: Item, target: Item) -> float | None:
+        return self._over_shapes(lambda part: part.residual, moved, target)
 
     def shortfall(self, moved: Item, target: Item) -> float:
         return self._over_shapes(lambda part: part.shortfall, moved, target) or 0.0
@@ -114,28 +282,34 @@ class ObjectsTerm(DataTerm):
         target: Item,
     ) -> float | None:
         """An RMS distance over the points of all shapes, from each shape's own. None for images."""
-        pairs = {
-            key: pair for key, pair in self._paired(target).items() if not pair[0].takes_images
-        }
-        if not pairs:
+        shapes = [
+            (key, part, own) for key, part, own in self._paired(target) if not part.takes_images
+        ]
+        if not shapes:
             return None
-        shapes = parts_of(moved)
-        each = [distance_of(part)(shapes[key], own) for key, (part, own) in pairs.items()]
-        counts = [len(part.points) for part, _ in pairs.values()]
+        each = [distance_of(part)(objects_of(moved)[key], own) for key, part, own in shapes]
+        counts = [len(part.points) for _, part, _ in shapes]
         return float(np.sqrt(np.average(np.array(each, float) ** 2, weights=counts)))
 
-    def travel(self, target: Item) -> float:
-        return max(part.travel(shape) for part, shape in self._paired(target).values())
+    def penalty(self, target: Item, ends: Points) -> float:
+        rows, pairs = self.flow_points.rows, self._paired(target)
+        return sum(
+            self.weights[key] * part.penalty(own, ends[rows[key]]) for key, part, own in pairs
+        )
 
-    def check(self, item: Item, name: str) -> None:
-        super().check(item, name)
-        if lacking := [key for key in self.parts if key not in leaves_of(item)]:
-            raise ValueError(
-                f"{name} lacks the object {some(lacking)}; it has {some(list(leaves_of(item)))}. "
-                "Objects are matched by their names, so add it, or name it as the others do."
-            )
-        for key, (part, shape) in self._paired(item).items():
-            part.check(shape, f"{name}'s {key}")
+    def sign_of_cut(self, target: Item) -> str | None:
+        for key, part, own in self._paired(target):
+            if sign := part.sign_of_cut(own):
+                return sign.replace("The target", f"The target's {key}", 1)
+        return None
+
+    def hint(self) -> str:
+        return " ".join(dict.fromkeys(part.hint() for part in self.parts.values())).strip()
+
+    def image_grids(self, target: Item) -> ImageGrids | None:
+        return self._lead.image_grids(objects_of(target)[self._lead_key])
+
+    # What an atlas needs.
 
     def matches(self, key: str) -> bool:
         return self.parts[key].is_matched
@@ -144,110 +318,9 @@ class ObjectsTerm(DataTerm):
         parts = self.parts.items()
         return np.concatenate([t.compliance() / (self.weights[key] or np.inf) for key, t in parts])
 
-    def reconciled(self, target: Item, name: str) -> tuple[Item, tuple[str, ...]]:
-        if spare := [key for key in leaves_of(target) if key not in self.parts]:
-            checks.warn(f"{name}: {some(spare)} has no match among the objects, and is left out.")
-        shapes, notes = {}, []
-        for key, (part, shape) in self._paired(target).items():
-            found, own_notes = part.reconciled(shape, f"{name}'s {key}")
-            assert not isinstance(found, Objects)
-            shapes[key] = found
-            notes += [f"{key}: {note}" for note in own_notes]
-        return Objects(shapes, target.name), tuple(notes)
-
-    def alignment(self, target: Item, how: str) -> Float[np.ndarray, "d+1 d+1"]:
-        """An image decides it. Otherwise any landmarks give closest points their first pose."""
-        if (scan := lead_scan(self)) is not None:
-            return scan.alignment(leaves_of(target)[self.lead], how)
-        if self.is_matched:
-            return super().alignment(target, how)
-        scale = how == "similarity"
-        dim, is_landmark = self.points.shape[1], np.zeros(len(self.source.points), bool)
-        for key, rows in rows_of(self.source).items():
-            is_landmark[rows] = self.matches(key)
-        marks = [shape.points for part, shape in self._paired(target).values() if part.is_matched]
-        x, y = self.source.points[is_landmark], np.concatenate([self.points[:0], *marks])
-        is_enough = np.sum(~np.isnan(x + y)[:, 0]) > dim
-        pose = align(x, y, scale=scale) if is_enough else np.eye(dim + 1)
-        posed = with_points(target, pulled_back(target.points, pose))
-        if self.is_partial:
-            return pose @ self.parts[self.lead].alignment(parts_of(posed)[self.lead], how)
-        return pose @ align(self.points, posed.points[present(posed)], scale=scale, matched=False)
-
-    def settings(self, loss_width: float | None) -> dict[str, object]:
+    def seen(self, target: Item, ends: Points) -> dict[str, Seen]:
         return {
-            "loss": {key: part.name for key, part in self.parts.items()},
-            "loss_width": dict(self.loss_widths) or None,
-            "weights": dict(self.weights),
+            key: seen
+            for key, part, own in self._paired(target)
+            for seen in part.seen(own, ends[self.flow_points.rows[key]]).values()
         }
-
-    def in_unit(self, source: Item, length: float) -> Self:
-        return dataclasses.replace(
-            self,
-            source=source,
-            kinds={k: term.in_unit(parts_of(source)[k], length) for k, term in self.kinds.items()},
-            kernel_width=self.kernel_width / length,
-            loss_widths={key: width / length for key, width in self.loss_widths.items()},
-            weights={key: w * self.unit_of(key, length) for key, w in self.weights.items()},
-        )
-
-    def unit_of(self, key: str, length: float) -> float:
-        """The unit of an object's loss over that of the whole, where lengths have this unit."""
-        return length ** (self.parts[key].power - self.power)
-
-    def obstacle(self, target: Item) -> str | None:
-        if self.is_matched:
-            return super().obstacle(target)
-        return self.parts[self.lead].obstacle(leaves_of(target)[self.lead])
-
-    def is_poor(self, loss: float, at_rest: float) -> bool:
-        return False  # each image's share of the loss is not known
-
-    def hint(self) -> str:
-        return " ".join(dict.fromkeys(part.hint() for part in self.parts.values())).strip()
-
-    def resolution(self, item: Item) -> float:
-        return max(part.resolution(shape) for part, shape in self._paired(item).values())
-
-    def default_stages(self, width: float, loss_width: float | None, travel: float) -> list[float]:
-        if not self.loss_widths:
-            return []
-        if (scan := lead_scan(self)) is not None:
-            return scan.default_stages(width, None, travel)
-        finest = min(sorted(self.loss_widths), key=self.loss_widths.__getitem__)
-        return self.parts[finest].default_stages(width, self.loss_widths[finest], travel)
-
-    def padded(self, target: Item, targets: Sequence[Item]) -> Objects:
-        shapes = {}
-        for key, (part, shape) in self._paired(target).items():
-            padded = part.padded(shape, [leaves_of(other)[key] for other in targets])
-            assert not isinstance(padded, Objects)
-            shapes[key] = padded
-        return Objects(shapes, target.name)
-
-    def _paired(self, item: Item) -> dict[str, tuple[DataTerm, Shape | Image]]:
-        shapes = leaves_of(item)
-        return {key: (part, shapes[key]) for key, part in self.parts.items()}
-
-    def _nu(self, key: str, scale: float | None, tol: float | None, dtype: str) -> float:
-        """The default ν of one object alone."""
-        if (known := self._known_nus.get((key, scale))) is None:
-            known = self.parts[key].default_nu(self.kernel_width, scale, tol, dtype)
-            self._known_nus[key, scale] = known
-        return known
-
-    @functools.cached_property
-    def _known_nus(self) -> dict[tuple[str, float | None], float]:
-        return {}
-
-
-def lead_scan(term: DataTerm) -> ScanTerm | None:
-    """The term of the source's largest image on nodes, which sets the flow's widths, if any."""
-    lead = term.parts[term.lead] if isinstance(term, ObjectsTerm) else term
-    return lead if isinstance(lead, ScanTerm) else None
-
-
-def scans_of(term: DataTerm) -> dict[str, ScanTerm]:
-    """The terms of all its images on nodes, by their objects' names. A lone one has the name ""."""
-    parts = term.parts if isinstance(term, ObjectsTerm) else {"": term}
-    return {key: part for key, part in parts.items() if isinstance(part, ScanTerm)}

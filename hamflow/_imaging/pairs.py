@@ -1,25 +1,24 @@
-"""Whether two images can be compared: their content, their space, their unit and their overlap."""
+"""Whether two images can be compared, and which of their voxels count when they are."""
+
+import dataclasses
 
 import numpy as np
 
 from .._base.spelling import option
+from .._data.grids import Grid
 from .._data.shapes import Image, grid_of, header_of, in_unit
 from .._flows import radius
-from .._imaging.sampling import are_inside
-from .nodes import sketched
+from .content import Mask, as_clouds
+from .interpolation import Voxels, linear
+from .pyramid import reduced
 
-_FAR = 0.5  # radii between the centres
-
-
-def require_content(image: Image, name: str) -> None:
-    """Refuse a blank image, called `name`."""
-    if np.ptp(image.values) == 0:
-        raise ValueError(f"{name} has one grey level throughout, so nothing in it can be matched.")
+_FAR = 0.5  # radii between the centres, which is beyond the reach of the coarsest default stage
 
 
 def require_comparable(image: Image, source: Image, name: str) -> None:
     """Refuse an image that is blank or flat, or whose coordinates are not like the source's."""
-    require_content(image, name)
+    if np.ptp(image.values) == 0:
+        raise ValueError(f"{name} has one grey level throughout, so nothing in it can be matched.")
     if min(image.values.shape) < 2:
         raise ValueError(
             f"{name} is only one voxel thick. Save the slice as a 2-D image, or give a volume."
@@ -57,14 +56,14 @@ def in_unit_of(image: Image, source: Image) -> tuple[Image, tuple[str, ...]]:
 
 
 def check_overlap(source: Image, target: Image) -> str | None:
-    """The rest of a warning about a target that lies far off.
+    """If the target's content lies far off, the rest of a sentence about the target that says so.
 
     Raises:
         ValueError: If its field of view has nothing of the source's content.
     """
-    x, y, grid = sketched(source).points, sketched(target).points, grid_of(target)
+    x, y, grid = as_clouds(source).points, as_clouds(target).points, grid_of(target)
     shift, remedy = np.linalg.norm(x.mean(axis=0) - y.mean(axis=0)), option("align", "rigid")
-    if np.mean(are_inside(grid.indices_of(x), grid.shape)) < 0.01:
+    if np.mean(grid.holds(grid.indices_of(x))) < 0.01:
         raise ValueError(
             f"{target.name or 'The target'} does not overlap the source: their centres are "
             f"{shift:.3g} apart. Check their origins and units, or give {remedy}."
@@ -72,3 +71,44 @@ def check_overlap(source: Image, target: Image) -> str | None:
     if shift > _FAR * radius(x):
         return f"has its content far from the source's, where a fit may not find it. Give {remedy}."
     return None
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class MaskedImage(Image):
+    """A target with its mask. The mask is on the target's voxels, so it follows any alignment."""
+
+    mask: Mask = dataclasses.field(repr=False)
+
+
+def masked(target: Image, mask: Image) -> MaskedImage:
+    """The target with the option `target_mask` attached."""
+    fields = {field.name: getattr(target, field.name) for field in dataclasses.fields(Image)}
+    return MaskedImage(**fields, mask=mask_on(target, mask, "target_mask"))
+
+
+def mask_on(image: Image, mask: Image, argument: str) -> Mask:
+    """The image's voxels at which the mask, which may be on another grid, is not 0."""
+    require_one_space(mask, image, option(argument))
+    if image.affine is None and mask.values.shape != image.values.shape:
+        raise ValueError(
+            f"{option(argument)} has the shape {mask.values.shape}, and its image "
+            f"{image.values.shape}. Give them the same pixels."
+        )
+    mask, _ = in_unit_of(mask, image)
+    found = coverage(mask, mask.values != 0, grid_of(image)) >= 0.5
+    if not found.any():
+        raise ValueError(
+            f"{option(argument)} is 0 throughout {image.name or 'its image'}. Mark the voxels "
+            "that count by any other value, and check that both lie in the same space."
+        )
+    return found
+
+
+def coverage(image: Image, mask: Mask | None, grid: Grid) -> Voxels:
+    """The share, from 0 to 1, of each of the grid's voxels that is in the image and in its mask."""
+    points, own = grid.points(), grid_of(image)
+    shares = own.holds(own.indices_of(points)).astype(float)
+    if mask is not None:
+        soft = reduced(Image(mask, affine=own.affine), grid.spacing.min())
+        shares *= linear(soft.values, grid_of(soft).indices_of(points)).clip(0, 1)
+    return shares.reshape(grid.shape)

@@ -12,23 +12,25 @@ import scipy  # which loads its parts when they are first used
 from jax import Array
 from jaxtyping import Float
 
-from .. import losses
-from .._data.grids import Grid, Matrix, transformed
-from .._data.shapes import Image, grid_of
-from .._imaging import pyramid
-from .._imaging.sampling import are_inside
-from .nodes import extent_of
+from ... import losses
+from ..._data.grids import Grid, Matrix, transformed
+from ..._data.shapes import Image, grid_of
+from ..._imaging import content, pyramid
 
-LossAt = Callable[[Grid, Image, float, str], losses.AbstractLoss]
-"""The loss of where some nodes go, against a target at a scale, in a floating type."""
+LossAt = Callable[[Grid, Image, float], losses.AbstractLoss]
+"""The loss of where some nodes go, against a target at a scale."""
 
-_COARSEST = 0.5  # of the anatomy's radius
-_EARNED = 0.9  # of the loss without a turn, below which a turn is taken
-_KEPT = 3  # of the turned starts, which go on to the second scale
+_COARSEST = 0.5  # of the anatomy's radius: the first scale, at which only its outline shows
+_SCALE_STEP = 2.5  # about the factor from one scale to the next
+_STEP_SCALE = 20  # L-BFGS-B's first step has the length 1, which this makes a twentieth of a radian
+_TURN_MUST_GAIN = 0.9  # a turned pose is taken only below this share of the upright one's loss
+_FINALISTS = 3  # of the turned starts, which go on to the second scale
 _ROUGH_ITERATIONS, _FEW_ITERATIONS, _ITERATIONS = 8, 20, 100
 
 
-class Found(NamedTuple):
+class _Pose(NamedTuple):
+    """An affine matrix that a search has found, and the loss there."""
+
     loss: float
     matrix: Matrix
 
@@ -40,41 +42,49 @@ def best_pose(source: Image, target: Image, how: str, finest: float, loss_at: Lo
     """The matrix from the source's space to the target's, which never reflects.
 
     At the coarsest scale it starts from the images as they lie, and with their centres matched in
-    each of several orientations. An outline says too little, so the next scale chooses among those.
+    each of several orientations. An outline says too little, so the next scale chooses among the
+    best of those starts.
     """
     grid = grid_of(source)
-    (centre, size), (other_centre, other_size) = extent_of(source), extent_of(target)
-    corners, frame = pyramid.corners_of(grid), _about(centre, size * np.eye(len(centre)))
-    levels = max(round(np.log(_COARSEST * size / finest) / np.log(2.5)), 1)
+    (centre, size), (other_centre, other_size) = (
+        content.extent_of(source),
+        content.extent_of(target),
+    )
+    # Two nodes along each axis are enough for the splines to hold an affine map exactly.
+    corners = grid.regridded(np.full(len(centre), 2), grid.shape)
+    frame = _affine(centre, size * np.eye(len(centre)))
+    levels = max(round(np.log(_COARSEST * size / finest) / np.log(_SCALE_STEP)), 1)
     scales = np.geomspace(finest, max(_COARSEST * size, finest), levels + 1)[::-1].tolist()
 
-    def search(kind: str, pose: Matrix, scale: float) -> _Search:
+    def search(kind: str, pose: Matrix, scale: float) -> _PoseSearch:
         generators = frame @ _generators(len(centre), kind) @ np.linalg.inv(frame)
-        loss = loss_at(corners, pyramid.moved_back(target, pose), scale, _dtype())
-        return _Search(loss, corners.points(), generators)
+        loss = loss_at(corners, pyramid.moved_back(target, pose), scale)
+        return _PoseSearch(loss, corners.points(), generators)
 
     growth = np.eye(len(centre)) * (1.0 if how == "rigid" else other_size / size)
-    pose = _about(other_centre, growth) @ np.linalg.inv(_about(centre, np.eye(len(centre))))
+    pose = _affine(other_centre, growth) @ np.linalg.inv(_affine(centre, np.eye(len(centre))))
     upright = [np.eye(len(pose))]
-    if are_inside(grid_of(target).indices_of(centre[None]), target.values.shape).all():
+    if grid_of(target).holds(grid_of(target).indices_of(centre[None])).all():
         upright.append(np.linalg.inv(pose))
-    turned = [frame @ _about(0, turn) @ np.linalg.inv(frame) for turn in _turns(len(centre))]
+    turned = [frame @ _affine(0, turn) @ np.linalg.inv(frame) for turn in _turns(len(centre))]
     rough, finer = search("rigid", pose, scales[0]), search(how, pose, scales[1])
 
-    def best(starts: list[Matrix]) -> Found:
+    def best(starts: list[Matrix]) -> _Pose:
         found = sorted((rough.run(start, _ROUGH_ITERATIONS) for start in starts), key=_loss)
-        return min((finer.run(each.matrix, _FEW_ITERATIONS) for each in found[:_KEPT]), key=_loss)
+        return min(
+            (finer.run(each.matrix, _FEW_ITERATIONS) for each in found[:_FINALISTS]), key=_loss
+        )
 
-    # A nearly symmetric object fits about as well upside down, so a turn must earn its place.
+    # A nearly symmetric object fits about as well upside down, so a turn must be clearly better.
     plain, turn = best(upright), best(turned)
-    pose = pose @ (turn if turn.loss < _EARNED * plain.loss else plain).matrix
+    pose = pose @ (turn if turn.loss < _TURN_MUST_GAIN * plain.loss else plain).matrix
     for scale in scales[1:]:
         pose = pose @ search(how, pose, scale).run(np.eye(len(pose)), _ITERATIONS).matrix
     pose[-1] = np.eye(len(pose))[-1]
     return pose
 
 
-class _Search:
+class _PoseSearch:
     """Minimises a loss of the corners over the matrices start·exp(Σ θ_k generator_k)."""
 
     def __init__(
@@ -85,25 +95,26 @@ class _Search:
     ) -> None:
         self._loss, self._corners, self._generators = loss, corners, generators
 
-    def run(self, start: Matrix, iterations: int) -> Found:
+    def run(self, start: Matrix, iterations: int) -> _Pose:
         unit = abs(self._at(np.zeros(len(self._generators)), start)[0]) or 1.0
 
         def scaled(theta: np.ndarray) -> tuple[float, np.ndarray]:
-            value, slope = self._at(theta / 20, start)  # so that the first step is small
-            return value / unit, slope / unit / 20
+            value, slope = self._at(theta / _STEP_SCALE, start)
+            return value / unit, slope / unit / _STEP_SCALE
 
         found = scipy.optimize.minimize(
             scaled,
             np.zeros(len(self._generators)),
             jac=True,
             method="L-BFGS-B",
-            bounds=[(-20, 20)] * len(self._generators),
+            bounds=[(-_STEP_SCALE, _STEP_SCALE)] * len(self._generators),
             options={"maxiter": iterations, "ftol": 1e-7},
         )
-        exponent = np.tensordot(found.x / 20, self._generators, 1)
-        return Found(found.fun * unit, start @ scipy.linalg.expm(exponent))
+        exponent = np.tensordot(found.x / _STEP_SCALE, self._generators, 1)
+        return _Pose(found.fun * unit, start @ scipy.linalg.expm(exponent))
 
     def _at(self, theta: np.ndarray, start: Matrix) -> tuple[float, np.ndarray]:
+        """The loss and its gradient in θ. JAX gives the gradient in the corners' places."""
         exponent = np.tensordot(theta, self._generators, 1)
         moved = transformed(self._corners, start @ scipy.linalg.expm(exponent))
         value, pull = _with_gradient(moved.astype(_dtype()), self._loss)
@@ -121,7 +132,8 @@ def _dtype() -> str:
     return jax.dtypes.canonicalize_dtype(float).name
 
 
-def _about(shift: np.ndarray | float, linear: np.ndarray) -> Matrix:
+def _affine(shift: np.ndarray | float, linear: np.ndarray) -> Matrix:
+    """The affine matrix of x ↦ linear @ x + shift."""
     matrix = np.eye(len(linear) + 1)
     matrix[:-1, :-1], matrix[:-1, -1] = linear, shift
     return matrix

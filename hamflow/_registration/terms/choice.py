@@ -1,0 +1,109 @@
+"""Choose the data term for a source: the one that the options name, or else the usual one."""
+
+import dataclasses
+import pkgutil
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..._base import checks
+from ..._base.spelling import option
+from ..._data.objects import Objects
+from ..._data.reconcile import reconcile
+from ..._data.shapes import Image, Shape
+from ..._data.specimens import Item, objects_of, shapes_of
+from ..._imaging.pairs import in_unit_of, require_one_space
+from ..options import Options
+from . import TERMS
+from .base import DataTerm
+from .measures import is_mesh
+from .objects import ObjectsTerm
+
+
+def term_class(loss: str) -> type[DataTerm]:
+    """The class of the term for a value of the option `loss`."""
+    module, name = TERMS[loss].split(".")
+    return pkgutil.resolve_name(f"{__package__}.{module}:{name}")
+
+
+def is_for_images(loss: object) -> bool:
+    """Whether the option `loss` names a loss for images, so that an array must be an image."""
+    return isinstance(loss, str) and term_class(loss).suits(Image(np.zeros((1, 1))))
+
+
+def choose_term(
+    source: Item, targets: Sequence[Item], options: Options, *, is_template: bool = False
+) -> DataTerm:
+    """The term that will compare the source with the targets, once it is known to suit the options.
+
+    `is_template` says that the source will change, as the template of an atlas does.
+    """
+    options.check_objects(list(source) if isinstance(source, Objects) else None)
+    if isinstance(source, Objects):
+        term: DataTerm = _of_objects(source, targets, options, is_template)
+    else:
+        term = _of_one(source, targets, options, is_template)
+    for name in ("loss_width", "coarse_stages"):
+        if getattr(options, name) and not term.has_width:
+            loss = "landmarks" if term.is_matched else term.name
+            raise ValueError(
+                f"The {loss} loss has no width. Leave out {option(name)}, or give {option('loss')}."
+            )
+    for_images = [name for name in ("mask", "target_mask", "crushing") if name in options.given()]
+    if not term.takes_images and (for_images or options.align == "affine"):
+        given = option("align", "affine") if options.align == "affine" else option(for_images[0])
+        raise ValueError(f"{given} is for images, and the source has none. Leave it out.")
+    term.check(term.source, "The source")
+    return term
+
+
+def _of_one(
+    source: Shape | Image, targets: Sequence[Item], options: Options, is_template: bool
+) -> DataTerm:
+    if isinstance(options.loss, str):
+        name = options.loss
+    elif isinstance(source, Image):
+        # Scans differ in brightness, but a drawing or a mask is flat, and has little to correlate.
+        name = "image" if source.affine is None else "ncc"
+    else:
+        name = "varifold" if is_mesh(source) and any(map(is_mesh, targets)) else "landmarks"
+    return term_class(name).of(source, options, is_template=is_template)
+
+
+def _of_objects(
+    source: Objects, targets: Sequence[Item], options: Options, is_template: bool
+) -> ObjectsTerm:
+    parts, objects = {}, _in_one_unit(source)
+    for key, one in objects.items():
+        own = options.for_object(key)
+        if isinstance(options.loss, str) and not term_class(options.loss).suits(one):
+            own = dataclasses.replace(own, loss=None)  # the loss was meant for the other objects
+        if isinstance(one, Image):
+            own = dataclasses.replace(own, partial=False)  # and so was this
+        others = [shapes_of(target)[key] for target in targets if key in shapes_of(target)]
+        parts[key] = part = _of_one(one, others, own, is_template)
+        for name, has in [("loss_width", part.has_width), ("crushing", part.takes_images)]:
+            if key in options.by_object().get(name, ()) and not has:
+                raise ValueError(
+                    f"The {part.name} loss of {key} has no {name.removeprefix('loss_')}. Leave it "
+                    f"out of {option(name)}, or give {option('loss')}."
+                )
+    return ObjectsTerm(source=Objects(objects, source.name), options=options, parts=parts)
+
+
+def _in_one_unit(source: Objects) -> dict[str, Shape | Image]:
+    """The objects in the unit and the order of axes of the first image, or else the first shape."""
+    first = max(source, key=lambda key: isinstance(source[key], Image))
+    objects, reference = objects_of(source), source[first]
+    for key, given in source.items():
+        if key == first:
+            continue
+        if isinstance(given, Image):
+            assert isinstance(reference, Image)
+            require_one_space(given, reference, f"The object {key}")
+            objects[key], notes = in_unit_of(given, reference)
+        else:
+            objects[key], notes, *_ = reconcile(given, reference, key, first)
+        if objects[key] is not given:
+            checks.warn(f"The source's {key}: {' '.join(notes)}")
+    return objects
