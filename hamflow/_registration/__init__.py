@@ -1,6 +1,7 @@
 """Registration: from a source and its targets to a geodesic for each, with the settings chosen.
 
-`run.register` takes these steps, and so do the commands, `atlas` and `regress`:
+`run.register` and its command take these steps. `atlas` and `regress` share the first four and the
+`Registrar`, and have loops of their own.
 
 1. `inputs` reads specimens, and makes the checked `Options`. `options` is the one table of those.
 2. `terms.choice` picks the `DataTerm`, which knows all that depends on the kind of data.

@@ -139,7 +139,9 @@ class Options:
         "data, but none if `loss_width` is given",
     )
     nu: float | None = _row(
-        "price", "The price of deformation. A higher price is stiffer.", chosen=_FROM_DATA
+        "price",
+        "The price of deformation. A higher price is stiffer. Coarse stages choose their own.",
+        chosen=_FROM_DATA,
     )
     nugget: float = _row(
         "price",
@@ -199,7 +201,7 @@ class Options:
             if value is None and default_of(name) is None:
                 continue
             if isinstance(value, Mapping) and row.by_object:
-                value = {k: v if v is None else _checked(name, row, v) for k, v in value.items()}
+                value = {k: _checked(name, row, v) for k, v in value.items() if v is not None}
             elif row.by_object == "must":
                 raise ValueError(
                     f"{option(name)} must give a number for each of some objects' names, as in "

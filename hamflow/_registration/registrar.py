@@ -37,7 +37,7 @@ from .plan import Plan
 from .result import Registration
 from .stages import COARSE_EVALUATIONS, Callback, Stage, run_stages
 from .targets import Target
-from .terms import base
+from .terms.base import specimen_in_units_of
 
 _SECOND_OPTIMIZER = "levenberg-marquardt"
 _SECOND_BUDGET = 2  # times the first start's: it is the last resort, and a half turn can take 1,000
@@ -107,7 +107,7 @@ class Registrar:
             checks.warn(warning)
 
     def _adopt(self, plan: Plan) -> None:
-        self.plan, self._search_term = plan, plan.term.rescaled(self.units.length)
+        self.plan, self._search_term = plan, plan.term.in_units_of(self.units.length)
         self.flow, self.search_flow = _at_rest(plan, 1.0), _at_rest(plan, self.units.length)
 
     def moved(self, source: Item, control_points: Points | None) -> Self:
@@ -122,7 +122,7 @@ class Registrar:
     def loss(self, target: Target, stage: Stage) -> AbstractLoss:
         """The loss against a target in one of `stages`."""
         padded = self.plan.term.padded(target.aligned, self.plan.aligned)
-        return self._search_term.loss(base.rescaled(padded, self.units.length), stage.scale)
+        return self._search_term.loss(specimen_in_units_of(padded, self.units.length), stage.scale)
 
     def fit(
         self,

@@ -35,9 +35,10 @@ class Registration(FitResult[GeodesicFlow]):
         target: The target, in the source's unit and in the source's order of axes and of labels.
         penalty: The part of `loss` that is the penalty on crushing an image, which the option
             `crushing` prices. It is 0 for shapes.
-        residual: The root mean square of `residuals`, in the source's units: the distance that is
-            left to the target's landmarks, or else to its surface, curve or cloud. For a partial
-            target it is taken from the target to the source. None for images.
+        residual: The root mean square of `residuals`, which is the distance that is left to the
+            target's landmarks, or else to its surface, curve or cloud. It is taken in the source's
+            frame, so it leaves out any scaling by the alignment. For a partial target it is taken
+            from the target to the source. It is None for images.
         min_jacobian: The least det Dφ, before any alignment, at the source's points and about a
             thousand around them.
         initial_objective: The objective of a flow that moves nothing.

@@ -53,7 +53,7 @@ Search = Callable[[Result | None, Stage, int, int, Callback], Result]
 stage, the most evaluations, the number of restarts, and a callback."""
 
 
-class Outcome(NamedTuple, Generic[Result]):
+class StagesRun(NamedTuple, Generic[Result]):
     """Where a run of stages ended.
 
     Attributes:
@@ -76,12 +76,13 @@ def run_stages(
     callback: Callback | None = None,
     *,
     counted: int = 0,
-) -> Outcome[Result]:
+) -> StagesRun[Result]:
     """Search each stage in turn, within one budget of evaluations and with one history.
 
     After an interrupt, the stages that are left are skipped, apart from one evaluation of the last.
     The result then has the objective that the user asked for, at the best point so far.
 
+    The last stage must be the user's own objective, since its result is the one that is reported.
     The callback's count goes on from `counted`, for a caller that has searched before.
     """
     last: Result | None = None
@@ -91,14 +92,21 @@ def run_stages(
         if callback is not None:
             callback(counted + len(history) + evaluations, objective)
 
-    for number, stage in enumerate(stages, 1):
-        if is_interrupted and number < len(stages):
-            continue
-        limit, left = 1 if is_interrupted else stage.limit, options.budget - len(history)
+    left = list(stages)
+    while left:
+        stage = left[-1] if is_interrupted else left[0]
+        limit, budget = 1 if is_interrupted else stage.limit, options.budget - len(history)
         restarts = options.restarts if limit is None else 0
-        last = search(last, stage, min(limit or left, left), restarts, report)
+        try:
+            last = search(last, stage, min(limit or budget, budget), restarts, report)
+        except KeyboardInterrupt:  # before the stage's first evaluation, as while it compiles
+            if last is None or is_interrupted:
+                raise
+            is_interrupted = True
+            continue
+        left = [] if is_interrupted else left[1:]
         history = np.r_[history, last.history]
         stage_ends += [len(history)] if stage.is_coarse else []
         is_interrupted |= last.status == "interrupted"
     assert last is not None
-    return Outcome(last, history, tuple(stage_ends), is_interrupted)
+    return StagesRun(last, history, tuple(stage_ends), is_interrupted)

@@ -94,6 +94,16 @@ def test_the_penalty_that_is_reported_is_what_its_price_adds_to_the_loss(name):
         )
 
 
+def test_a_template_keeps_its_unit_of_grey_when_its_values_change():
+    first, later = (
+        with_values(SOURCE, top * SOURCE.values / np.ptp(SOURCE.values)) for top in (255, 260)
+    )
+    term = choose_term(first, [first], Options(loss="image", width=4), is_template=True)
+    changed = term.with_source(later).in_units_of(1.0)
+    found = term.units.loss * value_of(changed.loss(first, 4.0), term.points)
+    assert_allclose(found, np.sum((later.values - first.values) ** 2))
+
+
 def test_information_is_that_of_a_table_of_counts():
     rng = np.random.default_rng(0)
     a = rng.integers(3, size=(40, 40))

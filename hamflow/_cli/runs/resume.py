@@ -18,6 +18,7 @@ from ..._base.errors import some
 from ..._base.record import Facts, Json
 from ..._data.objects import Objects
 from ..._data.shapes import Image, Shape, suffix_of
+from ..._data.space import space_of
 from ..._data.specimens import Item, objects_of
 from ..._version import __version__
 from ..arguments import flag
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from ..._registration.registrar import Registrar
 
 _DIGEST = "sha256:"
-_LEAST_WAIT = 2.0  # seconds between two checkpoints, which is all that a kill can then lose
+_LEAST_WAIT = 2.0  # the least seconds between two checkpoints; redoing less work costs nothing
 _PATIENCE = 20  # times as long as a checkpoint took, so that saving costs at most 5% of a run
 
 
@@ -146,6 +147,6 @@ def digest(items: Iterable[Item | str]) -> str:
             (item.values, item.affine) if isinstance(item, Image) else (item.points, item.cells)
         )
         for array in (each for each in arrays if each is not None):
-            total.update(ascii((item.name, array.shape)).encode())
+            total.update(ascii((item.name, array.shape, space_of(item))).encode())
             total.update(array.tobytes())
     return _DIGEST + total.hexdigest()

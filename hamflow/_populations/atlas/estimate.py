@@ -7,6 +7,7 @@ import jax
 
 from ..._registration.inputs import Input, read_each, read_source, split_keywords
 from ..._registration.options import documented
+from ..._registration.terms.choice import is_for_images
 from .cohort import gather
 from .estimation import Estimation
 from .result import Atlas, finished
@@ -32,7 +33,8 @@ def atlas(
 
     Args:
         shapes: Two or more subjects, as the targets of `register`: landmarks, of which some may be
-            missing, curves, surfaces, clouds, images, or dictionaries of them.
+            missing, curves, surfaces, clouds, images, or dictionaries of them. Arrays hold points,
+            unless `loss` is one for images.
         template: The shape to start from, which gives the frame and the cells. The default is a
             subject of middling form. Landmarks start from their mean in its frame.
         objects: Whether each folder is a subject, whose files are its objects.
@@ -55,11 +57,12 @@ def atlas(
         >>> found.template.points[2].round(2)
         array([1., 1.])
     """
-    method, read = split_keywords("atlas", options)
-    items = read_each(shapes, read, "points", "subject", objects=objects)
+    kind = "image" if is_for_images(options.get("loss")) else "points"
+    method, read = split_keywords("atlas", options, kind)
+    items = read_each(shapes, read, kind, "subject", objects=objects)
     start = None
     if template is not None:
-        start, _ = read_source(template, read, None, "points", objects=objects)
+        start, _ = read_source(template, read, None, kind, objects=objects)
     with jax.enable_x64(not method.float32):
         cohort = gather(items, method, template=start, keep=start is not None and rounds == 0)
         estimation = Estimation(cohort, rounds)

@@ -16,13 +16,13 @@ from ..._base import checks
 from ..._base.errors import SolveError, some
 from ..._base.spelling import option
 from ..._data.objects import Objects
-from ..._data.shapes import Shape
+from ..._data.shapes import Image, Shape
 from ..._data.specimens import Item
 from ..._flows import GeodesicFlow, with_alignment, with_all_digits, with_space
 from ..._imaging.placement import shared_space
 from ..._registration.inputs import Input, Unusable, all_usable, read_each, split_keywords
 from ..._registration.named_kernels import named_hamiltonian
-from ..._registration.options import Options
+from ..._registration.options import Options, default_of
 from ..._registration.result import Registration
 from ..._registration.run import for_caller
 from ..statistics.components import Components, components_of, gram_of
@@ -150,11 +150,13 @@ class Atlas:
             **options: The options for reading files, `partial`, and the options that only steer the
                 search, such as `tol`.
         """
-        method, reader = split_keywords("project", options)
+        kind = "image" if isinstance(self.template, Image) else "points"
+        method, reader = split_keywords("project", options, kind)
+        given = {k: v for k, v in vars(method).items() if options.get(k) is not None}
         are_objects = isinstance(self.template, Objects)
-        items = all_usable(read_each(shapes, reader, "points", "subject", objects=are_objects))
+        items = all_usable(read_each(shapes, reader, kind, "subject", objects=are_objects))
         with jax.enable_x64(not self.options.get("float32")):
-            estimation = estimation_onto(self, items, method.given())
+            estimation = estimation_onto(self, items, given)
         return finished(estimation, [item.name for item in items])
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -225,14 +227,13 @@ def estimation_onto(
 ) -> Estimation:
     """An estimation of new subjects' momenta alone. The `given` options may steer the search."""
     options = atlas.options
-    if fixed := [
-        option(k) for k in given if k not in _OF_THE_SEARCH and given[k] != options.get(k)
-    ]:
+    if "control_points" in options:
+        options["control_points"] = Shape(options["control_points"])
+    changed = [name for name in given if given[name] != options.get(name, default_of(name))]
+    if fixed := [option(name) for name in changed if name not in _OF_THE_SEARCH]:
         raise ValueError(
             f"New subjects are fitted as the atlas's own were. Leave out {some(fixed)}."
         )
-    if "control_points" in options:
-        options["control_points"] = Shape(options["control_points"])
     method = Options(**options | dict(given))
     return Estimation(gather(items, method, template=atlas.template, least=1, keep=True), rounds=0)
 

@@ -33,7 +33,8 @@ def regress(
     It minimises ν E/2 + Σ loss(the shape at a subject's time, that subject) over a shape and its
     momenta at a time near the mean, from which it shoots both ways. Times are rescaled to a span
     of 1, so their unit and origin do not matter. Landmarks are placed freely. A mesh or a cloud is
-    moved there by a flow, so that it has no folds.
+    moved there by a flow, so that it has no folds. The search also prices that flow, but the
+    `objective` that is reported leaves it out.
 
     It computes in float64 however JAX is set. A keyboard interrupt keeps the best point so far.
 

@@ -21,7 +21,7 @@ from ..._imaging.placement import shared_space
 from ..._registration.advice import CRUSHED
 from ..._registration.options import Options
 from ..._registration.registrar import Registrar
-from ..._registration.stages import Callback, Outcome, Stage, run_stages
+from ..._registration.stages import Callback, Stage, StagesRun, run_stages
 from ..._registration.terms.choice import choose_term
 from ..atlas.cohort import gather, mean_points
 from .problem import TrendProblem, Unknowns, stack
@@ -125,7 +125,7 @@ class Regressor:
         options: Options,
         callback: Callback | None,
         counted: int = 0,
-    ) -> Outcome[_Searched]:
+    ) -> StagesRun[_Searched]:
         """Minimise the problem of each stage, which may start from the result of the one before."""
         tol, unit = options.tol or max(self.registrar.tol, _TOL), self.registrar.units.loss
 
@@ -155,13 +155,17 @@ class Regressor:
         rounding = len(each) * points.size * (_ROUNDING * np.spacing(np.abs(points).max())) ** 2
         return _Constant(mean, loss, loss > rounding, "converged")
 
-    def _still(self, trend: Outcome[_Searched], callback: Callback | None) -> _Constant:
+    def _still(self, trend: StagesRun[_Searched], callback: Callback | None) -> _Constant:
         """The best constant shape where points do not correspond, searched for from the trend's."""
         problem = trend.last.best.problem
         still = dataclasses.replace(problem, pace=jnp.zeros_like(problem.pace))
         stage = self.registrar.stages[-1]._replace(limit=1 if trend.is_interrupted else None)
         options = dataclasses.replace(self.plan.options, restarts=0)
-        last = self._run(lambda *_: still, [stage], options, callback, len(trend.history)).last
+        try:
+            last = self._run(lambda *_: still, [stage], options, callback, len(trend.history)).last
+        except KeyboardInterrupt:  # before the first evaluation; the trend is still worth having
+            base = np.asarray(trend.last.best.evaluation.end[0], float)
+            return _Constant(base, math.nan, False, "interrupted")
         found = last.best.evaluation
         status = "interrupted" if trend.is_interrupted else last.status
         has_loss = bool(found.loss > found.noise)
@@ -181,7 +185,7 @@ class Regressor:
             by_flow=self._by_flow,
         )
 
-    def _assessed(self, outcome: Outcome[_Searched], constant: _Constant) -> Trend:
+    def _assessed(self, outcome: StagesRun[_Searched], constant: _Constant) -> Trend:
         """The result in the data's own units."""
         best, is_interrupted = outcome.last.best, outcome.is_interrupted
         plan, units, found = self.plan, self.registrar.units, best.evaluation

@@ -195,14 +195,14 @@ class DataTerm(abc.ABC):
         return Units(length, self.loss_unit(length))
 
     def loss_unit(self, length: float) -> float:
-        """The unit of the loss of `rescaled(length)`."""
+        """The unit of the loss of `in_units_of(length)`."""
         return length**self.power
 
-    def rescaled(self, length: float) -> Self:
+    def in_units_of(self, length: float) -> Self:
         """The term with its source and its widths as multiples of `length`."""
         return dataclasses.replace(
             self,
-            source=rescaled(self.source, length),
+            source=specimen_in_units_of(self.source, length),
             width=self.width / length,
             loss_width=self.loss_width and self.loss_width / length,
         )
@@ -249,7 +249,8 @@ class DataTerm(abc.ABC):
             return f"lies far from the source, and the way there distorts it. Give {remedy}."
         return None
 
-    # The defaults. Among several objects, one term gives the first two for the points of them all.
+    # The defaults. With several objects, the lead's term is asked for `kernel_widths` and
+    # `control_points`, and is given the points of all the objects.
 
     def kernel_widths(self, points: Points, travel: float) -> tuple[float, float | None]:
         """The width of the kernel of a flow of these points, and the width of any coarse kernel."""
@@ -398,7 +399,7 @@ class DataTerm(abc.ABC):
         return {}
 
 
-def rescaled(item: Item, length: float) -> Item:
+def specimen_in_units_of(item: Item, length: float) -> Item:
     """A specimen with its lengths as multiples of `length`."""
     if length == 1:
         return item

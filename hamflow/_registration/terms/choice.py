@@ -28,7 +28,9 @@ def term_class(loss: str) -> type[DataTerm]:
 
 def is_for_images(loss: object) -> bool:
     """Whether the option `loss` names a loss for images, so that an array must be an image."""
-    return isinstance(loss, str) and term_class(loss).suits(Image(np.zeros((1, 1))))
+    return (
+        isinstance(loss, str) and loss in TERMS and term_class(loss).suits(Image(np.zeros((1, 1))))
+    )
 
 
 def choose_term(

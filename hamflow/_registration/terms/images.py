@@ -54,14 +54,12 @@ class _ImageTerm(DataTerm):
         box: The part of the source that the flow and the loss cover.
         detail: The width of the kernel that this image would have alone.
         mask: Which of the source's voxels count, or None if all do.
-        grey: The unit of the values. It is not 1 only for a loss that depends on their scale.
     """
 
     source: Image
     box: tuple[slice, ...] = ()
     detail: float = math.nan
     mask: content.Mask | None = None
-    grey: float = 1.0
 
     takes_images = True
     has_width = True
@@ -110,8 +108,8 @@ class _ImageTerm(DataTerm):
         """The loss's width is known already, since the alignment needs it."""
         return dataclasses.replace(self, width=width)
 
-    def rescaled(self, length: float) -> Self:
-        return dataclasses.replace(super().rescaled(length), detail=self.detail / length)
+    def in_units_of(self, length: float) -> Self:
+        return dataclasses.replace(super().in_units_of(length), detail=self.detail / length)
 
     @property
     def power(self) -> int:
@@ -249,7 +247,7 @@ class _ImageTerm(DataTerm):
         return pyramid.cropped(self._normalised(self.source), self.box)
 
     def _reduced_source(self, scale: float) -> Image:
-        """The level of the source's pyramid for this scale, which all the targets share."""
+        """The source reduced for this scale. It is kept, since all the targets share it."""
         if scale not in self._pyramid:
             self._pyramid[scale] = pyramid.reduced(self._boxed, scale / _VOXELS_IN_A_SCALE)
         return self._pyramid[scale]
@@ -321,11 +319,29 @@ def _spread(image: Image) -> float:
 
 
 @final
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class DifferenceTerm(_ImageTerm):
-    """The sum of squared differences over the source's voxels."""
+    """The sum of squared differences over the source's voxels.
+
+    It is the one loss that depends on the scale of the values, so a search counts them in a unit.
+
+    Attributes:
+        grey: The unit in which this term counts the values.
+        search_grey: The unit for a search. It is fixed by the first source, so that the loss keeps
+            its balance with ν while an atlas's template changes.
+    """
+
+    grey: float = 1.0
+    search_grey: float = 1.0
 
     name = "image"
     power = 0  # it is a sum over voxels, and no integral
+
+    @classmethod
+    def of(cls, source: Shape | Image, options: Options, *, is_template: bool) -> Self:
+        term = super().of(source, options, is_template=is_template)
+        unit = unit_near(float(np.ptp(term.source.values)), 2, "grey values span")
+        return dataclasses.replace(term, search_grey=unit)
 
     def brightness(self, image: Image) -> tuple[float, float]:
         return 0.0, self.grey
@@ -334,18 +350,15 @@ class DifferenceTerm(_ImageTerm):
         return losses.SquaredDifference(*common)
 
     def loss_unit(self, length: float) -> float:
-        return self._grey_unit() ** 2
+        return self.search_grey**2
 
-    def rescaled(self, length: float) -> Self:
-        return dataclasses.replace(super().rescaled(length), grey=self._grey_unit())
-
-    def _grey_unit(self) -> float:
-        return unit_near(float(np.ptp(self.source.values)), 2, "grey values span")
+    def in_units_of(self, length: float) -> Self:
+        return dataclasses.replace(super().in_units_of(length), grey=self.search_grey)
 
     def alignment(self, target: Item, how: str) -> Matrix:
-        """The search for a pose must count in the unit of the values too."""
-        if self.grey != (grey := self._grey_unit()):
-            return dataclasses.replace(self, grey=grey).alignment(target, how)
+        """The search for a pose must count in the same unit of grey as any other search."""
+        if self.grey != self.search_grey:
+            return dataclasses.replace(self, grey=self.search_grey).alignment(target, how)
         return super().alignment(target, how)
 
     @property

@@ -122,7 +122,7 @@ class ObjectsTerm(DataTerm):
         """The weights are chosen here too, since that evaluates the finished losses."""
         parts = {key: part.with_tolerance(gaussian_tol) for key, part in self.parts.items()}
         term, length = dataclasses.replace(self, parts=parts), self.units.length
-        small = term.rescaled(length)
+        small = term.in_units_of(length)
         chosen = {
             key: small.default_nu(None)
             / small._nu_alone(key, part.loss_width)
@@ -142,15 +142,15 @@ class ObjectsTerm(DataTerm):
     def loss_unit(self, length: float) -> float:
         return self._lead.loss_unit(length)
 
-    def rescaled(self, length: float) -> Self:
+    def in_units_of(self, length: float) -> Self:
         return dataclasses.replace(
-            super().rescaled(length),
-            parts={key: part.rescaled(length) for key, part in self.parts.items()},
+            super().in_units_of(length),
+            parts={key: part.in_units_of(length) for key, part in self.parts.items()},
             weights={key: w * self._weight_unit(key, length) for key, w in self.weights.items()},
         )
 
     def _weight_unit(self, key: str, length: float) -> float:
-        """The factor by which an object's weight grows when the term is rescaled."""
+        """The factor by which an object's weight grows in `in_units_of(length)`."""
         return self.parts[key].loss_unit(length) / self.loss_unit(length)
 
     # Preparing a target.
