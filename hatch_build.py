@@ -37,6 +37,9 @@ class NativeSumsHook(BuildHookInterface):
         if not _is_wanted():
             return
         builder, is_editable = _builder(), version == "editable"
+        # A library's name holds a digest of the C++, so one that is in the checkout is up to date.
+        if is_editable and any(builder.FOLDER.glob(builder.library_name("*"))):
+            return
         try:
             libraries = builder.build(builder.FOLDER if is_editable else Path(self._scratch.name))
         except builder.BuildError as error:

@@ -21,7 +21,7 @@ class Labelled(Protocol):
     ndim: int
 
 
-class Frame(Labelled, Protocol):
+class DataFrame(Labelled, Protocol):
     """A pandas data frame."""
 
     columns: Any
@@ -39,7 +39,7 @@ def is_labelled(values: object) -> TypeGuard[Labelled]:
     return isinstance(values, Labelled)
 
 
-def is_frame(values: object) -> TypeGuard[Frame]:
+def is_frame(values: object) -> TypeGuard[DataFrame]:
     """Whether `values` is a pandas data frame."""
     return is_labelled(values) and values.ndim == 2
 

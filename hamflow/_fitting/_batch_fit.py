@@ -18,7 +18,7 @@ from .._base.spelling import option
 from .._base.types import Points, Scalar
 from .._flows import AbstractFlow, AbstractKernelFlow
 from ..losses import AbstractLoss
-from ._batch_problem import BatchProblem, FullPass, Unknowns
+from ._batch_problem import BatchProblem, FullPass, BatchParameters
 from ._model import Model
 from ._objective import Callback
 from ._optax import plain
@@ -52,7 +52,7 @@ _BLEW_UP = (
 class _DescentState(NamedTuple):
     """The unknowns, the optimiser's state and the number of steps taken so far."""
 
-    x: Unknowns
+    x: BatchParameters
     optimizer_state: optax.OptState
     steps: int
 
@@ -190,7 +190,7 @@ class _Descent:
         self.optimizer = optimizer and plain(optimizer)
         self.batch_size, self.rng = checks.count(option("batch_size"), batch_size), rng
 
-    def begin(self, x: Unknowns) -> _DescentState:
+    def begin(self, x: BatchParameters) -> _DescentState:
         return _DescentState(x, (self.optimizer or _ADAM).init(x), 0)
 
     def steps_in(self, problem: BatchProblem) -> int:
@@ -220,7 +220,7 @@ class _Descent:
         x, state, value = _epoch(problem, self.optimizer, *progress[:2], rows, rates)
         return _DescentState(x, state, int(step[-1])), float(value)
 
-    def blow_up_error(self, problem: BatchProblem, x: Unknowns) -> SolveError:
+    def blow_up_error(self, problem: BatchProblem, x: BatchParameters) -> SolveError:
         """The error for a first pass that blew up. If a point left a kernel's box, raise that."""
         _full_pass(problem, x, self)
         return SolveError(_BLEW_UP)
@@ -230,14 +230,14 @@ class _Descent:
 def _epoch(
     problem: BatchProblem,
     optimizer: optax.GradientTransformation | None,
-    x: Unknowns,
+    x: BatchParameters,
     state: optax.OptState,
     rows: Array,
     rates: Array,
-) -> tuple[Unknowns, optax.OptState, Scalar]:
+) -> tuple[BatchParameters, optax.OptState, Scalar]:
     sizes = problem.step_sizes(x) if optimizer is None else None
 
-    def step(carry: tuple[Unknowns, optax.OptState], inputs: tuple[Array, Scalar]) -> tuple:
+    def step(carry: tuple[BatchParameters, optax.OptState], inputs: tuple[Array, Scalar]) -> tuple:
         (x, state), (rows, rate) = carry, inputs
         estimate = functools.partial(problem.estimate, rows=rows)
         value, gradient = jax.value_and_grad(estimate)(x)
@@ -260,7 +260,7 @@ _estimate = RecentlyCompiled(BatchProblem.estimate)
 _compiled_full_pass = RecentlyCompiled(BatchProblem.full_pass)
 
 
-def _full_pass(problem: BatchProblem, x: Unknowns, descent: _Descent) -> FullPass:
+def _full_pass(problem: BatchProblem, x: BatchParameters, descent: _Descent) -> FullPass:
     rows = descent.batches(problem, np.arange(len(problem.points)))
     counts = np.arange(rows.size).reshape(rows.shape) < len(problem.points)
     return kernels.within_domains(
@@ -277,7 +277,7 @@ def _levels(problem: BatchProblem) -> list[BatchProblem]:
     ]
 
 
-def _is_too_coarse(level: BatchProblem, problem: BatchProblem, x: Unknowns, size: int) -> bool:
+def _is_too_coarse(level: BatchProblem, problem: BatchProblem, x: BatchParameters, size: int) -> bool:
     """Whether the level's fixed steps miss the true flow's objective, on a batch of this size."""
     if level.flow is problem.flow:
         return False
@@ -319,7 +319,7 @@ def _take_epochs(
 def _judge(
     problem: BatchProblem,
     level: BatchProblem,
-    x: Unknowns,
+    x: BatchParameters,
     descent: _Descent,
     tol: float,
     history: list[float],
@@ -327,7 +327,7 @@ def _judge(
 ) -> BatchFit:
     """Find J and its gradient on all the rows; and the status, unless it is known already."""
 
-    def steepness(gradient: Unknowns) -> tuple[float, float]:
+    def steepness(gradient: BatchParameters) -> tuple[float, float]:
         """gᵀM⁻¹g for the Hessian M of the penalties: the flow's part, and the head's part."""
         in_head = float(jnp.sum(gradient.head**2) / (2 * problem.head.loss.ridge))
         if problem.flow is None:

@@ -18,7 +18,7 @@ from ._recent import RecentlyCompiled
 _PROBES = 16  # rows from which the size of the features is estimated; a rough size is enough
 
 
-class Unknowns(NamedTuple):
+class BatchParameters(NamedTuple):
     """The flow's parameters, or None if there is no flow, and the head's weights α."""
 
     flow: PyTree[Array]
@@ -38,12 +38,12 @@ class FullPass(NamedTuple):
     objective: Scalar
     cost: Scalar
     energy: Scalar
-    gradient: Unknowns
+    gradient: BatchParameters
 
 
 @final
 class BatchProblem(eqx.Module):
-    """J = ν E/2 + λ‖α‖² + the mean cost of the rows, as a function of `Unknowns`.
+    """J = ν E/2 + λ‖α‖² + the mean cost of the rows, as a function of `BatchParameters`.
 
     Attributes:
         flow: The flow without any points, or None to fit a head alone.
@@ -69,38 +69,38 @@ class BatchProblem(eqx.Module):
             end = _example_end(flow, end)
         return cls(flow, points, FreeHead(loss, end, len(points)), nu, end)
 
-    def start(self, head: Alpha | None = None) -> Unknowns:
+    def start(self, head: Alpha | None = None) -> BatchParameters:
         """The flow's present parameters, with the given weights of the head or else zeros."""
         parameters = None if self.flow is None else self.flow.parameters()
-        return Unknowns(parameters, self.head.zero(self.example_end) if head is None else head)
+        return BatchParameters(parameters, self.head.zero(self.example_end) if head is None else head)
 
-    def at_rest(self) -> Unknowns:
+    def at_rest(self) -> BatchParameters:
         """The unknowns at which the gradient sets the scale for convergence."""
         return self.start()._replace(flow=self.flow and self.flow.at_rest())
 
-    def step_sizes(self, x: Unknowns) -> Unknowns:
+    def step_sizes(self, x: BatchParameters) -> BatchParameters:
         """For each array, the change of all its entries that moves its outputs by one unit."""
         sample = self.points[:: -(-len(self.points) // _PROBES)]
         sizes = self.flow and self.flow.with_parameters(x.flow).starting_from(sample).step_sizes()
         end = self._moved(x.flow, sample)[0]
-        return Unknowns(sizes, self.head.unit() * step_size(self.head.loss.kernel, end))
+        return BatchParameters(sizes, self.head.unit() * step_size(self.head.loss.kernel, end))
 
-    def estimate(self, x: Unknowns, rows: Int[Array, " batch"]) -> Scalar:
+    def estimate(self, x: BatchParameters, rows: Int[Array, " batch"]) -> Scalar:
         """Estimate J, by taking the mean over the rows with these indices alone."""
         end, cost, _ = self._moved(x.flow, self.points[rows])
         return cost + self._ridge(x) + jnp.mean(self.head.costs(x.head, end, rows))
 
     def full_pass(
-        self, x: Unknowns, rows: Int[Array, "steps batch"], counts: Bool[Array, "steps batch"]
+        self, x: BatchParameters, rows: Int[Array, "steps batch"], counts: Bool[Array, "steps batch"]
     ) -> FullPass:
         """J and its gradient on all the rows, in batches. `counts` is false where a row repeats."""
 
-        def share(x: Unknowns, rows: Array, counts: Array) -> tuple[Scalar, tuple]:
+        def share(x: BatchParameters, rows: Array, counts: Array) -> tuple[Scalar, tuple]:
             end, cost, energy = self._moved(x.flow, self.points[rows])
             costs = cost + self._ridge(x) + self.head.costs(x.head, end, rows)
             return jnp.sum(jnp.where(counts, costs, 0)) / len(self.points), (cost, energy)
 
-        def add(total: Unknowns, batch: tuple[Array, Array]) -> tuple[Unknowns, tuple]:
+        def add(total: BatchParameters, batch: tuple[Array, Array]) -> tuple[BatchParameters, tuple]:
             found, gradient = jax.value_and_grad(share, has_aux=True)(x, *batch)
             return jax.tree.map(jnp.add, total, gradient), found
 
@@ -108,12 +108,12 @@ class BatchProblem(eqx.Module):
         gradient, (values, (cost, energy)) = lax.scan(add, zero, (rows, counts))
         return FullPass(jnp.sum(values), cost[0], energy[0], gradient)
 
-    def model(self, x: Unknowns) -> Model:
+    def model(self, x: BatchParameters) -> Model:
         """The flow and the head at x, as a model that holds no rows."""
         flow = self.flow and self.flow.with_parameters(x.flow)
         return Model(flow, self.head.head(x.head, self.example_end))
 
-    def _ridge(self, x: Unknowns) -> Scalar:
+    def _ridge(self, x: BatchParameters) -> Scalar:
         return self.head.loss.ridge * jnp.sum(x.head**2)
 
     def _moved(self, parameters: PyTree[Array], points: Points) -> tuple[Points, Scalar, Scalar]:

@@ -139,7 +139,8 @@ class Head(eqx.Module):
             raise ValueError(
                 "This model is compact, and has no error bound: it was saved without what that "
                 "needs, or fitted by mini-batches. Use the original; or fit without mini-batches, "
-                "and save it with keep_rows=True, or `train --keep-rows`."
+                "and save it without compact=True. A table with no more rows than features keeps "
+                "its bound only with keep_rows=True, or `train --keep-rows`, which shares the rows."
             )
         if self.noise is None:
             raise ValueError(

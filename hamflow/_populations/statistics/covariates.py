@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ... import io
 from ..._base.errors import some, warn
-from ..._base.labelled import Frame, is_frame, row_labels
+from ..._base.labelled import DataFrame, is_frame, row_labels
 from ..._base.spelling import option
 from ..._data.shapes import origin_of
 from ..._data.specimens import Item, shapes_of
@@ -18,7 +18,7 @@ from .rows import MakeError, find_rows, is_unnamed
 from .sizes import sizes_of
 from .values import Column, as_column
 
-Table = str | os.PathLike[str] | Frame
+Table = str | os.PathLike[str] | DataFrame
 """A file with a header, or a pandas data frame. Either has a row that names each subject."""
 
 _MOST_CODES = 8  # fewer distinct whole numbers than this may be the codes of groups
@@ -97,7 +97,7 @@ def _rows_in(
     return find_rows(columns, names, fail)
 
 
-def _from_frame(frame: Frame, label: Hashable, names: Sequence[str]) -> ArrayLike:
+def _from_frame(frame: DataFrame, label: Hashable, names: Sequence[str]) -> ArrayLike:
     """A data frame's column in the order of the subjects, named by its index or another column."""
 
     def fail(message: str, row: int | None = None) -> ValueError:

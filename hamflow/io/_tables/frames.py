@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from ..._base.labelled import Frame, column_labels, row_labels, unmasked
+from ..._base.labelled import DataFrame, column_labels, row_labels, unmasked
 from ..._data.shapes import Origin, Shape, real_array
 from .._options import ReadOptions
 from .._source import Source
 from . import header, text
 
 
-def read_frame(frame: Frame, name: str) -> list[Shape]:
+def read_frame(frame: DataFrame, name: str) -> list[Shape]:
     """The shapes that a data frame holds. Messages call it `name`.
 
     A frame of coordinates alone is one shape, whose columns stay in their order. The shape keeps
