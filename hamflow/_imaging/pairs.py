@@ -12,7 +12,7 @@ from .content import Mask, as_clouds
 from .interpolation import Voxels, linear
 from .pyramid import reduced
 
-_FAR = 0.5  # radii between the centres, which is beyond the reach of the coarsest default stage
+_FAR = 0.5  # radii between the centres, from which like parts of the two no longer overlap
 
 
 def require_comparable(image: Image, source: Image, name: str) -> None:
@@ -55,8 +55,10 @@ def in_unit_of(image: Image, source: Image) -> tuple[Image, tuple[str, ...]]:
     return converted, (f"its lengths are multiplied by {own / theirs:g}, to the source's unit.",)
 
 
-def check_overlap(source: Image, target: Image) -> str | None:
+def check_overlap(source: Image, target: Image, reach: float) -> str | None:
     """If the target's content lies far off, the rest of a sentence about the target that says so.
+
+    Content is never far off if it is within `reach`, the distance that the loss can feel.
 
     Raises:
         ValueError: If its field of view has nothing of the source's content.
@@ -68,7 +70,7 @@ def check_overlap(source: Image, target: Image) -> str | None:
             f"{target.name or 'The target'} does not overlap the source: their centres are "
             f"{shift:.3g} apart. Check their origins and units, or give {remedy}."
         )
-    if shift > _FAR * radius(x):
+    if shift > max(_FAR * radius(x), reach):
         return f"has its content far from the source's, where a fit may not find it. Give {remedy}."
     return None
 

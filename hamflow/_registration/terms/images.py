@@ -37,6 +37,7 @@ _LEAST_WIDTH = 2.0  # voxels, since an image cannot steer a flow that bends with
 _COARSE_WIDTH = 4.0  # widths, for the Gaussian that moves whole regions together
 _LOSS_WIDTH = 1.5  # widths, so that a window holds the neighbourhood that one node moves
 _COARSE_SCALES = (4.0, 2.0)  # loss widths; each stage halves the scale, as in a usual pyramid
+_REACH = 1.5 * _COARSE_SCALES[0]  # loss widths: about the shift that the first stage can still feel
 
 _VOXELS_IN_A_SCALE = 4  # so that a window holds enough voxels for a correlation
 _FLAT = 0.02  # of the anatomy's variance, below which a window counts as flat
@@ -274,7 +275,7 @@ class _ImageTerm(DataTerm):
 
     def obstacle(self, target: Item) -> str | None:
         assert isinstance(target, Image)
-        return pairs.check_overlap(self.source, target)
+        return pairs.check_overlap(self.source, target, _REACH * self._last_scale)
 
     def travel(self, target: Item) -> float:
         return 0.0  # which is not known before the fit
