@@ -277,7 +277,9 @@ def _levels(problem: BatchProblem) -> list[BatchProblem]:
     ]
 
 
-def _is_too_coarse(level: BatchProblem, problem: BatchProblem, x: BatchParameters, size: int) -> bool:
+def _is_too_coarse(
+    level: BatchProblem, problem: BatchProblem, x: BatchParameters, size: int
+) -> bool:
     """Whether the level's fixed steps miss the true flow's objective, on a batch of this size."""
     if level.flow is problem.flow:
         return False

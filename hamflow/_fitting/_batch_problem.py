@@ -72,7 +72,9 @@ class BatchProblem(eqx.Module):
     def start(self, head: Alpha | None = None) -> BatchParameters:
         """The flow's present parameters, with the given weights of the head or else zeros."""
         parameters = None if self.flow is None else self.flow.parameters()
-        return BatchParameters(parameters, self.head.zero(self.example_end) if head is None else head)
+        return BatchParameters(
+            parameters, self.head.zero(self.example_end) if head is None else head
+        )
 
     def at_rest(self) -> BatchParameters:
         """The unknowns at which the gradient sets the scale for convergence."""
@@ -91,7 +93,10 @@ class BatchProblem(eqx.Module):
         return cost + self._ridge(x) + jnp.mean(self.head.costs(x.head, end, rows))
 
     def full_pass(
-        self, x: BatchParameters, rows: Int[Array, "steps batch"], counts: Bool[Array, "steps batch"]
+        self,
+        x: BatchParameters,
+        rows: Int[Array, "steps batch"],
+        counts: Bool[Array, "steps batch"],
     ) -> FullPass:
         """J and its gradient on all the rows, in batches. `counts` is false where a row repeats."""
 
@@ -100,7 +105,9 @@ class BatchProblem(eqx.Module):
             costs = cost + self._ridge(x) + self.head.costs(x.head, end, rows)
             return jnp.sum(jnp.where(counts, costs, 0)) / len(self.points), (cost, energy)
 
-        def add(total: BatchParameters, batch: tuple[Array, Array]) -> tuple[BatchParameters, tuple]:
+        def add(
+            total: BatchParameters, batch: tuple[Array, Array]
+        ) -> tuple[BatchParameters, tuple]:
             found, gradient = jax.value_and_grad(share, has_aux=True)(x, *batch)
             return jax.tree.map(jnp.add, total, gradient), found
 

@@ -66,13 +66,14 @@ def hamflow(capsys, monkeypatch, tmp_path):
 
 @pytest.fixture
 def spawn(hamflow, tmp_path_factory):
-    """Start the command as a process, in the folder of `hamflow`. All share one cache."""
+    """Start the command as a process, in the folder of `hamflow`. All share the command's cache."""
     cache = tmp_path_factory.getbasetemp() / "cache"
     base = os.environ | {
         "XDG_CACHE_HOME": str(cache),
         "PYTHONPATH": str(Path(hf.__file__).parents[1]),
     }
     del base["EQX_ON_ERROR"], base["TF_CPP_MIN_LOG_LEVEL"]  # set by this process
+    base = {name: value for name, value in base.items() if not re.match("JAX_.*CACHE", name)}
     started = []
 
     def start(line, *, prelude=None, env=None, **streams):

@@ -156,6 +156,7 @@ def test_long_shots_show_progress(hamflow, state, monkeypatch):
 @pytest.mark.skipif(sys.platform != "linux", reason="sets the cache folder as Linux does")
 def test_a_second_run_compiles_nothing_large(state, tmp_path):
     env = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache"), "JAX_LOG_COMPILES": "1"}
+    env = {name: value for name, value in env.items() if not name.startswith("JAX_COMPILATION")}
     del env["EQX_ON_ERROR"], env["TF_CPP_MIN_LOG_LEVEL"]
     command = [sys.executable, "-m", "hamflow", "shoot", "q.txt", "p.txt", "--width", "1"]
     first, second = (
