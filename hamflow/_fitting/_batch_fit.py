@@ -18,7 +18,7 @@ from .._base.spelling import option
 from .._base.types import Points, Scalar
 from .._flows import AbstractFlow, AbstractKernelFlow
 from ..losses import AbstractLoss
-from ._batch_problem import BatchProblem, FullPass, BatchParameters
+from ._batch_problem import BatchParameters, BatchProblem, FullPass
 from ._model import Model
 from ._objective import Callback
 from ._optax import plain

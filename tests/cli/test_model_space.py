@@ -215,7 +215,7 @@ def test_a_model_with_all_its_digits_still_works_in_float32_code():
         assert_allclose(jax.vmap(flow)(x), moved, atol=1e-5)
         slopes = jax.jacrev(flow)(x[0])
         assert_allclose(np.linalg.det(slopes), flow.jacobian_determinant(x)[0], rtol=1e-4)
-        assert_allclose(hf.Chain([flow, flow])(x), flow(flow(x)), atol=1e-5)
+        assert_allclose(hf.Chain([flow, flow.sparse()])(x), flow(flow(x)), atol=1e-5)
         again = hf.fit(flow, hf.losses.Landmarks(target.astype(np.float32)), nu=0.01)
         assert_allclose(again.points, target, atol=0.02)
         assert hf.plot.registration(result).axes and hf.plot.grid(flow).lines is not None

@@ -6,14 +6,18 @@ from pathlib import Path
 import pytest
 from json_keys import keys_of, run
 
-SLOW = {"demo", "study depth", "study mean-field"}
+# The changelog's upgrade steps, as changes to the recorded command lines.
+UPGRADES = {"info on a regressor": ("--out model.npz", "--out model.npz --keep-rows")}
 
 
 def recorded_cases():
+    """Each case once, with the keys from every release that recorded the same command lines."""
+    cases = {}
     for file in sorted(Path(__file__).parent.glob("released/*/json_keys.json")):
         for name, case in json.loads(file.read_text(encoding="utf-8")).items():
-            marks = [pytest.mark.slow] if name in SLOW else []
-            yield pytest.param(case, id=f"{file.parent.name}-{name}", marks=marks)
+            lines = tuple(line.replace(*UPGRADES.get(name, ("", ""))) for line in case["lines"])
+            cases.setdefault((name, lines), []).append(case["keys"])
+    return [pytest.param(lines, keys, id=name) for (name, lines), keys in cases.items()]
 
 
 def breaks(released, current):
@@ -28,10 +32,11 @@ def breaks(released, current):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", list(recorded_cases()))
-def test_a_command_gives_its_released_keys(case, monkeypatch, tmp_path):
+@pytest.mark.parametrize(("lines", "released"), recorded_cases())
+def test_a_command_gives_its_released_keys(lines, released, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    broken = list(breaks(case["keys"], keys_of(run(case["lines"]))))
+    current = keys_of(run(lines))
+    broken = [reason for keys in released for reason in breaks(keys, current)]
     assert not broken, "\n".join(broken)
 
 

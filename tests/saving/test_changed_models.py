@@ -15,6 +15,7 @@ from numpy.testing import assert_array_equal
 
 import hamflow as hf
 from hamflow._base.saved import SAVED_FORMS
+from hamflow._data.shapes import Origin
 from hamflow._flows import compacted
 from hamflow._supervised import Scaling, Settings, Trained
 
@@ -58,6 +59,13 @@ def images():
 MODELS = {
     "radial": lambda: geodesic(K.Gaussian(1.0) + 0.3 * K.Matern(1.1) + K.Cauchy(2.0)),
     "carried": lambda: geodesic(K.Linear(), control_points=Z, alignment=hf.align(X, X + Z / 4)),
+    "with a space": lambda: hf.GeodesicFlow(
+        H(K.Linear()),
+        Origin(suffix=".csv", unit=0.001, axes=("y", "x")).shape(X),
+        momenta=P,
+        steps=1,
+        solver="euler",
+    ),
     "low rank": lambda: geodesic(K.LowRankGaussian(2.0, bounds=([-4, -4], [4, 4]), tol=0.01)),
     "symmetric": lambda: geodesic(K.Equivariant(K.DivergenceFree(0.7), group=MIRROR)),
     "chain": lambda: hf.Chain(
