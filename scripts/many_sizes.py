@@ -8,7 +8,7 @@ fails if any is over its limit. Nearly all the time goes to compiling. It needs 
 """
 
 import argparse
-import resource
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -48,7 +48,8 @@ def main() -> int:
         final = psutil.Process().memory_info().rss / 1e9
         print(f"size {size}: {final:.2f} GB, {mappings[-1]:,} mappings", flush=True)
 
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    # getrusage would give the peak of the process that started this one, if that was larger.
+    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
     print(f"peak: {peak:.2f} GB, {max(mappings):,} mappings")
     print(f"final: {final:.2f} GB, {mappings[-1]:,} mappings")
     if peak >= args.most_gigabytes or max(mappings) >= args.most_mappings:

@@ -64,7 +64,7 @@ def test_code_that_is_being_timed_is_released_only_afterwards(releases):
 
 
 def test_a_release_waits_for_a_thread_that_is_computing(releases, monkeypatch):
-    monkeypatch.setattr(compiled_code, "_PATIENCE", 0.02)
+    monkeypatch.setattr(compiled_code, "_SECONDS_TO_WAIT", 0.02)
     has_begun, may_end = threading.Event(), threading.Event()
 
     def dawdle(x):
@@ -97,11 +97,11 @@ def test_releases_in_threads_and_in_a_users_trace_change_no_result():
     released = run("""
 from concurrent.futures import ThreadPoolExecutor
 import jax, numpy as np, hamflow as hf
-from hamflow import _compiled_code
+from hamflow._base import compiled_code
 
-_compiled_code.ALLOWANCE, _compiled_code._SECONDS_BETWEEN_COUNTS = -1, 0  # at every compilation
-clear, count = _compiled_code._clear_caches, []
-_compiled_code._clear_caches = lambda: count.append(clear())
+compiled_code.ALLOWANCE, compiled_code._SECONDS_BETWEEN_COUNTS = -1, 0  # at every compilation
+clear, count = compiled_code._clear_caches, []
+compiled_code._clear_caches = lambda: count.append(clear())
 
 def slope(size):
     ones = np.ones((size, 1), "float32")

@@ -34,10 +34,7 @@ _MAPS = Path("/proc/self/maps")
 _MAPPINGS_OF_A_PROGRAM = 30
 # Seconds of compiling between two counts of the mappings. A count takes a few milliseconds.
 _SECONDS_BETWEEN_COUNTS = 0.25
-# For other threads to pause. Most compilations take less.
-_SECONDS_TO_WAIT = (
-    5.0  # seconds to wait for other threads, which is longer than most compilations take
-)
+_SECONDS_TO_WAIT = 5.0  # for other threads to pause, which is longer than most compilations take
 # Each postponed release adds a quarter of the allowance. This many make 42,000 mappings, which is
 # well short of Linux's limit.
 _POSTPONEMENTS = 24
