@@ -1,6 +1,7 @@
 """Compiled code is released before it piles up, and not while it is only being used."""
 
 import contextlib
+import os
 import subprocess
 import sys
 import threading
@@ -87,7 +88,8 @@ def test_a_release_waits_for_a_thread_that_is_computing(releases, monkeypatch):
 def run(code, *arguments):
     """In a process of its own, so that the other tests keep their code."""
     command = [sys.executable, "-c", code, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
+    fresh = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}  # so that it really compiles
+    done = subprocess.run(command, env=fresh, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

@@ -20,9 +20,9 @@ made = {
     "combined": lambda: 2 * K.Gaussian(np.float32(1)) + K.Linear() + K.Activation("tanh"),
     "low rank": lambda: K.LowRankGaussian.around(points, width=1.0),
     "lifted": lambda: [K.REM(K.Linear()), K.Warped(K.Linear(), abs)],
-    "group": lambda: K.Equivariant(K.Linear(), [np.eye(2), -np.eye(2)]),
+    "group": lambda: K.Equivariant(K.Linear(), group=[np.eye(2), -np.eye(2)]),
     "H": lambda: [hf.KernelHamiltonian(K.Linear(), nugget=0.1), hf.Hamiltonian(lambda q, p: p @ p)],
-    "solvers": lambda: [S.RK4(), S.GaussLegendre(2), S.Tao(), S.WisdomHolman([1, 2], G=3)],
+    "solvers": lambda: [S.RK4(), S.GaussLegendre(stages=2), S.Tao(), S.WisdomHolman([1, 2], G=3)],
     "composed": lambda: S.Composition(S.StormerVerlet(), order=4),
     "estimators": lambda: [hf.estimators.FlowRegressor(kernel=K.Gaussian(1.0))],
 }

@@ -21,9 +21,8 @@ PAIRS = 2**20
 _COLUMNS = 2**12
 # Tiles are this much larger on an accelerator, where each launch costs more and there is no cache
 # to fit in.
-_ACCELERATOR_FACTOR = (
-    32  # times as large a tile: it has no cache to fit in, and a launch costs more
-)
+# A GPU's tile is this many times as large: it has no cache to fit in, and a launch costs more.
+_ACCELERATOR_FACTOR = 32
 
 # Trees of arrays. Those of rows, of points and of weights each share the length of a first axis.
 Tree = TypeVar("Tree")

@@ -218,4 +218,5 @@ def test_a_model_with_all_its_digits_still_works_in_float32_code():
         assert_allclose(hf.Chain([flow, flow.sparse()])(x), flow(flow(x)), atol=1e-5)
         again = hf.fit(flow, hf.losses.Landmarks(target.astype(np.float32)), nu=0.01)
         assert_allclose(again.points, target, atol=0.02)
-        assert hf.plot.registration(result).axes and hf.plot.grid(flow).lines is not None
+        assert hf.plot.registration(result.source, result.target, result).axes
+        assert hf.plot.grid(flow).collections

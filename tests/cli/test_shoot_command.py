@@ -162,7 +162,7 @@ def test_a_second_run_compiles_nothing_large(state, tmp_path):
     first, second = (
         subprocess.run(command, env=env, capture_output=True, text=True, check=True) for _ in "12"
     )
-    hit = "cache hit for 'jit_run'"
+    hit = "cache hit for 'jit__run'"
     assert hit not in first.stderr and hit in second.stderr and first.stdout == second.stdout
     assert "cpu_aot_loader" not in second.stderr
 
