@@ -74,15 +74,13 @@ def convergence(
 
 
 def _shade_stages(result: Registration, ax: Axes) -> list[LegendEntry]:
-    is_blurred = isinstance(result.source, Image) and not result.settings.get("loss_width")
-    word = "blur" if is_blurred else "width"
     edges = 0.5 + np.array([0, *result.stage_ends])
     shades = matplotlib.colormaps["Oranges"](np.linspace(0.2, 0.7, len(result.stage_ends)))
     # An interrupted fit has not reached all of its stages.
     stages = zip(edges, edges[1:], shades, result.settings["coarse_stages"], strict=False)
     return [
         LegendEntry(
-            ax.axvspan(start, end, color=shade, alpha=0.5, lw=0), f"stage of {word} {width:.3g}"
+            ax.axvspan(start, end, color=shade, alpha=0.5, lw=0), f"stage of width {width:.3g}"
         )
         for start, end, shade, width in stages
     ]

@@ -1,6 +1,7 @@
 """Run the commands on tiny inputs, and list the keys of their JSON.
 
-To record a release, run this file with that release as the `hamflow` that Python imports:
+A release's record needs only the cases that are new or changed in it. To record a release, run
+this file with that release as the `hamflow` that Python imports:
 
     python tests/promises/json_keys.py tests/promises/released/COMMIT/json_keys.json
 """
