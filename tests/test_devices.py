@@ -114,7 +114,8 @@ def test_a_fit_takes_the_same_steps_on_two_devices(mesh):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("count", [200, 201])
-def test_two_processes_on_the_loopback_address(count):
+def test_two_processes_on_the_loopback_address(monkeypatch, count):
+    monkeypatch.delenv("JAX_NUM_CPU_DEVICES", raising=False)  # each process has one
     command = [sys.executable, str(SCRIPT), "--processes", "2", "--particles", str(count)]
     environment = os.environ | {"JAX_PLATFORMS": "cpu"}
     output = subprocess.run(command, capture_output=True, text=True, timeout=300, env=environment)
