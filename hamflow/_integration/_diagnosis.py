@@ -254,7 +254,7 @@ def warn_if_stiff(system: System, start: State, duration: Scalar, steps: int, st
     which converges. No drift need show the error, since these methods keep the energy of a spring
     exactly.
     """
-    if not system.setting.may_be_stiff:
+    if not system.setting.is_users_own:
         return
     rate, length = map(checks.concrete, (_probe_start(system, start)[1], duration))
     if rate is not None and length is not None and rate * abs(length) / steps > 2 * stages:

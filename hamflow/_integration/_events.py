@@ -29,7 +29,10 @@ UNRESOLVED_GROWTH = (_TRAPEZOID_TOL / 0.5) ** (1 / 3)
 # A turning point of the interpolant is checked by a true step if it comes nearer to zero than this
 # fraction of g's change over the step.
 _NEAR = 0.1
-_MAX_ITERATIONS = 100  # The root finder converges far sooner, unless g jumps.
+# The search for a turning point ends once g could fall by only this share of its distance from 0.
+_CLEAR = 1e-3
+_EDGE = 0.02  # Each look keeps this share of the bracket from its ends, so that the bracket shrinks.
+_MAX_ITERATIONS = 100  # Both searches converge far sooner, unless g jumps.
 
 
 @final
@@ -159,31 +162,88 @@ def allowed_growth(before: Reading, after: Reading, h: Scalar) -> Scalar:
     return jnp.where(error > 0, jnp.cbrt(_TRAPEZOID_TOL * size / error), jnp.inf)
 
 
+class _Search(NamedTuple):
+    """The search for a place within a step at which g is on the other side of zero.
+
+    The readings have g's sign at the end of the step divided out, and times are shares of the step.
+    """
+
+    goes_on: Bool[Array, ""]
+    count: Array
+    low: Scalar
+    high: Scalar
+    at_low: Reading
+    at_high: Reading
+    next: Scalar  # where to look next
+    last: Scalar  # where the last look was
+    found: Scalar  # what it found
+
+
 def brackets(
-    before: Reading, after: Reading, h: Scalar, value_after: Callable[[Scalar], Scalar]
+    before: Reading,
+    after: Reading,
+    h: Scalar,
+    read_after: Callable[[Scalar], Reading],
+    is_kept: Bool[Array, ""],
 ) -> tuple[Bracket, Bracket]:
     """Split a step into two parts with at most one crossing each. The first is usually empty.
 
-    g may cross zero and come back within one step. So where the cubic Hermite interpolant of the
-    two readings turns near zero or beyond it, the step is split there, and `value_after` gives the
-    true value by a shortened step.
+    g may cross zero and come back within one step. So `read_after` takes a shortened step to where
+    the cubic Hermite interpolant of the two readings turns, if that is near zero or beyond it. And
+    if g heads for zero at the start and away from it at the end, its turning point is closed in on,
+    however sharp it is, until g has crossed or clearly stays away.
     """
     side = jnp.sign(after.value)
-    start, end = side * before.value, side * after.value
-    first, last = side * h * before.rate, side * h * after.rate
+
+    def oriented(reading: Reading) -> Reading:
+        return Reading(side * reading.value, side * h * reading.rate)
+
+    (start, first), (end, last) = oriented(before), oriented(after)
     # The cubic is start + first·s + square·s² + cube·s³ for s from 0 to 1, lowest at `turn`.
     square, cube = 3 * (end - start) - 2 * first - last, first + last - 2 * (end - start)
     turn = -first / (square + jnp.sqrt(square**2 - 3 * cube * first))
     lowest = start + turn * (first + turn * (square + turn * cube))
-    is_near = (start >= 0) & (turn > 0) & (turn < 1) & (lowest < _NEAR * jnp.maximum(-first, last))
+    is_near = (turn > 0) & (turn < 1) & (lowest < _NEAR * jnp.maximum(-first, last))
+    may_dip, meeting = _valley(0, 1, oriented(before), oriented(after))
 
-    def look(_: tuple[Array, Scalar, Scalar]) -> tuple[Array, Scalar, Scalar]:
-        return jnp.array(False), turn * h, lax.stop_gradient(value_after(turn * h))
+    def look(search: _Search) -> _Search:
+        here = search.next
+        reading = lax.stop_gradient(oriented(read_after(here * h)))
+        low, high, at_low, at_high = jax.tree.map(
+            lambda a, b: jnp.where(reading.rate < 0, a, b),
+            (here, search.high, reading, search.at_high),
+            (search.low, here, search.at_low, reading),
+        )
+        may_dip, meeting = _valley(low, high, at_low, at_high)
+        goes_on = may_dip & (reading.value > 0) & (search.count < _MAX_ITERATIONS)
+        ends = low, high, at_low, at_high
+        return _Search(goes_on, search.count + 1, *ends, meeting, here, reading.value)
 
-    # A loop of at most one round. Unlike a `cond`, it is skipped under `vmap` too.
-    zero = jnp.zeros_like(h)
-    _, middle, value = lax.while_loop(lambda x: x[0], look, (is_near, zero, before.value))
+    # A loop of mostly no rounds. Unlike a `cond`, it is skipped under `vmap` too.
+    zero, goes_on = jnp.zeros_like(h), is_kept & (start >= 0) & (is_near | may_dip)
+    ends = zero, zero + 1, oriented(before), oriented(after)
+    search = _Search(goes_on, jnp.int32(0), *ends, jnp.where(is_near, turn, meeting), zero, start)
+    search = lax.while_loop(lambda search: search.goes_on, look, lax.stop_gradient(search))
+    middle, value = search.last * h, jnp.where(search.count > 0, side * search.found, before.value)
     return Bracket(zero, middle, before.value, value), Bracket(middle, h, value, after.value)
+
+
+def _valley(
+    low: Scalar | float, high: Scalar | float, at_low: Reading, at_high: Reading
+) -> tuple[Bool[Array, ""], Scalar]:
+    """Return whether a positive g may reach zero between two readings, and where to look for that.
+
+    The place is where the two tangents meet, which for the distance to a small target is almost
+    exactly the closest approach. g counts as clear of zero only once the gentler of the two slopes,
+    kept up across the whole bracket, would hardly lower it. That leaves room for a g that dips more
+    steeply in between, as the logarithm of a distance does.
+    """
+    width = high - low
+    way = (at_high.value - at_low.value - at_high.rate * width) / (at_low.rate - at_high.rate)
+    drop = jnp.minimum(-at_low.rate, at_high.rate) * width
+    is_valley = (at_low.rate < 0) & (at_high.rate > 0) & (low + _EDGE * width > low)
+    may_dip = is_valley & (drop > _CLEAR * jnp.minimum(at_low.value, at_high.value))
+    return may_dip, low + jnp.clip(way, _EDGE * width, (1 - _EDGE) * width)
 
 
 def is_crossed(bracket: Bracket, direction: int) -> Bool[Array, ""]:

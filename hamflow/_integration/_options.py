@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple, TypedDict
 
 import diffrax
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +16,7 @@ from .._base.types import Scalar
 from ..solvers import (
     RK4,
     AbstractGeometricSolver,
+    AdaptiveGaussLegendre,
     GaussLegendre,
     Setting,
     VariableSteps,
@@ -23,13 +25,22 @@ from ..solvers import (
     resolve,
 )
 from ._systems import System
-from .drivers import Adjoint, Fractions
+from .drivers import Adjoint, Fractions, Tolerances
 
 # The number of times that adaptive steps save by default. It makes 32 intervals, so that the times
 # are exact binary fractions.
 _ADAPTIVE_SAVES = 33
 # The default rtol, by the bits of the floating type. Each leaves room above round-off.
 _TOLERANCES = {32: 1e-5, 64: 1e-9}
+# The same for Gauss–Legendre of order 12 or more. There a thousandth of the error costs only half
+# as many steps again, so the error of a step is kept near round-off, and long runs stay accurate.
+_TIGHT_TOLERANCES = {32: 5e-7, 64: 1e-15}
+_LEAST_TIGHT_STAGES = 6
+# The error that its iteration may leave, as a share of rtol. That error has the same sign in each
+# step, and so adds up faster than the method's own.
+_ITERATION_SHARE = 0.01
+# The default limits on the number of adaptive steps. A user's own H may run for a million periods.
+_MOST_STEPS, _MOST_STEPS_OF_OWN_H = 100_000, 10_000_000
 
 SavedTimes = Literal["steps", "end"] | ArrayLike
 
@@ -46,7 +57,8 @@ class ShotOptions(TypedDict, total=False):
     carry: ArrayLike | None
     adjoint: Adjoint | None
     throw: bool
-    max_steps: int
+    max_step: float | None
+    max_steps: int | None
 
 
 class Interval(NamedTuple):
@@ -97,6 +109,8 @@ def choose_solver(
     if solver is None:
         if steps is not None:
             return RK4()
+        if setting.is_users_own:
+            return AdaptiveGaussLegendre()
         return diffrax.Dopri8() if jnp.finfo(dtype).bits == 64 else diffrax.Tsit5()
     solver = resolve(solver)
     name = type(solver).__name__
@@ -105,6 +119,13 @@ def choose_solver(
             f"{name} needs its equation split into several terms, and a Hamiltonian gives one. "
             "Use another solver; 'symplectic-euler' and 'stormer-verlet' split any Hamiltonian."
         )
+    if steps is None and type(solver) is GaussLegendre and setting.constraint is None:
+        if solver.newton:
+            raise ValueError(
+                f"Newton's method is for long fixed steps. Give their number with {option('steps')}"
+                ", or leave out newton=True."
+            )
+        solver = AdaptiveGaussLegendre(stages=solver.stages)
     solver = adapted(solver, setting)
     if isinstance(solver, VariableSteps):
         if steps is not None:
@@ -112,7 +133,7 @@ def choose_solver(
     elif steps is None and (
         isinstance(solver, RK4) or not isinstance(solver, diffrax.AbstractAdaptiveSolver)
     ):
-        other = "or choose an adaptive solver such as 'tsit5' or 'dopri8'"
+        other = "or choose an adaptive solver such as 'gauss16', 'tsit5' or 'dopri8'"
         if setting.constraint is not None:
             other = "or put it in hf.solvers.VariableSteps"
         raise ValueError(
@@ -155,28 +176,63 @@ def choose_adjoint(adjoint: Adjoint | None, solver: diffrax.AbstractSolver) -> A
 
 
 def choose_tolerances(
-    rtol: float | None, atol: float | None, steps: int | None, dtype: DTypeLike
-) -> np.ndarray | Array | None:
-    """Return (rtol, atol), or None for equal steps. A tolerance left out equals the other."""
+    solver: diffrax.AbstractSolver,
+    rtol: float | None,
+    atol: float | None,
+    max_step: float | None,
+    steps: int | None,
+    dtype: DTypeLike,
+) -> Tolerances | None:
+    """Check the limits on adaptive steps, and fill in `rtol`. Return None for equal steps."""
     if steps is not None:
-        if rtol is not None or atol is not None:
+        if rtol is not None or atol is not None or max_step is not None:
             raise ValueError(
-                "Tolerances are for adaptive steps, and steps fixes them. Give one or the other."
+                "Tolerances and max_step are for adaptive steps, and steps fixes them. "
+                "Give one or the other."
             )
         return None
-    if isinstance(rtol, jax.core.Tracer) or isinstance(atol, jax.core.Tracer):
-        return jnp.array([atol if rtol is None else rtol, rtol if atol is None else atol], dtype)
-    if rtol is None:
-        rtol = atol or _TOLERANCES[jnp.finfo(dtype).bits]
-    rtol = checks.not_negative("rtol", rtol)
-    atol = checks.not_negative("atol", rtol if atol is None else atol)
-    eps = float(jnp.finfo(dtype).eps)
-    if max(rtol, atol) < eps or atol == 0:
+    if max_step is not None and isinstance(solver, VariableSteps):
         raise ValueError(
-            f"rtol={rtol:g} and atol={atol:g} ask for more than {np.dtype(dtype)} holds. "
-            f"Make atol positive, and one of the two at least {eps:.1e}."
+            "max_step would make the steps of VariableSteps irreversible. Give it a timescale that "
+            "is bounded instead, such as 1 / (1 / τ + 1 / limit)."
         )
-    return np.array([rtol, atol], dtype)
+    if not (max_step is None or (isinstance(max_step, float) and max_step == np.inf)):
+        max_step = checks.positive("max_step", max_step)  # type: ignore[assignment]
+    if checks.is_traced((rtol, atol)):
+        rtol = atol if rtol is None else rtol
+    else:
+        is_tight = type(solver) is AdaptiveGaussLegendre and solver.stages >= _LEAST_TIGHT_STAGES
+        default = (_TIGHT_TOLERANCES if is_tight else _TOLERANCES)[jnp.finfo(dtype).bits]
+        atol = None if atol is None else checks.not_negative("atol", atol)
+        rtol = checks.not_negative("rtol", (atol or default) if rtol is None else rtol)
+        eps, floor = float(jnp.finfo(dtype).eps), rtol if atol is None else atol
+        if max(rtol, floor) < eps or floor == 0:
+            raise ValueError(
+                f"rtol={rtol:g} and atol={floor:g} ask for more than {np.dtype(dtype)} holds. "
+                f"Make atol positive, and one of the two at least {eps:.1e}."
+            )
+
+    def typed(x: ArrayLike) -> Array:
+        return x.astype(dtype) if isinstance(x, Array) else np.asarray(x, dtype)  # type: ignore[return-value]
+
+    return jax.tree.map(typed, Tolerances(rtol, atol, max_step))  # type: ignore[arg-type]
+
+
+def with_tolerance(
+    solver: diffrax.AbstractSolver, tolerances: Tolerances | None
+) -> diffrax.AbstractSolver:
+    """Return the solver with its iteration no tighter than the steps' own error calls for."""
+    if tolerances is None or type(solver) is not AdaptiveGaussLegendre or solver.tol is not None:
+        return solver
+    tol = _ITERATION_SHARE * tolerances.rtol
+    return eqx.tree_at(lambda each: each.tol, solver, tol, is_leaf=lambda x: x is None)
+
+
+def choose_max_steps(max_steps: int | None, system: System) -> int:
+    """Check the limit on the number of adaptive steps, or return the system's default."""
+    if max_steps is None:
+        return _MOST_STEPS_OF_OWN_H if system.is_users_own else _MOST_STEPS
+    return checks.count("max_steps", max_steps)
 
 
 def choose_times(

@@ -21,13 +21,11 @@ from .._hamiltonians import AbstractHamiltonian, KernelHamiltonian
 from ..solvers import AbstractGeometricSolver, GaussLegendre, needs_true_units, resolve
 from . import _diagnosis, _options
 from ._events import Event, EventFunction
-from ._lowering import as_one_kernel
 from ._options import SavedTimes
 from ._path import Events, Path, Status, require_room
 from ._systems import State, System, posed
 from .drivers import Driver, Fractions, InitialValueProblem, choose_driver
 
-_MAX_STEPS = 100_000  # This default ends a run that stalls at a singularity.
 # A failed run is repeated to see where its points went. It saves only this many states, since
 # saving every step might not fit in memory.
 _SAVED_IN_A_RERUN = 33
@@ -49,7 +47,8 @@ def shoot(
     event: Event | None = None,
     adjoint: str | diffrax.AbstractAdjoint | None = None,
     throw: bool = True,
-    max_steps: int = _MAX_STEPS,
+    max_step: float | None = None,
+    max_steps: int | None = None,
 ) -> Path:
     """Integrate Hamilton's equations, q̇ = ∂H/∂p and ṗ = −∂H/∂q, from (q0, p0) at t0 to t1.
 
@@ -114,6 +113,7 @@ def shoot(
         event=event,
         adjoint=adjoint,
         throw=throw,
+        max_step=max_step,
         max_steps=max_steps,
     )
     if throw and checks.concrete(path.ok) is not None:
@@ -138,7 +138,8 @@ def integrate(
     event: Event | None = None,
     adjoint: str | diffrax.AbstractAdjoint | None = None,
     throw: bool = True,
-    max_steps: int = _MAX_STEPS,
+    max_step: float | None = None,
+    max_steps: int | None = None,
 ) -> Path:
     """Integrate any `System`, with the options and the errors of `shoot`.
 
@@ -165,14 +166,15 @@ def integrate(
         remedy = f"Give {option('save', 'end')} or a list of times, or take fewer steps."
         require_room(start, steps + 1, f"Saving {steps:,} steps", remedy)
     fractions, times = _options.choose_times(save, t0, t1, steps, dtype)
+    tolerances = _options.choose_tolerances(solver, rtol, atol, max_step, steps, dtype)
     driver = choose_driver(
         system,
-        solver,
+        _options.with_tolerance(solver, tolerances),
         adjoint,
         fractions,
         steps=steps,
-        max_steps=checks.count("max_steps", max_steps),
-        tolerances=_options.choose_tolerances(rtol, atol, steps, dtype),
+        max_steps=_options.choose_max_steps(max_steps, system),
+        tolerances=tolerances,
         has_event=event is not None,
     )
     system.warn_before_run()
@@ -252,7 +254,7 @@ def _run(
     problem = InitialValueProblem(
         system, y0, interval.length, schedule.fractions, frame, watched, schedule.spreads_saves
     )
-    found = as_one_kernel(lambda: driver.run(problem), system)
+    found = driver.run(problem)
     fractions, planned = (jnp.asarray(x, q0.dtype) for x in (found.fractions, schedule.fractions))
     elapsed = interval.length * fractions
     outcome = _diagnosis.with_hidden_faults(

@@ -220,7 +220,7 @@ class _FunctionSystem(_AbstractHamiltonianSystem):
 
     @property
     def setting(self) -> Setting:
-        return Setting(self.coordinates, self.H.separable, self.H.constraint, may_be_stiff=True)
+        return Setting(self.coordinates, self.H.separable, self.H.constraint, is_users_own=True)
 
     @property
     def is_users_own(self) -> bool:

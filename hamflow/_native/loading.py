@@ -4,6 +4,7 @@ import concurrent.futures
 import ctypes
 import functools
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -29,8 +30,21 @@ class Native(NamedTuple):
 
 
 def target(handler: str, instruction_set: str) -> str:
-    """The name by which XLA knows the handler "pairs" or "lattice"."""
+    """The name by which XLA knows the handler "pairs", "lattice" or "program"."""
     return f"hamflow_{handler}_{instruction_set}"
+
+
+def program_target() -> str:
+    """The name of the handler that runs what `add_program` was given. `native()` must work."""
+    return target("program", str(native().instruction_set))
+
+
+def add_program(key: int, address: int, scratch_bytes: int, array_bytes: Sequence[int]) -> None:
+    """Tell the handler of generated machine code, and of the sizes of the memory that it uses."""
+    integer = ctypes.c_int64
+    add = _library(str(native().instruction_set)).hamflow_add_program
+    sizes = (integer * len(array_bytes))(*array_bytes)
+    add(integer(key), ctypes.c_void_p(address), integer(scratch_bytes), sizes, integer(len(sizes)))
 
 
 @functools.cache
@@ -71,7 +85,7 @@ def load(instruction_set: str) -> None:
 def _register_and_try(instruction_set: str) -> None:
     # With the back end already running, a handler that XLA refuses cannot keep it from starting.
     device = jax.local_devices(backend="cpu")[0]
-    for handler in ("pairs", "lattice"):
+    for handler in ("pairs", "lattice", "program"):
         function = getattr(_library(instruction_set), f"hamflow_{handler}")
         jax.ffi.register_ffi_target(
             target(handler, instruction_set), jax.ffi.pycapsule(function), platform="cpu"

@@ -72,13 +72,9 @@ class _Bodies(eqx.Module):
 
 
 def _distances(q: Array) -> Array:
-    """Return the distance of each pair of rows.
-
-    A matrix of signs is faster here than indexing, whose gradient is a scatter.
-    """
-    identity, (i, j) = np.eye(len(q), dtype=q.dtype), np.triu_indices(len(q), 1)
-    signs = identity[i] - identity[j]
-    return jnp.sqrt(sum(jnp.matmul(signs, x, precision="highest") ** 2 for x in q.T))
+    """Return the distance of each pair of rows."""
+    i, j = np.triu_indices(len(q), 1)
+    return jnp.sqrt(jnp.sum((q[i] - q[j]) ** 2, axis=1))
 
 
 def _n_body_problem(

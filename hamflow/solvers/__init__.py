@@ -1,9 +1,9 @@
 """Integrators for Hamiltonian systems. Each is a diffrax solver.
 
 Give one to `hf.shoot` as `solver`, or use it in `diffrax.diffeqsolve` with one `diffrax.ODETerm`.
-All but `VariableSteps` take equal steps. `RK4` and `GaussLegendre` accept any state. The others
-need a tuple `(q, p)`, and most also accept `(q, p, z)`, where z are points that are carried along
-like positions but influence nothing.
+All but `AdaptiveGaussLegendre` and `VariableSteps` take equal steps. `RK4` and the Gauss–Legendre
+methods accept any state. The others need a tuple `(q, p)`, and most also accept `(q, p, z)`, where
+z are points that are carried along like positions but influence nothing.
 
 Examples:
     >>> orbit = hf.problems.kepler()
@@ -14,13 +14,14 @@ Examples:
 """
 
 # Besides `__all__`, the other parts of hamflow may use:
-#   AbstractGeometricSolver, SolverState          every solver here but RK4, and its state
+#   AbstractGeometricSolver, SolverState          the symplectic solvers, and their state
 #   NAMES, resolve                                solvers by name
 #   Setting, adapted                              a solver made to suit a system
 #   is_symmetric, is_symplectic, contradicts,
 #   assumes_separable, needs_true_units           these take any diffrax solver
 #   Since                                         a term whose time counts from a given start
 #   fixed_point, solve_small                      what the implicit methods solve with
+from ._adaptive_gauss import AdaptiveGaussLegendre
 from ._base import AbstractGeometricSolver as AbstractGeometricSolver
 from ._base import Setting as Setting
 from ._base import Since as Since
@@ -49,6 +50,7 @@ from ._wisdom_holman import WisdomHolman
 
 __all__ = [
     "RK4",
+    "AdaptiveGaussLegendre",
     "Composition",
     "GaussLegendre",
     "Rattle",

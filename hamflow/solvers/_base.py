@@ -33,13 +33,13 @@ class Setting(NamedTuple):
         coordinates: Turns the arrays that the solver steps into the user's q and p.
         separable: Whether H = T(p) + U(q).
         constraint: The function c(q) that the flow keeps at 0, if there is one.
-        may_be_stiff: Whether an implicit method should be ready to use Newton's method.
+        is_users_own: Whether H is any function of the user's, which may be stiff.
     """
 
     coordinates: Coordinates = Coordinates()
     separable: bool = False
     constraint: Callable[[Tree], ArrayLike] | None = None
-    may_be_stiff: bool = False
+    is_users_own: bool = False
 
     def violation(self, q: Array) -> Float[Array, " constraints"]:
         """Return the values of the constraint as a vector, for q as solvers hold it."""

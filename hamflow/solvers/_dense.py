@@ -10,8 +10,8 @@ _MOST_INLINE = 128  # Systems with more unknowns go to LAPACK.
 def solve_small(matrix: Float[Array, "n n"], right: Float[Array, "n k"]) -> Float[Array, "n k"]:
     """Return matrix⁻¹ right, which is not finite if the matrix is singular.
 
-    A call of LAPACK would keep the whole loop around it from being compiled as one kernel. So small
-    systems are solved here, by Gauss–Jordan elimination with partial pivoting.
+    A call of LAPACK would keep the whole loop around it from becoming machine code of its own. So
+    small systems are solved here, by Gauss–Jordan elimination with partial pivoting.
     """
     n = len(matrix)
     if n > _MOST_INLINE:

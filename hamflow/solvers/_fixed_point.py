@@ -1,4 +1,8 @@
-"""The equations of implicit steps, solved to round-off, with implicit derivatives."""
+"""The equations of implicit steps, solved by iteration, with implicit derivatives.
+
+A fixed step must be taken whatever it costs, and `fixed_point` takes pains to solve it to round-off.
+An adaptive step can be rejected, so `quick_fixed_point` stops at a tolerance and gives up early.
+"""
 
 from collections.abc import Callable
 from functools import partial, reduce
@@ -69,16 +73,18 @@ def _solve(
 
 @_solve.def_jvp
 def _solve_jvp(primals: tuple, tangents: tuple) -> tuple[tuple[Tree, Array], tuple[Tree, None]]:
-    update = primals[0]
     x, calls = _solve(*primals)
-    if not jax.tree.leaves(tangents[0]):
-        return (x, calls), (zeros_like(x), None)
-    _, forcing = eqx.filter_jvp(lambda update: update(x), (update,), tangents[:1])
+    return (x, calls), (_change(primals[0], tangents[0], x, partial(_solve_linear, primals[3])), None)
+
+
+def _change(update: _Map, tangent: _Map, x: Tree, solve: Callable[[_Map, Tree], Tree]) -> Tree:
+    """Return the derivative of the fixed point x, as `update` changes along `tangent`."""
+    if not jax.tree.leaves(tangent):
+        return zeros_like(x)
+    _, forcing = eqx.filter_jvp(lambda update: update(x), (update,), (tangent,))
     forcing = _coupled_leaves(eqx.combine(forcing, zeros_like(x)))
     _, jacobian = jax.linearize(update, x)
-    solve = partial(_solve_linear, primals[3])
-    dx = lax.custom_linear_solve(lambda v: subtract(v, jacobian(v)), forcing, solve, solve)
-    return (x, calls), (dx, None)
+    return lax.custom_linear_solve(lambda v: subtract(v, jacobian(v)), forcing, solve, solve)
 
 
 def _coupled_leaves(tree: Tree) -> Tree:
@@ -197,3 +203,79 @@ def _relative_change(old: Tree, new: Tree, increment: Tree, shared_scale: float)
     if shared_scale:
         floor += shared_scale * reduce(jnp.maximum, sizes)
     return reduce(jnp.maximum, [c / (s + floor) for c, s in zip(changes, sizes, strict=True)])
+
+
+def quick_fixed_point(update: _Map, guess: Tree, state: Tree, tol: Array, most: Array) -> Tree:
+    """Solve x = update(x) in at most `most` calls, or else return NaN.
+
+    x is made of increments to `state`. The error that is left in each leaf is about `tol` times the
+    size of the state's leaf. Derivatives are those of `fixed_point`, to the same tolerance.
+    """
+    guess, state, tol = lax.stop_gradient((guess, state, tol))
+    sizes = add(_sizes(state), _sizes(guess))
+    return _solve_quickly(eqx.filter_closure_convert(update, guess), guess, sizes, tol, most)
+
+
+@eqx.filter_custom_jvp
+def _solve_quickly(update: _Map, guess: Tree, sizes: list[Array], tol: Array, most: Array) -> Tree:
+    return _contract(update, guess, sizes, tol, most)
+
+
+@_solve_quickly.def_jvp
+def _solve_quickly_jvp(primals: tuple, tangents: tuple) -> tuple[Tree, Tree]:
+    x, tol = _solve_quickly(*primals), primals[3]
+
+    def solve(matvec: _Map, b: Tree) -> Tree:
+        sizes = _sizes(b)  # which have a shared floor, for the reason given in `_solve_linear`
+        sizes = [size + _eps(b) ** 0.5 * reduce(jnp.maximum, sizes) for size in sizes]
+        tolerance = jnp.maximum(tol, _eps(b))
+        return _contract(lambda x: add(x, subtract(b, matvec(x))), b, sizes, tolerance, _MAX_ITERATIONS)
+
+    return x, _change(primals[0], tangents[0], x, solve)
+
+
+def _sizes(x: Tree) -> list[Array]:
+    """Return Σ|entry| for each leaf. A sum is cheaper than a maximum that lets NaN through."""
+    return [jnp.sum(jnp.abs(leaf)) for leaf in jax.tree.leaves(x)]
+
+
+class _Contraction(NamedTuple):
+    x: Tree
+    sizes: list[Array]
+    calls: Array
+    change: Array  # the relative change in the last call
+    smallest: Array
+    noise: Array  # a change under this level that fails to shrink is round-off
+    converged: Array
+
+
+def _contract(update: _Map, start: Tree, sizes: list[Array], tol: Array, most: Array | int) -> Tree:
+    """Iterate until the next change, as the last two foretell it, would be under the tolerance.
+
+    As in `_iterate`, the level that counts as round-off rises with each call that makes no progress.
+    Once it has risen to √eps, the iteration has failed.
+    """
+    dtype, eps = narrowest_dtype(start), _eps(start)
+
+    def unfinished(state: _Contraction) -> Array:
+        may_converge = (state.calls < most) & (state.noise < eps**0.5) & (state.change < jnp.inf)
+        return may_converge & ~state.converged
+
+    def advance(state: _Contraction) -> _Contraction:
+        x = update(state.x)
+        changes = _sizes(subtract(x, state.x))
+        # A leaf that starts from zero gets its size from its first change.
+        sizes = list(map(jnp.maximum, state.sizes, changes))
+        shares = (c / (size + jnp.finfo(dtype).tiny) for c, size in zip(changes, sizes, strict=True))
+        change = reduce(jnp.maximum, shares).astype(dtype)
+        has_stalled = change >= state.smallest
+        converged = (change <= tol) | (change * change <= tol * state.change)
+        converged |= has_stalled & (change <= state.noise)
+        noise = jnp.where(has_stalled, 8 * state.noise, state.noise)
+        smallest = jnp.where(has_stalled, state.smallest, change)
+        return _Contraction(x, sizes, state.calls + 1, change, smallest, noise, converged)
+
+    zero = jnp.zeros((), dtype)
+    first = _Contraction(start, sizes, jnp.int32(0), zero, zero + jnp.inf, zero + eps, jnp.array(False))
+    last = lax.while_loop(unfinished, advance, first)
+    return jax.tree.map(lambda x: jnp.where(last.converged, x, jnp.nan), last.x)

@@ -27,7 +27,7 @@ class _Tableau(NamedTuple):
     extrapolation: np.ndarray  # from the stage increments of one step to those of the next
 
 
-def _lagrange(nodes: np.ndarray, x: np.ndarray) -> np.ndarray:
+def lagrange(nodes: np.ndarray, x: np.ndarray) -> np.ndarray:
     """Return the Lagrange polynomials of the nodes at x, along a new last axis."""
     others = [np.delete(nodes, j) for j in range(len(nodes))]
     factors = [(x[..., None] - rest) / (c - rest) for c, rest in zip(nodes, others, strict=True)]
@@ -35,10 +35,11 @@ def _lagrange(nodes: np.ndarray, x: np.ndarray) -> np.ndarray:
 
 
 @functools.cache
-def _tableau(stages: int, dtype: np.dtype) -> _Tableau:
+def tableau_of(stages: int, dtype: np.dtype) -> _Tableau:
+    """Return the coefficients of the method with this many stages, rounded to the type."""
     roots, doubled = legendre.leggauss(stages)
     c, b = (roots + 1) / 2, doubled / 2
-    mu = c[:, None] * np.einsum("k,ikj->ij", b, _lagrange(c, np.outer(c, c))) / b
+    mu = c[:, None] * np.einsum("k,ikj->ij", b, lagrange(c, np.outer(c, c))) / b
     # Symmetry asks for equal entries across the antidiagonal. Those below the diagonal lie in
     # [1/2, 2], so that 1 − μ is exact in the dtype to which μ has been rounded.
     lower = np.tril((mu + mu[::-1, ::-1].T) / 2, -1).astype(dtype)
@@ -78,7 +79,7 @@ class _Interpolation(diffrax.AbstractLocalInterpolation):
         return add(self.y0, combine(weights, self.slopes))
 
 
-def _interpolate(*, k: Tree = None, **hermite: Tree) -> diffrax.AbstractLocalInterpolation:
+def interpolate(*, k: Tree = None, **hermite: Tree) -> diffrax.AbstractLocalInterpolation:
     """Cubic Hermite interpolation, improved by the stages' slopes k where they are given."""
     if k is None:
         return diffrax.ThirdOrderHermitePolynomialInterpolation(**hermite)
@@ -99,7 +100,8 @@ class GaussLegendre(AbstractGeometricSolver):
     condition for both properties, μ_ij + μ_ji = 1, holds exactly in floating point in this form,
     which is due to Antoñana, Makazaga and Murua. So rounded coefficients cause no drift.
 
-    Dense output has order 2 for one stage, and order s + 2 for more.
+    Dense output has order 2 for one stage, and order s + 2 for more. Without `steps`, `shoot` takes
+    `AdaptiveGaussLegendre` with the same stages.
 
     Args:
         stages: The number of stages s, from 1 up.
@@ -113,7 +115,7 @@ class GaussLegendre(AbstractGeometricSolver):
     newton: bool | None = eqx.field(static=True)
     separable: bool = eqx.field(static=True)
     interpolation_cls: ClassVar[Callable[..., diffrax.AbstractLocalInterpolation]] = staticmethod(
-        _interpolate
+        interpolate
     )
 
     symplectic = True
@@ -133,7 +135,7 @@ class GaussLegendre(AbstractGeometricSolver):
         return 2 * self.stages
 
     def _adapted(self, setting: Setting) -> "GaussLegendre":
-        newton = True if self.newton is None and setting.may_be_stiff else self.newton
+        newton = True if self.newton is None and setting.is_users_own else self.newton
         separable = self.separable or setting.separable
         return GaussLegendre(stages=self.stages, newton=newton, separable=separable)
 
@@ -141,7 +143,7 @@ class GaussLegendre(AbstractGeometricSolver):
         return zeros_like(y0, self.stages)
 
     def _advance(self, step: Step, memory: Tree) -> Advance:
-        tableau = _tableau(self.stages, step.dtype)
+        tableau = tableau_of(self.stages, step.dtype)
 
         def points(increments: Tree) -> Tree:
             return jax.vmap(step.at)(scale(step.weight, combine(tableau.mu, increments)))

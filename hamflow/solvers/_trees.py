@@ -28,7 +28,7 @@ def scale(factor: Number, x: Tree) -> Tree:
 
 
 def combine(matrix: Float[Array | np.ndarray, "*rows stages"], stages: Tree) -> Tree:
-    """Return Σ_j matrix[..., j] stages[j], without a matrix product, which may lose precision.
+    """Return Σ_j matrix[..., j] stages[j], in full precision on any device.
 
     A short sum is written out, so that XLA fuses it with what follows. A long sum is not, since it
     would then be computed again for each use.
@@ -36,9 +36,9 @@ def combine(matrix: Float[Array | np.ndarray, "*rows stages"], stages: Tree) -> 
 
     def combine_leaf(leaf: Array) -> Array:
         rows = matrix.shape[:-1]
-        columns = matrix.astype(leaf.dtype).T.reshape(len(leaf), *rows, *(1,) * (leaf.ndim - 1))
         if len(leaf) > _MOST_WRITTEN_OUT:
-            return jnp.sum(columns * jnp.expand_dims(leaf, range(1, 1 + len(rows))), axis=0)
+            return jnp.tensordot(matrix.astype(leaf.dtype), leaf, 1, precision="highest")
+        columns = matrix.astype(leaf.dtype).T.reshape(len(leaf), *rows, *(1,) * (leaf.ndim - 1))
         terms = [c * lax.broadcast(x, rows) for c, x in zip(columns, leaf, strict=True)]
         return reduce(jnp.add, terms)
 

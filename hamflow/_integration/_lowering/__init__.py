@@ -1,7 +1,16 @@
-"""Faster compiled code for small systems. It changes how a run is compiled, not what it computes.
+"""Machine code for the whole run of a small system, with the same results as XLA's.
 
-The rest of the package calls only `as_one_kernel`, which takes the run as a plain JAX function. So
-no driver knows of this folder, and another lowering can take its place.
+XLA keeps every array in memory and pays for each operation in a loop, which for a small system is
+nearly all the time. Here the run's jaxpr becomes one LLVM function instead, with its numbers in
+registers. The code knows nothing of solvers: it takes any JAX function that it can translate.
+
+A function passes through these files in order:
+
+1. `_call.py` makes it one JAX primitive, which has rules for derivatives and batches.
+2. `_graph.py` flattens its jaxpr into a graph of a few kinds of operation.
+3. `_emit.py` writes the graph out. `_arrays.py` decides where each array lives and loops over the
+   large ones, `_functions.py` has the elementwise functions, and `_code.py` the instructions.
+4. `_machine.py` compiles the text with llvmlite, and hands the result to XLA.
 """
 
-from ._whole import as_one_kernel as as_one_kernel
+from ._call import as_one_call as as_one_call

@@ -4,16 +4,17 @@ Each `Driver` turns an `InitialValueProblem` into a `Trajectory`. They differ in
 put around the solver's step:
 
 - `ScanDriver` takes equal steps in a `lax.scan`.
-- `LoopDriver` has a while loop of its own, which sees every step.
+- `LoopDriver` sees every step, in the while loop of `_recording.py`.
 - `DiffeqsolveDriver` leaves the loop to `diffrax.diffeqsolve`.
 
-They share the single steps of `_steps.py` and the step-size controllers of `_control.py`.
+They share the single steps of `_steps.py` and the step-size controllers that `_control.py` picks.
 """
 
 from ._base import Adjoint as Adjoint
 from ._base import Driver as Driver
 from ._base import Fractions as Fractions
 from ._base import InitialValueProblem as InitialValueProblem
+from ._base import Tolerances as Tolerances
 from ._base import jitted_field as jitted_field
 from ._choice import choose_driver as choose_driver
 from ._repeater import Repeater as Repeater

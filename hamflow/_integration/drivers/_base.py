@@ -23,6 +23,20 @@ Adjoint = str | diffrax.AbstractAdjoint
 """How to differentiate: "checkpoint", "forward", "reversible", or one of diffrax's adjoints."""
 
 
+class Tolerances(NamedTuple):
+    """What adaptive steps keep to.
+
+    Attributes:
+        rtol: The relative error allowed in a step.
+        atol: The absolute error allowed, or None to take `rtol` in the system's own units.
+        max_step: The longest step, or None for the system's default.
+    """
+
+    rtol: Scalar
+    atol: Scalar | None
+    max_step: Scalar | None
+
+
 class InitialValueProblem(NamedTuple):
     """A system to integrate from y0 at t = 0, and what to record on the way.
 
@@ -72,14 +86,14 @@ class Driver(eqx.Module):
         solver: The method of each step.
         adjoint: How the run is differentiated.
         steps: The number of equal steps. With `tolerances`, it is the most steps to try.
-        tolerances: (rtol, atol) for adaptive steps, or None for equal ones.
+        tolerances: The limits on adaptive steps, or None for equal ones.
         report: A function that is called on the host with the fraction of the interval done.
     """
 
     solver: diffrax.AbstractSolver
     adjoint: Adjoint
     steps: int
-    tolerances: np.ndarray | Array | None
+    tolerances: Tolerances | None
     report: Callable[[Scalar], None] | None
 
     @abc.abstractmethod

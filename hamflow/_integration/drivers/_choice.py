@@ -1,13 +1,11 @@
 """Which driver runs a shot."""
 
 import diffrax
-import numpy as np
-from jax import Array
 
 from ..._base.progress import current_report
 from ...solvers import needs_true_units
 from .._systems import System
-from ._base import Adjoint, Driver, Fractions
+from ._base import Adjoint, Driver, Fractions, Tolerances
 from ._diffeqsolve import DiffeqsolveDriver
 from ._loop import LoopDriver
 from ._scan import SavedSteps, ScanDriver
@@ -21,7 +19,7 @@ def choose_driver(
     fractions: Fractions,
     *,
     steps: int | None,
-    tolerances: np.ndarray | Array | None,
+    tolerances: Tolerances | None,
     max_steps: int,
     has_event: bool,
 ) -> Driver:
@@ -60,7 +58,7 @@ def choose_driver(
         return loop_for(f"This use of {name}")
 
     # A user's own H is often so small that the overhead of each operation dominates. Our loop has
-    # no host callback, so `_lowering` can compile the whole run as one kernel.
+    # no host callback, so `_lowering` can turn the whole run into machine code.
     if steps is None and system.is_users_own and adjoint in LoopDriver.ADJOINTS:
         return LoopDriver(*settings)
 

@@ -15,19 +15,17 @@ from jaxtyping import PyTree
 
 from ..._base import checks
 from ..._base.types import Scalar
-from .._systems import Field, Sites, State, System
+from .._systems import Field, Sites, State
 from . import _steps
 from ._base import Driver, InitialValueProblem
 from ._encounters import EncounterController
+from ._watchful import LONGEST_STEP, WatchfulController, max_norm
 
 FIRST_STEP = 0.1
 """The first adaptive step to try, as a fraction of the interval."""
 
 _CHECKPOINT_BYTES = 2**28  # Reverse mode keeps as many states as fit twice in this memory.
 _MOST_CHECKPOINTS = 64  # More would cost time to allocate, and most flows take fewer steps.
-# The longest step if H depends on time, as a fraction of the interval. A system at rest gives no
-# sign of a force that is to come.
-_LONGEST_WHEN_DRIVEN = 1 / 32
 
 
 class _EqualStepState(NamedTuple):
@@ -98,25 +96,28 @@ def rescale(problem: InitialValueProblem, field: Field) -> ScaledProblem:
 
 
 def error_controller(
-    driver: Driver, system: System, scaled: ScaledProblem
+    driver: Driver, problem: InitialValueProblem, scaled: ScaledProblem
 ) -> diffrax.AbstractStepSizeController:
-    """Return the controller that keeps each entry's error in a step under atol + rtol·|y|.
+    """Return the controller that keeps each step's error within the driver's tolerances.
 
-    An error estimate can be small although the step is too long. So steps are also limited at an
-    equilibrium, under a force that depends on time, and where points may meet.
+    An error estimate can be small although the step is too long. So steps are also limited: for a
+    user's own H by `WatchfulController` and at an equilibrium, and for points where they may meet.
     """
     assert driver.tolerances is not None
-    field, y0, units = scaled
-    (rtol, atol), longest = jnp.asarray(driver.tolerances), None
+    system, (field, y0, units) = problem.system, scaled
+    rtol, atol, max_step = lax.stop_gradient(jax.tree.map(jnp.asarray, driver.tolerances))
+    longest = None if max_step is None else max_step / jnp.abs(lax.stop_gradient(problem.duration))
     if system.is_users_own:
-        longest = _longest_step_at_rest(driver.solver, field, y0, rtol + atol)
-        if system.setting.coordinates.time_dependent:
-            longest = jnp.minimum(longest, _LONGEST_WHEN_DRIVEN)
+        at_rest = _longest_step_at_rest(driver.solver, field, y0, rtol + (0 if atol is None else atol))
+        limit = jnp.minimum(at_rest, LONGEST_STEP if longest is None else longest)
+        is_driven = system.setting.coordinates.time_dependent
+        return WatchfulController(rtol, atol, limit, longest is None, is_driven)
     # A flow that needs steps at the round-off of time itself has met a singularity. diffrax
     # accepts any step of exactly this size, for ever, so the size is not a whole multiple of eps.
     smallest = 4.3 * float(jnp.finfo(y0[0].dtype).eps)
+    atol = rtol if atol is None else atol
     controller = _FiniteStepController(
-        rtol=rtol, atol=atol, norm=_max_norm, dtmin=smallest, dtmax=longest, force_dtmin=False
+        rtol=rtol, atol=atol, norm=max_norm, dtmin=smallest, dtmax=longest, force_dtmin=False
     )
 
     def sites(y: State) -> list[Sites]:
@@ -148,7 +149,7 @@ class _FiniteStepController(diffrax.PIDController):
 
 
 def checkpoint_count(y: State, most_steps: int | None) -> int:
-    """Return how many states reverse mode keeps.
+    """Return how many states the reverse mode of `diffeqsolve` keeps.
 
     It is at least 8 however large they are, since with fewer the steps are repeated too often.
     """
@@ -180,25 +181,23 @@ def _longest_step_at_rest(
     derivatives. A motion of frequency ω has an error of about (ωh)^order, so the step is a small
     multiple of tol^(1/order)/ω. A power iteration on the field's Jacobian estimates the largest ω.
     """
-    y, unravel = ravel_pytree(lax.stop_gradient(y0))
-    t = jnp.zeros((), y.dtype)
+    y0 = lax.stop_gradient(y0)
+    y, unravel = ravel_pytree(y0)
+    t, eps = jnp.zeros((), y.dtype), float(jnp.finfo(y.dtype).eps)
     slope, jacobian = jax.linearize(lambda y: ravel_pytree(field(t, unravel(y)))[0], y)
 
     def power_step(v: Array, _: None) -> tuple[Array, Array]:
-        v = jacobian(v / jnp.linalg.norm(v))
-        return v, jnp.log(jnp.linalg.norm(v))
+        v = jacobian(v / max_norm(v))
+        return v, jnp.log(max_norm(v))
 
-    # The power iteration starts from a fixed vector that has no special direction.
-    start = jnp.cos(jnp.arange(1, y.size + 1, dtype=y.dtype))
+    # The power iteration starts from a fixed vector that has no special direction. It is averaged
+    # over an even number of steps, in which the units of q and p cancel.
+    start = np.cos(np.arange(1, y.size + 1)).astype(y.dtype)
     frequency = jnp.exp(jnp.mean(lax.scan(power_step, start, length=10)[1][2:]))
-    at_rest = _max_norm(slope) < 1e-3 * frequency * (1 + _max_norm(y))
+    velocity, acceleration = (max_norm(unravel(x)[0]) for x in (slope, jacobian(slope)))
+    at_rest = velocity + acceleration / frequency <= eps**0.5 * frequency * max_norm(y0[0])
     order = solver.order(diffrax.ODETerm(lambda t, y, args: y)) or 1
     return lax.stop_gradient(jnp.where(at_rest, 3 * tol ** (1 / order) / frequency, 1))
-
-
-def _max_norm(tree: PyTree) -> Array:
-    """Return the largest |entry|. A mean would let idle particles hide a busy particle's error."""
-    return jnp.max(jnp.array([jnp.max(jnp.abs(x), initial=0) for x in jax.tree.leaves(tree)]))
 
 
 def with_root_tolerances(solver: diffrax.AbstractSolver, dtype: np.dtype) -> diffrax.AbstractSolver:
@@ -214,7 +213,7 @@ def with_root_tolerances(solver: diffrax.AbstractSolver, dtype: np.dtype) -> dif
         return solver
     # The tolerance is tight, but stays clear of round-off, which an iteration may never reach.
     tight = float(jnp.finfo(dtype).eps) ** 0.6
-    for name, value in [("rtol", tight), ("atol", tight), ("norm", _max_norm)]:
+    for name, value in [("rtol", tight), ("atol", tight), ("norm", max_norm)]:
         setting = operator.attrgetter(f"root_finder.{name}")
         present = setting(solver)
         if not (eqx.is_array_like(present) or callable(present)):

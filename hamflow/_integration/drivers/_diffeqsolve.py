@@ -36,7 +36,7 @@ class DiffeqsolveDriver(Driver):
         field, duration = jitted_field(problem.system), problem.duration
         if self.tolerances is not None:
             scaled = _control.rescale(problem, field)
-            controller = _control.error_controller(self, problem.system, scaled)
+            controller = _control.error_controller(self, problem, scaled)
             stepping = _Stepping(self.solver, controller, 1.0, _control.FIRST_STEP)
             states, outcome = _solve(self, stepping, scaled.field, scaled.y0, problem.fractions)
             states = jax.tree.map(jnp.multiply, states, scaled.units)

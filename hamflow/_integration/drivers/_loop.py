@@ -9,11 +9,10 @@ Times and step sizes in this file are fractions of the interval, so time runs fr
 """
 
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple, TypeVar, final
+from typing import ClassVar, NamedTuple, final
 
 import diffrax
 import equinox as eqx
-import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -24,13 +23,13 @@ from ..._base.types import Scalar
 from ...solvers import VariableSteps
 from .. import _events
 from .._events import Bracket, Crossings, Reading
+from .._lowering import as_one_call
 from .._path import Outcome, Status
 from .._systems import State
 from . import _control
 from ._base import Driver, InitialValueProblem, Trajectory, jitted_field
+from ._recording import Round, Write, recording_loop
 from ._steps import Stepper, is_finite
-
-_Carry = TypeVar("_Carry")
 
 # The event's function is seen only at the ends of steps, so a long step could span whole
 # oscillations of it. With an event, steps therefore start short and grow slowly.
@@ -45,6 +44,10 @@ class LoopDriver(Driver):
     ADJOINTS: ClassVar[tuple[str, ...]] = ("checkpoint", "forward")
 
     def run(self, problem: InitialValueProblem) -> Trajectory:
+        is_small = problem.system.is_users_own
+        return as_one_call(lambda: self._run(problem), is_small=is_small, has_loops=True)
+
+    def _run(self, problem: InitialValueProblem) -> Trajectory:
         if problem.event is None or not problem.event.options.terminal:
             return _Loop(self, problem).run()
         fractions = problem.fractions
@@ -68,23 +71,16 @@ class LoopDriver(Driver):
         return Trajectory(states, outcome, saved, crossings)
 
 
-class _StepStarts(NamedTuple):
-    """A buffer of the times and states at which some steps began. Unused entries are −1."""
+class _StepStart(NamedTuple):
+    """The time and the state at which a step began, or a table of those."""
 
     time: Array
     y: State
     bracket: Bracket | None = None  # for a crossing: the part of the step that holds it
 
-    @classmethod
-    def empty(cls, count: int, y: State, bracket: Bracket | None = None) -> "_StepStarts":
-        entry = cls(jnp.full((), -1, y[0].dtype), y, bracket)
-        return jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype) - 1, entry)
 
-    def record(self, index: Array, is_due: Array, entry: "_StepStarts") -> "_StepStarts":
-        """Write the entry at `index`, if `is_due` and the buffer is that long."""
-        count = self.time.shape[0]
-        index, is_due = jnp.minimum(index, count - 1), is_due & (index < count)
-        return jax.tree.map(lambda x, buffer: buffer.at[index].set(x, pred=is_due), entry, self)
+def _table(rows: int, entry: PyTree[Array]) -> PyTree[Array]:
+    return jax.tree.map(lambda x: jnp.zeros((rows, *x.shape), x.dtype), entry)
 
 
 class _LoopState(NamedTuple):
@@ -96,11 +92,10 @@ class _LoopState(NamedTuple):
     tried: Array  # the number of steps so far, rejected ones included
     status: Array
     saved: Array  # the number of saved times that have been passed
-    saves: _StepStarts | None
+    due: Scalar  # the next of them
     reading: Reading | None  # the event's function at `time`
     crossed: Array  # the number of crossings so far
     may_have_missed: Array
-    crossings: _StepStarts | None
 
 
 class _Loop:
@@ -119,51 +114,42 @@ class _Loop:
         if driver.tolerances is None:
             self.controller, self.first_step = _control.EqualStepController(), 1 / driver.steps
         elif isinstance(driver.solver, VariableSteps):
-            self.controller, self.first_step = driver.solver.controller(driver.tolerances[0]), 1.0
+            self.controller, self.first_step = driver.solver.controller(driver.tolerances.rtol), 1.0
         else:
             scaled = _control.rescale(problem, self.stepper.field)
             self.units = scaled.units
-            self.controller = _control.error_controller(driver, problem.system, scaled)
+            self.controller = _control.error_controller(driver, problem, scaled)
             self.first_step = _control.FIRST_STEP if self.event is None else _FIRST_STEP_WITH_EVENT
-        self.constant_inner_times = lax.stop_gradient(self.inner_times)
+        # The saved times as the loop passes them, with one at the end that it never reaches.
+        self.dues = jnp.append(lax.stop_gradient(self.inner_times), jnp.inf)
 
     def run(self) -> Trajectory:
         """Step to the end. States that are saved after a terminal event mean nothing."""
-        y0, most = self.problem.y0, self.driver.steps
-        last = self._while_loop(
-            lambda state: (state.status == Status.OK) & ~self._has_ended(state),
-            self._try_step,
-            self._start(y0),
-            most,
-            buffers=lambda state: (state.saves, state.crossings),
-            checkpoints=_control.checkpoint_count(y0, most),
-        )
+        y0, zero = self.problem.y0, jnp.zeros_like(self.problem.duration)
+        tables = {}
+        if len(self.inner_times):
+            tables["saves"] = _table(len(self.inner_times), _StepStart(zero, y0))
+        if self.event is not None:
+            tables["crossings"] = _table(self._capacity, _StepStart(zero, y0, Bracket(*[zero] * 4)))
+        first, most = self._start(y0), self.driver.steps
+        last, filled = recording_loop(self._goes_on, self._try_step, first, tables, most)
         is_short = (last.status == Status.OK) & ~self._has_ended(last)
         status = jnp.where(is_short, int(Status.OUT_OF_STEPS), last.status)
         reached = jnp.where(status == Status.OK, 1, lax.stop_gradient(last.time))
         parts = [jax.tree.map(lambda x: x[None], y) for y in (y0, last.y)]
-        if last.saves is not None:
-            parts.insert(1, self._states_at(jnp.minimum(self.inner_times, last.time), last.saves))
+        if "saves" in filled:
+            times = jnp.minimum(self.inner_times, last.time)
+            parts.insert(1, self._states_at(times, filled["saves"]))
         states = jax.tree.map(lambda *each: jnp.concatenate(each), *parts)
-        crossings = None if self.event is None else self._locate_crossings(last)
+        crossings = self.event and self._locate_crossings(last, filled["crossings"])
         outcome = Outcome(status, reached, last.tried)
         return Trajectory(states, outcome, self.problem.fractions, crossings)
 
-    def _while_loop(
-        self,
-        goes_on: Callable[[_Carry], Array],
-        body: Callable[[_Carry], _Carry],
-        first: _Carry,
-        most: int,
-        *,
-        buffers: Callable[[_Carry], PyTree],
-        checkpoints: int,
-    ) -> _Carry:
-        """Loop in the driver's mode of differentiation. An entry of a buffer is written once."""
-        mode: PyTree = {"kind": "checkpointed", "checkpoints": checkpoints}
-        if self.driver.adjoint == "forward":
-            mode = {"kind": "lax"}
-        return eqxi.while_loop(goes_on, body, first, max_steps=most, buffers=buffers, **mode)
+    @property
+    def _capacity(self) -> int:
+        """The number of crossings that are kept."""
+        assert self.event is not None
+        return 1 if self.event.options.terminal else self.event.options.most
 
     def _scaled(self, y: State) -> State:
         return y if self.units is None else jax.tree.map(jnp.divide, y, self.units)
@@ -177,13 +163,9 @@ class _Loop:
         )
         next_time = jnp.minimum(next_time, 1).astype(zero.dtype)
         memory = self.stepper.memory(y, next_time)
-        saves = _StepStarts.empty(len(self.inner_times), y) if len(self.inner_times) else None
-        reading = crossings = None
-        status = none + int(Status.OK)
+        reading, status = None, none + int(Status.OK)
         if self.event is not None:
-            options, (value, rate) = self.event.options, self._read_event(zero, y)
-            capacity = 1 if options.terminal else options.most
-            crossings = _StepStarts.empty(capacity, y, Bracket(*[zero] * 4))
+            value, rate = self._read_event(zero, y)
             # A start within round-off of zero counts as exactly zero, and so as no crossing.
             noise = lax.stop_gradient(self.event.round_off(y, rate, self.stepper.duration))
             reading = Reading(jnp.where(abs(value) <= noise, 0, value), rate)
@@ -197,18 +179,21 @@ class _Loop:
             tried=none,
             status=status,
             saved=none,
-            saves=saves,
+            due=self.dues[0],
             reading=reading,
             crossed=none,
             may_have_missed=jnp.array(False),
-            crossings=crossings,
         )
 
     def _has_ended(self, state: _LoopState) -> Array:
         is_terminal = self.event is not None and self.event.options.terminal
         return (state.time >= 1) | (is_terminal & (state.crossed > 0))
 
-    def _try_step(self, old: _LoopState) -> _LoopState:
+    def _goes_on(self, state: _LoopState) -> Array:
+        has_steps_left = state.tried < self.driver.steps
+        return (state.status == Status.OK) & ~self._has_ended(state) & has_steps_left
+
+    def _try_step(self, old: _LoopState) -> Round:
         """Attempt the next step, keep it unless the controller or the event objects, and save."""
         scaled, may_reject = self._scaled, self.units is not None
         term, h = self.stepper.term(old.time), old.next_time - old.time
@@ -226,33 +211,38 @@ class _Loop:
         # Once the last step is kept, it does not matter that no further one could be proposed.
         status = jnp.where(is_stuck & ~(is_kept & (old.next_time >= 1)), failure, old.status)
         new = old._replace(next_time=next_time, control=control, status=status)
+        writes = {}
         if self.event is not None:
-            new, is_kept = self._watch_event(old, new, y, is_kept)
+            new, is_kept, writes["crossings"] = self._watch_event(old, new, y, is_kept)
         time, y, memory = jax.tree.map(
             lambda after, before: jnp.where(is_kept, after, before),
             (old.next_time, y, memory),
             (old.time, old.y, old.memory),
         )
         new = new._replace(time=time, y=y, memory=memory, tried=old.tried + 1)
-        if old.saves is not None:
-            # A time that is this step's end but for round-off belongs to it, not to the next.
+        if len(self.inner_times):
+            # A time that is this step's end but for round-off belongs to it, not to the next. The
+            # last step takes all the times that are left.
             end = lax.stop_gradient(time) + 4 * jnp.finfo(h.dtype).eps * is_kept
-            passed = jnp.searchsorted(self.constant_inner_times, end, "right")
-            passed = jnp.where(self._has_ended(new), len(self.inner_times), passed).astype(int)
-            saves = old.saves.record(old.saved, passed > old.saved, _StepStarts(old.time, old.y))
-            new = new._replace(saved=passed, saves=saves)
-        return new._replace(next_time=jnp.minimum(new.next_time, 1).astype(h.dtype))
+            end = jnp.where(self._goes_on(new), end, 2)
+            saved, due = lax.while_loop(
+                lambda passed: passed[1] <= end,
+                lambda passed: (passed[0] + 1, self.dues[passed[0] + 1]),
+                lax.stop_gradient((old.saved, old.due)),
+            )
+            writes["saves"] = [Write(old.saved, saved, _StepStart(old.time, old.y))]
+            new = new._replace(saved=saved, due=due)
+        new = new._replace(next_time=jnp.minimum(new.next_time, 1).astype(h.dtype))
+        return Round(new, writes, is_kept)
 
-    def _states_at(self, times: Array, saves: _StepStarts) -> State:
+    def _states_at(self, times: Array, starts: _StepStart) -> State:
         """Return the states at the saved times, each by a shortened step."""
-        # Of several saved times within one step, only the first has an entry. The others use it.
-        entries = lax.cummax(jnp.where(saves.time >= 0, jnp.arange(len(times)), 0))
 
-        def reach(inputs: tuple[Array, Scalar]) -> State:
-            start = jax.tree.map(lambda x: x[inputs[0]], saves)
-            return self.stepper.shortened(start.time, start.y, inputs[1] - start.time)
+        def reach(inputs: tuple[_StepStart, Scalar]) -> State:
+            start, time = inputs
+            return self.stepper.shortened(start.time, start.y, time - start.time)
 
-        return lax.map(jax.checkpoint(reach, prevent_cse=False), (entries, times))
+        return lax.map(jax.checkpoint(reach, prevent_cse=False), (starts, times))
 
     def _read_event(self, time: Scalar, y: State) -> Reading:
         assert self.event is not None
@@ -269,13 +259,13 @@ class _Loop:
 
     def _watch_event(
         self, old: _LoopState, new: _LoopState, y: State, is_kept: Array
-    ) -> tuple[_LoopState, Array]:
-        """Record the crossings in the step from `old` to y, and say whether the step is kept.
+    ) -> tuple[_LoopState, Array, list[Write]]:
+        """Look for crossings in the step from `old` to y. Return too whether it is kept, and those.
 
         Adaptive steps are also rejected and shortened until they resolve the event's function.
         Other steps cannot be, so the run only notes that it may have missed a crossing.
         """
-        assert self.event is not None and old.reading is not None and old.crossings is not None
+        assert self.event is not None and old.reading is not None
         h = lax.stop_gradient(old.next_time - old.time)
         reading, next_time = self._read_event(old.next_time, y), new.next_time
         is_undefined = is_kept & ~jnp.isfinite(reading.value)
@@ -295,36 +285,31 @@ class _Loop:
         status = jnp.where(is_undefined & is_kept, int(Status.EVENT_NOT_FINITE), new.status)
         is_kept &= ~is_undefined
         reading = jax.tree.map(lambda a, b: jnp.where(is_kept, a, b), reading, old.reading)
-        value_after = eqx.filter_closure_convert(self._event_after(old.time, old.y), h)
-        parts = _events.brackets(old.reading, reading, h, checks.without_gradient(value_after))
-        count, crossings = old.crossed, old.crossings
-        for bracket in parts:
+
+        def read_after(part: Scalar) -> Reading:
+            return self._read_event(old.time + part, self.stepper.shortened(old.time, old.y, part))
+
+        closed = checks.without_gradient(eqx.filter_closure_convert(read_after, h))
+        count, writes = old.crossed, []
+        for bracket in _events.brackets(old.reading, reading, h, closed, is_kept):
             is_due = is_kept & _events.is_crossed(bracket, self.event.options.direction)
-            crossings = crossings.record(count, is_due, _StepStarts(old.time, old.y, bracket))
+            stop = jnp.minimum(count + is_due, self._capacity)
+            writes.append(Write(count, stop, _StepStart(old.time, old.y, bracket)))
             count += is_due
         count = jnp.minimum(count, 1) if self.event.options.terminal else count
-        changes = {"reading": reading, "crossed": count, "crossings": crossings}
-        return new._replace(next_time=next_time, status=status, **changes), is_kept
+        new = new._replace(next_time=next_time, status=status, reading=reading, crossed=count)
+        return new, is_kept, writes
 
-    def _locate_crossings(self, last: _LoopState) -> Crossings:
+    def _locate_crossings(self, last: _LoopState, starts: _StepStart) -> Crossings:
         """Find the time and the state of each recorded crossing within its step."""
-        starts = last.crossings
-        assert starts is not None
-        most = len(starts.time)
 
-        def locate(state: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
-            k, found = state
+        def locate(k: Array) -> Round:
             time, y, bracket = jax.tree.map(lambda x: x[k], starts)
             h = _events.locate(self._event_after(time, y), bracket)
             crossing = time + h, self.stepper.shortened(time, y, h)
-            return k + 1, jax.tree.map(lambda x, buffer: buffer.at[k].set(x), crossing, found)
+            return Round(k + 1, {"found": [Write(k, k + 1, crossing)]}, jnp.array(True))
 
-        _, (times, states) = self._while_loop(
-            lambda state: state[0] < last.crossed,
-            locate,
-            (jnp.zeros((), int), jax.tree.map(jnp.zeros_like, (starts.time, starts.y))),
-            most,
-            buffers=lambda state: state[1],
-            checkpoints=most,
-        )
-        return Crossings(times, states, last.crossed, last.may_have_missed)
+        count, none = jnp.minimum(last.crossed, self._capacity), jnp.zeros_like(last.crossed)
+        tables = {"found": _table(self._capacity, (last.time, last.y))}
+        _, filled = recording_loop(lambda k: k < count, locate, none, tables, self._capacity)
+        return Crossings(*filled["found"], last.crossed, last.may_have_missed)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..._base.types import Scalar
-from .._lowering import as_one_kernel
+from .._lowering import as_one_call
 from .._path import Status
 from .._systems import Frame, Observation, State, System
 from . import _steps
@@ -63,7 +63,8 @@ class Repeater:
             return _steps.step(self._solver, self._field, t + k * h, state[0], h, state[1])
 
         if _steps.can_step(self._solver):
-            return as_one_kernel(lambda: lax.fori_loop(0, n, step, (y, memory)), self._system)
+            is_small = self._system.is_users_own
+            return as_one_call(lambda: lax.fori_loop(0, n, step, (y, memory)), is_small=is_small)
         driver = DiffeqsolveDriver(self._solver, "forward", n, None, None)  # type: ignore[arg-type]
         problem = InitialValueProblem(_Delayed(self._system, t), y, h * n, jnp.arange(2), Frame())
         states, outcome, _, _ = driver.run(problem)

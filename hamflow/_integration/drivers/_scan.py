@@ -17,6 +17,7 @@ from ..._base import checks
 from ..._base.errors import HamflowWarning
 from ..._base.types import Scalar
 from ...solvers import AbstractGeometricSolver
+from .._lowering import as_one_call
 from .._path import Outcome, Status
 from .._systems import Field, State
 from . import _steps
@@ -72,6 +73,9 @@ class ScanDriver(Driver):
     saves: SavedSteps
 
     def run(self, problem: InitialValueProblem) -> Trajectory:
+        return as_one_call(lambda: self._run(problem), is_small=problem.system.is_users_own)
+
+    def _run(self, problem: InitialValueProblem) -> Trajectory:
         field, y0, h = jitted_field(problem.system), problem.y0, problem.duration / self.steps
         if self.adjoint == "reversible":
             inputs = self.solver, eqx.filter_closure_convert(field, h, y0), y0, h

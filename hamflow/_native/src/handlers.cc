@@ -1,7 +1,7 @@
 // What XLA calls: checks of the arguments, batches, and the rules for points that are not finite.
 //
-// The arrays are the targets' and then, unless the ends are the same, the sources'. Each side has
-// its points, its weights if it needs them, and then the tangents of those if the call has
+// The arrays of a sum are the targets' and then, unless the ends are the same, the sources'. Each
+// side has its points, its weights if it needs them, and then the tangents of those if the call has
 // tangents. Axes before the last two are a batch, along which an input may have the length 1.
 #include <algorithm>
 #include <cmath>
@@ -14,6 +14,7 @@
 #include "pairs.h"
 #include "problem.h"
 #include "processor.h"
+#include "programs.h"
 #include "workers.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -159,11 +160,14 @@ void sum_or_fail(const Problem<T>& problem, T limit, Sum sum) {
   problem.fill(sources, 0, sources.count, kNaN<T>);
 }
 
+Workers workers_in(ffi::ThreadPool& pool) {
+  return {pool.num_threads(), [&pool](Workers::Job job) { pool.Schedule(std::move(job)); }};
+}
+
 // Calls sum(problem, parameters, workers) for each member of the batch.
 template <class T, class Sum>
 void sum_batch(const Call& call, ffi::ThreadPool& pool, T limit, Sum sum) {
-  const Workers workers(pool.num_threads(),
-                        [&](Workers::Job job) { pool.Schedule(std::move(job)); });
+  const Workers workers = workers_in(pool);
   const auto sum_member = [&](Index index, const Workers& its_workers) {
     bool valid = true;
     const Problem<T> problem = call.problem<T>(index, &valid);
@@ -189,7 +193,8 @@ void sum_batch(const Call& call, ffi::ThreadPool& pool, T limit, Sum sum) {
 }
 
 ffi::Error refusal() {
-  return ffi::Error::InvalidArgument("hamflow's native sum got arguments that do not fit together");
+  return ffi::Error::InvalidArgument(
+      "hamflow's native code got arguments that do not fit together");
 }
 
 // Calls run(zero) with a zero of the call's type. A lack of memory is an error and not NaN, since a
@@ -246,6 +251,49 @@ ffi::Error lattice(ffi::ThreadPool pool, Index ends, bool force, bool tangent, I
   });
 }
 
+// Runs a generated program on each group of a batch. An array holds a part for each group, or else
+// it is an input that they all share.
+ffi::Error program(ffi::ThreadPool pool, Index key, Index groups, ffi::RemainingArgs inputs,
+                   ffi::RemainingRets outputs) {
+  const Program* const found = Programs::find(key);
+  if (!found) {
+    return ffi::Error(ffi::ErrorCode::kNotFound,
+                      "This shot was compiled in another process. Compile it again here, or pass "
+                      "it between processes by jax.export.");
+  }
+  const std::size_t count = found->bytes.size();
+  if (groups < 0 || inputs.size() + outputs.size() != count) return refusal();
+  std::vector<char*> starts;
+  std::vector<Index> strides;
+  for (std::size_t i = 0; i < count; ++i) {
+    const bool is_input = i < inputs.size();
+    const ffi::AnyBuffer array = is_input ? *inputs.get<ffi::AnyBuffer>(i)
+                                          : **outputs.get<ffi::AnyBuffer>(i - inputs.size());
+    const Index size = array.size_bytes(), each = found->bytes[i];
+    const bool is_shared = is_input && size == each;
+    if (!is_shared && size != groups * each) return refusal();
+    starts.push_back(static_cast<char*>(array.untyped_data()));
+    strides.push_back(is_shared ? 0 : each);
+  }
+  // Groups differ in their numbers of steps, so each thread gets many tasks to even out the load.
+  const Index each = groups / (32 * std::max<Index>(pool.num_threads(), 1)) + 1;
+  try {
+    workers_in(pool).run(divide_up(groups, each), [&](Index task) {
+      const Workspace scratch(found->scratch_bytes);
+      std::vector<void*> arrays(count);
+      for (Index group = task * each; group < std::min(groups, (task + 1) * each); ++group) {
+        for (std::size_t i = 0; i < count; ++i) arrays[i] = starts[i] + group * strides[i];
+        found->run(arrays.data(), scratch.start());
+      }
+    });
+  } catch (const std::bad_alloc&) {
+    return ffi::Error(ffi::ErrorCode::kResourceExhausted,
+                      "Out of memory in hamflow's shot. Take or save fewer steps, or give the "
+                      "process more memory.");
+  }
+  return ffi::Error::Success();
+}
+
 auto binding() {
   return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Attr<Index>("ends").Attr<bool>("force").Attr<bool>(
       "tangent");
@@ -258,6 +306,13 @@ XLA_FFI_DEFINE_HANDLER(kLattice, lattice,
                            .Attr<Index>("order")
                            .Attr<double>("nodes_per_width")
                            .Attr<Index>("most_bytes")
+                           .RemainingArgs()
+                           .RemainingRets());
+XLA_FFI_DEFINE_HANDLER(kProgram, program,
+                       ffi::Ffi::Bind()
+                           .Ctx<ffi::ThreadPool>()
+                           .Attr<Index>("key")
+                           .Attr<Index>("groups")
                            .RemainingArgs()
                            .RemainingRets());
 
@@ -276,6 +331,16 @@ HAMFLOW_EXPORT XLA_FFI_Error* hamflow_pairs(XLA_FFI_CallFrame* frame) {
 
 HAMFLOW_EXPORT XLA_FFI_Error* hamflow_lattice(XLA_FFI_CallFrame* frame) {
   return hamflow::kLattice(frame);
+}
+
+HAMFLOW_EXPORT XLA_FFI_Error* hamflow_program(XLA_FFI_CallFrame* frame) {
+  return hamflow::kProgram(frame);
+}
+
+HAMFLOW_EXPORT void hamflow_add_program(std::int64_t key, void (*run)(void* const*, void*),
+                                        std::int64_t scratch_bytes, const std::int64_t* bytes,
+                                        std::int64_t count) {
+  hamflow::Programs::add(key, {run, scratch_bytes, {bytes, bytes + count}});
 }
 
 HAMFLOW_EXPORT int hamflow_processor_level() { return hamflow::processor_level(); }

@@ -14,8 +14,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun
 
+from ..._base import jaxprs
 from ..._hamiltonians import KernelHamiltonian, momentum_scale
 from ._benchmark import Benchmark
 from ._trials import Unsuited
@@ -111,37 +112,20 @@ _MOVES = {
     "dynamic_update_slice": slice(2),
     "select_n": slice(1, None),
 }
-_CALLS = {
-    **dict.fromkeys(["jit", "pjit", "checkpoint", "remat2"], "jaxpr"),
-    **dict.fromkeys(["closed_call", "custom_jvp_call", "custom_vjp_call"], "call_jaxpr"),
-}
 
 
 def _evaluate(function: ClosedJaxpr | Jaxpr, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
-    jaxpr, constants = function, []
-    if isinstance(function, ClosedJaxpr):
-        jaxpr, constants = function.jaxpr, [np.asarray(each) for each in function.consts]
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
-
-    def read(atoms: Sequence[object]) -> list[np.ndarray]:
-        return [
-            np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else values[atom]  # type: ignore[attr-defined, index]
-            for atom in atoms
-        ]
-
-    for equation in jaxpr.eqns:
-        if any(math.prod(getattr(v.aval, "shape", ())) > _MOST_TERMS for v in equation.outvars):
-            raise Unsuited("H has too many terms to write out")
-        values.update(zip(equation.outvars, _apply(equation, read(equation.invars)), strict=True))
-    return read(jaxpr.outvars)
+    return jaxprs.evaluate(function, arguments, _apply, np.asarray)
 
 
 def _apply(equation: JaxprEqn, inputs: list[np.ndarray]) -> list[np.ndarray]:
     name, options = equation.primitive.name, equation.params
+    if any(jaxprs.type_of(result).size > _MOST_TERMS for result in equation.outvars):
+        raise Unsuited("H has too many terms to write out")
     if _is_decay(equation) and inputs[0].dtype == object:
         return [_each(lambda a: _function("exp")(-a), inputs[0])]
-    if name in _CALLS:
-        return _evaluate(options[_CALLS[name]], inputs)
+    if (function := jaxprs.called(equation)) is not None:
+        return _evaluate(function, inputs)
     if name == "cond" and inputs[0].dtype != object:
         return _evaluate(options["branches"][int(inputs[0])], inputs[1:])
     if not any(x.dtype == object for x in inputs):

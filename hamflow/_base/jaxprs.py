@@ -1,0 +1,56 @@
+"""The walk over a jaxpr, for code that evaluates one on something other than JAX's arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar, cast
+
+import numpy as np
+from jax.core import ShapedArray
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
+
+_Value = TypeVar("_Value")
+
+# The primitives that only call another jaxpr, each with the parameter that holds it.
+_CALLS = {
+    **dict.fromkeys(["jit", "checkpoint", "remat2"], "jaxpr"),
+    **dict.fromkeys(["closed_call", "custom_jvp_call", "custom_vjp_call"], "call_jaxpr"),
+}
+
+
+def evaluate(
+    function: ClosedJaxpr | Jaxpr,
+    arguments: Sequence[_Value],
+    apply: Callable[[JaxprEqn, list[_Value]], Sequence[_Value]],
+    constant: Callable[[np.ndarray], _Value],
+) -> list[_Value]:
+    """Evaluate the jaxpr on values of any kind.
+
+    `apply(equation, inputs)` returns the results of one equation, and `constant` turns each of the
+    jaxpr's own arrays into a value.
+    """
+    jaxpr, arrays = function, []
+    if isinstance(function, ClosedJaxpr):
+        jaxpr, arrays = function.jaxpr, list(function.consts)
+    values = dict(zip(jaxpr.invars, arguments, strict=True))
+    for variable, array in zip(jaxpr.constvars, arrays, strict=True):
+        values[variable] = constant(np.asarray(array, type_of(variable).dtype))
+
+    def read(atom: Var | Literal) -> _Value:
+        if isinstance(atom, Literal):
+            return constant(np.asarray(atom.val, type_of(atom).dtype))
+        return values[atom]
+
+    for equation in jaxpr.eqns:
+        results = apply(equation, [read(atom) for atom in equation.invars])
+        values.update(zip(equation.outvars, results, strict=True))
+    return [read(atom) for atom in jaxpr.outvars]
+
+
+def called(equation: JaxprEqn) -> ClosedJaxpr | Jaxpr | None:
+    """Return the jaxpr to which the equation passes its inputs, if that is all that it does."""
+    name = equation.primitive.name
+    return equation.params[_CALLS[name]] if name in _CALLS else None
+
+
+def type_of(atom: Var | Literal) -> ShapedArray:
+    """Return the shape and the dtype of a jaxpr's variable or literal."""
+    return cast(ShapedArray, atom.aval)
