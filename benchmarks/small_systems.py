@@ -1,180 +1,197 @@
-"""Race REBOUND and heyoka on classic small systems, and heyoka's batches on an ensemble.
+"""Race heyoka, REBOUND and plain diffrax on small systems, their gradients and an ensemble.
 
-python benchmarks/small_systems.py [--only races|default|ensemble] [--peer PYTHON]
+python benchmarks/small_systems.py [--only PART] [--problems NAME ...] [--peer PYTHON]
 
 In a race, each contender tightens its setting until the largest error in an end position is under
-1e-8, and is timed there. `--peer` is the Python of another hamflow, to time its default shot too.
+1e-8, and is timed there. `--peer` is the Python of another hamflow, to time its default solver too.
 """
 
 import argparse
-import dataclasses
+import functools
 import os
 import subprocess
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+import diffrax
 import jax
 import numpy as np
+from _small_problems import RACES
 from _timing import first_and_best, print_machine, print_row, require, use_device
 
 import hamflow as hf
 
 ACCURACY = 1e-8
 TOLERANCES = (10 ** -np.arange(4, 15.6, 0.25)).tolist()
-STEP_COUNTS = [round(100 * 2 ** (k / 4)) for k in range(24)]
+TAYLOR_TOLERANCES = (10.0 ** -np.arange(7, 20)).tolist()  # heyoka's order rises with each
+STEP_COUNTS = [round(2 ** (k / 4)) for k in range(4, 69)]
 ORBITS, ENSEMBLE_TIME = 10_000, 100.0
+# REBOUND's best settings of each integrator. WHFast is Rein, Tamayo and Brown's WHCKL.
+REBOUND = {
+    "IAS15": ("ias15", {}),
+    "SABA": ("saba", {"type": "10_6_4", "safe_mode": 0}),
+    "WHFast": ("whfast", {"kernel": "LAZY", "corrector": 17, "safe_mode": 0}),
+}
 
 
-@dataclasses.dataclass
-class Race:
-    """Bodies under gravity. The comet is one of no mass, about one that stays at the origin."""
+def end_of(race, **options):
+    """Return the end positions as a function of the start, and of a tolerance or None."""
 
-    name: str
-    problem: hf.problems.Problem
-    t1: float
-    end: np.ndarray
-    masses: np.ndarray
-    G: float = 1.0
+    def end(q, p, rtol):
+        options_ = {"t1": race.t1, "rtol": rtol, "max_steps": 10**7} | options
+        return hf.shoot(race.H, q, p, **options_).q[-1]
 
-    @property
-    def start(self):
-        """The positions and the velocities, with a row for each body."""
-        q, p = self.problem.q0, self.problem.p0
-        if q.ndim == 1:
-            return np.stack([0 * q, q]), np.stack([0 * p, p])
-        return q, p / self.masses[:, None]
+    return end
 
 
-def comet():
-    problem, t1 = hf.problems.kepler(eccentricity=0.99), 200 * np.pi
-    return Race("two bodies", problem, t1, problem.exact(t1)[0], np.array([1.0, 0.0]))
+def over_tolerances(function, race):
+    """For each tolerance, a function that returns what `function(q, p, tol)` does."""
+    compiled, start = jax.jit(function), jax.device_put((race.q0, race.p0))
+    for tol in TOLERANCES:
+        yield tol, functools.partial(lambda x: np.asarray(compiled(*start, x)), jax.device_put(tol))
 
 
-def races():
-    solar, stars = hf.problems.outer_solar_system(), hf.problems.pleiades()
-    planets = solar.solvers["wisdom-holman"]
-    masses, G = np.asarray(planets.masses), float(planets.G)
-    return [
-        Race("outer solar system", solar, solar.t1, solar.reference[0], masses, G),
-        Race("Pleiades", stars, stars.t1, stars.reference[0], np.arange(1.0, 8.0)),
-        comet(),
-    ]
+def by_heyoka(race):
+    for tol in TAYLOR_TOLERANCES:
+        yield tol, functools.partial(lambda run: race.positions(run()), race.taylor(tol))
 
 
-def ours(race, solver, setting):
-    """For each value of the setting, a function that returns the end positions."""
-    options = {"t1": race.t1, "solver": solver, "save": "end", "max_steps": 10**6}
-    start = jax.device_put((race.problem.q0, race.problem.p0))
+def by_rebound(race, name):
+    """IAS15 has a tolerance, and the others a number of steps."""
+    (rebound,), (integrator, settings) = require("rebound"), REBOUND[name]
+    bodies = np.zeros((len(race.masses), 6))
+    q, v = np.atleast_2d(race.q0, race.p0 / race.inertia)
+    bodies[-len(q) :, : q.shape[1]], bodies[-len(q) :, 3 : 3 + q.shape[1]] = q, v
 
-    def end(q, p, value):
-        return hf.shoot(race.problem.H, q, p, **options, **{setting: value}).q[-1]
-
-    compiled = jax.jit(end, static_argnums=2 if setting == "steps" else ())
-    for value in STEP_COUNTS if setting == "steps" else TOLERANCES:
-        yield value, lambda value=value: np.asarray(compiled(*start, value))
-
-
-def ias15(race):
-    (rebound,) = require("rebound")
-    q, v = (np.pad(x, ((0, 0), (0, 3 - x.shape[1]))) for x in race.start)
-
-    def end(epsilon):
+    def end(value):
         simulation = rebound.Simulation()
-        simulation.G, simulation.integrator = race.G, "ias15"
-        simulation.integrator.epsilon = epsilon
-        for m, (x, y, z), (vx, vy, vz) in zip(race.masses, q, v, strict=True):
+        simulation.G, simulation.integrator = race.G, integrator
+        for m, (x, y, z, vx, vy, vz) in zip(race.masses, bodies, strict=True):
             simulation.add(m=m, x=x, y=y, z=z, vx=vx, vy=vy, vz=vz)
-        simulation.integrate(race.t1)
-        found = np.array([body.xyz for body in simulation.particles])[:, : race.end.shape[-1]]
-        return found if race.end.ndim == 2 else found[1]
+        for option, setting in (settings or {"epsilon": value}).items():
+            setattr(simulation.integrator, option, setting)
+        if settings:
+            simulation.dt = race.t1 / value
+            simulation.steps(value)
+            simulation.synchronize()
+        else:
+            simulation.integrate(race.t1)
+        found = np.array([body.xyz for body in simulation.particles])
+        return found[-len(q) :, : q.shape[1]].reshape(race.q0.shape)
 
     warnings.filterwarnings("ignore", module="rebound")  # of the coarsest settings
-    for epsilon in (10 ** -np.arange(3, 12, 0.5)).tolist():
-        yield epsilon, lambda epsilon=epsilon: end(epsilon)
+    for value in STEP_COUNTS if settings else TOLERANCES[:32:2]:
+        yield value, functools.partial(end, value)
 
 
-def taylor(race):
-    """heyoka, with each pair written once, in as many dimensions as the problem has."""
-    (hy,) = require("heyoka")
-    q0, v0 = (x if race.end.ndim == 2 else x[1:] for x in race.start)
-    q, v = (
-        np.array([hy.expression(f"{name}{k}") for k in range(q0.size)]).reshape(q0.shape)
-        for name in "qv"
-    )
-    pulls = [[] for _ in q]
-    if len(q) == 1:
-        pulls[0].append(q[0] * -(hy.sum(list(q[0] * q[0])) ** -1.5))
-    for i, j in zip(*np.triu_indices(len(q), 1), strict=True):
-        gap = q[j] - q[i]
-        pull = gap * hy.sum([x**2 for x in gap]) ** -1.5
-        pulls[i].append(pull * float(race.G * race.masses[j]))
-        pulls[j].append(pull * float(-race.G * race.masses[i]))
-    accelerations = [hy.sum(list(terms)) for each in pulls for terms in zip(*each, strict=True)]
-    system = list(zip([*q.flat, *v.flat], [*v.flat, *accelerations], strict=True))
-    start = np.r_[q0.ravel(), v0.ravel()]
-
-    def end(integrator):
-        integrator.time, integrator.state[:] = 0.0, start
-        integrator.propagate_until(race.t1)
-        return integrator.state[: q0.size].reshape(race.end.shape).copy()
-
-    for tol in (10.0 ** -np.arange(9, 20)).tolist():
-        integrator = hy.taylor_adaptive(system, start, tol=tol, fast_math=True)
-        yield tol, lambda integrator=integrator: end(integrator)
-
-
-def cheapest(race, runs):
+def cheapest(runs, truth, accuracy=ACCURACY):
     """The first setting that is accurate enough, as is the next; with its error and time."""
     passed = None
     for setting, run in runs:
-        error = np.abs(run() - race.end).max()
-        if error < ACCURACY and passed is not None:
-            return *passed[:2], first_and_best(passed[2], repeats=30, budget=1.0)[2]
-        passed = (setting, error, run) if error < ACCURACY else None
+        error = np.abs(run() - truth).max()
+        if error < accuracy and passed is not None:
+            return *passed[:2], first_and_best(passed[2], repeats=300, budget=1.0)[2]
+        passed = (setting, error, run) if error < accuracy else None
     return None
 
 
-def print_races():
-    print_row("problem", "solver", "setting", "error", "ms", "÷ our best", header=True)
-    for race in races():
-        made = race.problem.solvers
-        contenders = {"dopri8": ours(race, "dopri8", "rtol")}
-        if "wisdom-holman8" in made:
-            contenders["verlet8"] = ours(race, "verlet8", "steps")
-            contenders["wisdom-holman8"] = ours(race, made["wisdom-holman8"], "steps")
-        else:
-            contenders["verlet8-variable"] = ours(race, made["verlet8-variable"], "rtol")
-            gauss = hf.solvers.GaussLegendre(stages=12, newton=False)
-            variable = hf.solvers.VariableSteps(gauss, made["verlet8-variable"].timescale)
-            contenders["gauss24-variable"] = ours(race, variable, "rtol")
-        found = {name: cheapest(race, runs) for name, runs in contenders.items()}
-        best = min(result[2] for result in found.values() if result)
-        found |= {"IAS15": cheapest(race, ias15(race)), "heyoka": cheapest(race, taylor(race))}
-        for name, result in found.items():
-            if result is None:
-                print_row(race.name, name, "not reached", "", "", "")
-                continue
+def print_results(title, found):
+    """Print a row for each contender. The first is the one to which the others are compared."""
+    ours = next(iter(found.values()))
+    for name, result in found.items():
+        cells = "not reached", "", "", ""
+        if result is not None:
             setting, error, seconds = result
-            cells = (
-                f"{setting:.4g}",
-                f"{error:.0e}",
-                f"{1e3 * seconds:.2f}",
-                f"{seconds / best:.2f}",
-            )
-            print_row(race.name, name, *cells)
+            ratio = f"{seconds / ours[2]:.2f}" if ours else ""
+            cells = f"{setting:.4g}", f"{error:.0e}", f"{1e3 * seconds:.3g}", ratio
+        print_row(title, name, *cells)
 
 
-def print_default():
-    """The comet's shot with no option but its length, under the user's own `jit`."""
-    race = comet()
-    shot = jax.jit(lambda q, p: hf.shoot(race.problem.H, q, p, t1=race.t1).q[-1])
-    end, first, best = first_and_best(lambda: np.asarray(shot(*race.problem.exact(0.0))), 10)
-    error = np.abs(end - race.end).max()
-    print(f"Default shot: {1e3 * best:.1f} ms, off by {error:.0e}; compiling {first - best:.1f} s")
+def print_races(races, *, alone=False):
+    print_row("problem", "solver", "setting", "error", "ms", "÷ hamflow", header=True)
+    for race in races:
+        contenders = {"default": over_tolerances(end_of(race, save="end"), race)}
+        if not alone:
+            contenders["dopri8"] = over_tolerances(end_of(race, save="end", solver="dopri8"), race)
+            contenders["heyoka"] = by_heyoka(race)
+            if race.masses is not None:  # the splittings need one body to outweigh the others
+                names = REBOUND if race.masses[0] > 100 * race.masses[1:].sum() else ["IAS15"]
+                contenders |= {name: by_rebound(race, name) for name in names}
+        print_results(race.name, {name: cheapest(x, race.end) for name, x in contenders.items()})
 
 
-def print_ensemble():
+def print_defaults(races):
+    """The shot with no option but its length, and the gradient of a position at its end."""
+    columns = "error", "ms", "first call, s", "gradient ÷ shot", "its first call, s"
+    print_row("problem", *columns, header=True)
+    for race in races:
+        start = jax.device_put((race.q0, race.p0))
+
+        def end(q, p, race=race):
+            return hf.shoot(race.H, q, p, t1=race.t1).q[-1]
+
+        def timed(function, start=start):
+            compiled = jax.jit(function)
+            return first_and_best(lambda: jax.block_until_ready(compiled(*start)), 100, budget=1.0)
+
+        found, first, best = timed(end)
+        _, first_back, back = timed(jax.grad(lambda q, p: end(q, p).ravel()[0], (0, 1)))
+        cells = f"{1e3 * best:.3g}", f"{first:.1f}", f"{back / best:.1f}", f"{first_back:.1f}"
+        print_row(race.name, f"{np.abs(found - race.end).max():.0e}", *cells)
+
+
+def plain_diffrax(race):
+    """Return the end positions by Dopri8 in `diffeqsolve`, with its default adjoint."""
+
+    def field(t, y, args):
+        in_q, in_p = jax.grad(race.H.fn, (0, 1))(*y)
+        return in_p, -in_q
+
+    def end(q, p, tol):
+        term, controller = diffrax.ODETerm(field), diffrax.PIDController(tol, tol)
+        options = {"stepsize_controller": controller, "max_steps": 2**14, "throw": False}
+        solution = diffrax.diffeqsolve(term, diffrax.Dopri8(), 0, race.t1, None, (q, p), **options)
+        return solution.ys[0][-1]
+
+    return end
+
+
+def print_gradients(races):
+    """The gradient of the first coordinate at the end in the start's positions.
+
+    Errors are relative to its largest entry. heyoka has no reverse mode: its variational equations
+    give the derivatives of every coordinate in those positions.
+    """
+    (hy,) = require("heyoka")
+    print_row("gradient", "by", "setting", "error", "ms", "÷ hamflow", header=True)
+    for race in races:
+        if race.q0.size > 20:  # heyoka's variational equations take too long to compile
+            continue
+        size, variables = race.q0.size, [x for x, _ in race.equations]
+        varied = hy.var_ode_sys(race.equations, variables[:size])
+
+        def by_variations(tol, race=race, size=size, varied=varied, **options):
+            run = race.taylor(tol, varied, **options)
+            return lambda: run()[2 * size : 3 * size].reshape(race.q0.shape)
+
+        def backward(end, race=race):
+            return over_tolerances(jax.grad(lambda *x: end(*x).ravel()[0]), race)
+
+        truth = by_variations(1e-18, fast_math=False)()
+        contenders = {
+            "hamflow": backward(end_of(race, save="end")),
+            "heyoka": ((tol, by_variations(tol)) for tol in TAYLOR_TOLERANCES),
+            "diffrax": backward(plain_diffrax(race)),
+        }
+        unit, found = np.abs(truth).max(), {}
+        for name, runs in contenders.items():
+            result = cheapest(runs, truth, ACCURACY * unit)
+            found[name] = result and (result[0], result[1] / unit, result[2])
+        print_results(race.name, found)
+
+
+def print_ensemble(races):
     """heyoka has a thread for each core. The error is the largest in any end position."""
     (hy,) = require("heyoka")
     starts = np.random.default_rng(0).uniform(-0.2, 0.2, (4, ORBITS))
@@ -204,40 +221,54 @@ def print_ensemble():
         ]
         return run
 
-    def mapped(**options):
-        def end(y):
-            H = hf.problems.henon_heiles().H
-            return hf.shoot(H, y[:2], y[2:], t1=ENSEMBLE_TIME, save="end", **options).q[-1]
+    def end(y, rtol, solver=None, steps=None):
+        options = {"t1": ENSEMBLE_TIME, "save": "end", "solver": solver, "steps": steps}
+        return hf.shoot(hf.problems.henon_heiles().H, y[:2], y[2:], rtol=rtol, **options).q[-1]
 
-        compiled, rows = jax.jit(jax.vmap(end)), jax.device_put(starts.T)
-        return lambda: np.asarray(compiled(rows))
+    rows = jax.device_put(starts.T)
 
-    race = Race("Hénon–Heiles", None, ENSEMBLE_TIME, batches(1e-18)(), None)
+    @functools.cache
+    def compiled(**options):
+        return jax.jit(jax.vmap(functools.partial(end, **options), (0, None)))
+
+    def mapped(rtol=None, **options):
+        return lambda: np.asarray(compiled(**options)(rows, rtol))
+
     contenders = {
-        "verlet8": ((n, mapped(solver="verlet8", steps=n)) for n in STEP_COUNTS),
-        "dopri8": ((tol, mapped(rtol=tol)) for tol in TOLERANCES[20::2]),
+        "default": ((tol, mapped(tol)) for tol in TOLERANCES[12:]),
+        "verlet8": ((n, mapped(solver="verlet8", steps=n)) for n in STEP_COUNTS[22:]),
         "heyoka's batches": ((tol, batches(tol)) for tol in TOLERANCES[20::2]),
     }
-    print_row(f"{ORBITS:,} orbits", "setting", "error", "ms", header=True)
-    for name, runs in contenders.items():
-        setting, error, seconds = cheapest(race, runs)
-        print_row(name, f"{setting:.4g}", f"{error:.0e}", f"{1e3 * seconds:.0f}")
+    truth = batches(1e-18)()
+    print_row("ensemble", "solver", "setting", "error", "ms", "÷ hamflow", header=True)
+    found = {name: cheapest(runs, truth) for name, runs in contenders.items()}
+    print_results(f"{ORBITS:,} Hénon–Heiles orbits", found)
 
 
 def main():
-    parts = {"races": print_races, "default": print_default, "ensemble": print_ensemble}
+    parts = {
+        "races": print_races,
+        "defaults": print_defaults,
+        "gradients": print_gradients,
+        "ensemble": print_ensemble,
+    }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", choices=parts)
+    parser.add_argument("--problems", nargs="+", choices=RACES, default=list(RACES))
     parser.add_argument("--peer", help="the Python of an environment with another hamflow")
+    parser.add_argument("--alone", action="store_true", help="race only the default solver")
     args = parser.parse_args()
     use_device("cpu")
+    parts["races"] = functools.partial(print_races, alone=args.alone)
     if args.only is None:
-        print_machine("jax", "heyoka", "rebound")
+        print_machine("jax", "llvmlite", "heyoka", "rebound")
+    races = [RACES[name]() for name in args.problems]
     for name in [args.only] if args.only else parts:
-        parts[name]()
-        if name == "default" and args.peer:
-            print("The peer's ", end="", flush=True)
-            subprocess.run([args.peer, sys.argv[0], "--only", "default"], check=True)
+        parts[name](races)
+        if args.peer and name in ("races", "defaults"):
+            print("\nThe other hamflow:\n", flush=True)
+            options = "--only", name, "--alone", "--problems", *args.problems
+            subprocess.run([args.peer, sys.argv[0], *options], check=True)
         print()
 
 

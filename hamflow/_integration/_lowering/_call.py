@@ -106,14 +106,14 @@ class _Program:
         """Compile for one member, or for a group if some inputs are `batched`. Return the key."""
         assert self.graph is not None
         if batched is None:
-            return _machine.load(_emit.emit(self.graph, _LANES))
+            return _machine.load(self.graph, _LANES)
         if _emit.instructions(self.graph, lanes=1) > _LONGEST_IN_GROUPS:
             return None
         pairs = zip(self.traced.in_avals, batched, strict=True)
         types = [unmapped_aval(_GROUP, 0, x) if is_batched else x for x, is_batched in pairs]
         group = jax.make_jaxpr(functools.partial(_in_xla, program=self, batched=batched))(*types)
         try:
-            return _machine.load(_emit.emit(graph_of(group, _GROUP), _GROUP))
+            return _machine.load(graph_of(group, _GROUP), _GROUP)
         except UnsuitedError:
             return None
 

@@ -149,12 +149,13 @@ class Code:
 
     Attributes:
         lanes: The length of the axes that are computed as vectors.
+        has_avx512: Whether the operation "estimate", of 1/√x, may be used.
         known: What has been computed on every way to the present instruction, by any key.
     """
 
-    def __init__(self, lanes: int) -> None:
+    def __init__(self, lanes: int, has_avx512: bool) -> None:
         assert lanes <= _MOST_LANES
-        self.lanes = lanes
+        self.lanes, self.has_avx512 = lanes, has_avx512
         self.known: dict[Hashable, Any] = {}
         self._lines: list[str] = []
         self._variables: list[str] = []
@@ -264,8 +265,14 @@ class Code:
             if source == one:
                 [first, *_] = self.once(f"insertelement {whole} poison, {one} {vector}, i32 0", width)
                 source, vector = whole, f"%r{first // _MOST_LANES}"
-            order = f"<{width} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
+            order = _mask(lanes)
             return self.once(f"shufflevector {source} {vector}, {source} poison, {order}", width)
+        if len(halves := list(dict.fromkeys(registers))) == 2 and min(row) >= 0:
+            if self._widths[halves[0]] == (size := self._widths[halves[1]]) > 1:
+                pairs = zip(registers, lanes, strict=True)
+                order = _mask([lane + size * halves.index(each) for each, lane in pairs])
+                line = f"shufflevector {source} %r{halves[0]}, {source} %r{halves[1]}, {order}"
+                return self.once(line, width)
         vector = "poison"
         for lane, handle in enumerate(row):
             entry = self.operand((handle,), dtype)
@@ -326,6 +333,8 @@ class Code:
             # b − a has the size and the square of a − b. So in a sum over all ordered pairs of
             # points, the costly work on their distance is done once for each two.
             rows = [self.known.get(("mirror", rows[0]), rows[0])] * len(rows)
+        if name == "estimate":
+            return self._estimate(rows[0], result)
         if (key := (name, result, types[0], *rows)) in self.known:
             return self.known[key]
         width = len(rows[0])
@@ -345,6 +354,15 @@ class Code:
             if mirror := self.known.get((*key[:3], rows[1], rows[0])):
                 self.known["mirror", found] = mirror
         return found
+
+    def _estimate(self, row: Row, dtype: np.dtype) -> Row:
+        """Return AVX-512's estimate of 1/√x, which it has only for exactly eight numbers."""
+        name, kind, found = "@llvm.x86.avx512.rsqrt14.pd.512", type_name(dtype, 8), []
+        self.declare(f"declare {kind} {name}({kind}, {kind}, i8)")
+        for start in range(0, len(row), 8):
+            x = self.operand((8 * row)[start : start + 8], dtype)
+            found += self.once(f"call {kind} {name}({kind} {x}, {kind} poison, i8 -1)", 8)
+        return tuple(found[: len(row)])
 
     def _function(self, name: str, types: Sequence[np.dtype], result: np.dtype, width: int) -> str:
         """Declare a function for these types, and return its full name."""
@@ -439,6 +457,10 @@ class Variable:
 def type_name(dtype: np.dtype, width: int) -> str:
     """Return LLVM's name for a number of this type, or for a vector of them."""
     return TYPES[dtype] if width == 1 else f"<{width} x {TYPES[dtype]}>"
+
+
+def _mask(lanes: Sequence[int]) -> str:
+    return f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
 
 
 def _literal(value: float, dtype: np.dtype) -> str:

@@ -41,6 +41,7 @@ _MOST_INSTRUCTIONS = 30_000
 _INSTRUCTIONS_OF_A_LOOP = 20
 _POLYNOMIALS = frozenset({"sin", "cos", "exp", "expm1", "tanh", "logistic", "log", "log1p"})
 _LONGEST_WRITTEN_SUM = 16  # terms, for a sum within a loop
+_LEAST_ROWS_FOR_LOADS = 6
 _LONGEST_FORMULA = 32  # operations, so that Python's stack stays shallow
 
 _Read = Callable[[Index], Terms]
@@ -69,10 +70,10 @@ def instructions(graph: Block, lanes: int, limit: int = _ROW_LIMITS[0]) -> int:
     return count
 
 
-def emit(graph: Block, lanes: int) -> Function:
+def emit(graph: Block, lanes: int, has_avx512: bool) -> Function:
     """Return the function that computes the graph, with vectors along axes of length `lanes`."""
     fitting = (n for n in _ROW_LIMITS if instructions(graph, lanes, n) <= _MOST_INSTRUCTIONS)
-    emitter = _Emitter(Code(lanes), next(fitting, _ROW_LIMITS[-1]))
+    emitter = _Emitter(Code(lanes, has_avx512), next(fitting, _ROW_LIMITS[-1]))
     code, arrays = emitter.code, []
     for k, value in enumerate([*graph.inputs, *graph.outputs]):
         code.write(f"%at{k} = getelementptr ptr, ptr %arrays, i64 {k}\n%a{k} = load ptr, ptr %at{k}")
@@ -385,6 +386,11 @@ class _Emitter:
             sources.append([known[k] if k in known else next(free) for k in range(len(x.shape))])
         is_small = all(self._is_small(x.shape) for x in (result, *factors)) and 0 not in lengths
         factors = [self._settled(x if is_small else self._addressable(x)) for x in factors]
+        if self.code.lanes in result.shape and self.code.lanes in lengths:
+            # Each entry of a vector is spread over all the lanes. A load does that for nothing,
+            # but later than a shuffle, which matters unless there is other work to do meanwhile.
+            if rows_in(result.shape, self.code.lanes) >= _LEAST_ROWS_FOR_LOADS:
+                factors = [x if _is_known(x) else self._addressable(x) for x in factors]
 
         def term(index: Index) -> Terms:
             pairs = zip(factors, sources, strict=True)

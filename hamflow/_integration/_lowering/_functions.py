@@ -140,6 +140,16 @@ def _log1p(x: Terms) -> Terms:
     return _log(rounded) + lost.equals(lost).select(lost, 0)
 
 
+def _inverse_root(x: Terms) -> Terms:
+    """Return 1/√x. With AVX-512, refining the processor's estimate is far faster than dividing."""
+    if not (x.code.has_avx512 and x.dtype == "f8" and x.code.lanes in x.shape):
+        return 1 / x.apply("sqrt")
+    y = x.apply("estimate")  # which has 14 bits
+    e = (-(x * y)).apply("fma", y, 1)
+    refined = y + (y * e) * (0.5 + e * (3 / 8 + e * (5 / 16)))  # the series of y/√(1 − e)
+    return e.equals(e).select(refined, y)  # at 0 and at infinity, the estimate is exact
+
+
 def _integer_power(x: Terms, exponent: int) -> Terms:
     if exponent < 0:
         return 1 / _integer_power(x, -exponent)
@@ -157,10 +167,9 @@ def _power(x: Terms, y: Terms) -> Terms:
     exponent = float(known.flat[0])
     if exponent.is_integer():
         return _integer_power(x, int(exponent))
-    size = x.apply("abs")
-    root = x.equals(-np.inf).select(size, x).apply("sqrt").apply("abs")
-    value = _integer_power(size, int(abs(exponent))) * root
-    return value if exponent > 0 else 1 / value
+    x = x.equals(-np.inf).select(np.inf, x)  # C's pow ignores the signs of infinity and of 0
+    root = x.apply("sqrt") if exponent > 0 else _inverse_root(x)
+    return _integer_power(root.apply("abs"), int(abs(2 * exponent)))
 
 
 def _divide(a: Terms, b: Terms) -> Terms:
@@ -228,10 +237,14 @@ ELEMENTWISE: dict[str, Callable[..., Terms]] = {
     "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, x)),
     "is_finite": lambda x: x.apply("abs") < np.inf,
     "square": lambda x: x * x,
-    "rsqrt": lambda x: 1 / x.apply("sqrt"),
+    "rsqrt": _inverse_root,
     "integer_pow": _integer_power,
     "round": lambda x, to_even: x.apply("roundeven" if to_even else "round"),
     "select_n": _choose,
+    "bitcast_convert_type": Terms.view,
     "convert_element_type": lambda x: x,  # every result is converted to the primitive's type
 }
 """The function for each primitive. It takes the operands, and then any parameter that it has."""
+
+PARAMETERS = {"integer_pow": "y", "round": "rounding_method", "bitcast_convert_type": "new_dtype"}
+"""The name of that parameter, for the primitives that have one."""

@@ -25,7 +25,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 
 from ..._base import jaxprs
 from ._code import TYPES
-from ._functions import ELEMENTWISE
+from ._functions import ELEMENTWISE, PARAMETERS
 
 # XLA is the faster beyond these sizes, where it has several threads and tuned products of matrices.
 _MOST_SUMMED = 2**17  # entries of an array that is reduced
@@ -181,6 +181,7 @@ class _Builder:
         self._members = members
         self._open: list[Block] = []
         self._known: dict[Hashable, Value] = {}
+        self._roots: dict[Value, tuple[Value, int]] = {}  # the values that are √x to a power
 
     def inline(self, function: ClosedJaxpr | Jaxpr, inputs: Sequence[Value]) -> _Values:
         return jaxprs.evaluate(function, inputs, self._apply, self._constant)
@@ -255,10 +256,12 @@ class _Builder:
     def _compute(self, name: str, inputs: _Values, result: _Typed, options: dict) -> Value:
         if name == "convert_element_type" and inputs[0].dtype == result.dtype:
             return inputs[0]
+        if name == "bitcast_convert_type" and inputs[0].shape != result.shape:
+            raise UnsuitedError("a cast to a type of another size")
         if name in ELEMENTWISE:
             # A primitive may take a scalar or an axis of length 1 for a whole array.
             spread = [self._broadcast(x, result.shape, range(len(x.shape))) for x in inputs]
-            return self._add(name, spread, result, options.get("y", options.get("rounding_method")))
+            return self._elementwise(name, spread, result, options)
         if name.removeprefix("reduce_") in _REDUCTIONS:
             if math.prod(inputs[0].shape) > _MOST_SUMMED * self._members:
                 raise UnsuitedError("a long sum")
@@ -287,6 +290,23 @@ class _Builder:
                 how = {"axis": options["axis"], "reverse": options["reverse"]}
                 return self._call(_cumulative, *inputs, name=name, **how)
         raise UnsuitedError(name)
+
+    def _elementwise(self, name: str, inputs: _Values, result: _Typed, options: dict) -> Value:
+        """Add the operation, but divide by a square root through its inverse, as XLA does.
+
+        The gradient of 1/√x has a root and two divisions, which are most of the time of gravity.
+        """
+        root, power = self._roots.get(inputs[-1], (None, 0))
+        power *= {"div": -1, "integer_pow": options.get("y", 0)}.get(name, 0)
+        if root is not None and power < 0:
+            inverse = self._add("integer_pow", [self._add("rsqrt", [root], root)], root, -power)
+            return self._add("mul", [inputs[0], inverse], result) if name == "div" else inverse
+        value = self._add(name, inputs, result, options.get(PARAMETERS.get(name)))
+        if name == "sqrt":
+            self._roots[value] = inputs[0], 1
+        elif root is not None and power:
+            self._roots[value] = root, power
+        return value
 
     def _move(self, name: str, inputs: _Values, result: _Typed, options: dict) -> Value | None:
         """Add an operation that only moves entries, or return None if it is of another kind."""

@@ -7,7 +7,8 @@ import threading
 import llvmlite.binding as llvm
 
 from ..._native import loading
-from ._emit import Function
+from ._emit import emit
+from ._graph import Block
 
 # XLA may run a program at any later time, so none is ever freed. Each takes about three memory
 # mappings, and with this many a process is still far from its limit. Further functions run in XLA.
@@ -23,11 +24,12 @@ def is_available() -> bool:
     if loading.native().instruction_set is None:
         return False
     is_x86 = llvm.get_process_triple().startswith("x86")
-    return not is_x86 or llvm.get_host_cpu_features().get("fma", False)
+    return not is_x86 or _features().get("fma", False)
 
 
-def load(function: Function) -> int | None:
-    """Make the function ready to run, and return its key; or None if there is no room for it."""
+def load(graph: Block, lanes: int) -> int | None:
+    """Make the graph ready to run, and return its key; or None if there is no room for it."""
+    function = emit(graph, lanes, _features().get("avx512f", False))
     digest = hashlib.sha256(repr(function).encode()).digest()
     key = int.from_bytes(digest[:8], signed=True)
     with _lock:
@@ -40,11 +42,15 @@ def load(function: Function) -> int | None:
     return key
 
 
+def _features() -> llvm.FeatureMap:
+    return llvm.get_host_cpu_features()
+
+
 def _compiled(text: str) -> llvm.ExecutionEngine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), opt=2, jit=True
+        llvm.get_host_cpu_name(), _features().flatten(), opt=2, jit=True
     )
     # A context of its own takes the module's types and constants with it when it is freed.
     module = llvm.parse_assembly(text, llvm.create_context())

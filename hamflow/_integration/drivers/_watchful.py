@@ -11,6 +11,7 @@ import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import PyTree
@@ -24,8 +25,9 @@ LONGEST_STEP = 1 / 32
 # obstacle. A step is then at most this share of the time so far, or of `_EARLIEST` if that is more.
 _SHARE_IN_FREE_FLIGHT = 1 / 64
 _EARLIEST = 2.0**-12
-_AIM = 0.1  # The share of the tolerance that the next step should use, so that few are rejected.
+_AIM = 0.05  # The share of the tolerance that the next step should use, so that few are rejected.
 _LEAST_FACTOR, _GREATEST_FACTOR = 0.25, 4.0  # by which a step changes
+_TRENDS = 0.5, 1.2  # The change of the best size is foreseen only within these factors.
 _SHORTEST = 8  # In units of eps: the step under which the time itself has too few digits.
 
 
@@ -106,10 +108,10 @@ class WatchfulController(diffrax.AbstractAdaptiveStepSizeController):
 
         # Where the best size is shrinking, as on the way to a close pass, it will shrink again.
         # This is Gustafsson's rule, which saves about one rejection for each such step.
-        factor = jnp.exp(jnp.log(_AIM / ratio) / error_order)
+        factor = _rough_power(ratio * (1 / _AIM), -1 / error_order)
         best = h * jnp.where(ratio < jnp.inf, jnp.clip(factor, _LEAST_FACTOR, 1e3), _LEAST_FACTOR)
-        trend = jnp.where(is_kept & (best < state.best), best / state.best, 1)
-        size = jnp.minimum(best * jnp.maximum(trend, 0.5), _GREATEST_FACTOR * h)
+        trend = jnp.where(is_kept & (state.best > 0), jnp.clip(best / state.best, *_TRENDS), 1)
+        size = jnp.minimum(best * trend, _GREATEST_FACTOR * h)
         size = jnp.maximum(jnp.minimum(size, lax.stop_gradient(longest)), _SHORTEST * eps)
 
         best = jnp.where(is_kept, jnp.minimum(best, _GREATEST_FACTOR * h), state.best)
@@ -140,6 +142,18 @@ class WatchfulController(diffrax.AbstractAdaptiveStepSizeController):
         pairs = zip(errors, allowed, strict=True)
         ratio = max_norm([e / limit if limit.ndim else max_norm(e) / limit for e, limit in pairs])
         return jnp.where(max_norm(sizes) < jnp.inf, ratio, jnp.nan)
+
+
+def _rough_power(x: Scalar, exponent: ArrayLike) -> Scalar:
+    """Return a small power of x ≥ 0 to within 6%, which is enough for the size of a step.
+
+    The bits of a floating-point number, read as an integer, are nearly its logarithm. The next step
+    must wait for this result, and the exact power would add a tenth to the time of a small system.
+    """
+    one = int(np.float32(1).view(np.int32))
+    logarithm = (lax.bitcast_convert_type(x.astype("f4"), "i4") - one).astype("f4")
+    bits = (logarithm * jnp.asarray(exponent, "f4")).astype("i4") + one
+    return lax.bitcast_convert_type(bits, "f4").astype(x.dtype)
 
 
 def max_norm(tree: PyTree) -> Scalar:
