@@ -130,7 +130,7 @@ def arenstorf():
 
     def H(q, p):
         x, y = q
-        wells = earth / jnp.hypot(x + moon, y) + moon / jnp.sqrt((x - earth) ** 2 + y**2)
+        wells = sum(m / jnp.sqrt((x - at) ** 2 + y**2) for m, at in [(earth, -moon), (moon, earth)])
         return p @ p / 2 + y * p[0] - x * p[1] - wells
 
     def rates(hy, q, p):

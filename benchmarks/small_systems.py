@@ -60,6 +60,8 @@ def by_heyoka(race):
 def by_rebound(race, name):
     """IAS15 has a tolerance, and the others a number of steps."""
     (rebound,), (integrator, settings) = require("rebound"), REBOUND[name]
+    if name == "WHFast" and len(race.masses) == 2:  # the plain map is exact
+        settings = {"safe_mode": 0}
     bodies = np.zeros((len(race.masses), 6))
     q, v = np.atleast_2d(race.q0, race.p0 / race.inertia)
     bodies[-len(q) :, : q.shape[1]], bodies[-len(q) :, 3 : 3 + q.shape[1]] = q, v

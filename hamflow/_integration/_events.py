@@ -31,7 +31,9 @@ UNRESOLVED_GROWTH = (_TRAPEZOID_TOL / 0.5) ** (1 / 3)
 _NEAR = 0.1
 # The search for a turning point ends once g could fall by only this share of its distance from 0.
 _CLEAR = 1e-3
-_EDGE = 0.02  # Each look keeps this share of the bracket from its ends, so that the bracket shrinks.
+_EDGE = (
+    0.02  # Each look keeps this share of the bracket from its ends, so that the bracket shrinks.
+)
 _MAX_ITERATIONS = 100  # Both searches converge far sooner, unless g jumps.
 
 

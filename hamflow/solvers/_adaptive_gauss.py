@@ -1,5 +1,6 @@
 """Gauss–Legendre collocation at adaptive steps, which is the default for a user's own H."""
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from jax import Array, lax
 from jaxtyping import ArrayLike, Bool, Float, PyTree
 
 from .._base import checks
+from ._checks import check_choice
 from ._euler_steps import merge
 from ._fixed_point import quick_fixed_point
 from ._gauss_legendre import interpolate, lagrange, tableau_of
@@ -22,7 +24,7 @@ from ._trees import Number, Tree, add, combine, narrowest_dtype, scale, subtract
 # A step that needs more sweeps than this is better rejected, since two shorter ones cost less.
 _MOST_SWEEPS = 24
 # A first step has a poor guess. It gets enough sweeps to repeat any step that has been accepted.
-_MOST_FIRST_SWEEPS = 200
+_MOST_FIRST_SWEEPS = 64
 # An entry's slope counts as at least this share of the mean slope in its array. An entry that is
 # zero by symmetry holds only round-off, which must not pass for a motion that is unresolved.
 _LEAST_SLOPE = 1e-3
@@ -55,6 +57,8 @@ class AdaptiveGaussLegendre(diffrax.AbstractAdaptiveSolver[_Memory]):
         stages: The number of stages s. Eight fill a vector register, and cost little more than one.
         tol: The error that the iteration may leave, relative to the state. The default is under
             round-off. `shoot` sets it from its `rtol`.
+        has_affine_velocity: Whether the state is (q, p) with q̇ = a + B p for constant a and B. The
+            step is the same, but takes fewer operations. `shoot` finds this out from the code of H.
 
     Examples:
         >>> comet = hf.problems.kepler(eccentricity=0.99)
@@ -65,13 +69,18 @@ class AdaptiveGaussLegendre(diffrax.AbstractAdaptiveSolver[_Memory]):
 
     stages: int = eqx.field(static=True)
     tol: ArrayLike | None
+    has_affine_velocity: bool = eqx.field(static=True)
 
     term_structure: ClassVar[PyTree[type]] = diffrax.AbstractTerm
     interpolation_cls: ClassVar[Callable[..., diffrax.AbstractLocalInterpolation]] = staticmethod(
         interpolate
     )
 
-    def __init__(self, *, stages: int = 8, tol: ArrayLike | None = None) -> None:
+    def __init__(
+        self, *, stages: int = 8, tol: ArrayLike | None = None, has_affine_velocity: bool = False
+    ) -> None:
+        check_choice("has_affine_velocity", has_affine_velocity, (False, True))
+        self.has_affine_velocity = bool(has_affine_velocity)
         self.stages = checks.count("`stages`", stages)
         self.tol = None if tol is None else checks.positive("tol", tol, or_zero=True)
 
@@ -105,11 +114,11 @@ class AdaptiveGaussLegendre(diffrax.AbstractAdaptiveSolver[_Memory]):
         memory, h = solver_state, jnp.asarray(terms.contr(t0, t1), solver_state.h.dtype)
         nodes, weights, mu, _ = tableau_of(self.stages, h.dtype)
 
+        @jax.jit  # so that the field is traced once
         def stage(node: Array, weight: Array, offset: Tree) -> Tree:
             y = add(y0, add(memory.remainder, offset))
             return terms.vf_prod(t0 + node * (t1 - t0), y, args, weight * h)
 
-        @jax.jit  # so that the field is traced once
         def update(increments: Tree) -> Tree:
             return jax.vmap(stage)(nodes, weights, combine(mu, increments))
 
@@ -121,14 +130,30 @@ class AdaptiveGaussLegendre(diffrax.AbstractAdaptiveSolver[_Memory]):
             increments = merge(increments, update(increments))
             return merge(update(increments), increments)
 
+        def with_moves(forces: Tree) -> Tree:
+            """Pair p's increments with the changes of q up to each stage, for an affine velocity.
+
+            The mean of such a velocity is the velocity at the mean momenta, which takes one sum.
+            """
+            means = combine(_double_integral(self.stages, h.dtype), forces)
+            return jax.vmap(stage)(nodes, nodes, (means, means, *y0[2:]))[0], forces
+
+        def direct_sweep(pair: Tree) -> Tree:
+            offsets = pair[0], combine(mu, pair[1]), *y0[2:]
+            return with_moves(jax.vmap(stage)(nodes, weights, offsets)[1])
+
         ratio = lax.stop_gradient(h / jnp.where(memory.h == 0, 1, memory.h))
         guess = combine(_extrapolation(nodes, weights, ratio), memory.increments)
-        is_split = type(y0) is tuple and len(y0) in (2, 3)
-        if is_split:  # the forces give a better guess of the velocities than their own past does
-            guess = merge(update(guess), guess)
         most = jnp.where(memory.is_first, _MOST_FIRST_SWEEPS, _MOST_SWEEPS)
         tol = jnp.maximum(0 if self.tol is None else self.tol, jnp.finfo(h.dtype).eps / 64)
-        increments = quick_fixed_point(sweep if is_split else update, guess, y0, tol, most)
+        if type(y0) is not tuple or len(y0) not in (2, 3):
+            increments = quick_fixed_point(update, guess, y0, tol, most)
+        elif self.has_affine_velocity:
+            _, forces = quick_fixed_point(direct_sweep, with_moves(guess[1]), y0[:2], tol, most)
+            increments = merge(guess, (None, forces))
+            increments = merge(update(increments), increments)
+        else:  # the forces give a better guess of the velocities than their own past does
+            increments = quick_fixed_point(sweep, merge(update(guess), guess), y0, tol, most)
 
         # Kahan's summation: what rounding drops from this sum is added again in the next step.
         total = jax.tree.map(lambda x: jnp.sum(x, axis=0), increments)
@@ -147,6 +172,13 @@ class AdaptiveGaussLegendre(diffrax.AbstractAdaptiveSolver[_Memory]):
         memory = lax.stop_gradient(_Memory(remainder, increments, last, h, jnp.array(False)))
         # A step that has not converged holds NaN. Any controller of diffrax then rejects it.
         return y1, error, dense, memory, diffrax.RESULTS.successful
+
+
+@functools.cache
+def _double_integral(stages: int, dtype: np.dtype) -> Float[np.ndarray, "s s"]:
+    """Return the matrix from the increments of p to the mean change of p up to each stage."""
+    nodes, weights, mu, _ = (x.astype(np.longdouble) for x in tableau_of(stages, dtype))
+    return ((mu * weights) @ mu / nodes[:, None]).astype(dtype)
 
 
 def _extrapolation(nodes: np.ndarray, weights: np.ndarray, ratio: Array) -> Float[Array, "s s"]:

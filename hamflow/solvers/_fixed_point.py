@@ -74,7 +74,10 @@ def _solve(
 @_solve.def_jvp
 def _solve_jvp(primals: tuple, tangents: tuple) -> tuple[tuple[Tree, Array], tuple[Tree, None]]:
     x, calls = _solve(*primals)
-    return (x, calls), (_change(primals[0], tangents[0], x, partial(_solve_linear, primals[3])), None)
+    return (x, calls), (
+        _change(primals[0], tangents[0], x, partial(_solve_linear, primals[3])),
+        None,
+    )
 
 
 def _change(update: _Map, tangent: _Map, x: Tree, solve: Callable[[_Map, Tree], Tree]) -> Tree:
@@ -229,7 +232,9 @@ def _solve_quickly_jvp(primals: tuple, tangents: tuple) -> tuple[Tree, Tree]:
         sizes = _sizes(b)  # which have a shared floor, for the reason given in `_solve_linear`
         sizes = [size + _eps(b) ** 0.5 * reduce(jnp.maximum, sizes) for size in sizes]
         tolerance = jnp.maximum(tol, _eps(b))
-        return _contract(lambda x: add(x, subtract(b, matvec(x))), b, sizes, tolerance, _MAX_ITERATIONS)
+        return _contract(
+            lambda x: add(x, subtract(b, matvec(x))), b, sizes, tolerance, _MAX_ITERATIONS
+        )
 
     return x, _change(primals[0], tangents[0], x, solve)
 
@@ -266,7 +271,9 @@ def _contract(update: _Map, start: Tree, sizes: list[Array], tol: Array, most: A
         changes = _sizes(subtract(x, state.x))
         # A leaf that starts from zero gets its size from its first change.
         sizes = list(map(jnp.maximum, state.sizes, changes))
-        shares = (c / (size + jnp.finfo(dtype).tiny) for c, size in zip(changes, sizes, strict=True))
+        shares = (
+            c / (size + jnp.finfo(dtype).tiny) for c, size in zip(changes, sizes, strict=True)
+        )
         change = reduce(jnp.maximum, shares).astype(dtype)
         has_stalled = change >= state.smallest
         converged = (change <= tol) | (change * change <= tol * state.change)
@@ -276,6 +283,8 @@ def _contract(update: _Map, start: Tree, sizes: list[Array], tol: Array, most: A
         return _Contraction(x, sizes, state.calls + 1, change, smallest, noise, converged)
 
     zero = jnp.zeros((), dtype)
-    first = _Contraction(start, sizes, jnp.int32(0), zero, zero + jnp.inf, zero + eps, jnp.array(False))
+    first = _Contraction(
+        start, sizes, jnp.int32(0), zero, zero + jnp.inf, zero + eps, jnp.array(False)
+    )
     last = lax.while_loop(unfinished, advance, first)
     return jax.tree.map(lambda x: jnp.where(last.converged, x, jnp.nan), last.x)

@@ -106,7 +106,9 @@ class Memory:
         def load(address: str, row: Row) -> Row:
             if (key := (address, len(row))) not in loaded:
                 kind, size = type_name(self._stored, len(row)), self._stored.itemsize
-                loaded[key] = self.code.assign(f"load {kind}, ptr {address}, align {size}", len(row))
+                loaded[key] = self.code.assign(
+                    f"load {kind}, ptr {address}, align {size}", len(row)
+                )
             return loaded[key]
 
         handles = self._visit(index, np.zeros((), int), load)

@@ -40,12 +40,12 @@ _Flags = tuple[bool, ...]
 
 # A single run has vectors along any axis of this length, such as that of the default's stages.
 _LANES = 8
-# A batch has its members in the lanes instead, in groups of this many. They fill two vectors of
-# AVX-512, whose instructions do not wait for each other.
-_GROUP = 16
+# A batch has its members in the lanes instead, in groups. A short run, in scalar instructions, gets
+# a wide group, so that the processor has several vectors to work on while it waits for each result.
+_GROUP, _WIDE_GROUP = 8, 32
+_LONGEST_IN_WIDE_GROUPS = 1500
 _LEAST_FOR_GROUPS = 6  # With fewer members, most lanes would be idle.
-# A longer run than this, in scalar instructions, is too slow to compile in groups, and has enough
-# work of its own to fill the processor.
+# A longer run than this is too slow to compile in groups, and fills the processor on its own.
 _LONGEST_IN_GROUPS = 20_000
 
 
@@ -102,18 +102,24 @@ class _Program:
         except UnsuitedError:
             return None
 
-    def _machine_code(self, batched: _Flags | None) -> int | None:
-        """Compile for one member, or for a group if some inputs are `batched`. Return the key."""
+    def width_for(self, size: int) -> int:
+        """Return how many members of a batch of this size to compute together."""
         assert self.graph is not None
-        if batched is None:
+        length = _emit.instructions(self.graph, lanes=1)
+        if size < _LEAST_FOR_GROUPS or length > _LONGEST_IN_GROUPS:
+            return 1
+        return _WIDE_GROUP if size >= _WIDE_GROUP and length <= _LONGEST_IN_WIDE_GROUPS else _GROUP
+
+    def _machine_code(self, width: int, batched: _Flags) -> int | None:
+        """Compile for a group of this many members. Return the code's key, or None if it fails."""
+        assert self.graph is not None
+        if width == 1:
             return _machine.load(self.graph, _LANES)
-        if _emit.instructions(self.graph, lanes=1) > _LONGEST_IN_GROUPS:
-            return None
         pairs = zip(self.traced.in_avals, batched, strict=True)
-        types = [unmapped_aval(_GROUP, 0, x) if is_batched else x for x, is_batched in pairs]
+        types = [unmapped_aval(width, 0, x) if is_batched else x for x, is_batched in pairs]
         group = jax.make_jaxpr(functools.partial(_in_xla, program=self, batched=batched))(*types)
         try:
-            return _machine.load(graph_of(group, _GROUP), _GROUP)
+            return _machine.load(graph_of(group, width), width)
         except UnsuitedError:
             return None
 
@@ -180,7 +186,9 @@ def _of_some(
 
     def restricted(*values: Array) -> list[Array]:
         given = iter(values)
-        outputs = function(*(next(given) if flag else x for x, flag in zip(inputs, moving, strict=True)))
+        outputs = function(
+            *(next(given) if flag else x for x, flag in zip(inputs, moving, strict=True))
+        )
         return _divided(outputs, wanted)[0]
 
     return restricted
@@ -204,7 +212,9 @@ def _types(
     *inputs: ShapedArray, program: _Program, batched: _Flags
 ) -> tuple[list[ShapedArray], Effects]:
     size, outputs = _size(inputs, batched), program.traced.out_avals
-    return [y if size is None else unmapped_aval(size, 0, y) for y in outputs], program.traced.effects
+    return [
+        y if size is None else unmapped_aval(size, 0, y) for y in outputs
+    ], program.traced.effects
 
 
 def _in_xla(*inputs: Array, program: _Program, batched: _Flags) -> list[Array]:
@@ -215,13 +225,11 @@ def _in_xla(*inputs: Array, program: _Program, batched: _Flags) -> list[Array]:
 
 
 def _on_cpu(*inputs: Array, program: _Program, batched: _Flags) -> list[Array]:
-    """Call the machine code: on groups of members if it can, and otherwise on each member."""
-    size, key, width = _size(inputs, batched), None, _GROUP
+    """Call the machine code on each group of members, or else leave the program to XLA."""
+    size, key, width = _size(inputs, batched), None, 1
     if program.graph is not None and size != 0:
-        if size is not None and size >= _LEAST_FOR_GROUPS:
-            key = program.machine_code(batched)
-        if key is None:
-            key, width = program.machine_code(None), 1
+        width = program.width_for(size or 1)
+        key = program.machine_code(width, batched if width > 1 else ())
     if key is None:
         return _in_xla(*inputs, program=program, batched=batched)
     groups = -(-(size or 1) // width)
@@ -250,13 +258,17 @@ def _lower_for_cpu(
 def _jvp(
     inputs: _Arrays, tangents: _Arrays, *, program: _Program, batched: _Flags
 ) -> tuple[list[Array], list[Array | ad.Zero]]:
-    outputs, moving = _bind(program, inputs, batched), tuple(type(u) is not ad.Zero for u in tangents)
+    outputs, moving = (
+        _bind(program, inputs, batched),
+        tuple(type(u) is not ad.Zero for u in tangents),
+    )
     arguments = [*inputs, *_divided(tangents, moving)[0]]
     flags = [*batched, *_divided(batched, moving)[0]]
     changes = iter(_bind(program.derivative(moving, False), arguments, flags))
     pairs = zip(outputs, program.are_real, strict=True)
     return outputs, [
-        next(changes) if is_real else ad.Zero(jax.typeof(y).to_tangent_aval()) for y, is_real in pairs
+        next(changes) if is_real else ad.Zero(jax.typeof(y).to_tangent_aval())
+        for y, is_real in pairs
     ]
 
 
@@ -290,7 +302,9 @@ def _batch(
             return x
         x = x if is_new else x[None]
         x = x if is_old else x[:, None]
-        return jnp.broadcast_to(x, (outer, inner, *x.shape[2:])).reshape(outer * inner, *x.shape[2:])
+        return jnp.broadcast_to(x, (outer, inner, *x.shape[2:])).reshape(
+            outer * inner, *x.shape[2:]
+        )
 
     either = [new or old for new, old in zip(are_new, batched, strict=True)]
     outputs = _bind(program, list(map(joined, inputs, are_new, batched)), either)

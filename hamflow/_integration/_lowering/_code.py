@@ -169,7 +169,9 @@ class Code:
         """Return the whole module."""
         body = "\n".join([*self._variables, *self._lines])
         rare = '!0 = !{!"branch_weights", i32 1, i32 100000}'
-        return "\n".join([f"define void {signature} {{", body, "ret void", "}", *self._globals, rare])
+        return "\n".join(
+            [f"define void {signature} {{", body, "ret void", "}", *self._globals, rare]
+        )
 
     def write(self, line: str) -> None:
         self._lines.append(line)
@@ -263,7 +265,9 @@ class Code:
         if len(set(registers)) == 1:
             vector = f"%r{registers[0]}"
             if source == one:
-                [first, *_] = self.once(f"insertelement {whole} poison, {one} {vector}, i32 0", width)
+                [first, *_] = self.once(
+                    f"insertelement {whole} poison, {one} {vector}, i32 0", width
+                )
                 source, vector = whole, f"%r{first // _MOST_LANES}"
             order = _mask(lanes)
             return self.once(f"shufflevector {source} {vector}, {source} poison, {order}", width)
@@ -301,6 +305,8 @@ class Code:
         self, name: str, rows: Sequence[Row], types: Sequence[np.dtype], result: np.dtype
     ) -> Row | None:
         """Return the result if constants among the operands give a cheaper way to it."""
+        if name == "add" and result.kind == "f" and rows[0] == rows[1] and max(rows[0]) >= 0:
+            return self._scaled(rows[0], np.full(len(rows[0]), 2), result)
         if name == "select" and len(set(rows[0])) == 1 and ("holds", rows[0][0]) in self.known:
             return rows[1]
         if all(max(row) >= 0 for row in rows):
@@ -314,8 +320,10 @@ class Code:
             if fold is not None and all(values is not None for values in known):
                 return tuple(map(self._constant, fold(*known).astype(result).tolist()))
             if name == "div" and known[1] is not None:  # as XLA does too
-                inverse = tuple(map(self._constant, (1 / known[1]).tolist()))
-                return self._instruction("mul", (rows[0], inverse), types, result)
+                return self._scaled(rows[0], 1 / known[1], result)
+        for k in (0, 1) if name == "mul" and result.kind == "f" else ():
+            if (factors := known[k]) is not None:
+                return self._scaled(rows[1 - k], factors, result)
         if name == "select" and known[0] is not None:
             return tuple(np.where(known[0], rows[1], rows[2]).tolist())
         neutral = {"add": 0, "sub": 0, "mul": 1}.get(name)
@@ -323,6 +331,18 @@ class Code:
             if (values := known[k]) is not None and (values == neutral).all():
                 return rows[1 - k]
         return None
+
+    def _scaled(self, row: Row, factors: np.ndarray, dtype: np.dtype) -> Row:
+        """Multiply by constants. The halving and doubling in the gradient of x²/2 cancel here."""
+        base, earlier = self.known.get(("multiple", row), (row, None))
+        if earlier is not None and any({*x.tolist()} <= {0.5, 2} for x in (factors, earlier)):
+            row, factors = base, factors * earlier
+        if (factors == 1).all():
+            return row
+        constants = tuple(map(self._constant, factors.astype(dtype).tolist()))
+        found = self._instruction("mul", (row, constants), (dtype, dtype), dtype)
+        self.known["multiple", found] = row, factors
+        return found
 
     def _instruction(
         self, name: str, rows: Sequence[Row], types: Sequence[np.dtype], result: np.dtype
@@ -376,7 +396,9 @@ class Code:
         if name.startswith("@llvm"):
             name += "".join(f".{suffix(dtype)}" for dtype in dict.fromkeys([result, types[0]]))
         arguments = ", ".join(type_name(dtype, width) for dtype in types)
-        self.declare(f"declare {type_name(result, width)} {name}({arguments}) memory(none) nounwind")
+        self.declare(
+            f"declare {type_name(result, width)} {name}({arguments}) memory(none) nounwind"
+        )
         return name
 
     # Control flow

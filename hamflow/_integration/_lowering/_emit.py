@@ -64,7 +64,9 @@ def instructions(graph: Block, lanes: int, limit: int = _ROW_LIMITS[0]) -> int:
         each = 25 if node.name in _POLYNOMIALS else 1
         if node.name == "dot":
             each = 3 * math.prod(node.inputs[0].shape[axis] for axis in node.options[0][0])
-        for value in {"reduce": node.inputs, "scatter": node.inputs[2:]}.get(node.name, node.outputs):
+        for value in {"reduce": node.inputs, "scatter": node.inputs[2:]}.get(
+            node.name, node.outputs
+        ):
             rows = rows_in(value.shape, lanes)
             count += each * rows if rows <= limit else each + _INSTRUCTIONS_OF_A_LOOP
     return count
@@ -76,7 +78,9 @@ def emit(graph: Block, lanes: int, has_avx512: bool) -> Function:
     emitter = _Emitter(Code(lanes, has_avx512), next(fitting, _ROW_LIMITS[-1]))
     code, arrays = emitter.code, []
     for k, value in enumerate([*graph.inputs, *graph.outputs]):
-        code.write(f"%at{k} = getelementptr ptr, ptr %arrays, i64 {k}\n%a{k} = load ptr, ptr %at{k}")
+        code.write(
+            f"%at{k} = getelementptr ptr, ptr %arrays, i64 {k}\n%a{k} = load ptr, ptr %at{k}"
+        )
         arrays.append(Memory(code, f"%a{k}", value.shape, value.dtype, range(len(value.shape))))
     inputs, outputs = arrays[: len(graph.inputs)], arrays[len(graph.inputs) :]
     results = emitter.run(graph, list(map(emitter.at_hand, inputs)))
@@ -167,7 +171,9 @@ class _Emitter:
         for spans in tilings(shape, self.code.lanes):
             for_each(self.code, spans, body)
 
-    def copy(self, source: AnyArray, target: Stored, places: Sequence[Axis] | None = None) -> Stored:
+    def copy(
+        self, source: AnyArray, target: Stored, places: Sequence[Axis] | None = None
+    ) -> Stored:
         """Write the source into the target, or into the part of it that `places` describe."""
 
         def move(index: Index) -> None:
@@ -264,7 +270,11 @@ class _Emitter:
         return [self._formula(result, inputs, compute, cost=1)]
 
     def _formula(
-        self, result: Value, inputs: Sequence[AnyArray], compute: Callable[..., Terms], cost: int = 0
+        self,
+        result: Value,
+        inputs: Sequence[AnyArray],
+        compute: Callable[..., Terms],
+        cost: int = 0,
     ) -> AnyArray:
         """Return the array whose entries are `compute(index, *inputs)`."""
         if not self._is_small(result.shape):
@@ -350,7 +360,9 @@ class _Emitter:
         if 0 in updates.shape:
             return target
         if is_small:
-            spans = [Span(0, *((n, 1) if k in singly else (1, n))) for k, n in enumerate(updates.shape)]
+            spans = [
+                Span(0, *((n, 1) if k in singly else (1, n))) for k, n in enumerate(updates.shape)
+            ]
             for_each(self.code, spans, update, written_out=True)
             return target
         indices, updates = self._addressable(indices), self._addressable(updates)
@@ -422,7 +434,9 @@ class _Emitter:
         def long_sum(index: Index, tile: Sequence[int], spans: Sequence[Span]) -> Terms:
             shape = (*tile, *(span.width for span in spans))
             partial, outer = Variable.holding(_spread(neutral, shape)), _widened(index, len(spans))
-            for_each(code, spans, lambda at: partial.set(combine(partial.get(), term([*outer, *at]))))
+            for_each(
+                code, spans, lambda at: partial.set(combine(partial.get(), term([*outer, *at])))
+            )
             found = fold(combine, partial.get(), range(len(tile), len(shape)))
             return found.moved(found.handles.reshape(tile))
 
@@ -499,7 +513,9 @@ class _Emitter:
             if self._needs_memory(value):
                 homes.append(self._scratch(value))
             else:
-                homes.append(Variable.holding(self.code.constant(np.zeros(value.shape), value.dtype)))
+                homes.append(
+                    Variable.holding(self.code.constant(np.zeros(value.shape), value.dtype))
+                )
         for k, branch in enumerate(node.blocks):
             with self.code.when(chosen.equals(k)):
                 self._assign(homes, self.run(branch, operands))

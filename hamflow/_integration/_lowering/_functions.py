@@ -43,7 +43,9 @@ def fold(combine: Callable[[Terms, Terms], Terms], x: Terms, axes: Sequence[int]
     """Reduce x over some axes, which stay with a length of 1."""
     along = x.code.lane_axis(x.handles)
     for axis in sorted(axes, key=lambda axis: axis == along):
-        if axis == along:  # across the lanes, by halves
+        if axis == along and x.dtype.kind == "b":  # LLVM is slow at shuffling booleans
+            x = fold(combine, x.astype("i8"), [axis]).astype(bool)
+        elif axis == along:  # across the lanes, by halves
             for halving in range(1, x.shape[axis].bit_length()):
                 x = combine(x, x.moved(np.roll(x.handles, x.shape[axis] >> halving, axis)))
             x = x.moved(x.handles.take([0], axis))

@@ -395,7 +395,9 @@ class _Builder:
         places = tuple((Axis(None, n),) for n in range(len(moved)))
         indices = self._add("assemble", [starts[k] for k in moved], column, places)
         windows = Windows(axes, sizes, moved, (), True, None)
-        return self._add("scatter" if is_update else "gather", [x, indices, *window], result, windows)
+        return self._add(
+            "scatter" if is_update else "gather", [x, indices, *window], result, windows
+        )
 
     def _cut(self, x: Value, result: _Typed) -> Value:
         return self._view(x, result.shape, [Axis(k) for k in range(len(x.shape))])
@@ -448,7 +450,11 @@ class _Builder:
         whole = sum(len(x.shape) == len(one.shape) for x, one in pairs)
         pairs = zip(results, function.out_avals, strict=True)
         carried = sum(len(y.shape) == len(one.shape) for y, one in pairs)
-        fixed, first, rows = inputs[: whole - carried], inputs[whole - carried : whole], inputs[whole:]
+        fixed, first, rows = (
+            inputs[: whole - carried],
+            inputs[whole - carried : whole],
+            inputs[whole:],
+        )
         stacks = [self._empty(result) for result in results[carried:]]
         if length == 0:
             return first + stacks

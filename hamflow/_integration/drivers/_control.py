@@ -108,7 +108,9 @@ def error_controller(
     rtol, atol, max_step = lax.stop_gradient(jax.tree.map(jnp.asarray, driver.tolerances))
     longest = None if max_step is None else max_step / jnp.abs(lax.stop_gradient(problem.duration))
     if system.is_users_own:
-        at_rest = _longest_step_at_rest(driver.solver, field, y0, rtol + (0 if atol is None else atol))
+        at_rest = _longest_step_at_rest(
+            driver.solver, field, y0, rtol + (0 if atol is None else atol)
+        )
         limit = jnp.minimum(at_rest, LONGEST_STEP if longest is None else longest)
         is_driven = system.setting.coordinates.time_dependent
         return WatchfulController(rtol, atol, limit, longest is None, is_driven)

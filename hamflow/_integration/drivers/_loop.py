@@ -20,9 +20,10 @@ from jaxtyping import PyTree
 
 from ..._base import checks
 from ..._base.types import Scalar
-from ...solvers import VariableSteps
+from ...solvers import AdaptiveGaussLegendre, VariableSteps
 from .. import _events
 from .._events import Bracket, Crossings, Reading
+from .._inertia import is_affine_in_momenta
 from .._lowering import as_one_call
 from .._path import Outcome, Status
 from .._systems import State
@@ -105,7 +106,14 @@ class _Loop:
         self.driver, self.problem, self.event = driver, problem, problem.event
         dtype = problem.duration.dtype
         solver = _control.with_root_tolerances(_control.with_forward_mode(driver.solver), dtype)
-        self.stepper = Stepper(solver, jitted_field(problem.system), problem.duration)
+        field = jitted_field(problem.system)
+        if type(solver) is AdaptiveGaussLegendre and problem.system.is_users_own:
+            example = problem.duration, *problem.y0[:2]
+            is_affine = is_affine_in_momenta(lambda t, q, p: field(t, (q, p, None))[0], *example)
+            solver = AdaptiveGaussLegendre(
+                stages=solver.stages, tol=solver.tol, has_affine_velocity=is_affine
+            )
+        self.stepper = Stepper(solver, field, problem.duration)
         self.inner_times = jnp.asarray(problem.fractions[1:-1], dtype)
 
         # Only the control of errors has units, and only it may reject a step.

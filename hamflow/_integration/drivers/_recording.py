@@ -200,7 +200,9 @@ class _Tape(eqx.Module):
         return lax.while_loop(lambda carry: carry[2] + 1 < done, repeat, (self, state, number))[:2]
 
 
-def _over_rows(write: Write, visit: Callable[[PyTree, Array, Array], PyTree], first: PyTree) -> PyTree:
+def _over_rows(
+    write: Write, visit: Callable[[PyTree, Array, Array], PyTree], first: PyTree
+) -> PyTree:
     """Fold `visit(value, row, is_due)` over the rows that any member of a batch writes."""
 
     def body(carry: tuple[PyTree, Array]) -> tuple[PyTree, Array]:
@@ -241,4 +243,6 @@ def _where(flag: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
 
 def _filled(cotangents: PyTree, values: PyTree) -> PyTree:
     """Return a cotangent for each real array among the values, with zeros for any left out."""
-    return eqx.combine(cotangents, jax.tree.map(jnp.zeros_like, eqx.filter(values, eqx.is_inexact_array)))
+    return eqx.combine(
+        cotangents, jax.tree.map(jnp.zeros_like, eqx.filter(values, eqx.is_inexact_array))
+    )
