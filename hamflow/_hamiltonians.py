@@ -17,6 +17,7 @@ from jaxtyping import PyTree
 from . import kernels
 from ._base import checks, states
 from ._base.coordinates import Coordinates
+from ._base.precision import call_apart, in_float64
 from ._base.saved import saved_as
 from ._base.types import Points, Scalar
 
@@ -26,6 +27,7 @@ class AbstractHamiltonian(eqx.Module):
 
     separable: eqx.AbstractVar[bool]
 
+    @in_float64("q", "p")
     def __call__(self, q: ArrayLike, p: ArrayLike) -> Scalar:
         """Return the value H(q, p)."""
         q_, p_ = checks.real_arrays(q=q, p=p)
@@ -94,6 +96,7 @@ class Hamiltonian(AbstractHamiltonian):
         if self.constraint is not None:
             checks.require_arguments("The constraint", self.constraint, ("q",))
 
+    @in_float64("q", "p")
     def __call__(
         self, q: PyTree[ArrayLike], p: PyTree[ArrayLike], t: ArrayLike | None = None
     ) -> Scalar:
@@ -121,7 +124,7 @@ class Hamiltonian(AbstractHamiltonian):
 def value_at(H: Hamiltonian, coordinates: Coordinates, t: ArrayLike, q: Array, p: Array) -> Scalar:
     """Return H for q and p as solvers hold them, at a time t after the start."""
     times = [jnp.asarray(coordinates.t0 + t, q.dtype)] if H.time_dependent else []
-    value = jnp.asarray(H.fn(coordinates.tree(q), coordinates.tree(p), *times))
+    value = jnp.asarray(call_apart(H.fn, coordinates.tree(q), coordinates.tree(p), *times))
     if value.size != 1:
         raise ValueError(
             f"The Hamiltonian must return one number, not the shape {value.shape}. "
@@ -146,7 +149,7 @@ def laid_out(
 
     def takes_arrays(q: Array, p: Array) -> bool:
         try:
-            jax.eval_shape(H.fn, q, p, *[0.0] if H.time_dependent else [])
+            jax.eval_shape(lambda *x: H.fn(*x), q, p, *[0.0] if H.time_dependent else [])
         except AttributeError:
             return False
         return True

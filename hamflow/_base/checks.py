@@ -257,15 +257,15 @@ def scalar(name: str, value: object, dtype: DTypeLike) -> Array:
 
 
 def held(value: ArrayLike) -> Array:
-    """Convert numbers that a kernel or a solver will hold to JAX's default floating type.
+    """Convert numbers that a kernel or a solver will hold to floating point.
 
     They stay with NumPy unless they came from JAX. JAX's first array starts its threads, and a
-    process that is forked after that hangs, so merely making an object must not make one.
+    process that is forked after that hangs, so merely making an object must not make one. There
+    they are in float64 however JAX is set, since a shot may be.
     """
     if isinstance(value, jax.Array) or is_traced(value):
         return jnp.asarray(value, float)
-    with np.errstate(over="ignore"):  # the first use refuses what the type cannot hold
-        return np.array(value, jax.dtypes.canonicalize_dtype(float))  # type: ignore[return-value]
+    return np.array(value, float)  # type: ignore[return-value]
 
 
 def parameter(name: str, value: object) -> Array:

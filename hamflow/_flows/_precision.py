@@ -11,10 +11,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from .._base import checks
+from .._base.precision import has_float64, is_tracing
 from .._data.shapes import HasPoints
 
 Tree = TypeVar("Tree")
@@ -24,12 +24,12 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 def with_all_digits(tree: Tree) -> Tree:
     """Flows or arrays that were made in float64, in a form that lasts however JAX is now set."""
-    return tree if _has_float64() else jax.device_get(tree)
+    return tree if has_float64() else jax.device_get(tree)
 
 
 def in_jax_precision(flow: Flow) -> Flow:
     """The flow in float32 if it is in float64 and JAX is not, so that JAX's code can take it in."""
-    is_finer = flow.points.dtype == np.float64 and not _has_float64()
+    is_finer = flow.points.dtype == np.float64 and not has_float64()
     return checks.cast(flow, np.float32) if is_finer else flow
 
 
@@ -42,16 +42,11 @@ def in_own_precision(method: Method) -> Method:
 
     @functools.wraps(method)
     def precise(flow: Any, *arguments: object, **options: object) -> object:
-        if flow.points.dtype != np.float64 or _has_float64():
+        if flow.points.dtype != np.float64 or has_float64():
             return method(flow, *arguments, **options)
-        # Under jit even a new constant is traced, which shows a trace that the arguments do not.
-        if checks.is_traced((flow, arguments, options, jnp.zeros(()))):
+        if is_tracing():
             return method(in_jax_precision(flow), *arguments, **options)
         with jax.enable_x64(True):
             return jax.device_get(method(checks.cast(flow, np.float64), *arguments, **options))
 
     return cast(Method, precise)
-
-
-def _has_float64() -> bool:
-    return jax.dtypes.canonicalize_dtype(np.float64) == np.float64

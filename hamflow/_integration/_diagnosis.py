@@ -15,9 +15,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.core import JaxprEqn
 from jax.flatten_util import ravel_pytree
 
-from .._base import checks
+from .._base import checks, jaxprs
 from .._base.errors import SolveError
 from .._base.spelling import option
 from .._base.types import Scalar
@@ -196,8 +197,9 @@ def solve_error(
         )
     if status == Status.OUT_OF_STEPS:
         return SolveError(
-            f"The flow used up its {int(tried)} steps at {when}. It may be nearing a collision. "
-            f"Loosen the tolerances or raise {option('max_steps')}, or {system.remedy}."
+            f"The flow used up its {int(tried)} steps at {when}. "
+            f"Raise {option('max_steps')}, or loosen the tolerances. If the time reached then "
+            f"stays the same, the flow is nearing a collision: {system.remedy}."
         )
     if isinstance(solver, VariableSteps):
         return SolveError(
@@ -214,6 +216,8 @@ def _likely_cause(system: System, start: State, duration: float, steps: int | No
     # A force is a product of two momenta. So it overflows where they near √max.
     if momentum > np.finfo(start[0].dtype).max ** 0.5 / 1e3:
         return _advice_on_units(start, "large")
+    if not is_finite and system.is_users_own and (fault := _fault_in_value(system, start)):
+        return f"H is not finite at the start, and no step can mend that. {fault}"
     if not is_finite:
         return (
             "The force or the velocity is not finite at the start, and no step can mend that. "
@@ -231,6 +235,38 @@ def _likely_cause(system: System, start: State, duration: float, steps: int | No
     return (
         f"Take more steps than {steps}. If the time reached stays the same, the flow itself blows "
         f"up there: stop before it, or {system.remedy}."
+    )
+
+
+def _fault_in_value(system: System, start: State) -> str | None:
+    """Return what first makes H infinite or NaN at the start, or None if H is finite there."""
+    known = checks.untraced((system, start))
+    if known is None:
+        return None
+    system, (q, p, _) = known
+    traced = jax.make_jaxpr(lambda: system.observe(jnp.zeros((), q.dtype), q, p).hamiltonian)()
+    if checks.is_traced(traced.consts):
+        return None
+    culprits = []
+
+    def apply(equation: JaxprEqn, inputs: list[Array]) -> list[Array]:
+        if (function := jaxprs.called(equation)) is not None:
+            return jaxprs.evaluate(function, inputs, apply, jnp.asarray)
+        found = equation.primitive.bind(*inputs, **equation.params)
+        found = found if equation.primitive.multiple_results else [found]
+        if checks.has_failed(found) and not checks.has_failed(inputs):
+            culprits.append(equation.primitive.name)
+        return found
+
+    if not (checks.has_failed(jaxprs.evaluate(traced, [], apply, jnp.asarray)) and culprits):
+        return None
+    if culprits[0] in ("div", "integer_pow", "rsqrt"):
+        return (
+            "It divides by 0, as it does for a mass of 0 or for two bodies at one place. Part the "
+            "bodies, or give a test particle a tiny mass, such as 1e-30 of the others."
+        )
+    return (
+        f"Its {culprits[0]} overflows, or is given a number outside its domain. Change the start."
     )
 
 

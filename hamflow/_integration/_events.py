@@ -17,6 +17,7 @@ from jaxtyping import Bool, Float, Int, PyTree
 
 from .._base import checks
 from .._base.coordinates import Coordinates
+from .._base.precision import call_apart
 from .._base.types import Scalar
 from ._systems import State
 
@@ -101,7 +102,7 @@ class EventFunction(eqx.Module):
     def __call__(self, t: Scalar, y: State) -> Scalar:
         q = y[0] if self.origin is None else y[0] + self.origin
         tree = self.coordinates.tree
-        found = self.options.fn(tree(q), tree(y[1]), self.t0 + t)
+        found = call_apart(self.options.fn, tree(q), tree(y[1]), self.t0 + t)
         if found is None:
             raise ValueError("An event's function must return one real number, and not None.")
         value = jnp.asarray(found)

@@ -10,6 +10,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Int, PyTree
 
 from .._base.memory import require_memory
+from .._base.precision import in_float64
 
 
 class Status(enum.IntEnum):
@@ -104,6 +105,7 @@ def energy_errors(path: Path) -> Float[Array, " times"]:
     return _relative_errors(path.hamiltonian, path._work, path._drift_unit)
 
 
+@in_float64("hamiltonian")
 @jax.jit
 def _relative_errors(hamiltonian: Array, work: Array | None, unit: Array | None) -> Array:
     kept, start = hamiltonian if work is None else hamiltonian + work, hamiltonian[..., 0]
@@ -112,6 +114,7 @@ def _relative_errors(hamiltonian: Array, work: Array | None, unit: Array | None)
     return (kept - start[..., None]) / size[..., None]
 
 
+@in_float64("hamiltonian")
 @jax.jit
 def _drift(hamiltonian: Array, work: Array | None, unit: Array | None) -> Array:
     return jnp.max(jnp.abs(_relative_errors(hamiltonian, work, unit)), axis=-1)

@@ -16,6 +16,7 @@ from jaxtyping import PyTree
 
 from .. import kernels
 from .._base import checks
+from .._base.precision import fresh, in_float64
 from .._base.spelling import option
 from .._hamiltonians import AbstractHamiltonian, KernelHamiltonian
 from ..solvers import AbstractGeometricSolver, GaussLegendre, needs_true_units, resolve
@@ -31,6 +32,7 @@ from .drivers import Driver, Fractions, InitialValueProblem, choose_driver
 _SAVED_IN_A_RERUN = 33
 
 
+@in_float64("q0", "p0", "carry")
 def shoot(
     H: AbstractHamiltonian,
     q0: PyTree[ArrayLike],
@@ -52,7 +54,8 @@ def shoot(
 ) -> Path:
     """Integrate Hamilton's equations, q̇ = ∂H/∂p and ṗ = −∂H/∂q, from (q0, p0) at t0 to t1.
 
-    The call works under `jit`, `vmap` and `grad`, in the floating type of `q0` and `p0`.
+    The call works under `jit`, `vmap` and `grad`, in the floating type of `q0` and `p0`. Outside
+    them, lists and float64 arrays are computed in float64 however JAX is set.
 
     Args:
         H: A `KernelHamiltonian` or a `Hamiltonian`.
@@ -63,12 +66,15 @@ def shoot(
         t1: The end time. If it is before `t0`, the flow runs backward.
         steps: The number of equal steps, or None for adaptive steps.
         solver: A diffrax solver, or the name of a solver. The default is RK4 at equal steps. At
-            adaptive steps it is Dopri8, or Tsit5 in float32. Under a constraint it is RATTLE.
+            adaptive steps it is "gauss16" for a `Hamiltonian`, and for a kernel Dopri8, or Tsit5 in
+            float32. Under a constraint it is RATTLE.
         rtol: The relative error allowed in an adaptive step. The default is `atol` if that is
-            given, and otherwise 1e-9, or 1e-5 in float32.
-        atol: The absolute error allowed in an adaptive step, which equals `rtol` by default. For a
-            kernel it is in units of the kernel's width and of the largest initial momentum, so that
-            the scale of the data does not matter.
+            given, and otherwise 1e-9, or 1e-5 in float32. For "gauss12" and above, it is 1e-15, or
+            5e-7 in float32.
+        atol: The absolute error allowed in an adaptive step. For a `Hamiltonian` the default is
+            `rtol` times the largest entry of q, or of p, so that their units do not matter. For a
+            kernel it is in units of the kernel's width and of the largest initial momentum, and
+            equals `rtol` by default.
         save: When to save the state. "steps" saves after each equal step, or at 33 equally spaced
             times if the steps are adaptive. "end" saves only the start and the end. A list or NumPy
             array gives the times, to which `t0` and `t1` are added.
@@ -76,12 +82,15 @@ def shoot(
             act on the particles.
         event: An `Event`, whose crossings go to `path.events`. A terminal event ends the path.
         adjoint: How to differentiate: "checkpoint" (the default), "continuous", "forward",
-            "reversible", or one of diffrax's adjoints. The default is for reverse mode, and at
-            equal steps it allows forward mode too.
+            "reversible", or one of diffrax's adjoints. The default allows both forward and
+            reverse mode.
         throw: Whether a failure raises an error, and a drift in H of over 1% gives a warning. Under
             `jit` and `vmap` neither is possible. There, as with False, a path that has failed holds
             NaN and its `ok` is False.
-        max_steps: The most adaptive steps to try, rejected steps included.
+        max_step: The longest adaptive step. For a `Hamiltonian` the default is 1/32 of the
+            interval, and less in free flight, so that a step does not pass over a narrow force.
+        max_steps: The most adaptive steps to try, rejected steps included. The default is ten
+            million for a `Hamiltonian`, and 100,000 for a kernel.
 
     Returns:
         A `Path` with the state and H at each saved time.
@@ -180,7 +189,7 @@ def integrate(
     system.warn_before_run()
 
     schedule = _Schedule(interval, fractions, times, spreads_saves=saves_steps and steps is None)
-    path = _run(system, driver, start, schedule, event)
+    path = _run(*fresh((system, driver, start, schedule, event)))
 
     # Under `jit` and `vmap` the result is not known yet, so `ok` is None and nothing can be raised.
     ok = checks.concrete(path.ok) if throw else None
@@ -226,6 +235,7 @@ class _Schedule(NamedTuple):
 
 
 @eqx.filter_jit
+@jax.default_matmul_precision("highest")  # a GPU would otherwise drop digits, in a user's H too
 def _run(
     system: System, driver: Driver, start: State, schedule: _Schedule, event: Event | None
 ) -> Path:

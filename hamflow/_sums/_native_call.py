@@ -127,6 +127,18 @@ def _in_tiles(*arrays: Array, handler: Handler, operation: Operation) -> Sequenc
     return list(jax.jvp(sums, values, tangents)[1])
 
 
+def _lower_for_cpu(
+    context: mlir.LoweringRuleContext,
+    *arrays: mlir.ir.Value,
+    handler: Handler,
+    operation: Operation,
+) -> Sequence[mlir.ir.Value]:
+    """An exported program must run where hamflow's C++ is not installed."""
+    is_exported = context.module_context.lowering_parameters.for_export
+    lower = mlir.lower_fun(_in_tiles if is_exported else _in_cpp)
+    return lower(context, *arrays, handler=handler, operation=operation)
+
+
 def _jvp(
     arrays: Sequence[Array], tangents: Sequence[Array], *, handler: Handler, operation: Operation
 ) -> tuple[Sequence[Array], Sequence[Array]]:
@@ -145,7 +157,7 @@ def _batch(
 
 _primitive.def_impl(jax.jit(_primitive.bind, static_argnames=("handler", "operation")))
 _primitive.def_abstract_eval(_shapes)
-mlir.register_lowering(_primitive, mlir.lower_fun(_in_cpp), platform="cpu")
+mlir.register_lowering(_primitive, _lower_for_cpu, platform="cpu")
 mlir.register_lowering(_primitive, mlir.lower_fun(_in_tiles))
 ad.primitive_jvps[_primitive] = _jvp
 batching.primitive_batchers[_primitive] = _batch

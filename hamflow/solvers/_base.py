@@ -15,6 +15,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import ArrayLike, Bool, Float, Int, PyTree
 
 from .._base.coordinates import Coordinates
+from .._base.precision import call_apart
 from ._trees import Number, Tree, add, narrowest_dtype, scale, subtract, zeros_like
 
 
@@ -44,7 +45,7 @@ class Setting(NamedTuple):
     def violation(self, q: Array) -> Float[Array, " constraints"]:
         """Return the values of the constraint as a vector, for q as solvers hold it."""
         assert self.constraint is not None
-        values = ravel_pytree(self.constraint(self.coordinates.tree(q)))[0]
+        values = ravel_pytree(call_apart(self.constraint, self.coordinates.tree(q)))[0]
         if not values.size or not jnp.issubdtype(values.dtype, jnp.floating):
             raise ValueError(
                 "A constraint must return real numbers to keep at 0, as q @ q - 1 does."
@@ -226,7 +227,8 @@ class AbstractGeometricSolver(diffrax.AbstractSolver[SolverState]):
 
         t = terms.start + terms.unit * t0 if isinstance(terms, Since) else t0
         step = Step(field, t, h, y0, solver_state.remainder)
-        advance = self._advance(step, solver_state.memory)
+        with jax.default_matmul_precision("highest"):  # a GPU would otherwise drop digits
+            advance = self._advance(step, solver_state.memory)
 
         # Kahan's summation: what rounding drops from this sum is added again in the next step.
         increment = add(advance.increment, solver_state.remainder)

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from .._base import checks
 from .._base.coordinates import Coordinates
+from .._base.precision import call_apart
 from ._base import AbstractGeometricSolver, Advance, Setting, Step
 from ._checks import check_choice, check_particles_alone
 from ._trees import Number, Tree, add, scale, subtract, zeros_like
@@ -163,7 +164,7 @@ class Splitting(AbstractGeometricSolver):
         times = (coordinates.t0 + t, h) if coordinates.time_dependent else (h,)
         names = ("q", "p", "t", "h") if coordinates.time_dependent else ("q", "p", "h")
         checks.require_arguments("Each flow of a splitting", flow, names)
-        found = flow(*given, *times)
+        found = call_apart(flow, *given, *times)
         shapes = jax.tree.map(jnp.shape, given)
         if not isinstance(found, Sequence) or jax.tree.map(jnp.shape, tuple(found)) != shapes:
             raise ValueError(f"Each flow must return (q, p), in the shapes that it gets: {shapes}.")

@@ -11,6 +11,7 @@ from jaxtyping import PyTree
 
 from .._base import checks
 from .._base.coordinates import Coordinates
+from .._base.precision import call_apart
 from ._base import AbstractGeometricSolver, Setting, SolverState, is_geometric
 from ._names import resolve
 from ._trees import Number, Tree, narrowest_dtype
@@ -102,7 +103,8 @@ class VariableSteps(diffrax.AbstractWrappedSolver[SolverState]):
         unit = jnp.asarray(terms.contr(0.0, 1.0), narrowest_dtype(y))
 
         def logarithm(y: Tree) -> Array:
-            value = jnp.asarray(self.timescale(*map(self._coordinates.tree, y[:2])), unit.dtype)
+            found = call_apart(self.timescale, *map(self._coordinates.tree, y[:2]))
+            value = jnp.asarray(found, unit.dtype)
             if value.size != 1:
                 raise ValueError(f"`timescale` must return one number, not {value.shape}.")
             return jnp.log(value.reshape(()))

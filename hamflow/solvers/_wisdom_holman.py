@@ -29,9 +29,9 @@ class WisdomHolman(AbstractGeometricSolver):
     remainder, which may include any potential besides gravity. `Composition` raises the order.
 
     Args:
-        masses: The mass of the central body, and then the other masses from the inside out. q has a
-            row for each body. If q is one vector, the two masses are those of a fixed centre and of
-            the body that orbits it.
+        masses: The mass for each row of q, in any order. The heaviest body is the centre, and the
+            others are taken from the inside out, by their orbits at the start. If q is one vector,
+            the two masses are those of a fixed centre and of the body that orbits it.
         G: The constant of gravitation.
 
     Examples:
@@ -54,7 +54,7 @@ class WisdomHolman(AbstractGeometricSolver):
     def __init__(self, masses: ArrayLike, *, G: ArrayLike = 1.0) -> None:
         known = checks.concrete(masses if isinstance(masses, Array) else np.asarray(masses))
         if np.ndim(masses) != 1 or np.size(masses) < 2 or not (known is None or (known > 0).all()):
-            raise ValueError("`masses` must be two or more positive numbers, the centre's first.")
+            raise ValueError("`masses` must be two or more positive numbers.")
         self.masses, self.G = checks.held(masses), checks.positive("G", G)
         self._coordinates = Coordinates()
 
@@ -72,11 +72,10 @@ class WisdomHolman(AbstractGeometricSolver):
 
     def _initial_memory(self, y0: Tree) -> Tree:
         check_particles_alone(self, y0)
-        self._jacobi(y0[0])
-        return None
+        return self._jacobi(y0)
 
     def _contradicts(self, t: Array, y: Tree, rate: Tree) -> Array:
-        expected = self._rows(y[1]) / self._jacobi(y[0]).masses
+        expected = self._rows(y[1]) / self._jacobi(y).masses
         tolerance = jnp.finfo(expected.dtype).eps ** 0.5 * jnp.max(jnp.abs(expected))
         return jnp.any(jnp.abs(self._rows(rate[0]) - expected) > tolerance)
 
@@ -85,7 +84,7 @@ class WisdomHolman(AbstractGeometricSolver):
 
     def _advance_composed(self, step: Step, memory: Tree, weights: tuple[float, ...]) -> Advance:
         """Take the substeps, with the two Kepler drifts that meet between them joined into one."""
-        start, jacobi = step.at(zeros_like(step.y0)), self._jacobi(step.y0[0])
+        start, jacobi = step.at(zeros_like(step.y0)), memory
         x0, v0 = (
             jacobi.forward(self._rows(start[0])),
             jacobi.forward(self._rows(start[1]) / jacobi.masses),
@@ -109,7 +108,7 @@ class WisdomHolman(AbstractGeometricSolver):
         more_x, more_v = jacobi.drift(x0 + dx, v0 + dv, weights[-1] / 2 * h)
         dq, dp = jacobi.backward(dx + more_x), jacobi.masses * jacobi.backward(dv + more_v)
         return Advance(
-            (self._from_rows(dq), self._from_rows(dp, work), *start[2:]), None, len(rows)
+            (self._from_rows(dq), self._from_rows(dp, work), *start[2:]), memory, len(rows)
         )
 
     def _bodies(self, x: Array) -> Array:
@@ -133,17 +132,38 @@ class WisdomHolman(AbstractGeometricSolver):
             return rows if len(rows) > 1 else rows[0]
         return coordinates.flat(coordinates.structure.unflatten([rows]), work)
 
-    def _jacobi(self, q: Array) -> "_Jacobi":
+    def _jacobi(self, y: Tree) -> "_Jacobi":
+        q, p = y[:2]
         m, G = self.masses.astype(q.dtype), self.G.astype(q.dtype)
         if self._bodies(q).ndim == 1:
             one = jnp.ones((1, 1), q.dtype)
             return _Jacobi(m[1:, None], one, one, G * m[:1])
+        masses, order = m[:, None], _inside_out(m, G, self._rows(q), self._rows(p) / m[:, None])
+        m = jnp.matmul(order, m, precision="highest")
         inside, i, j = jnp.cumsum(m), np.arange(len(m))[:, None], np.arange(len(m))[None]
         # Row 0 is the centre of mass. Row i is body i, from the centre of those inside it.
         forward = jnp.where(j < i, -m[None] / jnp.roll(inside, 1)[:, None], i == j)
         forward = forward.at[0].set(m / inside[-1])
         back = (jnp.where(j >= i, -(m / inside)[None], 0) + (i == j)).at[:, 0].set(1)
-        return _Jacobi(m[:, None], forward, back, G * inside[1:])
+        forward = jnp.matmul(forward, order, precision="highest")
+        back = jnp.matmul(order.T, back, precision="highest")
+        return _Jacobi(masses, forward, back, G * inside[1:])
+
+
+def _inside_out(m: Array, G: Array, x: _Vectors, v: _Vectors) -> Float[Array, "bodies bodies"]:
+    """Return the permutation matrix that puts the heaviest body first, and then the most bound.
+
+    Unlike their distances, the sizes of the orbits keep their order as the bodies move.
+    """
+    m, G, x, v = lax.stop_gradient((m, G, x, v))
+    index, centre = np.arange(len(m)), jnp.argmax(m)
+    distance, speed = (jnp.linalg.norm(each - each[centre][None], axis=1) for each in (x, v))
+    # This is −1/a for an orbit with the semi-major axis a, and −∞ for the centre itself.
+    key = jnp.where(index == centre, -jnp.inf, speed**2 / (G * (m + m[centre])) - 2 / distance)
+    is_before = (key[None] < key[:, None]) | (key[None] == key[:, None]) & np.tri(
+        len(m), k=-1, dtype=bool
+    )
+    return (index[:, None] == jnp.sum(is_before, axis=1)[None]).astype(m.dtype)
 
 
 class _Jacobi(NamedTuple):

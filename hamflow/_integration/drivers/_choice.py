@@ -57,11 +57,10 @@ def choose_driver(
     if is_wrapper and isinstance(solver, diffrax.AbstractImplicitSolver):
         return loop_for(f"This use of {name}")
 
-    # A user's own H is often so small that the overhead of each operation dominates. Our loop has
-    # no host callback, so `_lowering` can turn the whole run into machine code.
-    if steps is None and system.is_users_own and adjoint in LoopDriver.ADJOINTS:
+    # Our loop has both modes of differentiation, and no host callback. So it can be cached and
+    # exported, and `_lowering` can turn a small system's whole run into machine code.
+    if steps is None and adjoint in LoopDriver.ADJOINTS:
         return LoopDriver(*settings)
 
-    # What is left: adaptive steps for kernels, whose sums outweigh the loop's overhead; solvers
-    # that a scan cannot step; and diffrax's adjoints.
+    # What is left: solvers that a scan cannot step, and diffrax's adjoints.
     return DiffeqsolveDriver(*settings)

@@ -1,9 +1,10 @@
 """`LoopDriver`: our own while loop around diffrax's solvers and controllers.
 
 Unlike `diffeqsolve`, it records any number of events and leaves no callback in the compiled code.
-It does not interpolate. For each saved time and each crossing, the loop records only where the
-enclosing step began. Afterwards that step is taken again, shortened to end at the time wanted,
-which keeps the solver's order and any constraint.
+For each saved time and each crossing, the loop records only where the enclosing step began.
+Afterwards that step is taken again, shortened to end at the time wanted, which keeps the solver's
+order and any constraint. A kernel's adaptive steps are few and costly, so their saved states come
+from the solver's dense output instead.
 
 Times and step sizes in this file are fractions of the interval, so time runs from 0 to 1.
 """
@@ -80,6 +81,18 @@ class _StepStart(NamedTuple):
     bracket: Bracket | None = None  # for a crossing: the part of the step that holds it
 
 
+class _Interpolator(NamedTuple):
+    """Evaluates a step's dense output at one of the times, which count from the step's start."""
+
+    interpolation: Callable[..., diffrax.AbstractLocalInterpolation]
+
+    def __call__(self, entry: tuple[Scalar, PyTree, Array], row: Array) -> State:
+        h, dense, times = entry
+        # The last step also fills the rows after a terminal event, which must not overflow.
+        time = jnp.where(times[row] > 2 * h, h, times[row])
+        return self.interpolation(t0=jnp.zeros_like(h), t1=h, **dense).evaluate(time)
+
+
 def _table(rows: int, entry: PyTree[Array]) -> PyTree[Array]:
     return jax.tree.map(lambda x: jnp.zeros((rows, *x.shape), x.dtype), entry)
 
@@ -113,8 +126,11 @@ class _Loop:
             solver = AdaptiveGaussLegendre(
                 stages=solver.stages, tol=solver.tol, has_affine_velocity=is_affine
             )
-        self.stepper = Stepper(solver, field, problem.duration)
         self.inner_times = jnp.asarray(problem.fractions[1:-1], dtype)
+        controls_errors = driver.tolerances is not None and not isinstance(solver, VariableSteps)
+        saves_often = controls_errors and len(self.inner_times) > 0
+        self.interpolates = saves_often and not problem.system.is_users_own
+        self.stepper = Stepper(solver, field, problem.duration, interpolates=self.interpolates)
 
         # Only the control of errors has units, and only it may reject a step.
         self.units: PyTree[Scalar | float] | None = None
@@ -136,7 +152,8 @@ class _Loop:
         y0, zero = self.problem.y0, jnp.zeros_like(self.problem.duration)
         tables = {}
         if len(self.inner_times):
-            tables["saves"] = _table(len(self.inner_times), _StepStart(zero, y0))
+            entry = y0 if self.interpolates else _StepStart(zero, y0)
+            tables["saves"] = _table(len(self.inner_times), entry)
         if self.event is not None:
             tables["crossings"] = _table(self._capacity, _StepStart(zero, y0, Bracket(*[zero] * 4)))
         first, most = self._start(y0), self.driver.steps
@@ -145,7 +162,9 @@ class _Loop:
         status = jnp.where(is_short, int(Status.OUT_OF_STEPS), last.status)
         reached = jnp.where(status == Status.OK, 1, lax.stop_gradient(last.time))
         parts = [jax.tree.map(lambda x: x[None], y) for y in (y0, last.y)]
-        if "saves" in filled:
+        if self.interpolates:
+            parts.insert(1, filled["saves"])
+        elif "saves" in filled:
             times = jnp.minimum(self.inner_times, last.time)
             parts.insert(1, self._states_at(times, filled["saves"]))
         states = jax.tree.map(lambda *each: jnp.concatenate(each), *parts)
@@ -207,7 +226,7 @@ class _Loop:
         term, h = self.stepper.term(old.time), old.next_time - old.time
         if self.driver.report is not None:
             jax.debug.callback(self.driver.report, old.time)
-        y, error, memory, has_diverged = self.stepper.attempt(old.time, old.y, h, old.memory)
+        y, error, dense, memory, has_diverged = self.stepper.attempt(old.time, old.y, h, old.memory)
         is_valid, error = is_finite(y), scaled(error)
         order: PyTree = self.stepper.solver.error_order(term)
         is_accurate, _, next_time, _, control, result = self.controller.adapt_step_size(
@@ -239,6 +258,16 @@ class _Loop:
                 lax.stop_gradient((old.saved, old.due)),
             )
             writes["saves"] = [Write(old.saved, saved, _StepStart(old.time, old.y))]
+            if self.interpolates:
+                entry = h, dense, self.inner_times - old.time
+                writes["saves"] = [
+                    Write(
+                        old.saved,
+                        saved,
+                        entry,
+                        _Interpolator(self.stepper.solver.interpolation_cls),
+                    )
+                ]
             new = new._replace(saved=saved, due=due)
         new = new._replace(next_time=jnp.minimum(new.next_time, 1).astype(h.dtype))
         return Round(new, writes, is_kept)

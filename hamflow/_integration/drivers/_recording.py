@@ -8,6 +8,7 @@ Going back past a multiple of R, the lower levels are filled again by repeating 
 state before at that level. A run of up to Rᵏ steps repeats each at most k − 1 times.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
@@ -28,12 +29,16 @@ Tables = Mapping[str, PyTree[Array]]
 _BASES = (256, 2**22), (64, 2**28), (8, 2**28), (2, math.inf)
 
 
-class Write(NamedTuple):
-    """Put an entry in the rows of a table from `start` up to `stop`. No row is written twice."""
+class Write(eqx.Module):
+    """Fill the rows of a table from `start` up to `stop`. No row is written twice.
+
+    Each row gets `for_row(entry, row)`, which is the entry itself by default.
+    """
 
     start: Array
     stop: Array
     entry: PyTree[Array]
+    for_row: Callable[[PyTree, Array], PyTree] = eqx.field(static=True, default=lambda x, row: x)
 
 
 class Round(NamedTuple):
@@ -69,7 +74,7 @@ def recording_loop(
         """Take a round, or stand still if this member of a batch is done."""
         is_active, (following, writes, counts) = goes_on(state), body(state)
         writes = {
-            name: [w._replace(stop=jnp.where(is_active, w.stop, w.start)) for w in each]
+            name: [dataclasses.replace(w, stop=jnp.where(is_active, w.stop, w.start)) for w in each]
             for name, each in writes.items()
         }
         return Round(_where(is_active, following, state), writes, is_active & counts)
@@ -138,7 +143,7 @@ def _loop_backward(
 
         _, pull, found = jax.vjp(differentiable, reals, moving, has_aux=True)
         in_entries = {
-            name: [_row_sum(in_tables[name], write) for write in each]
+            name: [_pulled_back(in_tables[name], write) for write in each]
             for name, each in found.writes.items()
         }
         earlier, more = pull((in_state, in_entries))
@@ -215,18 +220,22 @@ def _over_rows(
 
 def _written(table: PyTree[Array], write: Write) -> PyTree[Array]:
     def put(table: PyTree[Array], row: Array, is_due: Array) -> PyTree[Array]:
-        entry = _where(is_due, write.entry, jax.tree.map(lambda stack: _row(stack, row), table))
+        entry = jax.tree.map(lambda stack: _row(stack, row), table)
+        entry = _where(is_due, write.for_row(write.entry, row), entry)
         return jax.tree.map(lambda stack, x: _with_row(stack, x, row), table, entry)
 
     return _over_rows(write, put, table)
 
 
-def _row_sum(table: PyTree[Array], write: Write) -> PyTree[Array]:
-    def add(total: PyTree[Array], row: Array, is_due: Array) -> PyTree[Array]:
-        more = jax.tree.map(lambda x, stack: x + _row(stack, row), total, table)
-        return _where(is_due, more, total)
+def _pulled_back(in_table: PyTree[Array], write: Write) -> PyTree[Array]:
+    """Return the cotangent of a write's entry, given that of the whole table."""
 
-    return _over_rows(write, add, jax.tree.map(lambda x: jnp.zeros(x.shape[1:], x.dtype), table))
+    def add(total: PyTree[Array], row: Array, is_due: Array) -> PyTree[Array]:
+        _, pull = jax.vjp(lambda entry: write.for_row(entry, row), write.entry)
+        (more,) = pull(jax.tree.map(lambda stack: _row(stack, row), in_table))
+        return _where(is_due, jax.tree.map(jnp.add, total, more), total)
+
+    return _over_rows(write, add, jax.tree.map(jnp.zeros_like, write.entry))
 
 
 def _row(stack: Array, row: Array) -> Array:

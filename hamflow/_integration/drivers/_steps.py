@@ -4,6 +4,8 @@
 methods, for which `can_step` holds. `Stepper` adds error estimates, and takes any diffrax solver.
 """
 
+from typing import NamedTuple
+
 import diffrax
 import jax
 import jax.numpy as jnp
@@ -93,16 +95,29 @@ def fresh_step(
     return step(solver, field, t, y, h, start(solver, field, t, y, h))[0]
 
 
+class Attempt(NamedTuple):
+    """The result of a step that may yet be rejected."""
+
+    y: State  # which is not finite if the step failed
+    error: PyTree  # an estimate, or None
+    dense: PyTree  # the arguments of the solver's interpolation, or None
+    memory: PyTree
+    has_diverged: Array  # whether an implicit equation failed to converge
+
+
 class Stepper:
     """Takes single steps of any diffrax solver, with times and sizes as fractions of `duration`.
 
     An explicit Runge–Kutta pair is stepped from its tableau. For a batch of small systems, that
-    takes a fraction of the time of the solver's own `step`.
+    takes a fraction of the time of the solver's own `step`, but it gives no dense output. So the
+    solver's own is taken if the caller `interpolates`.
     """
 
-    def __init__(self, solver: diffrax.AbstractSolver, field: Field, duration: Scalar) -> None:
+    def __init__(
+        self, solver: diffrax.AbstractSolver, field: Field, duration: Scalar, *, interpolates: bool
+    ) -> None:
         self.solver, self.field, self.duration = solver, field, duration
-        self._pair = _tableau(solver, with_error=True)
+        self._pair = None if interpolates else _tableau(solver, with_error=True)
 
     def term(self, time: Scalar) -> Since:
         """Return the diffrax term whose own time is 0 at `time`."""
@@ -117,25 +132,19 @@ class Stepper:
         # If the last stage of each step is the first of the next (FSAL), its slope is kept.
         return self.field(zero, y) if np.array_equal(a[-1], b[-1]) else None
 
-    def attempt(
-        self, time: Scalar, y: State, h: Scalar, memory: PyTree
-    ) -> tuple[State, PyTree, PyTree, Array]:
-        """Take a step of size h.
-
-        Returns:
-            The new state, which is not finite if the step failed; its error estimate, or None; the
-            new memory; and whether an implicit equation failed to converge.
-        """
+    def attempt(self, time: Scalar, y: State, h: Scalar, memory: PyTree) -> Attempt:
+        """Take a step of size h."""
         if self._pair is not None:
             t, h = time * self.duration, h * self.duration
             sums, memory = _looped_stages(*self._pair, self.field, t, y, h, memory)
             end = jax.tree.map(lambda x, s: x + h * s[-1], y, sums)
-            return end, jax.tree.map(lambda s: h * s[0], sums), memory, jnp.array(False)
-        y, error, _, memory, result = self.solver.step(
+            error = jax.tree.map(lambda s: h * s[0], sums)
+            return Attempt(end, error, None, memory, jnp.array(False))
+        y, error, dense, memory, result = self.solver.step(
             self.term(time), jnp.zeros_like(h), h, y, None, memory, False
         )
         has_diverged = jnp.asarray(result == diffrax.RESULTS.nonlinear_divergence)
-        return _nan_if_failed(result, y), error, memory, has_diverged
+        return Attempt(_nan_if_failed(result, y), error, dense, memory, has_diverged)
 
     def shortened(self, time: Scalar, y: State, h: Scalar) -> State:
         """Return the state after a step of size h that has no memory and estimates no error."""
