@@ -1,6 +1,7 @@
 """SciPy, heyoka and REBOUND in the study of integrators."""
 
 import dataclasses
+import re
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import hamflow as hf
+from hamflow._cli import main
 from hamflow.problems import NAMES, Gravity, Problem
 from hamflow.studies._integrators._benchmark import Benchmark
 
@@ -25,13 +27,49 @@ def study_of(problem, **options):
 @pytest.mark.parametrize("name", ["kepler", "figure-eight"])
 def test_each_peer_reaches_the_solution(name):
     study, peers = study_of(name, seconds=60, long_time=7)
-    assert list(peers) == ["SciPy DOP853", "heyoka", "REBOUND IAS15"]
+    assert list(peers)[:3] == ["SciPy DOP853", "heyoka", "REBOUND IAS15"]
+    if name == "figure-eight":  # which has three equal masses
+        for splitting in "REBOUND SABA", "REBOUND WHFast":
+            assert peers.pop(splitting)["status"].startswith("skipped: it needs one body")
     for label, row in peers.items():
         assert row["status"] == "ok" and row["energy_error"] < 1e-6 and row["long_time"] == 7
         errors = [run["error"] for run in study.rows if run["solver"] == label and run["error"]]
         assert min(errors) < 1e-10
     assert peers["heyoka"]["compile_seconds"] > 0 and {"heyoka", "rebound"} <= set(study.versions)
     assert study.cheapest(1e-6) is None and study.cheapest(1e-6, peers=True)["solver"] in peers
+    assert_gradients_agree(study)
+
+
+def assert_gradients_agree(study):
+    for library in "hamflow", "diffrax Dopri8", "heyoka":
+        rows = [row for row in study.gradients if row["library"] == library]
+        assert rows[0]["error"] > 1e-10 > min(row["error"] or 1 for row in rows), rows
+
+
+def test_the_splittings_take_the_star_at_any_place_in_the_list():
+    m, (i, j) = np.array([1e-3, 1, 3e-4]), np.triu_indices(3, 1)
+
+    def energy(q, p):
+        pairs = m[i] * m[j] / jnp.linalg.norm(q[i] - q[j], axis=1)
+        return jnp.sum(p**2 / (2 * m[:, None])) - jnp.sum(pairs)
+
+    q, v = np.array([[[0, 2.2], [0, 0], [1, 0]], [[-0.66, 0], [0, 0], [0, 1]]])
+    problem = Problem(hf.Hamiltonian(energy), q, m[:, None] * v, t1=10, gravity=Gravity(m))
+    study, peers = study_of(problem, long_time=10)
+    for label in "REBOUND SABA", "REBOUND WHFast":
+        assert peers[label]["status"] == "ok" and peers[label]["energy_error"] < 1e-10
+        assert any(
+            r["solver"] == label and r["steps"] < 200 and r["error"] < 1e-9 for r in study.rows
+        )
+    assert_gradients_agree(study)
+
+
+def test_the_command_times_gradients_of_an_h_that_depends_on_time(tmp_path, capsys):
+    options = "--problem driven-pendulum --solver rk4 --long-time 1 --peers --out"
+    assert main(["study", "integrators", *options.split(), str(tmp_path)]) == 0
+    times = r"A gradient to 1e-08: hamflow \S+ ms, diffrax Dopri8 \S+ ms, heyoka \S+ ms"
+    assert re.search(times, capsys.readouterr().out)
+    assert (tmp_path / "gradients.csv").read_text().startswith("problem,library,tol,seconds,error")
 
 
 def test_a_peer_that_cannot_take_a_problem_says_why():

@@ -27,12 +27,12 @@ from ._benchmark import Benchmark, Vector
 from ._trials import (
     ENERGY_LOST,
     SAMPLE_COUNT,
+    STEP_COUNTS,
     EnergySample,
     LongRun,
     Method,
     ShortRun,
     timed,
-    within_budget,
 )
 
 _TANGENTS = 8  # The random directions on which symplecticity is tested.
@@ -42,7 +42,6 @@ _STEP_SIZES = 4
 # This many Hessian–vector products find a Hessian's diagonal exactly if it has at most as many
 # rows, or if it is banded.
 _PROBES = 256
-_STEP_COUNTS = sorted({round(2 ** (k / 3)) for k in range(3, 85)})  # Three runs to each doubling.
 _TOLERANCES = [float(f"{10 ** (-k / 2):.2g}") for k in range(4, 29)]  # Two to a decade.
 _MOST_STEPS = 10**6  # The limit of an adaptive run to t1.
 
@@ -179,7 +178,7 @@ class FixedSteps(Method):
             return jax.block_until_ready(self._repeater.advance(*arguments))
 
         least = 0
-        for steps in _STEP_COUNTS:
+        for steps in STEP_COUNTS:
             if steps < least:
                 continue
             (y, memory), seconds = timed(functools.partial(run, *self._arguments(steps)))
@@ -192,18 +191,14 @@ class FixedSteps(Method):
     def long_run(
         self, plan: LongRun, steps: float, budget: float
     ) -> tuple[Iterable[EnergySample], float]:
-        h, total = plan.step, round(plan.time / plan.step)
-        self.facts["long_step"] = abs(h)
         y, memory = self.bench.start, self._fresh
 
-        def advance(done: float, until: float) -> tuple[float, State]:
+        def advance(t: float, count: int) -> State:
             nonlocal y, memory
-            y, memory = self._repeater.advance(y, memory, h, round(until - done), done * h)
-            return until * h, jax.block_until_ready(y)
+            y, memory = self._repeater.advance(y, memory, plan.step, count, t)
+            return jax.block_until_ready(y)
 
-        marks = np.linspace(0, total, SAMPLE_COUNT + 1).round().tolist()
-        piece = max(math.ceil(steps / 10), 1)
-        return within_budget(self.bench, advance, marks, piece, budget), total * h
+        return self.in_equal_steps(advance, plan, steps, budget)
 
 
 class AdaptiveSteps(Method):

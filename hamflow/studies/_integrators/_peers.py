@@ -1,4 +1,4 @@
-"""Other libraries as methods to measure: SciPy's DOP853, heyoka, and REBOUND's IAS15."""
+"""Other libraries as methods to measure: SciPy's DOP853, heyoka, and three of REBOUND's."""
 
 import abc
 import functools
@@ -6,6 +6,7 @@ import importlib.metadata
 import importlib.util
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Float
@@ -17,11 +18,15 @@ from ._trials import (
     EnergySample,
     LongRun,
     Method,
+    STEP_COUNTS,
     ShortRun,
     Unsuited,
     timed,
     within_budget,
 )
+
+if TYPE_CHECKING:
+    import rebound
 
 _OPTIONAL = "heyoka", "rebound"
 _INSTALL = 'pip install ".[peers]"'
@@ -29,6 +34,8 @@ _MOST_STEPS = 10**6  # The limit of one call, which ends a run that stalls.
 # For a state with more entries, heyoka's fastest code takes too long to compile, and its compact
 # mode is used.
 _WRITTEN_OUT = 48
+# REBOUND's splittings suit a system whose heaviest body has this many times the mass of the rest.
+_DOMINANCE = 10
 
 
 def installed() -> dict[str, str]:
@@ -42,6 +49,16 @@ def installed() -> dict[str, str]:
     return {name: importlib.metadata.version(name) for name in found}
 
 
+def _require(bench: Benchmark, package: str) -> None:
+    """Raise `Unsuited` if the package is missing, or cannot take the problem."""
+    if importlib.util.find_spec(package) is None:
+        raise Unsuited(f"{package} is not installed. Run: {_INSTALL}")
+    if bench.equations.is_constrained:
+        raise Unsuited("it takes no constraint")
+    if package == "rebound" and bench.problem.gravity is None:
+        raise Unsuited("it takes only point masses, which a Problem declares by gravity=")
+
+
 class _Peer(Method):
     """An integrator that holds its own state, and chooses its steps by a tolerance."""
 
@@ -49,10 +66,7 @@ class _Peer(Method):
 
     def __init__(self, bench: Benchmark, package: str) -> None:
         super().__init__(bench)
-        if importlib.util.find_spec(package) is None:
-            raise Unsuited(f"{package} is not installed. Run: {_INSTALL}")
-        if bench.equations.is_constrained:
-            raise Unsuited("it takes no constraint")
+        _require(bench, package)
         self.steps = 0
         self.evaluations: int | None = None
         self.has_failed = False
@@ -125,7 +139,7 @@ class _SciPy(_Peer):
         return self._y
 
 
-class _Heyoka(_Peer):
+class Heyoka(_Peer):
     """heyoka's Taylor method. It compiles again for each tolerance, which sets its order."""
 
     tolerances = (1e-3, 1e-6, 1e-9, 1e-12, 1e-15)
@@ -146,7 +160,7 @@ class _Heyoka(_Peer):
         else:
             equations = self.compile(lambda: symbolic_equations(bench))
             self._y0 = bench.equations.y0
-        compact = bench.equations.y0.size > _WRITTEN_OUT
+        self._equations, compact = equations, bench.equations.y0.size > _WRITTEN_OUT
         make = functools.partial(heyoka.taylor_adaptive, equations, self._y0, compact_mode=compact)
         self._compiled = functools.cache(lambda tol: self.compile(lambda: make(tol=tol)))
         self._success = heyoka.taylor_outcome.time_limit
@@ -160,32 +174,45 @@ class _Heyoka(_Peer):
         self.has_failed = outcome != self._success
 
     def _vector(self) -> Vector:
-        y = self._integrator.state.copy()
+        return self._as_vector(self._integrator.state.copy())
+
+    def _as_vector(self, y: np.ndarray) -> Vector:
         return y if self._bodies is None else self._bodies.vector(y.reshape(-1, 6))
 
+    def compile_jacobian(self, tol: float) -> Callable[[], Float[np.ndarray, "q q"]]:
+        """Return a function that integrates the derivatives of q at t1 with respect to q at 0."""
+        import heyoka
 
-class _Rebound(_Peer):
+        size, count = len(self._y0), self.bench.start[0].size
+        positions = self._as_vector(np.arange(size))[:count].astype(int)
+        varied = heyoka.var_ode_sys(self._equations, [self._equations[k][0] for k in positions])
+        is_compact = size * (count + 1) > _WRITTEN_OUT
+        integrator = heyoka.taylor_adaptive(varied, self._y0, tol=tol, compact_mode=is_compact)
+        start = integrator.state.copy()
+
+        def run() -> np.ndarray:
+            integrator.time, integrator.state[:] = 0.0, start
+            outcome, *_ = integrator.propagate_until(self.bench.t1, max_steps=_MOST_STEPS)
+            jacobian = integrator.state[size:].reshape(size, count)[positions]
+            return jacobian if outcome == self._success else np.nan * jacobian
+
+        return run
+
+
+class _IAS15(_Peer):
     """REBOUND's IAS15. The tolerance is its ε, whose default of 1e-9 already gives round-off."""
 
     tolerances = tuple(float(f"1e-{k}") for k in range(11))
 
     def __init__(self, bench: Benchmark) -> None:
         super().__init__(bench, "rebound")
-        if bench.problem.gravity is None:
-            raise Unsuited("it takes only point masses, which a Problem declares by gravity=")
         self._bodies = _PointMasses(bench)
         self.facts["order"] = 15
 
     def _reset(self, tol: float) -> None:
-        import rebound
-
-        self._simulation = simulation = rebound.Simulation()
-        simulation.G, simulation.integrator = self._bodies.G, "ias15"
-        simulation.integrator.epsilon = tol
-        t1, bodies = self.bench.t1, self._bodies
+        self._simulation = simulation = self._bodies.simulation("ias15")
+        simulation.integrator.epsilon, t1 = tol, self.bench.t1
         simulation.dt = np.sign(t1) * min(abs(t1) / 100, self.bench.orbit.timescales[0] / 4)
-        for mass, (x, y, z, vx, vy, vz) in zip(bodies.masses, bodies.start, strict=True):
-            simulation.add(m=mass, x=x, y=y, z=z, vx=vx, vy=vy, vz=vz)
 
     def _advance(self, t: float) -> None:
         with warnings.catch_warnings():  # at a loose ε its iteration stalls, as the error shows
@@ -194,14 +221,64 @@ class _Rebound(_Peer):
         self.steps = self._simulation.steps_done
 
     def _vector(self) -> Vector:
-        rows = [[*body.xyz, *body.vxyz] for body in self._simulation.particles]
-        return self._bodies.vector(np.array(rows))
+        return self._bodies.vector_of(self._simulation)
+
+
+class _Splitting(Method):
+    """One of REBOUND's splittings for planets, at equal steps, with these settings."""
+
+    def __init__(self, integrator: str, settings: dict[str, str | int], bench: Benchmark) -> None:
+        super().__init__(bench)
+        _require(bench, "rebound")
+        self._integrator, self._settings, self._bodies = integrator, settings, _PointMasses(bench)
+        *others, heaviest = np.sort(self._bodies.masses)
+        if heaviest < _DOMINANCE * sum(others):
+            raise Unsuited("it needs one body that far outweighs the rest")
+        self.facts["symplectic"] = True
+
+    def _reset(self, step: float) -> None:
+        self._simulation = simulation = self._bodies.simulation(self._integrator)
+        simulation.dt = step
+        # Without its safe mode, REBOUND merges the ends of neighbouring steps, which is faster.
+        for name, value in (self._settings | {"safe_mode": 0}).items():
+            setattr(simulation.integrator, name, value)
+
+    def _advance(self, steps: int) -> None:
+        with warnings.catch_warnings():  # it warns of steps that are too long, as the error shows
+            warnings.filterwarnings("ignore", module="rebound")
+            self._simulation.steps(steps)
+            self._simulation.synchronize()
+
+    def _state(self) -> State:
+        return self.bench.equations.state(self._bodies.vector_of(self._simulation))
+
+    def runs(self) -> Iterator[ShortRun]:
+        t1 = self.bench.t1
+        for steps in STEP_COUNTS:
+            reset = functools.partial(self._reset, t1 / steps)
+            _, seconds = timed(functools.partial(self._advance, steps), reset)
+            y = self._state()
+            yield ShortRun(y, self.bench.errors(t1, y)[0], seconds, steps, None)
+
+    def long_run(
+        self, plan: LongRun, steps: float, budget: float
+    ) -> tuple[Iterable[EnergySample], float]:
+        self._reset(plan.step)
+
+        def advance(_: float, count: int) -> State:
+            self._advance(count)
+            return self._state()
+
+        return self.in_equal_steps(advance, plan, steps, budget)
 
 
 PEERS: dict[str, Callable[[Benchmark], Method]] = {
     "SciPy DOP853": _SciPy,
-    "heyoka": _Heyoka,
-    "REBOUND IAS15": _Rebound,
+    "heyoka": Heyoka,
+    "REBOUND IAS15": _IAS15,
+    # The most accurate form of each, by Rein, Tamayo and Brown (2019): SABA(10, 6, 4) and WHCKL.
+    "REBOUND SABA": functools.partial(_Splitting, "saba", {"type": "10_6_4"}),
+    "REBOUND WHFast": functools.partial(_Splitting, "whfast", {"kernel": "LAZY", "corrector": 17}),
 }
 
 
@@ -227,6 +304,8 @@ class _PointMasses:
             raise ValueError("gravity= needs a mass for each row of q, in up to three dimensions")
         self.masses = np.array([gravity.centre, 0.0]) if gravity.centre else self._inertia.ravel()
         self.start = self._rows(equations.y0)
+        offsets = self.start[:, :3] - self.start[np.argmax(self.masses), :3]
+        self._order = np.argsort(np.linalg.norm(offsets, axis=1))
         for t, y in zip(*bench.orbit.sample(3), strict=True):
             found, declared = self._rows(np.asarray(equations.field(t, y))), self._rates(y)
             for part in slice(0, 3), slice(3, 6):
@@ -240,6 +319,25 @@ class _PointMasses:
         return np.concatenate(
             [rows[:, : self._dim], self._inertia * rows[:, 3 : 3 + self._dim]], axis=None
         )
+
+    def simulation(self, integrator: str) -> "rebound.Simulation":
+        """Return REBOUND's simulation of the start.
+
+        Its splittings need the heaviest body first, and then the others from the inside out.
+        """
+        import rebound
+
+        simulation = rebound.Simulation()
+        simulation.G, simulation.integrator = self.G, integrator
+        for k in self._order:
+            x, y, z, vx, vy, vz = self.start[k]
+            simulation.add(m=self.masses[k], x=x, y=y, z=z, vx=vx, vy=vy, vz=vz)
+        return simulation
+
+    def vector_of(self, simulation: "rebound.Simulation") -> Vector:
+        """Return the present state of a `simulation`."""
+        rows = np.array([[*body.xyz, *body.vxyz] for body in simulation.particles])
+        return self.vector(rows[np.argsort(self._order)])
 
     def _rows(self, y: Vector) -> Float[np.ndarray, "bodies 6"]:
         q, p = y.reshape(2, -1, self._dim)

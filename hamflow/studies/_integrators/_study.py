@@ -27,12 +27,13 @@ from .._definitions import Definitions, names_a_file, split
 from .._types import Callback, Row
 from . import _latex, _peers
 from ._benchmark import Benchmark
+from ._gradients import measure_gradients
 from ._methods import AdaptiveSteps, DefectGauge, FixedSteps
 from ._trials import LongRun, Method, Unsuited, measure, plan_long_run
 
 _DEFAULT_PROBLEMS = ("landmarks", "kepler")
 _DEFAULT_SOLVERS = (
-    *("ralston", "rk4", "tsit5", "dopri8", "dopri8-adaptive"),
+    *("ralston", "rk4", "tsit5", "dopri8", "dopri8-adaptive", "gauss16-adaptive"),
     *("symplectic-euler", "stormer-verlet", "verlet8", "gauss4", "gauss8", "projection6", "tao6"),
 )
 _FOR_CONSTRAINTS = ("rattle", "rattle4", "rattle6", "rattle8")
@@ -51,10 +52,10 @@ class _SolverChoice(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class IntegratorStudy:
-    """The result of `integrators`: three tables, and a record of how they were made.
+    """The result of `integrators`: four tables, and a record of how they were made.
 
-    Each table is a list of dicts, and each dict has the keys `problem` and `solver`. A `status` is
-    "ok", or starts with "failed", "energy lost", "cut short" or "skipped".
+    Each table is a list of dicts with the key `problem`, and in the first three `solver`. A `status`
+    is "ok", or starts with "failed", "energy lost", "cut short" or "skipped".
 
     Attributes:
         rows: A row for each run to `t1`, with `steps`, `tol` (for adaptive steps), `evaluations`,
@@ -66,6 +67,8 @@ class IntegratorStudy:
             None.
         energy: A row for each long run, with the lists `t` and `error`: the relative error in the
             energy at those times.
+        gradients: With `peers`, a row for each gradient through a shot that was timed, with
+            `library`, `tol`, `seconds`, `error` and `status`.
         settings: The options of the study, and the values that it chose for each problem.
         versions: The versions of the libraries, and a description of the hardware.
     """
@@ -73,6 +76,7 @@ class IntegratorStudy:
     rows: list[Row]
     summary: list[Row]
     energy: list[Row]
+    gradients: list[Row] = dataclasses.field(default_factory=list)
     settings: Row = dataclasses.field(default_factory=dict)
     versions: dict[str, str] = dataclasses.field(default_factory=dict)
 
@@ -157,7 +161,8 @@ def integrators(
         long_step: The size of the long run's equal steps. The default is the problem's own, or else
             a step that resolves its fastest motion up to `t1`.
         long_tol: The tolerance of the long run, for adaptive solvers and other libraries.
-        peers: Whether to measure SciPy, heyoka and REBOUND too. This needs the extra `peers`.
+        peers: Whether to measure SciPy, heyoka and REBOUND too, and to time a gradient beside
+            heyoka and plain diffrax. This needs the extra `peers`.
         callback: Called with the number of solvers done and their total, over all problems.
 
     Examples:
@@ -215,6 +220,9 @@ def integrators(
                     study.energy.append(key | energy)
                 if callback is not None:
                     callback(len(study.summary), total)
+            if peers:
+                named: Row = {"problem": bench.problem.name}
+                study.gradients.extend(named | row for row in measure_gradients(bench, budget))
     return study
 
 

@@ -24,6 +24,9 @@ ENERGY_LOST = 0.1
 SAMPLE_COUNT = 397
 """The samples of a long run. It is a prime, so that they do not keep to one phase of an orbit."""
 
+STEP_COUNTS = sorted({round(2 ** (k / 3)) for k in range(3, 85)})
+"""The numbers of equal steps to t1 that are tried: three to each doubling."""
+
 # The default step of a long run fits at least this often into t1, and into the orbit's shortest
 # time scale.
 _STEPS_TO_T1 = 200
@@ -184,6 +187,20 @@ class Method(abc.ABC):
 
         The run may take `budget` seconds, which is enough for about `steps` steps.
         """
+
+    def in_equal_steps(
+        self, advance: Callable[[float, int], State], plan: LongRun, steps: float, budget: float
+    ) -> tuple[Iterable[EnergySample], float]:
+        """Return `long_run` for a method whose `advance(t, count)` takes steps of the plan from t."""
+        h, total = plan.step, round(plan.time / plan.step)
+        self.facts["long_step"] = abs(h)
+
+        def between(done: float, until: float) -> tuple[float, State]:
+            return until * h, advance(done * h, round(until - done))
+
+        marks = np.linspace(0, total, SAMPLE_COUNT + 1).round().tolist()
+        piece = max(math.ceil(steps / 10), 1)
+        return within_budget(self.bench, between, marks, piece, budget), total * h
 
     def compile(self, run: Callable[[], _Result]) -> _Result:
         """Make a first call that compiles, and record its time as `compile_seconds`."""

@@ -32,7 +32,7 @@ def add_parser(studies: Commands) -> argparse.ArgumentParser:
         action="append",
         metavar="NAME,...",
         help="such as rk4,gauss8,tsit5-adaptive, or FILE.py:NAME for your own "
-        "(default: twelve of all kinds, and the problem's own)",
+        "(default: thirteen of all kinds, and the problem's own)",
     )
     add(
         "--accuracy",
@@ -86,6 +86,7 @@ def measure(args: argparse.Namespace) -> Findings:
         }
         for problem in dict.fromkeys(row["problem"] for row in study.summary)
     ]
+    gradients = {"gradients": study.gradients} if study.gradients else {}
     record = {"settings": study.settings | {"accuracy": args.accuracy}, "versions": study.versions}
 
     def draw(figure: "Figure") -> "Figure":
@@ -94,9 +95,11 @@ def measure(args: argparse.Namespace) -> Findings:
         return plot.integrators(study, figure=figure)
 
     return Findings(
-        report={"rows": study.rows, "summary": study.summary, "cheapest": cheapest, **record},
-        tables={"runs": study.rows, "summary": study.summary},
-        show=lambda: _print(study.summary, cheapest, study.settings),
+        report={"rows": study.rows, "summary": study.summary, "cheapest": cheapest}
+        | gradients
+        | record,
+        tables={"runs": study.rows, "summary": study.summary, **gradients},
+        show=lambda: _print(study.summary, study.gradients, cheapest, study.settings),
         draw=draw,
         only_saved={"energy": study.energy},
         texts={"summary.tex": study.latex()},
@@ -115,7 +118,7 @@ def _is_a_file(text: str) -> bool:
     return "," not in name and os.path.isfile(file)
 
 
-def _print(summary: list[Row], cheapest: list[Row], settings: Row) -> None:
+def _print(summary: list[Row], gradients: list[Row], cheapest: list[Row], settings: Row) -> None:
     columns = {
         "solver": "solver",
         "order": "order",
@@ -147,9 +150,24 @@ def _print(summary: list[Row], cheapest: list[Row], settings: Row) -> None:
         ]:
             print(f"{words} to {best['accuracy']:g}: {_advice(best[key])}")
         if (row := best["peer_by_time"]) is not None:
-            how = f"at a tolerance of {row['tol']:.2g} ({1e3 * row['seconds']:.3g} ms)"
+            how = (
+                f"at a tolerance of {row['tol']:.2g}" if row["tol"] else f"in {row['steps']} steps"
+            )
+            how += f" ({1e3 * row['seconds']:.3g} ms)"
             print(f"Fastest peer to {best['accuracy']:g}: {row['solver']} {how}")
+        if own := [row for row in gradients if row["problem"] == best["problem"]]:
+            print(f"A gradient to {best['accuracy']:g}: {_gradient_times(own, best['accuracy'])}")
         print()
+
+
+def _gradient_times(rows: list[Row], accuracy: float) -> str:
+    """Each library's least time for a gradient of this relative accuracy."""
+    times = []
+    for library in dict.fromkeys(row["library"] for row in rows):
+        done = [row for row in rows if row["library"] == library and row["status"] == "ok"]
+        seconds = [row["seconds"] for row in done if row["error"] <= accuracy]
+        times.append(f"{library} {f'{1e3 * min(seconds):.3g} ms' if seconds else 'not reached'}")
+    return ", ".join(times)
 
 
 def _advice(row: Row | None) -> str:
