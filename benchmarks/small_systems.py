@@ -178,7 +178,7 @@ def print_gradients(races):
             return lambda: run()[2 * size : 3 * size].reshape(race.q0.shape)
 
         def backward(end, race=race):
-            return over_tolerances(jax.grad(lambda *x: end(*x).ravel()[0]), race)
+            return over_tolerances(jax.grad(lambda *given: end(*given).ravel()[0]), race)
 
         truth = by_variations(1e-18, fast_math=False)()
         contenders = {

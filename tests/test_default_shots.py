@@ -1,5 +1,6 @@
-"""With no options, a shot of a user's own H is right: in any units, and whatever lies in its way."""
+"""With no options, a shot of a user's own H is right in any units, whatever lies in its way."""
 
+import itertools
 import re
 
 import diffrax
@@ -201,9 +202,27 @@ def test_jumps_and_kinks_in_the_force_cost_no_accuracy():
 
 @slow
 @pytest.mark.parametrize("solver", [None, "dopri8"])
-def test_a_system_at_rest_may_be_pushed_at_any_time(solver):
-    H = hf.Hamiltonian(lambda q, p, t: p**2 / 2 - q * jnp.maximum(t - 0.37, 0), time_dependent=True)
-    assert_allclose(hf.shoot(H, 0.0, 0.0, solver=solver).q[-1], 0.63**3 / 6, rtol=1e-8)
+def test_a_force_may_be_switched_on_at_any_time(solver):
+    @jax.jit
+    def end(q, t0, delay):
+        def energy(q, p, t):
+            return (p**2 + q**2) / 2 - q * jnp.maximum(t - (t0 + delay), 0)
+
+        H = hf.Hamiltonian(energy, time_dependent=True)
+        return hf.shoot(H, q, 0.0, t0=t0, t1=t0 + 1, solver=solver, save="end").q[-1]
+
+    for q, t0, delay in itertools.product([0.0, 1.0], [0.0, -0.5, 1e3], [0.0, 1e-9, 0.37, 0.5]):
+        exact = q * np.cos(1) + 1 - delay - np.sin(1 - delay)
+        assert_allclose(end(q, t0, delay), exact, atol=1e-8, err_msg=str((q, t0, delay)))
+
+
+@slow
+def test_a_force_that_is_switched_on_late_does_not_hide_a_collision():
+    H = hf.Hamiltonian(
+        lambda q, p, t: p**2 / 2 - jnp.maximum(t - 1, 0) / jnp.abs(q), time_dependent=True
+    )
+    with pytest.raises(hf.SolveError, match="blew up at t = 2"):
+        hf.shoot(H, 1.0, 0.0, t1=5)
 
 
 @pytest.mark.parametrize("solver", [None, pytest.param("dopri8", marks=slow)])
@@ -380,7 +399,7 @@ def one_step(solver, h):
     given = term, 0.3, 0.3 + h, jnp.tan(0.3), None
     y, error, dense, _, _ = solver.step(*given, solver.init(*given), False)
     middle = solver.interpolation_cls(t0=0.3, t1=0.3 + h, **dense).evaluate(0.3 + h / 3)
-    return abs(y - np.tan(0.3 + h)), error, abs(middle - np.tan(0.3 + h / 3))
+    return abs(y - jnp.tan(0.3 + h)), error, abs(middle - jnp.tan(0.3 + h / 3))
 
 
 @slow

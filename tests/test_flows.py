@@ -114,7 +114,7 @@ def test_rigid_alignment_neither_reflects_nor_scales():
         (lambda: hf.GeodesicFlow(H.kernel, Q), "KernelHamiltonian"),
         (lambda: hf.GeodesicFlow(H, Q, momenta=P[:2]), "one momentum for each"),
         (lambda: hf.GeodesicFlow(H, Q, control_points=[[0, 0, 0]]), "3 coordinates"),
-        (lambda: hf.GeodesicFlow(H, Q, solver="gauss4"), "number with steps"),
+        (lambda: hf.GeodesicFlow(H, Q, solver="leapfrog"), "number with steps"),
         (lambda: hf.GeodesicFlow(H, Q, alignment=np.diag([1, -1, 1])), "positive determinant"),
         (lambda: hf.GeodesicFlow(H, Q)([[0.0]]), "1 coordinates"),
         (lambda: hf.align(Q, Q[:3]), "matched=False"),

@@ -48,7 +48,7 @@ def test_the_defect_is_that_of_the_stability_function_in_any_units():
 @pytest.mark.slow
 def test_the_long_run_takes_the_step_given_and_a_lost_energy_is_marked(monkeypatch):
     """Euler's method multiplies a spring's energy by 1 + h² in each step."""
-    monkeypatch.setattr("hamflow.studies._integrators._methods._STEP_COUNTS", [10, 1000])
+    monkeypatch.setattr("hamflow.studies._integrators._methods.STEP_COUNTS", [10, 1000])
     problem = spring(long_step=0.5, long_time=7)
     study = integrators(problem, solvers="euler", seconds=AMPLE, long_step=0.25, long_time=1)
     (row,), (curve,) = study.summary, study.energy

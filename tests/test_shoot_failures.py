@@ -42,7 +42,7 @@ EXPLODING = hf.Hamiltonian(lambda q, p: p * q**2)  # q = 1/(1 − t) from q = 1
         ({"save": [1.5]}, "beyond"),
         ({"save": [np.nan]}, "in order"),
         ({"solver": "rk45"}, "known solvers are .*tsit5.*gauss4"),
-        ({"solver": "gauss4"}, "number with steps"),
+        ({"solver": "leapfrog"}, "number with steps"),
         ({"solver": "rk4"}, "number with steps"),
         ({"solver": diffrax.SemiImplicitEuler(), "steps": 2}, "symplectic-euler"),
         ({"adjoint": "backward"}, "Unknown adjoint"),

@@ -9,7 +9,17 @@ import jax
 from .._native.loading import native
 from .._version import __version__
 
-_LIBRARIES = "jax", "jaxlib", "diffrax", "equinox", "optax", "numpy", "scipy", "matplotlib"
+_LIBRARIES = (
+    "jax",
+    "jaxlib",
+    "diffrax",
+    "equinox",
+    "optax",
+    "llvmlite",
+    "numpy",
+    "scipy",
+    "matplotlib",
+)
 
 
 def versions() -> dict[str, str]:

@@ -66,11 +66,11 @@ def fresh(tree: _Tree) -> _Tree:
     leaves, structure = jax.tree.flatten(tree)
     if not any(type(x) is np.ndarray for x in leaves):
         return tree
-    return structure.unflatten(x.view() if type(x) is np.ndarray else x for x in leaves)
+    return jax.tree.unflatten(structure, [x.view() if type(x) is np.ndarray else x for x in leaves])
 
 
 def call_apart(function: Callable[..., _Tree], *arguments: Any) -> _Tree:
-    """Call a user's function on arrays, and keep no hold on the NumPy arrays that it closes over."""
+    """Call a user's function on arrays, and hold none of the NumPy arrays that it closes over."""
     traced, shapes = jax.make_jaxpr(lambda: function(*arguments), return_shape=True)()
     constants = [np.array(x) if isinstance(x, np.ndarray) else x for x in traced.consts]
     results = jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, constants))()

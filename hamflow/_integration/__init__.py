@@ -4,8 +4,8 @@ A shot goes through these files in order:
 
 1. `_shoot.py` has `shoot`, which turns H into a `System` of `_systems.py` and calls `integrate`.
 2. `integrate` checks the options by `_options.py`, and picks one of the `drivers`.
-3. Its compiled half runs the driver, and builds a `Path`. For a small system, the driver's whole run
-   becomes machine code in `_lowering`.
+3. Its compiled half runs the driver, and builds a `Path`. For a small system, the driver's whole
+   run becomes machine code in `_lowering`.
 4. `_diagnosis.py` finds and explains what went wrong, if anything did.
 
 `_layers.py` and `_random.py` hold the two discrete flows, which have loops of their own.

@@ -244,7 +244,8 @@ def _fault_in_value(system: System, start: State) -> str | None:
     if known is None:
         return None
     system, (q, p, _) = known
-    traced = jax.make_jaxpr(lambda: system.observe(jnp.zeros((), q.dtype), q, p).hamiltonian)()
+    given = [np.zeros((), q.dtype), q, p]
+    traced = jax.make_jaxpr(lambda *x: system.observe(*x).hamiltonian)(*given)
     if checks.is_traced(traced.consts):
         return None
     culprits = []
@@ -258,7 +259,7 @@ def _fault_in_value(system: System, start: State) -> str | None:
             culprits.append(equation.primitive.name)
         return found
 
-    if not (checks.has_failed(jaxprs.evaluate(traced, [], apply, jnp.asarray)) and culprits):
+    if not (checks.has_failed(jaxprs.evaluate(traced, given, apply, jnp.asarray)) and culprits):
         return None
     if culprits[0] in ("div", "integer_pow", "rsqrt"):
         return (

@@ -172,7 +172,7 @@ class _Search(NamedTuple):
     """
 
     goes_on: Bool[Array, ""]
-    count: Array
+    looks: Array
     low: Scalar
     high: Scalar
     at_low: Reading
@@ -218,16 +218,16 @@ def brackets(
             (search.low, here, search.at_low, reading),
         )
         may_dip, meeting = _valley(low, high, at_low, at_high)
-        goes_on = may_dip & (reading.value > 0) & (search.count < _MAX_ITERATIONS)
+        goes_on = may_dip & (reading.value > 0) & (search.looks < _MAX_ITERATIONS)
         ends = low, high, at_low, at_high
-        return _Search(goes_on, search.count + 1, *ends, meeting, here, reading.value)
+        return _Search(goes_on, search.looks + 1, *ends, meeting, here, reading.value)
 
     # A loop of mostly no rounds. Unlike a `cond`, it is skipped under `vmap` too.
     zero, goes_on = jnp.zeros_like(h), is_kept & (start >= 0) & (is_near | may_dip)
     ends = zero, zero + 1, oriented(before), oriented(after)
     search = _Search(goes_on, jnp.int32(0), *ends, jnp.where(is_near, turn, meeting), zero, start)
     search = lax.while_loop(lambda search: search.goes_on, look, lax.stop_gradient(search))
-    middle, value = search.last * h, jnp.where(search.count > 0, side * search.found, before.value)
+    middle, value = search.last * h, jnp.where(search.looks > 0, side * search.found, before.value)
     return Bracket(zero, middle, before.value, value), Bracket(middle, h, value, after.value)
 
 

@@ -171,7 +171,7 @@ class AdaptiveGaussLegendre(diffrax.AbstractAdaptiveSolver[_Memory]):
         dense |= {"k": slopes} if self.stages > 2 else {}
         memory = lax.stop_gradient(_Memory(remainder, increments, last, h, jnp.array(False)))
         # A step that has not converged holds NaN. Any controller of diffrax then rejects it.
-        return y1, error, dense, memory, diffrax.RESULTS.successful
+        return y1, error, dense, memory, diffrax.RESULTS.successful  # type: ignore[return-value]
 
 
 @functools.cache

@@ -1,6 +1,6 @@
 """The equations of implicit steps, solved by iteration, with implicit derivatives.
 
-A fixed step must be taken whatever it costs, and `fixed_point` takes pains to solve it to round-off.
+A fixed step must be taken whatever it costs, so `fixed_point` solves it to round-off.
 An adaptive step can be rejected, so `quick_fixed_point` stops at a tolerance and gives up early.
 """
 
@@ -257,8 +257,8 @@ class _Contraction(NamedTuple):
 def _contract(update: _Map, start: Tree, sizes: list[Array], tol: Array, most: Array | int) -> Tree:
     """Iterate until the next change, as the last two foretell it, would be under the tolerance.
 
-    As in `_iterate`, the level that counts as round-off rises with each call that makes no progress.
-    Once it has risen to √eps, the iteration has failed.
+    As in `_iterate`, the level that counts as round-off rises with each call that makes no
+    progress. Once it has risen to √eps, the iteration has failed.
     """
     dtype, eps = narrowest_dtype(start), _eps(start)
 

@@ -18,7 +18,7 @@ from hamflow._integration._lowering import _emit, _functions, _graph, _machine, 
 
 pytestmark = pytest.mark.skipif(not _machine.is_available(), reason="needs the native code")
 RNG = np.random.default_rng(1)
-SPECIAL = [0.0, 1.0, -1.0, 0.5, np.inf, -np.inf, np.nan, 1e-30, -1e30, 3e38, 88.0, -200.0, 1e3]
+SPECIAL = [0.0, 1.0, -1.0, 0.5, np.inf, -np.inf, np.nan, 1e-30, -1e30, 3e38, 88.0, -200.0, 2e3]
 
 
 def generated(function):
@@ -68,7 +68,11 @@ def test_vector_functions_are_within_a_few_units_of_the_last_place(function, exa
     x = RNG.uniform(low, high, (8, 2000)) * 10.0 ** -RNG.choice([0, 0, 0, 1, 3, 12], (8, 2000))
     truth = exact(x.astype(np.longdouble))
     assert (
-        np.max(np.abs(generated(function)(x) - truth) / np.spacing(np.abs(truth).astype(float))) < 4
+        np.max(
+            np.abs(np.asarray(generated(function)(x)) - truth)
+            / np.spacing(np.abs(truth).astype(float))
+        )
+        < 4
     )
 
 
@@ -83,7 +87,8 @@ def test_huge_angles_are_reduced_exactly():
 @pytest.mark.parametrize("shape", [(13,), (13, 8)])
 def test_every_elementwise_function_treats_nan_and_infinity_as_xla_does(dtype, shape):
     binary = "add sub mul div rem max min pow atan2 eq ne lt le gt ge".split()  # noqa: SIM905
-    others = "add_any and or xor not clamp integer_pow select_n bitcast_convert_type convert_element_type"
+    others = "add_any and or xor not clamp integer_pow select_n"
+    others += " bitcast_convert_type convert_element_type"
     unary = sorted(set(_functions.ELEMENTWISE) - {*binary, *others.split()})
 
     def function(x, y):

@@ -129,7 +129,7 @@ class Memory:
     def _visit(
         self, index: Index, handles: np.ndarray, access: Callable[[str, Row], Row]
     ) -> np.ndarray:
-        """Call `access(address, row)` on each row that lies in one piece, and on each other entry."""
+        """Call `access(address, row)` on each contiguous row, and on each other entry."""
         offset, stride = ORIGIN, 1
         for axis in reversed(self.order):
             offset, stride = offset.plus(index[axis].scaled(stride)), stride * self.shape[axis]
@@ -177,10 +177,10 @@ AnyArray: TypeAlias = Registers | Memory | Formula
 
 
 class Span(NamedTuple):
-    """A part of an axis: `count` pieces of `width` entries each, from `start` on."""
+    """A part of an axis: some `pieces` of `width` entries each, from `start` on."""
 
     start: int
-    count: int
+    pieces: int
     width: int
 
 

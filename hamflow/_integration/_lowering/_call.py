@@ -18,7 +18,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.core import ShapedArray
+from jax.core import AbstractValue, ShapedArray
 from jax.extend.core import (
     ClosedJaxpr,
     Effects,
@@ -210,7 +210,7 @@ def _size(inputs: Sequence[Array | ShapedArray], batched: _Flags) -> int | None:
 
 def _types(
     *inputs: ShapedArray, program: _Program, batched: _Flags
-) -> tuple[list[ShapedArray], Effects]:
+) -> tuple[list[AbstractValue], Effects]:
     size, outputs = _size(inputs, batched), program.traced.out_avals
     return [
         y if size is None else unmapped_aval(size, 0, y) for y in outputs
@@ -237,13 +237,24 @@ def _on_cpu(*inputs: Array, program: _Program, batched: _Flags) -> list[Array]:
 
     def filled(x: Array) -> Array:
         """Fill the last group up with copies of the last member."""
-        return jnp.concatenate([x, jnp.broadcast_to(x[-1:], (leading[0] - len(x), *x.shape[1:]))])
+        return jnp.concatenate(
+            [x, jnp.broadcast_to(x[-1:], (groups * width - len(x), *x.shape[1:]))]
+        )
 
     types = [jax.ShapeDtypeStruct((*leading, *y.shape), y.dtype) for y in program.traced.out_avals]
     call = jax.ffi.ffi_call(loading.program_target(), types)
     arrays = (filled(x) if flag else x for x, flag in zip(inputs, batched, strict=True))
-    outputs = call(*arrays, key=np.int64(key), groups=np.int64(groups))
+    outputs = call(_ballast(), *arrays, key=np.int64(key), groups=np.int64(groups))
     return [y if size is None else y[:size] for y in outputs]
+
+
+def _ballast() -> Array:
+    """Return an array that costs a thousand operations, for the call to take and to ignore.
+
+    XLA counts no operations in a call. It runs a program of under a thousand on Python's own
+    thread, where Ctrl-C would have to wait until the shot had ended.
+    """
+    return jax.lax.optimization_barrier(jnp.float32(1)) * jnp.arange(1024, dtype="float32")
 
 
 def _lower_for_cpu(

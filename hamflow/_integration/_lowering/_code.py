@@ -249,9 +249,9 @@ class Code:
             texts = [_literal(self._constants[~handle], dtype) for handle in row]
             return texts[0] if width == 1 else f"<{', '.join(f'{one} {x}' for x in texts)}>"
         register, lane = divmod(row[0], _MOST_LANES)
-        if row[0] >= 0 and lane == 0 and self._widths[register] == width:
-            if row == tuple(range(row[0], row[0] + width)):
-                return f"%r{register}"
+        is_run = row[0] >= 0 and lane == 0 and row == tuple(range(row[0], row[0] + width))
+        if is_run and self._widths[register] == width:
+            return f"%r{register}"
         if (key := (row, one)) not in self.known:
             self.known[key] = self.operand(self._packed(row, dtype), dtype)
         return self.known[key]
@@ -271,12 +271,12 @@ class Code:
                 source, vector = whole, f"%r{first // _MOST_LANES}"
             order = _mask(lanes)
             return self.once(f"shufflevector {source} {vector}, {source} poison, {order}", width)
-        if len(halves := list(dict.fromkeys(registers))) == 2 and min(row) >= 0:
-            if self._widths[halves[0]] == (size := self._widths[halves[1]]) > 1:
-                pairs = zip(registers, lanes, strict=True)
-                order = _mask([lane + size * halves.index(each) for each, lane in pairs])
-                line = f"shufflevector {source} %r{halves[0]}, {source} %r{halves[1]}, {order}"
-                return self.once(line, width)
+        is_from_two = len(halves := list(dict.fromkeys(registers))) == 2 and min(row) >= 0
+        if is_from_two and self._widths[halves[0]] == (size := self._widths[halves[1]]) > 1:
+            pairs = zip(registers, lanes, strict=True)
+            order = _mask([lane + size * halves.index(each) for each, lane in pairs])
+            line = f"shufflevector {source} %r{halves[0]}, {source} %r{halves[1]}, {order}"
+            return self.once(line, width)
         vector = "poison"
         for lane, handle in enumerate(row):
             entry = self.operand((handle,), dtype)
@@ -370,19 +370,20 @@ class Code:
             line = f"{verb} {names[0]} {', '.join(texts)}"
             line += f" to {target}" if name in ("convert", "bitcast") else ""
         self.known[key] = found = self.assign(line, width)
-        if name == "sub" and result.kind == "f":
-            if mirror := self.known.get((*key[:3], rows[1], rows[0])):
-                self.known["mirror", found] = mirror
+        is_difference = name == "sub" and result.kind == "f"
+        if is_difference and (mirror := self.known.get((*key[:3], rows[1], rows[0]))):
+            self.known["mirror", found] = mirror
         return found
 
     def _estimate(self, row: Row, dtype: np.dtype) -> Row:
         """Return AVX-512's estimate of 1/√x, which it has only for exactly eight numbers."""
-        name, kind, found = "@llvm.x86.avx512.rsqrt14.pd.512", type_name(dtype, 8), []
+        name, kind = "@llvm.x86.avx512.rsqrt14.pd.512", type_name(dtype, 8)
+        found: Row = ()
         self.declare(f"declare {kind} {name}({kind}, {kind}, i8)")
         for start in range(0, len(row), 8):
             x = self.operand((8 * row)[start : start + 8], dtype)
             found += self.once(f"call {kind} {name}({kind} {x}, {kind} poison, i8 -1)", 8)
-        return tuple(found[: len(row)])
+        return found[: len(row)]
 
     def _function(self, name: str, types: Sequence[np.dtype], result: np.dtype, width: int) -> str:
         """Declare a function for these types, and return its full name."""
@@ -496,7 +497,7 @@ def _verb(name: str, source: np.dtype, result: np.dtype) -> str:
     if name.startswith("@") or name in ("select", "bitcast"):
         return name
     if name != "convert":
-        return _OPERATIONS[name][1 + "fiu".find(source.kind.replace("b", "u"))]
+        return str(_OPERATIONS[name][1 + "fiu".find(source.kind.replace("b", "u"))])
     if source.kind == "f":
         if result.kind == "f":
             return "fpext" if result.itemsize > source.itemsize else "fptrunc"

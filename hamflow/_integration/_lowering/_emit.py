@@ -299,9 +299,9 @@ class _Emitter:
         # The lanes stay side by side if the axes on either side of them are reshaped apart.
         old, new, lanes = x.shape, result.shape, self.code.lanes
         orders: tuple[Sequence[int], Sequence[int]] = range(len(old)), range(len(new))
-        if lanes in old and lanes in new:
-            if math.prod(old[: old.index(lanes)]) == math.prod(new[: new.index(lanes)]):
-                orders = self._order(old), self._order(new)
+        before = [math.prod(each[: each.index(lanes)]) for each in (old, new) if lanes in each]
+        if len(before) == 2 and before[0] == before[1]:
+            orders = self._order(old), self._order(new)
         if not (isinstance(x, Memory) and list(x.order) == list(orders[0])):
             x = self.copy(x, self._scratch(x, orders[0]))
         assert isinstance(x, Memory)
@@ -398,11 +398,11 @@ class _Emitter:
             sources.append([known[k] if k in known else next(free) for k in range(len(x.shape))])
         is_small = all(self._is_small(x.shape) for x in (result, *factors)) and 0 not in lengths
         factors = [self._settled(x if is_small else self._addressable(x)) for x in factors]
-        if self.code.lanes in result.shape and self.code.lanes in lengths:
+        spreads = self.code.lanes in result.shape and self.code.lanes in lengths
+        if spreads and rows_in(result.shape, self.code.lanes) >= _LEAST_ROWS_FOR_LOADS:
             # Each entry of a vector is spread over all the lanes. A load does that for nothing,
             # but later than a shuffle, which matters unless there is other work to do meanwhile.
-            if rows_in(result.shape, self.code.lanes) >= _LEAST_ROWS_FOR_LOADS:
-                factors = [x if _is_known(x) else self._addressable(x) for x in factors]
+            factors = [x if _is_known(x) else self._addressable(x) for x in factors]
 
         def term(index: Index) -> Terms:
             pairs = zip(factors, sources, strict=True)
@@ -508,7 +508,8 @@ class _Emitter:
 
     def _cond(self, node: Node) -> list[AnyArray]:
         which, *operands = map(self._array, node.inputs)
-        chosen, homes = self._terms(which), []
+        chosen = self._terms(which)
+        homes: list[Memory | Variable] = []
         for value in node.outputs:
             if self._needs_memory(value):
                 homes.append(self._scratch(value))

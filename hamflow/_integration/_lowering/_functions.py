@@ -88,7 +88,7 @@ def _sine(x: Terms, quarter_turns: int) -> Terms:
     code, key = x.code, ("angle", x.shape, x.handles.tobytes())
     if key not in code.known:
         angle, is_large = Variable.holding(x), x.apply("abs") > _LARGEST_ANGLE
-        with code.when(fold(Terms.__or__, is_large, range(len(x.shape))), is_rare=True):
+        with code.when(fold(lambda a, b: a | b, is_large, range(len(x.shape))), is_rare=True):
             angle.set(is_large.select(x.apply("wrap"), x))
         code.known[key] = angle.get()
     r, k = _reduced(code.known[key], _HALF_PI)

@@ -280,15 +280,15 @@ class _Builder:
             case "empty":
                 return self._empty(result)
             case "argmax" | "argmin":
-                how = {"axis": options["axes"][0], "dtype": result.dtype, "sign": name[3:]}
-                return self._call(_first_extreme, *inputs, **how)
+                (axis,), dtype, sign = options["axes"], result.dtype, name.removeprefix("arg")
+                return self._call(_first_extreme, *inputs, axis=axis, dtype=dtype, sign=sign)
             case "unvmap_any" | "unvmap_all" | "unvmap_max":  # as they are outside any batch
                 return self._call(getattr(jnp, name.removeprefix("unvmap_")), *inputs)
             case "select_if_vmap":
                 return inputs[1]
             case _ if name in _SCANS:
-                how = {"axis": options["axis"], "reverse": options["reverse"]}
-                return self._call(_cumulative, *inputs, name=name, **how)
+                axis, reverse = options["axis"], options["reverse"]
+                return self._call(_cumulative, *inputs, name=name, axis=axis, reverse=reverse)
         raise UnsuitedError(name)
 
     def _elementwise(self, name: str, inputs: _Values, result: _Typed, options: dict) -> Value:
@@ -448,8 +448,8 @@ class _Builder:
         # The arrays that are scanned over have one more axis than the body's own inputs or results.
         pairs = zip(inputs, function.in_avals, strict=True)
         whole = sum(len(x.shape) == len(one.shape) for x, one in pairs)
-        pairs = zip(results, function.out_avals, strict=True)
-        carried = sum(len(y.shape) == len(one.shape) for y, one in pairs)
+        ends = zip(results, function.out_avals, strict=True)
+        carried = sum(len(y.shape) == len(one.shape) for y, one in ends)
         fixed, first, rows = (
             inputs[: whole - carried],
             inputs[whole - carried : whole],
@@ -506,7 +506,7 @@ def _windows(name: str, inputs: _Values, result: _Typed, options: dict) -> Windo
         counted[batches[k]] if k in batches else None if k in dropped else next(within)
         for k in range(len(inputs[0].shape))
     )
-    sizes = tuple(shape[axis] if axis in inner else 1 for axis in axes)
+    sizes = tuple(shape[axis] if axis is not None and axis in inner else 1 for axis in axes)
     modes, other = lax.GatherScatterMode, None if name == "scatter" else "add"
     clips = options["mode"] == modes.CLIP
     if name == "gather":

@@ -112,8 +112,10 @@ def error_controller(
             driver.solver, field, y0, rtol + (0 if atol is None else atol)
         )
         limit = jnp.minimum(at_rest, LONGEST_STEP if longest is None else longest)
-        is_driven = system.setting.coordinates.time_dependent
-        return WatchfulController(rtol, atol, limit, longest is None, is_driven)
+        coordinates, clock = system.setting.coordinates, None
+        if coordinates.time_dependent:
+            clock = lax.stop_gradient(jnp.abs(coordinates.t0 / problem.duration))
+        return WatchfulController(rtol, atol, limit, longest is None, clock)  # type: ignore[call-arg, arg-type]
     # A flow that needs steps at the round-off of time itself has met a singularity. diffrax
     # accepts any step of exactly this size, for ever, so the size is not a whole multiple of eps.
     smallest = 4.3 * float(jnp.finfo(y0[0].dtype).eps)
@@ -194,7 +196,7 @@ def _longest_step_at_rest(
 
     # The power iteration starts from a fixed vector that has no special direction. It is averaged
     # over an even number of steps, in which the units of q and p cancel.
-    start = np.cos(np.arange(1, y.size + 1)).astype(y.dtype)
+    start = jnp.asarray(np.cos(np.arange(1, y.size + 1)), y.dtype)
     frequency = jnp.exp(jnp.mean(lax.scan(power_step, start, length=10)[1][2:]))
     velocity, acceleration = (max_norm(unravel(x)[0]) for x in (slope, jacobian(slope)))
     at_rest = velocity + acceleration / frequency <= eps**0.5 * frequency * max_norm(y0[0])

@@ -9,6 +9,7 @@ from the solver's dense output instead.
 Times and step sizes in this file are fractions of the interval, so time runs from 0 to 1.
 """
 
+import dataclasses
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple, final
 
@@ -81,7 +82,8 @@ class _StepStart(NamedTuple):
     bracket: Bracket | None = None  # for a crossing: the part of the step that holds it
 
 
-class _Interpolator(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Interpolator:
     """Evaluates a step's dense output at one of the times, which count from the step's start."""
 
     interpolation: Callable[..., diffrax.AbstractLocalInterpolation]
@@ -168,7 +170,9 @@ class _Loop:
             times = jnp.minimum(self.inner_times, last.time)
             parts.insert(1, self._states_at(times, filled["saves"]))
         states = jax.tree.map(lambda *each: jnp.concatenate(each), *parts)
-        crossings = self.event and self._locate_crossings(last, filled["crossings"])
+        crossings = (
+            None if self.event is None else self._locate_crossings(last, filled["crossings"])
+        )
         outcome = Outcome(status, reached, last.tried)
         return Trajectory(states, outcome, self.problem.fractions, crossings)
 
@@ -349,4 +353,5 @@ class _Loop:
         count, none = jnp.minimum(last.crossed, self._capacity), jnp.zeros_like(last.crossed)
         tables = {"found": _table(self._capacity, (last.time, last.y))}
         _, filled = recording_loop(lambda k: k < count, locate, none, tables, self._capacity)
-        return Crossings(*filled["found"], last.crossed, last.may_have_missed)
+        times, states = filled["found"]
+        return Crossings(times, states, last.crossed, last.may_have_missed)

@@ -24,8 +24,8 @@ _State = TypeVar("_State")
 Tables = Mapping[str, PyTree[Array]]
 """By their names, pytrees of arrays that each have a first axis of rows."""
 
-# The bases R to try, each with the bytes that its tape may take. A batch has a tape for each member,
-# so only a small state gets the largest base.
+# The bases R to try, each with the bytes that its tape may take. A batch has a tape for each
+# member, so only a small state gets the largest base.
 _BASES = (256, 2**22), (64, 2**28), (8, 2**28), (2, math.inf)
 
 
@@ -38,7 +38,7 @@ class Write(eqx.Module):
     start: Array
     stop: Array
     entry: PyTree[Array]
-    for_row: Callable[[PyTree, Array], PyTree] = eqx.field(static=True, default=lambda x, row: x)
+    for_row: Callable[..., PyTree] = eqx.field(static=True, default=lambda x, row: x)
 
 
 class Round(NamedTuple):

@@ -5,6 +5,8 @@ An error estimate knows only the forces that it has sampled, so steps are also k
 sample the whole way. Times here are fractions of the interval.
 """
 
+import functools
+import operator
 from typing import NamedTuple, final
 
 import diffrax
@@ -19,7 +21,7 @@ from jaxtyping import PyTree
 from ..._base.types import Scalar
 
 LONGEST_STEP = 1 / 32
-"""The default limit on a step. A motion at rest or in a weak field gives no sign of what is ahead."""
+"""The default limit on a step. A motion in a weak field gives no sign of what is ahead."""
 
 # In free flight there is no sign at all, and the interval may be far longer than the way to an
 # obstacle. A step is then at most this share of the time so far, or of `_EARLIEST` if that is more.
@@ -29,12 +31,14 @@ _AIM = 0.05  # The share of the tolerance that the next step should use, so that
 _LEAST_FACTOR, _GREATEST_FACTOR = 0.25, 4.0  # by which a step changes
 _TRENDS = 0.5, 1.2  # The change of the best size is foreseen only within these factors.
 _SHORTEST = 8  # In units of eps: the step under which the time itself has too few digits.
+_CLOCK_NOISE = 4  # In units of eps: the relative error of the time at which H is evaluated.
 
 
 class _State(NamedTuple):
     start: Scalar
     best: Scalar  # the size that the last accepted step should have had, or 0 before the first
     was_forced: Array  # whether that step was accepted only because it could not be shortened
+    woke: Array  # if H depends on time: when each part of the state was last exactly 0, or else NaN
 
 
 @final
@@ -48,21 +52,22 @@ class WatchfulController(diffrax.AbstractAdaptiveStepSizeController):
         absolute: None, or an error that is allowed besides. `rtol` is then relative to each entry.
         longest: The limit on a step.
         crawls: Whether steps are shorter still in free flight.
-        is_driven: Whether H depends on time, so that the last entry of p is an energy.
+        clock: None, unless H depends on time, so that the last entry of p is an energy. It is then
+            the user's time at the start, in size and in units of the interval.
     """
 
     rtol: ArrayLike  # type: ignore[assignment]
     absolute: ArrayLike | None
     longest: Scalar
     crawls: bool = eqx.field(static=True)
-    is_driven: bool = eqx.field(static=True)
+    clock: Scalar | None
 
-    @property
-    def atol(self) -> ArrayLike:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def atol(self) -> ArrayLike:  # type: ignore[override, misc]
         """The tolerance that diffrax gives to the root finder of an implicit solver."""
         return self.rtol if self.absolute is None else self.absolute
 
-    def norm(self, tree: PyTree) -> Scalar:  # type: ignore[override]
+    def norm(self, tree: PyTree) -> Scalar:  # type: ignore[override, misc]
         return max_norm(tree)
 
     def wrap(self, direction: ArrayLike) -> "WatchfulController":
@@ -72,7 +77,8 @@ class WatchfulController(diffrax.AbstractAdaptiveStepSizeController):
         self, terms: PyTree, t0: Array, t1: Array, y0: PyTree, dt0: Array | None, *unused: object
     ) -> tuple[Array, _State]:
         h = self.longest if dt0 is None else jnp.minimum(dt0, self.longest)
-        return t0 + lax.stop_gradient(h), _State(t0, jnp.zeros_like(t0), jnp.array(False))
+        woke = jnp.full(0 if self.clock is None else len(self._parts(y0)), jnp.nan, h.dtype)
+        return t0 + lax.stop_gradient(h), _State(t0, jnp.zeros_like(t0), jnp.array(False), woke)
 
     def adapt_step_size(  # type: ignore[override]
         self,
@@ -88,11 +94,12 @@ class WatchfulController(diffrax.AbstractAdaptiveStepSizeController):
         h, state = lax.stop_gradient((t1 - t0, controller_state))
         before, after, errors = map(self._parts, lax.stop_gradient((y0, y1_candidate, y_error)))
         eps = float(jnp.finfo(h.dtype).eps)
-        ratio = self._ratio(before, after, errors)
+        woke, blurs = self._waking(before, state.woke, *lax.stop_gradient((t0, t1)))
+        ratio = self._ratio(before, after, errors, blurs)
 
         # No step across a jump in the force meets a tight tolerance, and none across the first push
         # on a system at rest meets a relative one. Unlike a collision, either takes only one step.
-        is_at_rest = (max_norm(before[0]) == 0) | (max_norm(before[1]) == 0)
+        is_at_rest = functools.reduce(operator.or_, (max_norm(x) == 0 for x in before))
         is_tolerable = (ratio * self.rtol <= eps**0.5) | (is_at_rest & (ratio < jnp.inf))
         is_shortest = h <= 2 * _SHORTEST * eps
         is_forced = ~(ratio <= 1) & is_shortest & is_tolerable & ~state.was_forced
@@ -115,7 +122,7 @@ class WatchfulController(diffrax.AbstractAdaptiveStepSizeController):
         size = jnp.maximum(jnp.minimum(size, lax.stop_gradient(longest)), _SHORTEST * eps)
 
         best = jnp.where(is_kept, jnp.minimum(best, _GREATEST_FACTOR * h), state.best)
-        state = _State(state.start, best, jnp.where(is_kept, is_forced, state.was_forced))
+        state = _State(state.start, best, jnp.where(is_kept, is_forced, state.was_forced), woke)
         results, start = diffrax.RESULTS, jnp.where(is_kept, t1, t0)
         result = results.where(is_shortest & ~is_kept, results.dt_min_reached, results.successful)
         return is_kept, start, start + size.astype(h.dtype), False, state, result
@@ -123,19 +130,38 @@ class WatchfulController(diffrax.AbstractAdaptiveStepSizeController):
     def _parts(self, y: PyTree) -> list[Array]:
         """Return the arrays that each have a unit of their own."""
         q, p, *others = jax.tree.leaves(y)
-        return [q, p[:-1], p[-1:], *others] if self.is_driven else [q, p, *others]
+        return [q, p, *others] if self.clock is None else [q, p[:-1], p[-1:], *others]
 
-    def _ratio(self, before: list[Array], after: list[Array], errors: list[Array]) -> Scalar:
+    def _waking(
+        self, before: list[Array], woke: Array, t0: Scalar, t1: Scalar
+    ) -> tuple[Array, list[ArrayLike]]:
+        """Return when each part was last 0, and the relative error that the clock leaves in it.
+
+        A part that a force sets moving at some time depends on the time since then. At first that
+        difference has only a few digits, so no step could meet a tight relative tolerance.
+        """
+        if self.clock is None:
+            return woke, [0] * len(before)
+        woke = jnp.where(jnp.array([max_norm(x) == 0 for x in before]), t0, woke)
+        blurs = _CLOCK_NOISE * jnp.finfo(woke.dtype).eps * (self.clock + woke) / (t1 - woke)
+        return woke, list(jnp.where(blurs < jnp.inf, blurs, 0))
+
+    def _ratio(
+        self, before: list[Array], after: list[Array], errors: list[Array], blurs: list[ArrayLike]
+    ) -> Scalar:
         """Return the largest error as a multiple of its tolerance. It is NaN if the step failed."""
         limits = jnp.finfo(before[0].dtype)
         sizes = [jnp.maximum(jnp.abs(a), jnp.abs(b)) for a, b in zip(before, after, strict=True)]
         if self.absolute is None:
-            allowed = [self.rtol * max_norm(size) + limits.tiny / limits.eps for size in sizes]
+            allowed = [
+                (self.rtol + blur) * max_norm(size) + limits.tiny / limits.eps
+                for size, blur in zip(sizes, blurs, strict=True)
+            ]
         else:
             allowed = [self.absolute + self.rtol * size for size in sizes]
-        if not self.is_driven:
-            # Rounding q changes the force. If q moves by only a few units of its last place, as in a
-            # tiny vibration about a point far from 0, that noise is all the error estimate sees.
+        if self.clock is None:
+            # Rounding q changes the force. If q moves by only a few units of its last place, as in
+            # a tiny vibration about a point far from 0, the error estimate sees only that noise.
             noise = 2 * limits.eps * max_norm(sizes[0])
             moves = max_norm(after[0] - before[0]), max_norm(after[1] - before[1])
             allowed[1] += moves[1] * (noise / (moves[0] + noise / 4 + limits.tiny))

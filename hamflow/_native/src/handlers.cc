@@ -252,9 +252,9 @@ ffi::Error lattice(ffi::ThreadPool pool, Index ends, bool force, bool tangent, I
 }
 
 // Runs a generated program on each group of a batch. An array holds a part for each group, or else
-// it is an input that they all share.
-ffi::Error program(ffi::ThreadPool pool, Index key, Index groups, ffi::RemainingArgs inputs,
-                   ffi::RemainingRets outputs) {
+// it is an input that they all share. `_ballast` in `_lowering/_call.py` explains the first array.
+ffi::Error program(ffi::ThreadPool pool, Index key, Index groups, ffi::AnyBuffer /* ballast */,
+                   ffi::RemainingArgs inputs, ffi::RemainingRets outputs) {
   const Program* const found = Programs::find(key);
   if (!found) {
     return ffi::Error(ffi::ErrorCode::kNotFound,
@@ -313,6 +313,7 @@ XLA_FFI_DEFINE_HANDLER(kProgram, program,
                            .Ctx<ffi::ThreadPool>()
                            .Attr<Index>("key")
                            .Attr<Index>("groups")
+                           .Arg<ffi::AnyBuffer>()
                            .RemainingArgs()
                            .RemainingRets());
 

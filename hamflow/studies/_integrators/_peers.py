@@ -15,10 +15,10 @@ from ..._integration import State
 from ._benchmark import TIGHTEST_TOL, Benchmark, Vector, dop853
 from ._trials import (
     SAMPLE_COUNT,
+    STEP_COUNTS,
     EnergySample,
     LongRun,
     Method,
-    STEP_COUNTS,
     ShortRun,
     Unsuited,
     timed,

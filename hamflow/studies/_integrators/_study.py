@@ -54,8 +54,8 @@ class _SolverChoice(NamedTuple):
 class IntegratorStudy:
     """The result of `integrators`: four tables, and a record of how they were made.
 
-    Each table is a list of dicts with the key `problem`, and in the first three `solver`. A `status`
-    is "ok", or starts with "failed", "energy lost", "cut short" or "skipped".
+    Each table is a list of dicts with the key `problem`, and in the first three `solver`. A
+    `status` is "ok", or starts with "failed", "energy lost", "cut short" or "skipped".
 
     Attributes:
         rows: A row for each run to `t1`, with `steps`, `tol` (for adaptive steps), `evaluations`,

@@ -191,7 +191,7 @@ class Method(abc.ABC):
     def in_equal_steps(
         self, advance: Callable[[float, int], State], plan: LongRun, steps: float, budget: float
     ) -> tuple[Iterable[EnergySample], float]:
-        """Return `long_run` for a method whose `advance(t, count)` takes steps of the plan from t."""
+        """Return `long_run`, given a function that takes `count` of the plan's steps from t."""
         h, total = plan.step, round(plan.time / plan.step)
         self.facts["long_step"] = abs(h)
 

@@ -86,7 +86,7 @@ def measure(args: argparse.Namespace) -> Findings:
         }
         for problem in dict.fromkeys(row["problem"] for row in study.summary)
     ]
-    gradients = {"gradients": study.gradients} if study.gradients else {}
+    gradients: Row = {"gradients": study.gradients} if study.gradients else {}
     record = {"settings": study.settings | {"accuracy": args.accuracy}, "versions": study.versions}
 
     def draw(figure: "Figure") -> "Figure":
