@@ -281,10 +281,13 @@ def test_lists_are_computed_in_float64_although_jax_is_set_to_float32():
 
 
 @slow
-def test_points_on_a_map_keep_their_digits_and_the_kernel_keeps_its_width():
+@pytest.mark.parametrize(
+    "run", [hf.shoot, hf.shoot_layers, lambda H, q, p: hf.transport(H, q, p, p[::-1], steps=4)]
+)
+def test_points_on_a_map_keep_their_digits_and_the_kernel_keeps_its_width(run):
     def moves():
         H = hf.KernelHamiltonian(hf.kernels.Gaussian(width=0.7))
-        return hf.shoot(H, (POINTS + np.array([5e5, 5e6])).tolist(), MOMENTA.tolist()).q
+        return run(H, (POINTS + np.array([5e5, 5e6])).tolist(), (MOMENTA / 4).tolist()).q
 
     with jax.enable_x64(False):
         found = moves()

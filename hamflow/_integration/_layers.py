@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from .._base import checks
 from .._base.errors import SolveError
+from .._base.precision import in_float64
 from .._base.spelling import option
 from .._hamiltonians import AbstractHamiltonian, KernelHamiltonian
 from ..solvers import fixed_point
@@ -20,6 +21,7 @@ from .drivers import is_finite, jitted_field
 _MOST_ITERATIONS = 1000  # Layers are long steps, so their iteration can be slow and still converge.
 
 
+@in_float64("q0", "p0", "carry")
 def shoot_layers(
     H: AbstractHamiltonian,
     q0: ArrayLike,

@@ -13,6 +13,7 @@ from jaxtyping import Bool, Float
 from .. import kernels, solvers
 from .._base import checks
 from .._base.memory import require_memory
+from .._base.precision import in_float64
 from .._base.spelling import option
 from .._base.types import Points, Scalar, Vectors
 from .._hamiltonians import KernelHamiltonian, momentum_scale, require_state, value_of
@@ -63,6 +64,7 @@ class TransportPath(eqx.Module):
         return _drift(self.invariants, self.hamiltonian)
 
 
+@in_float64("q0", "p0", "w0", "carry")
 def transport(
     H: KernelHamiltonian,
     q0: ArrayLike,
