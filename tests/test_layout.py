@@ -140,7 +140,7 @@ def test_parts_keep_to_what_is_declared_and_an_offence_is_found(find, offence):
 
 def test_one_place_calls_diffeqsolve():
     callers = [module[0] for module, tree in SOURCES.items() if "diffeqsolve(" in ast.unparse(tree)]
-    assert callers == ["_integration"]
+    assert sorted(callers) == ["_integration", "studies"]  # which times plain diffrax as a peer
 
 
 def test_nothing_is_probed_for_by_hasattr():

@@ -72,10 +72,10 @@ def test_integers_and_lists_are_accepted_and_follow_the_floating_input():
     assert hf.shoot(H, np.array(Q, "float32"), P, steps=2).q.dtype == "float32"
 
 
-def test_float64_without_x64_gets_a_warning():
+def test_float64_without_x64_gets_a_warning_under_jit():
     with jax.enable_x64(False), pytest.warns(hf.HamflowWarning, match="jax_enable_x64"):
         single = hf.KernelHamiltonian(hf.kernels.Gaussian(1.0))
-        assert hf.shoot(single, np.array(Q, float), P, steps=2).q.dtype == "float32"
+        assert jax.jit(lambda: hf.shoot(single, np.array(Q, float), P, steps=2).q)().dtype == "f4"
 
 
 @pytest.mark.filterwarnings("ignore:H drifts")

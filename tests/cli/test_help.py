@@ -6,6 +6,8 @@ import re
 import pytest
 
 import hamflow as hf
+from hamflow._integration import posed
+from hamflow._integration._options import choose_max_steps
 
 
 def help_of_flags(hamflow, command):
@@ -23,7 +25,6 @@ def wide_terminal(monkeypatch):
 @pytest.mark.parametrize(
     ("command", "function", "names"),
     [
-        ("shoot", hf.shoot, "max_steps"),
         ("transport", hf.transport, "max_steps"),
         ("train", hf.estimators.FlowRegressor, "layers nu ridge features tol nugget head_nugget"),
         ("study depth", hf.studies.depth, "nu"),
@@ -37,6 +38,12 @@ def test_the_defaults_in_the_help_are_the_librarys(hamflow, command, function, n
     for name in names.split():
         stated = re.search(r"default: ([\d.e-]+)", flags[name])[1]
         assert float(stated) == parameters[name].default, name
+
+
+def test_the_help_gives_a_kernels_limit_on_steps(hamflow):
+    system, _, _ = posed(hf.KernelHamiltonian(hf.kernels.Gaussian(1.0)), [[0.0]], [[1.0]])
+    stated = help_of_flags(hamflow, "shoot")["max_steps"]
+    assert f"default: {choose_max_steps(None, system)})" in stated
 
 
 def test_the_help_names_every_problem(hamflow):

@@ -288,7 +288,7 @@ def test_images(hamflow):
         (Shape(Y), "--target-specimen z", "--target-specimen z: no specimen"),
         (Shape(Y), "--float32 --width 1e-4", "Leave out --float32"),
         (Shape(Y), "--nu -1", "--nu"),
-        (Shape(Y), "--solver gauss4", "--steps"),
+        (Shape(Y), "--solver leapfrog", "--steps"),
         (Shape(Y), "--out x.csv", "not a folder"),
         (Shape(Y * np.nan), "", "only missing"),
     ],

@@ -22,7 +22,7 @@ from hamflow.solvers import (
     is_symplectic,
     resolve,
 )
-from hamflow.solvers._gauss_legendre import _tableau
+from hamflow.solvers._gauss_legendre import tableau_of
 
 SYMPLECTIC = [
     *("symplectic-euler", "symplectic-euler-adjoint", "stormer-verlet", "verlet4"),
@@ -108,7 +108,7 @@ def test_increments_below_the_last_digit_add_up(solver):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("stages", [1, 2, 3, 4])
 def test_gauss_coefficients_are_symplectic_and_symmetric_after_rounding(stages, dtype):
-    mu = _tableau(stages, np.dtype(dtype)).mu
+    mu = tableau_of(stages, np.dtype(dtype)).mu
     assert mu.dtype == dtype
     np.testing.assert_array_equal(mu.astype(np.longdouble) + mu.T, 1)
     np.testing.assert_array_equal(mu, mu[::-1, ::-1].T)
