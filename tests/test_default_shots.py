@@ -217,6 +217,37 @@ def test_a_force_may_be_switched_on_at_any_time(solver):
 
 
 @slow
+def test_a_motion_may_start_as_a_high_power_of_time():
+    H = hf.Hamiltonian(lambda q, p, t: p**2 / 2 - q * t**10, time_dependent=True)
+    assert_allclose(hf.shoot(H, 0.0, 0.0).q[-1], 1 / 132, rtol=1e-13)
+
+
+@slow
+def test_float32_gets_past_jumps_in_the_force():
+    start = np.float32([1, 0])
+    ball = hf.Hamiltonian(lambda q, p: p**2 / 2 + 9.81 * q + 1e3 * jnp.maximum(-q, 0))
+    assert hf.shoot(ball, *start, t1=10).drift < 5e-3
+
+    def energy(q, p, t):
+        return (p**2 + q**2) / 2 - q * jnp.sign(jnp.sin(2 * t))
+
+    H = hf.Hamiltonian(energy, time_dependent=True)
+    ends = [hf.shoot(H, *x, t1=200, throw=False).q[-1] for x in (start, start.astype(float))]
+    assert_allclose(*ends, atol=5e-3)
+
+
+@slow
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("solver", [None, "dopri8"])
+def test_no_collision_is_taken_for_a_jump_in_the_force(dtype, solver):
+    def is_ok(t1):
+        H = hf.Hamiltonian(lambda q, p: p**2 / 2 - 1 / jnp.abs(q))
+        return hf.shoot(H, *np.array([1, 0], dtype), t1=t1, solver=solver, save="end").ok
+
+    assert not jax.vmap(is_ok)(np.geomspace(1.2, 1000, 5000, dtype=dtype)).any()
+
+
+@slow
 def test_a_force_that_is_switched_on_late_does_not_hide_a_collision():
     H = hf.Hamiltonian(
         lambda q, p, t: p**2 / 2 - jnp.maximum(t - 1, 0) / jnp.abs(q), time_dependent=True
@@ -303,6 +334,36 @@ def test_the_arrays_that_h_closes_over_serve_both_settings_of_jax(settings):
         with jax.enable_x64(is_wide):
             end = hf.shoot(H, jnp.array([1.0, -1]), jnp.zeros(2), t1=9).q[-1, 0]
         assert_allclose(end, np.cos(9 * 0.1**0.5), atol=1e-13 if is_wide else 1e-5)
+
+
+@slow
+@pytest.mark.parametrize("has_indices", [False, True])
+def test_a_function_under_the_users_own_jit_serves_both_settings_in_any_order(has_indices):
+    stiffness, first = np.array([0.1]), np.array([0]) if has_indices else slice(1)
+    energy = jax.jit(lambda q, p: (p @ p + jnp.sum(stiffness * q[first] ** 2)) / 2)
+    with jax.enable_x64(False):
+        for t1 in 9.0, 10.0:
+            assert jax.grad(energy)(jnp.ones(1), jnp.ones(1)) == np.float32(0.1)
+            end = hf.shoot(hf.Hamiltonian(energy), [1.0], [0.0], t1=t1).q[-1]
+            assert_allclose(end, np.cos(t1 * 0.1**0.5), atol=1e-13)
+            assert jnp.asarray(stiffness).dtype == "float32"
+
+
+@slow
+@pytest.mark.parametrize(
+    "potential",
+    [
+        lambda q: jax.random.uniform(jax.random.key(0)) * q,
+        lambda q: jax.lax.mul(np.float32(0.3), q),
+        lambda q: 0.3 * q.astype("float32"),
+    ],
+    ids=["random", "strict", "rounded"],
+)
+def test_an_h_that_is_written_for_float32_stays_in_it(potential):
+    with jax.enable_x64(False):
+        end = hf.shoot(hf.Hamiltonian(lambda q, p: p**2 / 2 + potential(q)), 0, 0, steps=2).p[-1]
+        assert end.dtype == "float32"
+        assert_allclose(end, -potential(jnp.float32(1)), rtol=1e-6)
 
 
 # Derivatives

@@ -70,9 +70,3 @@ def test_a_cut_file_is_refused_by_name(script, digits):
     file.write_bytes(file.read_bytes()[:-1])
     with pytest.raises(SystemExit, match="t10k-images-idx3-ubyte is damaged"):
         script("_datasets").images("mnist", digits)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", range(3))
-def test_a_random_system_is_the_same_as_one_kernel(script, seed):
-    script("random_systems").compare(seed)

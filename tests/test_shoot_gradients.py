@@ -165,7 +165,8 @@ def test_a_continuous_adjoint_that_runs_out_of_steps_on_its_way_back_says_so():
     H = hf.Hamiltonian(lambda q, p: p * (1 + 1e-30 * jnp.sin(30 * q)))
 
     def end(q):
-        return 1e30 * hf.shoot(H, q, 1.0, adjoint="continuous", max_steps=4, save="end").p[-1]
+        options = {"solver": "dopri8", "max_step": np.inf, "max_steps": 4, "save": "end"}
+        return 1e30 * hf.shoot(H, q, 1.0, adjoint="continuous", **options).p[-1]
 
     with pytest.warns(hf.HamflowWarning, match="way back"):
         assert np.isnan(jax.grad(end)(0.0))

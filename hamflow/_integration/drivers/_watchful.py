@@ -31,13 +31,15 @@ _AIM = 0.05  # The share of the tolerance that the next step should use, so that
 _LEAST_FACTOR, _GREATEST_FACTOR = 0.25, 4.0  # by which a step changes
 _TRENDS = 0.5, 1.2  # The change of the best size is foreseen only within these factors.
 _SHORTEST = 8  # In units of eps: the step under which the time itself has too few digits.
+_ROUGHEST = 0.2  # Such a step across a jump may err by eps to this power: 7e-4, or 4% in float32.
+_WAKING = 4096  # In units of eps: how long a part that was 0 counts as having only just moved.
 _CLOCK_NOISE = 4  # In units of eps: the relative error of the time at which H is evaluated.
 
 
 class _State(NamedTuple):
     start: Scalar
     best: Scalar  # the size that the last accepted step should have had, or 0 before the first
-    was_forced: Array  # whether that step was accepted only because it could not be shortened
+    forced: Array  # the steps in a row that were accepted only because they could be no shorter
     woke: Array  # if H depends on time: when each part of the state was last exactly 0, or else NaN
 
 
@@ -78,7 +80,7 @@ class WatchfulController(diffrax.AbstractAdaptiveStepSizeController):
     ) -> tuple[Array, _State]:
         h = self.longest if dt0 is None else jnp.minimum(dt0, self.longest)
         woke = jnp.full(0 if self.clock is None else len(self._parts(y0)), jnp.nan, h.dtype)
-        return t0 + lax.stop_gradient(h), _State(t0, jnp.zeros_like(t0), jnp.array(False), woke)
+        return t0 + lax.stop_gradient(h), _State(t0, jnp.zeros_like(t0), jnp.int32(0), woke)
 
     def adapt_step_size(  # type: ignore[override]
         self,
@@ -94,15 +96,15 @@ class WatchfulController(diffrax.AbstractAdaptiveStepSizeController):
         h, state = lax.stop_gradient((t1 - t0, controller_state))
         before, after, errors = map(self._parts, lax.stop_gradient((y0, y1_candidate, y_error)))
         eps = float(jnp.finfo(h.dtype).eps)
-        woke, blurs = self._waking(before, state.woke, *lax.stop_gradient((t0, t1)))
+        is_shortest = h <= 2 * _SHORTEST * eps
+        woke, blurs = self._waking(before, state.woke, lax.stop_gradient(t0), h, is_shortest)
         ratio = self._ratio(before, after, errors, blurs)
 
         # No step across a jump in the force meets a tight tolerance, and none across the first push
-        # on a system at rest meets a relative one. Unlike a collision, either takes only one step.
+        # on a system at rest meets a relative one. Unlike a collision, either spans at most two.
         is_at_rest = functools.reduce(operator.or_, (max_norm(x) == 0 for x in before))
-        is_tolerable = (ratio * self.rtol <= eps**0.5) | (is_at_rest & (ratio < jnp.inf))
-        is_shortest = h <= 2 * _SHORTEST * eps
-        is_forced = ~(ratio <= 1) & is_shortest & is_tolerable & ~state.was_forced
+        is_tolerable = (ratio * self.rtol <= eps**_ROUGHEST) | (is_at_rest & (ratio < jnp.inf))
+        is_forced = ~(ratio <= 1) & is_shortest & is_tolerable & (state.forced < 2)
         is_kept = (ratio <= 1) | is_forced
 
         longest = self.longest
@@ -122,7 +124,8 @@ class WatchfulController(diffrax.AbstractAdaptiveStepSizeController):
         size = jnp.maximum(jnp.minimum(size, lax.stop_gradient(longest)), _SHORTEST * eps)
 
         best = jnp.where(is_kept, jnp.minimum(best, _GREATEST_FACTOR * h), state.best)
-        state = _State(state.start, best, jnp.where(is_kept, is_forced, state.was_forced), woke)
+        forced = jnp.where(is_kept, is_forced * (state.forced + 1), state.forced)
+        state = _State(state.start, best, forced, woke)
         results, start = diffrax.RESULTS, jnp.where(is_kept, t1, t0)
         result = results.where(is_shortest & ~is_kept, results.dt_min_reached, results.successful)
         return is_kept, start, start + size.astype(h.dtype), False, state, result
@@ -133,17 +136,20 @@ class WatchfulController(diffrax.AbstractAdaptiveStepSizeController):
         return [q, p, *others] if self.clock is None else [q, p[:-1], p[-1:], *others]
 
     def _waking(
-        self, before: list[Array], woke: Array, t0: Scalar, t1: Scalar
+        self, before: list[Array], woke: Array, t0: Scalar, h: Scalar, is_shortest: Array
     ) -> tuple[Array, list[ArrayLike]]:
         """Return when each part was last 0, and the relative error that the clock leaves in it.
 
         A part that a force sets moving at some time depends on the time since then. At first that
-        difference has only a few digits, so no step could meet a tight relative tolerance.
+        difference has only a few digits, so no step could meet a tight relative tolerance. Nor
+        could any if the part grows as a high power of it, so the first shortest steps are exempt.
         """
         if self.clock is None:
             return woke, [0] * len(before)
         woke = jnp.where(jnp.array([max_norm(x) == 0 for x in before]), t0, woke)
-        blurs = _CLOCK_NOISE * jnp.finfo(woke.dtype).eps * (self.clock + woke) / (t1 - woke)
+        eps, age = jnp.finfo(h.dtype).eps, t0 - woke + h
+        blurs = _CLOCK_NOISE * eps * (self.clock + woke) / age
+        blurs = jnp.where(is_shortest & (age < _WAKING * eps), 1, blurs)
         return woke, list(jnp.where(blurs < jnp.inf, blurs, 0))
 
     def _ratio(
