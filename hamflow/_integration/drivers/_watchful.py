@@ -31,7 +31,9 @@ _AIM = 0.05  # The share of the tolerance that the next step should use, so that
 _LEAST_FACTOR, _GREATEST_FACTOR = 0.25, 4.0  # by which a step changes
 _TRENDS = 0.5, 1.2  # The change of the best size is foreseen only within these factors.
 _SHORTEST = 8  # In units of eps: the step under which the time itself has too few digits.
-_ROUGHEST = 0.2  # Such a step across a jump may err by eps to this power: 7e-4, or 4% in float32.
+# A shortest step across a jump may err by eps to this power: 2e-5, or 8e-3 in float32. At a power
+# of 0.2, Dopri8 in float32 steps through 6% of head-on collisions.
+_ROUGHEST = 0.3
 _WAKING = 4096  # In units of eps: how long a part that was 0 counts as having only just moved.
 _CLOCK_NOISE = 4  # In units of eps: the relative error of the time at which H is evaluated.
 
