@@ -2,11 +2,14 @@ from typing import final
 
 import diffrax
 import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
 
 from ._base import AbstractGeometricSolver, Advance, Setting, Step
 from ._checks import check_choice, check_phase_space
-from ._euler_steps import implicit_euler, is_explicit, merge, moved
-from ._trees import Tree, add, scale, zeros_like
+from ._euler_steps import implicit_euler, is_explicit, merge
+from ._trees import Number, Tree, add, scale, subtract, zeros_like
 
 
 @final
@@ -48,15 +51,30 @@ class StormerVerlet(AbstractGeometricSolver):
         return None if is_explicit(self.separable, y0) else zeros_like(y0)
 
     def _advance(self, step: Step, memory: Tree) -> Advance:
-        still = zeros_like(step.y0)
-        first_half = step.part(0.0, 0.5, still)
         if is_explicit(self.separable, step.y0):
-            before = step.slope(0.5, step.at(still))
-            middle = step.slope(0.5, moved(first_half, before, "q"))
-            after = step.slope(0.5, moved(step, middle, "p"))
-            slope = merge(scale(0.5, add(before, after)), middle)
-            return Advance(scale(step.weight, slope), None, 1)
+            return self._advance_composed(step, memory, (1.0,))
+        first_half = step.part(0.0, 0.5, zeros_like(step.y0))
         first = implicit_euler(first_half, 1.0, memory, "q")
         second = implicit_euler(step.part(0.5, 0.5, first.increment), 0.0, first.memory, "p")
         increment = add(first.increment, second.increment)
         return Advance(increment, second.memory, first.evaluations + second.evaluations)
+
+    def _advance_composed(self, step: Step, memory: Tree, weights: tuple[float, ...]) -> Advance:
+        """Explicit substeps share their drifts: one drift ends a substep and starts the next."""
+        if not is_explicit(self.separable, step.y0):
+            return super()._advance_composed(step, memory, weights)
+
+        def followed(offset: Tree, node: Number, share: Number) -> Tree:
+            return add(offset, scale(step.weight * share, step.slope(node, add(step.y0, offset))))
+
+        def substep(offset: Tree, row: Array) -> tuple[Tree, None]:
+            node, drift, kick = row
+            offset = merge(followed(offset, node, drift), offset)
+            return merge(offset, followed(offset, node, kick)), None
+
+        kicks = np.array(weights)
+        nodes = np.cumsum(kicks) - kicks / 2
+        rows = np.column_stack([nodes, (kicks + np.r_[0, kicks[:-1]]) / 2, kicks])
+        offset, _ = lax.scan(substep, step.offset, jnp.asarray(rows, step.dtype))
+        offset = merge(followed(offset, float(nodes[-1]), weights[-1] / 2), offset)
+        return Advance(subtract(offset, step.offset), None, len(weights))
