@@ -34,7 +34,7 @@ _LARGEST_MATRIX = 2048  # entries of a factor in any other product
 
 _IDENTITIES = frozenset(
     """copy name nonbatchable nondifferentiable_backward optimization_barrier pvary
-    sharding_constraint stop_gradient""".split()  # noqa: SIM905
+    reshard sharding_constraint stop_gradient""".split()  # noqa: SIM905
 )
 _REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "and": "and", "or": "or"}
 _SCANS = {"cumsum": lax.add, "cumprod": lax.mul, "cummax": lax.max, "cummin": lax.min}
