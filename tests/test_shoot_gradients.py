@@ -238,11 +238,14 @@ def test_reversible_memory_does_not_grow_with_the_steps():
 
 
 def test_a_reversible_gradient_that_cannot_retrace_a_chaotic_flow_says_so():
-    H = hf.Hamiltonian(lambda q, p: jnp.sum(p**2) / 2 + jnp.prod(q) ** 2 / 2, separable=True)
+    def energy(q, p):  # The quartic term bounds the orbit, so that the steps always resolve it.
+        return jnp.sum(p**2 / 2 + q**4 / 400) + jnp.prod(q) ** 2 / 2
+
+    H = hf.Hamiltonian(energy, separable=True)
 
     def end(q):
         options = {"solver": "stormer-verlet", "adjoint": "reversible", "save": "end"}
-        return hf.shoot(H, q, jnp.array([1.0, 0.3]), t1=300, steps=6000, **options).q[-1, 0]
+        return hf.shoot(H, q, jnp.array([1.0, 0.3]), t1=300, steps=24000, **options).q[-1, 0]
 
     with pytest.warns(hf.HamflowWarning, match="chaotic"):
         assert np.isnan(jax.grad(end)(jnp.array([0.5, 1.0]))).all()
