@@ -213,6 +213,7 @@ def test_a_new_process_takes_the_shot_from_the_cache_of_jax(tmp_path):
 def test_an_interrupt_arrives_while_a_long_shot_runs():
     command = python("""
         import os, signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # which a background job lacks
         shot = lambda t1: hf.shoot(H, 1.0, 0.0, t1=t1, max_steps=2 * 10**9)
         shot(1.0)
         threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
