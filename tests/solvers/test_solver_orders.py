@@ -150,15 +150,17 @@ def test_order_of_dense_output_within_one_step(name, local_order):
     solver, term = SOLVERS[name], diffrax.ODETerm(driven)
 
     @quick_jit
-    def inside(h):
+    def inside(h, t):
         state = solver.init(term, T0, T0 + h, START, None)
         info = solver.step(term, T0, T0 + h, START, None, state, False)[2]
-        return solver.interpolation_cls(t0=T0, t1=T0 + h, **info).evaluate(T0 + 0.3 * h)
+        return solver.interpolation_cls(t0=T0, t1=T0 + h, **info).evaluate(t)
 
-    coarse, fine = (
-        np.linalg.norm(flat(inside(h)) - exact(driven, START, T0 + 0.3 * h, T0))
-        for h in (1 / 32, 1 / 64)
-    )
+    def error(h):
+        """The largest error in the step. At a single place it can be as small as round-off."""
+        times = T0 + h * np.linspace(0.1, 0.9, 5)
+        return max(np.linalg.norm(flat(inside(h, t)) - exact(driven, START, t, T0)) for t in times)
+
+    coarse, fine = error(1 / 16), error(1 / 32)
     assert np.log2(coarse / fine) == pytest.approx(local_order, abs=0.3)
 
 
