@@ -492,3 +492,15 @@ def test_the_solver_works_in_diffeqsolve_on_any_equation_and_rejects_steps():
     )
     assert_allclose(solution.ys, truth.y.T, atol=1e-7)
     assert solution.stats["num_rejected_steps"] > 0
+
+
+@slow
+@pytest.mark.parametrize("options", [{}, {"solver": "gauss4", "steps": 3}])
+def test_a_constant_force_has_second_derivatives_in_its_strength(options):
+    def height(x):
+        H = hf.Hamiltonian(lambda q, p: p**2 / 2 + x[0] * q)
+        return hf.shoot(H, 1.0, x[1], t1=x[2], **options).q[-1]
+
+    x = np.array([9.8, 3.0, 0.5])
+    exact = jax.hessian(lambda x: x[1] * x[2] - x[0] * x[2] ** 2 / 2)
+    assert_allclose(jax.hessian(height)(x), exact(x), atol=1e-12)

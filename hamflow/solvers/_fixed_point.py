@@ -87,13 +87,14 @@ def _change(update: _Map, tangent: _Map, x: Tree, solve: Callable[[_Map, Tree], 
     _, forcing = eqx.filter_jvp(lambda update: update(x), (update,), (tangent,))
     forcing = _coupled_leaves(eqx.combine(forcing, zeros_like(x)))
     _, jacobian = jax.linearize(update, x)
-    return lax.custom_linear_solve(lambda v: subtract(v, jacobian(v)), forcing, solve, solve)
+    change = lax.custom_linear_solve(lambda v: subtract(v, jacobian(v)), forcing, solve, solve)
+    return _coupled_leaves(change)  # In reverse mode, this side of the solve is its right side.
 
 
 def _coupled_leaves(tree: Tree) -> Tree:
     """Return the same values, with each leaf depending on all the leaves.
 
-    JAX cannot transpose a linear solve if only some leaves of its right side are differentiated.
+    JAX cannot differentiate or transpose a linear solve if only some leaves of its right side vary.
     """
     nothing = sum(0 * jnp.sum(leaf.ravel()[:1]) for leaf in jax.tree.leaves(tree))
     return jax.tree.map(lambda leaf: leaf + jnp.asarray(nothing, leaf.dtype), tree)
