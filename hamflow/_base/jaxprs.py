@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
+import jax
 import numpy as np
 from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
@@ -32,7 +33,10 @@ def evaluate(
         jaxpr, arrays = function.jaxpr, list(function.consts)
     values = dict(zip(jaxpr.invars, arguments, strict=True))
     for variable, array in zip(jaxpr.constvars, arrays, strict=True):
-        values[variable] = constant(np.asarray(array, type_of(variable).dtype))
+        dtype = type_of(variable).dtype  # NumPy has no type for a random key
+        values[variable] = constant(
+            np.asarray(array, dtype) if isinstance(dtype, np.dtype) else array
+        )
 
     def read(atom: Var | Literal) -> _Value:
         if isinstance(atom, Literal):
@@ -48,7 +52,22 @@ def evaluate(
 def called(equation: JaxprEqn) -> ClosedJaxpr | Jaxpr | None:
     """Return the jaxpr to which the equation passes its inputs, if that is all that it does."""
     name = equation.primitive.name
+    if name == "call_hi_primitive" and all(type_of(y).dtype.kind == "i" for y in equation.outvars):
+        # Newer versions of JAX keep `searchsorted` whole until they compile it.
+        (operation,) = equation.params.values()
+        return jax.make_jaxpr(operation.expand)(*map(type_of, equation.invars))
     return equation.params[_CALLS[name]] if name in _CALLS else None
+
+
+def scan_counts(equation: JaxprEqn) -> tuple[int, int]:
+    """Return how many inputs of a scan are shared by all rounds, and how many are carried."""
+    body = equation.params["jaxpr"]
+    # The arrays that are scanned over have one more axis than the body's own inputs or results.
+    inputs = zip(equation.invars, body.in_avals, strict=True)
+    results = zip(equation.outvars, body.out_avals, strict=True)
+    whole = sum(type_of(x).ndim == one.ndim for x, one in inputs)
+    carried = sum(type_of(y).ndim == one.ndim for y, one in results)
+    return whole - carried, carried
 
 
 def type_of(atom: Var | Literal) -> ShapedArray:

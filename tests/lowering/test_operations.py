@@ -113,6 +113,17 @@ def test_every_elementwise_function_treats_nan_and_infinity_as_xla_does(dtype, s
     assert_like_xla(function, x, RNG.permutation(x.ravel()).reshape(shape))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_table_is_searched_as_in_xla(dtype):
+    x = np.array([*SPECIAL, -0.0, -0.5, 0.7], dtype)
+
+    def function(x, table):
+        places = [jnp.searchsorted(table, x, side) for side in ("left", "right")]
+        return [*places, jnp.interp(x, table[4:9], table[4:9] ** 2)]
+
+    assert_like_xla(function, x, np.sort(x))
+
+
 @pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "uint32"])
 def test_integers_wrap_and_never_trap(dtype):
     limits = np.iinfo(dtype)

@@ -194,6 +194,8 @@ class _Builder:
         return self._open.pop()
 
     def _constant(self, array: np.ndarray) -> Value:
+        if not isinstance(array, np.ndarray):
+            raise UnsuitedError("a random key")
         key = array.dtype, array.shape, array.tobytes()
         if key not in self._known:
             self._known[key] = _value(array, self._open[0], array=array, is_constant=True)
@@ -239,7 +241,7 @@ class _Builder:
         if name == "while":
             return self._while(inputs, **options)
         if name == "scan":
-            return self._scan(inputs, results, options)
+            return self._scan(equation, inputs, results)
         if name == "cond":
             return self._cond(inputs, results, options["branches"])
         if name == "custom_linear_solve":
@@ -282,6 +284,8 @@ class _Builder:
             case "argmax" | "argmin":
                 (axis,), dtype, sign = options["axes"], result.dtype, name.removeprefix("arg")
                 return self._call(_first_extreme, *inputs, axis=axis, dtype=dtype, sign=sign)
+            case "lt_to" | "le_to":  # by which `searchsorted` and `interp` look up a table
+                return self._call(_precedes, *inputs, or_equals=name == "le_to")
             case "unvmap_any" | "unvmap_all" | "unvmap_max":  # as they are outside any batch
                 return self._call(getattr(jnp, name.removeprefix("unvmap_")), *inputs)
             case "select_if_vmap":
@@ -443,18 +447,12 @@ class _Builder:
 
         return self._loop(lambda state: [self._call(jnp.any, goes_on(state))], body, inputs[count:])
 
-    def _scan(self, inputs: _Values, results: Sequence[_Typed], options: dict) -> _Values:
+    def _scan(self, equation: JaxprEqn, inputs: _Values, results: Sequence[_Typed]) -> _Values:
+        options = equation.params
         function, length = options["jaxpr"], options["length"]
-        # The arrays that are scanned over have one more axis than the body's own inputs or results.
-        pairs = zip(inputs, function.in_avals, strict=True)
-        whole = sum(len(x.shape) == len(one.shape) for x, one in pairs)
-        ends = zip(results, function.out_avals, strict=True)
-        carried = sum(len(y.shape) == len(one.shape) for y, one in ends)
-        fixed, first, rows = (
-            inputs[: whole - carried],
-            inputs[whole - carried : whole],
-            inputs[whole:],
-        )
+        shared, carried = jaxprs.scan_counts(equation)
+        whole = shared + carried
+        fixed, first, rows = inputs[:shared], inputs[shared:whole], inputs[whole:]
         stacks = [self._empty(result) for result in results[carried:]]
         if length == 0:
             return first + stacks
@@ -540,6 +538,18 @@ def _first_extreme(x: Array, *, axis: int, dtype: np.dtype, sign: str) -> Array:
     is_extreme = (x == getattr(jnp, sign)(x, axis, keepdims=True)) | (x != x)
     places = lax.broadcasted_iota(dtype, x.shape, axis)
     return jnp.min(jnp.where(is_extreme, places, x.shape[axis]), axis)
+
+
+def _precedes(x: Array, y: Array, *, or_equals: bool) -> Array:
+    """Compare in the total order of IEEE 754, which also ranks −0 and NaN."""
+
+    def rank(x: Array) -> Array:
+        if x.dtype.kind != "f":
+            return x
+        bits = lax.bitcast_convert_type(x, f"i{x.dtype.itemsize}")
+        return jnp.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+
+    return (lax.le if or_equals else lax.lt)(rank(x), rank(y))
 
 
 def _cumulative(x: Array, *, name: str, axis: int, reverse: bool) -> Array:
