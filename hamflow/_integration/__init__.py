@@ -8,7 +8,9 @@ A shot goes through these files in order:
    run becomes machine code in `_lowering`.
 4. `_diagnosis.py` finds and explains what went wrong, if anything did.
 
-`_layers.py` and `_random.py` hold the two discrete flows, which have loops of their own.
+`_jumps.py` corrects the derivatives of a step across a jump in the force, which `_switches.py`
+finds in the code of H. `_layers.py` and `_random.py` hold the two discrete flows, which have loops
+of their own.
 
 Beside the public names, the other parts may use:
 

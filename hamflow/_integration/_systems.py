@@ -31,6 +31,7 @@ from .._hamiltonians import (
     value_of,
 )
 from ..solvers import Setting, solve_small
+from . import _switches
 from ._path import Path
 
 State = tuple[Array, Array, Array | None]
@@ -144,6 +145,10 @@ class System(eqx.Module):
         """Whether the field is an arbitrary function from the user, and so often small or stiff."""
         return False
 
+    def holding(self, choices: _switches.PerSwitch) -> "System":
+        """Return the system with the switches of a user's own H held at these choices."""
+        return self
+
     def energy(self, t: Scalar, y: State) -> Scalar:
         """Return what the exact flow conserves: H, plus the energy given away if H has a t."""
         work = self.setting.coordinates.work(y[1])
@@ -217,6 +222,7 @@ class _FunctionSystem(_AbstractHamiltonianSystem):
 
     H: Hamiltonian
     coordinates: Coordinates
+    held: _switches.PerSwitch | None = None
 
     @property
     def setting(self) -> Setting:
@@ -226,9 +232,17 @@ class _FunctionSystem(_AbstractHamiltonianSystem):
     def is_users_own(self) -> bool:
         return True
 
+    def holding(self, choices: _switches.PerSwitch) -> System:
+        return _FunctionSystem(self.H, self.coordinates, choices)
+
+    def _value(self, t: Scalar, q: Array, p: Array) -> Scalar:
+        value = functools.partial(value_at, self.H, self.coordinates)
+        if self.held is None:
+            return value(t, q, p)
+        return _switches.evaluate(value, t, q, p, held=self.held).results[0]
+
     def field(self, t: Scalar, y: State) -> State:
-        varied = (0, 1, 2) if self.H.time_dependent else (1, 2)
-        gradient = jax.grad(functools.partial(value_at, self.H, self.coordinates), varied)
+        gradient = jax.grad(self._value, (0, 1, 2) if self.H.time_dependent else (1, 2))
         *in_t, in_q, in_p = jax.checkpoint(gradient, prevent_cse=False)(t, y[0], y[1])
         # If H depends on time, p's last entry gathers the energy given away, at the rate −∂H/∂t.
         return in_p, -(in_q.at[-1].set(in_t[0]) if in_t else in_q), None
@@ -249,7 +263,7 @@ class _FunctionSystem(_AbstractHamiltonianSystem):
         return velocity, force - jnp.tensordot(multipliers, normals, 1), None
 
     def observe(self, t: Scalar, q: Array, p: Array) -> Observation:
-        return Observation(value_at(self.H, self.coordinates, t, q, p))
+        return Observation(self._value(t, q, p))
 
     def drift_unit(self, t: Array, q: Array, p: Array, hamiltonian: Array) -> Scalar:
         """Return the largest kinetic energy H(q, p) − H(q, 0), if H is tiny beside it.

@@ -23,7 +23,7 @@ from jaxtyping import PyTree
 from ..._base import checks
 from ..._base.types import Scalar
 from ...solvers import AdaptiveGaussLegendre, VariableSteps
-from .. import _events
+from .. import _events, _jumps
 from .._events import Bracket, Crossings, Reading
 from .._inertia import is_affine_in_momenta
 from .._lowering import as_one_call
@@ -134,6 +134,10 @@ class _Loop:
         self.interpolates = saves_often and not problem.system.is_users_own
         self.stepper = Stepper(solver, field, problem.duration, interpolates=self.interpolates)
 
+        self.pieces = None
+        if controls_errors and problem.system.is_users_own:
+            self.pieces = _jumps.pieces_of(problem.system, problem.y0, problem.duration)
+
         # Only the control of errors has units, and only it may reject a step.
         self.units: PyTree[Scalar | float] | None = None
         self.controller: diffrax.AbstractStepSizeController
@@ -231,6 +235,9 @@ class _Loop:
         if self.driver.report is not None:
             jax.debug.callback(self.driver.report, old.time)
         y, error, dense, memory, has_diverged = self.stepper.attempt(old.time, old.y, h, old.memory)
+        if self.pieces is not None:
+            t0, t1 = (time * self.stepper.duration for time in (old.time, old.next_time))
+            y = _jumps.with_jumps(self.pieces, (t0, old.y), (t1, y))
         is_valid, error = is_finite(y), scaled(error)
         order: PyTree = self.stepper.solver.error_order(term)
         is_accurate, _, next_time, _, control, result = self.controller.adapt_step_size(
