@@ -181,12 +181,11 @@ def _find_crossings(pieces: Pieces, start: Moment, end: Moment) -> tuple[_Crossi
     first = jnp.int32(0), crosses & ~is_crowded, choices(crosses), table, zeros
     *_, table, total = lax.while_loop(lambda carry: jnp.any(carry[1]), examine, first)
 
-    # The jumps of several switches may cancel, as they do inside `hypot`, so their total decides.
     def matters(jump: Array, rate: Array, y: Array) -> Array:
-        return jnp.max(jnp.abs(jump)) > small * jnp.max(
-            jnp.abs(rate) + jnp.abs(y / pieces.duration)
-        )
+        usual = jnp.max(jnp.abs(rate) + jnp.abs(y / pieces.duration))
+        return jnp.max(jnp.abs(jump)) > small * usual
 
+    # The jumps of several switches may cancel, as they do inside `hypot`, so their total decides.
     is_jump = jnp.logical_or(*map(matters, total[:2], pieces.rate(old, start)[:2], start[1][:2]))
     # A long step holds no jump, or it would have been rejected. In a short one that has too many
     # crossings to examine, the derivatives are unknown.
