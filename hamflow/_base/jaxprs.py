@@ -5,6 +5,7 @@ from typing import TypeVar, cast
 
 import jax
 import numpy as np
+from jax import Array
 from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
@@ -47,6 +48,16 @@ def evaluate(
         results = apply(equation, [read(atom) for atom in equation.invars])
         values.update(zip(equation.outvars, results, strict=True))
     return [read(atom) for atom in jaxpr.outvars]
+
+
+def trace(function: Callable[..., object], *arguments: Array) -> tuple[Jaxpr, list[Array]]:
+    """Return the function's jaxpr, and the arrays that it closes over, which are its first inputs.
+
+    They become inputs because they may be traced, and `evaluate` takes only known constants.
+    """
+    traced = jax.make_jaxpr(function)(*arguments)
+    variables = [*traced.jaxpr.constvars, *traced.jaxpr.invars]
+    return traced.jaxpr.replace(constvars=[], invars=variables), list(traced.consts)
 
 
 def called(equation: JaxprEqn) -> ClosedJaxpr | Jaxpr | None:

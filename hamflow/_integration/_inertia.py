@@ -7,7 +7,6 @@ follows the degree of each array in p through the jaxpr, and so errs only on the
 import enum
 from collections.abc import Callable
 
-import jax
 from jax import Array
 from jax.extend.core import JaxprEqn
 
@@ -29,10 +28,8 @@ class _Degree(enum.IntEnum):
 
 def is_affine_in_momenta(velocity: Callable[[Array, Array, Array], Array], *example: Array) -> bool:
     """Return whether `velocity(t, q, p)` is certainly a + B p, with constant a and B."""
-    traced = jax.make_jaxpr(velocity)(*example)
-    degrees = [_Degree.CONSTANT] * len(traced.consts) + [_Degree.OTHER] * 2 + [_Degree.AFFINE]
-    variables = [*traced.jaxpr.constvars, *traced.jaxpr.invars]  # constants may be traced values
-    jaxpr = traced.jaxpr.replace(constvars=[], invars=variables)
+    jaxpr, constants = jaxprs.trace(velocity, *example)
+    degrees = [_Degree.CONSTANT] * len(constants) + [_Degree.OTHER] * 2 + [_Degree.AFFINE]
     return jaxprs.evaluate(jaxpr, degrees, _apply, _constant)[0] <= _Degree.AFFINE
 
 

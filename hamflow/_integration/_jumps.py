@@ -39,6 +39,7 @@ class Pieces(eqx.Module):
         read: Returns the free choices and the margins, as `_switches.Switched` has them.
         rate: Returns the rate of change of the state.
         duration: The length of the whole run.
+        count: The number of switches.
     """
 
     read: Callable[[PerSwitch, Moment], tuple[PerSwitch, PerSwitch]]
@@ -80,7 +81,7 @@ def _with_jumps_jvp(primals: tuple, tangents: tuple) -> tuple[State, State]:
     found, is_unknown = _find_crossings(*checks.without_gradient(primals))
 
     def leads(pieces: Pieces, start: Moment) -> Float[Array, " rows"]:
-        """Return u for each crossing, but for a constant."""
+        """Return u = σ/σ̇ for each crossing. Only its derivatives are used, and not its value."""
         free = jnp.full(pieces.count, jnp.nan, start[0].dtype)
         margins = pieces.read(free, start)[1][found.switch]
         return jnp.where(found.pace != 0, margins, 0) * found.pace
@@ -93,7 +94,7 @@ def _with_jumps_jvp(primals: tuple, tangents: tuple) -> tuple[State, State]:
             return tangent
         jump += _zero_with_slope(checks.along(u, jump), bend)
         tangent += jnp.sum(checks.along(change, jump) * jump, axis=0)
-        return jnp.where(is_unknown, jnp.nan, jnp.ones_like(y)) * tangent
+        return checks.nan_unless(~is_unknown, tangent)
 
     q, p = map(corrected, end[1][:2], tangents[2][1], found.jump[:2], found.bend[:2])
     return with_jumps(*primals), (q, p, None)
@@ -101,6 +102,7 @@ def _with_jumps_jvp(primals: tuple, tangents: tuple) -> tuple[State, State]:
 
 @jax.custom_jvp
 def _zero_with_slope(x: Array, slope: Array) -> Array:
+    """Return 0, with this slope in x. Added to Δf, it puts Δḟ into second derivatives alone."""
     return jnp.zeros_like(slope)
 
 

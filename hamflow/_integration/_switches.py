@@ -48,11 +48,12 @@ class Switched(NamedTuple):
 
 
 def evaluate(function: Callable[..., Array], *arguments: Array, held: PerSwitch | None) -> Switched:
-    """Call the function, with each switch held at its entry of `held`, or free if that is NaN."""
-    traced = jax.make_jaxpr(function)(*arguments)
-    variables = [*traced.jaxpr.constvars, *traced.jaxpr.invars]  # constants may be traced values
-    jaxpr = traced.jaxpr.replace(constvars=[], invars=variables)
-    inputs = [*map(jnp.asarray, traced.consts), *arguments]
+    """Call the function with each switch held at its entry of `held`.
+
+    A switch is free if its entry is NaN, and all switches are free if `held` is None.
+    """
+    jaxpr, constants = jaxprs.trace(function, *arguments)
+    inputs = [*map(jnp.asarray, constants), *arguments]
     return _walk(jaxpr, inputs, held, jnp.result_type(*arguments))
 
 
@@ -149,7 +150,8 @@ class _Walk:
         (free,) = _unchanged(equation, inputs)
         if name in _ORDERS:
             return self._choose(free), x - y
-        if name in _EQUALITIES:  # A motion spends no time at an equality, so it never crosses one.
+        if name in _EQUALITIES:
+            # The same formula applies on both sides of an equality, so its margin is never zero.
             return self._choose(free), jnp.ones_like(x)
         if name in _EXTREMES:
             axes, sign = equation.params["axes"], _EXTREMES[name]
@@ -223,6 +225,7 @@ def _within_cell(name: str, x: Array, rounded: Array) -> Array:
 def _unchanged(equation: JaxprEqn, inputs: Sequence[Array]) -> list[Array]:
     """Evaluate the equation as JAX does."""
     variables = [Var(x.aval) for x in equation.invars]
+    # An empty trace supplies the debugging information that JAX requires of every jaxpr.
     alone = jax.make_jaxpr(lambda: None)().jaxpr.replace(
         invars=variables, outvars=equation.outvars, eqns=[equation.replace(invars=[*variables])]
     )
