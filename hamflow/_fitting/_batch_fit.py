@@ -14,6 +14,7 @@ from jax import Array, lax
 from .. import kernels
 from .._base import checks
 from .._base.errors import SolveError
+from .._base.recent import RecentlyCompiled
 from .._base.spelling import option
 from .._base.types import Points, Scalar
 from .._flows import AbstractFlow, AbstractKernelFlow
@@ -22,7 +23,6 @@ from ._batch_problem import BatchParameters, BatchProblem, FullPass
 from ._model import Model
 from ._objective import Callback
 from ._optax import plain
-from ._recent import RecentlyCompiled
 from ._result import FitResult, Status, in_words, stationarity_of_weights
 
 BatchOptimizer: TypeAlias = str | optax.GradientTransformation | optax.MultiSteps | None

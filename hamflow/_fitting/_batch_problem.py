@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Int, PyTree
 
+from .._base.recent import RecentlyCompiled
 from .._base.spelling import option
 from .._base.types import Alpha, Points, Scalar
 from .._flows import AbstractFlow, step_size
 from ..losses import AbstractLoss, FreeHead
 from ._model import Model
-from ._recent import RecentlyCompiled
 
 _PROBES = 16  # rows from which the size of the features is estimated; a rough size is enough
 

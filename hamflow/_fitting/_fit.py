@@ -1,5 +1,6 @@
 """`fit`: check the arguments, search, and report."""
 
+import dataclasses
 import functools
 import numbers
 from collections.abc import Callable, Sequence
@@ -30,6 +31,8 @@ from ._search import Minimum, Optimizer, minimise
 
 if TYPE_CHECKING:
     import optax
+
+_FLOAT32_TOL = 1e-4  # the finest tolerance that a search in float32 reliably meets
 
 
 def fit(
@@ -159,6 +162,7 @@ def fit_quietly(
     """
     problem = _checked_problem(flow, loss, nu)
     tol = _checked_tol(tol, flow)
+    problem = dataclasses.replace(problem, may_round=tol >= _FLOAT32_TOL)
     budget = checks.count("max_evaluations", max_evaluations)
     rng = np.random.default_rng(checked_seed(seed))
     restarts = checks.count("restarts", restarts, least=0)
@@ -169,7 +173,7 @@ def fit_quietly(
     best = minimise(problem, objective, iterate, tol=tol, budget=budget, restarts=restarts, rng=rng)
     return FitResult(
         flow=best.problem.fitted_flow(best.searched, best.searched_end),
-        points=best.evaluation.end,
+        points=jnp.asarray(best.evaluation.end, flow.points.dtype),
         objective=float(best.evaluation.objective),
         energy=float(best.evaluation.energy),
         loss=float(best.evaluation.loss),
@@ -202,7 +206,7 @@ def refuse_lone_epochs(epochs: int | None) -> None:
 
 def _checked_tol(tol: float | None, flow: AbstractFlow) -> float:
     if tol is None:
-        return 1e-6 if flow.points.dtype == "float64" else 1e-4
+        return 1e-6 if flow.points.dtype == "float64" else _FLOAT32_TOL
     return checks.not_negative("tol", tol)
 
 

@@ -1,7 +1,11 @@
 """The problem of `fit`: one flow, and a loss at its end points."""
 
+import concurrent.futures
+import dataclasses
+from collections.abc import Callable
 from typing import Generic, TypeVar, final
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,10 +14,11 @@ from jaxtyping import Float, PyTree
 
 from .. import kernels, losses
 from .._base import checks
+from .._base.recent import RecentlyCompiled
 from .._base.types import Points, Scalar
-from .._flows import AbstractFlow, Level, Metric
-from ._problem import Evaluation, FitProblem, compiled_evaluate
-from ._recent import RecentlyCompiled
+from .._flows import AbstractFlow, GeodesicFlow, HostedFlow, Level, Metric
+from .._sums.tiling import is_spread
+from ._problem import ROUND_OFFS, Evaluation, FitProblem, Sloped, compiled_evaluate, on_the_host
 
 Flow = TypeVar("Flow", bound=AbstractFlow)
 
@@ -23,11 +28,16 @@ _ADVISED_MARGIN = 2.0  # widths of room around the points, in the box that the e
 
 @final
 class FlowProblem(FitProblem, Generic[Flow]):
-    """J = ν E/2 + loss(end points), with one ν or one for each flow of a chain."""
+    """J = ν E/2 + loss(end points), with one ν or one for each flow of a chain.
+
+    A geodesic and its loss are evaluated apart, from the host, so that neither is compiled again
+    when the other changes. With `may_round` its steps may be in float32, as `HostedFlow` explains.
+    """
 
     flow: Flow
     loss: losses.AbstractLoss
     nu: Array
+    may_round: bool = eqx.field(static=True, default=False)
 
     def parameters(self) -> PyTree[Array]:
         return self.flow.parameters()
@@ -42,22 +52,46 @@ class FlowProblem(FitProblem, Generic[Flow]):
         """J and its parts, from the end points and the energy that the flow's `run` gives."""
         cost, misfit = self._cost(energy), losses.value_of(self.loss, end)
         size = cost + jnp.abs(misfit) + losses.cancellation(self.loss, end)
-        noise = 16 * jnp.finfo(end.dtype).eps * size
+        noise = ROUND_OFFS * jnp.finfo(end.dtype).eps * size
         return Evaluation(cost + misfit, jnp.sum(energy), misfit, noise, end)
+
+    def evaluator(self) -> Callable[[np.ndarray], Sloped]:
+        hosted = self._hosted()
+        if hosted is None or hosted.geodesic is None or hosted.flow.steps is None:
+            return super().evaluator()
+        loss, nu, dtype = losses.evaluator_of(self.loss), float(self.nu), hosted.geodesic.dtype
+
+        @np.errstate(all="ignore")  # a trial step may well blow up
+        def evaluate(momenta: np.ndarray) -> Sloped:
+            end, energy, gradient = hosted.run(momenta)
+            misfit, size, in_end = loss(end)
+            found = on_the_host(nu * energy / 2, energy, misfit, size, end, dtype)
+            return Sloped(found.objective, found.noise, end, gradient(in_end, nu / 2))
+
+        return evaluate
+
+    @np.errstate(all="ignore")
+    def measured(self, tol: float | None = None) -> Evaluation:
+        if (hosted := self._hosted()) is None:
+            return super().measured(tol)
+        end, energy = hosted.end(tol)
+        misfit, size, _ = losses.evaluator_of(self.loss)(end)
+        return on_the_host(float(self.nu) * energy / 2, energy, misfit, size, end, end.dtype)
+
+    def compile_ahead(self) -> concurrent.futures.Future[object] | None:
+        return super().compile_ahead() if self._hosted() is None else None
+
+    def _hosted(self) -> HostedFlow | None:
+        """The flow for the host, unless a kernel's box or several devices need one whole program."""
+        if not isinstance(self.flow, GeodesicFlow) or kernels.domains(self) or is_spread(self):
+            return None
+        return HostedFlow(self.flow, may_round=self.may_round)
 
     def preconditioner(self) -> Metric:
         return self.flow.metric(self.nu)
 
     def levels(self) -> list[Level["FlowProblem[Flow]"]]:
-        return [
-            Level(
-                self._with_flow(flow),
-                is_draft,
-                None if reference is None else self._with_flow(reference),
-                gap,
-            )
-            for flow, is_draft, reference, gap in self.flow.levels()
-        ]
+        return [Level(self._with_flow(flow), is_draft) for flow, is_draft in self.flow.levels()]
 
     def exact(self) -> "FlowProblem[Flow]":
         return self._with_flow(self.flow.exact())
@@ -108,7 +142,7 @@ class FlowProblem(FitProblem, Generic[Flow]):
         return self.flow.at_minimum(searched.flow, loss, self.nu)
 
     def _with_flow(self, flow: Flow) -> "FlowProblem[Flow]":
-        return self if flow is self.flow else FlowProblem(flow, self.loss, self.nu)
+        return self if flow is self.flow else dataclasses.replace(self, flow=flow)
 
     def _cost(self, energy: Array) -> Scalar:
         return jnp.sum(self.nu * energy) / 2 + self.flow.penalty()

@@ -9,10 +9,10 @@ import numpy as np
 import scipy.linalg
 from jax import Array
 
+from .._base.recent import RecentlyCompiled
 from .._sums.tiling import matmul
 from ._objective import Objective, SearchPoint
 from ._problem import FitProblem, with_flat_parameters
-from ._recent import RecentlyCompiled
 
 # Each iteration takes a tangent solve for every parameter, and a dense eigendecomposition.
 _MOST_PARAMETERS = 3000

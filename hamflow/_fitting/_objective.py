@@ -8,22 +8,19 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
 from .._base import checks
-from .._base.types import Scalar
 from .._flows import Metric
 from ._problem import (
     Evaluation,
     FitProblem,
-    compiled_evaluate,
+    Sloped,
     dtype_of,
     flatten,
     unflatten,
     with_flat_parameters,
 )
-from ._recent import RecentlyCompiled
 
 Callback = Callable[[int, float], object]
 """Called after each evaluation, with the number of evaluations and the least objective."""
@@ -50,18 +47,6 @@ class SearchPoint(NamedTuple):
     def is_round_off(self) -> bool:
         """Whether the value is zero, to well within its round-off."""
         return 8 * abs(self.value) <= self.noise
-
-
-@RecentlyCompiled
-def _with_gradient(x: ArrayLike, problem: FitProblem) -> tuple[Scalar, Scalar, Array, Array]:
-    """J, its round-off, the end points and the gradient of J."""
-
-    def objective(x: Array) -> tuple[Scalar, tuple[Scalar, Array]]:
-        found = with_flat_parameters(problem, x).evaluate()
-        return found.objective, (found.noise, found.end)
-
-    (value, (noise, end)), gradient = jax.value_and_grad(objective, has_aux=True)(x)
-    return value, noise, end, gradient
 
 
 @jax.jit
@@ -108,23 +93,21 @@ class Objective:
         self.failures = 0
         self.best: SearchPoint | None = None
         self._callback = callback
+        self._evaluate: Callable[[np.ndarray], Sloped]  # which `search_with` sets
         self._compiling: list[concurrent.futures.Future[object]] = []
 
     def compile_ahead(self, problem: FitProblem) -> None:
         """Compile `evaluate` for this problem in a thread, while the search gets under way."""
-        lowered = compiled_evaluate.lower(problem)
-        pool = concurrent.futures.ThreadPoolExecutor(1)
-        self._compiling.append(pool.submit(lowered.compile))
-        pool.shutdown(wait=False)
+        self._compiling += filter(None, [problem.compile_ahead()])
 
-    def evaluate(self, problem: FitProblem, x: np.ndarray) -> Evaluation:
+    def evaluate(self, problem: FitProblem, x: np.ndarray, tol: float | None = None) -> Evaluation:
         """Evaluate any version of the problem at x, without a gradient and without counting it."""
         concurrent.futures.wait(self._compiling)
-        return compiled_evaluate(with_flat_parameters(problem, x))
+        return with_flat_parameters(problem, x).measured(tol)
 
     def search_with(self, problem: FitProblem) -> None:
         """Move to another level, and forget the best point, whose value no longer compares."""
-        self.problem, self.best = problem, None
+        self.problem, self.best, self._evaluate = problem, None, problem.evaluator()
 
     def __call__(self, x: np.ndarray) -> SearchPoint:
         if len(self.history) >= self.limit:
@@ -142,7 +125,7 @@ class Objective:
         """J and its gradient at x, outside the budget and the history."""
         with np.errstate(over="ignore"):
             rounded = x.astype(self.dtype)
-        value, noise, end, on_device = _with_gradient(rounded, self.problem)
+        value, noise, end, on_device = self._evaluate(rounded)
         gradient = on_host(on_device)
         if not (math.isfinite(value) and np.isfinite(gradient).all()):
             return SearchPoint(x, math.inf, np.zeros_like(x), 0.0)

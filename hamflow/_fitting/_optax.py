@@ -7,9 +7,9 @@ import numpy as np
 import optax
 from jax import Array
 
+from .._base.recent import RecentlyCompiled
 from ._objective import Objective, SearchPoint
 from ._problem import FitProblem, with_flat_parameters
-from ._recent import RecentlyCompiled
 
 _HALVINGS = 30  # of a step that blows up, which shorten it by nine digits
 

@@ -14,12 +14,12 @@ import numpy as np
 from jax import Array
 
 from .. import losses
+from .._base.recent import RecentlyCompiled
 from .._base.types import Points, Scalar, Vectors
 from .._flows import GeodesicFlow, aligned, end_state, has_control_points
 from ._flow_problem import FlowProblem
 from ._objective import on_host
 from ._problem import Evaluation, with_flat_parameters
-from ._recent import RecentlyCompiled
 from ._result import FitResult
 
 _MOST_UNASKED = 1000  # coordinates; for more, the polish can take far longer than the fit

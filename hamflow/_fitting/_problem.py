@@ -1,6 +1,8 @@
 """What the search and the optimisers know of the thing that they minimise."""
 
 import abc
+import concurrent.futures
+from collections.abc import Callable
 from typing import NamedTuple, Self, TypeVar
 
 import equinox as eqx
@@ -11,9 +13,13 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, PyTree
 
+from .._base import checks
+from .._base.recent import RecentlyCompiled
 from .._base.types import Scalar
 from .._flows import Level, Metric
-from ._recent import RecentlyCompiled
+
+ROUND_OFFS = 16
+"""The noise in J, in units in the last place of the sum of the sizes of its terms."""
 
 
 class Evaluation(NamedTuple):
@@ -32,6 +38,15 @@ class Evaluation(NamedTuple):
     loss: Scalar
     noise: Scalar
     end: Array
+
+
+class Sloped(NamedTuple):
+    """J, its round-off and its gradient at some flat parameters, and the end points there."""
+
+    objective: ArrayLike
+    noise: ArrayLike
+    end: ArrayLike
+    gradient: ArrayLike
 
 
 class FitProblem(eqx.Module):
@@ -57,6 +72,23 @@ class FitProblem(eqx.Module):
     def preconditioner(self) -> Metric:
         """The map g ↦ M⁻¹g, where M approximates J's Hessian. It must be a pytree."""
 
+    def evaluator(self) -> Callable[[np.ndarray], Sloped]:
+        """The function that a search calls, of flat parameters. By default it is compiled whole."""
+        return _with_gradient.given(self)
+
+    def measured(self, tol: float | None = None) -> Evaluation:
+        """`evaluate`, for a caller on the host. The end points may be off by `tol` widths."""
+        return compiled_evaluate(self)
+
+    def compile_ahead(self) -> concurrent.futures.Future[object] | None:
+        """Compile `measured` in a thread, while a search gets under way."""
+        pool = concurrent.futures.ThreadPoolExecutor(1)
+        compiled: concurrent.futures.Future[object] = pool.submit(
+            compiled_evaluate.lower(self).compile
+        )
+        pool.shutdown(wait=False)
+        return compiled
+
     def levels(self) -> list[Level[Self]]:
         """Cheap approximations of this problem, from coarse to fine, to search with in turn."""
         return [Level(self)]
@@ -67,7 +99,7 @@ class FitProblem(eqx.Module):
 
     def at_rest(self) -> PyTree[Array]:
         """The parameters θ₀ against which convergence is judged, as ‖∇J(θ)‖ / ‖∇J(θ₀)‖."""
-        return jax.tree.map(jnp.zeros_like, self.parameters())
+        return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self.parameters())
 
     def random_change(self, rng: np.random.Generator) -> PyTree[Array]:
         """A change of the parameters that is large enough to reach another minimum."""
@@ -99,6 +131,24 @@ def compiled_evaluate(problem: FitProblem) -> Evaluation:
     return problem.evaluate()
 
 
+@RecentlyCompiled
+def _with_gradient(problem: FitProblem, x: Array) -> Sloped:
+    def objective(x: Array) -> tuple[Scalar, tuple[Scalar, Array]]:
+        found = with_flat_parameters(problem, x).evaluate()
+        return found.objective, (found.noise, found.end)
+
+    (value, (noise, end)), gradient = jax.value_and_grad(objective, has_aux=True)(x)
+    return Sloped(value, noise, end, gradient)
+
+
+def on_the_host(
+    cost: float, energy: float, loss: float, size: float, end: np.ndarray, dtype: np.dtype
+) -> Evaluation:
+    """An evaluation from its parts. `size` is that of the terms that cancel in the loss."""
+    noise = ROUND_OFFS * float(np.finfo(dtype).eps) * (cost + abs(loss) + size)
+    return Evaluation(cost + loss, energy, loss, noise, end)  # type: ignore[arg-type]
+
+
 Problem = TypeVar("Problem", bound=FitProblem)
 
 
@@ -108,7 +158,11 @@ def flatten(parameters: PyTree[Array]) -> Array:
     A lone array keeps its shape, because some of optax's optimisers depend on it.
     """
     leaves = jax.tree.leaves(parameters)
-    return leaves[0] if len(leaves) == 1 else jnp.concatenate([x.ravel() for x in leaves])
+    if len(leaves) == 1:
+        return leaves[0]
+    if checks.is_traced(leaves):
+        return jnp.concatenate([x.ravel() for x in leaves])
+    return np.concatenate([np.ravel(checks.concrete(x)) for x in leaves])  # type: ignore[arg-type,return-value]
 
 
 def unflatten(x: Array, like: PyTree[Array]) -> PyTree[Array]:
@@ -116,8 +170,10 @@ def unflatten(x: Array, like: PyTree[Array]) -> PyTree[Array]:
     leaves, structure = jax.tree.flatten(like)
     if len(leaves) == 1:
         return jax.tree.unflatten(structure, [x])
-    pieces = jnp.split(x, np.cumsum([leaf.size for leaf in leaves])[:-1])
-    shaped = [piece.reshape(leaf.shape) for piece, leaf in zip(pieces, leaves, strict=True)]
+    ends = np.cumsum([leaf.size for leaf in leaves])
+    shaped = [
+        x[end - leaf.size : end].reshape(leaf.shape) for end, leaf in zip(ends, leaves, strict=True)
+    ]
     return jax.tree.unflatten(structure, shaped)
 
 
@@ -127,5 +183,7 @@ def dtype_of(problem: FitProblem) -> np.dtype:
 
 def with_flat_parameters(problem: Problem, x: ArrayLike) -> Problem:
     """A copy of the problem at the parameters x, which are laid out as `flatten` gives them."""
-    parameters = unflatten(jnp.asarray(x, dtype_of(problem)), problem.parameters())
-    return problem.with_parameters(parameters)
+    dtype = dtype_of(problem)
+    # NumPy cuts its own arrays, since JAX would compile each cut.
+    pieces = unflatten(x.astype(dtype), problem.parameters())  # type: ignore[union-attr,arg-type]
+    return problem.with_parameters(checks.cast(pieces, dtype))

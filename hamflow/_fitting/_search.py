@@ -136,11 +136,11 @@ class _Criteria(NamedTuple):
 class _AccuracyCheck:
     """Compares the levels of one search with the exact problem, and says when to do so."""
 
-    def __init__(self, problem: FitProblem, objective: Objective, first: Level[FitProblem]) -> None:
+    def __init__(self, problem: FitProblem, objective: Objective) -> None:
         self._exact, self._objective = problem.exact(), objective
         self._due_at = 0  # evaluations
         self._latest: tuple[SearchPoint, Evaluation] | None = None
-        objective.compile_ahead(self._exact if first.reference is None else first.reference)
+        objective.compile_ahead(self._exact)
 
     def start_schedule(self, level: Level[FitProblem]) -> None:
         wait = _FIRST_DRAFT_CHECK if level.is_draft else _FIRST_CHECK
@@ -154,14 +154,14 @@ class _AccuracyCheck:
         self._due_at += count * (3 if level.is_draft else 1)
         return True
 
-    def evaluate(self, level: Level[FitProblem], point: SearchPoint) -> Evaluation:
+    def evaluate(self, point: SearchPoint) -> Evaluation:
         """The true J at a point. The last answer is kept, since the final report asks again."""
         if self._latest is None or self._latest[0] is not point:
-            self._latest = point, self._by_reference_or_exactly(level, point)
+            self._latest = point, self._objective.evaluate(self._exact, point.x)
         return self._latest[1]
 
-    def error(self, level: Level[FitProblem], point: SearchPoint) -> float:
-        return abs(float(self.evaluate(level, point).objective) - point.value)
+    def error(self, point: SearchPoint) -> float:
+        return abs(float(self.evaluate(point).objective) - point.value)
 
     def passes(
         self, level: Level[FitProblem], point: SearchPoint, criteria: _Criteria, fraction: float
@@ -169,14 +169,7 @@ class _AccuracyCheck:
         """Whether the level's J is right to within this fraction, or a draft's stricter limit."""
         if level.is_draft:
             fraction = min(fraction, max(_DRAFT_ERROR, criteria.tol))
-        return self.error(level, point) <= criteria.slack(point, fraction)
-
-    def _by_reference_or_exactly(self, level: Level[FitProblem], point: SearchPoint) -> Evaluation:
-        if level.reference is not None and point.end is not None:
-            found = self._objective.evaluate(level.reference, point.x)
-            if np.abs(on_host(found.end) - on_host(point.end)).max() <= level.gap:
-                return found
-        return self._objective.evaluate(self._exact, point.x)
+        return self.error(point) <= criteria.slack(point, fraction)
 
 
 class _Diagnosis:
@@ -202,7 +195,7 @@ def _search_from(
 ) -> Minimum[Problem]:
     """Descend from x on each level in turn, until a descent ends where its level is accurate."""
     levels = problem.levels()
-    accuracy = _AccuracyCheck(problem, objective, levels[0])
+    accuracy = _AccuracyCheck(problem, objective)
     diagnosis = _Diagnosis(problem, objective)
     level, criteria = levels[0], _Criteria(tol)
     status: Status = "stalled"
@@ -228,7 +221,7 @@ def _search_from(
                 break
             # What a draft has gained since its last good check may be owed to its error alone.
             is_doubtful = level.is_draft and point is not last_checked
-            if is_doubtful and not accuracy.evaluate(level, point).objective < last_checked.value:
+            if is_doubtful and not accuracy.evaluate(point).objective < last_checked.value:
                 point = last_checked
             status, x = "inaccurate", point.x
     except (OutOfEvaluations, KeyboardInterrupt) as stop:
@@ -245,7 +238,7 @@ def _search_from(
             f"The objective or its gradient is not finite at the start. {problem.remedy()}"
         )
     if status == "max_evaluations" and not (
-        accuracy.error(level, point) <= criteria.slack(point, _ERROR_ON_THE_WAY)
+        accuracy.error(point) <= criteria.slack(point, _ERROR_ON_THE_WAY)
     ):
         status = "inaccurate"
     assert point.end is not None  # since its value is finite
@@ -253,7 +246,7 @@ def _search_from(
         problem=with_flat_parameters(problem, point.x),
         searched=with_flat_parameters(level.approximation, point.x),
         searched_end=point.end,
-        evaluation=_final_evaluation(problem, level, point, objective, accuracy),
+        evaluation=_final_evaluation(problem, point, objective, accuracy),
         status=status,
         objective_at_rest=criteria.objective_at_rest,
         steepness=objective.steepness(point),
@@ -303,14 +296,13 @@ def _last_unless_worse(last: SearchPoint, objective: Objective) -> SearchPoint:
 
 def _final_evaluation(
     problem: FitProblem,
-    level: Level[FitProblem],
     point: SearchPoint,
     objective: Objective,
     accuracy: _AccuracyCheck,
 ) -> Evaluation:
     """Evaluate the problem as the user posed it, which may have fixed steps of its own."""
     if problem.exact() is problem:
-        found = accuracy.evaluate(level, point)
+        found = accuracy.evaluate(point)
     else:
         found = objective.evaluate(problem, point.x)
     if not math.isfinite(found.objective):

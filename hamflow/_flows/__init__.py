@@ -30,12 +30,17 @@ from ._geodesic import known_space as known_space
 from ._geodesic import with_alignment as with_alignment
 from ._geodesic import with_grids as with_grids
 from ._geodesic import with_space as with_space
+from ._hosted import HostedFlow as HostedFlow
+from ._hosted import determinants_of as determinants_of
 from ._image_grids import ImageGrids as ImageGrids
 from ._layer import LayerFlow as LayerFlow
 from ._layer import own_determinants as own_determinants
 from ._layer import require_room_to_fit as require_room_to_fit
 from ._precision import in_jax_precision as in_jax_precision
 from ._precision import with_all_digits as with_all_digits
+from ._stepped import HostState as HostState
+from ._stepped import SteppedGeodesic as SteppedGeodesic
+from ._stepped import Track as Track
 from ._survey import SURVEY_TIMES as SURVEY_TIMES
 from ._survey import Survey as Survey
 from ._survey import compile_survey as compile_survey

@@ -46,6 +46,7 @@ Each doubling divides the error by about 16.
 
 Exact = TypeVar("Exact", covariant=True)
 Result = TypeVar("Result")
+AnyArray = TypeVar("AnyArray", np.ndarray, Array)
 Flow = TypeVar("Flow", bound="AbstractFlow")
 Method = TypeVar("Method", bound=Callable[..., Array])
 
@@ -58,17 +59,12 @@ class Level(NamedTuple, Generic[Exact]):
 
     Attributes:
         approximation: The flow or the problem that the search evaluates.
-        is_draft: Whether this level is so coarse that it must be checked early and strictly. Only
-            the first level may be a draft.
-        reference: A more accurate version to check the level against, which is quicker to compile
-            than an adaptive solve.
-        gap: The reference counts as exact if its end points lie this near to the approximation's.
+        is_draft: Whether this level is so coarse that it must be checked early and strictly. The
+            drafts come first.
     """
 
     approximation: Exact
     is_draft: bool = False
-    reference: Exact | None = None
-    gap: float = 0.0
 
 
 class AbstractFlow(eqx.Module):
@@ -140,7 +136,7 @@ class AbstractFlow(eqx.Module):
 
     def at_rest(self) -> Parameters:
         """For optimisers: the θ₀ against which convergence is judged, as ‖∇J(θ)‖ / ‖∇J(θ₀)‖."""
-        return jax.tree.map(jnp.zeros_like, self.parameters())
+        return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self.parameters())
 
     def levels(self) -> list[Level[Self]]:
         """For optimisers: cheap discretisations of this flow in time, from coarse to fine."""
@@ -294,13 +290,19 @@ class AbstractKernelFlow(AbstractFlow):
 
     def _probes(self) -> Points:
         """The points at which `has_folds` looks by default."""
-        shape = self.points.shape[1:]
+        return jnp.concatenate([self.points, self._around(self.points)])
+
+    def _around(self, points: AnyArray) -> AnyArray:
+        """Random points within a width of the bounding box of these. NumPy's compile nothing."""
+        shape = points.shape[1:]
         # In many dimensions, random points in the bounding box are far from all the data.
         count = _FOLD_PROBES if math.prod(shape) <= 32 and self._moves_all_space() else 0
-        spread = np.random.default_rng(0).random((count, *shape)).astype(self.points.dtype)
-        low = self.points.min(axis=0, keepdims=True) - self._unit()
-        high = self.points.max(axis=0, keepdims=True) + self._unit()
-        return jnp.concatenate([self.points, low + spread * (high - low)])
+        spread = np.random.default_rng(0).random((count, *shape)).astype(points.dtype)
+        is_known = isinstance(points, np.ndarray)
+        unit = kernels.known_length(self.H.kernel, points) if is_known else self._unit()  # type: ignore[arg-type]
+        low = points.min(axis=0, keepdims=True) - unit
+        high = points.max(axis=0, keepdims=True) + unit
+        return low + spread * (high - low)
 
 
 def _require_same_terms(given: Space, own: Space) -> None:

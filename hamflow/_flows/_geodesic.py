@@ -316,18 +316,7 @@ class GeodesicFlow(AbstractKernelFlow):
             return [Level(self)]
         has_draft = len(self.control_points) * len(self.points) >= _MANY_PAIRS
         counts = (_DRAFT_STEPS, *SEARCH_STEPS) if has_draft else SEARCH_STEPS
-        return [self._level(steps) for steps in counts]
-
-    def _level(self, steps: int) -> Level["GeodesicFlow"]:
-        approximation, is_draft = self._with_fields(steps=steps, solver=None), steps == _DRAFT_STEPS
-        terms = kernels.terms_of(self.H.kernel)
-        widths = [float(term.width) for term in terms if isinstance(term, kernels.Gaussian)]
-        if self.alignment is not None or len(widths) < len(terms) or steps > SEARCH_STEPS[0]:
-            return Level(approximation, is_draft)
-        # Where RK4 misses by a hundredth of a width, twice as many steps of eighth order are about
-        # as accurate as adaptive ones. That needs a kernel as smooth as the Gaussian.
-        reference = self._with_fields(steps=2 * steps, solver="dopri8")
-        return Level(approximation, is_draft, reference, gap=min(widths) / 100)
+        return [Level(self._with_fields(steps=n, solver=None), n == _DRAFT_STEPS) for n in counts]
 
     def exact(self) -> "GeodesicFlow":
         return self if self.steps is None else self._with_fields(steps=None, solver=None)

@@ -1,8 +1,4 @@
-"""A fitted flow's path, its folds, and where it takes a grid, all from one shot.
-
-Each shot that differs in its shapes is compiled apart, which for most shapes takes longer than the
-whole fit.
-"""
+"""A fitted flow's path, its folds, and where it takes a grid, all from one shot."""
 
 from typing import NamedTuple
 
@@ -11,18 +7,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._integration import folds
+from .._data.grids import Points
 from . import _tangents
-from ._geodesic import GeodesicFlow, aligned
+from ._geodesic import GeodesicFlow, has_control_points
+from ._hosted import HostedFlow, determinants_of
 from ._shots import ContinuousShot
+from ._stepped import Track
 
 SURVEY_TIMES = np.linspace(0, 1, 11)
+_INTERVALS = len(SURVEY_TIMES) - 1
 
 _MOST_PROBES = 20_000  # of the flow's own points at which to look for folds; each carries d more
 
-# Equal steps are trusted if they end this near the true end points, in widths, and if det Dφ stays
-# above this volume. Nearer to zero, their own error could make or hide a fold.
-_MOST_MISS = 1e-4
+# Equal steps are trusted if they end within so many times the accuracy of the true end points, and
+# if det Dφ stays above this volume. Nearer to zero, their own error could make or hide a fold.
+_MOST_MISS = 30
 _LEAST_VOLUME = 0.01
 
 
@@ -42,54 +41,81 @@ class Survey(NamedTuple):
     jacobians: np.ndarray | None
 
 
-def survey(flow: GeodesicFlow, end: np.ndarray, extra: np.ndarray, *, frames: bool) -> Survey:
+class _Findings(NamedTuple):
+    """What either kind of shot finds, before the alignment."""
+
+    frames: np.ndarray | Array | None
+    jacobians: np.ndarray | Array  # Dφ at each probe
+    extra: np.ndarray | Array
+
+
+def survey(flow: GeodesicFlow, end: Points, extra: Points, *, frames: bool) -> Survey:
     """Shoot the flow, whose own points are known to go to `end`, with extra points carried along.
 
-    A few equal steps compile in a third of the time of adaptive ones, so those are tried first.
+    Equal steps from the host need next to no compiling, so those are tried first.
     """
-    extra = extra.astype(flow.points.dtype)
-    shot = _shoot(_with_equal_steps(flow), end, extra, frames)
-    if flow.steps is None and not (
-        float(shot.miss) <= _MOST_MISS and float(shot.least_jacobian) > _LEAST_VOLUME
-    ):
-        shot = _shoot(flow, end, extra, frames)
-    if not shot.ok:
-        flow.jacobian_determinant(flow._probes())  # which raises, with the cause
-    path = None if shot.frames is None else np.r_[np.asarray(shot.frames)[:-1], end[None]]
-    jacobians = np.asarray(shot.jacobians) if len(shot.jacobians) == len(end) else None
-    return Survey(path, float(shot.least_jacobian), np.asarray(shot.extra), jacobians)
+    hosted, probes, extra = HostedFlow(flow), _probes(flow), extra.astype(flow.points.dtype)
+    found = None
+    if (steps := _enough_steps(hosted, end, frames)) is not None:
+        found = _by_steps(hosted.track(steps), probes, extra, steps // _INTERVALS * frames)
+        volumes = determinants_of(np.asarray(found.jacobians))
+    if found is None or not volumes.min() > (-np.inf if flow.steps else _LEAST_VOLUME):
+        found, ok = _by_a_whole_shot(flow, probes, extra, frames)
+        if not ok:
+            flow.jacobian_determinant(probes)  # which raises, with the cause
+        volumes = determinants_of(np.asarray(found.jacobians))
+    path = None
+    if found.frames is not None:
+        path = np.r_[hosted.aligned(np.asarray(found.frames)[:-1]), end[None]]
+    own = volumes[: len(end)] if len(end) <= _MOST_PROBES else None
+    return Survey(path, float(volumes.min()), hosted.aligned(np.asarray(found.extra)), own)
 
 
-def compile_survey(flow: GeodesicFlow, extra: np.ndarray, *, frames: bool) -> None:
-    """Compile what `survey` will run for such arguments, with any momenta."""
-    end, extra = np.asarray(flow.points), extra.astype(flow.points.dtype)
-    _shoot.lower(_with_equal_steps(flow), end, extra, frames).compile()  # type: ignore[attr-defined]
+def compile_survey(flow: GeodesicFlow, extra: Points) -> None:
+    """Compile what `survey` is likely to run for such arguments, with any momenta."""
+    if (geodesic := HostedFlow(flow).geodesic) is not None:
+        _by_steps(geodesic.idle(), _probes(flow), extra.astype(flow.points.dtype), 0)
 
 
-def _with_equal_steps(flow: GeodesicFlow) -> GeodesicFlow:
-    steps = len(SURVEY_TIMES) - 1
-    return flow._with_fields(steps=steps, solver="tsit5") if flow.steps is None else flow
+def _probes(flow: GeodesicFlow) -> Points:
+    """The flow's own points, or a sample of many, and then the random points of `has_folds`."""
+    points = np.asarray(flow.points)
+    return np.concatenate([points[:: -(-len(points) // _MOST_PROBES)], flow._around(points)])
 
 
-class _Findings(NamedTuple):
-    frames: Array | None
-    least_jacobian: Array
-    jacobians: Array
-    extra: Array
-    miss: Array  # in widths
-    ok: Array
+def _enough_steps(hosted: HostedFlow, end: Points, frames: bool) -> int | None:
+    """The fewest equal steps that reach the end points, and that pass through any frames."""
+    counts = hosted.step_counts()
+    if hosted.flow.steps is not None:
+        return None if not counts or (frames and counts[0] % _INTERVALS) else counts[0]
+    if frames:
+        counts = sorted({-(-count // _INTERVALS) * _INTERVALS for count in counts})
+    for steps in counts:
+        assert hosted.geodesic is not None
+        miss = np.abs(hosted.aligned(hosted.track(steps).points()) - end).max()
+        stretch = hosted.growth ** (1 / end.shape[1])  # the alignment may change the unit
+        if miss <= _MOST_MISS * hosted.geodesic.accuracy * stretch:
+            return steps
+    return None
+
+
+def _by_steps(track: Track, probes: Points, extra: Points, steps_in_a_frame: int) -> _Findings:
+    frames = None
+    if steps_in_a_frame:
+        frames = np.array([track.points(k * steps_in_a_frame) for k in range(len(SURVEY_TIMES))])
+    return _Findings(frames, track.linearised(probes)[1], track.carried(extra))
 
 
 @eqx.filter_jit
-def _shoot(flow: GeodesicFlow, end: np.ndarray, extra: np.ndarray, frames: bool) -> _Findings:
-    """Shoot once with everything carried along, and measure how far the end is from `end`."""
-    count, unit = len(flow.points), flow._unit()
-    stride = -(-count // _MOST_PROBES)
-    own = flow.points[::stride]
-    start = _tangents.with_frames(jnp.concatenate([own, flow._probes()[count:]]), unit)
-    # For the frames, points that are not all probes are carried again, without tangents.
-    again = frames and flow._carries and stride > 1
-    plain = jnp.concatenate([flow.points, extra]) if again else extra
+def _by_a_whole_shot(
+    flow: GeodesicFlow, probes: Points, extra: Points, frames: bool
+) -> tuple[_Findings, Array]:
+    """The findings by the flow's own solver, and whether its shot succeeded."""
+    start, carries = (
+        _tangents.with_frames(jnp.asarray(probes), flow._unit()),
+        has_control_points(flow),
+    )
+    plain = jnp.concatenate([extra, flow.points]) if frames and carries else extra
     shot = flow._shot()
     assert isinstance(shot, ContinuousShot)
     path = shot.path_with_tangents(
@@ -100,21 +126,6 @@ def _shoot(flow: GeodesicFlow, end: np.ndarray, extra: np.ndarray, frames: bool)
     )
     assert path.carried is not None
     moved, probed = jnp.split(path.carried, [len(plain)], axis=1)
-    points, jacobians = _tangents.points_and_jacobians(start, probed[-1])
-    if flow._carries:
-        track = (moved if again else probed)[:, :count]
-        reached, wanted = points[: len(own)], end[::stride]
-    else:  # with a nugget, the particles leave the points that the field carries
-        track, reached, wanted = path.q, path.q[-1], end
-    miss = aligned(flow, reached) - wanted
-    if flow.alignment is not None:  # which may change the unit of length
-        miss = jnp.linalg.solve(flow.alignment[:-1, :-1], miss.T)
-    determinants = folds.volume_factors(jacobians)
-    return _Findings(
-        aligned(flow, track) if frames else None,
-        jnp.min(determinants),
-        determinants[: len(own)],
-        aligned(flow, moved[-1, len(plain) - len(extra) :]),
-        jnp.max(jnp.abs(miss)) / unit,
-        path.ok,
-    )
+    track = moved[:, len(extra) :] if carries else path.q
+    jacobians = _tangents.points_and_jacobians(start, probed[-1])[1]
+    return _Findings(track if frames else None, jacobians, moved[-1, : len(extra)]), path.ok

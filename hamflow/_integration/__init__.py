@@ -19,6 +19,7 @@ Beside the public names, the other parts may use:
 - `integrate`, which is `shoot` for any system but does not warn of drift, and its `ShotOptions`.
 - `choose_solver`, `choose_adjoint` and `require_on_constraint`, to check ahead of a shot.
 - `path_of_layers`, `steps_tried` and `energy_errors`, to make a path and to ask about one.
+- `Stepper`, `Steps` and `extrapolated` of `_stepwise.py`, for shots that share their compiled code.
 - `Repeater`, to measure a solver; and the module `folds`.
 """
 
@@ -37,6 +38,12 @@ from ._random import sample_flow as sample_flow
 from ._random import sample_prior as sample_prior
 from ._shoot import integrate as integrate
 from ._shoot import shoot as shoot
+from ._stepwise import SCHEMES as SCHEMES
+from ._stepwise import Rates as Rates
+from ._stepwise import Scheme as Scheme
+from ._stepwise import Stepper as Stepper
+from ._stepwise import Steps as Steps
+from ._stepwise import extrapolated as extrapolated
 from ._systems import Frame as Frame
 from ._systems import Observation as Observation
 from ._systems import ParticleSystem as ParticleSystem

@@ -70,7 +70,7 @@ def system_compiler() -> list[str] | None:
             source = Path(folder, "trial.cc")
             source.write_text(_TRIAL, encoding="utf-8")
             try:
-                _compile(command, source, source.with_suffix(_SUFFIX), [])
+                _compile(command, [source], source.with_suffix(_SUFFIX), [])
             except BuildError:
                 continue
         return command
@@ -86,8 +86,10 @@ def _compiler() -> list[str]:
     return [sys.executable, "-m", "ziglang", "c++", "-mcpu=baseline"]
 
 
-def _compile(compiler: Sequence[str], source: Path, output: Path, options: Sequence[str]) -> None:
-    command = [*compiler, *_OPTIONS, *options, str(source), "-o", str(output)]
+def _compile(
+    compiler: Sequence[str], sources: Sequence[Path], output: Path, options: Sequence[str]
+) -> None:
+    command = [*compiler, *_OPTIONS, *options, *map(str, sources), "-o", str(output)]
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     except OSError as error:
@@ -113,7 +115,8 @@ def build(folder: Path = FOLDER, names: Sequence[str] = ()) -> list[Path]:
     def build_one(name: str) -> Path:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             output = Path(scratch, library_name(name))
-            _compile(compiler, SOURCES / "handlers.cc", output, INSTRUCTION_SETS[name] + common)
+            options = INSTRUCTION_SETS[name] + common
+            _compile(compiler, sorted(SOURCES.glob("*.cc")), output, options)
             return output.replace(folder / output.name)
 
     # Run by its path, since hamflow cannot be imported while it is being installed.

@@ -42,9 +42,14 @@ def program_target() -> str:
 def add_program(key: int, address: int, scratch_bytes: int, array_bytes: Sequence[int]) -> None:
     """Tell the handler of generated machine code, and of the sizes of the memory that it uses."""
     integer = ctypes.c_int64
-    add = _library(str(native().instruction_set)).hamflow_add_program
+    add = library().hamflow_add_program
     sizes = (integer * len(array_bytes))(*array_bytes)
     add(integer(key), ctypes.c_void_p(address), integer(scratch_bytes), sizes, integer(len(sizes)))
+
+
+def library() -> ctypes.CDLL:
+    """The library in use. `native()` must have found one."""
+    return _library(str(native().instruction_set))
 
 
 @functools.cache

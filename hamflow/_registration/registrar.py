@@ -203,15 +203,10 @@ class Registrar:
         budget = _SECOND_BUDGET * self.plan.options.budget
         return {"optimizer": _SECOND_OPTIMIZER, "max_evaluations": budget}
 
-    def compile_assessment(self, extra: Points | None = None, *, frames: bool = False) -> None:
+    def compile_assessment(self, extra: Points | None = None) -> None:
         """Compile what `assess` will run for such arguments. Another thread can, during a fit."""
-        flow = self.flow
         with jax.enable_x64(not self.plan.options.float32):  # which each thread has for itself
-            if self.plan.options.align != "none":
-                flow = with_alignment(flow, np.eye(flow.points.shape[1] + 1))
-            compile_survey(
-                flow, self.plan.term.points[:0] if extra is None else extra, frames=frames
-            )
+            compile_survey(self.flow, self.plan.term.points[:0] if extra is None else extra)
 
     def assess(
         self, target: Target, fitted: Fitted, extra: Points | None = None, *, frames: bool = False

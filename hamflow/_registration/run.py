@@ -168,9 +168,7 @@ def register_each(
     `other_core` compiles the assessment while the first target is being fitted.
     """
     frames = listener.wants_frames
-    compiled = other_core.submit(
-        lambda: registrar.compile_assessment(listener.extra_points(), frames=frames)
-    )
+    compiled = other_core.submit(lambda: registrar.compile_assessment(listener.extra_points()))
     for index, target in targets.items():
         is_interrupted = False
         try:

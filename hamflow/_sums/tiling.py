@@ -19,8 +19,6 @@ PAIRS = 2**20
 
 # The most sources in a tile. Its other side has as many targets as `PAIRS` allows.
 _COLUMNS = 2**12
-# Tiles are this much larger on an accelerator, where each launch costs more and there is no cache
-# to fit in.
 # A GPU's tile is this many times as large: it has no cache to fit in, and a launch costs more.
 _ACCELERATOR_FACTOR = 32
 
@@ -55,6 +53,12 @@ def sized_for_device(tiled: Callable[[int], Result], on_cpu: int) -> Result:
 def is_shared(rows: object) -> bool:
     """Whether these arrays' rows will be shared among several devices."""
     return _mesh(rows) is not None
+
+
+def is_spread(tree: object) -> bool:
+    """Whether any array of the tree is on several devices, or a mesh of several is in use."""
+    arrays = [x for x in jax.tree.leaves(tree) if isinstance(x, jax.Array)]
+    return jax.sharding.get_abstract_mesh().size > 1 or any(len(x.devices()) > 1 for x in arrays)
 
 
 def _mesh(tree: object) -> AbstractMesh | None:

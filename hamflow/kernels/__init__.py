@@ -38,6 +38,8 @@ from ._queries import gram as gram
 from ._queries import has_tolerance as has_tolerance
 from ._queries import in_widths as in_widths
 from ._queries import is_scalar as is_scalar
+from ._queries import known_length as known_length
+from ._queries import least_tolerance_of as least_tolerance_of
 from ._queries import length_of as length_of
 from ._queries import origin_for as origin_for
 from ._queries import scalar_gram as scalar_gram

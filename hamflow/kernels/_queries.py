@@ -16,7 +16,7 @@ from .._sums import RadialFormula
 from .._sums.tiling import map_rows
 from ._base import AbstractKernel
 from ._interfaces import FeatureSpace, KernelSums
-from ._radial import AbstractRadialKernel
+from ._radial import AbstractRadialKernel, Gaussian
 from ._stationary import AbstractStationaryKernel
 
 _ENTRIES = 2**22  # Numbers in one block of rows of a Gram matrix: 32 MB in float64.
@@ -60,6 +60,19 @@ def has_tolerance(kernel: AbstractKernel) -> bool:
     """Whether the kernel's sums may differ from its formula by more than round-off."""
     stationary = [term for term in kernel._terms() if isinstance(term, AbstractStationaryKernel)]
     return any(term._has_tolerance() for term in stationary)
+
+
+def least_tolerance_of(kernel: AbstractKernel) -> float:
+    """The error that every term of the kernel allows, which is 0 if any term is exact."""
+    return min((term.tol or 0.0) if isinstance(term, Gaussian) else 0.0 for term in kernel._terms())
+
+
+def known_length(kernel: AbstractKernel, q: np.ndarray) -> float:
+    """`length_of` as a number. Nothing is compiled for a kernel that has widths."""
+    return min(
+        abs(float(term.width if isinstance(term, AbstractStationaryKernel) else term._length(q)))  # type: ignore[arg-type]
+        for term in kernel._terms()
+    )
 
 
 def shaped_for(kernel: AbstractKernel, x: Points) -> Points:

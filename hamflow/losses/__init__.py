@@ -12,9 +12,11 @@ from ._ridge import OptimalRecovery, Ridge
 # isort: split
 # For hamflow's other parts, and not for its users: the kinds of loss, what a fit may ask of any,
 # the check of weights, a head without its rows, and the comparison of images on a pyramid.
+from ._base import Evaluator as Evaluator
 from ._base import Loss as Loss
 from ._base import as_loss as as_loss
 from ._base import cancellation as cancellation
+from ._base import evaluator_of as evaluator_of
 from ._base import is_sum_of_squares as is_sum_of_squares
 from ._base import of_rows as of_rows
 from ._base import remedy_for as remedy_for

@@ -2,21 +2,42 @@
 
 import abc
 from collections.abc import Callable
-from typing import final
+from typing import NamedTuple, final
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from .. import kernels
 from .._base import checks
+from .._base.recent import RecentlyCompiled
+from .._base.sizes import padded
 from .._base.types import Points, Scalar
 
 WeightedTerms = list[tuple[Scalar | float, "AbstractLoss"]]
 
 OUTSIDE = "A point is outside"  # how an error about a kernel's box begins
+
+
+class Sloped(NamedTuple):
+    """A loss at some points, on the host.
+
+    Attributes:
+        value: The loss.
+        cancellation: The size of the terms whose difference the loss is, which sets its round-off.
+        gradient: Its gradient in the points.
+    """
+
+    value: float
+    cancellation: float
+    gradient: np.ndarray
+
+
+Evaluator = Callable[[np.ndarray], Sloped]
 
 
 class AbstractLoss(eqx.Module):
@@ -40,6 +61,16 @@ class AbstractLoss(eqx.Module):
 
     def _cancellation(self, q: Points) -> Scalar | float:
         return 0.0
+
+    def _evaluator(self) -> Evaluator:
+        """The loss as a function on the host, whose code is compiled apart from any flow's."""
+        compiled = _with_gradient.given(self)
+
+        def evaluate(q: np.ndarray) -> Sloped:
+            value, size, gradient = map(np.asarray, compiled(q))
+            return Sloped(float(value), float(size), gradient)
+
+        return evaluate
 
     def _remedy(self) -> str:
         return "Start from smaller momenta, and check that the loss is differentiable there."
@@ -80,6 +111,13 @@ Loss = AbstractLoss | Callable[[Array], ArrayLike]
 @eqx.filter_jit
 def _compiled(loss: AbstractLoss, q: Points) -> Scalar:
     return checks.cast(loss, q.dtype)._value(q)
+
+
+@RecentlyCompiled
+def _with_gradient(loss: AbstractLoss, q: Points) -> tuple[Scalar, Scalar | float, Points]:
+    loss = checks.cast(loss, q.dtype)
+    value, gradient = jax.value_and_grad(loss._value)(q)
+    return value, cancellation(loss, q), gradient
 
 
 def as_loss(loss: Loss) -> AbstractLoss:
@@ -131,6 +169,10 @@ class SumOfLosses(AbstractLoss):
     def _terms(self) -> WeightedTerms:
         return self.first._terms() + self.second._terms()
 
+    def _evaluator(self) -> Evaluator:
+        first, second = self.first._evaluator(), self.second._evaluator()
+        return lambda q: Sloped(*(a + b for a, b in zip(first(q), second(q), strict=True)))  # type: ignore[arg-type,operator]
+
 
 @final
 class Multiple(AbstractLoss):
@@ -149,24 +191,46 @@ class Multiple(AbstractLoss):
     def _terms(self) -> WeightedTerms:
         return [(self.factor * weight, term) for weight, term in self.loss._terms()]
 
+    def _evaluator(self) -> Evaluator:
+        evaluate, factor = self.loss._evaluator(), float(self.factor)
+        return lambda q: Sloped(*(factor * part for part in evaluate(q)))  # type: ignore[arg-type,operator]
 
-def of_rows(loss: AbstractLoss, rows: slice) -> AbstractLoss:
-    """The loss q ↦ loss(q[rows]), as for one of several objects. A sum of squares remains so."""
+
+def of_rows(loss: AbstractLoss, rows: slice, count: int | None = None) -> AbstractLoss:
+    """The loss q ↦ loss(q[rows]), as for one of several objects. A sum of squares remains so.
+
+    With a `count`, the last of the rows is repeated until there are so many. That is for a loss
+    that was made for a rounded size, so that it shares its code, and that ignores the added rows.
+    """
     kind = _SquaresOfRows if isinstance(loss, AbstractSquaresLoss) else _OfRows
-    return kind(loss, rows.start, rows.stop)
+    return kind(loss, rows.start, rows.stop, count or rows.stop - rows.start)
 
 
 class _AbstractOfRows(AbstractLoss):
     loss: AbstractLoss
     start: int = eqx.field(static=True)
     stop: int = eqx.field(static=True)
+    count: int = eqx.field(static=True)
+
+    def _own(self, q: Points) -> Points:
+        own = q[self.start : self.stop]
+        return jnp.pad(own, [(0, self.count - len(own)), (0, 0)], "edge")
 
     def _value(self, q: Points) -> Scalar:
-        return self.loss._value(q[self.start : self.stop])
+        return self.loss._value(self._own(q))
 
     def _cancellation(self, q: Points) -> Scalar | float:
-        own = q[self.start : self.stop]
-        return sum(weight * term._cancellation(own) for weight, term in self.loss._terms())
+        return cancellation(self.loss, self._own(q))
+
+    def _evaluator(self) -> Evaluator:
+        evaluate_own, rows = self.loss._evaluator(), slice(self.start, self.stop)
+
+        def evaluate(q: np.ndarray) -> Sloped:
+            found, gradient = evaluate_own(padded(q[rows], self.count, "edge")), np.zeros_like(q)
+            gradient[rows] = found.gradient[: self.stop - self.start]
+            return found._replace(gradient=gradient)
+
+        return evaluate
 
 
 @final
@@ -178,7 +242,12 @@ class _OfRows(_AbstractOfRows):
 class _SquaresOfRows(_AbstractOfRows, AbstractSquaresLoss):
     def _residuals(self, q: Points) -> Float[Array, " residuals"]:
         assert isinstance(self.loss, AbstractSquaresLoss)
-        return self.loss._residuals(q[self.start : self.stop])
+        return self.loss._residuals(self._own(q))
+
+
+def evaluator_of(loss: AbstractLoss) -> Evaluator:
+    """The function from NumPy's points to the loss and its gradient there. It cannot be traced."""
+    return loss._evaluator()
 
 
 # What a fit may ask of any loss. These check nothing, and can be traced.

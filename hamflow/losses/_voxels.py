@@ -3,23 +3,30 @@
 A flow is smooth at the scale of its kernel. So it moves a few nodes, splines carry their places to
 every voxel of the source, and the target is read there: that is a `Pullback`. A loss then compares
 the source with the target's values, and may add a penalty on `Crushing`.
+
+The code here defines the losses. A fit on a CPU evaluates them by the C++ in `voxel_loss.h`, which
+is over ten times as fast and needs no compiling.
 """
 
 import abc
 import functools
 import operator
 from collections.abc import Iterable, Sequence
-from typing import final
+from typing import ClassVar, final
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from .._base.resources import usable_cores
 from .._base.types import Points, Scalar
 from .._imaging.interpolation import along_axes, cubic
+from .._native import loading, voxels
 from .._sums.tiling import matmul, sum_blocks
-from ._base import AbstractLoss, AbstractSquaresLoss
+from ._base import AbstractLoss, AbstractSquaresLoss, Evaluator, Sloped
 
 Voxels = Float[Array, "*grid"]
 Places = Float[Array, "d *grid"]
@@ -117,6 +124,8 @@ class _AbstractVoxelLoss(AbstractLoss):
     pullback: Pullback
     crushing: Crushing | None
 
+    _kind: ClassVar[voxels.Mismatch]
+
     @abc.abstractmethod
     def _mismatch(self, target: Voxels, jacobians: Entries) -> Scalar:
         """The loss without the penalty, from the target's value and Dφ at each source's voxel."""
@@ -130,10 +139,50 @@ class _AbstractVoxelLoss(AbstractLoss):
     def _cancellation(self, q: Points) -> Scalar | float:
         return jnp.sum(self.weights)
 
+    def _windows(self) -> tuple[PerAxis, float]:
+        """The windows and their floor, for a loss that has them."""
+        return (), 0.0
+
+    def _evaluator(self) -> Evaluator:
+        if loading.native().instruction_set is None or jax.default_backend() != "cpu":
+            return super()._evaluator()
+        known = jax.tree.map(np.asarray, self)
+        pullback, (windows, floor) = known.pullback, known._windows()
+        native_loss = functools.partial(
+            voxels.voxel_loss,
+            self._kind,
+            source=known.source,
+            weights=known.weights,
+            target=pullback.target,
+            prices=known.crushing and known.crushing.prices,
+            splines=pullback.splines,
+            windows=windows,
+            from_target_steps=pullback.from_target_steps,
+            to_source_steps=pullback.to_source_steps,
+            constants=voxels.Constants(BINS, floor, _LEAST_GROWTH, _FREE_GROWTH, _FREE_ROUNDNESS),
+            cores=usable_cores(),
+        )
+        grid = [spline.shape[1] for spline in pullback.splines]
+        linear, shift = pullback.to_indices[:-1, :-1], pullback.to_indices[:-1, -1:]
+        size = 0.0 if isinstance(self, SquaredDifference) else float(known.weights.sum())
+
+        def evaluate(q: np.ndarray) -> Sloped:
+            if not np.isfinite(q).all():
+                return Sloped(np.nan, size, np.full_like(q, np.nan))
+            # `einsum` does not start the threads of BLAS, which would then spin on our cores.
+            indices = np.einsum("ij,nj->in", linear, q) + shift
+            value, in_indices = native_loss(indices.reshape(-1, *grid))
+            gradient = np.einsum("ij,in->nj", linear, in_indices.reshape(len(grid), -1))
+            return Sloped(value, size, gradient.astype(q.dtype))
+
+        return evaluate
+
 
 @final
 class SquaredDifference(_AbstractVoxelLoss, AbstractSquaresLoss):
     """Σ weight·(target − source)²."""
+
+    _kind = voxels.Mismatch.SQUARED_DIFFERENCE
 
     def _mismatch(self, target: Voxels, jacobians: Entries) -> Scalar:
         return jnp.sum(self.weights * (target - self.source) ** 2)
@@ -169,6 +218,11 @@ class LocalCorrelation(_AbstractVoxelLoss):
     windows: PerAxis
     floor: Scalar
 
+    _kind = voxels.Mismatch.LOCAL_CORRELATION
+
+    def _windows(self) -> tuple[PerAxis, float]:
+        return self.windows, float(self.floor)
+
     def _mismatch(self, target: Voxels, jacobians: Entries) -> Scalar:
         weights = self.weights * jnp.hypot(_determinants(jacobians), _LEAST_GROWTH)
 
@@ -192,6 +246,8 @@ class MutualInformation(_AbstractVoxelLoss):
 
     Values from 0 to 1 are spread over a joint histogram by cubic B-splines, so that it is smooth.
     """
+
+    _kind = voxels.Mismatch.MUTUAL_INFORMATION
 
     def _mismatch(self, target: Voxels, jacobians: Entries) -> Scalar:
         def count(values: Array, weights: Array) -> Array:

@@ -320,12 +320,6 @@ XLA_FFI_DEFINE_HANDLER(kProgram, program,
 }  // namespace
 }  // namespace hamflow
 
-#if defined(_WIN32)
-#define HAMFLOW_EXPORT extern "C" __declspec(dllexport)
-#else
-#define HAMFLOW_EXPORT extern "C" __attribute__((visibility("default")))
-#endif
-
 HAMFLOW_EXPORT XLA_FFI_Error* hamflow_pairs(XLA_FFI_CallFrame* frame) {
   return hamflow::kPairs(frame);
 }

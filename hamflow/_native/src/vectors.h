@@ -10,6 +10,19 @@
 #define HAMFLOW_INLINE inline __attribute__((always_inline))
 #define HAMFLOW_UNROLL _Pragma("GCC unroll 16")
 
+// Before a loop whose rounds touch nothing of each other's, so that the compiler vectorises it.
+#if defined(__clang__)
+#define HAMFLOW_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define HAMFLOW_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+#if defined(_WIN32)
+#define HAMFLOW_EXPORT extern "C" __declspec(dllexport)
+#else
+#define HAMFLOW_EXPORT extern "C" __attribute__((visibility("default")))
+#endif
+
 #ifndef HAMFLOW_VECTOR_BYTES
 #if defined(__AVX512F__)
 #define HAMFLOW_VECTOR_BYTES 64

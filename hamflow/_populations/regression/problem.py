@@ -109,10 +109,7 @@ class TrendProblem(FitProblem):
         def stepped(flow: GeodesicFlow) -> Self:
             return dataclasses.replace(self, start=flow, is_exact=False)
 
-        return [
-            Level(stepped(flow), is_draft, None if reference is None else stepped(reference), gap)
-            for flow, is_draft, reference, gap in self.start.levels()
-        ]
+        return [Level(stepped(flow), is_draft) for flow, is_draft in self.start.levels()]
 
     def exact(self) -> Self:
         return self if self.is_exact else dataclasses.replace(self, is_exact=True)

@@ -5,11 +5,9 @@ import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import numpy as np
 import scipy  # which loads its parts when they are first used
-from jax import Array
 from jaxtyping import Float
 
 from ... import losses
@@ -93,7 +91,7 @@ class _PoseSearch:
         corners: Float[np.ndarray, "n d"],
         generators: Float[np.ndarray, "k d+1 d+1"],
     ) -> None:
-        self._loss, self._corners, self._generators = loss, corners, generators
+        self._loss, self._corners, self._generators = losses.evaluator_of(loss), corners, generators
 
     def run(self, start: Matrix, iterations: int) -> _Pose:
         unit = abs(self._at(np.zeros(len(self._generators)), start)[0]) or 1.0
@@ -114,22 +112,13 @@ class _PoseSearch:
         return _Pose(found.fun * unit, start @ scipy.linalg.expm(exponent))
 
     def _at(self, theta: np.ndarray, start: Matrix) -> tuple[float, np.ndarray]:
-        """The loss and its gradient in θ. JAX gives the gradient in the corners' places."""
+        """The loss and its gradient in θ, from its gradient in the corners' places."""
         exponent = np.tensordot(theta, self._generators, 1)
         moved = transformed(self._corners, start @ scipy.linalg.expm(exponent))
-        value, pull = _with_gradient(moved.astype(_dtype()), self._loss)
+        value, _, pull = self._loss(moved.astype(jax.dtypes.canonicalize_dtype(float)))
         in_matrix = start[:-1].T @ np.asarray(pull).T @ np.c_[self._corners, np.ones(len(moved))]
         in_exponent = scipy.linalg.expm_frechet(exponent.T, in_matrix, compute_expm=False)
         return float(value), np.tensordot(self._generators, in_exponent, 2)
-
-
-@eqx.filter_jit
-def _with_gradient(corners: np.ndarray, loss: losses.AbstractLoss) -> tuple[Array, Array]:
-    return jax.value_and_grad(losses.value_of, 1)(loss, corners)
-
-
-def _dtype() -> str:
-    return jax.dtypes.canonicalize_dtype(float).name
 
 
 def _affine(shift: np.ndarray | float, linear: np.ndarray) -> Matrix:

@@ -13,7 +13,7 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar, Self, final
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jax import Array
 from jaxtyping import Float
@@ -236,7 +236,7 @@ class _ImageTerm(DataTerm):
         return len(_anatomy(self.source)) * grid_of(self.source).voxel_volume
 
     def _array(self, values: np.ndarray | float) -> Array:
-        return jnp.asarray(np.asarray(values, self.options.dtype))
+        return jax.device_put(np.asarray(values, self.options.dtype, order="C"))
 
     def _normalised(self, image: Image) -> Image:
         """The image with the values that the loss compares."""

@@ -34,6 +34,14 @@ class RecentlyCompiled(Generic[Result]):
         compiled, arrays = self._split(arguments)
         return compiled.lower(arrays)
 
+    def given(self, first: PyTree) -> Callable[..., Result]:
+        """The function of its other arguments, which must hold only arrays.
+
+        The first argument is taken apart only once, which would cost more than a small call.
+        """
+        compiled, arrays = self._split((first,))
+        return functools.partial(compiled, arrays)
+
     def _split(self, arguments: PyTree) -> tuple[jax.stages.Wrapped, list[Array | None]]:
         leaves, structure = jax.tree.flatten(arguments)
         arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
@@ -49,9 +57,9 @@ def _compiled(
 ) -> jax.stages.Wrapped:
     """Dropping a result from this cache frees its code, which JAX holds only weakly."""
 
-    def of_arrays(arrays: list[Array | None]) -> object:
+    def of_arrays(arrays: list[Array | None], *more: PyTree[Array]) -> object:
         leaves = [other if x is None else x for x, other in zip(arrays, others, strict=True)]
-        return function(*jax.tree.unflatten(structure, leaves))
+        return function(*jax.tree.unflatten(structure, leaves), *more)
 
     of_arrays.__name__ = function.__name__  # for JAX's logs and profiles
     return jax.jit(of_arrays)

@@ -1,0 +1,32 @@
+"""Round sizes up to a few, so that arrays of about one size share their compiled code.
+
+XLA compiles for exact shapes, and compiling takes longer than most fits. So the arrays that go to
+compiled code are padded on the host with rows that have no weight, and the results are cut again.
+"""
+
+from typing import Literal
+
+import numpy as np
+
+_SMALLEST = 8
+
+
+def rounded_up(count: int) -> int:
+    """The next size that has only a few leading binary digits.
+
+    Small arrays cost nothing beside compiling, so they get two sizes in each doubling. Large arrays
+    get eight, which adds 6% to their rows on average.
+    """
+    digits = 2 if count <= 256 else 3 if count <= 8192 else 4
+    step = 1 << max(count.bit_length() - digits, 0)
+    return max(-(-count // step) * step, _SMALLEST)
+
+
+def padded(rows: np.ndarray, count: int, mode: Literal["edge", "zeros"]) -> np.ndarray:
+    """The array with copies of its last row, or with rows of zeros, up to `count` rows."""
+    if len(rows) == count:
+        return rows
+    whole = np.empty((count, *rows.shape[1:]), rows.dtype)  # `np.pad` takes ten times as long
+    whole[: len(rows)] = rows
+    whole[len(rows) :] = rows[-1] if mode == "edge" else 0
+    return whole

@@ -1,0 +1,161 @@
+"""A `GeodesicFlow` as fits, surveys and fields use it: on the host, and with little compiling.
+
+Its methods give what the flow's own methods give. They take the steps of `_stepped.py` where those
+will do, and otherwise call the flow's methods, which compile a whole shot for each size.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple, final
+
+import jax
+import numpy as np
+
+from .._data.grids import Points, transformed
+from .._integration import SCHEMES, extrapolated
+from ._base import compiled_run
+from ._geodesic import GeodesicFlow, has_control_points
+from ._stepped import HostState, SteppedGeodesic, Track, can_be_stepped
+
+
+class Run(NamedTuple):
+    """One shot of a fit.
+
+    Attributes:
+        end: Where the flow's points end.
+        energy: E.
+        gradient: Gives the gradient of Σ a·end + b·E in the momenta, from a and b.
+    """
+
+    end: Points
+    energy: float
+    gradient: Callable[[Points, float], Points]
+
+
+@final
+class HostedFlow:
+    """Answers questions about one flow. JAX must be set to the flow's precision.
+
+    Args:
+        flow: The flow.
+        may_round: Whether to compute in float32 where the kernel's tolerance hides its round-off.
+
+    Attributes:
+        flow: The flow.
+        geodesic: What takes its steps, or None if they cannot be taken from the host.
+        alignment: The affine matrix with which it ends, or None.
+    """
+
+    def __init__(self, flow: GeodesicFlow, *, may_round: bool = True) -> None:
+        self.flow, self._solver = flow, flow.solver if flow.steps and flow.solver else "rk4"
+        self.alignment = None if flow.alignment is None else np.asarray(flow.alignment, float)
+        carried = flow.points if has_control_points(flow) else None
+        self.geodesic, start = None, HostState(flow.control_points, flow.momenta, carried)  # type: ignore[arg-type]
+        has_scheme = isinstance(self._solver, str) and self._solver in SCHEMES
+        if flow.layers is None and has_scheme and can_be_stepped(flow.H, start, flow.steps or 1):
+            self._start = jax.tree.map(np.asarray, start)
+            self.geodesic = SteppedGeodesic(flow.H, self._start, may_round=may_round)
+
+    def track(self, steps: int, t: float = 1.0) -> Track:
+        """So many equal steps to the time t. It needs a `geodesic`."""
+        assert self.geodesic is not None
+        return self.geodesic.shoot(self._start, steps, t, str(self._solver))
+
+    def step_counts(self, t: float = 1.0) -> list[int]:
+        """The numbers of steps that are worth trying, from the fewest. There may be none."""
+        if self.geodesic is None:
+            return []
+        return [self.flow.steps] if self.flow.steps else self._outset.step_counts(t)
+
+    @functools.cached_property
+    def _outset(self) -> Track:
+        assert self.geodesic is not None
+        return self.geodesic.outset(self._start)
+
+    def run(self, momenta: Points) -> Run:
+        """Shoot other momenta, for a flow that has a `geodesic` and a number of steps."""
+        assert self.geodesic is not None and self.flow.steps is not None
+        start, steps = self._start._replace(p=momenta), self.flow.steps
+        track = self.geodesic.shoot(start, steps, 1.0, str(self._solver))
+        energy, in_momenta = track.energy()
+
+        def gradient(in_end: Points, in_energy: float) -> Points:
+            if self.alignment is not None:
+                in_end = in_end @ self.alignment[:-1, :-1]
+            return track.pull_back({steps: in_end}).p + in_energy * in_momenta
+
+        return Run(self.aligned(track.points()), energy, gradient)
+
+    def end(self, tol: float | None = None) -> tuple[Points, float]:
+        """Where the flow's points end, and E. A failure gives NaN.
+
+        `tol` allows an error of so many widths, which saves steps.
+        """
+        if (end := self._limit(lambda steps: self.track(steps).points(), 1.0, tol)) is None:
+            found, energy = compiled_run(self.flow)
+            return np.asarray(found), float(energy)
+        return self.aligned(end), self._outset.energy()[0]
+
+    def moved(
+        self, points: Points, t: float = 1.0, *, inverse: bool = False, tol: float | None = None
+    ) -> Points:
+        """φ or φ⁻¹ at the time t, with the alignment. `tol` is as in `end`."""
+        found = None
+        if not (inverse and self.flow.steps):  # fixed steps are inverted by Newton's method
+            found = self._limit(lambda n: self.drafted(n, t, inverse=inverse)(points), t, tol)
+        if found is None:
+            z = points.astype(self.flow.points.dtype)
+            return np.asarray(self.flow.inverse(z, t) if inverse else self.flow(z, t))
+        return found
+
+    def drafted(self, steps: int, t: float, *, inverse: bool) -> Callable[[Points], Points]:
+        """φ or φ⁻¹ by so many equal steps. The inverse shoots back from the end."""
+        assert self.geodesic is not None
+        track = self.track(steps, t)
+        if not inverse:
+            return lambda points: self.aligned(track.carried(points))
+        end = track.state()
+        back = self.geodesic.shoot(end._replace(p=-end.p), steps, t, str(self._solver))
+        undo = None if self.alignment is None else np.linalg.inv(self.alignment)
+        return lambda points: back.carried(points if undo is None else transformed(points, undo))
+
+    def determinants(self, points: Points, tol: float | None = None) -> np.ndarray:
+        """det Dφ at the points, with the alignment. `tol` is the error allowed in Dφ's entries."""
+        unit = self.geodesic.unit if self.geodesic else 1.0
+        found = self._limit(lambda n: unit * self.track(n).linearised(points)[1], 1.0, tol)
+        if found is None:
+            return np.asarray(self.flow.jacobian_determinant(points.astype(self.flow.points.dtype)))
+        return determinants_of(found / unit) * self.growth
+
+    @property
+    def growth(self) -> float:
+        """The determinant of the alignment."""
+        return 1.0 if self.alignment is None else float(np.linalg.det(self.alignment[:-1, :-1]))
+
+    def aligned(self, points: Points) -> Points:
+        """Apply the alignment alone."""
+        if self.alignment is None:
+            return points
+        return transformed(points, self.alignment).astype(points.dtype)
+
+    def _limit(
+        self, result: Callable[[int], np.ndarray], t: float, tol: float | None
+    ) -> np.ndarray | None:
+        """The result for the flow's own steps, or its limit; or None if a whole shot is needed."""
+        if self.geodesic is None:
+            return None
+        if self.flow.steps is None:
+            allowed = max((tol or 0) * self.geodesic.unit, self.geodesic.accuracy)
+            return extrapolated(result, self.step_counts(t), allowed)
+        found = result(self.flow.steps)
+        return found if np.isfinite(found).all() else None
+
+
+def determinants_of(matrices: np.ndarray) -> np.ndarray:
+    """The determinant of each matrix. LAPACK takes ten times as long for small ones."""
+    if matrices.shape[-1] == 2:
+        return matrices[..., 0, 0] * matrices[..., 1, 1] - matrices[..., 0, 1] * matrices[..., 1, 0]
+    if matrices.shape[-1] != 3:
+        return np.linalg.det(matrices)
+    minors = (determinants_of(matrices[..., 1:, kept]) for kept in np.s_[1:, ::2, :2])
+    return sum(sign * matrices[..., 0, k] * next(minors) for k, sign in enumerate((1, -1, 1)))  # type: ignore[return-value]
