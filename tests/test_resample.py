@@ -139,7 +139,7 @@ def test_splines_are_exact_for_a_cubic_on_an_oblique_grid():
 
 @pytest.mark.slow
 def test_a_large_grid_is_interpolated_within_the_tolerance(monkeypatch):
-    """Few voxels stand in for a volume. Chunks of one size share their compiled code."""
+    """Few voxels stand in for a volume."""
     grid = Grid((128, 128), OBLIQUE)
     x = grid.points()
     q, p = x[RNG.integers(len(x), size=20)], RNG.normal(0, 6, (20, 2))
@@ -147,9 +147,8 @@ def test_a_large_grid_is_interpolated_within_the_tolerance(monkeypatch):
     flow, fine = (
         hf.GeodesicFlow(H, q, momenta=p, alignment=ALIGNMENT, steps=steps) for steps in (None, 8)
     )
-    for name, value in {"_FEW": 0, "_STEPS": (8,)}.items():
-        monkeypatch.setattr(fields, name, value)
-    monkeypatch.setattr(moving, "_CHUNK", 4 * 4096)
+    monkeypatch.setattr(fields, "_FEW_PAIRS", 0)
+    monkeypatch.setattr(fields, "_SLAB", 5000)
     moved, at_all = [], fields._at_all
     monkeypatch.setattr(fields, "_at_all", lambda f, on: moved.append(on.shape) or at_all(f, on))
     with jax.enable_x64(False):
@@ -165,7 +164,7 @@ def test_splines_that_miss_are_not_trusted(monkeypatch):
     grid = Grid((64, 64), np.eye(3))
     H = hf.KernelHamiltonian(hf.kernels.Gaussian(0.8))
     flow = hf.GeodesicFlow(H, [[31.5, 31.5]], momenta=[[0.3, 0.0]], steps=2)
-    monkeypatch.setattr(fields, "_FEW", 0)
-    monkeypatch.setattr(fields, "_width", lambda _: 100.0)
+    for name, value in {"_FEW_VOXELS": 0, "_FEW_PAIRS": 0, "_SPACINGS": (100.0,)}.items():
+        monkeypatch.setattr(fields, name, value)
     x = grid.points()
     assert_allclose(x + field_on(flow, grid).reshape(-1, 2), flow(x), atol=0.02)

@@ -3,15 +3,19 @@
 import contextlib
 import contextvars
 import sys
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, SupportsFloat
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, SupportsFloat, TypeVar
 
 if TYPE_CHECKING:
     from tqdm import tqdm
 
 _DELAY = 2.0  # Seconds before a bar appears, so that short work shows none.
 _LOGGED_EVERY = 10.0  # Seconds between updates, where standard error is not a terminal.
+_SHARE = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 
+Item = TypeVar("Item")
+
+_showing = contextvars.ContextVar("showing", default=False)
 _watching = contextvars.ContextVar("watching", default=False)
 _bars: "list[tqdm]" = []  # compiled code reports from its own threads, with their own context
 
@@ -32,15 +36,32 @@ def bar(description: str, *, total: float | None, show: bool = True, **options: 
     )
 
 
+def counted(items: Sequence[Item], description: str) -> Iterator[Item]:
+    """Yield the items. In a block of `showing`, a bar counts them if they take long."""
+    with bar(description, total=len(items), show=_showing.get(), bar_format=_SHARE) as shown:
+        for item in items:
+            yield item
+            shown.update()
+
+
+@contextlib.contextmanager
+def showing() -> Iterator[None]:
+    """Let the library's long loops show their progress in the block, as the command does."""
+    token = _showing.set(True)
+    try:
+        yield
+    finally:
+        _showing.reset(token)
+
+
 @contextlib.contextmanager
 def watching_shots(description: str) -> Iterator[None]:
     """Show how far each shot in the block has come.
 
     Such shots call back to the host, which keeps them out of the persistent compilation cache.
     """
-    layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
     token = _watching.set(True)
-    with bar(description, total=1.0, bar_format=layout) as shown:
+    with bar(description, total=1.0, bar_format=_SHARE) as shown:
         _bars.append(shown)
         try:
             yield

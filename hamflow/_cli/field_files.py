@@ -32,7 +32,7 @@ def write_fields(
     folder: Path, stem: str, result: "Registration", source: io.Image, target: io.Image
 ) -> None:
     """Write both displacement fields and det Dφ, under names that begin with `stem`."""
-    from .._imaging.fields import field_on, jacobians_on
+    from .._imaging.fields import jacobians_and_field_on
     from .._registration.result import field_onto
 
     if not (files := field_files(folder, stem, source)):
@@ -47,10 +47,11 @@ def write_fields(
 
     field, grid = _as_itk_orders(field_onto(result, target), target)
     io.write_field(onto_target, field, grid, of_target, across=-across)
-    field, grid = _as_itk_orders(field_on(result.flow, grid_of(source)), source)
+    on_source = jacobians_and_field_on(result.flow, grid_of(source))
+    field, grid = _as_itk_orders(next(on_source), source)
+    io.write(jacobian, on_grid(io.Image(field), field, grid.affine, of_source))
+    field, grid = _as_itk_orders(next(on_source), source)
     io.write_field(onto_source, field, grid, of_source, across=across)
-    factors, grid = _as_itk_orders(jacobians_on(result.flow, grid_of(source)), source)
-    io.write(jacobian, on_grid(io.Image(factors), factors, grid.affine, of_source))
 
 
 def _headers(source: io.Image, target: io.Image) -> tuple[GridHeader, GridHeader]:

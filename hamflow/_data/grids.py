@@ -1,5 +1,6 @@
 """Where an image's voxels lie in space."""
 
+import functools
 import itertools
 from typing import NamedTuple
 
@@ -43,8 +44,18 @@ class Grid(NamedTuple):
 
     def points(self) -> Float[np.ndarray, "n d"]:
         """The centres of all voxels, in C order."""
-        indices = np.indices(self.shape, dtype=np.float64).reshape(len(self.shape), -1).T
-        return transformed(indices, self.affine)
+        steps, points = self.affine[:-1, :-1].T, self.affine[None, :-1, -1]
+        for size, step in zip(self.shape, steps, strict=True):
+            # Whole rows are added at once. NumPy is slow along an axis of only two or three.
+            points = np.tile(points, size) + np.outer(np.arange(size), step).ravel()
+            points = points.reshape(-1, len(step))
+        return points
+
+    def slab(self, rows: slice) -> "Grid":
+        """The part of the grid that has these indices along its first axis."""
+        first, after, _ = rows.indices(self.shape[0])
+        start = [first, *[0] * (len(self.shape) - 1)]
+        return self.regridded([after - first, *self.shape[1:]], 1.0, start)
 
     def corners(self) -> Float[np.ndarray, "corners d"]:
         """The outer corners of the outer voxels."""
@@ -75,4 +86,7 @@ class Grid(NamedTuple):
 
     def holds(self, indices: Points) -> Bool[np.ndarray, " n"]:
         """Which of these fractional indices lie within some voxel."""
-        return ((indices >= -0.5) & (indices < np.array(self.shape) - 0.5)).all(axis=1)
+        each = (
+            (x >= -0.5) & (x < size - 0.5) for x, size in zip(indices.T, self.shape, strict=True)
+        )
+        return functools.reduce(np.logical_and, each)

@@ -19,7 +19,9 @@ from ._fit import choose_optimizer as choose_optimizer
 from ._fit import fit as fit
 from ._fit import fit_quietly as fit_quietly
 from ._fit import refuse_lone_epochs as refuse_lone_epochs
+from ._flow_problem import Draft as Draft
 from ._model import Model as Model
+from ._objective import HostMetric as HostMetric
 from ._objective import Objective as Objective
 from ._problem import Evaluation as Evaluation
 from ._problem import FitProblem as FitProblem

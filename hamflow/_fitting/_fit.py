@@ -18,13 +18,12 @@ from .._flows import (
     CompactFlow,
     FeatureMap,
     GeodesicFlow,
-    Metric,
     in_jax_precision,
 )
 from ..losses import Loss, as_loss
 from . import _lbfgs, _levenberg_marquardt, _polish
-from ._flow_problem import FlowProblem
-from ._objective import Callback, Objective
+from ._flow_problem import Draft, FlowProblem
+from ._objective import Callback, HostMetric, Objective
 from ._problem import FitProblem
 from ._result import FitResult, Flow, stationarity_of_weights
 from ._search import Minimum, Optimizer, minimise
@@ -154,15 +153,20 @@ def fit_quietly(
     restarts: int = 0,
     seed: int = 0,
     callback: Callback | None = None,
-    metric: Metric | None = None,
+    metric: HostMetric | None = None,
+    drafts: Sequence[Draft] | None = None,
+    is_rough: bool = False,
 ) -> FitResult[Flow]:
     """Fit as `fit` does, but with no polish and no warning of non-convergence or of folds.
 
-    A `metric` preconditions the search in the place of the flow's own.
+    A `metric` preconditions the search in the place of the flow's own, and any `drafts` replace a
+    geodesic's. A fit that `is_rough` only leads to another, so its report need not be exact.
     """
     problem = _checked_problem(flow, loss, nu)
     tol = _checked_tol(tol, flow)
-    problem = dataclasses.replace(problem, may_round=tol >= _FLOAT32_TOL)
+    problem = dataclasses.replace(
+        problem, may_round=tol >= _FLOAT32_TOL, drafts=drafts and tuple(drafts)
+    )
     budget = checks.count("max_evaluations", max_evaluations)
     rng = np.random.default_rng(checked_seed(seed))
     restarts = checks.count("restarts", restarts, least=0)
@@ -170,7 +174,16 @@ def fit_quietly(
     flow.check_before_fitting()
 
     objective = Objective(problem, callback, metric)
-    best = minimise(problem, objective, iterate, tol=tol, budget=budget, restarts=restarts, rng=rng)
+    best = minimise(
+        problem,
+        objective,
+        iterate,
+        tol=tol,
+        budget=budget,
+        restarts=restarts,
+        rng=rng,
+        is_rough=is_rough,
+    )
     return FitResult(
         flow=best.problem.fitted_flow(best.searched, best.searched_end),
         points=jnp.asarray(best.evaluation.end, flow.points.dtype),

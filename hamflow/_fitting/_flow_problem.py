@@ -3,7 +3,7 @@
 import concurrent.futures
 import dataclasses
 from collections.abc import Callable
-from typing import Generic, TypeVar, final
+from typing import Generic, NamedTuple, TypeVar, final
 
 import equinox as eqx
 import jax
@@ -16,7 +16,7 @@ from .. import kernels, losses
 from .._base import checks
 from .._base.recent import RecentlyCompiled
 from .._base.types import Points, Scalar
-from .._flows import AbstractFlow, GeodesicFlow, HostedFlow, Level, Metric
+from .._flows import AbstractFlow, GeodesicFlow, HostedFlow, Level, Metric, with_steps
 from .._sums.tiling import is_spread
 from ._problem import ROUND_OFFS, Evaluation, FitProblem, Sloped, compiled_evaluate, on_the_host
 
@@ -26,18 +26,28 @@ _AT_THE_EDGE = 0.1  # widths: if a point is this near the edge of a box, the box
 _ADVISED_MARGIN = 2.0  # widths of room around the points, in the box that the error suggests
 
 
+class Draft(NamedTuple):
+    """A few equal steps that stand in for a geodesic, while J is off by no more than this share."""
+
+    solver: str
+    steps: int
+    error: float
+
+
 @final
 class FlowProblem(FitProblem, Generic[Flow]):
     """J = ν E/2 + loss(end points), with one ν or one for each flow of a chain.
 
     A geodesic and its loss are evaluated apart, from the host, so that neither is compiled again
     when the other changes. With `may_round` its steps may be in float32, as `HostedFlow` explains.
+    Any `drafts` take the place of the geodesic's own.
     """
 
     flow: Flow
     loss: losses.AbstractLoss
     nu: Array
     may_round: bool = eqx.field(static=True, default=False)
+    drafts: tuple[Draft, ...] | None = eqx.field(static=True, default=None)
 
     def parameters(self) -> PyTree[Array]:
         return self.flow.parameters()
@@ -59,7 +69,7 @@ class FlowProblem(FitProblem, Generic[Flow]):
         hosted = self._hosted()
         if hosted is None or hosted.geodesic is None or hosted.flow.steps is None:
             return super().evaluator()
-        loss, nu, dtype = losses.evaluator_of(self.loss), float(self.nu), hosted.geodesic.dtype
+        loss, nu, dtype = self._loss_on_host(), float(self.nu), hosted.geodesic.dtype
 
         @np.errstate(all="ignore")  # a trial step may well blow up
         def evaluate(momenta: np.ndarray) -> Sloped:
@@ -71,15 +81,18 @@ class FlowProblem(FitProblem, Generic[Flow]):
         return evaluate
 
     @np.errstate(all="ignore")
-    def measured(self, tol: float | None = None) -> Evaluation:
+    def measured(self) -> Evaluation:
         if (hosted := self._hosted()) is None:
-            return super().measured(tol)
-        end, energy = hosted.end(tol)
-        misfit, size, _ = losses.evaluator_of(self.loss)(end)
+            return super().measured()
+        end, energy = hosted.end()
+        misfit, size, _ = self._loss_on_host()(end)
         return on_the_host(float(self.nu) * energy / 2, energy, misfit, size, end, end.dtype)
 
     def compile_ahead(self) -> concurrent.futures.Future[object] | None:
         return super().compile_ahead() if self._hosted() is None else None
+
+    def _loss_on_host(self) -> losses.Evaluator:
+        return losses.evaluator_of(self.loss, may_round=self.may_round)
 
     def _hosted(self) -> HostedFlow | None:
         """The flow for the host, unless a kernel's box or several devices need one whole program."""
@@ -91,7 +104,14 @@ class FlowProblem(FitProblem, Generic[Flow]):
         return self.flow.metric(self.nu)
 
     def levels(self) -> list[Level["FlowProblem[Flow]"]]:
-        return [Level(self._with_flow(flow), is_draft) for flow, is_draft in self.flow.levels()]
+        flow: AbstractFlow = self.flow
+        levels = flow.levels()
+        if self.drafts is not None and isinstance(flow, GeodesicFlow) and len(levels) > 1:
+            levels = [level for level in levels if not level.is_draft]
+            for solver, steps, error in reversed(self.drafts):
+                finer = levels[0].approximation
+                levels.insert(0, Level(with_steps(flow, steps, solver), error, finer))
+        return [level.mapped(self._with_flow) for level in levels]  # type: ignore[arg-type]
 
     def exact(self) -> "FlowProblem[Flow]":
         return self._with_flow(self.flow.exact())

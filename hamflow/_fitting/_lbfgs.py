@@ -4,7 +4,6 @@ This is plain L-BFGS in z = (K + εI)^½ p, without the square root. It runs on 
 libraries' versions report success, or never return, when trial steps blow up.
 """
 
-import collections
 import math
 from collections.abc import Iterator
 
@@ -21,8 +20,10 @@ _DECREASE, _CURVATURE = 1e-4, 0.9  # the usual constants of Wolfe's conditions f
 def iterate(objective: Objective, point: SearchPoint) -> Iterator[SearchPoint]:
     """Yield each new point, until no step lowers the objective."""
     size = int(np.clip(_MEMORY_BYTES // (2 * point.x.nbytes), 5, _MEMORY))
-    pairs: collections.deque[tuple[np.ndarray, np.ndarray, float]] = collections.deque(maxlen=size)
-    scale = None
+    pairs, scale = objective.curvatures, None
+    if pairs:
+        _, y, curvature = pairs[-1]
+        scale = curvature / dot(y, objective.precondition(y))
     while point.gradient.any():
         if scale is None:
             # Half the step that would bring a linear objective to zero has the right units.
@@ -35,7 +36,7 @@ def iterate(objective: Objective, point: SearchPoint) -> Iterator[SearchPoint]:
             continue
         s, y = new.x - point.x, new.gradient - point.gradient
         if (curvature := dot(s, y)) > 0 and (length := dot(y, objective.precondition(y))) > 0:
-            pairs.append((s, y, curvature))
+            pairs[:] = [*pairs, (s, y, curvature)][-size:]
             scale = curvature / length
         point = new
         yield point
@@ -44,7 +45,7 @@ def iterate(objective: Objective, point: SearchPoint) -> Iterator[SearchPoint]:
 def _direction(
     objective: Objective,
     point: SearchPoint,
-    pairs: collections.deque[tuple[np.ndarray, np.ndarray, float]],
+    pairs: list[tuple[np.ndarray, np.ndarray, float]],
     scale: float,
 ) -> np.ndarray:
     """The quasi-Newton direction by the two-loop recursion, from the initial estimate scale·M⁻¹."""

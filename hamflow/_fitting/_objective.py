@@ -26,6 +26,10 @@ Callback = Callable[[int, float], object]
 """Called after each evaluation, with the number of evaluations and the least objective."""
 
 
+HostMetric = Callable[[np.ndarray], np.ndarray]
+"""A preconditioner g ↦ M⁻¹g for flat gradients on the host."""
+
+
 class OutOfEvaluations(Exception):
     """Raised through the optimiser when the budget of evaluations is spent."""
 
@@ -54,6 +58,11 @@ def _precondition(metric: Metric, gradient: Array, like: PyTree[Array]) -> Array
     return flatten(metric(unflatten(gradient, like)))
 
 
+def _on_the_host(problem: FitProblem) -> HostMetric:
+    metric, like, dtype = problem.preconditioner(), problem.parameters(), dtype_of(problem)
+    return lambda gradient: on_host(_precondition(metric, np.asarray(gradient, dtype), like))
+
+
 def on_host(x: Array) -> np.ndarray:
     """The whole array in float64, even if it is sharded.
 
@@ -64,7 +73,7 @@ def on_host(x: Array) -> np.ndarray:
 
 def dot(a: np.ndarray, b: np.ndarray) -> float:
     # For long vectors BLAS starts threads, which then spin on the cores that XLA needs next.
-    return float(np.vdot(a, b) if a.size < 8000 else np.sum(a * b))
+    return float(np.vdot(a, b) if a.size < 8000 else np.einsum("i,i", a.ravel(), b.ravel()))
 
 
 class Objective:
@@ -81,16 +90,19 @@ class Objective:
         limit: The length of the history at which `OutOfEvaluations` is raised.
         failures: The number of evaluations that were not finite.
         best: The lowest point on the present level.
+        precondition: The preconditioner.
+        curvatures: What the optimiser has learnt of the Hessian, which holds for all the levels.
     """
 
     def __init__(
-        self, problem: FitProblem, callback: Callback | None, metric: Metric | None = None
+        self, problem: FitProblem, callback: Callback | None, metric: HostMetric | None = None
     ) -> None:
         self.problem, self.dtype = problem, dtype_of(problem)
-        self._metric, self._like = metric or problem.preconditioner(), problem.parameters()
+        self.precondition = metric or _on_the_host(problem)
         self.history: list[float] = []
         self.limit = 0
         self.failures = 0
+        self.curvatures: list[tuple[np.ndarray, np.ndarray, float]] = []
         self.best: SearchPoint | None = None
         self._callback = callback
         self._evaluate: Callable[[np.ndarray], Sloped]  # which `search_with` sets
@@ -100,10 +112,10 @@ class Objective:
         """Compile `evaluate` for this problem in a thread, while the search gets under way."""
         self._compiling += filter(None, [problem.compile_ahead()])
 
-    def evaluate(self, problem: FitProblem, x: np.ndarray, tol: float | None = None) -> Evaluation:
+    def evaluate(self, problem: FitProblem, x: np.ndarray) -> Evaluation:
         """Evaluate any version of the problem at x, without a gradient and without counting it."""
         concurrent.futures.wait(self._compiling)
-        return with_flat_parameters(problem, x).measured(tol)
+        return with_flat_parameters(problem, x).measured()
 
     def search_with(self, problem: FitProblem) -> None:
         """Move to another level, and forget the best point, whose value no longer compares."""
@@ -130,9 +142,6 @@ class Objective:
         if not (math.isfinite(value) and np.isfinite(gradient).all()):
             return SearchPoint(x, math.inf, np.zeros_like(x), 0.0)
         return SearchPoint(rounded.astype(float), float(value), gradient, float(noise), end)
-
-    def precondition(self, gradient: np.ndarray) -> np.ndarray:
-        return on_host(_precondition(self._metric, np.asarray(gradient, self.dtype), self._like))
 
     def steepness(self, point: SearchPoint) -> float:
         """gᵀM⁻¹g: the squared length of the gradient g, measured with the preconditioner M⁻¹."""

@@ -76,8 +76,8 @@ class FitProblem(eqx.Module):
         """The function that a search calls, of flat parameters. By default it is compiled whole."""
         return _with_gradient.given(self)
 
-    def measured(self, tol: float | None = None) -> Evaluation:
-        """`evaluate`, for a caller on the host. The end points may be off by `tol` widths."""
+    def measured(self) -> Evaluation:
+        """`evaluate`, for a caller on the host."""
         return compiled_evaluate(self)
 
     def compile_ahead(self) -> concurrent.futures.Future[object] | None:

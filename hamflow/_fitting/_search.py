@@ -36,9 +36,8 @@ _WINDOW = 10
 _FIRST_CHECK = 64  # evaluations
 _ERROR_ON_THE_WAY = 0.03  # relative to J
 
-# An optimiser can soon exploit the large error of a draft, so a draft is checked early and closely.
+# An optimiser can soon exploit the large error of a draft, so a draft is checked early.
 _FIRST_DRAFT_CHECK = 8
-_DRAFT_ERROR = 1e-3
 
 
 class Minimum(NamedTuple, Generic[Problem]):
@@ -72,10 +71,12 @@ def minimise(
     budget: int,
     restarts: int,
     rng: np.random.Generator,
+    is_rough: bool = False,
 ) -> Minimum[Problem]:
     """Search from the problem's parameters and from `restarts` random starts. The lowest J wins.
 
     Each start has `budget` evaluations. A keyboard interrupt ends the search, with that status.
+    If the result `is_rough`, a draft's reference may stand for the exact problem at the end too.
     """
     found: list[Minimum[Problem]] = []
     interrupted = False
@@ -85,7 +86,7 @@ def minimise(
             x = x + flatten(problem.random_change(rng))
         objective.limit = len(objective.history) + budget
         try:
-            found.append(_search_from(on_host(x), problem, objective, iterate, tol))
+            found.append(_search_from(on_host(x), problem, objective, iterate, tol, is_rough))
         except SolveError:
             if not start:  # a random start may well blow up, and is then passed over
                 raise
@@ -139,7 +140,7 @@ class _AccuracyCheck:
     def __init__(self, problem: FitProblem, objective: Objective) -> None:
         self._exact, self._objective = problem.exact(), objective
         self._due_at = 0  # evaluations
-        self._latest: tuple[SearchPoint, Evaluation] | None = None
+        self._latest: tuple[SearchPoint, FitProblem, Evaluation] | None = None
         objective.compile_ahead(self._exact)
 
     def start_schedule(self, level: Level[FitProblem]) -> None:
@@ -147,29 +148,33 @@ class _AccuracyCheck:
         self._due_at = len(self._objective.history) + wait
 
     def take_turn(self, level: Level[FitProblem]) -> bool:
-        """Whether a check is due. If so, the next is due at twice the count, or a draft's at 4×."""
+        """Whether a check is due. If so, the next is due at twice the count."""
         count = len(self._objective.history)
         if count < self._due_at:
             return False
-        self._due_at += count * (3 if level.is_draft else 1)
+        self._due_at += count
         return True
 
-    def evaluate(self, point: SearchPoint) -> Evaluation:
-        """The true J at a point. The last answer is kept, since the final report asks again."""
-        if self._latest is None or self._latest[0] is not point:
-            self._latest = point, self._objective.evaluate(self._exact, point.x)
-        return self._latest[1]
+    def evaluate(self, point: SearchPoint, reference: FitProblem | None = None) -> Evaluation:
+        """J at a point, by the reference or else exactly.
 
-    def error(self, point: SearchPoint) -> float:
-        return abs(float(self.evaluate(point).objective) - point.value)
+        The last answer is kept, since the final report asks again.
+        """
+        problem = self._exact if reference is None else reference
+        if self._latest is None or self._latest[0] is not point or self._latest[1] is not problem:
+            self._latest = point, problem, self._objective.evaluate(problem, point.x)
+        return self._latest[2]
+
+    def error(self, level: Level[FitProblem], point: SearchPoint) -> float:
+        return abs(float(self.evaluate(point, level.reference).objective) - point.value)
 
     def passes(
         self, level: Level[FitProblem], point: SearchPoint, criteria: _Criteria, fraction: float
     ) -> bool:
-        """Whether the level's J is right to within this fraction, or a draft's stricter limit."""
-        if level.is_draft:
-            fraction = min(fraction, max(_DRAFT_ERROR, criteria.tol))
-        return self.error(point) <= criteria.slack(point, fraction)
+        """Whether the level's J is right to within this fraction, or a draft's own limit."""
+        if level.draft_error is not None:
+            fraction = max(level.draft_error, criteria.tol)
+        return self.error(level, point) <= criteria.slack(point, fraction)
 
 
 class _Diagnosis:
@@ -191,10 +196,15 @@ class _Diagnosis:
 
 
 def _search_from(
-    x: np.ndarray, problem: Problem, objective: Objective, iterate: Optimizer, tol: float
+    x: np.ndarray,
+    problem: Problem,
+    objective: Objective,
+    iterate: Optimizer,
+    tol: float,
+    is_rough: bool,
 ) -> Minimum[Problem]:
     """Descend from x on each level in turn, until a descent ends where its level is accurate."""
-    levels = problem.levels()
+    levels, objective.curvatures = problem.levels(), []
     accuracy = _AccuracyCheck(problem, objective)
     diagnosis = _Diagnosis(problem, objective)
     level, criteria = levels[0], _Criteria(tol)
@@ -221,8 +231,11 @@ def _search_from(
                 break
             # What a draft has gained since its last good check may be owed to its error alone.
             is_doubtful = level.is_draft and point is not last_checked
-            if is_doubtful and not accuracy.evaluate(point).objective < last_checked.value:
-                point = last_checked
+            if (
+                is_doubtful
+                and not accuracy.evaluate(point, level.reference).objective < last_checked.value
+            ):
+                point, objective.curvatures = last_checked, []
             status, x = "inaccurate", point.x
     except (OutOfEvaluations, KeyboardInterrupt) as stop:
         status = "max_evaluations" if isinstance(stop, OutOfEvaluations) else "interrupted"
@@ -238,7 +251,7 @@ def _search_from(
             f"The objective or its gradient is not finite at the start. {problem.remedy()}"
         )
     if status == "max_evaluations" and not (
-        accuracy.error(point) <= criteria.slack(point, _ERROR_ON_THE_WAY)
+        accuracy.error(level, point) <= criteria.slack(point, _ERROR_ON_THE_WAY)
     ):
         status = "inaccurate"
     assert point.end is not None  # since its value is finite
@@ -246,7 +259,9 @@ def _search_from(
         problem=with_flat_parameters(problem, point.x),
         searched=with_flat_parameters(level.approximation, point.x),
         searched_end=point.end,
-        evaluation=_final_evaluation(problem, point, objective, accuracy),
+        evaluation=_final_evaluation(
+            problem, level.reference if is_rough else None, point, objective, accuracy
+        ),
         status=status,
         objective_at_rest=criteria.objective_at_rest,
         steepness=objective.steepness(point),
@@ -296,13 +311,14 @@ def _last_unless_worse(last: SearchPoint, objective: Objective) -> SearchPoint:
 
 def _final_evaluation(
     problem: FitProblem,
+    reference: FitProblem | None,
     point: SearchPoint,
     objective: Objective,
     accuracy: _AccuracyCheck,
 ) -> Evaluation:
     """Evaluate the problem as the user posed it, which may have fixed steps of its own."""
     if problem.exact() is problem:
-        found = accuracy.evaluate(point)
+        found = accuracy.evaluate(point, reference)
     else:
         found = objective.evaluate(problem, point.x)
     if not math.isfinite(found.objective):

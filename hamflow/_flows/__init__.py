@@ -30,6 +30,7 @@ from ._geodesic import known_space as known_space
 from ._geodesic import with_alignment as with_alignment
 from ._geodesic import with_grids as with_grids
 from ._geodesic import with_space as with_space
+from ._geodesic import with_steps as with_steps
 from ._hosted import HostedFlow as HostedFlow
 from ._hosted import determinants_of as determinants_of
 from ._image_grids import ImageGrids as ImageGrids

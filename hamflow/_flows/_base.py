@@ -59,12 +59,23 @@ class Level(NamedTuple, Generic[Exact]):
 
     Attributes:
         approximation: The flow or the problem that the search evaluates.
-        is_draft: Whether this level is so coarse that it must be checked early and strictly. The
-            drafts come first.
+        draft_error: For a draft, the share of J by which it may be off. A draft is a level so
+            coarse that it must be checked early and often. The drafts come first.
+        reference: For a draft, a finer version that is quicker to check it against than the exact.
     """
 
     approximation: Exact
-    is_draft: bool = False
+    draft_error: float | None = None
+    reference: Exact | None = None
+
+    @property
+    def is_draft(self) -> bool:
+        return self.draft_error is not None
+
+    def mapped(self, change: Callable[[Exact], Result]) -> "Level[Result]":
+        """The same level of something that is made from each approximation."""
+        reference = None if self.reference is None else change(self.reference)
+        return Level(change(self.approximation), self.draft_error, reference)
 
 
 class AbstractFlow(eqx.Module):

@@ -39,8 +39,10 @@ from ._shots import AbstractShot, ContinuousShot, LayeredShot
 from ._weighted import geodesic_of
 
 # Two steps are enough for a mild deformation, so a large fit tries them first. From this many pairs
-# of a point and a control point, that draft saves more time than it takes to compile.
+# of a point and a control point, that draft saves more time than its checks take. An optimiser can
+# soon exploit a draft's error, so J must be right to a small share.
 _DRAFT_STEPS = 2
+_DRAFT_ERROR = 1e-3
 _MANY_PAIRS = 500_000
 
 
@@ -314,9 +316,13 @@ class GeodesicFlow(AbstractKernelFlow):
     def levels(self) -> list[Level["GeodesicFlow"]]:
         if self.steps is not None or self.layers is not None:
             return [Level(self)]
-        has_draft = len(self.control_points) * len(self.points) >= _MANY_PAIRS
-        counts = (_DRAFT_STEPS, *SEARCH_STEPS) if has_draft else SEARCH_STEPS
-        return [Level(self._with_fields(steps=n, solver=None), n == _DRAFT_STEPS) for n in counts]
+        levels = [Level(with_steps(self, steps)) for steps in SEARCH_STEPS]
+        if len(self.control_points) * len(self.points) < _MANY_PAIRS:
+            return levels
+        return [
+            Level(with_steps(self, _DRAFT_STEPS), _DRAFT_ERROR, levels[0].approximation),
+            *levels,
+        ]
 
     def exact(self) -> "GeodesicFlow":
         return self if self.steps is None else self._with_fields(steps=None, solver=None)
@@ -347,6 +353,11 @@ def end_state(flow: GeodesicFlow) -> tuple[Points, Vectors, Scalar]:
 def aligned(flow: GeodesicFlow, z: Array) -> Array:
     """Apply the flow's alignment alone to points, which may have any leading axes."""
     return z if flow.alignment is None else _transformed(flow.alignment, z)
+
+
+def with_steps(flow: GeodesicFlow, steps: int, solver: str | None = None) -> GeodesicFlow:
+    """The map of so many equal steps along the same geodesic, by default of RK4."""
+    return flow._with_fields(steps=steps, solver=solver and checks.Name(solver))
 
 
 def with_alignment(flow: GeodesicFlow, alignment: ArrayLike) -> GeodesicFlow:

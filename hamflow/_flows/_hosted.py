@@ -11,11 +11,14 @@ from typing import NamedTuple, final
 import jax
 import numpy as np
 
+from .._base import checks
 from .._data.grids import Points, transformed
 from .._integration import SCHEMES, extrapolated
 from ._base import compiled_run
 from ._geodesic import GeodesicFlow, has_control_points
 from ._stepped import HostState, SteppedGeodesic, Track, can_be_stepped
+
+_KEPT_TRACKS = 4  # since a field asks again for the last few that its check has taken
 
 
 class Run(NamedTuple):
@@ -49,6 +52,7 @@ class HostedFlow:
     def __init__(self, flow: GeodesicFlow, *, may_round: bool = True) -> None:
         self.flow, self._solver = flow, flow.solver if flow.steps and flow.solver else "rk4"
         self.alignment = None if flow.alignment is None else np.asarray(flow.alignment, float)
+        self._tracks: dict[tuple[int, float], Track] = {}
         carried = flow.points if has_control_points(flow) else None
         self.geodesic, start = None, HostState(flow.control_points, flow.momenta, carried)  # type: ignore[arg-type]
         has_scheme = isinstance(self._solver, str) and self._solver in SCHEMES
@@ -59,7 +63,11 @@ class HostedFlow:
     def track(self, steps: int, t: float = 1.0) -> Track:
         """So many equal steps to the time t. It needs a `geodesic`."""
         assert self.geodesic is not None
-        return self.geodesic.shoot(self._start, steps, t, str(self._solver))
+        if (steps, t) not in self._tracks:
+            latest = list(self._tracks.items())[1 - _KEPT_TRACKS :]
+            track = self.geodesic.shoot(self._start, steps, t, str(self._solver))
+            self._tracks = dict([*latest, ((steps, t), track)])
+        return self._tracks[steps, t]
 
     def step_counts(self, t: float = 1.0) -> list[int]:
         """The numbers of steps that are worth trying, from the fewest. There may be none."""
@@ -86,21 +94,25 @@ class HostedFlow:
 
         return Run(self.aligned(track.points()), energy, gradient)
 
-    def end(self, tol: float | None = None) -> tuple[Points, float]:
-        """Where the flow's points end, and E. A failure gives NaN.
+    def end(self) -> tuple[Points, float]:
+        """Where the flow's points end, and E. A failure gives NaN."""
+        energies = []
 
-        `tol` allows an error of so many widths, which saves steps.
-        """
-        if (end := self._limit(lambda steps: self.track(steps).points(), 1.0, tol)) is None:
+        def shot(steps: int) -> Points:
+            track = self.track(steps)
+            energies.append(track.energy()[0])  # which the first stage gives, whatever the steps
+            return track.points()
+
+        if (end := self._limit(shot, 1.0, None)) is None:
             found, energy = compiled_run(self.flow)
             return np.asarray(found), float(energy)
-        return self.aligned(end), self._outset.energy()[0]
+        return self.aligned(end), energies[0]
 
     def moved(
         self, points: Points, t: float = 1.0, *, inverse: bool = False, tol: float | None = None
     ) -> Points:
-        """φ or φ⁻¹ at the time t, with the alignment. `tol` is as in `end`."""
-        found = None
+        """φ or φ⁻¹ at the time t, with the alignment. `tol` allows an error of so many widths."""
+        found, t = None, float(checks.scalar("t", t, float))
         if not (inverse and self.flow.steps):  # fixed steps are inverted by Newton's method
             found = self._limit(lambda n: self.drafted(n, t, inverse=inverse)(points), t, tol)
         if found is None:
@@ -118,6 +130,11 @@ class HostedFlow:
         back = self.geodesic.shoot(end._replace(p=-end.p), steps, t, str(self._solver))
         undo = None if self.alignment is None else np.linalg.inv(self.alignment)
         return lambda points: back.carried(points if undo is None else transformed(points, undo))
+
+    def drafted_determinants(self, steps: int) -> Callable[[Points], np.ndarray]:
+        """det Dφ by so many equal steps, with the alignment."""
+        track = self.track(steps)
+        return lambda points: determinants_of(track.linearised(points)[1]) * self.growth
 
     def determinants(self, points: Points, tol: float | None = None) -> np.ndarray:
         """det Dφ at the points, with the alignment. `tol` is the error allowed in Dφ's entries."""

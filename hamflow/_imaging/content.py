@@ -14,25 +14,49 @@ Mask = Bool[np.ndarray, "*grid"]
 
 _FAINT = 0.02  # of the image's usual contrast, below which a voxel counts as background
 _MARGIN = 0.1  # of the foreground's longest side, so that a box leaves its edge room to move
+_SLENDER = 1.5  # times the radius of a ball of the same volume, as a strip of 4 by 1 has
+_MANY = 2**20  # voxels, which give a quantile to many more digits than it needs
 _SAMPLE = 2000  # voxels, which give a centre and a radius to about 2%
 
 
 def foreground(image: Image) -> Mask:
     """The voxels that differ from the image's background: in a scan, the anatomy."""
-    contrast = np.abs(image.values - image.background)
-    usual = np.quantile(contrast[contrast > 0], 0.99) if contrast.any() else 0.0
-    return contrast > _FAINT * usual
+    values, background = image.values, image.background
+    differing = thinned(values[values != background])
+    faint = _FAINT * np.quantile(np.abs(differing - background), 0.99) if differing.size else 0.0
+    return (values > background + faint) | (values < background - faint)
+
+
+def thinned(values: Float[np.ndarray, " n"]) -> Float[np.ndarray, " fewer"]:
+    """Enough of the values for their statistics. They are drawn, since a stride could hit stripes."""
+    return values if len(values) <= _MANY else np.random.default_rng(0).choice(values, _MANY)
 
 
 def moments(inside: Mask, grid: Grid) -> tuple[Float[np.ndarray, " d"], float]:
     """The centre in space of the voxels that are `inside`, and their RMS distance from it."""
+    means, variances = _along_each_axis(inside)
+    return transformed(means, grid.affine), float(np.sqrt(variances @ grid.spacing**2))
+
+
+def girth(inside: Mask, grid: Grid) -> float:
+    """The RMS radius of the voxels that are `inside`; or less, if they form a long strip or a sheet.
+
+    The details of such a shape go with its volume, and not with its length.
+    """
+    squares = _along_each_axis(inside)[1] * grid.spacing**2
+    as_a_ball = len(squares) * np.exp(np.mean(np.log(squares)))
+    return float(np.sqrt(min(squares.sum(), _SLENDER**2 * as_a_ball)))
+
+
+def _along_each_axis(inside: Mask) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the variance of each index of the voxels that are `inside`."""
     means, variances = [], []
     for profile in _profiles(inside):
         index = np.arange(len(profile))
         means.append(np.average(index, weights=profile))
         # A voxel is no point: its own variance along an axis is a twelfth.
         variances.append(np.average((index - means[-1]) ** 2, weights=profile) + 1 / 12)
-    return transformed(np.array(means), grid.affine), float(np.sqrt(variances @ grid.spacing**2))
+    return np.array(means), np.array(variances)
 
 
 def extent_of(image: Image) -> tuple[Float[np.ndarray, " d"], float]:

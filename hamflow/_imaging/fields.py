@@ -9,7 +9,7 @@ voxel is moved.
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +17,10 @@ import scipy  # which loads `ndimage` when that is first used
 from jaxtyping import Float, Int
 
 from .. import kernels
-from .._base.errors import SolveError
 from .._base.memory import require_memory
+from .._base.progress import counted
 from .._data.grids import Grid, Points, transformed
-from .._flows import AbstractFlow, GeodesicFlow
+from .._flows import AbstractFlow, GeodesicFlow, HostedFlow, determinants_of
 from . import moving
 from .interpolation import along_axes, spline_matrices
 from .moving import AtPoints
@@ -28,13 +28,16 @@ from .placement import is_pixel_grid
 
 _VOXEL_TOL = 0.02  # of the shortest side of a voxel: the error that the manual allows a field
 _VOLUME_TOL = 0.01  # of det Dφ, likewise
-_FEW = 2**16  # voxels, up to which compiling the drafts takes longer than moving all
+_OF_THE_TRUTH = 0.1  # of those tolerances: the error of the values that a result is checked against
+# Up to so many voxels, or so many pairs of a voxel and a control point, all are moved accurately.
+_FEW_VOXELS, _FEW_PAIRS = 2**12, 2**22
 _PROBES = 2**12  # random voxels at which the result is checked
-_STEPS = (2, 4, 8, 16)  # of the drafts that are tried, from the cheapest
+_MOST_STEPS = 16  # of a draft
 _SPACINGS = (0.65, 0.45, 0.3)  # of the nodes that are tried, in the kernel's narrowest width
 _FOR_SLOPES = 0.75  # of those spacings, since a spline's slopes are less accurate than its values
 _LEAST_NODES = 8  # along an axis, so that a quintic has some to spare
-_SLAB = 2**18  # voxels that are interpolated at one time, which bounds the memory
+_LOOKS_BETWEEN_NODES = 4  # along an axis, at least: the voxels at which two splines are compared
+_SLAB = 2**18  # voxels that are computed at one time, which bounds the memory
 
 Values = Float[np.ndarray, "n ..."]
 
@@ -57,7 +60,7 @@ class _Spline:
             self._applied([*values[:k], slopes, *values[k + 1 :]], rows) + axes[:, k]
             for k, slopes in enumerate(self._slopes)
         ]
-        return np.linalg.det(np.stack(columns, axis=-1)) / np.linalg.det(axes)
+        return determinants_of(np.stack(columns, axis=-1)) / np.linalg.det(axes)
 
     @functools.cached_property
     def _slopes(self) -> list[np.ndarray]:
@@ -71,21 +74,19 @@ class _Quantity(NamedTuple):
     """The ways to compute a quantity that is wanted at each voxel: a displacement, or det Dφ.
 
     Attributes:
-        true: The quantity at any points, from the flow itself.
-        check: The same to fewer digits, which are enough to check the result against.
+        true: The quantity at any points, to well within the tolerance.
         draft: For a number of steps, the quantity from a draft of the flow in so many steps.
-        displacements: For a number of steps, the displacements of the draft, for the splines.
-        of_spline: The quantity on some rows of the grid, from a spline of displacements.
+        of_spline: The quantity on some rows of a grid, from a spline of displacements.
         error: How far values are from better ones, as a share of the tolerance.
+        spacing: The unit of `_SPACINGS`.
         cost: The time of a draft at one voxel, as a multiple of the time to move one node.
     """
 
     true: AtPoints
-    check: AtPoints
     draft: Callable[[int], AtPoints]
-    displacements: Callable[[int], AtPoints]
     of_spline: Callable[[_Spline, slice], Values]
     error: Callable[[Values, Values], Float[np.ndarray, " n"]]
+    spacing: float
     cost: int = 1
 
 
@@ -94,45 +95,122 @@ def field_on(
 ) -> Float[np.ndarray, "*grid d"]:
     """φ(x) − x at each voxel's centre x, or the same of φ⁻¹, with any alignment.
 
-    On a large grid it is interpolated, and checked to be within 0.02 of a voxel.
+    It may be interpolated, and is then checked to be within 0.02 of a voxel.
     """
-    true = moving.displacements(flow, t, inverse)
     if not _is_worth_splines(flow, grid):
-        return _at_all(true, grid)
+        return _at_all(moving.displacements(flow, t, inverse), grid)
     assert isinstance(flow, GeodesicFlow)
-    # The alignment lies between the space of the kernel and that of the target.
-    stretches = np.linalg.svd(moving.alignment_of(flow)[:-1, :-1], compute_uv=False)
-    tol = _VOXEL_TOL * grid.spacing.min() * (1 / stretches.max() if inverse else stretches.min())
-    draft = functools.cache(functools.partial(moving.drafted_displacements, flow, t, inverse))
-    wanted = _Quantity(
-        true,
-        moving.checking_displacements(flow, t, inverse),
-        draft,
-        draft,
-        _Spline.values,
-        lambda a, b: np.linalg.norm(a - b, axis=-1) / tol,
-    )
-    return _interpolated(wanted, grid, _width(flow) * (stretches.min() if inverse else 1))
+    with moving.precision_of(flow):
+        return _Fields(flow, grid, t, inverse).displacements()
 
 
 def jacobians_on(flow: GeodesicFlow, grid: Grid) -> Float[np.ndarray, "*grid"]:
     """det Dφ at each voxel's centre, with any alignment.
 
-    On a large grid it is interpolated, and checked to be within 1%.
+    It may be interpolated, and is then checked to be within 1%.
     """
-    true = moving.determinants(flow)
+    return next(jacobians_and_field_on(flow, grid))
+
+
+def jacobians_and_field_on(flow: GeodesicFlow, grid: Grid) -> Iterator[np.ndarray]:
+    """Yield `jacobians_on` and then `field_on`, which share the nodes that they move."""
     if min(grid.shape) < 6 or not _is_worth_splines(flow, grid):  # a thin one gives no slopes
-        return _at_all(true, grid)
-    wanted = _Quantity(
-        true,
-        moving.checking_determinants(flow, _width(flow)),
-        functools.partial(moving.drafted_determinants, flow),
-        functools.partial(moving.drafted_displacements, flow, 1.0, False),
-        _Spline.volume_factors,
-        lambda a, b: np.abs(a - b) / np.maximum(_VOLUME_TOL * np.abs(b), 1e-30),
-        cost=len(grid.shape) + 1,
-    )
-    return _interpolated(wanted, grid, _FOR_SLOPES * _width(flow))
+        yield _at_all(moving.determinants(flow), grid)
+        yield field_on(flow, grid)
+        return
+    with moving.precision_of(flow):
+        fields = _Fields(flow, grid, 1.0, False)
+    for compute in fields.jacobians, fields.displacements:
+        with moving.precision_of(flow):
+            found = compute()
+        yield found
+
+
+class _Fields:
+    """The fields of one flow on one grid. JAX must be set to the flow's precision."""
+
+    def __init__(self, flow: GeodesicFlow, grid: Grid, t: float, inverse: bool) -> None:
+        self._true, self._geodesic = HostedFlow(flow), HostedFlow(flow.exact())
+        self._grid, self._t, self._inverse = grid, t, inverse
+        self._width = kernels.known_length(flow.H.kernel, np.asarray(flow.control_points))
+        self._moved: tuple[Grid, Values] | None = None  # the nodes that have served, if any
+
+    def displacements(self) -> Float[np.ndarray, "*grid d"]:
+        # The alignment lies between the space of the kernel and that of the target.
+        stretches = np.linalg.svd(moving.alignment_of(self._true.flow)[:-1, :-1], compute_uv=False)
+        share = 1 / stretches.max() if self._inverse else stretches.min()
+        tol = _VOXEL_TOL * self._grid.spacing.min() * share
+        allowed = _OF_THE_TRUTH * tol / self._width
+        return self._interpolated(
+            _Quantity(
+                lambda x: self._true.moved(x, self._t, inverse=self._inverse, tol=allowed) - x,
+                self._drafted_displacements,
+                _Spline.values,
+                lambda a, b: np.linalg.norm(a - b, axis=-1) / tol,
+                spacing=self._width * (stretches.min() if self._inverse else 1),
+            )
+        )
+
+    def jacobians(self) -> Float[np.ndarray, "*grid"]:
+        return self._interpolated(
+            _Quantity(
+                functools.partial(self._true.determinants, tol=_OF_THE_TRUTH * _VOLUME_TOL),
+                self._geodesic.drafted_determinants,
+                _Spline.volume_factors,
+                lambda a, b: np.abs(a - b) / np.maximum(_VOLUME_TOL * np.abs(b), 1e-30),
+                spacing=_FOR_SLOPES * self._width,
+                cost=2 * len(self._grid.shape) + 1,
+            )
+        )
+
+    def _drafted_displacements(self, steps: int) -> AtPoints:
+        move = self._geodesic.drafted(steps, self._t, inverse=self._inverse)
+        return lambda points: move(points) - points
+
+    def _interpolated(self, wanted: _Quantity) -> Float[np.ndarray, "*grid_and_more"]:
+        grid, count = self._grid, math.prod(self._grid.shape)
+        probes = np.random.default_rng(0).integers(count, size=_PROBES)
+        points = centres(grid, probes)
+        truth = wanted.true(points)
+        # A draft must leave most of the tolerance to the splines.
+        errors = ((n, wanted.error(wanted.draft(n)(points), truth)) for n in self._step_counts())
+        steps = next((n for n, error in errors if error.max() <= 0.25), None)
+        draft = wanted.true if steps is None else wanted.draft(steps)
+        for nodes, vectors in self._moved_nodes(wanted, steps):
+            doubtful = _doubtful(wanted, vectors, nodes, grid)
+            if (
+                wanted.cost * len(doubtful) > 3 * math.prod(nodes.shape)
+                and nodes.shape != grid.shape
+            ):
+                continue  # finer nodes cost less
+            values = by_slabs(
+                functools.partial(wanted.of_spline, _Spline(vectors, nodes, grid, 5)), grid
+            )
+            rows = values.reshape(count, *values.shape[len(grid.shape) :])
+            if len(doubtful):
+                rows[doubtful] = draft(centres(grid, doubtful))
+            if wanted.error(rows[probes], truth).max() <= 1:
+                self._moved = nodes, vectors
+                return values
+        return _at_all(draft, grid)
+
+    def _step_counts(self) -> list[int]:
+        return [n for n in self._geodesic.step_counts(self._t) if n <= _MOST_STEPS]
+
+    def _moved_nodes(self, wanted: _Quantity, steps: int | None) -> Iterator[tuple[Grid, Values]]:
+        """Ever finer nodes with their displacements, while they cost less than all the voxels."""
+        if self._moved is not None:
+            yield self._moved
+        move = moving.displacements(self._true.flow, self._t, self._inverse)
+        if steps is not None:
+            move = self._drafted_displacements(steps)
+        for spacing in _SPACINGS:
+            nodes = _spline_nodes(self._grid, spacing * wanted.spacing)
+            if math.prod(nodes.shape) > wanted.cost * math.prod(self._grid.shape) / 2:
+                return
+            yield nodes, _at_all(move, nodes)
+            if nodes.shape == self._grid.shape:
+                return
 
 
 def _is_worth_splines(flow: AbstractFlow, grid: Grid) -> bool:
@@ -140,53 +218,24 @@ def _is_worth_splines(flow: AbstractFlow, grid: Grid) -> bool:
     voxels, what = math.prod(grid.shape), f"A field on {' × '.join(map(str, grid.shape))} voxels"
     require_memory(8 * len(grid.shape) * voxels, what, "Use a coarser grid.")
     return (
-        voxels > _FEW
-        and isinstance(flow, GeodesicFlow)
+        isinstance(flow, GeodesicFlow)
+        and voxels > max(_FEW_VOXELS, _FEW_PAIRS / len(flow.control_points))
         and flow.layers is None
         and not is_pixel_grid(np.asarray(flow.points))
     )
 
 
-def _width(flow: GeodesicFlow) -> float:
-    with moving.precision_of(flow):
-        return float(kernels.length_of(flow.H.kernel, flow.control_points))
-
-
 def _at_all(function: AtPoints, grid: Grid) -> Float[np.ndarray, "*grid_and_more"]:
-    values = function(grid.points())
-    return values.reshape(*grid.shape, *values.shape[1:])
+    def on_rows(rows: slice) -> Values:
+        values = function(grid.slab(rows).points())
+        return values.reshape(-1, *grid.shape[1:], *values.shape[1:])
+
+    return by_slabs(on_rows, grid)
 
 
 def centres(grid: Grid, voxels: Int[np.ndarray, " n"]) -> Points:
     """Some rows of `grid.points()`."""
     return transformed(np.stack(np.unravel_index(voxels, grid.shape), axis=1), grid.affine)
-
-
-def _interpolated(
-    wanted: _Quantity, grid: Grid, width: float
-) -> Float[np.ndarray, "*grid_and_more"]:
-    count = math.prod(grid.shape)
-    probes = np.random.default_rng(0).integers(count, size=_PROBES)
-    points = centres(grid, probes)
-    truth = wanted.check(points)
-    steps = next((n for n in _STEPS if _suffice(n, wanted, points, truth)), None)
-    if steps is None:
-        return _at_all(wanted.true, grid)
-    draft = wanted.draft(steps)
-    for spacing in _SPACINGS:
-        nodes = _spline_nodes(grid, spacing * width)
-        if math.prod(nodes.shape) > wanted.cost * count / 2:
-            break
-        values, doubtful = _from_nodes(wanted, wanted.displacements(steps), nodes, grid)
-        if wanted.cost * len(doubtful) > 3 * math.prod(nodes.shape):  # finer nodes cost less
-            continue
-        if len(doubtful):
-            # Few different sizes need few compilations.
-            size = max(_PROBES, 1 << (len(doubtful) - 1).bit_length())
-            values[doubtful] = draft(centres(grid, np.resize(doubtful, size)))[: len(doubtful)]
-        if wanted.error(values[probes], truth).max() <= 1:
-            return values.reshape(*grid.shape, *values.shape[1:])
-    return _at_all(draft, grid)
 
 
 def _spline_nodes(grid: Grid, spacing: float) -> Grid:
@@ -196,27 +245,34 @@ def _spline_nodes(grid: Grid, spacing: float) -> Grid:
     return grid.regridded(gaps + 1, np.maximum(steps, 1) / np.maximum(gaps, 1))
 
 
-def _suffice(steps: int, wanted: _Quantity, points: Points, truth: Values) -> bool:
-    """Whether so many steps leave most of the tolerance to the splines."""
-    try:
-        return bool(wanted.error(wanted.draft(steps)(points), truth).max() <= 0.25)
-    except SolveError:
-        return False
+def by_slabs(
+    on_rows: Callable[[slice], Values], grid: Grid, doing: str = "computing a field"
+) -> Float[np.ndarray, "*grid_and_more"]:
+    """Fill an array over the grid from a function of some rows of its first axis."""
+    thickness, whole = max(_SLAB // math.prod(grid.shape[1:]), 1), None
+    for first in counted(range(0, grid.shape[0], thickness), doing):
+        slab = on_rows(slice(first, first + thickness))
+        if whole is None:
+            whole = np.empty((grid.shape[0], *slab.shape[1:]), slab.dtype)
+        whole[first : first + thickness] = slab
+    assert whole is not None
+    return whole
 
 
-def _from_nodes(
-    wanted: _Quantity, displacements: AtPoints, nodes: Grid, grid: Grid
-) -> tuple[Values, Int[np.ndarray, " doubtful"]]:
-    """A row for each voxel, and the numbers of the rows that may be wrong."""
-    vectors = _at_all(displacements, nodes)
-    cubic, quintic = (_Spline(vectors, nodes, grid, degree) for degree in (3, 5))
-    thickness = max(_SLAB // math.prod(grid.shape[1:]), 1)
-    slabs, doubts = [], []
-    for first in range(0, grid.shape[0], thickness):
-        rows = slice(first, first + thickness)
-        slabs.append(wanted.of_spline(quintic, rows))
-        doubts.append(wanted.error(wanted.of_spline(cubic, rows), slabs[-1]) > 0.5)
-    values = np.concatenate(slabs)
+def _doubtful(wanted: _Quantity, vectors: Values, nodes: Grid, grid: Grid) -> Int[np.ndarray, " n"]:
+    """The numbers of the voxels around which a cubic and a quintic spline disagree."""
+    strides = np.maximum(nodes.spacing / grid.spacing // _LOOKS_BETWEEN_NODES, 1).astype(int)
+    sample = grid.regridded(-(-np.array(grid.shape) // strides), strides, np.zeros(len(strides)))
+    cubic, quintic = (_Spline(vectors, nodes, sample, degree) for degree in (3, 5))
+
+    def disagree(rows: slice) -> np.ndarray:
+        return wanted.error(wanted.of_spline(cubic, rows), wanted.of_spline(quintic, rows)) > 0.5
+
+    if not (doubts := by_slabs(disagree, sample)).any():
+        return np.zeros(0, int)
     # Two splines that are both wrong cross here and there, so doubt spreads to the neighbours.
-    doubtful = np.flatnonzero(scipy.ndimage.binary_dilation(np.concatenate(doubts)))
-    return values.reshape(-1, *values.shape[len(grid.shape) :]), doubtful
+    nearest = (
+        np.minimum((np.arange(size) + step // 2) // step, last - 1)
+        for size, step, last in zip(grid.shape, strides, sample.shape, strict=True)
+    )
+    return np.flatnonzero(scipy.ndimage.binary_dilation(doubts)[np.ix_(*nearest)])

@@ -17,7 +17,10 @@ import scipy  # which loads its parts when they are first used
 from jax import Array
 from jaxtyping import Float
 
+from .._base.resources import usable_cores
 from .._data.grids import Grid, Points
+from .._native import loading
+from .._native import voxels as native
 from .._sums.tiling import map_rows, matmul
 
 Voxels = Float[np.ndarray, "*grid"]
@@ -50,6 +53,13 @@ def cubic(voxels: Array | Voxels, indices: Array | Points) -> Array:
         return jnp.sum(jnp.asarray(voxels)[jnp.ix_(*neighbours)] * products)
 
     return map_rows(jax.vmap(at), jnp.asarray(indices), _AT_ONCE)
+
+
+def cubic_on_host(voxels: Voxels, indices: Points) -> Float[np.ndarray, " n"]:
+    """`cubic` of NumPy's arrays. The C++ needs no compiling for each size, and is ten times as fast."""
+    if loading.native().instruction_set is not None:
+        return native.cubic(voxels, indices, usable_cores())
+    return np.asarray(cubic(voxels, indices), float)
 
 
 def linear(voxels: Voxels, indices: Points) -> Float[np.ndarray, " n"]:

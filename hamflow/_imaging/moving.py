@@ -8,19 +8,27 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._base.spelling import option
-from .._data.grids import Points, transformed
-from .._flows import AbstractFlow, Chain, CompactFlow, ControlledFlow, GeodesicFlow, LayerFlow
-from .._integration import ShotOptions
+from .._data.grids import Points
+from .._flows import (
+    AbstractFlow,
+    Chain,
+    CompactFlow,
+    ControlledFlow,
+    GeodesicFlow,
+    HostedFlow,
+    LayerFlow,
+)
 
 AtPoints = Callable[[Points], Float[np.ndarray, "n ..."]]
 
 _CHUNK = 2**19  # points in one shot, which bounds the memory
-_CHECKING: ShotOptions = {"solver": "tsit5", "rtol": 1e-6}
 
 
-def moved(flow: AbstractFlow, points: Points, t: float, inverse: bool) -> Float[Array, "n d"]:
+def moved(flow: AbstractFlow, points: Points, t: float, inverse: bool) -> Points | Array:
     """Where φ, or with `inverse` φ⁻¹, takes the points at time t."""
-    if isinstance(flow, GeodesicFlow | ControlledFlow | LayerFlow | CompactFlow):
+    if isinstance(flow, GeodesicFlow):
+        return HostedFlow(flow, may_round=False).moved(points, t, inverse=inverse)
+    if isinstance(flow, ControlledFlow | LayerFlow | CompactFlow):
         return flow.inverse(points, t) if inverse else flow(points, t)
     if t != 1:
         raise ValueError(
@@ -44,71 +52,7 @@ def displacements(flow: AbstractFlow, t: float, inverse: bool) -> AtPoints:
 def determinants(flow: GeodesicFlow) -> AtPoints:
     """The function x ↦ det Dφ(x)."""
     chunk = _CHUNK // 4  # each point carries its tangents
-    return _in_chunks(lambda x: np.asarray(flow.jacobian_determinant(x), float), flow, chunk)
-
-
-def checking_displacements(flow: GeodesicFlow, t: float, inverse: bool) -> AtPoints:
-    """`displacements` to the digits that a check needs, which take a quarter of the work."""
-    if not _has_digits_to_spare(flow):
-        return displacements(flow, t, inverse)
-    return _by_shots(flow, t, inverse, _CHECKING)
-
-
-def checking_determinants(flow: GeodesicFlow, width: float) -> AtPoints:
-    """`determinants` to the digits that a check needs, by central differences."""
-    if not _has_digits_to_spare(flow):
-        return determinants(flow)
-    along, step = _by_shots(flow, 1.0, False, _CHECKING), 1e-4 * width
-
-    def at(points: Points) -> Float[np.ndarray, " n"]:
-        axes = np.eye(points.shape[1])
-        around = points[:, None, None] + step * np.stack([axes, -axes])
-        found = along(around.reshape(-1, len(axes))).reshape(around.shape)
-        return np.linalg.det(axes + (found[:, 0] - found[:, 1]) / (2 * step))
-
-    return at
-
-
-def drafted_displacements(flow: GeodesicFlow, t: float, inverse: bool, steps: int) -> AtPoints:
-    """An approximation of `displacements`, from a shot in a few equal steps."""
-    return _by_shots(flow, t, inverse, {"steps": steps})
-
-
-def drafted_determinants(flow: GeodesicFlow, steps: int) -> AtPoints:
-    """An approximation of `determinants`, from a shot in a few equal steps."""
-    q, p = flow.control_points, flow.momenta
-    with precision_of(flow):
-        return determinants(
-            GeodesicFlow(flow.H, q, momenta=p, steps=steps, alignment=flow.alignment)
-        )
-
-
-def _has_digits_to_spare(flow: GeodesicFlow) -> bool:
-    return flow.steps is None and flow.points.dtype == np.float64
-
-
-def _by_shots(flow: GeodesicFlow, t: float, inverse: bool, options: ShotOptions) -> AtPoints:
-    """`displacements` along the geodesic, with these options. The inverse shoots backwards."""
-    alignment, options = alignment_of(flow), {**options, "t1": t, "save": "end"}
-    with precision_of(flow):
-        bare = GeodesicFlow(flow.H, flow.control_points, momenta=flow.momenta)
-        if inverse:
-            there = bare.shoot(**options)
-            bare = GeodesicFlow(flow.H, there.q[-1], momenta=-there.p[-1])
-
-    def carried(x: Points) -> Points:
-        carrying: ShotOptions = {**options, "carry": x}
-        return np.asarray(bare.shoot(**carrying).carried, float)[-1] - x
-
-    along = _in_chunks(carried, flow, _CHUNK)
-
-    def at(points: Points) -> Points:
-        if not inverse:
-            return transformed(points + along(points), alignment) - points
-        start = transformed(points, np.linalg.inv(alignment))
-        return start + along(start) - points
-
-    return at
+    return _in_chunks(lambda x: HostedFlow(flow, may_round=False).determinants(x), flow, chunk)
 
 
 def alignment_of(flow: AbstractFlow) -> Float[np.ndarray, "d+1 d+1"]:

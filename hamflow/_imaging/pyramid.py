@@ -4,13 +4,15 @@ import dataclasses
 
 import numpy as np
 import scipy  # which loads its parts when they are first used
+from jaxtyping import Float
 
 from .._data.grids import Grid, Matrix, Points
 from .._data.shapes import Image, grid_of
-from .interpolation import Matrices, along_axes, places_in, spline_matrices
+from .interpolation import Matrices, Voxels, places_in
 
 _WORTH_REDUCING = 1.2  # times the spacing; a smaller gain would not pay for the blur that it adds
 _FEWEST = 4  # voxels along an axis, which is what a cubic needs
+_SPLINE_REACH = 6  # voxels, beyond which a cubic spline's weights are under a thousandth
 
 
 def cropped(image: Image, box: tuple[slice, ...]) -> Image:
@@ -35,13 +37,35 @@ def reduced(image: Image, spacing: float) -> Image:
     coarse = grid.regridded(counts, grid.shape / counts)
     if coarse.shape == grid.shape:
         return Image(image.values, affine=coarse.affine)
-    matrices = spline_matrices(grid, coarse)
-    for axis, (size, count) in enumerate(zip(grid.shape, coarse.shape, strict=True)):
-        if count < size:
-            # An image's own blur is about half a voxel. This much more makes it half a new one.
-            blur = np.sqrt((size / count) ** 2 - 1) / 2
-            matrices[axis] @= scipy.ndimage.gaussian_filter1d(np.eye(size), blur, 0, mode="nearest")
-    return Image(along_axes(matrices, image.values), affine=coarse.affine)
+    values = image.values
+    for places in places_in(grid, coarse):
+        values = np.moveaxis(_reduced_along_first_axis(values, places), 0, -1)
+    return Image(values, affine=coarse.affine)
+
+
+def _reduced_along_first_axis(values: Voxels, places: Float[np.ndarray, " count"]) -> Voxels:
+    """Blur the values, and read them at these fractional indices by a cubic spline.
+
+    The matrix that does both is banded, and so is held as a sparse one.
+    """
+    size = len(values)
+    if len(places) == size:
+        return values
+    # An image's own blur is about half a voxel. This much more makes it half a new one.
+    blur = np.sqrt((size / len(places)) ** 2 - 1) / 2
+    reach = int(4 * blur + 0.5) + _SPLINE_REACH
+    offsets = np.arange(-reach, reach + 2)
+    response = scipy.ndimage.gaussian_filter1d((offsets == 0).astype(float), blur)
+    below = np.floor(places).astype(int)
+    gaps = (places - below)[:, None] - offsets
+    weights = scipy.ndimage.map_coordinates(response, [gaps + reach], order=3, mode="grid-constant")
+    rows, columns = np.indices(weights.shape)[0], (below[:, None] + offsets).clip(0, size - 1)
+    entries = (
+        (weights / weights.sum(axis=1, keepdims=True)).ravel(),
+        (rows.ravel(), columns.ravel()),
+    )
+    matrix = scipy.sparse.csr_array(entries, (len(places), size))
+    return (matrix @ values.reshape(size, -1)).reshape(len(places), *values.shape[1:])
 
 
 def nodes_over(grid: Grid, spacing: float) -> Grid:

@@ -13,14 +13,13 @@ from .._data.grids import Grid, Points
 from .._data.headers import GridHeader
 from .._data.shapes import Image, grid_of, header_of, in_unit, on_grid, origin_of
 from .._flows import AbstractFlow, grids_of
-from .fields import centres, field_on
-from .interpolation import Voxels, by_vote, cubic, linear
+from .fields import by_slabs, field_on
+from .interpolation import Voxels, by_vote, cubic_on_host, linear
 from .moving import precision_of
 from .placement import check_place, in_model_space, require_same_space
 
 Values = Float[np.ndarray, " n"]
 
-_CHUNK = 2**18  # voxels that are sampled at one time, which bounds the memory
 _MOST_LABELS = 4096  # an image with more distinct values is taken for a measurement
 _FLAT = 0.6  # the least share of neighbouring voxels that have the same label, in a map of labels
 
@@ -45,7 +44,7 @@ def resample(
     An image whose file states another unit than the flow's source did is converted. A picture with
     no calibration is placed like the flow's own picture, if it has the same pixels.
 
-    On over 65,536 voxels φ may be interpolated too, and is then checked to be within 0.02 of a
+    On over 4,096 voxels φ may be interpolated too, and is then checked to be within 0.02 of a
     voxel. It cannot be traced.
 
     Args:
@@ -133,13 +132,15 @@ def pulled(
     file that the grid came from says of it.
     """
     own, sample = grid_of(image), sampler(image, labels=labels or is_segmentation(image), fill=fill)
-    vectors = field.reshape(-1, len(grid.shape))
-    values, is_seen = np.empty(len(vectors)), image.affine is None
-    for first in range(0, len(vectors), _CHUNK):
-        rows = np.arange(first, min(first + _CHUNK, len(vectors)))
-        at = own.indices_of(centres(grid, rows) + vectors[rows])
-        values[rows] = sample(at)
+    is_seen = image.affine is None
+
+    def on_rows(rows: slice) -> Voxels:
+        nonlocal is_seen
+        at = own.indices_of(grid.slab(rows).points() + field[rows].reshape(-1, len(grid.shape)))
         is_seen = is_seen or bool(own.holds(at).any())
+        return np.asarray(sample(at), float).reshape(-1, *grid.shape[1:])
+
+    values = by_slabs(on_rows, grid, "warping")
     if not is_seen:
         raise ValueError(
             f"{image.name or 'The image'} lies wholly outside the grid that it is warped onto, so "
@@ -147,7 +148,7 @@ def pulled(
             f"and {option('like')}."
         )
     affine = grid.affine if is_placed else None
-    return on_grid(image, values.reshape(grid.shape), affine, header)
+    return on_grid(image, values, affine, header)
 
 
 def as_image(name: str, given: Image | ArrayLike, flow: AbstractFlow) -> Image:
@@ -171,7 +172,7 @@ def sampler(image: Image, *, labels: bool, fill: float | None = None) -> Callabl
         grid_of(image),
         image.affine is None,
     )
-    between = by_vote if labels else _clipped_cubic if in_pixels else linear
+    between = by_vote if labels else _clipped_cubic(voxels) if in_pixels else linear
     if fill is None and in_pixels:  # a picture goes on beyond its edges, as `losses.Image` reads it
         return lambda indices: between(voxels, indices)
     if fill is None:
@@ -179,9 +180,10 @@ def sampler(image: Image, *, labels: bool, fill: float | None = None) -> Callabl
     return lambda indices: np.where(grid.holds(indices), between(voxels, indices), fill)
 
 
-def _clipped_cubic(voxels: Voxels, indices: Points) -> Values:
+def _clipped_cubic(voxels: Voxels) -> Callable[[Voxels, Points], Values]:
     """Cubic interpolation overshoots at sharp edges, so it is clipped to the image's range."""
-    return np.clip(np.asarray(cubic(voxels, indices)), voxels.min(), voxels.max())
+    low, high = voxels.min(), voxels.max()
+    return lambda voxels, indices: cubic_on_host(voxels, indices).clip(low, high)
 
 
 def _background_label(image: Image) -> float:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import kernels
-from .._base import checks
+from .._base import blas, checks
 from .._base.errors import some
 from .._base.spelling import option
 from .._data.reconcile import Reconciled, reconcile
@@ -102,6 +102,7 @@ class Plan:
         return [*(f"{some(names)}: {note}" for note, names in about.items()), *self.option_notes]
 
 
+@blas.on_one_thread()
 def plan_registration(
     source: Item, items: Sequence[Item | Unusable], options: Options
 ) -> tuple[Plan, list[Target | Unusable]]:

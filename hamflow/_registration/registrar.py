@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from .._base import checks
+from .._base import blas, checks
 from .._base.errors import SolveError
 from .._base.spelling import option
 from .._data.grids import Points
@@ -100,9 +100,9 @@ class Registrar:
         self.stages.append(Stage(term.loss_width, self.nu / self.units.nu))
         self.tol = options.tol or term.default_tol
         self._metric = None  # which leaves the preconditioner to the flow
-        if plan.control.grid is not None and options.kernel == "gaussian":
+        if plan.control.nodes is not None and options.kernel == "gaussian":
             widths = list(filter(None, [plan.term.width, plan.coarse_width]))
-            self._metric = grid_metric(plan.control.grid, widths, options.nugget, options.dtype)
+            self._metric = grid_metric(plan.control.nodes, widths, options.nugget)
         if warning := advice.on_control_points(plan):
             checks.warn(warning)
 
@@ -124,6 +124,7 @@ class Registrar:
         padded = self.plan.term.padded(target.aligned, self.plan.aligned)
         return self._search_term.loss(specimen_in_units_of(padded, self.units.length), stage.scale)
 
+    @blas.on_one_thread()
     def fit(
         self,
         target: Target,
@@ -191,6 +192,8 @@ class Registrar:
                 seed=options.seed,
                 callback=lambda count, objective: report(count, objective * self.units.loss),
                 metric=self._metric,
+                drafts=self.plan.term.drafts(stage.is_coarse),
+                is_rough=stage.is_coarse,
             )
 
         found = run_stages(search, stages, options, callback, counted=counted)

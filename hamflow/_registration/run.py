@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol
 import jax
 import numpy as np
 
-from .._base import checks
+from .._base import blas, checks
 from .._base.errors import SolveError
 from .._data.grids import Points
 from .._flows import with_all_digits
@@ -157,6 +157,7 @@ class Listener(Protocol):
         """Called after each target, and says whether to take the next."""
 
 
+@blas.on_one_thread()
 def register_each(
     registrar: Registrar,
     targets: Mapping[int, Target | Unusable],

@@ -25,17 +25,21 @@ _BRICK = 8  # nodes along a side of the pieces in which the C++ holds the lattic
 
 
 class Design(NamedTuple):
-    """A lattice whose kernel, and its slope per width, are within `error` of the Gaussian's."""
+    """A lattice whose kernel, and its slope per width, are within `error` of the Gaussian's.
+
+    `tap_count` is for a lattice so coarse that the exact filter rings on for dozens of nodes.
+    """
 
     error: float
     order: int
     nodes_per_width: float
+    tap_count: int | None = None
 
 
 # The slope's error is about ten times the value's. Bounding it too keeps a shot within the
 # tolerance even where few points meet, so that their errors do not average out.
 DESIGNS = (
-    Design(3e-3, 6, 1.5),
+    Design(3e-3, 6, 1.5, 5),
     Design(4e-4, 6, 2.0),
     Design(1e-4, 6, 2.5),
     Design(1e-5, 8, 2.25),
@@ -71,8 +75,13 @@ def taps(design: Design) -> Float[np.ndarray, " taps"]:
     frequencies = 2 * np.pi * np.fft.rfftfreq(count)
     gaussian = np.sqrt(2 * np.pi) * sigma * np.exp(-((sigma * frequencies) ** 2) / 2)
     spline = np.sinc(frequencies / (2 * np.pi)) ** design.order
-    whole = np.fft.irfft(gaussian / spline**2)[: count // 2]
-    kept = whole[: np.argmax(np.abs(whole) < design.error / 300)]
+    if design.tap_count is None:
+        whole = np.fft.irfft(gaussian / spline**2)[: count // 2]
+        kept = whole[: np.argmax(np.abs(whole) < design.error / 300)]
+    else:  # the splines hide the ringing, so a few taps that fit the kernel itself do as well
+        offsets = np.arange(design.tap_count)
+        waves = np.cos(np.outer(frequencies, offsets)) * np.where(offsets, 2, 1)
+        kept = np.linalg.lstsq(waves * spline[:, None] ** 2, gaussian)[0]
     # Cutting the tail makes the transform dip below zero. Raising C_0 lifts all of it as much.
     dip = np.fft.hfft(kept, 64 * count).min()
     return np.r_[kept[0] - min(1.01 * dip, 0), kept[1:]]

@@ -62,7 +62,7 @@ class AbstractLoss(eqx.Module):
     def _cancellation(self, q: Points) -> Scalar | float:
         return 0.0
 
-    def _evaluator(self) -> Evaluator:
+    def _evaluator(self, may_round: bool) -> Evaluator:
         """The loss as a function on the host, whose code is compiled apart from any flow's."""
         compiled = _with_gradient.given(self)
 
@@ -169,8 +169,8 @@ class SumOfLosses(AbstractLoss):
     def _terms(self) -> WeightedTerms:
         return self.first._terms() + self.second._terms()
 
-    def _evaluator(self) -> Evaluator:
-        first, second = self.first._evaluator(), self.second._evaluator()
+    def _evaluator(self, may_round: bool) -> Evaluator:
+        first, second = self.first._evaluator(may_round), self.second._evaluator(may_round)
         return lambda q: Sloped(*(a + b for a, b in zip(first(q), second(q), strict=True)))  # type: ignore[arg-type,operator]
 
 
@@ -191,8 +191,8 @@ class Multiple(AbstractLoss):
     def _terms(self) -> WeightedTerms:
         return [(self.factor * weight, term) for weight, term in self.loss._terms()]
 
-    def _evaluator(self) -> Evaluator:
-        evaluate, factor = self.loss._evaluator(), float(self.factor)
+    def _evaluator(self, may_round: bool) -> Evaluator:
+        evaluate, factor = self.loss._evaluator(may_round), float(self.factor)
         return lambda q: Sloped(*(factor * part for part in evaluate(q)))  # type: ignore[arg-type,operator]
 
 
@@ -222,8 +222,8 @@ class _AbstractOfRows(AbstractLoss):
     def _cancellation(self, q: Points) -> Scalar | float:
         return cancellation(self.loss, self._own(q))
 
-    def _evaluator(self) -> Evaluator:
-        evaluate_own, rows = self.loss._evaluator(), slice(self.start, self.stop)
+    def _evaluator(self, may_round: bool) -> Evaluator:
+        evaluate_own, rows = self.loss._evaluator(may_round), slice(self.start, self.stop)
 
         def evaluate(q: np.ndarray) -> Sloped:
             found, gradient = evaluate_own(padded(q[rows], self.count, "edge")), np.zeros_like(q)
@@ -245,9 +245,12 @@ class _SquaresOfRows(_AbstractOfRows, AbstractSquaresLoss):
         return self.loss._residuals(self._own(q))
 
 
-def evaluator_of(loss: AbstractLoss) -> Evaluator:
-    """The function from NumPy's points to the loss and its gradient there. It cannot be traced."""
-    return loss._evaluator()
+def evaluator_of(loss: AbstractLoss, *, may_round: bool = False) -> Evaluator:
+    """The function from NumPy's points to the loss and its gradient there. It cannot be traced.
+
+    With `may_round`, a loss that is faster in float32 is evaluated in that type.
+    """
+    return loss._evaluator(may_round)
 
 
 # What a fit may ask of any loss. These check nothing, and can be traced.

@@ -18,8 +18,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy  # which loads its parts when they are first used
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from .._base.resources import usable_cores
 from .._base.types import Points, Scalar
@@ -44,12 +45,28 @@ _FREE_ROUNDNESS = 0.3  # it may be drawn out to an ellipse 6.5 times as long as 
 
 
 @final
+class Sparse(eqx.Module):
+    """A sparse matrix that JAX can take: its entries, each with its row and its column."""
+
+    entries: Float[Array, " entries"]
+    rows: Int[Array, " entries"]
+    columns: Int[Array, " entries"]
+    shape: tuple[int, int] = eqx.field(static=True)
+
+    def times(self, matrix: Points) -> Points:
+        """The product with a dense matrix."""
+        terms = self.entries[:, None] * matrix[self.columns]
+        return jax.ops.segment_sum(terms, self.rows, self.shape[0])
+
+
+@final
 class Pullback(eqx.Module):
     """Finds where the source's voxels go from where the nodes go, and reads the target there.
 
     Attributes:
         target: The target's values.
         to_indices: The affine matrix from space to the target's indices.
+        filling: The matrix from values at the nodes that the flow moves to values at all nodes.
         splines: The matrices from values at the nodes to values at the voxels.
         to_source_steps: The matrix from a vector in space to steps along the source's axes.
         from_target_steps: The matrix from steps along the target's axes to a vector in space.
@@ -57,6 +74,7 @@ class Pullback(eqx.Module):
 
     target: Voxels
     to_indices: Float[Array, "d+1 d+1"]
+    filling: "Sparse"
     splines: PerAxis
     to_source_steps: Float[Array, "d d"]
     from_target_steps: Float[Array, "d d"]
@@ -64,7 +82,9 @@ class Pullback(eqx.Module):
     def places(self, nodes: Points) -> Places:
         """The fractional indices in the target to which each of the source's voxels goes."""
         indices = matmul(nodes, self.to_indices[:-1, :-1].T) + self.to_indices[None, :-1, -1]
-        grid = indices.reshape(*(spline.shape[1] for spline in self.splines), -1)
+        grid = self.filling.times(indices).reshape(
+            *(spline.shape[1] for spline in self.splines), -1
+        )
         return along_axes(self.splines, grid)
 
     def values(self, places: Places) -> Voxels:
@@ -143,10 +163,13 @@ class _AbstractVoxelLoss(AbstractLoss):
         """The windows and their floor, for a loss that has them."""
         return (), 0.0
 
-    def _evaluator(self) -> Evaluator:
+    def _evaluator(self, may_round: bool) -> Evaluator:
         if loading.native().instruction_set is None or jax.default_backend() != "cpu":
-            return super()._evaluator()
+            return super()._evaluator(may_round)
         known = jax.tree.map(np.asarray, self)
+        sparse, to_indices = known.pullback.filling, known.pullback.to_indices
+        if may_round:  # indices are small, and sums are in float64 still, so this costs few digits
+            known = jax.tree.map(lambda x: x.astype(np.float32), known)
         pullback, (windows, floor) = known.pullback, known._windows()
         native_loss = functools.partial(
             voxels.voxel_loss,
@@ -163,16 +186,19 @@ class _AbstractVoxelLoss(AbstractLoss):
             cores=usable_cores(),
         )
         grid = [spline.shape[1] for spline in pullback.splines]
-        linear, shift = pullback.to_indices[:-1, :-1], pullback.to_indices[:-1, -1:]
+        linear, shift = to_indices[:-1, :-1], to_indices[:-1, -1:]
+        filling = scipy.sparse.csr_array(
+            (sparse.entries, (sparse.rows, sparse.columns)), sparse.shape
+        )
+        gathering = filling.T.tocsr()
         size = 0.0 if isinstance(self, SquaredDifference) else float(known.weights.sum())
 
         def evaluate(q: np.ndarray) -> Sloped:
             if not np.isfinite(q).all():
                 return Sloped(np.nan, size, np.full_like(q, np.nan))
-            # `einsum` does not start the threads of BLAS, which would then spin on our cores.
-            indices = np.einsum("ij,nj->in", linear, q) + shift
+            indices = linear @ (filling @ q).T + shift
             value, in_indices = native_loss(indices.reshape(-1, *grid))
-            gradient = np.einsum("ij,in->nj", linear, in_indices.reshape(len(grid), -1))
+            gradient = (gathering @ in_indices.reshape(len(grid), -1).T) @ linear
             return Sloped(value, size, gradient.astype(q.dtype))
 
         return evaluate

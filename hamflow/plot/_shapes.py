@@ -12,7 +12,8 @@ from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 from numpy.typing import ArrayLike
 
 from .._data.shapes import Image, PointsLike, Shape, as_points
-from .._flows import AbstractFlow
+from .._flows import AbstractFlow, GeodesicFlow, HostedFlow
+from .._imaging.moving import precision_of
 from ._axes import (
     GRID,
     SOURCE,
@@ -36,6 +37,7 @@ Drawable = PointsLike | Mapping[str, PointsLike]
 
 _LINES = 21  # across the longest side of a grid
 _ALONG = 60  # points on each line of a grid, so that it looks smooth when it is bent
+_UNSEEN = 1e-3  # widths: an error in a line that no picture shows
 
 
 def shape(
@@ -180,9 +182,13 @@ def grid_around(points: Float[Array | np.ndarray, "n d"]) -> Polylines:
 
 def deformed(lines: Polylines, flow: PointMap) -> Polylines:
     """Move the lines by a flow, in the flow's own precision, or by any function of points."""
+    points = lines.reshape(-1, lines.shape[2])
+    if isinstance(flow, GeodesicFlow):
+        with precision_of(flow):
+            return HostedFlow(flow).moved(points, tol=_UNSEEN).reshape(lines.shape)
     if isinstance(flow, AbstractFlow):
-        lines = lines.astype(flow.points.dtype)
-    return np.asarray(flow(lines.reshape(-1, lines.shape[2]))).reshape(lines.shape)
+        points = points.astype(flow.points.dtype)
+    return np.asarray(flow(points)).reshape(lines.shape)
 
 
 def draw_grid(bent: Polylines, ends: Float[np.ndarray, "n d"] | None, ax: Axes) -> Axes:

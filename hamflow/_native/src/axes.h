@@ -59,11 +59,11 @@ struct Banded {
 template <class T>
 class AxisMatrices {
  public:
-  // Each matrix has a row for each fine index, or with `is_transposed` for each coarse one. An axis
-  // without a matrix is left as it is.
+  // Each matrix has a row for each fine index, or with `is_transposed` for each coarse one. A
+  // picture's first matrix is null.
   AxisMatrices(const void* const* matrices, const Shape& fine, const Shape& coarse,
                bool is_transposed)
-      : fine_(fine), coarse_(coarse) {
+      : fine_(fine), coarse_(coarse), is_flat_(!matrices[0]) {
     for (int axis = 0; axis < 3; ++axis) {
       const T* const given = static_cast<const T*>(matrices[axis]);
       const auto entry = [&](Index i, Index j) {
@@ -78,7 +78,7 @@ class AxisMatrices {
   void to_fine(const T* from, T* to, Index channels, const Workers& workers) const {
     const Scratch<T> rows(channels * coarse_[0] * coarse_[1] * fine_[2]);
     along_last(up_[2], down_[2], from, rows.data(), channels * coarse_[0] * coarse_[1], workers);
-    if (fine_[0] == 1) return along(up_[1], rows.data(), to, channels, fine_[2], workers);
+    if (is_flat_) return along(up_[1], rows.data(), to, channels, fine_[2], workers);
     const Scratch<T> planes(channels * coarse_[0] * fine_[1] * fine_[2]);
     along(up_[1], rows.data(), planes.data(), channels * coarse_[0], fine_[2], workers);
     along(up_[0], planes.data(), to, channels, fine_[1] * fine_[2], workers);
@@ -87,7 +87,7 @@ class AxisMatrices {
   // The transpose of `to_fine`.
   void to_coarse(const T* from, T* to, Index channels, const Workers& workers) const {
     const Scratch<T> rows(channels * coarse_[0] * coarse_[1] * fine_[2]);
-    if (fine_[0] == 1) {
+    if (is_flat_) {
       along(down_[1], from, rows.data(), channels, fine_[2], workers);
     } else {
       const Scratch<T> planes(channels * coarse_[0] * fine_[1] * fine_[2]);
@@ -160,6 +160,7 @@ class AxisMatrices {
   }
 
   Shape fine_, coarse_;
+  bool is_flat_;
   std::vector<Banded<T>> up_, down_;
 };
 

@@ -109,7 +109,7 @@ class TrendProblem(FitProblem):
         def stepped(flow: GeodesicFlow) -> Self:
             return dataclasses.replace(self, start=flow, is_exact=False)
 
-        return [Level(stepped(flow), is_draft) for flow, is_draft in self.start.levels()]
+        return [level.mapped(stepped) for level in self.start.levels()]
 
     def exact(self) -> Self:
         return self if self.is_exact else dataclasses.replace(self, is_exact=True)

@@ -28,6 +28,7 @@ from ..._data.specimens import (
     with_objects,
     without_missing,
 )
+from ..._fitting import Draft
 from ..._flows import ImageGrids, align, radius
 from ..._imaging.interpolation import Voxels
 from ..._imaging.pyramid import moved_back
@@ -275,6 +276,10 @@ class DataTerm(abc.ABC):
             return []  # a user who gives a width has asked for one loss
         doublings = int(np.log2(max(travel / self.loss_width, 1)) + 1)
         return [self.loss_width * 2.0**k for k in range(doublings, 0, -1)]
+
+    def drafts(self, is_coarse: bool) -> Sequence[Draft] | None:
+        """The few steps that a stage tries first, or None to leave that to the flow."""
+        return None
 
     def default_nu(self, scale: float | None) -> float:
         """ν for the loss at this scale: `softness` times what it charges for a bump of energy 1.

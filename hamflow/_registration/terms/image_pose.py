@@ -11,15 +11,17 @@ import scipy  # which loads its parts when they are first used
 from jaxtyping import Float
 
 from ... import losses
-from ..._data.grids import Grid, Matrix, transformed
+from ..._data.grids import Matrix, transformed
 from ..._data.shapes import Image, grid_of
 from ..._imaging import content, pyramid
+from ..._imaging.nodes import Nodes
 
-LossAt = Callable[[Grid, Image, float], losses.AbstractLoss]
+LossAt = Callable[[Nodes, Image, float], losses.AbstractLoss]
 """The loss of where some nodes go, against a target at a scale."""
 
 _COARSEST = 0.5  # of the anatomy's radius: the first scale, at which only its outline shows
 _SCALE_STEP = 2.5  # about the factor from one scale to the next
+_FINALISTS_STEP = 1.6  # the most by which the scale that chooses among the starts is finer
 _STEP_SCALE = 20  # L-BFGS-B's first step has the length 1, which this makes a twentieth of a radian
 _TURN_MUST_GAIN = 0.9  # a turned pose is taken only below this share of the upright one's loss
 _FINALISTS = 3  # of the turned starts, which go on to the second scale
@@ -56,7 +58,7 @@ def best_pose(source: Image, target: Image, how: str, finest: float, loss_at: Lo
 
     def search(kind: str, pose: Matrix, scale: float) -> _PoseSearch:
         generators = frame @ _generators(len(centre), kind) @ np.linalg.inv(frame)
-        loss = loss_at(corners, pyramid.moved_back(target, pose), scale)
+        loss = loss_at(Nodes.of(corners), pyramid.moved_back(target, pose), scale)
         return _PoseSearch(loss, corners.points(), generators)
 
     growth = np.eye(len(centre)) * (1.0 if how == "rigid" else other_size / size)
@@ -65,7 +67,8 @@ def best_pose(source: Image, target: Image, how: str, finest: float, loss_at: Lo
     if grid_of(target).holds(grid_of(target).indices_of(centre[None])).all():
         upright.append(np.linalg.inv(pose))
     turned = [frame @ _affine(0, turn) @ np.linalg.inv(frame) for turn in _turns(len(centre))]
-    rough, finer = search("rigid", pose, scales[0]), search(how, pose, scales[1])
+    rough = search("rigid", pose, scales[0])
+    finer = search(how, pose, max(scales[1], scales[0] / _FINALISTS_STEP))
 
     def best(starts: list[Matrix]) -> _Pose:
         found = sorted((rough.run(start, _ROUGH_ITERATIONS) for start in starts), key=_loss)
@@ -91,7 +94,11 @@ class _PoseSearch:
         corners: Float[np.ndarray, "n d"],
         generators: Float[np.ndarray, "k d+1 d+1"],
     ) -> None:
-        self._loss, self._corners, self._generators = losses.evaluator_of(loss), corners, generators
+        self._loss, self._corners, self._generators = (
+            losses.evaluator_of(loss, may_round=True),
+            corners,
+            generators,
+        )
 
     def run(self, start: Matrix, iterations: int) -> _Pose:
         unit = abs(self._at(np.zeros(len(self._generators)), start)[0]) or 1.0
@@ -139,8 +146,9 @@ def _generators(dim: int, how: str) -> Float[np.ndarray, "k d+1 d+1"]:
 
 
 def _turns(dim: int) -> list[Float[np.ndarray, "d d"]]:
-    """Sixteenths of a turn in the plane, and in space the rotations of a cube."""
+    """Sixteenths of a turn in the plane, and in space the rotations of a cube. None is upright."""
     if dim == 3:
-        return list(scipy.spatial.transform.Rotation.create_group("O").as_matrix())
+        group = scipy.spatial.transform.Rotation.create_group("O")
+        return list(group.as_matrix()[group.magnitude() > 1])
     angles = np.arange(1, 16) * np.pi / 8
     return [np.array([[np.cos(a), -np.sin(a)], [np.sin(a), np.cos(a)]]) for a in angles]

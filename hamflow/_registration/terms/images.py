@@ -23,9 +23,11 @@ from ..._base.spelling import option
 from ..._data.grids import Grid, Matrix, Points
 from ..._data.shapes import Image, Shape, grid_of, header_of
 from ..._data.specimens import FlowPoints, Item
+from ..._fitting import Draft
 from ..._flows import ImageGrids
 from ..._imaging import content, pairs, pyramid
-from ..._imaging.interpolation import Voxels, along_axes, cubic, spline_matrices
+from ..._imaging.interpolation import Voxels, along_axes, cubic_on_host, spline_matrices
+from ..._imaging.nodes import Nodes, near
 from ..control_points import ControlPoints
 from ..options import Options
 from .base import DataTerm, Seen, unit_near
@@ -33,11 +35,23 @@ from .image_pose import best_pose
 
 # These defaults were chosen on slices of brains.
 _WIDTH = {2: 0.053, 3: 0.08}  # of the anatomy's radius; a volume could not afford the finer one
+# Widths between nodes. At 1 the search takes a quarter longer, and overlaps grow by only 0.2%.
+_SPACING = 1.125
 _LEAST_WIDTH = 2.0  # voxels, since an image cannot steer a flow that bends within a voxel
 _COARSE_WIDTH = 4.0  # widths, for the Gaussian that moves whole regions together
 _LOSS_WIDTH = 1.5  # widths, so that a window holds the neighbourhood that one node moves
 _COARSE_SCALES = (4.0, 2.0)  # loss widths; each stage halves the scale, as in a usual pyramid
 _REACH = 1.5 * _COARSE_SCALES[0]  # loss widths: about the shift that the first stage can still feel
+
+# Images deform mildly, so very few steps often serve. An error of 1.5% in the objective changes the
+# overlap of brains' labels by under 0.3%. A coarse stage need only come near.
+_DRAFTS = (
+    Draft("midpoint", 1, 0.03),
+    Draft("rk4", 1, 0.015),
+    Draft("rk4", 2, 0.015),
+    Draft("rk4", 3, 0.015),
+)
+_COARSE_DRAFTS = Draft("midpoint", 1, 0.1), Draft("rk4", 1, 0.1), Draft("rk4", 2, 0.1)
 
 _VOXELS_IN_A_SCALE = 4  # so that a window holds enough voxels for a correlation
 _FLAT = 0.02  # of the anatomy's variance, below which a window counts as flat
@@ -53,19 +67,21 @@ class _ImageTerm(DataTerm):
 
     Attributes:
         box: The part of the source that the flow and the loss cover.
+        anatomy: The voxels of the box that show something, or None if all may.
         detail: The width of the kernel that this image would have alone.
         mask: Which of the source's voxels count, or None if all do.
     """
 
     source: Image
     box: tuple[slice, ...] = ()
+    anatomy: content.Mask | None = None
     detail: float = math.nan
     mask: content.Mask | None = None
 
     takes_images = True
     has_width = True
     default_tol = 5e-3  # the last steps of a search fit little but the images' noise
-    default_kernel_tol = 1e-3  # which halves the time of a volume, against 1e-4
+    default_kernel_tol = 3e-3  # the coarsest lattice, whose error is still far below the noise
     softness = 0.1
     default_crushing: ClassVar[float] = 0.0
     ignores_flat_regions: ClassVar[bool] = False
@@ -83,13 +99,15 @@ class _ImageTerm(DataTerm):
         term = super().of(source, options, is_template=is_template)
         pairs.require_comparable(term.source, term.source, "The source")
         grid, inside = grid_of(term.source), content.foreground(term.source)
-        size = content.moments(inside, grid)[1]
+        size = content.girth(inside, grid)
         detail = options.width or max(_WIDTH[inside.ndim] * size, _LEAST_WIDTH * grid.voxel_size)
         # A template's content changes, so all of it must count.
         is_cropped = cls.ignores_flat_regions and not is_template
+        box = content.box_around(inside, grid) if is_cropped else (slice(None),) * inside.ndim
         return dataclasses.replace(
             term,
-            box=content.box_around(inside, grid) if is_cropped else (slice(None),) * inside.ndim,
+            box=box,
+            anatomy=inside[box] if is_cropped else None,
             detail=detail,
             loss_width=options.loss_width or _LOSS_WIDTH * max(detail, grid.voxel_size),  # type: ignore[arg-type]
             mask=None if options.mask is None else pairs.mask_on(term.source, options.mask, "mask"),
@@ -120,10 +138,14 @@ class _ImageTerm(DataTerm):
     # The nodes, and the defaults.
 
     @functools.cached_property
-    def nodes(self) -> Grid:
-        """A grid over `box`, a width apart, on which momenta can make nearly any smooth field."""
-        grid = grid_of(self._boxed)
-        return pyramid.nodes_over(grid, max(self.detail, grid.voxel_size))
+    def nodes(self) -> Nodes:
+        """A grid over `box`, a width apart, on which momenta can make nearly any smooth field.
+
+        Where the image shows nothing, no detail can be steered, so most nodes are left out there.
+        """
+        voxels = grid_of(self._boxed)
+        grid = pyramid.nodes_over(voxels, _SPACING * max(self.detail, voxels.voxel_size))
+        return Nodes.of(grid, None if self.anatomy is None else near(self.anatomy, voxels, grid))
 
     @functools.cached_property
     def flow_points(self) -> FlowPoints:
@@ -136,12 +158,16 @@ class _ImageTerm(DataTerm):
         """A grid along the image's axes: the nodes, or one that also covers any other objects."""
         spacing = self.options.control_spacing
         if spacing is None and len(points) == len(self.points):
-            return ControlPoints(grid=self.nodes)
-        grid = pyramid.nodes_around(points, self.nodes, spacing or float(self.nodes.spacing.max()))
-        return ControlPoints(grid.points(), spacing, grid)
+            return ControlPoints(nodes=self.nodes)
+        own = self.nodes.grid
+        grid = pyramid.nodes_around(points, own, spacing or float(own.spacing.max()))
+        return ControlPoints(grid.points(), spacing, Nodes.of(grid))
 
     def coarse_scales(self, travel: float) -> list[float]:
         return [factor * self._last_scale for factor in _COARSE_SCALES]
+
+    def drafts(self, is_coarse: bool) -> Sequence[Draft]:
+        return _COARSE_DRAFTS if is_coarse else _DRAFTS
 
     def default_nu(self, scale: float | None) -> float:
         """Moving a region by its own width costs the share `softness` of what its voxels can lose.
@@ -163,15 +189,16 @@ class _ImageTerm(DataTerm):
         assert isinstance(target, Image) and scale is not None
         return self._loss_at(self.nodes, target, scale)
 
-    def _loss_at(self, nodes: Grid, target: Image, scale: float) -> losses.AbstractLoss:
+    def _loss_at(self, nodes: Nodes, target: Image, scale: float) -> losses.AbstractLoss:
         """The loss of where these nodes go. The target is in the source's frame."""
         source = self._reduced_source(scale)
         small = pyramid.reduced(self._normalised(target), scale / _VOXELS_IN_A_SCALE)
-        grid, seen = grid_of(source), grid_of(small)
+        grid, seen, filling = grid_of(source), grid_of(small), nodes.filling.tocoo()
         pullback = losses.Pullback(
             self._array(np.pad(small.values, [(0, -n % _PADDING) for n in seen.shape], "edge")),
             self._array(np.linalg.inv(seen.affine)),
-            list(map(self._array, spline_matrices(nodes, grid))),
+            losses.Sparse(self._array(filling.data), filling.row, filling.col, filling.shape),
+            list(map(self._array, spline_matrices(nodes.grid, grid))),
             self._array(np.linalg.inv(grid.affine[:-1, :-1])),
             self._array(seen.affine[:-1, :-1]),
         )
@@ -186,7 +213,7 @@ class _ImageTerm(DataTerm):
             return 0.0
         assert isinstance(target, Image)
         grid = grid_of(self._reduced_source(self._last_scale))
-        places = along_axes(spline_matrices(self.nodes, grid), ends.reshape(*self.nodes.shape, -1))
+        places = along_axes(spline_matrices(self.nodes.grid, grid), self.nodes.filled(ends))
         slopes = np.array([np.gradient(coordinate) for coordinate in places])
         jacobians = np.einsum("ik...,kj->ij...", slopes, np.linalg.inv(grid.affine[:-1, :-1]))
         crushing = losses.Crushing(self._prices(self._weights(grid, target)))  # type: ignore[arg-type]
@@ -297,11 +324,11 @@ class _ImageTerm(DataTerm):
     def seen(self, target: Item, ends: Points) -> dict[str, Seen]:
         assert isinstance(target, Image)
         own, theirs = grid_of(self._boxed), grid_of(target)
-        at_nodes = theirs.indices_of(ends).reshape(*self.nodes.shape, -1)
+        at_nodes = self.nodes.filled(theirs.indices_of(ends))
         indices = (
-            along_axes(spline_matrices(self.nodes, own), at_nodes).reshape(ends.shape[1], -1).T
+            along_axes(spline_matrices(self.nodes.grid, own), at_nodes).reshape(ends.shape[1], -1).T
         )
-        values = np.asarray(cubic(self._normalised(target).values, indices), float)
+        values = cubic_on_host(self._normalised(target).values, indices)
         values = np.where(theirs.holds(indices), values, np.nan).reshape(own.shape)
         return {"": Seen(values, self.brightness(target))}
 

@@ -23,6 +23,7 @@ from ..._data.specimens import (
     pulled_back,
     with_points,
 )
+from ..._fitting import Draft
 from ..._flows import ImageGrids, align
 from ..control_points import ControlPoints
 from ..summing import Work
@@ -196,6 +197,9 @@ class ObjectsTerm(DataTerm):
         return self._lead.obstacle(objects_of(target)[self._lead_key])
 
     # The defaults.
+
+    def drafts(self, is_coarse: bool) -> Sequence[Draft] | None:
+        return self._lead.drafts(is_coarse)
 
     def kernel_widths(self, points: Points, travel: float) -> tuple[float, float | None]:
         return self._lead.kernel_widths(points, travel)
