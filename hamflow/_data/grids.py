@@ -14,7 +14,10 @@ Points = Float[np.ndarray, "... d"]
 
 def transformed(points: Points, matrix: Matrix) -> Points:
     """Where an affine matrix takes the points."""
-    return points @ matrix[:-1, :-1].T + matrix[:-1, -1]
+    moved = points @ matrix[:-1, :-1].T
+    for axis, shift in enumerate(matrix[:-1, -1]):  # NumPy is slow along an axis of two or three
+        moved[..., axis] += shift
+    return moved
 
 
 def scaled(affine: Matrix, factor: float) -> Matrix:

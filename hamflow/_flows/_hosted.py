@@ -18,7 +18,7 @@ from ._base import compiled_run
 from ._geodesic import GeodesicFlow, has_control_points
 from ._stepped import HostState, SteppedGeodesic, Track, can_be_stepped
 
-_KEPT_TRACKS = 4  # since a field asks again for the last few that its check has taken
+_KEPT_TRACKS = 8  # since a field asks again for the last few that its check has taken
 
 
 class Run(NamedTuple):
@@ -52,7 +52,7 @@ class HostedFlow:
     def __init__(self, flow: GeodesicFlow, *, may_round: bool = True) -> None:
         self.flow, self._solver = flow, flow.solver if flow.steps and flow.solver else "rk4"
         self.alignment = None if flow.alignment is None else np.asarray(flow.alignment, float)
-        self._tracks: dict[tuple[int, float], Track] = {}
+        self._tracks: dict[tuple[int, float, bool], Track] = {}
         carried = flow.points if has_control_points(flow) else None
         self.geodesic, start = None, HostState(flow.control_points, flow.momenta, carried)  # type: ignore[arg-type]
         has_scheme = isinstance(self._solver, str) and self._solver in SCHEMES
@@ -62,12 +62,22 @@ class HostedFlow:
 
     def track(self, steps: int, t: float = 1.0) -> Track:
         """So many equal steps to the time t. It needs a `geodesic`."""
+        return self._kept(steps, t, is_back=False)
+
+    def _kept(self, steps: int, t: float, *, is_back: bool) -> Track:
+        if (key := (steps, t, is_back)) not in self._tracks:
+            track = self._shoot(*key)
+            self._tracks = dict([*self._tracks.items(), (key, track)][-_KEPT_TRACKS:])
+        return self._tracks[key]
+
+    def _shoot(self, steps: int, t: float, is_back: bool) -> Track:
+        """The shot to the time t, or the shot back from its end."""
         assert self.geodesic is not None
-        if (steps, t) not in self._tracks:
-            latest = list(self._tracks.items())[1 - _KEPT_TRACKS :]
-            track = self.geodesic.shoot(self._start, steps, t, str(self._solver))
-            self._tracks = dict([*latest, ((steps, t), track)])
-        return self._tracks[steps, t]
+        start = self._start
+        if is_back:
+            end = self.track(steps, t).state()
+            start = end._replace(p=-end.p)
+        return self.geodesic.shoot(start, steps, t, str(self._solver))
 
     def step_counts(self, t: float = 1.0) -> list[int]:
         """The numbers of steps that are worth trying, from the fewest. There may be none."""
@@ -99,7 +109,7 @@ class HostedFlow:
         energies = []
 
         def shot(steps: int) -> Points:
-            track = self.track(steps)
+            track = self._shoot(steps, 1.0, False)
             energies.append(track.energy()[0])  # which the first stage gives, whatever the steps
             return track.points()
 
@@ -122,14 +132,11 @@ class HostedFlow:
 
     def drafted(self, steps: int, t: float, *, inverse: bool) -> Callable[[Points], Points]:
         """φ or φ⁻¹ by so many equal steps. The inverse shoots back from the end."""
-        assert self.geodesic is not None
-        track = self.track(steps, t)
+        track = self._kept(steps, t, is_back=inverse)
         if not inverse:
             return lambda points: self.aligned(track.carried(points))
-        end = track.state()
-        back = self.geodesic.shoot(end._replace(p=-end.p), steps, t, str(self._solver))
         undo = None if self.alignment is None else np.linalg.inv(self.alignment)
-        return lambda points: back.carried(points if undo is None else transformed(points, undo))
+        return lambda points: track.carried(points if undo is None else transformed(points, undo))
 
     def drafted_determinants(self, steps: int) -> Callable[[Points], np.ndarray]:
         """det Dφ by so many equal steps, with the alignment."""
@@ -162,7 +169,8 @@ class HostedFlow:
         if self.geodesic is None:
             return None
         if self.flow.steps is None:
-            allowed = max((tol or 0) * self.geodesic.unit, self.geodesic.accuracy)
+            geodesic = self.geodesic
+            allowed = geodesic.accuracy if tol is None else tol * geodesic.unit + geodesic.round_off
             return extrapolated(result, self.step_counts(t), allowed)
         found = result(self.flow.steps)
         return found if np.isfinite(found).all() else None

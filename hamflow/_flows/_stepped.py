@@ -26,7 +26,10 @@ from . import _tangents
 _STEP_COUNTS = (1, 2, 3, 4, 6, 8, 11, 16, 22, 32, 45, 64, 90, 128)
 
 _MOST_BYTES = 2**29  # of the stages that a shot keeps
-_MOST_CARRIED = 2**19  # rows in one call, which bounds the memory
+# Further points are carried in chunks of these few sizes, since each size is compiled. Every chunk
+# sums over the particles again, so a size serves for only a few chunks, unless it is the largest.
+_CHUNKS = (2**9, 2**12, 2**15, 2**18)
+_MOST_CHUNKS = 3
 
 # An accurate shot is right to this share of a width, which is what an adaptive shot gives by
 # default, or else to a tenth of the kernel's own tolerance.
@@ -77,6 +80,7 @@ class SteppedGeodesic:
     Attributes:
         dtype: The type in which it computes.
         unit: The shortest length over which the kernel changes.
+        round_off: The distance below which its results differ by round-off alone.
         accuracy: The distance within which an accurate shot must find the true geodesic.
     """
 
@@ -86,9 +90,8 @@ class SteppedGeodesic:
         reach = max(np.abs(q).max(), np.abs(np.asarray(like.points)).max(initial=0))
         is_rough = may_round and tol >= _ROUGH_KERNEL and reach <= _ROUGH_REACH * self.unit
         self.dtype = np.dtype("float32" if is_rough else q.dtype)
-        self.accuracy = max(_ACCURACY[self.dtype.name], tol / 10) * self.unit + float(
-            64 * np.finfo(self.dtype).eps * reach
-        )
+        self.round_off = float(8 * np.finfo(self.dtype).eps * reach)
+        self.accuracy = max(_ACCURACY[self.dtype.name], tol / 10) * self.unit + self.round_off
         self._like, self._scale = like, momentum_scale(H, q)
         # The mean field's factor 1/N would count the padding, so it is applied on the host.
         plain = KernelHamiltonian(H.kernel, nugget=H.nugget)
@@ -200,8 +203,9 @@ class Track:
     def _carry(self, blocks: np.ndarray, rates: Rates | None, every: int | None) -> np.ndarray:
         """Carry blocks that each have a row for every point. The result has an axis of times."""
         count, total = blocks.shape[1], len(self._steps.states) - 1
-        chunks = max(-(-count * len(blocks) // _MOST_CARRIED), 1)
-        size, every = rounded_up(-(-count // chunks)), every or total
+        sizes = [size for size in _CHUNKS if size * len(blocks) <= 2 * _CHUNKS[-1]] or _CHUNKS[:1]
+        size = next((size for size in sizes if count <= _MOST_CHUNKS * size), sizes[-1])
+        every = every or total
         found = np.empty((total // every, *blocks.shape), blocks.dtype)
         for first in range(0, count, size):
             chunk = blocks[:, first : first + size]

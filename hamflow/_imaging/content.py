@@ -15,21 +15,34 @@ Mask = Bool[np.ndarray, "*grid"]
 _FAINT = 0.02  # of the image's usual contrast, below which a voxel counts as background
 _MARGIN = 0.1  # of the foreground's longest side, so that a box leaves its edge room to move
 _SLENDER = 1.5  # times the radius of a ball of the same volume, as a strip of 4 by 1 has
-_MANY = 2**20  # voxels, which give a quantile to many more digits than it needs
+_MANY = 2**19  # voxels, which give a quantile to many more digits than it needs
 _SAMPLE = 2000  # voxels, which give a centre and a radius to about 2%
 
 
 def foreground(image: Image) -> Mask:
     """The voxels that differ from the image's background: in a scan, the anatomy."""
-    values, background = image.values, image.background
-    differing = thinned(values[values != background])
+    return _stand_out(image.values, _differing(image), image.background)
+
+
+def foreground_values(image: Image) -> Float[np.ndarray, " n"]:
+    """The values in the `foreground`; or if they are millions, enough for their statistics."""
+    values = _differing(image)
+    return values[_stand_out(values, values, image.background)]
+
+
+def _differing(image: Image) -> Float[np.ndarray, " n"]:
+    """The values that are not the background's, or a sample. A stride could fall on stripes."""
+    values = image.values.ravel()
+    is_other = values != image.background
+    if (count := np.count_nonzero(is_other)) <= _MANY:
+        return values[is_other]
+    drawn = np.random.default_rng(0).integers(len(values), size=_MANY * len(values) // count)
+    return values[drawn[is_other[drawn]]]
+
+
+def _stand_out(values: np.ndarray, differing: Float[np.ndarray, " n"], background: float) -> Mask:
     faint = _FAINT * np.quantile(np.abs(differing - background), 0.99) if differing.size else 0.0
     return (values > background + faint) | (values < background - faint)
-
-
-def thinned(values: Float[np.ndarray, " n"]) -> Float[np.ndarray, " fewer"]:
-    """Enough of the values for their statistics. They are drawn, since a stride could hit stripes."""
-    return values if len(values) <= _MANY else np.random.default_rng(0).choice(values, _MANY)
 
 
 def moments(inside: Mask, grid: Grid) -> tuple[Float[np.ndarray, " d"], float]:

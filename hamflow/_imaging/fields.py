@@ -20,7 +20,7 @@ from .. import kernels
 from .._base.memory import require_memory
 from .._base.progress import counted
 from .._data.grids import Grid, Points, transformed
-from .._flows import AbstractFlow, GeodesicFlow, HostedFlow, determinants_of
+from .._flows import AbstractFlow, GeodesicFlow, HostedFlow, determinants_of, grids_of
 from . import moving
 from .interpolation import along_axes, spline_matrices
 from .moving import AtPoints
@@ -29,11 +29,18 @@ from .placement import is_pixel_grid
 _VOXEL_TOL = 0.02  # of the shortest side of a voxel: the error that the manual allows a field
 _VOLUME_TOL = 0.01  # of det Dφ, likewise
 _OF_THE_TRUTH = 0.1  # of those tolerances: the error of the values that a result is checked against
+_OF_A_DRAFT = 0.4  # likewise, the error of a draft, which leaves the rest to the splines
 # Up to so many voxels, or so many pairs of a voxel and a control point, all are moved accurately.
 _FEW_VOXELS, _FEW_PAIRS = 2**12, 2**22
 _PROBES = 2**12  # random voxels at which the result is checked
-_MOST_STEPS = 16  # of a draft
-_SPACINGS = (0.65, 0.45, 0.3)  # of the nodes that are tried, in the kernel's narrowest width
+_FLOAT32_REACH = (
+    1000  # voxels from the origin, within which float32 is far finer than the tolerance
+)
+_MOST_STEPS = 32  # of a draft
+# The spacings of the nodes that are tried, in the kernel's narrowest width. Only an image of many
+# pixels to a width needs the last ones.
+_SPACINGS = (0.65, 0.45, 0.3, 0.2, 0.13, 0.09, 0.06)
+_WORTH_NODES = 1 / 3  # of the time for all voxels, beyond which nodes and their checks save nothing
 _FOR_SLOPES = 0.75  # of those spacings, since a spline's slopes are less accurate than its values
 _LEAST_NODES = 8  # along an axis, so that a quintic has some to spare
 _LOOKS_BETWEEN_NODES = 4  # along an axis, at least: the voxels at which two splines are compared
@@ -47,7 +54,7 @@ class _Spline:
 
     def __init__(self, vectors: Values, nodes: Grid, grid: Grid, degree: int) -> None:
         self._vectors, self._nodes, self._grid, self._degree = vectors, nodes, grid, degree
-        self._values = spline_matrices(nodes, grid, degree)
+        self._values = self._matrices(slopes=False)
 
     def values(self, rows: slice) -> Values:
         """The displacements at these rows of the grid's first axis."""
@@ -55,7 +62,7 @@ class _Spline:
 
     def volume_factors(self, rows: slice) -> Values:
         """det Dφ at these rows, where φ adds the displacements to the points."""
-        axes, values = self._grid.affine[:-1, :-1], self._values
+        axes, values = self._grid.affine[:-1, :-1].astype(self._vectors.dtype), self._values
         columns = [
             self._applied([*values[:k], slopes, *values[k + 1 :]], rows) + axes[:, k]
             for k, slopes in enumerate(self._slopes)
@@ -64,7 +71,12 @@ class _Spline:
 
     @functools.cached_property
     def _slopes(self) -> list[np.ndarray]:
-        return spline_matrices(self._nodes, self._grid, self._degree, slopes=True)
+        return self._matrices(slopes=True)
+
+    def _matrices(self, *, slopes: bool) -> list[np.ndarray]:
+        matrices = spline_matrices(self._nodes, self._grid, self._degree, slopes=slopes)
+        # Subnormal numbers are slow, and the weights of far nodes would make them.
+        return [np.where(np.abs(m) > 1e-15, m, 0).astype(self._vectors.dtype) for m in matrices]
 
     def _applied(self, matrices: list[np.ndarray], rows: slice) -> Values:
         return np.moveaxis(along_axes([matrices[0][rows], *matrices[1:]], self._vectors), 0, -1)
@@ -130,7 +142,10 @@ class _Fields:
     """The fields of one flow on one grid. JAX must be set to the flow's precision."""
 
     def __init__(self, flow: GeodesicFlow, grid: Grid, t: float, inverse: bool) -> None:
-        self._true, self._geodesic = HostedFlow(flow), HostedFlow(flow.exact())
+        may_round = np.abs(grid.corners()).max() < _FLOAT32_REACH * grid.spacing.min()
+        hosted = functools.partial(HostedFlow, may_round=bool(may_round))
+        self._true = hosted(flow)
+        self._geodesic = self._true if flow.steps is None else hosted(flow.exact())
         self._grid, self._t, self._inverse = grid, t, inverse
         self._width = kernels.known_length(flow.H.kernel, np.asarray(flow.control_points))
         self._moved: tuple[Grid, Values] | None = None  # the nodes that have served, if any
@@ -172,9 +187,8 @@ class _Fields:
         probes = np.random.default_rng(0).integers(count, size=_PROBES)
         points = centres(grid, probes)
         truth = wanted.true(points)
-        # A draft must leave most of the tolerance to the splines.
         errors = ((n, wanted.error(wanted.draft(n)(points), truth)) for n in self._step_counts())
-        steps = next((n for n, error in errors if error.max() <= 0.25), None)
+        steps = next((n for n, error in errors if error.max() <= _OF_A_DRAFT), None)
         draft = wanted.true if steps is None else wanted.draft(steps)
         for nodes, vectors in self._moved_nodes(wanted, steps):
             doubtful = _doubtful(wanted, vectors, nodes, grid)
@@ -204,10 +218,13 @@ class _Fields:
         move = moving.displacements(self._true.flow, self._t, self._inverse)
         if steps is not None:
             move = self._drafted_displacements(steps)
-        for spacing in _SPACINGS:
+        # A fit to images uses all the detail that its kernel has, so the sparsest nodes would fail.
+        for spacing in _SPACINGS[grids_of(self._true.flow) is not None :]:
             nodes = _spline_nodes(self._grid, spacing * wanted.spacing)
-            if math.prod(nodes.shape) > wanted.cost * math.prod(self._grid.shape) / 2:
+            share = math.prod(nodes.shape) / math.prod(self._grid.shape)
+            if share > wanted.cost * _WORTH_NODES:
                 return
+            nodes = self._grid if share > 1 - _WORTH_NODES else nodes
             yield nodes, _at_all(move, nodes)
             if nodes.shape == self._grid.shape:
                 return
@@ -263,7 +280,7 @@ def _doubtful(wanted: _Quantity, vectors: Values, nodes: Grid, grid: Grid) -> In
     """The numbers of the voxels around which a cubic and a quintic spline disagree."""
     strides = np.maximum(nodes.spacing / grid.spacing // _LOOKS_BETWEEN_NODES, 1).astype(int)
     sample = grid.regridded(-(-np.array(grid.shape) // strides), strides, np.zeros(len(strides)))
-    cubic, quintic = (_Spline(vectors, nodes, sample, degree) for degree in (3, 5))
+    cubic, quintic = (_Spline(vectors.astype("float32"), nodes, sample, degree) for degree in (3, 5))
 
     def disagree(rows: slice) -> np.ndarray:
         return wanted.error(wanted.of_spline(cubic, rows), wanted.of_spline(quintic, rows)) > 0.5

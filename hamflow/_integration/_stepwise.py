@@ -26,6 +26,7 @@ Rates = Callable[[Callable[[Array], Array], Array], Array]
 
 _MOST_STAGES = 4
 _MOST_EXTRAPOLATED = 4  # results; a longer table would amplify round-off, and gain little
+_GAIN_OF_A_RESULT = 4  # the least factor by which the finest result is taken to lower the error
 
 
 class Scheme(NamedTuple):
@@ -191,7 +192,7 @@ def extrapolated(
 
     The error is a series in 1/n⁴, 1/n⁵, …, and each further result removes one more term of it, as
     in Richardson's method. The limit is taken once leaving out the coarsest result would change no
-    entry by more than `tol`.
+    entry by more than `tol`, and leaving out the finest by no more than a few times `tol`.
     """
 
     def limit(known: Sequence[tuple[int, np.ndarray]]) -> np.ndarray:
@@ -205,6 +206,10 @@ def extrapolated(
     for count in counts:
         found = shoot(count)
         known = [*known, (count, found)][-_MOST_EXTRAPOLATED:] if np.isfinite(found).all() else []
-        if len(known) > 1 and np.abs((best := limit(known)) - limit(known[1:])).max() <= tol:
+        if len(known) < 2:
+            continue
+        best, *others = map(limit, (known, known[1:], known[:-1]))
+        without_coarsest, without_finest = (np.abs(best - other).max(initial=0) for other in others)
+        if without_coarsest <= tol and without_finest <= _GAIN_OF_A_RESULT * tol:
             return best
     return None

@@ -1,6 +1,5 @@
 """Planes through an image, laid out as a reader expects whatever the order of its stored axes."""
 
-import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +9,12 @@ from matplotlib.image import AxesImage
 
 from .._data.grids import transformed
 from .._data.shapes import Image, grid_of, origin_of
-from .._imaging.resampling import sampler
+from .._imaging.interpolation import linear
 from ._axes import label_axes
 
 Pixels = Float[np.ndarray, "rows columns"]
 
-_MOST_PIXELS = 1024  # along each side of a plane in physical space, whatever the image's size
+_MOST_PIXELS = 1024  # along each side of a plane, whatever the image's size
 _ANATOMY = {"axial": (0, 1), "coronal": (0, 2), "sagittal": (1, 2)}
 _ENDS = {"x": "right to left", "y": "front to back", "z": "foot to head"}
 
@@ -46,7 +45,7 @@ class ImagePlane(NamedTuple):
         """
         grid, points = grid_of(image), self.points.reshape(-1, self.points.shape[2])
         at = grid.indices_of(points if through is None else transformed(points, through))
-        values = sampler(dataclasses.replace(image, affine=grid.affine), labels=False)(at)
+        values = linear(image.values, at)
         return np.where(grid.holds(at), values, np.nan).reshape(self.points.shape[:2])
 
     def show(
@@ -110,12 +109,13 @@ def _plane(
 ) -> ImagePlane:
     """The plane through `centre` that spans the coordinates `axes`.
 
-    If the image's grid lies along the axes of space, the plane's pixels are the image's own.
+    If the image's grid lies along the axes of space, the plane's pixels are the image's own, unless
+    they are more than a figure can show.
     """
     grid = grid_of(image)
     low, high = grid.corners().min(axis=0), grid.corners().max(axis=0)
     counts = np.round((high - low) * np.linalg.norm(np.linalg.inv(grid.affine)[:-1, :-1], axis=0))
-    counts = counts if image.affine is None else np.clip(counts, 1, _MOST_PIXELS)
+    counts = np.clip(counts, 1, _MOST_PIXELS)
     ticks = [low[k] + (np.arange(counts[k]) + 0.5) * (high[k] - low[k]) / counts[k] for k in axes]
     points = np.tile(centre, (len(ticks[1]), len(ticks[0]), 1))
     points[..., axes[0]], points[..., axes[1]] = np.meshgrid(*ticks)

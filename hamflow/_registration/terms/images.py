@@ -192,7 +192,7 @@ class _ImageTerm(DataTerm):
     def _loss_at(self, nodes: Nodes, target: Image, scale: float) -> losses.AbstractLoss:
         """The loss of where these nodes go. The target is in the source's frame."""
         source = self._reduced_source(scale)
-        small = pyramid.reduced(self._normalised(target), scale / _VOXELS_IN_A_SCALE)
+        small = self._normalised(target, pyramid.reduced(target, scale / _VOXELS_IN_A_SCALE))
         grid, seen, filling = grid_of(source), grid_of(small), nodes.filling.tocoo()
         pullback = losses.Pullback(
             self._array(np.pad(small.values, [(0, -n % _PADDING) for n in seen.shape], "edge")),
@@ -258,26 +258,27 @@ class _ImageTerm(DataTerm):
         assert self.loss_width is not None
         return self.loss_width
 
-    @property
+    @functools.cached_property
     def _anatomy_volume(self) -> float:
-        return len(_anatomy(self.source)) * grid_of(self.source).voxel_volume
+        return np.count_nonzero(content.foreground(self.source)) * grid_of(self.source).voxel_volume
 
     def _array(self, values: np.ndarray | float) -> Array:
         return jax.device_put(np.asarray(values, self.options.dtype, order="C"))
 
-    def _normalised(self, image: Image) -> Image:
-        """The image with the values that the loss compares."""
-        zero, unit = self.brightness(image)
-        return Image((image.values - zero) / unit, affine=image.affine)
+    def _normalised(self, image: Image, copy: Image | None = None) -> Image:
+        """The image, or a smaller copy of it, with the values that the loss compares."""
+        (zero, unit), copy = self.brightness(image), copy or image
+        return Image((copy.values - zero) / unit, affine=copy.affine)
 
     @functools.cached_property
     def _boxed(self) -> Image:
-        return pyramid.cropped(self._normalised(self.source), self.box)
+        return pyramid.cropped(self.source, self.box)
 
     def _reduced_source(self, scale: float) -> Image:
         """The source reduced for this scale. It is kept, since all the targets share it."""
         if scale not in self._pyramid:
-            self._pyramid[scale] = pyramid.reduced(self._boxed, scale / _VOXELS_IN_A_SCALE)
+            small = pyramid.reduced(self._boxed, scale / _VOXELS_IN_A_SCALE)
+            self._pyramid[scale] = self._normalised(self.source, small)
         return self._pyramid[scale]
 
     @functools.cached_property
@@ -333,14 +334,9 @@ class _ImageTerm(DataTerm):
         return {"": Seen(values, self.brightness(target))}
 
 
-def _anatomy(image: Image) -> Float[np.ndarray, " n"]:
-    """The values of the voxels that differ from the background."""
-    return image.values[content.foreground(image)]
-
-
 def _spread(image: Image) -> float:
     """The standard deviation within the anatomy, or if that is even, a fifth of its contrast."""
-    values = _anatomy(image)
+    values = content.foreground_values(image)
     low, high = np.quantile(values, [0.005, 0.995])  # a few extreme voxels must not set it
     contrast = abs(float(np.mean(values)) - image.background)
     return max(float(np.std(values.clip(low, high))), contrast / 5)
@@ -439,7 +435,7 @@ class InformationTerm(_ImageTerm):
 
     def brightness(self, image: Image) -> tuple[float, float]:
         """The range, but for a few extreme voxels, which would leave the rest only a few bins."""
-        ends = [*np.quantile(_anatomy(image), [0.002, 0.998]), image.background]
+        ends = [*np.quantile(content.foreground_values(image), [0.002, 0.998]), image.background]
         return float(min(ends)), float(np.ptp(ends))
 
     def _compared(self, common: _Common, grid: Grid, scale: float) -> losses.AbstractLoss:

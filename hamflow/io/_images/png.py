@@ -167,7 +167,8 @@ def write(image: Image, suffix: str) -> bytes:
     buffer, picture = io.BytesIO(), PIL.Image.fromarray(levels)
     if origin.palette:
         picture.putpalette(origin.palette, "RGBA")
-    picture.save(buffer, "PNG", dpi=origin.dpi)
+    # The default level takes three times as long, for a file that is only a little smaller.
+    picture.save(buffer, "PNG", dpi=origin.dpi, compress_level=3)
     return buffer.getvalue()
 
 
