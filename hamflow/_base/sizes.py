@@ -8,16 +8,18 @@ from typing import Literal
 
 import numpy as np
 
-_SMALLEST = 8
+_SMALLEST, _SMALL = 8, 256
+_LARGE = {False: 1024, True: 8192}
 
 
-def rounded_up(count: int) -> int:
+def rounded_up(count: int, *, is_linear: bool = False) -> int:
     """The next size that has only a few leading binary digits.
 
     Small arrays cost nothing beside compiling, so they get two sizes in each doubling. Large arrays
-    get eight, which adds 6% to their rows on average.
+    get eight, which adds 4% to their rows on average. Where the work `is_linear` in the size, and
+    not its square, arrays count as large only later.
     """
-    digits = 2 if count <= 256 else 3 if count <= 8192 else 4
+    digits = 2 if count <= _SMALL else 3 if count <= _LARGE[is_linear] else 4
     step = 1 << max(count.bit_length() - digits, 0)
     return max(-(-count // step) * step, _SMALLEST)
 

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar, final
 
@@ -16,12 +17,22 @@ from .. import kernels, losses
 from .._base import checks
 from .._base.recent import RecentlyCompiled
 from .._base.types import Points, Scalar
-from .._flows import AbstractFlow, GeodesicFlow, HostedFlow, Level, Metric, with_steps
+from .._flows import (
+    SEARCH_STEPS,
+    AbstractFlow,
+    GeodesicFlow,
+    HostedFlow,
+    Level,
+    Metric,
+    has_control_points,
+    with_steps,
+)
 from .._sums.tiling import is_spread
 from ._problem import ROUND_OFFS, Evaluation, FitProblem, Sloped, compiled_evaluate, on_the_host
 
 Flow = TypeVar("Flow", bound=AbstractFlow)
 
+_MOST_AT_ONCE = 1000  # coordinates, whose tangents then take some hundreds of megabytes
 _AT_THE_EDGE = 0.1  # widths: if a point is this near the edge of a box, the box stops the fit
 _ADVISED_MARGIN = 2.0  # widths of room around the points, in the box that the error suggests
 
@@ -107,7 +118,7 @@ class FlowProblem(FitProblem, Generic[Flow]):
         flow: AbstractFlow = self.flow
         levels = flow.levels()
         if self.drafts is not None and isinstance(flow, GeodesicFlow) and len(levels) > 1:
-            levels = [level for level in levels if not level.is_draft]
+            levels = [Level(with_steps(flow, n)) for n in SEARCH_STEPS if n > self.drafts[-1].steps]
             for solver, steps, error in reversed(self.drafts):
                 finer = levels[0].approximation
                 levels.insert(0, Level(with_steps(flow, steps, solver), error, finer))
@@ -125,6 +136,37 @@ class FlowProblem(FitProblem, Generic[Flow]):
     @property
     def is_least_squares(self) -> bool:
         return losses.is_sum_of_squares(self.loss)
+
+    def hessian(self, x: np.ndarray) -> np.ndarray:
+        """For momenta on the points, this is exact at a minimum, though the residuals be large.
+
+        Let A = ∂q(1)/∂p(0) and B = ∂p(1)/∂p(0). Then ∇J = Aᵀr for r = ν p(1) + ∂loss/∂q(1), and so
+        the Hessian is Aᵀ(ν B + ∂²loss·A) wherever r = 0. Gauss and Newton have ν K for ν AᵀB, and
+        so miss the curvature of the space of shapes. That slows them to a crawl on dense outlines,
+        whose momenta are large.
+        """
+        hosted = self._hosted()
+        if (
+            hosted is None
+            or hosted.geodesic is None
+            or has_control_points(hosted.flow)
+            or hosted.flow.steps is None
+            or x.size > _MOST_AT_ONCE
+        ):
+            return super().hessian(x)
+        track = hosted.shot_of(x)
+        places, momenta = track.responses()
+        turned = places if hosted.alignment is None else places @ hosted.alignment[:-1, :-1].T
+        slopes = np.asarray(
+            _residual_changes(self.loss, hosted.aligned(track.points()), turned.astype(x.dtype))
+        )
+        bending = places.reshape(x.size, -1) @ momenta.reshape(x.size, -1).T
+        return float(self.nu) * (bending + bending.T) / 2 + 2 * slopes @ slopes.T
+
+    def residual_count(self) -> int:
+        if not isinstance(self.flow, GeodesicFlow):
+            return super().residual_count()
+        return _residuals_at.lower(self.loss, self.flow.points).out_info.size  # type: ignore[attr-defined]
 
     def residuals(self) -> Float[Array, " residuals"]:
         return losses.residuals_of(self.loss, self.flow.run()[0])
@@ -166,6 +208,15 @@ class FlowProblem(FitProblem, Generic[Flow]):
 
     def _cost(self, energy: Array) -> Scalar:
         return jnp.sum(self.nu * energy) / 2 + self.flow.penalty()
+
+
+_residuals_at = RecentlyCompiled(losses.residuals_of)
+
+
+@RecentlyCompiled
+def _residual_changes(loss: losses.AbstractLoss, end: Points, changes: Array) -> Array:
+    """How the residuals change along each of a batch of changes of the end points."""
+    return jax.vmap(jax.linearize(functools.partial(losses.residuals_of, loss), end)[1])(changes)
 
 
 @RecentlyCompiled

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ._objective import Objective, SearchPoint, dot
+from ._objective import HostMetric, Objective, SearchPoint, dot
 
 _MEMORY = 100  # pairs (s, y): far more than usual, since they cost little and save many shots
 _MEMORY_BYTES = 2**27  # which shortens the memory for large problems
@@ -17,25 +17,40 @@ _TRIALS = 40  # in a line search: enough halvings to shorten a step by twelve di
 _DECREASE, _CURVATURE = 1e-4, 0.9  # the usual constants of Wolfe's conditions for quasi-Newton
 
 
+Curvatures = list[tuple[np.ndarray, np.ndarray, float]]
+"""Recent steps s, the changes y of the gradient along them, and the products s·y."""
+
+
 def iterate(objective: Objective, point: SearchPoint) -> Iterator[SearchPoint]:
     """Yield each new point, until no step lowers the objective."""
-    size = int(np.clip(_MEMORY_BYTES // (2 * point.x.nbytes), 5, _MEMORY))
     pairs, scale = objective.curvatures, None
     if pairs:
         _, y, curvature = pairs[-1]
         scale = curvature / dot(y, objective.precondition(y))
+    return descend(objective, point, objective.precondition, pairs, scale)
+
+
+def descend(
+    objective: Objective,
+    point: SearchPoint,
+    precondition: HostMetric,
+    pairs: Curvatures,
+    scale: float | None,
+) -> Iterator[SearchPoint]:
+    """`iterate`, from the estimate scale·`precondition` and the `pairs`, which it keeps current."""
+    size = int(np.clip(_MEMORY_BYTES // (2 * point.x.nbytes), 5, _MEMORY))
     while point.gradient.any():
         if scale is None:
             # Half the step that would bring a linear objective to zero has the right units.
             scale = (abs(point.value) or 1.0) / objective.steepness(point) / 2
-        new = _line_search(objective, point, _direction(objective, point, pairs, scale))
+        new = _line_search(objective, point, _direction(precondition, point, pairs, scale))
         if new is None:
             if not pairs:
                 return
             pairs.clear()
             continue
         s, y = new.x - point.x, new.gradient - point.gradient
-        if (curvature := dot(s, y)) > 0 and (length := dot(y, objective.precondition(y))) > 0:
+        if (curvature := dot(s, y)) > 0 and (length := dot(y, precondition(y))) > 0:
             pairs[:] = [*pairs, (s, y, curvature)][-size:]
             scale = curvature / length
         point = new
@@ -43,19 +58,16 @@ def iterate(objective: Objective, point: SearchPoint) -> Iterator[SearchPoint]:
 
 
 def _direction(
-    objective: Objective,
-    point: SearchPoint,
-    pairs: list[tuple[np.ndarray, np.ndarray, float]],
-    scale: float,
+    precondition: HostMetric, point: SearchPoint, pairs: Curvatures, scale: float
 ) -> np.ndarray:
     """The quasi-Newton direction by the two-loop recursion, from the initial estimate scale·M⁻¹."""
     direction, shares = -point.gradient, []
     for s, y, curvature in reversed(pairs):
         shares.append(dot(s, direction) / curvature)
-        direction = direction - shares[-1] * y
-    direction = scale * objective.precondition(direction)
+        direction -= shares[-1] * y
+    direction = scale * precondition(direction)
     for (s, y, curvature), share in zip(pairs, reversed(shares), strict=True):
-        direction = direction + (share - dot(y, direction) / curvature) * s
+        direction += (share - dot(y, direction) / curvature) * s
     return direction
 
 

@@ -58,9 +58,19 @@ def _precondition(metric: Metric, gradient: Array, like: PyTree[Array]) -> Array
     return flatten(metric(unflatten(gradient, like)))
 
 
-def _on_the_host(problem: FitProblem) -> HostMetric:
+_precondition_each = jax.jit(jax.vmap(_precondition, (None, 0, None)))
+
+
+def _on_the_host(problem: FitProblem, given: HostMetric | None) -> tuple[HostMetric, HostMetric]:
+    """The preconditioner for one gradient, and for each of a batch."""
+    if given is not None:
+        return given, lambda gradients: np.array(list(map(given, gradients)))
     metric, like, dtype = problem.preconditioner(), problem.parameters(), dtype_of(problem)
-    return lambda gradient: on_host(_precondition(metric, np.asarray(gradient, dtype), like))
+    one, each = (
+        lambda gradient, solve=solve: on_host(solve(metric, np.asarray(gradient, dtype), like))
+        for solve in (_precondition, _precondition_each)
+    )
+    return one, each
 
 
 def on_host(x: Array) -> np.ndarray:
@@ -68,7 +78,8 @@ def on_host(x: Array) -> np.ndarray:
 
     Each process of a distributed fit gets the same numbers, and so takes the same steps.
     """
-    return np.asarray(checks.concrete(x), float)
+    is_whole = not isinstance(x, Array) or x.is_fully_addressable
+    return np.asarray(x if is_whole else checks.concrete(x), float)
 
 
 def dot(a: np.ndarray, b: np.ndarray) -> float:
@@ -90,6 +101,7 @@ class Objective:
         limit: The length of the history at which `OutOfEvaluations` is raised.
         failures: The number of evaluations that were not finite.
         best: The lowest point on the present level.
+        tol: The relative change of J at which the search ends.
         precondition: The preconditioner.
         curvatures: What the optimiser has learnt of the Hessian, which holds for all the levels.
     """
@@ -98,7 +110,8 @@ class Objective:
         self, problem: FitProblem, callback: Callback | None, metric: HostMetric | None = None
     ) -> None:
         self.problem, self.dtype = problem, dtype_of(problem)
-        self.precondition = metric or _on_the_host(problem)
+        self.precondition, self._precondition_each = _on_the_host(problem, metric)
+        self.tol = 0.0
         self.history: list[float] = []
         self.limit = 0
         self.failures = 0
@@ -142,6 +155,12 @@ class Objective:
         if not (math.isfinite(value) and np.isfinite(gradient).all()):
             return SearchPoint(x, math.inf, np.zeros_like(x), 0.0)
         return SearchPoint(rounded.astype(float), float(value), gradient, float(noise), end)
+
+    def preconditioner_matrix(self) -> np.ndarray:
+        """The matrix M⁻¹ of the preconditioner, for flat parameters."""
+        like = flatten(self.problem.parameters())
+        axes = np.eye(like.size).reshape(like.size, *like.shape)
+        return self._precondition_each(axes).reshape(like.size, like.size)
 
     def steepness(self, point: SearchPoint) -> float:
         """gᵀM⁻¹g: the squared length of the gradient g, measured with the preconditioner M⁻¹."""

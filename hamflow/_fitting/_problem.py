@@ -17,6 +17,9 @@ from .._base import checks
 from .._base.recent import RecentlyCompiled
 from .._base.types import Scalar
 from .._flows import Level, Metric
+from .._sums.tiling import matmul
+
+_TANGENTS = 64  # columns of a Jacobian that are solved together, to bound memory
 
 ROUND_OFFS = 16
 """The noise in J, in units in the last place of the sum of the sizes of its terms."""
@@ -112,11 +115,22 @@ class FitProblem(eqx.Module):
         """Whether J = regulariser() + ‖residuals()‖², as Levenberg–Marquardt needs."""
         return False
 
+    def residual_count(self) -> int:
+        """The length of `residuals()`."""
+        return eqx.filter_eval_shape(lambda: self.residuals()).size
+
     def residuals(self) -> Float[Array, " residuals"]:
         raise NotImplementedError
 
     def regulariser(self) -> Scalar:
         raise NotImplementedError
+
+    def hessian(self, x: np.ndarray) -> np.ndarray:
+        """An approximation of the Hessian of a sum of squares at flat parameters, as a matrix.
+
+        By default it is that of Gauss and Newton.
+        """
+        return np.asarray(_gauss_newton(self, x))
 
     def diagnose(self, searched: Self) -> None:
         """Raise an error with the cause, if it is known why the level `searched` fails here."""
@@ -139,6 +153,21 @@ def _with_gradient(problem: FitProblem, x: Array) -> Sloped:
 
     (value, (noise, end)), gradient = jax.value_and_grad(objective, has_aux=True)(x)
     return Sloped(value, noise, end, gradient)
+
+
+@RecentlyCompiled
+def _gauss_newton(problem: FitProblem, x: Array) -> Array:
+    """The regulariser's Hessian, plus 2JᵀJ for the Jacobian J of the residuals."""
+    slope = jax.grad(lambda x: with_flat_parameters(problem, x).regulariser())
+
+    def column(direction: Array) -> tuple[Array, Array]:
+        def both(x: Array) -> tuple[Array, Array]:
+            return with_flat_parameters(problem, x).residuals(), slope(x).ravel()
+
+        return jax.jvp(both, (x,), (direction.reshape(x.shape),))[1]
+
+    jacobian, hessian = jax.lax.map(column, jnp.eye(x.size, dtype=x.dtype), batch_size=_TANGENTS)
+    return hessian + 2 * matmul(jacobian, jacobian.T)
 
 
 def on_the_host(

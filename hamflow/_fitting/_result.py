@@ -5,7 +5,9 @@ import functools
 from collections.abc import Callable
 from typing import Generic, Literal, TypeVar
 
+import jax
 import numpy as np
+from jax import Array
 
 from .._base.spelling import option
 from .._base.types import Points
@@ -122,6 +124,11 @@ def objective_at_rest(result: FitResult[Flow]) -> float:
 Result = TypeVar("Result", bound=FitResult[GeodesicFlow])
 
 
+def times(array: Array, factor: float) -> Array:
+    """The product, by way of NumPy, since JAX would compile it for every size."""
+    return array if factor == 1 else jax.device_put(np.asarray(array) * factor)
+
+
 def rescaled(result: Result, flow: GeodesicFlow, length: float, loss: float) -> Result:
     """Convert the result of a fit in scaled units back to the units of the data.
 
@@ -131,7 +138,7 @@ def rescaled(result: Result, flow: GeodesicFlow, length: float, loss: float) -> 
     return dataclasses.replace(
         result,
         flow=flow,
-        points=result.points * length,
+        points=times(result.points, length),
         objective=result.objective * loss,
         energy=result.energy * length**2,
         loss=result.loss * loss,

@@ -79,7 +79,7 @@ def minimise(
     If the result `is_rough`, a draft's reference may stand for the exact problem at the end too.
     """
     found: list[Minimum[Problem]] = []
-    interrupted = False
+    interrupted, objective.tol = False, tol
     for start in range(restarts + 1):
         x = flatten(problem.parameters())
         if start:
@@ -137,8 +137,8 @@ class _Criteria(NamedTuple):
 class _AccuracyCheck:
     """Compares the levels of one search with the exact problem, and says when to do so."""
 
-    def __init__(self, problem: FitProblem, objective: Objective) -> None:
-        self._exact, self._objective = problem.exact(), objective
+    def __init__(self, problem: FitProblem, objective: Objective, is_rough: bool) -> None:
+        self._exact, self._objective, self._is_rough = problem.exact(), objective, is_rough
         self._due_at = 0  # evaluations
         self._latest: tuple[SearchPoint, FitProblem, Evaluation] | None = None
         objective.compile_ahead(self._exact)
@@ -169,11 +169,14 @@ class _AccuracyCheck:
         return abs(float(self.evaluate(point, level.reference).objective) - point.value)
 
     def passes(
-        self, level: Level[FitProblem], point: SearchPoint, criteria: _Criteria, fraction: float
+        self, level: Level[FitProblem], point: SearchPoint, criteria: _Criteria, *, is_final: bool
     ) -> bool:
-        """Whether the level's J is right to within this fraction, or a draft's own limit."""
+        """Whether the level's J is right enough to go on with, or to end with."""
+        fraction = criteria.tol**0.5 if is_final else _ERROR_ON_THE_WAY
         if level.draft_error is not None:
             fraction = max(level.draft_error, criteria.tol)
+            if is_final and not self._is_rough:
+                fraction = min(fraction, criteria.tol**0.5)
         return self.error(level, point) <= criteria.slack(point, fraction)
 
 
@@ -205,7 +208,7 @@ def _search_from(
 ) -> Minimum[Problem]:
     """Descend from x on each level in turn, until a descent ends where its level is accurate."""
     levels, objective.curvatures = problem.levels(), []
-    accuracy = _AccuracyCheck(problem, objective)
+    accuracy = _AccuracyCheck(problem, objective, is_rough)
     diagnosis = _Diagnosis(problem, objective)
     level, criteria = levels[0], _Criteria(tol)
     status: Status = "stalled"
@@ -223,11 +226,19 @@ def _search_from(
                 if not x.any():  # nothing moves, so finer steps cannot help
                     break
                 continue
+            # A search would spoil a warm start for which the draft is already too coarse.
+            if (
+                level.is_draft
+                and x.any()
+                and not accuracy.passes(level, start, criteria, is_final=False)
+            ):
+                point = point or start
+                continue
             on_the_way = None if level is levels[-1] else accuracy
             status, point, last_checked = _descend(
                 start, level, objective, iterate, criteria, on_the_way, diagnosis
             )
-            if status != "inaccurate" and accuracy.passes(level, point, criteria, tol**0.5):
+            if status != "inaccurate" and accuracy.passes(level, point, criteria, is_final=True):
                 break
             # What a draft has gained since its last good check may be owed to its error alone.
             is_doubtful = level.is_draft and point is not last_checked
@@ -295,7 +306,7 @@ def _descend(
         if len(recent) > _WINDOW and has_settled and criteria.is_flat(objective.steepness(point)):
             return "converged", _last_unless_worse(point, objective), last_checked
         if accuracy is not None and accuracy.take_turn(level):
-            if not accuracy.passes(level, point, criteria, _ERROR_ON_THE_WAY):
+            if not accuracy.passes(level, point, criteria, is_final=False):
                 return "inaccurate", _last_unless_worse(point, objective), last_checked
             last_checked = point
     point = _last_unless_worse(point, objective)

@@ -10,11 +10,14 @@ The functions that are imported here are for the other parts of hamflow, and are
 from ._align import align as align
 from ._align import align_to_part as align_to_part
 from ._align import radius as radius
+from ._base import SEARCH_STEPS as SEARCH_STEPS
 from ._base import AbstractFlow as AbstractFlow
 from ._base import AbstractKernelFlow as AbstractKernelFlow
 from ._base import Level as Level
 from ._base import Metric as Metric
 from ._base import step_size as step_size
+from ._bundle import Bundle as Bundle
+from ._bundle import Rows as Rows
 from ._chain import Chain as Chain
 from ._compact import CompactFlow as CompactFlow
 from ._compact import as_weights as as_weights
@@ -42,6 +45,7 @@ from ._precision import with_all_digits as with_all_digits
 from ._stepped import HostState as HostState
 from ._stepped import SteppedGeodesic as SteppedGeodesic
 from ._stepped import Track as Track
+from ._stepped import can_be_stepped as can_be_stepped
 from ._survey import SURVEY_TIMES as SURVEY_TIMES
 from ._survey import Survey as Survey
 from ._survey import compile_survey as compile_survey

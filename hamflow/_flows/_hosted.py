@@ -90,11 +90,15 @@ class HostedFlow:
         assert self.geodesic is not None
         return self.geodesic.outset(self._start)
 
-    def run(self, momenta: Points) -> Run:
+    def shot_of(self, momenta: Points) -> Track:
         """Shoot other momenta, for a flow that has a `geodesic` and a number of steps."""
         assert self.geodesic is not None and self.flow.steps is not None
-        start, steps = self._start._replace(p=momenta), self.flow.steps
-        track = self.geodesic.shoot(start, steps, 1.0, str(self._solver))
+        start = self._start._replace(p=momenta)
+        return self.geodesic.shoot(start, self.flow.steps, 1.0, str(self._solver))
+
+    def run(self, momenta: Points) -> Run:
+        """`shot_of`, as a fit needs it."""
+        track, steps = self.shot_of(momenta), self.flow.steps or 0
         energy, in_momenta = track.energy()
 
         def gradient(in_end: Points, in_energy: float) -> Points:
@@ -129,6 +133,24 @@ class HostedFlow:
             z = points.astype(self.flow.points.dtype)
             return np.asarray(self.flow.inverse(z, t) if inverse else self.flow(z, t))
         return found
+
+    def advanced(self, t: float) -> HostState:
+        """The control points, their momenta and any carried points at the time t, unaligned."""
+        unit = self.geodesic.unit if self.geodesic else 1.0
+        scale = unit / (
+            float(np.abs(np.asarray(self.flow.momenta)).max()) or 1.0
+        )  # makes momenta lengths
+
+        def joined(steps: int) -> np.ndarray:
+            q, p, carried = self.track(steps, t).state()
+            return np.concatenate([q, scale * p, q[:0] if carried is None else carried])
+
+        count, carries = len(self.flow.control_points), has_control_points(self.flow)
+        if (found := self._limit(joined, t, None)) is not None:
+            q, p, carried = np.split(found, [count, 2 * count])
+            return HostState(q, p / scale, carried if carries else None)
+        path = self.flow.shoot(t1=t, save="end", carry=self.flow.points if carries else None)
+        return HostState(*jax.tree.map(lambda x: np.asarray(x)[-1], (path.q, path.p, path.carried)))
 
     def drafted(self, steps: int, t: float, *, inverse: bool) -> Callable[[Points], Points]:
         """φ or φ⁻¹ by so many equal steps. The inverse shoots back from the end."""

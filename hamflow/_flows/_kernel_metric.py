@@ -9,8 +9,10 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
+from .._base import checks
+from .._base.sizes import padded, rounded_up
 from .._hamiltonians import KernelHamiltonian, momentum_scale
-from .._sums.tiling import map_rows, matmul
+from .._sums.tiling import is_spread, map_rows, matmul
 from ..kernels import AbstractKernel, scalar_gram, sums_of
 from ._base import Metric
 
@@ -29,7 +31,7 @@ def for_momenta(H: KernelHamiltonian, q: Array, curvature: Array) -> Metric:
     if q.ndim > 2:  # the blocks of such a kernel are far from multiples of the identity
         return for_weights(curvature * (H.nugget + _mean_eigenvalue(kernel, q)))
     if len(q) <= _EXACT:
-        return Partial(_dense, _inverse(kernel, H.nugget, q) / curvature)
+        return Partial(_dense, _inverse(kernel, H.nugget, q, np.ones(len(q), bool)) / curvature)
     rng = np.random.default_rng(0)
     rank = min(_RANK, max(_ENTRIES // len(q), 32))
     anchors = q[np.sort(rng.choice(len(q), rank, replace=False))]
@@ -51,9 +53,17 @@ def for_geodesic(H: KernelHamiltonian, q: Array, nu: Array) -> Metric:
 _latest: dict[int, tuple[KernelHamiltonian, Metric]] = {}  # one at most, while its points live
 
 
-@eqx.filter_jit
 def _at_unit_nu(H: KernelHamiltonian, q: Array) -> Metric:
-    return for_momenta(H, q, jnp.asarray(1 / momentum_scale(H, q) ** 2, q.dtype))
+    curvature, count = np.asarray(1 / momentum_scale(H, q) ** 2, q.dtype), len(q)
+    if q.ndim > 2 or count > _EXACT or checks.is_traced((H, q)) or is_spread(q):
+        return _compiled_for_momenta(H, q, curvature)
+    # The points are padded to a round number, so that the factorisation shares its code.
+    whole = padded(np.asarray(q), rounded_up(count), "edge")
+    inverse = _inverse(H.kernel, H.nugget, whole, np.arange(len(whole)) < count)
+    return Partial(_dense, jax.device_put(np.asarray(inverse, q.dtype)[:count, :count] / curvature))
+
+
+_compiled_for_momenta = eqx.filter_jit(for_momenta)
 
 
 def _divided(metric: Metric, nu: Array, gradient: Array) -> Array:
@@ -79,18 +89,17 @@ def _dense(matrix: Array, gradient: Array) -> Array:
     return matmul(matrix, gradient.reshape(len(gradient), -1)).reshape(gradient.shape)
 
 
-def _regularised(matrix: Array, nugget: Array) -> Array:
-    return matrix + (nugget + _RIDGE * _size(matrix)) * jnp.eye(len(matrix), dtype=matrix.dtype)
-
-
-def _size(matrix: Array) -> Array:
-    size = jnp.mean(jnp.diag(matrix))
+def _size(matrix: Array, count: Array | int) -> Array:
+    size = jnp.trace(matrix) / count
     return jnp.where(size > 0, size, 1)
 
 
 @eqx.filter_jit
-def _inverse(kernel: AbstractKernel, nugget: Array, q: Array) -> Array:
-    factor = jnp.linalg.cholesky(_regularised(scalar_gram(kernel, q, q), nugget))
+def _inverse(kernel: AbstractKernel, nugget: Array, q: Array, is_point: Array) -> Array:
+    """(K + εI)⁻¹, where K is 0 in the rows and the columns that are only padding."""
+    matrix = jnp.where(is_point[:, None] & is_point[None], scalar_gram(kernel, q, q), 0)
+    ridge = nugget + _RIDGE * _size(matrix, jnp.sum(is_point, dtype=q.dtype))
+    factor = jnp.linalg.cholesky(matrix + ridge * jnp.eye(len(q), dtype=q.dtype))
     # As a product of a matrix with its transpose, the result is positive whatever the round-off.
     half = jax.scipy.linalg.solve_triangular(factor, jnp.eye(len(q), dtype=q.dtype), lower=True)
     return matmul(half.T, half)
@@ -116,7 +125,7 @@ def _nystrom(
 
     left_out = jax.lax.scan(power_step, probe, length=4)[1][-1]
     values, vectors = jnp.linalg.eigh(matmul(factor.T, factor))
-    floor = jnp.maximum(_RIDGE * _size(small), 1000 * eps * values[-1])
+    floor = jnp.maximum(_RIDGE * _size(small, len(small)), 1000 * eps * values[-1])
     ridge = nugget + jnp.maximum(floor, left_out / 10)
     return matmul(factor, vectors * ((jnp.abs(values) + ridge) ** -0.5)[None]), ridge
 

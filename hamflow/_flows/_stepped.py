@@ -4,7 +4,6 @@
 it nearly independent of the sizes too: it adds particles without momentum, which act on nothing.
 """
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, final
@@ -17,7 +16,16 @@ from .._base import checks
 from .._base.sizes import padded, rounded_up
 from .._data.grids import Points
 from .._hamiltonians import KernelHamiltonian, momentum_scale
-from .._integration import SCHEMES, ParticleSystem, Rates, Scheme, Stepper, Steps
+from .._integration import (
+    SCHEMES,
+    ParticleSystem,
+    Rates,
+    Scheme,
+    SideBySide,
+    Stepper,
+    Steps,
+    with_the_field,
+)
 from .._sums.tiling import is_spread
 from . import _tangents
 
@@ -76,6 +84,7 @@ class SteppedGeodesic:
         H: The Hamiltonian.
         like: A start, whose type the results have.
         may_round: Whether to compute in float32 where the kernel's tolerance hides its round-off.
+        is_batch: Whether all arrays have a second axis, for shots that are taken side by side.
 
     Attributes:
         dtype: The type in which it computes.
@@ -84,7 +93,14 @@ class SteppedGeodesic:
         accuracy: The distance within which an accurate shot must find the true geodesic.
     """
 
-    def __init__(self, H: KernelHamiltonian, like: HostState, *, may_round: bool = True) -> None:
+    def __init__(
+        self,
+        H: KernelHamiltonian,
+        like: HostState,
+        *,
+        may_round: bool = True,
+        is_batch: bool = False,
+    ) -> None:
         q = np.asarray(like.q)
         tol, self.unit = kernels.least_tolerance_of(H.kernel), kernels.known_length(H.kernel, q)
         reach = max(np.abs(q).max(), np.abs(np.asarray(like.points)).max(initial=0))
@@ -92,10 +108,13 @@ class SteppedGeodesic:
         self.dtype = np.dtype("float32" if is_rough else q.dtype)
         self.round_off = float(8 * np.finfo(self.dtype).eps * reach)
         self.accuracy = max(_ACCURACY[self.dtype.name], tol / 10) * self.unit + self.round_off
+        self._is_linear = tol > 0
         self._like, self._scale = like, momentum_scale(H, q)
         # The mean field's factor 1/N would count the padding, so it is applied on the host.
         plain = KernelHamiltonian(H.kernel, nugget=H.nugget)
-        self._stepper = Stepper(ParticleSystem(checks.cast(plain, self.dtype)))
+        system = ParticleSystem(checks.cast(plain, self.dtype))
+        self._stepper = Stepper(SideBySide(system) if is_batch else system)
+        self.is_batch = is_batch
 
     def shoot(self, start: HostState, steps: int, t: float = 1.0, solver: str = "rk4") -> "Track":
         """Take so many equal steps to the time t."""
@@ -120,7 +139,11 @@ class SteppedGeodesic:
 
         def fill(rows: Points, mode: str) -> Points:
             with np.errstate(over="ignore"):
-                return padded(np.asarray(rows, self.dtype), rounded_up(len(rows)), mode)  # type: ignore[arg-type]
+                return padded(
+                    np.asarray(rows, self.dtype),
+                    rounded_up(len(rows), is_linear=self._is_linear),
+                    mode,
+                )  # type: ignore[arg-type]
 
         q, p, z = state
         return fill(q, mode), fill(p, "zeros"), None if z is None else fill(z, mode)
@@ -148,7 +171,12 @@ class Track:
     @property
     def velocity(self) -> Points:
         """The particles' velocities at the start."""
-        return self._steps.first_velocity[: len(self._start.q)].astype(self._start.q.dtype)
+        return self._steps.first_rates[0][: len(self._start.q)].astype(self._start.q.dtype)
+
+    @property
+    def energy_in_q(self) -> Points:
+        """The gradient of E = 2H in the particles' places at the start."""
+        return -2 * self._steps.first_rates[1][: len(self._start.q)].astype(self._start.q.dtype)
 
     def step_counts(self, t: float) -> list[int]:
         """The numbers of steps to the time t that can be trusted, and that memory can hold.
@@ -180,16 +208,32 @@ class Track:
         )
         return found._replace(p=found.p / self._scale)
 
-    def carried(self, points: Points, every: int | None = None) -> np.ndarray:
-        """Where further points end; or their places at the start and after `every` so many steps."""
-        frames = self._carry(points[None], None, every)[:, 0]
-        return frames[-1] if every is None else np.concatenate([points[None], frames])
+    def responses(self, *, to_places: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """How the last places and true momenta change with each entry of the first momenta.
+
+        With `to_places`, it is each entry of the first places that changes.
+        Each array has the shape (entries, *points). No points may be carried.
+        """
+        p, filled = self._start.p, self._steps.states[0][1]
+        one = (len(filled), 1, *filled.shape[2:]) if self._geodesic.is_batch else filled.shape
+        axes = np.eye(math.prod(one), dtype=filled.dtype).reshape(-1, *one)
+        entries = len(axes) // len(filled) * len(p)
+        axes = np.ascontiguousarray(np.broadcast_to(axes, (len(axes), *filled.shape)))
+        none = np.zeros_like(axes)
+        start = (axes, none, None) if to_places else (none, axes / self._scale, None)
+        changes = self._steps.push_on(start)[:2]  # type: ignore[arg-type]
+        places, momenta = (np.asarray(x, p.dtype)[:entries, : len(p)] for x in changes)
+        return places, momenta
+
+    def carried(self, points: Points) -> Points:
+        """Where further points end."""
+        return self._carry(points[None], with_the_field)[0]
 
     def linearised(self, points: Points) -> tuple[Points, np.ndarray]:
         """Where further points end, and Dφ at each."""
         dim, unit = math.prod(points.shape[1:]), self._geodesic.unit
         offsets = unit * np.eye(dim + 1, dim, -1).reshape(dim + 1, 1, *points.shape[1:])
-        (blocks,) = self._carry(points + offsets.astype(points.dtype), _tangents.rates, None)
+        blocks = self._carry(points + offsets.astype(points.dtype), _tangents.rates)
         columns = (blocks[1:] - blocks[:1]).reshape(dim, len(points), dim) / unit
         return blocks[0], np.moveaxis(columns, 0, 2)
 
@@ -200,19 +244,17 @@ class Track:
         first, later = (np.asarray(self._steps.states[k][part])[: len(given)] for k in (0, step))
         return given + (later - first)
 
-    def _carry(self, blocks: np.ndarray, rates: Rates | None, every: int | None) -> np.ndarray:
-        """Carry blocks that each have a row for every point. The result has an axis of times."""
-        count, total = blocks.shape[1], len(self._steps.states) - 1
+    def _carry(self, blocks: np.ndarray, rates: Rates) -> np.ndarray:
+        """The end of an array whose blocks each have a row for every point."""
+        count, found = blocks.shape[1], np.empty_like(blocks)
         sizes = [size for size in _CHUNKS if size * len(blocks) <= 2 * _CHUNKS[-1]] or _CHUNKS[:1]
         size = next((size for size in sizes if count <= _MOST_CHUNKS * size), sizes[-1])
-        every = every or total
-        found = np.empty((total // every, *blocks.shape), blocks.dtype)
         for first in range(0, count, size):
             chunk = blocks[:, first : first + size]
-            start = np.concatenate([padded(block, size, "edge") for block in chunk])
-            start = start.astype(self._geodesic.dtype)
-            moving = self._steps.carry(start) if rates is None else self._steps.carry(start, rates)
-            for k, moved in enumerate(itertools.islice(moving, every - 1, None, every)):
-                change = (np.asarray(moved) - start).reshape(len(blocks), size, *blocks.shape[2:])
-                found[k, :, first : first + size] = chunk + change[:, : chunk.shape[1]]
+            start = np.concatenate(
+                [padded(block, size, "edge") for block in chunk], dtype=self._geodesic.dtype
+            )
+            change = np.asarray(self._steps.carry(start, rates)) - start
+            change = change.reshape(len(blocks), size, *blocks.shape[2:])
+            found[:, first : first + size] = chunk + change[:, : chunk.shape[1]]
         return found

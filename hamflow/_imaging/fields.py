@@ -280,7 +280,9 @@ def _doubtful(wanted: _Quantity, vectors: Values, nodes: Grid, grid: Grid) -> In
     """The numbers of the voxels around which a cubic and a quintic spline disagree."""
     strides = np.maximum(nodes.spacing / grid.spacing // _LOOKS_BETWEEN_NODES, 1).astype(int)
     sample = grid.regridded(-(-np.array(grid.shape) // strides), strides, np.zeros(len(strides)))
-    cubic, quintic = (_Spline(vectors.astype("float32"), nodes, sample, degree) for degree in (3, 5))
+    cubic, quintic = (
+        _Spline(vectors.astype("float32"), nodes, sample, degree) for degree in (3, 5)
+    )
 
     def disagree(rows: slice) -> np.ndarray:
         return wanted.error(wanted.of_spline(cubic, rows), wanted.of_spline(quintic, rows)) > 0.5

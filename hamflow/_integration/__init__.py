@@ -41,9 +41,11 @@ from ._shoot import shoot as shoot
 from ._stepwise import SCHEMES as SCHEMES
 from ._stepwise import Rates as Rates
 from ._stepwise import Scheme as Scheme
+from ._stepwise import SideBySide as SideBySide
 from ._stepwise import Stepper as Stepper
 from ._stepwise import Steps as Steps
 from ._stepwise import extrapolated as extrapolated
+from ._stepwise import with_the_field as with_the_field
 from ._systems import Frame as Frame
 from ._systems import Observation as Observation
 from ._systems import ParticleSystem as ParticleSystem

@@ -7,9 +7,10 @@ same code serves them all. The price is a call from Python for each step, and no
 """
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar, final
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -85,19 +86,32 @@ def _at_stage(i: Array, y: Tree, ks: Tree, table: Table) -> Tree:
     return _plus(y, table[0, i], jax.tree.map(lambda x: x[jnp.maximum(i - 1, 0)], ks))
 
 
-def _field(system: ParticleSystem, y: State) -> State:
+@final
+class SideBySide(eqx.Module):
+    """Independent sets of particles, which lie along the second axis of each array."""
+
+    each: ParticleSystem
+
+    def field(self, t: Array, y: State) -> State:
+        return jax.vmap(self.each.field, (None, 1), 1)(t, y)
+
+
+Particles = ParticleSystem | SideBySide
+
+
+def _field(system: Particles, y: State) -> State:
     return system.field(jnp.zeros((), y[0].dtype), y)
 
 
 @RecentlyCompiled
 @jax.default_matmul_precision("highest")  # a GPU would otherwise drop digits
-def _step(system: ParticleSystem, y: State, table: Table) -> tuple[State, State]:
+def _step(system: Particles, y: State, table: Table) -> tuple[State, State]:
     return _advance(lambda _, state: _field(system, state), y, table)
 
 
 @RecentlyCompiled
 @jax.default_matmul_precision("highest")
-def _step_back(system: ParticleSystem, y: State, ks: State, table: Table, in_end: State) -> State:
+def _step_back(system: Particles, y: State, ks: State, table: Table, in_end: State) -> State:
     """The gradient in the start of a step, from the gradient in its end."""
 
     def stage(done: Array, so_far: tuple[State, State]) -> tuple[State, State]:
@@ -110,6 +124,19 @@ def _step_back(system: ParticleSystem, y: State, ks: State, table: Table, in_end
 
     first = jax.tree.map(jnp.zeros_like, y), in_end
     return lax.fori_loop(jnp.int32(0), _count(table), stage, first)[1]
+
+
+@RecentlyCompiled
+@jax.default_matmul_precision("highest")
+def _step_on(system: Particles, y: State, ks: State, table: Table, changes: State) -> State:
+    """The changes of the end of a step, from a batch of changes of its start."""
+
+    def rate(i: Array, changes: State) -> State:
+        at = _at_stage(i, y, ks, table)
+        field = functools.partial(_field, system)
+        return jax.vmap(lambda change: jax.jvp(field, (at,), (change,))[1])(changes)
+
+    return _advance(rate, changes, table)[0]
 
 
 @RecentlyCompiled
@@ -134,7 +161,7 @@ def with_the_field(velocity: Callable[[Array], Array], points: Array) -> Array:
 class Stepper:
     """The compiled steps of one system, whose arrays must have the type of the states."""
 
-    def __init__(self, system: ParticleSystem) -> None:
+    def __init__(self, system: Particles) -> None:
         self.system = system
         self.step, self.step_back = _step.given(system), _step_back.given(system)
 
@@ -164,9 +191,9 @@ class Steps:
         return (_MOST_STAGES + 1) * state_bytes
 
     @property
-    def first_velocity(self) -> np.ndarray:
-        """dq/dt at the start."""
-        return np.asarray(self._ks[0][0])[0]
+    def first_rates(self) -> tuple[np.ndarray, np.ndarray]:
+        """dq/dt and dp/dt at the start."""
+        return np.asarray(self._ks[0][0])[0], np.asarray(self._ks[0][1])[0]
 
     def pull_back(self, gradients: Mapping[int, State]) -> State:
         """The gradient in the start, from the gradients in some of `states`, by their indices."""
@@ -177,12 +204,20 @@ class Steps:
                 total = jax.tree.map(np.add, jax.device_get(total), gradients[k])
         return total
 
-    def carry(self, array: np.ndarray, rates: Rates = with_the_field) -> Iterator[Array]:
-        """Move a further array with the particles' field, and yield it after each step."""
+    def push_on(self, changes: State) -> State:
+        """The changes of the last state, from a batch of changes of the start."""
+        step = _step_on.given(self._stepper.system)
+        for y, ks, table in zip(self.states, self._ks, self._tables, strict=False):
+            changes = step(y, ks, table, changes)
+        return changes
+
+    def carry(self, array: np.ndarray, rates: Rates) -> np.ndarray | Array:
+        """Move a further array with the particles' field, to the end."""
         step = _carry.given((self._stepper.system, rates))
         moved: np.ndarray | Array = array
         for y, ks, table in zip(self.states, self._ks, self._tables, strict=False):
-            yield (moved := step(y, ks, table, moved))
+            moved = step(y, ks, table, moved)
+        return moved
 
 
 def extrapolated(
@@ -198,7 +233,7 @@ def extrapolated(
     def limit(known: Sequence[tuple[int, np.ndarray]]) -> np.ndarray:
         lengths = np.array([known[-1][0] / count for count, _ in known])
         terms = lengths ** np.array([0, *range(4, 3 + len(known))])[:, None]
-        shares = np.linalg.solve(terms, np.eye(len(known))[0])
+        shares = np.linalg.solve(terms, np.eye(len(known))[0]).tolist()
         finest = known[-1][1]  # the differences from it keep an entry that never moved exact
         return finest + sum(s * (x - finest) for s, (_, x) in zip(shares, known, strict=True))
 

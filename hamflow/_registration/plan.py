@@ -9,6 +9,7 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
+import scipy.spatial
 
 from .. import kernels
 from .._base import blas, checks
@@ -35,6 +36,8 @@ from .terms.base import DataTerm
 from .terms.choice import choose_term
 
 _BRIEF = 30_000  # points over all the targets, up to which compiling is most of the wait
+_BUNDLED = 256  # coordinates, up to which second-order steps cost less than those that they save
+_SINGULAR = 1e-3  # of the diagonal: a tenth of the ridge with which L-BFGS is preconditioned
 _SECOND_ORDER = 400  # coordinates, each of which costs a Gauss–Newton step one tangent solve
 
 
@@ -82,6 +85,26 @@ class Plan:
         size = max(self.term.points.size, 0 if control is None else control.size)
         is_free = self.options.optimizer is None and self.options.max_evaluations is None
         return is_free and self.term.is_matched and size <= _SECOND_ORDER
+
+    @property
+    def is_for_bundles(self) -> bool:
+        """Whether it fits a few plain landmarks by true geodesics, as a `Bundle` can shoot many."""
+        options, points = self.options, self.term.points
+        is_plain = self.control.points is None and options.steps is None and options.nu != 0
+        has_goals = self.term.goals(self.term.source) is not None
+        return self.affords_second_order and is_plain and has_goals and points.size <= _BUNDLED
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether such landmarks are so close that the kernel's matrix is nearly singular.
+
+        L-BFGS then needs hundreds of evaluations, where a second-order method needs a dozen.
+        """
+        if not (self.is_for_bundles and self.options.kernel == "gaussian"):
+            return False
+        squares = scipy.spatial.distance.cdist(self.term.points, self.term.points, "sqeuclidean")
+        values = np.linalg.eigvalsh(np.exp(-squares / (2 * self.term.width**2)))
+        return bool(values[0] + self.options.nugget < _SINGULAR)
 
     @property
     def is_brief(self) -> bool:

@@ -7,20 +7,20 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
 from .._base import blas, checks
 from .._base.errors import SolveError
 from .._base.spelling import option
-from .._data.grids import Points
+from .._data.grids import Points, transformed
 from .._data.specimens import Item
-from .._fitting import FitResult, fit_quietly, objective_at_rest, rescaled
+from .._fitting import FitResult, fit_quietly, fit_together, objective_at_rest, rescaled, times
 from .._flows import (
     SURVEY_TIMES,
+    Bundle,
     GeodesicFlow,
-    aligned,
+    Rows,
     compile_survey,
     survey,
     with_alignment,
@@ -39,6 +39,10 @@ from .stages import COARSE_EVALUATIONS, Callback, Stage, run_stages
 from .targets import Target
 from .terms.base import specimen_in_units_of
 
+BATCH = 64
+"""The most targets for `fit_together`, so that results keep coming and its Hessians fit in memory."""
+
+_WORTH_A_BATCH = 16  # targets, from which a batch saves more time than it takes to compile
 _SECOND_OPTIMIZER = "levenberg-marquardt"
 _SECOND_BUDGET = 2  # times the first start's: it is the last resort, and a half turn can take 1,000
 
@@ -86,6 +90,7 @@ class Registrar:
         units: The units of a search.
         search_flow: `flow` in the units of a search.
         stages: The coarse stages, and then the last.
+        is_dense: `plan.is_dense`, which holds while an atlas's template changes.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -98,6 +103,7 @@ class Registrar:
         scales = [scale / self.units.length for scale in plan.coarse_scales]
         self.stages = [Stage(s, term.default_nu(s), COARSE_EVALUATIONS, True) for s in scales]
         self.stages.append(Stage(term.loss_width, self.nu / self.units.nu))
+        self.is_dense = plan.is_dense
         self.tol = options.tol or term.default_tol
         self._metric = None  # which leaves the preconditioner to the flow
         if plan.control.nodes is not None and options.kernel == "gaussian":
@@ -141,28 +147,84 @@ class Registrar:
             start: The momenta to start from. The default is rest.
             stages: The stages to take. The default is all of `self.stages`.
         """
-        options, stages, flow = self.plan.options, stages or self.stages, self._starting_at(start)
+        options, stages, flow = self.plan.options, stages or self.stages, self.starting_at(start)
+        if self.is_dense:
+            options = dataclasses.replace(options, **self._second_options)
         fitted = self._run(flow, target, stages, options, callback)
-        if self.plan.affords_second_order and stages[-1].limit is None:
+        if self.plan.affords_second_order and not self.is_dense and stages[-1].limit is None:
             second = dataclasses.replace(options, **self._second_options)
             again = functools.partial(self._run, flow, target, stages[-1:], second, callback)
             fitted = with_second_start(fitted, functools.partial(again, fitted.evaluations))
         return self._in_own_units(fitted)
 
+    @blas.on_one_thread()
+    def fit_together(
+        self,
+        targets: Sequence[Target],
+        starts: Float[np.ndarray, "targets n d"] | None = None,
+    ) -> list[Fitted | None]:
+        """Fit many small targets in one batch. Each for which this gives None needs `fit`.
+
+        `starts` are the momenta to start from.
+        """
+        if (
+            len(targets) < _WORTH_A_BATCH
+            or self.plan.options.restarts
+            or not self.plan.is_for_bundles
+        ):
+            return [None] * len(targets)
+        flow, nu, length = self.search_flow, self.stages[-1].nu, self.units.length
+        (bundle, goals), rest = self.bundle_for(targets), np.asarray(flow.points)
+        momenta = np.zeros_like(goals) if starts is None else starts.reshape(goals.shape) / length
+        inverse = np.asarray(
+            flow.metric(np.ones((), rest.dtype))(np.eye(len(rest), dtype=rest.dtype))
+        )  # type: ignore[arg-type]
+        root = np.kron(np.linalg.cholesky(inverse), np.eye(rest.shape[1]))
+        found = fit_together(bundle, goals, momenta.astype(rest.dtype), root, nu=nu, tol=self.tol)
+
+        def fitted(k: int) -> Fitted:
+            own, energy, loss = (
+                found.momenta[k].reshape(rest.shape),
+                found.energies[k],
+                found.losses[k],
+            )
+            result = Fitted(
+                flow=flow.with_parameters(jax.device_put(own)),
+                points=jax.device_put(found.ends[k].reshape(rest.shape)),
+                objective=float(nu * energy / 2 + loss),
+                energy=float(energy),
+                loss=float(loss),
+                status="converged",
+                history=np.array(found.histories[k]),
+                _objective_at_rest=float(np.nansum((goals[k] - rest.ravel()) ** 2)),
+                _stationarity=lambda: self.evaluate(targets[k], own * length).stationarity,
+            )
+            return self._in_own_units(result)
+
+        return [fitted(k) if is_found else None for k, is_found in enumerate(found.converged)]
+
+    def bundle_for(self, targets: Sequence[Target]) -> tuple[Bundle, Rows]:
+        """What shoots the source's landmarks, and each target's goals, in the units of a search."""
+        points = np.asarray(self.search_flow.points)
+        goals = np.array([self.plan.term.goals(target.aligned) for target in targets])
+        goals = (goals.reshape(len(targets), -1) / self.units.length).astype(points.dtype)
+        return Bundle(self.search_flow.H, points), goals
+
     def evaluate(self, target: Target, momenta: Points) -> Fitted:
         """Shoot these momenta, as a fit of one evaluation, which compiles no further code."""
         once = self.stages[-1]._replace(limit=1)
-        found = self._run(self._starting_at(momenta), target, [once], self.plan.options, None)
+        found = self._run(self.starting_at(momenta), target, [once], self.plan.options, None)
         return self._in_own_units(found)
 
-    def _starting_at(self, momenta: Points | None) -> GeodesicFlow:
+    def starting_at(self, momenta: Points | None) -> GeodesicFlow:
+        """`search_flow` with these momenta, which are in the data's own units."""
         if momenta is None:
             return self.search_flow
         reduced = (momenta / self.units.length).astype(self.plan.options.dtype)
-        return self.search_flow.with_parameters(jnp.asarray(reduced))
+        return self.search_flow.with_parameters(jax.device_put(reduced))
 
     def _in_own_units(self, fitted: Fitted) -> Fitted:
-        flow = self.flow.with_parameters(fitted.flow.momenta * self.units.length)
+        flow = self.flow.with_parameters(times(fitted.flow.momenta, self.units.length))
         return rescaled(fitted, flow, self.units.length, self.units.loss)
 
     def _run(
@@ -223,7 +285,7 @@ class Registrar:
         moved = term.flow_points.moved_to(ends)
         if target.alignment is not None:
             flow = with_alignment(flow, target.alignment)
-            points = aligned(flow, points)
+            points = jax.device_put(transformed(ends, target.alignment).astype(points.dtype))
         extra = term.points[:0] if extra is None else extra
         found = survey(flow, np.asarray(points), extra, frames=frames)
         # The flow learns its space only now, since the survey was compiled for a flow without one.
@@ -267,7 +329,7 @@ class Registrar:
     def settings(self) -> dict[str, object]:
         """What is used, for a report."""
         plan, options = self.plan, self.plan.options
-        is_named = isinstance(options.optimizer, str | None)
+        named = options.optimizer if isinstance(options.optimizer, str | None) else "optax"
         return {
             "source": plan.term.source.name,
             "kernel": options.kernel,
@@ -277,7 +339,7 @@ class Registrar:
             "nugget": options.nugget,
             "sums": {"flow": plan.flow_sums.in_words(), "loss": plan.loss_sums.in_words()},
             "control_points": len(self.flow.control_points),
-            "optimizer": options.optimizer if is_named else "optax",
+            "optimizer": _SECOND_OPTIMIZER if self.is_dense else named,
         }
 
     @property
@@ -340,6 +402,7 @@ def _at_rest(plan: Plan, unit: float) -> GeodesicFlow:
     return GeodesicFlow(
         H,
         (plan.term.points / unit).astype(options.dtype),
+        momenta=np.zeros(np.shape(plan.term.points if q is None else q), options.dtype),
         control_points=None if q is None else (q / unit).astype(options.dtype),
         steps=options.steps,
         solver=options.solver,

@@ -24,7 +24,7 @@ from .inputs import (
 )
 from .options import documented, require_one_of, with_keywords
 from .plan import plan_registration
-from .registrar import Assessment, Registrar
+from .registrar import BATCH, Assessment, Fitted, Registrar
 from .result import Registration
 from .stages import Callback
 from .targets import Target
@@ -170,13 +170,14 @@ def register_each(
     """
     frames = listener.wants_frames
     compiled = other_core.submit(lambda: registrar.compile_assessment(listener.extra_points()))
+    batches = _Batches(registrar)
     for index, target in targets.items():
         is_interrupted = False
         try:
             if isinstance(target, Unusable):
                 raise target.error
             with listener.fitting(index) as callback:
-                fitted = registrar.fit(target, callback)
+                fitted = batches.fitted(target, callback) or registrar.fit(target, callback)
                 is_interrupted = fitted.status == "interrupted"
                 compiled.result()
                 found = registrar.assess(target, fitted, listener.extra_points(), frames=frames)
@@ -186,6 +187,30 @@ def register_each(
         if not listener.go_on() or is_interrupted:
             return False
     return True
+
+
+class _Batches:
+    """Fits the plan's targets in batches, each when the first of its targets is asked for.
+
+    The batches do not depend on which targets are asked for, so a resumed run has the same results.
+    """
+
+    def __init__(self, registrar: Registrar) -> None:
+        self._registrar, targets = registrar, registrar.plan.targets
+        self._places = {id(target): place for place, target in enumerate(targets)}
+        self._size = -(-len(targets) // -(-len(targets) // BATCH))
+        self._first, self._found = -1, list[Fitted | None]()
+
+    def fitted(self, target: Target, callback: Callback | None) -> Fitted | None:
+        """The target's fit if a batch gives it. The callback is then told of its evaluations."""
+        place = self._places[id(target)]
+        if (first := place - place % self._size) != self._first:
+            batch = self._registrar.plan.targets[first : first + self._size]
+            self._found, self._first = self._registrar.fit_together(batch), first
+        if (found := self._found[place - first]) is not None and callback is not None:
+            for count, objective in enumerate(found.history.tolist(), 1):
+                callback(count, objective)
+        return found
 
 
 class _Collector:

@@ -2,6 +2,7 @@
 
 from typing import final
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -36,13 +37,11 @@ class Landmarks(AbstractSquaresLoss):
         (y,) = checks.real_arrays(target=as_points(target), missing_rows=True)
         checks.require_points("target", y, images=True)
         (w,) = checks.real_arrays(
-            weights=[1] * len(y) if weights is None else in_order_of(weights, target)
+            weights=np.ones(len(y), y.dtype) if weights is None else in_order_of(weights, target)
         )
         if w.shape != (len(y),):
             raise ValueError(f"weights must have the shape ({len(y)},), not {w.shape}.")
-        missing = jnp.isnan(y).reshape(len(y), -1).all(axis=1)
-        self.target = jnp.where(checks.along(missing, y), 0, y)
-        self.weights = jnp.where(missing, 0, jnp.where(w < 0, jnp.nan, w)).astype(y.dtype)
+        self.target, self.weights = _without_missing(y, w)
         known = checks.concrete(self.weights)
         if known is not None and np.isnan(known).any():
             raise ValueError("weights must be zero or more.")
@@ -63,3 +62,11 @@ class Landmarks(AbstractSquaresLoss):
     def _cancellation(self, q: Array) -> Array:
         errors = jnp.abs(self._differences(q)) + jnp.finfo(q.dtype).eps * jnp.abs(q)
         return 2 * jnp.sum(checks.along(self.weights, q) * errors * jnp.abs(q))
+
+
+@jax.jit  # as one program, since each of its operations would be compiled for every size
+def _without_missing(target: Array, weights: PerPoint) -> tuple[Array, PerPoint]:
+    """The target with 0 for its missing landmarks, and weights that are 0 there and NaN if negative."""
+    missing = jnp.isnan(target).reshape(len(target), -1).all(axis=1)
+    weights = jnp.where(missing, 0, jnp.where(weights < 0, jnp.nan, weights))
+    return jnp.where(checks.along(missing, target), 0, target), weights.astype(target.dtype)

@@ -10,7 +10,9 @@ import itertools
 from typing import Protocol, final, runtime_checkable
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
@@ -111,6 +113,8 @@ class PointCloud(_AbstractMeasure):
         0.0
     """
 
+    _masses: Float[Array, "points 1"] | None  # of the moving points, if they are not all equal
+
     def __init__(
         self,
         target: PointsLike,
@@ -120,17 +124,30 @@ class PointCloud(_AbstractMeasure):
     ) -> None:
         (y,) = checks.real_arrays(target=as_points(target), missing_rows=True)
         checks.require_points("target", y)
-        present = ~jnp.isnan(y).all(axis=1, keepdims=True)
-        known = checks.concrete(present)
-        if known is not None and not known.any():
+        known = checks.concrete(y)
+        if known is not None and np.isnan(known).all():
             raise ValueError("Every point of the target is missing, so nothing is to match.")
-        masses = present.astype(y.dtype) / present.sum().astype(y.dtype)
-        centres = jnp.where(present, y, y[jnp.argmax(present)][None])
-        self._set_target(width, kernel, (centres, masses))
+        self._set_target(width, kernel, _of_present_points(y))
+        self._masses = None
 
     def _measure(self, q: Points) -> Measure:
         checks.require_points("The source", q, dim=self._dim)
-        return q, jnp.full((len(q), 1), 1 / len(q), q.dtype)
+        return q, jnp.full(
+            (len(q), 1), 1 / len(q), q.dtype
+        ) if self._masses is None else self._masses
+
+
+@eqx.filter_jit  # as one program, since each of its operations would be compiled for every size
+def _of_present_points(y: Points) -> Measure:
+    present = ~jnp.isnan(y).all(axis=1, keepdims=True)
+    masses = present.astype(y.dtype) / present.sum().astype(y.dtype)
+    return jnp.where(present, y, y[jnp.argmax(present)][None]), masses
+
+
+def of_first_points(cloud: PointCloud, count: int, rows: int) -> PointCloud:
+    """The loss for so many rows, of which only the first `count` are points of the moving cloud."""
+    masses = ((np.arange(rows)[:, None] < count) / count).astype(cloud._target_energy.dtype)
+    return eqx.tree_at(lambda loss: loss._masses, cloud, masses, is_leaf=lambda x: x is None)
 
 
 class _AbstractMeshMeasure(_AbstractMeasure):
@@ -194,7 +211,9 @@ def _mesh(name: str, shape: Mesh) -> tuple[Array, Array]:
         )
     (x,) = checks.real_arrays(missing_rows=False, **{name: points})
     checks.require_points(name, x)
-    cells = jnp.asarray(cells)
+    cells = (
+        jax.device_put(np.asarray(cells)) if isinstance(cells, np.ndarray) else jnp.asarray(cells)
+    )
     well_formed = cells.ndim == 2 and len(cells) and 2 <= cells.shape[1] <= min(x.shape[1] + 1, 3)
     if not (well_formed and jnp.issubdtype(cells.dtype, jnp.integer)):
         raise ValueError(

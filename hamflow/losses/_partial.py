@@ -64,7 +64,7 @@ class Partial(AbstractLoss):
             return jnp.where(masses > 0, sums.apply(c, c, weights * masses), 1)
 
         wanted, own = sums.apply(c, centres, _lengths(features)), density(jnp.ones_like(masses))
-        gain = _density_of_overlap(wanted / own) if isinstance(whole, PointCloud) else 1.0
+        gain = _density_of_overlap(wanted / own, masses) if isinstance(whole, PointCloud) else 1.0
         weights = _step(wanted / gain, own)
         for _ in range(_ROUNDS - 1):
             own = density(weights + _LEAST_WEIGHT * (1 - weights))
@@ -92,11 +92,11 @@ def _step(wanted: Column, own: Column) -> Column:
     return ratio**2 * (3 - 2 * ratio)
 
 
-def _density_of_overlap(ratios: Column) -> Scalar:
+def _density_of_overlap(ratios: Column, masses: Column) -> Scalar:
     """The ratio of two clouds' densities where both have points, or 1 if they do not overlap.
 
     The ratio is not 1, since each cloud has a mass of 1 however much of it is cut off. It is a mean
     weighted by ratios³, so the falling ratios at the cut hardly count.
     """
     ratios = jnp.maximum(ratios, 0)
-    return (jnp.mean(ratios**4) + _NO_OVERLAP) / (jnp.mean(ratios**3) + _NO_OVERLAP)
+    return (jnp.sum(masses * ratios**4) + _NO_OVERLAP) / (jnp.sum(masses * ratios**3) + _NO_OVERLAP)

@@ -8,22 +8,24 @@ instead made anew, as the mean of the subjects' images at their new momenta.
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import cast
 
 import numpy as np
 from jaxtyping import Float
 
-from ..._base import checks
+from ..._base import blas, checks
 from ..._base.errors import SolveError
 from ..._base.spelling import option
 from ..._fitting import Status
-from ..._registration.registrar import Assessment, Fitted, Registrar
+from ..._flows import HostedFlow
+from ..._registration.registrar import BATCH, Assessment, Fitted, Registrar
 from ..._registration.stages import Stage
 from ..._registration.targets import aligned_to, framed
 from ..._registration.terms.base import Seen
 from . import workers
 from .cohort import Cohort
+from .joint_step import joint_step
 from .mean_images import FlatVoxels, mean_voxels, voxels_of, with_voxels
 from .state import Record, State
 from .typical import fixed_order
@@ -111,13 +113,29 @@ class Estimation:
             SolveError: If too few subjects can be fitted.
         """
         while self.state.status is None:
-            pending = self.pending
-            with contextlib.closing(workers.each(self._fit, pending, self._devices)) as fits:
+            count = len(self.pending)
+            with contextlib.closing(self._fits()) as fits:
                 for done, (k, found) in enumerate(fits, 1):
                     self._record(k, found)
                     if callback is not None:
-                        callback(len(self.state.history), len(pending) - done)
+                        callback(len(self.state.history), count - done)
             self._end_round()
+
+    def _fits(self) -> Generator[tuple[int, Fitted | SolveError], None, None]:
+        """Fit the pending subjects: in batches as far as they allow it, and the rest one by one.
+
+        The batches are those of an unbroken round, so that a resumed run has the same results.
+        """
+        state, pending = self.state, set(self.pending)
+        order = [k for k in self._order if state.opening_records[k].error is None]
+        for batch in map(np.ndarray.tolist, np.array_split(order, -(-len(order) // BATCH))):
+            if pending.intersection(batch):
+                targets = [self.targets[k] for k in batch]
+                found = self.registrar.fit_together(targets, state.opening_momenta[batch])
+                yield from (
+                    (k, fit) for k, fit in zip(batch, found, strict=True) if fit and k in pending
+                )
+        yield from workers.each(self._fit, self.pending, self._devices)
 
     def assessments(self) -> Iterator[tuple[int, Assessment | SolveError]]:
         """Each kept subject's place, and its registration from the template, with any warnings."""
@@ -209,28 +227,45 @@ class Estimation:
         after = dataclasses.replace(state, history=[*state.history, self.objective])
         if not self.rounds:
             return self._adopt(after.opened() if self._is_coarse else _ended(after, "converged"))
-        mean = state.momenta[kept].mean(axis=0)
-        shot = self.registrar.evaluate(self.targets[kept[0]], mean)
-        slip = self._slip(mean)
-        # This is by how much Newton's step would lower the objective.
-        gain = len(kept) * self.registrar.nu * (shot.energy + np.sum(slip * mean)) / 2
+        take_step = self._joint_step if self.registrar.is_dense else self._mean_step
+        gain, moved = take_step(after, kept)
         settled = self.registrar.tol * self.objective + self._round_off()
         if not self._is_short and gain <= settled:
             return self._adopt(_ended(after, "converged"))
         if not self._is_short and state.moves >= self.rounds:
             return self._adopt(_ended(after, "max_rounds"))
         if not self._is_coarse:
-            after.moves, after.is_near = state.moves + 1, bool(gain <= _NEAR * settled)
-        after.momenta, after.points = state.momenta - mean, np.asarray(shot.points, float)
+            moved.moves, moved.is_near = state.moves + 1, bool(gain <= _NEAR * settled)
         if len(state.voxels):  # an image and the control points stay, and the image's values change
-            after.voxels = self._mean_voxels(after.momenta)
-        elif self.cohort.plan.control.points is None:
-            after.control_points = after.points = after.points + slip
-        elif self.cohort.plan.options.control_points is None:
-            after.control_points = np.asarray(shot.flow.shoot(save="end").q[-1], float)
+            moved.voxels = self._mean_voxels(moved.momenta)
         if not (state.history or self.cohort.is_mean):
-            after.alignments = self._alignments_to(after)
-        self._adopt(after.opened())
+            moved.alignments = self._alignments_to(moved)
+        self._adopt(moved.opened())
+
+    def _mean_step(self, state: State, kept: list[int]) -> tuple[float, State]:
+        """By how much Newton's step for small deformations would lower J, and the state after it."""
+        plan, mean = self.cohort.plan, state.momenta[kept].mean(axis=0)
+        shot, slip = self.registrar.evaluate(self.targets[kept[0]], mean), self._slip(mean)
+        moved = dataclasses.replace(
+            state, momenta=state.momenta - mean, points=np.asarray(shot.points, float)
+        )
+        if not len(state.voxels) and plan.control.points is None:
+            moved.control_points = moved.points = moved.points + slip
+        elif not len(state.voxels) and plan.options.control_points is None:
+            moved.control_points = np.asarray(HostedFlow(shot.flow).advanced(1.0).q, float)
+        return len(kept) * self.registrar.nu * (shot.energy + np.sum(slip * mean)) / 2, moved
+
+    @blas.on_one_thread()
+    def _joint_step(self, state: State, kept: list[int]) -> tuple[float, State]:
+        """The same for dense landmarks, by `joint_step`."""
+        units, nu = self.registrar.units, self.registrar.stages[-1].nu
+        bundle, goals = self.registrar.bundle_for([self.targets[k] for k in kept])
+        given = (state.momenta[kept] / units.length).reshape(goals.shape).astype(goals.dtype)
+        step, momenta = joint_step(bundle, goals, given, nu), state.momenta.copy()
+        points = state.points + units.length * step.change.reshape(state.points.shape)
+        momenta[kept] = units.length * step.momenta.reshape(-1, *points.shape)
+        moved = dataclasses.replace(state, points=points, control_points=points, momenta=momenta)
+        return units.loss * step.gain, moved
 
     def _slip(self, mean: Float[np.ndarray, "m d"]) -> Float[np.ndarray, "m d"]:
         """The rest of Newton's step for landmarks: by how much the mean momenta fall short."""

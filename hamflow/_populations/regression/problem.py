@@ -1,10 +1,11 @@
 """The objective of geodesic regression, as a problem for the search."""
 
 import collections
+import concurrent.futures
 import dataclasses
 import math
-from collections.abc import Sequence
-from typing import NamedTuple, Self, final
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self, TypeVar, final
 
 import equinox as eqx
 import jax
@@ -17,10 +18,26 @@ from jaxtyping import Float
 from ... import losses
 from ..._base import checks
 from ..._base.types import Points, Scalar, Vectors
-from ..._fitting import Evaluation, FitProblem
-from ..._flows import GeodesicFlow, Level, Metric, has_control_points
+from ..._fitting import ROUND_OFFS, Evaluation, FitProblem, Sloped, on_the_host, unflatten
+from ..._flows import (
+    GeodesicFlow,
+    HostedFlow,
+    HostState,
+    Level,
+    Metric,
+    SteppedGeodesic,
+    can_be_stepped,
+    has_control_points,
+)
 from ..._hamiltonians import value_of
-from ..._integration import ParticleSystem, integrate
+from ..._integration import ParticleSystem, extrapolated, integrate
+from .stepped import SteppedTrend
+
+Result = TypeVar("Result")
+
+# An accurate shot starts from so many steps in a unit of time, and cuts them into ever more parts.
+_COARSEST = 5
+_PARTS = (1, 2, 3, 4, 6, 8, 11, 16)
 
 
 class Unknowns(NamedTuple):
@@ -37,18 +54,6 @@ class Unknowns(NamedTuple):
 
 
 @final
-class Stack(eqx.Module):
-    """The losses of some subjects as one loss, whose arrays have a first axis for the subjects."""
-
-    loss: losses.AbstractLoss
-    subjects: tuple[int, ...] = eqx.field(static=True)
-
-    def paired_with(self, ends: Array) -> tuple[losses.AbstractLoss, Array]:
-        """The losses, and their own subjects' rows of an array that has a row for every subject."""
-        return self.loss, ends[np.array(self.subjects)]
-
-
-@final
 class TrendProblem(FitProblem):
     """J = ν H + Σ_k loss_k(the shape at t_k), plus the price of any flow to the base.
 
@@ -56,24 +61,26 @@ class TrendProblem(FitProblem):
         start: The starting shape and its control points, as a flow at rest. Its `steps` are those
             for a time of 1.
         unknowns: The parameters.
-        stacks: The subjects' losses, as `stack` groups them.
+        each_loss: The subjects' losses.
         nu: The price of the geodesic's energy.
         offset_nu: The price of the flow to the base, which could otherwise slide and crush a mesh
             for nothing.
         pace: 1; or 0 to fit a constant shape with the same compiled code.
         times: The subjects' times, rescaled to a span of 1 that holds 0.
         by_flow: Whether the base is a deformation of the starting shape, and not free points.
+        has_own_steps: Whether the user has given `steps`, which then define the trend.
         is_exact: Whether shots are adaptive, whatever the `steps`.
     """
 
     start: GeodesicFlow
     unknowns: Unknowns
-    stacks: Sequence[Stack]
+    each_loss: Sequence[losses.AbstractLoss]
     nu: Scalar
     offset_nu: Scalar
     pace: Scalar
     times: tuple[float, ...] = eqx.field(static=True)
     by_flow: bool = eqx.field(static=True)
+    has_own_steps: bool = eqx.field(static=True)
     is_exact: bool = eqx.field(static=True, default=True)
 
     def parameters(self) -> Unknowns:
@@ -86,14 +93,86 @@ class TrendProblem(FitProblem):
         """Its `end` holds the shape at each subject's time."""
         ends, energy, cost = self._run()
 
-        def measure(pair: tuple[losses.AbstractLoss, Points]) -> tuple[Scalar, Scalar]:
-            value = losses.value_of(*pair)
-            return value, jnp.abs(value) + losses.cancellation(*pair)
+        def measure(loss: losses.AbstractLoss, end: Points) -> tuple[Scalar, Scalar]:
+            value = losses.value_of(loss, end)
+            return value, jnp.abs(value) + losses.cancellation(loss, end)
 
-        measured = [lax.map(measure, each.paired_with(ends)) for each in self.stacks]
+        measured = _for_each(measure, self.each_loss, ends)
         values, sizes = map(jnp.concatenate, zip(*measured, strict=True))
-        misfit, noise = jnp.sum(values), 16 * jnp.finfo(ends.dtype).eps * (cost + jnp.sum(sizes))
+        misfit, noise = (
+            jnp.sum(values),
+            ROUND_OFFS * jnp.finfo(ends.dtype).eps * (cost + jnp.sum(sizes)),
+        )
         return Evaluation(cost + misfit, energy, misfit, noise, ends)
+
+    def evaluator(self) -> Callable[[np.ndarray], Sloped]:
+        if (shoot := self._on_the_host()) is None or self.is_exact:
+            return super().evaluator()
+        each, steps = list(map(losses.evaluator_of, self.each_loss)), self.start.steps
+        like, pace = self.unknowns, float(self.pace)
+
+        @np.errstate(all="ignore")  # a trial step may well blow up
+        def evaluate(x: np.ndarray) -> Sloped:
+            trend = shoot(unflatten(x, like), steps=steps)  # type: ignore[arg-type]
+            found, in_ends = self._judged(trend, trend.ends, each)
+            in_offset, in_momenta = trend.gradient(
+                in_ends, float(self.nu) / 2, float(self.offset_nu) / 2
+            )
+            gradient = np.concatenate([in_offset.ravel(), pace * in_momenta.ravel()])
+            return Sloped(found.objective, found.noise, found.end, gradient)
+
+        return evaluate
+
+    @np.errstate(all="ignore")
+    def measured(self) -> Evaluation:
+        if (shoot := self._on_the_host()) is None:
+            return super().measured()
+        unknowns, trends = jax.tree.map(np.asarray, self.unknowns), []
+
+        def ends_of(parts: int) -> np.ndarray:
+            trends[:] = [shoot(unknowns, steps=self.start.steps or _COARSEST, parts=parts)]
+            return trends[0].ends
+
+        geodesic = HostedFlow(self.start, may_round=False).geodesic
+        assert geodesic is not None
+        ends = extrapolated(ends_of, _PARTS, geodesic.accuracy) if self.is_exact else ends_of(1)
+        if ends is None:
+            return super().measured()
+        return self._judged(trends[0], ends, list(map(losses.evaluator_of, self.each_loss)))[0]
+
+    def compile_ahead(self) -> concurrent.futures.Future[object] | None:
+        return super().compile_ahead() if self._on_the_host() is None else None
+
+    def _on_the_host(self) -> Callable[..., SteppedTrend] | None:
+        """What shoots unknowns by steps from the host, unless the user's own steps rule that out."""
+        flow, most = self.start, len(self.times) + (self.start.steps or _COARSEST * _PARTS[-1])
+        rest = HostState(
+            flow.control_points, flow.momenta, flow.points if has_control_points(flow) else None
+        )  # type: ignore[arg-type]
+        if self.has_own_steps or not can_be_stepped(flow.H, rest, most):
+            return None
+        rest, pace = jax.tree.map(np.asarray, rest), float(self.pace)
+        geodesic = SteppedGeodesic(flow.H, rest, may_round=False)
+        return lambda unknowns, **steps: SteppedTrend(
+            geodesic,
+            rest,
+            unknowns.offset,
+            pace * unknowns.momenta,
+            self.times,
+            by_flow=self.by_flow,
+            **steps,
+        )
+
+    def _judged(
+        self, trend: SteppedTrend, ends: np.ndarray, each: Sequence[losses.Evaluator]
+    ) -> tuple[Evaluation, np.ndarray]:
+        """J and its parts, and the gradient of the losses in the shapes."""
+        values, sizes, slopes = zip(
+            *(loss(end) for loss, end in zip(each, ends, strict=True)), strict=True
+        )
+        cost = (float(self.nu) * trend.energy + float(self.offset_nu) * trend.offset_energy) / 2
+        found = on_the_host(cost, trend.energy, sum(values), sum(sizes), ends, ends.dtype)
+        return found, np.array(slopes)
 
     def preconditioner(self) -> Metric:
         """The losses bend J along the offset once for each subject, and along the momenta by t²."""
@@ -119,17 +198,17 @@ class TrendProblem(FitProblem):
 
     @property
     def is_least_squares(self) -> bool:
-        return losses.is_sum_of_squares(self.stacks[0].loss)
+        return losses.is_sum_of_squares(self.each_loss[0])
 
     def residuals(self) -> Float[Array, " residuals"]:
-        ends, residuals_of = self._run()[0], jax.vmap(losses.residuals_of)
-        return jnp.concatenate([residuals_of(*s.paired_with(ends)).ravel() for s in self.stacks])
+        found = _for_each(losses.residuals_of, self.each_loss, self._run()[0])
+        return jnp.concatenate([group.ravel() for group in found])
 
     def regulariser(self) -> Scalar:
         return self._run()[2]
 
     def remedy(self) -> str:
-        return losses.remedy_for(self.stacks[0].loss)
+        return losses.remedy_for(self.each_loss[0])
 
     def _run(self) -> tuple[Float[Array, "subjects n d"], Scalar, Scalar]:
         """The shape at each subject's time, the geodesic's E, and all of J but the losses."""
@@ -170,8 +249,12 @@ class TrendProblem(FitProblem):
         return checks.nan_unless(path.ok, track[1:]), energy
 
 
-def stack(each: Sequence[losses.AbstractLoss]) -> list[Stack]:
-    """Group the subjects' losses by the shapes of their arrays, so that each group compiles once.
+def _for_each(
+    function: Callable[[losses.AbstractLoss, Points], Result],
+    each: Sequence[losses.AbstractLoss],
+    ends: Array,
+) -> list[Result]:
+    """Apply a function to each subject's loss and shape, in one loop for each group of like losses.
 
     The built-in terms pad their targets to one size, and so make a single group.
     """
@@ -179,12 +262,11 @@ def stack(each: Sequence[losses.AbstractLoss]) -> list[Stack]:
     for subject, loss in enumerate(each):
         arrays, structure = jax.tree.flatten(loss)
         groups[structure, *map(np.shape, arrays)].append(subject)
-    return [
-        Stack(
-            jax.tree.map(lambda *x: jnp.asarray(np.stack(x)), *(each[k] for k in own)), tuple(own)
-        )
+    stacks = (
+        (jax.tree.map(lambda *x: jnp.stack(x), *(each[k] for k in own)), ends[np.array(own)])
         for own in groups.values()
-    ]
+    )
+    return [lax.map(lambda pair: function(*pair), stack) for stack in stacks]
 
 
 def _twice(metric: Metric, gradient: Vectors) -> Vectors:

@@ -5,12 +5,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from ..._base import checks
+from ... import losses
+from ..._base import blas, checks
 from ..._base.spelling import option
 from ..._base.types import Points, Vectors
 from ..._data.shapes import Image
@@ -24,7 +26,7 @@ from ..._registration.registrar import Registrar
 from ..._registration.stages import Callback, Stage, StagesRun, run_stages
 from ..._registration.terms.choice import choose_term
 from ..atlas.cohort import gather, mean_points
-from .problem import TrendProblem, Unknowns, stack
+from .problem import TrendProblem, Unknowns
 from .times import Clock, Times, checked_times
 from .trend import PerSubject, Subject, Trend, advanced, shaped_like
 
@@ -96,6 +98,7 @@ class Regressor:
         shared = {key: value for key, value in self.registrar.settings.items() if key != "source"}
         return shared | {"nu": self.nu, "first_time": clock.first, "time_span": clock.span}
 
+    @blas.on_one_thread()
     def fit(self, callback: Callback | None = None) -> Trend:
         """Fit the trend and then a constant shape, and warn if it is unconverged or folds.
 
@@ -105,9 +108,8 @@ class Regressor:
         stages = [stage._replace(nu=stage.nu * self._leverage) for stage in coarse]
         stages.append(last._replace(nu=self.nu / self.registrar.units.nu))
         rest = self.registrar.search_flow
-        start = Unknowns(
-            jnp.zeros_like(rest.momenta if self._by_flow else rest.points), rest.momenta
-        )
+        still = np.zeros((rest.momenta if self._by_flow else rest.points).shape, rest.points.dtype)
+        start = Unknowns(jax.device_put(still), rest.momenta)
 
         def problem_of(before: _Searched | None, stage: Stage) -> TrendProblem:
             return self._problem(stage, start if before is None else before.best.problem.unknowns)
@@ -149,16 +151,16 @@ class Regressor:
         mean = mean_points(plan.aligned)[present(plan.term.source)] / registrar.units.length
         # A template may have landmarks that no subject has, and that no loss sees.
         mean = np.where(np.isnan(mean), registrar.search_flow.points, mean)
-        points = jnp.asarray(mean, plan.options.dtype)
+        points = mean.astype(plan.options.dtype)
         each = [registrar.loss(target, registrar.stages[-1]) for target in plan.targets]
-        loss = sum(float(one(points)) for one in each)
+        loss = sum(losses.evaluator_of(one)(points).value for one in each)
         rounding = len(each) * points.size * (_ROUNDING * np.spacing(np.abs(points).max())) ** 2
         return _Constant(mean, loss, loss > rounding, "converged")
 
     def _still(self, trend: StagesRun[_Searched], callback: Callback | None) -> _Constant:
         """The best constant shape where points do not correspond, searched for from the trend's."""
         problem = trend.last.best.problem
-        still = dataclasses.replace(problem, pace=jnp.zeros_like(problem.pace))
+        still = dataclasses.replace(problem, pace=jnp.asarray(0, problem.pace.dtype))
         stage = self.registrar.stages[-1]._replace(limit=1 if trend.is_interrupted else None)
         options = dataclasses.replace(self.plan.options, restarts=0)
         try:
@@ -177,12 +179,13 @@ class Regressor:
         return TrendProblem(
             start=registrar.search_flow,
             unknowns=unknowns,
-            stacks=stack([registrar.loss(target, stage) for target in self.plan.targets]),
+            each_loss=[registrar.loss(target, stage) for target in self.plan.targets],
             nu=jnp.asarray(stage.nu, dtype),
             offset_nu=jnp.asarray(stage.nu / self._leverage, dtype),
-            pace=jnp.ones((), dtype),
+            pace=jnp.asarray(1, dtype),
             times=tuple(self._since_base.tolist()),
             by_flow=self._by_flow,
+            has_own_steps=self.plan.options.steps is not None,
         )
 
     def _assessed(self, outcome: StagesRun[_Searched], constant: _Constant) -> Trend:
@@ -228,12 +231,12 @@ class Regressor:
                 solver=rest.solver if rest.steps is None else None,
             )
 
-        offset = unknowns.offset * length
+        offset, momenta = (np.asarray(part) * length for part in unknowns)
         if self._by_flow:
             base = advanced(flow_of(rest.points, offset), 1.0).points
         else:
-            base = rest.points + offset
-        return advanced(flow_of(base, unknowns.momenta * length), -self._base_time)
+            base = np.asarray(rest.points) + offset
+        return advanced(flow_of(base, momenta), -self._base_time)
 
     def _shapes_at(self, ends: Sequence[Float[np.ndarray, "n d"]]) -> list[Subject]:
         """A shape under each subject's name, from points in the search's units."""

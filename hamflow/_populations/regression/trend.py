@@ -13,7 +13,7 @@ from ..._data.objects import Objects
 from ..._data.shapes import Shape
 from ..._data.specimens import FlowPoints
 from ..._fitting import Status, in_words
-from ..._flows import GeodesicFlow, has_control_points
+from ..._flows import GeodesicFlow, HostedFlow, has_control_points
 from .times import Clock, Times, finite_times
 
 Subject = Shape | Objects
@@ -108,13 +108,12 @@ class Trend:
 
 def advanced(flow: GeodesicFlow, time: float) -> GeodesicFlow:
     """The same geodesic, as a flow that starts at this time of the given one."""
-    carries = has_control_points(flow)
-    path = flow.shoot(t1=time, save="end", carry=flow.points if carries else None)
+    state = HostedFlow(flow, may_round=False).advanced(time)
     return GeodesicFlow(
         flow.H,
-        path.q[-1] if path.carried is None else path.carried[-1],
-        momenta=path.p[-1],
-        control_points=path.q[-1] if carries else None,
+        state.points,
+        momenta=state.p,
+        control_points=state.q if has_control_points(flow) else None,
         solver=flow.solver,
     )
 

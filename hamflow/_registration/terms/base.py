@@ -135,7 +135,7 @@ class DataTerm(abc.ABC):
         """
 
     def padded(self, target: Item, targets: Sequence[Item]) -> Item:
-        """The target, filled to the size of the largest with what counts for nothing.
+        """The target, filled to a round size that holds the largest, with what counts for nothing.
 
         Losses of one size share their compiled code.
         """
@@ -290,13 +290,13 @@ class DataTerm(abc.ABC):
         delta = (scale or self.width) / 4
         directions = np.eye(self.points.shape[1])[:3, None]
         copies = (self.points + delta * directions).astype(self.options.dtype)
-        stiffness = float(np.mean(self._losses_of(copies, scale))) / delta**2
+        loss = losses.evaluator_of(self._own_loss(scale))
+        stiffness = float(np.mean([loss(points).value for points in copies])) / delta**2
         return self._softness() * self._share_of_a_bump() * stiffness
 
-    def _losses_of(self, copies: Points, scale: float | None) -> Float[np.ndarray, " copies"]:
-        """The loss of each moved copy of the points against the source itself."""
-        loss = self.loss(self.source, scale)
-        return np.array([loss(points) for points in copies])
+    def _own_loss(self, scale: float | None) -> losses.AbstractLoss:
+        """The loss against the source itself."""
+        return self.loss(self.source, scale)
 
     def _softness(self) -> float:
         return self.softness
@@ -394,6 +394,10 @@ class DataTerm(abc.ABC):
     def matches(self, key: str) -> bool:
         """Whether the points of the object with this name correspond to those of the targets."""
         return self.is_matched
+
+    def goals(self, target: Item) -> Points | None:
+        """Where each of `points` is to go, or NaN, if the loss is the plain sum of squared distances."""
+        return None
 
     def compliance(self) -> Float[np.ndarray, " n"]:
         """How far a force of 1 holds each of `points` from its match, or 0 if it has no match."""

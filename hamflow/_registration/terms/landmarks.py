@@ -1,15 +1,21 @@
 """The data term for points that correspond, row by row."""
 
+from collections.abc import Sequence
 from typing import final
 
 import numpy as np
 from jaxtyping import Float
 
 from ... import losses
+from ..._base.sizes import rounded_up
 from ..._base.spelling import option
 from ..._data.grids import Points
 from ..._data.specimens import Item, present
+from ..._fitting import Draft
+from ..._flows import SEARCH_STEPS
 from .base import DataTerm
+
+_STEP_ERROR = 1e-3  # of J: the root of the default tolerance, which any fit must meet at its end
 
 
 @final
@@ -21,8 +27,14 @@ class LandmarkTerm(DataTerm):
     is_matched = True
     power = 2
 
-    def loss(self, target: Item, scale: float | None) -> losses.Landmarks:
-        return losses.Landmarks(target.points[present(self.source)].astype(self.options.dtype))
+    def loss(self, target: Item, scale: float | None) -> losses.AbstractLoss:
+        goals = self.goals(target)
+        spare = np.full((rounded_up(len(goals)) - len(goals), goals.shape[1]), np.nan)
+        whole = losses.Landmarks(np.r_[goals, spare].astype(self.options.dtype))
+        return losses.of_rows(whole, slice(0, len(goals)), len(whole.target))
+
+    def goals(self, target: Item) -> Points:
+        return target.points[present(self.source)]
 
     def why_not_partial(self) -> None:
         """A broken specimen just has missing landmarks."""
@@ -35,6 +47,10 @@ class LandmarkTerm(DataTerm):
     def default_tol(self) -> float:
         """The minimum is sharp, so the search goes on as far as the floating type allows."""
         return 1e-4 if self.options.float32 else 1e-6
+
+    def drafts(self, is_coarse: bool) -> Sequence[Draft]:
+        """The usual steps, checked as often as drafts. Large momenta soon exploit their error."""
+        return [Draft("rk4", steps, _STEP_ERROR) for steps in SEARCH_STEPS[:-1]]
 
     def compliance(self) -> Float[np.ndarray, " n"]:
         return np.full(len(self.points), 0.5)  # the loss pulls with twice the distance

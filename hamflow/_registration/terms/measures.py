@@ -8,16 +8,14 @@ import abc
 import itertools
 import math
 from collections.abc import Sequence
-from typing import final
+from typing import ClassVar, final
 
-import equinox as eqx
-import jax
 import numpy as np
 import scipy.spatial
-from jax.typing import ArrayLike
-from jaxtyping import Array, Float, Int
+from jaxtyping import Int
 
 from ... import kernels, losses
+from ..._base.sizes import padded, rounded_up
 from ..._base.spelling import option
 from ..._data.grids import Matrix, Points
 from ..._data.nearest import rms_distance_to_points
@@ -28,8 +26,6 @@ from ..summing import Work
 from .base import DataTerm
 
 Cells = Int[np.ndarray, "m corners"]
-Mesh = tuple[ArrayLike, ArrayLike | None]
-"""Points, and any cells."""
 MeasureLoss = losses.Current | losses.Varifold | losses.PointCloud
 
 _SURFACE_SOFTNESS = 0.005  # surfaces bear a closer match than curves and clouds do
@@ -53,10 +49,9 @@ class _MeasureTerm(DataTerm):
 
     has_width = True
 
-    @staticmethod
     @abc.abstractmethod
-    def between(source: Mesh, target: Mesh, kernel: kernels.Gaussian) -> MeasureLoss:
-        """The loss between two whole shapes, whose arrays may be traced."""
+    def _whole(self, target: Item, kernel: kernels.Gaussian) -> tuple[MeasureLoss, Points]:
+        """The loss for all of the source, and the source's points, padded as the loss takes them."""
 
     @abc.abstractmethod
     def _atoms(self, item: Item) -> int:
@@ -66,24 +61,22 @@ class _MeasureTerm(DataTerm):
     def _features(self, dim: int) -> int:
         """How many numbers each of the measure's weighted points carries."""
 
-    def _arrays(self, item: Item) -> Mesh:
-        """The item as `between` takes it."""
-        return item.points.astype(self.options.dtype), item.cells
+    def _rounded(self, count: int) -> int:
+        return rounded_up(count, is_linear=self.gaussian_tol is not None)
 
     def loss(self, target: Item, scale: float | None) -> losses.AbstractLoss:
-        assert scale is not None
-        kernel = kernels.Gaussian(scale, self.gaussian_tol)
-        whole = self.between(self._arrays(self.source), self._arrays(target), kernel)
-        if self.options.partial:
-            return losses.Partial(whole, self.points.astype(self.options.dtype))
-        return whole
+        return self._loss(target, scale, is_partial=self.options.partial)
 
-    def _losses_of(self, copies: Points, scale: float | None) -> Float[np.ndarray, " copies"]:
+    def _own_loss(self, scale: float | None) -> losses.AbstractLoss:
         """Where a partial target has anything, a bump costs what it does in the whole loss."""
+        source = without_missing(self.source)
+        return self._loss(self.padded(source, [source]), scale, is_partial=False)
+
+    def _loss(self, target: Item, scale: float | None, *, is_partial: bool) -> losses.AbstractLoss:
         assert scale is not None
-        mesh = self._arrays(without_missing(self.source))
-        kernel = kernels.Gaussian(scale, self.gaussian_tol)
-        return np.asarray(_losses_of_copies(type(self), mesh, kernel, copies))
+        whole, points = self._whole(target, kernels.Gaussian(scale, self.gaussian_tol))
+        loss = losses.Partial(whole, points) if is_partial else whole
+        return losses.of_rows(loss, slice(0, len(self.points)), len(points))
 
     def work(self, targets: Sequence[Item]) -> tuple[Work, float]:
         assert self.loss_width is not None
@@ -135,17 +128,6 @@ class _MeasureTerm(DataTerm):
         return sign and f"The target {sign}"
 
 
-@eqx.filter_jit
-def _losses_of_copies(
-    term: type[_MeasureTerm],
-    mesh: Mesh,
-    kernel: kernels.Gaussian,
-    copies: Points,
-) -> Float[Array, " k"]:
-    """The loss between a shape and each moved copy of it, in one compilation."""
-    return jax.lax.map(term.between(mesh, mesh, kernel), copies)
-
-
 @final
 class CloudTerm(_MeasureTerm):
     """Points alone. Any cells are ignored."""
@@ -153,13 +135,17 @@ class CloudTerm(_MeasureTerm):
     name = "cloud"
     power = 0  # each point has a weight without a unit
 
-    @staticmethod
-    def between(source: Mesh, target: Mesh, kernel: kernels.Gaussian) -> losses.PointCloud:
-        return losses.PointCloud(target[0], kernel=kernel)
+    def _whole(self, target: Item, kernel: kernels.Gaussian) -> tuple[MeasureLoss, Points]:
+        dtype, count = self.options.dtype, len(self.points)
+        loss = losses.PointCloud(target.points.astype(dtype), kernel=kernel)
+        rows = self._rounded(count)
+        return losses.of_first_points(loss, count, rows), padded(self.points, rows, "edge").astype(
+            dtype
+        )
 
     def padded(self, target: Item, targets: Sequence[Item]) -> Shape:
         """A cloud is filled with missing points."""
-        spare = max(len(other.points) for other in targets) - len(target.points)
+        spare = self._rounded(max(len(other.points) for other in targets)) - len(target.points)
         return Shape(np.pad(target.points, [(0, spare), (0, 0)], constant_values=np.nan))
 
     def _atoms(self, item: Item) -> int:
@@ -171,6 +157,8 @@ class CloudTerm(_MeasureTerm):
 
 class _MeshTerm(_MeasureTerm):
     """A measure that has an atom at the centre of each segment or triangle."""
+
+    kind: ClassVar[type[losses.Current | losses.Varifold]]
 
     @classmethod
     def suits(cls, item: Shape | Image) -> bool:
@@ -202,16 +190,17 @@ class _MeshTerm(_MeasureTerm):
     def padded(self, target: Item, targets: Sequence[Item]) -> Shape:
         """A mesh is filled with unused points, and with cells of no size."""
         target = without_missing(target)
-        points = max(len(other.points) for other in targets) - len(target.points)
-        cells = max(map(self._atoms, targets)) - self._atoms(target)
-        return Shape(
-            np.pad(target.points, [(0, points), (0, 0)], "edge"),
-            np.pad(_cells(target), [(0, cells), (0, 0)]),
-        )
+        points = self._rounded(max(len(other.points) for other in targets))
+        cells = self._rounded(max(map(self._atoms, targets)))
+        return Shape(padded(target.points, points, "edge"), padded(_cells(target), cells, "zeros"))
 
-    def _arrays(self, item: Item) -> Mesh:
-        """A flow moves only the points that are not missing, so the cells must count those."""
-        return super()._arrays(without_missing(item))
+    def _whole(self, target: Item, kernel: kernels.Gaussian) -> tuple[MeasureLoss, Points]:
+        # A flow moves only the points that are not missing, so the cells must count those.
+        shapes = self.padded(self.source, [without_missing(self.source)]), without_missing(target)
+        source, goal = (
+            (shape.points.astype(self.options.dtype), _cells(shape)) for shape in shapes
+        )
+        return self.kind(source, goal, kernel=kernel), source[0]
 
     def _atoms(self, item: Item) -> int:
         return len(_cells(item))
@@ -225,10 +214,7 @@ class VarifoldTerm(_MeshTerm):
     """Cells with their directions, whichever way they face."""
 
     name = "varifold"
-
-    @staticmethod
-    def between(source: Mesh, target: Mesh, kernel: kernels.Gaussian) -> losses.Varifold:
-        return losses.Varifold(source, target, kernel=kernel)
+    kind = losses.Varifold
 
     def _features(self, dim: int) -> int:
         return dim * (dim + 1) // 2
@@ -239,10 +225,7 @@ class CurrentTerm(_MeshTerm):
     """Cells with their orientations."""
 
     name = "current"
-
-    @staticmethod
-    def between(source: Mesh, target: Mesh, kernel: kernels.Gaussian) -> losses.Current:
-        return losses.Current(source, target, kernel=kernel)
+    kind = losses.Current
 
     def hint(self) -> str:
         remedy = f"A current needs shapes oriented alike; try {option('loss', 'varifold')}."
