@@ -1,8 +1,16 @@
-"""Progress bars on standard error, for work that turns out to be long."""
+"""Progress on standard error, for work that turns out to be long.
+
+A loop with a count has a `bar`. Any other work names itself by `doing`, and a thread then shows
+that name and the time so far, so that nothing is silent even while it compiles. The command shows
+all this wherever its standard error goes. From Python it is shown only to someone who is watching.
+"""
 
 import contextlib
 import contextvars
+import dataclasses
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, SupportsFloat, TypeVar
 
@@ -10,48 +18,123 @@ if TYPE_CHECKING:
     from tqdm import tqdm
 
 _DELAY = 2.0  # Seconds before a bar appears, so that short work shows none.
-_LOGGED_EVERY = 10.0  # Seconds between updates, where standard error is not a terminal.
+_SILENCE = 4.0  # Seconds without a bar, after which the work in hand is named.
+_LOGGED_EVERY = 4.0  # Seconds between updates, where standard error is not a terminal.
+_TICK = 0.25  # Seconds between two looks at what is going on.
 _SHARE = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 
 Item = TypeVar("Item")
 
+
+@dataclasses.dataclass(eq=False)
+class _Work:
+    description: str
+    detail: str = ""
+
+
 _showing = contextvars.ContextVar("showing", default=False)
 _watching = contextvars.ContextVar("watching", default=False)
-_bars: "list[tqdm]" = []  # compiled code reports from its own threads, with their own context
-
-
-def bar(description: str, *, total: float | None, show: bool = True, **options: str) -> "tqdm":
-    """A tqdm bar. In a log file, where it cannot redraw itself, it writes seldom."""
-    from tqdm import tqdm
-
-    return tqdm(
-        desc=description,
-        total=total,
-        disable=not show,
-        delay=_DELAY,
-        mininterval=0.1 if sys.stderr.isatty() else _LOGGED_EVERY,
-        miniters=0,
-        leave=False,
-        **options,
-    )
-
-
-def counted(items: Sequence[Item], description: str) -> Iterator[Item]:
-    """Yield the items. In a block of `showing`, a bar counts them if they take long."""
-    with bar(description, total=len(items), show=_showing.get(), bar_format=_SHARE) as shown:
-        for item in items:
-            yield item
-            shown.update()
+# These are shared by all threads, and each has its innermost entry last.
+_works: list[_Work] = []
+_bars: "list[tqdm]" = []
+_shots: "list[tqdm]" = []
 
 
 @contextlib.contextmanager
 def showing() -> Iterator[None]:
-    """Let the library's long loops show their progress in the block, as the command does."""
+    """Show progress in the block even if nobody is watching, as the command does for its logs."""
     token = _showing.set(True)
     try:
-        yield
+        with doing("working"):
+            yield
     finally:
         _showing.reset(token)
+
+
+def _is_wanted() -> bool:
+    return _showing.get() or _is_terminal() or "ipykernel" in sys.modules
+
+
+def _is_terminal() -> bool:
+    return sys.stderr is not None and sys.stderr.isatty()
+
+
+def _tqdm(description: str, *, show: bool, delay: float, **options: object) -> "tqdm":
+    """In a log file, where a bar cannot redraw itself, it writes seldom."""
+    from tqdm import tqdm
+
+    interval = 0.1 if _is_terminal() else _LOGGED_EVERY
+    settings = {"delay": delay, "mininterval": interval, "miniters": 0, "leave": False}
+    return tqdm(desc=description, disable=not show, **settings, **options)
+
+
+@contextlib.contextmanager
+def bar(
+    description: str, *, total: float | None, show: bool = True, **options: str
+) -> Iterator["tqdm"]:
+    """A tqdm bar. In a block of `doing`, its clock runs on while nothing advances it."""
+    position = {} if _bars else {"position": 0}  # the line of `doing` gives way to it
+    with _tqdm(description, show=show, delay=_DELAY, total=total, **position, **options) as shown:
+        _bars.extend([shown] * show)
+        try:
+            yield shown
+        finally:
+            _bars[:] = [other for other in _bars if other is not shown]
+
+
+def counted(items: Sequence[Item], description: str) -> Iterator[Item]:
+    """Yield the items, and say how many are done if they take long."""
+    with doing(description):
+        for done, item in enumerate(items):
+            add_detail(f"{done / len(items):.0%}")
+            yield item
+
+
+def add_detail(detail: str) -> None:
+    """Say how far the innermost work of `doing` has come."""
+    for work in _works[-1:]:
+        work.detail = detail
+
+
+@contextlib.contextmanager
+def doing(description: str) -> Iterator[None]:
+    """Name the work of a block or of a function."""
+    work, is_over = _Work(description), threading.Event()
+    ticker = None
+    if not _works and _is_wanted():
+        ticker = threading.Thread(target=_tick, args=(is_over,), daemon=True)
+    _works.append(work)
+    try:
+        if ticker is not None:
+            ticker.start()
+        yield
+    finally:
+        _works.remove(work)
+        is_over.set()
+        if ticker is not None and ticker.is_alive():
+            ticker.join()
+
+
+def _tick(is_over: threading.Event) -> None:
+    """Keep the innermost bar's clock running, or where there is none, name the work in hand."""
+    began = quiet_since = time.monotonic()
+    line: tqdm | None = None
+    while not is_over.wait(_TICK):
+        now = time.monotonic()
+        if bars := _bars[-1:]:
+            quiet_since = now - _SILENCE + _DELAY
+            line = line.close() if line is not None else None
+            bars[0].update(0)
+        elif now - quiet_since >= _SILENCE and (works := _works[-1:]):
+            minutes, seconds = divmod(int(now - began), 60)
+            name = ", ".join(filter(None, [works[0].description, works[0].detail]))
+            text = f"{name} [{minutes:02}:{seconds:02}]"
+            if line is None:
+                line = _tqdm(text, show=True, delay=0, bar_format="{desc}", position=0)
+            line.set_description_str(text, refresh=False)
+            line.update(0)
+    if line is not None:
+        line.close()
 
 
 @contextlib.contextmanager
@@ -62,11 +145,11 @@ def watching_shots(description: str) -> Iterator[None]:
     """
     token = _watching.set(True)
     with bar(description, total=1.0, bar_format=_SHARE) as shown:
-        _bars.append(shown)
+        _shots.append(shown)
         try:
             yield
         finally:
-            _bars.pop()
+            _shots.pop()
             _watching.reset(token)
 
 
@@ -76,5 +159,5 @@ def current_report() -> Callable[[SupportsFloat], None] | None:
 
 
 def _report(fraction: SupportsFloat) -> None:
-    for shown in _bars[-1:]:
+    for shown in _shots[-1:]:
         shown.update(max(min(float(fraction), 1.0) - shown.n, 0.0))

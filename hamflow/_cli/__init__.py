@@ -15,6 +15,7 @@ from types import ModuleType
 
 from .._base.atomic import WriteError, keeping
 from .._base.errors import HamflowWarning, SolveError, is_out_of_memory
+from .._base.progress import showing
 from .._base.spelling import spelled_as
 from .._version import __version__
 from . import runtime, streams
@@ -82,7 +83,8 @@ def _module_of(command: str) -> ModuleType:
 def _run(argv: Sequence[str] | None, results: streams.Forgiving) -> int:
     try:
         args = make_parser().parse_args(argv)
-        with keeping(_paths_read(args)), spelled_as(_flags(args)):
+        runtime.choose_device(args.device)
+        with keeping(_paths_read(args)), spelled_as(_flags(args)), showing():
             status = _module_of(args.command).run(args)
         results.check("standard output")
         return INTERRUPTED if interrupts.is_asked() else status or 0

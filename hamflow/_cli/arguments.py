@@ -59,10 +59,11 @@ whole = _number(int, "a whole number, at least 0", lambda n: n >= 0)
 
 
 def command(commands: Commands, name: str, summary: str) -> argparse.ArgumentParser:
-    """Add a command's parser, with the flag --json that every command has."""
+    """Add a command's parser, with the flags that every command has."""
     description = f"{summary[0].upper()}{summary[1:]}."
     parser = commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
+    parser.add_argument("--device", choices=["cpu", "gpu"], help="default: a GPU if JAX has one")
     return parser
 
 

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from .._base.atomic import WriteError, refuse_inputs, replacing
 from .._base.errors import some
+from .._base.progress import doing
 from .._base.record import SIGNATURE, Json
 from .._version import __version__
 
@@ -152,6 +153,7 @@ def new_figure(width: float = 7, height: float = 6) -> "Figure":
     return Figure((width, height), layout="constrained")
 
 
+@doing("drawing")
 def save_figure(figure: "Figure", path: Path) -> None:
     from matplotlib import rc_context
 

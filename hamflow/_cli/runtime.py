@@ -7,6 +7,7 @@ before it imports anything that imports JAX.
 import atexit
 import concurrent.futures
 import contextlib
+import contextvars
 import gc
 import os
 import re
@@ -15,6 +16,7 @@ from pathlib import Path
 
 import platformdirs
 
+from .._base.progress import doing
 from .._base.resources import usable_cores
 from .output import say
 from .runs import interrupts
@@ -25,6 +27,17 @@ CACHE_FAULT = r"Error (reading|writing) persistent compilation cache entry for '
 _CACHE_BYTES = 2**29  # the cache is trimmed to this size, since JAX would let it grow for ever
 
 
+_wanted_device = contextvars.ContextVar[str | None]("wanted_device", default=None)
+_has_named_device = contextvars.ContextVar("has_named_device", default=False)
+
+
+def choose_device(kind: str | None) -> None:
+    """Take note of --device, for `start`."""
+    _wanted_device.set(kind)
+    _has_named_device.set(False)
+
+
+@doing("starting JAX")
 def start(*, float32: bool = False) -> str:
     """Import JAX with the command's settings, and return the name of the floating type."""
     # Equinox's checks would otherwise call back to Python, and such code cannot be cached.
@@ -42,6 +55,7 @@ def start(*, float32: bool = False) -> str:
     import jax
 
     jax.config.update("jax_enable_x64", not float32)
+    _use_device()
     _use_cache()
     from .._native.loading import native
 
@@ -49,6 +63,23 @@ def start(*, float32: bool = False) -> str:
     if found.is_wanted and found.instruction_set is None:
         say(f"note: running on pure JAX, without the faster native sums: {found.obstacle}.")
     return "float32" if float32 else "float64"
+
+
+def _use_device() -> None:
+    """Keep JAX to the device that the user wants, and name any but the processor, once."""
+    import jax
+
+    if (wanted := _wanted_device.get()) == "cpu":  # JAX then takes none of a GPU's memory either
+        jax.config.update("jax_platforms", "cpu")
+    device = jax.devices()[0]
+    if wanted == "gpu" and device.platform != "gpu":
+        raise ValueError(
+            '--device gpu: JAX finds no GPU. Install JAX for one, as by pip install "jax[cuda12]", '
+            "or leave the option out."
+        )
+    if device.platform != "cpu" and not _has_named_device.get():
+        say(f"computing on {device.device_kind}; give --device cpu for the processor")
+        _has_named_device.set(True)
 
 
 def _use_cache() -> None:

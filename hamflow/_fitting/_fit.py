@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._base import checks
+from .._base.progress import doing
 from .._base.spelling import option
 from .._flows import (
     AbstractFlow,
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 _FLOAT32_TOL = 1e-4  # the finest tolerance that a search in float32 reliably meets
 
 
+@doing("fitting")
 def fit(
     flow: Flow,
     loss: Loss,

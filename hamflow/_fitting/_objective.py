@@ -11,6 +11,7 @@ from jax import Array
 from jaxtyping import PyTree
 
 from .._base import checks
+from .._base.progress import add_detail
 from .._flows import Metric
 from ._problem import (
     Evaluation,
@@ -142,6 +143,7 @@ class Objective:
         if self.best is None or point.value <= self.best.value:
             self.best = point
         self.history.append(self.best.value)
+        add_detail(f"{len(self.history)} evaluations")
         if self._callback is not None:
             self._callback(len(self.history), self.best.value)
         return point

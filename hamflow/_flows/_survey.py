@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._base.progress import doing
 from .._data.grids import Points
 from . import _tangents
 from ._geodesic import GeodesicFlow, has_control_points
@@ -49,6 +50,7 @@ class _Findings(NamedTuple):
     extra: np.ndarray | Array
 
 
+@doing("looking for folds")
 def survey(flow: GeodesicFlow, end: Points, extra: Points, *, frames: bool) -> Survey:
     """Shoot the flow, whose own points are known to go to `end`, with extra points carried along.
 

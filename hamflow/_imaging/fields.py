@@ -18,7 +18,7 @@ from jaxtyping import Float, Int
 
 from .. import kernels
 from .._base.memory import require_memory
-from .._base.progress import counted
+from .._base.progress import counted, doing
 from .._data.grids import Grid, Points, transformed
 from .._flows import AbstractFlow, GeodesicFlow, HostedFlow, determinants_of, grids_of
 from . import moving
@@ -102,6 +102,7 @@ class _Quantity(NamedTuple):
     cost: int = 1
 
 
+@doing("computing a field")
 def field_on(
     flow: AbstractFlow, grid: Grid, *, inverse: bool = False, t: float = 1.0
 ) -> Float[np.ndarray, "*grid d"]:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
+from .._base.progress import doing
 from .._base.spelling import option
 from .._data.grids import Grid, Points
 from .._data.headers import GridHeader
@@ -24,6 +25,7 @@ _MOST_LABELS = 4096  # an image with more distinct values is taken for a measure
 _FLAT = 0.6  # the least share of neighbouring voxels that have the same label, in a map of labels
 
 
+@doing("resampling")
 def resample(
     flow: AbstractFlow,
     image: Image | ArrayLike,

@@ -14,6 +14,7 @@ import scipy.spatial
 from .. import kernels
 from .._base import blas, checks
 from .._base.errors import some
+from .._base.progress import doing
 from .._base.spelling import option
 from .._data.reconcile import Reconciled, reconcile
 from .._data.shapes import Shape
@@ -141,6 +142,7 @@ def plan_registration(
     return make_plan(term, targets), prepared
 
 
+@doing("choosing the settings")
 def make_plan(term: DataTerm, targets: Sequence[Target]) -> Plan:
     """The plan for registering the term's source to these targets."""
     _warn_of_missing_landmarks(term)

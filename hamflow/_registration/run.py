@@ -11,6 +11,7 @@ import numpy as np
 
 from .._base import blas, checks
 from .._base.errors import SolveError
+from .._base.progress import doing
 from .._data.grids import Points
 from .._flows import with_all_digits
 from .inputs import (
@@ -33,6 +34,7 @@ from .terms.choice import is_for_images
 
 @documented
 @with_keywords
+@doing("registering")
 def register(
     source: Input | Sequence[Input],
     target: Input | Sequence[Input],

@@ -54,20 +54,23 @@ class Work(NamedTuple):
         None stands for the default tolerance.
         """
         dtype, tol = self.sums[0].dtype, _usable(tol)
-        if tol < least_tolerance(dtype) or not _on_cpu():
+        if tol < least_tolerance(dtype):
             return 1.0
         exact, rough = (
-            sum(cost(formula_of(kernel, dtype), sizes, self.points / width) for sizes in self.sums)
+            sum(
+                cost(formula_of(kernel, dtype), sizes, self.points / width, on_cpu=_on_cpu())
+                for sizes in self.sums
+            )
             for kernel in (kernels.Gaussian(1.0), kernels.Gaussian(1.0, tol))
         )
         return exact / rough
 
     def summed(self, kernel: kernels.AbstractKernel) -> Sums:
         """How this kernel, which is not a sum of several, will be summed."""
-        if not (isinstance(kernel, kernels.AbstractRadialKernel) and _on_cpu()):
+        if not isinstance(kernel, kernels.AbstractRadialKernel):
             return Sums(None, [Tiles])
         summand = formula_of(kernel, self.sums[0].dtype)
-        return Sums(summand.tol, [fastest(summand, sizes) for sizes in self.sums])
+        return Sums(summand.tol, [fastest(summand, sizes, on_cpu=_on_cpu()) for sizes in self.sums])
 
 
 def tolerances(gains: Sequence[float], kernel_tol: float | None) -> list[float | None]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._base import checks
+from .._base.progress import counted
 from .._data.grids import Matrix
 from .._data.shapes import Image
 from .._data.specimens import Item, objects_of, pulled_back, with_objects
@@ -44,7 +45,7 @@ def prepare_each(
 ) -> list[Target | Unusable]:
     """Each item as a `Target`, or else why it cannot be one. Messages call it by its `role`."""
     prepared: list[Target | Unusable] = []
-    for item in items:
+    for item in counted(items, f"preparing and aligning the {role}s"):
         try:
             prepared.append(
                 item if isinstance(item, Unusable) else prepare_target(item, term, role)

@@ -17,6 +17,7 @@ from jaxtyping import Float
 
 from ._interface import Formula, HostPoints, RadialFormula, Sizes
 from ._native_sums import NativeSums
+from ._radial_tiles import RadialTiles
 
 MOST_BYTES = 2**28
 """The most memory that the lattice takes at once. If points need more, the C++ works in parts."""
@@ -87,19 +88,33 @@ def taps(design: Design) -> Float[np.ndarray, " taps"]:
     return np.r_[kept[0] - min(1.01 * dip, 0), kept[1:]]
 
 
-@final
-class Lattice(NativeSums):
-    """Spreads the weights to nearby nodes, convolves there, and interpolates at the targets.
-
-    Only nodes near points exist, so the cost does not depend on how far apart the points are.
-    """
-
-    name = "the lattice"
+class _AbstractLattice(NativeSums):
+    """Spreads the weights to nearby nodes, convolves there, and interpolates at the targets."""
 
     @classmethod
     def supports(cls, formula: Formula, sizes: Sizes) -> bool:
         has_tolerance = isinstance(formula, RadialFormula) and formula.tol is not None
         return has_tolerance and super().supports(formula, sizes)
+
+    def _pays_in_xla(self, sizes: Sizes) -> bool:
+        return XlaLattice.cost(self.formula, sizes) < RadialTiles.cost(self.formula, sizes)
+
+    def _handler(self, dtype: np.dtype) -> tuple[str, dict[str, int | float], ArrayLike]:
+        assert self.formula.tol is not None
+        design = _design(self.formula.tol, dtype)
+        attributes = {
+            "order": design.order,
+            "nodes_per_width": design.nodes_per_width,
+            "most_bytes": MOST_BYTES,
+        }
+        return "lattice", attributes, taps(design)[None]
+
+
+@final
+class Lattice(_AbstractLattice):
+    """By the C++. Only nodes near points exist, so it does not matter how far apart they are."""
+
+    name = "the lattice"
 
     @classmethod
     def cost(cls, formula: Formula, sizes: Sizes, points: HostPoints | None = None) -> float:
@@ -117,12 +132,17 @@ class Lattice(NativeSums):
         brick = 1000 + 0.6 * scale * d * len(taps(design)) * _BRICK**d
         return point * (sizes.targets + sizes.sources) + brick * bricks
 
-    def _handler(self, dtype: np.dtype) -> tuple[str, dict[str, int | float], ArrayLike]:
-        assert self.formula.tol is not None
-        design = _design(self.formula.tol, dtype)
-        attributes = {
-            "order": design.order,
-            "nodes_per_width": design.nodes_per_width,
-            "most_bytes": MOST_BYTES,
-        }
-        return "lattice", attributes, taps(design)[None]
+
+@final
+class XlaLattice(_AbstractLattice):
+    """By `DenseLattice`, on any device."""
+
+    name = "the lattice in XLA"
+    is_native = False
+
+    @classmethod
+    def cost(cls, formula: Formula, sizes: Sizes, points: HostPoints | None = None) -> float:
+        assert isinstance(formula, RadialFormula) and formula.tol is not None
+        touched = _design(formula.tol, sizes.dtype).order ** sizes.dimensions
+        point = 2000 + 15 * touched * (sizes.columns + 2)
+        return (1e7 + point * (sizes.targets + sizes.sources)) * sizes.dtype.itemsize / 8

@@ -1,7 +1,8 @@
 """One call of the C++ as a JAX primitive.
 
-XLA's tiles compute the same thing wherever the C++ cannot: on other devices, and for derivatives of
-the call itself, which only second and higher derivatives of a shot need.
+XLA computes the same thing wherever the C++ cannot: on other devices, in an exported program, and
+where the C++ is missing. Its tiles also give the derivatives of the call itself, which only second
+and higher derivatives of a shot need.
 """
 
 import enum
@@ -17,7 +18,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from .._native import loading
-from ._interface import Family, RadialFormula
+from ._dense_lattice import DenseLattice
+from ._interface import Family, PairSums, RadialFormula
 from ._radial_tiles import RadialTiles
 from .linear_map import jvp_of_moving
 
@@ -57,13 +59,18 @@ class Operation(NamedTuple):
 
 
 class Handler(NamedTuple):
-    """Which function of the C++ to call, and the kernel that it sums."""
+    """Which function of the C++ to call, and the kernel that it sums.
+
+    Without an `instruction_set`, XLA computes the call even on a CPU. If the call `pays_in_xla`, XLA
+    takes a lattice's sum on a lattice too, and otherwise over all pairs.
+    """
 
     name: str
-    instruction_set: str
+    instruction_set: str | None
     attributes: tuple[tuple[str, int | float], ...]
     profile: Callable[[Array], Array]
     family: Family
+    pays_in_xla: bool
 
 
 _primitive = Primitive("hamflow_native_sum")
@@ -91,7 +98,7 @@ def _in_cpp(*arrays: Array, handler: Handler, operation: Operation) -> Sequence[
     """The call as it is compiled for a CPU."""
     shapes = _shapes(*map(jax.typeof, arrays), handler=handler, operation=operation)
     return jax.ffi.ffi_call(
-        loading.target(handler.name, handler.instruction_set),
+        loading.target(handler.name, str(handler.instruction_set)),
         [jax.ShapeDtypeStruct(shape.shape, shape.dtype) for shape in shapes],
     )(
         *arrays,
@@ -103,21 +110,32 @@ def _in_cpp(*arrays: Array, handler: Handler, operation: Operation) -> Sequence[
 
 
 def _in_tiles(*arrays: Array, handler: Handler, operation: Operation) -> Sequence[Array]:
-    """The same results by XLA. These are exact sums, even where the handler is the lattice."""
+    """The same results by exact sums, even where the handler is the lattice."""
+    return _in_xla(*arrays, handler=handler._replace(pays_in_xla=False), operation=operation)
+
+
+def _in_xla(*arrays: Array, handler: Handler, operation: Operation) -> Sequence[Array]:
+    """The same results by XLA."""
     if arrays[0].ndim > 2:
         (length,) = jnp.broadcast_shapes(*(array.shape[:1] for array in arrays))
         whole = [jnp.broadcast_to(array, (length, *array.shape[1:])) for array in arrays]
-        return jax.vmap(functools.partial(_in_tiles, handler=handler, operation=operation))(*whole)
+        member = functools.partial(_in_xla, handler=handler, operation=operation)
+        if handler.pays_in_xla:  # `vmap` would take all the ways between which a lattice chooses
+            return jax.lax.map(lambda each: member(*each), whole)
+        return jax.vmap(member)(*whole)
     parameters, *rest = arrays
     terms = parameters if handler.name == "pairs" and len(parameters) else None
-    tiles = RadialTiles(RadialFormula(handler.profile, handler.family, terms))
+    way: PairSums = RadialTiles(RadialFormula(handler.profile, handler.family, terms))
+    if handler.pays_in_xla:
+        design = dict(handler.attributes)
+        way = DenseLattice(parameters[0], way, int(design["order"]), design["nodes_per_width"])
 
     def sums(*values: Array) -> Sequence[Array]:
         if operation.ends == Ends.SAME:
-            return tiles.field(*values)
+            return way.field(*values)
         if operation.ends == Ends.BOTH:
-            return tiles.at_both_ends(*values)
-        return tiles.velocity_and_force(*values) if operation.force else [tiles.velocity(*values)]
+            return way.at_both_ends(*values)
+        return way.velocity_and_force(*values) if operation.force else [way.velocity(*values)]
 
     if not operation.tangent:
         return list(sums(*rest))
@@ -135,7 +153,7 @@ def _lower_for_cpu(
 ) -> Sequence[mlir.ir.Value]:
     """An exported program must run where hamflow's C++ is not installed."""
     is_exported = context.module_context.lowering_parameters.for_export
-    lower = mlir.lower_fun(_in_tiles if is_exported else _in_cpp)
+    lower = mlir.lower_fun(_in_xla if is_exported or handler.instruction_set is None else _in_cpp)
     return lower(context, *arrays, handler=handler, operation=operation)
 
 
@@ -158,6 +176,6 @@ def _batch(
 _primitive.def_impl(jax.jit(_primitive.bind, static_argnames=("handler", "operation")))
 _primitive.def_abstract_eval(_shapes)
 mlir.register_lowering(_primitive, _lower_for_cpu, platform="cpu")
-mlir.register_lowering(_primitive, mlir.lower_fun(_in_tiles))
+mlir.register_lowering(_primitive, mlir.lower_fun(_in_xla))
 ad.primitive_jvps[_primitive] = _jvp
 batching.primitive_batchers[_primitive] = _batch

@@ -1,4 +1,4 @@
-"""The base class of the two ways to sum that call the C++."""
+"""The base class of the ways to sum that are one call of `_native_call`."""
 
 import abc
 from collections.abc import Sequence
@@ -36,8 +36,8 @@ class NativeSums(PairSums):
     is_native = True
 
     formula: RadialFormula
-    instruction_set: str = eqx.field(
-        static=True, default_factory=lambda: str(loading.native().instruction_set)
+    instruction_set: str | None = eqx.field(
+        static=True, default_factory=lambda: loading.native().instruction_set
     )
 
     @classmethod
@@ -48,8 +48,12 @@ class NativeSums(PairSums):
             and 1 <= sizes.dimensions <= 3
             and sizes.columns > 0
             and sizes.dtype in (np.float32, np.float64)
-            and loading.native().instruction_set is not None
+            and not (cls.is_native and loading.native().instruction_set is None)
         )
+
+    def _pays_in_xla(self, sizes: Sizes) -> bool:
+        """Whether XLA has a way to follow this one that is faster than its tiles."""
+        return False
 
     @abc.abstractmethod
     def _handler(self, dtype: np.dtype) -> tuple[str, dict[str, int | float], ArrayLike]:
@@ -113,12 +117,15 @@ class NativeSums(PairSums):
         name, attributes, parameters = self._handler(dtype)
         profile, family = self.formula.profile, self.formula.family
         assert family is not None
-        handler = Handler(name, self.instruction_set, tuple(attributes.items()), profile, family)
+        x, (y, p) = arrays[0], arrays[operation.first_source() :][:2]
+        pays = self._pays_in_xla(Sizes(len(x), len(y), x.shape[1], p.shape[1], dtype))
+        instruction_set = self.instruction_set if self.is_native else None
+        handler = Handler(name, instruction_set, tuple(attributes.items()), profile, family, pays)
 
         def call(*arrays: Array) -> list[Array]:
             return _native_call.call(handler, operation, jnp.asarray(parameters, dtype), *arrays)
 
-        columns = arrays[operation.first_source() + 1].shape[1]
+        columns = p.shape[1]
         if columns <= 3 or columns == MOST_COLUMNS:
             return call(*arrays)
 

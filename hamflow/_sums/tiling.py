@@ -103,7 +103,7 @@ def _length(tree: object) -> int:
     return len(jax.tree.leaves(tree)[0])
 
 
-def _split(tree: Tree, most: int, mode: str) -> Tree:
+def split(tree: Tree, most: int, mode: str) -> Tree:
     """Cut the first axis into equal pieces of at most `most`, padding the last."""
     length = _length(tree)
     pieces = -(-length // most)
@@ -117,7 +117,7 @@ def map_rows(tile: Callable[[Rows], Result], rows: Rows, most: int) -> Result:
     length = _length(rows)
     if length <= most:
         return tile(rows)
-    pieces = lax.map(jax.checkpoint(tile, prevent_cse=False), _split(rows, most, "edge"))
+    pieces = lax.map(jax.checkpoint(tile, prevent_cse=False), split(rows, most, "edge"))
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:length], pieces)
 
 
@@ -127,7 +127,7 @@ def sum_blocks(
     """`block(points, weights)`, which is linear in the weights, as a sum over short blocks."""
     if _length(points) <= most:
         return block(points, weights)
-    blocks = _split(points, most, "edge"), _split(weights, most, "constant")
+    blocks = split(points, most, "edge"), split(weights, most, "constant")
     shapes = jax.eval_shape(block, *jax.tree.map(lambda x: x[0], blocks))
     term = jax.checkpoint(block, prevent_cse=False)
 

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from .. import kernels
 from .._base import checks
+from .._base.progress import doing
 from .._base.spelling import option
 from .._fitting import Model, checked_seed, fit, fit_by_batches, model_at_start, refuse_lone_epochs
 from .._flows import ControlledFlow, LayerFlow, require_room_to_fit
@@ -29,6 +30,7 @@ _EPOCHS = 15, 2000  # the same bounds for mini-batches
 _Callback = Callable[[int, float], object]
 
 
+@doing("training")
 def train(
     x: InputRows,
     y: Targets,

@@ -11,10 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._base.atomic import store
+from .._base.progress import doing
 from .._data.shapes import Image, Shape, first_bad_point, real_array
 from ._registry import FORMATS, IMAGE_SUFFIXES, SHAPE_SUFFIXES, suffix_in
 
 
+@doing("writing")
 def write(path: str | os.PathLike[str], shapes: Shape | Image | Iterable[Shape | Image]) -> None:
     """Write shapes or an image to a file, in the format that its suffix names.
 

@@ -74,7 +74,7 @@ class Gaussian(AbstractRadialKernel):
         width: The distance w over which the kernel fades, in the units of the points.
         tol: None for exact sums, which take O(N²) time. Otherwise the largest error allowed in the
             kernel, from 1e-12 to 0.1. Sums over many points in one to three dimensions then take
-            O(N) time on a CPU, wherever the points lie, and the flow is still exactly Hamiltonian.
+            O(N) time, and the flow is still exactly Hamiltonian.
 
     Examples:
         The velocity at 0 and at one width from a particle at 0 with momentum 1:

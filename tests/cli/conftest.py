@@ -50,6 +50,7 @@ def hamflow(capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("EQX_ON_ERROR", "raise")
     monkeypatch.setattr("hamflow._cli.runtime._use_cache", lambda: None)
+    monkeypatch.setattr("hamflow._base.progress._SILENCE", 1e9)  # or a busy machine would add lines
 
     def run(line, *paths, status=0):
         try:

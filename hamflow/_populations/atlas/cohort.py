@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from ..._base.progress import doing
 from ..._data.specimens import Item, images_of, present, shapes_of, with_objects, with_points
 from ..._flows import radius
 from ..._imaging.content import as_clouds
@@ -38,6 +39,7 @@ class Cohort(NamedTuple):
     is_mean: bool
 
 
+@doing("preparing the subjects")
 def gather(
     items: Sequence[Item | Unusable],
     options: Options,

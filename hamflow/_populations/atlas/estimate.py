@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 
+from ..._base.progress import doing
 from ..._registration.inputs import Input, read_each, read_source, split_keywords
 from ..._registration.options import documented
 from ..._registration.terms.choice import is_for_images
@@ -14,6 +15,7 @@ from .result import Atlas, finished
 
 
 @documented
+@doing("estimating the atlas")
 def atlas(
     shapes: Input | Sequence[Input],
     *,

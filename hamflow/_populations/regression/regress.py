@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from numpy.typing import ArrayLike
 
+from ..._base.progress import doing
 from ..._flows import with_all_digits
 from ..._registration.inputs import Input, all_usable, read_each, read_source, split_keywords
 from ..._registration.options import documented
@@ -18,6 +19,7 @@ from .trend import Trend
 
 
 @documented
+@doing("fitting the trend")
 def regress(
     shapes: Input | Sequence[Input],
     times: ArrayLike | Mapping[str, float] | str,
