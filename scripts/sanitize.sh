@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Run the tests of the native sums under the address and undefined-behaviour sanitizers, with each
+# Run the tests of the native code under the address and undefined-behaviour sanitizers, with each
 # instruction set of this machine. It needs Linux, g++, and a `python` with hamflow[test] installed.
 # CXXFLAGS=-DHAMFLOW_VECTOR_BYTES=64 tries the loops of AVX-512 on a processor without it.
 set -euo pipefail
@@ -18,4 +18,5 @@ CXX=g++ CXXFLAGS="-O1 -g1 -D_GLIBCXX_ASSERTIONS $checks ${CXXFLAGS:-}" python -m
 # Python and XLA keep memory until the end on purpose, so leaks are not looked for.
 LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
     ASAN_OPTIONS=detect_leaks=0:quarantine_size_mb=32:malloc_context_size=0 PYTHONPATH="$copy" \
-    python -m pytest -q -n 2 -m "" --dist load --capture=sys tests/sums/test_native_sums.py
+    python -m pytest -q -n 2 -m "" --dist load --capture=sys tests/sums/test_native_sums.py \
+    tests/images/test_native_voxels.py

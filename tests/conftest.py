@@ -50,6 +50,20 @@ def same_draws(request):
         request.module.RNG.bit_generator.state = np.random.default_rng(1).bit_generator.state
 
 
+@pytest.fixture
+def compiled():
+    """The names of the functions that XLA compiles or loads during the test, as a growing list."""
+    names = []
+
+    def note(event, duration_secs, **details):
+        if event.endswith("backend_compile_duration"):
+            names.append(details["fun_name"].removeprefix("jit(").removesuffix(")"))
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(note)
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of real public files, which are not ours to redistribute."""

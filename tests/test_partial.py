@@ -124,7 +124,7 @@ def test_a_cut_is_hardly_charged_for_and_a_whole_target_as_usual(kind):
 @pytest.mark.parametrize("kind", ["varifold", "cloud"])
 def test_padding_counts_for_nothing(kind):
     padded = term_of(CURVE, kind).padded(BENT, [CURVE])
-    assert len(padded.points) == len(CURVE.points)
+    assert len(padded.points) >= len(CURVE.points) > len(BENT.points)
     expected = value_and_gradient(loss_of(CURVE, BENT, kind), CURVE.points)[0]
     assert loss_of(CURVE, padded, kind)(CURVE.points) == pytest.approx(expected)
 

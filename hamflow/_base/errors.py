@@ -52,7 +52,8 @@ def is_out_of_memory(error: BaseException | None) -> bool:
 def warn(message: str) -> None:
     """Issue a `HamflowWarning` that points to the user's own line of code."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("hamflow", "equinox")):
+    inner = "hamflow", "equinox", "contextlib"  # the last has the frame of a decorated function
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(inner):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, HamflowWarning, stacklevel=level)
 

@@ -82,12 +82,11 @@ def bar(
             _bars[:] = [other for other in _bars if other is not shown]
 
 
-def counted(items: Sequence[Item], description: str) -> Iterator[Item]:
-    """Yield the items, and say how many are done if they take long."""
-    with doing(description):
-        for done, item in enumerate(items):
-            add_detail(f"{done / len(items):.0%}")
-            yield item
+def counted(items: Sequence[Item]) -> Iterator[Item]:
+    """Yield the items, with the share that is done as the detail of the work in hand."""
+    for done, item in enumerate(items):
+        add_detail(f"{done / len(items):.0%}")
+        yield item
 
 
 def add_detail(detail: str) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import io
+from .._base.progress import doing
 from .._data.grids import Grid
 from .._data.headers import GridHeader
 from .._data.shapes import grid_of, header_of, on_grid, suffix_of
@@ -28,6 +29,7 @@ def field_files(folder: Path, stem: str, source: io.Image) -> list[Path]:
     return [folder / f"{stem}{name}{suffix}" for name in _NAMES]
 
 
+@doing("writing the fields")
 def write_fields(
     folder: Path, stem: str, result: "Registration", source: io.Image, target: io.Image
 ) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .. import io
+from .._base.progress import doing
 from .._data.shapes import notes_of
 from .._data.specimens import Item, objects_of, pick, require_complete
 from .._registration.inputs import read_options
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from ..problems import Problem
 
 
+@doing("reading")
 def read(
     path: Path, args: argparse.Namespace, columns: str | None = None
 ) -> list[io.Shape | io.Image]:

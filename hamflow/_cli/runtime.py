@@ -32,7 +32,9 @@ _has_named_device = contextvars.ContextVar("has_named_device", default=False)
 
 
 def choose_device(kind: str | None) -> None:
-    """Take note of --device, for `start`."""
+    """Take note of --device, before JAX is imported. `start` then checks that JAX has it."""
+    if kind == "cpu":  # JAX then takes none of a GPU's memory either
+        os.environ["JAX_PLATFORMS"] = "cpu"
     _wanted_device.set(kind)
     _has_named_device.set(False)
 
@@ -55,7 +57,7 @@ def start(*, float32: bool = False) -> str:
     import jax
 
     jax.config.update("jax_enable_x64", not float32)
-    _use_device()
+    _check_device()
     _use_cache()
     from .._native.loading import native
 
@@ -65,14 +67,12 @@ def start(*, float32: bool = False) -> str:
     return "float32" if float32 else "float64"
 
 
-def _use_device() -> None:
-    """Keep JAX to the device that the user wants, and name any but the processor, once."""
+def _check_device() -> None:
+    """Refuse a device that is missing, and name any but the processor, once."""
     import jax
 
-    if (wanted := _wanted_device.get()) == "cpu":  # JAX then takes none of a GPU's memory either
-        jax.config.update("jax_platforms", "cpu")
     device = jax.devices()[0]
-    if wanted == "gpu" and device.platform != "gpu":
+    if _wanted_device.get() == "gpu" and device.platform != "gpu":
         raise ValueError(
             '--device gpu: JAX finds no GPU. Install JAX for one, as by pip install "jax[cuda12]", '
             "or leave the option out."

@@ -263,12 +263,10 @@ def _spline_nodes(grid: Grid, spacing: float) -> Grid:
     return grid.regridded(gaps + 1, np.maximum(steps, 1) / np.maximum(gaps, 1))
 
 
-def by_slabs(
-    on_rows: Callable[[slice], Values], grid: Grid, doing: str = "computing a field"
-) -> Float[np.ndarray, "*grid_and_more"]:
+def by_slabs(on_rows: Callable[[slice], Values], grid: Grid) -> Float[np.ndarray, "*grid_and_more"]:
     """Fill an array over the grid from a function of some rows of its first axis."""
     thickness, whole = max(_SLAB // math.prod(grid.shape[1:]), 1), None
-    for first in counted(range(0, grid.shape[0], thickness), doing):
+    for first in counted(range(0, grid.shape[0], thickness)):
         slab = on_rows(slice(first, first + thickness))
         if whole is None:
             whole = np.empty((grid.shape[0], *slab.shape[1:]), slab.dtype)

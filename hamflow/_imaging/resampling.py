@@ -142,7 +142,7 @@ def pulled(
         is_seen = is_seen or bool(own.holds(at).any())
         return np.asarray(sample(at), float).reshape(-1, *grid.shape[1:])
 
-    values = by_slabs(on_rows, grid, "warping")
+    values = by_slabs(on_rows, grid)
     if not is_seen:
         raise ValueError(
             f"{image.name or 'The image'} lies wholly outside the grid that it is warped onto, so "

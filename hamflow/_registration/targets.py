@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._base import checks
-from .._base.progress import counted
+from .._base.progress import counted, doing
 from .._data.grids import Matrix
 from .._data.shapes import Image
 from .._data.specimens import Item, objects_of, pulled_back, with_objects
@@ -40,12 +40,13 @@ class Target(NamedTuple):
         return self.name or "target"
 
 
+@doing("preparing and aligning")
 def prepare_each(
     items: Sequence[Item | Unusable], term: DataTerm, *, role: str = "target"
 ) -> list[Target | Unusable]:
     """Each item as a `Target`, or else why it cannot be one. Messages call it by its `role`."""
     prepared: list[Target | Unusable] = []
-    for item in counted(items, f"preparing and aligning the {role}s"):
+    for item in counted(items):
         try:
             prepared.append(
                 item if isinstance(item, Unusable) else prepare_target(item, term, role)

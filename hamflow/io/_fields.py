@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._base.atomic import store
-from .._base.progress import doing
 from .._data.grids import Grid
 from .._data.headers import GridHeader
 from ._images import nifti, nrrd
@@ -19,7 +18,6 @@ FIELD_SUFFIXES = tuple(_WRITERS)
 """The files to which a displacement field can be written."""
 
 
-@doing("writing a field")
 def write_field(
     path: str | os.PathLike[str],
     vectors: ArrayLike,

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from .._base.progress import doing
 from .._base.spelling import option
 from .._data.shapes import Image, Shape
 from ._folders import files_in
@@ -19,7 +18,6 @@ from ._space import is_flat, padded
 from ._unread import refuse_by_content, refuse_by_suffix
 
 
-@doing("reading")
 def read(
     path: str | os.PathLike[str],
     *,

@@ -16,7 +16,6 @@ from .._data.shapes import Image, Shape, first_bad_point, real_array
 from ._registry import FORMATS, IMAGE_SUFFIXES, SHAPE_SUFFIXES, suffix_in
 
 
-@doing("writing")
 def write(path: str | os.PathLike[str], shapes: Shape | Image | Iterable[Shape | Image]) -> None:
     """Write shapes or an image to a file, in the format that its suffix names.
 
@@ -41,7 +40,8 @@ def write(path: str | os.PathLike[str], shapes: Shape | Image | Iterable[Shape |
         raise ValueError(f"{path}: these are several objects. Write each to a file of its own.")
     try:
         items = list(shapes) if isinstance(shapes, Iterable) else [shapes]
-        content = _encode(items, suffix_in(Path(path)))
+        with doing(f"writing {Path(path).name}"):
+            content = _encode(items, suffix_in(Path(path)))
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     store(path, content)

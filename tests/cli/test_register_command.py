@@ -247,7 +247,9 @@ def test_targets_of_different_sizes_share_one_compilation(hamflow, loss, caplog)
         hf.io.write(f"{count}.vtk", Shape(points, np.c_[index, np.roll(index, -1)]))
     with jax.log_compiles():
         report = hamflow(f"register 20.vtk 24.vtk 30.vtk --loss {loss} --steps 4 --json").json
-    assert caplog.text.count("Compiling jit(_with_gradient)") == 1
+    # One loss serves all the targets, and one compares the source with itself to choose ν.
+    assert 1 <= caplog.text.count("Compiling jit(_with_gradient)") <= 2
+    assert caplog.text.count("Compiling jit(_step_back)") <= 1
     (source,), (target,), width = (
         hf.io.read("20.vtk"),
         hf.io.read("24.vtk"),

@@ -14,6 +14,7 @@ from phantoms import anatomy, bent, scan
 from hamflow import losses
 from hamflow._data.shapes import grid_of
 from hamflow._imaging import pyramid
+from hamflow._imaging.nodes import Nodes
 from hamflow._registration.control_points import grid_metric
 from hamflow._registration.options import Options
 from hamflow._registration.terms.choice import choose_term
@@ -142,7 +143,7 @@ def test_a_reduced_image_is_smaller_and_lies_in_the_same_place(shape, spacing, i
 def test_the_metric_on_a_grid_inverts_the_kernel():
     grid = pyramid.nodes_over(grid_of(scan(anatomy, [[2, 0], [0, 3]])), 5.0)
     gaps = grid.points()[:, None] - grid.points()
-    matrix = np.exp(-np.sum(gaps**2, axis=-1) / 50) + 0.01 * np.eye(len(gaps))
+    matrix = np.exp(-np.sum(gaps**2, axis=-1) / 50) + 0.5 * np.eye(len(gaps))
     gradient = np.random.default_rng(0).normal(size=(len(gaps), 2))
-    found = grid_metric(grid, [5.0], 0.0, "float64")(gradient)
+    found = grid_metric(Nodes.of(grid), [5.0], 0.0)(gradient)
     assert_allclose(found, np.linalg.solve(matrix, gradient), atol=1e-8)

@@ -45,8 +45,16 @@ def test_the_way_follows_the_kernel_and_the_sizes(instruction_sets, kernel, coun
 
 def test_another_device_gets_tiles_of_its_own_size(monkeypatch):
     monkeypatch.setattr(tiling, "_has_only_cpus", lambda: False)
-    text = lowered(K.Gaussian(1.0, 1e-4), 16_384, 3, "cuda")
+    text = lowered(K.Gaussian(1.0), 16_384, 3, "cuda")
     assert "custom_call" not in text and "8192x4096xf64" in text and "256x4096xf64" not in text
+
+
+@pytest.mark.slow
+def test_another_device_gets_a_lattice_too(monkeypatch):
+    monkeypatch.setattr(tiling, "_has_only_cpus", lambda: False)
+    many, few = (lowered(K.Gaussian(1.0, 1e-4), count, 2, "cuda") for count in (16_384, 500))
+    assert "hamflow_lattice" not in many + few
+    assert "stablehlo.scatter" in many and "stablehlo.sort" in many and "stablehlo.sort" not in few
 
 
 @pytest.fixture

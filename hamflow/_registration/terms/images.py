@@ -37,6 +37,7 @@ from .image_pose import best_pose
 _WIDTH = {2: 0.053, 3: 0.08}  # of the anatomy's radius; a volume could not afford the finer one
 # Widths between nodes. At 1 the search takes a quarter longer, and overlaps grow by only 0.2%.
 _SPACING = 1.125
+_TEMPLATE_SPACING = 1.0  # as in every saved atlas, on whose nodes new subjects must be fitted
 _LEAST_WIDTH = 2.0  # voxels, since an image cannot steer a flow that bends within a voxel
 _COARSE_WIDTH = 4.0  # widths, for the Gaussian that moves whole regions together
 _LOSS_WIDTH = 1.5  # widths, so that a window holds the neighbourhood that one node moves
@@ -69,6 +70,7 @@ class _ImageTerm(DataTerm):
         box: The part of the source that the flow and the loss cover.
         anatomy: The voxels of the box that show something, or None if all may.
         detail: The width of the kernel that this image would have alone.
+        spacing: The distance between nodes, in that width.
         mask: Which of the source's voxels count, or None if all do.
     """
 
@@ -76,6 +78,7 @@ class _ImageTerm(DataTerm):
     box: tuple[slice, ...] = ()
     anatomy: content.Mask | None = None
     detail: float = math.nan
+    spacing: float = math.nan
     mask: content.Mask | None = None
 
     takes_images = True
@@ -109,6 +112,7 @@ class _ImageTerm(DataTerm):
             box=box,
             anatomy=inside[box] if is_cropped else None,
             detail=detail,
+            spacing=_TEMPLATE_SPACING if is_template else _SPACING,
             loss_width=options.loss_width or _LOSS_WIDTH * max(detail, grid.voxel_size),  # type: ignore[arg-type]
             mask=None if options.mask is None else pairs.mask_on(term.source, options.mask, "mask"),
         )
@@ -139,12 +143,12 @@ class _ImageTerm(DataTerm):
 
     @functools.cached_property
     def nodes(self) -> Nodes:
-        """A grid over `box`, a width apart, on which momenta can make nearly any smooth field.
+        """A grid over `box`, about a width apart, on which momenta can make nearly any smooth field.
 
         Where the image shows nothing, no detail can be steered, so most nodes are left out there.
         """
         voxels = grid_of(self._boxed)
-        grid = pyramid.nodes_over(voxels, _SPACING * max(self.detail, voxels.voxel_size))
+        grid = pyramid.nodes_over(voxels, self.spacing * max(self.detail, voxels.voxel_size))
         return Nodes.of(grid, None if self.anatomy is None else near(self.anatomy, voxels, grid))
 
     @functools.cached_property
