@@ -93,8 +93,10 @@ def test_it_gives_what_the_adaptive_flow_gives():
 @pytest.mark.slow
 def test_particles_that_could_jump_over_each_other_are_not_trusted_to_few_steps():
     narrow = hf.KernelHamiltonian(hf.kernels.Gaussian(0.001))
-    flow = hf.GeodesicFlow(narrow, [[-0.437], [0.451]], momenta=[[1.0], [-1.0]])
-    assert np.abs(HostedFlow(flow).end()[0]).max() < 0.01  # they meet head on, and stop
+    flow = hf.GeodesicFlow(narrow, [[-0.437, 0], [0.451, 0.002]], momenta=[[1.0, 0], [-1, 0]])
+    end, _ = HostedFlow(flow).end()
+    assert np.abs(end[:, 1]).min() > 0.05  # they pass two widths apart, and are thrown aside
+    assert_allclose(end, flow.run()[0], atol=1e-9)
 
 
 def test_the_hessian_of_a_fit_is_exact_at_a_minimum_with_large_residuals():

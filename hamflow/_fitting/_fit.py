@@ -22,7 +22,7 @@ from .._flows import (
     in_jax_precision,
 )
 from ..losses import Loss, as_loss
-from . import _lbfgs, _levenberg_marquardt, _polish
+from . import _lbfgs, _levenberg_marquardt, _newton, _polish
 from ._flow_problem import Draft, FlowProblem
 from ._objective import Callback, HostMetric, Objective
 from ._problem import FitProblem
@@ -158,11 +158,13 @@ def fit_quietly(
     metric: HostMetric | None = None,
     drafts: Sequence[Draft] | None = None,
     is_rough: bool = False,
+    by_newton: bool = False,
 ) -> FitResult[Flow]:
     """Fit as `fit` does, but with no polish and no warning of non-convergence or of folds.
 
     A `metric` preconditions the search in the place of the flow's own, and any `drafts` replace a
     geodesic's. A fit that `is_rough` only leads to another, so its report need not be exact.
+    `by_newton` puts the method of `_newton.py` in the place of the optimiser.
     """
     problem = _checked_problem(flow, loss, nu)
     tol = _checked_tol(tol, flow)
@@ -172,7 +174,7 @@ def fit_quietly(
     budget = checks.count("max_evaluations", max_evaluations)
     rng = np.random.default_rng(checked_seed(seed))
     restarts = checks.count("restarts", restarts, least=0)
-    iterate = choose_optimizer(optimizer, problem)
+    iterate = _newton.iterate if by_newton else choose_optimizer(optimizer, problem)
     flow.check_before_fitting()
 
     objective = Objective(problem, callback, metric)
@@ -186,6 +188,12 @@ def fit_quietly(
         rng=rng,
         is_rough=is_rough,
     )
+    left = budget - len(objective.history)
+    if best.status == "stalled" and problem.is_rounded and left > 0:  # perhaps on float32's noise
+        finer = dataclasses.replace(best.problem, may_round=False)
+        best = minimise(
+            finer, objective, iterate, tol=tol, budget=left, restarts=0, rng=rng, is_rough=is_rough
+        )
     return FitResult(
         flow=best.problem.fitted_flow(best.searched, best.searched_end),
         points=jnp.asarray(best.evaluation.end, flow.points.dtype),

@@ -80,7 +80,11 @@ class FlowProblem(FitProblem, Generic[Flow]):
         hosted = self._hosted()
         if hosted is None or hosted.geodesic is None or hosted.flow.steps is None:
             return super().evaluator()
-        loss, nu, dtype = self._loss_on_host(), float(self.nu), hosted.geodesic.dtype
+        loss, nu, dtype = (
+            losses.evaluator_of(self.loss, may_round=hosted.is_rounded),
+            float(self.nu),
+            hosted.geodesic.dtype,
+        )
 
         @np.errstate(all="ignore")  # a trial step may well blow up
         def evaluate(momenta: np.ndarray) -> Sloped:
@@ -96,14 +100,17 @@ class FlowProblem(FitProblem, Generic[Flow]):
         if (hosted := self._hosted()) is None:
             return super().measured()
         end, energy = hosted.end()
-        misfit, size, _ = self._loss_on_host()(end)
+        misfit, size, _ = losses.evaluator_of(self.loss, may_round=hosted.is_rounded)(end)
         return on_the_host(float(self.nu) * energy / 2, energy, misfit, size, end, end.dtype)
 
     def compile_ahead(self) -> concurrent.futures.Future[object] | None:
         return super().compile_ahead() if self._hosted() is None else None
 
-    def _loss_on_host(self) -> losses.Evaluator:
-        return losses.evaluator_of(self.loss, may_round=self.may_round)
+    @property
+    def is_rounded(self) -> bool:
+        """Whether it is evaluated in float32 although its flow is in float64."""
+        hosted = self._hosted()
+        return hosted is not None and hosted.is_rounded
 
     def _hosted(self) -> HostedFlow | None:
         """The flow for the host, unless a kernel's box or several devices need one whole program."""

@@ -1,7 +1,5 @@
 """Levenberg–Marquardt for sums of squares, damped in the flow's metric."""
 
-import functools
-import itertools
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
@@ -9,8 +7,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _lbfgs
-from ._objective import HostMetric, Objective, SearchPoint
+from ._objective import Objective, SearchPoint
 from ._problem import FitProblem
 
 # Each iteration takes a tangent solve for every parameter, and a dense eigendecomposition.
@@ -21,10 +18,7 @@ _FIRST_DAMPING = 1e-2  # of the largest curvature, for a start that is far from 
 _LEAST_DAMPING = 1e-14  # likewise, which is about its round-off
 _EASING = 0.1  # the most by which a step that goes as foreseen multiplies the damping
 _STIFFENING = 4.0  # by which a step that raises J multiplies it
-_POOR_GAIN = 0.25  # of the fall in J that was foreseen, below which a step is not taken
-STALE = 0.25  # of that fall: a Hessian is used again until it misjudges a step by so much
-_FOLLOWING = 8  # iterations along a curved valley, which cost about as much as one Hessian
-SPENT = 1e-2  # of the tolerance: the share of J that a full step may still promise at the end
+_REJECTIONS = 12  # in a row, by when the damping has grown by 2⁷⁸ and the step has vanished
 
 
 def check(problem: FitProblem) -> None:
@@ -81,10 +75,9 @@ class DampedHessian(NamedTuple):
             self._slopes(gradient) ** 2 / damped * (1 - self.values / damped / 2), axis=-1
         )
 
-    def is_spent(self, gradient: np.ndarray, tolerated: ArrayLike) -> np.ndarray:
-        """Whether even a full step would lower J by much less than this."""
-        undamped = self._replace(damping=_LEAST_DAMPING * self.values.max(axis=-1))
-        return undamped.foreseen(gradient) <= SPENT * np.asarray(tolerated)
+    def promised(self, gradient: np.ndarray) -> np.ndarray:
+        """How far J would fall along a step without damping."""
+        return self._replace(damping=_LEAST_DAMPING * self.values.max(axis=-1)).foreseen(gradient)
 
     def _slopes(self, gradient: np.ndarray) -> np.ndarray:
         return (gradient[..., None, :] @ self.vectors)[..., 0, :]
@@ -96,45 +89,29 @@ def next_damping(damping: np.ndarray, gain: ArrayLike) -> np.ndarray:
     return damping * np.where(np.greater(gain, 0), eased, _STIFFENING)
 
 
+def gain_of(
+    objective: Objective, model: DampedHessian, point: SearchPoint, trial: SearchPoint
+) -> float:
+    """The fall in J along the model's step, as a share of the fall that it foresaw."""
+    if abs(point.value - trial.value) <= point.noise:  # only the gradients can tell
+        return float(objective.steepness(trial) < objective.steepness(point))
+    return (point.value - trial.value) / float(model.foreseen(point.gradient.ravel()))
+
+
 def iterate(objective: Objective, point: SearchPoint) -> Iterator[SearchPoint]:
-    """Yield each new point, until no step lowers the objective by enough to matter.
-
-    Large momenta bend J's valleys, so that a straight step soon climbs their sides. More damping
-    would only crawl along. So where a step fails, L-BFGS follows the valley for a while, with the
-    damped Hessian for its preconditioner.
-    """
-    root = np.linalg.cholesky(objective.preconditioner_matrix())
-    damping, model = np.array(np.nan), None
+    """Yield each new point, until no step lowers the objective."""
+    root, damping = np.linalg.cholesky(objective.preconditioner_matrix()), None
     while point.gradient.any():
-        is_fresh = model is None
-        if model is None:
-            hessian = objective.problem.hessian(point.x.astype(objective.dtype))
-            if not np.isfinite(hessian).all():
-                return
-            model = DampedHessian.of(hessian, root)
-        model = model.damped(damping, point.value, point.gradient.ravel())
-        solve = functools.partial(_in_its_shape, model.solve)
-        trial, damping = objective(point.x - solve(point.gradient)), model.damping
-        if abs(point.value - trial.value) <= point.noise:  # only the gradients can tell
-            gain = float(objective.steepness(trial) < objective.steepness(point))
+        hessian = objective.problem.gauss_newton(point.x.astype(objective.dtype))
+        model, gradient = DampedHessian.of(hessian, root), point.gradient.ravel()
+        damping = _FIRST_DAMPING * model.values.max() if damping is None else damping
+        for rejections in range(_REJECTIONS):
+            model = model.damped(damping, point.value, gradient)
+            trial = objective(point.x - model.solve(gradient).reshape(point.x.shape))
+            if (gain := gain_of(objective, model, point, trial)) > 0:
+                break
+            damping = model.damping * 2 ** (rejections + 1)
         else:
-            gain = (point.value - trial.value) / float(model.foreseen(point.gradient.ravel()))
-        if gain > _POOR_GAIN:
-            point, damping = trial, next_damping(damping, gain)
-        elif is_fresh:
-            along = _lbfgs.descend(objective, point, solve, [], scale=1.0)
-            if not (followed := list(itertools.islice(along, _FOLLOWING))):
-                return
-            point = followed[-1]
-        else:
-            model = None
-            continue
-        yield point
-        if model.is_spent(point.gradient.ravel(), objective.tol * abs(point.value)):
             return
-        if abs(gain - 1) > STALE:
-            model = None
-
-
-def _in_its_shape(function: HostMetric, array: np.ndarray) -> np.ndarray:
-    return function(array.ravel()).reshape(array.shape)
+        point, damping = trial, next_damping(model.damping, gain)
+        yield point

@@ -125,12 +125,13 @@ class FitProblem(eqx.Module):
     def regulariser(self) -> Scalar:
         raise NotImplementedError
 
-    def hessian(self, x: np.ndarray) -> np.ndarray:
-        """An approximation of the Hessian of a sum of squares at flat parameters, as a matrix.
-
-        By default it is that of Gauss and Newton.
-        """
+    def gauss_newton(self, x: np.ndarray) -> np.ndarray:
+        """The Hessian of a sum of squares at flat parameters, as if the residuals were linear."""
         return np.asarray(_gauss_newton(self, x))
+
+    def hessian(self, x: np.ndarray) -> np.ndarray:
+        """A matrix that is nearer to the true Hessian at a minimum, if the problem knows one."""
+        return self.gauss_newton(x)
 
     def diagnose(self, searched: Self) -> None:
         """Raise an error with the cause, if it is known why the level `searched` fails here."""

@@ -1,4 +1,4 @@
-"""Fit one set of landmarks to many targets at once, by Levenberg–Marquardt.
+"""Fit one set of landmarks to many targets at once, by the method of `_newton.py`.
 
 A small fit spends nearly all of its time in Python. Here each operation serves all the targets that
 have not yet converged. Only the plain course of a fit is provided for. A target that needs more,
@@ -11,7 +11,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from .._flows import SEARCH_STEPS, Bundle, Rows
-from ._levenberg_marquardt import SPENT, STALE, DampedHessian, next_damping
+from ._levenberg_marquardt import DampedHessian, next_damping
+from ._newton import SPENT, STALE
 from ._problem import ROUND_OFFS
 
 _MOST_ITERATIONS = 60  # about twice what dense outlines take; a target that needs more is hard
@@ -66,7 +67,7 @@ def fit_together(
         model = DampedHessian(*(part[left] for part in models))
         model = model.damped(model.damping, values[left], gradients[left])
         noise = grains[left] * (np.sqrt(size * np.abs(values[left])) + size * grains[left])
-        is_done = model.is_spent(gradients[left], tol * values[left] + noise / SPENT)
+        is_done = model.promised(gradients[left]) <= SPENT * tol * values[left] + noise
         converged[left[is_done]] = True
         model, left = DampedHessian(*(part[~is_done] for part in model)), left[~is_done]
         if not len(left):

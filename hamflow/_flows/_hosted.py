@@ -60,6 +60,11 @@ class HostedFlow:
             self._start = jax.tree.map(np.asarray, start)
             self.geodesic = SteppedGeodesic(flow.H, self._start, may_round=may_round)
 
+    @property
+    def is_rounded(self) -> bool:
+        """Whether its steps have fewer digits than the flow."""
+        return self.geodesic is not None and self.geodesic.dtype != self.flow.points.dtype
+
     def track(self, steps: int, t: float = 1.0) -> Track:
         """So many equal steps to the time t. It needs a `geodesic`."""
         return self._kept(steps, t, is_back=False)

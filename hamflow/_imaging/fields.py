@@ -22,7 +22,7 @@ from .._base.progress import counted, doing
 from .._data.grids import Grid, Points, transformed
 from .._flows import AbstractFlow, GeodesicFlow, HostedFlow, determinants_of, grids_of
 from . import moving
-from .interpolation import along_axes, spline_matrices
+from .interpolation import TensorSpline, places_in
 from .moving import AtPoints
 from .placement import is_pixel_grid
 
@@ -53,33 +53,21 @@ class _Spline:
     """The spline of a degree through displacements at nodes, on one slab of a grid at a time."""
 
     def __init__(self, vectors: Values, nodes: Grid, grid: Grid, degree: int) -> None:
-        self._vectors, self._nodes, self._grid, self._degree = vectors, nodes, grid, degree
-        self._values = self._matrices(slopes=False)
+        self._spline, self._grid = TensorSpline(vectors, degree), grid
+        self._places, self._steps = places_in(nodes, grid), grid.spacing / nodes.spacing
 
-    def values(self, rows: slice) -> Values:
-        """The displacements at these rows of the grid's first axis."""
-        return self._applied(self._values, rows)
+    def values(self, rows: slice, slope_along: int | None = None) -> Values:
+        """The displacements at these rows of the grid's first axis, or their slopes along an axis."""
+        return self._spline.at([self._places[0][rows], *self._places[1:]], slope_along)
 
     def volume_factors(self, rows: slice) -> Values:
         """det Dφ at these rows, where φ adds the displacements to the points."""
-        axes, values = self._grid.affine[:-1, :-1].astype(self._vectors.dtype), self._values
-        columns = [
-            self._applied([*values[:k], slopes, *values[k + 1 :]], rows) + axes[:, k]
-            for k, slopes in enumerate(self._slopes)
-        ]
-        return determinants_of(np.stack(columns, axis=-1)) / np.linalg.det(axes)
-
-    @functools.cached_property
-    def _slopes(self) -> list[np.ndarray]:
-        return self._matrices(slopes=True)
-
-    def _matrices(self, *, slopes: bool) -> list[np.ndarray]:
-        matrices = spline_matrices(self._nodes, self._grid, self._degree, slopes=slopes)
-        # Subnormal numbers are slow, and the weights of far nodes would make them.
-        return [np.where(np.abs(m) > 1e-15, m, 0).astype(self._vectors.dtype) for m in matrices]
-
-    def _applied(self, matrices: list[np.ndarray], rows: slice) -> Values:
-        return np.moveaxis(along_axes([matrices[0][rows], *matrices[1:]], self._vectors), 0, -1)
+        axes = self._grid.affine[:-1, :-1]
+        columns = np.array(
+            [step * np.moveaxis(self.values(rows, k), -1, 0) for k, step in enumerate(self._steps)]
+        )
+        columns += axes.T.reshape(*axes.shape, *[1] * len(axes))
+        return determinants_of(np.moveaxis(columns, (0, 1), (-1, -2))) / np.linalg.det(axes)
 
 
 class _Quantity(NamedTuple):
@@ -279,9 +267,7 @@ def _doubtful(wanted: _Quantity, vectors: Values, nodes: Grid, grid: Grid) -> In
     """The numbers of the voxels around which a cubic and a quintic spline disagree."""
     strides = np.maximum(nodes.spacing / grid.spacing // _LOOKS_BETWEEN_NODES, 1).astype(int)
     sample = grid.regridded(-(-np.array(grid.shape) // strides), strides, np.zeros(len(strides)))
-    cubic, quintic = (
-        _Spline(vectors.astype("float32"), nodes, sample, degree) for degree in (3, 5)
-    )
+    cubic, quintic = (_Spline(vectors, nodes, sample, degree) for degree in (3, 5))
 
     def disagree(rows: slice) -> np.ndarray:
         return wanted.error(wanted.of_spline(cubic, rows), wanted.of_spline(quintic, rows)) > 0.5

@@ -2,7 +2,8 @@
 
 There are two jobs. An image is read at scattered places, by `cubic`, `linear` or `by_vote`. And a
 smooth field is carried from a coarse grid of nodes to every voxel of a finer grid, by
-`spline_matrices` and `along_axes`, which need only one small matrix for each axis.
+`spline_matrices` and `along_axes`, which need only one small matrix for each axis, or by a
+`TensorSpline`.
 """
 
 import itertools
@@ -83,21 +84,42 @@ def by_vote(labels: Voxels, indices: Points) -> Float[np.ndarray, " n"]:
     return found[0]
 
 
-def spline_matrices(nodes: Grid, grid: Grid, degree: int = 3, *, slopes: bool = False) -> Matrices:
-    """The matrices that take values at the nodes to a spline's values at the voxels of a grid.
+def spline_matrices(nodes: Grid, grid: Grid) -> Matrices:
+    """The matrices that take values at the nodes to a cubic spline's values at a grid's voxels.
 
-    The two grids must have the same axes. With `slopes`, each matrix gives instead the spline's
-    derivative along its axis, for a step of one voxel.
+    The two grids must have the same axes.
     """
-    matrices = []
-    for axis, places in enumerate(places_in(nodes, grid)):
-        count = nodes.shape[axis]
-        basis = scipy.interpolate.make_interp_spline(
-            np.arange(count), np.eye(count), min(degree, count - 1)
-        )
-        step = grid.spacing[axis] / nodes.spacing[axis]
-        matrices.append(step * basis(places, 1) if slopes else basis(places))
-    return matrices
+    pairs = zip(nodes.shape, places_in(nodes, grid), strict=True)
+    return [_through(np.eye(count), 3, 0)(places) for count, places in pairs]
+
+
+class TensorSpline:
+    """The spline through an array of vectors, for so many voxels that matrices would be too large."""
+
+    def __init__(self, vectors: Float[np.ndarray, "*nodes d"], degree: int) -> None:
+        self._bases = []
+        for axis in range(vectors.ndim - 1):
+            along = _through(vectors, degree, axis)
+            vectors = np.moveaxis(along.c, 0, axis)
+            self._bases.append((along.t, along.k))
+        self._coefficients = np.ascontiguousarray(vectors)
+
+    def at(
+        self, places: Sequence[Float[np.ndarray, " n"]], slope_along: int | None = None
+    ) -> Float[np.ndarray, "*grid d"]:
+        """The values at these fractional indices along each axis, or the slopes along one axis."""
+        values = self._coefficients
+        for axis, ((knots, degree), x) in enumerate(zip(self._bases, places, strict=True)):
+            along = scipy.interpolate.BSpline(knots, values, degree, axis=axis)
+            values = along(x, int(axis == slope_along))
+        return values
+
+
+def _through(values: np.ndarray, degree: int, axis: int) -> "scipy.interpolate.BSpline":
+    count = values.shape[axis]
+    return scipy.interpolate.make_interp_spline(
+        np.arange(count), values, min(degree, count - 1), axis=axis
+    )
 
 
 def places_in(grid: Grid, other: Grid) -> list[Float[np.ndarray, " n"]]:

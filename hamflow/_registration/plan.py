@@ -78,7 +78,7 @@ class Plan:
 
     @property
     def affords_second_order(self) -> bool:
-        """Whether Levenberg–Marquardt may start again where L-BFGS has not converged.
+        """Whether Levenberg–Marquardt may start again where the first search has not converged.
 
         It does not for a user who has named an optimiser, or a number of evaluations.
         """

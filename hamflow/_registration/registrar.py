@@ -15,8 +15,17 @@ from .._base.errors import SolveError
 from .._base.spelling import option
 from .._data.grids import Points, transformed
 from .._data.specimens import Item
-from .._fitting import FitResult, fit_quietly, fit_together, objective_at_rest, rescaled, times
+from .._fitting import (
+    Draft,
+    FitResult,
+    fit_quietly,
+    fit_together,
+    objective_at_rest,
+    rescaled,
+    times,
+)
 from .._flows import (
+    SEARCH_STEPS,
     SURVEY_TIMES,
     Bundle,
     GeodesicFlow,
@@ -43,6 +52,9 @@ BATCH = 64
 """The most targets for `fit_together`, so that results keep coming and its Hessians fit in memory."""
 
 _WORTH_A_BATCH = 16  # targets, from which a batch saves more time than it takes to compile
+# Newton's method would soon exploit the error of the usual steps, so they are checked as often as
+# drafts are, and to the root of the default tolerance, which any fit must meet at its end.
+_NEWTON_DRAFTS = [Draft("rk4", steps, 1e-3) for steps in SEARCH_STEPS[:-1]]
 _SECOND_OPTIMIZER = "levenberg-marquardt"
 _SECOND_BUDGET = 2  # times the first start's: it is the last resort, and a half turn can take 1,000
 
@@ -53,7 +65,7 @@ class Fitted(FitResult[GeodesicFlow]):
 
     Attributes:
         stage_ends: The number of evaluations after each coarse stage.
-        is_second_start: Whether Levenberg–Marquardt found it, after L-BFGS had failed.
+        is_second_start: Whether Levenberg–Marquardt found it, after the first search had failed.
     """
 
     stage_ends: tuple[int, ...] = ()
@@ -148,10 +160,8 @@ class Registrar:
             stages: The stages to take. The default is all of `self.stages`.
         """
         options, stages, flow = self.plan.options, stages or self.stages, self.starting_at(start)
-        if self.is_dense:
-            options = dataclasses.replace(options, **self._second_options)
-        fitted = self._run(flow, target, stages, options, callback)
-        if self.plan.affords_second_order and not self.is_dense and stages[-1].limit is None:
+        fitted = self._run(flow, target, stages, options, callback, by_newton=self.is_dense)
+        if self.plan.affords_second_order and stages[-1].limit is None:
             second = dataclasses.replace(options, **self._second_options)
             again = functools.partial(self._run, flow, target, stages[-1:], second, callback)
             fitted = with_second_start(fitted, functools.partial(again, fitted.evaluations))
@@ -235,6 +245,8 @@ class Registrar:
         options: Options,
         callback: Callback | None,
         counted: int = 0,
+        *,
+        by_newton: bool = False,
     ) -> Fitted:
         def search(
             before: FitResult[GeodesicFlow] | None,
@@ -254,7 +266,8 @@ class Registrar:
                 seed=options.seed,
                 callback=lambda count, objective: report(count, objective * self.units.loss),
                 metric=self._metric,
-                drafts=self.plan.term.drafts(stage.is_coarse),
+                drafts=_NEWTON_DRAFTS if by_newton else self.plan.term.drafts(stage.is_coarse),
+                by_newton=by_newton,
                 is_rough=stage.is_coarse,
             )
 
@@ -295,7 +308,10 @@ class Registrar:
         notes, chosen = self.plan.notes_on([target]), {}
         if fitted.is_second_start:
             chosen, name = self._second_options, option("optimizer", _SECOND_OPTIMIZER)
-            notes.append(f"{target.label}: L-BFGS did not converge, so this fit is that of {name}.")
+            first = "Newton's method" if self.is_dense else "L-BFGS"
+            notes.append(
+                f"{target.label}: {first} did not converge, so this fit is that of {name}."
+            )
         result = Registration(
             flow=flow,
             points=points,
@@ -339,7 +355,7 @@ class Registrar:
             "nugget": options.nugget,
             "sums": {"flow": plan.flow_sums.in_words(), "loss": plan.loss_sums.in_words()},
             "control_points": len(self.flow.control_points),
-            "optimizer": _SECOND_OPTIMIZER if self.is_dense else named,
+            "optimizer": "newton" if self.is_dense else named,
         }
 
     @property
@@ -371,7 +387,7 @@ class Registrar:
 def with_second_start(first: Fitted, search: Callable[[], Fitted]) -> Fitted:
     """The first fit, unless it has not converged and a second `search` does better.
 
-    The second search is by Levenberg–Marquardt. It goes back to the start, since L-BFGS has by now
+    The second search is by Levenberg–Marquardt. It goes back to the start, since the first has by now
     entered a valley that neither method soon leaves.
     """
     if first.status not in ("max_evaluations", "inaccurate"):

@@ -39,6 +39,7 @@ BINS = 32
 """The number of bins for each image's values in the histogram of mutual information."""
 
 _COUNTED_AT_ONCE = 2**14  # voxels; each has a share in every bin, so all would fill the memory
+_FARTHEST = 1e9  # voxels; only a flow that has blown up gets so far, and its cube nears overflow
 _LEAST_GROWTH = 0.1  # a crushed voxel still counts about this much, so that it cannot vanish
 _FREE_GROWTH = 1 / 3  # a voxel may shrink to this share of its volume without a penalty
 _FREE_ROUNDNESS = 0.3  # it may be drawn out to an ellipse 6.5 times as long as wide, likewise
@@ -194,9 +195,9 @@ class _AbstractVoxelLoss(AbstractLoss):
         size = 0.0 if isinstance(self, SquaredDifference) else float(known.weights.sum())
 
         def evaluate(q: np.ndarray) -> Sloped:
-            if not np.isfinite(q).all():
-                return Sloped(np.nan, size, np.full_like(q, np.nan))
             indices = linear @ (filling @ q).T + shift
+            if not np.abs(indices).max() < _FARTHEST:  # the C++ would read the image's edge for NaN
+                return Sloped(np.nan, size, np.full_like(q, np.nan))
             value, in_indices = native_loss(indices.reshape(-1, *grid))
             gradient = (gathering @ in_indices.reshape(len(grid), -1).T) @ linear
             return Sloped(value, size, gradient.astype(q.dtype))

@@ -85,5 +85,5 @@ def test_a_long_strip_is_registered_in_little_memory():
         warped, peak = hf.register(source, target).warped, tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 400e6  # a square matrix of its length would take 1,150 MB
+    assert peak < 200e6  # a square matrix of its length would take 1,150 MB
     assert np.std(warped.values - target.values) < 0.3 * np.std(source.values - target.values)

@@ -1,6 +1,5 @@
 """The data term for points that correspond, row by row."""
 
-from collections.abc import Sequence
 from typing import final
 
 import numpy as np
@@ -11,11 +10,7 @@ from ..._base.sizes import rounded_up
 from ..._base.spelling import option
 from ..._data.grids import Points
 from ..._data.specimens import Item, present
-from ..._fitting import Draft
-from ..._flows import SEARCH_STEPS
 from .base import DataTerm
-
-_STEP_ERROR = 1e-3  # of J: the root of the default tolerance, which any fit must meet at its end
 
 
 @final
@@ -47,10 +42,6 @@ class LandmarkTerm(DataTerm):
     def default_tol(self) -> float:
         """The minimum is sharp, so the search goes on as far as the floating type allows."""
         return 1e-4 if self.options.float32 else 1e-6
-
-    def drafts(self, is_coarse: bool) -> Sequence[Draft]:
-        """The usual steps, checked as often as drafts. Large momenta soon exploit their error."""
-        return [Draft("rk4", steps, _STEP_ERROR) for steps in SEARCH_STEPS[:-1]]
 
     def compliance(self) -> Float[np.ndarray, " n"]:
         return np.full(len(self.points), 0.5)  # the loss pulls with twice the distance
