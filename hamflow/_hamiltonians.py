@@ -4,7 +4,7 @@ The other parts may use the classes, and the functions whose names have no under
 """
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import final
 
 import equinox as eqx
@@ -19,7 +19,7 @@ from ._base import checks, states
 from ._base.coordinates import Coordinates
 from ._base.precision import call_apart, in_float64
 from ._base.saved import saved_as
-from ._base.types import Points, Scalar
+from ._base.types import Scalar
 
 
 class AbstractHamiltonian(eqx.Module):
@@ -216,6 +216,6 @@ class KernelHamiltonian(AbstractHamiltonian):
         return (kernels.sums_of(self.kernel).energy(q, p) + self.nugget * jnp.sum(p * p)) / 2
 
 
-def momentum_scale(H: KernelHamiltonian, q: Points) -> int:
+def momentum_scale(H: KernelHamiltonian, q: Sized) -> int:
     """Return the factor from true momenta to those that H takes: N with `mean_field`, or 1."""
     return len(q) if H.mean_field else 1

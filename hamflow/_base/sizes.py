@@ -8,6 +8,8 @@ from typing import Literal
 
 import numpy as np
 
+Padding = Literal["edge", "zeros"]
+
 _SMALLEST, _SMALL = 8, 256
 _LARGE = {False: 1024, True: 8192}
 
@@ -24,7 +26,7 @@ def rounded_up(count: int, *, is_linear: bool = False) -> int:
     return max(-(-count // step) * step, _SMALLEST)
 
 
-def padded(rows: np.ndarray, count: int, mode: Literal["edge", "zeros"]) -> np.ndarray:
+def padded(rows: np.ndarray, count: int, mode: Padding) -> np.ndarray:
     """The array with copies of its last row, or with rows of zeros, up to `count` rows."""
     if len(rows) == count:
         return rows

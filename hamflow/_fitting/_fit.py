@@ -169,7 +169,7 @@ def fit_quietly(
     problem = _checked_problem(flow, loss, nu)
     tol = _checked_tol(tol, flow)
     problem = dataclasses.replace(
-        problem, may_round=tol >= _FLOAT32_TOL, drafts=drafts and tuple(drafts)
+        problem, may_round=tol >= _FLOAT32_TOL, drafts=tuple(drafts) if drafts else None
     )
     budget = checks.count("max_evaluations", max_evaluations)
     rng = np.random.default_rng(checked_seed(seed))

@@ -113,7 +113,7 @@ class FlowProblem(FitProblem, Generic[Flow]):
         return hosted is not None and hosted.is_rounded
 
     def _hosted(self) -> HostedFlow | None:
-        """The flow for the host, unless a kernel's box or several devices need one whole program."""
+        """The flow for the host, unless a kernel's box or several devices need one program."""
         if not isinstance(self.flow, GeodesicFlow) or kernels.domains(self) or is_spread(self):
             return None
         return HostedFlow(self.flow, may_round=self.may_round)

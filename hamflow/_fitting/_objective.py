@@ -42,7 +42,7 @@ class SearchPoint(NamedTuple):
     value: float
     gradient: np.ndarray
     noise: float  # the round-off in the value
-    end: Array | None = None  # where the flow takes its points
+    end: Array | np.ndarray | None = None  # where the flow takes its points
 
     @property
     def has_failed(self) -> bool:
@@ -74,7 +74,7 @@ def _on_the_host(problem: FitProblem, given: HostMetric | None) -> tuple[HostMet
     return one, each
 
 
-def on_host(x: Array) -> np.ndarray:
+def on_host(x: Array | np.ndarray) -> np.ndarray:
     """The whole array in float64, even if it is sharded.
 
     Each process of a distributed fit gets the same numbers, and so takes the same steps.

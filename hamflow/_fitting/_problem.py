@@ -46,10 +46,10 @@ class Evaluation(NamedTuple):
 class Sloped(NamedTuple):
     """J, its round-off and its gradient at some flat parameters, and the end points there."""
 
-    objective: ArrayLike
-    noise: ArrayLike
-    end: ArrayLike
-    gradient: ArrayLike
+    objective: Array | float
+    noise: Array | float
+    end: Array | np.ndarray
+    gradient: Array | np.ndarray
 
 
 class FitProblem(eqx.Module):

@@ -36,6 +36,7 @@ from ._geodesic import with_space as with_space
 from ._geodesic import with_steps as with_steps
 from ._hosted import HostedFlow as HostedFlow
 from ._hosted import determinants_of as determinants_of
+from ._hosted import start_of as start_of
 from ._image_grids import ImageGrids as ImageGrids
 from ._layer import LayerFlow as LayerFlow
 from ._layer import own_determinants as own_determinants

@@ -305,7 +305,7 @@ class AbstractKernelFlow(AbstractFlow):
 
     def _around(self, points: AnyArray) -> AnyArray:
         """Random points within a width of the bounding box of these. NumPy's compile nothing."""
-        shape = points.shape[1:]
+        shape: tuple[int, ...] = points.shape[1:]
         # In many dimensions, random points in the bounding box are far from all the data.
         count = _FOLD_PROBES if math.prod(shape) <= 32 and self._moves_all_space() else 0
         spread = np.random.default_rng(0).random((count, *shape)).astype(points.dtype)

@@ -75,7 +75,7 @@ class Bundle:
         return [matrices.transpose(0, 2, 1) for matrices in found]
 
     def true_ends(self, momenta: Rows) -> Rows | None:
-        """The places at the ends of the true geodesics, or None if equal steps do not reach them."""
+        """The places where the true geodesics end, or None if equal steps do not find them."""
         counts = self._geodesic.outset(HostState(self._q, 0 * self._q)).step_counts(1.0)
         counts = [count for count in counts if count > 4]  # a search has taken more than that
         return extrapolated(lambda n: self.ends(momenta, n).places, counts, self._geodesic.accuracy)

@@ -35,6 +35,12 @@ class Run(NamedTuple):
     gradient: Callable[[Points, float], Points]
 
 
+def start_of(flow: GeodesicFlow) -> HostState:
+    """The flow's start. Its arrays are still JAX's, so `can_be_stepped` can see where they lie."""
+    carried = flow.points if has_control_points(flow) else None
+    return HostState(flow.control_points, flow.momenta, carried)  # type: ignore[arg-type]
+
+
 @final
 class HostedFlow:
     """Answers questions about one flow. JAX must be set to the flow's precision.
@@ -53,8 +59,7 @@ class HostedFlow:
         self.flow, self._solver = flow, flow.solver if flow.steps and flow.solver else "rk4"
         self.alignment = None if flow.alignment is None else np.asarray(flow.alignment, float)
         self._tracks: dict[tuple[int, float, bool], Track] = {}
-        carried = flow.points if has_control_points(flow) else None
-        self.geodesic, start = None, HostState(flow.control_points, flow.momenta, carried)  # type: ignore[arg-type]
+        self.geodesic, start = None, start_of(flow)
         has_scheme = isinstance(self._solver, str) and self._solver in SCHEMES
         if flow.layers is None and has_scheme and can_be_stepped(flow.H, start, flow.steps or 1):
             self._start = jax.tree.map(np.asarray, start)
@@ -142,9 +147,8 @@ class HostedFlow:
     def advanced(self, t: float) -> HostState:
         """The control points, their momenta and any carried points at the time t, unaligned."""
         unit = self.geodesic.unit if self.geodesic else 1.0
-        scale = unit / (
-            float(np.abs(np.asarray(self.flow.momenta)).max()) or 1.0
-        )  # makes momenta lengths
+        # One tolerance serves all parts of the state, so the momenta are scaled to be lengths.
+        scale = unit / (float(np.abs(np.asarray(self.flow.momenta)).max()) or 1.0)
 
         def joined(steps: int) -> np.ndarray:
             q, p, carried = self.track(steps, t).state()

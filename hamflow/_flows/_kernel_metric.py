@@ -56,9 +56,9 @@ _latest: dict[int, tuple[KernelHamiltonian, Metric]] = {}  # one at most, while 
 def _at_unit_nu(H: KernelHamiltonian, q: Array) -> Metric:
     curvature, count = np.asarray(1 / momentum_scale(H, q) ** 2, q.dtype), len(q)
     if q.ndim > 2 or count > _EXACT or checks.is_traced((H, q)) or is_spread(q):
-        return _compiled_for_momenta(H, q, curvature)
+        return _compiled_for_momenta(H, q, jnp.asarray(curvature))
     # The points are padded to a round number, so that the factorisation shares its code.
-    whole = padded(np.asarray(q), rounded_up(count), "edge")
+    whole = jax.device_put(padded(np.asarray(q), rounded_up(count), "edge"))
     inverse = _inverse(H.kernel, H.nugget, whole, np.arange(len(whole)) < count)
     return Partial(_dense, jax.device_put(np.asarray(inverse, q.dtype)[:count, :count] / curvature))
 
@@ -95,7 +95,9 @@ def _size(matrix: Array, count: Array | int) -> Array:
 
 
 @eqx.filter_jit
-def _inverse(kernel: AbstractKernel, nugget: Array, q: Array, is_point: Array) -> Array:
+def _inverse(
+    kernel: AbstractKernel, nugget: Array, q: Array, is_point: Array | np.ndarray
+) -> Array:
     """(K + εI)⁻¹, where K is 0 in the rows and the columns that are only padding."""
     matrix = jnp.where(is_point[:, None] & is_point[None], scalar_gram(kernel, q, q), 0)
     ridge = nugget + _RIDGE * _size(matrix, jnp.sum(is_point, dtype=q.dtype))

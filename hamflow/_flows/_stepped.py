@@ -6,14 +6,14 @@ it nearly independent of the sizes too: it adds particles without momentum, whic
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, final
+from typing import NamedTuple, cast, final
 
 import jax
 import numpy as np
 
 from .. import kernels
 from .._base import checks
-from .._base.sizes import padded, rounded_up
+from .._base.sizes import Padding, padded, rounded_up
 from .._data.grids import Points
 from .._hamiltonians import KernelHamiltonian, momentum_scale
 from .._integration import (
@@ -22,6 +22,7 @@ from .._integration import (
     Rates,
     Scheme,
     SideBySide,
+    State,
     Stepper,
     Steps,
     with_the_field,
@@ -134,19 +135,16 @@ class SteppedGeodesic:
         """A shot of one step that evaluates nothing. Using it compiles what any shot would need."""
         return self.shoot(self._like, 1, solver="")
 
-    def filled(self, state: HostState, mode: str) -> tuple[Points, Points, Points | None]:
+    def filled(self, state: HostState, mode: Padding) -> State:
         """The state as the compiled code takes it. `mode` says how to pad all but the momenta."""
 
-        def fill(rows: Points, mode: str) -> Points:
-            with np.errstate(over="ignore"):
-                return padded(
-                    np.asarray(rows, self.dtype),
-                    rounded_up(len(rows), is_linear=self._is_linear),
-                    mode,
-                )  # type: ignore[arg-type]
+        @np.errstate(over="ignore")
+        def fill(rows: Points, mode: Padding) -> Points:
+            count = rounded_up(len(rows), is_linear=self._is_linear)
+            return padded(np.asarray(rows, self.dtype), count, mode)
 
-        q, p, z = state
-        return fill(q, mode), fill(p, "zeros"), None if z is None else fill(z, mode)
+        q, p, z = state  # compiled code takes NumPy's arrays for JAX's
+        return cast(State, (fill(q, mode), fill(p, "zeros"), None if z is None else fill(z, mode)))
 
 
 @final
@@ -201,12 +199,12 @@ class Track:
             return HostState(gradient, none) if z is None else HostState(none, none, gradient)
 
         given = {k: self._geodesic.filled(as_state(g), "zeros") for k, g in in_points.items()}
-        found = jax.tree.map(
+        in_q, in_p, in_carried = jax.tree.map(
             lambda gradient, like: np.asarray(gradient, like.dtype)[: len(like)],
-            HostState(*self._steps.pull_back(given)),
-            self._start,
+            self._steps.pull_back(given),
+            tuple(self._start),
         )
-        return found._replace(p=found.p / self._scale)
+        return HostState(in_q, in_p / self._scale, in_carried)
 
     def responses(self, *, to_places: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """How the last places and true momenta change with each entry of the first momenta.

@@ -52,7 +52,7 @@ def moments(inside: Mask, grid: Grid) -> tuple[Float[np.ndarray, " d"], float]:
 
 
 def girth(inside: Mask, grid: Grid) -> float:
-    """The RMS radius of the voxels that are `inside`; or less, if they form a long strip or a sheet.
+    """The RMS radius of the voxels that are `inside`; or less, if they form a strip or a sheet.
 
     The details of such a shape go with its volume, and not with its length.
     """

@@ -57,7 +57,7 @@ class _Spline:
         self._places, self._steps = places_in(nodes, grid), grid.spacing / nodes.spacing
 
     def values(self, rows: slice, slope_along: int | None = None) -> Values:
-        """The displacements at these rows of the grid's first axis, or their slopes along an axis."""
+        """The displacements at these rows of the grid, or their slopes along an axis."""
         return self._spline.at([self._places[0][rows], *self._places[1:]], slope_along)
 
     def volume_factors(self, rows: slice) -> Values:

@@ -57,7 +57,7 @@ def cubic(voxels: Array | Voxels, indices: Array | Points) -> Array:
 
 
 def cubic_on_host(voxels: Voxels, indices: Points) -> Float[np.ndarray, " n"]:
-    """`cubic` of NumPy's arrays. The C++ needs no compiling for each size, and is ten times as fast."""
+    """`cubic` of NumPy's arrays. The C++ compiles nothing, and is ten times as fast."""
     if loading.native().instruction_set is not None:
         return native.cubic(voxels, indices, usable_cores())
     return np.asarray(cubic(voxels, indices), float)
@@ -94,7 +94,7 @@ def spline_matrices(nodes: Grid, grid: Grid) -> Matrices:
 
 
 class TensorSpline:
-    """The spline through an array of vectors, for so many voxels that matrices would be too large."""
+    """The spline through an array of vectors, for more voxels than matrices could serve."""
 
     def __init__(self, vectors: Float[np.ndarray, "*nodes d"], degree: int) -> None:
         self._bases = []

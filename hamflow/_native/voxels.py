@@ -12,7 +12,8 @@ import numpy as np
 
 from . import loading
 
-_Index, _Address = ctypes.c_int64, ctypes.c_void_p
+_Index = ctypes.c_int64
+_Address = ctypes.c_void_p
 _Shape = _Index * 3
 
 # Each part of a call starts its own threads. With fewer voxels for each, that would not pay.

@@ -49,7 +49,7 @@ from .targets import Target
 from .terms.base import specimen_in_units_of
 
 BATCH = 64
-"""The most targets for `fit_together`, so that results keep coming and its Hessians fit in memory."""
+"""The most targets for `fit_together`, so that results keep coming and memory stays small."""
 
 _WORTH_A_BATCH = 16  # targets, from which a batch saves more time than it takes to compile
 # Newton's method would soon exploit the error of the usual steps, so they are checked as often as
@@ -160,12 +160,18 @@ class Registrar:
             stages: The stages to take. The default is all of `self.stages`.
         """
         options, stages, flow = self.plan.options, stages or self.stages, self.starting_at(start)
-        fitted = self._run(flow, target, stages, options, callback, by_newton=self.is_dense)
+        by_newton = self._is_for_newton(target)
+        fitted = self._run(flow, target, stages, options, callback, by_newton=by_newton)
         if self.plan.affords_second_order and stages[-1].limit is None:
             second = dataclasses.replace(options, **self._second_options)
             again = functools.partial(self._run, flow, target, stages[-1:], second, callback)
             fitted = with_second_start(fitted, functools.partial(again, fitted.evaluations))
         return self._in_own_units(fitted)
+
+    def _is_for_newton(self, target: Target) -> bool:
+        """Newton's method is lost far from a minimum, so it needs a target that is near."""
+        term = self.plan.term
+        return self.is_dense and term.travel(target.aligned) <= term.width
 
     @blas.on_one_thread()
     def fit_together(
@@ -186,9 +192,8 @@ class Registrar:
         flow, nu, length = self.search_flow, self.stages[-1].nu, self.units.length
         (bundle, goals), rest = self.bundle_for(targets), np.asarray(flow.points)
         momenta = np.zeros_like(goals) if starts is None else starts.reshape(goals.shape) / length
-        inverse = np.asarray(
-            flow.metric(np.ones((), rest.dtype))(np.eye(len(rest), dtype=rest.dtype))
-        )  # type: ignore[arg-type]
+        one, identity = jax.device_put((rest.dtype.type(1), np.eye(len(rest), dtype=rest.dtype)))
+        inverse = np.asarray(flow.metric(one)(identity))
         root = np.kron(np.linalg.cholesky(inverse), np.eye(rest.shape[1]))
         found = fit_together(bundle, goals, momenta.astype(rest.dtype), root, nu=nu, tol=self.tol)
 
@@ -306,9 +311,10 @@ class Registrar:
         if (grids := term.image_grids(target.given)) is not None:
             flow = with_grids(flow, grids)
         notes, chosen = self.plan.notes_on([target]), {}
+        method = {"optimizer": "newton"} if self._is_for_newton(target) else {}
         if fitted.is_second_start:
             chosen, name = self._second_options, option("optimizer", _SECOND_OPTIMIZER)
-            first = "Newton's method" if self.is_dense else "L-BFGS"
+            first = "Newton's method" if method else "L-BFGS"
             notes.append(
                 f"{target.label}: {first} did not converge, so this fit is that of {name}."
             )
@@ -328,7 +334,7 @@ class Registrar:
             stage_ends=fitted.stage_ends,
             initial_objective=objective_at_rest(fitted),
             notes=tuple(notes),
-            settings=self.settings | chosen,
+            settings=self.settings | method | chosen,
             options=self.options | chosen,
             _stationarity=functools.partial(getattr, fitted, "stationarity"),
             _term=term,
@@ -355,7 +361,7 @@ class Registrar:
             "nugget": options.nugget,
             "sums": {"flow": plan.flow_sums.in_words(), "loss": plan.loss_sums.in_words()},
             "control_points": len(self.flow.control_points),
-            "optimizer": "newton" if self.is_dense else named,
+            "optimizer": named,
         }
 
     @property
@@ -387,8 +393,8 @@ class Registrar:
 def with_second_start(first: Fitted, search: Callable[[], Fitted]) -> Fitted:
     """The first fit, unless it has not converged and a second `search` does better.
 
-    The second search is by Levenberg–Marquardt. It goes back to the start, since the first has by now
-    entered a valley that neither method soon leaves.
+    The second search is by Levenberg–Marquardt. It goes back to the start, since the first has by
+    now entered a valley that neither method soon leaves.
     """
     if first.status not in ("max_evaluations", "inaccurate"):
         return first

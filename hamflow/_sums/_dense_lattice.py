@@ -35,8 +35,8 @@ from ._interface import (
 Result = TypeVar("Result")
 Nodes = Float[Array, "nodes m"]
 
-# The nodes for each point in the arrays that are compiled. In 3-D and at tol=1e-4, the largest holds
-# a box with one point in every 16 cubic widths.
+# The nodes for each point in the arrays that are compiled. In 3-D and at tol=1e-4, the largest
+# holds a box with one point in every 16 cubic widths.
 _NODES_FOR_A_POINT = (4, 32, 256)
 _LEAST_NODES, _MOST_ENTRIES = 2**15, 2**27
 _TOUCHED_AT_ONCE = 2**17  # nodes under the splines of a piece of the points, on a CPU
@@ -131,12 +131,12 @@ class DenseLattice(PairSums):
         wanted = (max(each * len(places), _LEAST_NODES) for each in _NODES_FOR_A_POINT)
         sizes = sorted({min(size, _MOST_ENTRIES // p.shape[1]) for size in wanted})
         volume = jnp.prod(sides.astype(places.dtype))  # which an integer might not hold
-        ways = [*(functools.partial(in_an_array, size) for size in sizes), exactly]
-        found = lax.switch(jnp.sum(volume >= jnp.array(sizes, volume.dtype)), ways)
+        ways: list[Callable[[], Result]] = [functools.partial(in_an_array, size) for size in sizes]
+        found = lax.switch(jnp.sum(volume >= jnp.array(sizes, volume.dtype)), [*ways, exactly])
         return jax.tree.map(functools.partial(checks.nan_unless, jnp.isfinite(y).all()), found)
 
     def _weights(self, fractions: Points) -> Float[Array, "n touched"]:
-        """Each point's B-spline at the nodes that it touches, by the recursion of Cox and de Boor."""
+        """Each point's B-spline at the nodes that it touches, by Cox and de Boor's recursion."""
         t, along = fractions.T[..., None], jnp.ones((*fractions.T.shape, 1), fractions.dtype)
         for n in range(1, self.order):
             i = jnp.arange(n + 1, dtype=t.dtype)[None, None]
@@ -150,9 +150,8 @@ class DenseLattice(PairSums):
         def add(nodes: Nodes, some: tuple[_Placed, SourceWeights]) -> tuple[Nodes, None]:
             (first, fractions), weights = some
             shares = self._weights(fractions)[..., None] * weights[:, None]
-            return nodes.at[first[:, None] + offsets[None]].add(
-                shares, mode="promise_in_bounds"
-            ), None
+            touched = nodes.at[first[:, None] + offsets[None]]
+            return touched.add(shares, mode="promise_in_bounds"), None
 
         def in_pieces_of(touched: int) -> Nodes:
             most = max(touched // len(offsets), 1)
@@ -185,7 +184,7 @@ class DenseLattice(PairSums):
 
 
 def _closed_up(nodes: Points, reach: int) -> Int[Array, "n d"]:
-    """Number the nodes of each axis from 0, with each gap cut to the distance at which none is felt."""
+    """Number the nodes of each axis from 0, with each gap cut to the kernel's `reach`."""
     order = jnp.argsort(nodes, axis=0)
     rising = jnp.take_along_axis(nodes, order, axis=0)
     gaps = jnp.minimum(jnp.diff(rising, axis=0, prepend=rising[:1]), reach).astype(jnp.int32)

@@ -61,8 +61,8 @@ class Operation(NamedTuple):
 class Handler(NamedTuple):
     """Which function of the C++ to call, and the kernel that it sums.
 
-    Without an `instruction_set`, XLA computes the call even on a CPU. If the call `pays_in_xla`, XLA
-    takes a lattice's sum on a lattice too, and otherwise over all pairs.
+    Without an `instruction_set`, XLA computes the call even on a CPU. If the call `pays_in_xla`,
+    XLA takes a lattice's sum on a lattice too, and otherwise over all pairs.
     """
 
     name: str

@@ -66,7 +66,7 @@ class Landmarks(AbstractSquaresLoss):
 
 @jax.jit  # as one program, since each of its operations would be compiled for every size
 def _without_missing(target: Array, weights: PerPoint) -> tuple[Array, PerPoint]:
-    """The target with 0 for its missing landmarks, and weights that are 0 there and NaN if negative."""
+    """The target and the weights, with 0 for a missing landmark. A negative weight is NaN."""
     missing = jnp.isnan(target).reshape(len(target), -1).all(axis=1)
     weights = jnp.where(missing, 0, jnp.where(weights < 0, jnp.nan, weights))
     return jnp.where(checks.along(missing, target), 0, target), weights.astype(target.dtype)

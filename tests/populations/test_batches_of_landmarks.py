@@ -58,13 +58,15 @@ def test_a_batch_finds_what_each_target_finds_alone(alone, float32):
 
 
 @pytest.mark.filterwarnings("ignore::hamflow.HamflowWarning")
-def test_a_hard_target_leaves_the_batch_and_is_fitted_alone(alone, monkeypatch):
+def test_a_target_that_the_batch_does_not_finish_is_fitted_alone(alone, monkeypatch):
     source, *targets = outlines(18, 7, 0.02)
     targets[5] = source @ np.array([[0.1, 1], [-1, 0.1]])
+    together = hf.register(source, targets)
+    assert alone == []
     monkeypatch.setattr("hamflow._fitting._together._MOST_ITERATIONS", 7)
     results = hf.register(source, targets)
-    assert len(alone) == 1 and all(result.converged for result in results)
-    assert results[5].residual < 0.1
+    assert 0 < len(alone) < len(targets) and all(result.converged for result in results)
+    assert_allclose(*([r.objective for r in each] for each in (results, together)), rtol=1e-4)
 
 
 def test_dense_landmarks_take_few_evaluations_to_the_minimum_of_lbfgs():

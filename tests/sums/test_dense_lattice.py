@@ -59,9 +59,8 @@ def test_it_is_the_kernel_of_the_cpp_with_its_tangents_and_under_vmap(instructio
     )
     assert_allclose(ours, native, atol=1e-11)
     true = jax.vmap(_choice.RadialTiles(formula(None)).hessian_product)(3 * q, p, dq, dp)
-    assert (
-        1e-6 < np.abs(np.subtract(ours, true)).max() < 0.05 * np.abs(np.array(true)).max()
-    )  # so neither was summed exactly
+    error = np.abs(np.subtract(ours, true)).max()
+    assert 1e-6 < error < 0.05 * np.abs(np.array(true)).max()  # so neither was summed exactly
 
 
 @pytest.mark.slow

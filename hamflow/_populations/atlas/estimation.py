@@ -243,7 +243,7 @@ class Estimation:
         self._adopt(moved.opened())
 
     def _mean_step(self, state: State, kept: list[int]) -> tuple[float, State]:
-        """By how much Newton's step for small deformations would lower J, and the state after it."""
+        """How far Newton's step for small deformations would lower J, and the state after it."""
         plan, mean = self.cohort.plan, state.momenta[kept].mean(axis=0)
         shot, slip = self.registrar.evaluate(self.targets[kept[0]], mean), self._slip(mean)
         moved = dataclasses.replace(

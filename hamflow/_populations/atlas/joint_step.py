@@ -33,7 +33,7 @@ class JointStep(NamedTuple):
 
 
 def joint_step(bundle: Bundle, goals: Rows, momenta: Rows, nu: float) -> JointStep:
-    """The step that makes the subjects' momenta sum to zero. NaN in `goals` is a missing landmark."""
+    """The step that makes the momenta sum to zero. NaN in `goals` is a missing landmark."""
     size, stiffness = goals.shape[1], 2.0 * ~np.isnan(goals)
     best, slopes = np.empty_like(momenta), np.empty((len(goals), size, size))
     left, ends = np.arange(len(goals)), bundle.ends(momenta, SEARCH_STEPS[0])
@@ -54,7 +54,7 @@ def joint_step(bundle: Bundle, goals: Rows, momenta: Rows, nu: float) -> JointSt
             best[now], slopes[now] = momenta[now] + solved[..., 0], solved[..., 1:]
         if not len(left := left[~is_close]):
             break
-        ends = finer._make(part[~is_close] for part in finer)
+        ends = finer._replace(places=finer.places[~is_close], momenta=finer.momenta[~is_close])
 
     (kernel,), _ = bundle.responses(np.zeros_like(momenta[:1]), 1)
     springs = stiffness[:, :, None] * np.eye(size)
@@ -66,7 +66,7 @@ def joint_step(bundle: Bundle, goals: Rows, momenta: Rows, nu: float) -> JointSt
     pulls = vectors.T @ (nu * best.sum(axis=0))
     shares = pulls / np.maximum(np.abs(values), _LEAST_CURVATURE)
     change = vectors @ shares
-    # A long step can throw a hard subject far out, which then has a better start than its prediction.
+    # A long step can throw a hard subject far out, so each takes the best of three starts.
     starts = np.array([best + slopes @ change, momenta, np.zeros_like(momenta)], momenta.dtype)
     moved = bundle.moved(change)
     with np.errstate(all="ignore"):

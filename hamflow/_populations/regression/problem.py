@@ -22,12 +22,12 @@ from ..._fitting import ROUND_OFFS, Evaluation, FitProblem, Sloped, on_the_host,
 from ..._flows import (
     GeodesicFlow,
     HostedFlow,
-    HostState,
     Level,
     Metric,
     SteppedGeodesic,
     can_be_stepped,
     has_control_points,
+    start_of,
 )
 from ..._hamiltonians import value_of
 from ..._integration import ParticleSystem, extrapolated, integrate
@@ -127,7 +127,8 @@ class TrendProblem(FitProblem):
     def measured(self) -> Evaluation:
         if (shoot := self._on_the_host()) is None:
             return super().measured()
-        unknowns, trends = jax.tree.map(np.asarray, self.unknowns), []
+        unknowns = jax.tree.map(np.asarray, self.unknowns)
+        trends: list[SteppedTrend] = []
 
         def ends_of(parts: int) -> np.ndarray:
             trends[:] = [shoot(unknowns, steps=self.start.steps or _COARSEST, parts=parts)]
@@ -144,11 +145,9 @@ class TrendProblem(FitProblem):
         return super().compile_ahead() if self._on_the_host() is None else None
 
     def _on_the_host(self) -> Callable[..., SteppedTrend] | None:
-        """What shoots unknowns by steps from the host, unless the user's own steps rule that out."""
+        """What shoots unknowns by steps from the host, unless the user's steps rule it out."""
         flow, most = self.start, len(self.times) + (self.start.steps or _COARSEST * _PARTS[-1])
-        rest = HostState(
-            flow.control_points, flow.momenta, flow.points if has_control_points(flow) else None
-        )  # type: ignore[arg-type]
+        rest = start_of(flow)
         if self.has_own_steps or not can_be_stepped(flow.H, rest, most):
             return None
         rest, pace = jax.tree.map(np.asarray, rest), float(self.pace)

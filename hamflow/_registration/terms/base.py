@@ -396,7 +396,7 @@ class DataTerm(abc.ABC):
         return self.is_matched
 
     def goals(self, target: Item) -> Points | None:
-        """Where each of `points` is to go, or NaN, if the loss is the plain sum of squared distances."""
+        """Where each of `points` is to go, or NaN, if the loss is a plain sum of squares."""
         return None
 
     def compliance(self) -> Float[np.ndarray, " n"]:

@@ -143,7 +143,7 @@ class _ImageTerm(DataTerm):
 
     @functools.cached_property
     def nodes(self) -> Nodes:
-        """A grid over `box`, about a width apart, on which momenta can make nearly any smooth field.
+        """A grid over `box`, about a width apart, on which momenta can make any smooth field.
 
         Where the image shows nothing, no detail can be steered, so most nodes are left out there.
         """

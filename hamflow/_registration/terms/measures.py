@@ -51,7 +51,7 @@ class _MeasureTerm(DataTerm):
 
     @abc.abstractmethod
     def _whole(self, target: Item, kernel: kernels.Gaussian) -> tuple[MeasureLoss, Points]:
-        """The loss for all of the source, and the source's points, padded as the loss takes them."""
+        """The loss for all of the source, and the source's points, padded for the loss."""
 
     @abc.abstractmethod
     def _atoms(self, item: Item) -> int:
