@@ -32,9 +32,8 @@ def library():
 def particles(count):
     """Points in a cube, and momenta that move them by about half a width of 1."""
     rng = np.random.default_rng(count)
-    return rng.uniform(0, 5, (count, 3)), rng.normal(size=(count, 3)) * 0.5 / (
-        1 + count / 22
-    ) ** 0.5
+    size = 0.5 / (1 + count / 22) ** 0.5
+    return rng.uniform(0, 5, (count, 3)), size * rng.normal(size=(count, 3))
 
 
 def shoot(count):

@@ -1,12 +1,14 @@
-"""The jobs of `wide.py`, and the inputs that are made for them."""
+"""The jobs of `wide.py`, and the inputs that are made for them.
 
+python benchmarks/_jobs.py FOLDER    # writes the inputs
+"""
+
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
-
-import hamflow as hf
 
 
 class Command(NamedTuple):
@@ -148,6 +150,8 @@ JOBS = [
 
 def make(folder: Path):
     """Write the inputs that the data's folder does not have."""
+    import hamflow as hf
+
     rng = np.random.default_rng(0)
     for count in (30, 5000):
         momenta = rng.normal(size=(count, 3)) * 0.5 / (1 + count / 22) ** 0.5
@@ -172,3 +176,7 @@ def textures(shape):
             y[:, None] + bend * np.sin(x / 2), x + bend * np.cos(y / 2)[:, None]
         )
         yield ndimage.map_coordinates(blobs, at, order=2).clip(0, 1)
+
+
+if __name__ == "__main__":
+    make(Path(sys.argv[1]))

@@ -1,4 +1,4 @@
-"""Register brain images with no options, beside dipy's SyN and ANTsPy's.
+"""Register brain images with no options, beside dipy's SyN, greedy and ANTsPy's SyN.
 
 python benchmarks/images.py slices FOLDER    # which has brain1..6.nii.gz and labels1..6.nii.gz
 python benchmarks/images.py volume FILE      # against a known warp of it
@@ -26,7 +26,12 @@ from scipy import ndimage
 
 import hamflow as hf
 
-PEERS = {"dipy": "dipy, SyN with CC", "ants": "ANTsPy, SyN", "ants-cc": "ANTsPy, SyN with CC"}
+PEERS = {
+    "dipy": "dipy, SyN with CC",
+    "greedy": "greedy, with NCC",
+    "ants": "ANTsPy, SyN",
+    "ants-cc": "ANTsPy, SyN with CC",
+}
 TUNED = {1, 2, 3}  # the slices on which hamflow's defaults were chosen
 LEAST_LABEL = 50  # pixels
 ENLARGED = (160, 192, 224)
@@ -138,7 +143,7 @@ def slices(args):
 
 def costs(run, our_seconds):
     ratio = run.seconds / our_seconds
-    cells = f"{run.seconds:.1f}", f"{ratio:.2f}", f"{run.whole:.0f}", f"{run.memory:.2f}"
+    cells = f"{run.seconds:.2f}", f"{ratio:.2f}", f"{run.whole:.1f}", f"{run.memory:.2f}"
     return [cell.replace("nan", "") for cell in cells]
 
 

@@ -21,7 +21,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from _jobs import JOBS, Command, make
+from _jobs import JOBS, Command
 from _timing import print_machine, print_row
 
 HERE = Path(__file__).parent.resolve()
@@ -36,8 +36,8 @@ class Run(NamedTuple):
     was_stopped: bool = False
 
     def __str__(self):
-        digits = 2 if self.seconds < 1 else 1 if self.seconds < 100 else 0
-        return f"{'over ' if self.was_stopped else ''}{self.seconds:.{digits}f}"
+        digits = ".2g" if self.seconds < 1 else ".1f" if self.seconds < 100 else ".0f"
+        return f"{'over ' if self.was_stopped else ''}{self.seconds:{digits}}"
 
 
 class Bench:
@@ -127,7 +127,8 @@ def main():
     earlier = ["the earlier release, cold"] if args.earlier else []
     print_row("job", "cold, s", "warm, s", "GB", "peers, cold", *earlier, header=True)
     with tempfile.TemporaryDirectory() as made:
-        make(Path(made))
+        # A child's peak of memory starts at its parent's, so this process must stay small.
+        subprocess.run([sys.executable, HERE / "_jobs.py", made], check=True)
         bench = Bench(args.data, made, args.limit)
         for job in JOBS:
             if not any(text in job.name for text in args.only):

@@ -249,3 +249,20 @@ def test_a_reversible_gradient_that_cannot_retrace_a_chaotic_flow_says_so():
 
     with pytest.warns(hf.HamflowWarning, match="chaotic"):
         assert np.isnan(jax.grad(end)(jnp.array([0.5, 1.0]))).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"steps": 3},
+        {"adjoint": "continuous"},
+        {"adjoint": "reversible", "solver": "gauss2", "steps": 3},
+    ],
+    ids=["default", "equal-steps", "continuous", "reversible"],
+)
+def test_a_shot_and_its_gradient_hold_no_callback_that_would_keep_them_out_of_a_cache(options):
+    H, q = hf.KernelHamiltonian(hf.kernels.Gaussian(1.0)), np.array([[0.0, 0.0], [1.0, 0.5]])
+    slope = jax.jit(jax.value_and_grad(lambda p: hf.shoot(H, q, p, **options).q[-1].sum()))
+    assert "callback" not in slope.lower(q).as_text()

@@ -7,6 +7,7 @@ into an error or a warning.
 
 import functools
 import math
+from typing import TypeVar
 
 import diffrax
 import equinox as eqx
@@ -25,6 +26,8 @@ from .._base.types import Scalar
 from ..solvers import VariableSteps, assumes_separable, contradicts, needs_true_units
 from ._path import Events, Outcome, Path, Status
 from ._systems import Frame, State, System
+
+Tree = TypeVar("Tree")
 
 # Enough for the two digits of the fastest rate that messages give. The first fifth are discarded,
 # while the iteration settles.
@@ -337,6 +340,34 @@ def _probe_start(system: System, start: State) -> tuple[Array, Scalar, Scalar]:
     growth = lax.scan(power_step, first, length=_POWER_ITERATIONS)[1]
     rate = jnp.exp(jnp.mean(growth[_POWER_ITERATIONS // 5 :]))
     return jnp.isfinite(slope).all(), rate, jnp.asarray(frame.momentum)
+
+
+def with_failed_gradients_explained(inputs: Tree, adjoint: object) -> Tree:
+    """The inputs of a run, which warn if an adjoint that solves backward gives them NaN.
+
+    The warning comes from Python and so never under `jit`. A callback in the compiled code would
+    keep that code out of JAX's cache, and from being exported.
+    """
+    if adjoint == "reversible":
+        advice = (
+            "The reversible adjoint gives NaN if going back misses the way there, as happens in "
+            "chaotic flows. Save more times, from each of which it starts afresh"
+        )
+    elif isinstance(adjoint, diffrax.BacksolveAdjoint):
+        advice = "The continuous adjoint gives NaN if it fails on its way back. Raise max_steps"
+    else:
+        return inputs
+
+    def warn_if_nan(_: None, gradient: Array) -> tuple[Array]:
+        if (known := checks.concrete(gradient)) is not None and np.isnan(known).any():
+            checks.warn(f"The gradient is NaN. {advice}, or use adjoint='checkpoint'.")
+        return (gradient,)
+
+    watched = jax.custom_vjp(lambda x: x)
+    watched.defvjp(lambda x: (x, None), warn_if_nan)
+    return jax.tree.map(
+        lambda x: watched(x) if checks.is_traced(x) and eqx.is_inexact_array(x) else x, inputs
+    )
 
 
 def warn_of_lost_crossings(events: Events, most: int) -> None:

@@ -189,7 +189,8 @@ def integrate(
     system.warn_before_run()
 
     schedule = _Schedule(interval, fractions, times, spreads_saves=saves_steps and steps is None)
-    path = _run(*fresh((system, driver, start, schedule, event)))
+    inputs = fresh((system, driver, start, schedule, event))
+    path = _run(*_diagnosis.with_failed_gradients_explained(inputs, adjoint))
 
     # Under `jit` and `vmap` the result is not known yet, so `ok` is None and nothing can be raised.
     ok = checks.concrete(path.ok) if throw else None

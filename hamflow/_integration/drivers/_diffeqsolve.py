@@ -1,6 +1,5 @@
 """`DiffeqsolveDriver`, and a guard for the continuous adjoint, which only it can run."""
 
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple, final
 
@@ -8,13 +7,11 @@ import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
 from ..._base import checks
-from ..._base.errors import HamflowWarning
 from ..._base.types import Scalar
 from .._path import Outcome, Status
 from .._systems import Field, State
@@ -186,7 +183,6 @@ def _check_clock(inputs: PyTree, span: Scalar) -> tuple[PyTree, Scalar]:
 def _check_clock_back(span: Scalar, cotangents: tuple[PyTree, Scalar]) -> tuple[PyTree, None]:
     in_inputs, covered = cotangents
     complete = jnp.abs(covered / span - 1) <= float(jnp.finfo(span.dtype).eps) ** 0.5
-    jax.debug.callback(_warn_if_incomplete, ~complete)
     return jax.tree.map(lambda c: checks.nan_unless(complete, c), in_inputs), None
 
 
@@ -201,13 +197,3 @@ _start_clock.defvjp(
     lambda states, clock: (states, clock),
     lambda clock, cotangents: (cotangents, jnp.zeros_like(clock).at[-1].set(1)),
 )
-
-
-def _warn_if_incomplete(failed: Array) -> None:
-    if np.any(failed):
-        warnings.warn(
-            "The continuous adjoint failed on its way back, so the gradient is NaN. "
-            "Raise max_steps, or use adjoint='checkpoint'.",
-            HamflowWarning,
-            stacklevel=1,
-        )

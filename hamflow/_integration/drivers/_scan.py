@@ -1,7 +1,6 @@
 """`ScanDriver`: equal steps in a `lax.scan`, and the reversible gradient of those steps."""
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple, final
 
@@ -14,7 +13,6 @@ from jax import Array, lax
 from jaxtyping import PyTree
 
 from ..._base import checks
-from ..._base.errors import HamflowWarning
 from ..._base.types import Scalar
 from ...solvers import AbstractGeometricSolver
 from .._lowering import as_one_call
@@ -247,7 +245,6 @@ def _march_backward(
     # Chaos amplifies round-off on the way back. The gradient is refused once the retraced states
     # keep under 40% of their digits.
     retraced = gap <= float(jnp.finfo(h.dtype).eps) ** 0.4
-    jax.debug.callback(_warn_if_strayed, ~retraced & _steps.is_finite(end), gap)
     return jax.tree.map(lambda c: checks.nan_unless(retraced, c), (*in_rule, in_y0, in_h))
 
 
@@ -258,14 +255,3 @@ def _relative_gap(y: State, kept: State, slot: Array, sizes: State) -> Array:
         return jnp.max(jnp.abs(x - stack[slot]), initial=0) / jnp.where(size > 0, size, 1)
 
     return jnp.max(jnp.array(jax.tree.leaves(jax.tree.map(leaf, y, kept, sizes))))
-
-
-def _warn_if_strayed(strayed: Array, gap: Array) -> None:
-    if np.any(strayed):
-        warnings.warn(
-            f"The reversible gradient is NaN: going back missed the way there by {np.max(gap):.1e} "
-            "of the state's size, as happens in chaotic flows. Save more times, from each of which "
-            "it starts afresh, or use adjoint='checkpoint'.",
-            HamflowWarning,
-            stacklevel=1,
-        )

@@ -28,12 +28,12 @@ _UNROLLED = 4
 
 
 def _tableau(
-    solver: diffrax.AbstractSolver, *, with_error: bool = False
+    solver: diffrax.AbstractSolver, *, with_error: bool = False, is_whole: bool = False
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Return (a, b) of an explicit Runge–Kutta method, or None for any other solver.
 
-    Final stages that b does not use are dropped. With `with_error`, b has two rows: the weights of
-    the error estimate, and then the weights of the step.
+    Final stages that b does not use are dropped, unless the tableau `is_whole`. With `with_error`,
+    b has two rows: the weights of the error estimate, and then the weights of the step.
     """
     if isinstance(solver, diffrax.AbstractWrappedSolver):  # `isinstance` sees what it wraps
         return None
@@ -46,7 +46,7 @@ def _tableau(
     if not isinstance(solver, RK4) and any("step" in vars(cls) for cls in subclasses):
         return None  # a subclass with its own `step` may do more than its tableau says
     b = np.asarray([tableau.b_error, tableau.b_sol] if with_error else tableau.b_sol, float)
-    count = np.nonzero(b)[-1].max() + 1
+    count = b.shape[-1] if is_whole else np.nonzero(b)[-1].max() + 1
     a = np.zeros((count, count))
     for i, row in enumerate(tableau.a_lower[: count - 1], 1):
         a[i, :i] = row
@@ -84,7 +84,7 @@ def step(
     assert tableau is not None
     if len(tableau[1]) <= _UNROLLED:
         return _unrolled_stages(*tableau, field, t, y, h), None
-    sums, _ = _looped_stages(*tableau, field, t, y, h)
+    sums, _, _ = _looped_stages(*tableau, field, t, y, h)
     return jax.tree.map(lambda x, s: x + h * s[-1], y, sums), None
 
 
@@ -108,16 +108,17 @@ class Attempt(NamedTuple):
 class Stepper:
     """Takes single steps of any diffrax solver, with times and sizes as fractions of `duration`.
 
-    An explicit Runge–Kutta pair is stepped from its tableau. For a batch of small systems, that
-    takes a fraction of the time of the solver's own `step`, but it gives no dense output. So the
-    solver's own is taken if the caller `interpolates`.
+    An explicit Runge–Kutta pair is stepped from its tableau, which compiles faster than the
+    solver's own `step`, and for a batch of small systems also runs several times as fast. Such a
+    step gives dense output only if the caller `interpolates`.
     """
 
     def __init__(
         self, solver: diffrax.AbstractSolver, field: Field, duration: Scalar, *, interpolates: bool
     ) -> None:
         self.solver, self.field, self.duration = solver, field, duration
-        self._pair = None if interpolates else _tableau(solver, with_error=True)
+        self._pair = _tableau(solver, with_error=True, is_whole=interpolates)
+        self._interpolates = interpolates
 
     def term(self, time: Scalar) -> Since:
         """Return the diffrax term whose own time is 0 at `time`."""
@@ -136,10 +137,13 @@ class Stepper:
         """Take a step of size h."""
         if self._pair is not None:
             t, h = time * self.duration, h * self.duration
-            sums, memory = _looped_stages(*self._pair, self.field, t, y, h, memory)
+            sums, memory, slopes = _looped_stages(
+                *self._pair, self.field, t, y, h, memory, keeps_slopes=self._interpolates
+            )
             end = jax.tree.map(lambda x, s: x + h * s[-1], y, sums)
             error = jax.tree.map(lambda s: h * s[0], sums)
-            return Attempt(end, error, None, memory, jnp.array(False))
+            dense = slopes and {"y0": y, "y1": end, "k": jax.tree.map(lambda k: h * k, slopes)}
+            return Attempt(end, error, dense, memory, jnp.array(False))
         y, error, dense, memory, result = self.solver.step(
             self.term(time), jnp.zeros_like(h), h, y, None, memory, False
         )
@@ -190,11 +194,13 @@ def _looped_stages(
     y: State,
     h: Scalar,
     first: State | None = None,
-) -> _Stages:
+    *,
+    keeps_slopes: bool = False,
+) -> tuple[State, State | None, State | None]:
     """Compute the slopes k_i of the stages in a scan, and return Σ b_i k_i for each row of b.
 
     If the `first` slope is given, it is not evaluated again, and the last slope is returned for the
-    next step. Otherwise the second result is None.
+    next step. Otherwise the second result is None. The third is all the k_i if it `keeps_slopes`.
     """
     columns, nodes = np.vstack([a, b]).T.astype(h.dtype), a.sum(axis=1).astype(h.dtype)
 
@@ -202,18 +208,21 @@ def _looped_stages(
     def gathered(sums: State, column: np.ndarray, slope: State) -> State:
         return jax.tree.map(lambda s, k: s + column[:, None] * k.reshape(1, -1), sums, slope)
 
-    def stage(state: _Stages, inputs: tuple[np.ndarray, ...]) -> tuple[_Stages, None]:
+    def stage(state: _Stages, inputs: tuple[np.ndarray, ...]) -> tuple[_Stages, State | None]:
         (sums, _), (i, column, node) = state, inputs
         here = jax.tree.map(
             lambda x, s: x + h * lax.dynamic_slice_in_dim(s, i, 1).reshape(x.shape), y, sums
         )
         slope = field(t + node * h, here)
-        return (gathered(sums, column, slope), None if first is None else slope), None
+        last = None if first is None else slope
+        return (gathered(sums, column, slope), last), slope if keeps_slopes else None
 
     sums = jax.tree.map(lambda x: jnp.zeros((columns.shape[1], x.size), x.dtype), y)
     if first is not None:
         sums = gathered(sums, columns[0], first)
     rest = np.arange(0 if first is None else 1, len(a), dtype=np.uint32)
-    (sums, last), _ = lax.scan(stage, (sums, first), (rest, columns[rest], nodes[rest]))
+    (sums, last), slopes = lax.scan(stage, (sums, first), (rest, columns[rest], nodes[rest]))
+    if keeps_slopes and first is not None:
+        slopes = jax.tree.map(lambda k, later: jnp.concatenate([k[None], later]), first, slopes)
     rows = columns.shape[1] - len(a)
-    return jax.tree.map(lambda x, s: s[-rows:].reshape(rows, *x.shape), y, sums), last
+    return jax.tree.map(lambda x, s: s[-rows:].reshape(rows, *x.shape), y, sums), last, slopes
