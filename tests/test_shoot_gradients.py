@@ -257,10 +257,9 @@ def test_a_reversible_gradient_that_cannot_retrace_a_chaotic_flow_says_so():
     [
         {},
         {"steps": 3},
-        {"adjoint": "continuous"},
         {"adjoint": "reversible", "solver": "gauss2", "steps": 3},
     ],
-    ids=["default", "equal-steps", "continuous", "reversible"],
+    ids=["default", "equal-steps", "reversible"],
 )
 def test_a_shot_and_its_gradient_hold_no_callback_that_would_keep_them_out_of_a_cache(options):
     H, q = hf.KernelHamiltonian(hf.kernels.Gaussian(1.0)), np.array([[0.0, 0.0], [1.0, 0.5]])

@@ -346,7 +346,7 @@ def with_failed_gradients_explained(inputs: Tree, adjoint: object) -> Tree:
     """The inputs of a run, which warn if an adjoint that solves backward gives them NaN.
 
     The warning comes from Python and so never under `jit`. A callback in the compiled code would
-    keep that code out of JAX's cache, and from being exported.
+    keep that code out of JAX's cache, and would stop it from being exported.
     """
     if adjoint == "reversible":
         advice = (

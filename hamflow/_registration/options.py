@@ -162,7 +162,7 @@ class Options:
         "price",
         "Takes Gaussians to within this tolerance where that is faster, at a cost that is linear "
         "in the points. 0 keeps them exact.",
-        chosen="the faster of exact and 1e-4, or 1e-3 for images",
+        chosen="the faster of exact and 1e-4, or 3e-3 for images",
     )
     steps: int | None = _row(
         "count",
