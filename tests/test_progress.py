@@ -9,6 +9,7 @@ import pytest
 import threadpoolctl
 
 from hamflow._base import blas, progress
+from hamflow._cli import streams
 
 
 class Terminal(io.StringIO):
@@ -40,6 +41,16 @@ def test_the_command_names_the_innermost_work_even_in_a_log(monkeypatch):
                 if item == "c":
                     wait_for("aligning, 50% [00:", log)
         wait_for("working [", log)
+
+
+def test_a_result_is_not_printed_on_the_line_of_progress(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", screen := Terminal())
+    monkeypatch.setattr(sys, "stdout", screen)
+    with streams.forgiving(), progress.showing():
+        wait_for("working [", screen)
+        monkeypatch.setattr(progress, "_SILENCE", 60)
+        print("the result")
+    assert screen.getvalue().endswith("\rthe result\n")
 
 
 def test_a_bar_appears_though_nothing_advances_it(monkeypatch):

@@ -114,26 +114,51 @@ def doing(description: str) -> Iterator[None]:
             ticker.join()
 
 
+class _Line:
+    """The line that names the work in hand, once nothing has been shown for a while."""
+
+    def __init__(self) -> None:
+        self._lock, self._due = threading.RLock(), 0.0
+        self._shown: tqdm | None = None
+
+    def hide(self, seconds: float) -> None:
+        """Erase the line, and keep it away for so long."""
+        with self._lock:
+            self._due, shown, self._shown = time.monotonic() + seconds, self._shown, None
+            if shown is not None:
+                shown.close()
+
+    def show(self, text: str) -> None:
+        with self._lock:
+            if time.monotonic() < self._due:
+                return
+            if self._shown is None:
+                self._shown = _tqdm(text, show=True, delay=0, bar_format="{desc}", position=0)
+            self._shown.set_description_str(text, refresh=False)
+            self._shown.update(0)
+
+
+_line = _Line()
+
+
+def make_way() -> None:
+    """Erase the name of the work in hand, so that a result is not printed on the same line."""
+    _line.hide(_SILENCE)
+
+
 def _tick(is_over: threading.Event) -> None:
     """Keep the innermost bar's clock running, or where there is none, name the work in hand."""
-    began = quiet_since = time.monotonic()
-    line: tqdm | None = None
+    began = time.monotonic()
+    make_way()
     while not is_over.wait(_TICK):
-        now = time.monotonic()
         if bars := _bars[-1:]:
-            quiet_since = now - _SILENCE + _DELAY
-            line = line.close() if line is not None else None
+            _line.hide(_DELAY)
             bars[0].update(0)
-        elif now - quiet_since >= _SILENCE and (works := _works[-1:]):
-            minutes, seconds = divmod(int(now - began), 60)
+        elif works := _works[-1:]:
+            minutes, seconds = divmod(int(time.monotonic() - began), 60)
             name = ", ".join(filter(None, [works[0].description, works[0].detail]))
-            text = f"{name} [{minutes:02}:{seconds:02}]"
-            if line is None:
-                line = _tqdm(text, show=True, delay=0, bar_format="{desc}", position=0)
-            line.set_description_str(text, refresh=False)
-            line.update(0)
-    if line is not None:
-        line.close()
+            _line.show(f"{name} [{minutes:02}:{seconds:02}]")
+    make_way()
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from .._base.atomic import WriteError
+from .._base.progress import make_way
 
 
 class Forgiving:
@@ -47,10 +48,18 @@ class Forgiving:
                 os.dup2(nowhere.fileno(), self._stream.fileno())
 
 
+class _Results(Forgiving):
+    """Standard output, which often shares a terminal or a log with the line of progress."""
+
+    def write(self, text: str) -> int:
+        make_way()
+        return super().write(text)
+
+
 @contextlib.contextmanager
 def forgiving() -> Iterator[Forgiving]:
     """Make both streams forgiving within the block, and yield standard output."""
-    out, err = Forgiving(sys.stdout), Forgiving(sys.stderr)
+    out, err = _Results(sys.stdout), Forgiving(sys.stderr)
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         try:
             yield out

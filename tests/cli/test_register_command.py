@@ -199,7 +199,14 @@ def test_the_printed_options_make_the_same_plan(planned, loops, options):
 def test_each_option_of_the_command_is_an_argument_of_the_library():
     options = vars(make_parser().parse_args(["register", "a", "b"]))
     arguments = inspect.signature(hf.register).parameters
-    assert options.keys() - arguments.keys() == {"command", "json", "out", "plot", "resume"}
+    assert options.keys() - arguments.keys() == {
+        "command",
+        "device",
+        "json",
+        "out",
+        "plot",
+        "resume",
+    }
     assert arguments.keys() - options.keys() == {"callback", "skip_failures"}
     for name in options.keys() & arguments.keys() - {"source", "target"}:
         assert arguments[name].default == options[name], name
