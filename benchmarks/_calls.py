@@ -9,12 +9,14 @@ an earlier release can run this file too.
 
 import itertools
 import json
+import os
 import sys
 import time
 import warnings
 from pathlib import Path
 
 import numpy as np
+from _jobs import LONG
 
 DATA = Path(sys.argv[1])
 
@@ -62,6 +64,17 @@ def gradient(count):
     hf, (q, p) = library(), particles(count)
     H = hf.KernelHamiltonian(hf.kernels.Gaussian(1.0))
     slope = jax.grad(lambda p: (hf.shoot(H, q, p).q[-1] ** 2).sum())
+    return lambda: np.asarray(slope(p))
+
+
+def gradient_without_cpp(count):
+    """One step of RK4, with the Gaussian to within 1e-4."""
+    os.environ["HAMFLOW_NATIVE"] = "0"
+    import jax
+
+    hf, (q, p) = library(), particles(count)
+    H = hf.KernelHamiltonian(hf.kernels.Gaussian(0.5, tol=1e-4))
+    slope = jax.jit(jax.grad(lambda p: (hf.shoot(H, q, p, steps=1).q[-1] ** 2).sum()))
     return lambda: np.asarray(slope(p))
 
 
@@ -145,6 +158,8 @@ def main():
         call()
         seconds.append(time.perf_counter() - start)
         print(json.dumps(seconds), flush=True)
+        if seconds[0] > LONG:
+            break
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+LONG = 45  # seconds, beside which a cache saves too little to be worth a second run
+
 
 class Command(NamedTuple):
     """A run of the command. In its words, {data} is the data's folder and {made} is `make`'s.
@@ -133,6 +135,8 @@ JOBS = [
     Call("`hf.shoot`, 3,000 points", "shoot", 3000, peer="scipy_shoot"),
     Call("its gradient, 30 points", "gradient", 30),
     Call("its gradient, 3,000 points", "gradient", 3000),
+    Call("a gradient without the C++, 10,000 points", "gradient_without_cpp", 10_000),
+    Call("a gradient without the C++, 100,000 points", "gradient_without_cpp", 100_000),
     Call("`hf.transport`, 300 points", "transport", 300),
     Call("`hf.fit`, 30 landmarks", "fit", 30),
     Call("`hf.fit`, 1,000 landmarks", "fit", 1000),

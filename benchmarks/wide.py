@@ -7,6 +7,7 @@ its exit: cold with an empty cache of compiled code, and warm with a cache. A fu
 new process after the imports: cold is its first call, and warm is its second.
 
 `--earlier` names a Python that has another release of hamflow, which then runs each job cold.
+A job that takes over 45 seconds has no warm run.
 """
 
 import argparse
@@ -21,7 +22,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from _jobs import JOBS, Command
+from _jobs import JOBS, LONG, Command
 from _timing import print_machine, print_row
 
 HERE = Path(__file__).parent.resolve()
@@ -79,7 +80,7 @@ class Bench:
             if job.first:
                 hamflow(job.first)
             cold = hamflow(job.words, clears="cache")
-            if not warm or cold.was_stopped:
+            if not warm or cold.seconds > LONG:
                 return cold, None
             if job.other:
                 hamflow(job.other, clears="cache")

@@ -142,7 +142,7 @@ _line = _Line()
 
 
 def make_way() -> None:
-    """Erase the name of the work in hand, so that a result is not printed on the same line."""
+    """Erase the name of the work in hand, so that other text is not printed on its line."""
     _line.hide(_SILENCE)
 
 

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from .._base.atomic import WriteError, refuse_inputs, replacing
 from .._base.errors import some
-from .._base.progress import doing
+from .._base.progress import doing, make_way
 from .._base.record import SIGNATURE, Json
 from .._version import __version__
 
@@ -43,6 +43,7 @@ class _Array(Protocol):
 
 def say(message: str) -> None:
     """Print a note, a warning or an error on standard error."""
+    make_way()
     if "tqdm" in sys.modules:  # tqdm clears any progress bar first, and redraws it after
         sys.modules["tqdm"].tqdm.write(f"hamflow: {message}", file=sys.stderr)
     else:

@@ -16,7 +16,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Generic, NamedTuple
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jax import Array
 
@@ -270,7 +270,7 @@ def _search_from(
     return Minimum(
         problem=with_flat_parameters(problem, point.x),
         searched=with_flat_parameters(level.approximation, point.x),
-        searched_end=jnp.asarray(point.end),
+        searched_end=jax.device_put(point.end),
         evaluation=_final_evaluation(
             problem, level.reference if is_rough else None, point, objective, accuracy
         ),

@@ -51,14 +51,19 @@ class _Findings(NamedTuple):
 
 
 @doing("looking for folds")
-def survey(flow: GeodesicFlow, end: Points, extra: Points, *, frames: bool) -> Survey:
+def survey(
+    flow: GeodesicFlow, end: Points, extra: Points, *, frames: bool, may_have_frames: bool = False
+) -> Survey:
     """Shoot the flow, whose own points are known to go to `end`, with extra points carried along.
 
-    Equal steps from the host need next to no compiling, so those are tried first.
+    Equal steps from the host need next to no compiling, so those are tried first. A flow that
+    `may_have_frames` takes steps through their times in any case, so that its Jacobians do not
+    depend on whether frames were asked for.
     """
     hosted, probes, extra = HostedFlow(flow), _probes(flow), extra.astype(flow.points.dtype)
     found = None
-    if (steps := _enough_steps(hosted, end, frames)) is not None:
+    is_through_frames = frames or (may_have_frames and flow.steps is None)
+    if (steps := _enough_steps(hosted, end, is_through_frames)) is not None:
         found = _by_steps(hosted.track(steps), probes, extra, steps // _INTERVALS * frames)
         volumes = determinants_of(np.asarray(found.jacobians))
     if found is None or not volumes.min() > (-np.inf if flow.steps else _LEAST_VOLUME):

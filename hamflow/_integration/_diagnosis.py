@@ -16,8 +16,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import JaxprEqn
+from jax.extend.core import JaxprEqn, Primitive
 from jax.flatten_util import ravel_pytree
+from jax.interpreters import ad, batching, mlir
 
 from .._base import checks, jaxprs
 from .._base.errors import SolveError
@@ -358,16 +359,26 @@ def with_failed_gradients_explained(inputs: Tree, adjoint: object) -> Tree:
     else:
         return inputs
 
-    def warn_if_nan(_: None, gradient: Array) -> tuple[Array]:
-        if (known := checks.concrete(gradient)) is not None and np.isnan(known).any():
-            checks.warn(f"The gradient is NaN. {advice}, or use adjoint='checkpoint'.")
-        return (gradient,)
+    def watched(x: object) -> object:
+        is_real = checks.is_traced(x) and eqx.is_inexact_array(x)
+        return _watched.bind(x, advice=advice) if is_real else x
 
-    watched = jax.custom_vjp(lambda x: x)
-    watched.defvjp(lambda x: (x, None), warn_if_nan)
-    return jax.tree.map(
-        lambda x: watched(x) if checks.is_traced(x) and eqx.is_inexact_array(x) else x, inputs
-    )
+    return jax.tree.map(watched, inputs)
+
+
+def _warn_if_nan(gradient: Array, _: object, *, advice: str) -> list[Array]:
+    if (known := checks.concrete(gradient)) is not None and np.isnan(known).any():
+        checks.warn(f"The gradient is NaN. {advice}, or use adjoint='checkpoint'.")
+    return [gradient]
+
+
+# The identity, whose transpose looks at the gradient. `jax.custom_vjp` would forbid forward mode.
+_watched = Primitive("watched")
+_watched.def_impl(lambda x, advice: x)
+_watched.def_abstract_eval(lambda x, advice: x)
+mlir.register_lowering(_watched, lambda context, x, advice: [x])
+ad.deflinear2(_watched, _warn_if_nan)
+batching.defvectorized(_watched)
 
 
 def warn_of_lost_crossings(events: Events, most: int) -> None:

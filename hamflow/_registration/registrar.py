@@ -305,7 +305,9 @@ class Registrar:
             flow = with_alignment(flow, target.alignment)
             points = jax.device_put(transformed(ends, target.alignment).astype(points.dtype))
         extra = term.points[:0] if extra is None else extra
-        found = survey(flow, np.asarray(points), extra, frames=frames)
+        found = survey(
+            flow, np.asarray(points), extra, frames=frames, may_have_frames=not term.takes_images
+        )
         # The flow learns its space only now, since the survey was compiled for a flow without one.
         flow = with_space(flow, shared_space(term.source, target.given))
         if (grids := term.image_grids(target.given)) is not None:

@@ -173,7 +173,7 @@ def test_a_saved_model_gives_an_image_the_forms_of_its_target(hamflow, cases):
 
 @pytest.mark.slow
 def test_a_slice_in_another_plane_is_refused(hamflow, cases):
-    flow = hf.register("coronal_a.nii.gz", "coronal_b.nii.gz", **QUICK).flow
+    flow = hf.register("coronal_a.nii.gz", "coronal_b.nii.gz").flow
     nibabel.save(nibabel.Nifti1Image(np.ones((9, 9, 1)), np.eye(4)), "axial.nii.gz")
     with pytest.raises(
         ValueError, match="has the coordinates x and y, but the model moves x and z"

@@ -51,7 +51,9 @@ def test_a_long_compiled_call_is_left_truthfully(spawn, state, has_a_point):
             process.wait(interrupts._GRACE + 0.5)
         process.send_signal(signal.SIGINT)
     assert process.wait(60) == 130
-    assert process.stderr.read() == "hamflow: interrupted; no file was written\n"
+    *progress, last = process.stderr.read().splitlines()
+    assert last == "hamflow: interrupted; no file was written"
+    assert all(line.startswith("working [") or not line.strip() for line in progress)
     assert sorted(os.listdir()) == ["p.txt", "q.txt"]
 
 
