@@ -270,7 +270,7 @@ def _search_from(
     return Minimum(
         problem=with_flat_parameters(problem, point.x),
         searched=with_flat_parameters(level.approximation, point.x),
-        searched_end=jax.device_put(point.end),
+        searched_end=point.end if isinstance(point.end, Array) else jax.device_put(point.end),
         evaluation=_final_evaluation(
             problem, level.reference if is_rough else None, point, objective, accuracy
         ),
