@@ -17,7 +17,7 @@ import numpy as np
 
 def plain(file):
     """The image's values, and the affine matrix of as many dimensions as the values have."""
-    image = nibabel.load(file)
+    image = nibabel.squeeze_image(nibabel.load(file))
     kept = [*range(image.ndim), 3]
     return image.get_fdata(), image.affine[np.ix_(kept, kept)]
 
