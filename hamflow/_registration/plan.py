@@ -113,6 +113,7 @@ class Plan:
         return (
             all(way.is_native for way in [*self.flow_sums.ways, *self.loss_sums.ways])
             and not self.term.takes_images
+            and not self.is_dense  # whose Hessians take XLA through large arrays
             and self.options.optimizer in (None, "lbfgs")
             and len(self.term.points) * len(self.targets) <= _BRIEF
         )

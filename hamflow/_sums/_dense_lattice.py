@@ -8,12 +8,15 @@ the largest are summed exactly.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
+import scipy
 from jax import Array, lax
 from jaxtyping import Float, Int
 
@@ -107,7 +110,8 @@ class DenseLattice(PairSums):
     ) -> Result:
         """Spread and convolve in the smallest array that will do, and `read` it at the targets."""
         places = self.nodes_per_width * (y if x is y else jnp.concatenate([x, y]))
-        below = jnp.floor(lax.stop_gradient(places))
+        # If the points are constants, XLA would sort them as it compiles, which takes seconds.
+        below = lax.optimization_barrier(jnp.floor(lax.stop_gradient(places)))
         indices = _closed_up(
             jnp.where(jnp.isfinite(below), below, 0), self.order + len(self.taps) - 1
         )
@@ -124,8 +128,7 @@ class DenseLattice(PairSums):
 
         def in_an_array(size: int) -> Result:
             nodes = self._spread(sources, p, offsets, size)
-            for stride in strides:
-                nodes = self._convolved(nodes, stride)
+            nodes, _ = lax.scan(lambda a, stride: (self._convolved(a, stride), None), nodes, strides)
             return read(nodes, offsets, targets)
 
         wanted = (max(each * len(places), _LEAST_NODES) for each in _NODES_FOR_A_POINT)
@@ -136,12 +139,9 @@ class DenseLattice(PairSums):
         return jax.tree.map(functools.partial(checks.nan_unless, jnp.isfinite(y).all()), found)
 
     def _weights(self, fractions: Points) -> Float[Array, "n touched"]:
-        """Each point's B-spline at the nodes that it touches, by Cox and de Boor's recursion."""
-        t, along = fractions.T[..., None], jnp.ones((*fractions.T.shape, 1), fractions.dtype)
-        for n in range(1, self.order):
-            i = jnp.arange(n + 1, dtype=t.dtype)[None, None]
-            before, here = (jnp.pad(along, [(0, 0), (0, 0), ends]) for ends in [(1, 0), (0, 1)])
-            along = ((t + n - i) * before + (1 - t + i) * here) / n
+        """Each point's B-spline at the nodes that it touches."""
+        t, pieces = fractions.T[..., None], _pieces(self.order).astype(fractions.dtype)
+        along = functools.reduce(lambda total, row: total * t + row, pieces[:, None, None])
         return functools.reduce(
             lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), -1), along
         )
@@ -181,6 +181,14 @@ class DenseLattice(PairSums):
             lambda touched: tiling.map_rows(function, rows, max(touched // each, 1)),
             _TOUCHED_AT_ONCE,
         )
+
+
+@functools.cache
+def _pieces(order: int) -> Float[np.ndarray, "powers nodes"]:
+    """The B-spline at each node that a point touches, as a polynomial in the point's fraction."""
+    spline = scipy.interpolate.BSpline.basis_element(np.arange(order + 1.0))
+    starts = np.arange(order)[::-1]
+    return np.array([spline(starts, nu=k) / math.factorial(k) for k in starts])
 
 
 def _closed_up(nodes: Points, reach: int) -> Int[Array, "n d"]:
