@@ -1,4 +1,5 @@
 import gc
+import importlib
 import json
 import os
 from pathlib import Path
@@ -77,3 +78,10 @@ def data():
 def reference():
     """Load values that were computed independently of hamflow."""
     return lambda name: json.loads((Path(__file__).parent / "reference" / name).read_text())
+
+
+@pytest.fixture
+def truth(monkeypatch):
+    """The module of public cases whose right answer is known, which the benchmark tabulates."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    return importlib.import_module("truth")

@@ -115,7 +115,7 @@ def test_rigid_alignment_neither_reflects_nor_scales():
         (lambda: hf.GeodesicFlow(H, Q, momenta=P[:2]), "one momentum for each"),
         (lambda: hf.GeodesicFlow(H, Q, control_points=[[0, 0, 0]]), "3 coordinates"),
         (lambda: hf.GeodesicFlow(H, Q, solver="leapfrog"), "number with steps"),
-        (lambda: hf.GeodesicFlow(H, Q, alignment=np.diag([1, -1, 1])), "positive determinant"),
+        (lambda: hf.GeodesicFlow(H, Q, alignment=np.diag([1, 0, 1])), "is not 0"),
         (lambda: hf.GeodesicFlow(H, Q)([[0.0]]), "1 coordinates"),
         (lambda: hf.align(Q, Q[:3]), "matched=False"),
         (lambda: hf.align(Q, 0 * Q), "two distinct points"),

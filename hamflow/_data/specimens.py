@@ -109,6 +109,17 @@ def pulled_back(points: Points, matrix: Matrix) -> Points:
     return (points - matrix[:-1, -1]) @ np.linalg.inv(matrix[:-1, :-1]).T
 
 
+def faced_outwards(moved: Shape, matrix: Matrix) -> Shape:
+    """A shape that this affine matrix has moved, with its cells reversed if the matrix mirrors.
+
+    A mirror would otherwise turn a surface inside out, or an outline in the plane clockwise.
+    """
+    encloses = moved.cells is not None and moved.cells.shape[1] == moved.points.shape[1]
+    if not (encloses and np.linalg.det(matrix) < 0):
+        return moved
+    return dataclasses.replace(moved, cells=np.flip(moved.cells, axis=1))  # type: ignore[arg-type]
+
+
 def present(item: Item) -> Bool[np.ndarray, " n"]:
     """Which points are not missing."""
     return ~np.isnan(item.points[:, 0])

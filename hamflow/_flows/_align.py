@@ -1,6 +1,7 @@
 """Rigid and similarity alignment."""
 
 import itertools
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,17 +13,21 @@ from .._data.shapes import PointsLike, as_points
 # sample of each shape is enough.
 _SAMPLE = 2000
 _ITERATIONS = 100
+_SETTLED = 1e-5  # the share of the error that an iteration must gain for another to follow
 
 # A pose that turns the shape is taken only if its error is below this share of the unturned error.
 _CLEAR_GAIN = 0.8
 
-# ICP finds only a nearby minimum. To place a part, it therefore runs briefly from many poses: each
-# combination of a centre, a magnification and a rotation. Only the best few are run to the end.
+# ICP finds only a nearby minimum. It therefore runs briefly from many rotations, and for a part
+# from many centres and magnifications too. Only the best few poses are run to the end.
 _CENTRES = 6
 _MAGNIFICATIONS = (1.0, 1.5, 2.25)  # of the source's size over the part's
 _ROUGH_SAMPLE = 100
 _ROUGH_ITERATIONS = 12
 _FINALISTS = 8
+
+
+_error = operator.attrgetter("error")
 
 
 def align(
@@ -87,9 +92,9 @@ def align_to_part(source: np.ndarray, part: np.ndarray, *, scale: bool) -> np.nd
         rough = [
             _refined(pose, tree, y[:_ROUGH_SAMPLE], scale, _ROUGH_ITERATIONS) for pose in poses
         ]
-        finalists = sorted(rough, key=lambda pose: pose.error)[:_FINALISTS]
+        finalists = sorted(rough, key=_error)[:_FINALISTS]
         refined = [_refined(pose, tree, y, scale, _ITERATIONS) for pose in finalists]
-        return min(refined, key=lambda pose: pose.error)
+        return min(refined, key=_error)
 
     found = best([_Pose(np.inf, 1.0, identity, np.zeros(y.shape[1]))])
     for rotations in filter(None, [[identity], _axis_rotations(source, y)]):
@@ -142,31 +147,33 @@ def _closest_points(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarra
     x, y = (z[rng.permutation(len(z))[:_SAMPLE]] for z in (x, y))
     near_x, near_y = scipy.spatial.KDTree(x), scipy.spatial.KDTree(y)
 
-    def refine(rotation: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        shift, error = y.mean(axis=0) - rotation @ x.mean(axis=0), np.inf
-        for _ in range(_ITERATIONS):
-            a = np.r_[x, x[near_x.query((y - shift) @ rotation)[1]]]
-            b = np.r_[y[near_y.query(x @ rotation.T + shift)[1]], y]
+    def refine(pose: _Pose, count: int, iterations: int) -> _Pose:
+        _, _, rotation, shift = pose
+        error, some_x, some_y = np.inf, x[:count], y[:count]
+        for _ in range(iterations):
+            a = np.r_[some_x, x[near_x.query((some_y - shift) @ rotation)[1]]]
+            b = np.r_[y[near_y.query(some_x @ rotation.T + shift)[1]], some_y]
             rotation, shift = _procrustes(a, b)
             previous, error = error, float(np.mean((a @ rotation.T + shift - b) ** 2))
-            if error >= previous * (1 - 1e-7):
+            if error >= previous * (1 - _SETTLED):
                 break
-        return error, rotation, shift
+        return _Pose(error, 1.0, rotation, shift)
 
-    d = x.shape[1]
-    axes_x, axes_y = _principal_axes(x), _principal_axes(y)
-    signs = itertools.product([1, -1], repeat=d) if d <= 3 else []
-    turns = [axes_y * np.array(sign) @ axes_x.T for sign in signs]
-    as_given = refine(np.eye(d))
-    turned = min(
-        (refine(t) for t in turns if np.linalg.det(t) > 0), key=lambda r: r[0], default=as_given
-    )
+    def best(rotations: list[np.ndarray]) -> _Pose:
+        starts = (_Pose(0, 1.0, r, y.mean(axis=0) - r @ x.mean(axis=0)) for r in rotations)
+        poses = [refine(pose, _ROUGH_SAMPLE, _ROUGH_ITERATIONS) for pose in starts]
+        finalists = sorted(poses, key=_error)[: _FINALISTS // 2]
+        poses = [refine(pose, 4 * _ROUGH_SAMPLE, 2 * _ROUGH_ITERATIONS) for pose in finalists]
+        return refine(min(poses, key=_error), _SAMPLE, _ITERATIONS)
+
+    still = np.eye(x.shape[1])
+    as_given, turned = best([still]), best(_axis_rotations(x, y) or [still])
     # A nearly symmetric shape fits about as well upside down, so a turn must be clearly better.
-    return (turned if turned[0] < _CLEAR_GAIN * as_given[0] else as_given)[1:]
+    return (turned if turned.error < _CLEAR_GAIN * as_given.error else as_given)[2:]
 
 
 class _Pose(NamedTuple):
-    """x ↦ factor·rotation·x + shift, and the mean squared distance from a part to the source."""
+    """x ↦ factor·rotation·x + shift, and the mean squared distance between closest points."""
 
     error: float
     factor: float

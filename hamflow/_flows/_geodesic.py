@@ -403,12 +403,14 @@ def _affine(alignment: ArrayLike, x: Array) -> Array:
     known = checks.concrete(matrix)
     valid = (x.ndim, *matrix.shape) == (2, d + 1, d + 1) and (
         known is None
-        or (np.array_equal(known[-1], np.eye(d + 1)[-1]) and np.linalg.det(known[:-1, :-1]) > 0)
+        or (
+            np.array_equal(known[-1], np.eye(d + 1)[-1]) and abs(np.linalg.det(known[:-1, :-1])) > 0
+        )
     )
     if not valid:
         raise ValueError(
             f"alignment must be a ({d + 1}, {d + 1}) matrix with the last row (0, …, 0, 1) and a "
-            "positive determinant, such as hf.align returns."
+            "determinant that is not 0, such as hf.align returns."
         )
     return matrix.astype(x.dtype)
 

@@ -100,7 +100,7 @@ def _enough_steps(hosted: HostedFlow, end: Points, frames: bool) -> int | None:
     for steps in counts:
         assert hosted.geodesic is not None
         miss = np.abs(hosted.aligned(hosted.track(steps).points()) - end).max()
-        stretch = hosted.growth ** (1 / end.shape[1])  # the alignment may change the unit
+        stretch = abs(hosted.growth) ** (1 / end.shape[1])  # the alignment may change the unit
         if miss <= _MOST_MISS * hosted.geodesic.accuracy * stretch:
             return steps
     return None

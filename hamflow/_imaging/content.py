@@ -3,6 +3,9 @@
 Nothing here needs JAX, so a command can check its inputs before it starts JAX.
 """
 
+import dataclasses
+from typing import Self
+
 import numpy as np
 from jaxtyping import Bool, Float
 
@@ -19,9 +22,38 @@ _MANY = 2**19  # voxels, which give a quantile to many more digits than it needs
 _SAMPLE = 2000  # voxels, which give a centre and a radius to about 2%
 
 
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class MaskedImage(Image):
+    """An image with a mask of the voxels that count, or with None if all do.
+
+    The mask is on the image's voxels, so it follows any alignment.
+    """
+
+    mask: Mask | None = dataclasses.field(repr=False)
+
+    @classmethod
+    def of(cls, image: Image, values: Float[np.ndarray, "*grid"], mask: Mask | None) -> Self:
+        """The image with these values and this mask."""
+        fields = {field.name: getattr(image, field.name) for field in dataclasses.fields(Image)}
+        return cls(**fields | {"values": values}, mask=mask)
+
+
+def mask_of(image: Image) -> Mask | None:
+    """Which of the image's voxels count, or None if all do."""
+    return image.mask if isinstance(image, MaskedImage) else None
+
+
 def foreground(image: Image) -> Mask:
-    """The voxels that differ from the image's background: in a scan, the anatomy."""
-    return _stand_out(image.values, _differing(image), image.background)
+    """The voxels that differ from the image's background: in a scan, the anatomy.
+
+    What a mask leaves out is no part of it. But a mask that leaves out most of it marks a region of
+    interest, whose place and size are not those of the anatomy.
+    """
+    found = _stand_out(image.values, _differing(image), image.background)
+    if (mask := mask_of(image)) is None:
+        return found
+    kept = found & mask
+    return kept if 2 * np.count_nonzero(kept) > np.count_nonzero(found) else found
 
 
 def foreground_values(image: Image) -> Float[np.ndarray, " n"]:
@@ -31,13 +63,18 @@ def foreground_values(image: Image) -> Float[np.ndarray, " n"]:
 
 
 def _differing(image: Image) -> Float[np.ndarray, " n"]:
-    """The values that are not the background's, or a sample. A stride could fall on stripes."""
-    values = image.values.ravel()
-    is_other = values != image.background
-    if (count := np.count_nonzero(is_other)) <= _MANY:
-        return values[is_other]
-    drawn = np.random.default_rng(0).integers(len(values), size=_MANY * len(values) // count)
-    return values[drawn[is_other[drawn]]]
+    """The values that count and are not the background's, or a sample of them."""
+    is_other, mask = image.values != image.background, mask_of(image)
+    counts = is_other if mask is None or not (is_other & mask).any() else is_other & mask
+    return sample_of(image.values, counts)
+
+
+def sample_of(values: Float[np.ndarray, "*grid"], chosen: Mask) -> Float[np.ndarray, " n"]:
+    """The chosen values, or a random sample if they are many. A stride could fall on stripes."""
+    if (count := np.count_nonzero(chosen)) <= _MANY:
+        return values[chosen]
+    drawn = np.random.default_rng(0).integers(values.size, size=_MANY * values.size // count)
+    return values.ravel()[drawn[chosen.ravel()[drawn]]]
 
 
 def _stand_out(values: np.ndarray, differing: Float[np.ndarray, " n"], background: float) -> Mask:

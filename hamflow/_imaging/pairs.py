@@ -1,14 +1,12 @@
 """Whether two images can be compared, and which of their voxels count when they are."""
 
-import dataclasses
-
 import numpy as np
 
 from .._base.spelling import option
 from .._data.grids import Grid
 from .._data.shapes import Image, grid_of, header_of, in_unit
 from .._flows import radius
-from .content import Mask, as_clouds
+from .content import Mask, MaskedImage, as_clouds, mask_of
 from .interpolation import Voxels, linear
 from .pyramid import reduced
 
@@ -75,19 +73,6 @@ def check_overlap(source: Image, target: Image, reach: float) -> str | None:
     return None
 
 
-@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class MaskedImage(Image):
-    """A target with its mask. The mask is on the target's voxels, so it follows any alignment."""
-
-    mask: Mask = dataclasses.field(repr=False)
-
-
-def masked(target: Image, mask: Image) -> MaskedImage:
-    """The target with the option `target_mask` attached."""
-    fields = {field.name: getattr(target, field.name) for field in dataclasses.fields(Image)}
-    return MaskedImage(**fields, mask=mask_on(target, mask, "target_mask"))
-
-
 def mask_on(image: Image, mask: Image, argument: str) -> Mask:
     """The image's voxels at which the mask, which may be on another grid, is not 0."""
     require_one_space(mask, image, option(argument))
@@ -97,7 +82,7 @@ def mask_on(image: Image, mask: Image, argument: str) -> Mask:
             f"{image.values.shape}. Give them the same pixels."
         )
     mask, _ = in_unit_of(mask, image)
-    found = coverage(mask, mask.values != 0, grid_of(image)) >= 0.5
+    found = coverage(MaskedImage.of(mask, mask.values, mask.values != 0), grid_of(image)) >= 0.5
     if not found.any():
         raise ValueError(
             f"{option(argument)} is 0 throughout {image.name or 'its image'}. Mark the voxels "
@@ -106,11 +91,11 @@ def mask_on(image: Image, mask: Image, argument: str) -> Mask:
     return found
 
 
-def coverage(image: Image, mask: Mask | None, grid: Grid) -> Voxels:
+def coverage(image: Image, grid: Grid) -> Voxels:
     """The share, from 0 to 1, of each of the grid's voxels that is in the image and in its mask."""
     points, own = grid.points(), grid_of(image)
     shares = own.holds(own.indices_of(points)).astype(float)
-    if mask is not None:
+    if (mask := mask_of(image)) is not None:
         soft = reduced(Image(mask, affine=own.affine), grid.spacing.min())
         shares *= linear(soft.values, grid_of(soft).indices_of(points)).clip(0, 1)
     return shares.reshape(grid.shape)

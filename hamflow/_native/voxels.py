@@ -27,6 +27,7 @@ class Mismatch(enum.IntEnum):
     SQUARED_DIFFERENCE = 0
     LOCAL_CORRELATION = 1
     MUTUAL_INFORMATION = 2
+    OVERLAP = 3
 
 
 class Constants(NamedTuple):

@@ -7,9 +7,9 @@ from jaxtyping import Float
 
 from .. import io
 from .._data.shapes import Shape
-from .._data.specimens import present
+from .._data.specimens import faced_outwards, present
 from .._flows import AbstractFlow
-from .._imaging.moving import Points, displacements
+from .._imaging.moving import Points, alignment_of, displacements
 
 _CHUNK = 2**16  # points whose neighbours all fit in one shot, and so share the solver's steps
 _FEATURES = 10  # a flow is taken to vary over a tenth of the extent of its points
@@ -22,7 +22,7 @@ def carried(
 
     Only a shape whose file has data with a direction pays for the flow's Jacobian.
     """
-    kept = present(shape)
+    kept, shape = present(shape), faced_outwards(shape, alignment_of(flow))
     if not (io.needs_jacobians(shape) and ends.shape == shape.points.shape and kept.any()):
         return dataclasses.replace(shape, points=ends)
     jacobians = np.full((*ends.shape, ends.shape[1]), np.nan)

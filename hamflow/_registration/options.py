@@ -71,8 +71,9 @@ class Options:
     loss: str | Mapping[str, str] | None = _row(
         "choice",
         "How the moved source is compared with a target.",
-        chosen="varifold for meshes, landmarks for other points, ncc for images that lie in "
-        "space, and image for PNG files and arrays",
+        chosen="varifold for meshes, or lenient if a target has less area; landmarks for other "
+        "points; overlap for masks, image for distance maps and for arrays of one brightness, mi "
+        "for another contrast, and ncc for other images",
         choices=tuple(TERMS),
         by_object="may",
     )
@@ -83,6 +84,13 @@ class Options:
         default="none",
         choices=("none", "rigid", "similarity", "affine"),
         default_for={"atlas": "rigid"},
+    )
+    mirror: str = _row(
+        "choice",
+        "Whether `align` may take the source's mirror image, as for a bone from the other side of "
+        "the body. With auto it does so only if that fits clearly better, and never for a volume.",
+        default="auto",
+        choices=("auto", "never", "always"),
     )
     kernel: str = _row("choice", "The flow's kernel.", default="gaussian", choices=SHAPE_KERNELS)
     width: float | None = _row(
@@ -114,7 +122,7 @@ class Options:
         "price",
         "For images, the price of crushing a voxel or of drawing it out into a thread, as a "
         "multiple of what a mismatch can cost there.",
-        chosen="10 with the loss ncc, and otherwise 0",
+        chosen="10 with the loss ncc, 1 with overlap, and otherwise 0",
         by_object="may",
     )
     partial: bool = _row(
@@ -135,7 +143,7 @@ class Options:
     coarse_stages: Sequence[float] | None = _row(
         "lengths",
         "The loss's widths in short fits that go first, from the widest.",
-        chosen="for images, four and two times the loss's width; for meshes and clouds, from the "
+        chosen="for images, four and two times the loss's width, and more for masks that differ much; for meshes and clouds, from the "
         "data, but none if `loss_width` is given",
     )
     nu: float | None = _row(
@@ -210,6 +218,11 @@ class Options:
             else:
                 value = _checked(name, row, value)
             setattr(self, name, value)
+        if self.mirror == "always" and self.align == "none":
+            raise ValueError(
+                f"A mirror is part of the alignment, so {option('mirror', 'always')} needs one. "
+                f"Give {option('align', 'rigid')} too."
+            )
         if self.control_points is not None and self.control_spacing is not None:
             raise ValueError(
                 f"Give {option('control_points')} or {option('control_spacing')}, not both."

@@ -32,14 +32,15 @@ from .named_kernels import check_digits, check_range, named_kernel
 from .options import Options
 from .stages import COARSE_EVALUATIONS
 from .summing import Sums, Work, check_kernel_tol, tolerances
-from .targets import Target, prepare_each
+from .targets import Target
 from .terms.base import DataTerm
-from .terms.choice import choose_term
+from .terms.choice import prepared_for
 
 _BRIEF = 30_000  # points over all the targets, up to which compiling is most of the wait
 _BUNDLED = 256  # coordinates, up to which second-order steps cost less than those that they save
 _SINGULAR = 1e-3  # of the diagonal: a tenth of the ridge with which L-BFGS is preconditioned
 _SECOND_ORDER = 400  # coordinates, each of which costs a Gauss–Newton step one tangent solve
+_MIRRORED = "it is matched to the source's mirror image."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -122,7 +123,8 @@ class Plan:
         """Each note on these targets or on the options once, after the names that it is about."""
         about = collections.defaultdict(list)
         for target in targets:
-            for note in target.notes:
+            is_mirrored = target.alignment is not None and np.linalg.det(target.alignment) < 0
+            for note in [*target.notes, *[_MIRRORED] * bool(is_mirrored)]:
                 about[note].append(target.label)
         return [*(f"{some(names)}: {note}" for note, names in about.items()), *self.option_notes]
 
@@ -136,8 +138,7 @@ def plan_registration(
     Raises:
         ValueError: If the source or an option is bad, or no item can be fitted.
     """
-    term = choose_term(source, [item for item in items if not isinstance(item, Unusable)], options)
-    prepared = prepare_each(items, term)
+    term, prepared = prepared_for(source, items, options)
     if not (targets := [each for each in prepared if isinstance(each, Target)]):
         raise next(each.error for each in prepared if isinstance(each, Unusable))
     return make_plan(term, targets), prepared
@@ -148,8 +149,9 @@ def make_plan(term: DataTerm, targets: Sequence[Target]) -> Plan:
     """The plan for registering the term's source to these targets."""
     _warn_of_missing_landmarks(term)
     options, aligned = term.options, [target.aligned for target in targets]
+    term = term.adapted_to(aligned)
     travel = max(map(term.travel, aligned))
-    width, coarse_width = term.kernel_widths(term.points, travel)
+    width, coarse_width = term.kernel_widths(term.body, travel)
     term = term.with_widths(width, aligned)
     notes = []
     if options.control_points is None:

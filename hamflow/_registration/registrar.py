@@ -47,6 +47,7 @@ from .result import Registration
 from .stages import COARSE_EVALUATIONS, Callback, Stage, run_stages
 from .targets import Target
 from .terms.base import specimen_in_units_of
+from .verdict import judge
 
 BATCH = 64
 """The most targets for `fit_together`, so that results keep coming and memory stays small."""
@@ -294,13 +295,12 @@ class Registrar:
     def assess(
         self, target: Target, fitted: Fitted, extra: Points | None = None, *, frames: bool = False
     ) -> Assessment:
-        """Take a fit to the target's own frame, and warn if it is unconverged, folded or poor.
+        """Take a fit to the target's own frame, judge it, and warn of each doubt.
 
         The shot that looks for folds also carries any `extra` points, and keeps `frames` if asked.
         """
         term, flow, points = self.plan.term, fitted.flow, fitted.points
         ends = np.asarray(points, float)  # in the source's frame
-        moved = term.flow_points.moved_to(ends)
         if target.alignment is not None:
             flow = with_alignment(flow, target.alignment)
             points = jax.device_put(transformed(ends, target.alignment).astype(points.dtype))
@@ -320,6 +320,8 @@ class Registrar:
             notes.append(
                 f"{target.label}: {first} did not converge, so this fit is that of {name}."
             )
+        verdict = judge(term, target, ends, found.least_jacobian, found.jacobians)
+        unfinished = [] if fitted.converged else [fitted.message]
         result = Registration(
             flow=flow,
             points=points,
@@ -331,7 +333,9 @@ class Registrar:
             history=fitted.history,
             source=term.source,
             target=target.given,
-            residual=term.residual(moved, target.aligned),
+            residual=term.residual(term.moved_to(ends), target.aligned),
+            score=verdict.score,
+            doubts=(*unfinished, *verdict.doubts),
             min_jacobian=found.least_jacobian,
             stage_ends=fitted.stage_ends,
             initial_objective=objective_at_rest(fitted),
@@ -342,10 +346,8 @@ class Registrar:
             _term=term,
             _jacobians=found.jacobians,
         )
-        if not result.converged:
-            checks.warn(f"{target.label}: {result.message}")
-        if warning := advice.on_result(result, term, moved, target.aligned, found.jacobians):
-            checks.warn(f"{target.label}: {warning}")
+        for doubt in result.doubts:
+            checks.warn(f"{target.label}: {doubt}")
         path = None if found.frames is None else term.flow_points.of_shapes(found.frames)
         return Assessment(result, found.extra, path, SURVEY_TIMES)
 

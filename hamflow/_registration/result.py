@@ -18,6 +18,7 @@ from .._imaging.fields import field_on, jacobians_on
 from .._imaging.moving import alignment_of, determinants
 from .._imaging.resampling import pulled, resample
 from .directions import carried
+from .pose import Pose
 from .terms.base import DataTerm
 
 
@@ -39,6 +40,9 @@ class Registration(FitResult[GeodesicFlow]):
             target's landmarks, or else to its surface, curve or cloud. It is taken in the source's
             frame, so it leaves out any scaling by the alignment. For a partial target it is taken
             from the target to the source. It is None for images.
+        score: How well the two match, from 0 to 1, by a measure that is free of units and of the
+            options. It compares between pairs of shapes, and between pairs of images.
+        doubts: Sentences that say why the fit may be wrong, and what to do. Each is a warning too.
         min_jacobian: The least det Dφ, before any alignment, at the source's points and about a
             thousand around them.
         initial_objective: The objective of a flow that moves nothing.
@@ -54,6 +58,8 @@ class Registration(FitResult[GeodesicFlow]):
     target: Item = dataclasses.field(repr=False)
     penalty: float = 0.0
     residual: float | None
+    score: float
+    doubts: tuple[str, ...]
     min_jacobian: float
     initial_objective: float
     stage_ends: tuple[int, ...] = dataclasses.field(default=(), repr=False)
@@ -72,6 +78,26 @@ class Registration(FitResult[GeodesicFlow]):
     def folds(self) -> bool:
         """Whether the map fails to be one to one: `min_jacobian` is not positive."""
         return not self.min_jacobian > 0
+
+    @property
+    def mirrored(self) -> bool:
+        """Whether the alignment takes the source's mirror image."""
+        return self.determinant < 0
+
+    @property
+    def angle(self) -> float:
+        """By how many degrees the alignment turns the source, or at least its mirror image."""
+        return Pose.of(alignment_of(self.flow)).angle
+
+    @property
+    def scale(self) -> float:
+        """By what factor the alignment enlarges lengths, on the mean over all directions."""
+        return Pose.of(alignment_of(self.flow)).scale
+
+    @property
+    def determinant(self) -> float:
+        """By what factor the alignment enlarges volumes. It is negative for a mirror image."""
+        return Pose.of(alignment_of(self.flow)).determinant
 
     @functools.cached_property
     def warped(self) -> Item:

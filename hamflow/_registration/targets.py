@@ -4,14 +4,18 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from .._base import checks
 from .._base.progress import counted, doing
 from .._data.grids import Matrix
 from .._data.shapes import Image
-from .._data.specimens import Item, objects_of, pulled_back, with_objects
+from .._data.specimens import Item, faced_outwards, objects_of, pulled_back, with_objects
 from .._imaging.pyramid import moved_back
 from .inputs import Unusable
 from .terms.base import DataTerm
+
+_ASYMMETRY = 0.75  # of the misfit that is left; a lesser one is lost in how specimens differ
 
 
 class Target(NamedTuple):
@@ -19,15 +23,19 @@ class Target(NamedTuple):
 
     Attributes:
         given: The target in the source's unit, and in the source's order of axes and of labels.
-        aligned: The same, moved into the source's frame.
+        cleaned: The same without what must not count, such as stray vertices and hot voxels.
+        aligned: The cleaned target, moved into the source's frame.
         alignment: The affine map from the source's frame to the target's own, if they differ.
         notes: What was converted or assumed, from what its file and the source's say.
+        is_wrong_side: Whether the option `mirror` has forced the side that fits clearly worse.
     """
 
     given: Item
+    cleaned: Item
     aligned: Item
     alignment: Matrix | None
     notes: tuple[str, ...] = ()
+    is_wrong_side: bool = False
 
     @property
     def name(self) -> str:
@@ -66,16 +74,40 @@ def prepare_target(item: Item, term: DataTerm, role: str = "target") -> Target:
     term.check(item, name)
     item, notes = term.reconciled(item, item.name or f"the {role}")
     term.check(item, name)  # in a new order, other landmarks are missing
-    target = aligned_to(Target(item, item, None, notes), term)
-    if obstacle := term.obstacle(target.aligned):
+    cleaned = term.cleaned(item)
+    target = Target(item, cleaned, cleaned, None, notes)
+    if term.options.align == "none" and (obstacle := term.obstacle(cleaned)):
         checks.warn(f"{target.label} {obstacle}")
-    return target
+    return aligned_to(target, term)
 
 
 def aligned_to(target: Target, term: DataTerm) -> Target:
-    """The target in the frame of this term's source."""
-    how = term.options.align
-    return target if how == "none" else framed(target, term.alignment(target.given, how))
+    """The target in the frame of this term's source, from the side that the options choose."""
+    how, mirror = term.options.align, term.options.mirror
+    if how == "none":
+        return target
+    plain = framed(target, term.alignment(target.cleaned, how))
+    if mirror != "always" and not term.may_be_mirrored:
+        return plain
+    mirrored = _in_a_mirror(target, term)
+    as_it_is, in_a_mirror = term.misfit(plain.aligned), term.misfit(mirrored.aligned)
+    if mirror == "always":
+        return mirrored._replace(is_wrong_side=as_it_is < term.clear_gain * in_a_mirror)
+    if not in_a_mirror < term.clear_gain * as_it_is:
+        return plain
+    if in_a_mirror > as_it_is / 2 and not term.takes_images:
+        # A small gain shows a side only if the source is far from being its own mirror image.
+        source = term.cleaned(term.source)
+        own = _in_a_mirror(Target(source, source, source, None), term)
+        if term.misfit(own.aligned) < _ASYMMETRY * in_a_mirror:
+            return plain
+    return mirrored if mirror == "auto" else plain._replace(is_wrong_side=True)
+
+
+def _in_a_mirror(target: Target, term: DataTerm) -> Target:
+    """The target in the source's frame, by the best alignment that mirrors."""
+    flip = np.diag([-1.0, *[1.0] * term.points.shape[1]])
+    return framed(target, flip @ term.alignment(framed(target, flip).aligned, term.options.align))
 
 
 def framed(target: Target, matrix: Matrix) -> Target:
@@ -83,7 +115,9 @@ def framed(target: Target, matrix: Matrix) -> Target:
     back = {
         key: moved_back(one, matrix)
         if isinstance(one, Image)
-        else dataclasses.replace(one, points=pulled_back(one.points, matrix))
-        for key, one in objects_of(target.given).items()
+        else faced_outwards(
+            dataclasses.replace(one, points=pulled_back(one.points, matrix)), matrix
+        )
+        for key, one in objects_of(target.cleaned).items()
     }
-    return target._replace(aligned=with_objects(target.given, back), alignment=matrix)
+    return target._replace(aligned=with_objects(target.cleaned, back), alignment=matrix)

@@ -128,7 +128,9 @@ class DenseLattice(PairSums):
 
         def in_an_array(size: int) -> Result:
             nodes = self._spread(sources, p, offsets, size)
-            nodes, _ = lax.scan(lambda a, stride: (self._convolved(a, stride), None), nodes, strides)
+            nodes, _ = lax.scan(
+                lambda a, stride: (self._convolved(a, stride), None), nodes, strides
+            )
             return read(nodes, offsets, targets)
 
         wanted = (max(each * len(places), _LEAST_NODES) for each in _NODES_FOR_A_POINT)

@@ -32,6 +32,7 @@ from ._partial import Partial as Partial
 from ._voxels import Crushing as Crushing
 from ._voxels import LocalCorrelation as LocalCorrelation
 from ._voxels import MutualInformation as MutualInformation
+from ._voxels import Overlap as Overlap
 from ._voxels import Pullback as Pullback
 from ._voxels import Sparse as Sparse
 from ._voxels import SquaredDifference as SquaredDifference

@@ -154,11 +154,15 @@ class _AbstractVoxelLoss(AbstractLoss):
     def _value(self, q: Points) -> Scalar:
         places = self.pullback.places(q)
         jacobians = self.pullback.jacobians(places)  # which XLA drops if nothing uses them
-        mismatch = self._mismatch(self.pullback.values(places), jacobians)
+        mismatch = self._constant() + self._mismatch(self.pullback.values(places), jacobians)
         return mismatch if self.crushing is None else mismatch + self.crushing(jacobians)
 
     def _cancellation(self, q: Points) -> Scalar | float:
         return jnp.sum(self.weights)
+
+    def _constant(self) -> Scalar | float:
+        """The part of the loss that no flow changes, which `_mismatch` leaves out."""
+        return 0.0
 
     def _windows(self) -> tuple[PerAxis, float]:
         """The windows and their floor, for a loss that has them."""
@@ -191,7 +195,7 @@ class _AbstractVoxelLoss(AbstractLoss):
         filling = scipy.sparse.csr_array(
             (sparse.entries, (sparse.rows, sparse.columns)), sparse.shape
         )
-        gathering = filling.T.tocsr()
+        gathering, constant = filling.T.tocsr(), float(known._constant())
         size = 0.0 if isinstance(self, SquaredDifference) else float(known.weights.sum())
 
         def evaluate(q: np.ndarray) -> Sloped:
@@ -200,7 +204,7 @@ class _AbstractVoxelLoss(AbstractLoss):
                 return Sloped(np.nan, size, np.full_like(q, np.nan))
             value, in_indices = native_loss(indices.reshape(-1, *grid))
             gradient = (gathering @ in_indices.reshape(len(grid), -1).T) @ linear
-            return Sloped(value, size, gradient.astype(q.dtype))
+            return Sloped(constant + value, size, gradient.astype(q.dtype))
 
         return evaluate
 
@@ -224,6 +228,30 @@ class SquaredDifference(_AbstractVoxelLoss, AbstractSquaresLoss):
 
     def _cancellation(self, q: Points) -> float:
         return 0.0
+
+
+@final
+class Overlap(_AbstractVoxelLoss):
+    """∫ (source∘φ⁻¹ − target)² over the target, for two masks whose background is 0.
+
+    It is taken as ∫ target² + Σ weight·det Dφ·source·(source − 2 target∘φ), in which the source's
+    background plays no part. A sum of squares over the source's voxels would let a fit hide a whole
+    limb of the target between two voxels of that background.
+
+    Attributes:
+        of_the_target: ∫ target².
+    """
+
+    of_the_target: Scalar
+
+    _kind = voxels.Mismatch.OVERLAP
+
+    def _constant(self) -> Scalar:
+        return self.of_the_target
+
+    def _mismatch(self, target: Voxels, jacobians: Entries) -> Scalar:
+        masses = self.weights * _determinants(jacobians) * self.source
+        return jnp.sum(masses * (self.source - 2 * target))
 
 
 @final

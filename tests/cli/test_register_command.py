@@ -159,7 +159,7 @@ def test_a_poor_match_gets_a_warning(hamflow, pair):
     assert "warning" not in hamflow("register x.csv y.csv").err
     hf.io.write("y.csv", Shape(Y + 1))
     said = hamflow("register x.csv y.csv --max-evaluations 2 --width 1 --nu 1000").err
-    assert "the match is poor. Look at --plot, and try a lower --nu" in said
+    assert "The match is poor. Look at --plot, and try a lower --nu" in said
 
 
 def test_an_interrupt_still_gives_the_tables(planned, pair):
@@ -242,7 +242,7 @@ def test_landmarks_that_the_source_lacks_keep_their_numbers(hamflow, pair):
 def test_a_fold_is_reported(hamflow, pair):
     hf.io.write("y.csv", Shape(X[[1, 0, *range(2, 8)]]))
     outcome = hamflow("register x.csv y.csv --steps 1 --solver euler --json")
-    assert outcome.json["results"][0]["folds"] and "the map folds" in outcome.err
+    assert outcome.json["results"][0]["folds"] and "The map folds" in outcome.err
 
 
 @pytest.mark.parametrize("loss", ["current", "cloud"])

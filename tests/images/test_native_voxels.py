@@ -48,7 +48,7 @@ def random_loss(kind, shape, seed=0, *, crushes=True):
     return kind(*common, *more), nodes.points() + rng.normal(0, 1.5, nodes.points().shape)
 
 
-KINDS = losses.SquaredDifference, losses.LocalCorrelation, losses.MutualInformation
+KINDS = losses.SquaredDifference, losses.LocalCorrelation, losses.MutualInformation, losses.Overlap
 
 
 @pytest.mark.parametrize(

@@ -77,8 +77,9 @@ def test_a_negative_is_matched_by_mutual_information():
 
 
 def test_correlation_advises_mutual_information_for_a_negative():
-    with pytest.warns(hf.HamflowWarning, match="loss='mi'"):
-        hf.register(SOURCE, scan(lambda y: 200 - bent(y)), **STIFF)
+    with pytest.warns(hf.HamflowWarning):
+        result = hf.register(SOURCE, scan(lambda y: 200 - bent(y)), loss="ncc", **STIFF)
+    assert any("loss='mi'" in doubt for doubt in result.doubts)
 
 
 def posed(align, dim):

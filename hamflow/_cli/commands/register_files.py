@@ -178,5 +178,6 @@ def write_momenta(out: Path, registrar: "Registrar", jobs: Sequence[Job]) -> Non
     )
     output.write_csv(out / "momenta.csv", header, momenta)
     io.write(out / "control_points.csv", Origin(suffix="", axes=tuple(axes)).shape(control_points))
-    rows = (list(job.row.values()) for job in jobs)
+    joined = (job.row | {"doubts": " ".join(job.figures.get("doubts", ()))} for job in jobs)  # type: ignore[arg-type]
+    rows = (list(row.values()) for row in joined)
     output.write_csv(out / "distances.csv", COLUMNS, rows)

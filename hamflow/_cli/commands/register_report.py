@@ -35,8 +35,14 @@ COLUMNS = [
     "min_jacobian",
     "error",
     "penalty",
+    "score",
+    "doubts",
+    "mirrored",
+    "angle",
+    "scale",
+    "determinant",
 ]
-_PRINTED = ["name", "distance", "residual", "objective", "evaluations", "status", "folds"]
+_PRINTED = ["name", "distance", "residual", "objective", "evaluations", "status", "folds", "score"]
 
 
 @dataclasses.dataclass(eq=False)

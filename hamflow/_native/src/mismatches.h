@@ -1,4 +1,4 @@
-// The three ways to compare the source's voxels with the target's values at their places.
+// The ways to compare the source's voxels with the target's values at their places.
 // `losses/_voxels.py` defines and explains them, and the tests hold the two versions together.
 //
 // Each returns the mismatch, and overwrites its inputs with the mismatch's gradient in them.
@@ -21,7 +21,7 @@ struct Compared {
   Index count;
   const T *source, *weights;
   T* target;
-  T* growth;  // det Dφ, which only the correlation has
+  T* growth;  // det Dφ, which only the correlation and the overlap have
 };
 
 // Σ part(first, last) over ranges of the items, added in an order that no thread can change.
@@ -42,6 +42,20 @@ double squared_difference(const Compared<T>& images, const Workers& workers) {
       const T gap = images.target[i] - images.source[i];
       sum += images.weights[i] * gap * gap;
       images.target[i] = 2 * images.weights[i] * gap;
+    }
+    return sum;
+  });
+}
+
+template <class T>
+double overlap(const Compared<T>& images, const Workers& workers) {
+  return sum_over(workers, images.count, 1, [&](Index first, Index last) {
+    double sum = 0;
+    for (Index i = first; i < last; ++i) {
+      const T mass = images.weights[i] * images.source[i], growth = images.growth[i];
+      images.growth[i] = mass * (images.source[i] - 2 * images.target[i]);
+      images.target[i] = -2 * mass * growth;
+      sum += growth * images.growth[i];
     }
     return sum;
   });

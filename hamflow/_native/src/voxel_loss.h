@@ -16,7 +16,12 @@
 namespace hamflow {
 
 // The numbers are shared with `_native/voxels.py`.
-enum class Mismatch : Index { kSquaredDifference = 0, kLocalCorrelation = 1, kInformation = 2 };
+enum class Mismatch : Index {
+  kSquaredDifference = 0,
+  kLocalCorrelation = 1,
+  kInformation = 2,
+  kOverlap = 3
+};
 
 // What Python passes, field for field as `_Arguments` in `_native/voxels.py` has it.
 struct VoxelArguments {
@@ -161,7 +166,8 @@ class VoxelLoss {
         workers_(workers),
         count_(volume_of(given.voxels)),
         length_(given.voxels[2]),
-        has_growth_(given.mismatch == Mismatch::kLocalCorrelation),
+        has_growth_(given.mismatch == Mismatch::kLocalCorrelation ||
+                    given.mismatch == Mismatch::kOverlap),
         places_(D * count_),
         gradient_(D * count_),
         values_(count_),
@@ -229,6 +235,7 @@ class VoxelLoss {
                              static_cast<const T*>(given_.weights), values_.data(), growth_.data()};
     if (given_.mismatch == Mismatch::kSquaredDifference)
       return squared_difference(images, workers_);
+    if (given_.mismatch == Mismatch::kOverlap) return overlap(images, workers_);
     if (!has_growth_) return mutual_information(images, given_.bins, workers_);
     const AxisMatrices<T> windows(given_.window_matrices, given_.voxels, given_.windows, true);
     return local_correlation(images, windows, volume_of(given_.windows), given_.floor,

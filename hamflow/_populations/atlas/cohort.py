@@ -14,9 +14,9 @@ from ..._imaging.content import as_clouds
 from ..._registration.inputs import Unusable
 from ..._registration.options import Options
 from ..._registration.plan import Plan, make_plan
-from ..._registration.targets import Target, aligned_to, prepare_each
+from ..._registration.targets import Target, aligned_to
 from ..._registration.terms.base import DataTerm
-from ..._registration.terms.choice import choose_term
+from ..._registration.terms.choice import prepared_for
 from .typical import fixed_order, typical
 
 _PROCRUSTES_ROUNDS = 100  # only a bound; the mean usually settles within a few
@@ -68,10 +68,9 @@ def gather(
         start = whole[typical(whole, align=options.align, are_landmarks=are_landmarks)]
         if options.align == "similarity" and not images_of(start):
             start = _resized(start, _usual_radius(whole))
-    term = choose_term(
-        dataclasses.replace(start, name="template"), subjects, options, is_template=True
-    )
-    prepared = dict(enumerate(prepare_each(items, term, role="subject")))
+    start = dataclasses.replace(start, name="template")
+    term, each_item = prepared_for(start, items, options, is_template=True)
+    prepared = dict(enumerate(each_item))
     targets = {i: each for i, each in prepared.items() if isinstance(each, Target)}
     left_out = {i: each.error for i, each in prepared.items() if isinstance(each, Unusable)}
     _require(least, [target.given for target in targets.values()], left_out, what)

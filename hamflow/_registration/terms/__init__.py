@@ -7,9 +7,11 @@ named by text, so that the command can list the losses without importing JAX.
 TERMS = {
     "landmarks": "landmarks.LandmarkTerm",
     "varifold": "measures.VarifoldTerm",
+    "lenient": "measures.LenientTerm",
     "current": "measures.CurrentTerm",
     "cloud": "measures.CloudTerm",
     "image": "images.DifferenceTerm",
+    "overlap": "images.OverlapTerm",
     "ncc": "images.CorrelationTerm",
     "mi": "images.InformationTerm",
 }

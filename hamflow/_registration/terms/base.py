@@ -41,6 +41,8 @@ _COARSE_WIDTH = 2.0  # of the radius or of the travel, so that one bump holds th
 _LOSS_WIDTH = 0.5  # of the kernel's width, so that the loss sees all that the flow can make
 _MOST_CONTROL_POINTS = 2000  # beyond which exact sums take too long, and the points are thinned
 _FAR = 3.0  # radii between the centres, from which the shapes no longer overlap
+_POOR = 0.1  # of the source's radius: a distance that is plain to see in a picture
+_NO_MISFIT = 0.01  # of the radius, so that two perfect alignments are not told apart by round-off
 _SAMPLE = 1000  # points, which are enough for a mean over pairs
 _UNIT_STEP = 16  # binary digits from one unit to the next, so that ordinary data keep their own
 _MOST_DIGITS = 800  # binary digits of the loss's unit, which leaves float64 room for the loss
@@ -61,6 +63,13 @@ class Units(NamedTuple):
     def nu(self) -> float:
         """The unit of ν, the price by which an energy becomes a loss."""
         return self.loss / self.length**2
+
+
+class Score(NamedTuple):
+    """How well a fit matches, from 0 to 1, and whether that is so low that it has failed."""
+
+    value: float
+    is_poor: bool
 
 
 class Seen(NamedTuple):
@@ -104,6 +113,9 @@ class DataTerm(abc.ABC):
     softness: ClassVar[float] = 0.02
     """About the share of a difference that a fit leaves. With less, curves and clouds wander among
     many nearly equal minima."""
+    clear_gain: ClassVar[float] = 0.93
+    """The share of a `misfit` below which another alignment fits clearly better. The two sides of
+    a symmetric skull differ by up to 2%."""
 
     # What kind of loss it is.
 
@@ -121,6 +133,11 @@ class DataTerm(abc.ABC):
     def is_matched(self) -> bool:
         """Whether each of the source's points has its own point in the target."""
         return False
+
+    @property
+    def may_be_mirrored(self) -> bool:
+        """Whether such a specimen is ever the mirror image of its source, unless the user says."""
+        return True
 
     @property
     @abc.abstractmethod
@@ -165,11 +182,15 @@ class DataTerm(abc.ABC):
         """The same term for a source of the same kind, such as an atlas's next template."""
         return dataclasses.replace(self, source=source)
 
+    def adapted_to(self, targets: Sequence[Item]) -> Self:
+        """The term with any defaults that depend on how these aligned targets relate to the source."""
+        return self
+
     def with_widths(self, width: float, targets: Sequence[Item]) -> Self:
         """The term for a kernel of this width, with its `loss_width` given or chosen."""
         loss_width = self.options.loss_width if self.has_width else None
         if self.has_width and loss_width is None:
-            detail = min(width, _WIDTH * radius(self.points) or width)  # the kernel may be wide
+            detail = min(width, _WIDTH * radius(self.body) or width)  # the kernel may be wide
             loss_width = max(_LOSS_WIDTH * detail, *map(self.resolution, [self.source, *targets]))
         return dataclasses.replace(self, width=width, loss_width=loss_width)  # type: ignore[arg-type]
 
@@ -190,9 +211,14 @@ class DataTerm(abc.ABC):
         return self.flow_points.points
 
     @functools.cached_property
+    def body(self) -> Points:
+        """`points` without any strays, which must not set a scale or a pose."""
+        return present_points(self.cleaned(self.source))
+
+    @functools.cached_property
     def units(self) -> Units:
         """The units in which the source's size is near 1."""
-        length = unit_near(radius(self.points), max(self.power, 2), "radius is")
+        length = unit_near(radius(self.body), max(self.power, 2), "radius is")
         return Units(length, self.loss_unit(length))
 
     def loss_unit(self, length: float) -> float:
@@ -237,15 +263,29 @@ class DataTerm(abc.ABC):
         found = reconcile(target, self.source, name, "the source", matched=self.is_matched)
         return found.shape, found.notes
 
+    def cleaned(self, target: Item) -> Item:
+        """The target without what must not count. All methods below take a cleaned target."""
+        return target
+
     def alignment(self, target: Item, how: str) -> Matrix:
         """The map that best takes the source to the target, of the kind that `align` names."""
-        scale = how == "similarity"
-        return align(self.source.points, target.points, scale=scale, matched=self.is_matched)
+        source, scale = self.cleaned(self.source), how == "similarity"
+        return align(source.points, target.points, scale=scale, matched=self.is_matched)
+
+    def misfit(self, target: Item) -> float:
+        """How badly the unmoved source fits an aligned target, to choose between alignments."""
+        source = self.cleaned(self.source)
+        gaps = self.residual(source, target) or 0.0, self.shortfall(source, target)
+        return math.hypot(*gaps, _NO_MISFIT * radius(self.body))
+
+    def better_loss(self, targets: Sequence[Item]) -> str | None:
+        """The name of a loss that suits these aligned targets where this one does not."""
+        return None
 
     def obstacle(self, target: Item) -> str | None:
-        """What will make this target hard to reach, as the rest of a sentence about the target."""
-        shift = np.linalg.norm(self.points.mean(axis=0) - present_points(target).mean(axis=0))
-        if shift > _FAR * radius(self.points) > 0:
+        """What will make an unaligned target hard to reach, as the rest of a sentence about it."""
+        shift = np.linalg.norm(self.body.mean(axis=0) - present_points(target).mean(axis=0))
+        if shift > _FAR * radius(self.body) > 0:
             remedy = option("align", "rigid")
             return f"lies far from the source, and the way there distorts it. Give {remedy}."
         return None
@@ -303,7 +343,7 @@ class DataTerm(abc.ABC):
 
     def _share_of_a_bump(self) -> float:
         """How much of the source one bump of the kernel moves, from 0 to 1."""
-        sample = self.points[np.random.default_rng(0).permutation(len(self.points))[:_SAMPLE]]
+        sample = self.body[np.random.default_rng(0).permutation(len(self.body))[:_SAMPLE]]
         squares = scipy.spatial.distance.cdist(sample, sample, "sqeuclidean")
         return float(np.mean(np.exp(-squares / self.width**2)))
 
@@ -336,7 +376,7 @@ class DataTerm(abc.ABC):
 
         Overlapping shapes can have further to go than to each other's nearest points.
         """
-        x, y = self.points, present_points(target)
+        x, y = self.body, present_points(target)
         shift = float(np.linalg.norm(x.mean(axis=0) - y.mean(axis=0)))
         return max(shift, rms_distance_to_points(x, y), rms_distance_to_points(y, x))
 
@@ -373,9 +413,17 @@ class DataTerm(abc.ABC):
         """The part of the last stage's loss that is a penalty, where the flow's points end here."""
         return 0.0
 
-    def is_poor(self, loss: float, at_rest: float) -> bool:
-        """Whether a loss is that of a bad match, for a term that has no `residual`."""
-        return False
+    def score(self, target: Item, ends: Points) -> Score:
+        """How well the source matches the target, where the flow's points end here."""
+        moved, visible = self.moved_to(ends), _POOR * radius(self.body)
+        # The residual looks from the source, and misses a part of the target that was not reached.
+        gap = max(self.residual(moved, target) or 0.0, self.shortfall(moved, target))
+        visible = max(visible, _POOR * self.width * (visible == 0))  # one point has no radius
+        return Score(1 / (1 + (gap / visible) ** 2), gap > max(visible, self.resolution(target)))
+
+    def moved_to(self, ends: Points) -> Item:
+        """The cleaned source, where the flow's points end here."""
+        return self.cleaned(self.flow_points.moved_to(ends))
 
     def sign_of_cut(self, target: Item) -> str | None:
         """Why the target may be only a part of the source, as a sentence without its full stop."""

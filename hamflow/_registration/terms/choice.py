@@ -11,9 +11,13 @@ from ..._base.spelling import option
 from ..._data.objects import Objects
 from ..._data.reconcile import reconcile
 from ..._data.shapes import Image, Shape
-from ..._data.specimens import Item, objects_of, shapes_of
+from ..._data.specimens import Item, objects_of
+from ..._imaging import relation
+from ..._imaging.cleaning import cleaned
 from ..._imaging.pairs import in_unit_of, require_one_space
+from ..inputs import Unusable
 from ..options import Options
+from ..targets import Target, aligned_to, prepare_each
 from . import TERMS
 from .base import DataTerm
 from .measures import is_mesh
@@ -59,17 +63,61 @@ def choose_term(
     return term
 
 
+def prepared_for(
+    source: Item, items: Sequence[Item | Unusable], options: Options, *, is_template: bool = False
+) -> tuple[DataTerm, list[Target | Unusable]]:
+    """The term, and each item as its target. Some losses can be chosen only after the alignment."""
+    usable = [item for item in items if not isinstance(item, Unusable)]
+    term = choose_term(source, usable, options, is_template=is_template)
+    role = "subject" if is_template else "target"
+    prepared = prepare_each(items, term, role=role)
+    aligned = [each.aligned for each in prepared if isinstance(each, Target)]
+    if options.loss is not None or not (name := term.better_loss(aligned)):
+        return term, prepared
+    if is_template and name == "lenient":  # a template must lose the walls that subjects lack
+        return term, prepared
+    assert not isinstance(source, Objects)
+    term = term_class(name).of(source, options, is_template=is_template)
+    if not term.takes_images:  # shapes are aligned without the loss
+        return term, prepared
+    return term, [aligned_to(each, term) if isinstance(each, Target) else each for each in prepared]
+
+
 def _of_one(
     source: Shape | Image, targets: Sequence[Item], options: Options, is_template: bool
 ) -> DataTerm:
     if isinstance(options.loss, str):
         name = options.loss
     elif isinstance(source, Image):
-        # Scans differ in brightness, but a drawing or a mask is flat, and has little to correlate.
-        name = "image" if source.affine is None else "ncc"
+        name = _loss_for_images(source, targets)
     else:
         name = "varifold" if is_mesh(source) and any(map(is_mesh, targets)) else "landmarks"
     return term_class(name).of(source, options, is_template=is_template)
+
+
+def _loss_for_images(source: Image, targets: Sequence[Item]) -> str:
+    """The loss that suits the source and all the targets, as far as their values alone show it."""
+
+    def is_usable(item: Item) -> bool:  # the term refuses any other, and says why
+        return isinstance(item, Image) and min(item.values.shape) > 1 and np.ptp(item.values) > 0
+
+    if not is_usable(source):
+        return "ncc"
+    own = cleaned(source)
+    # Drawings have little to correlate, and arrays and PNG files are mostly such.
+    is_plain, found = source.affine is None or relation.is_flat(own), set()
+    for other in map(cleaned, filter(is_usable, targets)):  # type: ignore[arg-type]
+        if relation.is_mask(own) and relation.is_mask(other):
+            found.add("overlap")
+        elif relation.are_distance_maps(own, other) or (
+            is_plain and relation.are_alike(own, other)
+        ):
+            found.add("image")
+        else:
+            found.add("mi" if relation.are_negatives(own, other) else "ncc")
+    return max(
+        found, key=["overlap", "image", "ncc", "mi"].index, default="ncc"
+    )  # each allows for more
 
 
 def _of_objects(
@@ -82,7 +130,7 @@ def _of_objects(
             own = dataclasses.replace(own, loss=None)  # the loss was meant for the other objects
         if isinstance(one, Image):
             own = dataclasses.replace(own, partial=False)  # and so was this
-        others = [shapes_of(target)[key] for target in targets if key in shapes_of(target)]
+        others = [objects_of(target)[key] for target in targets if key in objects_of(target)]
         parts[key] = part = _of_one(one, others, own, is_template)
         for name, has in [("loss_width", part.has_width), ("crushing", part.takes_images)]:
             if key in options.by_object().get(name, ()) and not has:

@@ -38,12 +38,16 @@ class _Pose(NamedTuple):
 _loss = operator.attrgetter("loss")
 
 
-def best_pose(source: Image, target: Image, how: str, finest: float, loss_at: LossAt) -> Matrix:
+def best_pose(
+    source: Image, target: Image, how: str, finest: float, loss_at: LossAt, *, grows: bool
+) -> Matrix:
     """The matrix from the source's space to the target's, which never reflects.
 
     At the coarsest scale it starts from the images as they lie, and with their centres matched in
     each of several orientations. An outline says too little, so the next scale chooses among the
-    best of those starts.
+    best of those starts. Only the one that is chosen may then be sheared, since a wrong start could
+    gain more from that freedom than the right one. `grows` says that the loss is an integral over
+    the target, which would fall if the source shrank.
     """
     grid = grid_of(source)
     (centre, size), (other_centre, other_size) = (
@@ -59,7 +63,7 @@ def best_pose(source: Image, target: Image, how: str, finest: float, loss_at: Lo
     def search(kind: str, pose: Matrix, scale: float) -> _PoseSearch:
         generators = frame @ _generators(len(centre), kind) @ np.linalg.inv(frame)
         loss = loss_at(Nodes.of(corners), pyramid.moved_back(target, pose), scale)
-        return _PoseSearch(loss, corners.points(), generators)
+        return _PoseSearch(loss, corners.points(), generators, grows)
 
     growth = np.eye(len(centre)) * (1.0 if how == "rigid" else other_size / size)
     pose = _affine(other_centre, growth) @ np.linalg.inv(_affine(centre, np.eye(len(centre))))
@@ -68,7 +72,11 @@ def best_pose(source: Image, target: Image, how: str, finest: float, loss_at: Lo
         upright.append(np.linalg.inv(pose))
     turned = [frame @ _affine(0, turn) @ np.linalg.inv(frame) for turn in _turns(len(centre))]
     rough = search("rigid", pose, scales[0])
-    finer = search(how, pose, max(scales[1], scales[0] / _FINALISTS_STEP))
+    finer = search(
+        "rigid" if how == "rigid" else "similarity",
+        pose,
+        max(scales[1], scales[0] / _FINALISTS_STEP),
+    )
 
     def best(starts: list[Matrix]) -> _Pose:
         found = sorted((rough.run(start, _ROUGH_ITERATIONS) for start in starts), key=_loss)
@@ -93,7 +101,9 @@ class _PoseSearch:
         loss: losses.AbstractLoss,
         corners: Float[np.ndarray, "n d"],
         generators: Float[np.ndarray, "k d+1 d+1"],
+        grows: bool,
     ) -> None:
+        self._grows = grows
         self._loss, self._corners, self._generators = (
             losses.evaluator_of(loss, may_round=True),
             corners,
@@ -125,7 +135,11 @@ class _PoseSearch:
         value, _, pull = self._loss(moved.astype(jax.dtypes.canonicalize_dtype(float)))
         in_matrix = start[:-1].T @ np.asarray(pull).T @ np.c_[self._corners, np.ones(len(moved))]
         in_exponent = scipy.linalg.expm_frechet(exponent.T, in_matrix, compute_expm=False)
-        return float(value), np.tensordot(self._generators, in_exponent, 2)
+        slope = np.tensordot(self._generators, in_exponent, 2)
+        if not self._grows:
+            return float(value), slope
+        growth = np.linalg.det(start) * np.exp(np.trace(exponent))
+        return value / growth, (slope - value * np.einsum("kii->k", self._generators)) / growth
 
 
 def _affine(shift: np.ndarray | float, linear: np.ndarray) -> Matrix:

@@ -15,6 +15,7 @@ from typing import ClassVar, Self, final
 
 import jax
 import numpy as np
+import scipy.spatial
 from jax import Array
 from jaxtyping import Float
 
@@ -25,12 +26,13 @@ from ..._data.shapes import Image, Shape, grid_of, header_of
 from ..._data.specimens import FlowPoints, Item
 from ..._fitting import Draft
 from ..._flows import ImageGrids
-from ..._imaging import content, pairs, pyramid
-from ..._imaging.interpolation import Voxels, along_axes, cubic_on_host, spline_matrices
+from ..._imaging import content, edges, pairs, pyramid, relation
+from ..._imaging.cleaning import cleaned
+from ..._imaging.interpolation import Voxels, along_axes, cubic_on_host, linear, spline_matrices
 from ..._imaging.nodes import Nodes, near
 from ..control_points import ControlPoints
 from ..options import Options
-from .base import DataTerm, Seen, unit_near
+from .base import DataTerm, Score, Seen, specimen_in_units_of, unit_near
 from .image_pose import best_pose
 
 # These defaults were chosen on slices of brains.
@@ -56,6 +58,22 @@ _COARSE_DRAFTS = Draft("midpoint", 1, 0.1), Draft("rk4", 1, 0.1), Draft("rk4", 2
 
 _VOXELS_IN_A_SCALE = 4  # so that a window holds enough voxels for a correlation
 _FLAT = 0.02  # of the anatomy's variance, below which a window counts as flat
+
+# Cells in a section, or noise, are finer than the loss's voxels, and differ between two images. What
+# is left of them after reducing must not steer the flow. But a small window then holds enough.
+_TEXTURED = (0.2, 1.0)  # `texture_of` for sharp edges alone, and from which an image is all texture
+_TEXTURED_STIFFNESS = 25.0
+_TEXTURED_LOSS_WIDTH = 1.0
+
+# These are about `edges.Agreement`.
+_EDGES_AGREE = 0.3  # the score from which a polarity means something
+_SAME_CONTRAST = (0.7, 0.55)  # at `_COARSE_SCALES`; one contrast gives over 0.85 and 0.65
+_BY_CHANCE, _BY_STRAIN = 0.04, 1.0  # the second is for each unit of the spread of log det Dφ
+_PLAIN_MATCH = 0.3  # the least score of a match between images that have no texture
+_ONE_SUBJECT = (0.2, 0.4), (1.0, 5.0)  # scores before the flow, and the factors of the width
+_NO_SCORE = 0.02  # about what chance gives, so that two failed alignments are not told apart
+
+_WIDTHS_OF_TRAVEL = 5.0
 _PADDING = 16  # voxels; targets of about one size then share their compiled code
 
 _Common = tuple[Array, Array, losses.Pullback, losses.Crushing | None]
@@ -67,54 +85,69 @@ class _ImageTerm(DataTerm):
     """What all the terms for images share.
 
     Attributes:
+        shown: The source as the loss sees it: cleaned, and with any mask.
         box: The part of the source that the flow and the loss cover.
         anatomy: The voxels of the box that show something, or None if all may.
+        grain: The loss's width for this image if no option is given, at which fits are judged.
+        texture: From 0 to 1, how far the image is made of detail that is too fine for the loss.
         detail: The width of the kernel that this image would have alone.
         spacing: The distance between nodes, in that width.
-        mask: Which of the source's voxels count, or None if all do.
     """
 
     source: Image
+    shown: Image = dataclasses.field(default_factory=lambda: Image(np.zeros((1, 1))))
     box: tuple[slice, ...] = ()
     anatomy: content.Mask | None = None
+    grain: float = math.nan
+    texture: float = 0.0
     detail: float = math.nan
     spacing: float = math.nan
-    mask: content.Mask | None = None
 
     takes_images = True
     has_width = True
     default_tol = 5e-3  # the last steps of a search fit little but the images' noise
     default_kernel_tol = 3e-3  # the coarsest lattice, whose error is still far below the noise
     softness = 0.1
+    clear_gain = 0.75
     default_crushing: ClassVar[float] = 0.0
     ignores_flat_regions: ClassVar[bool] = False
+    is_over_the_target: ClassVar[bool] = False
 
     @abc.abstractmethod
     def brightness(self, image: Image) -> tuple[float, float]:
         """The values of an image that the loss takes for 0, and for a step of 1."""
 
     @abc.abstractmethod
-    def _compared(self, common: _Common, grid: Grid, scale: float) -> losses.AbstractLoss:
-        """The loss of the reduced source, whose voxels lie on `grid`."""
+    def _compared(
+        self, common: _Common, grid: Grid, scale: float, target: Image
+    ) -> losses.AbstractLoss:
+        """The loss of the reduced source, whose voxels lie on `grid`, and the reduced target."""
 
     @classmethod
     def of(cls, source: Shape | Image, options: Options, *, is_template: bool) -> Self:
         term = super().of(source, options, is_template=is_template)
         pairs.require_comparable(term.source, term.source, "The source")
-        grid, inside = grid_of(term.source), content.foreground(term.source)
+        shown = _cleaned(term.source, options.mask, "mask")
+        grid, inside = grid_of(shown), content.foreground(shown)
         size = content.girth(inside, grid)
-        detail = options.width or max(_WIDTH[inside.ndim] * size, _LEAST_WIDTH * grid.voxel_size)
+        natural = max(_WIDTH[inside.ndim] * size, _LEAST_WIDTH * grid.voxel_size)
+        detail, grain = options.width or natural, _LOSS_WIDTH * natural
+        fine = relation.texture_of(shown, grain / _VOXELS_IN_A_SCALE, 2 * grain)
+        texture = float(np.interp(fine, _TEXTURED, [0, 1]))
+        widths = float(np.interp(texture, [0, 1], [_LOSS_WIDTH, _TEXTURED_LOSS_WIDTH]))
         # A template's content changes, so all of it must count.
         is_cropped = cls.ignores_flat_regions and not is_template
         box = content.box_around(inside, grid) if is_cropped else (slice(None),) * inside.ndim
         return dataclasses.replace(
             term,
+            shown=shown,
             box=box,
             anatomy=inside[box] if is_cropped else None,
+            grain=grain,
+            texture=texture,
             detail=detail,
             spacing=_TEMPLATE_SPACING if is_template else _SPACING,
-            loss_width=options.loss_width or _LOSS_WIDTH * max(detail, grid.voxel_size),  # type: ignore[arg-type]
-            mask=None if options.mask is None else pairs.mask_on(term.source, options.mask, "mask"),
+            loss_width=options.loss_width or widths * max(detail, grid.voxel_size),  # type: ignore[arg-type]
         )
 
     @classmethod
@@ -131,8 +164,26 @@ class _ImageTerm(DataTerm):
         """The loss's width is known already, since the alignment needs it."""
         return dataclasses.replace(self, width=width)
 
+    def _at_least(self, width: float) -> Self:
+        """The term with a kernel that is no narrower than this, unless the user has given one."""
+        is_kept = self.options.width is not None or width <= self.detail
+        return self if is_kept else dataclasses.replace(self, detail=width)
+
     def in_units_of(self, length: float) -> Self:
-        return dataclasses.replace(super().in_units_of(length), detail=self.detail / length)
+        shown = specimen_in_units_of(self.shown, length)
+        changed = super().in_units_of(length)
+        return dataclasses.replace(
+            changed, detail=self.detail / length, grain=self.grain / length, shown=shown
+        )  # type: ignore[arg-type]
+
+    def with_source(self, source: Item) -> Self:
+        assert isinstance(source, Image)
+        return dataclasses.replace(self, source=source, shown=cleaned(source))
+
+    @property
+    def may_be_mirrored(self) -> bool:
+        """A section can land on its slide either way up, but a scan's header knows its sides."""
+        return self.source.values.ndim == 2
 
     @property
     def power(self) -> int:
@@ -154,6 +205,13 @@ class _ImageTerm(DataTerm):
     @functools.cached_property
     def flow_points(self) -> FlowPoints:
         return FlowPoints(self.source, {"": self.nodes.points()})
+
+    @property
+    def body(self) -> Points:
+        return self.points
+
+    def moved_to(self, ends: Points) -> Image:
+        return self.shown
 
     def kernel_widths(self, points: Points, travel: float) -> tuple[float, float]:
         return self.detail, self.options.coarse_width or _COARSE_WIDTH * self.detail
@@ -181,7 +239,7 @@ class _ImageTerm(DataTerm):
         """
         assert scale is not None
         region = (math.sqrt(math.pi) * self.width) ** self.source.values.ndim
-        stiffness = (scale / self._last_scale) ** 2
+        stiffness = (scale / self._last_scale) ** 2 * _TEXTURED_STIFFNESS**self.texture
         return self.softness * region * self._loss_by_volume / self.width**2 * stiffness
 
     def settings(self) -> dict[str, object]:
@@ -209,7 +267,7 @@ class _ImageTerm(DataTerm):
         weights = self._weights(grid, target)
         crushing = losses.Crushing(self._array(self._prices(weights))) if self._crushing else None
         common = self._array(source.values), self._array(weights), pullback, crushing
-        return self._compared(common, grid, scale)
+        return self._compared(common, grid, scale, small)
 
     def penalty(self, target: Item, ends: Points) -> float:
         """NumPy evaluates it, since compiling it for one call would take longer."""
@@ -228,10 +286,8 @@ class _ImageTerm(DataTerm):
 
         That is judged before the deformation. Otherwise a fit would gain by hiding what differs.
         """
-        target_mask = target.mask if isinstance(target, pairs.MaskedImage) else None
-        counted = pairs.coverage(self.source, self.mask, grid)
-        counted *= pairs.coverage(target, target_mask, grid)
-        if not counted.max() > 0.1 and not (self.mask is None and target_mask is None):
+        counted = pairs.coverage(self.shown, grid) * pairs.coverage(target, grid)
+        if not counted.max() > 0.1 and (self.options.mask or self.options.target_mask):
             raise ValueError(
                 f"{option('mask')} and {option('target_mask')} leave nothing that both images "
                 "show. Make them larger, or align the images first."
@@ -262,10 +318,6 @@ class _ImageTerm(DataTerm):
         assert self.loss_width is not None
         return self.loss_width
 
-    @functools.cached_property
-    def _anatomy_volume(self) -> float:
-        return np.count_nonzero(content.foreground(self.source)) * grid_of(self.source).voxel_volume
-
     def _array(self, values: np.ndarray | float) -> Array:
         return jax.device_put(np.asarray(values, self.options.dtype, order="C"))
 
@@ -276,13 +328,13 @@ class _ImageTerm(DataTerm):
 
     @functools.cached_property
     def _boxed(self) -> Image:
-        return pyramid.cropped(self.source, self.box)
+        return pyramid.cropped(self.shown, self.box)
 
     def _reduced_source(self, scale: float) -> Image:
         """The source reduced for this scale. It is kept, since all the targets share it."""
         if scale not in self._pyramid:
             small = pyramid.reduced(self._boxed, scale / _VOXELS_IN_A_SCALE)
-            self._pyramid[scale] = self._normalised(self.source, small)
+            self._pyramid[scale] = self._normalised(self.shown, small)
         return self._pyramid[scale]
 
     @functools.cached_property
@@ -298,16 +350,57 @@ class _ImageTerm(DataTerm):
 
     def reconciled(self, target: Item, name: str) -> tuple[Item, tuple[str, ...]]:
         assert isinstance(target, Image)
-        (image, notes), mask = pairs.in_unit_of(target, self.source), self.options.target_mask
-        return image if mask is None else pairs.masked(image, mask), notes
+        return pairs.in_unit_of(target, self.source)
+
+    def cleaned(self, target: Item) -> Image:
+        assert isinstance(target, Image)
+        return _cleaned(target, self.options.target_mask, "target_mask")
+
+    def misfit(self, target: Item) -> float:
+        """Chance is the zero of a score, so it is scores whose ratio shows a clear gain."""
+        return 1 / (self.agreement(target, self.points, 2 * self.grain).score + _NO_SCORE)
+
+    def agreement(self, target: Item, ends: Points, scale: float) -> edges.Agreement:
+        """How well the images' edges agree at a scale, where the flow's points end here."""
+        assert isinstance(target, Image)
+        source = self._reduced_source(scale)
+        grid, small = grid_of(source), pyramid.reduced(target, scale / _VOXELS_IN_A_SCALE)
+        pulled = linear(small.values, self._indices(ends, grid, grid_of(small))).reshape(grid.shape)
+        return edges.agreement(source.values, pulled, self._weights(grid, target), grid.spacing)
+
+    def score(self, target: Item, ends: Points) -> Score:
+        """The more unevenly a map changes volumes, the more edges it can line up by chance."""
+        found = self.agreement(target, ends, self.grain).score
+        slopes = np.gradient(self.nodes.filled(ends), axis=tuple(range(ends.shape[1])))
+        growth = np.linalg.det(np.stack(slopes, -1)).ravel()[self.nodes.is_kept]
+        strain = float(np.std(np.log(np.maximum(np.abs(growth), 1e-3 * np.abs(growth).max()))))
+        least = max(_BY_CHANCE + _BY_STRAIN * strain, _PLAIN_MATCH * (1 - self.texture))
+        return Score(found, found < least)
+
+    def _has_another_contrast(self, target: Item) -> bool:
+        """Whether the coarse edges lie along each other, and yet many of them run the other way."""
+        found = (self.agreement(target, self.points, k * self.grain) for k in _COARSE_SCALES)
+        coarse = next(found)
+        is_mixed = coarse.score > _EDGES_AGREE and coarse.polarity < _SAME_CONTRAST[0]
+        return is_mixed and next(found).polarity < _SAME_CONTRAST[1]
+
+    def _indices(self, ends: Points, own: Grid, theirs: Grid) -> Points:
+        """The indices in the target's grid to which the voxels of a grid on the source go."""
+        at_nodes = self.nodes.filled(theirs.indices_of(ends))
+        return (
+            along_axes(spline_matrices(self.nodes.grid, own), at_nodes)
+            .reshape(len(own.shape), -1)
+            .T
+        )
 
     def alignment(self, target: Item, how: str) -> Matrix:
         assert isinstance(target, Image)
-        return best_pose(self._boxed, target, how, self._last_scale, self._loss_at)
+        scale, grows = self._last_scale, self.is_over_the_target
+        return best_pose(self._boxed, target, how, scale, self._loss_at, grows=grows)
 
     def obstacle(self, target: Item) -> str | None:
         assert isinstance(target, Image)
-        return pairs.check_overlap(self.source, target, _REACH * self._last_scale)
+        return pairs.check_overlap(self.shown, target, _REACH * self._last_scale)
 
     def travel(self, target: Item) -> float:
         return 0.0  # which is not known before the fit
@@ -329,13 +422,14 @@ class _ImageTerm(DataTerm):
     def seen(self, target: Item, ends: Points) -> dict[str, Seen]:
         assert isinstance(target, Image)
         own, theirs = grid_of(self._boxed), grid_of(target)
-        at_nodes = self.nodes.filled(theirs.indices_of(ends))
-        indices = (
-            along_axes(spline_matrices(self.nodes.grid, own), at_nodes).reshape(ends.shape[1], -1).T
-        )
+        indices = self._indices(ends, own, theirs)
         values = cubic_on_host(self._normalised(target).values, indices)
         values = np.where(theirs.holds(indices), values, np.nan).reshape(own.shape)
         return {"": Seen(values, self.brightness(target))}
+
+
+def _cleaned(image: Image, mask: Image | None, argument: str) -> Image:
+    return cleaned(image, None if mask is None else pairs.mask_on(image, mask, argument))
 
 
 def _spread(image: Image) -> float:
@@ -368,13 +462,15 @@ class DifferenceTerm(_ImageTerm):
     @classmethod
     def of(cls, source: Shape | Image, options: Options, *, is_template: bool) -> Self:
         term = super().of(source, options, is_template=is_template)
-        unit = unit_near(float(np.ptp(term.source.values)), 2, "grey values span")
+        unit = unit_near(float(np.ptp(term.shown.values)), 2, "grey values span")
         return dataclasses.replace(term, search_grey=unit)
 
     def brightness(self, image: Image) -> tuple[float, float]:
         return 0.0, self.grey
 
-    def _compared(self, common: _Common, grid: Grid, scale: float) -> losses.AbstractLoss:
+    def _compared(
+        self, common: _Common, grid: Grid, scale: float, target: Image
+    ) -> losses.AbstractLoss:
         return losses.SquaredDifference(*common)
 
     def loss_unit(self, length: float) -> float:
@@ -395,13 +491,48 @@ class DifferenceTerm(_ImageTerm):
 
     @functools.cached_property
     def _loss_by_volume(self) -> float:
-        return (_spread(self.source) / self.grey) ** 2 * self._weight_by_volume
+        return (_spread(self.shown) / self.grey) ** 2 * self._weight_by_volume
 
-    def is_poor(self, loss: float, at_rest: float) -> bool:
-        return loss > at_rest / 2 and loss > self._loss_by_volume * self._anatomy_volume / 2
+    def better_loss(self, targets: Sequence[Item]) -> str | None:
+        return "mi" if any(map(self._has_another_contrast, targets)) else None
 
-    def hint(self) -> str:
-        return f"If the images differ in brightness, give {option('loss', 'ncc')}."
+
+@final
+class OverlapTerm(_ImageTerm):
+    """The volume in which two masks differ, whichever two values each of them has."""
+
+    name = "overlap"
+    softness = 0.01  # a mask has no noise to be fitted
+    ignores_flat_regions = True
+    default_crushing = 1.0  # a part that is outside the target could gain at most this by vanishing
+
+    def brightness(self, image: Image) -> tuple[float, float]:
+        inside = float(np.median(content.foreground_values(image)))
+        return image.background, inside - image.background
+
+    def travel(self, target: Item) -> float:
+        """The distance from either mask to the farthest part of the other."""
+        x, y = (content.as_clouds(image).points for image in (self.shown, target))
+        gaps = (scipy.spatial.KDTree(a).query(b)[0] for a, b in [(x, y), (y, x)])
+        return max(float(np.quantile(each, 0.98)) for each in gaps)
+
+    def adapted_to(self, targets: Sequence[Item]) -> Self:
+        """One geodesic can carry a part over only a few widths."""
+        travel = max(map(self.travel, targets))
+        return self._at_least(travel / _WIDTHS_OF_TRAVEL)
+
+    def coarse_scales(self, travel: float) -> list[float]:
+        """The usual stages, after any that are needed to feel the farthest part."""
+        scales = super().coarse_scales(travel)
+        while scales[0] < travel / 2:
+            scales.insert(0, 2 * scales[0])
+        return scales
+
+    def _compared(
+        self, common: _Common, grid: Grid, scale: float, target: Image
+    ) -> losses.AbstractLoss:
+        of_the_target = np.sum(target.values**2) * grid_of(target).voxel_volume
+        return losses.Overlap(*common, self._array(of_the_target))
 
 
 @final
@@ -411,23 +542,19 @@ class CorrelationTerm(_ImageTerm):
     name = "ncc"
     default_crushing = 10.0  # an integral over the target gains by crushing what matches nothing
     ignores_flat_regions = True
+    is_over_the_target = True
 
     def brightness(self, image: Image) -> tuple[float, float]:
         return image.background, _spread(image)
 
-    def _compared(self, common: _Common, grid: Grid, scale: float) -> losses.AbstractLoss:
+    def _compared(
+        self, common: _Common, grid: Grid, scale: float, target: Image
+    ) -> losses.AbstractLoss:
         windows, floor = list(map(self._array, pyramid.windows(grid, scale))), self._array(_FLAT)
         return losses.LocalCorrelation(*common, windows, floor)
 
-    def is_poor(self, loss: float, at_rest: float) -> bool:
-        """Unrelated images lose about half of the anatomy's volume, and a negative all of it.
-
-        A negative shows only at rest, since a fit can slide bright stripes onto dark ones.
-        """
-        return loss > 0.3 * self._anatomy_volume or at_rest > 0.8 * self._anatomy_volume
-
-    def hint(self) -> str:
-        return f"If the images are different kinds of scan, give {option('loss', 'mi')}."
+    def better_loss(self, targets: Sequence[Item]) -> str | None:
+        return "mi" if any(map(self._has_another_contrast, targets)) else None
 
 
 @final
@@ -437,10 +564,21 @@ class InformationTerm(_ImageTerm):
     name = "mi"
     softness = 0.5
 
+    def adapted_to(self, targets: Sequence[Item]) -> Self:
+        """A fine flow can raise the information by false matches, so it is only for when it is needed.
+
+        The better the edges agree already, the more surely both images show one subject, and
+        differ only by a smooth warp.
+        """
+        score = min(self.agreement(target, self.points, self.grain).score for target in targets)
+        return self._at_least(self.detail * float(np.interp(score, *_ONE_SUBJECT)))
+
     def brightness(self, image: Image) -> tuple[float, float]:
         """The range, but for a few extreme voxels, which would leave the rest only a few bins."""
         ends = [*np.quantile(content.foreground_values(image), [0.002, 0.998]), image.background]
         return float(min(ends)), float(np.ptp(ends))
 
-    def _compared(self, common: _Common, grid: Grid, scale: float) -> losses.AbstractLoss:
+    def _compared(
+        self, common: _Common, grid: Grid, scale: float, target: Image
+    ) -> losses.AbstractLoss:
         return losses.MutualInformation(*common)

@@ -19,6 +19,7 @@ class LandmarkTerm(DataTerm):
 
     name = "landmarks"
     softness = 0.003  # landmarks cannot slide, so they can be matched more closely than curves
+    clear_gain = 0.5  # a few landmarks can fit a mirror image somewhat better by chance
     is_matched = True
     power = 2
 
@@ -87,7 +88,8 @@ def _bad_pose(x: Points, y: Points) -> str | None:
     # Each misfit is half the squared distance between the shapes at unit size.
     as_given, best = 1 - np.sum(u * sizes * vt.T), 1 - sizes.sum()
     if np.linalg.det(u @ vt) < 0 and 2 * sizes[-1] > max(2 * best, 0.02):
-        return "looks like a mirror image of the source, which no flow can make. Reflect it."
+        remedy = option("align", "rigid")
+        return f"looks like a mirror image of the source, which no flow can make. Give {remedy}."
     if as_given > max(0.5, 2 * best):
         remedy = option("align", "rigid")
         return f"is turned far from the source, which makes the fit hard. Give {remedy}."

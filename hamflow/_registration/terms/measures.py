@@ -6,13 +6,11 @@ since a part of the source then has nothing to be near.
 
 import abc
 import itertools
-import math
 from collections.abc import Sequence
 from typing import ClassVar, final
 
 import numpy as np
 import scipy.spatial
-from jaxtyping import Int
 
 from ... import kernels, losses
 from ..._base.sizes import padded, rounded_up
@@ -21,14 +19,15 @@ from ..._data.grids import Matrix, Points
 from ..._data.nearest import rms_distance_to_points
 from ..._data.shapes import Image, Shape, origin_of
 from ..._data.specimens import Item, present_points, without_missing
+from ..._data.strays import Cells, sizes_of, without_strays
 from ..._flows import align_to_part, radius
 from ..summing import Work
 from .base import DataTerm
 
-Cells = Int[np.ndarray, "m corners"]
 MeasureLoss = losses.Current | losses.Varifold | losses.PointCloud
 
 _SURFACE_SOFTNESS = 0.005  # surfaces bear a closer match than curves and clouds do
+_LESS_AREA = 0.95  # of the source's, at one size, from which a plain varifold begins to crush
 
 # A target looks cut if it shows any of these three signs.
 _SMALLER = 0.85  # of the source's length or area
@@ -64,8 +63,13 @@ class _MeasureTerm(DataTerm):
     def _rounded(self, count: int) -> int:
         return rounded_up(count, is_linear=self.gaussian_tol is not None)
 
+    @property
+    def _spares_surplus(self) -> bool:
+        """Whether the loss lets the source be where the target has nothing."""
+        return self.options.partial
+
     def loss(self, target: Item, scale: float | None) -> losses.AbstractLoss:
-        return self._loss(target, scale, is_partial=self.options.partial)
+        return self._loss(target, scale, is_partial=self._spares_surplus)
 
     def _own_loss(self, scale: float | None) -> losses.AbstractLoss:
         """Where a partial target has anything, a bump costs what it does in the whole loss."""
@@ -84,7 +88,7 @@ class _MeasureTerm(DataTerm):
         points = np.concatenate([present_points(shape) for shape in shapes])
         atoms, features = sum(map(self._atoms, shapes)), self._features(points.shape[1])
         work = Work.of_loss(atoms, features, points, self.options.dtype)
-        if self.options.partial:  # its densities cost about one more sum, of a single column
+        if self._spares_surplus:  # its densities cost about one more sum, of a single column
             work = work._replace(sums=[*work.sums, work.sums[0]._replace(columns=1)])
         return work, self.loss_width
 
@@ -99,18 +103,18 @@ class _MeasureTerm(DataTerm):
 
     def travel(self, target: Item) -> float:
         if self.options.partial:  # a cut moves the target's centre, which therefore says nothing
-            return rms_distance_to_points(self.points, present_points(target))
+            return rms_distance_to_points(self.body, present_points(target))
         return super().travel(target)
 
     def alignment(self, target: Item, how: str) -> Matrix:
         if self.options.partial:
-            return align_to_part(self.points, present_points(target), scale=how == "similarity")
+            return align_to_part(self.body, present_points(target), scale=how == "similarity")
         return super().alignment(target, how)
 
     def obstacle(self, target: Item) -> str | None:
         if not self.options.partial:
             return super().obstacle(target)
-        if self.travel(target) > radius(self.points) > 0:
+        if self.travel(target) > radius(self.body) > 0:
             return (
                 "lies away from the source, and would be matched to whichever part is nearest. "
                 f"Give {option('align', 'rigid')}."
@@ -124,7 +128,7 @@ class _MeasureTerm(DataTerm):
 
     def sign_of_cut(self, target: Item) -> str | None:
         """A whole target can show these signs too, so they only explain a fit that went wrong."""
-        sign = None if self.options.partial else _sign_of_cut(self.source, target)
+        sign = None if self.options.partial else _sign_of_cut(self.cleaned(self.source), target)
         return sign and f"The target {sign}"
 
 
@@ -147,6 +151,10 @@ class CloudTerm(_MeasureTerm):
         """A cloud is filled with missing points."""
         spare = self._rounded(max(len(other.points) for other in targets)) - len(target.points)
         return Shape(np.pad(target.points, [(0, spare), (0, 0)], constant_values=np.nan))
+
+    def cleaned(self, target: Item) -> Shape:
+        assert isinstance(target, Shape)
+        return without_strays(target, as_cloud=True)
 
     def _atoms(self, item: Item) -> int:
         return len(item.points)
@@ -202,6 +210,10 @@ class _MeshTerm(_MeasureTerm):
         )
         return self.kind(source, goal, kernel=kernel), source[0]
 
+    def cleaned(self, target: Item) -> Shape:
+        assert isinstance(target, Shape)
+        return without_strays(target)
+
     def _atoms(self, item: Item) -> int:
         return len(_cells(item))
 
@@ -209,15 +221,35 @@ class _MeshTerm(_MeasureTerm):
         return _SURFACE_SOFTNESS if _cells(self.source).shape[1] == 3 else self.softness
 
 
-@final
 class VarifoldTerm(_MeshTerm):
     """Cells with their directions, whichever way they face."""
 
     name = "varifold"
     kind = losses.Varifold
 
+    def better_loss(self, targets: Sequence[Item]) -> str | None:
+        """A surface with more area for its size than a target would have to be crushed to match."""
+        if self.options.partial or _cells(self.source).shape[1] != 3:
+            return None
+        areas = [_area_at_unit_size(each) for each in (self.cleaned(self.source), *targets)]
+        return "lenient" if min(areas) < _LESS_AREA * areas[0] else None
+
     def _features(self, dim: int) -> int:
         return dim * (dim + 1) // 2
+
+
+@final
+class LenientTerm(VarifoldTerm):
+    """A varifold that lets the source keep walls which the target lacks, and does not crush them.
+
+    Unlike the option `partial`, it takes the target to be whole when it aligns and when it judges.
+    """
+
+    name = "lenient"
+    _spares_surplus = True
+
+    def better_loss(self, targets: Sequence[Item]) -> None:
+        return None
 
 
 @final
@@ -242,9 +274,9 @@ def _cells(item: Item) -> Cells:
 
 def _sign_of_cut(source: Item, target: Item) -> str | None:
     """The rest of a sentence about the target, if its geometry suggests that it is cut."""
+    source, target = without_missing(source), without_missing(target)
     x, y, own, other = source.points, target.points, source.cells, target.cells
     if own is None or other is None or own.shape[1] != other.shape[1]:
-        x, y = present_points(source), present_points(target)
         there, back = (scipy.spatial.KDTree(b).query(a)[0] for a, b in [(x, y), (y, x)])
         is_one_sided = np.mean(there**2) > _ONE_SIDED**2 * np.mean(back**2)
         return "has no points near a part of the source" if is_one_sided else None
@@ -257,11 +289,21 @@ def _sign_of_cut(source: Item, target: Item) -> str | None:
     return "has an open edge that the source lacks" if rim > _RIM * radius(x) else None
 
 
+def _area_at_unit_size(surface: Item) -> float:
+    surface = without_missing(surface)
+    points, cells = surface.points / (np.ptp(surface.points, axis=0).max() or 1.0), _cells(surface)
+    areas, corners = sizes_of(points, cells), points[cells]
+    if not areas.any():
+        return 0.0
+    # These are the moments of the triangles themselves, so they do not depend on how fine they are.
+    corners = corners - np.average(corners.mean(axis=1), axis=0, weights=areas)
+    squares = (np.sum(corners**2, axis=(1, 2)) + np.sum(corners.sum(axis=1) ** 2, axis=1)) / 12
+    return float(areas.sum() / np.average(squares, weights=areas))
+
+
 def _size(points: Points, cells: Cells) -> float:
     """The area of triangles, the length of segments, or the number of single points."""
-    sides = points[cells[:, 1:]] - points[cells[:, :1]]
-    squares = np.linalg.det(sides @ sides.transpose(0, 2, 1))
-    return float(np.sum(np.sqrt(np.maximum(squares, 0)))) / math.factorial(sides.shape[1])
+    return float(np.sum(sizes_of(points, cells)))
 
 
 def _boundary(cells: Cells) -> Cells:

@@ -27,7 +27,7 @@ from ..._fitting import Draft
 from ..._flows import ImageGrids, align
 from ..control_points import ControlPoints
 from ..summing import Work
-from .base import DataTerm, Seen
+from .base import DataTerm, Score, Seen
 
 
 @final
@@ -82,6 +82,14 @@ class ObjectsTerm(DataTerm):
     @property
     def is_matched(self) -> bool:
         return all(part.is_matched for part in self.parts.values())
+
+    @property
+    def may_be_mirrored(self) -> bool:
+        return self._lead.may_be_mirrored
+
+    @property
+    def clear_gain(self) -> float:  # type: ignore[override]
+        return self._lead.clear_gain
 
     @property
     def power(self) -> int:
@@ -140,6 +148,10 @@ class ObjectsTerm(DataTerm):
         nodes = {key: part.points for key, part in self.parts.items() if part.takes_images}
         return FlowPoints(self.source, nodes)
 
+    @functools.cached_property
+    def body(self) -> Points:
+        return np.concatenate([part.body for part in self.parts.values()])
+
     def loss_unit(self, length: float) -> float:
         return self._lead.loss_unit(length)
 
@@ -175,6 +187,19 @@ class ObjectsTerm(DataTerm):
             notes += [f"{key}: {note}" for note in own_notes]
         return Objects(objects, target.name), tuple(notes)  # type: ignore[arg-type]
 
+    def cleaned(self, target: Item) -> Objects:
+        objects = {key: part.cleaned(own) for key, part, own in self._paired(target)}
+        return Objects(objects, target.name)  # type: ignore[arg-type]
+
+    def moved_to(self, ends: Points) -> Objects:
+        rows = self.flow_points.rows
+        return Objects({key: part.moved_to(ends[rows[key]]) for key, part in self.parts.items()})  # type: ignore[misc]
+
+    def misfit(self, target: Item) -> float:
+        if self.takes_images:
+            return self._lead.misfit(objects_of(target)[self._lead_key])
+        return super().misfit(target)
+
     def alignment(self, target: Item, how: str) -> Matrix:
         """An image decides it. Otherwise any landmarks give a first pose to closest points."""
         if self.takes_images:
@@ -189,7 +214,7 @@ class ObjectsTerm(DataTerm):
         posed = with_points(target, pulled_back(target.points, pose))
         if self.options.partial:
             return pose @ self._lead.alignment(objects_of(posed)[self._lead_key], how)
-        return pose @ align(self.points, present_points(posed), scale=scale, matched=False)
+        return pose @ align(self.body, present_points(posed), scale=scale, matched=False)
 
     def obstacle(self, target: Item) -> str | None:
         if self.is_matched:
@@ -301,6 +326,13 @@ class ObjectsTerm(DataTerm):
             self.weights[key] * part.penalty(own, ends[rows[key]]) for key, part, own in pairs
         )
 
+    def score(self, target: Item, ends: Points) -> Score:
+        """That of all the shapes together, or else of the image that matches worst."""
+        if not all(part.takes_images for part in self.parts.values()):
+            return super().score(target, ends)
+        rows = self.flow_points.rows
+        return min(part.score(own, ends[rows[key]]) for key, part, own in self._paired(target))
+
     def sign_of_cut(self, target: Item) -> str | None:
         for key, part, own in self._paired(target):
             if sign := part.sign_of_cut(own):
@@ -308,7 +340,8 @@ class ObjectsTerm(DataTerm):
         return None
 
     def hint(self) -> str:
-        return " ".join(dict.fromkeys(part.hint() for part in self.parts.values())).strip()
+        hints = (part.hint() for part in self.parts.values())
+        return " ".join(dict.fromkeys(hints)).strip()
 
     def image_grids(self, target: Item) -> ImageGrids | None:
         return self._lead.image_grids(objects_of(target)[self._lead_key])

@@ -89,6 +89,15 @@ class Cells:
         count, corners = rows.shape
         return Cells(Kind(corners - 1), np.full(count, corners), rows.ravel(), data)
 
+    def reversed(self) -> "Cells":
+        """The same cells, facing the other way."""
+        starts = np.cumsum(self.sizes) - self.sizes
+        if self.kind == Kind.STRIPS:  # whose triangles face each way in turn
+            indices = np.insert(self.indices, starts, self.indices[starts])
+            return dataclasses.replace(self, sizes=self.sizes + 1, indices=indices)
+        places = np.repeat(2 * starts + self.sizes - 1, self.sizes) - np.arange(len(self.indices))
+        return dataclasses.replace(self, indices=self.indices[places])
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Mesh:

@@ -112,7 +112,7 @@ def write(shape: Shape, suffix: str) -> bytes:
     mesh, origin = restoring.complete(shape, restoring.mesh_of(shape, suffix)), origin_of(shape)
     if isinstance(origin, _ObjOrigin):
         if restoring.is_intact(origin, shape):
-            return encoded(_rewritten(origin, mesh))
+            return encoded(_rewritten(origin, mesh, restoring.is_reversed(origin, shape)))
         if _OBJ_ONLY.search(origin.text):
             restoring.warn("The groups and texture coordinates", restoring.REPLACED)
     colours = [array for array in mesh.point_data if array.is_colours][:1]
@@ -130,7 +130,7 @@ def _cell_lines(block: Cells, prefix: str, fewest: int) -> str:
     return as_text((block.sizes[whole], block.indices[np.repeat(whole, block.sizes)] + 1), prefix)
 
 
-def _rewritten(origin: _ObjOrigin, mesh: Mesh) -> str:
+def _rewritten(origin: _ObjOrigin, mesh: Mesh, is_reversed: bool) -> str:
     """The file's own text, with the points of `mesh`, and normals that are true of those."""
     lines = re.split(r"\r\n|\r|\n", origin.text)
     statements = list(_statements(lines))
@@ -144,6 +144,9 @@ def _rewritten(origin: _ObjOrigin, mesh: Mesh) -> str:
     }
     if (normals := of_key("vn")) and (origin.carried or restoring.has_moved(origin, mesh.points)):
         edits |= _normal_edits(normals, of_key("f"), mesh, jacobians_since(origin, mesh.points))
+    for number, words in of_key("f") if is_reversed else []:
+        key, *corners = edits[number].split() if number in edits else words
+        edits[number] = " ".join([key, *reversed(corners)])
 
     marks_hold = mesh.comments == origin.mesh.comments
     result = [] if marks_hold else [f"# {comment}" for comment in mesh.comments]

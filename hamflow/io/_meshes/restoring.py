@@ -45,17 +45,27 @@ def mesh_of(shape: Shape, suffix: str) -> Mesh:
         kept = old.point_data if same_points else ()
         new = dataclasses.replace(new, blocks=blocks, point_data=kept)
     if (moved or origin.carried) and directions.has_directions(new):
-        return directions.turned(new, jacobians_since(origin, points))
+        new = directions.turned(new, jacobians_since(origin, points))
+    if is_intact(origin, shape) and is_reversed(origin, shape):
+        return dataclasses.replace(new, blocks=tuple(block.reversed() for block in new.blocks))
     return new
 
 
 def is_intact(origin: MeshOrigin, shape: Shape) -> bool:
-    """Whether `shape` has the cells and the number of points that it was read with."""
+    """Whether `shape` has the cells and the number of points that it was read with.
+
+    A mirror reverses every cell, and they are still the same cells.
+    """
     if shape.cells is None or origin.cells is None:
         same_cells = shape.cells is origin.cells
     else:
-        same_cells = np.array_equal(shape.cells, origin.cells)
+        same_cells = np.array_equal(shape.cells, origin.cells) or is_reversed(origin, shape)
     return same_cells and len(shape.points) == len(origin.mesh.points)
+
+
+def is_reversed(origin: MeshOrigin, shape: Shape) -> bool:
+    """Whether the shape's cells are those of its file, each with its corners in reverse."""
+    return origin.cells is not None and np.array_equal(shape.cells, origin.cells[:, ::-1])  # type: ignore[arg-type]
 
 
 def has_moved(origin: MeshOrigin, points: Float[np.ndarray, "n 3"]) -> bool:
