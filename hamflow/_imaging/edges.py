@@ -7,6 +7,8 @@ from jaxtyping import Float
 
 from .interpolation import Voxels
 
+Vectors = Float[np.ndarray, "d *grid"]
+
 
 class Agreement(NamedTuple):
     """What the edges of two images on one grid have in common.
@@ -36,9 +38,7 @@ def agreement(
     return Agreement(float(score), float(np.vdot(weights, along * np.abs(along)) / parallel))
 
 
-def _normals(
-    values: Voxels, weights: Voxels, spacing: Float[np.ndarray, " d"]
-) -> Float[np.ndarray, "d *grid"]:
+def _normals(values: Voxels, weights: Voxels, spacing: Float[np.ndarray, " d"]) -> Vectors:
     """The gradient, with a length near 1 at an edge of any contrast, and near 0 in flat regions."""
     slopes = np.array(np.gradient(values, *(spacing / spacing.min())))
     lengths = np.sqrt(np.sum(slopes**2, axis=0))

@@ -6,6 +6,7 @@ from .._base.spelling import option
 from .._data.grids import Grid
 from .._data.shapes import Image, grid_of, header_of, in_unit
 from .._flows import radius
+from .cleaning import cleaned
 from .content import Mask, MaskedImage, as_clouds, mask_of
 from .interpolation import Voxels, linear
 from .pyramid import reduced
@@ -73,7 +74,12 @@ def check_overlap(source: Image, target: Image, reach: float) -> str | None:
     return None
 
 
-def mask_on(image: Image, mask: Image, argument: str) -> Mask:
+def prepared(image: Image, mask: Image | None, argument: str) -> Image:
+    """The cleaned image, with the mask that the option called `argument` gives."""
+    return cleaned(image, None if mask is None else _mask_on(image, mask, argument))
+
+
+def _mask_on(image: Image, mask: Image, argument: str) -> Mask:
     """The image's voxels at which the mask, which may be on another grid, is not 0."""
     require_one_space(mask, image, option(argument))
     if image.affine is None and mask.values.shape != image.values.shape:

@@ -72,8 +72,8 @@ class Options:
         "choice",
         "How the moved source is compared with a target.",
         chosen="varifold for meshes, or lenient if a target has less area; landmarks for other "
-        "points; overlap for masks, image for distance maps and for arrays of one brightness, mi "
-        "for another contrast, and ncc for other images",
+        "points; image for masks, for distance maps and for arrays of one brightness, overlap for "
+        "masks that differ much, mi for another contrast, and ncc for other images",
         choices=tuple(TERMS),
         by_object="may",
     )
@@ -122,7 +122,7 @@ class Options:
         "price",
         "For images, the price of crushing a voxel or of drawing it out into a thread, as a "
         "multiple of what a mismatch can cost there.",
-        chosen="10 with the loss ncc, 1 with overlap, and otherwise 0",
+        chosen="10 with the loss ncc, 3 with overlap, and otherwise 0",
         by_object="may",
     )
     partial: bool = _row(
@@ -143,8 +143,8 @@ class Options:
     coarse_stages: Sequence[float] | None = _row(
         "lengths",
         "The loss's widths in short fits that go first, from the widest.",
-        chosen="for images, four and two times the loss's width, and more for masks that differ much; for meshes and clouds, from the "
-        "data, but none if `loss_width` is given",
+        chosen="for images, four and two times the loss's width, and more for masks that differ "
+        "much; for meshes and clouds, from the data, but none if `loss_width` is given",
     )
     nu: float | None = _row(
         "price",

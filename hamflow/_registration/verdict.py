@@ -61,8 +61,8 @@ def judge(
         if_cut = f"{sign}: if it is cut or broken, give {option('partial', True)}."
         remedy = f"{if_cut} If not, {remedy[0].lower()}{remedy[1:]}"
     doubts = _of_the_alignment(target)
-    if term.takes_images and (name := term.better_loss([target.aligned])):
-        doubts.append(f"The two images differ in contrast. Give {option('loss', name)}.")
+    if term.takes_images and term.better_loss([target.aligned]) == "mi":
+        doubts.append(f"The two images differ in contrast. Give {option('loss', 'mi')}.")
     if fault:
         if term.options.align == "none":
             remedy = (

@@ -69,7 +69,7 @@ def test_the_defaults_that_are_told_in_words_are_those_in_use():
     tols = [(scan if own is None else registrar(points, **own)).tol for own in others]
     assert tols == [float(number) for number in re.findall(r"\de-\d", told["tol"])]
     assert f"{scan.settings['loss']} for other images" in told["loss"]
-    assert f"{picture.settings['loss']} for distance maps and for arrays" in told["loss"]
+    assert f"{picture.settings['loss']} for masks, for distance maps and for arrays" in told["loss"]
     assert told["crushing"].startswith(f"{scan.settings['crushing']:g} with the loss ncc")
     assert told["crushing"].endswith(f"otherwise {picture.settings['crushing']:g}")
     assert told["max_evaluations"] == str(Options().budget)

@@ -106,10 +106,11 @@ SMALL, LARGE = organ(size=12) > 0.15, organ(4, size=16) > 0.15
     [
         (A, 3 * B + 50, "ncc"),
         (A, 200 - B, "mi"),
+        (1.0 * SMALL, 1.0 * LARGE, "image"),
         (1.0 * SMALL, 255.0 * LARGE, "overlap"),
         (distance_map(SMALL), distance_map(LARGE), "image"),
     ],
-    ids=["brighter", "negative", "masks", "distance maps"],
+    ids=["brighter", "negative", "masks", "unlike masks", "distance maps"],
 )
 def test_the_loss_follows_from_how_the_images_relate(source, target, loss):
     assert plan_registration(scan(source), [scan(target)], Options())[0].term.name == loss
@@ -119,6 +120,13 @@ def test_the_loss_follows_from_how_the_images_relate(source, target, loss):
 def test_masks_and_their_distance_maps_come_to_overlap(form):
     flow = hf.register(scan(form(SMALL)), scan(form(LARGE))).flow
     assert dice(hf.resample(flow, scan(1.0 * SMALL), labels=True).values > 0, LARGE) > 0.97
+
+
+def test_overlap_is_not_gamed_by_inflating_an_edge():
+    result = hf.register(scan(1.0 * SMALL), scan(255.0 * LARGE))
+    assert dice(result.warped.values > 0.5, LARGE) > 0.97 and abs(result.loss) < 0.05 * LARGE.sum()
+    with pytest.raises(ValueError, match="width of at least 5"):
+        hf.register(scan(1.0 * SMALL), scan(1.0 * LARGE), loss="overlap", width=2)
 
 
 @pytest.mark.slow
@@ -142,8 +150,9 @@ def test_edges_agree_whatever_the_contrast_and_not_by_chance():
 
 
 def test_a_section_that_lies_upside_down_is_mirrored():
-    flipped = scan(B[:, ::-1])
-    result = hf.register(scan(A), flipped, align="rigid")
+    lobe = 150 * organ(0, X - 9, Y - 12, size=6)
+    flipped = scan((B + lobe)[:, ::-1])
+    result = hf.register(scan(A + lobe), flipped, align="rigid")
     assert result.mirrored and result.score > 0.9 and not result.folds
     assert np.abs(result.warped.values - flipped.values).mean() < 1.5
     assert np.abs(result.log_jacobians).max() < 0.7

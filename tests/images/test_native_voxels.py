@@ -45,6 +45,7 @@ def random_loss(kind, shape, seed=0, *, crushes=True):
         losses.Crushing(prices) if crushes else None,
     )
     more = (pyramid.windows(grid, 2.5), np.array(0.02)) if kind is losses.LocalCorrelation else ()
+    more = (np.array(9.0),) if kind is losses.Overlap else more
     return kind(*common, *more), nodes.points() + rng.normal(0, 1.5, nodes.points().shape)
 
 

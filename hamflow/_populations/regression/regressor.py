@@ -20,11 +20,11 @@ from ..._data.specimens import Item, images_of, present, shapes_of
 from ..._fitting import Minimum, Objective, Status, choose_optimizer, minimise
 from ..._flows import GeodesicFlow, has_control_points, survey, with_space
 from ..._imaging.placement import shared_space
-from ..._registration.advice import CRUSHED
 from ..._registration.options import Options
 from ..._registration.registrar import Registrar
 from ..._registration.stages import Callback, Stage, StagesRun, run_stages
 from ..._registration.terms.choice import choose_term
+from ..._registration.verdict import CRUSHED
 from ..atlas.cohort import gather, mean_points
 from .problem import TrendProblem, Unknowns
 from .times import Clock, Times, checked_times

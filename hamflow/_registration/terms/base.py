@@ -183,7 +183,7 @@ class DataTerm(abc.ABC):
         return dataclasses.replace(self, source=source)
 
     def adapted_to(self, targets: Sequence[Item]) -> Self:
-        """The term with any defaults that depend on how these aligned targets relate to the source."""
+        """The term with the defaults that depend on how the aligned targets relate to it."""
         return self
 
     def with_widths(self, width: float, targets: Sequence[Item]) -> Self:

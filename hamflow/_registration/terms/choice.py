@@ -12,16 +12,17 @@ from ..._data.objects import Objects
 from ..._data.reconcile import reconcile
 from ..._data.shapes import Image, Shape
 from ..._data.specimens import Item, objects_of
-from ..._imaging import relation
-from ..._imaging.cleaning import cleaned
-from ..._imaging.pairs import in_unit_of, require_one_space
+from ..._imaging import pairs, relation
 from ..inputs import Unusable
 from ..options import Options
 from ..targets import Target, aligned_to, prepare_each
 from . import TERMS
 from .base import DataTerm
+from .images import allows_overlap
 from .measures import is_mesh
 from .objects import ObjectsTerm
+
+_EVER_MORE_TOLERANT = ("image", "overlap", "ncc", "mi")
 
 
 def term_class(loss: str) -> type[DataTerm]:
@@ -89,35 +90,33 @@ def _of_one(
     if isinstance(options.loss, str):
         name = options.loss
     elif isinstance(source, Image):
-        name = _loss_for_images(source, targets)
+        name = _loss_for_images(source, targets, options)
     else:
         name = "varifold" if is_mesh(source) and any(map(is_mesh, targets)) else "landmarks"
     return term_class(name).of(source, options, is_template=is_template)
 
 
-def _loss_for_images(source: Image, targets: Sequence[Item]) -> str:
+def _loss_for_images(source: Image, targets: Sequence[Item], options: Options) -> str:
     """The loss that suits the source and all the targets, as far as their values alone show it."""
-
-    def is_usable(item: Item) -> bool:  # the term refuses any other, and says why
-        return isinstance(item, Image) and min(item.values.shape) > 1 and np.ptp(item.values) > 0
-
-    if not is_usable(source):
-        return "ncc"
-    own = cleaned(source)
-    # Drawings have little to correlate, and arrays and PNG files are mostly such.
-    is_plain, found = source.affine is None or relation.is_flat(own), set()
-    for other in map(cleaned, filter(is_usable, targets)):  # type: ignore[arg-type]
-        if relation.is_mask(own) and relation.is_mask(other):
-            found.add("overlap")
-        elif relation.are_distance_maps(own, other) or (
-            is_plain and relation.are_alike(own, other)
-        ):
+    pairs.require_comparable(source, source, "The source")
+    own, found = pairs.prepared(source, options.mask, "mask"), set()
+    is_mask = relation.is_mask(own)
+    # Masks and drawings have little to correlate, and arrays and PNG files are mostly such.
+    is_plain = is_mask or source.affine is None or relation.is_flat(own)
+    for target in (each for each in targets if isinstance(each, Image)):
+        try:
+            pairs.require_comparable(target, source, "")
+            image, _ = pairs.in_unit_of(target, source)
+            other = pairs.prepared(image, options.target_mask, "target_mask")
+        except ValueError:  # which is reported when the target is prepared
+            continue
+        if (is_plain and relation.are_alike(own, other)) or relation.are_distance_maps(own, other):
             found.add("image")
+        elif is_mask and relation.is_mask(other) and allows_overlap(source, options):
+            found.add("overlap")
         else:
             found.add("mi" if relation.are_negatives(own, other) else "ncc")
-    return max(
-        found, key=["overlap", "image", "ncc", "mi"].index, default="ncc"
-    )  # each allows for more
+    return max(found, key=_EVER_MORE_TOLERANT.index, default="ncc")
 
 
 def _of_objects(
@@ -150,8 +149,8 @@ def _in_one_unit(source: Objects) -> dict[str, Shape | Image]:
             continue
         if isinstance(given, Image):
             assert isinstance(reference, Image)
-            require_one_space(given, reference, f"The object {key}")
-            objects[key], notes = in_unit_of(given, reference)
+            pairs.require_one_space(given, reference, f"The object {key}")
+            objects[key], notes = pairs.in_unit_of(given, reference)
         else:
             objects[key], notes, *_ = reconcile(given, reference, key, first)
         if objects[key] is not given:

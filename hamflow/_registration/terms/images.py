@@ -11,11 +11,11 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from typing import ClassVar, Self, final
+from typing import ClassVar, Self, cast, final
 
 import jax
 import numpy as np
-import scipy.spatial
+import scipy  # which loads its parts when they are first used
 from jax import Array
 from jaxtyping import Float
 
@@ -59,8 +59,8 @@ _COARSE_DRAFTS = Draft("midpoint", 1, 0.1), Draft("rk4", 1, 0.1), Draft("rk4", 2
 _VOXELS_IN_A_SCALE = 4  # so that a window holds enough voxels for a correlation
 _FLAT = 0.02  # of the anatomy's variance, below which a window counts as flat
 
-# Cells in a section, or noise, are finer than the loss's voxels, and differ between two images. What
-# is left of them after reducing must not steer the flow. But a small window then holds enough.
+# Cells in a section, or noise, are finer than the loss's voxels, and differ between two images.
+# What is left of them after reducing must not steer the flow, but it lets a smaller window suffice.
 _TEXTURED = (0.2, 1.0)  # `texture_of` for sharp edges alone, and from which an image is all texture
 _TEXTURED_STIFFNESS = 25.0
 _TEXTURED_LOSS_WIDTH = 1.0
@@ -68,12 +68,15 @@ _TEXTURED_LOSS_WIDTH = 1.0
 # These are about `edges.Agreement`.
 _EDGES_AGREE = 0.3  # the score from which a polarity means something
 _SAME_CONTRAST = (0.7, 0.55)  # at `_COARSE_SCALES`; one contrast gives over 0.85 and 0.65
-_BY_CHANCE, _BY_STRAIN = 0.04, 1.0  # the second is for each unit of the spread of log det Dφ
+_BY_CHANCE, _BY_STRAIN = 0.03, 1.2  # the second is for each unit of the spread of log det Dφ
+_SURE_MATCH = 0.7  # a score that no flow reaches by chance
 _PLAIN_MATCH = 0.3  # the least score of a match between images that have no texture
 _ONE_SUBJECT = (0.2, 0.4), (1.0, 5.0)  # scores before the flow, and the factors of the width
 _NO_SCORE = 0.02  # about what chance gives, so that two failed alignments are not told apart
 
-_WIDTHS_OF_TRAVEL = 5.0
+_WIDTHS_OF_TRAVEL = 5.0  # over which one geodesic can carry a part of a mask
+_LEAST_OVERLAP_WIDTH = 5.0  # voxels, so that each voxel grows about as its neighbours do
+_OVERLAP_BLUR = 1.25  # voxels
 _PADDING = 16  # voxels; targets of about one size then share their compiled code
 
 _Common = tuple[Array, Array, losses.Pullback, losses.Crushing | None]
@@ -108,7 +111,7 @@ class _ImageTerm(DataTerm):
     default_tol = 5e-3  # the last steps of a search fit little but the images' noise
     default_kernel_tol = 3e-3  # the coarsest lattice, whose error is still far below the noise
     softness = 0.1
-    clear_gain = 0.75
+    clear_gain = 0.5
     default_crushing: ClassVar[float] = 0.0
     ignores_flat_regions: ClassVar[bool] = False
     is_over_the_target: ClassVar[bool] = False
@@ -127,7 +130,7 @@ class _ImageTerm(DataTerm):
     def of(cls, source: Shape | Image, options: Options, *, is_template: bool) -> Self:
         term = super().of(source, options, is_template=is_template)
         pairs.require_comparable(term.source, term.source, "The source")
-        shown = _cleaned(term.source, options.mask, "mask")
+        shown = pairs.prepared(term.source, options.mask, "mask")
         grid, inside = grid_of(shown), content.foreground(shown)
         size = content.girth(inside, grid)
         natural = max(_WIDTH[inside.ndim] * size, _LEAST_WIDTH * grid.voxel_size)
@@ -255,6 +258,7 @@ class _ImageTerm(DataTerm):
         """The loss of where these nodes go. The target is in the source's frame."""
         source = self._reduced_source(scale)
         small = self._normalised(target, pyramid.reduced(target, scale / _VOXELS_IN_A_SCALE))
+        source, small = self._softened(source), self._softened(small)
         grid, seen, filling = grid_of(source), grid_of(small), nodes.filling.tocoo()
         pullback = losses.Pullback(
             self._array(np.pad(small.values, [(0, -n % _PADDING) for n in seen.shape], "edge")),
@@ -268,6 +272,10 @@ class _ImageTerm(DataTerm):
         crushing = losses.Crushing(self._array(self._prices(weights))) if self._crushing else None
         common = self._array(source.values), self._array(weights), pullback, crushing
         return self._compared(common, grid, scale, small)
+
+    def _softened(self, image: Image) -> Image:
+        """A reduced image as the loss takes it."""
+        return image
 
     def penalty(self, target: Item, ends: Points) -> float:
         """NumPy evaluates it, since compiling it for one call would take longer."""
@@ -354,11 +362,12 @@ class _ImageTerm(DataTerm):
 
     def cleaned(self, target: Item) -> Image:
         assert isinstance(target, Image)
-        return _cleaned(target, self.options.target_mask, "target_mask")
+        return pairs.prepared(target, self.options.target_mask, "target_mask")
 
     def misfit(self, target: Item) -> float:
-        """Chance is the zero of a score, so it is scores whose ratio shows a clear gain."""
-        return 1 / (self.agreement(target, self.points, 2 * self.grain).score + _NO_SCORE)
+        """The odds against an edge, which tell high scores apart as well as low ones."""
+        score = self.agreement(target, self.points, 2 * self.grain).score
+        return (1 - score + _NO_SCORE) / (score + _NO_SCORE)
 
     def agreement(self, target: Item, ends: Points, scale: float) -> edges.Agreement:
         """How well the images' edges agree at a scale, where the flow's points end here."""
@@ -375,7 +384,7 @@ class _ImageTerm(DataTerm):
         growth = np.linalg.det(np.stack(slopes, -1)).ravel()[self.nodes.is_kept]
         strain = float(np.std(np.log(np.maximum(np.abs(growth), 1e-3 * np.abs(growth).max()))))
         least = max(_BY_CHANCE + _BY_STRAIN * strain, _PLAIN_MATCH * (1 - self.texture))
-        return Score(found, found < least)
+        return Score(found, found < min(least, _SURE_MATCH))
 
     def _has_another_contrast(self, target: Item) -> bool:
         """Whether the coarse edges lie along each other, and yet many of them run the other way."""
@@ -428,8 +437,17 @@ class _ImageTerm(DataTerm):
         return {"": Seen(values, self.brightness(target))}
 
 
-def _cleaned(image: Image, mask: Image | None, argument: str) -> Image:
-    return cleaned(image, None if mask is None else pairs.mask_on(image, mask, argument))
+def allows_overlap(source: Image, options: Options) -> bool:
+    """Whether the kernel is wide enough for the overlap loss to measure how voxels grow."""
+    least = _LEAST_OVERLAP_WIDTH * grid_of(source).voxel_size
+    return options.width is None or options.width >= least * (1 - 1e-9)
+
+
+def _farthest_part(first: Image, second: Image) -> float:
+    """The distance from either mask to the farthest part of the other."""
+    x, y = (content.as_clouds(image).points for image in (first, second))
+    gaps = (scipy.spatial.KDTree(a).query(b)[0] for a, b in [(x, y), (y, x)])
+    return max(float(np.quantile(each, 0.98)) for each in gaps)
 
 
 def _spread(image: Image) -> float:
@@ -494,7 +512,12 @@ class DifferenceTerm(_ImageTerm):
         return (_spread(self.shown) / self.grey) ** 2 * self._weight_by_volume
 
     def better_loss(self, targets: Sequence[Item]) -> str | None:
-        return "mi" if any(map(self._has_another_contrast, targets)) else None
+        """Squared differences feel only what lies near the source's outline."""
+        images, reach = cast(list[Image], targets), _WIDTHS_OF_TRAVEL * self.detail
+        if not all(map(relation.is_mask, [self.shown, *images])):
+            return "mi" if any(map(self._has_another_contrast, targets)) else None
+        is_far = any(_farthest_part(self.shown, image) > reach for image in images)
+        return "overlap" if is_far and allows_overlap(self.source, self.options) else None
 
 
 @final
@@ -504,20 +527,34 @@ class OverlapTerm(_ImageTerm):
     name = "overlap"
     softness = 0.01  # a mask has no noise to be fitted
     ignores_flat_regions = True
-    default_crushing = 1.0  # a part that is outside the target could gain at most this by vanishing
+    default_crushing = 3.0  # a part that is outside the target would gain by vanishing
+
+    @classmethod
+    def of(cls, source: Shape | Image, options: Options, *, is_template: bool) -> Self:
+        term = super().of(source, options, is_template=is_template)
+        if not allows_overlap(term.source, options):
+            least = _LEAST_OVERLAP_WIDTH * grid_of(term.source).voxel_size
+            raise ValueError(
+                f"The overlap loss cannot follow a flow that bends within a few voxels. Give a "
+                f"{option('width')} of at least {least:.3g}, or give {option('loss', 'image')}."
+            )
+        least = _LEAST_OVERLAP_WIDTH / _LEAST_WIDTH * term.detail
+        return term._at_least(least)
 
     def brightness(self, image: Image) -> tuple[float, float]:
         inside = float(np.median(content.foreground_values(image)))
         return image.background, inside - image.background
 
+    def _softened(self, image: Image) -> Image:
+        """On a sharp edge a fit could inflate the last voxel inside, and have all of it count."""
+        values = scipy.ndimage.gaussian_filter(image.values, _OVERLAP_BLUR, mode="nearest")
+        return Image(values, affine=image.affine)
+
     def travel(self, target: Item) -> float:
-        """The distance from either mask to the farthest part of the other."""
-        x, y = (content.as_clouds(image).points for image in (self.shown, target))
-        gaps = (scipy.spatial.KDTree(a).query(b)[0] for a, b in [(x, y), (y, x)])
-        return max(float(np.quantile(each, 0.98)) for each in gaps)
+        assert isinstance(target, Image)
+        return _farthest_part(self.shown, target)
 
     def adapted_to(self, targets: Sequence[Item]) -> Self:
-        """One geodesic can carry a part over only a few widths."""
         travel = max(map(self.travel, targets))
         return self._at_least(travel / _WIDTHS_OF_TRAVEL)
 
@@ -565,7 +602,7 @@ class InformationTerm(_ImageTerm):
     softness = 0.5
 
     def adapted_to(self, targets: Sequence[Item]) -> Self:
-        """A fine flow can raise the information by false matches, so it is only for when it is needed.
+        """A fine flow can raise the information by false matches, so it is used only if needed.
 
         The better the edges agree already, the more surely both images show one subject, and
         differ only by a smooth warp.
