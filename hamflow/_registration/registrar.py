@@ -335,7 +335,7 @@ class Registrar:
             target=target.given,
             residual=term.residual(term.moved_to(ends), target.aligned),
             score=verdict.score,
-            doubts=(*unfinished, *verdict.doubts),
+            doubts=unfinished + verdict.doubts,
             min_jacobian=found.least_jacobian,
             stage_ends=fitted.stage_ends,
             initial_objective=objective_at_rest(fitted),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, final
 
@@ -58,8 +59,8 @@ class Registration(FitResult[GeodesicFlow]):
     target: Item = dataclasses.field(repr=False)
     penalty: float = 0.0
     residual: float | None
-    score: float
-    doubts: tuple[str, ...]
+    score: float = math.nan
+    doubts: list[str] = dataclasses.field(default_factory=list)
     min_jacobian: float
     initial_objective: float
     stage_ends: tuple[int, ...] = dataclasses.field(default=(), repr=False)

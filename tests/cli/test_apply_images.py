@@ -37,8 +37,6 @@ def turn(dim, angle):
 def registered(source, target, flow, loss="image"):
     """A result, whose flow has a few nodes for its points."""
     return Registration(
-        score=1.0,
-        doubts=(),
         **dict.fromkeys(["objective", "energy", "loss", "min_jacobian", "initial_objective"], 1.0),
         **{"flow": flow, "points": flow.points, "source": source, "target": target},
         **{"status": "converged", "history": np.ones(3), "_stationarity": None, "residual": None},

@@ -49,8 +49,6 @@ def write_shifted(source, target):
         np.abs(source.affine[:-1, :-1]).max() * np.array([3.3, -2.4, 0.4][: source.values.ndim])
     )
     result = Registration(
-        score=1.0,
-        doubts=(),
         **dict.fromkeys(["objective", "energy", "loss", "min_jacobian", "initial_objective"], 1.0),
         **{"flow": flow, "points": flow.points, "source": source, "target": target},
         **{"status": "converged", "history": np.ones(3), "_stationarity": None, "residual": None},
