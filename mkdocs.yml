@@ -56,6 +56,7 @@ nav:
       - shapes/images.md
       - shapes/objects.md
       - shapes/partial-targets.md
+      - shapes/trusting-a-fit.md
       - shapes/how-register-works.md
       - shapes/options.md
       - shapes/register-command.md

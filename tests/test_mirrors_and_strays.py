@@ -147,8 +147,8 @@ def test_a_second_bone_and_a_long_spine_are_no_strays():
 
 @pytest.mark.slow
 def test_a_wall_that_the_target_lacks_is_not_crushed():
-    walled = Shape(np.r_[rib(), 0.55 * rib()], np.r_[CELLS, CELLS + len(BALL)])
-    result = hf.register(walled, Shape(rib(10.5), CELLS))
+    is_hole = np.all(BALL[CELLS] @ [0.6, 0.8, 0] > 0.6, axis=1)
+    result = hf.register(SOURCE, Shape(rib(10.5), CELLS[~is_hole]))
     assert result.settings["loss"] == "lenient" and result.min_jacobian > 0.5
     assert np.linalg.norm(result.warped.points[: len(BALL)] - rib(10.5), axis=1).mean() < 0.5
 

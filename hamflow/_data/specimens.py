@@ -114,10 +114,10 @@ def faced_outwards(moved: Shape, matrix: Matrix) -> Shape:
 
     A mirror would otherwise turn a surface inside out, or an outline in the plane clockwise.
     """
-    encloses = moved.cells is not None and moved.cells.shape[1] == moved.points.shape[1]
-    if not (encloses and np.linalg.det(matrix) < 0):
+    cells, dim = moved.cells, moved.points.shape[1]
+    if cells is None or cells.shape[1] != dim or np.linalg.slogdet(matrix).sign > 0:
         return moved
-    return dataclasses.replace(moved, cells=np.flip(moved.cells, axis=1))  # type: ignore[arg-type]
+    return dataclasses.replace(moved, cells=cells[:, ::-1])
 
 
 def present(item: Item) -> Bool[np.ndarray, " n"]:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from .._data.grids import Grid, transformed
-from .._data.shapes import Image, Shape, grid_of
+from .._data.shapes import Image, Shape, grid_of, origin_of
 from .._data.specimens import Item, images_of, with_objects
 
 Mask = Bool[np.ndarray, "*grid"]
@@ -34,8 +34,7 @@ class MaskedImage(Image):
     @classmethod
     def of(cls, image: Image, values: Float[np.ndarray, "*grid"], mask: Mask | None) -> Self:
         """The image with these values and this mask."""
-        fields = {field.name: getattr(image, field.name) for field in dataclasses.fields(Image)}
-        return cls(**fields | {"values": values}, mask=mask)
+        return cls(values, image.name, affine=image.affine, mask=mask, _origin=origin_of(image))
 
 
 def mask_of(image: Image) -> Mask | None:

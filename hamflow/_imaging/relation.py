@@ -47,7 +47,7 @@ def is_flat(image: Image) -> bool:
     values, background = image.values, image.background
     inside, same = values[1:] != background, values[1:] == values[:-1]
     same[:, 1:] &= values[1:, 1:] == values[1:, :-1]
-    return 2 * np.count_nonzero(same & inside) > np.count_nonzero(inside)
+    return bool(2 * np.count_nonzero(same & inside) > np.count_nonzero(inside))
 
 
 def _levels(image: Image) -> np.ndarray:

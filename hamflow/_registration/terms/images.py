@@ -173,11 +173,11 @@ class _ImageTerm(DataTerm):
         return self if is_kept else dataclasses.replace(self, detail=width)
 
     def in_units_of(self, length: float) -> Self:
-        shown = specimen_in_units_of(self.shown, length)
+        shown = cast(Image, specimen_in_units_of(self.shown, length))
         changed = super().in_units_of(length)
         return dataclasses.replace(
             changed, detail=self.detail / length, grain=self.grain / length, shown=shown
-        )  # type: ignore[arg-type]
+        )
 
     def with_source(self, source: Item) -> Self:
         assert isinstance(source, Image)
