@@ -45,14 +45,15 @@ class Run(NamedTuple):
 
 
 def whole(command, **environment):
-    """A process's seconds, its peak memory in GB, and the JSON that it prints."""
+    """A process's seconds, its peak memory in GB, and the line of JSON that it prints."""
     start = time.perf_counter()
     child = subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.PIPE)
     printed = child.stdout.read()
     _, status, usage = os.wait4(child.pid, 0)
     if status:
         sys.exit(f"This failed: {' '.join(map(str, command))}")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9, json.loads(printed)
+    seconds, report = time.perf_counter() - start, printed[printed.index(b'{"') :].splitlines()[0]
+    return seconds, usage.ru_maxrss * 1024 / 1e9, json.loads(report)
 
 
 def our_command(source, target):

@@ -148,9 +148,12 @@ def test_a_second_bone_and_a_long_spine_are_no_strays():
 @pytest.mark.slow
 def test_a_wall_that_the_target_lacks_is_not_crushed():
     is_hole = np.all(BALL[CELLS] @ [0.6, 0.8, 0] > 0.6, axis=1)
-    result = hf.register(SOURCE, Shape(rib(10.5), CELLS[~is_hole]))
+    target = Shape(rib(10.5), CELLS[~is_hole])
+    result = hf.register(SOURCE, target)
+    crushed = hf.register(SOURCE, target, loss="varifold")
+    own, plain = (np.linalg.norm(r.points - rib(10.5), axis=1).mean() for r in (result, crushed))
     assert result.settings["loss"] == "lenient" and result.min_jacobian > 0.5
-    assert np.linalg.norm(result.warped.points[: len(BALL)] - rib(10.5), axis=1).mean() < 0.5
+    assert own < plain / 2 and crushed.min_jacobian < 0.5, (own, plain, crushed.min_jacobian)
 
 
 @pytest.mark.slow
