@@ -25,7 +25,7 @@ def cleaned(image: Image, mask: Mask | None = None) -> Image:
     """The image as a loss should see it, which is the image itself if nothing is wrong with it.
 
     Padding takes the value of the background within it, and is masked. A voxel that the `mask`
-    leaves out keeps its value only as far as that is in the range of the other voxels.
+    leaves out keeps its value only as far as that is near the range of the other voxels.
     """
     values = image.values
     for corner in np.unique(values[np.ix_(*[[0, -1]] * values.ndim)]):
@@ -33,8 +33,8 @@ def cleaned(image: Image, mask: Mask | None = None) -> Image:
             in_view = values != corner
             values = np.where(in_view, values, level)
             mask = in_view if mask is None else mask & in_view
-    if mask is not None and mask.any():
-        values = values.clip(values[mask].min(), values[mask].max())
+    if mask is not None and mask.any() and (span := np.ptp(counted := values[mask])):
+        values = values.clip(counted.min() - span, counted.max() + span)
     found = image if mask is None else MaskedImage.of(image, values, mask)
     cooled = _without_hot_voxels(found)
     return found if cooled is None else MaskedImage.of(image, cooled, mask_of(found))

@@ -10,9 +10,9 @@ TERMS = {
     "lenient": "measures.LenientTerm",
     "current": "measures.CurrentTerm",
     "cloud": "measures.CloudTerm",
-    "image": "images.DifferenceTerm",
-    "overlap": "images.OverlapTerm",
-    "ncc": "images.CorrelationTerm",
-    "mi": "images.InformationTerm",
+    "image": "image_kinds.DifferenceTerm",
+    "overlap": "image_kinds.OverlapTerm",
+    "ncc": "image_kinds.CorrelationTerm",
+    "mi": "image_kinds.InformationTerm",
 }
 """The module and the class of the term for each value of the option `loss`."""

@@ -18,7 +18,7 @@ from ..options import Options
 from ..targets import Target, aligned_to, prepare_each
 from . import TERMS
 from .base import DataTerm
-from .images import allows_overlap
+from .image_kinds import allows_overlap
 from .measures import is_mesh
 from .objects import ObjectsTerm
 
