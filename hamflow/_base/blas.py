@@ -9,16 +9,21 @@ import contextlib
 import functools
 import threading
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import scipy.linalg  # noqa: F401 - which loads SciPy's own copy of BLAS, so that it is found too
-import threadpoolctl
+
+if TYPE_CHECKING:
+    import threadpoolctl
 
 _lock = threading.Lock()
 _blocks: list[contextlib.ExitStack] = []  # those that are running, of which the first has the limit
 
 
 @functools.cache  # since looking for the libraries takes some milliseconds
-def _libraries() -> threadpoolctl.ThreadpoolController:
+def _libraries() -> "threadpoolctl.ThreadpoolController":
+    import threadpoolctl  # which sets a variable of the environment, as importing hamflow must not
+
     return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
