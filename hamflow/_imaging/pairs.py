@@ -1,9 +1,10 @@
 """Whether two images can be compared, and which of their voxels count when they are."""
 
 import numpy as np
+import scipy.spatial
 
 from .._base.spelling import option
-from .._data.grids import Grid
+from .._data.grids import Grid, Points
 from .._data.shapes import Image, grid_of, header_of, in_unit
 from .._flows import radius
 from .cleaning import cleaned
@@ -12,6 +13,7 @@ from .interpolation import Voxels, linear
 from .pyramid import reduced
 
 _FAR = 0.5  # radii between the centres, from which like parts of the two no longer overlap
+_ON = 0.1  # radii, which is more than the gaps in a sample of voxels
 
 
 def require_comparable(image: Image, source: Image, name: str) -> None:
@@ -69,9 +71,15 @@ def check_overlap(source: Image, target: Image, reach: float) -> str | None:
             f"{target.name or 'The target'} does not overlap the source: their centres are "
             f"{shift:.3g} apart. Check their origins and units, or give {remedy}."
         )
-    if shift > max(_FAR * radius(x), reach):
+    if shift > max(_FAR * radius(x), reach) and not (_lies_on(x, y) or _lies_on(y, x)):
         return f"has its content far from the source's, where a fit may not find it. Give {remedy}."
     return None
+
+
+def _lies_on(part: Points, whole: Points) -> bool:
+    """Whether one content is a part of the other, which moves its centre though it is in place."""
+    gaps = scipy.spatial.KDTree(whole).query(part)[0]
+    return bool(np.quantile(gaps, 0.9) < _ON * radius(part))
 
 
 def prepared(image: Image, mask: Image | None, argument: str) -> Image:

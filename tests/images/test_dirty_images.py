@@ -176,6 +176,7 @@ def test_unrelated_images_are_doubted_and_score_less(clean):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*colours are read as their brightness")
 @pytest.mark.parametrize(
     ("group", "bounds"), [("histology", [3.3, 5.4, 8.0]), ("t1_pd", [0.6]), ("c", [0.07])]
 )
