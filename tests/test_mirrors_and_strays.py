@@ -75,6 +75,15 @@ def test_a_saved_model_that_mirrors_keeps_a_surface_facing_outwards(mirrored, tm
     assert volume(MIRRORED) > 0
 
 
+@pytest.mark.parametrize("suffix", [".obj", ".ply"])
+def test_a_mirrored_quad_keeps_its_diagonal(mirrored, tmp_path, suffix):
+    (file := tmp_path / "quad.obj").write_text("v 0 0 0\nv 2 0 0\nv 2 2 1\nv 0 2 0\nf 1 2 3 4\n")
+    (quad,) = hf.io.read(file)
+    hf.io.write(out := tmp_path / f"out{suffix}", hf.apply(mirrored.flow, quad))
+    assert quad.cells.tolist() == [[0, 1, 2], [0, 2, 3]]
+    assert hf.io.read(out)[0].cells.tolist() == [[0, 3, 2], [0, 2, 1]]
+
+
 def test_a_current_sees_a_mirrored_target_from_outside():
     assert hf.register(SOURCE, MIRRORED, align="rigid", loss="current").score > 0.95
 

@@ -96,6 +96,9 @@ class Cells:
             indices = np.insert(self.indices, starts, self.indices[starts])
             return dataclasses.replace(self, sizes=self.sizes + 1, indices=indices)
         places = np.repeat(2 * starts + self.sizes - 1, self.sizes) - np.arange(len(self.indices))
+        if self.kind == Kind.POLYGONS:  # each keeps its first corner, and so its fan of triangles
+            places += 1
+            places[starts[self.sizes > 0]] = starts[self.sizes > 0]
         return dataclasses.replace(self, indices=self.indices[places])
 
 

@@ -146,7 +146,7 @@ def _rewritten(origin: _ObjOrigin, mesh: Mesh, is_reversed: bool) -> str:
         edits |= _normal_edits(normals, of_key("f"), mesh, jacobians_since(origin, mesh.points))
     for number, words in of_key("f") if is_reversed else []:
         key, *corners = edits[number].split() if number in edits else words
-        edits[number] = " ".join([key, *reversed(corners)])
+        edits[number] = " ".join([key, *corners[:1], *corners[:0:-1]])
 
     marks_hold = mesh.comments == origin.mesh.comments
     result = [] if marks_hold else [f"# {comment}" for comment in mesh.comments]

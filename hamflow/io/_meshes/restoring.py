@@ -65,7 +65,9 @@ def is_intact(origin: MeshOrigin, shape: Shape) -> bool:
 
 def is_reversed(origin: MeshOrigin, shape: Shape) -> bool:
     """Whether the shape's cells are those of its file, each with its corners in reverse."""
-    return origin.cells is not None and np.array_equal(shape.cells, origin.cells[:, ::-1])  # type: ignore[arg-type]
+    if shape.cells is None or origin.cells is None or np.array_equal(shape.cells, origin.cells):
+        return False
+    return np.array_equal(shape.cells, origin.cells[:, ::-1])
 
 
 def has_moved(origin: MeshOrigin, points: Float[np.ndarray, "n 3"]) -> bool:
