@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._data.shapes import Image, grid_of
-from .content import foreground_values, sample_of
+from .content import foreground_values
 from .pyramid import reduced
 
 _ALIKE = 0.1  # of a contrast or a slope, within which two images have the same one
@@ -68,4 +68,5 @@ def _slopes(image: Image) -> np.ndarray:
     here = values[tuple(at.T)]
     rises = [values[tuple((at + step).T)] - here for step in np.eye(values.ndim, dtype=int)]
     lengths = np.linalg.norm(np.transpose(rises) / grid_of(image).spacing, axis=1)
-    return sample_of(lengths, (here != image.background) | np.all(here == image.background))
+    is_inside = here != image.background
+    return lengths[is_inside] if is_inside.any() else lengths

@@ -123,9 +123,10 @@ class Plan:
         """Each note on these targets or on the options once, after the names that it is about."""
         about = collections.defaultdict(list)
         for target in targets:
-            is_mirrored = target.alignment is not None and np.linalg.det(target.alignment) < 0
-            for note in [*target.notes, *[_MIRRORED] * bool(is_mirrored)]:
+            for note in target.notes:
                 about[note].append(target.label)
+            if target.alignment is not None and np.linalg.det(target.alignment) < 0:
+                about[_MIRRORED].append(target.label)
         return [*(f"{some(names)}: {note}" for note, names in about.items()), *self.option_notes]
 
 

@@ -136,7 +136,7 @@ class DataTerm(abc.ABC):
 
     @property
     def may_be_mirrored(self) -> bool:
-        """Whether such a specimen is ever the mirror image of its source, unless the user says."""
+        """Whether the alignment tries the mirror image without being told to."""
         return True
 
     @property
@@ -415,10 +415,10 @@ class DataTerm(abc.ABC):
 
     def score(self, target: Item, ends: Points) -> Score:
         """How well the source matches the target, where the flow's points end here."""
-        moved, visible = self.moved_to(ends), _POOR * radius(self.body)
+        moved = self.moved_to(ends)
+        visible = _POOR * (radius(self.body) or self.width)  # a single point has no radius
         # The residual looks from the source, and misses a part of the target that was not reached.
         gap = max(self.residual(moved, target) or 0.0, self.shortfall(moved, target))
-        visible = max(visible, _POOR * self.width * (visible == 0))  # one point has no radius
         return Score(1 / (1 + (gap / visible) ** 2), gap > max(visible, self.resolution(target)))
 
     def moved_to(self, ends: Points) -> Item:

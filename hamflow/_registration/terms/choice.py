@@ -22,6 +22,7 @@ from .image_kinds import allows_overlap
 from .measures import is_mesh
 from .objects import ObjectsTerm
 
+# Each of these losses for images allows for more differences than the one before it.
 _EVER_MORE_TOLERANT = ("image", "overlap", "ncc", "mi")
 
 

@@ -100,7 +100,7 @@ class DifferenceTerm(ImageTerm):
         return (_spread(self.shown) / self.grey) ** 2 * self._weight_by_volume
 
     def better_loss(self, targets: Sequence[Item]) -> str | None:
-        """Squared differences feel only what lies near the source's outline."""
+        """Masks that differ much need `overlap`, since this loss feels only what is near."""
         images, reach = cast(list[Image], targets), _WIDTHS_OF_TRAVEL * self.detail
         if not all(map(relation.is_mask, [self.shown, *images])):
             return "mi" if any(map(self._has_another_contrast, targets)) else None
@@ -134,7 +134,7 @@ class OverlapTerm(ImageTerm):
         return image.background, inside - image.background
 
     def _softened(self, image: Image) -> Image:
-        """On a sharp edge a fit could inflate the last voxel inside, and have all of it count."""
+        """Blur the mask. At a sharp edge a fit could inflate the last voxel and count it all."""
         values = scipy.ndimage.gaussian_filter(image.values, _OVERLAP_BLUR, mode="nearest")
         return Image(values, affine=image.affine)
 
