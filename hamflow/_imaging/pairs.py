@@ -78,8 +78,12 @@ def check_overlap(source: Image, target: Image, reach: float) -> str | None:
 
 def _lies_on(part: Points, whole: Points) -> bool:
     """Whether one content is a part of the other, which moves its centre though it is in place."""
-    gaps = scipy.spatial.KDTree(whole).query(part)[0]
-    return bool(np.quantile(gaps, 0.9) < _ON * radius(part))
+    return gap_to(whole, part, 0.9) < _ON * radius(part)
+
+
+def gap_to(content: Points, points: Points, share: float) -> float:
+    """The distance from some content within which this share of the points lie."""
+    return float(np.quantile(scipy.spatial.KDTree(content).query(points)[0], share))
 
 
 def prepared(image: Image, mask: Image | None, argument: str) -> Image:

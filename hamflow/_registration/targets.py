@@ -97,7 +97,7 @@ def aligned_to(target: Target, term: DataTerm) -> Target:
         return plain
     if in_a_mirror > as_it_is / 2 and not term.takes_images:
         # A small gain shows a side only if the source is far from being its own mirror image.
-        source = term.cleaned(term.source)
+        source = term.cleaned_source
         own = _in_a_mirror(Target(source, source, source, None), term)
         if term.misfit(own.aligned) < _ASYMMETRY * in_a_mirror:
             return plain

@@ -21,6 +21,13 @@ CRUSHED = 1e-3
 
 _PINCHED = 0.2  # of the volume that most of the source keeps: the mark of matching a cut target
 _MOST_STRETCH = 1.6  # of an affine alignment; two specimens of one kind differ by far less
+_MOST_SPREAD = 2.5  # of det Dφ over a shape; specimens of one kind give from 1.1 to 2
+
+_CALLS_FOR = {
+    "mi": "The two images differ in contrast",
+    "overlap": "The two masks differ by more than this loss can feel",
+    "lenient": "The two surfaces differ in area, as by a hole or an inner wall",
+}
 
 
 class Verdict(NamedTuple):
@@ -42,34 +49,54 @@ def judge(
     `jacobians` are det Dφ at those points, if they are known.
     """
     score, is_poor = term.score(target.aligned, ends)
-    stiffer, sign = f"{option('nu')} or {option('width')}", term.sign_of_cut(target.aligned)
-    # A target that is merely small shrinks all of the source, but a cut one shrinks one region.
-    usual = 1.0 if jacobians is None else min(float(np.quantile(jacobians, 0.75)), 1.0)
-    fault = remedy = ""
-    if not least_jacobian > 0:
-        fault, remedy = "The map folds", f"Take more {option('steps')}, or raise {stiffer}."
-    elif least_jacobian < (max(_PINCHED * usual, CRUSHED) if sign else CRUSHED):
-        fault = f"The map crushes a volume to {least_jacobian:.1e} of itself"
-        remedy = f"Raise {stiffer}. {term.hint()}"
-    elif is_poor:
+    sign = term.sign_of_cut(target.aligned)
+    # A loss that the user has not named is the best one already.
+    better = term.options.loss and term.better_loss([target.aligned])
+    fault, remedy = _of_the_map(term, least_jacobian, jacobians, looks_cut=bool(sign))
+    if is_poor and not fault:
         fault = "The match is poor"
         remedy = (
             f"Look at {option('hf.plot.registration')}, and try a lower {option('nu')} or "
             f"another {option('width')}. {term.hint()}"
         )
+    if not fault and not term.takes_images and (spread := _spread(jacobians)) > _MOST_SPREAD:
+        fault = f"The map changes volumes very unevenly, typically by a factor of {spread:.1f}"
+        remedy = f"Check that the two shapes correspond, or raise {option('nu')}."
     if fault and sign:
         if_cut = f"{sign}: if it is cut or broken, give {option('partial', True)}."
         remedy = f"{if_cut} If not, {remedy[0].lower()}{remedy[1:]}"
+    if fault and term.options.align == "none":
+        remedy = f"{remedy.rstrip()} If the two lie differently, give {option('align', 'rigid')}."
     doubts = _of_the_alignment(target)
-    if term.takes_images and term.better_loss([target.aligned]) == "mi":
-        doubts.append(f"The two images differ in contrast. Give {option('loss', 'mi')}.")
+    if better and (fault or better == "mi"):  # another contrast spoils even a fit that looks good
+        doubts.append(f"{_CALLS_FOR[better]}. Give {option('loss', better)}.")
     if fault:
-        if term.options.align == "none":
-            remedy = (
-                f"{remedy.rstrip()} If the two lie differently, give {option('align', 'rigid')}."
-            )
         doubts.append(f"{fault}. {remedy}".rstrip())
     return Verdict(score, doubts)
+
+
+def _of_the_map(
+    term: DataTerm,
+    least_jacobian: float,
+    jacobians: Float[np.ndarray, " n"] | None,
+    *,
+    looks_cut: bool,
+) -> tuple[str, str]:
+    """The fault and its remedy if the map folds or crushes, and otherwise two empty strings."""
+    stiffer = f"{option('nu')} or {option('width')}"
+    if not least_jacobian > 0:
+        return "The map folds", f"Take more {option('steps')}, or raise {stiffer}."
+    # A target that is merely small shrinks all of the source, but a cut one shrinks one region.
+    usual = 1.0 if jacobians is None else min(float(np.quantile(jacobians, 0.75)), 1.0)
+    if least_jacobian < (max(_PINCHED * usual, CRUSHED) if looks_cut else CRUSHED):
+        fault = f"The map crushes a volume to {least_jacobian:.1e} of itself"
+        return fault, f"Raise {stiffer}. {term.hint()}"
+    return "", ""
+
+
+def _spread(jacobians: Float[np.ndarray, " n"] | None) -> float:
+    """The geometric standard deviation of positive determinants."""
+    return 1.0 if jacobians is None else float(np.exp(np.std(np.log(jacobians))))
 
 
 def _of_the_alignment(target: Target) -> list[str]:

@@ -29,6 +29,7 @@ from ._head_loss import checked_weights as checked_weights
 from ._head_loss import head_of as head_of
 from ._measures import of_first_points as of_first_points
 from ._partial import Partial as Partial
+from ._partial import WithinTarget as WithinTarget
 from ._voxels import Crushing as Crushing
 from ._voxels import LocalCorrelation as LocalCorrelation
 from ._voxels import MutualInformation as MutualInformation

@@ -38,7 +38,7 @@ from ..summing import Work
 
 _WIDTH = 0.4  # of the source's radius, so that a few bumps of the kernel span the shape
 _COARSE_WIDTH = 2.0  # of the radius or of the travel, so that one bump holds the whole journey
-_LOSS_WIDTH = 0.5  # of the kernel's width, so that the loss sees all that the flow can make
+_LOSS_WIDTH = 0.5  # of that width or of a narrower given one, so that the loss sees what a flow makes
 _MOST_CONTROL_POINTS = 2000  # beyond which exact sums take too long, and the points are thinned
 _FAR = 3.0  # radii between the centres, from which the shapes no longer overlap
 _POOR = 0.1  # of the source's radius: a distance that is plain to see in a picture
@@ -100,6 +100,7 @@ class DataTerm(abc.ABC):
         width: The width of the flow's kernel.
         loss_width: The width of the loss in the last stage, or None if the loss has no width.
         gaussian_tol: The tolerance of the loss's Gaussian, or None for exact sums.
+        is_template: Whether the source will change, as the template of an atlas does.
     """
 
     source: Item
@@ -107,6 +108,7 @@ class DataTerm(abc.ABC):
     width: float = math.nan
     loss_width: float | None = None
     gaussian_tol: float | None = None
+    is_template: bool = False
 
     name: ClassVar[str]
     """The value of the option `loss` that chooses this term."""
@@ -162,8 +164,8 @@ class DataTerm(abc.ABC):
 
     @classmethod
     def of(cls, source: Shape | Image, options: Options, *, is_template: bool) -> Self:
-        """The term for a source. A source that `is_template` will change later."""
-        term = cls(source=source, options=options)
+        """The term for a source."""
+        term = cls(source=source, options=options, is_template=is_template)
         term._require_kind(source, "The source")
         if options.partial and (refusal := term.why_not_partial()):
             raise ValueError(f"{option('partial')} {refusal}")
@@ -190,7 +192,7 @@ class DataTerm(abc.ABC):
         """The term for a kernel of this width, with its `loss_width` given or chosen."""
         loss_width = self.options.loss_width if self.has_width else None
         if self.has_width and loss_width is None:
-            detail = min(width, _WIDTH * radius(self.body) or width)  # the kernel may be wide
+            detail = min(self.options.width or math.inf, _WIDTH * radius(self.body) or width)
             loss_width = max(_LOSS_WIDTH * detail, *map(self.resolution, [self.source, *targets]))
         return dataclasses.replace(self, width=width, loss_width=loss_width)  # type: ignore[arg-type]
 
@@ -211,9 +213,14 @@ class DataTerm(abc.ABC):
         return self.flow_points.points
 
     @functools.cached_property
+    def cleaned_source(self) -> Item:
+        """The source without what must not count."""
+        return self.cleaned(self.source)
+
+    @functools.cached_property
     def body(self) -> Points:
         """`points` without any strays, which must not set a scale or a pose."""
-        return present_points(self.cleaned(self.source))
+        return present_points(self.cleaned_source)
 
     @functools.cached_property
     def units(self) -> Units:
@@ -269,12 +276,12 @@ class DataTerm(abc.ABC):
 
     def alignment(self, target: Item, how: str) -> Matrix:
         """The map that best takes the source to the target, of the kind that `align` names."""
-        source, scale = self.cleaned(self.source), how == "similarity"
+        source, scale = self.cleaned_source, how == "similarity"
         return align(source.points, target.points, scale=scale, matched=self.is_matched)
 
     def misfit(self, target: Item) -> float:
         """How badly the unmoved source fits an aligned target, to choose between alignments."""
-        source = self.cleaned(self.source)
+        source = self.cleaned_source
         gaps = self.residual(source, target) or 0.0, self.shortfall(source, target)
         return math.hypot(*gaps, _NO_MISFIT * radius(self.body))
 
@@ -296,11 +303,15 @@ class DataTerm(abc.ABC):
     def kernel_widths(self, points: Points, travel: float) -> tuple[float, float | None]:
         """The width of the kernel of a flow of these points, and the width of any coarse kernel."""
         size, options = radius(points) or travel or 1.0, self.options
-        width = options.width or _WIDTH * size
+        width = options.width or self._relative_width() * size
         if options.width is None and options.coarse_width is None and travel > width:
             # A narrow kernel moves a whole shape only by crushing it on the way.
             return width, _COARSE_WIDTH * max(size, travel)
         return width, options.coarse_width
+
+    def _relative_width(self) -> float:
+        """The kernel's default width, as a share of the radius."""
+        return _WIDTH
 
     def control_points(self, points: Points) -> ControlPoints:
         """Where the momenta of a flow of these points sit, unless the user has given the places."""

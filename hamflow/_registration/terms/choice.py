@@ -74,15 +74,24 @@ def prepared_for(
     role = "subject" if is_template else "target"
     prepared = prepare_each(items, term, role=role)
     aligned = [each.aligned for each in prepared if isinstance(each, Target)]
-    if options.loss is not None or not (name := term.better_loss(aligned)):
-        return term, prepared
-    if is_template and name == "lenient":  # a template must lose the walls that subjects lack
-        return term, prepared
-    assert not isinstance(source, Objects)
-    term = term_class(name).of(source, options, is_template=is_template)
-    if not term.takes_images:  # shapes are aligned without the loss
-        return term, prepared
-    return term, [aligned_to(each, term) if isinstance(each, Target) else each for each in prepared]
+    better = _with_better_losses(term, aligned)
+    if better is not term and term.takes_images:  # shapes are aligned without the loss
+        prepared = [aligned_to(x, better) if isinstance(x, Target) else x for x in prepared]
+    return better, prepared
+
+
+def _with_better_losses(term: DataTerm, targets: Sequence[Item]) -> DataTerm:
+    """The term itself, unless the aligned targets need another loss and the user has named none."""
+    if isinstance(term, ObjectsTerm):
+        parts = {
+            key: _with_better_losses(part, [objects_of(target)[key] for target in targets])
+            for key, part in term.parts.items()
+        }
+        return term if parts == term.parts else dataclasses.replace(term, parts=parts)
+    if term.options.loss is not None or not (name := term.better_loss(targets)):
+        return term
+    assert not isinstance(term.source, Objects)
+    return term_class(name).of(term.source, term.options, is_template=term.is_template)
 
 
 def _of_one(

@@ -13,7 +13,7 @@ from ..._base.spelling import option
 from ..._data.grids import Grid, Matrix
 from ..._data.shapes import Image, Shape, grid_of
 from ..._data.specimens import Item
-from ..._imaging import content, pyramid, relation
+from ..._imaging import content, pairs, pyramid, relation
 from ..options import Options
 from .base import unit_near
 from .images import LEAST_WIDTH, Common, ImageTerm
@@ -22,6 +22,7 @@ _FLAT = 0.02  # of the anatomy's variance, below which a window counts as flat
 _ONE_SUBJECT = (0.2, 0.4), (1.0, 5.0)  # scores before the flow, and the factors of the width
 _WIDTHS_OF_TRAVEL = 5.0  # over which one geodesic can carry a part of a mask
 _LEAST_OVERLAP_WIDTH = 5.0  # voxels, so that each voxel grows about as its neighbours do
+_LEAST_LABEL_WIDTH = 4.0  # voxels; 2 takes five times as long, for 0.004 more of Dice
 _OVERLAP_BLUR = 1.25  # voxels
 
 
@@ -31,11 +32,19 @@ def allows_overlap(source: Image, options: Options) -> bool:
     return options.width is None or options.width >= least * (1 - 1e-9)
 
 
+def _more_tolerant_loss(term: ImageTerm, targets: Sequence[Image]) -> str | None:
+    """What to take instead of a loss that expects one contrast, and feels only what is near."""
+    if not all(map(relation.is_mask, [term.shown, *targets])):
+        return "mi" if any(map(term.has_another_contrast, targets)) else None
+    reach = _WIDTHS_OF_TRAVEL * term.detail
+    is_far = any(_farthest_part(term.shown, target) > reach for target in targets)
+    return "overlap" if is_far and allows_overlap(term.source, term.options) else None
+
+
 def _farthest_part(first: Image, second: Image) -> float:
     """The distance from either mask to the farthest part of the other."""
     x, y = (content.as_clouds(image).points for image in (first, second))
-    gaps = (scipy.spatial.KDTree(a).query(b)[0] for a, b in [(x, y), (y, x)])
-    return max(float(np.quantile(each, 0.98)) for each in gaps)
+    return max(pairs.gap_to(x, y, 0.98), pairs.gap_to(y, x, 0.98))
 
 
 def _spread(image: Image) -> float:
@@ -100,12 +109,13 @@ class DifferenceTerm(ImageTerm):
         return (_spread(self.shown) / self.grey) ** 2 * self._weight_by_volume
 
     def better_loss(self, targets: Sequence[Item]) -> str | None:
-        """Masks that differ much need `overlap`, since this loss feels only what is near."""
-        images, reach = cast(list[Image], targets), _WIDTHS_OF_TRAVEL * self.detail
-        if not all(map(relation.is_mask, [self.shown, *images])):
-            return "mi" if any(map(self._has_another_contrast, targets)) else None
-        is_far = any(_farthest_part(self.shown, image) > reach for image in images)
-        return "overlap" if is_far and allows_overlap(self.source, self.options) else None
+        return _more_tolerant_loss(self, cast(list[Image], targets))
+
+    def adapted_to(self, targets: Sequence[Item]) -> Self:
+        """A finer flow would fit only the steps in a segmentation's outline, at a great cost."""
+        if self.shown.values.ndim < 3 or not relation.is_flat(self.shown):
+            return self
+        return self._at_least(_LEAST_LABEL_WIDTH * grid_of(self.source).voxel_size)
 
 
 @final
@@ -179,7 +189,7 @@ class CorrelationTerm(ImageTerm):
         return losses.LocalCorrelation(*common, windows, floor)
 
     def better_loss(self, targets: Sequence[Item]) -> str | None:
-        return "mi" if any(map(self._has_another_contrast, targets)) else None
+        return _more_tolerant_loss(self, cast(list[Image], targets))
 
 
 @final

@@ -20,7 +20,7 @@ from jaxtyping import Float
 
 from ... import losses
 from ..._base.spelling import option
-from ..._data.grids import Grid, Matrix, Points
+from ..._data.grids import Grid, Matrix, Points, transformed
 from ..._data.shapes import Image, Shape, grid_of, header_of
 from ..._data.specimens import FlowPoints, Item
 from ..._fitting import Draft
@@ -69,6 +69,7 @@ _SAME_CONTRAST = (0.7, 0.55)  # at `_COARSE_SCALES`; one contrast gives over 0.8
 _BY_CHANCE, _BY_STRAIN = 0.03, 1.2  # the second is for each unit of the spread of log det Dφ
 _SURE_MATCH = 0.7  # a score that no flow reaches by chance
 _PLAIN_MATCH = 0.3  # the least score of a match between images that have no texture
+_REACHED = 0.95  # the share of a target mask that must end within a loss width of the source
 _NO_SCORE = 0.02  # about what chance gives, so that two failed alignments are not told apart
 
 _PADDING = 16  # voxels; targets of about one size then share their compiled code
@@ -378,9 +379,23 @@ class ImageTerm(DataTerm):
         growth = np.linalg.det(np.stack(slopes, -1)).ravel()[self.nodes.is_kept]
         strain = float(np.std(np.log(np.maximum(np.abs(growth), 1e-3 * np.abs(growth).max()))))
         least = max(_BY_CHANCE + _BY_STRAIN * strain, _PLAIN_MATCH * (1 - self.texture))
-        return Score(found, found < min(least, _SURE_MATCH))
+        return Score(found, found < min(least, _SURE_MATCH) or self._misses_a_part(target, ends))
 
-    def _has_another_contrast(self, target: Item) -> bool:
+    def _misses_a_part(self, target: Item, ends: Points) -> bool:
+        """Whether a part of a target mask lies far from the moved source, though within its view.
+
+        Edges cannot show this, since they are compared only where the source's voxels have gone.
+        """
+        assert isinstance(target, Image)
+        if self.options.mask or not (relation.is_mask(self.shown) and relation.is_mask(target)):
+            return False
+        source, own, theirs = self._reduced_source(self.grain), grid_of(self.shown), grid_of(target)
+        indices = self._indices(ends, grid_of(source), theirs)[content.foreground(source).ravel()]
+        moved, wanted = transformed(indices, theirs.affine), content.as_clouds(target).points
+        in_view = wanted[own.holds(own.indices_of(wanted))]
+        return len(in_view) > 0 and pairs.gap_to(moved, in_view, _REACHED) > self.grain
+
+    def has_another_contrast(self, target: Item) -> bool:
         """Whether the coarse edges lie along each other, and yet many of them run the other way."""
         found = (self.agreement(target, self.points, k * self.grain) for k in _COARSE_SCALES)
         coarse = next(found)

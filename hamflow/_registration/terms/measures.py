@@ -5,6 +5,7 @@ since a part of the source then has nothing to be near.
 """
 
 import abc
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import ClassVar, final
@@ -26,8 +27,10 @@ from .base import DataTerm
 
 MeasureLoss = losses.Current | losses.Varifold | losses.PointCloud
 
-_SURFACE_SOFTNESS = 0.005  # surfaces bear a closer match than curves and clouds do
-_LESS_AREA = 0.95  # of the source's, at one size, from which a plain varifold begins to crush
+# A surface holds more evidence than a curve or a cloud, so it bears a closer match by a finer flow.
+_SURFACE_SOFTNESS = 0.003
+_SURFACE_WIDTH = 1 / 3  # of the radius
+_LESS_AREA = 0.95  # of the other's, at one size, from which a plain varifold begins to crush
 
 # A target looks cut if it shows any of these three signs.
 _SMALLER = 0.85  # of the source's length or area
@@ -65,8 +68,12 @@ class _MeasureTerm(DataTerm):
 
     @property
     def _spares_surplus(self) -> bool:
-        """Whether the loss lets the source be where the target has nothing."""
+        """Whether the loss lets one shape be where the other has nothing."""
         return self.options.partial
+
+    def _sparing(self, whole: MeasureLoss, points: Points, target: Item) -> losses.AbstractLoss:
+        """The loss that does so, from what `_whole` gives for the target."""
+        return losses.Partial(whole, points)
 
     def loss(self, target: Item, scale: float | None) -> losses.AbstractLoss:
         return self._loss(target, scale, is_partial=self._spares_surplus)
@@ -79,7 +86,7 @@ class _MeasureTerm(DataTerm):
     def _loss(self, target: Item, scale: float | None, *, is_partial: bool) -> losses.AbstractLoss:
         assert scale is not None
         whole, points = self._whole(target, kernels.Gaussian(scale, self.gaussian_tol))
-        loss = losses.Partial(whole, points) if is_partial else whole
+        loss = self._sparing(whole, points, target) if is_partial else whole
         return losses.of_rows(loss, slice(0, len(self.points)), len(points))
 
     def work(self, targets: Sequence[Item]) -> tuple[Work, float]:
@@ -128,7 +135,7 @@ class _MeasureTerm(DataTerm):
 
     def sign_of_cut(self, target: Item) -> str | None:
         """A whole target can show these signs too, so they only explain a fit that went wrong."""
-        sign = None if self.options.partial else _sign_of_cut(self.cleaned(self.source), target)
+        sign = None if self.options.partial else _sign_of_cut(self.cleaned_source, target)
         return sign and f"The target {sign}"
 
 
@@ -217,8 +224,15 @@ class _MeshTerm(_MeasureTerm):
     def _atoms(self, item: Item) -> int:
         return len(_cells(item))
 
+    @property
+    def _is_surface(self) -> bool:
+        return _cells(self.source).shape[1] == 3
+
     def _softness(self) -> float:
-        return _SURFACE_SOFTNESS if _cells(self.source).shape[1] == 3 else self.softness
+        return _SURFACE_SOFTNESS if self._is_surface else self.softness
+
+    def _relative_width(self) -> float:
+        return _SURFACE_WIDTH if self._is_surface else super()._relative_width()
 
 
 class VarifoldTerm(_MeshTerm):
@@ -228,11 +242,16 @@ class VarifoldTerm(_MeshTerm):
     kind = losses.Varifold
 
     def better_loss(self, targets: Sequence[Item]) -> str | None:
-        """A surface with more area for its size than a target would have to be crushed to match."""
-        if self.options.partial or _cells(self.source).shape[1] != 3:
-            return None
-        areas = [_area_at_unit_size(each) for each in (self.cleaned(self.source), *targets)]
-        return "lenient" if min(areas) < _LESS_AREA * areas[0] else None
+        """A surface would have to be crushed or blown up to match one with another area."""
+        if self.options.partial or self.is_template or not self._is_surface:
+            return None  # a template must take on the walls that its subjects have
+        own, theirs = self._relative_area, map(_area_at_unit_size, targets)
+        is_unlike = any(min(own, area) < _LESS_AREA * max(own, area) for area in theirs)
+        return "lenient" if is_unlike else None
+
+    @functools.cached_property
+    def _relative_area(self) -> float:
+        return _area_at_unit_size(self.cleaned_source)
 
     def _features(self, dim: int) -> int:
         return dim * (dim + 1) // 2
@@ -240,13 +259,20 @@ class VarifoldTerm(_MeshTerm):
 
 @final
 class LenientTerm(VarifoldTerm):
-    """A varifold that lets the source keep walls which the target lacks, and does not crush them.
+    """A varifold that lets the surface with more area keep the walls that the other lacks.
 
     Unlike the option `partial`, it takes the target to be whole when it aligns and when it judges.
     """
 
     name = "lenient"
     _spares_surplus = True
+
+    def _sparing(self, whole: MeasureLoss, points: Points, target: Item) -> losses.AbstractLoss:
+        assert isinstance(whole, losses.Varifold)
+        may_be_larger = self._is_surface and not self.options.partial
+        if may_be_larger and _area_at_unit_size(target) > self._relative_area:
+            return losses.WithinTarget(whole)
+        return super()._sparing(whole, points, target)
 
     def better_loss(self, targets: Sequence[Item]) -> None:
         return None

@@ -120,6 +120,13 @@ class ObjectsTerm(DataTerm):
         parts = {key: part.with_source(own) for key, part, own in self._paired(source)}
         return dataclasses.replace(self, source=source, parts=parts)
 
+    def adapted_to(self, targets: Sequence[Item]) -> Self:
+        parts = {
+            key: part.adapted_to([objects_of(target)[key] for target in targets])
+            for key, part in self.parts.items()
+        }
+        return dataclasses.replace(self, parts=parts)
+
     def with_widths(self, width: float, targets: Sequence[Item]) -> Self:
         parts = {
             key: part.with_widths(width, [objects_of(target)[key] for target in targets])
