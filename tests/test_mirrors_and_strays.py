@@ -9,6 +9,7 @@ from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
 import hamflow as hf
+from hamflow._data.objects import Objects
 from hamflow._data.strays import without_strays
 from hamflow._registration.options import Options
 from hamflow._registration.plan import plan_registration
@@ -163,6 +164,40 @@ def test_a_wall_that_the_target_lacks_is_not_crushed():
     own, plain = (np.linalg.norm(r.points - rib(10.5), axis=1).mean() for r in (result, crushed))
     assert result.settings["loss"] == "lenient" and result.min_jacobian > 0.5
     assert own < plain / 2 and crushed.min_jacobian < 0.5, (own, plain, crushed.min_jacobian)
+
+
+def miss(result):
+    return np.linalg.norm(result.points[: len(BALL)] - rib(10.5), axis=1).mean()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::hamflow.HamflowWarning")
+@pytest.mark.parametrize("surplus", ["lid", "inner wall"])
+def test_a_wall_that_the_source_lacks_does_not_blow_it_up(surplus):
+    source, target = SOURCE, Shape(rib(10.5), CELLS)
+    if surplus == "lid":
+        source = Shape(rib(), CELLS[~np.all(BALL[CELLS] @ [0.6, 0.8, 0] > 0.5, axis=1)])
+    else:
+        target = Shape(np.r_[rib(10.5), 0.7 * rib(10.5)], np.r_[CELLS, CELLS + len(BALL)])
+    result, forced = hf.register(source, target), hf.register(source, target, loss="varifold")
+    assert result.settings["loss"] == "lenient" and result.min_jacobian > 0.4
+    assert miss(result) < 0.7 * miss(forced), (miss(result), miss(forced))
+
+
+def test_each_object_gets_the_loss_that_it_would_get_alone():
+    holed = Shape(rib(10.5) + 40, CELLS[~np.all(BALL[CELLS] @ [0.6, 0.8, 0] > 0.5, axis=1)])
+    source = Objects({"a": SOURCE, "b": Shape(rib() + 40, CELLS)})
+    target = Objects({"a": Shape(rib(9.5), CELLS), "b": holed})
+    plan, _ = plan_registration(source, [target], Options())
+    assert plan.term.settings()["loss"] == {"a": "varifold", "b": "lenient"}
+
+
+@pytest.mark.slow
+def test_a_close_match_of_unrelated_curves_is_doubted(data):
+    figure = hf.io.read(data / "starmen/shapes/s0_visit0.vtk")[0]
+    with pytest.warns(hf.HamflowWarning, match="very unevenly"):
+        result = hf.register(data / "skulls/skull_sapiens.vtk", figure, align="similarity")
+    assert result.score > 0.5
 
 
 @pytest.mark.slow

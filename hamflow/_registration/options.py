@@ -71,7 +71,7 @@ class Options:
     loss: str | Mapping[str, str] | None = _row(
         "choice",
         "How the moved source is compared with a target.",
-        chosen="varifold for meshes, or lenient if a target has less area; landmarks for other "
+        chosen="varifold for meshes, or lenient if their areas differ; landmarks for other "
         "points; image for masks, for distance maps and for arrays of one brightness, overlap for "
         "masks that differ much, mi for another contrast, and ncc for other images",
         choices=tuple(TERMS),

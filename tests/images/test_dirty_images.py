@@ -135,6 +135,9 @@ def test_half_a_ring_grows_into_most_of_one():
     half, most = ring & (angle > -2.4) & (angle < 0), ring & (np.abs(angle) < 2.4)
     result = hf.register(scan(1.0 * half), scan(1.0 * most))
     assert dice(result.warped.values > 0.5, most) > 0.9 and not result.folds
+    with pytest.warns(hf.HamflowWarning):
+        stuck = hf.register(scan(1.0 * half), scan(1.0 * most), loss="ncc")
+    assert dice(stuck.warped.values > 0.5, most) < 0.8 and "'overlap'" in stuck.doubts[0]
 
 
 def test_edges_agree_whatever_the_contrast_and_not_by_chance():
