@@ -38,7 +38,7 @@ from ..summing import Work
 
 _WIDTH = 0.4  # of the source's radius, so that a few bumps of the kernel span the shape
 _COARSE_WIDTH = 2.0  # of the radius or of the travel, so that one bump holds the whole journey
-_LOSS_WIDTH = 0.5  # of that width or of a narrower given one, so that the loss sees what a flow makes
+_LOSS_WIDTH = 0.5  # of the kernel's width, so that the loss sees all that the flow can make
 _MOST_CONTROL_POINTS = 2000  # beyond which exact sums take too long, and the points are thinned
 _FAR = 3.0  # radii between the centres, from which the shapes no longer overlap
 _POOR = 0.1  # of the source's radius: a distance that is plain to see in a picture
@@ -192,7 +192,7 @@ class DataTerm(abc.ABC):
         """The term for a kernel of this width, with its `loss_width` given or chosen."""
         loss_width = self.options.loss_width if self.has_width else None
         if self.has_width and loss_width is None:
-            detail = min(self.options.width or math.inf, _WIDTH * radius(self.body) or width)
+            detail = min(width, _WIDTH * radius(self.body) or width)  # the kernel may be wide
             loss_width = max(_LOSS_WIDTH * detail, *map(self.resolution, [self.source, *targets]))
         return dataclasses.replace(self, width=width, loss_width=loss_width)  # type: ignore[arg-type]
 
@@ -303,15 +303,11 @@ class DataTerm(abc.ABC):
     def kernel_widths(self, points: Points, travel: float) -> tuple[float, float | None]:
         """The width of the kernel of a flow of these points, and the width of any coarse kernel."""
         size, options = radius(points) or travel or 1.0, self.options
-        width = options.width or self._relative_width() * size
+        width = options.width or _WIDTH * size
         if options.width is None and options.coarse_width is None and travel > width:
             # A narrow kernel moves a whole shape only by crushing it on the way.
             return width, _COARSE_WIDTH * max(size, travel)
         return width, options.coarse_width
-
-    def _relative_width(self) -> float:
-        """The kernel's default width, as a share of the radius."""
-        return _WIDTH
 
     def control_points(self, points: Points) -> ControlPoints:
         """Where the momenta of a flow of these points sit, unless the user has given the places."""

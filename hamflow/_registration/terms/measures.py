@@ -27,9 +27,7 @@ from .base import DataTerm
 
 MeasureLoss = losses.Current | losses.Varifold | losses.PointCloud
 
-# A surface holds more evidence than a curve or a cloud, so it bears a closer match by a finer flow.
-_SURFACE_SOFTNESS = 0.003
-_SURFACE_WIDTH = 1 / 3  # of the radius
+_SURFACE_SOFTNESS = 0.005  # surfaces bear a closer match than curves and clouds do
 _LESS_AREA = 0.95  # of the other's, at one size, from which a plain varifold begins to crush
 
 # A target looks cut if it shows any of these three signs.
@@ -230,9 +228,6 @@ class _MeshTerm(_MeasureTerm):
 
     def _softness(self) -> float:
         return _SURFACE_SOFTNESS if self._is_surface else self.softness
-
-    def _relative_width(self) -> float:
-        return _SURFACE_WIDTH if self._is_surface else super()._relative_width()
 
 
 class VarifoldTerm(_MeshTerm):
