@@ -68,9 +68,9 @@ def unrelated(data):
     upside_down = hf.io.Image(second.values[::-1, ::-1], affine=second.affine)
     yield "a brain to another, back to front", "", hf.register(first, upside_down)
     marks = [read(data / f"truth/mouse_skulls/landmarks/{name}.csv") for name in ("A_J", "NZO")]
-    for count in 2, 51:
-        order = np.r_[np.roll(np.arange(count), count // 2), count:51]
+    for order in np.r_[:20, 21, 20, 22:51], np.r_[:20, 25:30, 20:25, 30:51]:
         result = hf.register(marks[0].points, marks[1].points[order], align="similarity")
+        count = np.sum(order != np.arange(51))
         yield f"skulls with {count} of 51 landmarks out of order", "", result
 
 

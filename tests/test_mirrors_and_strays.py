@@ -166,6 +166,13 @@ def test_a_wall_that_the_target_lacks_is_not_crushed():
     assert own < plain / 2 and crushed.min_jacobian < 0.5, (own, plain, crushed.min_jacobian)
 
 
+def test_two_swapped_landmarks_are_named():
+    marks, order = rib()[::20], [0, 1, 2, 5, 4, 3, 6, 7, 8, 9]
+    for rows, named in [(order, "The landmarks 3 and 5"), (slice(None), "")]:
+        plan, (target,) = plan_registration(Shape(marks), [Shape(rib(10.5)[::20][rows])], Options())
+        assert [doubt[:21] for doubt in plan.term.doubts(target.aligned)] == [named] * bool(named)
+
+
 def miss(result):
     return np.linalg.norm(result.points[: len(BALL)] - rib(10.5), axis=1).mean()
 

@@ -67,7 +67,7 @@ def judge(
         remedy = f"{if_cut} If not, {remedy[0].lower()}{remedy[1:]}"
     if fault and term.options.align == "none":
         remedy = f"{remedy.rstrip()} If the two lie differently, give {option('align', 'rigid')}."
-    doubts = _of_the_alignment(target)
+    doubts = _of_the_alignment(target) + term.doubts(target.aligned)
     if better and (fault or better == "mi"):  # another contrast spoils even a fit that looks good
         doubts.append(f"{_CALLS_FOR[better]}. Give {option('loss', better)}.")
     if fault:

@@ -436,6 +436,10 @@ class DataTerm(abc.ABC):
         """Why the target may be only a part of the source, as a sentence without its full stop."""
         return None
 
+    def doubts(self, target: Item) -> list[str]:
+        """Sentences on what looks wrong with the target, however well it is matched."""
+        return []
+
     def hint(self) -> str:
         """A sentence on what else to try after a bad fit, or nothing."""
         return ""

@@ -3,14 +3,18 @@
 from typing import final
 
 import numpy as np
+import scipy.spatial
 from jaxtyping import Float
 
 from ... import losses
+from ..._base.errors import some
 from ..._base.sizes import rounded_up
 from ..._base.spelling import option
 from ..._data.grids import Points
 from ..._data.specimens import Item, present
 from .base import DataTerm
+
+_ASTRAY = 3.0  # times the median way of the landmarks, and times the way to the other's place
 
 
 @final
@@ -55,6 +59,25 @@ class LandmarkTerm(DataTerm):
 
     def shortfall(self, moved: Item, target: Item) -> float:
         return 0.0
+
+    def doubts(self, target: Item) -> list[str]:
+        """A flow can carry two landmarks past each other, so only their starts show a swap."""
+        rows = np.flatnonzero(present(self.source) & present(target))
+        x, y = self.source.points[rows], target.points[rows]
+        gaps, nearest = scipy.spatial.KDTree(y).query(x)
+        ways = np.linalg.norm(x - y, axis=1)
+        is_astray = ways > _ASTRAY * np.maximum(gaps, np.median(ways))
+        pairs = [
+            f"{rows[i]} and {rows[j]}"
+            for i, j in enumerate(nearest)
+            if i < j and nearest[j] == i and is_astray[i] and is_astray[j]
+        ]
+        if not pairs:
+            return []
+        return [
+            f"The landmarks {some(pairs)} (from 0) each lie where the source has the other. Check "
+            "their order in both files."
+        ]
 
     def resolution(self, item: Item) -> float:
         return 0.0

@@ -346,6 +346,10 @@ class ObjectsTerm(DataTerm):
                 return sign.replace("The target", f"The target's {key}", 1)
         return None
 
+    def doubts(self, target: Item) -> list[str]:
+        pairs = self._paired(target)
+        return [f"{key}: {doubt}" for key, part, own in pairs for doubt in part.doubts(own)]
+
     def hint(self) -> str:
         hints = (part.hint() for part in self.parts.values())
         return " ".join(dict.fromkeys(hints)).strip()
