@@ -39,6 +39,7 @@ nav:
       - networks/layers.md
       - networks/convergence-rates.md
       - networks/your-own-network.md
+      - networks/any-block.md
       - networks/estimators.md
       - networks/heads.md
       - networks/theory-examples.md

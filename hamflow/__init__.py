@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from ._base.environment import show_versions
     from ._fitting import FitResult, Model, fit
     from ._flows import (
+        BlockFlow,
         Chain,
+        ContinuousBlockFlow,
         ControlledFlow,
         FeatureMap,
         GeodesicFlow,
@@ -44,9 +46,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Atlas",
+    "BlockFlow",
     "BoundsError",
     "Chain",
     "Components",
+    "ContinuousBlockFlow",
     "ControlledFlow",
     "Event",
     "FeatureMap",
@@ -92,8 +96,10 @@ __all__ = [
 # The module that defines each name. A name that is neither here nor imported above is a module.
 _HOMES = {
     "Atlas": "_populations.atlas.result",
+    "BlockFlow": "_flows",
     "Chain": "_flows",
     "Components": "_populations.statistics.components",
+    "ContinuousBlockFlow": "_flows",
     "ControlledFlow": "_flows",
     "Event": "_integration",
     "FeatureMap": "_flows",

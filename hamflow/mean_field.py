@@ -30,7 +30,7 @@ from ._integration import (
     system_of,
 )
 
-__all__ = ["follow", "residual"]
+__all__ = ["density", "follow", "residual"]
 
 AlphaInTime = Callable[[Scalar], Alpha]
 
@@ -85,6 +85,53 @@ def follow(
     if shape != (q.shape[-1], features):
         raise ValueError(f"alpha(t) must have the shape {(q.shape[-1], features)}, not {shape}.")
     return integrate(_TestParticles(H, alpha), q, p, **options)
+
+
+def density(
+    H: KernelHamiltonian,
+    alpha: AlphaInTime | Path,
+    start: Callable[[Array, Array], ArrayLike],
+    q: ArrayLike,
+    p: ArrayLike,
+    *,
+    t: ArrayLike = 1.0,
+) -> Array:
+    """Find the density of the mean field at the time t, at each of the states (q, p̄).
+
+    The flow keeps volume in (q, p̄), so the density is constant along the path of a test particle.
+    Each state is therefore followed back to t = 0, where the density is known.
+
+    Args:
+        H: The Hamiltonian of a kernel with features.
+        alpha: The weights α(t), as for `follow`. The shot of a large sample gives them.
+        start: The density at t = 0, as a function of one particle's q and p̄.
+        q: The positions, of the shape (M, d).
+        p: The momenta p̄, likewise.
+        t: The time.
+
+    Examples:
+        The field q̇ = q stretches positions by e, and shrinks momenta by as much.
+
+        >>> H, e = hf.KernelHamiltonian(hf.kernels.Linear()), np.e
+        >>> alpha, start = lambda t: np.eye(1), lambda q, p: q + p
+        >>> found = hf.mean_field.density(H, alpha, start, [[e]], [[1 / e]])
+        >>> print(found.round(4))
+        [2.]
+    """
+    checks.require_arguments("start", start, ("q", "p"))
+    if isinstance(alpha, Path):
+        alpha = _interpolated(alpha, t)
+    if not callable(alpha):
+        raise ValueError("Give alpha as a function of the time or as a path.")
+    weights = alpha if isinstance(alpha, eqx.Module) else jax.tree_util.Partial(alpha)
+    back = follow(H, jax.tree_util.Partial(_rewound, weights, jnp.asarray(t)), q, p, save="end")
+    return jax.vmap(lambda q, p: jnp.reshape(start(q, p), ()))(back.q[-1], back.p[-1])
+
+
+def _rewound(alpha: AlphaInTime, t: Scalar, s: Scalar) -> Alpha:
+    """The weights that take particles from the time t back to 0, as s goes from 0 to 1."""
+    end = t.astype(s.dtype)
+    return -end * jnp.asarray(alpha(end * (1 - s)), s.dtype)
 
 
 def residual(H: KernelHamiltonian, path: Path, test: Callable[[Array, Array], ArrayLike]) -> Array:

@@ -64,32 +64,31 @@ def splitter(name, args):
 def run(experiment, activation, layers, data):
     """Train one network with Adam from zero, and measure it."""
     x, y, test_x, test_y = data
-    classes = y.dtype.kind == "i"
-    head = hf.kernels.RandomFeatures(
-        x.shape[1], features=experiment.features, activation=activation, key=jax.random.key(0)
-    )
-    loss = hf.losses.Ridge(np.eye(10, dtype=x.dtype)[y] if classes else y, head, ridge=RIDGE)
-    row = {"objective": float(loss(x)), "energy": 0.0, "converged": True, "folds": False}
-    model = hf.Model(None, loss.head(x))
-    if layers:
-        flow = hf.LayerFlow(
-            hf.KernelHamiltonian(hf.kernels.Activation(activation)), x, layers=layers
+    # The paper's rates are for the network's weights, which are α/L.
+    adam = optax.adam(experiment.rate * layers, eps=1e-8 / layers) if layers else None
+    with warnings.catch_warnings(action="ignore", category=hf.HamflowWarning):  # the row says it
+        study = hf.studies.samples(
+            x,
+            y,
+            test=(test_x, test_y),
+            sizes=[len(x)],
+            layers=[layers],
+            draws=1,
+            classify=y.dtype.kind == "i",
+            activation=activation,
+            features=experiment.features,
+            nu=NU,
+            ridge=RIDGE,
+            standardize=False,
+            optimizer=adam,
+            max_evaluations=experiment.steps + 1,
+            tol=1e-6 if x.dtype == np.float64 else 1e-4,
         )
-        # The paper's rates are for the network's weights, which are α/L.
-        adam = optax.adam(experiment.rate * layers, eps=1e-8 / layers)
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            result = hf.fit(flow, loss, nu=NU, optimizer=adam, max_evaluations=experiment.steps + 1)
-        if result.status == "interrupted":
-            raise KeyboardInterrupt
-        row = {key: getattr(result, key) for key in ("objective", "energy", "converged")}
-        row["folds"] = any("fold space" in str(warning.message) for warning in caught)
-        model = result.model
-        if classes:
-            row["images"] = np.round(result.flow.shoot(carry=test_x[:4]).carried, 3).tolist()
-    for key, inputs, targets in [("train_error", x, y), ("test_error", test_x, test_y)]:
-        found = np.asarray(model(inputs))
-        errors = found.argmax(axis=1) != targets if classes else (found - targets) ** 2
-        row[key] = float(np.mean(errors))
+    (found,), flow = study.rows, study.models[len(x), layers].flow
+    row = {key: found[key] for key in ("objective", "energy", "train_error", "test_error")}
+    row |= {"converged": not found["unconverged"], "folds": bool(found["folds"])}
+    if layers and y.dtype.kind == "i":
+        row["images"] = np.round(flow.shoot(carry=test_x[:4]).carried, 3).tolist()
     return row
 
 

@@ -196,7 +196,10 @@ def test_a_faulty_sampler_gets_the_cause(sampler, cause):
         ({"sampler": sheared, "points": [[0.0]]}, "Leave out the points"),
         ({"sampler": sheared, "H": hf.KernelHamiltonian(hf.kernels.Gaussian(1.0))}, "features"),
         ({"sampler": sheared, "sizes": (2, 10**9)}, "A limit of .* particles needs .* Lower sizes"),
-        ({"H": LINEAR, "points": [[0.0]], "loss": np.sum}, "Give Ridge, Hinge or Landmarks"),
+        (
+            {"H": LINEAR, "points": [[0.0]], "loss": np.sum},
+            "Give Ridge, Hinge, CrossEntropy or Landmarks",
+        ),
         ({"momentum_scale": 0}, "momentum_scale"),
         ({"on_row": lambda: None}, r"on_row must take \(row\)"),
     ],

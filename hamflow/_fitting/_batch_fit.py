@@ -17,7 +17,7 @@ from .._base.errors import SolveError
 from .._base.recent import RecentlyCompiled
 from .._base.spelling import option
 from .._base.types import Points, Scalar
-from .._flows import AbstractFlow, AbstractKernelFlow
+from .._flows import AbstractDeformation, AbstractFlow
 from ..losses import AbstractLoss
 from ._batch_problem import BatchParameters, BatchProblem, FullPass
 from ._model import Model
@@ -166,7 +166,7 @@ def one_pass(
     if not math.isfinite(value):
         raise descent.blow_up_error(level, x)
     model = problem.model(progress.x)
-    energy = float(model.flow.energy) if isinstance(model.flow, AbstractKernelFlow) else 0.0
+    energy = float(model.flow.energy) if isinstance(model.flow, AbstractDeformation) else 0.0
     return StreamPass(model, value, energy, progress[1:])
 
 

@@ -2,7 +2,8 @@
 
 `AbstractFlow` (in `_base`) declares what every flow offers to users and to optimisers. A
 `GeodesicFlow` is given by initial momenta. A `LayerFlow` and a `ControlledFlow` are given by their
-weights at each time, and share `_weighted`. A `Chain` composes flows and `FeatureMap`s.
+weights at each time, and share `_weighted`. A `BlockFlow` has layers of the user's own, and shares
+`_residual` with the `LayerFlow`. A `Chain` composes flows and `FeatureMap`s.
 
 The functions that are imported here are for the other parts of hamflow, and are not public.
 """
@@ -11,17 +12,20 @@ from ._align import align as align
 from ._align import align_to_part as align_to_part
 from ._align import radius as radius
 from ._base import SEARCH_STEPS as SEARCH_STEPS
+from ._base import AbstractDeformation as AbstractDeformation
 from ._base import AbstractFlow as AbstractFlow
 from ._base import AbstractKernelFlow as AbstractKernelFlow
 from ._base import Level as Level
 from ._base import Metric as Metric
 from ._base import step_size as step_size
+from ._block import BlockFlow as BlockFlow
 from ._bundle import Bundle as Bundle
 from ._bundle import Rows as Rows
 from ._chain import Chain as Chain
 from ._compact import CompactFlow as CompactFlow
 from ._compact import as_weights as as_weights
 from ._compact import compacted as compacted
+from ._continuous_blocks import ContinuousBlockFlow as ContinuousBlockFlow
 from ._controlled import ControlledFlow as ControlledFlow
 from ._feature_map import FeatureMap as FeatureMap
 from ._geodesic import GeodesicFlow as GeodesicFlow
@@ -39,10 +43,11 @@ from ._hosted import determinants_of as determinants_of
 from ._hosted import start_of as start_of
 from ._image_grids import ImageGrids as ImageGrids
 from ._layer import LayerFlow as LayerFlow
-from ._layer import own_determinants as own_determinants
 from ._layer import require_room_to_fit as require_room_to_fit
 from ._precision import in_jax_precision as in_jax_precision
 from ._precision import with_all_digits as with_all_digits
+from ._residual import AbstractResidualNetwork as AbstractResidualNetwork
+from ._residual import own_determinants as own_determinants
 from ._stepped import HostState as HostState
 from ._stepped import SteppedGeodesic as SteppedGeodesic
 from ._stepped import Track as Track

@@ -1,4 +1,4 @@
-"""The interface of every flow, and what the flows of a kernel have in common."""
+"""The interface of every flow, and what deformations and the flows of a kernel have in common."""
 
 import abc
 import dataclasses
@@ -231,6 +231,9 @@ class AbstractFlow(eqx.Module):
         (z,) = checks.real_arrays(points=as_points(points))
         return z
 
+    def _is_one_point(self, z: Array) -> bool:
+        return z.shape == self.points.shape[1:]
+
     def _checked(self, points: PointsLike) -> Points:
         z = self._as_array(points)
         checks.require_like("points", z, self.points)
@@ -245,10 +248,8 @@ class AbstractFlow(eqx.Module):
         return changed
 
 
-class AbstractKernelFlow(AbstractFlow):
-    """A deformation whose velocities lie in a kernel's space."""
-
-    H: eqx.AbstractVar[KernelHamiltonian]
+class AbstractDeformation(AbstractFlow):
+    """A map that moves a space within itself as time goes from 0 to 1, and so has an inverse."""
 
     @abc.abstractmethod
     def __call__(
@@ -263,6 +264,10 @@ class AbstractKernelFlow(AbstractFlow):
     @abc.abstractmethod
     def _least_determinants(self, z: Points) -> PerPoint:
         """At each point, det Dφ; or for layers, the least determinant of any."""
+
+    @abc.abstractmethod
+    def _unit(self) -> Scalar:
+        """About the distance over which the velocities change."""
 
     @property
     def energy(self) -> Scalar:
@@ -284,23 +289,31 @@ class AbstractKernelFlow(AbstractFlow):
         of too few steps or layers can have them.
 
         Args:
-            points: Where to look. The default is the flow's own points, and about a thousand more
-                that are spread over their bounding box.
+            points: Where to look. The default is the flow's own points. The flow of a kernel adds
+                about a thousand more, which are spread over their bounding box.
         """
         if points is None:
             self.require_points("has_folds()")
         z = self._probes() if points is None else self._checked(points)
         return ~jnp.all(self._least_determinants(z) > 0)
 
+    def _probes(self) -> Points:
+        """The points at which `has_folds` looks by default."""
+        return self.points
+
+
+class AbstractKernelFlow(AbstractDeformation):
+    """A deformation whose velocities lie in a kernel's space."""
+
+    H: eqx.AbstractVar[KernelHamiltonian]
+
     def _unit(self) -> Scalar:
-        """The distance over which the kernel changes."""
         return kernels.length_of(self.H.kernel, self.points)
 
     def _moves_all_space(self) -> bool:
         return not kernels.domains(self.H)
 
     def _probes(self) -> Points:
-        """The points at which `has_folds` looks by default."""
         return jnp.concatenate([self.points, self._around(self.points)])
 
     def _around(self, points: AnyArray) -> AnyArray:
@@ -337,7 +350,7 @@ def pointwise(method: Method) -> Method:
     @functools.wraps(method)
     def either(self: AbstractFlow, points: PointsLike, *rest: object, **options: object) -> Array:
         z = self._as_array(points)
-        is_one = z.shape == self.points.shape[1:]
+        is_one = self._is_one_point(z)
         z = self._checked(z[None] if is_one else z)
         if not len(self.points):  # the solver and the unit of length need some points
             self = self.starting_from(z if len(z) else jnp.ones((1, *z.shape[1:]), z.dtype))
@@ -368,6 +381,12 @@ def step_size(kernel: kernels.AbstractKernel, x: Points) -> Scalar:
 @eqx.filter_jit
 def compiled_run(flow: AbstractFlow) -> tuple[Points, Array]:
     return flow.run()
+
+
+@eqx.filter_jit
+def momenta_at_minimum(flow: AbstractFlow, loss: Callable[[Points], Scalar], nu: Array) -> Array:
+    """The momenta of a flow of weights, from p(1) = −(1/ν) ∂loss/∂q(1)."""
+    return flow._with_end_momenta(flow, -jax.grad(loss)(flow.run()[0]) / nu).momenta  # type: ignore[attr-defined]
 
 
 def call_within_boxes(function: Callable[..., Result], *arguments: PyTree) -> Result:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 from jaxtyping import PRNGKeyArray
 
 from .._base import checks
@@ -17,17 +18,26 @@ from .._base.types import Points, Scalar
 from .._data.shapes import PointsLike
 from .._data.space import Space
 from ._base import (
+    AbstractDeformation,
     AbstractFlow,
-    AbstractKernelFlow,
     Level,
     Metric,
     Parameters,
     block_diagonal,
+    call_or_raise,
     call_within_boxes,
     compiled_run,
 )
 from ._feature_map import FeatureMap
 from ._precision import in_own_precision
+from ._residual import (
+    OVERFLOW,
+    AbstractResidualNetwork,
+    Imbalance,
+    Mechanics,
+    mechanics_from,
+    slope_of,
+)
 
 
 @final
@@ -95,7 +105,7 @@ class Chain(AbstractFlow):
     @in_own_precision
     def inverse(self, points: PointsLike) -> Points:
         """Find the points that the chain takes to the given points. Every block must be a flow."""
-        flows = [block for block in self._connected() if isinstance(block, AbstractKernelFlow)]
+        flows = [block for block in self._connected() if isinstance(block, AbstractDeformation)]
         if len(flows) < len(self.blocks):
             raise ValueError("A FeatureMap has no inverse. Invert the flows in chain.blocks.")
         z = flows[-1].inverse(points)
@@ -106,6 +116,32 @@ class Chain(AbstractFlow):
     def with_points(self, points: PointsLike) -> "Chain":
         """Return the same map with new points. Each later block gets the previous output."""
         return self._with_blocks(call_within_boxes(_on_true_inputs, super().with_points(points)))
+
+    def mechanics(
+        self, loss: Callable[[Points], ArrayLike], *, nu: ArrayLike
+    ) -> Mechanics["Chain", list[Array]]:
+        """Find each network's momenta and energies, and how near the chain is to a minimum.
+
+        The result is as that of `LayerFlow.mechanics`, but its `momenta`, `energies` and
+        `hamiltonians` are lists, with an array for each flow. A flow's momenta are the gradient of
+        all that follows it. The `stationarity` is the largest of any flow, or any map with a ridge.
+
+        Args:
+            loss: One of `hf.losses`, or any function of the images of the chain's points.
+            nu: ν, which is greater than zero: one number, or one for each flow.
+        """
+        self.require_points("mechanics()")
+        flows = [self.blocks[k] for k in self._flows()]
+        if not flows or not all(isinstance(flow, AbstractResidualNetwork) for flow in flows):
+            raise ValueError(
+                "mechanics() needs a chain whose flows have layers. Make each a LayerFlow, as by "
+                "to_layers, or a BlockFlow."
+            )
+        if np.shape(nu) not in [(), (len(flows),)]:
+            raise ValueError(f"Give one nu, or one for each of the chain's {len(flows)} flows.")
+        each = [checks.positive("nu", x) for x in (nu if np.ndim(nu) else [nu] * len(flows))]  # type: ignore[union-attr]
+        end = call_or_raise(compiled_run, self, otherwise=OVERFLOW)[0]
+        return _mechanics(self, slope_of(loss, end), jnp.stack(each).astype(end.dtype))
 
     def _known_space(self) -> Space | None:
         return self.blocks[0]._known_space()
@@ -220,19 +256,52 @@ def _with_momenta(
     has_momenta: tuple[bool, ...],
 ) -> tuple[AbstractFlow, ...]:
     """The blocks, with the momenta −(1/ν) ∂J/∂q that the objective gives at the end of each."""
-
-    def objective(nudges: list[Points]) -> Scalar:
-        _, end, energies = searched._through(nudges)
-        return jnp.sum(nu * energies) / 2 + loss(end)
-
-    blocks, end, _ = chain._through()
-    outputs = [block.points for block in blocks[1:]] + [end]
-    slopes = jax.grad(objective)([jnp.zeros_like(x) for x in outputs])
+    blocks, slopes = chain._through()[0], _slopes(searched, loss, nu)
     for k, own_nu in enumerate(chain._nu_of_each(nu)):
         if has_momenta[k]:
             coarse = searched.blocks[k].starting_from(blocks[k].points)
             blocks[k] = blocks[k]._with_end_momenta(coarse, -slopes[k] / own_nu)
     return tuple(blocks)
+
+
+def _slopes(chain: Chain, loss: Callable[[Points], Scalar], nu: Array) -> list[Points]:
+    """The gradient of the objective in each block's output."""
+
+    def objective(nudges: list[Points]) -> Scalar:
+        _, end, energies = chain._through(nudges)
+        return jnp.sum(nu * energies) / 2 + loss(end)
+
+    blocks, end, _ = chain._through()
+    return jax.grad(objective)([jnp.zeros_like(x) for x in [*(b.points for b in blocks[1:]), end]])
+
+
+@eqx.filter_jit
+def _mechanics(chain: Chain, slope: Points, nu: Array) -> Mechanics[Chain, list[Array]]:
+    """`slope` is the loss's gradient at the chain's end."""
+    blocks, slopes = chain._through()[0], _slopes(chain, lambda end: jnp.sum(slope * end), nu)
+    found, stationarities = [], []
+    for k, (block, own_nu) in enumerate(zip(blocks, chain._nu_of_each(nu), strict=True)):
+        if isinstance(block, AbstractResidualNetwork):
+            found.append(mechanics_from(block, -slopes[k] / own_nu))
+            blocks[k] = found[-1].flow
+            stationarities.append(found[-1].stationarity)
+        elif isinstance(block, FeatureMap):
+            stationarities.append(_stationarity(block, slopes[k]))
+    return Mechanics(
+        chain._with_fields(blocks=tuple(blocks)),
+        [each.momenta for each in found],
+        [each.energies for each in found],
+        [each.hamiltonians for each in found],
+        jnp.max(jnp.stack(stationarities)),
+    )
+
+
+def _stationarity(block: FeatureMap, slope: Points) -> Scalar:
+    """The objective's gradient in a map's weights, over that of its ridge; or 0 with no ridge."""
+    pull = jax.grad(lambda a: jnp.sum(slope * block.with_parameters(a).run()[0]))(block.alpha)
+    price = 2 * block.ridge * block.alpha
+    gap = jnp.where(block.ridge > 0, jnp.sum((pull + price) ** 2), 0)
+    return Imbalance(gap, jnp.sum(price**2)).stationarity()
 
 
 def _require_one_space(blocks: Sequence[AbstractFlow]) -> None:

@@ -33,6 +33,7 @@ from ._base import (
     Metric,
     block_diagonal,
     compiled_run,
+    momenta_at_minimum,
     require_hamiltonian,
     step_size,
 )
@@ -234,7 +235,7 @@ class AbstractWeightedFlow(AbstractKernelFlow):
     def at_minimum(self, searched: Self, loss: Callable[[Points], Scalar], nu: Array) -> Self:
         if not nu > 0:
             return self
-        return self._with_fields(momenta=_momenta_at_minimum(searched, loss, nu))
+        return self._with_fields(momenta=momenta_at_minimum(searched, loss, nu))
 
 
 def weights_of(flow: AbstractWeightedFlow) -> Weights:
@@ -260,13 +261,6 @@ def relative_miss(flow: AbstractKernelFlow, start: Points, end: Points) -> Scala
     floor = jnp.finfo(end.dtype).eps ** 0.5 * flow._unit()
     share = jnp.max(jnp.abs(_end_points(flow) - end)) / jnp.maximum(way, floor)
     return jnp.where(jnp.isnan(share), jnp.inf, share)
-
-
-@eqx.filter_jit
-def _momenta_at_minimum(
-    flow: AbstractWeightedFlow, loss: Callable[[Points], Scalar], nu: Array
-) -> Array | None:
-    return flow._with_end_momenta(flow, -jax.grad(loss)(flow.run()[0]) / nu).momenta
 
 
 def _given_or_one(points: PointsLike | None, dim: Dim | None) -> object:

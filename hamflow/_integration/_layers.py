@@ -146,7 +146,8 @@ def _determinants(H: KernelHamiltonian, q: Array, p: Array) -> Array:
     system, layers = ParticleSystem(checks.cast(H, q.dtype)), len(p)
 
     def layer(particles: tuple[Array, Array]) -> Array:
-        probes = folds.affordable(particles[0], layers, system.H.kernel)
+        terms = folds.terms_of(system.H.kernel, particles[0])
+        probes = folds.affordable(particles[0], layers, terms)
         return folds.determinants(lambda z: z + system.velocity(*particles, z) / layers, probes)
 
     return lax.map(layer, (q[:-1], p))

@@ -74,10 +74,14 @@ def determinants(step: Callable[[Points], Points], z: Points) -> PerPoint:
     return in_pieces(piece, z) if len(z) else jnp.zeros(0, z.dtype)
 
 
-def affordable(z: Points, layers: int, kernel: AbstractKernel) -> Points:
+def terms_of(kernel: AbstractKernel, z: Points) -> int:
+    """About how many operations one coordinate of a velocity takes, in a flow of these points."""
+    return feature_count(kernel, z) or 10 * len(z)
+
+
+def affordable(z: Points, layers: int, terms: int) -> Points:
     """Return all the points, or an even subset whose folds take about a second to check."""
     d = math.prod(z.shape[1:])
-    terms = feature_count(kernel, z) or 10 * len(z)
     count = int(_MOST_OPERATIONS / (layers * d * d * (d + terms)))
     return z[:: -(-len(z) // count)] if count else z[:0]
 

@@ -19,6 +19,7 @@ from ._axes import add_axes as add_axes
 from ._axes import add_lines as add_lines
 from ._integrators import integrators
 from ._limits import depth, mean_field
+from ._many_samples import density, samples
 from ._mechanics import orbits, phase_portrait, section
 from ._model import model
 from ._modes import height_of_modes as height_of_modes
@@ -39,6 +40,7 @@ from ._trend import trend
 __all__ = [
     "animation",
     "convergence",
+    "density",
     "depth",
     "drift",
     "grid",
@@ -52,6 +54,7 @@ __all__ = [
     "population",
     "registration",
     "robustness",
+    "samples",
     "scores",
     "scree",
     "section",

@@ -25,9 +25,10 @@ from ._axes import (
     sized_figure,
 )
 from ._colouring import Colouring, by_class
+from ._refinement import draw_refinement
 
 if TYPE_CHECKING:  # the studies are slow to import
-    from ..studies import DepthStudy, MeanFieldStudy
+    from ..studies import DepthStudy, MeanFieldStudy, RefinementStudy
 
 _MEASURES = {"gap": (SOURCE, "o"), "distance": (MOVED, "s"), "spread": (MOMENTA, "^")}
 _ENTRIES = 4  # how many entries of α are drawn
@@ -38,7 +39,10 @@ _MOST_PATHS = 300  # that are drawn of a cloud
 
 
 def depth(
-    study: "DepthStudy", *, figure: Figure | None = None, class_names: Sequence[str] | None = None
+    study: "DepthStudy | RefinementStudy",
+    *,
+    figure: Figure | None = None,
+    class_names: Sequence[str] | None = None,
 ) -> Figure:
     """Draw how networks of L layers approach their continuous flow, and return the figure.
 
@@ -47,12 +51,19 @@ def depth(
     lower row has the gap |J_L − J_∞|, the distance and the spread against L, and their log-log
     slopes, which tend to −1 in theory.
 
+    For a network of your own, it draws the objective, the changes from one depth to the next, and
+    how much the energy, Pontryagin's Hamiltonian and the weights vary over the layers.
+
     Args:
         study: What `hf.studies.depth` returned. That function has an example.
         figure: An empty figure to draw on. By default a new one is made.
         class_names: The names of the classes, in the order of the loss's columns. If the loss has
             one column, the name of the lower target comes first.
     """
+    from ..studies import RefinementStudy
+
+    if isinstance(study, RefinementStudy):
+        return _finished_refinement(study, *draw_refinement(study, figure))
     figure = sized_figure(figure, 11, 7.5 if study.cloud else 4)
     if study.cloud:
         above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=[7, 8]).flat
@@ -72,6 +83,16 @@ def depth(
     others.set_title("Distance and spread")
     others.set_ylabel(r"RMS of $|q^s - q(t_s)|$;  range of $\Vert v_s\Vert^2$")
     for ax in gap, others, slopes:
+        _doubling_axis(ax, "layers $L$")
+        _legend_below(ax)
+    _letter_panels(figure)
+    return figure
+
+
+def _finished_refinement(study: "RefinementStudy", figure: Figure, axes: list[Axes]) -> Figure:
+    changes = np.abs(column(study.rows, "change"))
+    _add_guide(axes[1], column(study.rows, "layers"), changes, -1, "$1/L$")
+    for ax in axes:
         _doubling_axis(ax, "layers $L$")
         _legend_below(ax)
     _letter_panels(figure)

@@ -5,7 +5,15 @@ Each study returns its results as tables, which the function of the same name in
 
 # The folders have private names because `integrators` and `sensitivity` are public functions.
 from ._integrators import IntegratorStudy, integrators
-from ._limits import DepthStudy, MeanFieldStudy, depth, mean_field
+from ._limits import (
+    DepthStudy,
+    MeanFieldStudy,
+    RefinementStudy,
+    SampleStudy,
+    depth,
+    mean_field,
+    samples,
+)
 from ._limits import untangle_spirals as untangle_spirals  # for the command's demo, not for users
 from ._sensitivity import RobustnessStudy, SensitivityStudy, robustness, sensitivity
 
@@ -13,11 +21,14 @@ __all__ = [
     "DepthStudy",
     "IntegratorStudy",
     "MeanFieldStudy",
+    "RefinementStudy",
     "RobustnessStudy",
+    "SampleStudy",
     "SensitivityStudy",
     "depth",
     "integrators",
     "mean_field",
     "robustness",
+    "samples",
     "sensitivity",
 ]

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict, Unpack, overload
 
 import jax
 import jax.numpy as jnp
@@ -26,8 +26,10 @@ from ..._integration import Path
 from ...losses import Loss
 from .._learning import Task, increasing, labels, quiet_fit, task_or_example
 from .._types import Callback, Row, RowCallback
+from ._refinement import HeldOut, Network, RefinementStudy, refinement
 from ._slopes import local_slopes, rate_of, why_unsettled
 
+_DEPTHS = (2, 4, 8, 16, 32, 64, 128, 256)
 _RATE_DEPTHS = 4  # The rates are fitted over this many of the largest depths, nearest the limit.
 _DRAWN_INTERVALS = 32  # The intervals of time in the path that is kept for the picture.
 # The degrees in time of the limit's weights. The second is used if the first is too low.
@@ -91,16 +93,40 @@ class DepthStudy:
     cloud: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
 
+class _Options(TypedDict, total=False):
+    nu: float
+    layers: Sequence[int] | None
+    callback: Callback | None
+    on_row: RowCallback | None
+
+
+@overload
 def depth(
     H: KernelHamiltonian | None = None,
     points: PointsLike | None = None,
     loss: Loss | None = None,
+    **options: Unpack[_Options],
+) -> DepthStudy: ...
+
+
+@overload
+def depth(
+    *, flow: Network, loss: Loss, held_out: HeldOut | None = None, **options: Unpack[_Options]
+) -> RefinementStudy: ...
+
+
+def depth(  # type: ignore[misc]
+    H: KernelHamiltonian | None = None,
+    points: PointsLike | None = None,
+    loss: Loss | None = None,
     *,
+    flow: Network | None = None,
     nu: float = 1.0,
-    layers: Sequence[int] = (2, 4, 8, 16, 32, 64, 128, 256),
+    layers: Sequence[int] | None = None,
+    held_out: HeldOut | None = None,
     callback: Callback | None = None,
     on_row: RowCallback | None = None,
-) -> DepthStudy:
+) -> DepthStudy | RefinementStudy:
     """Measure how fast networks of L layers approach their continuous limit, in float64.
 
     The objective has many local minima, and only those on the flow's own branch tend to the flow.
@@ -109,13 +135,21 @@ def depth(
     There is a warning if a fit behind the rates has not converged or has layers that fold, or if
     the rates have not settled.
 
+    Given a `flow` of your own, it fits that network instead, doubles its layers and fits it again,
+    and so on. The result is then a `RefinementStudy`, which says whether there is a limit at all.
+
     Args:
         H: The Hamiltonian of the kernel. If it, the points and the loss are all left out, the
             problem is to learn a noisy parabola at 100 points.
         points: The inputs, of shape (N, d).
         loss: Any loss that `hf.fit` takes.
+        flow: In the place of H and the points, a `BlockFlow` or a `LayerFlow` with its points.
         nu: The weight ν of the energy E in the objective J = ν E/2 + loss.
-        layers: The numbers of layers L to try, at least two.
+        layers: The numbers of layers L to try, at least two. The default is 2, 4, …, 256. A `flow`
+            is doubled up to the largest of them, or by default four times.
+        held_out: For a `flow`, a pair: points that no fit sees, and either a loss of their images
+            or their targets. Targets give the mean squared error of the predictions, or for
+            classes the share that is wrong.
         callback: Called with the number of fits done and their total.
         on_row: Called with each row of the table as soon as it is finished.
 
@@ -129,10 +163,19 @@ def depth(
         16
         >>> figure = hf.plot.depth(study)
     """
-    depths = increasing("layers", layers)
-    report = callback or (lambda *_: None)
     if on_row is not None:
         checks.require_arguments("on_row", on_row, ("row",))
+    if flow is not None:
+        if H is not None or points is not None or loss is None:
+            raise ValueError(
+                "A flow has its own layers and points. Give it a loss, and no H or points."
+            )
+        with jax.enable_x64(True):
+            return refinement(flow, loss, nu, layers, held_out, callback, on_row)
+    if held_out is not None:
+        raise ValueError("held_out is for a network of your own. Give `flow`, or leave it out.")
+    depths = increasing("layers", _DEPTHS if layers is None else layers)
+    report = callback or (lambda *_: None)
     rows: list[Row] = []
     networks = {}
     with jax.enable_x64(True):

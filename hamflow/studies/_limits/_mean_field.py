@@ -111,8 +111,8 @@ def mean_field(
             default kernel is `Activation("tanh")`. If no problem is given at all, it is to learn a
             swirl of 8,192 points.
         points: The inputs, of shape (N, d).
-        loss: A loss that is a mean over the points: `Ridge`, `Hinge`, or `Landmarks` with the
-            weights 1/N.
+        loss: A loss that is a mean over the points: `Ridge`, `Hinge`, `CrossEntropy`, or
+            `Landmarks` with the weights 1/N.
         nu: The weight ν of the energy in training. It must be greater than zero.
         sizes: The sample sizes N, at least two.
         seeds: How many samples are trained at each N. Eight times as many are shot.
@@ -191,7 +191,7 @@ def _checked_task(
     if not isinstance(given, MeanLoss):
         raise ValueError(
             f"The mean field needs a loss with a term for each point, not {type(given).__name__}. "
-            "Give Ridge, Hinge or Landmarks."
+            "Give Ridge, Hinge, CrossEntropy or Landmarks."
         )
     return _in_mean_field(H), x, given
 

@@ -17,7 +17,7 @@ from ..._data.grids import Points
 from ..._flows import ControlledFlow
 from ..._hamiltonians import KernelHamiltonian
 from ..._integration import shoot
-from ...losses import Hinge, Landmarks, Ridge
+from ...losses import CrossEntropy, Hinge, Landmarks, Ridge
 from .._learning import quiet_fit, rms
 from .._types import Row
 
@@ -32,7 +32,7 @@ _STEP_ERROR = 1e-3  # Steps are short enough once halving them changes α by at 
 _MOST_NOISE = 0.5
 
 Indices = Int[np.ndarray, " sample"]
-MeanLoss = Ridge | Hinge | Landmarks
+MeanLoss = Ridge | Hinge | CrossEntropy | Landmarks
 """A loss with a term for each point, so that a sample's loss averages to the population's."""
 
 _DEGREE, _STEPS = 4, 10  # The degree in time of the trained weights, and the steps of their flow.

@@ -19,6 +19,7 @@ from .findings import Findings, GrowingTable, Row
 _TABLES = {
     "depth": ["rows.csv"],
     "mean-field": ["rows.csv"],
+    "samples": ["rows.csv"],
     "integrators": ["runs.csv", "summary.csv"],
     "sensitivity": ["shot.csv", "model.csv"],
 }
@@ -31,6 +32,7 @@ def add_parser(commands: Commands) -> None:
     for make in (
         limits.add_depth,
         limits.add_mean_field,
+        limits.add_samples,
         integrators.add_parser,
         sensitivity.add_parser,
     ):
@@ -79,7 +81,8 @@ def _measure(args: argparse.Namespace, folder: Folder | None) -> Findings:
             with folder.step() as staged:
                 _write_table(staged(folder.path / "rows.csv"), rows)
 
-    return (limits.depth if args.study == "depth" else limits.mean_field)(args, keep)
+    by_name = {"depth": limits.depth, "mean-field": limits.mean_field, "samples": limits.samples}
+    return by_name[args.study](args, keep)
 
 
 def _write_table(path: Path, table: list[Row]) -> None:

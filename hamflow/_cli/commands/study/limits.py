@@ -1,4 +1,4 @@
-"""`hamflow study depth` and `hamflow study mean-field`: the limits of many layers and samples."""
+"""`hamflow study depth`, `mean-field` and `samples`: the limits of many layers and many samples."""
 
 import argparse
 import contextlib
@@ -156,6 +156,41 @@ def mean_field(args: argparse.Namespace, on_row: Callable[[Row], None]) -> Findi
     arrays: dict[str, object] = {"cloud": study.cloud, "alpha": study.alpha}
     report = {key: value for key, value in vars(study).items() if key not in arrays}
     return Findings(report, {"rows": study.rows}, print_rates, draw, arrays)
+
+
+def add_samples(studies: Commands) -> argparse.ArgumentParser:
+    parser = command(studies, "samples", "measure the energy and the errors against N, for each L")
+    add = parser.add_argument
+    add("table", type=Path, metavar="TABLE", help="a file with a row for each sample, as for train")
+    add("--sizes", type=list_of(count), metavar="N,...", help="default: all rows, half, and so on")
+    add("--layers", type=list_of(whole), metavar="L,...", help="default: 0,2,4,8")
+    add("--draws", type=count, metavar="K", help="samples at each size (default: 3)")
+    add("--nu", type=positive_price, help="the price of the flow (default: 0.01)")
+    add("--seed", type=whole, help="of the samples (default: 0)")
+    add_table(parser, tables.STUDY_FEATURES)
+    return parser
+
+
+def samples(args: argparse.Namespace, on_row: Callable[[Row], None]) -> Findings:
+    """Run the study of samples. `on_row` is called with each row as soon as it is finished."""
+    table = tables.read(args.table, args)
+    runtime.start()
+    from .... import studies
+
+    names = "sizes", "layers", "draws", "seed", "nu", "ridge", "activation", "features"
+    options = {"features": tables.STUDY_FEATURES, "classify": table.classify} | given(args, *names)
+    with bars.for_study("fit") as show:
+        study = studies.samples(table.x, table.y, **options, callback=show, on_row=on_row)
+
+    def draw(figure: "Figure") -> "Figure":
+        from .... import plot
+
+        return plot.samples(study, figure=figure)
+
+    def explain() -> None:
+        print(f"\nEach error is the {study.error}. The test is on a fifth of the rows.")
+
+    return Findings({"rows": study.rows, "error": study.error}, {"rows": study.rows}, explain, draw)
 
 
 def worth_printing(row: Row, args: argparse.Namespace) -> Row:
