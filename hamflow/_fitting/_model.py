@@ -45,7 +45,7 @@ class Model(eqx.Module):
     def __call__(self, points: PointsLike, *, key: PRNGKeyArray | None = None) -> Array:
         """Predict at an array of points, or at a single point. `key` is ignored."""
         (z,) = checks.real_arrays(points=as_points(points))
-        if self.flow._is_one_point(z) if self.flow else z.shape == self.head.points.shape[1:]:
+        if self.flow.is_one_point(z) if self.flow else z.shape == self.head.points.shape[1:]:
             return self(z[None])[0]
         return self.head(self._warp(z))
 

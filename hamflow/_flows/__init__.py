@@ -19,13 +19,13 @@ from ._base import Level as Level
 from ._base import Metric as Metric
 from ._base import step_size as step_size
 from ._block import BlockFlow as BlockFlow
+from ._block import ContinuousBlockFlow as ContinuousBlockFlow
 from ._bundle import Bundle as Bundle
 from ._bundle import Rows as Rows
 from ._chain import Chain as Chain
 from ._compact import CompactFlow as CompactFlow
 from ._compact import as_weights as as_weights
 from ._compact import compacted as compacted
-from ._continuous_blocks import ContinuousBlockFlow as ContinuousBlockFlow
 from ._controlled import ControlledFlow as ControlledFlow
 from ._feature_map import FeatureMap as FeatureMap
 from ._geodesic import GeodesicFlow as GeodesicFlow

@@ -189,6 +189,10 @@ class AbstractFlow(eqx.Module):
     def warn_after_fitting(self) -> None:
         """For optimisers: warn if a layer of the fitted flow folds space."""
 
+    def is_one_point(self, z: Array) -> bool:
+        """For models: whether the array is a single point, and not an array of points."""
+        return z.shape == self.points.shape[1:]
+
     def require_points(self, action: str) -> None:
         """For optimisers: refuse `action` on a flow made with `dim` or fitted by mini-batches."""
         if not len(self.points):
@@ -230,9 +234,6 @@ class AbstractFlow(eqx.Module):
             _require_same_terms(given, own)
         (z,) = checks.real_arrays(points=as_points(points))
         return z
-
-    def _is_one_point(self, z: Array) -> bool:
-        return z.shape == self.points.shape[1:]
 
     def _checked(self, points: PointsLike) -> Points:
         z = self._as_array(points)
@@ -350,7 +351,7 @@ def pointwise(method: Method) -> Method:
     @functools.wraps(method)
     def either(self: AbstractFlow, points: PointsLike, *rest: object, **options: object) -> Array:
         z = self._as_array(points)
-        is_one = self._is_one_point(z)
+        is_one = self.is_one_point(z)
         z = self._checked(z[None] if is_one else z)
         if not len(self.points):  # the solver and the unit of length need some points
             self = self.starting_from(z if len(z) else jnp.ones((1, *z.shape[1:]), z.dtype))

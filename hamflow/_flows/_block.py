@@ -1,4 +1,4 @@
-"""A residual network of any block."""
+"""A residual network of any block, and the continuous flow that it tends to with depth."""
 
 from collections.abc import Callable, Sequence
 from typing import final
@@ -8,24 +8,24 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
-from jaxtyping import PyTree
+from jaxtyping import PRNGKeyArray, PyTree
 
 from .._base import checks
-from .._base.types import Points, Scalar, Vectors
+from .._base.types import PerPoint, Points, Scalar, Vectors
 from .._data.shapes import PointsLike
-from .._integration import choose_adjoint
+from .._integration import Frame, Observation, State, System, choose_adjoint, folds, integrate
 from . import _kernel_metric
-from ._base import Metric, momenta_at_minimum
-from ._continuous_blocks import ContinuousBlockFlow
-from ._residual import AbstractResidualNetwork, Imbalance, Mechanics, Theta
+from ._base import AbstractDeformation, Metric, call_or_raise, momenta_at_minimum, pointwise
+from ._residual import AbstractResidualNetwork, Imbalance, Mechanics, Theta, durations
 from ._stacking import Block, stacked
 
 Penalty = Callable[[Block], ArrayLike]
 """R(θ): the price of one layer's weights, as a function of its block."""
 
 _LEAST_STEP_SIZE = 0.1  # for an array that starts at zero, as a bias does
+_UNFOLLOWED = "The solver could not follow the blocks' flow. Use smaller weights or points."
 
 
 def _half_the_squares(block: Block) -> Scalar:
@@ -125,7 +125,7 @@ class BlockFlow(AbstractResidualNetwork):
 
     def continuous(
         self, *, adjoint: str | diffrax.AbstractAdjoint | None = None
-    ) -> ContinuousBlockFlow:
+    ) -> "ContinuousBlockFlow":
         """Return the limit of `refined` for ever more layers: the flow q̇ = f(θ(t), q).
 
         θ(t) is θ_s for as long as layer s acts.
@@ -149,13 +149,13 @@ class BlockFlow(AbstractResidualNetwork):
     def _power(self, theta: Theta) -> Scalar:
         return 2 * jnp.reshape(self._price(self._block(theta)), ()).astype(self.points.dtype)
 
-    def _velocity(self, theta: Theta, q: Points, z: Points) -> Vectors:
+    def _velocity(self, theta: Theta, q: Points | None, z: Points) -> Vectors:
         return jax.vmap(self._block(theta))(z).astype(z.dtype)
 
     def _motion(self, theta: Theta, q: Points) -> tuple[Vectors, Scalar]:
         return self._velocity(theta, q, q), self._power(theta)
 
-    def _fields(self) -> tuple[Theta, None]:
+    def _field_arguments(self) -> tuple[Theta, None]:
         return self._theta(), None
 
     def _imbalance(self, theta: Theta, q: Points, p: Vectors) -> Imbalance:
@@ -180,9 +180,9 @@ class BlockFlow(AbstractResidualNetwork):
         size = jnp.max(jnp.abs(self.points), initial=0)
         return jnp.where(size > 0, size, 1)
 
-    def _is_one_point(self, z: Array) -> bool:
+    def is_one_point(self, z: Array) -> bool:
         if self.points.ndim > 1:
-            return super()._is_one_point(z)
+            return super().is_one_point(z)
         return z.ndim == 1 or bool(self._fault(z.shape[1:]) and not self._fault(z.shape))
 
     def _checked(self, points: PointsLike) -> Points:
@@ -258,6 +258,162 @@ class BlockFlow(AbstractResidualNetwork):
         self, searched: "BlockFlow", loss: Callable[[Points], Scalar], nu: Array
     ) -> "BlockFlow":
         return self._with_fields(momenta=momenta_at_minimum(searched, loss, nu)) if nu > 0 else self
+
+
+@final
+class ContinuousBlockFlow(AbstractDeformation):
+    """The flow q̇ = f(θ(t), q) of a `BlockFlow`'s blocks, as `BlockFlow.continuous` returns it.
+
+    diffrax integrates each layer's stretch of time by adaptive steps. `hf.fit` can fit the flow.
+
+    Attributes:
+        network: The `BlockFlow` that holds θ(t), the penalty and the points.
+        adjoint: How the solve is differentiated, as in `shoot`.
+
+    Examples:
+        >>> import equinox as eqx, jax
+        >>> block = eqx.nn.Linear(1, 1, use_bias=False, key=jax.random.key(0))
+        >>> flow = hf.BlockFlow([block]).continuous()  # q̇ = w q
+        >>> np.allclose(flow([1.0]), np.exp(block.weight))
+        True
+    """
+
+    network: BlockFlow
+    adjoint: str | diffrax.AbstractAdjoint | None
+
+    @property
+    def points(self) -> Points:
+        """The samples whose images a loss sees."""
+        return self.network.points
+
+    @property
+    def energy(self) -> Scalar:
+        """The energy E = 2 ∫ R(θ(t)) dt."""
+        return self.network.energy
+
+    @pointwise
+    def __call__(
+        self, points: PointsLike, t: ArrayLike = 1.0, *, key: PRNGKeyArray | None = None
+    ) -> Points:
+        """Move a batch of samples, or a single sample, from time 0 to a time t of at most 1."""
+        return self._followed(points, t)[0]
+
+    @pointwise
+    def inverse(self, points: PointsLike, t: ArrayLike = 1.0) -> Points:
+        """Find the samples that the flow takes to the given samples by time t."""
+        return self._followed(points, t, backward=True)[0]
+
+    @pointwise
+    def jacobian_determinant(self, points: PointsLike, t: ArrayLike = 1.0) -> PerPoint:
+        """det Dφ at each sample, by Liouville's formula."""
+        return jnp.exp(self._followed(points, t, with_volumes=True)[1])
+
+    def with_points(self, points: PointsLike) -> "ContinuousBlockFlow":
+        """Return the same flow with new samples, whose images a loss then sees."""
+        return self._with_fields(network=self.network.with_points(points))
+
+    def _followed(
+        self,
+        points: PointsLike,
+        t: ArrayLike,
+        *,
+        backward: bool = False,
+        with_volumes: bool = False,
+    ) -> tuple[Points, PerPoint]:
+        z = self._checked(points)
+        end = checks.fraction("t", t, z.dtype)
+        return call_or_raise(_solve, self, z, end, backward, with_volumes, otherwise=_UNFOLLOWED)
+
+    def _least_determinants(self, z: Points) -> PerPoint:
+        return self.jacobian_determinant(z)
+
+    def is_one_point(self, z: Array) -> bool:
+        return self.network.is_one_point(z)
+
+    def _checked(self, points: PointsLike) -> Points:
+        return self.network._checked(points)
+
+    def _unit(self) -> Scalar:
+        return self.network._unit()
+
+    def run(self) -> tuple[Points, Scalar]:
+        return _solve(self, self.points, jnp.ones((), self.points.dtype))[0], self.energy
+
+    def parameters(self) -> PyTree[Array]:
+        return self.network.parameters()
+
+    def with_parameters(self, parameters: PyTree[Array]) -> "ContinuousBlockFlow":
+        return self._with_fields(network=self.network.with_parameters(parameters))
+
+    def starting_from(self, points: Points) -> "ContinuousBlockFlow":
+        return self._with_fields(network=self.network.starting_from(points))
+
+    def _reason_for_points(self) -> None:
+        return None
+
+    def metric(self, nu: Array) -> Metric:
+        return self.network.metric(nu)
+
+    def at_rest(self) -> PyTree[Array]:
+        return self.network.at_rest()
+
+    def step_sizes(self) -> PyTree[Array]:
+        return self.network.step_sizes()
+
+    def random_change(self, rng: np.random.Generator) -> PyTree[Array]:
+        return self.network.random_change(rng)
+
+
+@final
+class _OneBlock(System):
+    """The field of one block, times the time for which it acts, so that a run lasts from 0 to 1.
+
+    The state's momenta hold log det Dφ at each sample, which stays 0 unless `has_volumes`.
+    """
+
+    block: Block
+    duration: Scalar
+    unit: Scalar
+    has_volumes: bool = eqx.field(static=True)
+
+    def field(self, t: Scalar, y: State) -> State:
+        def velocity(z: Points) -> Vectors:
+            return self.duration * jax.vmap(self.block)(z).astype(z.dtype)
+
+        if not self.has_volumes:
+            return velocity(y[0]), jnp.zeros_like(y[1]), None
+        v, jacobians = folds.linearise(velocity, y[0])
+        return v, jnp.trace(jacobians, axis1=1, axis2=2), None
+
+    def observe(self, t: Scalar, q: Array, p: Array) -> Observation:
+        return Observation(jnp.zeros((), q.dtype))
+
+    def frame(self, q: Array, p: Array) -> Frame:
+        return Frame(length=self.unit)
+
+
+@eqx.filter_jit
+def _solve(
+    flow: ContinuousBlockFlow,
+    z: Points,
+    t: Scalar,
+    backward: bool = False,
+    with_volumes: bool = False,
+) -> tuple[Points, PerPoint]:
+    """The samples after the time t, and log det Dφ if that is asked for. A failure gives NaN."""
+    network, start = checks.cast(flow.network, z.dtype), (z, jnp.zeros(len(z), z.dtype))
+    unit = lax.stop_gradient(network.starting_from(z)._unit())
+
+    def layer(
+        y: tuple[Points, PerPoint], inputs: tuple[Theta, Scalar]
+    ) -> tuple[tuple[Points, PerPoint], None]:
+        system = _OneBlock(network._block(inputs[0]), inputs[1], unit, with_volumes)
+        path = integrate(system, *y, save="end", throw=False, adjoint=flow.adjoint)
+        return (path.q[-1], path.p[-1]), None
+
+    steps = (-1 if backward else 1) * durations(network.layers, t).astype(z.dtype)
+    inputs = network._theta(), steps
+    return lax.scan(layer, start, inputs, reverse=backward)[0] if len(z) else start
 
 
 def _taken(theta: Theta, index: int | np.ndarray) -> Theta:

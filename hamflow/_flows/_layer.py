@@ -161,10 +161,11 @@ class LayerFlow(AbstractWeightedFlow, AbstractResidualNetwork):
     def _motion(self, theta: Weights, q: Points) -> tuple[Vectors, Scalar]:
         return theta.motion(self.H, q)
 
-    def _velocity(self, theta: Weights, q: Points, z: Points) -> Vectors:
+    def _velocity(self, theta: Weights, q: Points | None, z: Points) -> Vectors:
+        assert q is not None
         return theta.velocity(self.H, q, z)
 
-    def _fields(self) -> tuple[Weights, Array]:
+    def _field_arguments(self) -> tuple[Weights, Array]:
         weights, own = self._field_alone()
         return weights, self._positions(weights, own)[1]
 

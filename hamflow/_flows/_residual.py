@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Generic, NamedTuple, Self, TypeVar, final
+from typing import Generic, NamedTuple, Self, TypeAlias, TypeVar, final
 
 import equinox as eqx
 import jax
@@ -24,7 +24,7 @@ from ._base import AbstractDeformation, AbstractFlow, call_or_raise, call_within
 LayerMap = Callable[[Points], Points]
 """The map of one layer."""
 
-Theta = PyTree[Array]
+Theta: TypeAlias = PyTree[Array]
 """The weights of one layer, or those of all the layers stacked along a first axis."""
 
 Record = TypeVar("Record")
@@ -87,11 +87,11 @@ class AbstractResidualNetwork(AbstractDeformation):
         """One layer's velocity of the flow's own points q, and its energy 2R."""
 
     @abc.abstractmethod
-    def _velocity(self, theta: Theta, q: Points, z: Points) -> Vectors:
-        """One layer's field at z, when the flow's own points are at q."""
+    def _velocity(self, theta: Theta, q: Points | None, z: Points) -> Vectors:
+        """One layer's field at z, when the flow's own points are at q, if that matters."""
 
     @abc.abstractmethod
-    def _fields(self) -> tuple[Theta, Array | None]:
+    def _field_arguments(self) -> tuple[Theta, Array | None]:
         """The first two arguments of `_velocity` for all the layers, with no more than it needs."""
 
     @abc.abstractmethod
@@ -195,11 +195,11 @@ class AbstractResidualNetwork(AbstractDeformation):
         """Scan `act(step, z)` over the layers up to time t."""
         flow = checks.cast(self, z.dtype)
 
-        def layer(z: Points, inputs: tuple[Theta, Points, Scalar]) -> tuple[Points, Record]:
+        def layer(z: Points, inputs: tuple[Theta, Array | None, Scalar]) -> tuple[Points, Record]:
             theta, q, dt = inputs
             return act(lambda z: z + dt * flow._velocity(theta, q, z), z)
 
-        inputs = *flow._fields(), durations(self.layers, t).astype(z.dtype)
+        inputs = *flow._field_arguments(), durations(self.layers, t).astype(z.dtype)
         return lax.scan(layer, z, inputs, reverse=reverse, unroll=self.layers <= _UNROLLED)
 
     def run(self) -> tuple[Points, Scalar]:

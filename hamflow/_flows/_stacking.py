@@ -52,7 +52,7 @@ def _difference(first: Block, other: Block) -> str | None:
                 return f"block{name} has the shapes {leaf.shape} and {theirs[name].shape}"
         elif not _are_same(leaf, theirs[name]):
             return f"block{name} is {leaf!r} and {theirs[name]!r}, and only arrays may differ"
-    if jax.tree.structure(first) != jax.tree.structure(other):
+    if len({jax.tree.structure(first), jax.tree.structure(other)}) > 1:
         return "a static field, such as a padding or a stride, has two values"
     return None
 

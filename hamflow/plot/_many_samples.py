@@ -79,7 +79,8 @@ def density(
             "evaluate hf.mean_field.density on a plane of your choice."
         )
     shown = np.linspace(0, float(path.t[-1]), 4).tolist() if times is None else times
-    sides = [np.linspace(*np.quantile(x, [0.001, 0.999]), _PIXELS) for x in (path.q, path.p)]
+    ends = [np.quantile(x, [0.001, 0.999]) for x in (path.q, path.p)]
+    sides = [np.linspace(low, high, _PIXELS) for low, high in ends]
     q, p = (x.reshape(-1, 1).astype(path.q.dtype) for x in np.meshgrid(*sides))
     values = np.array([mean_field.density(H, path, start, q, p, t=t) for t in shown])
     figure = sized_figure(figure, 2.6 * len(shown) + 1, 3)

@@ -133,7 +133,7 @@ def _held_out_error(held_out: HeldOut | None, loss: Loss) -> Callable[[Network],
 
     def error_of(flow: Network) -> float:
         if callable(wanted):
-            return float(wanted(flow(points)))
+            return np.asarray(wanted(flow(points))).item()
         head = head_of(as_loss(loss), flow(flow.points))
         found, y = np.asarray((Model(flow, head) if head else flow)(points)), np.asarray(wanted)
         if found.ndim == 2 and found.shape[1] > 1 and y.shape == found.shape[:1]:

@@ -106,7 +106,8 @@ def samples(
     models = {}
     for n in counts:
         for depth in depths:
-            runs, own = [], Settings(**settings, layers=depth)
+            runs: list[Row] = []
+            own = Settings(**settings, layers=depth)
             for order in orders:
                 if callback is not None:
                     callback(len(rows) * draws + len(runs), len(counts) * len(depths) * draws)

@@ -61,7 +61,7 @@ def depth(args: argparse.Namespace, on_row: Callable[[Row], None]) -> Findings:
     task = tables.task_for_study(args, args.table)
     from .... import studies
 
-    measure = studies.depth
+    measure: Callable[..., studies.DepthStudy] = studies.depth
     if task is not None:
         H = task.H if args.kernel is None else _hamiltonian(args.kernel, args.width)
         measure = functools.partial(measure, H, task.points, task.loss, nu=_TABLE_NU)
@@ -178,9 +178,12 @@ def samples(args: argparse.Namespace, on_row: Callable[[Row], None]) -> Findings
     from .... import studies
 
     names = "sizes", "layers", "draws", "seed", "nu", "ridge", "activation", "features"
-    options = {"features": tables.STUDY_FEATURES, "classify": table.classify} | given(args, *names)
+    options = given(args, *names)
+    options.setdefault("features", tables.STUDY_FEATURES)
     with bars.for_study("fit") as show:
-        study = studies.samples(table.x, table.y, **options, callback=show, on_row=on_row)
+        study = studies.samples(
+            table.x, table.y, **options, classify=table.classify, callback=show, on_row=on_row
+        )
 
     def draw(figure: "Figure") -> "Figure":
         from .... import plot
