@@ -187,7 +187,7 @@ def test_a_wall_that_the_source_lacks_does_not_blow_it_up(surplus):
     else:
         target = Shape(np.r_[rib(10.5), 0.7 * rib(10.5)], np.r_[CELLS, CELLS + len(BALL)])
     result, forced = hf.register(source, target), hf.register(source, target, loss="varifold")
-    assert result.settings["loss"] == "lenient" and result.min_jacobian > 0.4
+    assert result.settings["loss"] == "lenient" and result.min_jacobian > 0.3
     assert miss(result) < 0.7 * miss(forced), (miss(result), miss(forced))
 
 

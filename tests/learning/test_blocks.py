@@ -233,18 +233,6 @@ def test_the_manuals_nu_for_circular_convolutions_makes_their_minimum_stationary
 
 
 @pytest.mark.slow
-def test_a_two_matrix_network_has_a_limit_whose_energy_is_not_level(trained):
-    unseen = np.random.default_rng(5).normal(size=(50, 2))
-    goals = unseen + 0.5 * np.sin(unseen[:, ::-1])
-    study = hf.studies.depth(flow=trained, loss=LOSS, nu=0.01, held_out=(unseen, goals))
-    assert [row["layers"] for row in study.rows] == [4, 8, 16, 32, 64]
-    assert study.has_limit and abs(study.rate + 1) < 0.2, study
-    assert not study.energy_is_level and "The energy is not level" in str(study)
-    assert_allclose(study.rows[-1]["held_out"], np.mean((study.networks[64](unseen) - goals) ** 2))
-    assert len(hf.plot.depth(study).axes) == 3
-
-
-@pytest.mark.slow
 def test_layers_that_are_linear_in_their_weights_have_a_level_energy():
     flow = hf.fit(hf.LayerFlow(TANH, X, layers=8), LOSS, nu=0.1).flow
     study = hf.studies.depth(flow=flow, loss=LOSS, nu=0.1, layers=[32])
@@ -279,9 +267,8 @@ class TwoMatrices(eqx.Module):
         return 4 * self.second(jnp.tanh(self.first(x)))
 
 
-@pytest.mark.parametrize("name", ["mlp", "convolution"])
-def test_a_network_from_pytorch_has_its_outputs_and_its_gradients(reference, name):
-    known, key = reference("torch_networks.json")[name], keys(1)[0]
+def brought_over(name, known):
+    key = keys(1)[0]
     if name == "mlp":
         blank = TwoMatrices(eqx.nn.Linear(2, 4, key=key), eqx.nn.Linear(4, 2, key=key))
     else:
@@ -293,10 +280,31 @@ def test_a_network_from_pytorch_has_its_outputs_and_its_gradients(reference, nam
 
         return jax.tree.map_with_path(copied, blank)
 
-    x, y, nu = np.array(known["inputs"]), np.array(known["targets"]), 4 * known["decay"]
+    def loss(ends):
+        return jnp.mean((ends - np.array(known["targets"])) ** 2)
+
     flow = hf.BlockFlow([filled(state) for state in known["states"]])
+    return flow, np.array(known["inputs"]), loss, 4 * known["decay"]
+
+
+@pytest.mark.parametrize("name", ["mlp", "convolution"])
+def test_a_network_from_pytorch_has_its_outputs_and_its_gradients(reference, name):
+    known = reference("torch_networks.json")[name]
+    flow, x, loss, nu = brought_over(name, known)
     assert_allclose(flow(x), known["outputs"], rtol=0, atol=1e-10)
     assert_allclose(flow(x[0]), known["outputs"][0], rtol=0, atol=1e-10)
-    found = flow.with_points(x).mechanics(lambda ends: jnp.mean((ends - y) ** 2), nu=nu)
+    found = flow.with_points(x).mechanics(loss, nu=nu)
     assert_allclose(found.momenta, -np.array(known["slopes"]) / nu, rtol=0, atol=1e-9)
     assert found.stationarity < 1e-5
+
+
+@pytest.mark.slow
+def test_a_two_matrix_network_has_a_limit_whose_energy_is_not_level(reference):
+    flow, x, loss, nu = brought_over("mlp", reference("torch_networks.json")["mlp"])
+    goals = X + np.sin(X[:, ::-1]) / 2
+    study = hf.studies.depth(flow=flow.with_points(x), loss=loss, nu=nu, held_out=(X, goals))
+    assert [row["layers"] for row in study.rows] == [4, 8, 16, 32, 64]
+    assert study.has_limit and abs(study.rate + 1) < 0.2, str(study)
+    assert not study.energy_is_level and "The energy is not level" in str(study)
+    assert_allclose(study.rows[-1]["held_out"], np.mean((study.networks[64](X) - goals) ** 2))
+    assert len(hf.plot.depth(study).axes) == 3
