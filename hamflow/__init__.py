@@ -18,7 +18,7 @@ from ._version import __version__
 if TYPE_CHECKING:
     from . import estimators, io, kernels, losses, mean_field, plot, problems, solvers, studies
     from ._base.environment import show_versions
-    from ._fitting import FitResult, Model, fit
+    from ._fitting import FitResult, Model, Posterior, fit
     from ._flows import (
         BlockFlow,
         Chain,
@@ -63,6 +63,7 @@ __all__ = [
     "Model",
     "Path",
     "PermutationTest",
+    "Posterior",
     "Registration",
     "SolveError",
     "TransportPath",
@@ -111,6 +112,7 @@ _HOMES = {
     "Model": "_fitting",
     "Path": "_integration",
     "PermutationTest": "_populations.statistics.permutations",
+    "Posterior": "_fitting",
     "Registration": "_registration.result",
     "TransportPath": "_populations.transport",
     "Trend": "_populations.regression.trend",

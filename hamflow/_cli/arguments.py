@@ -79,7 +79,9 @@ def add_dialect(add: Callable[..., argparse.Action]) -> None:
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, '.' or ','")
 
 
-def add_table(parser: argparse.ArgumentParser, features: int, *, dialect: bool = True) -> None:
+def add_table(
+    parser: argparse.ArgumentParser, features: int, *, dialect: bool = True, ridge: str = "0.01"
+) -> None:
     """Add the options that choose a table's columns, and the network's features and head.
 
     `features` is the default number of features, for the help.
@@ -92,7 +94,12 @@ def add_table(parser: argparse.ArgumentParser, features: int, *, dialect: bool =
     add("--task", choices=["regression", "classification"], help="default: from the target")
     add("--activation", type=str.lower, choices=ACTIVATIONS, help="default: tanh")
     add("--features", type=count, metavar="D", help=f"how many the head has (default: {features})")
-    add("--ridge", type=positive_price, metavar="R", help="the price of the head (default: 0.01)")
+    add(
+        "--ridge",
+        type=positive_price,
+        metavar="R",
+        help=f"the price of the head (default: {ridge})",
+    )
     if dialect:
         add_dialect(add)
 

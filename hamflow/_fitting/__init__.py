@@ -24,6 +24,7 @@ from ._flow_problem import Draft as Draft
 from ._model import Model as Model
 from ._objective import HostMetric as HostMetric
 from ._objective import Objective as Objective
+from ._posterior import Posterior as Posterior
 from ._problem import ROUND_OFFS as ROUND_OFFS
 from ._problem import Evaluation as Evaluation
 from ._problem import FitProblem as FitProblem

@@ -311,7 +311,9 @@ def _descend(
                 return "inaccurate", _last_unless_worse(point, objective), last_checked
             last_checked = point
     point = _last_unless_worse(point, objective)
-    is_flat = criteria.is_flat(objective.steepness(point))
+    # If the flow can hardly change J, all that a step could gain is lost in J's round-off.
+    steepness = objective.steepness(point)
+    is_flat = criteria.is_flat(steepness) or steepness <= point.noise
     return "converged" if is_flat else "stalled", point, last_checked
 
 

@@ -10,6 +10,8 @@ from jax import Array
 from .. import kernels
 from .._base.saved import saved_as
 
+_FIXED_PRICE = 0.01  # of the flow and of the head, as in the experiments of the paper
+
 
 def _saved_optimizer(settings: "Settings") -> str | None:
     """An optax optimiser is code, which predictions do not need, so a file only names its kind."""
@@ -46,8 +48,8 @@ class Settings:
     layers: int | None = 4
     activation: str | Callable[[Array], Array] = "tanh"
     features: int = 256
-    nu: float = 0.01
-    ridge: float = 0.01
+    nu: float | None = None
+    ridge: float | None = None
     standardize: bool = True
     random_state: int = 0
     kernel: kernels.AbstractKernel | None = None
@@ -60,3 +62,11 @@ class Settings:
     tol: float = 1e-4
     batch_size: int | None = None
     epochs: int | None = None
+
+    def with_prices(self, nu: float | None = None, ridge: float | None = None) -> "Settings":
+        """Fill in an open ν and ridge where no table chooses them: by these values, or by 0.01."""
+
+        def first(*values: float | None) -> float:
+            return next(value for value in (*values, _FIXED_PRICE) if value is not None)
+
+        return dataclasses.replace(self, nu=first(self.nu, nu), ridge=first(self.ridge, ridge))

@@ -15,8 +15,8 @@ from .._fitting import checked_seed, one_pass, warn_of_folds
 from .._flows import AbstractFlow
 from ._encoding import Encoding, InputRows, RowWeights, Targets
 from ._settings import Settings
-from ._task import make_task
-from ._train import as_trained, flow_at_rest
+from ._task import flow_at_rest, make_task
+from ._train import as_trained
 from ._trained import Trained
 
 _DEFAULT_BATCH_SIZE = 256
@@ -57,7 +57,9 @@ def train_on(
     naming = spelled_as({"batch_size": "partial_fit"}) if size is None else contextlib.nullcontext()
     with jax.enable_x64(True), naming:
         size = _DEFAULT_BATCH_SIZE if size is None else size
-        batched = dataclasses.replace(settings, batch_size=size)
+        # One piece cannot tell how long the stream is, so nothing is chosen from it.
+        prices = () if earlier is None else (earlier.nu, earlier.ridge)
+        batched = dataclasses.replace(settings.with_prices(*prices), batch_size=size)
         if earlier is not None:  # the head's random features must not be drawn again
             batched = dataclasses.replace(batched, head_kernel=earlier.model.head.kernel)
         task = make_task(
@@ -75,7 +77,7 @@ def train_on(
             head,
             points,
             checks.cast(task.loss, dtype),
-            nu=jnp.asarray(checks.not_negative("nu", settings.nu), dtype),
+            nu=jnp.asarray(checks.not_negative("nu", batched.nu), dtype),
             batch_size=size,
             optimizer=settings.optimizer,
             rng=np.random.default_rng([checked_seed(settings.random_state), done]),
@@ -84,7 +86,8 @@ def train_on(
         if (done + 1).bit_count() == 1:  # passes 1, 2, 4, …: the check can cost more than a pass
             warn_of_folds(found.model.flow, points)
     return dataclasses.replace(
-        as_trained(found.model, task, settings, found.objective, found.energy),
+        as_trained(found.model, task, batched, found.objective, found.energy),
+        settings=settings,
         status="max_evaluations",
         evaluations=done + 1,
         memory=jax.device_get(found.memory),

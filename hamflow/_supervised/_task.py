@@ -1,9 +1,10 @@
-"""A table as a problem for `fit`."""
+"""A table as a problem for `fit`: its loss, the flow to start from, and the budget."""
 
 import numbers
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -12,9 +13,16 @@ from .._base import checks
 from .._base.errors import some
 from .._base.memory import require_memory
 from .._base.spelling import option
+from .._flows import ControlledFlow, LayerFlow, require_room_to_fit
 from .._hamiltonians import KernelHamiltonian
 from ._encoding import Encoding, InputRows, RowWeights, Scaling, Targets
 from ._settings import Settings
+
+_DEGREE = 4  # of a continuous flow's weights, which are polynomials in time
+_CONTINUOUS_STEPS = 40  # the number of layers that cost as much as a continuous flow
+_WORK = 4e12  # operations that a fit may take by default: a minute or two on a laptop
+_EVALUATIONS = 50, 2000  # the least and the most that this default may come to
+_EPOCHS = 15, 2000  # the same bounds for mini-batches
 
 HeadLoss = losses.Ridge | losses.OptimalRecovery | losses.Hinge | losses.CrossEntropy
 
@@ -64,7 +72,7 @@ def make_task(
             targets[weights == 0] = 0  # which may be a huge number that stands for "unknown"
     head = settings.head_kernel
     if head is None:
-        head = _random_head(settings, count, dim, dtype)
+        head = random_head(settings, count, dim, dtype)
     # A nugget's penalty is a sum over the rows and the loss is a mean, so nuggets grow with N.
     H = KernelHamiltonian(
         kernels.Activation(settings.activation) if settings.kernel is None else settings.kernel,
@@ -114,19 +122,22 @@ def _loss(
     settings: Settings, y: np.ndarray, head: kernels.AbstractKernel, weights: RowWeights | None
 ) -> HeadLoss:
     nugget = len(y) * checks.not_negative("head_nugget", settings.head_nugget)
+    ridge = settings.with_prices().ridge
+    assert ridge is not None
     if settings.loss == "recovery":
         return losses.OptimalRecovery(y, head, nugget=nugget)
     if settings.loss != "log":
         kind = losses.Hinge if settings.loss == "hinge" else losses.Ridge
-        return kind(y, head, ridge=settings.ridge, nugget=nugget, weights=weights)
+        return kind(y, head, ridge=ridge, nugget=nugget, weights=weights)
     if nugget:
         raise ValueError(f"The log loss has no nugget. Leave out {option('head_nugget')}.")
-    return losses.CrossEntropy(y, head, ridge=settings.ridge, weights=weights)
+    return losses.CrossEntropy(y, head, ridge=ridge, weights=weights)
 
 
-def _random_head(
-    settings: Settings, rows: int, dim: int, dtype: DTypeLike
+def random_head(
+    settings: Settings, rows: int, dim: int, dtype: DTypeLike, **scales: float
 ) -> kernels.RandomFeatures:
+    """Draw the head's features for a table of this shape. `scales` go to `RandomFeatures`."""
     seed, features = settings.random_state, checks.count("features", settings.features)
     if not (isinstance(seed, numbers.Integral) and 0 <= seed < 2**32):
         raise ValueError(
@@ -140,4 +151,33 @@ def _random_head(
         f"Lower {option('features')}.",
     )
     key = jax.random.key(np.uint32(seed))
-    return kernels.RandomFeatures(dim, features=features, activation=settings.activation, key=key)
+    return kernels.RandomFeatures(
+        dim, features=features, activation=settings.activation, key=key, **scales
+    )
+
+
+def flow_at_rest(
+    task: Task, layers: int | None, *, rows: int | None = None
+) -> LayerFlow | ControlledFlow | None:
+    """The flow that a fit starts from, on the first `rows` points or all. None for 0 layers."""
+    points = task.points[: rows and checks.count(option("batch_size"), rows)]
+    if layers is None:
+        return ControlledFlow(task.H, points, degree=_DEGREE)
+    count = checks.count("layers", layers, least=0)
+    if count == 0:
+        return None
+    require_room_to_fit(task.H, jnp.asarray(points), count)  # before the weights are made
+    return LayerFlow(task.H, points, layers=count)
+
+
+def budget(task: Task, settings: Settings) -> int:
+    """The evaluations or epochs that `_WORK` allows. It uses no clock, so that results repeat."""
+    if settings.max_evaluations is not None:
+        return settings.max_evaluations
+    (count, dim), point = task.points.shape, jnp.asarray(task.points[:1])
+    steps = _CONTINUOUS_STEPS if settings.layers is None else settings.layers
+    terms = kernels.feature_count(task.H.kernel, point) or count
+    head = kernels.feature_count(task.loss.kernel, point) or count
+    solve = 2 * head * min(head, count) if settings.batch_size is None else 0
+    work = count * (6 * steps * dim * terms + 4 * dim * head + solve)
+    return int(np.clip(_WORK / work, *(_EVALUATIONS if settings.batch_size is None else _EPOCHS)))

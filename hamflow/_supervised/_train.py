@@ -10,22 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .. import kernels
 from .._base import checks
 from .._base.progress import doing
 from .._base.spelling import option
 from .._fitting import Model, checked_seed, fit, fit_by_batches, model_at_start, refuse_lone_epochs
-from .._flows import ControlledFlow, LayerFlow, require_room_to_fit
-from ._encoding import InputRows, RowWeights, Targets
+from .._flows import LayerFlow
+from ._choice import chosen, is_choosing
+from ._encoding import Encoding, InputRows, RowWeights, Targets
 from ._settings import Settings
-from ._task import Task, make_task
+from ._task import Task, budget, flow_at_rest, make_task
 from ._trained import Trained
-
-_DEGREE = 4  # of a continuous flow's weights, which are polynomials in time
-_CONTINUOUS_STEPS = 40  # the number of layers that cost as much as a continuous flow
-_WORK = 4e12  # operations that a fit may take by default: a minute or two on a laptop
-_EVALUATIONS = 50, 2000  # the least and the most that this default may come to
-_EPOCHS = 15, 2000  # the same bounds for mini-batches
 
 _Callback = Callable[[int, float], object]
 
@@ -41,31 +35,47 @@ def train(
     weights: RowWeights | None = None,
     callback: _Callback | None = None,
 ) -> Trained:
-    """Fit a flow and a head to a table. `make_task` and `fit` explain the arguments."""
-    with jax.enable_x64(True):
-        task = make_task(x, y, settings, classify=classify, dtype=dtype, weights=weights)
-        if settings.batch_size is not None:
-            return _by_batches(task, settings, settings.batch_size, callback)
+    """Fit a flow and a head to a table. `make_task` and `fit` explain the arguments.
+
+    If the settings leave ν or the ridge open, they are first chosen from the table.
+    """
+    if settings.batch_size is None:
         refuse_lone_epochs(settings.epochs)
-        flow = flow_at_rest(task, settings.layers)
-        if flow is None:
-            model = Model(None, task.loss.head(task.points))
-            return as_trained(model, task, settings, float(task.loss(task.points)), 0.0)
-        result = fit(
-            flow,
-            task.loss,
-            nu=settings.nu,
-            optimizer=settings.optimizer,
-            max_evaluations=_budget(task, settings, _EVALUATIONS),
-            tol=settings.tol,
-            callback=callback,
+    dtype, encoding = np.dtype(dtype or x.dtype), Encoding.of(x, y, settings, classify, weights)
+    with jax.enable_x64(True):
+        full = chosen(x, y, settings, encoding, dtype, weights)
+        if weights is None and settings.nu is None and is_choosing(settings, x.shape[1]):
+            weights = np.ones(len(x))  # so that the fit shares the code that the choice compiled
+        task = make_task(
+            x, y, full, classify=classify, dtype=dtype, weights=weights, encoding=encoding
         )
-        return dataclasses.replace(
-            as_trained(result.model, task, settings, result.objective, result.energy),
-            status=result.status,
-            evaluations=result.evaluations,
-            stationarity=result.stationarity,
-        )
+        if full.batch_size is None:
+            trained = _at_once(task, full, callback)
+        else:
+            trained = _by_batches(task, full, full.batch_size, callback)
+    return dataclasses.replace(trained, settings=settings)
+
+
+def _at_once(task: Task, settings: Settings, callback: _Callback | None) -> Trained:
+    flow = flow_at_rest(task, settings.layers)
+    if flow is None:
+        model = Model(None, task.loss.head(task.points))
+        return as_trained(model, task, settings, float(task.loss(task.points)), 0.0)
+    result = fit(
+        flow,
+        task.loss,
+        nu=checks.not_negative("nu", settings.nu),
+        optimizer=settings.optimizer,
+        max_evaluations=budget(task, settings),
+        tol=settings.tol,
+        callback=callback,
+    )
+    return dataclasses.replace(
+        as_trained(result.model, task, settings, result.objective, result.energy),
+        status=result.status,
+        evaluations=result.evaluations,
+        stationarity=result.stationarity,
+    )
 
 
 def _by_batches(task: Task, settings: Settings, size: int, callback: _Callback | None) -> Trained:
@@ -82,7 +92,7 @@ def _by_batches(task: Task, settings: Settings, size: int, callback: _Callback |
         nu=jnp.asarray(checks.not_negative("nu", settings.nu), points.dtype),
         batch_size=size,
         epochs=settings.epochs,
-        most_epochs=checks.count("max_evaluations", _budget(task, settings, _EPOCHS)),
+        most_epochs=checks.count("max_evaluations", budget(task, settings)),
         optimizer=settings.optimizer,
         tol=checks.not_negative("tol", settings.tol),
         rng=np.random.default_rng(checked_seed(settings.random_state)),
@@ -101,7 +111,8 @@ def as_trained(
 ) -> Trained:
     """Wrap a model as converged in no evaluations. A caller that searched replaces the status."""
     encoding = task.inputs, task.outputs, task.classes
-    return Trained(jax.device_get(model), settings, *encoding, objective, energy, "converged", 0)
+    ending, full = (objective, energy, "converged", 0), settings.with_prices()
+    return Trained(jax.device_get(model), settings, *encoding, *ending, full.nu, full.ridge)
 
 
 def untrained(
@@ -127,34 +138,7 @@ def untrained(
     head = jax.tree.map(
         lambda a: blank(a.shape) if isinstance(a, jax.ShapeDtypeStruct) else a, head
     )
-    if flow is not None and settings.nu > 0:
+    if flow is not None and settings.nu != 0:
         momenta = blank((flow.layers, *x.shape) if isinstance(flow, LayerFlow) else x.shape)
         flow = eqx.tree_at(lambda f: f.momenta, flow, momenta, is_leaf=lambda leaf: leaf is None)
     return as_trained(Model(flow, head), task, settings, math.nan, math.nan)
-
-
-def flow_at_rest(
-    task: Task, layers: int | None, *, rows: int | None = None
-) -> LayerFlow | ControlledFlow | None:
-    """The flow that a fit starts from, on the first `rows` points or all. None for 0 layers."""
-    points = task.points[: rows and checks.count(option("batch_size"), rows)]
-    if layers is None:
-        return ControlledFlow(task.H, points, degree=_DEGREE)
-    count = checks.count("layers", layers, least=0)
-    if count == 0:
-        return None
-    require_room_to_fit(task.H, jnp.asarray(points), count)  # before the weights are made
-    return LayerFlow(task.H, points, layers=count)
-
-
-def _budget(task: Task, settings: Settings, bounds: tuple[int, int]) -> int:
-    """The evaluations or epochs that `_WORK` allows. It uses no clock, so that results repeat."""
-    if settings.max_evaluations is not None:
-        return settings.max_evaluations
-    (count, dim), point = task.points.shape, jnp.asarray(task.points[:1])
-    steps = _CONTINUOUS_STEPS if settings.layers is None else settings.layers
-    terms = kernels.feature_count(task.H.kernel, point) or count
-    head = kernels.feature_count(task.loss.kernel, point) or count
-    solve = 2 * head * min(head, count) if settings.batch_size is None else 0
-    work = count * (6 * steps * dim * terms + 4 * dim * head + solve)
-    return int(np.clip(_WORK / work, *bounds))

@@ -15,8 +15,8 @@ from jax import Array
 from jaxtyping import Float, Shaped
 
 from .._base.saved import saved_as
-from .._fitting import Model
-from ._encoding import InputRows, Scaling
+from .._fitting import Model, Posterior
+from ._encoding import InputRows, RowWeights, Scaling, Targets
 from ._settings import Settings
 
 _Labels = np.ndarray | list[Hashable]
@@ -26,6 +26,8 @@ _AT_ONCE = 2**22  # entries of a table that are predicted in one call, to bound 
 
 def _rebuild_trained(model: Model, classes: _Labels | None, **fields: Any) -> "Trained":
     labels = None if classes is None else np.array(classes)
+    given = fields["settings"].with_prices(fields["nu"], fields["ridge"])  # all, before format 4
+    fields |= {"nu": given.nu, "ridge": given.ridge}
     trained = Trained(jax.device_get(model), classes=labels, **fields)
     inputs = np.zeros((1, len(trained.columns or trained.inputs.mean)))
     outputs = eqx.filter_eval_shape(model, trained.inputs.apply(inputs)).shape[1:]
@@ -48,8 +50,8 @@ def _saved_classes(trained: "Trained") -> _Labels | None:
 @saved_as(
     "Trained",
     *["model", "settings", "inputs", "outputs", "classes", "objective", "energy", "status"],
-    *["evaluations", "columns", "targets", "stationarity"],
-    added={"stationarity": 3},
+    *["evaluations", "nu", "ridge", "columns", "targets", "stationarity"],
+    added={"stationarity": 3, "nu": 4, "ridge": 4},
     rebuild=_rebuild_trained,
     overrides={"classes": _saved_classes},
 )
@@ -67,6 +69,7 @@ class Trained:
         classes: The sorted labels, or None for regression.
         objective: As in `FitResult`, and so are `energy`, `status`, `evaluations` and
             `stationarity`.
+        nu: The ν that it was trained with, whether given or chosen. `ridge` is the like.
         columns: The names of the input columns, or their positions or other labels, if known.
         targets: The names of the target columns, likewise.
         memory: The optimiser's state and its count of steps, after `train_on`. It is not saved.
@@ -81,6 +84,8 @@ class Trained:
     energy: float
     status: str
     evaluations: int
+    nu: float | None
+    ridge: float | None
     columns: Sequence[Hashable] | None = None
     targets: Sequence[Hashable] | None = None
     stationarity: float | None = None
@@ -109,23 +114,50 @@ class Trained:
     def predict(self, x: InputRows) -> Shaped[np.ndarray, "n ..."]:
         """The targets in their own units, or the labels."""
         if self.outputs is not None:
-            return self._at(self.model, x) * self.outputs.scale + self.outputs.mean
+            return self._in_units(self._at(self.model, x))
         assert self.classes is not None
         scores = self.scores(x)
         return self.classes[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)]
 
     def quality(
-        self, predicted: Shaped[np.ndarray, "n ..."], y: Shaped[np.ndarray, "n ..."]
+        self, predicted: Targets, y: Targets, weights: RowWeights | None = None
     ) -> dict[str, float]:
         """The "accuracy" of predicted labels against y, or the "rmse" of predicted numbers."""
         if self.classes is not None:
-            return {"accuracy": float(np.mean(predicted.astype(str) == y.astype(str)))}
-        return {"rmse": float(np.sqrt(np.mean((predicted - y.reshape(predicted.shape)) ** 2)))}
+            is_right = predicted.astype(str) == y.astype(str)
+            return {"accuracy": float(np.average(is_right, weights=weights))}
+        squares = (predicted - y.reshape(predicted.shape)).reshape(len(y), -1) ** 2
+        return {"rmse": float(np.sqrt(np.average(squares.mean(axis=1), weights=weights)))}
 
     def std(self, x: InputRows) -> Float[np.ndarray, "n ..."]:
         """σ(x) of `Model.std`, in the units of each target."""
         scale = 1.0 if self.outputs is None else self.outputs.scale
         return np.multiply.outer(self._at(self.model.std, x), scale)
+
+    def interval(self, x: InputRows, coverage: float) -> tuple[np.ndarray, np.ndarray]:
+        """The ends of `Posterior.interval`, in the units of each target."""
+        posterior = self._posterior()
+        ends = self._at(lambda z: jnp.stack(posterior.interval(z, coverage=coverage), 1), x)
+        return self._in_units(ends[:, 0]), self._in_units(ends[:, 1])
+
+    def sample(self, x: InputRows, count: int, seed: int) -> Float[np.ndarray, "n ... count"]:
+        """The functions of `Posterior.sample` along a last axis, in the units of each target."""
+        posterior = self._posterior()
+
+        def draws(z: np.ndarray) -> Array:
+            return posterior.sample(z, key=jax.random.key(seed), count=count).swapaxes(0, 1)
+
+        return np.moveaxis(self._in_units(self._at(draws, x)), 1, -1)
+
+    def _posterior(self) -> Posterior:
+        if self.outputs is None or self.settings.loss != "ridge":
+            raise ValueError("Intervals are for regression with the ridge loss. Train with that.")
+        with jax.enable_x64(True):
+            return Posterior(self.model, nu=self.nu)
+
+    def _in_units(self, standardised: np.ndarray) -> np.ndarray:
+        assert self.outputs is not None
+        return standardised * self.outputs.scale + self.outputs.mean
 
     def _at(self, function: Callable[[np.ndarray], Array], x: InputRows) -> np.ndarray:
         """Apply a function of the model to the standardised rows, in padded pieces."""

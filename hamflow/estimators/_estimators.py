@@ -24,6 +24,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
+from .._base import checks
 from .._fitting import Model
 from .._flows import CompactFlow, ControlledFlow, LayerFlow
 from .._supervised import Settings, Trained, train, train_on
@@ -56,8 +57,8 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
         *,
         activation: str | Callable[[Array], Array] = "tanh",
         features: int = 256,
-        nu: float = 0.01,
-        ridge: float = 0.01,
+        nu: float | None = None,
+        ridge: float | None = None,
         standardize: bool = True,
         random_state: int | np.random.RandomState | None = 0,
         kernel: AbstractKernel | None = None,
@@ -83,8 +84,10 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
                 head alone.
             activation: The nonlinearity of the flow and of the head, as a name or a function.
             features: The number of the head's random features.
-            nu: ν, the weight of the flow's energy E. This is the network's weight decay.
-            ridge: λ, the weight of the head's squared norm.
+            nu: ν, the weight of the flow's energy E. This is the network's weight decay. By
+                default it is chosen on a quarter of the rows, which the final fit then includes.
+            ridge: λ, the weight of the head's squared norm. By default it is chosen by the
+                marginal likelihood, and so is the scale of the random features.
             standardize: Whether to scale each column, and each regression target, to the mean 0 and
                 the variance 1. `predict` undoes the scaling. A constant column is ignored.
             random_state: The seed of the random features and of the order of mini-batches: a whole
@@ -211,6 +214,8 @@ class _FlowEstimator(HoldsTrained, OneToOneFeatureMixin, TransformerMixin, BaseE
         """Become fitted: set the attributes that scikit-learn and the user look for."""
         self._trained = trained
         self.model_ = trained.model
+        self.nu_, self.ridge_ = trained.nu, trained.ridge
+        self.head_kernel_ = trained.model.head.kernel
         self.objective_, self.energy_ = trained.objective, trained.energy
         self.status_, self.evaluations_ = trained.status, trained.evaluations
         self.stationarity_ = trained.stationarity
@@ -233,6 +238,9 @@ class FlowRegressor(RegressorMixin, _FlowEstimator):
     """Regression of one or several targets, by a kernel head after a learned flow.
 
     Attributes:
+        nu_: The ν of the fit, whether it was given or chosen.
+        ridge_: The ridge of the fit, likewise.
+        head_kernel_: The head's kernel. Given with `nu_` and `ridge_`, it repeats the fit.
         objective_: The minimised objective, ν E/2 + the loss.
         energy_: The flow's energy E.
         momenta_: The mean-field momenta p̄ = N·p at t = 0, of the shape (N, d). It is None if ν is
@@ -271,6 +279,27 @@ class FlowRegressor(RegressorMixin, _FlowEstimator):
         x = self._inputs(X)
         mean = self._fitted().predict(x)
         return (mean, self._fitted().std(x)) if return_std else mean
+
+    def predict_interval(
+        self, X: ArrayLike, coverage: float = 0.9
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the lower and upper ends of intervals that hold a new target with this chance.
+
+        They allow for the noise, and for the uncertainty of the flow and of the head, as
+        `hf.Posterior` explains. The estimator must still have its training rows.
+        """
+        x = self._inputs(X)
+        return self._fitted().interval(x, coverage)
+
+    def sample_y(
+        self, X: ArrayLike, n_samples: int = 1, random_state: int | np.random.RandomState | None = 0
+    ) -> np.ndarray:
+        """Draw functions from the posterior, and return their values at X along a last axis.
+
+        The values have no noise. One `random_state` gives the same functions at any X.
+        """
+        x, seed = self._inputs(X), int(check_random_state(random_state).randint(2**30))
+        return self._fitted().sample(x, checks.count("n_samples", n_samples), seed)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -206,8 +206,8 @@ class Activation(AbstractFeatureKernel):
 class RandomFeatures(AbstractFeatureKernel):
     """The kernel of a random hidden layer, with the features φ(x) = a(Wx + b).
 
-    The entries of W are drawn from scale·N(0, 1)/√dim, and those of b from 0.1·N(0, 1), with the
-    random `key`. `dim` is the points' dimension, `features` is the number of hidden units, and the
+    The entries of W are drawn from scale·N(0, 1)/√dim, and those of b from bias_scale·N(0, 1),
+    with the random `key`. `dim` is the points' dimension, `features` is the number of hidden units, and the
     `activation` a is given as for `Activation`.
 
     Examples:
@@ -228,12 +228,15 @@ class RandomFeatures(AbstractFeatureKernel):
         features: int = 256,
         activation: str | Function = "tanh",
         scale: ArrayLike = 1.5,
+        bias_scale: ArrayLike = 0.1,
         key: PRNGKeyArray,
     ) -> None:
         shape = _weights_shape(checks.count("features", features), dim)
         first, second = jax.random.split(checks.key(key))
         self.weights = checks.positive("scale", scale) * normal(first, shape) / math.sqrt(dim)
-        self.biases = 0.1 * normal(second, shape[:1])
+        self.biases = checks.positive("bias_scale", bias_scale, or_zero=True) * normal(
+            second, shape[:1]
+        )
         self.activation = _activation(activation)
 
     def features(self, x: Array) -> Array:

@@ -22,11 +22,14 @@ from ._base import of_rows as of_rows
 from ._base import remedy_for as remedy_for
 from ._base import residuals_of as residuals_of
 from ._base import value_of as value_of
+from ._head import DesignMatrix as DesignMatrix
 from ._head import with_gram_matrix as with_gram_matrix
 from ._head_loss import AbstractHeadLoss as AbstractHeadLoss
 from ._head_loss import FreeHead as FreeHead
 from ._head_loss import checked_weights as checked_weights
 from ._head_loss import head_of as head_of
+from ._head_loss import reweighted as reweighted
+from ._head_loss import row_costs as row_costs
 from ._measures import of_first_points as of_first_points
 from ._partial import Partial as Partial
 from ._partial import WithinTarget as WithinTarget

@@ -22,6 +22,7 @@ from ._base import OUTSIDE, AbstractLoss
 from ._head import Head
 
 Data = TypeVar("Data")
+HeadLoss = TypeVar("HeadLoss", bound="AbstractHeadLoss")
 
 _LEAST_WEIGHT = 1e-18  # which stands for 0: it is far below round-off, but can be divided by
 
@@ -183,6 +184,18 @@ def head_of(loss: AbstractLoss, q: Points) -> Head | None:
     """The head that the loss fits at q, or None unless exactly one of its terms has a head."""
     with_heads = [term for _, term in loss._terms() if isinstance(term, AbstractHeadLoss)]
     return with_heads[0].head(q) if len(with_heads) == 1 else None
+
+
+def reweighted(loss: HeadLoss, weights: ArrayLike) -> HeadLoss:
+    """The same loss with other weights for its rows. It must have had weights before."""
+    return eqx.tree_at(lambda each: each.weights, loss, _normalised(weights, loss.targets))
+
+
+@eqx.filter_jit
+def row_costs(loss: AbstractMeanLoss, q: Points) -> PerPoint:
+    """Each row's cost, without its weight, under the head that the loss fits at q."""
+    scores = _fitted(loss, q)(q)
+    return loss._costs(scores.reshape(len(q), -1), loss.targets.reshape(len(q), -1))
 
 
 def at_optimum(

@@ -23,6 +23,12 @@ def add_parser(commands: Commands) -> None:
     add("model", type=Path, metavar="MODEL", help="the .npz that train wrote")
     add("table", type=Path, metavar="TABLE", help="with the model's input columns, in any order")
     add("--std", action="store_true", help="add the error bound of each prediction")
+    add(
+        "--coverage",
+        type=float,
+        metavar="SHARE",
+        help="add intervals that hold this share of new targets, such as 0.9 (needs train --keep-rows)",
+    )
     add("--probabilities", action="store_true", help="add those of the classes (needs --loss log)")
     add("--out", type=Path, metavar="FILE", help="a .csv for the predictions (default: print them)")
     add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg")
@@ -60,7 +66,9 @@ def run(args: argparse.Namespace) -> None:
     ]
     if args.std:
         report["std"] = trained.std(x)
-        header += [f"{name}_std" for name in header]
+    if args.coverage is not None:
+        report["lower"], report["upper"] = trained.interval(x, args.coverage)
+    header += [f"{name}_{kind}" for kind in list(report)[1:] for name in header]
     if args.probabilities:
         report["probabilities"] = np.exp(trained.log_probabilities(x))
         header += [f"p({label})" for label in np.asarray(trained.classes)]

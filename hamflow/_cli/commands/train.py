@@ -28,7 +28,7 @@ def add_parser(commands: Commands) -> None:
         metavar="L",
         help="a number, 'continuous', or 0 for the head alone (default: 4)",
     )
-    add("--nu", type=price, help="the price of the flow (default: 0.01)")
+    add("--nu", type=price, help="the price of the flow (default: chosen from the table)")
     add("--loss", choices=["ridge", "log", "hinge", "recovery"], help="default: ridge")
     add("--sample-weight", metavar="COLUMN", help="the column that weighs each row")
     add("--batch-size", type=count, metavar="N", help="train by Adam, on N rows at a time")
@@ -60,6 +60,12 @@ def add_parser(commands: Commands) -> None:
         help="default: 2000, or fewer for a large table",
     )
     add("--tol", type=positive, help="the relative change at which to stop (default: 1e-4)")
+    add(
+        "--held-out",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="train once more without a fifth of the rows, and score on them (default: yes)",
+    )
     add("--seed", type=whole, default=0, help="of the random features (default: 0)")
     add("--float32", action="store_true", help="compute in float32, not float64")
     add("--out", type=Path, metavar="FILE", help="a .npz for the model")
@@ -67,7 +73,7 @@ def add_parser(commands: Commands) -> None:
     contents("--keep-rows", action="store_true", help="save the table's rows in the model too")
     contents("--compact", action="store_true", help="save only what predicts, and no error bound")
     add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg")
-    add_table(parser, 256)
+    add_table(parser, 256, ridge="chosen from the table")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -76,7 +82,7 @@ def run(args: argparse.Namespace) -> int:
     samples = tables.read(args.table, args, weigh_by=args.sample_weight)
     dtype = runtime.start(float32=args.float32)
     from ..._serialization import require_savable
-    from ..._supervised import train, untrained
+    from ..._supervised import held_out_quality, train, untrained
     from ...losses import checked_weights
 
     x, y, weights, classify = samples.x, samples.y, samples.weights, samples.classify
@@ -95,29 +101,48 @@ def run(args: argparse.Namespace) -> int:
         if args.out is None:
             say("nothing was saved; give --out FILE.npz")
         else:
-            with output.or_else(lambda: _print(args, trained, samples)):
+            with output.or_else(lambda: _print(args, trained, samples, {})):
                 io.save(args.out, trained, compact=args.compact, keep_rows=args.keep_rows)
             say(f"wrote {args.out}")
-        _print(args, trained, samples)
+    held_out, is_interrupted = {}, trained.status == "interrupted" or interrupts.is_asked()
+    try:
+        if args.held_out and not is_interrupted:
+            held_out = held_out_quality(
+                x, y, settings, classify=classify, dtype=dtype, weights=weights
+            )
+    except KeyboardInterrupt:  # The model is trained, so its report is still due.
+        is_interrupted = True
+    with interrupts.deferred():
+        _print(args, trained, samples, held_out)
         draw_model(args, trained, x, y)
-    return INTERRUPTED if trained.status == "interrupted" else 0
+    return INTERRUPTED if is_interrupted else 0
 
 
-def _print(args: argparse.Namespace, trained: "Trained", samples: tables.Samples) -> None:
+def _print(
+    args: argparse.Namespace,
+    trained: "Trained",
+    samples: tables.Samples,
+    held_out: dict[str, float],
+) -> None:
     x, y = samples.x, samples.y
+    ((measure, on_training),) = trained.quality(trained.predict(x), y, samples.weights).items()
     report = {
         "task": "classification" if samples.classify else "regression",
         "rows": len(x),
         "inputs": samples.columns,
         "targets": samples.targets,
         "classes": trained.classes,
+        "nu": None if trained.model.flow is None else trained.nu,
+        "ridge": None if trained.settings.loss == "recovery" else trained.ridge,
         "objective": trained.objective,
         "energy": trained.energy,
         "stationarity": trained.stationarity,
         "evaluations": trained.evaluations,
         "converged": trained.status == "converged",
         "status": trained.status,
-    } | trained.quality(trained.predict(x), y)
+        measure if args.json else f"training_{measure}": on_training,
+        f"held_out_{measure}": held_out.get(measure),
+    }
     if args.json:
         output.print_json(report)
     else:

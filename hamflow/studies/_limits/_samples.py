@@ -78,7 +78,8 @@ def samples(
         callback: Called with the number of fits done and their total.
         on_row: Called with each row of the table as soon as it is finished.
         **settings: The parameters of `FlowRegressor`, such as `nu`, `ridge` and `activation`. One
-            ν and one ridge serve all the fits, so that their energies compare.
+            ν and one ridge serve all the fits, so that their energies compare. Both are 0.01
+            unless they are given.
 
     Examples:
         >>> x = np.linspace(-2, 2, 50)[:, None]
@@ -107,7 +108,7 @@ def samples(
     for n in counts:
         for depth in depths:
             runs: list[Row] = []
-            own = Settings(**settings, layers=depth)
+            own = Settings(**settings, layers=depth).with_prices()
             for order in orders:
                 if callback is not None:
                     callback(len(rows) * draws + len(runs), len(counts) * len(depths) * draws)
