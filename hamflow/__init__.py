@@ -1,6 +1,7 @@
 """Hamiltonian flows of kernels, in JAX.
 
 - `shoot` integrates a Hamiltonian system, with the integrators of `solvers`.
+- `lyapunov` measures its chaos, and `geometry` gives distances and curvature.
 - `fit` finds the flow or the residual network that minimises one of the `losses`.
 - `register`, `atlas` and `regress` match shapes and images, and study populations of them.
 - `io` reads and writes files, `plot` draws results, and `studies` measures solvers and limits.
@@ -16,7 +17,18 @@ from ._base.errors import BoundsError, HamflowWarning, SolveError
 from ._version import __version__
 
 if TYPE_CHECKING:
-    from . import estimators, io, kernels, losses, mean_field, plot, problems, solvers, studies
+    from . import (
+        estimators,
+        geometry,
+        io,
+        kernels,
+        losses,
+        mean_field,
+        plot,
+        problems,
+        solvers,
+        studies,
+    )
     from ._base.environment import show_versions
     from ._fitting import FitResult, Model, Posterior, fit
     from ._flows import (
@@ -32,7 +44,16 @@ if TYPE_CHECKING:
     )
     from ._hamiltonians import Hamiltonian, KernelHamiltonian
     from ._imaging.resampling import resample
-    from ._integration import Event, Path, sample_flow, sample_prior, shoot, shoot_layers
+    from ._integration import (
+        Event,
+        LyapunovExponents,
+        Path,
+        lyapunov,
+        sample_flow,
+        sample_prior,
+        shoot,
+        shoot_layers,
+    )
     from ._populations.atlas.estimate import atlas
     from ._populations.atlas.result import Atlas
     from ._populations.regression.regress import regress
@@ -60,6 +81,7 @@ __all__ = [
     "Hamiltonian",
     "KernelHamiltonian",
     "LayerFlow",
+    "LyapunovExponents",
     "Model",
     "Path",
     "PermutationTest",
@@ -74,9 +96,11 @@ __all__ = [
     "atlas",
     "estimators",
     "fit",
+    "geometry",
     "io",
     "kernels",
     "losses",
+    "lyapunov",
     "mean_field",
     "plot",
     "problems",
@@ -109,6 +133,7 @@ _HOMES = {
     "Hamiltonian": "_hamiltonians",
     "KernelHamiltonian": "_hamiltonians",
     "LayerFlow": "_flows",
+    "LyapunovExponents": "_integration",
     "Model": "_fitting",
     "Path": "_integration",
     "PermutationTest": "_populations.statistics.permutations",
@@ -120,6 +145,7 @@ _HOMES = {
     "apply": "_registration.applying",
     "atlas": "_populations.atlas.estimate",
     "fit": "_fitting",
+    "lyapunov": "_integration",
     "register": "_registration.run",
     "regress": "_populations.regression.regress",
     "resample": "_imaging.resampling",

@@ -7,8 +7,8 @@ chooses ν and the ridge was designed on `TUNING` alone.
 
 import numpy as np
 from sklearn import datasets
-from sklearn.kernel_ridge import KernelRidge
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
 from sklearn.pipeline import make_pipeline

@@ -31,6 +31,7 @@ LAYERS = [
     "_serialization",
     "studies io",
     "_registration",
+    "geometry",
     "_populations",
     "plot",
     "_cli",

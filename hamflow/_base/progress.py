@@ -51,7 +51,8 @@ def showing() -> Iterator[None]:
         _showing.reset(token)
 
 
-def _is_wanted() -> bool:
+def is_wanted() -> bool:
+    """Whether anyone is there to see progress."""
     return _showing.get() or _is_terminal() or "ipykernel" in sys.modules
 
 
@@ -100,7 +101,7 @@ def doing(description: str) -> Iterator[None]:
     """Name the work of a block or of a function."""
     work, is_over = _Work(description), threading.Event()
     ticker = None
-    if not _works and _is_wanted():
+    if not _works and is_wanted():
         ticker = threading.Thread(target=_tick, args=(is_over,), daemon=True)
     _works.append(work)
     try:

@@ -18,22 +18,34 @@ Beside the public names, the other parts may use:
   `system_of` and `posed`, which give those of a Hamiltonian; and `ParticleSystem`, a kernel's.
 - `integrate`, which is `shoot` for any system but does not warn of drift, and its `ShotOptions`.
 - `choose_solver`, `choose_adjoint` and `require_on_constraint`, to check ahead of a shot.
-- `path_of_layers`, `steps_tried` and `energy_errors`, to make a path and to ask about one.
+- `path_of_layers`, to make a path; and `steps_tried`, `energy_errors`, `step_times` and
+  `velocities`, to ask about one.
+- `follow_tangents`, the engine of `lyapunov`, with `degrees_of_freedom` and `constraint_normals`.
 - `Stepper`, `Steps` and `extrapolated` of `_stepwise.py`, for shots that share their compiled code.
-- `Repeater`, to measure a solver; and the module `folds`.
+- `Repeater` and `fastest_rate`, to measure a solver; and the module `folds`.
 """
 
 from . import folds as folds
+from ._diagnosis import fastest_rate as fastest_rate
 from ._diagnosis import require_on_constraint as require_on_constraint
 from ._events import Event as Event
 from ._layers import shoot_layers as shoot_layers
+from ._lyapunov import LyapunovExponents as LyapunovExponents
+from ._lyapunov import constraint_normals as constraint_normals
+from ._lyapunov import degrees_of_freedom as degrees_of_freedom
+from ._lyapunov import follow_tangents as follow_tangents
+from ._lyapunov import lyapunov as lyapunov
+from ._options import SavedTimes as SavedTimes
 from ._options import ShotOptions as ShotOptions
 from ._options import choose_adjoint as choose_adjoint
 from ._options import choose_solver as choose_solver
+from ._path import Events as Events
 from ._path import Path as Path
 from ._path import energy_errors as energy_errors
 from ._path import path_of_layers as path_of_layers
+from ._path import step_times as step_times
 from ._path import steps_tried as steps_tried
+from ._path import velocities as velocities
 from ._random import sample_flow as sample_flow
 from ._random import sample_prior as sample_prior
 from ._shoot import integrate as integrate

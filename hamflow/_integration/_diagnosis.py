@@ -68,10 +68,9 @@ def with_overflow(outcome: Outcome, fractions: Array, hamiltonian: Array) -> Out
     """Return the outcome, or a failure from where H is not finite although the states are."""
     finite = jnp.isfinite(hamiltonian)
     overflowed = (outcome.status == Status.OK) & ~finite.all()
-    return Outcome(
-        jnp.where(overflowed, int(Status.BLEW_UP), outcome.status),
-        jnp.where(overflowed, jnp.max(jnp.where(finite, fractions, 0)), outcome.reached),
-        outcome.steps,
+    return outcome._replace(
+        status=jnp.where(overflowed, int(Status.BLEW_UP), outcome.status),
+        reached=jnp.where(overflowed, jnp.max(jnp.where(finite, fractions, 0)), outcome.reached),
     )
 
 
@@ -192,7 +191,7 @@ def solve_error(
 
     `steps` is the number of equal steps, or None if they were adaptive.
     """
-    (status, reached, tried), (t0, t1) = outcome, times
+    (status, reached, tried, *_), (t0, t1) = outcome, times
     when = f"t = {float(reached) * (t1 - t0) + t0:.6g} of {t1:.6g}"
     if status == Status.EVENT_NOT_FINITE:
         return SolveError(
@@ -312,6 +311,11 @@ def _advice_on_units(start: State, size: str) -> str:
         f"Momenta of {largest:.1e} are too {size} for {start[0].dtype}, since a force is a product "
         "of two. Choose units in which they and the width are nearer to 1, or a wider type."
     )
+
+
+def fastest_rate(system: System, y: State) -> float:
+    """Estimate the spectral radius of the field's Jacobian at y. It is 0 if there is no telling."""
+    return float(np.nan_to_num(_probe_start(system, y)[1], posinf=0))
 
 
 @eqx.filter_jit

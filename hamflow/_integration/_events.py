@@ -5,7 +5,8 @@ says whether the step resolved g, and `brackets` isolates the crossings in it. A
 `locate` finds each crossing to round-off.
 """
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, final
 
 import equinox as eqx
@@ -135,6 +136,19 @@ class Crossings(NamedTuple):
     states: State
     number: Int[Array, ""]
     may_have_missed: Bool[Array, ""]
+
+    def up_to(self, stop: Scalar) -> "Crossings":
+        """Drop the crossings that the last step met after a terminal event at `stop`."""
+        is_late = (jnp.arange(len(self.fractions)) < self.number) & (self.fractions > stop)
+        return self._replace(number=self.number - jnp.sum(is_late, dtype=self.number.dtype))
+
+
+def first_of(terminal: Sequence[Crossings]) -> tuple[Scalar, State]:
+    """Return the fraction and the state of the earliest terminal event, or 2 if there was none."""
+    firsts = [(jnp.where(c.number > 0, c.fractions[0], 2), c.states) for c in terminal]
+    return functools.reduce(
+        lambda a, b: jax.tree.map(lambda x, y: jnp.where(a[0] <= b[0], x, y), a, b), firsts
+    )
 
 
 class Reading(NamedTuple):

@@ -1,5 +1,7 @@
 """Check the options of a shot, and fill in their defaults."""
 
+import numbers
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypedDict
 
 import diffrax
@@ -24,6 +26,7 @@ from ..solvers import (
     is_symmetric,
     resolve,
 )
+from ._events import Event
 from ._systems import System
 from .drivers import Adjoint, Fractions, Tolerances
 
@@ -42,12 +45,13 @@ _ITERATION_SHARE = 0.01
 # The default limits on the number of adaptive steps. A user's own H may run for a million periods.
 _MOST_STEPS, _MOST_STEPS_OF_OWN_H = 100_000, 10_000_000
 
-SavedTimes = Literal["steps", "end"] | ArrayLike
+SavedTimes = Literal["steps", "end"] | int | ArrayLike
 
 
 class ShotOptions(TypedDict, total=False):
     """The options of `shoot`, as the type of `**options` in functions that pass them on."""
 
+    t0: ArrayLike
     t1: ArrayLike
     steps: int | None
     solver: str | diffrax.AbstractSolver | None
@@ -114,7 +118,7 @@ def choose_solver(
         return diffrax.Dopri8() if jnp.finfo(dtype).bits == 64 else diffrax.Tsit5()
     solver = resolve(solver)
     name = type(solver).__name__
-    if solver.term_structure is not diffrax.AbstractTerm:
+    if solver.term_structure not in (diffrax.AbstractTerm, diffrax.ODETerm):
         raise ValueError(
             f"{name} needs its equation split into several terms, and a Hamiltonian gives one. "
             "Use another solver; 'symplectic-euler' and 'stormer-verlet' split any Hamiltonian."
@@ -235,6 +239,29 @@ def choose_max_steps(max_steps: int | None, system: System) -> int:
     return checks.count("max_steps", max_steps)
 
 
+def saved_count(save: SavedTimes, steps: int | None) -> int | None:
+    """Return the number of equally spaced times that `save` asks for, or None if it lists times."""
+    if isinstance(save, numbers.Integral):
+        return checks.count(option("save"), save, least=2)
+    if not isinstance(save, str):
+        return None
+    if save not in ("steps", "end"):
+        raise ValueError(
+            f"save must be 'steps', 'end', a count or an array of times, not {save!r}."
+        )
+    return 2 if save == "end" else _ADAPTIVE_SAVES if steps is None else steps + 1
+
+
+def choose_events(event: Event | Sequence[Event] | None) -> tuple[Event, ...]:
+    """Check that this is an event, a list of events or None, and return the events."""
+    events = () if event is None else tuple(event) if isinstance(event, list | tuple) else (event,)
+    if not all(isinstance(each, Event) for each in events):
+        raise ValueError(
+            "event must be an hf.Event, or a list of them. Wrap your function of (q, p, t) in one."
+        )
+    return events  # type: ignore[return-value]
+
+
 def choose_times(
     save: SavedTimes, t0: ArrayLike, t1: ArrayLike, steps: int | None, dtype: DTypeLike
 ) -> tuple[Fractions, np.ndarray | None]:
@@ -242,10 +269,7 @@ def choose_times(
 
     Both include the start and the end.
     """
-    if isinstance(save, str):
-        if save not in ("steps", "end"):
-            raise ValueError(f"save must be 'steps', 'end' or an array of times, not {save!r}.")
-        count = 2 if save == "end" else _ADAPTIVE_SAVES if steps is None else steps + 1
+    if (count := saved_count(save, steps)) is not None:
         return np.arange(count) / (count - 1), None
     first, last = checks.concrete(t0), checks.concrete(t1)
     try:
@@ -256,8 +280,8 @@ def choose_times(
     if given is None or times is None or times.ndim != 1 or first is None or last is None:
         raise ValueError(
             "To save at given times, pass them as a list or a NumPy vector, and t0 and t1 as "
-            "Python numbers: their count sets the shapes, so none can be traced. For the "
-            "derivative in a time, give that time as t1."
+            "Python numbers: their count sets the shapes, so none can be traced. For traced "
+            "times, shoot with dense=True and call path.at(times)."
         )
     start, end = float(first), float(last)
     span = end - start

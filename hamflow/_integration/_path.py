@@ -7,10 +7,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int, PyTree
 
 from .._base.memory import require_memory
 from .._base.precision import in_float64
+from ._dense import DenseOutput
 
 
 class Status(enum.IntEnum):
@@ -33,6 +35,24 @@ class Outcome(NamedTuple):
     status: Array
     reached: Array  # the fraction of the interval that was covered
     steps: Array  # those tried, rejected ones included
+    rejected: Array | None = None  # or None if no step can be rejected
+    evaluations: Array | None = None  # or None if the solver does not tell
+
+
+class Stats(NamedTuple):
+    """The work that a shot took, without the shortened steps that reach saved times and events.
+
+    Attributes:
+        steps: The steps that were kept.
+        rejected: The adaptive steps that were tried and rejected.
+        evaluations: The evaluations of the field, with those of rejected steps and of iterations.
+            It is None for diffrax's implicit solvers and for your own, which keep no count, and for
+            the implicit solvers of hamflow under one of diffrax's adjoints.
+    """
+
+    steps: Int[Array, ""]
+    rejected: Int[Array, ""]
+    evaluations: Int[Array, ""] | None
 
 
 class Events(eqx.Module):
@@ -73,7 +93,7 @@ class Path(eqx.Module):
             (times, d, features). For any other H it is None.
         ok: Whether the flow reached its end. If not, the states are NaN from where it failed.
         events: The crossings, if an `event` was given. They have the attributes `t`, `q`, `p`,
-            `carried` and `count`.
+            `carried` and `count`. For a list of events it is a tuple, with the crossings of each.
     """
 
     t: Float[Array, " times"]
@@ -85,8 +105,36 @@ class Path(eqx.Module):
     ok: Bool[Array, ""]
     _outcome: Outcome = eqx.field(repr=False)
     _drift_unit: Array | None = eqx.field(repr=False, default=None)
-    events: Events | None = eqx.field(default=None, kw_only=True)
+    events: Events | tuple[Events, ...] | None = eqx.field(default=None, kw_only=True)
     _work: Array | None = eqx.field(repr=False, default=None, kw_only=True)
+    _dense: DenseOutput | None = eqx.field(repr=False, default=None, kw_only=True)
+    _velocities: PyTree[Array] = eqx.field(repr=False, default=None, kw_only=True)
+    _growth: PyTree[Array] = eqx.field(repr=False, default=None, kw_only=True)
+
+    @property
+    def stats(self) -> Stats:
+        """The counts `steps`, `rejected` and `evaluations`, as `jit` and `vmap` can return them."""
+        _, _, tried, rejected, evaluations = self._outcome
+        rejected = 0 * tried if rejected is None else rejected
+        return Stats(tried - rejected, rejected, evaluations)
+
+    @in_float64("self")
+    def at(self, t: ArrayLike) -> tuple[PyTree[Array], PyTree[Array]]:
+        """Return q and p at a time, or at an array of times in any order. It needs `dense=True`.
+
+        Each time is reached by a shortened step, and so has the solver's own order. The times may
+        be traced and differentiated. A time outside the path is an error, or under `jit` and `vmap`
+        gives NaN.
+
+        Examples:
+            >>> spring = hf.Hamiltonian(lambda q, p: (q**2 + p**2) / 2)
+            >>> q, p = hf.shoot(spring, 1.0, 0.0, t1=10, dense=True).at(np.pi / 3)
+            >>> print(f"{q:.6f}")
+            0.500000
+        """
+        if self._dense is None:
+            raise ValueError("This path has only its saved times. Shoot it with dense=True.")
+        return self._dense(t)
 
     @property
     def drift(self) -> Array:
@@ -142,6 +190,16 @@ def path_of_layers(
 def steps_tried(path: Path) -> Array:
     """Return the number of steps that made the path, rejected steps included."""
     return path._outcome.steps
+
+
+def step_times(path: Path) -> Array | None:
+    """Return the times between which a dense path took its steps, or None if it is not dense."""
+    return None if path._dense is None else path._dense.step_times
+
+
+def velocities(path: Path) -> PyTree[Array]:
+    """Return dq/dt at the saved times, in the structure of q. Only a user's own H records it."""
+    return path._velocities
 
 
 def require_room(state: PyTree[Array], times: int, what: str, remedy: str) -> None:

@@ -106,6 +106,13 @@ class System(eqx.Module):
         """
         return self.field(t, y)
 
+    def saved_velocity(self, t: Scalar, q: Array, p: Array) -> Array | None:
+        """Return dq/dt, by which a picture tells whether saved times resolve the motion.
+
+        It is None where it would add much to the time of a shot.
+        """
+        return None
+
     def frame(self, q: Array, p: Array) -> Frame:
         """Return the units for a run that starts at (q, p). They carry no gradient."""
         return Frame()
@@ -189,17 +196,22 @@ def system_of(H: AbstractHamiltonian, caller: str = "shoot") -> System:
 
 
 def posed(
-    H: AbstractHamiltonian, q0: PyTree[ArrayLike], p0: PyTree[ArrayLike], t0: ArrayLike = 0.0
+    H: AbstractHamiltonian,
+    q0: PyTree[ArrayLike],
+    p0: PyTree[ArrayLike],
+    t0: ArrayLike = 0.0,
+    *,
+    names: tuple[str, str] = ("q0", "p0"),
 ) -> tuple[System, ArrayLike, ArrayLike]:
     """Return the equations of any Hamiltonian, with q0 and p0 as arrays that solvers can step.
 
-    Unlike `system_of`, this takes pytrees and an H that depends on time.
+    Unlike `system_of`, this takes pytrees and an H that depends on time. Errors use the `names`.
     """
     if not isinstance(H, Hamiltonian):
         if isinstance(q0, Mapping):
             raise ValueError("A kernel takes q0 as one array of the shape (N, d), not as a dict.")
         return system_of(H), q0, p0
-    coordinates, q, p = laid_out(H, q0, p0, t0)
+    coordinates, q, p = laid_out(H, q0, p0, t0, names)
     return _FunctionSystem(H, coordinates), q, p
 
 
@@ -264,6 +276,9 @@ class _FunctionSystem(_AbstractHamiltonianSystem):
 
     def observe(self, t: Scalar, q: Array, p: Array) -> Observation:
         return Observation(self._value(t, q, p))
+
+    def saved_velocity(self, t: Scalar, q: Array, p: Array) -> Array:
+        return jax.grad(self._value, 2)(t, q, p)
 
     def drift_unit(self, t: Array, q: Array, p: Array, hamiltonian: Array) -> Scalar:
         """Return the largest kinetic energy H(q, p) − H(q, 0), if H is tiny beside it.

@@ -1,4 +1,4 @@
-"""Parallel transport of momenta along a geodesic, in the metric of a kernel."""
+"""Parallel transport of momenta along a geodesic."""
 
 from typing import Literal, final
 
@@ -8,23 +8,22 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, PyTree
 
-from .. import kernels, solvers
+from .. import solvers
 from .._base import checks
-from .._base.memory import require_memory
 from .._base.precision import in_float64
 from .._base.spelling import option
 from .._base.types import Points, Scalar, Vectors
-from .._hamiltonians import KernelHamiltonian, momentum_scale, require_state, value_of
-from .._integration import Frame, Observation, ParticleSystem, Sites, State, System, integrate
-from .._sums.tiling import matmul
+from .._hamiltonians import AbstractHamiltonian
+from .._integration import Frame, Observation, Sites, State, System, integrate
+from ..geometry import cometric, mean_field_scale, quadratic, times
 
 _RIDGES = {32: 1e-4, 64: 1e-7}  # by the bits of a float; in float64, under 1e-8 costs many steps
 _REFINEMENTS = 2  # of the regularised solve; `_solved` gives their effect
 _W_SHARE = 2.0**-10  # the size of w beside p in the solver's state; `_stacked` gives the reason
 _LARGE_DRIFT = 0.01  # the invariants are squares, so this can mean velocities that are off by 10%
-_MATRICES = 3  # that are in memory at once, at the least: K, its factor and its derivative
+_OWN_TOLERANCES = {32: 1e-6, 64: 1e-12}  # the default rtol for a user's own H, which is cheap
 
 
 @final
@@ -66,10 +65,10 @@ class TransportPath(eqx.Module):
 
 @in_float64("q0", "p0", "w0", "carry")
 def transport(
-    H: KernelHamiltonian,
-    q0: ArrayLike,
-    p0: ArrayLike,
-    w0: ArrayLike,
+    H: AbstractHamiltonian,
+    q0: PyTree[ArrayLike],
+    p0: PyTree[ArrayLike],
+    w0: PyTree[ArrayLike],
     *,
     t1: ArrayLike = 1.0,
     ridge: ArrayLike | None = None,
@@ -89,7 +88,7 @@ def transport(
     as growth. Then the final w is the same change of the second subject. The flow
     `GeodesicFlow(H, path.q[-1], momenta=path.w[-1])` applies it.
 
-    With the kernel's matrix K(q) and the velocities v = Kp and u = Kw, the momenta w follow
+    With the matrix K(q) and the velocities v = Kp and u = Kw, the momenta w follow
 
         ẇ = ½ K⁻¹[(D_u K) p − (D_v K) w] − ½ ∂(pᵀKw)/∂q,
 
@@ -99,18 +98,19 @@ def transport(
     this and the solver's steps have caused.
 
     Args:
-        H: The `KernelHamiltonian` whose kernel gives the metric.
-        q0: The initial positions, of shape (N, d).
+        H: A `KernelHamiltonian`, or a `Hamiltonian` that is quadratic in p: H = ½ pᵀK(q)p.
+        q0: The initial positions, of shape (N, d) for a kernel.
         p0: The geodesic's initial momenta, of the same shape.
         w0: The momenta to transport, of the same shape. If H has a mean field, they are scaled as
             p0 is.
         t1: The end time, which may be negative.
         ridge: The eigenvalue below which K is not inverted, as a fraction of K's Frobenius norm.
-            The default is 1e-7, or 1e-4 in float32.
+            The default is 1e-7, or 1e-4 in float32. Only a kernel uses it.
         steps: The number of equal steps. By default the steps are adaptive.
         solver: A Runge–Kutta solver or its name, as for `shoot`. The equation of w is not
             Hamiltonian, so symplectic solvers are refused.
-        rtol: The relative tolerance of adaptive steps, as for `shoot`.
+        rtol: The relative tolerance of adaptive steps, as for a kernel in `shoot`. For a
+            `Hamiltonian` the default is 1e-12, or 1e-6 in float32.
         atol: Their absolute tolerance, as for `shoot`.
         save: The times to keep: "steps", "end" or an array of times, as for `shoot`.
         carry: Further points, of shape (M, d), which the geodesic's velocity field moves.
@@ -136,24 +136,20 @@ def transport(
         >>> bool(path.drift < 1e-6)
         True
     """
-    if not isinstance(H, KernelHamiltonian):
-        raise ValueError(
-            f"transport needs a KernelHamiltonian, not a {type(H).__name__}: its kernel is the "
-            "metric. Wrap a kernel in hf.KernelHamiltonian."
-        )
-    q, p, w, z = checks.real_arrays(q0=q0, p0=p0, w0=w0, carry=carry)
-    require_state(H, q, p, z)
-    checks.require_momenta(q, w, ("q0", "w0"))
-    _require_room(H, q)
+    system, q, (p, w), is_valid = quadratic("transport", H, q0=q0, p0=p0, w0=w0)
+    q, p, z = system.checked_start(q, p, carry)
+    w = checks.nan_unless(is_valid, w.astype(q.dtype))
     if solver is not None and isinstance(solvers.resolve(solver), solvers.AbstractGeometricSolver):
         raise ValueError(
             "The equation of transport is not Hamiltonian, as a symplectic solver needs. Give a "
             f"Runge–Kutta solver, such as {option('solver', 'rk4')}."
         )
     ridge = _RIDGES[jnp.finfo(q.dtype).bits] if ridge is None else ridge
-    both, factor = _stacked(p, w)
+    if system.is_users_own and steps is None and rtol is None and atol is None:
+        rtol = _OWN_TOLERANCES[jnp.finfo(q.dtype).bits]
+    both, factor = _stacked(p, w, 1.0 if system.is_users_own else _W_SHARE)
     path = integrate(
-        _TransportSystem(ParticleSystem(H), checks.positive(option("ridge"), ridge)),
+        _TransportSystem(system, checks.positive(option("ridge"), ridge)),
         q,
         both,
         t1=t1,
@@ -167,10 +163,9 @@ def transport(
         throw=throw,
         max_steps=max_steps,
     )
-    ps, ws, invariants = _unstacked(H, path.q, path.p, factor)
-    found = TransportPath(
-        path.t, path.q, ps, ws, path.carried, path.hamiltonian, invariants, path.ok
-    )
+    ps, ws, invariants = _unstacked(system, path.q, path.p, factor)
+    states = map(system.setting.coordinates.tree, (path.q, ps, ws))
+    found = TransportPath(path.t, *states, path.carried, path.hamiltonian, invariants, path.ok)
     if throw and checks.concrete(path.ok) is not None:
         _warn_of_drift(found, steps)
     return found
@@ -183,53 +178,48 @@ class _TransportSystem(System):
     The momenta of the state are p and w, stacked along a new first axis.
     """
 
-    particles: ParticleSystem
+    geodesic: System
     ridge: Scalar
 
     def field(self, t: Scalar, y: State) -> State:
         q, (p, w), z = y
-        dq, dp, dz = self.particles.field(t, (q, p, z))
-        return dq, jnp.stack([dp, self._rate_of_w(q, p, w)]), dz
+        dq, dp, dz = self.geodesic.field(t, (q, p, z))
+        return dq, jnp.stack([dp, jax.checkpoint(lambda *x: self._rate_of_w(*x))(q, p, w)]), dz
 
     def observe(self, t: Scalar, q: Array, p: Array) -> Observation:
-        return Observation(value_of(self.particles.H, q, p[0]))
+        return Observation(self.geodesic.observe(t, q, p[0]).hamiltonian)
 
     def frame(self, q: Array, p: Array) -> Frame:
-        return self.particles.frame(q, p)
+        if not self.geodesic.is_users_own:
+            return self.geodesic.frame(q, p)
+        sizes = jnp.abs(q) + jnp.abs(times(cometric(self.geodesic, q), p[0])), jnp.abs(p)
+        return Frame(*(lax.stop_gradient(jnp.where(x.any(), x.max(), 1)) for x in sizes))
 
     def sites(self, y: State) -> list[Sites]:
-        return self.particles.sites(y)
+        return self.geodesic.sites(y)
 
     @property
     def remedy(self) -> str:
+        if self.geodesic.is_users_own:
+            return self.geodesic.remedy
         return f"use a larger {option('ridge')}, smaller momenta or a nugget"
 
     def warn_before_run(self) -> None:
-        self.particles.warn_before_run()
+        self.geodesic.warn_before_run()
 
-    @jax.checkpoint
     def _rate_of_w(self, q: Points, p: Vectors, w: Vectors) -> Vectors:
         """ẇ, with every term from one dense K, since K⁻¹ would magnify any error of the sums."""
-        H = self.particles.H
 
         def velocities(q: Points) -> tuple[tuple[Vectors, Vectors], Array]:
-            K = _matrix(H, q)
-            return (_times(K, p), _times(K, w)), K
+            K = cometric(self.geodesic, q)
+            return (times(K, p), times(K, w)), K
 
         (v, u), along, K = jax.linearize(velocities, q, has_aux=True)
         (force,) = jax.linear_transpose(lambda dq: along(dq)[0], q)(w)
-        bend = _solved(K, along(u)[0] - along(v)[1], self.ridge)
-        return (bend - force) / (2 * momentum_scale(H, q))
-
-
-def _matrix(H: KernelHamiltonian, q: Points) -> Array:
-    gram = kernels.gram(H.kernel, q, q)
-    return gram + H.nugget * jnp.eye(len(gram), dtype=gram.dtype)
-
-
-def _times(K: Array, p: Vectors) -> Vectors:
-    """The product Kp. K has a row for each point, or for a matrix kernel for each coordinate."""
-    return matmul(K, p.reshape(len(K), -1)).reshape(p.shape)
+        bend = along(u)[0] - along(v)[1]
+        if self.geodesic.is_users_own:  # whose K is not near singular, but may be indefinite
+            return (jnp.linalg.solve(K, bend.ravel()).reshape(w.shape) - force) / 2
+        return (_solved(K, bend, self.ridge) - force) / 2
 
 
 def _solved(K: Array, velocities: Vectors, ridge: Scalar) -> Vectors:
@@ -250,28 +240,26 @@ def _solved(K: Array, velocities: Vectors, ridge: Scalar) -> Vectors:
 
 
 @jax.jit
-def _stacked(p: Vectors, w: Vectors) -> tuple[Array, Scalar]:
+def _stacked(p: Vectors, w: Vectors, share: float) -> tuple[Array, Scalar]:
     """Stack p with a multiple of w, and return the stack and the factor by which w was scaled.
 
-    The equation is linear in w, and the scaling makes adaptive steps independent of w's size. The
-    multiple is far smaller than p, so that the geodesic decides the steps. Otherwise they would
-    shrink to follow the round-off that K⁻¹ puts into directions which move nothing.
+    The equation is linear in w, and the scaling makes adaptive steps independent of w's size. For a
+    kernel the `share` of p's size is small, so that the geodesic decides the steps. Otherwise they
+    would shrink to follow the round-off that K⁻¹ puts into directions which move nothing.
     """
     size_p, size_w = (lax.stop_gradient(jnp.max(jnp.abs(x))) for x in (p, w))
-    factor = jnp.where((size_p > 0) & (size_w > 0), _W_SHARE * size_p / size_w, 1)
+    factor = jnp.where((size_p > 0) & (size_w > 0), share * size_p / size_w, 1)
     return jnp.stack([p, factor * w]), factor
 
 
 @eqx.filter_jit
-def _unstacked(
-    H: KernelHamiltonian, q: Array, both: Array, factor: Scalar
-) -> tuple[Array, Array, Array]:
+def _unstacked(system: System, q: Array, both: Array, factor: Scalar) -> tuple[Array, Array, Array]:
     """Undo `_stacked` at each saved time, and return p, w and the invariants."""
-    H = checks.cast(H, q.dtype)
+    system = checks.cast(system, q.dtype)
 
     def invariants(state: tuple[Points, Vectors, Vectors]) -> Array:
         q, p, w = state
-        u = _times(_matrix(H, q), w) / momentum_scale(H, q) ** 2
+        u = times(cometric(system, q), w) / mean_field_scale(system, q)
         return jnp.stack([jnp.sum(u * w), jnp.sum(u * p)])
 
     p, w = both[:, 0], both[:, 1] / factor
@@ -285,15 +273,6 @@ def _drift(invariants: Array, hamiltonian: Array) -> Array:
     sizes = jnp.stack([w * w, w * p, p * p], axis=-1)
     changes = jnp.abs(kept - kept[..., :1, :]) / jnp.where(sizes > 0, sizes, 1)
     return jnp.max(changes, axis=(-2, -1))
-
-
-def _require_room(H: KernelHamiltonian, q: Points) -> None:
-    rows = len(q) if kernels.is_scalar(H.kernel, q) else q.size
-    require_memory(
-        _MATRICES * rows**2 * q.dtype.itemsize,
-        f"Transport solves with the kernel's matrix, which for {len(q):,} points",
-        "Put the momenta on fewer control points.",
-    )
 
 
 def _warn_of_drift(path: TransportPath, steps: int | None) -> None:

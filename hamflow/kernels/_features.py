@@ -207,8 +207,8 @@ class RandomFeatures(AbstractFeatureKernel):
     """The kernel of a random hidden layer, with the features φ(x) = a(Wx + b).
 
     The entries of W are drawn from scale·N(0, 1)/√dim, and those of b from bias_scale·N(0, 1),
-    with the random `key`. `dim` is the points' dimension, `features` is the number of hidden units, and the
-    `activation` a is given as for `Activation`.
+    with the random `key`. `dim` is the points' dimension, `features` is the number of hidden units,
+    and the `activation` a is given as for `Activation`.
 
     Examples:
         >>> import jax

@@ -1,5 +1,6 @@
 """The diagrams of a study of integrators."""
 
+import collections
 import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,6 +19,8 @@ if TYPE_CHECKING:  # the studies are slow to import
 
 _MARKERS = "osDpP"  # triangles and crosses have meanings of their own
 _PEER_MARKERS = "*hd"
+_MOST_CURVES = 7  # More can no longer be told apart where they cross.
+_INSET = 0.02  # of a panel's height, by which a mark at its edge stays inside the frame
 _LEAST, _MOST = 1e-16, 10.0  # the limits of the axis of energy errors
 
 _Rows = Sequence[Mapping[str, object]]
@@ -36,12 +39,14 @@ class _SolverStyle(NamedTuple):
 
     def at_edge(self, ax: Axes, x: np.ndarray, *, top: bool) -> None:
         """Draw triangles at the top or bottom edge, pointing to errors that are off the scale."""
-        edge, marker = np.full(len(x), float(top)), "^" if top else "v"
+        edge, marker = np.full(len(x), 1 - _INSET if top else _INSET), "^" if top else "v"
         (marks,) = ax.plot(x, edge, marker, color=self.colour, transform=ax.get_xaxis_transform())
-        marks.set(markersize=5, clip_on=False, in_layout=False)
+        marks.set(markersize=5, in_layout=False)
 
 
-def integrators(study: "IntegratorStudy", *, figure: Figure | None = None) -> Figure:
+def integrators(
+    study: "IntegratorStudy", *, solvers: Sequence[str] | None = None, figure: Figure | None = None
+) -> Figure:
     """Draw the work-precision diagrams of a study of integrators, and return the figure.
 
     Each problem has a row of panels: the error against the computing time, the error against the
@@ -54,30 +59,59 @@ def integrators(study: "IntegratorStudy", *, figure: Figure | None = None) -> Fi
 
     Args:
         study: What `hf.studies.integrators` returned. That function has an example.
+        solvers: The labels of the solvers to draw. By default a problem with more than seven gets
+            only those that reach some accuracy first: among the symplectic solvers, among the other
+            solvers, and among the other libraries. The legend says how many are left out.
         figure: An empty figure to draw on. By default a new one is made.
     """
     problems = list(dict.fromkeys(row["problem"] for row in study.summary))
     panels = 3 if study.energy else 2
     figure = sized_figure(figure, 4.0 * panels + 2.6, 4 * len(problems))
-    styles = _styles(study.summary)
+    known = list(dict.fromkeys(row["solver"] for row in study.summary))
+    if solvers is not None and (
+        isinstance(solvers, str) or not solvers or set(solvers) - set(known)
+    ):
+        raise ValueError(f"solvers must be a list of some of {', '.join(known)}, not {solvers!r}.")
+    drawn = {each: solvers or _front_runners(study, each) for each in problems}
+    styles = _styles([row for row in study.summary if row["solver"] in drawn[row["problem"]]])
     for problem, axes in zip(
         problems, figure.subplots(len(problems), panels, squeeze=False), strict=True
     ):
         summary = {row["solver"]: row for row in study.summary if row["problem"] == problem}
-        runs = [row for row in study.rows if row["problem"] == problem and row["error"] is not None]
-        floor = max(row.get("reference_error", 0) for row in summary.values())
+        floor, total = max(row.get("reference_error", 0) for row in summary.values()), len(summary)
+        summary = {label: row for label, row in summary.items() if label in drawn[problem]}
+        runs = [row for row in study.rows if row["problem"] == problem and row["solver"] in summary]
+        runs = [row for row in runs if row["error"] is not None]
         unseen = _draw_work_precision(axes[0], runs, "seconds", styles, floor)
         _draw_work_precision(axes[1], runs, "evaluations", styles, floor)
         axes[0].set(xlabel="seconds", ylabel="error")
         axes[1].set(xlabel="field evaluations", ylabel="error")
         if study.energy:
             curves = [curve for curve in study.energy if curve["problem"] == problem]
+            curves = [curve for curve in curves if curve["solver"] in summary]
             _draw_energy(axes[2], curves, summary, styles)
         for ax in axes:
             ax.set_title(problem, parse_math=False)
             ax.grid(alpha=0.25)
-        _add_solver_legend(axes[-1], summary, unseen, styles)
+        _add_solver_legend(axes[-1], summary, unseen, styles, total)
     return figure
+
+
+def _front_runners(study: "IntegratorStudy", problem: str) -> list[str]:
+    """The solvers to draw by default: of each kind, the three that are quickest most often."""
+    summary = [row for row in study.summary if row["problem"] == problem]
+    if len(summary) <= _MOST_CURVES:
+        return [row["solver"] for row in summary]
+    runs = [r for r in study.rows if r["problem"] == problem and r.get("status", "ok") == "ok"]
+    chosen: list[str] = []
+    for kind in (False, True), (False, False), (True, False):
+        labels = {r["solver"] for r in summary if (bool(r.get("peer")), r["symplectic"]) == kind}
+        wins: collections.Counter[str] = collections.Counter()
+        for accuracy in 10.0 ** -np.arange(2, 14):
+            enough = [r for r in runs if r["solver"] in labels and r["error"] <= accuracy]
+            wins.update(r["solver"] for r in sorted(enough, key=lambda r: r["seconds"])[:2])
+        chosen += [label for label, _ in wins.most_common(3)]
+    return chosen or [row["solver"] for row in summary]
 
 
 def _styles(summary: _Rows) -> dict[object, _SolverStyle]:
@@ -169,6 +203,7 @@ def _add_solver_legend(
     summary: Mapping[object, Mapping[str, object]],
     unseen: set[object],
     styles: Mapping[object, _SolverStyle],
+    total: int,
 ) -> None:
     entries = []
     for solver, row in summary.items():
@@ -180,6 +215,8 @@ def _add_solver_legend(
     add_legend(
         ax,
         entries,
+        title=f"{len(summary)} of {total} solvers" if len(summary) < total else None,
+        title_fontsize=8,
         loc="center left",
         bbox_to_anchor=(1.02, 0.5),
         ncols=1 + len(entries) // 22,

@@ -1,8 +1,8 @@
 """Pictures of mechanical systems: orbits in space, Poincaré sections and phase portraits."""
 
-import functools
 import operator
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +30,7 @@ from ._axes import (
     name_axes,
 )
 from ._paths import positions_of
+from ._tracks import broken, followed, loose_ends, track_of
 
 _Positions = Float[Array | np.ndarray, "times *bodies d"]
 _Coordinates = Callable[[PyTree[np.ndarray], PyTree[np.ndarray]], tuple[ArrayLike, ArrayLike]]
@@ -51,7 +52,9 @@ def orbits(
 ) -> Axes:
     """Draw each body's orbit in 2-D or 3-D, with a dot at its end, and return the axes.
 
-    All coordinates have the same scale. A path that failed is drawn as far as it got.
+    All coordinates have the same scale. A path that failed is drawn as far as it got. Where the
+    saved times are too few to follow the motion, dots take the place of lines, with a warning. A
+    path with dense output is drawn from that.
 
     Args:
         path: A path whose q has a row for each body, or whose q is the position of one body. An
@@ -66,23 +69,49 @@ def orbits(
         >>> shot = hf.shoot(eight.H, eight.q0, eight.p0, t1=2, steps=100)
         >>> ax = hf.plot.orbits(shot, names=["A", "B", "C"], relative_to="C")
     """
-    q = _body_positions(positions_of(path))
+    given = positions_of(path)
+    track = track_of(path) if isinstance(path, Path) else None
+    q = _body_positions(given if track is None else track.q)
+    v = (
+        None
+        if track is None or track.velocities is None
+        else track.velocities[: len(q)].reshape(q.shape)
+    )
     _, count, dim = q.shape
     if isinstance(names, str) or (names is not None and len(names) != count):
         raise ValueError(f"names must be a list of {count}, one for each body, not {names!r}.")
     labels = [] if names is None else [str(name) for name in names]
     if relative_to is not None:
-        q = q - q[:, [_body_index(relative_to, labels, count)]]
+        held = [_body_index(relative_to, labels, count)]
+        q, v = q - q[:, held], None if v is None else v - v[:, held]
+    is_followed = np.ones((len(q) - 1, count), bool) if track is None else followed(track, q, v)
     ax = axes_for(ax, dim)
     _warn_of_failures([path] if isinstance(path, Path) else [])
-    draw = functools.partial(ax.plot, linewidth=0.9, marker="o", ms=4.5, markevery=[len(q) - 1])
-    lines = [draw(*q[:, k].T, color=colour)[0] for k, colour in enumerate(distinct_colours(count))]
+    lines = [
+        _add_orbit(ax, q[:, [k]], is_followed[:, [k]], -1, color=colour, linewidth=0.9, ms=4.5)
+        for k, colour in enumerate(distinct_colours(count))
+    ]
     for line, label in zip(lines, labels, strict=False):
         line.set_label(label)
     add_legend(ax, [LegendEntry(*pair, is_text=True) for pair in zip(lines, labels, strict=False)])
     name_axes(ax, "q")
     frame(ax, *bounds_of(q, margin=0.05))
     return ax
+
+
+def _add_orbit(
+    ax: Axes,
+    points: Float[np.ndarray, "times 1 d"],
+    is_followed: np.ndarray,
+    marked: int,
+    **style: Any,
+) -> Line2D:
+    """Draw one orbit, with a dot at its `marked` point, and small dots where it has no line."""
+    line = broken(points, is_followed)[:, 0]
+    (drawn,) = ax.plot(*line.T, marker="o", markevery=[marked % len(line)], **style)
+    if (is_loose := loose_ends(is_followed)).any():
+        ax.plot(*points[is_loose].T, ".", color=drawn.get_color(), markersize=3)
+    return drawn
 
 
 def _body_positions(q: np.ndarray) -> Float[np.ndarray, "times bodies d"]:
@@ -111,7 +140,11 @@ def _body_index(body: int | str, names: list[str], count: int) -> int:
 
 
 def section(
-    paths: Path | Sequence[Path], coordinates: _Coordinates | None = None, *, ax: Axes | None = None
+    paths: Path | Sequence[Path],
+    coordinates: _Coordinates | None = None,
+    *,
+    event: int = 0,
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw a Poincaré section, with a dot wherever a path met its event; return the axes.
 
@@ -123,6 +156,7 @@ def section(
         coordinates: A function of the state (q, p) at one crossing, which returns the two numbers
             to draw. It is needed unless the system has one degree of freedom, where the default is
             q and p.
+        event: Which event to draw, if the paths were shot with a list of them.
         ax: The axes to draw on. By default a new figure is made.
 
     Examples:
@@ -134,7 +168,7 @@ def section(
     if coordinates is not None:
         checks.require_arguments("coordinates", coordinates, ("q", "p"))
     orbits = _single_paths(paths, "paths")
-    dots = [_crossings(orbit, coordinates) for orbit in orbits]
+    dots = [_crossings(orbit, coordinates, event) for orbit in orbits]
     ax = axes_for(ax, 2)
     _warn_of_failures(orbits)
     total = sum(map(len, dots))
@@ -150,13 +184,21 @@ def section(
     return ax
 
 
-def _crossings(path: Path, coordinates: _Coordinates | None) -> Float[np.ndarray, "crossings 2"]:
+def _crossings(
+    path: Path, coordinates: _Coordinates | None, event: int
+) -> Float[np.ndarray, "crossings 2"]:
     if path.events is None:
         raise ValueError(
             "This path has no crossings. Shoot it with an event, such as "
             "event=hf.Event(lambda q, p, t: q[0], direction=1)."
         )
-    states, kept = (path.events.q, path.events.p), np.flatnonzero(np.isfinite(path.events.t))
+    events = path.events if isinstance(path.events, tuple) else (path.events,)
+    if event not in range(len(events)):
+        raise ValueError(
+            f"The path has {len(events)} events, so event must be less, not {event!r}."
+        )
+    found = events[event]
+    states, kept = (found.q, found.p), np.flatnonzero(np.isfinite(found.t))
     if coordinates is None:
         q, p = map(_as_scalars, states)
         if q is None or p is None:
@@ -215,10 +257,10 @@ def phase_portrait(
     curves = ax.contour(q, p, values, levels, colors=GRID, linewidths=0.8, linestyles="solid")
     _add_arrows(ax, energy, [line for level in curves.allsegs for line in level], high - low)
     entries = [LegendEntry(Line2D([], [], color=GRID, linewidth=0.8), "levels of $H$")]
-    for (q, p), colour in zip(tracks, distinct_colours(len(tracks)), strict=True):
-        (line,) = ax.plot(q, p, color=colour, marker="o", markersize=4, markevery=[0], zorder=3)
+    for (points, is_followed), colour in zip(tracks, distinct_colours(len(tracks)), strict=True):
+        line = _add_orbit(ax, points, is_followed, 0, color=colour, markersize=4, zorder=3)
         if len(tracks) <= _MOST_NAMED:
-            level = f"{float(energy(jnp.asarray([q[0], p[0]], float))):.3g}".replace("-", "−")
+            level = f"{float(energy(jnp.asarray(points[0, 0], float))):.3g}".replace("-", "−")
             entries.append(LegendEntry(line, f"$H$ = {level}"))
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
     label_axes(ax, "$q$", "$p$")
@@ -239,14 +281,17 @@ def _corners(bounds: ArrayLike) -> Float[np.ndarray, "2 2"]:
     return corners
 
 
-def _phase_track(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    q, p = _as_scalars(path.q), _as_scalars(path.p)
+def _phase_track(path: Path) -> tuple[Float[np.ndarray, "times 1 2"], np.ndarray]:
+    """The points (q, p) of a path, and whether it follows the line between each two."""
+    track = track_of(path)
+    q, p = _as_scalars(track.q), _as_scalars(track.p)
     if q is None or p is None:
         raise ValueError(
             "A phase portrait needs one degree of freedom, and this path has more. "
             "For those, draw hf.plot.section."
         )
-    return q, p
+    v = None if track.velocities is None else jax.tree.leaves(track.velocities)[0].reshape(-1, 1, 1)
+    return np.column_stack([q, p])[:, None], followed(track, q.reshape(-1, 1, 1), v)
 
 
 def _energy(H: Hamiltonian, paths: list[Path], sample: Float[Array, " 2"]) -> _Energy:

@@ -10,7 +10,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, PyTree
+from jaxtyping import Bool, Float, PyTree
 from matplotlib.animation import FuncAnimation
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -42,6 +42,7 @@ from ._axes import (
 )
 from ._colouring import Colouring, colouring_of, dot
 from ._shapes import grid_lines
+from ._tracks import broken, followed, loose_ends, track_of
 
 _MOST_PARTICLES = 2000  # of more, an even sample is drawn
 _ARROW = 0.12  # the length of the longest momentum's arrow, as a fraction of the picture
@@ -173,6 +174,22 @@ def _add_momenta(ax: Axes, q: _Particles, p0: Points) -> Points:
     return q[0] + arrows
 
 
+def _lines_of(
+    path: Path | _Positions, arrays: _PathArrays
+) -> tuple[np.ndarray, _Particles, Bool[np.ndarray, "segments n"]]:
+    """The times and the positions of the lines to draw, and which segments the particles follow."""
+    if not isinstance(path, Path):
+        q = _particles(arrays)[0]
+        return arrays.t, q, np.ones((len(q) - 1, q.shape[1]), bool)
+    track = track_of(path)
+    q, v, _ = _particles(_PathArrays(track.t, track.q, track.velocities))
+    return track.t.astype(float), q, followed(track, q, None if track.velocities is None else v)
+
+
+def _against_time(t: np.ndarray, q: _Particles) -> _Particles:
+    return np.concatenate([np.broadcast_to(t[:, None, None], q.shape), q], axis=2)
+
+
 def _label_positions(ax: Axes, dim: int, *, projected: bool) -> None:
     if dim == 1:
         label_axes(ax, "$t$", "$q$")
@@ -196,7 +213,8 @@ def path(
 
     Each goes from a ring at its start to a dot at its end. In 1-D the positions are drawn against
     time, and beyond 3-D they are projected on their two principal axes. Of more than 2,000
-    particles, an even sample is drawn.
+    particles, an even sample is drawn. Where the saved times are too few to follow the motion, dots
+    take the place of lines, with a warning. A path with dense output is drawn from that.
 
     Args:
         path: What `shoot`, `shoot_layers`, a flow's `shoot` or `sample_flow` returned, or an array
@@ -223,15 +241,22 @@ def path(
     _label_positions(ax, q.shape[2], projected=projected)
     entries = [] if colouring is None else colouring.key(ax, label)
     before, after = (SOURCE, MOVED) if colouring is None else (colouring.colours,) * 2
+    t, tracks, is_followed = _lines_of(path, arrays)
     if q.shape[2] == 1:
-        lines = ax.plot(arrays.t, q[..., 0], linewidth=1)
+        tracks = _against_time(t, tracks)
+    if (is_loose := loose_ends(is_followed)).any():
+        colours = np.broadcast_to(to_rgba_array(before)[None], (*is_loose.shape, 4))
+        add_points(ax, tracks[is_loose], s=6, color=colours[is_loose], linewidths=0, zorder=2)
+    whole, tracks = tracks, broken(tracks, is_followed)
+    if q.shape[2] == 1:
+        lines = ax.plot(tracks[..., 0], tracks[..., 1], linewidth=1)
         for line, colour in zip(lines, itertools.cycle(to_rgba_array(before))):
             line.set_color(tuple(colour))
         add_legend(ax, entries)
         return ax
     hollow, full = (SOURCE, MOVED) if colouring is None else ("0.3", "0.3")
     entries += [LegendEntry(dot(hollow, "white"), "start"), LegendEntry(dot(full), "end")]
-    shown = [q]
+    shown = [whole]
     if (grid := _carried_grid(arrays, H, "end")) is not None:
         add_lines(ax, grid[-1], color=GRID, linewidth=0.5, zorder=1)
         shown.append(grid[-1])
@@ -241,7 +266,7 @@ def path(
         add_points(ax, shown[-1], s=small, color="0.35", linewidths=0, label="carried", zorder=2)
         entries.append(LegendEntry(dot("0.35", size=2.5), "carried"))
     size = float(np.clip(1000 / q.shape[1], 3, 25))
-    add_lines(ax, q.transpose(1, 0, 2), color=before, linewidth=1, alpha=0.7, zorder=2)
+    add_lines(ax, tracks.transpose(1, 0, 2), color=before, linewidth=1, alpha=0.7, zorder=2)
     add_points(ax, q[0], s=size, facecolor="white", edgecolor=before, label="start", zorder=3)
     add_points(ax, q[-1], s=size, color=after, label="end", zorder=3)
     if momenta and arrays.p is not None:
@@ -316,8 +341,9 @@ def animation(
     ax = axes_for(ax, dimension_of(path))
     _label_positions(ax, q.shape[2], projected=projected)
     grid = _carried_grid(arrays, H, "steps") if t[-1] != t[0] else None
+    times, tracks, is_followed = _lines_of(path, arrays)
     if q.shape[2] == 1:
-        q = np.concatenate([np.broadcast_to(t[:, None, None], q.shape), q], axis=2)
+        q, tracks = _against_time(t, q), _against_time(times, tracks)
     mesh = None if grid is None else add_lines(ax, grid[0], color=GRID, linewidth=0.5)
     before, after = (SOURCE, MOVED) if colouring is None else (colouring.colours,) * 2
     trails = add_lines(ax, q.transpose(1, 0, 2), color=before, linewidth=1, alpha=0.7)
@@ -337,7 +363,8 @@ def animation(
     def draw(k: int) -> list[Artist]:
         if mesh is not None and grid is not None:
             mesh.set_segments(grid[k])
-        trails.set_segments(list(q[: k + 1].transpose(1, 0, 2)))
+        past = np.searchsorted(np.abs(times - times[0]), abs(t[k] - t[0]), "right")
+        trails.set_segments(list(broken(tracks[:past], is_followed[: past - 1]).transpose(1, 0, 2)))
         for group, dots in zip(groups, heads, strict=True):
             (dots.set_data_3d if isinstance(dots, Line3D) else dots.set_data)(*q[k, group].T)
         ax.set_title(f"$t = {t[k]:.2f}$")

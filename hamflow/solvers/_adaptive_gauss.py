@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import ArrayLike, Bool, Float, PyTree
+from jaxtyping import ArrayLike, Bool, Float, Int, PyTree
 
 from .._base import checks
 from ._checks import check_choice
@@ -30,7 +30,7 @@ _MOST_FIRST_SWEEPS = 64
 _LEAST_SLOPE = 1e-3
 
 
-class _Memory(NamedTuple):
+class AdaptiveMemory(NamedTuple):
     """What a step of size h leaves for the next."""
 
     remainder: Tree  # the low digits that rounding has kept out of the state so far
@@ -38,10 +38,11 @@ class _Memory(NamedTuple):
     last: Tree  # h f at the end
     h: Float[Array, ""]
     is_first: Bool[Array, ""]
+    evaluations: Int[Array, ""]  # of the field, where a sweep counts as one at each stage
 
 
 @final
-class AdaptiveGaussLegendre(diffrax.AbstractAdaptiveSolver[_Memory]):
+class AdaptiveGaussLegendre(diffrax.AbstractAdaptiveSolver[AdaptiveMemory]):
     """`GaussLegendre` with an estimate of each step's error, so that its steps can adapt.
 
     The slopes at the s stages define a polynomial. At the two ends of the step it differs from the
@@ -95,11 +96,15 @@ class AdaptiveGaussLegendre(diffrax.AbstractAdaptiveSolver[_Memory]):
 
     def init(
         self, terms: diffrax.AbstractTerm, t0: Number, t1: Number, y0: Tree, args: PyTree
-    ) -> _Memory:
+    ) -> AdaptiveMemory:
         h = jnp.asarray(terms.contr(t0, t1), narrowest_dtype(y0))
         slope, weights = terms.vf_prod(t0, y0, args, h), tableau_of(self.stages, h.dtype).weights
         increments = jax.vmap(scale, (0, None))(weights, slope)
-        return lax.stop_gradient(_Memory(zeros_like(y0), increments, slope, h, jnp.array(True)))
+        return lax.stop_gradient(
+            AdaptiveMemory(
+                zeros_like(y0), increments, slope, h, jnp.array(True), jnp.zeros((), int)
+            )
+        )
 
     def step(
         self,
@@ -108,9 +113,9 @@ class AdaptiveGaussLegendre(diffrax.AbstractAdaptiveSolver[_Memory]):
         t1: Number,
         y0: Tree,
         args: PyTree,
-        solver_state: _Memory,
+        solver_state: AdaptiveMemory,
         made_jump: Bool[ArrayLike, ""],
-    ) -> tuple[Tree, Tree, dict[str, Tree], _Memory, diffrax.RESULTS]:
+    ) -> tuple[Tree, Tree, dict[str, Tree], AdaptiveMemory, diffrax.RESULTS]:
         memory, h = solver_state, jnp.asarray(terms.contr(t0, t1), solver_state.h.dtype)
         nodes, weights, mu, _ = tableau_of(self.stages, h.dtype)
 
@@ -147,13 +152,17 @@ class AdaptiveGaussLegendre(diffrax.AbstractAdaptiveSolver[_Memory]):
         most = jnp.where(memory.is_first, _MOST_FIRST_SWEEPS, _MOST_SWEEPS)
         tol = jnp.maximum(0 if self.tol is None else self.tol, jnp.finfo(h.dtype).eps / 64)
         if type(y0) is not tuple or len(y0) not in (2, 3):
-            increments = quick_fixed_point(update, guess, y0, tol, most)
+            increments, sweeps = quick_fixed_point(update, guess, y0, tol, most)
         elif self.has_affine_velocity:
-            _, forces = quick_fixed_point(direct_sweep, with_moves(guess[1]), y0[:2], tol, most)
+            (_, forces), sweeps = quick_fixed_point(
+                direct_sweep, with_moves(guess[1]), y0[:2], tol, most
+            )
             increments = merge(guess, (None, forces))
             increments = merge(update(increments), increments)
         else:  # the forces give a better guess of the velocities than their own past does
-            increments = quick_fixed_point(sweep, merge(update(guess), guess), y0, tol, most)
+            increments, sweeps = quick_fixed_point(
+                sweep, merge(update(guess), guess), y0, tol, most
+            )
 
         # Kahan's summation: what rounding drops from this sum is added again in the next step.
         total = jax.tree.map(lambda x: jnp.sum(x, axis=0), increments)
@@ -169,7 +178,10 @@ class AdaptiveGaussLegendre(diffrax.AbstractAdaptiveSolver[_Memory]):
         slopes = jax.vmap(scale)(1 / weights, increments)
         dense = {"y0": y0, "y1": y1, "k0": terms.vf_prod(t0, y0, args, h), "k1": last}
         dense |= {"k": slopes} if self.stages > 2 else {}
-        memory = lax.stop_gradient(_Memory(remainder, increments, last, h, jnp.array(False)))
+        count = memory.evaluations + self.stages * sweeps + 1
+        memory = lax.stop_gradient(
+            AdaptiveMemory(remainder, increments, last, h, jnp.array(False), count)
+        )
         # A step that has not converged holds NaN. Any controller of diffrax then rejects it.
         return y1, error, dense, memory, diffrax.RESULTS.successful  # type: ignore[return-value]
 

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ._orders import TOLERANCE
 from ._trees import Tree
 
 
@@ -36,3 +37,20 @@ def check_particles_alone(solver: object, y: Tree) -> None:
             f"{type(solver).__name__} steps two arrays q and p, and cannot carry points. "
             "Leave them out, or use another solver."
         )
+
+
+def coefficients_of(name: str, given: object, *, ndim: int) -> np.ndarray:
+    """Convert a method's coefficients to an array. A vector holds weights, which must sum to 1."""
+    try:
+        values = np.asarray(given, float)
+    except (TypeError, ValueError):
+        values = np.empty(0)
+    if values.ndim != ndim or not values.size or not np.isfinite(values).all():
+        kind = "a list" if ndim == 1 else "a square matrix, with its zeros written out,"
+        raise ValueError(f"`{name}` must be {kind} of finite numbers; got {given!r}.")
+    if ndim == 1 and abs(values.sum() - 1) > TOLERANCE:
+        raise ValueError(
+            f"The coefficients `{name}` must sum to 1; they sum to {float(values.sum())!r}. "
+            "Give all of them, to full precision."
+        )
+    return values

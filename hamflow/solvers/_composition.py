@@ -7,6 +7,7 @@ from jax import Array
 
 from ._base import AbstractGeometricSolver, Advance, Setting, Step, is_geometric
 from ._checks import check_choice
+from ._foreign import AsSubstep, DeclaresSymmetric, is_foreign
 from ._schemes import coefficients
 from ._trees import Tree
 
@@ -33,7 +34,8 @@ class Composition(AbstractGeometricSolver):
     just outside the step.
 
     Args:
-        base: Φ, which is any symmetric solver of this module, or another composition.
+        base: Φ, which is any symmetric solver of this module, another composition, or a diffrax
+            solver of your own that has the attribute `symmetric = True`.
         order: The order to reach: 4, 6 or 8, and more than the order of `base`.
         scheme: A name from the table, or a list of all the coefficients γ. Of the order conditions
             on such a list, only those on the sums of powers of γ are checked.
@@ -47,16 +49,21 @@ class Composition(AbstractGeometricSolver):
 
     def __init__(
         self,
-        base: AbstractGeometricSolver,
+        base: diffrax.AbstractSolver,
         *,
         order: int = 4,
         scheme: str | Sequence[float] | None = None,
     ) -> None:
-        if not is_geometric(base) or not base.symmetric:
+        is_usable = isinstance(base, diffrax.AbstractSolver) and (
+            is_geometric(base) or is_foreign(base)
+        )
+        if not (is_usable and isinstance(base, DeclaresSymmetric) and base.symmetric):
             raise ValueError(
                 f"Only a symmetric method can be composed; got {base!r}. Use StormerVerlet(), "
-                "SymmetricProjection() or GaussLegendre(). Tao takes an `order` of its own."
+                "SymmetricProjection() or GaussLegendre(). Tao takes an `order` of its own. If a "
+                "solver of your own is symmetric, give its class the attribute `symmetric = True`."
             )
+        base = base if is_geometric(base) else AsSubstep(base)
         check_choice("order", order, (4, 6, 8))
         if order <= base.order(None):
             raise ValueError(

@@ -209,8 +209,10 @@ def _relative_change(old: Tree, new: Tree, increment: Tree, shared_scale: float)
     return reduce(jnp.maximum, [c / (s + floor) for c, s in zip(changes, sizes, strict=True)])
 
 
-def quick_fixed_point(update: _Map, guess: Tree, state: Tree, tol: Array, most: Array) -> Tree:
-    """Solve x = update(x) in at most `most` calls, or else return NaN.
+def quick_fixed_point(
+    update: _Map, guess: Tree, state: Tree, tol: Array, most: Array
+) -> tuple[Tree, Array]:
+    """Solve x = update(x) in at most `most` calls, or else give NaN. Return x and the calls.
 
     x is made of increments to `state`. The error that is left in each leaf is about `tol` times the
     size of the state's leaf. Derivatives are those of `fixed_point`, to the same tolerance.
@@ -221,13 +223,17 @@ def quick_fixed_point(update: _Map, guess: Tree, state: Tree, tol: Array, most: 
 
 
 @eqx.filter_custom_jvp
-def _solve_quickly(update: _Map, guess: Tree, sizes: list[Array], tol: Array, most: Array) -> Tree:
+def _solve_quickly(
+    update: _Map, guess: Tree, sizes: list[Array], tol: Array, most: Array
+) -> tuple[Tree, Array]:
     return _contract(update, guess, sizes, tol, most)
 
 
 @_solve_quickly.def_jvp
-def _solve_quickly_jvp(primals: tuple, tangents: tuple) -> tuple[Tree, Tree]:
-    x, tol = _solve_quickly(*primals), primals[3]
+def _solve_quickly_jvp(
+    primals: tuple, tangents: tuple
+) -> tuple[tuple[Tree, Array], tuple[Tree, None]]:
+    (x, calls), tol = _solve_quickly(*primals), primals[3]
 
     def solve(matvec: _Map, b: Tree) -> Tree:
         sizes = _sizes(b)  # which have a shared floor, for the reason given in `_solve_linear`
@@ -235,9 +241,9 @@ def _solve_quickly_jvp(primals: tuple, tangents: tuple) -> tuple[Tree, Tree]:
         tolerance = jnp.maximum(tol, _eps(b))
         return _contract(
             lambda x: add(x, subtract(b, matvec(x))), b, sizes, tolerance, _MAX_ITERATIONS
-        )
+        )[0]
 
-    return x, _change(primals[0], tangents[0], x, solve)
+    return (x, calls), (_change(primals[0], tangents[0], x, solve), None)
 
 
 def _sizes(x: Tree) -> list[Array]:
@@ -255,7 +261,9 @@ class _Contraction(NamedTuple):
     converged: Array
 
 
-def _contract(update: _Map, start: Tree, sizes: list[Array], tol: Array, most: Array | int) -> Tree:
+def _contract(
+    update: _Map, start: Tree, sizes: list[Array], tol: Array, most: Array | int
+) -> tuple[Tree, Array]:
     """Iterate until the next change, as the last two foretell it, would be under the tolerance.
 
     As in `_iterate`, the level that counts as round-off rises with each call that makes no
@@ -288,4 +296,4 @@ def _contract(update: _Map, start: Tree, sizes: list[Array], tol: Array, most: A
         start, sizes, jnp.int32(0), zero, zero + jnp.inf, zero + eps, jnp.array(False)
     )
     last = lax.while_loop(unfinished, advance, first)
-    return jax.tree.map(lambda x: jnp.where(last.converged, x, jnp.nan), last.x)
+    return jax.tree.map(lambda x: jnp.where(last.converged, x, jnp.nan), last.x), last.calls

@@ -1,23 +1,23 @@
 """What can be asked of any diffrax solver, whether or not it is one of this package's."""
 
-from typing import Protocol, runtime_checkable
-
 import diffrax
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ._base import AbstractGeometricSolver, Setting, is_geometric
+from ._adaptive_gauss import AdaptiveMemory
+from ._base import AbstractGeometricSolver, Setting, SolverState, is_geometric
+from ._foreign import DeclaresSymplectic
 from ._trees import Tree
 from ._variable_steps import VariableSteps
 
 
-@runtime_checkable
-class _DeclaresSymplectic(Protocol):
-    """A geometric solver, or a user's own that has this attribute."""
-
-    @property
-    def symplectic(self) -> bool: ...
+def evaluations_in(memory: Tree) -> Array | None:
+    """Return the evaluations of the field that a solver's state has counted, if it counts them."""
+    counting = SolverState, AdaptiveMemory
+    parts = jax.tree.leaves(memory, is_leaf=lambda part: isinstance(part, counting))
+    return next((part.evaluations for part in parts if isinstance(part, counting)), None)
 
 
 def is_symmetric(solver: diffrax.AbstractSolver) -> bool:
@@ -27,7 +27,7 @@ def is_symmetric(solver: diffrax.AbstractSolver) -> bool:
 
 def is_symplectic(solver: diffrax.AbstractSolver) -> bool:
     """Return whether a step is known to keep dq ∧ dp."""
-    return isinstance(solver, _DeclaresSymplectic) and solver.symplectic
+    return isinstance(solver, DeclaresSymplectic) and solver.symplectic
 
 
 def adapted(solver: diffrax.AbstractSolver, setting: Setting) -> diffrax.AbstractSolver:

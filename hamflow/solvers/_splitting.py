@@ -8,12 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import ArrayLike
 
 from .._base import checks
 from .._base.coordinates import Coordinates
 from .._base.precision import call_apart
 from ._base import AbstractGeometricSolver, Advance, Setting, Step
-from ._checks import check_choice, check_particles_alone
+from ._checks import check_choice, check_particles_alone, coefficients_of
+from ._orders import TOLERANCE, order_of_splitting
 from ._trees import Number, Tree, add, scale, subtract, zeros_like
 
 SubFlow = Callable[..., tuple[Tree, Tree]]
@@ -35,17 +37,22 @@ _ORDERS = {"strang": 2, "blanes-moan": 4}
 class Splitting(AbstractGeometricSolver):
     """A splitting of H = H₁ + … + Hₙ into parts whose exact flows are known.
 
-    The method is explicit, symplectic and symmetric. The scheme "strang" has order 2, and takes the
-    flows in the order 1, …, n, …, 1. The scheme "blanes-moan" is the method S6 of Blanes and Moan
-    (2002), which has order 4 and makes six such passes. `Composition` raises either to order 6 or
-    8.
+    The method is explicit and symplectic, and the named schemes are symmetric. The scheme "strang"
+    has order 2, and takes the flows in the order 1, …, n, …, 1. The scheme "blanes-moan" is the
+    method S6 of Blanes and Moan (2002), which has order 4 and makes six such passes. `Composition`
+    raises either to order 6 or 8.
+
+    A scheme (a, b) of your own takes the first flow for a₁h, the second for b₁h, the first for a₂h,
+    and so on. Its `order`, and whether it is `symmetric`, are worked out from the coefficients.
+    With more than two flows it keeps that order, as passes through all of them, forward and back.
 
     Args:
         flows: For each part, a function `flow(q, p, h)` that returns (q, p) after a time h, which
             may be negative. If H depends on time it is `flow(q, p, t, h)`, for the part as it is
             frozen at t. `shoot` checks that the flows' rates add up to Hamilton's equations.
             Without flows, the parts are the T and U of a separable H.
-        scheme: "strang" or "blanes-moan".
+        scheme: "strang", "blanes-moan", or two lists (a, b) that each sum to 1. The list a is as
+            long as b, or has one entry more.
 
     Examples:
         A stiff spring is solved exactly, and a weak force kicks it.
@@ -61,23 +68,44 @@ class Splitting(AbstractGeometricSolver):
     """
 
     flows: tuple[SubFlow, ...] | None
-    scheme: str = eqx.field(static=True)
+    scheme: str | tuple[tuple[float, ...], ...] = eqx.field(static=True)
+    _passes: tuple[float, ...] = eqx.field(static=True, repr=False)
+    _order: int = eqx.field(static=True, repr=False)
     _coordinates: Coordinates = eqx.field(repr=False)
 
     symplectic = True
-    symmetric = True
 
-    def __init__(self, flows: Sequence[SubFlow] | None = None, *, scheme: str = "strang") -> None:
-        check_choice("scheme", scheme, tuple(_SCHEMES))
+    def __init__(
+        self,
+        flows: Sequence[SubFlow] | None = None,
+        *,
+        scheme: str | tuple[ArrayLike, ArrayLike] = "strang",
+    ) -> None:
         if flows is not None and not (
             isinstance(flows, Sequence) and flows and all(map(callable, flows))
         ):
             raise ValueError("`flows` must be a list of functions (q, p, h) -> (q, p).")
         self.flows = None if flows is None else tuple(flows)
-        self.scheme, self._coordinates = scheme, Coordinates()
+        self._coordinates = Coordinates()
+        if isinstance(scheme, str):
+            check_choice("scheme", scheme, tuple(_SCHEMES))
+            self.scheme, self._order = scheme, _ORDERS[scheme]
+            self._passes = *_SCHEMES[scheme], *reversed(_SCHEMES[scheme])
+        else:
+            a, b = _checked_scheme(scheme)
+            self.scheme = tuple(a.tolist()), tuple(b.tolist())
+            self._order, self._passes = order_of_splitting(a, b), _as_passes(a, b)
+
+    @property
+    def symmetric(self) -> bool:
+        # A scheme that starts with the second flow has an empty first pass. Once the empty passes
+        # at its ends are gone, it must read the same backward, with each pass turned around.
+        passes = np.array(self._passes)
+        passes = passes[slice(*np.flatnonzero(np.abs(passes) > TOLERANCE)[[0, -1]] + [0, 1])]
+        return len(passes) % 2 == 0 and bool(np.abs(passes - passes[::-1]).max() < TOLERANCE)
 
     def order(self, terms: diffrax.AbstractTerm | None) -> int:
-        return _ORDERS[self.scheme]
+        return self._order
 
     def _assumes_separable(self) -> bool:
         return self.flows is None
@@ -118,8 +146,7 @@ class Splitting(AbstractGeometricSolver):
 
     def _advance(self, step: Step, memory: Tree) -> Advance:
         first, *others = self._moves(step)
-        half = _SCHEMES[self.scheme]
-        there, back = np.reshape([*half, *reversed(half)], (-1, 2)).T
+        there, back = np.reshape(self._passes, (-1, 2)).T
         joined = there + np.r_[0, back[:-1]]  # the first part ends one pass and starts the next
 
         def one_pass(done: Tree, row: Array) -> tuple[Tree, None]:
@@ -170,6 +197,27 @@ class Splitting(AbstractGeometricSolver):
             raise ValueError(f"Each flow must return (q, p), in the shapes that it gets: {shapes}.")
         q, p = (coordinates.flat(x).astype(h.dtype) for x in found)
         return q, p, *y[2:]
+
+
+def _checked_scheme(scheme: object) -> tuple[np.ndarray, np.ndarray]:
+    if not isinstance(scheme, Sequence | np.ndarray) or len(scheme) != 2:
+        names = ", ".join(map(repr, _SCHEMES))
+        raise ValueError(f"`scheme` must be {names} or two lists (a, b); got {scheme!r}.")
+    a, b = coefficients_of("a", scheme[0], ndim=1), coefficients_of("b", scheme[1], ndim=1)
+    if len(a) - len(b) not in (0, 1):
+        raise ValueError(
+            f"The scheme's a has {len(a)} coefficients and its b has {len(b)}, but they take turns "
+            "from a₁ on. To start with the second flow, put a 0 at the start of a."
+        )
+    return a, b
+
+
+def _as_passes(a: np.ndarray, b: np.ndarray) -> tuple[float, ...]:
+    """Return the sizes α of passes forward and back: a₁ = α₁, b₁ = α₁ + α₂, a₂ = α₂ + α₃, …"""
+    passes = [0.0]
+    for coefficient in np.column_stack([a[: len(b)], b]).ravel().tolist():
+        passes.append(coefficient - passes[-1])
+    return tuple(passes[1:])
 
 
 def _work(step: Step, increment: Tree) -> Array:

@@ -49,7 +49,7 @@ def test_noise_gets_a_stiff_flow_and_what_only_a_flow_can_learn_a_soft_one():
     noise = FlowRegressor(features=32).fit(x[:300], rng.normal(size=300))
     assert noise.nu_ == 1 and np.std(noise.predict(x[300:])) < 0.15
     y = np.sin(3 * x[:, 0]) + 0.05 * rng.normal(size=400)  # in which five columns play no part
-    wave, head = (FlowRegressor(L, features=32).fit(x[:300], y[:300]) for L in (4, 0))
+    wave, head = (FlowRegressor(L).fit(x[:300], y[:300]) for L in (4, 0))
     assert wave.nu_ < 0.1
     assert wave.score(x[300:], y[300:]) > 0.8 > 0.5 > head.score(x[300:], y[300:])
 

@@ -27,7 +27,7 @@ def add_parser(commands: Commands) -> None:
         "--coverage",
         type=float,
         metavar="SHARE",
-        help="add intervals that hold this share of new targets, such as 0.9 (needs train --keep-rows)",
+        help="add intervals for this share of new targets, such as 0.9 (needs train --keep-rows)",
     )
     add("--probabilities", action="store_true", help="add those of the classes (needs --loss log)")
     add("--out", type=Path, metavar="FILE", help="a .csv for the predictions (default: print them)")

@@ -8,6 +8,7 @@ put around the solver's step:
 - `DiffeqsolveDriver` leaves the loop to `diffrax.diffeqsolve`.
 
 They share the single steps of `_steps.py` and the step-size controllers that `_control.py` picks.
+`_tangents.py` adds tangent vectors to the steps of `LoopDriver`.
 """
 
 from ._base import Adjoint as Adjoint
@@ -17,5 +18,8 @@ from ._base import InitialValueProblem as InitialValueProblem
 from ._base import Tolerances as Tolerances
 from ._base import jitted_field as jitted_field
 from ._choice import choose_driver as choose_driver
+from ._loop import LoopDriver as LoopDriver
 from ._repeater import Repeater as Repeater
 from ._steps import is_finite as is_finite
+from ._tangents import Growth as Growth
+from ._tangents import Tangents as Tangents

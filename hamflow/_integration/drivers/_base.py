@@ -15,6 +15,7 @@ from ..._base.types import Scalar
 from .._events import Crossings, EventFunction
 from .._path import Outcome
 from .._systems import Field, Frame, State, System
+from ._tangents import Growth, Tangents
 
 Fractions = Float[Array | np.ndarray, " times"]
 """Saved times, as increasing fractions of the interval. The first is 0 and the last is 1."""
@@ -46,9 +47,12 @@ class InitialValueProblem(NamedTuple):
         duration: The end time. It is negative for a run backward.
         fractions: The times at which to save the state.
         frame: The units in which adaptive steps measure their errors.
-        event: The function whose zeros to find, if there is one.
+        events: The functions whose zeros to find.
         spreads_saves: What a terminal event does to the saved times. If true, `fractions` are taken
             of the time up to the event. If false, the event replaces every saved time after it.
+        is_dense: Whether to keep where each step began.
+        tangents: Tangent vectors to carry along. A state is then saved at the end of the step that
+            passes its time.
     """
 
     system: System
@@ -56,8 +60,10 @@ class InitialValueProblem(NamedTuple):
     duration: Scalar
     fractions: Fractions
     frame: Frame
-    event: EventFunction | None = None
+    events: tuple[EventFunction, ...] = ()
     spreads_saves: bool = False
+    is_dense: bool = False
+    tangents: Tangents | None = None
 
 
 class Trajectory(NamedTuple):
@@ -67,13 +73,18 @@ class Trajectory(NamedTuple):
         states: The saved states, stacked along a first axis. After a failure they mean nothing.
         outcome: How the run ended.
         fractions: The times of `states`. They are the problem's, unless an event ended the run.
-        crossings: The zeros of the problem's event, if it has one.
+        crossings: The zeros of each of the problem's events.
+        steps: If the problem is dense, the fractions and the states at which the steps began. Rows
+            that are to spare have an infinite fraction.
+        growth: If the problem has tangents, their growth up to each saved time.
     """
 
     states: State
     outcome: Outcome
     fractions: Fractions
-    crossings: Crossings | None = None
+    crossings: tuple[Crossings, ...] = ()
+    steps: tuple[Array, State] | None = None
+    growth: Growth | None = None
 
 
 class Driver(eqx.Module):

@@ -21,11 +21,12 @@ def choose_driver(
     steps: int | None,
     tolerances: Tolerances | None,
     max_steps: int,
-    has_event: bool,
+    inside_steps: str | None,
 ) -> Driver:
     """Return the fastest driver that can run a shot with these options, which have been checked.
 
-    Exactly one of `steps` and `tolerances` is given. The first case below that applies decides.
+    Exactly one of `steps` and `tolerances` is given. `inside_steps` names a feature that must see
+    every step, such as an event, if there is one. The first case below that applies decides.
     """
     settings = solver, adjoint, steps or max_steps, tolerances, current_report()
     name = type(solver).__name__
@@ -36,8 +37,8 @@ def choose_driver(
         return LoopDriver(*settings)
 
     # Only our own loop looks inside each step for crossings, and records any number of them.
-    if has_event:
-        return loop_for("An event")
+    if inside_steps is not None:
+        return loop_for(inside_steps)
 
     # A scan has the least overhead and every mode of differentiation. It needs the number of steps
     # in advance, and diffrax's adjoint objects work only inside `diffeqsolve`.

@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optimistix
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
@@ -24,6 +25,7 @@ from ._watchful import LONGEST_STEP, WatchfulController, max_norm
 FIRST_STEP = 0.1
 """The first adaptive step to try, as a fraction of the interval."""
 
+_NEWTON_STEPS = 50  # the most, for a stage of one of diffrax's implicit solvers at equal steps
 _CHECKPOINT_BYTES = 2**28  # Reverse mode keeps as many states as fit twice in this memory.
 _MOST_CHECKPOINTS = 64  # More would cost time to allocate, and most flows take fewer steps.
 
@@ -204,19 +206,36 @@ def _longest_step_at_rest(
     return lax.stop_gradient(jnp.where(at_rest, 3 * tol ** (1 / order) / frequency, 1))
 
 
-def with_root_tolerances(solver: diffrax.AbstractSolver, dtype: np.dtype) -> diffrax.AbstractSolver:
+def with_root_tolerances(
+    solver: diffrax.AbstractSolver, dtype: np.dtype, *, may_reject: bool
+) -> diffrax.AbstractSolver:
     """Give an implicit solver's root finder the settings that it lacks.
 
-    By default diffrax takes them from an adaptive controller, and only inside `diffeqsolve`.
+    By default diffrax takes them from an adaptive controller, and only inside `diffeqsolve`. Its
+    default root finder also gives up early, to have the step rejected. Unless a step may be
+    rejected, Newton's method takes its place.
     """
     if isinstance(solver, diffrax.AbstractWrappedSolver):
         return eqx.tree_at(
-            lambda outer: outer.solver, solver, with_root_tolerances(solver.solver, dtype)
+            lambda outer: outer.solver,
+            solver,
+            with_root_tolerances(solver.solver, dtype, may_reject=may_reject),
         )
     if not isinstance(solver, diffrax.AbstractImplicitSolver):
         return solver
     # The tolerance is tight, but stays clear of round-off, which an iteration may never reach.
     tight = float(jnp.finfo(dtype).eps) ** 0.6
+    finder = solver.root_finder
+    if (
+        not may_reject
+        and isinstance(finder, diffrax.VeryChord)
+        and not eqx.is_array_like(finder.rtol)
+    ):
+        newton = (
+            optimistix.Newton(rtol=tight, atol=tight),
+            max(solver.root_find_max_steps, _NEWTON_STEPS),
+        )
+        return eqx.tree_at(lambda s: (s.root_finder, s.root_find_max_steps), solver, newton)
     for name, value in [("rtol", tight), ("atol", tight), ("norm", max_norm)]:
         setting = operator.attrgetter(f"root_finder.{name}")
         present = setting(solver)

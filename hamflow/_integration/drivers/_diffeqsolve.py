@@ -46,7 +46,7 @@ class DiffeqsolveDriver(Driver):
         def stretched(t: Scalar, y: State) -> State:
             return jax.tree.map(lambda k: k * (duration / span), field(t * (duration / span), y))
 
-        solver = _control.with_root_tolerances(self.solver, duration.dtype)
+        solver = _control.with_root_tolerances(self.solver, duration.dtype, may_reject=False)
         stepping = _Stepping(solver, _control.EqualStepController(), span, span / self.steps)
         states, outcome = _solve(self, stepping, stretched, problem.y0, problem.fractions)
         return Trajectory(states, outcome, problem.fractions)
@@ -117,7 +117,13 @@ def _solve(
         int(Status.BLEW_UP),
     )
     states = jax.tree.map(lambda x, rest: jnp.concatenate([x[None], rest]), y0, ys)
-    return states, Outcome(status, jnp.where(done, 1, reached), solution.stats["num_steps"])
+    tried, rejected = solution.stats["num_steps"], solution.stats["num_rejected_steps"]
+    count = None
+    if isinstance(solver, diffrax.AbstractERK) and _steps.can_step(solver):
+        tableau = solver.tableau
+        assert isinstance(tableau, diffrax.ButcherTableau)
+        count = tried * (tableau.num_stages - tableau.fsal) + tableau.fsal
+    return states, Outcome(status, jnp.where(done, 1, reached), tried, rejected, count)
 
 
 def _solve_with_clock(

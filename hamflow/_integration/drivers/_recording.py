@@ -56,6 +56,11 @@ class Round(NamedTuple):
     counts: Array
 
 
+def blank_table(rows: int, entry: PyTree[Array]) -> PyTree[Array]:
+    """Return a table of zeros, whose rows are like the entry."""
+    return jax.tree.map(lambda x: jnp.zeros((rows, *x.shape), x.dtype), entry)
+
+
 def recording_loop(
     goes_on: Callable[[_State], Array],
     body: Callable[[_State], Round],

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..._base.types import Scalar
+from ...solvers import seeing_pairs
 from .._lowering import as_one_call
 from .._path import Status
 from .._systems import Frame, Observation, State, System
@@ -52,9 +53,8 @@ class Repeater:
 
     def evaluations(self, memory: Memory, steps: int) -> int | None:
         """Return how often the field was evaluated since `start`, or None if that is unknown."""
-        if memory is not None:
-            return int(memory.evaluations)
-        return steps * _steps.stages(self._solver) if _steps.can_step(self._solver) else None
+        count = _steps.evaluations(self._solver, memory, steps)
+        return None if count is None else int(count)
 
     def _advance(
         self, y: State, memory: Memory, h: Scalar, n: Array, t: Scalar | float = 0.0
@@ -65,8 +65,8 @@ class Repeater:
         if _steps.can_step(self._solver):
             is_small = self._system.is_users_own
             return as_one_call(lambda: lax.fori_loop(0, n, step, (y, memory)), is_small=is_small)
-        driver = DiffeqsolveDriver(self._solver, "forward", n, None, None)  # type: ignore[arg-type]
+        driver = DiffeqsolveDriver(seeing_pairs(self._solver), "forward", n, None, None)  # type: ignore[arg-type]
         problem = InitialValueProblem(_Delayed(self._system, t), y, h * n, jnp.arange(2), Frame())
-        states, outcome, _, _ = driver.run(problem)
+        states, outcome, *_ = driver.run(problem)
         ok = outcome.status == Status.OK
         return jax.tree.map(lambda x: jnp.where(ok, x[-1], jnp.nan), states), None

@@ -77,13 +77,13 @@ class ScanDriver(Driver):
         field, y0, h = jitted_field(problem.system), problem.y0, problem.duration / self.steps
         if self.adjoint == "reversible":
             inputs = self.solver, eqx.filter_closure_convert(field, h, y0), y0, h
-            kept, good = _march_reversibly(inputs, checks.without_gradient(self))
+            kept, (good, count) = _march_reversibly(inputs, checks.without_gradient(self))
         else:
-            kept, good = _march(self, self.solver, field, y0, h)
+            kept, (good, count) = _march(self, self.solver, field, y0, h)
         is_implicit = isinstance(self.solver, AbstractGeometricSolver)
         failure = Status.DIVERGED if is_implicit else Status.BLEW_UP
         status = jnp.where(good == self.steps, int(Status.OK), int(failure))
-        outcome = Outcome(status, good / self.steps, jnp.minimum(good + 1, self.steps))
+        outcome = Outcome(status, good / self.steps, jnp.minimum(good + 1, self.steps), None, count)
         return Trajectory(self._saved_states(field, kept, h), outcome, problem.fractions)
 
     def _saved_states(self, field: Field, kept: State, h: Scalar) -> State:
@@ -109,13 +109,14 @@ class _ForwardCarry(NamedTuple):
     kept: State | None  # the states at the marks, unless all or only the ends are wanted
 
 
+_Counts = tuple[Array, Array | None]  # the steps that ended finite, and the field's evaluations
 _Body = Callable[[_ForwardCarry, None], tuple[_ForwardCarry, State | None]]
 
 
 def _march(
     driver: ScanDriver, solver: diffrax.AbstractSolver, field: Field, y0: State, h: Scalar
-) -> tuple[State, Array]:
-    """Take all the steps. Return the states at the marks, and how many steps ended finite.
+) -> tuple[State, _Counts]:
+    """Take all the steps, and return the states at the marks.
 
     The solver is passed apart from the driver, so that the reversible gradient can reach its
     arrays.
@@ -150,11 +151,12 @@ def _march(
         last, states = lax.scan(step, first, length=steps)
     else:
         last, states = lax.scan(body, first, length=steps)
+    counts = last.good, _steps.evaluations(solver, last.memory, last.taken)
     if last.kept is not None:
-        return last.kept, last.good
+        return last.kept, counts
     if not keeps_all:
         states = jax.tree.map(lambda x: x[None], last.y)
-    return jax.tree.map(lambda x, rest: jnp.concatenate([x[None], rest]), y0, states), last.good
+    return jax.tree.map(lambda x, rest: jnp.concatenate([x[None], rest]), y0, states), counts
 
 
 def _scan_in_stretches(
@@ -176,7 +178,7 @@ _Inputs = tuple[diffrax.AbstractSolver, Field, State, Scalar]  # the solver, the
 
 
 @eqx.filter_custom_vjp
-def _march_reversibly(inputs: _Inputs, driver: ScanDriver) -> tuple[State, Array]:
+def _march_reversibly(inputs: _Inputs, driver: ScanDriver) -> tuple[State, _Counts]:
     """`_march`, with a gradient that retraces a symmetric solver's steps and stores none."""
     return _march(driver, *inputs)
 
@@ -184,9 +186,9 @@ def _march_reversibly(inputs: _Inputs, driver: ScanDriver) -> tuple[State, Array
 @_march_reversibly.def_fwd
 def _march_forward(
     perturbed: PyTree[bool], inputs: _Inputs, driver: ScanDriver
-) -> tuple[tuple[State, Array], State]:
-    kept, good = _march(driver, *inputs)
-    return (kept, good), kept
+) -> tuple[tuple[State, _Counts], State]:
+    kept, counts = _march(driver, *inputs)
+    return (kept, counts), kept
 
 
 class _BackwardCarry(NamedTuple):

@@ -14,7 +14,14 @@ from jax import Array, lax
 from jaxtyping import PyTree
 
 from ..._base.types import Scalar
-from ...solvers import RK4, AbstractGeometricSolver, Since, SolverState, VariableSteps
+from ...solvers import (
+    RK4,
+    AbstractGeometricSolver,
+    Since,
+    SolverState,
+    VariableSteps,
+    evaluations_in,
+)
 from .._systems import Field, State
 
 Memory = SolverState | None
@@ -64,6 +71,13 @@ def stages(solver: diffrax.AbstractSolver) -> int:
     return 16 if tableau is None else len(tableau[1])
 
 
+def evaluations(solver: diffrax.AbstractSolver, memory: PyTree, steps: Array | int) -> Array | None:
+    """Return how often `step` has evaluated the field in so many steps, or None if none knows."""
+    if _tableau(solver) is None:
+        return evaluations_in(memory)
+    return jnp.asarray(steps * stages(solver))
+
+
 def start(solver: diffrax.AbstractSolver, field: Field, t: Scalar, y: State, h: Scalar) -> Memory:
     """Return the solver's memory before a first step of size h from (t, y)."""
     if isinstance(solver, AbstractGeometricSolver):
@@ -103,6 +117,7 @@ class Attempt(NamedTuple):
     dense: PyTree  # the arguments of the solver's interpolation, or None
     memory: PyTree
     has_diverged: Array  # whether an implicit equation failed to converge
+    evaluations: Array | int | None  # of the field in this step, if the solver tells
 
 
 class Stepper:
@@ -120,6 +135,16 @@ class Stepper:
         self._pair = _tableau(solver, with_error=True, is_whole=interpolates)
         self._interpolates = interpolates
 
+    @property
+    def is_explicit(self) -> bool:
+        """Whether the solver is an explicit Runge–Kutta pair."""
+        return self._pair is not None
+
+    @property
+    def reuses_last_slope(self) -> bool:
+        """Whether it is a pair in which each step's last stage is the next one's first (FSAL)."""
+        return self._pair is not None and np.array_equal(self._pair[0][-1], self._pair[1][-1])
+
     def term(self, time: Scalar) -> Since:
         """Return the diffrax term whose own time is 0 at `time`."""
         return Since(self.field, time * self.duration, self.duration)
@@ -129,26 +154,28 @@ class Stepper:
         zero = jnp.zeros_like(h)
         if self._pair is None:
             return self.solver.init(self.term(zero), zero, h, y, None)
-        a, b = self._pair
-        # If the last stage of each step is the first of the next (FSAL), its slope is kept.
-        return self.field(zero, y) if np.array_equal(a[-1], b[-1]) else None
+        return self.field(zero, y) if self.reuses_last_slope else None
 
     def attempt(self, time: Scalar, y: State, h: Scalar, memory: PyTree) -> Attempt:
         """Take a step of size h."""
         if self._pair is not None:
             t, h = time * self.duration, h * self.duration
+            count = len(self._pair[0]) - (memory is not None)
             sums, memory, slopes = _looped_stages(
                 *self._pair, self.field, t, y, h, memory, keeps_slopes=self._interpolates
             )
             end = jax.tree.map(lambda x, s: x + h * s[-1], y, sums)
             error = jax.tree.map(lambda s: h * s[0], sums)
             dense = slopes and {"y0": y, "y1": end, "k": jax.tree.map(lambda k: h * k, slopes)}
-            return Attempt(end, error, dense, memory, jnp.array(False))
+            return Attempt(end, error, dense, memory, jnp.array(False), count)
+        before = evaluations(self.solver, memory, 0)
         y, error, dense, memory, result = self.solver.step(
             self.term(time), jnp.zeros_like(h), h, y, None, memory, False
         )
         has_diverged = jnp.asarray(result == diffrax.RESULTS.nonlinear_divergence)
-        return Attempt(_nan_if_failed(result, y), error, dense, memory, has_diverged)
+        after = evaluations(self.solver, memory, 1)
+        used = None if before is None or after is None else after - before
+        return Attempt(_nan_if_failed(result, y), error, dense, memory, has_diverged, used)
 
     def shortened(self, time: Scalar, y: State, h: Scalar) -> State:
         """Return the state after a step of size h that has no memory and estimates no error."""
@@ -164,7 +191,7 @@ def _nan_if_failed(result: diffrax.RESULTS, y: State) -> State:
     return jax.tree.map(lambda x: jnp.where(result == diffrax.RESULTS.successful, x, jnp.nan), y)
 
 
-def is_finite(y: State) -> Array:
+def is_finite(y: PyTree[Array]) -> Array:
     """Return whether every entry of the state is finite."""
     return jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(y)]).all()
 

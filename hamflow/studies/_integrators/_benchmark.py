@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,7 +21,14 @@ from jaxtyping import Float, PyTree
 from ..._base import checks
 from ..._base.errors import SolveError, is_out_of_memory
 from ..._hamiltonians import AbstractHamiltonian
-from ..._integration import State, System, posed, require_on_constraint
+from ..._integration import (
+    State,
+    System,
+    constraint_normals,
+    fastest_rate,
+    posed,
+    require_on_constraint,
+)
 from ...problems import Problem
 from .._definitions import first_line
 
@@ -66,14 +74,9 @@ class Equations:
         """Return dy/dt by Hamilton's equations alone, without the constraint's force."""
         return ravel_pytree(self.system.field(jnp.asarray(t, y.dtype), self.state(y)))[0]
 
-    def violation(self, t: Array | float, y: Array) -> Float[Array, "2 constraints"]:
-        """Return the constraint c(q) and its rate dc/dt, which are both 0 along the flow."""
-        velocity = self.state(self.free_field(t, y))[0]
-        return jnp.stack(jax.jvp(self.system.setting.violation, (self.state(y)[0],), (velocity,)))
-
     def normals(self) -> Float[np.ndarray, "violations state"]:
-        """Return the gradients of `violation` at the start, as rows."""
-        jacobian = jax.jit(jax.jacrev(self.violation, 1))(0.0, self.y0)
+        """Return the gradients of the constraint c(q) and of its rate at the start, as rows."""
+        jacobian = eqx.filter_jit(constraint_normals)(self.system, self.state(self.y0))
         return np.asarray(jacobian).reshape(-1, self.y0.size)
 
     def _rate(self, t: Array, y: Array) -> Array:
@@ -176,6 +179,8 @@ class Benchmark:
             which depends on time adds, so that they do not count.
         size: The orbit's largest coordinate in those units, which sets the level of round-off.
         end: The reference solution at `t1`.
+        rates: The fastest rate of any small motion, at the start and at four later times. The orbit
+            need not excite that motion, but a step that is too long for it is unstable.
         reference: Where `end` comes from: "exact", "given" or "DOP853".
         reference_error: An estimate of the error of `end`.
     """
@@ -204,6 +209,8 @@ class Benchmark:
         self.orbit = _rough_orbit(self.equations, self.t1, None if system.is_users_own else units)
         self.size = float(np.max(np.abs(self.orbit.y) / self.units)) or 1.0
         self.end, self.reference, self.reference_error = self._reference()
+        states = map(self.equations.state, self.orbit.sample(5)[1])
+        self.rates = [fastest_rate(system, y) for y in states]
         self._energy_unit = self._unit_of_energy(self.orbit)
 
     def distance(self, y: State, other: Vector) -> float:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import time
 from collections.abc import Iterable, Iterator
 
 import diffrax
@@ -12,6 +13,7 @@ import scipy.linalg
 from jax import Array
 from jaxtyping import Float
 
+from ..._base.spelling import option
 from ..._integration import (
     Path,
     Repeater,
@@ -42,6 +44,15 @@ _STEP_SIZES = 4
 # This many Hessian–vector products find a Hessian's diagonal exactly if it has at most as many
 # rows, or if it is banded.
 _PROBES = 256
+# A defect's step turns the fastest small motion by at most this many radians. Beyond about 2 most
+# explicit methods are unstable, and their Jacobians so large that round-off passes for a defect.
+_LONGEST_TURN = 1.5
+_PROBE_STEPS, _PROBE_NOISE = (
+    24,
+    1e-7,
+)  # In so many steps, an instability lifts such noise into view.
+_DEARER = 4  # Longer steps are not tried once they take this many times the evaluations in all.
+_LONGEST_FIRST_RUN = 30  # seconds, beside the budget
 _TOLERANCES = [float(f"{10 ** (-k / 2):.2g}") for k in range(4, 29)]  # Two to a decade.
 _MOST_STEPS = 10**6  # The limit of an adaptive run to t1.
 
@@ -58,6 +69,8 @@ class DefectGauge:
     def __init__(self, bench: Benchmark) -> None:
         self._bench, equations = bench, bench.equations
         self._h = math.copysign(min(abs(bench.t1) / 4, bench.orbit.timescales[0]), bench.t1)
+        if abs(self._h) * bench.rates[0] > _LONGEST_TURN:
+            self._h = math.copysign(_LONGEST_TURN / bench.rates[0], bench.t1)
         self._scales = self._scales_by_mass() if bench.system.is_users_own else bench.units
         self._tangents = np.random.default_rng(0).normal(size=(equations.y0.size, _TANGENTS))
         self._tangents[~equations.is_coordinate] = 0
@@ -170,14 +183,52 @@ class FixedSteps(Method):
         self.compile(lambda: self._repeater.advance(*self._arguments(1)))
         self.facts |= defects.measure(self._repeater)
 
+    def _fewest_stable_steps(self, budget: float) -> tuple[int, float]:
+        """Return where the ladder of steps is to start, and the seconds that such a step takes.
+
+        A step that resolves the fastest small motion is stable. It is doubled for as long as a few
+        steps from a slightly noisy start keep the energy. It is also not doubled into the range in
+        which an implicit method needs Newton's, unless shorter steps would exceed the budget.
+        """
+        bench, equations = self.bench, self.bench.equations
+        noise = np.random.default_rng(0).normal(size=equations.y0.shape) * _PROBE_NOISE
+        scales = np.where(
+            equations.is_coordinate & (not equations.is_constrained), bench.orbit.sizes, 0
+        )
+        noisy = equations.state(equations.y0 + noise * scales)
+        steps = min(max(math.ceil(abs(bench.t1) * bench.rates[0]), STEP_COUNTS[0]), STEP_COUNTS[-1])
+        least, pace, cheapest = steps, 0.0, math.inf
+        while steps >= STEP_COUNTS[0]:
+            h, y, memory, began = bench.t1 / steps, noisy, self._fresh, time.perf_counter()
+            for k in range(min(steps, _PROBE_STEPS)):
+                y, memory = self._repeater.advance(*jax.device_put((y, memory, h, 1, k * h)))
+                work = steps * (self._repeater.evaluations(memory, k + 1) or k + 1) / (k + 1)
+                is_dear = work > _DEARER * cheapest and least * pace < budget
+                if is_dear or not bench.errors((k + 1) * h, y)[0] <= ENERGY_LOST:
+                    return least, pace
+            least, pace = steps, (time.perf_counter() - began) / (k + 1)
+            if least * pace > budget:  # A single step's time is mostly Python's, so measure many.
+                many = jax.device_put((bench.start, self._fresh, h, _PROBE_STEPS, 0.0))
+                run = functools.partial(self._repeater.advance, *many)
+                pace = timed(lambda run=run: jax.block_until_ready(run()))[1] / _PROBE_STEPS  # type: ignore[misc]
+            steps, cheapest = steps // 2, min(cheapest, work)
+        return least, pace
+
     def _arguments(self, steps: int) -> tuple[object, ...]:
         return jax.device_put((self.bench.start, self._fresh, self.bench.t1 / steps, steps, 0.0))
 
-    def runs(self) -> Iterator[ShortRun]:
+    def runs(self, budget: float) -> Iterator[ShortRun]:
         def run(*arguments: object) -> tuple[State, object]:
             return jax.block_until_ready(self._repeater.advance(*arguments))
 
-        least = 0
+        least, pace = self._fewest_stable_steps(budget)
+        if least * pace > budget + _LONGEST_FIRST_RUN:
+            fault = (
+                f"cut short: it is stable only from about {least:,} steps to t1, which would take "
+                f"{least * pace:.2g} s. Raise {option('seconds')}"
+            )
+            yield ShortRun(self.bench.start, math.nan, 0.0, least, None, fault=fault)
+            return
         for steps in STEP_COUNTS:
             if steps < least:
                 continue
@@ -224,21 +275,19 @@ class AdaptiveSteps(Method):
     def _state(self, path: Path, k: int) -> State:
         return self.bench.state_of(*jax.tree.map(lambda x: x[k], (path.q, path.p)))
 
-    def runs(self) -> Iterator[ShortRun]:
+    def runs(self, budget: float) -> Iterator[ShortRun]:
         bench = self.bench
         solve = jax.jit(lambda y, tol: self._shoot(y, tol, bench.t1, "end", _MOST_STEPS))
 
         def run(y: State, tol: Array) -> Path:
             return jax.block_until_ready(solve(y, tol))
 
-        tableau = self._solver.tableau if isinstance(self._solver, diffrax.AbstractERK) else None
         self.compile(lambda: run(*jax.device_put((bench.start, _TOLERANCES[0]))))
         for tol in _TOLERANCES:
             path, seconds = timed(functools.partial(run, *jax.device_put((bench.start, tol))))
             path = jax.device_get(path)
-            steps, evaluations, fault = int(steps_tried(path)), None, None
-            if isinstance(tableau, diffrax.ButcherTableau):
-                evaluations = steps * (tableau.num_stages - tableau.fsal) + tableau.fsal
+            steps, count, fault = int(steps_tried(path)), path.stats.evaluations, None
+            evaluations = None if count is None else int(count)
             if not path.ok and steps >= _MOST_STEPS:
                 fault = f"cut short: {_MOST_STEPS:,} steps did not reach t1"
             energy_error = abs(float(np.asarray(energy_errors(path))[-1]))

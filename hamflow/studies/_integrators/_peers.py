@@ -86,7 +86,7 @@ class _Peer(Method):
     def _state(self) -> State:
         return self.bench.equations.state(self._vector() * (np.nan if self.has_failed else 1))
 
-    def runs(self) -> Iterator[ShortRun]:
+    def runs(self, budget: float) -> Iterator[ShortRun]:
         t1 = self.bench.t1
         for tol in self.tolerances:
             _, seconds = timed(lambda: self._advance(t1), functools.partial(self._reset, tol))
@@ -252,7 +252,7 @@ class _Splitting(Method):
     def _state(self) -> State:
         return self.bench.equations.state(self._bodies.vector_of(self._simulation))
 
-    def runs(self) -> Iterator[ShortRun]:
+    def runs(self, budget: float) -> Iterator[ShortRun]:
         t1 = self.bench.t1
         for steps in STEP_COUNTS:
             reset = functools.partial(self._reset, t1 / steps)

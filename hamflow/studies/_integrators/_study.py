@@ -22,7 +22,7 @@ from ..._base.spelling import option
 from ..._hamiltonians import Hamiltonian
 from ...problems import Problem
 from ...problems import resolve as resolve_problem
-from ...solvers import VariableSteps, is_symplectic, resolve
+from ...solvers import VariableSteps, has_foreign_step, is_symmetric, is_symplectic, resolve
 from .._definitions import Definitions, names_a_file, split
 from .._types import Callback, Row
 from . import _latex, _peers
@@ -41,6 +41,7 @@ _FOR_CONSTRAINTS = ("rattle", "rattle4", "rattle6", "rattle8")
 Solver = str | diffrax.AbstractSolver
 Solvers = Solver | Sequence[Solver] | Mapping[str, Solver]
 _ADAPTIVE = "-adaptive"
+_NO_DEFECT = 1e-11  # which leaves room for round-off, and for an iteration that stops near it
 
 
 class _SolverChoice(NamedTuple):
@@ -60,7 +61,7 @@ class IntegratorStudy:
     Attributes:
         rows: A row for each run to `t1`, with `steps`, `tol` (for adaptive steps), `evaluations`,
             `seconds`, `error` and `status`.
-        summary: A row for each solver on each problem, with `symplectic`, `order`,
+        summary: A row for each solver on each problem, with `symplectic`, `symmetric`, `order`,
             `measured_order`, `symplectic_defect`, `reversibility`, `energy_error`, `energy_growth`,
             `invariant_error`, `long_time`, `compile_seconds`, `reference_error`, `status`,
             `defect_step`, `long_step`, `long_tol` and `peer`. An entry that was not measured is
@@ -213,7 +214,7 @@ def integrators(
                     rows, summary, energy = measure(bench, make, plan, budget)
                 key: Row = {"problem": bench.problem.name, "solver": label}
                 solver = choices[label].solver if label in choices else None
-                kind = {"symplectic": solver is not None and is_symplectic(solver)}
+                kind = _verdicts(solver, summary)
                 study.rows.extend(key | row for row in rows)
                 study.summary.append(key | kind | summary | {"peer": label in others})
                 if energy:
@@ -224,6 +225,21 @@ def integrators(
                 named: Row = {"problem": bench.problem.name}
                 study.gradients.extend(named | row for row in measure_gradients(bench, budget))
     return study
+
+
+def _verdicts(solver: diffrax.AbstractSolver | None, summary: Row) -> Row:
+    """Whether a solver is symplectic and symmetric.
+
+    That is known of the libraries' solvers and of any given by coefficients. A solver whose step is
+    the user's own code is judged by its measured defects, if it has them.
+    """
+    if solver is None:
+        return {"symplectic": False, "symmetric": False}
+    known = {"symplectic": is_symplectic(solver), "symmetric": is_symmetric(solver)}
+    defects = {"symplectic": summary["symplectic_defect"], "symmetric": summary["reversibility"]}
+    if not has_foreign_step(solver):
+        return known
+    return {key: known[key] if d is None else d < _NO_DEFECT for key, d in defects.items()}
 
 
 def _solvers_for(problem: Problem, given: Solvers) -> Solvers:

@@ -70,7 +70,8 @@ def plan_long_run(
         step = problem.long_step
     if step is None:
         step = min(abs(bench.t1), length) / _STEPS_TO_T1
-        if (resolved := bench.orbit.timescales[1] / _STEPS_IN_A_TIMESCALE) < step:
+        stable = 1 / max(*bench.rates, math.ulp(0.0) ** 0.5)
+        if (resolved := min(bench.orbit.timescales[1] / _STEPS_IN_A_TIMESCALE, stable)) < step:
             step = float(f"{resolved:.2g}")
     step = _magnitude("long_step", step)
     if not 1 <= length / step <= _MOST_STEPS:
@@ -176,8 +177,8 @@ class Method(abc.ABC):
         self.facts: Row = {}
 
     @abc.abstractmethod
-    def runs(self) -> Iterator[ShortRun]:
-        """Yield ever finer runs to t1. The caller stops when it has seen enough."""
+    def runs(self, budget: float) -> Iterator[ShortRun]:
+        """Yield ever finer runs to t1. The caller stops them after about `budget` seconds."""
 
     @abc.abstractmethod
     def long_run(
@@ -249,6 +250,13 @@ def measure(
             others = [] if found["status"] == "ok" else [found["status"]]
             last = rows[-1]
             why = f"{last['status']}, even in the finest run to t1, of {last['steps']} steps"
+            if last["status"].startswith("cut short"):
+                why = last["status"]
+            elif last["status"].startswith("energy lost") and rows[0]["tol"] is None:
+                why = (  # Finer steps would have kept the energy.
+                    f"cut short: the time ran out at {last['steps']} steps to t1, which are too "
+                    f"few for this solver. Raise {option('seconds')}"
+                )
             summary["status"] = "; ".join([why, *others])
     except Unsuited as reason:
         summary["status"] = f"skipped: {reason}"
@@ -284,7 +292,7 @@ def _until_done(method: Method, rows: list[Row], budget: float) -> Iterator[Shor
     The caller appends each run's row to `rows` before it asks for the next run.
     """
     bench = method.bench
-    for run in method.runs():
+    for run in method.runs(budget):
         yield run
         errors = [row["error"] for row in rows if row["status"] == "ok"]
         # The error has settled if it is down at the noise, and three finer runs gained little.

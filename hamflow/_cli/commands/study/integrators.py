@@ -123,6 +123,8 @@ def _print(summary: list[Row], gradients: list[Row], cheapest: list[Row], settin
         "solver": "solver",
         "order": "order",
         "measured": "measured_order",
+        "symplectic": "symplectic",
+        "symmetric": "symmetric",
         "defect": "symplectic_defect",
         "way back": "reversibility",
         "energy error": "energy_error",

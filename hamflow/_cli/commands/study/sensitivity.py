@@ -38,7 +38,8 @@ def add_parser(studies: Commands) -> argparse.ArgumentParser:
         help="one of the names that integrators lists (default: henon-heiles-chaotic)",
     )
     add("--time", type=finite, metavar="T", help="the end (default: the problem's, or 1)")
-    add("--steps", type=count, metavar="N", help="at least so many (default: enough for 1e-8)")
+    add("--steps", type=count, metavar="N", help="at least so many (default: adaptive)")
+    add("--count", type=count, metavar="K", help="of leading exponents (default: all, up to 512)")
     add("--table", type=Path, metavar="FILE", help="your own samples for the model, as for train")
     add("--nu", type=positive_price, help="the price of the model's flow (default: 0.01)")
     add("--layers", type=count, metavar="L", help="of the model (default: 4)")
@@ -54,7 +55,7 @@ def measure(args: argparse.Namespace) -> Findings:
     """Study the shot or the model, whichever the options speak of. With neither, study both."""
     if args.points is not None and args.problem is not None:
         raise ValueError("Give POINTS and MOMENTA or --problem, not both.")
-    of_shot = args.points or given(args, "problem", "time", "steps")
+    of_shot = args.points or given(args, "problem", "time", "steps", "count")
     of_model = given(args, "table", "nu", "layers", "nuggets", "noise", "seeds", "seed")
     task = task_for_study(args, args.table)
     problem = inputs.own_problem(args) or args.problem
@@ -64,7 +65,9 @@ def measure(args: argparse.Namespace) -> Findings:
     if of_shot or not of_model:
         with bars.for_study("row") as show:
             chosen = [] if problem is None else [problem]
-            shot = studies.sensitivity(*chosen, t1=args.time, steps=args.steps, callback=show)
+            shot = studies.sensitivity(
+                *chosen, t1=args.time, steps=args.steps, count=args.count, callback=show
+            )
     if of_model or not of_shot:
         with bars.for_study("nugget") as show:
             options = {key: value for key, value in of_model.items() if key != "table"}
@@ -106,10 +109,15 @@ def measure(args: argparse.Namespace) -> Findings:
 def _print_shot(study: "SensitivityStudy") -> None:
     print(f"{study.problem}, to t = {study.rows[-1]['t']:g} in {study.steps} steps:")
     print(f"Lyapunov exponents: {_numbers(study.exponents)}")
-    print(f"Their pairs sum to {study.pairing_error:.1e}, and H drifts by {study.drift:.1e}.")
+    paired = (
+        "" if study.pairing_error is None else f"Their pairs sum to {study.pairing_error:.1e}, and "
+    )
+    print(f"{paired}H drifts by {study.drift:.1e}.")
     print(f"Logarithms of the singular values: {_numbers(study.rows[-1]['log_singular_values'])}")
     times = _numbers(study.conjugate_times) or "none"
-    print(f"Conjugate points up to t = {study.conjugate_horizon:g}: {times}\n")
+    if study.conjugate_horizon:
+        print(f"Conjugate points up to t = {study.conjugate_horizon:g}: {times}")
+    print()
 
 
 def _numbers(values: list[float]) -> str:
