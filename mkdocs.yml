@@ -32,6 +32,7 @@ nav:
       - geometry/shooting.md
       - geometry/kernels.md
       - geometry/fitting.md
+      - geometry/distances.md
       - geometry/transport.md
       - geometry/many-points.md
   - Networks and their limits:
@@ -50,6 +51,7 @@ nav:
       - systems/mechanics.md
       - systems/solvers.md
       - systems/comparing-integrators.md
+      - systems/your-own-method.md
       - systems/sensitivity.md
   - Shapes and images:
       - A worked example: shapes/index.md

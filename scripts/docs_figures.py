@@ -192,7 +192,7 @@ def keep(drawing):
 
 DRAWINGS = {"concepts": concepts, "registration": registration, "spirals": spirals, "path": path}
 PAGES = ["networks/theory-examples", "networks/any-block", "networks/convergence-rates"]
-PAGES += ["systems/index", "systems/mechanics"]
+PAGES += ["systems/index", "systems/mechanics", "systems/your-own-method", "systems/sensitivity"]
 PAGES += ["shapes/surfaces", "shapes/images", "shapes/population"]
 DRAWINGS |= {name: functools.partial(page, name) for name in PAGES}
 DRAWINGS |= {"integrators": study("integrators", "study", "--seconds", "3")}

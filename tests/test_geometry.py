@@ -1,5 +1,7 @@
 """`hf.geometry` on the sphere and the hyperbolic plane, whose geometry has closed forms."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -131,7 +133,7 @@ def test_transport_round_an_octant_of_the_sphere_turns_by_its_area():
     """In the stereographic chart the octant has the corners 0, (1, 0) and (0, 1)."""
     H = hf.Hamiltonian(lambda q, p: (1 + q @ q) ** 2 * (p @ p) / 8)
     corners, w = np.array([[0.0, 0], [1, 0], [0, 1], [0, 0]]), np.array([1.0, 0])
-    for here, there in zip(corners, corners[1:], strict=False):
+    for here, there in itertools.pairwise(corners):
         w = hf.transport(H, here, geometry.log(H, here, there), w).w[-1]
     assert_allclose(w, [0, 1], atol=1e-8)
 
@@ -153,7 +155,7 @@ def test_an_h_that_is_no_metric_is_refused(energy):
 
 def test_other_bad_input_is_named():
     twins = TRIANGLE[[0, 1, 0]]
-    with pytest.raises(ValueError, match="0 and 2 .* coincide in q0 and not in q1"):
+    with pytest.raises(ValueError, match=r"0 and 2 .* coincide in q0 and not in q1"):
         geometry.distance(KERNEL, twins, TRIANGLE)
     with pytest.raises(ValueError, match=r"coincide in shapes\[1\] and not in shapes\[0\]"):
         geometry.distances(KERNEL, [TRIANGLE, twins])

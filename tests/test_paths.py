@@ -58,7 +58,7 @@ def test_nothing_counts_after_the_first_terminal_event_even_in_the_same_step():
     assert [int(each.count) for each in path.events] == [0, 1, 1, 0]
     assert_allclose(path.t, [0, 0.5, 0.6])
     assert_allclose(path.at(0.6)[0], path.q[-1])
-    with pytest.raises(ValueError, match="0.65 is outside the path, which runs from 0 to 0.6"):
+    with pytest.raises(ValueError, match=r"0\.65 is outside the path, which runs from 0 to 0\.6"):
         path.at([0.3, 0.65])
 
 
@@ -170,6 +170,8 @@ def test_no_line_is_drawn_that_the_orbit_does_not_follow(periods):
     assert np.isnan(np.diff(lines.get_paths()[0].vertices, axis=0)).all()
     dense = hf.shoot(*shot, t1=2 * np.pi * periods, dense=True)
     middles = segments(hf.plot.orbits(dense, ax=Figure().add_subplot())).mean(axis=1)
-    distances = np.linalg.norm(middles, axis=1) + np.linalg.norm(middles + [[1.2, 0]], axis=1)
+    distances = np.linalg.norm(middles, axis=1) + np.linalg.norm(
+        middles - np.array([-1.2, 0]), axis=1
+    )
     assert len(middles) > 20 * periods
     assert_allclose(distances, 2, atol=0.01)  # from the two foci of the ellipse

@@ -178,7 +178,7 @@ def _linearised(model: Model, nu: Scalar) -> tuple[tuple[Scalar, Scalar], Array,
     count = jnp.sum(noises * jnp.finfo(dtype).eps < shift).astype(dtype)
     roots = jnp.sqrt(shift / noises * count / rows)[:, None]
     cost = jnp.ones((), dtype)
-    if flow is not None:
+    if isinstance(flow, LayerFlow | ControlledFlow):
         (alpha,) = flow.parameters()
         cost = flow.without_points().with_parameters([jnp.ones_like(alpha)]).energy / alpha.size
     spreads = jnp.sqrt(2 / (count * nu.astype(dtype) * cost)), jnp.sqrt(rows / (count * shift))

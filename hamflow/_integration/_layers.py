@@ -75,7 +75,7 @@ def shoot_layers(
     if ok is not None and not ok:
         _diagnosis.refuse_faulty_input(system, path._outcome.status, start)
         system.diagnose(start, lambda system, start: _run_layers(system, start, layers))
-        status, _, layer = path._outcome
+        status, _, layer, *_ = path._outcome
         what = "did not converge" if status == Status.DIVERGED else "overflowed"
         raise SolveError(
             f"The step to layer {int(layer)} of {layers} {what}. Add layers, so that each takes a "

@@ -196,7 +196,7 @@ def _prepared(
             own = normals[:, part]  # q is moved onto its constraint, and then p onto its own
             across = own.T @ solve_small(own @ own.T, normals @ vectors.T)
             vectors = vectors.at[:, part].add(-across.T)
-    return Tangents(vectors, counts.ravel() / units, keeps)
+    return Tangents(vectors, jnp.ravel(counts) / units, keeps)
 
 
 def constraint_normals(system: System, y: State) -> Float[Array, "2 constraints state"]:

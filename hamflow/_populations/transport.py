@@ -164,8 +164,8 @@ def transport(
         max_steps=max_steps,
     )
     ps, ws, invariants = _unstacked(system, path.q, path.p, factor)
-    states = map(system.setting.coordinates.tree, (path.q, ps, ws))
-    found = TransportPath(path.t, *states, path.carried, path.hamiltonian, invariants, path.ok)
+    qs, ps, ws = map(system.setting.coordinates.tree, (path.q, ps, ws))
+    found = TransportPath(path.t, qs, ps, ws, path.carried, path.hamiltonian, invariants, path.ok)
     if throw and checks.concrete(path.ok) is not None:
         _warn_of_drift(found, steps)
     return found

@@ -143,8 +143,8 @@ def _with_head(task: Task, settings: Settings, weights: RowWeights) -> Settings:
     if settings.head_kernel is None:
         # With biases as large as the weights, the features bend all over the data. With small ones
         # they are nearly odd functions, and a sum of them cannot follow an even trend.
-        shape, dtype = task.points.shape, task.points.dtype
-        heads = [random_head(settings, *shape, dtype, scale=s, bias_scale=s) for s in _SCALES]
+        (rows, dim), dtype = task.points.shape, task.points.dtype
+        heads = [random_head(settings, rows, dim, dtype, scale=s, bias_scale=s) for s in _SCALES]
     found = [_evidence(head, task, weights) for head in heads]
     best = int(np.argmin([each.surprise for each in found]))
     ridge, noise = found[best].ridge, found[best].noise
@@ -162,11 +162,12 @@ def _least_ridge_of_logits(task: Task) -> float:
 
 @eqx.filter_jit
 def _normal_equations(
-    kernel: kernels.AbstractKernel, points: Array, targets: Array, shares: Array
+    kernel: kernels.AbstractKernel, points: InputRows, targets: np.ndarray, shares: RowWeights
 ) -> tuple[Array, Array, bool]:
     """FᵀF and FᵀY if the kernel has fewer features than points, or else K and Y, all weighted."""
-    design = losses.DesignMatrix.at(checks.cast(kernel, points.dtype), points).scaled(shares**0.5)
-    y = shares[:, None] ** 0.5 * targets
+    design = losses.DesignMatrix.at(checks.cast(kernel, points.dtype), jnp.asarray(points))
+    design = design.scaled(jnp.sqrt(shares))
+    y = jnp.sqrt(shares)[:, None] * targets
     right = y if design.features is None else design.features.T @ y
     return design.smaller_gram(), right, design.has_features
 
@@ -203,7 +204,7 @@ def _validated_nu(task: Task, settings: Settings, weights: RowWeights) -> float:
     Rows are held out by giving them no weight, so that all the fits share their compiled code.
     """
     loss, flow = task.loss, flow_at_rest(task, settings.layers)
-    assert flow is not None
+    assert flow is not None and not isinstance(loss, losses.OptimalRecovery)
     targets = np.asarray(loss.targets, float)
     size = np.average(np.max(targets.reshape(len(targets), -1) ** 2, axis=1), weights=weights)
     nus = [float(f"{nu * (size or 1):.1g}") for nu in _NUS]
@@ -215,7 +216,7 @@ def _validated_nu(task: Task, settings: Settings, weights: RowWeights) -> float:
     evaluations = int(np.clip(budget(task, settings) // 4, 1, _ROUGH_EVALUATIONS))
 
     def held_out_costs(end: Array) -> Float[np.ndarray, " n"]:
-        return np.asarray(losses.row_costs(on_the_rest, end), float)[is_held_out]
+        return np.asarray(losses.row_costs(on_the_rest, end), np.float64)[is_held_out]
 
     def is_worse(costs: np.ndarray, than: np.ndarray, errors: float) -> bool:
         excess = shares @ (costs - than)

@@ -111,8 +111,18 @@ def as_trained(
 ) -> Trained:
     """Wrap a model as converged in no evaluations. A caller that searched replaces the status."""
     encoding = task.inputs, task.outputs, task.classes
-    ending, full = (objective, energy, "converged", 0), settings.with_prices()
-    return Trained(jax.device_get(model), settings, *encoding, *ending, full.nu, full.ridge)
+    full = settings.with_prices()
+    return Trained(
+        jax.device_get(model),
+        settings,
+        *encoding,
+        objective,
+        energy,
+        "converged",
+        0,
+        full.nu,
+        full.ridge,
+    )
 
 
 def untrained(

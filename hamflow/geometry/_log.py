@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import equinox.internal as eqxi
@@ -102,7 +102,8 @@ def _found(posed: Quadratic, throw: bool) -> Geodesic:
     if throw and (known := checks.concrete(found.is_found)) is not None and not known:
         raise not_found(system, "from q0 to q1")
     is_good = found.is_found & is_valid
-    return Geodesic(*(checks.nan_unless(is_good, x) for x in found[:2]), is_good)
+    momenta, length = (checks.nan_unless(is_good, x) for x in found[:2])
+    return Geodesic(momenta, length, is_good)
 
 
 def require_reachable(system: System, q0: Array, q1: Array, names: tuple[str, str]) -> None:
@@ -154,7 +155,7 @@ def solve(system: System, q0: Array, q1: Array, may_search: bool) -> Geodesic:
 
     def miss_of(system: System, q0: Array, q1: Array) -> Callable[..., Array]:
         def miss(u: Array, accuracy: Scalar | float = 0.0, most: int = _MOST_STEPS) -> Array:
-            rtol = None if system.is_users_own else jnp.maximum(tol, accuracy)
+            rtol: Any = None if system.is_users_own else jnp.maximum(tol, accuracy)
             p = way * times(inverse, u)
             path = integrate(system, q0, p, rtol=rtol, save="end", throw=False, max_steps=most)
             return (
@@ -213,7 +214,7 @@ def _corrected(
         row = inverse(step, state.right, state.left) / jnp.vdot(step, image)
         is_sound = jnp.isfinite(row).all() & jnp.isfinite(found).all()
         left, right = (
-            rows.at[state.count].set(jnp.where(is_sound, new, 0))
+            rows.at[state.rounds].set(jnp.where(is_sound, new, 0))
             for rows, new in [(state.left, step - image), (state.right, row)]
         )
         # A step that does much harm is not taken, though it still improves the Jacobian.
@@ -222,11 +223,11 @@ def _corrected(
             jnp.where(is_taken, *pair) for pair in [(state.u + step, state.u), (found, state.miss)]
         )
         share = jnp.where(is_taken, jnp.minimum(2 * state.share, 1), state.share / 2)
-        return _Broyden(point, found, left, right, share, state.count + 1)
+        return _Broyden(point, found, left, right, share, state.rounds + 1)
 
     def goes_on(state: _Broyden) -> Array:
         is_open = jnp.max(jnp.abs(state.miss)) > enough
-        return is_open & (state.count < _MOST_CORRECTIONS) & (state.share > _LEAST_SHARE)
+        return is_open & (state.rounds < _MOST_CORRECTIONS) & (state.share > _LEAST_SHARE)
 
     none = jnp.zeros((_MOST_CORRECTIONS, u.size), u.dtype)
     first = _Broyden(0 * u.ravel(), -u.ravel(), none, none, jnp.ones((), u.dtype), jnp.int32(0))
@@ -240,7 +241,7 @@ class _Broyden(NamedTuple):
     left: Array  # The inverse Jacobian is I + leftᵀ right.
     right: Array
     share: Scalar  # of the full step
-    count: Array
+    rounds: Array
 
 
 def _continued(
@@ -251,7 +252,8 @@ def _continued(
     `way` is the whole of the line, and `first` is the rate at which the root leaves 0. A stage at
     which Newton's method fails is halved.
     """
-    newton = optimistix.Newton(rtol=enough**0.5, atol=enough**0.5)  # whose last step squares this
+    tol: Any = enough**0.5  # which Newton's last step then squares
+    newton: optimistix.Newton = optimistix.Newton(rtol=tol, atol=tol)
 
     def stage(state: _Stage) -> _Stage:
         share = jnp.minimum(state.share + state.size, 1)
@@ -260,17 +262,18 @@ def _continued(
             return miss(u) + (1 - share) * way
 
         guess = state.u + (share - state.share) * state.rate
+        found: optimistix.Solution
         found = optimistix.root_find(residuals, newton, guess, max_steps=_MOST_NEWTON, throw=False)
         rate = (found.value - state.u) / (share - state.share)
         # A root far from the guess may be that of another geodesic.
         is_near = optimistix.max_norm(found.value - guess) <= optimistix.max_norm(guess)
         is_good = (found.result == optimistix.RESULTS.successful) & is_near
-        onward = _Stage(found.value, rate, share, 2 * (share - state.share), state.count + 1)
-        again = state._replace(size=(share - state.share) / 3, count=state.count + 1)
+        onward = _Stage(found.value, rate, share, 2 * (share - state.share), state.rounds + 1)
+        again = state._replace(size=(share - state.share) / 3, rounds=state.rounds + 1)
         return jax.tree.map(functools.partial(jnp.where, is_good), onward, again)
 
     def goes_on(state: _Stage) -> Array:
-        return (state.share < 1) & (state.size > _LEAST_STAGE) & (state.count < _MOST_STAGES)
+        return (state.share < 1) & (state.size > _LEAST_STAGE) & (state.rounds < _MOST_STAGES)
 
     zero = jnp.zeros((), way.dtype)
     last = lax.while_loop(goes_on, stage, _Stage(0 * way, first, zero, zero + 0.5, jnp.int32(0)))
@@ -282,7 +285,7 @@ class _Stage(NamedTuple):
     rate: Array  # at which u changes with the share
     share: Scalar  # of the way, up to which the root has been followed
     size: Scalar  # of the next stage
-    count: Array
+    rounds: Array
 
 
 def _linear_root(linear: Callable[[Array], Array], right: Array) -> Array:

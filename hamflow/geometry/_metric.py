@@ -1,6 +1,6 @@
 """The matrix K(q) of a Hamiltonian H = ½ pᵀK(q)p, and the check that H has this form."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -47,7 +47,7 @@ def quadratic(caller: str, H: AbstractHamiltonian, **named: PyTree[ArrayLike]) -
     system_of(H, caller)  # which refuses what is no Hamiltonian, and one that depends on time
     (first, q), *rest = named.items()
     posings = [posed(H, q, other, names=(first, name)) for name, other in rest]
-    arrays = {first: posings[0][1]} | {
+    arrays: dict[str, Any] = {first: posings[0][1]} | {
         n: each[2] for (n, _), each in zip(rest, posings, strict=True)
     }
     point, *others = checks.real_arrays(**arrays)

@@ -38,16 +38,16 @@ def track_of(path: Path) -> Track:
     """The saved states of a path, or several states in each step if it has dense output."""
     t = np.asarray(path.t)
     if (starts := step_times(path)) is None or not path.ok or t[0] == t[-1]:
-        has_every_step = len(t) > path.stats.steps and np.allclose(
-            np.diff(t, 2), 0, atol=1e-4 * np.ptp(t)
-        )
-        is_whole = bool(has_every_step and len(t) == path.stats.steps + 1)
-        return Track(t, *jax.device_get((path.q, path.p, velocities(path))), is_whole)
+        is_even = np.allclose(np.diff(t, 2), 0, atol=1e-4 * np.ptp(t))
+        is_whole = bool(is_even and len(t) == path.stats.steps + 1)  # so that it has every step
+        q, p, v = jax.device_get((path.q, path.p, velocities(path)))
+        return Track(t, q, p, v, is_whole)
     ends = np.asarray(starts)[np.r_[True, np.diff(starts) != 0]]
     size = sum(leaf[0].size for leaf in jax.tree.leaves(path.q))
     count = min(_PER_STEP * (len(ends) - 1), max(_MOST_POINTS // size, 100)) + 1
     t = np.interp(np.linspace(0, len(ends) - 1, count), np.arange(len(ends)), ends).astype(t.dtype)
-    return Track(t, *jax.device_get(path.at(t)), None, False)
+    q, p = jax.device_get(path.at(t))
+    return Track(t, q, p, None, False)
 
 
 def followed(

@@ -7,7 +7,8 @@ from typing import Protocol, final, runtime_checkable
 import diffrax
 import jax
 import jax.numpy as jnp
-from jaxtyping import ArrayLike, Bool, PyTree
+from jax import Array
+from jaxtyping import PyTree
 
 from ._base import AbstractGeometricSolver, Advance, Step
 from ._trees import Number, Tree, scale, subtract, zeros_like
@@ -125,7 +126,7 @@ class _SeesPairs(diffrax.AbstractWrappedSolver):
         y0: Tree,
         args: PyTree,
         solver_state: PyTree,
-        made_jump: Bool[ArrayLike, ""],
+        made_jump: bool | Array,
     ) -> tuple[Tree, Tree, dict[str, Tree], PyTree, diffrax.RESULTS]:
         y1, error, dense, *rest = self.solver.step(
             _plain_term(terms, y0), t0, t1, _pair(y0), args, solver_state, made_jump

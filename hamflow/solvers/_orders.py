@@ -21,7 +21,9 @@ def order_of_splitting(a: np.ndarray, b: np.ndarray) -> int:
     for k, weight in enumerate(np.column_stack([a, np.resize([*b, 0], len(a))]).ravel()):
         for n in range(_HIGHEST, 0, -1):
             for m in range(1, n + 1):  # the word ends in m letters from this factor
-                words[n][(..., *[k % 2] * m)] += words[n - m] * weight**m / math.factorial(m)
+                words[n].reshape(-1, 2**m)[:, -(k % 2)] += (
+                    words[n - m].ravel() * weight**m / math.factorial(m)
+                )
     defects = (np.abs(words[n] * math.factorial(n) - 1).max() for n in range(1, _HIGHEST + 1))
     return next((n for n, defect in enumerate(defects) if defect > 3**n * TOLERANCE), _HIGHEST)
 

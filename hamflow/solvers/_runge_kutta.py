@@ -115,7 +115,7 @@ class RungeKutta(AbstractGeometricSolver):
         def update(slopes: Tree) -> Tree:
             return jax.vmap(step.slope)(nodes, points(slopes))
 
-        def explicit_stage(slopes: Tree, stage: tuple[Array, Array, Array]) -> tuple[Tree, None]:
+        def explicit_stage(slopes: Tree, stage: tuple[np.ndarray, ...]) -> tuple[Tree, None]:
             is_own, node, rows = stage
             slope = step.slope(node, step.at(increment(rows, slopes)))
             return jax.tree.map(

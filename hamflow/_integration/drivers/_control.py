@@ -231,6 +231,7 @@ def with_root_tolerances(
         and isinstance(finder, diffrax.VeryChord)
         and not eqx.is_array_like(finder.rtol)
     ):
+        newton: tuple[optimistix.Newton, int]
         newton = (
             optimistix.Newton(rtol=tight, atol=tight),
             max(solver.root_find_max_steps, _NEWTON_STEPS),

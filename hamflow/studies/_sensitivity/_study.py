@@ -183,7 +183,7 @@ class _Shots:
     def _steps_to_settle(self) -> int:
         """Return the first power of two of equal steps at which the end state has settled."""
         solver = choose_solver(self._method, 1, self._system.setting, float)
-        repeater, earlier = Repeater(self._system, solver), np.inf
+        repeater, earlier = Repeater(self._system, solver), np.array(np.inf)
         for count in (2**k for k in range(2, 18)):
             y, _ = repeater.advance(
                 self._start, repeater.start(self._start), self._horizon / count, count
