@@ -63,7 +63,7 @@ width = hf.register(apes[0], apes[1:]).pop().settings["width"]
 H, began = hf.KernelHamiltonian(hf.kernels.Gaussian(width)), time.perf_counter()
 forward = hf.geometry.distances(H, apes)
 print(
-    f"\n{len(apes)} apes at the width {width:.3g} of `register`: {time.perf_counter() - began:.0f} s",
+    f"\n{len(apes)} apes at the width {width:.3g}: {time.perf_counter() - began:.0f} s",
     flush=True,
 )
 gap = np.abs(forward - hf.geometry.distances(H, apes[::-1])[::-1, ::-1]).max()

@@ -76,7 +76,7 @@ def chaos_map(count=10_000, end=100.0, accuracy=1e-6):
         return lambda: np.asarray(batch(starts))
 
     def by_heyoka(tol, width=16):
-        """With the equations of one tangent written out, which is its quickest way, on all cores."""
+        """With the equations of just one tangent written out, on all cores."""
         x, y, u, v, a, b, c, d = names = heyoka.make_vars(*"xyuvabcd")
         rates = [u, v, -x - 2 * x * y, -y - x * x + y * y]
         rates += [c, d, -a - 2 * (a * y + x * b), -b + 2 * (y * b - x * a)]

@@ -164,7 +164,7 @@ def test_a_missing_extra_names_its_command():
 def test_every_seed_that_scikit_learn_allows(tmp_path):
     drawn = set()
     for seed in [0, 2**31 - 1, 2**31, np.uint32(2**32 - 1)]:
-        model = FlowRegressor(0, features=16, random_state=seed).fit(X, Y)
+        model = FlowRegressor(0, features=16, ridge=0.01, random_state=seed).fit(X, Y)
         theirs = hf.kernels.RandomFeatures(3, features=16, key=jax.random.key(int(seed)))
         assert np.array_equal(model.model_.head.kernel.weights, theirs.weights)
         hf.io.save(tmp_path / "model.npz", model)

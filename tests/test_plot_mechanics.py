@@ -158,7 +158,9 @@ def test_orbits_in_space_have_equal_scales():
 
 def test_one_body_is_drawn_to_where_it_failed():
     q = np.where((T < 1)[:, None], BODIES[:, 0, :2], np.nan)
-    (line,) = hf.plot.orbits(eqx.tree_at(lambda path: path.q, circle(), q), ax=axes()).lines
+    (line,) = hf.plot.orbits(
+        eqx.tree_at(lambda path: (path.q, path._velocities), circle(), (q, 0 * q)), ax=axes()
+    ).lines
     assert_allclose(line.get_xydata()[line.get_markevery()], [[0.75, 0.75**2]])
 
 
@@ -192,7 +194,8 @@ def test_a_scalar_state_is_drawn_against_its_own_times(tmp_path):
     (line,) = hf.plot.path(circle(), ax=axes()).lines
     assert_allclose(line.get_xydata(), np.c_[t, np.cos(t - 5)], atol=1e-5)
     ax, few = axes(), jax.tree.map(lambda x: x[::60] if x.shape == (121,) else x, circle())
-    hf.plot.animation(few, ax=ax).save(tmp_path / "flow.gif", writer="pillow")
+    with pytest.warns(hf.HamflowWarning, match="3 times are too few"):
+        hf.plot.animation(few, ax=ax).save(tmp_path / "flow.gif", writer="pillow")
     assert_allclose(ax.lines[0].get_xydata(), [[11, np.cos(6)]], atol=1e-5)
 
 

@@ -37,7 +37,7 @@ EXPLODING = hf.Hamiltonian(lambda q, p: p * q**2)  # q = 1/(1 − t) from q = 1
         ({"steps": 2, "rtol": 1e-3}, "one or the other"),
         ({"rtol": -1}, "rtol must be"),
         ({"rtol": 1e-20}, "more than float64 holds"),
-        ({"save": "all"}, "'steps', 'end' or an array"),
+        ({"save": "all"}, "'steps', 'end', a count or an array"),
         ({"save": [0.5, 0.2]}, "in order"),
         ({"save": [1.5]}, "beyond"),
         ({"save": [np.nan]}, "in order"),

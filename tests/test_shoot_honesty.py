@@ -22,7 +22,7 @@ def test_a_saved_time_that_is_differentiated_is_refused():
     def position(s):
         return hf.shoot(SPRING, 1.0, 0.0, steps=20, save=jnp.array([s])).q[1]
 
-    with pytest.raises(ValueError, match="give that time as t1"):
+    with pytest.raises(ValueError, match="dense=True"):
         jax.grad(position)(0.5)
 
 

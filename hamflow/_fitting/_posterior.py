@@ -67,12 +67,12 @@ class Posterior(eqx.Module):
 
     def std(self, points: PointsLike) -> Array:
         """The standard deviation of the true function at each point, which leaves out the noise."""
-        z = self._checked(points)
+        z = self._like_the_rows(points)
         return _relative_std(self, z) * self.noise[None]
 
     def interval(self, points: PointsLike, *, coverage: ArrayLike = 0.9) -> tuple[Array, Array]:
         """The lower and upper ends of intervals that hold a new target with this probability."""
-        z = self._checked(points)
+        z = self._like_the_rows(points)
         share = checks.scalar("coverage", coverage, z.dtype)
         if (known := checks.concrete(share)) is not None and not 0 < known < 1:
             raise ValueError(f"{option('coverage')} must lie between 0 and 1, not {known:g}.")
@@ -85,11 +85,11 @@ class Posterior(eqx.Module):
 
         The values have no noise. One key gives the same functions at any points.
         """
-        z = self._checked(points)
+        z = self._like_the_rows(points)
         changes = _relative_draws(self, z, checks.key(key), checks.count("count", count))
         return self.model(z)[None] + changes * self.noise[None, None]
 
-    def _checked(self, points: PointsLike) -> Points:
+    def _like_the_rows(self, points: PointsLike) -> Points:
         (z,) = checks.real_arrays(points=as_points(points))
         checks.require_like("points", z, self.model.head.points)
         return z.astype(self._design.dtype)

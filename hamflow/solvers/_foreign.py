@@ -32,7 +32,7 @@ class DeclaresSymmetric(Protocol):
 
 def is_foreign(solver: diffrax.AbstractSolver) -> bool:
     """Return whether the solver, or one that it wraps, steps by code from outside the libraries."""
-    library = type(solver).step.__module__.partition(".")[0]
+    library = str(type(solver).step.__module__).partition(".")[0]
     if library not in ("diffrax", __name__.partition(".")[0]):
         return True
     return isinstance(solver, diffrax.AbstractWrappedSolver) and is_foreign(solver.solver)
@@ -99,6 +99,13 @@ class _SeesPairs(diffrax.AbstractWrappedSolver):
 
     solver: diffrax.AbstractSolver  # type: ignore[misc]
     term_structure = diffrax.AbstractTerm
+    # diffrax takes a wrapper for the solver that it wraps, and then reads these two from it.
+    scan_kind = "bounded"
+
+    @property
+    def root_finder(self) -> object:
+        assert isinstance(self.solver, diffrax.AbstractImplicitSolver)
+        return self.solver.root_finder
 
     @property
     def interpolation_cls(self) -> Callable[..., _Interpolation]:  # type: ignore[override]

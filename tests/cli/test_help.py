@@ -26,7 +26,7 @@ def wide_terminal(monkeypatch):
     ("command", "function", "names"),
     [
         ("transport", hf.transport, "max_steps"),
-        ("train", hf.estimators.FlowRegressor, "layers nu ridge features tol nugget head_nugget"),
+        ("train", hf.estimators.FlowRegressor, "layers features tol nugget head_nugget"),
         ("study depth", hf.studies.depth, "nu"),
         ("study mean-field", hf.studies.mean_field, "nu seeds seed"),
         ("study integrators", hf.studies.integrators, "seconds long_tol"),

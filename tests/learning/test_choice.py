@@ -43,6 +43,7 @@ def test_the_ridge_is_the_likeliest_by_scipys_density():
     )
 
 
+@pytest.mark.filterwarnings("ignore:.* layers fold space")  # as they may to drop five columns
 def test_noise_gets_a_stiff_flow_and_what_only_a_flow_can_learn_a_soft_one():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(400, 6))

@@ -146,7 +146,7 @@ def test_a_singular_matrix_is_regularised_and_the_cost_is_reported():
 @pytest.mark.parametrize(
     ("arguments", "options", "message"),
     [
-        ((GAUSSIAN.kernel, Q, P, W), {}, "needs a KernelHamiltonian, not a Gaussian"),
+        ((GAUSSIAN.kernel, Q, P, W), {}, "needs a Hamiltonian, not a Gaussian"),
         ((GAUSSIAN, Q, P, W[:3]), {}, r"w0 has \(3, 2\)"),
         ((GAUSSIAN, Q, P, W * np.nan), {}, "w0 holds NaN"),
         ((GAUSSIAN, Q, P, W), {"ridge": 0.0}, "ridge must be finite and greater than zero"),

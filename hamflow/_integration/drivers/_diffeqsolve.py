@@ -72,7 +72,7 @@ def _solve(
             adjoint = diffrax.ForwardMode()
         else:
             adjoint = diffrax.RecursiveCheckpointAdjoint(_control.checkpoint_count(y0, max_steps))
-            solver = _control.with_forward_mode(solver)
+        solver = _control.with_forward_mode(solver)
     span = jnp.asarray(stepping.span, dtype)
     between = span * fractions[1:-1].astype(dtype) if len(fractions) > 2 else None
 
