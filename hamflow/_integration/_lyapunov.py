@@ -33,6 +33,12 @@ class LyapunovExponents(eqx.Module):
         t: The times of `running`. Each is the end of the first step that reaches a saved time.
         running: The estimates up to each of those times, which show how far they have converged.
         path: The orbit at the start and at those times, with its `drift` and its `stats`.
+
+    Examples:
+        >>> saddle = hf.Hamiltonian(lambda q, p: (p**2 - 4 * q**2) / 2)
+        >>> found = hf.lyapunov(saddle, 0.0, 0.0, t1=1000, count=2)
+        >>> found.running.shape, bool(found.ok)
+        ((32, 2), True)
     """
 
     exponents: Float[Array, " count"]

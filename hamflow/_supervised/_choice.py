@@ -105,19 +105,21 @@ def chosen(
     """The settings with ν and the ridge filled in, and the head's kernel if the ridge was open."""
     if not is_choosing(settings, x.shape[1]):
         return settings.with_prices()
+    # Whatever is wrong with the whole table or the settings is refused before time is spent here.
+    classify = encoding.classes is not None
+    make_task(x, y, settings, classify=classify, dtype=dtype, weights=weights, encoding=encoding)
     head = settings.head_kernel
     has_features = head is None or kernels.feature_space(head) is not None
     size = min(len(x), _MOST_ROWS if has_features else _MOST_ROWS_WITHOUT_FEATURES)
     rows, totals = DistinctRows.of(x, y, weights).sample(size)
 
     def task_of(settings: Settings) -> Task:
-        table, classify = (x[rows], y[rows]), encoding.classes is not None
+        table = x[rows], y[rows]
         return make_task(
             *table, settings, classify=classify, dtype=dtype, weights=totals, encoding=encoding
         )
 
     if settings.ridge is None:
-        task_of(settings)  # which checks the settings
         settings = _with_head(
             task_of(dataclasses.replace(settings, loss="ridge")), settings, totals
         )
