@@ -104,11 +104,11 @@ def chaos_map(count=10_000, end=100.0, accuracy=1e-6):
     for ladder in [
         [
             (f"heyoka, tol {t:g}", lambda t=t: by_heyoka(t))
-            for t in (1e-8, 1e-9, 1e-10, 1e-11, 1e-12)
+            for t in (1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10)
         ],
         [
             (f"hamflow, {n} steps of verlet8", lambda n=n: ours(solver="verlet8", steps=n))
-            for n in (125, 160, 200, 250)
+            for n in (160, 200, 250, 320, 400)
         ],
         [("hamflow, default", ours)],
     ]:

@@ -70,19 +70,24 @@ def test_a_grid_search_compiles_once_for_all_penalties(caplog):
 
 
 @pytest.mark.slow
-def test_the_defaults_beat_plain_ridge_on_held_out_data():
+def test_a_flow_beats_the_same_head_alone_on_held_out_data():
     splits = ShuffleSplit(10, test_size=0.1, random_state=0)
     x, y = boston_housing_data()
     deep, plain = (
         -cross_val_score(
-            FlowRegressor(layers), x, y, cv=splits, scoring="neg_mean_squared_error"
+            FlowRegressor(layers, nu=0.01, ridge=0.01),
+            x,
+            y,
+            cv=splits,
+            scoring="neg_mean_squared_error",
         ).mean()
         for layers in (4, 0)
     )
     assert deep < 0.9 * plain
     x, y = make_moons(300, noise=0.2, random_state=0)
     deep, plain = (
-        cross_val_score(FlowClassifier(layers), x, y, cv=splits).mean() for layers in (4, 0)
+        cross_val_score(FlowClassifier(layers, nu=0.01, ridge=0.01), x, y, cv=splits).mean()
+        for layers in (4, 0)
     )
     assert deep >= plain
 

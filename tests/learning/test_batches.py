@@ -124,7 +124,7 @@ def test_a_weighted_head_alone_by_batches_is_ridge_regression():
 @pytest.mark.parametrize("loss", ["log", "hinge", "ridge"])
 def test_a_classifier_by_batches_holds_no_rows_and_goes_on_after_loading(loss, tmp_path):
     x = (X * [1e-6, 1e6] + [1e-5, 0]).astype("f4")
-    options = SMALL | {"loss": loss, "nu": 1.0}  # at which there is one minimum
+    options = SMALL | {"loss": loss, "nu": 1.0, "ridge": 0.01}  # at which there is one minimum
     model = FlowClassifier(**options, batch_size=32, epochs=500).fit(x, KINDS)
     whole = FlowClassifier(**options).fit(x.astype(float), KINDS)
     assert model.objective_ == pytest.approx(whole.objective_, rel=0.03)
@@ -158,7 +158,7 @@ def test_a_stream_learns_as_the_whole_table_does_and_survives_a_pickle():
     for _ in range(150):
         for rows in (slice(50), slice(50, 100)):
             model.partial_fit(frame[rows][["b", "a"]], KINDS[rows])
-    whole = FlowClassifier(**SMALL, loss="log").fit(frame, KINDS)
+    whole = FlowClassifier(**SMALL, loss="log", ridge=0.01).fit(frame, KINDS)
     assert np.abs(model.predict_proba(frame) - whole.predict_proba(frame)).mean() < 0.02
     copy = pickle.loads(pickle.dumps(model))
     found = [

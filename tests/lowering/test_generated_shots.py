@@ -223,3 +223,14 @@ def test_an_interrupt_arrives_while_a_long_shot_runs():
             os._exit(7)
     """)
     assert subprocess.run(command, timeout=90).returncode == 7
+
+
+def test_tangents_and_a_diagonal_in_h_stay_in_generated_code():
+    """`jnp.diagonal` chooses its code by the platform, which the translation must see through."""
+    H = hf.Hamiltonian(lambda q, p: p @ p / 2 - 2 * jnp.diagonal(jnp.outer(q, q)).sum())
+
+    def exponent(q):
+        return hf.lyapunov(H, q, 0 * q, t1=500.0, steps=10_000).exponents[0]
+
+    assert programs_in(exponent, jnp.zeros(2)) == 1
+    assert_allclose(exponent(jnp.zeros(2)), 2, rtol=5e-3)

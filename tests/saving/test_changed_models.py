@@ -48,7 +48,7 @@ def model():
 def trained():
     scaling = Scaling(noise(2), 1 + noise(2))
     options = Settings(kernel=K.Cauchy(1.0))
-    return Trained(model(), options, scaling, scaling, None, 1.0, 1.0, "converged", 3)
+    return Trained(model(), options, scaling, scaling, None, 1.0, 1.0, "converged", 3, 0.01, 0.01)
 
 
 def images():

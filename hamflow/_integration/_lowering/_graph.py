@@ -288,6 +288,9 @@ class _Builder:
                 return self._call(_precedes, *inputs, or_equals=name == "le_to")
             case "unvmap_any" | "unvmap_all" | "unvmap_max":  # as they are outside any batch
                 return self._call(getattr(jnp, name.removeprefix("unvmap_")), *inputs)
+            case "platform_index":  # by which `jnp.diagonal` and others choose their code
+                fit = [each is None or "cpu" in each for each in options["platforms"]]
+                return self._constant(np.array(fit.index(True), result.dtype))
             case "select_if_vmap":
                 return inputs[1]
             case _ if name in _SCANS:
@@ -474,6 +477,8 @@ class _Builder:
     def _cond(
         self, inputs: _Values, results: Sequence[_Typed], branches: Sequence[ClosedJaxpr]
     ) -> _Values:
+        if inputs[0].array is not None:
+            return self.inline(branches[inputs[0].array.item()], inputs[1:])
         if any(branch.effects for branch in branches):
             raise UnsuitedError("a side effect")
         blocks = [self.block_of(functools.partial(self.inline, f), inputs[1:]) for f in branches]
