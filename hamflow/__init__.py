@@ -56,23 +56,28 @@ if TYPE_CHECKING:
     )
     from ._populations.atlas.estimate import atlas
     from ._populations.atlas.result import Atlas
+    from ._populations.landmarks import CarriedLandmarks, carry_landmarks
     from ._populations.regression.regress import regress
     from ._populations.regression.trend import Trend
     from ._populations.statistics.components import Components
+    from ._populations.statistics.differences import Differences
     from ._populations.statistics.permutations import PermutationTest
     from ._populations.transport import TransportPath, transport
     from ._registration.applying import apply
     from ._registration.result import Registration
     from ._registration.run import register
+    from ._registration.surfaces import surface
 
 __all__ = [
     "Atlas",
     "BlockFlow",
     "BoundsError",
+    "CarriedLandmarks",
     "Chain",
     "Components",
     "ContinuousBlockFlow",
     "ControlledFlow",
+    "Differences",
     "Event",
     "FeatureMap",
     "FitResult",
@@ -94,6 +99,7 @@ __all__ = [
     "align",
     "apply",
     "atlas",
+    "carry_landmarks",
     "estimators",
     "fit",
     "geometry",
@@ -114,6 +120,7 @@ __all__ = [
     "show_versions",
     "solvers",
     "studies",
+    "surface",
     "trainable",
     "transport",
 ]
@@ -122,10 +129,12 @@ __all__ = [
 _HOMES = {
     "Atlas": "_populations.atlas.result",
     "BlockFlow": "_flows",
+    "CarriedLandmarks": "_populations.landmarks",
     "Chain": "_flows",
     "Components": "_populations.statistics.components",
     "ContinuousBlockFlow": "_flows",
     "ControlledFlow": "_flows",
+    "Differences": "_populations.statistics.differences",
     "Event": "_integration",
     "FeatureMap": "_flows",
     "FitResult": "_fitting",
@@ -144,6 +153,7 @@ _HOMES = {
     "align": "_flows",
     "apply": "_registration.applying",
     "atlas": "_populations.atlas.estimate",
+    "carry_landmarks": "_populations.landmarks",
     "fit": "_fitting",
     "lyapunov": "_integration",
     "register": "_registration.run",
@@ -154,6 +164,7 @@ _HOMES = {
     "shoot": "_integration",
     "shoot_layers": "_integration",
     "show_versions": "_base.environment",
+    "surface": "_registration.surfaces",
     "trainable": "_flows",
     "transport": "_populations.transport",
 }

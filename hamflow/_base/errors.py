@@ -29,6 +29,10 @@ class BoundsError(SolveError):
     flow: Any = None  # of the class that was given to `fit`
 
 
+class WorkerError(SolveError):
+    """A worker was lost or could not work. That ends a run, since no subject is to blame."""
+
+
 class HamflowWarning(UserWarning):
     """A result was produced, but something about it needs the user's attention."""
 

@@ -16,8 +16,8 @@ Value = str | float | Sequence[str | int] | Mapping[str, object]
 def option(name: str, value: Value | None = None) -> str:
     """Spell an option for a message: `align='rigid'` in Python, `--align rigid` in the command.
 
-    As flags, `header=False` is `--no-header`, and `columns=[1, 2]` is `--columns 1,2`. A
-    dictionary is `--weights a=1,b=2`.
+    As flags, `header=False` is `--no-header`, `subject=False` is `--subject none`, and
+    `columns=[1, 2]` is `--columns 1,2`. A dictionary is `--weights a=1,b=2`.
     """
     flag = (_flags.get() or {}).get(name)
     if flag is None:
@@ -25,7 +25,7 @@ def option(name: str, value: Value | None = None) -> str:
     if value is None or value is True:
         return flag
     if value is False:
-        return flag.replace("--", "--no-", 1)
+        return f"{flag} none" if name == "subject" else flag.replace("--", "--no-", 1)
     if isinstance(value, Mapping):
         value = [f"{key}={each}" for key, each in value.items()]
     typed = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

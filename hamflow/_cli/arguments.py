@@ -117,6 +117,17 @@ def add_reading(parser: argparse.ArgumentParser, *, momenta: bool = False) -> No
         add("--momenta-columns", metavar="X,Y", help="--columns for MOMENTA alone")
 
 
+def add_subject(add: Callable[..., argparse.Action]) -> None:
+    """Add --subject, by a parser's or a group's `add_argument`. "none" is read as False."""
+    add(
+        "--subject",
+        type=lambda text: text.lower() != "none" and text,
+        metavar="COLUMN",
+        help="whose each shape is, if subjects have several visits; 'none' takes all shapes for "
+        "unrelated (default: a column of subjects, if the table plainly has one)",
+    )
+
+
 def add_kernel(parser: argparse.ArgumentParser, width: str, kernels: Sequence[str]) -> None:
     add = parser.add_argument
     add("--width", type=length, metavar="W", help=f"w in exp(-r^2/2w^2){width}")
@@ -172,6 +183,15 @@ def add_method(parser: argparse.ArgumentParser, function: str) -> None:
     """Add a flag for each option that the library's function of this name has in the table."""
     add = parser.add_argument_group("the method").add_argument
     add("--objects", action="store_true", help="A folder is a subject, and its files are objects.")
+    add(
+        "--surface",
+        nargs="?",
+        const="",
+        metavar="LABEL",
+        help="Match the surfaces of segmentations: of this label, of several joined by commas, or "
+        "of all but 0.",
+    )
+    add("--triangles", type=count, metavar="N", help="About how many each such surface keeps.")
     for name, row in rows_for(function).items():
         text = re.sub(r"`(\w+)`", lambda other: flag(other[1]), described(name, function))
         if row.kind == "switch":

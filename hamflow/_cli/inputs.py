@@ -9,7 +9,7 @@ from .. import io
 from .._base.progress import doing
 from .._data.shapes import notes_of
 from .._data.specimens import Item, objects_of, pick, require_complete
-from .._registration.inputs import read_options
+from .._registration.inputs import Reader, read_options
 from .._registration.options import Options
 from . import runtime
 from .output import say
@@ -34,6 +34,27 @@ def read(
         kind=args.kind,
         missing=args.missing,
     )
+
+
+def reader(args: argparse.Namespace) -> Reader:
+    """What reads the subjects of a fit. With --surface it makes a surface of each image."""
+    if args.surface is None:
+        if args.triangles is not None:
+            raise ValueError("--triangles is for the surfaces of segmentations. Add --surface.")
+        return functools.partial(read, args=args)
+
+    def surfaces(path: Path) -> list[io.Shape]:
+        from .._registration.surfaces import surface
+
+        label = args.surface.split(",") if args.surface else None
+        kind = argparse.Namespace(**vars(args) | {"kind": args.kind or "image"})
+        return [
+            surface(item, label, args.triangles) if isinstance(item, io.Image) else item
+            for item in read(path, kind if io.suffix_in(path) == ".npy" else args)
+        ]
+
+    runtime.start(float32=args.float32)  # since making a surface imports JAX
+    return surfaces
 
 
 def notes_on(item: Item) -> list[str]:

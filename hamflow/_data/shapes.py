@@ -9,7 +9,8 @@ import dataclasses
 import functools
 import itertools
 import math
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+import zlib
+from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Real
@@ -39,6 +40,26 @@ def as_points(given: PointsLike) -> ArrayLike:
     return given.points if isinstance(given, HasPoints) else given
 
 
+class Colours(NamedTuple):
+    """The colours of a picture whose values are their brightness.
+
+    Attributes:
+        pixels: Red, green and blue, in the type of number that the file had.
+        scale: The number in `pixels` for a value of 1.
+        checksum: Of the values that they belong to, so that a changed image is not given them.
+    """
+
+    pixels: Real[np.ndarray, "3 ..."]
+    scale: float
+    checksum: int
+
+    def stored(self, numbers: Float[np.ndarray, "*shape"]) -> Real[np.ndarray, "*shape"]:
+        """The nearest numbers of the type of `pixels`."""
+        if (kind := self.pixels.dtype).kind != "f":
+            numbers = np.rint(numbers).clip(np.iinfo(kind).min, np.iinfo(kind).max)
+        return numbers.astype(kind)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Origin:
     """The file that a shape came from: what a writer needs to give the shape its format back.
@@ -62,6 +83,7 @@ class Origin:
         forms: Likewise.
         space: Likewise.
         segments: For a segmentation from Slicer, the keys and values that describe its segments.
+        colours: For a picture in colour. Read them with `colours_of`.
     """
 
     suffix: str
@@ -78,6 +100,7 @@ class Origin:
     forms: Forms | None = None
     space: str = ""
     segments: tuple[tuple[str, str], ...] = ()
+    colours: Colours | None = dataclasses.field(default=None, compare=False, repr=False)
 
     def shape(
         self,
@@ -246,6 +269,15 @@ class Image:
         return float(np.quantile(np.concatenate(edges), 0.5, method="lower"))
 
     @property
+    def colours(self) -> Real[np.ndarray, "*grid 3"] | None:
+        """The red, green and blue of a picture that was read in colour, or else None.
+
+        They are the file's own numbers, and `values` is their brightness. Warping and writing keep
+        them. An image whose `values` have been changed has none.
+        """
+        return None if (found := colours_of(self)) is None else np.moveaxis(found.pixels, 0, -1)
+
+    @property
     def cells(self) -> None:
         """An image has no cells."""
         return None
@@ -280,6 +312,20 @@ def grid_of(image: Image) -> Grid:
 def origin_of(shape: Shape | Image) -> Origin | None:
     """The file that `shape` came from, or None if it was made in memory."""
     return shape._origin
+
+
+def colours_of(image: Image) -> Colours | None:
+    """The image's colours, if it has any that still belong to its values."""
+    found = None if image._origin is None else image._origin.colours
+    is_like = found is not None and found.pixels.shape[1:] == image.values.shape
+    return found if found and is_like and found.checksum == zlib.crc32(image.values.data) else None
+
+
+def with_colours(image: Image, pixels: Real[np.ndarray, "3 ..."], scale: float) -> Image:
+    """An image from a file, with these `Colours`."""
+    assert image._origin is not None
+    colours = Colours(pixels, scale, zlib.crc32(image.values.data))
+    return dataclasses.replace(image, _origin=dataclasses.replace(image._origin, colours=colours))
 
 
 def header_of(image: Image) -> GridHeader:

@@ -12,17 +12,24 @@ from .._base.progress import doing
 from .._base.spelling import option
 from .._data.grids import Grid, Points
 from .._data.headers import GridHeader
-from .._data.shapes import Image, grid_of, header_of, in_unit, on_grid, origin_of
+from .._data.shapes import (
+    Colours,
+    Image,
+    colours_of,
+    grid_of,
+    header_of,
+    in_unit,
+    on_grid,
+    with_colours,
+)
 from .._flows import AbstractFlow, grids_of
 from .fields import by_slabs, field_on
 from .interpolation import Voxels, by_vote, cubic_on_host, linear
+from .labels import has_labels, is_segmentation
 from .moving import precision_of
 from .placement import check_place, in_model_space, require_same_space
 
 Values = Float[np.ndarray, " n"]
-
-_MOST_LABELS = 4096  # an image with more distinct values is taken for a measurement
-_FLAT = 0.6  # the least share of neighbouring voxels that have the same label, in a map of labels
 
 
 @doing("resampling")
@@ -33,7 +40,7 @@ def resample(
     like: Image | ArrayLike | None = None,
     t: float = 1.0,
     inverse: bool = False,
-    labels: bool = False,
+    labels: bool | None = None,
     fill: float | None = None,
 ) -> Image:
     """Warp an image by a flow φ: the result is image∘φ⁻¹, so what was at x is now at φ(x).
@@ -57,14 +64,15 @@ def resample(
             it is `image` itself.
         t: How far along the flow to go.
         inverse: Give image∘φ, which takes an image of the target back to the source.
-        labels: Give each voxel the value that has the most weight in linear interpolation, so that
-            no new value arises. The background is then 0, unless the border has no 0, when it
-            is the commonest label there. A segmentation from Slicer is always taken for labels.
+        labels: Whether to give each voxel the value that has the most weight in linear
+            interpolation, so that no new value arises. By default this is done for a segmentation,
+            a mask, and any image of few whole values in flat regions. With True, and for a
+            segmentation, the background is 0, or the commonest label on a border that has no 0.
         fill: The value outside the image, in place of its background.
 
     Returns:
-        An `hf.io.Image` with the name, the format and any segments of `image`. From `like` it has
-        the affine, and what the header says of the grid, such as NIfTI's two forms.
+        An `hf.io.Image` with the name, the format, and any colours and segments of `image`. From
+        `like` it has the affine, and what the header says of the grid, such as NIfTI's forms.
 
     Raises:
         ValueError: If indices are mixed with physical space, or no voxel of the result comes from
@@ -125,7 +133,7 @@ def pulled(
     header: GridHeader,
     *,
     is_placed: bool = True,
-    labels: bool = False,
+    labels: bool | None = None,
     fill: float | None = None,
 ) -> Image:
     """The image at x + field(x), for the centre x of each of the grid's voxels.
@@ -133,24 +141,46 @@ def pulled(
     The result has the grid's affine if it `is_placed`, and otherwise none. `header` is what the
     file that the grid came from says of it.
     """
-    own, sample = grid_of(image), sampler(image, labels=labels or is_segmentation(image), fill=fill)
-    is_seen = image.affine is None
+    own, is_seen = grid_of(image), image.affine is None
+    is_declared = labels or (labels is None and is_segmentation(image))
+    if fill is None and is_declared and image.affine is not None:
+        fill = _background_label(image)
+    labels = has_labels(image) if labels is None else labels
 
-    def on_rows(rows: slice) -> Voxels:
-        nonlocal is_seen
-        at = own.indices_of(grid.slab(rows).points() + field[rows].reshape(-1, len(grid.shape)))
-        is_seen = is_seen or bool(own.holds(at).any())
-        return np.asarray(sample(at), float).reshape(-1, *grid.shape[1:])
+    def warped(channel: Image, fill: float | None) -> Voxels:
+        sample = _sampler(channel, labels=labels, fill=fill)
 
-    values = by_slabs(on_rows, grid)
+        def on_rows(rows: slice) -> Voxels:
+            nonlocal is_seen
+            at = own.indices_of(grid.slab(rows).points() + field[rows].reshape(-1, len(grid.shape)))
+            is_seen = is_seen or bool(own.holds(at).any())
+            return np.asarray(sample(at), float).reshape(-1, *grid.shape[1:])
+
+        return by_slabs(on_rows, grid)
+
+    values = warped(image, fill)
     if not is_seen:
         raise ValueError(
             f"{image.name or 'The image'} lies wholly outside the grid that it is warped onto, so "
             f"the result would be blank. Check its origin and its unit, and {option('inverse')} "
             f"and {option('like')}."
         )
-    affine = grid.affine if is_placed else None
-    return on_grid(image, values, affine, header)
+    result = on_grid(image, values, grid.affine if is_placed else None, header)
+    if (colours := colours_of(image)) is None:
+        return result
+    if labels:
+        return with_colours(result, _colours_of_labels(values, image, colours), colours.scale)
+    fill = None if fill is None else fill * colours.scale
+    channels = [colours.stored(warped(Image(c, affine=image.affine), fill)) for c in colours.pixels]
+    return with_colours(result, np.stack(channels), colours.scale)
+
+
+def _colours_of_labels(values: Voxels, image: Image, colours: Colours) -> np.ndarray:
+    """The colour that each of the values has in the image. A value that is new there is grey."""
+    known, first = np.unique(image.values, return_index=True)
+    rows = np.searchsorted(known, values).clip(max=len(known) - 1)
+    found = colours.pixels.reshape(3, -1)[:, first][:, rows]
+    return np.where(known[rows] == values, found, colours.stored(values * colours.scale))
 
 
 def as_image(name: str, given: Image | ArrayLike, flow: AbstractFlow) -> Image:
@@ -167,7 +197,7 @@ def as_image(name: str, given: Image | ArrayLike, flow: AbstractFlow) -> Image:
     return image
 
 
-def sampler(image: Image, *, labels: bool, fill: float | None = None) -> Callable[[Points], Values]:
+def _sampler(image: Image, *, labels: bool, fill: float | None) -> Callable[[Points], Values]:
     """The image as a function of fractional indices, by the rules that `resample` gives."""
     voxels, grid, in_pixels = (
         np.ascontiguousarray(image.values),
@@ -177,8 +207,7 @@ def sampler(image: Image, *, labels: bool, fill: float | None = None) -> Callabl
     between = by_vote if labels else _clipped_cubic(voxels) if in_pixels else linear
     if fill is None and in_pixels:  # a picture goes on beyond its edges, as `losses.Image` reads it
         return lambda indices: between(voxels, indices)
-    if fill is None:
-        fill = _background_label(image) if labels else image.background
+    fill = image.background if fill is None else fill
     return lambda indices: np.where(grid.holds(indices), between(voxels, indices), fill)
 
 
@@ -197,33 +226,3 @@ def _background_label(image: Image) -> float:
     faces = [image.values.take([0, -1], axis).ravel() for axis in range(image.values.ndim)]
     found, counts = np.unique(np.concatenate(faces), return_counts=True)
     return 0.0 if 0 in found or is_segmentation(image) else float(found[np.argmax(counts)])
-
-
-def is_segmentation(image: Image) -> bool:
-    """Whether its file names segments, and its values are still whole numbers that label them."""
-    origin = origin_of(image)
-    return bool(origin and origin.segments) and np.array_equal(image.values, np.rint(image.values))
-
-
-def looks_like_labels(image: Image) -> bool:
-    """Whether it seems to hold labels, though its file does not say so as a segmentation's does.
-
-    That is so if it is a mask, or has few whole values in flat regions, its background apart.
-    """
-    if is_segmentation(image):
-        return False
-    voxels = image.values
-    found, counts = np.unique(voxels, return_counts=True)
-    if len(found) <= 2:
-        return len(found) == 2
-    # The whole numbers of a PNG are read as shares of 255 or of 65,535, which 255 divides.
-    numbers = found * 65535 if found[0] >= 0 and found[-1] <= 1 else found
-    if len(found) > _MOST_LABELS or np.abs(numbers - np.round(numbers)).max() > 1e-6:
-        return False
-    is_marked, same, pairs = voxels != found[np.argmax(counts)], 0, 0
-    for axis in range(voxels.ndim):
-        along, marked = np.moveaxis(voxels, axis, 0), np.moveaxis(is_marked, axis, 0)
-        both = marked[1:] & marked[:-1]
-        same += int(np.sum(both & (along[1:] == along[:-1])))
-        pairs += int(np.sum(both))
-    return bool(same >= _FLAT * pairs)

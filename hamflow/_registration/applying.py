@@ -8,9 +8,7 @@ from typing import NamedTuple, TypeVar, overload
 import numpy as np
 from jaxtyping import Float, Int
 
-from .._base import checks
 from .._base.errors import some
-from .._base.spelling import option
 from .._data.reconcile import Stated, conversion, warn_of_unmarked
 from .._data.shapes import Image, Shape, origin_of
 from .._data.space import COMMON_UNITS, Space, space_of, unit_in_words
@@ -24,7 +22,7 @@ from .._imaging.placement import (
     require_same_plane,
     require_same_space,
 )
-from .._imaging.resampling import as_image, looks_like_labels, require_flow, resample
+from .._imaging.resampling import as_image, require_flow, resample
 from .directions import carried
 
 Movable = TypeVar("Movable", Shape, Image)
@@ -40,7 +38,7 @@ def apply(
     t: float = ...,
     inverse: bool = ...,
     like: Image | None = ...,
-    labels: bool = ...,
+    labels: bool | None = ...,
     fill: float | None = ...,
 ) -> Movable: ...
 
@@ -53,7 +51,7 @@ def apply(
     t: float = ...,
     inverse: bool = ...,
     like: Image | None = ...,
-    labels: bool = ...,
+    labels: bool | None = ...,
     fill: float | None = ...,
 ) -> list[Shape | Image]: ...
 
@@ -65,7 +63,7 @@ def apply(
     t: float = 1.0,
     inverse: bool = False,
     like: Image | None = None,
-    labels: bool = False,
+    labels: bool | None = None,
     fill: float | None = None,
 ) -> Shape | Image | list[Shape | Image]:
     """Move shapes and images by a flow, as the command `hamflow apply` does.
@@ -106,7 +104,7 @@ def apply(
             "flow(points)."
         )
     for image in (item for item in listed if isinstance(item, Image)):
-        _check_image(flow, image, like, inverse=inverse, labels=labels)
+        _check_image(flow, image, like, inverse=inverse)
     shapes = _moved_shapes(flow, [item for item in listed if isinstance(item, Shape)], t, inverse)
     results = [
         shapes.pop(0)
@@ -124,20 +122,19 @@ def conversions_for(flow: AbstractFlow, items: Sequence[Shape | Image]) -> list[
     return list(dict.fromkeys(note for s in shapes for note in _in_model_terms(s, space).notes))
 
 
-def _check_image(
-    flow: AbstractFlow, image: Image, like: Image | None, *, inverse: bool, labels: bool
-) -> None:
-    """Warn of an image that seems to need `labels`, or whose pixels are not those of the fit."""
+def in_model_unit(flow: AbstractFlow, shape: Shape) -> Shape:
+    """The shape as `apply` would give it if the flow moved nothing."""
+    converted = _in_model_terms(shape, space := model_space(flow))
+    return _for_its_file(converted.shape, converted, space)
+
+
+def _check_image(flow: AbstractFlow, image: Image, like: Image | None, *, inverse: bool) -> None:
+    """Warn of an image whose pixels are not those of the fit."""
     require_same_space(flow, as_image("image", image, flow), like)
     if inverse and like is not None:  # `like` then stands for the source
         check_pixels(flow, like, inverse=False)
     else:
         check_pixels(flow, image, inverse)
-    if not labels and looks_like_labels(image):
-        checks.warn(
-            f"{image.name} looks like labels or a mask, and interpolation makes up values "
-            f"between those. Give {option('labels', True)} to keep to the ones that it has."
-        )
 
 
 class _Converted(NamedTuple):

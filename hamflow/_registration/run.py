@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from .._base import blas, checks
-from .._base.errors import SolveError
+from .._base.errors import SolveError, WorkerError
 from .._base.progress import doing
 from .._data.grids import Points
 from .._flows import with_all_digits
@@ -26,6 +26,7 @@ from .inputs import (
 from .options import documented, require_one_of, with_keywords
 from .plan import plan_registration
 from .registrar import BATCH, Assessment, Fitted, Registrar
+from .remote import Remote
 from .result import Registration
 from .stages import Callback
 from .targets import Target
@@ -44,6 +45,7 @@ def register(
     target_specimen: str | int | Sequence[str | int] | None = None,
     kind: Literal["points", "image"] | None = None,
     skip_failures: bool = False,
+    executor: concurrent.futures.Executor | None = None,
     callback: Callable[[int, float], object] | None = None,
     **options: Any,
 ) -> Registration | list[Registration]:
@@ -74,6 +76,8 @@ def register(
             (N, d) with d ≤ 3 is taken for points.
         skip_failures: Whether to go on after a target that cannot be read or fitted. Such a target
             then gets a warning, and None in the list of results.
+        executor: A `concurrent.futures.Executor` whose workers fit the targets, such as Dask's
+            `client.get_executor()`. The result is the same as without one.
         callback: Called after each evaluation with the number of evaluations, which starts again
             for each target, and with the least objective of the present stage.
         **options: The options of the method, which the manual lists; and `columns`, `header`,
@@ -109,7 +113,7 @@ def register(
         if not skip_failures:
             all_usable(targets)
         try:
-            register_each(Registrar(plan), dict(enumerate(targets)), collector, pool)
+            register_each(Registrar(plan), dict(enumerate(targets)), collector, pool, executor)
         except KeyboardInterrupt:
             if not any(collector.results):
                 raise
@@ -165,54 +169,77 @@ def register_each(
     targets: Mapping[int, Target | Unusable],
     listener: Listener,
     other_core: concurrent.futures.Executor,
+    executor: concurrent.futures.Executor | None = None,
 ) -> bool:
     """Fit and assess the targets in turn, and return whether that came to its end uninterrupted.
 
-    `other_core` compiles the assessment while the first target is being fitted.
+    `other_core` compiles the assessment while the first target is being fitted. An `executor` fits
+    the targets, unless they are so small that batches are faster.
     """
     frames = listener.wants_frames
     compiled = other_core.submit(lambda: registrar.compile_assessment(listener.extra_points()))
-    batches = _Batches(registrar)
-    for index, target in targets.items():
-        is_interrupted = False
-        try:
-            if isinstance(target, Unusable):
-                raise target.error
-            with listener.fitting(index) as callback:
-                fitted = batches.fitted(target, callback) or registrar.fit(target, callback)
-                is_interrupted = fitted.status == "interrupted"
-                compiled.result()
-                found = registrar.assess(target, fitted, listener.extra_points(), frames=frames)
-                listener.finished(index, found)
-        except (SolveError, ValueError) as error:
-            listener.failed(index, error)
-        if not listener.go_on() or is_interrupted:
-            return False
+    remote = None if executor is None else Remote(executor, registrar)
+    with contextlib.closing(_Ahead(registrar, targets, remote)) as ahead:
+        for index, target in targets.items():
+            is_interrupted = False
+            try:
+                if isinstance(target, Unusable):
+                    raise target.error
+                with listener.fitting(index) as callback:
+                    fitted = ahead.fitted(target, callback) or registrar.fit(target, callback)
+                    is_interrupted = fitted.status == "interrupted"
+                    compiled.result()
+                    found = registrar.assess(target, fitted, listener.extra_points(), frames=frames)
+                    listener.finished(index, found)
+            except WorkerError:
+                raise
+            except (SolveError, ValueError) as error:
+                listener.failed(index, error)
+            if not listener.go_on() or is_interrupted:
+                return False
     return True
 
 
-class _Batches:
-    """Fits the plan's targets in batches, each when the first of its targets is asked for.
+class _Ahead:
+    """Fits targets ahead of their turn: on an executor, or else in batches if they allow that.
 
-    The batches do not depend on which targets are asked for, so a resumed run has the same results.
+    A batch is fitted when the first of its targets is asked for. The batches do not depend on which
+    targets are asked for, so a resumed run has the same results.
     """
 
-    def __init__(self, registrar: Registrar) -> None:
+    def __init__(
+        self, registrar: Registrar, wanted: Mapping[int, Target | Unusable], remote: Remote | None
+    ) -> None:
         self._registrar, targets = registrar, registrar.plan.targets
+        self._remote_fits = None
+        if remote is not None and not registrar.plan.is_for_bundles:
+            usable = {k: target for k, target in wanted.items() if isinstance(target, Target)}
+            self._remote_fits = remote.fit(registrar, usable)
         self._places = {id(target): place for place, target in enumerate(targets)}
         self._size = -(-len(targets) // -(-len(targets) // BATCH))
         self._first, self._found = -1, list[Fitted | None]()
 
     def fitted(self, target: Target, callback: Callback | None) -> Fitted | None:
-        """The target's fit if a batch gives it. The callback is then told of its evaluations."""
+        """The next target's fit, if it is made ahead. The callback is told of its evaluations."""
+        found = self._of_batch(target) if self._remote_fits is None else next(self._remote_fits)[1]
+        if isinstance(found, SolveError):
+            raise found
+        if found is not None and callback is not None:
+            for count, objective in enumerate(found.history.tolist(), 1):
+                callback(count, objective)
+        return found
+
+    def close(self) -> None:
+        """Abandon the fits that an executor has still to make."""
+        if self._remote_fits is not None:
+            self._remote_fits.close()
+
+    def _of_batch(self, target: Target) -> Fitted | None:
         place = self._places[id(target)]
         if (first := place - place % self._size) != self._first:
             batch = self._registrar.plan.targets[first : first + self._size]
             self._found, self._first = self._registrar.fit_together(batch), first
-        if (found := self._found[place - first]) is not None and callback is not None:
-            for count, objective in enumerate(found.history.tolist(), 1):
-                callback(count, objective)
-        return found
+        return self._found[place - first]
 
 
 class _Collector:

@@ -6,7 +6,7 @@ To the other parts of hamflow, and not to users, it also offers:
   written, and to which a shape can be written.
 - `write_field`, which writes a displacement field for ITK to one of the `FIELD_SUFFIXES`.
 - `with_measures`, which gives a warped shape the `Measures` that the `MEASURE_SUFFIXES` hold.
-  For other formats there is `measures_table`.
+  For other formats there is `measures_table`. `with_arrays` gives a mesh any other data.
 - `needs_jacobians` and `with_jacobians`, by which a flow turns a mesh's vectors as it moves them.
 - `suffix_in` and `files_in`: the format of a path, and the files that `read` takes from a folder.
   `folders_in` lists the folders there, and `subjects_in` the subjects that have several objects.
@@ -26,7 +26,7 @@ from typing import TYPE_CHECKING, Any
 from .._data.shapes import Image, Shape
 from ._fields import FIELD_SUFFIXES, write_field
 from ._folders import files_in, folders_in, subjects_in
-from ._measures import Measures, measures_table, with_measures
+from ._measures import Measures, measures_table, with_arrays, with_measures
 from ._meshes.measured import SUFFIXES as MEASURE_SUFFIXES
 from ._meshes.restoring import needs_jacobians, with_jacobians
 from ._names import csv_line, one_line, safe_cell, safe_file_names, unify_spellings

@@ -1,6 +1,7 @@
 """What a registration measured at each point of a warped shape, for a mesh file to hold."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import NamedTuple, final
 
 import numpy as np
@@ -36,6 +37,21 @@ class WarpedShape(Shape):
     def has_moved(self) -> bool:
         """Whether the points are no longer those that were measured."""
         return not np.array_equal(self.points, self.measured_at, equal_nan=True)
+
+
+@final
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class MappedShape(Shape):
+    """A shape with a number at each point under each of some names, for a mesh file to hold."""
+
+    arrays: Mapping[str, Float[np.ndarray, " n"]] = dataclasses.field(repr=False)
+
+
+def with_arrays(shape: Shape, arrays: Mapping[str, Float[np.ndarray, " n"]]) -> MappedShape:
+    """The shape with these data, which take the place of all that its file had at its points."""
+    return MappedShape(
+        shape.points, shape.cells, shape.name, _origin=origin_of(shape), arrays=arrays
+    )
 
 
 def with_measures(shape: Shape, measures: Measures | None) -> WarpedShape:

@@ -11,12 +11,14 @@ shown or saved: call `plt.show()` or `savefig` yourself.
 #   grid_lines, grid_around              straight grids, for a flow to deform
 #   draw_registration                    `registration`, with a grid that is already deformed
 #   height_of_modes, size_of_page        the inches that `modes` and `population` need
+#   thumbnail                            a small JPEG of a fit
 from ._axes import GRID as GRID
 from ._axes import MOVED as MOVED
 from ._axes import SOURCE as SOURCE
 from ._axes import TARGET as TARGET
 from ._axes import add_axes as add_axes
 from ._axes import add_lines as add_lines
+from ._differences import allometry, differences
 from ._integrators import integrators
 from ._limits import depth, mean_field
 from ._many_samples import density, samples
@@ -35,13 +37,16 @@ from ._shapes import grid, shape
 from ._shapes import grid_around as grid_around
 from ._shapes import grid_lines as grid_lines
 from ._side_by_side import side_by_side, side_by_side_animation
+from ._thumbnails import thumbnail as thumbnail
 from ._trend import trend
 
 __all__ = [
+    "allometry",
     "animation",
     "convergence",
     "density",
     "depth",
+    "differences",
     "drift",
     "grid",
     "integrators",

@@ -13,10 +13,18 @@ from .._populations.statistics.components import Components, flow_along
 from ._axes import GRID, SOURCE, TARGET, Polylines, add_lines, bounds_of, new_figure
 from ._planes import planes_through
 from ._shapes import deformed, grid_lines
-from ._views import PaintedShape, View, colour_scale, draw_view, frame_views, principal_views
+from ._views import (
+    PALE,
+    PaintedShape,
+    View,
+    by_displacement,
+    colour_scale,
+    draw_view,
+    frame_views,
+    principal_views,
+)
 
 _COLUMNS = [(-2.0, "−2 SD", SOURCE), (0.0, "template", "0.35"), (2.0, "+2 SD", TARGET)]
-_PALE = "0.8"  # the template's grey, where it is only the background
 _PREFERENCE = (1.0, 0.8, 0.65)  # weights of the views, from the broadest side to the narrowest
 _LINES = 13  # across the longer side of each panel's grid
 
@@ -98,10 +106,8 @@ def _draw_in_plane(axes: np.ndarray, components: Components, shapes: list[list[I
         lines = straight
         if deviations:
             lines = deformed(straight, flow_along(components, k, deviations))
-            draw_view(
-                ax, [PaintedShape(part, _PALE) for part in shapes_of(template).values()], view
-            )
-            _join_landmarks(ax, template, shape, view)
+            draw_view(ax, [PaintedShape(part, PALE) for part in shapes_of(template).values()], view)
+            join_landmarks(ax, template, shape, view)
         add_lines(ax, lines, color=GRID, linewidth=0.4, zorder=1)
         draw_view(ax, [PaintedShape(part, colour) for part in shapes_of(shape).values()], view)
         shown += [lines.reshape(-1, 2), shape.points]
@@ -109,31 +115,21 @@ def _draw_in_plane(axes: np.ndarray, components: Components, shapes: list[list[I
 
 
 def _draw_in_space(axes: np.ndarray, template: Item, shapes: list[list[Item]]) -> None:
-    painted = [[_by_displacement(shape, template) for shape in row] for row in shapes]
+    painted = [[by_displacement(shape, template) for shape in row] for row in shapes]
     scale = colour_scale([item for row in painted for panel in row for item in panel])
     views = [_best_view(template, row[-1].points - row[0].points) for row in shapes]
     for (k, column), ax in np.ndenumerate(axes):
         draw_view(ax, painted[k][column], views[k], scale)
         if shapes[k][column] is not template:
-            _join_landmarks(ax, template, shapes[k][column], views[k])
+            join_landmarks(ax, template, shapes[k][column], views[k])
     points = np.concatenate([shape.points for row in shapes for shape in row])
     frame_views(list(axes.flat), [view for view in views for _ in _COLUMNS], points)
     if all(part.cells is None for part in shapes_of(template).values()):
         for ax in axes.flat:  # without a box, one panel's landmarks would run into the next's
-            box = Rectangle((0, 0), 1, 1, transform=ax.transAxes, fill=False, color=_PALE)
+            box = Rectangle((0, 0), 1, 1, transform=ax.transAxes, fill=False, color=PALE)
             ax.add_artist(box).set_clip_on(False)
     length = min(1.0, 1.5 / len(axes))
     axes[0, 0].figure.colorbar(scale, ax=axes, shrink=length, pad=0.02, label="displacement")
-
-
-def _by_displacement(shape: Item, template: Item) -> list[PaintedShape]:
-    if shape is template:
-        return [PaintedShape(part, _PALE) for part in shapes_of(template).values()]
-    distances = np.linalg.norm(shape.points - template.points, axis=1)
-    rows = rows_of(shape)
-    return [
-        PaintedShape(part, values=distances[rows[name]]) for name, part in shapes_of(shape).items()
-    ]
 
 
 def _best_view(template: Item, movement: Float[np.ndarray, "n 3"]) -> View:
@@ -143,7 +139,7 @@ def _best_view(template: Item, movement: Float[np.ndarray, "n 3"]) -> View:
     return views[int(np.argmax(np.multiply(seen, _PREFERENCE)))]
 
 
-def _join_landmarks(ax: Axes, template: Item, shape: Item, view: View) -> None:
+def join_landmarks(ax: Axes, template: Item, shape: Item, view: View) -> None:
     """Draw a line from each landmark of the template to the same landmark of `shape`."""
     segments: Polylines = np.stack([template.points, shape.points], axis=1) @ view[:2].T
     for name, part in shapes_of(shape).items():

@@ -15,7 +15,7 @@ from scipy.spatial import ConvexHull, QhullError
 
 from .._base import checks
 from .._populations.statistics.components import Components
-from .._populations.statistics.values import are_groups, as_column
+from .._populations.statistics.values import Column, are_groups, as_column
 from ._axes import (
     GRID,
     SOURCE,
@@ -98,11 +98,25 @@ def scores(
         ax.set_ylabel(component_name(components, pair[1]))
         ax.axhline(0, color=GRID, linewidth=0.5, zorder=0)
         ax.set_aspect("equal", adjustable="datalim")
+    draw_subjects(ax, points, names, column, label, hulls=True)
+    return ax
+
+
+def draw_subjects(
+    ax: Axes,
+    points: Float[np.ndarray, "n 2"],
+    names: Sequence[str],
+    column: Column | None,
+    label: str | None,
+    *,
+    hulls: bool,
+) -> None:
+    """Draw a mark for each subject, in the colour of its group or its covariate."""
     size = float(np.clip(3000 / len(names), 4, 30))
     if column is None:
         add_points(ax, points, s=size, color=SOURCE, linewidths=0)
     elif are_groups(column):
-        _draw_groups(ax, points, column, label, size)
+        _draw_groups(ax, points, column, label, size, hulls)
     else:
         colouring = by_value(column)
         add_points(ax, points, s=size, c=colouring.colours, edgecolors="0.3", linewidths=0.3)
@@ -111,17 +125,22 @@ def scores(
         _name_points(ax, points, names)
     ax.locator_params(axis="x", nbins=5)
     ax.spines[["top", "right"]].set_visible(False)
-    return ax
 
 
 def _draw_groups(
-    ax: Axes, points: Float[np.ndarray, "n 2"], groups: np.ndarray, label: str | None, size: float
+    ax: Axes,
+    points: Float[np.ndarray, "n 2"],
+    groups: np.ndarray,
+    label: str | None,
+    size: float,
+    hulls: bool,
 ) -> None:
     levels, indices = np.unique(groups, return_inverse=True)
     colouring, entries = by_class(indices, levels), []
     for index, (level, marker) in enumerate(zip(colouring.classes, itertools.cycle(_MARKERS))):
         own, colour = points[indices == index], tuple(colouring.colours[indices == index][0])
-        _draw_hull(ax, own, colour)
+        if hulls:
+            _draw_hull(ax, own, colour)
         add_points(ax, own, s=size, color=colour, marker=marker, linewidths=0, zorder=3)
         entries.append(LegendEntry(ax.collections[-1], level, is_text=True))
     if colouring.key(ax, None):  # too many groups for a legend get a colour bar instead

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase
 
 from .._data.specimens import Item, shapes_of
 from .._populations.regression.trend import Trend
@@ -20,7 +20,9 @@ from ._axes import (
     labelled_entries,
     sized_figure,
 )
+from ._modes import join_landmarks
 from ._shapes import shape
+from ._views import by_displacement, colour_scale, draw_view, frame_views, principal_views
 
 _MOST_SHAPES = 12  # that are overlaid in one panel
 
@@ -28,9 +30,10 @@ _MOST_SHAPES = 12  # that are overlaid in one panel
 def trend(result: Trend, *, figure: Figure | None = None) -> Figure:
     """Draw a regression's subjects, its fitted shapes and its residuals; return the figure.
 
-    The observed and the fitted shapes are each overlaid in a panel, and coloured by time. At most
-    twelve subjects are shown there, and of surfaces only the earliest and the latest. The third
-    panel has every subject's distance to the trend, and its distance to a constant shape.
+    In the plane, the observed and the fitted shapes are each overlaid in a panel, and coloured by
+    time. At most twelve subjects are shown there. In 3-D the trend is shown at its earliest, its
+    middle and its latest time, from two sides, and is coloured by how far each point has moved. The
+    last panel has every subject's distance to the trend, and its distance to a constant shape.
 
     Args:
         result: What `regress` returned.
@@ -45,6 +48,11 @@ def trend(result: Trend, *, figure: Figure | None = None) -> Figure:
     if dim > 3:
         raise ValueError(f"Shapes in {dim} dimensions cannot be drawn. Plot result.residuals.")
     figure = sized_figure(figure, 14, 5)
+    if dim == 3:
+        left, right = figure.subfigures(1, 2, width_ratios=[5, 2], squeeze=False)[0]
+        _draw_in_space(result, left)
+        _residuals(result, right.add_subplot())
+        return figure
     colours = ScalarMappable(Normalize(result.times.min(), result.times.max()), "viridis")
     panels, shown = [add_axes(figure, position, dim) for position in (131, 132)], _shown(result)
     box = bounds_of(*(item.points for item in [*result.shapes, *result.fitted]), margin=0.05)
@@ -60,12 +68,26 @@ def trend(result: Trend, *, figure: Figure | None = None) -> Figure:
     return figure
 
 
+def _draw_in_space(result: Trend, figure: FigureBase) -> None:
+    times = np.linspace(result.times.min(), result.times.max(), 3)
+    shapes = result(times)
+    painted = [by_displacement(each, shapes[0]) for each in shapes]
+    scale = colour_scale([part for parts in painted for part in parts])
+    views, axes = principal_views(shapes[0].points)[:2], figure.subplots(2, 3, squeeze=False)
+    for (row, k), ax in np.ndenumerate(axes):
+        draw_view(ax, painted[k], views[row], scale)
+        if k:
+            join_landmarks(ax, shapes[0], shapes[k], views[row])
+        ax.set_title("" if row else f"time {times[k]:.6g}")
+    points = np.concatenate([each.points for each in shapes])
+    frame_views(list(axes.flat), [view for view in views for _ in times], points)
+    figure.colorbar(scale, ax=axes, shrink=0.6, label="displacement since the earliest time")
+
+
 def _shown(result: Trend) -> np.ndarray:
     """The indices of the subjects to draw, spread evenly over their order in time."""
-    parts = shapes_of(result.fitted[0]).values()
-    has_surface = any(part.cells is not None and part.cells.shape[1] == 3 for part in parts)
     order = np.argsort(result.times, kind="stable")
-    count = min(len(order), 2 if has_surface else _MOST_SHAPES)
+    count = min(len(order), _MOST_SHAPES)
     return order[np.linspace(0, len(order) - 1, count).round().astype(int)]
 
 

@@ -21,10 +21,14 @@ from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from .._data.grids import Points
 from .._data.shapes import Shape
+from .._data.specimens import Item, rows_of, shapes_of
 from ._axes import GRID, SOURCE, Colours, add_lines, add_points, bounds_of, frame
 
 View = Float[np.ndarray, "d d"]
 """A rotation whose rows point to the right, upwards and, in 3-D, towards the viewer."""
+
+PALE = "0.8"
+"""The grey of a template, where it is only the background."""
 
 _LIGHT = np.array([-0.3, 0.4, 1.0]) / np.sqrt(1.25)  # from over the viewer's left shoulder
 _AMBIENT = 0.3  # the brightness of a triangle that the light only grazes
@@ -39,6 +43,16 @@ class PaintedShape(NamedTuple):
     shape: Shape
     colour: ColorType = SOURCE
     values: Float[np.ndarray, " n"] | None = None
+
+
+def by_displacement(shape: Item, template: Item) -> list[PaintedShape]:
+    """A shape's objects, coloured by how far each point has moved. The template itself is pale."""
+    if shape is template:
+        return [PaintedShape(part, PALE) for part in shapes_of(template).values()]
+    distances, rows = np.linalg.norm(shape.points - template.points, axis=1), rows_of(shape)
+    return [
+        PaintedShape(part, values=distances[rows[key]]) for key, part in shapes_of(shape).items()
+    ]
 
 
 def principal_views(points: Points) -> list[View]:
@@ -87,7 +101,7 @@ def draw_view(
         else:
             corners = colours[cells]
             if len(view) == 3:
-                corners[..., :3] *= _brightness(seen, cells)[..., None]
+                corners[..., :3] *= brightness_of(seen, cells)[..., None]
             triangles.append((seen[cells], corners))
     if triangles:
         places, shades = map(np.concatenate, zip(*triangles, strict=True))
@@ -132,7 +146,7 @@ def _far_to_near(seen: Points) -> Int[np.ndarray, " m"]:
     return rows if seen.shape[1] == 2 else rows[np.argsort(seen[rows, 2], kind="stable")]
 
 
-def _brightness(seen: Points, cells: Int[np.ndarray, "m 3"]) -> Float[np.ndarray, "m 3"]:
+def brightness_of(seen: Points, cells: Int[np.ndarray, "m 3"]) -> Float[np.ndarray, "m 3"]:
     """How brightly each corner of each triangle is lit, whichever way the triangle faces.
 
     A triangle's brightness is |cos| of the angle between its normal and the light. A corner takes

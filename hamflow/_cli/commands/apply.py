@@ -33,7 +33,11 @@ def add_parser(commands: Commands) -> None:
         help="an image on whose grid to give warped images (default: the target's, or with "
         "--inverse the source's; for PNG and .npy, their own)",
     )
-    add("--labels", action="store_true", help="the images are labels or masks: make no new values")
+    add(
+        "--labels",
+        action=argparse.BooleanOptionalAction,
+        help="whether the images are labels or masks, which get no new values (default: as seen)",
+    )
     add(
         "--fill",
         type=float,
@@ -53,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
     has_images = any(isinstance(item, io.Image) for item in items)
     if has_images and args.out is None and args.plot is None:
         raise ValueError("A warped image cannot be printed. Give --out or --plot.")
-    if not has_images and (args.like is not None or args.labels or args.fill is not None):
+    if not has_images and (args.like, args.labels, args.fill) != (None, None, None):
         raise ValueError(
             f"--like, --labels and --fill are for images, and {args.points} holds none. Leave them "
             "out, or give --kind image for an array."

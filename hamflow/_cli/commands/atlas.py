@@ -5,9 +5,9 @@ Unlike the library, it writes each subject's registration and does not keep it i
 
 import argparse
 import contextlib
-import functools
 import importlib
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,14 +16,15 @@ from ..._base.errors import SolveError
 from ..._base.progress import bar
 from ..._data.specimens import Item, dimension_in
 from ..._registration.inputs import Unusable, read_each, read_source
-from .. import inputs, output, runtime
-from ..arguments import Commands, add_method, add_reading, command, count, whole
+from .. import cluster, inputs, output, runtime
+from ..arguments import Commands, add_method, add_reading, add_subject, command, count, whole
 from ..output import BAD_INPUT, INTERRUPTED, PICTURES, say
 from ..result_files import write_result
 from ..runs import interrupts, resume
 from ..runs.folder import Folder, claimed
 from . import atlas_files
 from .atlas_study import Questions, Study
+from .landmark_files import Landmarks, add_landmarks
 from .register_report import Job, announce, status_of
 
 if TYPE_CHECKING:
@@ -45,6 +46,9 @@ def add_parser(commands: Commands) -> None:
     add("--resume", action="store_true", help="go on from where the run in --out stopped")
     add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg of the modes and scores")
 
+    add_landmarks(parser)
+    cluster.add_scheduler(parser)
+
     add = parser.add_argument_group("permutation tests").add_argument
     add(
         "--test",
@@ -55,6 +59,7 @@ def add_parser(commands: Commands) -> None:
         "Write COLUMN:group if its numbers stand for groups",
     )
     add("--adjust", action="append", default=[], metavar="COLUMN", help="take out its effect first")
+    add_subject(add)
     add("--table", type=Path, metavar="FILE", help="with a header, and a row for each subject")
     add("--permutations", type=count, default=9999, metavar="N", help="default: 9999")
     add_method(parser, "atlas")
@@ -63,16 +68,22 @@ def add_parser(commands: Commands) -> None:
 
 def run(args: argparse.Namespace) -> int:
     _check(args)
-    with claimed(args.out, "atlas", ["template.*", "*/model.npz"]) as folder:
+    with (
+        claimed(args.out, "atlas", ["template.*", "*/model.npz"]) as folder,
+        cluster.executor_at(args.scheduler) as executor,
+    ):
         items = _read(args)
         questions = Questions(args, items)
-        estimation, onto = _planned(args, items)
+        runtime.start(float32=args.float32)
+        first = next(item for item in items if not isinstance(item, Unusable))
+        landmarks = Landmarks(args, first, [item.name for item in items])
+        estimation, onto = _planned(args, items, executor)
         jobs = [Job(item.name) for item in items]
         _leave_out(jobs, estimation)
         questions.check(estimation.indices)
         refuse_inputs(args.plot)
         if folder is not None:
-            atlas_files.check(folder, estimation.cohort.plan.term.source, jobs, args)
+            atlas_files.check(folder, estimation.cohort.plan.term.source, jobs, args, landmarks)
         is_brief = estimation.cohort.plan.is_brief
         with runtime.compiling_lightly(is_brief), runtime.other_core() as other_core:
             ready = other_core.submit(estimation.registrar.compile_assessment)
@@ -81,7 +92,7 @@ def run(args: argparse.Namespace) -> int:
             if not _estimate(args, folder, estimation, jobs):
                 return INTERRUPTED
             ready.result()
-            return _conclude(args, folder, estimation, jobs, questions, onto)
+            return _conclude(args, folder, estimation, jobs, questions, landmarks, onto)
 
 
 def _check(args: argparse.Namespace) -> None:
@@ -89,8 +100,10 @@ def _check(args: argparse.Namespace) -> None:
     output.check_destination(args.plot, "--plot", suffixes=PICTURES)
     if args.resume and args.out is None:
         raise ValueError("--resume goes on with the run in a folder. Give that as --out.")
-    if not args.test and (args.table is not None or args.adjust):
-        raise ValueError("--table and --adjust are for tests. Name a column to test by --test.")
+    if not args.test and (args.table is not None or args.adjust or args.subject):
+        raise ValueError(
+            "--table, --adjust and --subject are for tests. Name a column to test by --test."
+        )
     if args.onto is None:
         return
     if args.rounds is not None:
@@ -101,7 +114,7 @@ def _check(args: argparse.Namespace) -> None:
 
 
 def _read(args: argparse.Namespace) -> list[Item | Unusable]:
-    read = functools.partial(inputs.read, args=args)
+    read = inputs.reader(args)
     items = read_each(args.input, read, "points", "subject", objects=args.objects)
     first = next(item for item in items if not isinstance(item, Unusable))
     output.check_drawable(args, dimension_in(first))
@@ -111,7 +124,7 @@ def _read(args: argparse.Namespace) -> list[Item | Unusable]:
 
 
 def _planned(
-    args: argparse.Namespace, items: Sequence[Item | Unusable]
+    args: argparse.Namespace, items: Sequence[Item | Unusable], executor: Executor | None
 ) -> tuple["Estimation", "Atlas | None"]:
     """The estimation, and the finished atlas that it goes onto, if any."""
     from ..._populations.atlas.cohort import gather
@@ -120,13 +133,12 @@ def _planned(
 
     template = None
     if args.template is not None:
-        read = functools.partial(inputs.read, args=args)
+        read = inputs.reader(args)
         template, _ = read_source(args.template, read, None, "points", objects=args.objects)
-    runtime.start(float32=args.float32)
     if args.onto is None:
         is_fixed = template is not None and args.rounds == 0
         cohort = gather(items, inputs.options(args, "atlas"), template=template, keep=is_fixed)
-        estimation = Estimation(cohort, args.rounds)
+        estimation = Estimation(cohort, args.rounds, executor)
         announce(estimation.registrar, args)
         return estimation, None
     onto = Atlas.load(args.onto)
@@ -134,7 +146,7 @@ def _planned(
     runtime.start(float32=bool(onto.options.get("float32")))
     given = inputs.options(args, "project").given() | {"align": args.align or onto.options["align"]}
     say(f"using the template and the settings of {args.onto}")
-    return estimation_onto(onto, items, given), onto
+    return estimation_onto(onto, items, given, executor), onto
 
 
 def _leave_out(jobs: Sequence[Job], estimation: "Estimation") -> None:
@@ -192,6 +204,7 @@ def _conclude(
     estimation: "Estimation",
     jobs: Sequence[Job],
     questions: Questions,
+    landmarks: Landmarks,
     onto: "Atlas | None",
 ) -> int:
     """Assess the subjects, answer the questions, and return the exit status.
@@ -206,7 +219,7 @@ def _conclude(
         if unwritten is not None:
             raise unwritten
         if out is not None:
-            atlas_files.write(out, study, estimation.registrar)
+            atlas_files.write(out, study, estimation.registrar, landmarks)
     status = BAD_INPUT if study.tests is None else status_of(jobs)
     if folder is None:
         say("nothing was saved; give --out DIR for the template, the models and the figures")
@@ -230,7 +243,7 @@ def _assess(estimation: "Estimation", jobs: Sequence[Job], out: Path | None) -> 
                 estimation.leave_out(k, found)
                 _leave_out(jobs, estimation)
                 continue
-            jobs[index].record(found.result)
+            jobs[index].record(found.result, is_drawn=out is not None)
             try:
                 if out is not None and unwritten is None:
                     write_result(out / folders[index], found.result)

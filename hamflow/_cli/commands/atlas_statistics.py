@@ -15,10 +15,21 @@ if TYPE_CHECKING:
     from ..._populations.statistics.components import Components
     from ..._populations.statistics.permutations import PermutationTest
 
-TEST_COLUMNS = ["column", "kind", "r2", "f", "df", "df_residual", "p", "permutations", "adjusted"]
+TEST_COLUMNS = [
+    "column",
+    "kind",
+    "r2",
+    "f",
+    "df",
+    "df_residual",
+    "p",
+    "permutations",
+    "adjusted",
+    "permuted",
+]
 STATISTICS_FILES = [
     *["scores.csv", "components.csv", "tests.csv", "modes"],
-    *["scree.png", "scores.png", "modes.png", "overview.png", "overview.pdf"],
+    *["scree.png", "scores.png", "modes.png", "overview.png", "overview.pdf", "allometry.png"],
 ]
 """The names that `write_statistics` may use in its folder, which no subject may take."""
 
@@ -51,6 +62,8 @@ def write_statistics(
             _write_mode(folder / "modes" / f"mode_{k + 1}", components, k)
     if pictures and len(components.explained):
         _draw(folder, components, covariates)
+        if tests:
+            _draw_allometry(folder, components, covariates)
 
 
 def rows_of_tests(tests: Mapping[str, "PermutationTest"]) -> list[dict[str, object]]:
@@ -63,6 +76,7 @@ def rows_of_tests(tests: Mapping[str, "PermutationTest"]) -> list[dict[str, obje
             test.p,
             test.permutations,
             "+".join(test.adjusted) or None,
+            test.permuted,
         ]
         rows.append(dict(zip(TEST_COLUMNS, model + rest, strict=True)))
     return rows
@@ -107,6 +121,20 @@ def _write_mode(folder: Path, components: "Components", k: int) -> None:
         shown = part if kept.all() else io.Shape(part.points[kept])
         own = frames[:, rows[name]][:, kept]
         io.write_series(places[name], shown, own, deviations)
+
+
+def _draw_allometry(
+    folder: Path, components: "Components", covariates: Mapping[str, np.ndarray]
+) -> None:
+    from ... import plot
+
+    sizes = covariates.get("size")  # which may be any column of the user's
+    if sizes is None or sizes.dtype.kind != "f" or sizes.min() <= 0:
+        return
+    label = next((name for name, column in covariates.items() if column.dtype.kind == "U"), None)
+    figure, groups = output.new_figure(7, 4.5), None if label is None else covariates[label]
+    plot.allometry(components, sizes, groups, label=label, ax=figure.add_subplot())
+    output.save_figure(figure, folder / "allometry.png")
 
 
 def _draw(folder: Path, components: "Components", covariates: Mapping[str, np.ndarray]) -> None:

@@ -3,12 +3,13 @@
 import argparse
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
+from ..._base.errors import SolveError
 from ..._base.spelling import option
-from ..._data.specimens import Item
+from ..._data.specimens import Item, images_of
 from ..._registration.inputs import Unusable
 from .. import output
 from ..output import say
@@ -18,13 +19,23 @@ from .register_report import Job, print_rows
 if TYPE_CHECKING:
     from ..._populations.atlas.estimation import Estimation
     from ..._populations.atlas.result import Atlas
+    from ..._populations.regression.trend import Trend
     from ..._populations.statistics.components import Components
+    from ..._populations.statistics.differences import Differences
     from ..._populations.statistics.permutations import PermutationTest
 
 Columns = dict[str, np.ndarray]
 
 _PRINTED_SUBJECTS = 30  # of more, only those with a fault
 _PRINTED_COMPONENTS = 5
+
+
+class Answers(NamedTuple):
+    """What is found of the tested columns, by their names."""
+
+    tests: dict[str, "PermutationTest"]
+    differences: dict[str, "Differences"]
+    trends: dict[str, "Trend"]
 
 
 class Questions:
@@ -34,18 +45,32 @@ class Questions:
         self._items = {i: item for i, item in enumerate(items) if not isinstance(item, Unusable)}
         self._args = args
         self._known: dict[tuple[int, ...], tuple[Columns, Columns]] = {}
-        if len(self._items) > 2:  # fewer get another message
+        self._subject: str | None = None
+        if args.test and len(self._items) > 2:  # fewer get another message
+            from ..._populations.statistics.covariates import subject_column
+
+            self._subject = subject_column(args.subject, list(self._items.values()), args.table)
             self.check(list(self._items))
 
     def check(self, indices: Sequence[int]) -> None:
         """Refuse a test that the subjects with these indices do not allow."""
-        from ..._populations.statistics.permutations import bases_of
+        from ..._populations.regression.within import checked_visits
+        from ..._populations.statistics.model import LinearModel
 
         tested, adjusted = self.columns(indices)
-        names = [self._items[i].name for i in indices]
+        names, owners = [self._items[i].name for i in indices], self.subjects(indices)
         for name, values in tested.items():
             others = {key: other for key, other in adjusted.items() if key != name}
-            bases_of(values, others, names, option("test", name))
+            model = LinearModel.of(values, others, names, option("test", name), owners)
+            if owners is not None and model.blocks is not None and values.dtype.kind == "f":
+                checked_visits(owners, values, names)
+
+    def subjects(self, indices: Sequence[int]) -> list[str] | list[float] | None:
+        """Whose each of these shapes is, if subjects have several visits."""
+        from ..._populations.statistics.covariates import read_subjects
+
+        shapes = [self._items[i] for i in indices]
+        return read_subjects(self._subject or False, shapes, self._args.table)
 
     def columns(self, indices: Sequence[int]) -> tuple[Columns, Columns]:
         """The columns to test and the columns to adjust for, with the values of these subjects."""
@@ -61,15 +86,24 @@ class Questions:
             self._known[key] = tested, adjusted
         return self._known[key]
 
-    def answers(self, atlas: "Atlas", indices: Sequence[int]) -> dict[str, "PermutationTest"]:
-        """Each column's test. A column that is also in --adjust is adjusted only for the others."""
-        tested, adjusted = self.columns(indices)
-        tests = {}
+    def answers(self, atlas: "Atlas", indices: Sequence[int]) -> "Answers":
+        """Each column's test, and with --out also its differences and any trend within subjects.
+
+        A column that is also in --adjust is adjusted only for the others.
+        """
+        args, found = self._args, Answers({}, {}, {})
+        (tested, adjusted), owners = self.columns(indices), self.subjects(indices)
         for name, values in tested.items():
             others = {key: other for key, other in adjusted.items() if key != name}
-            count, seed = self._args.permutations, self._args.seed
-            tests[name] = atlas.test(values, adjust=others, permutations=count, seed=seed)
-        return tests
+            how = {"adjust": others, "permutations": args.permutations, "seed": args.seed}
+            if args.out is None:
+                found.tests[name] = atlas.test(values, subject=owners, **how)
+                continue
+            found.differences[name] = atlas.differences(values, subject=owners, **how)
+            found.tests[name] = test = found.differences[name].test
+            if test.permuted == "visits" and not test.groups and not images_of(atlas.template):
+                found.trends[name] = atlas.trend(values, subject=owners)
+        return found
 
     def covariates(self, indices: Sequence[int]) -> Columns:
         """All the columns, and the subjects' sizes, for the table of scores."""
@@ -95,6 +129,8 @@ class Study:
     components: "Components"
     covariates: Columns
     tests: Mapping[str, "PermutationTest"] | None
+    differences: Mapping[str, "Differences"]
+    trends: Mapping[str, "Trend"]
     jobs: Sequence[Job]
     is_projection: bool
 
@@ -115,12 +151,14 @@ class Study:
             components = dataclasses.replace(components, scores=scores, names=atlas.names)
         kept = [estimation.indices[k] for k in estimation.kept]
         try:
-            tests = questions.answers(atlas, kept)
-        except ValueError as error:  # the atlas itself is still worth having
+            tests, differences, trends = questions.answers(atlas, kept)
+        except (ValueError, SolveError) as error:  # the atlas itself is still worth having
             say(f"error: {error}")
-            tests = None
+            tests, differences, trends = None, {}, {}
         covariates = questions.covariates(kept)
-        return cls(atlas, components, covariates, tests, jobs, onto is not None)
+        return cls(
+            atlas, components, covariates, tests, differences, trends, jobs, onto is not None
+        )
 
     @property
     def report(self) -> dict[str, object]:

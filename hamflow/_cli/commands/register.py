@@ -2,10 +2,10 @@
 
 import argparse
 import contextlib
-import functools
 import importlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,12 +14,13 @@ from ..._base.progress import bar
 from ..._data.grids import Points
 from ..._data.specimens import Item, dimension_in
 from ..._registration.inputs import Unusable, read_source, read_targets
-from .. import bars, inputs, output, runtime
+from .. import bars, cluster, inputs, output, runtime
 from ..arguments import SPECIMEN, Commands, add_method, add_reading, command
 from ..output import INTERRUPTED, PICTURES, say
 from ..runs import interrupts, resume
 from ..runs.folder import Folder, claimed
 from . import register_report
+from .landmark_files import Landmarks, add_landmarks
 from .register_files import Files
 from .register_report import Job
 
@@ -38,6 +39,8 @@ def add_parser(commands: Commands) -> None:
     add("--out", type=Path, metavar="DIR", help="for the model, the warped source and the report")
     add("--resume", action="store_true", help="keep the targets that the run in --out finished")
     add("--plot", type=Path, metavar="FILE", help="a .png, .pdf or .svg; one for each target")
+    add_landmarks(parser)
+    cluster.add_scheduler(parser)
     add_reading(parser)
 
 
@@ -46,16 +49,21 @@ def run(args: argparse.Namespace) -> int:
     output.check_destination(args.plot, "--plot", suffixes=PICTURES)
     if args.resume and args.out is None:
         raise ValueError("--resume goes on with the run in a folder. Give that as --out.")
-    with claimed(args.out, "register", ["model.npz", "*/model.npz"]) as folder:
-        return _run(args, folder)
+    with (
+        claimed(args.out, "register", ["model.npz", "*/model.npz"]) as folder,
+        cluster.executor_at(args.scheduler) as executor,
+    ):
+        return _run(args, folder, executor)
 
 
-def _run(args: argparse.Namespace, folder: Folder | None) -> int:
+def _run(args: argparse.Namespace, folder: Folder | None, executor: Executor | None) -> int:
     source, items = _read(args)
     output.check_drawable(args, dimension_in(source))
     jobs = [Job(item.name) for item in items]
-    files = Files(folder, args.plot, source, jobs)
     runtime.start(float32=args.float32)
+    names = [job.name for job in jobs]  # The source may be among the targets too.
+    landmarks = Landmarks(args, source, [source.name] * (source.name not in names) + names)
+    files = Files(folder, args.plot, source, jobs, landmarks)
     from ..._registration.plan import plan_registration
     from ..._registration.registrar import Registrar
     from ..._registration.run import register_each
@@ -65,7 +73,7 @@ def _run(args: argparse.Namespace, folder: Folder | None) -> int:
     for job, target in zip(jobs, targets, strict=True):
         job.error = target.error if isinstance(target, Unusable) else None
     with runtime.compiling_lightly(plan.is_brief), runtime.other_core() as other_core:
-        if files.has_pictures:
+        if files.has_pictures or folder is not None:
             other_core.submit(importlib.import_module, "hamflow.plot")
         registrar = Registrar(plan)
         register_report.announce(registrar, args)
@@ -77,7 +85,9 @@ def _run(args: argparse.Namespace, folder: Folder | None) -> int:
         try:
             with bar("registering", total=len(left), show=len(jobs) > 1, unit="target") as shown:
                 reporter = _Reporter(jobs, registrar, files, shown.update)
-                was_interrupted = not register_each(registrar, left, reporter, other_core)
+                was_interrupted = not register_each(registrar, left, reporter, other_core, executor)
+            if not was_interrupted:
+                files.write_landmarks()
         except KeyboardInterrupt:
             was_interrupted = True
     for job in jobs:
@@ -106,7 +116,7 @@ def _conclude(folder: Folder | None, files: Files, registrar: "Registrar", statu
 
 
 def _read(args: argparse.Namespace) -> tuple[Item, list[Item | Unusable]]:
-    read = functools.partial(inputs.read, args=args)
+    read = inputs.reader(args)
     source, count = read_source(
         args.source, read, args.source_specimen, args.kind, objects=args.objects
     )
@@ -156,7 +166,7 @@ class _Reporter:
         job, plan = self._jobs[index], self._registrar.plan
         if found.result.options.get("optimizer") != plan.options.optimizer:
             say(f"note: {found.result.notes[-1]}")  # that another optimiser has started again
-        job.record(found.result)
+        job.record(found.result, is_drawn=self._files.has_page)
         try:
             self._files.write(job, found)
         except WriteError as error:

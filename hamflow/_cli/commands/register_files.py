@@ -17,13 +17,15 @@ from ..._data.specimens import Item, dimension_in, images_of, present, refill, w
 from .. import output
 from ..result_files import result_files, write_frames, write_result
 from ..runs.folder import Folder, adding
+from .landmark_files import Landmarks
 from .register_report import COLUMNS, Job, report
+from .report_page import PAGE, write_page
 
 if TYPE_CHECKING:
     from ..._flows import GeodesicFlow
     from ..._registration.registrar import Assessment, Registrar
 
-TABLES = ["report.json", "distances.csv", "momenta.csv", "control_points.csv"]
+TABLES = ["report.json", "distances.csv", "momenta.csv", "control_points.csv", PAGE]
 _NEGLIGIBLE = 0.05  # seconds for the tables, below which they are written after every target
 _PATIENCE = 10  # otherwise, how many times as long the fits go on before they are written again
 
@@ -32,25 +34,34 @@ class Files:
     """The files of one run. Of several targets, each has a folder of its own under --out.
 
     Attributes:
-        has_pictures: Whether each fit is drawn. Without --plot, only a single target's is.
+        has_pictures: Whether each fit is drawn large. Without --plot, only a single target's is.
+        has_page: Whether report.html is written, which needs a small picture of each fit.
         has_frames: Whether each fit's path is written.
     """
 
     def __init__(
-        self, folder: Folder | None, plot: Path | None, source: Item, jobs: Sequence[Job]
+        self,
+        folder: Folder | None,
+        plot: Path | None,
+        source: Item,
+        jobs: Sequence[Job],
+        landmarks: Landmarks,
     ) -> None:
+        self._landmarks, self._sections = landmarks, list[str]()
         out = None if folder is None else folder.path
         self._out, self._plot, self._source, self._jobs = folder, plot, source, jobs
         self._parts = {job: str(index) for index, job in enumerate(jobs)}
         self._tables_are_behind, self._tables_due = False, 0.0
         self._are_several = len(jobs) > 1
-        names = io.safe_file_names([*TABLES, *(job.name for job in jobs)])[len(TABLES) :]
+        self._tables = [*TABLES, *landmarks.files]
+        names = io.safe_file_names([*self._tables, *(job.name for job in jobs)])[-len(jobs) :]
         self._names = dict(zip(jobs, names, strict=True))
         dim = dimension_in(source)
         if plot is None and out is not None and not self._are_several and dim <= 3:
             self._plot = out / "registration.png"
         is_in_space = without_images(source) is not None and dim in (2, 3)
         self.has_pictures = self._plot is not None
+        self.has_page = out is not None
         self.has_frames = is_in_space and out is not None
         self._has_grid = not images_of(source) and dim == 2 and self.has_pictures
 
@@ -61,7 +72,7 @@ class Files:
             return
         out = self._out.path
         folders = [self._folder(out, job) for job in self._jobs]
-        planned = [out / name for name in TABLES]
+        planned = [out / name for name in self._tables]
         planned += [file for folder in folders for file in result_files(folder, self._source)]
         reports = [folder / "report.json" for folder in folders]
         pictures = [p for p in map(self._picture, self._jobs) if p is not None and p.parent == out]
@@ -116,6 +127,18 @@ class Files:
                 out = staged(self._out.path)
                 write_momenta(out, registrar, self._jobs)
                 output.write_json(out / "report.json", report(registrar.settings, self._jobs))
+                title = f"Registrations of {self._source.name or 'the source'}"
+                write_page(out, title, self._jobs, registrar.settings, self._sections)
+
+    def write_landmarks(self) -> None:
+        """The files of --landmarks, from the saved models, which a resumed run has too."""
+        done = [job for job in self._jobs if job.is_finished and job.write_error is None]
+        if self._out is None or not (self._landmarks.files and done):
+            return
+        models = {job.name: self._folder(self._out.path, job) / "model.npz" for job in done}
+        flows = {self._source.name: None} | {name: io.load(file) for name, file in models.items()}
+        with self._out.step("landmarks") as staged:
+            self._sections = self._landmarks.write(staged(self._out.path), self._source, flows)
 
     def _folder(self, out: Path, job: Job) -> Path:
         return out / self._names[job] if self._are_several else out

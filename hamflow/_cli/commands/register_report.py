@@ -1,6 +1,7 @@
 """What `register` prints: its choices, and a row for each target."""
 
 import argparse
+import base64
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -53,6 +54,7 @@ class Job:
         error: Why the target has no result.
         write_error: Why its result is not in its files.
         is_pending: Whether the run is still to come to it.
+        picture: A small JPEG of its fit in base64, if it has one.
     """
 
     name: str
@@ -61,25 +63,32 @@ class Job:
     is_pending: bool = True
     momenta: Float[np.ndarray, "m d"] | None = None
     figures: dict[str, object] = dataclasses.field(default_factory=dict)
+    picture: str = ""
 
-    def record(self, result: "Registration") -> None:
+    def record(self, result: "Registration", *, is_drawn: bool) -> None:
+        if is_drawn:
+            from ...plot import thumbnail
+
+            self.picture = base64.b64encode(thumbnail(result) or b"").decode()
         self.momenta = np.asarray(result.flow.momenta)
         self.figures = {
             key: getattr(result, key) for key in COLUMNS if key not in ("name", "error")
         }
 
     def fail(self, error: Exception) -> None:
-        self.error, self.momenta, self.figures = error, None, {}
+        self.error, self.momenta, self.figures, self.picture = error, None, {}, ""
 
     @property
     def facts(self) -> Facts:
         """What `record` has kept, in a form that JSON can hold and `restore` can take."""
         return {key: output.plain(value) for key, value in self.figures.items()} | {
-            "momenta": output.plain(self.momenta)
+            "momenta": output.plain(self.momenta),
+            "picture": self.picture,
         }
 
     def restore(self, facts: Facts) -> None:
         self.momenta = np.array(facts["momenta"], float)
+        self.picture = str(facts.get("picture", ""))
         self.figures = {key: value for key, value in facts.items() if key in COLUMNS}
 
     @property

@@ -1,7 +1,6 @@
 """`hamflow regress`."""
 
 import argparse
-import functools
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,14 +15,16 @@ from ..._data.space import headings_for
 from ..._data.specimens import Item, dimension_in, shapes_of
 from ..._registration.inputs import all_usable, read_each, read_source
 from .. import bars, inputs, output, runtime
-from ..arguments import Commands, add_method, add_reading, command, finite, list_of
+from ..arguments import Commands, add_method, add_reading, add_subject, command, finite, list_of
 from ..output import PICTURES, say
 from ..result_files import write_frames
 from ..runs import interrupts
 from ..runs.folder import Folder, claimed, last_step
+from .atlas_differences import write_slopes
 from .register_report import announce
 
 if TYPE_CHECKING:
+    from ..._populations.regression.longitudinal import WithinSubjects
     from ..._populations.regression.regressor import Regressor
     from ..._populations.regression.trend import Trend
 
@@ -44,6 +45,7 @@ def add_parser(commands: Commands) -> None:
     when("--times", type=list_of(finite), metavar="T,...", help="one for each subject, in order")
     when("--time", metavar="COLUMN", help="the column of times, of --table or of the shapes' table")
     add("--table", type=Path, metavar="FILE", help="with a header, and a row for each subject")
+    add_subject(add)
     add("--predict", type=list_of(finite), default=[], metavar="T,...", help="more times to give")
     add("--template", type=Path, metavar="FILE", help="the shape to start from (default: chosen)")
     add_method(parser, "regress")
@@ -55,7 +57,7 @@ def add_parser(commands: Commands) -> None:
 def run(args: argparse.Namespace) -> None:
     output.check_destination(args.out, "--out")
     output.check_destination(args.plot, "--plot", suffixes=PICTURES)
-    if args.table is not None and args.time is None:
+    if args.table is not None and args.time is None and not args.subject:
         raise ValueError("With --table, name its column of times by --time, and leave out --times.")
     with claimed(args.out, "regress", _LOOKALIKES) as folder:
         regressor = _planned(args, folder)
@@ -67,11 +69,11 @@ def run(args: argparse.Namespace) -> None:
             _conclude(args, folder, trend)
 
 
-def _planned(args: argparse.Namespace, folder: Folder | None) -> "Regressor":
-    from ..._populations.regression.regressor import Regressor
+def _planned(args: argparse.Namespace, folder: Folder | None) -> "Regressor | WithinSubjects":
+    from ..._populations.regression.longitudinal import regressor_for
     from ..._populations.regression.times import read_times
 
-    read = functools.partial(inputs.read, args=args)
+    read = inputs.reader(args)
     subjects = all_usable(read_each(args.input, read, "points", "subject", objects=args.objects))
     output.check_drawable(args, dimension_in(subjects[0]))
     for note in inputs.notes_on(subjects[0]):
@@ -82,7 +84,14 @@ def _planned(args: argparse.Namespace, folder: Folder | None) -> "Regressor":
     if args.template is not None:
         template, _ = read_source(args.template, read, None, "points", objects=args.objects)
     runtime.start(float32=args.float32)
-    regressor = Regressor(subjects, times, inputs.options(args, "regress"), template)
+    regressor = regressor_for(
+        subjects,
+        times,
+        inputs.options(args, "regress"),
+        template=template,
+        subject=args.subject,
+        table=args.table,
+    )
     refuse_inputs(args.plot)
     if folder is not None:
         _check(folder, subjects, has_predictions=bool(args.predict))
@@ -93,6 +102,7 @@ def _check(folder: Folder, subjects: Sequence[Item], *, has_predictions: bool) -
     """Refuse before fitting what could not be written after it."""
     out = folder.path
     names = ["model.npz", "residuals.csv", "report.json", "trend.png", "fitted.csv"]
+    names += ["control_points.csv", "momenta.csv", "slopes.csv"]
     files = [out / name for name in names]
     # The fit chooses the format, so a file of any format that is named as a result counts.
     for name in io.safe_file_names(subject.name for subject in subjects):
@@ -112,6 +122,9 @@ def _conclude(args: argparse.Namespace, folder: Folder | None, trend: "Trend") -
         print(f"# R2 = {trend.r2:.4f}, objective = {trend.objective:.6g}, {trend.status}")
         rows = ([name, f"{time:.15g}", *rest] for name, time, *rest in _rows(trend))
         output.print_table(_COLUMNS, rows)
+        if trend.paces:
+            print("# each subject's pace along the trend within subjects")
+            output.print_table(["subject", "pace"], trend.paces.items(), digits=3)
         for time, shape in {} if is_saved else predicted.items():
             print(f"# the points at t = {time:.15g}")
             output.print_points(shape.points)
@@ -149,6 +162,7 @@ def _report(trend: "Trend", times: Sequence[float], predicted: Predictions) -> d
     return output.with_version({name: getattr(trend, name) for name in figures}) | {
         "settings": trend.settings,
         "results": [dict(zip(_COLUMNS, row, strict=True)) for row in _rows(trend)],
+        "paces": trend.paces,
         "fitted": [output.listed(shape.points) for shape in trend.fitted],
         "predicted": [output.listed(predicted[time].points) for time in times],
     }
@@ -158,6 +172,7 @@ def _write_folder(
     folder: Path, trend: "Trend", predicted: Predictions, report: Mapping[str, object]
 ) -> None:
     io.save(folder / "model.npz", trend.flow)
+    _write_momenta(folder, trend)
     _write_shapes(folder / "fitted", trend.times.tolist(), trend.fitted)
     if predicted:
         _write_shapes(folder / "predicted", list(predicted), list(predicted.values()))
@@ -166,6 +181,18 @@ def _write_folder(
     if trend.flow.points.shape[1] in (2, 3):
         _write_series(folder / "path", trend, list(predicted))
         _draw(folder / "trend.png", trend)
+
+
+def _write_momenta(folder: Path, trend: "Trend") -> None:
+    """The geodesic from the earliest time to the latest as `transport` takes it, and any slopes."""
+    from ..._imaging.placement import shared_space
+
+    flow = trend.flow
+    axes = headings_for(shared_space(trend.fitted[0]), flow.points.shape[1])
+    for name, rows in [("control_points", flow.control_points), ("momenta", flow.momenta)]:
+        output.write_csv(folder / f"{name}.csv", axes, np.asarray(rows).tolist())
+    if trend.slopes:
+        write_slopes(folder / "slopes.csv", trend)
 
 
 def _write_shapes(folder: Path, times: Sequence[float], items: Sequence[Item]) -> None:
@@ -202,4 +229,4 @@ def _write_series(folder: Path, trend: "Trend", further: Sequence[float]) -> Non
 def _draw(file: Path, trend: "Trend") -> None:
     from ... import plot
 
-    output.save_figure(plot.trend(trend, figure=output.new_figure()), file)
+    output.save_figure(plot.trend(trend, figure=output.new_figure(14, 5)), file)

@@ -13,7 +13,7 @@ from ..._base.atomic import refuse_inputs
 from ..._data.shapes import suffix_of
 from ..._data.specimens import present, refill, require_complete
 from .. import bars, inputs, output, runtime
-from ..arguments import Commands, add_integration, add_shot, command, count, positive
+from ..arguments import Commands, add_integration, add_shot, command, count, length, positive
 from ..output import say
 from ..runs.folder import claimed, last_step
 from .shoot import read_carry
@@ -47,6 +47,7 @@ def add_parser(commands: Commands) -> None:
     add_integration(parser, tol="1e-9")
     add = parser.add_argument
     add("moved", type=Path, metavar="MOVED", help="the momenta to transport, at the same points")
+    add("--coarse-width", type=length, metavar="W", help="of a second kernel, if the fit had one")
     add(
         "--ridge",
         type=positive,
@@ -113,7 +114,13 @@ def _transport(args: argparse.Namespace, given: Mapping[str, io.Shape]) -> _Tran
     p = inputs.in_terms_of(points, given["momenta"], args.points, args.momenta, matched=True)
     w = inputs.in_terms_of(points, given["transported"], args.points, args.moved, matched=True)
     z = None if carry is None else inputs.in_terms_of(points, carry, args.points, args.carry)
-    H = named_hamiltonian(args.kernel, args.width, nugget=args.nugget, mean_field=args.mean_field)
+    H = named_hamiltonian(
+        args.kernel,
+        args.width,
+        coarse_width=args.coarse_width,
+        nugget=args.nugget,
+        mean_field=args.mean_field,
+    )
     # Each evaluation factorises the kernel's matrix, so the work grows with N³.
     with bars.for_shots("transporting", len(points.points) ** 3 * (args.steps or 20) / 5):
         path = transport(

@@ -1,6 +1,7 @@
 """`atlas`: from what the user has to a template and each subject's momenta."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from typing import Any
 
 import jax
@@ -22,6 +23,7 @@ def atlas(
     template: Input | None = None,
     objects: bool = False,
     rounds: int | None = None,
+    executor: Executor | None = None,
     callback: Callable[[int, int], object] | None = None,
     **options: Any,
 ) -> Atlas:
@@ -42,6 +44,8 @@ def atlas(
         objects: Whether each folder is a subject, whose files are its objects.
         rounds: How often the template may move after the coarse stages. The default is 30. With 0
             it stays where it starts, and a given `template` is kept as it is.
+        executor: A `concurrent.futures.Executor` whose workers fit the subjects, such as Dask's
+            `client.get_executor()`. The result is the same as without one.
         callback: Called after each fit, with the number of rounds that are over and the number of
             subjects that the present one has still to fit.
         **options: The options of the method, which the manual lists, and the options of
@@ -67,5 +71,5 @@ def atlas(
         start, _ = read_source(template, read, None, kind, objects=objects)
     with jax.enable_x64(not method.float32):
         cohort = gather(items, method, template=start, keep=start is not None and rounds == 0)
-        estimation = Estimation(cohort, rounds)
+        estimation = Estimation(cohort, rounds, executor)
     return finished(estimation, [item.name for item in items], callback)

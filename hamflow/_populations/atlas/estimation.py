@@ -9,6 +9,7 @@ instead made anew, as the mean of the subjects' images at their new momenta.
 import contextlib
 import dataclasses
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Executor
 from typing import cast
 
 import numpy as np
@@ -20,6 +21,7 @@ from ..._base.spelling import option
 from ..._fitting import Status
 from ..._flows import HostedFlow
 from ..._registration.registrar import BATCH, Assessment, Fitted, Registrar
+from ..._registration.remote import Remote
 from ..._registration.stages import Stage
 from ..._registration.targets import aligned_to, framed
 from ..._registration.terms.base import Seen
@@ -41,6 +43,8 @@ _NEAR = 10  # times the gain at which the template has settled: from there on, f
 class Estimation:
     """The rounds of one atlas. JAX must be set to the precision of the cohort's plan.
 
+    With an executor, its workers fit the subjects.
+
     Attributes:
         cohort: The subjects and the plan.
         rounds: How often the template may move in the last stage. With 0 it never does.
@@ -50,10 +54,13 @@ class Estimation:
         indices: The index of each of `targets` among all the subjects that were given.
     """
 
-    def __init__(self, cohort: Cohort, rounds: int | None = None) -> None:
+    def __init__(
+        self, cohort: Cohort, rounds: int | None = None, executor: Executor | None = None
+    ) -> None:
         self.cohort = cohort
         self.rounds = ROUNDS if rounds is None else checks.count(option("rounds"), rounds, least=0)
         self._first = Registrar(cohort.plan)
+        self._remote = None if executor is None else Remote(executor, self._first)
         self.indices, self.targets = list(cohort.targets), list(cohort.targets.values())
         self._order = fixed_order([target.given for target in self.targets])
         points, given = cohort.plan.term.points, cohort.plan.control.points
@@ -135,7 +142,10 @@ class Estimation:
                 yield from (
                     (k, fit) for k, fit in zip(batch, found, strict=True) if fit and k in pending
                 )
-        yield from workers.each(self._fit, self.pending, self._devices)
+        if self._remote is None:
+            yield from workers.each(self._fit, self.pending, self._devices)
+        elif left := {k: self.targets[k] for k in self.pending}:
+            yield from self._remote.fit(self.registrar, left, state.momenta, [self._stage])
 
     def assessments(self) -> Iterator[tuple[int, Assessment | SolveError]]:
         """Each kept subject's place, and its registration from the template, with any warnings."""
@@ -297,7 +307,10 @@ class Estimation:
         """Align the subjects anew, since after its first move the template has its own pose."""
         if self.cohort.plan.options.align == "none":
             return self.state.alignments
-        term = self._at(state).plan.term
+        registrar = self._at(state)
+        if self._remote is not None:
+            return np.array(self._remote.alignments(registrar, self.targets))
+        term = registrar.plan.term
 
         def align(k: int, *_: object) -> np.ndarray | None:
             return aligned_to(self.targets[k], term).alignment

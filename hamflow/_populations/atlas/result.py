@@ -4,8 +4,9 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
 from pathlib import Path
-from typing import Any, final
+from typing import Any, cast, final
 
 import jax
 import numpy as np
@@ -18,6 +19,7 @@ from ..._base.spelling import option
 from ..._data.objects import Objects
 from ..._data.shapes import Image, Shape
 from ..._data.specimens import Item
+from ..._fitting import Status
 from ..._flows import GeodesicFlow, with_alignment, with_all_digits, with_space
 from ..._imaging.placement import shared_space
 from ..._registration.inputs import Input, Unusable, all_usable, read_each, split_keywords
@@ -25,9 +27,16 @@ from ..._registration.named_kernels import named_hamiltonian
 from ..._registration.options import Options, default_of
 from ..._registration.result import Registration
 from ..._registration.run import for_caller
+from ..landmarks import CarriedLandmarks, carry_landmarks, correspondences
+from ..regression.times import Times, checked_times, read_times
+from ..regression.trend import Trend
+from ..regression.within import checked_visits, refuse_images, trend_within
 from ..statistics.components import Components, components_of, gram_of
-from ..statistics.covariates import read_covariates
+from ..statistics.covariates import SubjectColumn, read_covariates, read_subjects
+from ..statistics.differences import Differences, differences_of
 from ..statistics.permutations import PermutationTest, permutation_test
+from ..statistics.values import by_name
+from ..statistics.visits import Visits
 from .cohort import gather
 from .estimation import Estimation
 from .file import Contents, read, write
@@ -112,6 +121,7 @@ class Atlas:
         values: Values,
         *,
         adjust: Mapping[str, Values] | Sequence[str] | str = (),
+        subject: SubjectColumn = None,
         table: str | os.PathLike[str] | None = None,
         permutations: int = 9999,
         seed: int = 0,
@@ -124,20 +134,98 @@ class Atlas:
                 of the table that the shapes were read from.
             adjust: The effects to take out first: the names of columns, or a dictionary from names
                 to values of the same kinds as `values`.
+            subject: Whose each shape is, given as `values` are, if subjects have several visits.
+                What varies within subjects is then tested within them, and anything else between
+                their means. By default a column of subjects is looked for in the tables. False
+                takes the shapes for unrelated.
             table: A file with a header, and a row that names each subject.
             permutations: How many permutations to draw.
             seed: The seed for drawing the permutations.
         """
-        if not isinstance(adjust, Mapping):
-            adjust = {name: name for name in ([adjust] if isinstance(adjust, str) else adjust)}
         return permutation_test(
             self._gram,
             self._column(values, table, "values"),
-            adjust={name: self._column(other, table, "adjust") for name, other in adjust.items()},
+            adjust=self._columns(adjust, table),
+            subject=self._subjects(subject, table),
             permutations=permutations,
             seed=seed,
             names=self.names,
         )
+
+    def differences(
+        self,
+        values: Values,
+        *,
+        adjust: Mapping[str, Values] | Sequence[str] | str = (),
+        subject: SubjectColumn = None,
+        table: str | os.PathLike[str] | None = None,
+        permutations: int = 9999,
+        seed: int = 0,
+    ) -> Differences:
+        """Find where groups differ: their mean shapes, a map of p-values, and tests of each pair.
+
+        The arguments are those of `test`. `hf.plot.differences` draws the result.
+        """
+        with jax.enable_x64(True):
+            return differences_of(
+                self._flow("float64"),
+                self._contents.template,
+                self.momenta,
+                self._gram,
+                self._column(values, table, "values"),
+                adjust=self._columns(adjust, table),
+                subject=self._subjects(subject, table),
+                permutations=permutations,
+                seed=seed,
+                names=self.names,
+            )
+
+    def trend(
+        self,
+        times: Values,
+        *,
+        subject: SubjectColumn = None,
+        table: str | os.PathLike[str] | None = None,
+    ) -> Trend:
+        """Fit the change over time within subjects, each of which has an intercept of its own.
+
+        The result is called with a time, for the mean subject's shape then. It also has each
+        subject's own slope. The atlas must be of shapes, and not of images.
+
+        Args:
+            times: A number for each shape, given as the `values` of `test` are.
+            subject: Whose each shape is, as in `test`. Without subjects, the trend is one line
+                through all the shapes' momenta.
+            table: As in `test`.
+
+        Examples:
+            Two boxes each widen by 0.1 in a year, although the older one is the narrower.
+
+            >>> boxes = [np.array([[0, 0], [w, 0], [w, 1], [0, 1]]) for w in (1.2, 1.3, 0.9, 1.0)]
+            >>> trend = hf.atlas(boxes).trend([1, 2, 5, 6], subject=["a", "a", "b", "b"])
+            >>> print(round(np.ptp(trend(4).points[:, 0]) - np.ptp(trend(3).points[:, 0]), 2))
+            0.1
+        """
+        refuse_images([self.template])
+        if isinstance(times, str) and self.results:
+            times = read_times(times, self._shapes, None if table is None else Path(table), "times")
+        given = by_name(self._column(times, table, "times"), self.names, "times")
+        checked, owners = checked_times(given, self.names), self._subjects(subject, table)
+        owners = ["all"] * len(self.names) if owners is None else owners
+        return trend_of(self, checked, checked_visits(owners, checked, self.names))
+
+    def landmarks(self, known: Input | Sequence[Input]) -> CarriedLandmarks:
+        """Give the landmarks of some subjects to all the others, and score how well that works.
+
+        Args:
+            known: The landmarks that there are, each set in its own subject's frame: a folder, a
+                file or a list of shapes with the subjects' names, or a dictionary by those names.
+        """
+        return carry_landmarks(dict(zip(self.names, self.flows, strict=True)), known)
+
+    def correspondences(self) -> list[Shape]:
+        """For each subject, the template's points as they lie on it: dense landmarks."""
+        return correspondences(self.template, dict(zip(self.names, self.flows, strict=True)))
 
     def project(self, shapes: Input | Sequence[Input], **options: Any) -> "Atlas":
         """Fit new subjects from this template, with this atlas's settings.
@@ -194,6 +282,27 @@ class Atlas:
         with jax.enable_x64(True):
             return gram_of(self._flow("float64"), self.momenta)
 
+    @property
+    def _shapes(self) -> list[Item]:
+        return [result.target for result in self.results]
+
+    def _columns(
+        self,
+        adjust: Mapping[str, Values] | Sequence[str] | str,
+        table: str | os.PathLike[str] | None,
+    ) -> dict[str, ArrayLike]:
+        if not isinstance(adjust, Mapping):
+            adjust = {name: name for name in ([adjust] if isinstance(adjust, str) else adjust)}
+        return {name: self._column(other, table, "adjust") for name, other in adjust.items()}
+
+    def _subjects(
+        self, subject: SubjectColumn, table: str | os.PathLike[str] | None
+    ) -> ArrayLike | None:
+        if self.results and (subject is None or isinstance(subject, str)):
+            return read_subjects(subject, self._shapes, table)
+        is_unknown = subject is None or subject is False
+        return None if is_unknown else self._column(subject, table, "subject")  # type: ignore[arg-type]
+
     def _column(self, values: Values, table: str | os.PathLike[str] | None, name: str) -> ArrayLike:
         if isinstance(values, Mapping):
             if lacking := [subject for subject in self.names if subject not in values]:
@@ -213,7 +322,7 @@ class Atlas:
                 f"A loaded atlas lacks its subjects' shapes, and so the column {values!r}. Give "
                 "the values themselves, in the order of atlas.names or as a dictionary."
             )
-        subjects, file = [r.target for r in self.results], None if table is None else Path(table)
+        subjects, file = self._shapes, None if table is None else Path(table)
         (column,) = read_covariates([values], subjects, table=file, option_name=name).values()
         return column
 
@@ -222,8 +331,30 @@ def _like(momenta: Float[np.ndarray, "m d"], flow: GeodesicFlow) -> jax.Array:
     return jax.numpy.asarray(momenta.astype(flow.momenta.dtype))
 
 
+def trend_of(atlas: Atlas, times: Times, visits: Visits) -> Trend:
+    """The trend within subjects, for times and visits that have been checked."""
+    status = atlas.status if atlas.status in ("converged", "interrupted") else "max_evaluations"
+    with jax.enable_x64(True):
+        trend = trend_within(
+            atlas._flow("float64"),
+            atlas._contents.template,
+            atlas.momenta,
+            times,
+            visits,
+            names=atlas.names,
+            objective=atlas.objective,
+            status=cast(Status, status),
+            history=atlas.history,
+            settings=atlas.settings,
+        )
+    return dataclasses.replace(trend, flow=with_all_digits(trend.flow))
+
+
 def estimation_onto(
-    atlas: Atlas, items: Sequence[Item | Unusable], given: Mapping[str, Any]
+    atlas: Atlas,
+    items: Sequence[Item | Unusable],
+    given: Mapping[str, Any],
+    executor: Executor | None = None,
 ) -> Estimation:
     """An estimation of new subjects' momenta alone. The `given` options may steer the search."""
     options = atlas.options
@@ -235,7 +366,8 @@ def estimation_onto(
             f"New subjects are fitted as the atlas's own were. Leave out {some(fixed)}."
         )
     method = Options(**options | dict(given))
-    return Estimation(gather(items, method, template=atlas.template, least=1, keep=True), rounds=0)
+    cohort = gather(items, method, template=atlas.template, least=1, keep=True)
+    return Estimation(cohort, 0, executor)
 
 
 def finished(

@@ -11,9 +11,9 @@ from ..._base.progress import doing
 from ..._flows import with_all_digits
 from ..._registration.inputs import Input, all_usable, read_each, read_source, split_keywords
 from ..._registration.options import documented
-from ..statistics.covariates import Table
+from ..statistics.covariates import SubjectColumn, Table
 from ..statistics.values import by_name
-from .regressor import Regressor
+from .longitudinal import regressor_for
 from .times import read_times
 from .trend import Trend
 
@@ -25,6 +25,7 @@ def regress(
     times: ArrayLike | Mapping[str, float] | str,
     *,
     table: Table | None = None,
+    subject: SubjectColumn = None,
     template: Input | None = None,
     objects: bool = False,
     callback: Callable[[int, float], object] | None = None,
@@ -47,6 +48,9 @@ def regress(
             A dictionary, or a pandas series with the subjects' names as its index, is matched by
             name. A string names a column of `table`, or of the table that holds the shapes.
         table: A file with a header, or a pandas data frame, with a row that names each subject.
+        subject: Whose each shape is, given as `times` are, if subjects have several visits. The
+            result is then `Atlas.trend` of the shapes' atlas. By default a column of subjects is
+            looked for in the tables. False fits one geodesic through all the shapes.
         template: The shape to start from, whose cells the result has. The default is the mean of
             points that correspond, and otherwise the subject nearest to the mean time.
         objects: Whether each folder is a subject, whose files are its objects.
@@ -73,13 +77,15 @@ def regress(
     subjects = all_usable(read_each(shapes, read, "points", "subject", objects=objects))
     if isinstance(times, str):
         times = read_times(times, subjects, table, "times")
-    elif table is not None:
+    elif table is not None and not isinstance(subject, str):
         raise ValueError("With a table, give times as the name of one of its columns.")
-    times = by_name(times, [subject.name for subject in subjects], "times")
+    times = by_name(times, [shape.name for shape in subjects], "times")
     start = None
     if template is not None:
         start, _ = read_source(template, read, None, "points", objects=objects)
     with jax.enable_x64(not method.float32):
-        regressor = Regressor(subjects, times, method, start)
+        regressor = regressor_for(
+            subjects, times, method, template=start, subject=subject, table=table
+        )
         trend = regressor.fit(callback)
     return dataclasses.replace(trend, flow=with_all_digits(trend.flow))

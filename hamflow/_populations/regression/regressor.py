@@ -16,7 +16,7 @@ from ..._base import blas, checks
 from ..._base.spelling import option
 from ..._base.types import Points, Vectors
 from ..._data.shapes import Image
-from ..._data.specimens import Item, images_of, present, shapes_of
+from ..._data.specimens import Item, present, shapes_of
 from ..._fitting import Minimum, Objective, Status, choose_optimizer, minimise
 from ..._flows import GeodesicFlow, has_control_points, survey, with_space
 from ..._imaging.placement import shared_space
@@ -24,11 +24,11 @@ from ..._registration.options import Options
 from ..._registration.registrar import Registrar
 from ..._registration.stages import Callback, Stage, StagesRun, run_stages
 from ..._registration.terms.choice import choose_term
-from ..._registration.verdict import CRUSHED
 from ..atlas.cohort import gather, mean_points
 from .problem import TrendProblem, Unknowns
 from .times import Clock, Times, checked_times
-from .trend import PerSubject, Subject, Trend, advanced, shaped_like
+from .trend import PerSubject, Subject, Trend, advanced, shaped_like, warn_of_folds
+from .within import refuse_images
 
 _ROUNDING = 16  # units in the last place, within which landmarks do not differ
 _TOL = 1e-4  # J is mostly the subjects' scatter, so its later digits say nothing of the trend
@@ -73,8 +73,7 @@ class Regressor:
         self.times = checked_times(times, [subject.name for subject in subjects])
         clock = Clock.of(self.times).read(self.times)
         self._base_time = float(np.mean(clock))
-        if any(images_of(item) for item in [*subjects, template] if item is not None):
-            raise ValueError("A regression takes landmarks, curves and surfaces, and not images.")
+        refuse_images([*subjects, *([] if template is None else [template])])
         if template is None and (middle := _middle(subjects, clock, options)) is not None:
             template, self._base_time = subjects[middle], float(clock[middle])
         keep = template is not None
@@ -281,8 +280,4 @@ def _warn_of_faults(trend: Trend, constant: _Constant) -> None:
             "The fit of a constant shape has not converged, so R² may be too high. Raise "
             f"{option('max_evaluations')}, or loosen {option('tol')}."
         )
-    if not trend.min_jacobian > CRUSHED:
-        fault = (
-            "folds" if trend.folds else f"crushes a volume to {trend.min_jacobian:.1e} of itself"
-        )
-        checks.warn(f"The trend {fault}. Raise {option('nu')} or {option('width')}.")
+    warn_of_folds(trend)

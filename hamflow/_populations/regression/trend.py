@@ -8,12 +8,15 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from ..._base import checks
 from ..._base.errors import SolveError
+from ..._base.spelling import option
 from ..._data.objects import Objects
 from ..._data.shapes import Shape
 from ..._data.specimens import FlowPoints
 from ..._fitting import Status, in_words
 from ..._flows import GeodesicFlow, HostedFlow, has_control_points
+from ..._registration.verdict import CRUSHED
 from .times import Clock, Times, finite_times
 
 Subject = Shape | Objects
@@ -26,6 +29,11 @@ class Trend:
     """The geodesic that `regress` found. Call it with a time, or with a list, for the shape then.
 
     Whatever is given for each subject is in the order of the input.
+
+    A trend within subjects, as from `Atlas.trend`, is the course of the mean subject. Its losses
+    are sums of squares of the momenta within subjects, in the kernel's metric. Its `shapes` are the
+    atlas's fits, and its fitted and constant shapes have each subject's own intercept. Its
+    `objective`, `status` and `history` are the atlas's.
 
     Attributes:
         r2: R² = 1 − `loss`/`constant_loss`. It is NaN if the shapes do not differ, or if the search
@@ -48,6 +56,9 @@ class Trend:
         history: The least objective so far after each evaluation, through all stages.
         notes: What was converted or assumed, from what the files say of themselves.
         settings: What was used, as in the command's report.
+        slope: Within subjects, the common change of the momenta in a unit of time. Otherwise None.
+        slopes: The same for each subject that has visits at two times or more, by its name.
+        paces: How fast each of those subjects moves along the common slope, where 1 is the usual.
     """
 
     r2: float
@@ -66,6 +77,11 @@ class Trend:
     history: Float[np.ndarray, " evaluations"] = dataclasses.field(repr=False)
     notes: tuple[str, ...] = dataclasses.field(repr=False)
     settings: dict[str, object] = dataclasses.field(repr=False)
+    slope: Float[np.ndarray, "m d"] | None = dataclasses.field(default=None, repr=False)
+    slopes: dict[str, Float[np.ndarray, "m d"]] = dataclasses.field(
+        default_factory=dict, repr=False
+    )
+    paces: dict[str, float] = dataclasses.field(default_factory=dict, repr=False)
 
     @overload
     def __call__(self, t: float) -> Subject: ...
@@ -104,6 +120,15 @@ class Trend:
                 f"those observed, {clock.first:.15g} to {clock.first + clock.span:.15g}."
             ) from error
         return shaped_like(self.fitted[0], np.asarray(points), f"t={time:.15g}")
+
+
+def warn_of_folds(trend: Trend) -> None:
+    """Warn if the trend folds or crushes space between its earliest and its latest time."""
+    if not trend.min_jacobian > CRUSHED:
+        fault = (
+            "folds" if trend.folds else f"crushes a volume to {trend.min_jacobian:.1e} of itself"
+        )
+        checks.warn(f"The trend {fault}. Raise {option('nu')} or {option('width')}.")
 
 
 def advanced(flow: GeodesicFlow, time: float) -> GeodesicFlow:

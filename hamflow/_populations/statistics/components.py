@@ -83,11 +83,7 @@ class Components:
             deviations: How far to go, in standard deviations of the component's scores. It may be
                 negative.
         """
-        flow, images = flow_along(self, k, deviations), images_of(self.template).items()
-        warped = {key: resample(flow, image) for key, image in images}
-        if without_images(self.template) is None:
-            return with_objects(self.template, warped)
-        return with_objects(self._flow_points.moved_to(self._ends(k, deviations)), warped)
+        return shot_template(self._flow_points, self._flow, flow_along(self, k, deviations).momenta)
 
     def series(
         self, k: int, *, deviations: float = 2.0, frames: int = 17
@@ -106,7 +102,7 @@ class Components:
                 `io.write_series` takes the two as its frames and its times.
         """
         steps = deviations * np.linspace(-1, 1, checks.count("frames", frames, least=2))
-        ends = np.stack([self._ends(k, step) for step in steps.tolist()])
+        ends = np.stack([_ends(flow_along(self, k, step)) for step in steps.tolist()])
         return np.concatenate([ends[:, :0], *self._flow_points.of_shapes(ends).values()], 1), steps
 
     def scores_of(self, momenta: ArrayLike) -> Float[np.ndarray, "*subjects k"]:
@@ -124,12 +120,25 @@ class Components:
         scores = _products(stack - self.mean, self._mode_velocities)
         return scores[0] if given.ndim == 2 else scores
 
-    def _ends(self, k: int, deviations: float) -> Float[np.ndarray, "n d"]:
-        """Where mode k takes the flow's points. All calls share one compilation."""
-        flow = flow_along(self, k, deviations)
-        path = flow.shoot(save="end", carry=flow.points if has_control_points(flow) else None)
-        end = (path.q if path.carried is None else path.carried)[-1]
-        return np.asarray(end, float)
+
+def with_momenta(flow: GeodesicFlow, momenta: ArrayLike) -> GeodesicFlow:
+    """The flow with other momenta, in its own type."""
+    return eqx.tree_at(lambda f: f.momenta, flow, np.asarray(momenta).astype(flow.momenta.dtype))
+
+
+def shot_template(template: FlowPoints, flow: GeodesicFlow, momenta: ArrayLike) -> Item:
+    """The template, with any images, as its flow deforms it with these momenta."""
+    flow, specimen = with_momenta(flow, momenta), template.specimen
+    warped = {key: resample(flow, image) for key, image in images_of(specimen).items()}
+    if without_images(specimen) is None:
+        return with_objects(specimen, warped)
+    return with_objects(template.moved_to(_ends(flow)), warped)
+
+
+def _ends(flow: GeodesicFlow) -> Float[np.ndarray, "n d"]:
+    """Where the flow takes its points. All calls share one compilation."""
+    path = flow.shoot(save="end", carry=flow.points if has_control_points(flow) else None)
+    return np.asarray((path.q if path.carried is None else path.carried)[-1], float)
 
 
 def flow_along(components: Components, k: int, deviations: float) -> GeodesicFlow:
@@ -143,7 +152,7 @@ def flow_along(components: Components, k: int, deviations: float) -> GeodesicFlo
     if not np.isfinite(deviations):
         raise ValueError(f"deviations must be a finite number, not {deviations}.")
     momenta = deviations * np.sqrt(components.variances[k]) * components.modes[k]
-    return eqx.tree_at(lambda f: f.momenta, flow, momenta.astype(flow.momenta.dtype))
+    return with_momenta(flow, momenta)
 
 
 def components_of(
@@ -225,6 +234,19 @@ def _velocities(flow: GeodesicFlow, momenta: Stack) -> Stack:
 def _velocity(H: KernelHamiltonian, q: Points, p: Vectors) -> Vectors:
     """The velocity ∂H/∂p of the control points."""
     return (kernels.sums_of(H.kernel).apply(q, q, p) + H.nugget * p) / momentum_scale(H, q) ** 2
+
+
+def velocities_at(flow: GeodesicFlow, momenta: Stack) -> Float[np.ndarray, "subjects n d"]:
+    """The velocity with which each subject's momenta start to move the flow's points."""
+    if not has_control_points(flow):
+        return _velocities(flow, momenta)
+    x, q = flow.points, flow.control_points
+    return np.array([_field(flow.H, x, q, jnp.asarray(p.astype(q.dtype))) for p in momenta])
+
+
+@eqx.filter_jit
+def _field(H: KernelHamiltonian, x: Points, q: Points, p: Vectors) -> Vectors:
+    return kernels.sums_of(H.kernel).apply(x, q, p)
 
 
 def _products(momenta: Stack, velocities: Stack) -> Float[np.ndarray, "subjects others"]:

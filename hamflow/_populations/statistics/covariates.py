@@ -3,7 +3,9 @@
 import difflib
 import math
 import os
+import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,6 +23,14 @@ from .values import Column, as_column
 Table = str | os.PathLike[str] | DataFrame
 """A file with a header, or a pandas data frame. Either has a row that names each subject."""
 
+SubjectColumn = ArrayLike | Mapping[str, float | str] | str | Literal[False] | None
+"""Whose each shape is: values, a column's name, False for unrelated shapes, or None to look."""
+
+# The headings of a column in which a repeated value is plainly one subject that was measured again.
+_PEOPLE = re.compile(
+    "(subject|subj|individual|ind|patient|participant|person|animal|mouse|child|donor|specimen)"
+    "(id|name|code|no|nr|number)?|id"
+)
 _MOST_CODES = 8  # fewer distinct whole numbers than this may be the codes of groups
 
 
@@ -51,8 +61,6 @@ def read_covariates(
     own = [_own_columns(subject) for subject in subjects]
     own_names = list(dict.fromkeys(name for found in own for name in found))
     names = [subject.name or f"#{index}" for index, subject in enumerate(subjects)]
-    if columns and option_name in ("test", "values"):  # a regression reports no p-value
-        _warn_of_visits(own)
     found: dict[str, Column] = {}
     for wanted in dict.fromkeys(columns):
         name, _, kind = wanted.rpartition(":")
@@ -77,23 +85,69 @@ def read_covariates(
     return found
 
 
-def _warn_of_visits(own: Sequence[Mapping[str, tuple[str, ...]]]) -> None:
-    """Warn if several shapes are of one subject, since a test takes shapes to be independent."""
-    column = max(own[0], key=io.Records.names_subjects, default="")
-    owners = [found[column] for found in own if len(found.get(column, ())) == 1]
-    if io.Records.names_subjects(column) > 0 and 1 < len(set(owners)) < len(owners):
-        warn(
-            f"By the column {column!r}, {len(owners)} shapes are of only {len(set(owners))} "
-            "subjects. The test takes them for independent, so its p may be too small. Test one "
-            "visit of each subject, or take the scores to a mixed model."
-        )
+def subject_column(
+    subject: str | Literal[False] | None, shapes: Sequence[Item], table: Table | None
+) -> str | None:
+    """The name of the column that says whose each shape is, or None if the shapes are unrelated.
+
+    Unless `subject` names the column or is False, it is looked for, and a warning says if it is
+    found.
+
+    Raises:
+        ValueError: If subjects seem to repeat, but it is in doubt what is meant.
+    """
+    if subject is not None:
+        return subject or None
+    own, cells = list(map(_own_columns, shapes)), dict[str, Sequence[object]]()
+    for name in own[0]:
+        if all(len(each.get(name, ())) == 1 for each in own):
+            cells[name] = [each[name][0] for each in own]
+    if isinstance(table, str | os.PathLike):
+        cells |= io.read_records(table, words=True).columns
+    elif is_frame(table):
+        cells |= {str(label): list(table[label]) for label in table.columns}
+    found = {}
+    for name, column in cells.items():
+        if _names_people(name) and len(set(column)) < len(column):
+            counts = np.unique(read_subjects(name, shapes, table) or [], return_counts=True)[1]
+            if 1 < len(counts) < len(shapes):
+                found[name] = counts
+    if not found:
+        return None
+    name, counts = next(iter(found.items()))
+    seen = f"By the column {name!r}, {len(shapes)} shapes are of only {len(counts)} subjects."
+    pooled = f"To take the shapes for unrelated, give {option('subject', False)}."
+    if len(found) > 1 or np.mean(counts > 1) < 0.5:
+        choices = " or ".join(option("subject", each) for each in found)
+        raise ValueError(f"{seen} If some are visits of one subject, give {choices}. {pooled}")
+    warn(f"{seen} They are taken for visits, as with {option('subject', name)}. {pooled}")
+    return name
+
+
+def read_subjects(
+    subject: SubjectColumn, shapes: Sequence[Item], table: Table | None
+) -> list[str] | list[float] | None:
+    """Whose each shape is, as given or by `subject_column`; or None if the shapes are unrelated."""
+    if not (subject is None or subject is False or isinstance(subject, str)):
+        names = [shape.name or f"#{index}" for index, shape in enumerate(shapes)]
+        return as_column(subject, names, option("subject")).tolist()  # type: ignore[arg-type]
+    if (name := subject_column(subject, shapes, table)) is None:
+        return None
+    wanted = f"{name.removesuffix(':group')}:group"
+    (column,) = read_covariates([wanted], shapes, table=table, option_name="subject").values()
+    return column.tolist()
+
+
+def _names_people(heading: str) -> bool:
+    return _PEOPLE.fullmatch(re.sub(r"[\W_]", "", heading.casefold())) is not None
 
 
 def _rows_in(
     table: Mapping[str, Iterable[object]], wanted: str, names: Sequence[str], fail: MakeError
 ) -> list[int]:
-    """Each subject's row, found by any column but `wanted`, whose values are being read."""
-    columns = {key: list(map(str, cells)) for key, cells in table.items() if key != wanted}
+    """Each subject's row. The column `wanted` is being read, and helps only if it holds names."""
+    unused = None if _names_people(wanted) else wanted
+    columns = {key: list(map(str, cells)) for key, cells in table.items() if key != unused}
     return find_rows(columns, names, fail)
 
 

@@ -3,7 +3,8 @@
 import collections
 import dataclasses
 import numbers
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -11,14 +12,14 @@ from numpy.typing import ArrayLike
 
 from ..._base.spelling import option
 from ..._data.shapes import real_array
-from .values import are_groups, as_column, check_values, design_of
+from .model import Basis, LinearModel, residuals
+from .values import are_groups
 
-Basis = Float[np.ndarray, "subjects terms"]
 Gram = Float[np.ndarray, "subjects subjects"]
 
 _ENTRIES = 2**21  # numbers of the permuted bases that are held at once, which is 16 MB
 _TIE = 1e-11  # two shares of the variance that are this close are equal but for round-off
-_COLLINEAR = 1e-8  # a unit column with less than this outside a basis adds nothing to the basis
+_TINY = 1e-280  # a sum of squares that stands for 0, and can still be divided by
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +40,8 @@ class PermutationTest:
         permutations: The number of permutations that were drawn.
         groups: The number of subjects in each group. It is empty for a covariate.
         adjusted: The names of the columns that were adjusted for.
+        permuted: What was permuted: the "shapes"; or where subjects were named, whole "subjects",
+            or the "visits" within each subject. For visits, R² is of the variance within subjects.
 
     Examples:
         >>> boxes = [[[-w, -1], [w, -1], [w, 1], [-w, 1]] for w in (0.8, 0.9, 1.2, 1.3)]
@@ -54,6 +57,7 @@ class PermutationTest:
     permutations: int
     groups: dict[str, int]
     adjusted: tuple[str, ...]
+    permuted: Literal["shapes", "subjects", "visits"] = "shapes"
 
 
 def permutation_test(
@@ -63,6 +67,7 @@ def permutation_test(
     permutations: int = 9999,
     seed: int = 0,
     adjust: Mapping[str, ArrayLike] | ArrayLike | None = None,
+    subject: ArrayLike | None = None,
     names: Sequence[str] | None = None,
 ) -> PermutationTest:
     """Test whether the subjects depend on `values`, given only their inner products.
@@ -75,6 +80,7 @@ def permutation_test(
         seed: The seed from which they are drawn.
         adjust: Another column of values, or several by name, whose effect is taken out first. The
             residuals are then permuted, by the method of Freedman and Lane.
+        subject: Whose each shape is, if some have several. `LinearModel` says what follows.
         names: The subjects' names, for messages.
     """
     products = _checked_gram(gram)
@@ -85,75 +91,71 @@ def permutation_test(
             f"{option('permutations')} must be a whole number of 1 or more, not {permutations!r}."
         )
     names = [f"#{index}" for index in range(len(products))] if names is None else names
-    column = check_values(values, names, "values")
     others = {} if adjust is None else adjust if isinstance(adjust, Mapping) else {"adjust": adjust}
-    nuisance, tested = bases_of(column, others, names, "values")
-    freedom = tested.shape[1], len(column) - nuisance.shape[1] - tested.shape[1]
-
-    total = np.trace(_residual_gram(products, nuisance[:, :1]))
-    variances, axes = np.linalg.eigh(_residual_gram(products, nuisance))
-    floor = len(column) * np.finfo(float).eps * np.abs(products).max()
+    model = LinearModel.of(values, others, names, "values", subject)
+    products = model.rows(model.rows(products).T)
+    total = np.trace(_residual_gram(products, model.intercepts))
+    variances, axes = np.linalg.eigh(_residual_gram(products, model.nuisance))
+    floor = len(products) * np.finfo(float).eps * np.abs(products).max()
     if variances.sum() <= 8 * floor:
         beyond = f" beyond what {option('adjust')} explains" if total > 8 * floor else ""
         raise ValueError(f"The subjects do not differ{beyond}, so there is nothing to test.")
     kept = np.abs(variances) > floor  # so that the work grows only with the rank
-    variances, axes = variances[kept], axes[:, kept]
-    model = np.hstack([nuisance[:, 1:], tested])
-
-    def sums_of_squares(orders: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each order of the subjects: the explained sum, and that sum plus the residual."""
-        rows = model.T[:, orders].reshape(-1, len(column))
-        shares = ((rows @ axes) ** 2 @ variances).reshape(-1, len(orders))
-        return shares[-freedom[0] :].sum(0), variances.sum() - shares[: -freedom[0]].sum(0)
-
-    explained, whole = (x.item() for x in sums_of_squares(np.arange(len(column))[None]))
-    as_large = 1  # the observed order counts as one permutation
-    for orders in _random_orders(len(column), permutations, seed, _ENTRIES // model.size + 1):
-        part, out_of = sums_of_squares(orders)  # F rises with part / out_of
-        as_large += int(np.sum(part >= explained / whole * out_of - _TIE * whole))
-    residual = whole - explained
-    is_exact = residual <= _TIE * whole
+    found = permute(model, axes[:, None, kept], variances[kept], permutations, seed)
+    column = model.column
     return PermutationTest(
-        r2=float(np.clip(explained / total, 0, 1)),
-        p=as_large / (permutations + 1),
-        statistic=np.inf if is_exact else explained / freedom[0] / (residual / freedom[1]),
-        degrees_of_freedom=freedom,
+        r2=float(np.clip(found.explained[0] / total, 0, 1)),
+        p=float(found.p[0]),
+        statistic=float(found.f[0]),
+        degrees_of_freedom=model.freedom,
         permutations=int(permutations),
         groups=dict(collections.Counter(sorted(column.tolist()) if are_groups(column) else [])),
         adjusted=tuple(others),
+        permuted="shapes" if subject is None else "subjects" if model.blocks is None else "visits",
     )
 
 
-def bases_of(
-    values: ArrayLike, adjust: Mapping[str, ArrayLike], names: Sequence[str], what: str
-) -> tuple[Basis, Basis]:
-    """Two orthonormal bases: of the constant with `adjust`, and of what `values` add to those.
+class Permuted(NamedTuple):
+    """For each place: the explained sum of squares, the pseudo-F, and its p-value."""
 
-    A model that cannot be tested is refused, with a message that calls the values `what`. No shapes
-    are needed, so a command can check its tests before it fits anything.
+    explained: Float[np.ndarray, " places"]
+    f: Float[np.ndarray, " places"]
+    p: Float[np.ndarray, " places"]
+
+
+def permute(
+    model: LinearModel,
+    data: Float[np.ndarray, "rows places k"],
+    weights: Float[np.ndarray, " k"],
+    permutations: int,
+    seed: int,
+) -> Permuted:
+    """Test the model at each place, against the greatest statistic over all the places.
+
+    The data are residuals from the model's nuisance, and their squares count with these weights.
     """
-    nuisance = np.full((len(names), 1), len(names) ** -0.5)
-    for name, other in adjust.items():
-        design = design_of(as_column(other, names, f"{option('adjust')}: {name!r}"))
-        nuisance = np.hstack([nuisance, _basis_beyond(design, nuisance)])
-    tested = _basis_beyond(design_of(check_values(values, names, what)), nuisance)
-    if not tested.shape[1]:
-        raise ValueError(
-            f"{what} follows wholly from {option('adjust')}, so nothing is left to test. Adjust "
-            "for less."
-        )
-    if nuisance.shape[1] + tested.shape[1] >= len(names):
-        raise ValueError(
-            f"{what} and {option('adjust')} together fit any {len(names)} subjects exactly. Adjust "
-            "for less, or give more subjects."
-        )
-    return nuisance, tested
+    terms, flat = np.hstack([model.adjusted, model.tested]).T, data.reshape(len(data), -1)
+    (tested, left), total = model.freedom, np.sum(data**2 @ weights, axis=0)
 
+    def sums_of_squares(orders: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each order of the rows: the explained sum, and that sum plus the residual."""
+        sums = terms[:, orders].reshape(-1, len(data)) @ flat
+        shares = ((sums**2).reshape(-1, len(weights)) @ weights).reshape(
+            len(terms), len(orders), -1
+        )
+        return shares[-tested:].sum(0), np.maximum(total - shares[:-tested].sum(0), _TINY)
 
-def _basis_beyond(design: Basis, basis: Basis) -> Basis:
-    """An orthonormal basis of what the columns of `design` add to an orthonormal `basis`."""
-    vectors, lengths, _ = np.linalg.svd(design - basis @ (basis.T @ design), full_matrices=False)
-    return vectors[:, lengths > _COLLINEAR]
+    (explained,), (whole,) = sums_of_squares(np.arange(len(data))[None])
+    greatest = []  # of part / out_of, with which F rises
+    for orders in model.orders(permutations, seed, _ENTRIES // len(terms) // max(flat.shape) + 1):
+        part, out_of = sums_of_squares(orders)
+        greatest.append(np.max((part + _TIE * whole) / out_of, axis=1))
+    smaller = np.searchsorted(np.sort(np.concatenate(greatest)), explained / whole)
+    residual = whole - explained
+    with np.errstate(divide="ignore"):
+        f = explained / tested / np.where(residual > _TIE * whole, residual / left, 0)
+    # The observed order counts as one permutation.
+    return Permuted(explained, f, (1 + permutations - smaller) / (1 + permutations))
 
 
 def _checked_gram(gram: ArrayLike) -> Gram:
@@ -170,12 +172,4 @@ def _checked_gram(gram: ArrayLike) -> Gram:
 
 def _residual_gram(gram: Gram, basis: Basis) -> Gram:
     """The inner products of the residuals from a regression on an orthonormal basis."""
-    half = gram - basis @ (basis.T @ gram)
-    return half - (half @ basis) @ basis.T
-
-
-def _random_orders(subjects: int, count: int, seed: int, batch: int) -> Iterator[np.ndarray]:
-    """Random permutations, a batch at a time. They do not depend on the size of the batches."""
-    rng = np.random.default_rng(seed)
-    for start in range(0, count, batch):
-        yield rng.permuted(np.tile(np.arange(subjects), (min(batch, count - start), 1)), axis=1)
+    return residuals(residuals(gram, basis).T, basis)

@@ -127,6 +127,12 @@ def _naming_column(
     return best, matches[best]
 
 
+def name_matches(cells: Sequence[str], names: Sequence[str]) -> list[list[int]]:
+    """For each name, the rows whose whole cell matches it, or failing those a part of the cell."""
+    parts = _part_matches(cells, names, numbers_are_names=True)
+    return [whole or part for whole, part in zip(whole_matches(cells, names), parts, strict=True)]
+
+
 def whole_matches(cells: Sequence[str], names: Sequence[str]) -> list[list[int]]:
     """For each name, the rows whose whole cell matches it.
 

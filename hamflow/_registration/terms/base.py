@@ -78,10 +78,12 @@ class Seen(NamedTuple):
     Attributes:
         values: The values as the loss compares them, or NaN outside the subject's field of view.
         brightness: The subject's own values for which the loss has 0, and a step of 1.
+        labels: Like `values`, but the subject's own labels, if it is an image of labels.
     """
 
     values: Voxels
     brightness: tuple[float, float]
+    labels: Voxels | None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)

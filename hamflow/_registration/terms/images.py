@@ -27,7 +27,15 @@ from ..._fitting import Draft
 from ..._flows import ImageGrids
 from ..._imaging import content, edges, pairs, pyramid, relation
 from ..._imaging.cleaning import cleaned
-from ..._imaging.interpolation import Voxels, along_axes, cubic_on_host, linear, spline_matrices
+from ..._imaging.interpolation import (
+    Voxels,
+    along_axes,
+    by_vote,
+    cubic_on_host,
+    linear,
+    spline_matrices,
+)
+from ..._imaging.labels import has_labels
 from ..._imaging.nodes import Nodes, near
 from ..control_points import ControlPoints
 from ..options import Options
@@ -441,6 +449,10 @@ class ImageTerm(DataTerm):
         assert isinstance(target, Image)
         own, theirs = grid_of(self._boxed), grid_of(target)
         indices = self._indices(ends, own, theirs)
-        values = cubic_on_host(self._normalised(target).values, indices)
-        values = np.where(theirs.holds(indices), values, np.nan).reshape(own.shape)
-        return {"": Seen(values, self.brightness(target))}
+
+        def in_view(values: Float[np.ndarray, " n"]) -> Voxels:
+            return np.where(theirs.holds(indices), values, np.nan).reshape(own.shape)
+
+        values = in_view(cubic_on_host(self._normalised(target).values, indices))
+        labels = in_view(by_vote(target.values, indices)) if has_labels(target) else None
+        return {"": Seen(values, self.brightness(target), labels)}

@@ -17,6 +17,7 @@ from .pictures import (
     INCH,
     PictureOrigin,
     as_shown,
+    in_colour,
     is_calibration,
     orientation_notes,
     orientation_of,
@@ -25,6 +26,7 @@ from .pictures import (
     stated_spacing,
     swaps_axes,
     upright,
+    upright_colours,
     warn_of_aspect,
 )
 from .pixels import brightness, check_pixels
@@ -60,7 +62,8 @@ def read(source: Source) -> list[Image]:
         dtype="uint8",
     )
     values = pixels if pixels.ndim == 2 else brightness(source, pixels)
-    return [origin.image(as_shown(values, orientation), source.name, picture_affine(spacing))]
+    image = origin.image(as_shown(values, orientation), source.name, picture_affine(spacing))
+    return [in_colour(image, None if pixels.ndim == 2 else pixels, orientation)]
 
 
 def _opened(source: Source, data: bytes) -> "JpegImageFile":
@@ -98,7 +101,7 @@ def _whole_pixels(source: Source, picture: "JpegImageFile") -> UInt8[np.ndarray,
 
 
 def write(image: Image, suffix: str) -> bytes:
-    """Grey, at the best quality. An image without a place in space runs from 0 to 1, as in PNG."""
+    """At the best quality. A grey image without a place in space runs from 0 to 1, as in PNG."""
     import PIL.Image
 
     if image.values.ndim != 2 or max(image.values.shape) > _LONGEST_SIDE:
@@ -107,6 +110,8 @@ def write(image: Image, suffix: str) -> bytes:
         )
     values, affine = upright(image)
     levels = np.rint(values if has_place(image) else 255 * values)
+    if (colours := upright_colours(image, "uint8", "uint16")) is not None:
+        levels = np.rint(colours * (255 / np.iinfo(colours.dtype).max))
     losses = ["changes the values"]
     if levels.min() < 0 or levels.max() > 255:
         losses.append(f"clips them to the range from 0 to {255 if has_place(image) else 1}")
@@ -125,7 +130,7 @@ def write(image: Image, suffix: str) -> bytes:
     message = f"JPEG {', and '.join(losses)}. Use .tif or .nii.gz to lose nothing."
     warnings.warn(message, HamflowWarning, stacklevel=4)
     buffer, picture = io.BytesIO(), PIL.Image.fromarray(levels.clip(0, 255).astype(np.uint8))
-    picture.save(buffer, "JPEG", quality=100, dpi=tuple(dpi.tolist()))
+    picture.save(buffer, "JPEG", quality=100, subsampling=0, dpi=tuple(dpi.tolist()))
     return buffer.getvalue()
 
 

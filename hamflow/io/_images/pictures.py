@@ -13,9 +13,9 @@ from jaxtyping import Float, Integer, Real, Shaped
 
 from ..._base.errors import HamflowWarning
 from ..._data.grids import Matrix
-from ..._data.shapes import Image, grid_of, has_place, origin_of
+from ..._data.shapes import Colours, Image, colours_of, grid_of, has_place, origin_of, with_colours
 from .._source import Source
-from .pixels import TypedOrigin
+from .pixels import TypedOrigin, is_grey, luma
 
 if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
@@ -138,6 +138,35 @@ def as_shown(values: Shaped[np.ndarray, "... h w"], orientation: int) -> Shaped[
         values = values.swapaxes(-1, -2)
     down, across = orientation in (3, 4, 7, 8), orientation in (2, 3, 6, 7)
     return values[..., :: -1 if down else 1, :: -1 if across else 1]
+
+
+def in_colour(
+    image: Image,
+    colours: Real[np.ndarray, "*grid 3"] | None,
+    orientation: int,
+    *,
+    scale: float = 1.0,
+    opacity: Float[np.ndarray, "*grid"] | None = None,
+) -> Image:
+    """The image that was read, with the file's colours unless they are grey.
+
+    `colours` and `opacity` are as the file stores them, and `scale` is as in `Colours`.
+    """
+    if colours is None or is_grey(colours):
+        return image
+    pixels = as_shown(np.moveaxis(colours, -1, 0), orientation)
+    if opacity is not None and (opacity < 1).any():  # the values have the background already
+        tints = as_shown(opacity * (np.moveaxis(colours, -1, 0) - luma(colours)), orientation)
+        pixels = Colours(pixels, scale, 0).stored(scale * image.values + tints)
+    return with_colours(image, pixels, scale)
+
+
+def upright_colours(image: Image, *types: str) -> Real[np.ndarray, "*grid 3"] | None:
+    """The image's colours in the order of `upright`, if it has any, and of one of any `types`."""
+    if (found := colours_of(image)) is None or (types and found.pixels.dtype.name not in types):
+        return None
+    channels = (upright(dataclasses.replace(image, values=each))[0] for each in found.pixels)
+    return np.stack([each.astype(found.pixels.dtype) for each in channels], axis=-1)
 
 
 def orientation_notes(orientation: int) -> tuple[str, ...]:

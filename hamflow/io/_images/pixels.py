@@ -31,10 +31,18 @@ def is_grey(colours: Real[np.ndarray, "... 3"]) -> bool:
 
 
 def brightness(source: Source, colours: Real[np.ndarray, "*grid 3"]) -> Real[np.ndarray, "*grid"]:
-    """The brightness of red, green and blue, with a warning if any colour is lost in it."""
+    """The brightness of red, green and blue, with a warning unless they are all grey."""
     if is_grey(colours):
         return colours[..., 0]
-    source.warn("the colours are read as their brightness. To choose, save the image in grey.")
+    source.warn(
+        "the colours are read as their brightness for a fit, and are kept when the picture is "
+        "warped. To choose what a fit compares, save the image in grey."
+    )
+    return luma(colours)
+
+
+def luma(colours: Real[np.ndarray, "*grid 3"]) -> Real[np.ndarray, "*grid"]:
+    """The brightness of red, green and blue."""
     return sum((_LUMA[i] * colours[..., i] for i in (1, 2)), _LUMA[0] * colours[..., 0])
 
 

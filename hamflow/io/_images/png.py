@@ -18,10 +18,12 @@ from .pictures import (
     as_shown,
     flattened,
     full_scale,
+    in_colour,
     orientation_notes,
     orientation_of,
     swaps_axes,
     upright,
+    upright_colours,
     warn_of_aspect,
 )
 from .pixels import brightness, check_pixels, is_grey, warn_of_place
@@ -96,7 +98,11 @@ def read(source: Source) -> list[Image]:
         dpi=dpi,
         palette=palette,
     )
-    return [origin.image(as_shown(values, orientation), source.name)]
+    image = origin.image(as_shown(values, orientation), source.name)
+    if palette or pixels.ndim == 2:
+        return [image]
+    opacity = pixels[..., 3] / white
+    return [in_colour(image, pixels[..., :3], orientation, scale=white, opacity=opacity)]
 
 
 def _grey(
@@ -140,7 +146,7 @@ def _wide_pixels(
 
 
 def write(image: Image, suffix: str) -> bytes:
-    """A label map with its palette, or grey with the depth that it came in, or else 16 bits."""
+    """Colours, a label map with its palette, or grey with the depth that it came in or 16 bits."""
     import PIL.Image
 
     if image.values.ndim != 2:
@@ -152,6 +158,8 @@ def write(image: Image, suffix: str) -> bytes:
     if has_place(image):
         values = upright(image)[0]
         warn_of_place("PNG")
+    if (colours := upright_colours(image, "uint8", "uint16")) is not None:
+        return _in_colour(colours, origin.dpi)
     if scale := full_scale(image):
         white, values = scale, values / scale
     elif origin.palette:
@@ -169,6 +177,16 @@ def write(image: Image, suffix: str) -> bytes:
         picture.putpalette(origin.palette, "RGBA")
     # The default level takes three times as long, for a file that is only a little smaller.
     picture.save(buffer, "PNG", dpi=origin.dpi, compress_level=3)
+    return buffer.getvalue()
+
+
+def _in_colour(colours: np.ndarray, dpi: tuple[float, float] | None) -> bytes:
+    import imagecodecs
+    import PIL.Image
+
+    if colours.dtype == np.uint16:  # which Pillow cannot write
+        return bytes(imagecodecs.png_encode(colours))
+    PIL.Image.fromarray(colours).save(buffer := io.BytesIO(), "PNG", dpi=dpi, compress_level=3)
     return buffer.getvalue()
 
 

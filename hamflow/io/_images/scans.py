@@ -1,13 +1,13 @@
 """What NIfTI, NRRD and MetaImage share: their libraries, checks of a grid, and slices in space."""
 
 import dataclasses
-import importlib
 from collections.abc import Sequence
 from types import ModuleType
 
 import numpy as np
 from jaxtyping import Float, Shaped
 
+from ..._base import extras
 from ..._data.grids import Matrix
 from ..._data.headers import Plane
 from ..._data.shapes import Image, grid_of, header_of
@@ -154,11 +154,6 @@ def is_as_read(affine: Matrix, read: Sequence[float], place: Plane | None) -> bo
 def library(module: str, files: str, source: Source | None = None) -> ModuleType:
     """Import an optional library, or raise a `ValueError` that says how to install it."""
     try:
-        return importlib.import_module(module)
-    except ImportError:
-        extra, packages = _EXTRAS[module]
-        message = (
-            f"{files} files need the extra '{extra}'. Install it in hamflow's clone with "
-            f"pip install '.[{extra}]', or anywhere with pip install {packages}."
-        )
-        raise (source.error(message) if source else ValueError(message)) from None
+        return extras.library(module, f"{files} files need", *_EXTRAS[module])
+    except ValueError as error:
+        raise (source.error(str(error)) if source else error) from None

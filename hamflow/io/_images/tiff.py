@@ -21,12 +21,14 @@ from .pictures import (
     are_labels,
     as_shown,
     flattened,
+    in_colour,
     orientation_notes,
     picture_affine,
     picture_note,
     stated_spacing,
     swaps_axes,
     upright,
+    upright_colours,
 )
 from .pixels import brightness, check_pixels, check_values, is_grey, stored_values
 from .scans import is_regular
@@ -65,7 +67,7 @@ def read(source: Source) -> list[Image]:
     # An OME file may name other files as parts of itself. They are not opened.
     with _decoding(source), tifffile.TiffFile(io.BytesIO(source.data), _multifile=False) as tiff:
         page, samples = _samples(source, tiff)
-        values, origin = _values(source, page, samples)
+        values, origin, colours, opacity = _values(source, page, samples)
         scale = scale_of(source, tiff, page, values.ndim)
         orientation = int(page.tags.valueof("Orientation", 1))
     check_values(source, values)
@@ -79,7 +81,8 @@ def read(source: Source) -> list[Image]:
         notes += (f"the first pixel is at ({', '.join(f'{x:g}' for x in scale.first)})",)
     axes = tuple("xyz"[: values.ndim])
     origin = dataclasses.replace(origin, notes=notes, unit=scale.unit, axes=axes)
-    return [origin.image(as_shown(values, orientation), source.name, affine)]
+    image = origin.image(as_shown(values, orientation), source.name, affine)
+    return [in_colour(image, colours, orientation, opacity=opacity)]
 
 
 @contextlib.contextmanager
@@ -184,16 +187,17 @@ def _has_alpha(page: "TiffPage") -> bool:
 
 def _values(
     source: Source, page: "TiffPage", samples: Real[np.ndarray, "... h w s"]
-) -> tuple[Real[np.ndarray, "... h w"], _TiffOrigin]:
-    """One number for each pixel, and an origin that says how it was found."""
-    kind, values = _colour_space(page), samples[..., 0]
+) -> tuple[Real[np.ndarray, "... h w"], _TiffOrigin, np.ndarray | None, np.ndarray | None]:
+    """One number for each pixel, an origin that says how it was found, any RGB, and any opacity."""
+    kind, values, rgb, opacity = _colour_space(page), samples[..., 0], None, None
     white = 1 if samples.dtype.kind == "f" else 2 ** int(np.max(page.bitspersample)) - 1
     dtype = "uint8" if samples.dtype == bool else samples.dtype.name
     origin = _TiffOrigin(suffix=source.suffix, dtype=dtype, is_inverted=kind == "MINISWHITE")
     if kind == "RGB" or (kind == "YCBCR" and page.compression in _JPEG):
-        values = brightness(source, samples[..., :3])  # JPEG's decoder turns YCbCr into RGB
+        values = brightness(source, rgb := samples[..., :3])  # JPEG's decoder turns YCbCr into RGB
     elif kind == "SEPARATED":  # cyan, magenta, yellow and black
-        values = brightness(source, (white - samples[..., :3]) * (1 - samples[..., 3:4] / white))
+        light = (white - samples[..., :3]) * (1 - samples[..., 3:4] / white)
+        values, rgb = brightness(source, light), light.astype(samples.dtype)
     elif kind in ("YCBCR", "CIELAB"):  # whose first number is the brightness
         source.warn("the colours are read as their brightness. To choose, save the image in grey.")
     elif kind == "PALETTE" and page.colormap is not None:
@@ -203,17 +207,23 @@ def _values(
             note = "values are the indices into the file's palette"
             origin = dataclasses.replace(origin, palette=colours.T.tobytes(), notes=(note,))
         else:
-            values = brightness(source, (colours >> 8).astype(np.uint8)[values])
+            values = brightness(source, rgb := (colours >> 8).astype(np.uint8)[values])
     if _has_alpha(page) and any(page.extrasamples[:1]) and (samples[..., -1] < white).any():
         opacity = samples[..., -1] / white
         is_multiplied = page.extrasamples[0] == 1  # TIFF calls this "associated alpha"
         values, note = flattened(values if is_multiplied else values * opacity, opacity, white)
         origin = dataclasses.replace(origin, notes=(note,), palette=b"")
-    return values, origin
+        if rgb is not None and is_multiplied:
+            rgb = (
+                (rgb / np.where(opacity > 0, opacity, 1)[..., None])
+                .clip(0, white)
+                .astype(rgb.dtype)
+            )
+    return values, origin, rgb, opacity
 
 
 def write(image: Image, suffix: str) -> bytes:
-    """Grey or with the image's own palette, not compressed, with a page for each slice."""
+    """Grey, in colour or with the image's palette, not compressed, with a page for each slice."""
     import tifffile
 
     (values, affine), origin = upright(image), origin_of(image)
@@ -235,10 +245,12 @@ def write(image: Image, suffix: str) -> bytes:
         colormap = np.zeros((3, 256**values.itemsize), np.uint16)
         colormap[:, : colours.shape[1]] = colours
     grey = "miniswhite" if own.is_inverted else "minisblack"
+    kind = grey if colormap is None else "palette"
+    rgb = upright_colours(image)
     tifffile.imwrite(
         buffer := io.BytesIO(),
-        values,
-        photometric=grey if colormap is None else "palette",
+        values if rgb is None else rgb,
+        photometric=kind if rgb is None else "rgb",
         colormap=colormap,
         metadata=None,
         **scale_options(values.shape, scale),

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from ..._data.shapes import Shape, origin_of
-from .._measures import Measures, WarpedShape
+from .._measures import MappedShape, Measures, WarpedShape
 from .._space import flip, is_ras, padded
 from . import restoring
 from .assembly import MeshOrigin
@@ -25,6 +25,9 @@ _SPLIT_NAMES = {f"displacement_{part}": "displacement" for part in "xyz012"}  # 
 def mesh_of(shape: Shape, suffix: str) -> Mesh:
     """`restoring.mesh_of`, with the measures that hold at the shape's points, and no others."""
     mesh, origin = restoring.mesh_of(shape, suffix), origin_of(shape)
+    if isinstance(shape, MappedShape):
+        arrays = (Array(name, values[:, np.newaxis]) for name, values in shape.arrays.items())
+        return dataclasses.replace(mesh, point_data=tuple(arrays))
     namesakes = [array for array in mesh.point_data if _name(array) in Measures._fields]
     # One array of such a name may be anyone's, but all three together come from a registration.
     are_measures = {_name(array) for array in namesakes} == set(Measures._fields)
