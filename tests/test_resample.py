@@ -12,11 +12,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 import hamflow as hf
 from hamflow._base import checks
 from hamflow._data.grids import Grid
-from hamflow._data.shapes import grid_of
+from hamflow._data.shapes import grid_of, header_of
 from hamflow._flows import ImageGrids, grids_of, with_alignment, with_grids
 from hamflow._imaging import fields, moving
 from hamflow._imaging.fields import field_on, jacobians_on
-from hamflow._imaging.resampling import looks_like_labels, sampler
+from hamflow._imaging.labels import has_labels
+from hamflow._imaging.resampling import pulled
 from hamflow.io import Image
 
 RNG = np.random.default_rng(1)
@@ -106,10 +107,16 @@ def test_an_image_that_lies_elsewhere_is_pointed_out(affine_flow):
 @pytest.mark.parametrize("names", [[0, 7, 1000], [3, 7, 1000]])
 def test_the_label_with_most_weight_wins_and_none_is_new(shape, names):
     values, at = RNG.choice(names, shape), RNG.uniform(0, np.array(shape) - 1, (300, len(shape)))
-    sample = sampler(Image(values, affine=np.eye(len(shape) + 1)), labels=True)
+    image = Image(values, affine=np.eye(len(shape) + 1))
+    line = Grid((300, *[1] * (len(shape) - 1)), image.affine)
+
+    def sample(places):
+        field = (places - line.points()).reshape(*line.shape, -1)
+        return pulled(image, field, line, header_of(image), labels=True).values.ravel()
+
     shares = [scipy.ndimage.map_coordinates(1.0 * (values == n), at.T, order=1) for n in names]
     assert_array_equal(sample(at), np.array(names)[np.argmax(shares, axis=0)])
-    (outside,) = set(sample(at - 20))
+    (outside,) = set(sample(np.r_[at[:1], at[1:] - 20])[1:])
     assert outside == 0 if 0 in names else outside in names
 
 
@@ -118,9 +125,9 @@ def test_labels_are_told_from_pictures():
     grey = np.round(255 * smooth.clip(0.45, 0.55) * 10 - 1147.5)
     regions = np.kron(RNG.integers(50, size=(8, 8)), np.ones((6, 6)))
     for values in regions, regions / 255, 0.3 * (smooth > 0.5):
-        assert looks_like_labels(Image(values))
+        assert has_labels(Image(values))
     for values in smooth, grey, grey / 255, np.ones((4, 4)):
-        assert not looks_like_labels(Image(values))
+        assert not has_labels(Image(values))
 
 
 def test_splines_are_exact_for_a_cubic_on_an_oblique_grid():

@@ -85,14 +85,13 @@ class Remote:
         self,
         registrar: Registrar,
         targets: Mapping[int, Target],
-        starts: Sequence[Points] | np.ndarray | None = None,
-        stages: Sequence[Stage] | None = None,
+        searches: Mapping[int, tuple[Points, Sequence[Stage]]] | None = None,
     ) -> Generator[tuple[int, Fitted | SolveError], None, None]:
-        """`registrar.fit` of each target in order. The keys of `targets` also index `starts`.
+        """`registrar.fit` of each target in order, with any start and stages from `searches`.
 
         The registrar is the first, or one that it has `moved`. Closing this abandons the rest.
         """
-        arguments = {k: (None if starts is None else starts[k], stages) for k in targets}
+        arguments = {k: (None, None) if searches is None else searches[k] for k in targets}
         with contextlib.closing(self._each(_fit, registrar, targets, arguments)) as each:
             for k, found in each:
                 is_error = isinstance(found, SolveError)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import hamflow as hf
 from hamflow._cli import main
-from hamflow._populations.statistics.covariates import read_covariates
+from hamflow._populations.statistics.covariates import read_covariates, read_subjects
 from hamflow._populations.statistics.permutations import permutation_test
 from hamflow._populations.statistics.values import as_column, by_name
 from hamflow.io import Shape
@@ -114,12 +114,14 @@ def test_a_data_frame_is_a_table():
         ages(frame.assign(age=[None, 3, 1]), "ab")
 
 
-def test_a_test_on_several_visits_of_a_subject_gets_a_warning(tmp_path):
+def test_several_visits_in_the_shapes_own_table_are_found(tmp_path):
     (tmp_path / "t.csv").write_text(
         "subject,age,sex,x1,y1,x2,y2\nA,7,Male,0,0,1,0\nA,9,MALE,0,0,2,0\nB,7,female,0,0,3,0\n"
     )
+    shapes = hf.io.read(tmp_path / "t.csv")
     with pytest.warns(hf.HamflowWarning, match="3 shapes are of only 2 subjects"):
-        found = read_covariates(["sex"], hf.io.read(tmp_path / "t.csv"))
+        assert read_subjects(None, shapes, None) == ["A", "A", "B"]
+    found = read_covariates(["sex"], shapes)
     assert found["sex"].tolist() == ["Male", "Male", "female"]
 
 

@@ -116,8 +116,8 @@ def _outliers(jobs: Sequence[Job]) -> set[Job]:
     distances, scores = (
         np.array([_figure(j, key) for j in fitted]) for key in ("distance", "score")
     )
-    # Scores above 0.99 differ by nothing that anyone could see.
-    logs = np.log(np.c_[np.maximum(distances, np.finfo(float).tiny), np.maximum(1 - scores, 0.01)])
+    # Scores above 0.95 differ by nothing that shows in a picture.
+    logs = np.log(np.c_[np.maximum(distances, np.finfo(float).tiny), np.maximum(1 - scores, 0.05)])
     excess = logs - np.median(logs, axis=0)
     spread = np.maximum(np.median(np.abs(excess), axis=0), _LEAST_SPREAD)
     return {

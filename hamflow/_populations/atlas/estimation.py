@@ -8,6 +8,7 @@ instead made anew, as the mean of the subjects' images at their new momenta.
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Executor
 from typing import cast
@@ -18,8 +19,10 @@ from jaxtyping import Float
 from ..._base import blas, checks
 from ..._base.errors import SolveError
 from ..._base.spelling import option
+from ..._data.specimens import images_of
 from ..._fitting import Status
-from ..._flows import HostedFlow
+from ..._flows import HostedFlow, radius
+from ..._imaging.labels import has_labels
 from ..._registration.registrar import BATCH, Assessment, Fitted, Registrar
 from ..._registration.remote import Remote
 from ..._registration.stages import Stage
@@ -38,6 +41,9 @@ ROUNDS = 30
 
 _SHORT_FIT = 30  # evaluations, while the template is still far from its place
 _NEAR = 10  # times the gain at which the template has settled: from there on, fits run to their end
+# A stranger has both this many times the median objective, and a geodesic this many radii long.
+# Teeth of three genera reach about 2 and 1.2, and a skull among them 130 and 10.
+_STRANGE_OBJECTIVE, _STRANGE_DISTANCE = 20, 3
 
 
 class Estimation:
@@ -104,6 +110,24 @@ class Estimation:
         return [k for k in self.kept if self.state.records[k].rounds == len(self.state.history)]
 
     @property
+    def strangers(self) -> list[int]:
+        """The places of the meshes or images that the last round showed to be of another kind.
+
+        Such a subject would drag the template off, and its fit would never end. So it does not move
+        the template, and its fits stay short.
+        """
+        records, term = self.state.opening_records, self.cohort.plan.term
+        if term.is_matched or not self.rounds:
+            return []
+        usual = np.median([record.objective for record in records if record.error is None])
+        far = (_STRANGE_DISTANCE * radius(term.body)) ** 2
+        return [
+            k
+            for k in self.kept
+            if records[k].objective > _STRANGE_OBJECTIVE * usual and records[k].energy > far
+        ]
+
+    @property
     def failures(self) -> dict[int, Exception]:
         """The error of each subject that is left out, by its index among all that were given."""
         records = zip(self.indices, self.state.records, strict=True)
@@ -145,7 +169,8 @@ class Estimation:
         if self._remote is None:
             yield from workers.each(self._fit, self.pending, self._devices)
         elif left := {k: self.targets[k] for k in self.pending}:
-            yield from self._remote.fit(self.registrar, left, state.momenta, [self._stage])
+            searches = {k: (state.momenta[k], [self._stage_of(k)]) for k in left}
+            yield from self._remote.fit(self.registrar, left, searches)
 
     def assessments(self) -> Iterator[tuple[int, Assessment | SolveError]]:
         """Each kept subject's place, and its registration from the template, with any warnings."""
@@ -190,9 +215,19 @@ class Estimation:
     def _kept_in_order(self) -> list[int]:
         return [k for k in self._order if self.state.records[k].error is None]
 
+    def _shaping(self) -> list[int]:
+        """The subjects that move the template, in their fixed order."""
+        strangers = self.strangers
+        return [k for k in self._kept_in_order() if k not in strangers]
+
     @property
     def _is_coarse(self) -> bool:
         return len(self.state.history) < len(self.registrar.stages) - 1
+
+    @functools.cached_property
+    def _is_voted(self) -> bool:
+        """Whether the template is an image of labels, for which the subjects vote."""
+        return all(any(map(has_labels, images_of(t.given).values())) for t in self.targets)
 
     @property
     def _is_short(self) -> bool:
@@ -200,18 +235,21 @@ class Estimation:
         is_last = self.state.is_near or self.state.moves >= self.rounds
         return self._is_coarse or not (is_last or self.cohort.plan.term.is_matched)
 
-    @property
-    def _stage(self) -> Stage:
-        """This round's stage. The coarse stages take a round each, and the last takes the rest."""
+    def _stage_of(self, k: int) -> Stage:
+        """A subject's stage. The coarse stages take a round each, and the last takes the rest."""
         stages = self.registrar.stages
         if self._is_coarse:
             return stages[len(self.state.history)]
-        return stages[-1]._replace(limit=_SHORT_FIT if self._is_short else None)
+        return stages[-1]._replace(
+            limit=_SHORT_FIT if self._is_short or k in self.strangers else None
+        )
 
     def _fit(self, k: int, device: Device, poll: Poll) -> Fitted | SolveError:
         start = self.state.momenta[k]
         try:
-            return self._on(device).fit(self.targets[k], poll, start=start, stages=[self._stage])
+            return self._on(device).fit(
+                self.targets[k], poll, start=start, stages=[self._stage_of(k)]
+            )
         except SolveError as error:
             return error
 
@@ -233,13 +271,19 @@ class Estimation:
 
     def _end_round(self) -> None:
         """End the estimation, or move the template. An interrupt leaves the state as it was."""
-        state, kept = self.state, self._kept_in_order()
+        state, kept = self.state, self._shaping()
         after = dataclasses.replace(state, history=[*state.history, self.objective])
         if not self.rounds:
             return self._adopt(after.opened() if self._is_coarse else _ended(after, "converged"))
         take_step = self._joint_step if self.registrar.is_dense else self._mean_step
         gain, moved = take_step(after, kept)
-        settled = self.registrar.tol * self.objective + self._round_off()
+        if self._is_voted and state.moves:
+            # Whole labels cannot follow a step of less than a voxel, so the promised gain never
+            # vanishes. What the last move really gained tells whether another is worth making.
+            gain = min(gain, after.history[-2] - after.history[-1])
+        settled = (
+            self.registrar.tol * sum(state.records[k].objective for k in kept) + self._round_off()
+        )
         if not self._is_short and gain <= settled:
             return self._adopt(_ended(after, "converged"))
         if not self._is_short and state.moves >= self.rounds:
@@ -300,7 +344,7 @@ class Estimation:
             ends = np.asarray(registrar.evaluate(self.targets[k], momenta[k]).points, float)
             return registrar.plan.term.seen(self.targets[k].aligned, ends)
 
-        with contextlib.closing(workers.each(look, self._kept_in_order(), self._devices)) as found:
+        with contextlib.closing(workers.each(look, self._shaping(), self._devices)) as found:
             return mean_voxels(self.registrar.plan.term.source, (seen for _, seen in found))
 
     def _alignments_to(self, state: State) -> Float[np.ndarray, "k d+1 d+1"]:

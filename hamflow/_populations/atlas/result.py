@@ -411,6 +411,12 @@ def atlas_of(
         )
     elif status == "interrupted":
         checks.warn("The atlas was interrupted, and holds what was found so far.")
+    if strangers := [names[estimation.indices[k]] for k in estimation.strangers]:
+        checks.warn(
+            f"Far unlike all the other subjects: {some(strangers)}. Such a subject does not shape "
+            "the template, and its fit is cut short, but it still counts in the modes and the "
+            "tests. Check its file, or leave it out."
+        )
     options = dict(registrar.options)
     for name in ("control_points", "control_spacing"):  # the control points are kept as they are
         options.pop(name, None)
