@@ -65,6 +65,7 @@ nav:
       - shapes/register-command.md
       - shapes/applying.md
       - shapes/population.md
+      - shapes/whole-study.md
       - shapes/atlases.md
       - shapes/statistics.md
       - shapes/regression.md

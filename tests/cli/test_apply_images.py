@@ -97,8 +97,8 @@ def test_labels_and_like(hamflow):
     regions = np.kron([[0, 10], [30, 70]], np.ones((9, 7)))
     hf.io.write("labels.nii", dataclasses.replace(result.source, values=regions))
     hf.io.write("scan.nii", result.source)
-    assert "Give --labels" in hamflow("apply model.npz labels.nii --out blurred.nii").err
-    assert "warning" not in hamflow("apply model.npz labels.nii --labels --out kept.nii").err
+    hamflow("apply model.npz labels.nii --no-labels --out blurred.nii")
+    assert "warning" not in hamflow("apply model.npz labels.nii --out kept.nii").err
     assert (
         set(read("kept.nii").values.flat) == {0, 10, 30, 70} < set(read("blurred.nii").values.flat)
     )

@@ -206,8 +206,11 @@ def test_each_option_of_the_command_is_an_argument_of_the_library():
         "out",
         "plot",
         "resume",
+        *["surface", "triangles"],  # which are `hf.surface`
+        *["landmarks", "correspondences"],  # which are `hf.carry_landmarks`
+        "scheduler",
     }
-    assert arguments.keys() - options.keys() == {"callback", "skip_failures"}
+    assert arguments.keys() - options.keys() == {"callback", "executor", "skip_failures"}
     for name in options.keys() & arguments.keys() - {"source", "target"}:
         assert arguments[name].default == options[name], name
 
