@@ -210,7 +210,7 @@ def test_a_draft_of_two_steps_is_kept_only_while_it_is_accurate(reach, stays, mo
     monkeypatch.setattr(Objective, "search_with", search_with)
     monkeypatch.setattr("hamflow._flows._geodesic._MANY_PAIRS", 0)
     drafted = hf.fit(flow, loss, nu=0.05)
-    assert steps[:2] == ([2] if stays else [2, 5]) and drafted.converged
+    assert steps[:2] == ([2] if stays else [2, 3]) and drafted.converged
     np.testing.assert_allclose(drafted.points, drafted.flow(x), atol=1e-8)
     assert drafted.objective == pytest.approx(plain.objective, rel=1e-4)
     with pytest.warns(hf.HamflowWarning, match="not converged"):

@@ -38,12 +38,12 @@ from ._precision import in_own_precision
 from ._shots import AbstractShot, ContinuousShot, LayeredShot
 from ._weighted import geodesic_of
 
-# Two steps are enough for a mild deformation, so a large fit tries them first. From this many pairs
-# of a point and a control point, that draft saves more time than its checks take. An optimiser can
-# soon exploit a draft's error, so J must be right to a small share.
-_DRAFT_STEPS = 2
+# Two or three steps are enough for a mild deformation, so a large fit tries them first. From this
+# many pairs of a point and a control point, such drafts save more time than their checks take. An
+# optimiser can soon exploit a draft's error, so J must be right to a small share.
+_DRAFT_STEPS = (2, 3)
 _DRAFT_ERROR = 1e-3
-_MANY_PAIRS = 500_000
+_MANY_PAIRS = 500**2
 
 
 def _saved_solver(flow: "GeodesicFlow") -> str | diffrax.AbstractSolver | None:
@@ -319,10 +319,8 @@ class GeodesicFlow(AbstractKernelFlow):
         levels = [Level(with_steps(self, steps)) for steps in SEARCH_STEPS]
         if len(self.control_points) * len(self.points) < _MANY_PAIRS:
             return levels
-        return [
-            Level(with_steps(self, _DRAFT_STEPS), _DRAFT_ERROR, levels[0].approximation),
-            *levels,
-        ]
+        finer = levels[0].approximation
+        return [*(Level(with_steps(self, n), _DRAFT_ERROR, finer) for n in _DRAFT_STEPS), *levels]
 
     def exact(self) -> "GeodesicFlow":
         return self if self.steps is None else self._with_fields(steps=None, solver=None)
