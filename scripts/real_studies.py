@@ -8,12 +8,13 @@ two Dask workers on this machine's loopback address, of which one is killed in t
 
 import argparse
 import json
+import os
 import pickle
 import re
 import shutil
+import signal
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -98,29 +99,32 @@ class Metered(ThreadPoolExecutor):
         return super().submit(timed)
 
 
-def cluster(data, out):
+def on_workers(meshes, out, local, *, kill):
+    """Compare an atlas on two workers with the local one. `kill` ends a worker amid its fits."""
     import distributed
 
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(n_workers=2, **options) as pool, ThreadPoolExecutor() as thread:
+        run = thread.submit(atlas, out, meshes, "--scheduler", pool.scheduler_address)
+        if kill:
+            time.sleep(90)
+            while not all(worker.processing for worker in pool.scheduler.workers.values()):
+                assert not run.done(), "the atlas ended before a worker could be killed"
+                time.sleep(0.1)
+            os.kill(pool.workers[0].pid, signal.SIGKILL)
+        seconds = run.result()
+    found = hf.Atlas.load(out)
+    gap = np.abs(found.template.points - local.template.points).max()
+    change = np.abs(found.momenta - local.momenta).max()
+    print(f"{out.name}: {seconds:.0f} s; the template differs by {gap:g}, the momenta {change:g}")
+
+
+def cluster(data, out):
     meshes = data / "mandibles/meshes"
     print(f"local: {atlas(out / 'local', meshes):.0f} s")
     local = hf.Atlas.load(out / "local")
-    for name in ("workers", "one killed"):
-        options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-        with distributed.LocalCluster(n_workers=2, **options) as pool:
-
-            def kill(pool=pool):
-                while not any(w.processing for w in pool.scheduler.workers.values()):
-                    time.sleep(0.1)
-                time.sleep(20)
-                pool.workers[0].process.process.kill()
-
-            if name == "one killed":
-                threading.Thread(target=kill).start()
-            seconds = atlas(out / name, meshes, "--scheduler", pool.scheduler_address)
-        found = hf.Atlas.load(out / name)
-        gap = np.abs(found.template.points - local.template.points).max()
-        change = np.abs(found.momenta - local.momenta).max()
-        print(f"{name}: {seconds:.0f} s; the template differs by {gap:g}, the momenta {change:g}")
+    on_workers(meshes, out / "workers", local, kill=False)
+    on_workers(meshes, out / "one killed", local, kill=True)
     began = time.perf_counter()
     with Metered() as executor:
         found = hf.atlas(meshes, executor=executor)
