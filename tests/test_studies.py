@@ -54,9 +54,13 @@ class Broken(diffrax.Heun):
 
 
 @pytest.fixture(scope="module")
-def study():
+def problem():
     H = hf.Hamiltonian(lambda q, p: jnp.sum((1 + q**2) * (1 + p**2)) / 2)
-    problem = hf.problems.Problem(H, [1.0], [0.5], t1=4, long_time=400)
+    return hf.problems.Problem(H, [1.0], [0.5], t1=4, long_time=400)
+
+
+@pytest.fixture(scope="module")
+def study(problem):
     solvers = [Broken(), "rk4", hf.solvers.GaussLegendre(stages=3), "tsit5-adaptive"]
     return hf.studies.integrators(problem, solvers=solvers, seconds=60)
 
@@ -76,8 +80,18 @@ def test_the_study_tells_symplectic_solvers_from_others(study):
 def test_failures_are_marked_rows(study):
     assert study.summary[0]["status"] == study.rows[0]["status"] == "failed: out of order"
     gauss = [row for row in study.rows if row["solver"] == "GaussLegendre"]
-    assert "diverged" in gauss[0]["status"] and gauss[0]["error"] is None
-    assert gauss[-1]["error"] < 1e-11
+    assert {row["status"] for row in gauss} == {"ok"}  # the ladder starts at a stable step
+    assert gauss[0]["error"] > 1e-4 and gauss[-1]["error"] < 1e-11
+
+
+@pytest.mark.slow
+def test_a_run_that_diverges_is_marked_and_the_ladder_goes_on(problem, monkeypatch):
+    start = "hamflow.studies._integrators._methods.FixedSteps._fewest_stable_steps"
+    monkeypatch.setattr(start, lambda self, budget: (1, 0.0))
+    solvers = [hf.solvers.GaussLegendre(stages=3)]
+    first, *_, last = hf.studies.integrators(problem, solvers=solvers, seconds=60).rows
+    assert "diverged" in first["status"] and first["error"] is None
+    assert last["error"] < 1e-11
 
 
 def test_the_cheapest_run_is_accurate_and_none_is_cheaper(study):
