@@ -155,8 +155,9 @@ def test_resample_moves_pixels_with_the_flow(shift, options, columns):
 @pytest.mark.slow
 def test_resample_keeps_to_the_range_of_a_sharp_edge(shift):
     edge = np.tile([0, 0, 0, 1, 1, 1], (3, 1))
-    moved = hf.resample(shift, edge, t=0.25).values
+    moved = hf.resample(shift, edge, t=0.25, labels=False).values
     assert_allclose(moved[0], [0, 0, 0, 0.5, 1, 1], atol=1e-8)
+    assert set(hf.resample(shift, edge, t=0.25).values.ravel()) == {0, 1}  # a mask is not blended
 
 
 def test_resample_refuses_what_it_cannot_do(shift, result):

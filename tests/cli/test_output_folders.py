@@ -145,7 +145,7 @@ def test_a_target_that_now_fails_is_set_aside_and_one_that_is_dropped_goes(
     hamflow(f"{REGISTER} --target-specimen d --target-specimen c")
     assert {name.split("/")[0] for name in contents("fit")} == {
         *"cd",
-        *("report.json", "distances.csv", "momenta.csv", "control_points.csv"),
+        *("report.json", "report.html", "distances.csv", "momenta.csv", "control_points.csv"),
     }
 
 
@@ -170,7 +170,8 @@ def test_a_full_disk_names_the_file_prints_the_results_and_spares_the_last_run(
         (SHOOT, "out", "out/points.txt"),
         (SHOOT, "path.npz", "path.npz"),
         ("apply flow.npz many.csv", "warped", "warped/a.csv"),
-        ("train t.csv --target 1 --layers 0", "model.npz", "model.npz"),
+        # The held-out score needs a second training, which does not start once saving has failed.
+        ("train t.csv --target 1 --layers 0 --no-held-out", "model.npz", "model.npz"),
         ("predict model.npz t.csv", "found.csv", "found.csv"),
     ]:
         hamflow(f"{line} --out {out}")

@@ -149,5 +149,6 @@ def test_a_regression_through_visits(tmp_path, capsys):
     times = {row["name"]: row["time"] for row in report["results"]}
     assert times == {f"{subject}_{age}": age for subject in "AB" for age in (7, 14, 30)}
     assert report["r2"] == pytest.approx(0.9999, abs=1e-4)
-    trend = hf.regress(file, pd.Series(times).sort_values())
+    with pytest.warns(hf.HamflowWarning, match="6 shapes are of only 2 subjects"):
+        trend = hf.regress(file, pd.Series(times).sort_values())
     assert trend.times.tolist() == [7, 14, 30] * 2

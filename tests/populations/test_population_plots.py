@@ -116,4 +116,5 @@ def test_subjects_that_do_not_differ_get_only_tables(tmp_path):
 @pytest.mark.parametrize(("template", "subjects"), [(LANDMARKS, 6), (OBJECTS, 2)])
 def test_every_picture_is_written(tmp_path, template, subjects):
     write_statistics(tmp_path, components(template, subjects), {"site": GROUPS[:subjects]}, {})
-    assert {file.name for file in tmp_path.iterdir()} == set(STATISTICS_FILES) - {"tests.csv"}
+    only_with_tests = {"tests.csv", "allometry.png"}
+    assert {file.name for file in tmp_path.iterdir()} == set(STATISTICS_FILES) - only_with_tests
