@@ -107,7 +107,7 @@ def on_workers(meshes, out, local, *, kill):
     with distributed.LocalCluster(n_workers=2, **options) as pool, ThreadPoolExecutor() as thread:
         run = thread.submit(atlas, out, meshes, "--scheduler", pool.scheduler_address)
         if kill:
-            time.sleep(90)
+            time.sleep(90)  # so that the worker holds shapes, which are lost with it
             while not all(worker.processing for worker in pool.scheduler.workers.values()):
                 assert not run.done(), "the atlas ended before a worker could be killed"
                 time.sleep(0.1)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -170,12 +171,12 @@ def test_a_full_disk_names_the_file_prints_the_results_and_spares_the_last_run(
         (SHOOT, "out", "out/points.txt"),
         (SHOOT, "path.npz", "path.npz"),
         ("apply flow.npz many.csv", "warped", "warped/a.csv"),
-        # The held-out score needs a second training, which does not start once saving has failed.
-        ("train t.csv --target 1 --layers 0 --no-held-out", "model.npz", "model.npz"),
+        ("train t.csv --target 1 --layers 0", "model.npz", "model.npz"),
         ("predict model.npz t.csv", "found.csv", "found.csv"),
     ]:
         hamflow(f"{line} --out {out}")
-        expected, before = hamflow(line).out, contents(".")
+        # The held-out score needs a second training, which does not start once saving has failed.
+        expected, before = re.sub(r"held_out_rmse .*\n", "", hamflow(line).out), contents(".")
         with room_for(50):
             full = hamflow(f"{line} --out {out}", status=1)
         assert f"error: {named}: File too large. Make room" in full.err and "wrote" not in full.err

@@ -122,11 +122,10 @@ def test_results_that_cannot_be_printed_are_an_error(spawn, state):
 @pytest.mark.slow
 def test_a_truncated_entry_of_the_cache_heals(spawn, state):
     def run():
-        env = {"JAX_COMPILATION_CACHE_DIR": "cache"} | every_entry
         process = spawn(SHOOT, prelude=no_progress, env=env)
         return process.communicate(timeout=600)
 
-    every_entry = {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    env = {"JAX_COMPILATION_CACHE_DIR": "cache", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     # A busy machine would otherwise add a line of progress to what the command says.
     no_progress = "import hamflow._base.progress as progress; progress._SILENCE = 1e9"
     out, _ = run()
